@@ -1,0 +1,211 @@
+// The messages of the control socket. Each request is one packet and gets one packet in reply.
+//
+//   request:  RequestHeader, then one of the structs below
+//   reply:    ReplyHeader, then the request's Reply, or the reason as text if `error` is set
+//
+// No message has padding, so none can leak a process's uninitialised memory.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "emulator/abi/event.hpp"
+#include "emulator/abi/limits.hpp"
+#include "emulator/abi/ring.hpp"
+
+namespace rocemu::abi {
+
+/// Covers every layout in this folder. The two headers below never change.
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::size_t kMaxMessageSize = 8192;
+
+enum class RequestType : std::uint32_t {
+  kListDevices,
+  kReport,
+  kOpenDevice,
+  kCloseDevice,
+  kQueryPort,
+  kCreateDomain,
+  kRegisterRegion,
+  kCreateChannel,
+  kCreateCq,
+  kCreateSrq,
+  kCreateQp,
+  kModifyQp,
+  kQueryQp,
+  kCreateAddressHandle,
+  kDestroy,
+};
+
+struct RequestHeader {
+  std::uint32_t version = kVersion;
+  RequestType type{};
+};
+
+struct ReplyHeader {
+  std::int32_t error = 0;
+};
+
+struct Done {
+  std::uint32_t unused = 0;
+};
+
+struct Created {
+  Handle handle{};
+};
+
+struct DeviceIdentity {
+  std::array<char, 24> name{};
+  std::uint64_t guid = 0;
+};
+
+struct ListDevices : Done {
+  static constexpr RequestType kType = RequestType::kListDevices;
+  struct Reply {
+    std::uint64_t count = 0;
+    std::array<DeviceIdentity, kMaxDevices> devices{};
+  };
+};
+
+/// The reply carries a descriptor of a file that holds the report as JSON.
+struct Report {
+  static constexpr RequestType kType = RequestType::kReport;
+  enum class Subject : std::uint32_t { kStatus, kCounters };
+  Subject subject{};
+  using Reply = Done;
+};
+
+/// Carries a descriptor of the client's memory. The reply carries the doorbell's memory, the eventfd
+/// that wakes the engine, and the socket for asynchronous events, in that order.
+struct OpenDevice {
+  static constexpr RequestType kType = RequestType::kOpenDevice;
+  std::uint64_t guid = 0;
+  using Reply = Done;
+};
+
+/// Once this is answered, the client's memory is never touched again.
+struct CloseDevice : Done {
+  static constexpr RequestType kType = RequestType::kCloseDevice;
+  using Reply = Done;
+};
+
+struct QueryPort : Done {
+  static constexpr RequestType kType = RequestType::kQueryPort;
+  struct Reply {
+    std::uint32_t mtu = 0;
+    std::uint32_t pkey_violations = 0;
+    std::uint32_t qkey_violations = 0;
+    std::uint32_t gid_count = 0;
+    std::array<Gid, kGidTableSize> gids{};
+  };
+};
+
+struct CreateDomain : Done {
+  static constexpr RequestType kType = RequestType::kCreateDomain;
+  using Reply = Created;
+};
+
+struct RegisterRegion {
+  static constexpr RequestType kType = RequestType::kRegisterRegion;
+  Handle domain{};
+  Flags<Access> access{};
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  /// The address by which work requests and peers name the region's first byte.
+  std::uint64_t iova = 0;
+  struct Reply {
+    Handle handle{};
+    std::uint32_t key = 0;
+  };
+};
+
+/// The reply carries the channel's socket.
+struct CreateChannel : Done {
+  static constexpr RequestType kType = RequestType::kCreateChannel;
+  using Reply = Created;
+};
+
+// A reply that names a ring in an arena that the client has not seen carries that arena's
+// descriptor. Arenas are numbered in the order in which they are sent.
+
+struct CreateCq {
+  static constexpr RequestType kType = RequestType::kCreateCq;
+  std::uint32_t depth = 0;
+  Handle channel{};
+  struct Reply {
+    Handle handle{};
+    std::uint32_t depth = 0;
+    RingLocation ring{};
+  };
+};
+
+struct CreateSrq {
+  static constexpr RequestType kType = RequestType::kCreateSrq;
+  Handle domain{};
+  QueueSize size{};
+  struct Reply {
+    Handle handle{};
+    std::uint32_t depth = 0;
+    RingLocation ring{};
+  };
+};
+
+struct CreateQp {
+  static constexpr RequestType kType = RequestType::kCreateQp;
+  QpType type{};
+  Handle domain{};
+  Handle send_cq{};
+  Handle receive_cq{};
+  Handle srq{};
+  QpCapacity capacity{};
+  std::uint64_t cookie = 0;
+  struct Reply {
+    Handle handle{};
+    std::uint32_t qpn = 0;
+    QpCapacity capacity{};
+    std::uint32_t unused = 0;
+    RingLocation send_ring{};
+    /// For a QP on a shared receive queue, that queue's.
+    RingLocation receive_ring{};
+  };
+};
+
+struct ModifyQp {
+  static constexpr RequestType kType = RequestType::kModifyQp;
+  Handle qp{};
+  Flags<QpAttribute> mask{};
+  QpAttributes attributes{};
+  using Reply = Done;
+};
+
+struct QueryQp {
+  static constexpr RequestType kType = RequestType::kQueryQp;
+  Handle qp{};
+  using Reply = QpAttributes;
+};
+
+struct CreateAddressHandle {
+  static constexpr RequestType kType = RequestType::kCreateAddressHandle;
+  Handle domain{};
+  AddressVector destination{};
+  using Reply = Created;
+};
+
+/// Each kind comes before the kinds that it uses.
+enum class ObjectKind : std::uint32_t { kQp, kAddressHandle, kRegion, kSrq, kCq, kChannel, kDomain };
+inline constexpr std::size_t kObjectKinds = 7;
+
+struct Destroy {
+  static constexpr RequestType kType = RequestType::kDestroy;
+  ObjectKind kind{};
+  Handle object{};
+  using Reply = Done;
+};
+
+template <typename T>
+concept Message = std::has_unique_object_representations_v<T> && sizeof(T) + sizeof(RequestHeader) <= kMaxMessageSize;
+
+template <typename T>
+concept Request = Message<T> && Message<typename T::Reply>;
+
+}  // namespace rocemu::abi

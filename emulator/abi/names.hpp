@@ -1,0 +1,131 @@
+// Names for messages. They are the ones that a verbs programmer knows, less the `IBV_` prefixes.
+#pragma once
+
+#include <string_view>
+
+#include "emulator/abi/control.hpp"
+
+namespace rocemu::abi {
+
+constexpr std::string_view describe(QpType type) {
+  switch (type) {
+    case QpType::kRc: return "RC";
+    case QpType::kUc: return "UC";
+    case QpType::kUd: return "UD";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(QpState state) {
+  switch (state) {
+    case QpState::kReset: return "RESET";
+    case QpState::kInit: return "INIT";
+    case QpState::kReadyToReceive: return "RTR";
+    case QpState::kReadyToSend: return "RTS";
+    case QpState::kSendQueueDrained: return "SQD";
+    case QpState::kSendQueueError: return "SQE";
+    case QpState::kError: return "ERR";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(QpAttribute attribute) {
+  switch (attribute) {
+    case QpAttribute::kState: return "IBV_QP_STATE";
+    case QpAttribute::kCurrentState: return "IBV_QP_CUR_STATE";
+    case QpAttribute::kDrainedNotify: return "IBV_QP_EN_SQD_ASYNC_NOTIFY";
+    case QpAttribute::kAccess: return "IBV_QP_ACCESS_FLAGS";
+    case QpAttribute::kPkeyIndex: return "IBV_QP_PKEY_INDEX";
+    case QpAttribute::kPort: return "IBV_QP_PORT";
+    case QpAttribute::kQkey: return "IBV_QP_QKEY";
+    case QpAttribute::kPath: return "IBV_QP_AV";
+    case QpAttribute::kPathMtu: return "IBV_QP_PATH_MTU";
+    case QpAttribute::kTimeout: return "IBV_QP_TIMEOUT";
+    case QpAttribute::kRetryCount: return "IBV_QP_RETRY_CNT";
+    case QpAttribute::kRnrRetry: return "IBV_QP_RNR_RETRY";
+    case QpAttribute::kReceivePsn: return "IBV_QP_RQ_PSN";
+    case QpAttribute::kInitiatorDepth: return "IBV_QP_MAX_QP_RD_ATOMIC";
+    case QpAttribute::kAlternatePath: return "IBV_QP_ALT_PATH";
+    case QpAttribute::kMinRnrTimer: return "IBV_QP_MIN_RNR_TIMER";
+    case QpAttribute::kSendPsn: return "IBV_QP_SQ_PSN";
+    case QpAttribute::kResponderResources: return "IBV_QP_MAX_DEST_RD_ATOMIC";
+    case QpAttribute::kMigrationState: return "IBV_QP_PATH_MIG_STATE";
+    case QpAttribute::kCapacity: return "IBV_QP_CAP";
+    case QpAttribute::kRemoteQpn: return "IBV_QP_DEST_QPN";
+    case QpAttribute::kRateLimit: return "IBV_QP_RATE_LIMIT";
+  }
+  return "an unknown bit";
+}
+
+constexpr std::string_view describe(SendOpcode opcode) {
+  switch (opcode) {
+    case SendOpcode::kWrite: return "RDMA_WRITE";
+    case SendOpcode::kWriteWithImmediate: return "RDMA_WRITE_WITH_IMM";
+    case SendOpcode::kSend: return "SEND";
+    case SendOpcode::kSendWithImmediate: return "SEND_WITH_IMM";
+    case SendOpcode::kRead: return "RDMA_READ";
+    case SendOpcode::kCompareSwap: return "ATOMIC_CMP_AND_SWP";
+    case SendOpcode::kFetchAdd: return "ATOMIC_FETCH_AND_ADD";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(CompletionOpcode opcode) {
+  switch (opcode) {
+    case CompletionOpcode::kSend: return "SEND";
+    case CompletionOpcode::kWrite: return "RDMA_WRITE";
+    case CompletionOpcode::kRead: return "RDMA_READ";
+    case CompletionOpcode::kCompareSwap: return "COMP_SWAP";
+    case CompletionOpcode::kFetchAdd: return "FETCH_ADD";
+    case CompletionOpcode::kReceive: return "RECV";
+    case CompletionOpcode::kReceiveWriteWithImmediate: return "RECV_RDMA_WITH_IMM";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(Status status) {
+  switch (status) {
+    case Status::kSuccess: return "SUCCESS";
+    case Status::kLocalLengthError: return "LOC_LEN_ERR";
+    case Status::kLocalQpOperationError: return "LOC_QP_OP_ERR";
+    case Status::kLocalProtectionError: return "LOC_PROT_ERR";
+    case Status::kFlushed: return "WR_FLUSH_ERR";
+    case Status::kBadResponse: return "BAD_RESP_ERR";
+    case Status::kLocalAccessError: return "LOC_ACCESS_ERR";
+    case Status::kRemoteInvalidRequest: return "REM_INV_REQ_ERR";
+    case Status::kRemoteAccessError: return "REM_ACCESS_ERR";
+    case Status::kRemoteOperationError: return "REM_OP_ERR";
+    case Status::kRetryExceeded: return "RETRY_EXC_ERR";
+    case Status::kRnrRetryExceeded: return "RNR_RETRY_EXC_ERR";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(EventType type) {
+  switch (type) {
+    case EventType::kCqError: return "CQ_ERR";
+    case EventType::kQpFatal: return "QP_FATAL";
+    case EventType::kQpRequestError: return "QP_REQ_ERR";
+    case EventType::kQpAccessError: return "QP_ACCESS_ERR";
+    case EventType::kCommunicationEstablished: return "COMM_EST";
+    case EventType::kDeviceFatal: return "DEVICE_FATAL";
+    case EventType::kLastReceiveReached: return "QP_LAST_WQE_REACHED";
+    case EventType::kCompletion: return "COMPLETION";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(ObjectKind kind) {
+  switch (kind) {
+    case ObjectKind::kQp: return "QP";
+    case ObjectKind::kAddressHandle: return "address handle";
+    case ObjectKind::kRegion: return "memory region";
+    case ObjectKind::kSrq: return "SRQ";
+    case ObjectKind::kCq: return "CQ";
+    case ObjectKind::kChannel: return "completion channel";
+    case ObjectKind::kDomain: return "protection domain";
+  }
+  return "unknown object";
+}
+
+}  // namespace rocemu::abi

@@ -1,0 +1,21 @@
+// How a control request fails.
+#pragma once
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+
+namespace rocemu::abi {
+
+/// The errno that the verb returns, and the reason in words.
+class Refusal : public std::runtime_error {
+ public:
+  Refusal(int error, const std::string& reason) : std::runtime_error{reason}, error_{error} {}
+
+  int error() const { return error_; }
+
+ private:
+  int error_;
+};
+
+}  // namespace rocemu::abi

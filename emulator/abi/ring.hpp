@@ -1,0 +1,108 @@
+// Single-producer, single-consumer rings in memory that a client and the daemon share.
+//
+// Indices run freely and wrap at 2^32. Each side keeps its own index in private memory and only
+// publishes it here, so nothing that the other side writes can steer it outside the ring.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <span>
+
+#include "emulator/abi/qp.hpp"
+
+namespace rocemu::abi {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+enum class Arming : std::uint32_t { kDisarmed, kSolicitedOnly, kEveryCompletion };
+
+/// A request for one completion event. Completions before index `from` do not satisfy it.
+struct alignas(8) ArmRequest {
+  Arming arming = Arming::kDisarmed;
+  std::uint32_t from = 0;
+};
+
+struct RingHeader {
+  alignas(kCacheLine) std::atomic<std::uint32_t> produced;
+  /// Completion rings only. A work ring's entries are freed by their completions.
+  alignas(kCacheLine) std::atomic<std::uint32_t> consumed;
+  /// Completion rings only.
+  alignas(kCacheLine) std::atomic<ArmRequest> arm;
+  /// Send rings only, and written by the daemon: posting needs the state and makes no call to get it.
+  std::atomic<QpState> qp_state;
+};
+
+static_assert(std::atomic<ArmRequest>::is_always_lock_free);
+
+struct RingShape {
+  /// Zero or a power of two.
+  std::uint32_t capacity = 0;
+  std::uint32_t entry_size = 0;
+
+  constexpr std::size_t bytes() const { return sizeof(RingHeader) + (std::size_t{capacity} * entry_size); }
+};
+
+/// Entries of a send ring have one body, which holds either segments or inline data.
+constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
+  constexpr std::uint32_t kUnit = sizeof(Segment);
+  return std::max(capacity.send.segments, (capacity.inline_bytes + kUnit - 1) / kUnit) * kUnit;
+}
+
+constexpr RingShape send_ring_shape(const QpCapacity& capacity) {
+  return {.capacity = capacity.send.depth, .entry_size = std::uint32_t{sizeof(SendRequest)} + send_body_size(capacity)};
+}
+
+constexpr RingShape receive_ring_shape(QueueSize size) {
+  return {.capacity = size.depth,
+          .entry_size = static_cast<std::uint32_t>(sizeof(ReceiveRequest) + (size.segments * sizeof(Segment)))};
+}
+
+constexpr RingShape completion_ring_shape(std::uint32_t depth) {
+  return {.capacity = depth, .entry_size = sizeof(Completion)};
+}
+
+/// Where a ring lies in one of a client's arenas.
+struct RingLocation {
+  std::uint64_t arena = 0;
+  std::uint64_t offset = 0;
+};
+
+/// A view of a ring whose entries are a `Head` and then a body of bytes.
+template <typename Head>
+class Ring {
+ public:
+  Ring(std::byte* memory, RingShape shape) : memory_{memory}, shape_{shape} {}
+
+  RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_); }
+  std::uint32_t capacity() const { return shape_.capacity; }
+
+  Head load(std::uint32_t index) const {
+    Head head;
+    std::memcpy(&head, entry(index), sizeof head);
+    // Keeps the compiler from checking one read of the shared entry and then using another.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return head;
+  }
+
+  void store(std::uint32_t index, const Head& head) const { std::memcpy(entry(index), &head, sizeof head); }
+
+  std::span<std::byte> body(std::uint32_t index) const {
+    return {entry(index) + sizeof(Head), shape_.entry_size - sizeof(Head)};
+  }
+
+ private:
+  std::byte* entry(std::uint32_t index) const {
+    return memory_ + sizeof(RingHeader) + (std::size_t{index & (shape_.capacity - 1)} * shape_.entry_size);
+  }
+
+  std::byte* memory_;
+  RingShape shape_;
+};
+
+using SendRing = Ring<SendRequest>;
+using ReceiveRing = Ring<ReceiveRequest>;
+using CompletionRing = Ring<Completion>;
+
+}  // namespace rocemu::abi

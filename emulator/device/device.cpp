@@ -1,0 +1,140 @@
+#include "emulator/device/device.hpp"
+
+namespace rocemu::device {
+namespace {
+
+using transport::Counter;
+
+Counter counter_for(wire::ParseError error) {
+  switch (error) {
+    case wire::ParseError::kNotRoce: break;
+    case wire::ParseError::kTruncated: return Counter::kDropTruncated;
+    case wire::ParseError::kBadIpHeader: return Counter::kDropBadIpHeader;
+    case wire::ParseError::kBadIpChecksum: return Counter::kDropBadIpChecksum;
+    case wire::ParseError::kFragment: return Counter::kDropFragment;
+    case wire::ParseError::kBadLength: return Counter::kDropBadLength;
+    case wire::ParseError::kBadTransportVersion: return Counter::kDropBadVersion;
+  }
+  return Counter::kDropNotRoce;
+}
+
+/// A tag with id 0 only carries a priority.
+std::uint16_t vlan_id(const std::optional<wire::VlanTag>& tag) { return tag ? tag->id : 0; }
+
+}  // namespace
+
+Device::Device(DeviceConfig config)
+    : name_{std::move(config.name)},
+      port_{std::move(config.port)},
+      keys_{std::move(config.random)},
+      next_qpn_{config.first_qpn} {}
+
+// The modified EUI-64 of the MAC address, as Linux gives it to RoCE devices.
+std::uint64_t Device::guid() const {
+  wire::Reader mac{port_.mac.bytes};
+  const std::uint64_t vendor = mac.read<std::uint64_t, 3>() ^ 0x02'0000U;
+  return vendor << 40U | std::uint64_t{0xFFFE} << 24U | mac.read<std::uint64_t, 3>();
+}
+
+void Device::receive(std::span<const Bytes> frames, Time now) {
+  while (!frames.empty()) {
+    const std::size_t count = std::min(frames.size(), transport::kBurstSize);
+    receive_burst(frames.first(count), now);
+    frames = frames.subspan(count);
+  }
+  fail_qps_of_overrun_cqs();
+}
+
+// Consecutive packets for one QP are a run, whose payload is placed with one memory access.
+void Device::receive_burst(std::span<const Bytes> frames, Time now) {
+  ScheduledQp* current = nullptr;
+  const auto end_run = [&] {
+    if (current == nullptr) return;
+    current->end_burst();
+    scheduler_.activate(*current);
+  };
+
+  wire::Packet packet;
+  for (const Bytes frame : frames) {
+    ScheduledQp* qp = demultiplex(frame, packet);
+    if (qp == nullptr) continue;
+    if (qp != current) end_run();
+    current = qp;
+    qp->receive(packet, now);
+  }
+  end_run();
+}
+
+ScheduledQp* Device::demultiplex(Bytes frame, wire::Packet& packet) {
+  counters_.add(Counter::kReceivedPackets);
+  counters_.add(Counter::kReceivedBytes, frame.size());
+  if (const std::optional<Counter> reason = reason_to_drop(frame, packet)) {
+    counters_.add(*reason);
+    return nullptr;
+  }
+  ScheduledQp* qp = find_qp(packet.headers.bth.dest_qp);
+  if (qp == nullptr) counters_.add(Counter::kDropUnknownQp);
+  return qp;
+}
+
+std::optional<Counter> Device::reason_to_drop(Bytes frame, wire::Packet& packet) const {
+  if (const auto error = wire::parse(frame, packet)) return counter_for(*error);
+  if (packet.route.destination_mac != port_.mac) return Counter::kDropWrongMac;
+  if (vlan_id(packet.route.vlan) != vlan_id(port_.vlan)) return Counter::kDropWrongVlan;
+  if (!packet.has_good_icrc()) return Counter::kDropBadIcrc;
+  if (!port_.has_address(packet.route.destination)) return Counter::kDropWrongIp;
+  if (packet.opcode().family() == wire::Family::kCongestionNotice) return Counter::kDropCongestionNotice;
+  return std::nullopt;
+}
+
+std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
+  transport::FrameBatch batch{buffers};
+  for (; !last_words_.empty() && batch.room() > 0; last_words_.pop_front()) batch.add_copy(last_words_.front());
+  scheduler_.transmit(batch, now);
+
+  counters_.add(Counter::kSentPackets, batch.size());
+  for (const MutableBytes frame : buffers.first(batch.size())) counters_.add(Counter::kSentBytes, frame.size());
+  fail_qps_of_overrun_cqs();
+  return batch.size();
+}
+
+void Device::expire(Time now) {
+  scheduler_.expire(now);
+  fail_qps_of_overrun_cqs();
+}
+
+ScheduledQp* Device::find_qp(wire::Qpn qpn) const {
+  const auto found = qps_.find(qpn);
+  return found != qps_.end() ? found->second : nullptr;
+}
+
+// Numbers are reused as late as possible, since packets for a destroyed QP may still be on their way.
+wire::Qpn Device::unused_qpn() {
+  while (true) {
+    const wire::Qpn qpn{next_qpn_++};
+    if (next_qpn_ == abi::kQpNumberLimit) next_qpn_ = abi::kFirstQpNumber;
+    if (!qps_.contains(qpn)) return qpn;
+  }
+}
+
+// A program may destroy its QP as soon as its last message has arrived. Hardware has sent the ACK by
+// then; without it the peer would run out of retries on a message that was delivered.
+void Device::save_last_words(ScheduledQp& qp) {
+  while (qp.owes_acknowledgement()) {
+    std::array<std::byte, wire::kMaxFrameSize> storage{};
+    MutableBytes frame{storage};
+    transport::FrameBatch batch{{&frame, 1}};
+    qp.transmit_acknowledgement(batch);
+    last_words_.emplace_back(frame.begin(), frame.end());
+  }
+}
+
+// Overruns are rare, so CQs keep no list of their QPs. Flushing one QP can overrun another CQ.
+void Device::fail_qps_of_overrun_cqs() {
+  while (overruns_handled_ != counters_[Counter::kCqOverruns]) {
+    overruns_handled_ = counters_[Counter::kCqOverruns];
+    for (const auto& [qpn, qp] : qps_) qp->check_queues();
+  }
+}
+
+}  // namespace rocemu::device

@@ -1,0 +1,69 @@
+// One RDMA adapter. It does no I/O and reads no clock: frames and the time go in, and frames,
+// completions and the next deadline come out.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "emulator/abi/control.hpp"
+#include "emulator/device/scheduler.hpp"
+
+namespace rocemu::device {
+
+struct DeviceConfig {
+  std::string name;
+  transport::LocalPort port;
+  memory::KeyTable::RandomSource random;
+  /// Where QP numbers start. Devices that differ in this expose programs that mix up two QPs' numbers.
+  std::uint32_t first_qpn = abi::kFirstQpNumber;
+};
+
+/// Objects are created through a `Context`. Every context must be destroyed before its device.
+class Device {
+ public:
+  explicit Device(DeviceConfig config);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  const std::string& name() const { return name_; }
+  std::uint64_t guid() const;
+  const transport::LocalPort& port() const { return port_; }
+  const transport::Counters& counters() const { return counters_; }
+
+  /// Frames of any content. When this returns, all their payload is placed.
+  void receive(std::span<const Bytes> frames, Time now);
+
+  bool wants_to_transmit() const { return scheduler_.has_ready_qps() || !last_words_.empty(); }
+  /// Builds frames in the first buffers, shrinks those to size, and returns how many there are.
+  std::size_t transmit(std::span<MutableBytes> buffers, Time now);
+
+  Time next_deadline() const { return scheduler_.next_deadline(); }
+  void expire(Time now);
+
+ private:
+  friend class Context;
+
+  void receive_burst(std::span<const Bytes> frames, Time now);
+  ScheduledQp* demultiplex(Bytes frame, wire::Packet& packet);
+  std::optional<transport::Counter> reason_to_drop(Bytes frame, wire::Packet& packet) const;
+  ScheduledQp* find_qp(wire::Qpn qpn) const;
+  wire::Qpn unused_qpn();
+  void save_last_words(ScheduledQp& qp);
+  void fail_qps_of_overrun_cqs();
+
+  std::string name_;
+  transport::LocalPort port_;
+  transport::Counters counters_;
+  memory::KeyTable keys_;
+  Scheduler scheduler_;
+  std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
+  std::uint32_t next_qpn_;
+  std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
+  std::uint64_t overruns_handled_ = 0;
+  /// Acknowledgements that QPs still owed when they were destroyed or reset.
+  std::deque<std::vector<std::byte>> last_words_;
+};
+
+}  // namespace rocemu::device

@@ -1,0 +1,2 @@
+memory_lib = static_library('memory', ['key_table.cpp', 'protection_domain.cpp'], dependencies: wire_dep)
+memory_dep = declare_dependency(link_with: memory_lib, dependencies: wire_dep)

@@ -1,0 +1,32 @@
+// Who is where on the built-in switch. Addresses follow from port numbers, so nothing is learned.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "wire/address.hpp"
+
+namespace rocemu::net {
+
+class SwitchPlan {
+ public:
+  struct Station {
+    wire::MacAddress mac;
+    wire::IpAddress ipv4;
+    wire::IpAddress ipv6;
+  };
+
+  explicit SwitchPlan(std::size_t port_count);
+
+  /// By port number.
+  const std::vector<Station>& stations() const { return stations_; }
+
+  std::optional<wire::MacAddress> find_neighbour(const wire::IpAddress& address) const;
+  /// The port whose station has the frame's destination address.
+  std::optional<std::size_t> egress_port(Bytes frame) const;
+
+ private:
+  std::vector<Station> stations_;
+};
+
+}  // namespace rocemu::net

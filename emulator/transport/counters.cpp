@@ -1,0 +1,58 @@
+#include "emulator/transport/counters.hpp"
+
+namespace rocemu::transport {
+
+std::string_view describe(Counter counter) {
+  using enum Counter;
+  switch (counter) {
+    case kSentPackets: return "sent_pkts";
+    case kSentBytes: return "sent_bytes";
+    case kReceivedPackets: return "rcvd_pkts";
+    case kReceivedBytes: return "rcvd_bytes";
+    case kCompletedSends: return "completed_sends";
+    case kCompletedReceives: return "completed_recvs";
+    case kWritesServed: return "rx_write_requests";
+    case kReadsServed: return "rx_read_requests";
+    case kAtomicsServed: return "rx_atomic_requests";
+    case kRetransmittedPackets: return "retransmitted_pkts";
+    case kDuplicateRequests: return "duplicate_request";
+    case kOutOfSequenceRequests: return "out_of_seq_request";
+    case kSequenceNaksReceived: return "rcvd_seq_err";
+    case kImplicitNaks: return "implied_nak_seq_err";
+    case kAckTimeouts: return "local_ack_timeout_err";
+    case kRnrNaksSent: return "send_rnr_err";
+    case kRnrNaksReceived: return "rcvd_rnr_err";
+    case kRetriesExceeded: return "retry_exceeded_err";
+    case kRnrRetriesExceeded: return "retry_rnr_exceeded_err";
+    case kQpFailures: return "qp_failures";
+    case kCqOverruns: return "cq_overruns";
+    case kDropNotRoce: return "drop_not_roce";
+    case kDropTruncated: return "drop_truncated";
+    case kDropBadIpHeader: return "drop_bad_ip_header";
+    case kDropBadIpChecksum: return "drop_bad_ip_checksum";
+    case kDropFragment: return "drop_fragment";
+    case kDropBadLength: return "drop_bad_length";
+    case kDropBadVersion: return "drop_bad_version";
+    case kDropBadIcrc: return "drop_bad_icrc";
+    case kDropWrongMac: return "drop_wrong_mac";
+    case kDropWrongVlan: return "drop_wrong_vlan";
+    case kDropWrongIp: return "drop_wrong_ip";
+    case kDropUnknownQp: return "drop_unknown_qp";
+    case kDropWrongTransport: return "drop_wrong_transport";
+    case kDropQpState: return "drop_qp_state";
+    case kDropWrongPeer: return "drop_wrong_peer";
+    case kDropBadPkey: return "drop_bad_pkey";
+    case kDropBadQkey: return "drop_bad_qkey";
+    case kDropCongestionNotice: return "drop_congestion_notice";
+    case kDropStaleResponse: return "drop_stale_response";
+    case kDropOutOfSequenceResponse: return "drop_out_of_seq_response";
+    case kDropForgottenDuplicate: return "drop_forgotten_duplicate";
+    case kDropNoReceive: return "drop_no_receive";
+    case kDropInvalidRequest: return "drop_invalid_request";
+    case kDropAccessDenied: return "drop_access_denied";
+    case kDropReceiveError: return "drop_receive_error";
+  }
+  return "unknown";
+}
+
+}  // namespace rocemu::transport

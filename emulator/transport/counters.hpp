@@ -1,0 +1,73 @@
+// A device's counters. Every frame that is not acted on is counted under its reason.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace rocemu::transport {
+
+enum class Counter : std::uint8_t {
+  kSentPackets,
+  kSentBytes,
+  kReceivedPackets,
+  kReceivedBytes,
+  kCompletedSends,
+  kCompletedReceives,
+  kWritesServed,
+  kReadsServed,
+  kAtomicsServed,
+  kRetransmittedPackets,
+  kDuplicateRequests,
+  kOutOfSequenceRequests,
+  kSequenceNaksReceived,
+  kImplicitNaks,
+  kAckTimeouts,
+  kRnrNaksSent,
+  kRnrNaksReceived,
+  kRetriesExceeded,
+  kRnrRetriesExceeded,
+  kQpFailures,
+  kCqOverruns,
+  kDropNotRoce,
+  kDropTruncated,
+  kDropBadIpHeader,
+  kDropBadIpChecksum,
+  kDropFragment,
+  kDropBadLength,
+  kDropBadVersion,
+  kDropBadIcrc,
+  kDropWrongMac,
+  kDropWrongVlan,
+  kDropWrongIp,
+  kDropUnknownQp,
+  kDropWrongTransport,
+  kDropQpState,
+  kDropWrongPeer,
+  kDropBadPkey,
+  kDropBadQkey,
+  kDropCongestionNotice,
+  kDropStaleResponse,
+  kDropOutOfSequenceResponse,
+  kDropForgottenDuplicate,
+  kDropNoReceive,
+  kDropInvalidRequest,
+  kDropAccessDenied,
+  kDropReceiveError,
+};
+
+inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropReceiveError) + 1;
+
+/// The name in reports: that of a Linux device's counter, where one means the same.
+std::string_view describe(Counter counter);
+
+class Counters {
+ public:
+  void add(Counter counter, std::uint64_t amount = 1) { values_[static_cast<std::size_t>(counter)] += amount; }
+  std::uint64_t operator[](Counter counter) const { return values_[static_cast<std::size_t>(counter)]; }
+
+ private:
+  std::array<std::uint64_t, kCounterCount> values_{};
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,21 @@
+// How the transports tell a client what no completion can.
+#pragma once
+
+#include <string_view>
+
+#include "emulator/abi/event.hpp"
+#include "wire/psn.hpp"
+
+namespace rocemu::transport {
+
+class EventSink {
+ public:
+  virtual ~EventSink() = default;
+
+  /// `channel` is a completion channel, or `kNone` for an asynchronous event.
+  virtual void deliver(abi::Handle channel, abi::Event event) = 0;
+  /// A QP entered the error state without being asked to.
+  virtual void explain_failure(wire::Qpn qpn, std::string_view reason) = 0;
+};
+
+}  // namespace rocemu::transport

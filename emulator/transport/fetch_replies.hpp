@@ -1,0 +1,71 @@
+// The RC responder's record of recent reads and atomics: what it still has to answer, and what it
+// needs in order to answer a duplicate.
+#pragma once
+
+#include <vector>
+
+#include "emulator/transport/frame_batch.hpp"
+#include "emulator/transport/qp_context.hpp"
+#include "wire/packet.hpp"
+
+namespace rocemu::transport {
+
+class FetchReplies {
+ public:
+  /// The memory of a read could not be reached when its turn came.
+  struct Failure {
+    wire::Psn psn;
+    memory::Fault fault{};
+    /// The read had been answered in full before, so the peer may no longer be waiting for it.
+    bool was_answered = false;
+  };
+
+  explicit FetchReplies(QpContext& qp) : qp_{qp}, records_(qp.attributes.responder_resources) {}
+
+  /// False if the peer already has as many outstanding as it may.
+  bool has_room() const { return !records_.empty() && records_[oldest_].answered; }
+  void add_read(const wire::Packet& request, std::uint32_t msn);
+  void add_atomic(const wire::Packet& request, std::uint32_t msn, std::uint64_t original);
+  /// Queues the answer again. False if no record matches the duplicate.
+  bool repeat(const wire::Packet& duplicate);
+
+  bool has_pending() const { return pending_ > 0; }
+  /// Adds responses in PSN order, until the batch is full, none is left or one fails.
+  std::optional<Failure> transmit(FrameBatch& batch);
+  void cancel_pending();
+
+ private:
+  /// A stretch of the responder's memory, and the PSN of its first response.
+  struct Range {
+    wire::Psn psn;
+    abi::Segment memory;
+  };
+
+  struct Record {
+    /// That of the request; undefined while the record is unused.
+    wire::Family family = wire::Family::kUndefined;
+    Range requested;
+    std::uint32_t msn = 0;
+    std::uint64_t original = 0;
+    bool answered = true;
+
+    /// What is being sent. After a duplicate it is a part of `requested`.
+    Range reply;
+    std::uint32_t packets_sent = 0;
+    bool pending = false;
+  };
+
+  Record& replace_oldest(const wire::Packet& request, std::uint32_t msn, abi::Segment memory);
+  std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
+  void schedule(Record& record, const Range& reply);
+  void retire(Record& record);
+  std::optional<Failure> transmit_read(Record& record, FrameBatch& batch);
+  void transmit_atomic(Record& record, FrameBatch& batch);
+
+  QpContext& qp_;
+  std::vector<Record> records_;
+  std::size_t oldest_ = 0;
+  std::size_t pending_ = 0;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,109 @@
+#include "emulator/transport/inbound_message.hpp"
+
+namespace rocemu::transport {
+
+using wire::Extension;
+using wire::Family;
+
+InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
+  const wire::Opcode opcode = packet.opcode();
+  if (const auto cause = check(packet)) return Rejection{.cause = *cause, .psn = packet.psn()};
+
+  // A write only needs a receive for its immediate, and shows that in its last packet.
+  const bool is_send = opcode.family() == Family::kSend;
+  if ((is_send || opcode.has(Extension::kImmediate)) && !qp_.acquire_receive()) {
+    return Rejection{.cause = Cause::kNoReceive, .psn = packet.psn()};
+  }
+  if (opcode.starts_message()) {
+    if (const Outcome rejection = start(packet)) return rejection;
+  }
+  if (is_send && staged_.received() + packet.payload.size() > qp_.receive.capacity) {
+    return Rejection{.cause = Cause::kReceiveTooSmall, .psn = packet.psn()};
+  }
+  staged_.add(packet.payload);
+  return opcode.ends_message() ? finish(packet) : std::nullopt;
+}
+
+void InboundMessage::abandon() {
+  family_ = Family::kUndefined;
+  staged_.start_message();
+}
+
+std::optional<Cause> InboundMessage::check(const wire::Packet& packet) const {
+  const wire::Opcode opcode = packet.opcode();
+  if (opcode.starts_message() ? in_progress() : opcode.family() != family_) return Cause::kOpcodeOutOfOrder;
+  if (opcode.has(Extension::kIeth)) return Cause::kUnsupportedOpcode;
+  if (opcode.family() == Family::kWrite && !qp_.attributes.access.has(abi::Access::kRemoteWrite)) {
+    return Cause::kNotEnabled;
+  }
+  if (!has_legal_length(packet)) return Cause::kBadLength;
+  return std::nullopt;
+}
+
+bool InboundMessage::has_legal_length(const wire::Packet& packet) const {
+  const wire::Opcode opcode = packet.opcode();
+  const std::size_t size = packet.payload.size();
+  if (opcode.ends_message() ? size > qp_.mtu() : size != qp_.mtu()) return false;
+  if (opcode.position() == wire::Position::kLast && size == 0) return false;
+
+  const std::uint64_t total = staged_.received() + size;
+  if (opcode.family() == Family::kSend) return total <= wire::kMaxMessageSize;
+  const std::uint32_t announced = opcode.starts_message() ? packet.headers.reth.length : target_.length;
+  return announced <= wire::kMaxMessageSize && (opcode.ends_message() ? total == announced : total < announced);
+}
+
+InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
+  family_ = first.opcode().family();
+  first_psn_ = first.psn();
+  if (!is_write()) return std::nullopt;
+  const wire::Reth& reth = first.headers.reth;
+  target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
+  return rejection_for(qp_.domain.check(buffer()));
+}
+
+InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
+  const Outcome rejection = is_write() ? rejection_for(staged_.place_last_byte_last(domain(), buffer())) : place();
+  if (rejection) return rejection;
+
+  if (is_write()) qp_.counters.add(Counter::kWritesServed);
+  if (!is_write() || last.opcode().has(Extension::kImmediate)) {
+    qp_.complete_receive(receive_completion(last, staged_.received()), last.headers.bth.solicited);
+  }
+  abandon();
+  return std::nullopt;
+}
+
+memory::Buffer InboundMessage::buffer() const {
+  if (!is_write()) return qp_.receive.buffer();
+  return {.segments = {&target_, 1}, .rights = {abi::Access::kRemoteWrite}};
+}
+
+InboundMessage::Outcome InboundMessage::rejection_for(std::optional<memory::Fault> fault) const {
+  if (!fault) return std::nullopt;
+  return Rejection{.cause = is_write() ? Cause::kRemoteAccess : Cause::kReceiveFault,
+                   .psn = first_psn_ + (staged_.placed() / qp_.mtu()),
+                   .fault = fault};
+}
+
+abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {
+  const bool is_send = last.opcode().family() == Family::kSend;
+  abi::Completion completion{
+      .byte_length = static_cast<std::uint32_t>(length),
+      .immediate = last.headers.immediate.value,
+      .opcode = is_send ? abi::CompletionOpcode::kReceive : abi::CompletionOpcode::kReceiveWriteWithImmediate};
+  completion.flags.set(abi::CompletionFlag::kImmediate, last.opcode().has(Extension::kImmediate));
+  return completion;
+}
+
+void drop_unreliably(QpContext& qp, const Rejection& rejection) {
+  const Consequence consequence = consequence_of(rejection.cause);
+  qp.counters.add(consequence.counter);
+  // A bad receive is the program's own fault. A message that is too large is not, and any sender
+  // could otherwise end an unreliable QP.
+  if (rejection.cause == Cause::kReceiveFault) qp.fail(describe(rejection));
+  if (consequence.counter == Counter::kDropReceiveError && consequence.receive_status) {
+    qp.fail_receive(*consequence.receive_status);
+  }
+}
+
+}  // namespace rocemu::transport

@@ -1,0 +1,25 @@
+transport_lib = static_library(
+  'transport',
+  [
+    'completion_queue.cpp',
+    'counters.cpp',
+    'fetch_replies.cpp',
+    'inbound_message.cpp',
+    'local_port.cpp',
+    'qp_context.cpp',
+    'queue_pair.cpp',
+    'rc_requester.cpp',
+    'rc_requester_recovery.cpp',
+    'rc_responder.cpp',
+    'receive_queue.cpp',
+    'rejection.cpp',
+    'requester.cpp',
+    'send_queue.cpp',
+    'transitions.cpp',
+    'uc_responder.cpp',
+    'ud_responder.cpp',
+    'unreliable_requester.cpp',
+  ],
+  dependencies: memory_dep,
+)
+transport_dep = declare_dependency(link_with: transport_lib, dependencies: memory_dep)

@@ -1,0 +1,42 @@
+// The daemon's end of a ring that a client fills.
+#pragma once
+
+#include "emulator/abi/ring.hpp"
+
+namespace rocemu::transport {
+
+/// Copies entries out, so that what is checked afterwards cannot change.
+template <typename Head>
+class PostedEntries {
+ public:
+  explicit PostedEntries(abi::Ring<Head> ring) : ring_{ring} {}
+
+  const abi::Ring<Head>& ring() const { return ring_; }
+  std::uint32_t next_index() const { return taken_; }
+
+  /// True if the client claims to have posted more than the ring holds. Such a ring counts as empty.
+  bool is_corrupt() const { return published() - taken_ > ring_.capacity(); }
+
+  /// What can be taken now. Entries that are posted later do not count, so a loop over these ends.
+  std::uint32_t available() const {
+    const std::uint32_t count = published() - taken_;
+    return count <= ring_.capacity() ? count : 0;
+  }
+
+  /// Takes one of the available entries. `body` receives as many bytes as both sides have room for.
+  Head take(std::span<abi::Segment> body) {
+    const std::span<const std::byte> source = ring_.body(taken_);
+    std::copy_n(source.begin(), std::min(source.size(), body.size_bytes()), std::as_writable_bytes(body).begin());
+    return ring_.load(taken_++);
+  }
+
+  void discard_all() { taken_ = published(); }
+
+ private:
+  std::uint32_t published() const { return ring_.header().produced.load(); }
+
+  abi::Ring<Head> ring_;
+  std::uint32_t taken_ = 0;
+};
+
+}  // namespace rocemu::transport

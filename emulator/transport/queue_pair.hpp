@@ -1,0 +1,59 @@
+// A queue pair: its state machine, and the gate through which packets reach its two halves.
+#pragma once
+
+#include <memory>
+
+#include "emulator/transport/requester.hpp"
+#include "emulator/transport/responder.hpp"
+#include "emulator/transport/transitions.hpp"
+
+namespace rocemu::transport {
+
+class QueuePair {
+ public:
+  explicit QueuePair(const QpSetup& setup) : context_{setup} {}
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair() { release_receive(); }
+
+  const QpContext& context() const { return context_; }
+
+  /// Throws a refusal, and then nothing has changed.
+  void modify(AttributeMask mask, const abi::QpAttributes& given);
+  abi::QpAttributes query() const;
+
+  /// Looks at the client's rings and CQs: fails the QP if they are broken, and flushes it if it has failed.
+  void check_queues();
+
+  /// The packet's ICRC is good. Its frame must stay valid until `end_burst`.
+  void receive(const wire::Packet& packet, Time now);
+  void end_burst();
+
+  /// Stops when the batch is full, or when there is nothing more to send for now.
+  void transmit(FrameBatch& batch, Time now);
+  bool owes_acknowledgement() const { return responder_ && responder_->owes_acknowledgement(); }
+  /// Only if one is owed.
+  void transmit_acknowledgement(FrameBatch& batch) { responder_->transmit(batch); }
+
+  Time deadline() const { return requester_ ? requester_->deadline() : kNever; }
+  /// Only once the deadline has passed.
+  void expire();
+
+ private:
+  std::optional<Counter> reason_to_drop(const wire::Packet& packet) const;
+  void enter(abi::QpState state);
+  void reset();
+  void release_receive();
+  /// Every entry point ends here, to act on a failure that one of the halves has reported.
+  void settle();
+  void flush();
+
+  QpContext context_;
+  std::unique_ptr<Requester> requester_;
+  std::unique_ptr<Responder> responder_;
+  bool stopped_ = false;
+  bool established_ = false;
+  bool responder_goes_first_ = false;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,182 @@
+#include "emulator/transport/rc_responder.hpp"
+
+namespace rocemu::transport {
+
+using wire::Family;
+using wire::NakCode;
+using wire::Syndrome;
+
+void RcResponder::receive(const wire::Packet& request) {
+  if (request.psn() == expected_) {
+    awaiting_retry_ = false;
+    if (const Outcome rejection = execute(request)) reject(*rejection);
+  } else if (request.psn().is_behind(expected_)) {
+    answer_duplicate(request);
+  } else {
+    report_gap();
+  }
+}
+
+void RcResponder::end_burst() {
+  if (const Outcome rejection = message_.place()) fail(*rejection, qp_.holds_receive);
+}
+
+RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
+  switch (request.opcode().family()) {
+    case Family::kSend:
+    case Family::kWrite: return execute_data(request);
+    case Family::kReadRequest: return execute_read(request);
+    case Family::kAtomic: return execute_atomic(request);
+    default: return Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()};
+  }
+}
+
+RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
+  if (const Outcome rejection = message_.accept(request)) return rejection;
+  expected_ = expected_ + 1;
+  if (request.opcode().ends_message()) ++msn_;
+  ack_due_ = ack_due_ || request.headers.bth.ack_request;
+  return std::nullopt;
+}
+
+RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request, abi::Access right) const {
+  const auto reject = [&](Cause cause) { return Rejection{.cause = cause, .psn = request.psn()}; };
+  if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
+  if (!qp_.attributes.access.has(right)) return reject(Cause::kNotEnabled);
+  if (!replies_.has_room()) return reject(Cause::kTooManyFetches);
+  if (!request.payload.empty() || request.headers.reth.length > wire::kMaxMessageSize) return reject(Cause::kBadLength);
+  if (request.headers.atomic.address % wire::kAtomicSize != 0) return reject(Cause::kMisalignedAtomic);
+  return std::nullopt;
+}
+
+RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
+  if (const Outcome rejection = admit_fetch(request, abi::Access::kRemoteRead)) return rejection;
+  const wire::Reth& reth = request.headers.reth;
+  const abi::Segment source{.address = reth.address, .length = reth.length, .key = reth.rkey};
+  if (const auto fault = qp_.domain.check({.segments = {&source, 1}, .rights = {abi::Access::kRemoteRead}})) {
+    return Rejection{.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
+  }
+  replies_.add_read(request, ++msn_);
+  expected_ = expected_ + wire::packets_for(reth.length, qp_.mtu());
+  ack_due_ = false;  // The response acknowledges everything before it.
+  qp_.counters.add(Counter::kReadsServed);
+  return std::nullopt;
+}
+
+// One thread runs every QP of a device, which is what makes the read and the write below atomic.
+RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
+  if (const Outcome rejection = admit_fetch(request, abi::Access::kRemoteAtomic)) return rejection;
+  const wire::AtomicEth& atomic = request.headers.atomic;
+  const abi::Segment word{.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
+  const memory::Buffer target{.segments = {&word, 1}, .rights = {abi::Access::kRemoteAtomic}};
+
+  std::uint64_t original = 0;
+  auto fault = qp_.domain.read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
+  const bool adds = request.opcode().operation() == wire::Operation::kFetchAdd;
+  if (!fault && (adds || original == atomic.compare)) {
+    const std::uint64_t result = adds ? original + atomic.swap_or_add : atomic.swap_or_add;
+    fault = qp_.domain.write(target, std::as_bytes(std::span{&result, 1})).fault;
+  }
+  if (fault) return Rejection{.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
+
+  replies_.add_atomic(request, ++msn_, original);
+  expected_ = expected_ + 1;
+  ack_due_ = false;
+  qp_.counters.add(Counter::kAtomicsServed);
+  return std::nullopt;
+}
+
+// The first answer may have been lost. A read is read again, but running anything else again would
+// apply it twice, so it is only answered.
+void RcResponder::answer_duplicate(const wire::Packet& request) {
+  qp_.counters.add(Counter::kDuplicateRequests);
+  const Family family = request.opcode().family();
+  if (family == Family::kSend || family == Family::kWrite) {
+    ack_due_ = true;
+  } else if (family == Family::kUndefined || !replies_.repeat(request)) {
+    qp_.counters.add(Counter::kDropForgottenDuplicate);
+  }
+}
+
+void RcResponder::report_gap() {
+  qp_.counters.add(Counter::kOutOfSequenceRequests);
+  if (!awaiting_retry_) queue_nak(expected_, Syndrome::nak(NakCode::kSequenceError));
+}
+
+void RcResponder::reject(const Rejection& rejection) {
+  if (rejection.cause == Cause::kNoReceive) {
+    qp_.counters.add(Counter::kRnrNaksSent);
+    queue_nak(rejection.psn, Syndrome::receiver_not_ready(qp_.attributes.min_rnr_timer));
+    return;
+  }
+  // A NAK vouches for the packets before it, so those are placed first; and they may be what fails.
+  fail(message_.place().value_or(rejection), qp_.holds_receive);
+}
+
+void RcResponder::fail(const Rejection& rejection, bool used_receive) {
+  const Consequence consequence = consequence_of(rejection.cause);
+  qp_.counters.add(consequence.counter);
+  queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
+  if (qp_.is_in_error()) return;
+
+  failed_qp_ = true;
+  qp_.fail(describe(rejection));
+  if (used_receive && consequence.receive_status) {
+    qp_.fail_receive(*consequence.receive_status);
+  } else {
+    qp_.raise(consequence.event);
+  }
+}
+
+void RcResponder::queue_nak(wire::Psn psn, Syndrome syndrome) {
+  nak_ = {.psn = psn, .aeth = {.syndrome = syndrome, .msn = msn_}};
+  ack_due_ = false;
+  awaiting_retry_ = true;
+}
+
+// Requests that were accepted before this responder's own NAK are still answered. After any other
+// error memory is left alone, but an ACK that is next in line goes out: its data has been delivered.
+void RcResponder::stop() {
+  message_.abandon();
+  if (failed_qp_ || !replies_.has_pending()) return;
+  replies_.cancel_pending();
+  nak_.reset();
+  ack_due_ = false;
+}
+
+void RcResponder::transmit(FrameBatch& batch) {
+  // An ACK that overtook an earlier read's response would look like the loss of that response.
+  while (replies_.has_pending() && batch.room() > 0) {
+    if (const auto failure = replies_.transmit(batch)) on_read_failure(*failure, batch);
+  }
+  if (nak_ && batch.room() > 0) {
+    emit(*nak_, batch);
+    nak_.reset();
+  }
+  if (ack_due_ && batch.room() > 0) {
+    emit({.psn = expected_.previous(), .aeth = {.msn = msn_}}, batch);
+    ack_due_ = false;
+  }
+}
+
+void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBatch& batch) {
+  if (failure.was_answered) {
+    // The network may have doubled an old request whose region is rightly gone. That must not end the
+    // connection; a peer that is really waiting fails on this NAK.
+    qp_.counters.add(Counter::kDropAccessDenied);
+    emit({.psn = failure.psn, .aeth = {.syndrome = Syndrome::nak(NakCode::kRemoteAccessError), .msn = msn_}}, batch);
+    return;
+  }
+  replies_.cancel_pending();
+  // If a receive is held, it belongs to a later send.
+  fail({.cause = Cause::kRemoteAccess, .psn = failure.psn, .fault = failure.fault}, /*used_receive=*/false);
+}
+
+void RcResponder::emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const {
+  wire::TransportHeaders headers =
+      qp_.headers_for({wire::Service::kRc, wire::Operation::kAcknowledge}, acknowledgement.psn);
+  headers.aeth = acknowledgement.aeth;
+  batch.add(qp_.route, headers);
+}
+
+}  // namespace rocemu::transport

@@ -1,0 +1,59 @@
+// The RC responder: executes each request once and in order, and answers it.
+#pragma once
+
+#include "emulator/transport/fetch_replies.hpp"
+#include "emulator/transport/inbound_message.hpp"
+#include "emulator/transport/responder.hpp"
+
+namespace rocemu::transport {
+
+/// Answers are only noted during a burst and built afterwards. So one ACK serves a whole burst, and
+/// no answer leaves before the payload that it vouches for is in memory.
+class RcResponder final : public Responder {
+ public:
+  explicit RcResponder(QpContext& qp) : qp_{qp}, expected_{qp.attributes.receive_psn}, message_{qp}, replies_{qp} {}
+
+  void receive(const wire::Packet& request) override;
+  void end_burst() override;
+  wire::Psn expected_psn() const override { return expected_; }
+  void transmit(FrameBatch& batch) override;
+  bool owes_acknowledgement() const override { return (nak_ || ack_due_) && !replies_.has_pending(); }
+  void stop() override;
+
+ private:
+  using Outcome = std::optional<Rejection>;
+
+  struct Acknowledgement {
+    wire::Psn psn;
+    wire::Aeth aeth;
+  };
+
+  Outcome execute(const wire::Packet& request);
+  Outcome execute_data(const wire::Packet& request);
+  Outcome execute_read(const wire::Packet& request);
+  Outcome execute_atomic(const wire::Packet& request);
+  Outcome admit_fetch(const wire::Packet& request, abi::Access right) const;
+  void answer_duplicate(const wire::Packet& request);
+  void report_gap();
+
+  void reject(const Rejection& rejection);
+  void fail(const Rejection& rejection, bool used_receive);
+  void queue_nak(wire::Psn psn, wire::Syndrome syndrome);
+  void on_read_failure(const FetchReplies::Failure& failure, FrameBatch& batch);
+  void emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const;
+
+  QpContext& qp_;
+  wire::Psn expected_;
+  std::uint32_t msn_ = 0;
+  InboundMessage message_;
+  FetchReplies replies_;
+
+  std::optional<Acknowledgement> nak_;
+  bool ack_due_ = false;
+  /// After one NAK the responder is silent about later PSNs, until the expected one arrives.
+  bool awaiting_retry_ = false;
+  /// This responder failed the QP, and still has to tell the peer.
+  bool failed_qp_ = false;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,49 @@
+// Why a responder cannot execute a request, and what hardware does about each cause.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "emulator/abi/event.hpp"
+#include "emulator/memory/protection_domain.hpp"
+#include "emulator/transport/counters.hpp"
+#include "wire/transport_headers.hpp"
+
+namespace rocemu::transport {
+
+enum class Cause : std::uint8_t {
+  kNoReceive,
+  kUnsupportedOpcode,
+  kOpcodeOutOfOrder,
+  kBadLength,
+  kNotEnabled,
+  kMisalignedAtomic,
+  kTooManyFetches,
+  kRemoteAccess,
+  kReceiveTooSmall,
+  kReceiveFault,
+};
+
+struct Rejection {
+  Cause cause{};
+  /// The first packet that was not executed.
+  wire::Psn psn;
+  std::optional<memory::Fault> fault{};
+};
+
+struct Consequence {
+  std::string_view explanation;
+  /// RC answers with this NAK.
+  wire::NakCode nak{};
+  /// If this is set and the request was using a receive, that receive completes with it.
+  std::optional<abi::Status> receive_status{};
+  /// Otherwise RC raises this event.
+  abi::EventType event{};
+  Counter counter{};
+};
+
+Consequence consequence_of(Cause cause);
+
+std::string describe(const Rejection& rejection);
+
+}  // namespace rocemu::transport

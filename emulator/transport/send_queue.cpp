@@ -1,0 +1,79 @@
+#include "emulator/transport/send_queue.hpp"
+
+#include <fmt/format.h>
+
+#include "emulator/abi/names.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::transport {
+
+void SendWork::fail_on(memory::Fault fault) {
+  failure = {.status = abi::Status::kLocalProtectionError, .reason = fmt::format("sg_list: {}", fault)};
+}
+
+SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
+                     const memory::ProtectionDomain& domain)
+    : posted_{ring},
+      type_{type},
+      domain_{domain},
+      segments_per_slot_{abi::send_body_size(capacity) / sizeof(abi::Segment)},
+      // The unreliable transports finish one request before they start the next.
+      slots_(type == abi::QpType::kRc ? std::clamp(ring.capacity(), 1U, kMaxInProgress) : 1),
+      bodies_(slots_.size() * segments_per_slot_) {}
+
+SendWork* SendQueue::take() {
+  if (size_ == slots_.size() || posted_.available() == 0) return nullptr;
+  SendWork& work = (*this)[size_++];
+  const auto slot = static_cast<std::size_t>(&work - slots_.data());
+  const auto body = std::span{bodies_}.subspan(slot * segments_per_slot_, segments_per_slot_);
+
+  work = {};
+  work.ring_index = posted_.next_index();
+  work.request = posted_.take(body);
+  work.failure = decode(work, body);
+  if (!work.failure) {
+    if (const auto fault = domain_.check(work.buffer())) work.fail_on(*fault);
+  }
+  return &work;
+}
+
+std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi::Segment> body) const {
+  using enum abi::Status;
+  const abi::SendRequest& request = work.request;
+  if (!abi::supports(type_, request.opcode)) {
+    return WorkFailure{kLocalQpOperationError, fmt::format("{} QPs have no such opcode", type_)};
+  }
+  if (request.flags.has(abi::SendFlag::kInline)) {
+    if (work.is_fetch() || request.inline_length > body.size_bytes()) {
+      return WorkFailure{kLocalQpOperationError, "the inline data is malformed"};
+    }
+    work.inline_data = std::as_bytes(body).first(request.inline_length);
+    work.length = request.inline_length;
+    return std::nullopt;
+  }
+
+  if (request.segment_count > body.size()) return WorkFailure{kLocalQpOperationError, "num_sge is too large"};
+  work.segments = body.first(request.segment_count);
+  std::uint64_t length = 0;
+  for (const abi::Segment& segment : work.segments) length += segment.length;
+  if (length > wire::kMaxMessageSize) {
+    return WorkFailure{kLocalLengthError, fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
+  }
+  work.length = static_cast<std::uint32_t>(length);
+  if (work.is_fetch() && request.opcode != abi::SendOpcode::kRead && length != wire::kAtomicSize) {
+    return WorkFailure{kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
+  }
+  return std::nullopt;
+}
+
+void SendQueue::pop_oldest() {
+  ++oldest_;
+  --size_;
+}
+
+void SendQueue::discard_all() {
+  size_ = 0;
+  posted_.discard_all();
+}
+
+}  // namespace rocemu::transport

@@ -1,0 +1,72 @@
+// Send work from the moment it leaves the client's ring until it completes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emulator/memory/protection_domain.hpp"
+#include "emulator/transport/posted_entries.hpp"
+
+namespace rocemu::transport {
+
+struct WorkFailure {
+  abi::Status status{};
+  std::string reason;
+};
+
+/// A private, checked copy of one send work request.
+struct SendWork {
+  abi::SendRequest request{};
+  std::uint32_t ring_index = 0;
+  std::span<const abi::Segment> segments;
+  Bytes inline_data;
+  std::uint32_t length = 0;
+  /// A local error. It is reported in order, once all earlier work has completed.
+  std::optional<WorkFailure> failure;
+
+  /// The work's PSNs, counted in packets from the QP's first. Unlike PSNs, these never wrap.
+  std::uint64_t first_packet = 0;
+  std::uint64_t end_packet = 0;
+
+  bool is_fetch() const { return abi::is_fetch(request.opcode); }
+  memory::Buffer buffer() const {
+    return {.segments = segments, .rights = is_fetch() ? abi::Flags{abi::Access::kLocalWrite} : abi::Flags<abi::Access>{}};
+  }
+  void fail_on(memory::Fault fault);
+};
+
+/// Position 0 is the oldest work that has not completed.
+class SendQueue {
+ public:
+  /// Each piece of work takes at least one packet, so more than a send window's worth is never needed.
+  static constexpr std::uint32_t kMaxInProgress = 128;
+
+  SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
+            const memory::ProtectionDomain& domain);
+
+  /// Appends the next posted request. Null if there is none, or no room for it yet.
+  SendWork* take();
+  std::size_t size() const { return size_; }
+  SendWork& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
+  void pop_oldest();
+
+  std::uint32_t posted_count() const { return posted_.available(); }
+  bool is_corrupt() const { return posted_.is_corrupt(); }
+  void discard_all();
+  void publish(abi::QpState state) { posted_.ring().header().qp_state.store(state); }
+
+ private:
+  std::optional<WorkFailure> decode(SendWork& work, std::span<const abi::Segment> body) const;
+
+  PostedEntries<abi::SendRequest> posted_;
+  abi::QpType type_;
+  const memory::ProtectionDomain& domain_;
+  std::size_t segments_per_slot_;
+  std::vector<SendWork> slots_;
+  std::vector<abi::Segment> bodies_;
+  std::size_t oldest_ = 0;
+  std::size_t size_ = 0;
+};
+
+}  // namespace rocemu::transport

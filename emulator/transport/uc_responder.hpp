@@ -1,0 +1,25 @@
+// The UC responder: a damaged message is dropped, and the next intact one arrives.
+#pragma once
+
+#include "emulator/transport/inbound_message.hpp"
+#include "emulator/transport/responder.hpp"
+
+namespace rocemu::transport {
+
+class UcResponder final : public Responder {
+ public:
+  explicit UcResponder(QpContext& qp) : qp_{qp}, expected_{qp.attributes.receive_psn}, message_{qp} {}
+
+  void receive(const wire::Packet& request) override;
+  void end_burst() override { drop_if(message_.place()); }
+  wire::Psn expected_psn() const override { return expected_; }
+
+ private:
+  void drop_if(const InboundMessage::Outcome& rejection);
+
+  QpContext& qp_;
+  wire::Psn expected_;
+  InboundMessage message_;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,49 @@
+#include "emulator/transport/ud_responder.hpp"
+
+#include "emulator/transport/inbound_message.hpp"
+
+namespace rocemu::transport {
+namespace {
+
+constexpr std::size_t kGrhSize = 40;
+
+// RoCE has no service level on the wire. Mellanox hardware reports the IP version in its place, and
+// UCX relies on that.
+constexpr std::uint8_t kServiceLevelIpv6 = 1;
+constexpr std::uint8_t kServiceLevelIpv4 = 2;
+
+}  // namespace
+
+void UdResponder::receive(const wire::Packet& request) {
+  if (request.opcode().family() == wire::Family::kSend && request.headers.deth.qkey != qp_.attributes.qkey) {
+    qp_.counters.add(Counter::kDropBadQkey);
+  } else if (const auto rejection = deliver(request)) {
+    drop_unreliably(qp_, *rejection);
+  }
+}
+
+std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
+  const auto reject = [&](Cause cause) { return Rejection{.cause = cause, .psn = datagram.psn()}; };
+  if (datagram.opcode().family() != wire::Family::kSend) return reject(Cause::kUnsupportedOpcode);
+  if (datagram.payload.size() > qp_.mtu()) return reject(Cause::kBadLength);
+  if (!qp_.acquire_receive()) return reject(Cause::kNoReceive);
+  const std::size_t length = kGrhSize + datagram.payload.size();
+  if (length > qp_.receive.capacity) return reject(Cause::kReceiveTooSmall);
+
+  // An IPv6 header fills the area. An IPv4 header stands at its end.
+  std::array<std::byte, kGrhSize> grh{};
+  std::ranges::copy_backward(datagram.ip_header, grh.end());
+  const std::array<Bytes, 2> pieces{grh, datagram.payload};
+  if (const auto fault = qp_.receive_queue.domain().write(qp_.receive.buffer(), 0, pieces).fault) {
+    return Rejection{.cause = Cause::kReceiveFault, .psn = datagram.psn(), .fault = fault};
+  }
+
+  abi::Completion completion = receive_completion(datagram, length);
+  completion.flags.set(abi::CompletionFlag::kGrh);
+  completion.source_qpn = raw(datagram.headers.deth.source_qp);
+  completion.service_level = datagram.route.source.is_v4() ? kServiceLevelIpv4 : kServiceLevelIpv6;
+  qp_.complete_receive(completion, datagram.headers.bth.solicited);
+  return std::nullopt;
+}
+
+}  // namespace rocemu::transport

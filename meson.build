@@ -1,0 +1,33 @@
+project(
+  'rocemu',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=true', 'warning_level=2', 'werror=false'],
+)
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  cxx.get_supported_arguments(
+    '-Wconversion',
+    '-Wshadow',
+    '-Wnon-virtual-dtor',
+    '-Wimplicit-fallthrough',
+    # Designated initialisers name only the fields that matter.
+    '-Wno-missing-field-initializers',
+  ),
+  language: 'cpp',
+)
+
+# Every include is spelled from the top of the tree, so that each shows the layer it comes from.
+root_dep = declare_dependency(include_directories: '.')
+fmt_dep = dependency('fmt', include_type: 'system')
+isal_dep = dependency('libisal', include_type: 'system')
+boost_headers_dep = dependency('boost', include_type: 'system')
+
+# The core: no I/O and no clock.
+subdir('wire')
+subdir('emulator/memory')
+subdir('emulator/transport')
+subdir('emulator/net')
+subdir('emulator/device')

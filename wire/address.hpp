@@ -1,0 +1,40 @@
+// Ethernet and IP addresses.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "wire/bytes.hpp"
+
+namespace rocemu::wire {
+
+struct MacAddress {
+  static constexpr std::size_t kSize = 6;
+  std::array<std::byte, kSize> bytes{};
+
+  static MacAddress from_bytes(Bytes six);
+  bool operator==(const MacAddress&) const = default;
+};
+
+/// An IP address in the form of a RoCEv2 GID, where IPv4 is `::ffff:a.b.c.d`.
+struct IpAddress {
+  static constexpr std::size_t kSize = 16;
+  static constexpr std::size_t kV4Size = 4;
+  std::array<std::byte, kSize> gid{};
+
+  /// From the 4 or 16 bytes of an IP header.
+  static IpAddress from_bytes(Bytes bytes);
+  static std::optional<IpAddress> parse(const std::string& text);
+
+  bool is_v4() const;
+  bool is_multicast() const;
+  /// The 4 or 16 bytes that go into an IP header.
+  Bytes bytes() const { return Bytes{gid}.last(is_v4() ? kV4Size : kSize); }
+  bool operator==(const IpAddress&) const = default;
+};
+
+std::string describe(const MacAddress& address);
+std::string describe(const IpAddress& address);
+
+}  // namespace rocemu::wire

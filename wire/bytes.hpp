@@ -1,0 +1,66 @@
+// Byte spans, and cursors that read and write big-endian fields.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace rocemu {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+}  // namespace rocemu
+
+namespace rocemu::wire {
+
+/// Reads fields in order. The caller checks the length once, for a whole header.
+class Reader {
+ public:
+  explicit constexpr Reader(Bytes bytes) : rest_{bytes} {}
+
+  template <std::unsigned_integral T, std::size_t Size = sizeof(T)>
+  constexpr T read() {
+    std::uint64_t value = 0;
+    for (const std::byte byte : take(Size)) value = value << 8U | std::to_integer<std::uint64_t>(byte);
+    return static_cast<T>(value);
+  }
+
+  constexpr Bytes take(std::size_t size) {
+    const Bytes taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+
+  constexpr Bytes rest() const { return rest_; }
+
+ private:
+  Bytes rest_;
+};
+
+/// Writes fields in order into a buffer that is known to be large enough.
+class Writer {
+ public:
+  explicit constexpr Writer(MutableBytes bytes) : rest_{bytes} {}
+
+  template <std::size_t Size>
+  constexpr void write(std::uint64_t value) {
+    const MutableBytes field = take(Size);
+    for (std::size_t i = 0; i < Size; ++i) field[i] = static_cast<std::byte>(value >> (8 * (Size - 1 - i)));
+  }
+
+  constexpr void write(Bytes bytes) { std::ranges::copy(bytes, take(bytes.size()).begin()); }
+
+  constexpr MutableBytes take(std::size_t size) {
+    const MutableBytes taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+
+ private:
+  MutableBytes rest_;
+};
+
+}  // namespace rocemu::wire

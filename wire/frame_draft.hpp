@@ -1,0 +1,30 @@
+// Building of RoCEv2 frames in place.
+#pragma once
+
+#include "wire/route.hpp"
+#include "wire/transport_headers.hpp"
+
+namespace rocemu::wire {
+
+/// Room for a full payload behind the longest headers.
+inline constexpr std::size_t kMaxFrameSize = kMaxMtu + 128;
+
+/// A frame whose headers are written and whose payload is still to come. Drafting several before
+/// filling them lets one memory access serve a whole run of packets.
+class FrameDraft {
+ public:
+  FrameDraft() = default;
+  /// `buffer` must hold `kMaxFrameSize` bytes, or as many more as the payload exceeds `kMaxMtu`.
+  FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers, std::size_t payload_size);
+
+  MutableBytes payload() const { return payload_; }
+  /// Adds the ICRC once the payload is in place, and returns the whole frame.
+  MutableBytes seal() const;
+
+ private:
+  MutableBytes frame_;
+  MutableBytes ip_packet_;
+  MutableBytes payload_;
+};
+
+}  // namespace rocemu::wire

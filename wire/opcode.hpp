@@ -1,0 +1,216 @@
+// The BTH opcode, and the one table that says what each opcode means and carries.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace rocemu::wire {
+
+/// The top three bits of an opcode.
+enum class Service : std::uint8_t { kRc, kUc, kRd, kUd, kCnp, kXrc, kReserved, kVendor };
+
+/// The low five bits of an opcode.
+enum class Operation : std::uint8_t {
+  kSendFirst = 0x00,
+  kSendMiddle,
+  kSendLast,
+  kSendLastImmediate,
+  kSendOnly,
+  kSendOnlyImmediate,
+  kWriteFirst,
+  kWriteMiddle,
+  kWriteLast,
+  kWriteLastImmediate,
+  kWriteOnly,
+  kWriteOnlyImmediate,
+  kReadRequest,
+  kReadResponseFirst,
+  kReadResponseMiddle,
+  kReadResponseLast,
+  kReadResponseOnly,
+  kAcknowledge,
+  kAtomicAcknowledge,
+  kCompareSwap,
+  kFetchAdd,
+  kSendLastInvalidate = 0x16,
+  kSendOnlyInvalidate,
+  kFlush = 0x1C,
+  kAtomicWrite,
+};
+
+/// The kind of message that a packet is part of.
+enum class Family : std::uint8_t {
+  kUndefined,
+  kSend,
+  kWrite,
+  kReadRequest,
+  kAtomic,
+  kFlush,
+  kAtomicWrite,
+  kReadResponse,
+  kAcknowledge,
+  kAtomicAcknowledge,
+  kCongestionNotice,
+};
+
+/// Where a packet stands in its message.
+enum class Position : std::uint8_t { kFirst, kMiddle, kLast, kOnly };
+
+constexpr Position position_in_message(bool first, bool last) {
+  if (first) return last ? Position::kOnly : Position::kFirst;
+  return last ? Position::kLast : Position::kMiddle;
+}
+
+/// The headers that can follow the BTH, in the order in which they stand on the wire.
+enum class Extension : std::uint8_t {
+  kXrcEth,
+  kDeth,
+  kFeth,
+  kReth,
+  kAtomicEth,
+  kAeth,
+  kAtomicAckEth,
+  kImmediate,
+  kIeth,
+};
+
+namespace opcode_table {
+
+inline constexpr std::array<std::uint8_t, 9> kExtensionSizes{4, 8, 4, 16, 28, 4, 8, 4, 4};
+
+template <typename... Extensions>
+constexpr std::uint16_t set_of(Extensions... extensions) {
+  return static_cast<std::uint16_t>((0U | ... | (1U << static_cast<unsigned>(extensions))));
+}
+
+struct Row {
+  std::string_view name;
+  Family family = Family::kUndefined;
+  Position position = Position::kOnly;
+  std::uint16_t extensions = 0;
+  std::uint8_t extension_bytes = 0;
+};
+
+/// The operations as RC has them. The other services are derived from these.
+constexpr std::array<Row, 32> reliable_rows() {
+  using enum Extension;
+  using enum Family;
+  using enum Position;
+  return {{
+      {"send-first", kSend, kFirst},
+      {"send-middle", kSend, kMiddle},
+      {"send-last", kSend, kLast},
+      {"send-last-immediate", kSend, kLast, set_of(kImmediate)},
+      {"send-only", kSend, kOnly},
+      {"send-only-immediate", kSend, kOnly, set_of(kImmediate)},
+      {"write-first", kWrite, kFirst, set_of(kReth)},
+      {"write-middle", kWrite, kMiddle},
+      {"write-last", kWrite, kLast},
+      {"write-last-immediate", kWrite, kLast, set_of(kImmediate)},
+      {"write-only", kWrite, kOnly, set_of(kReth)},
+      {"write-only-immediate", kWrite, kOnly, set_of(kReth, kImmediate)},
+      {"read-request", kReadRequest, kOnly, set_of(kReth)},
+      {"read-response-first", kReadResponse, kFirst, set_of(kAeth)},
+      {"read-response-middle", kReadResponse, kMiddle},
+      {"read-response-last", kReadResponse, kLast, set_of(kAeth)},
+      {"read-response-only", kReadResponse, kOnly, set_of(kAeth)},
+      {"acknowledge", kAcknowledge, kOnly, set_of(kAeth)},
+      {"atomic-acknowledge", kAtomicAcknowledge, kOnly, set_of(kAeth, kAtomicAckEth)},
+      {"compare-swap", kAtomic, kOnly, set_of(kAtomicEth)},
+      {"fetch-add", kAtomic, kOnly, set_of(kAtomicEth)},
+      {},
+      {"send-last-invalidate", kSend, kLast, set_of(kIeth)},
+      {"send-only-invalidate", kSend, kOnly, set_of(kIeth)},
+      {},
+      {},
+      {},
+      {},
+      {"flush", kFlush, kOnly, set_of(kFeth, kReth)},
+      {"atomic-write", kAtomicWrite, kOnly, set_of(kReth)},
+  }};
+}
+
+constexpr bool is_response(Family family) {
+  return family == Family::kReadResponse || family == Family::kAcknowledge ||
+         family == Family::kAtomicAcknowledge;
+}
+
+constexpr Row derive_row(Service service, Operation operation) {
+  Row row = reliable_rows()[static_cast<unsigned>(operation)];
+  switch (service) {
+    case Service::kRc: return row;
+    case Service::kUc: return operation <= Operation::kWriteOnlyImmediate ? row : Row{};
+    case Service::kUd:
+      if (operation != Operation::kSendOnly && operation != Operation::kSendOnlyImmediate) return {};
+      row.extensions |= set_of(Extension::kDeth);
+      return row;
+    case Service::kXrc:
+      if (row.family == Family::kUndefined || is_response(row.family)) return row;
+      row.extensions |= set_of(Extension::kXrcEth);
+      return row;
+    case Service::kCnp:
+      return operation == Operation{1} ? Row{"notification", Family::kCongestionNotice} : Row{};
+    default: return {};
+  }
+}
+
+inline constexpr std::array<Row, 256> kRows = [] {
+  std::array<Row, 256> rows{};
+  for (unsigned raw = 0; raw < rows.size(); ++raw) {
+    Row& row = rows[raw] = derive_row(static_cast<Service>(raw >> 5U), static_cast<Operation>(raw & 0x1FU));
+    for (unsigned bit = 0; bit < kExtensionSizes.size(); ++bit) {
+      if ((row.extensions >> bit & 1U) != 0) row.extension_bytes += kExtensionSizes[bit];
+    }
+  }
+  return rows;
+}();
+
+}  // namespace opcode_table
+
+/// Any of the 256 values. Reserved ones have the family `kUndefined` and no extension headers.
+class Opcode {
+ public:
+  constexpr Opcode() = default;
+  explicit constexpr Opcode(std::uint8_t raw) : raw_{raw} {}
+  constexpr Opcode(Service service, Operation operation)
+      : raw_{static_cast<std::uint8_t>(static_cast<unsigned>(service) << 5U | static_cast<unsigned>(operation))} {}
+
+  /// The opcode for one packet of a send, write or read response. Only final packets carry an immediate.
+  static constexpr Opcode for_data(Service service, Family family, Position position, bool immediate) {
+    using enum Operation;
+    using ByPosition = std::array<Operation, 4>;
+    ByPosition operations{kReadResponseFirst, kReadResponseMiddle, kReadResponseLast, kReadResponseOnly};
+    if (family == Family::kSend) {
+      operations = immediate ? ByPosition{kSendFirst, kSendMiddle, kSendLastImmediate, kSendOnlyImmediate}
+                             : ByPosition{kSendFirst, kSendMiddle, kSendLast, kSendOnly};
+    } else if (family == Family::kWrite) {
+      operations = immediate ? ByPosition{kWriteFirst, kWriteMiddle, kWriteLastImmediate, kWriteOnlyImmediate}
+                             : ByPosition{kWriteFirst, kWriteMiddle, kWriteLast, kWriteOnly};
+    }
+    return {service, operations[static_cast<unsigned>(position)]};
+  }
+
+  constexpr std::uint8_t raw() const { return raw_; }
+  constexpr Service service() const { return static_cast<Service>(raw_ >> 5U); }
+  constexpr Operation operation() const { return static_cast<Operation>(raw_ & 0x1FU); }
+  /// The operation's name, or nothing for a reserved opcode.
+  constexpr std::string_view name() const { return row().name; }
+  constexpr Family family() const { return row().family; }
+  constexpr Position position() const { return row().position; }
+  constexpr bool is_response() const { return opcode_table::is_response(family()); }
+  constexpr bool starts_message() const { return position() == Position::kFirst || position() == Position::kOnly; }
+  constexpr bool ends_message() const { return position() == Position::kLast || position() == Position::kOnly; }
+  constexpr bool has(Extension extension) const {
+    return (row().extensions & opcode_table::set_of(extension)) != 0;
+  }
+  constexpr std::size_t extension_bytes() const { return row().extension_bytes; }
+  constexpr bool operator==(const Opcode&) const = default;
+
+ private:
+  constexpr const opcode_table::Row& row() const { return opcode_table::kRows[raw_]; }
+
+  std::uint8_t raw_ = 0;
+};
+
+}  // namespace rocemu::wire

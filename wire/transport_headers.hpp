@@ -1,0 +1,123 @@
+// The InfiniBand transport headers, as plain values.
+#pragma once
+
+#include <cstdint>
+
+#include "wire/bytes.hpp"
+#include "wire/opcode.hpp"
+#include "wire/psn.hpp"
+#include "wire/syndrome.hpp"
+
+namespace rocemu::wire {
+
+inline constexpr std::uint16_t kDefaultPkey = 0xFFFF;
+inline constexpr std::uint32_t kMinMtu = 256;
+inline constexpr std::uint32_t kMaxMtu = 4096;
+inline constexpr std::uint32_t kMaxMessageSize = 1U << 31U;
+inline constexpr std::uint32_t kAtomicSize = 8;
+
+/// Packets, and so PSNs, that a message takes. An empty one still takes one.
+constexpr std::uint32_t packets_for(std::uint32_t length, std::uint32_t mtu) {
+  return length == 0 ? 1 : ((length - 1) / mtu) + 1;
+}
+
+/// Base transport header. The pad count and version are not here: they follow from the rest.
+struct Bth {
+  static constexpr std::size_t kSize = 12;
+  Opcode opcode{};
+  bool solicited = false;
+  /// MigReq. A QP with no alternate path is in the migrated state, and hardware sets the bit then.
+  bool migrated = true;
+  std::uint16_t pkey = kDefaultPkey;
+  bool fecn = false;
+  bool becn = false;
+  Qpn dest_qp{};
+  bool ack_request = false;
+  Psn psn{};
+  bool operator==(const Bth&) const = default;
+};
+
+struct XrcEth {
+  std::uint32_t srq_number = 0;
+  bool operator==(const XrcEth&) const = default;
+};
+
+struct Deth {
+  std::uint32_t qkey = 0;
+  Qpn source_qp{};
+  bool operator==(const Deth&) const = default;
+};
+
+struct Feth {
+  std::uint8_t scope = 0;
+  std::uint8_t placement = 0;
+  bool operator==(const Feth&) const = default;
+};
+
+struct Reth {
+  std::uint64_t address = 0;
+  std::uint32_t rkey = 0;
+  std::uint32_t length = 0;
+  bool operator==(const Reth&) const = default;
+};
+
+struct AtomicEth {
+  std::uint64_t address = 0;
+  std::uint32_t rkey = 0;
+  std::uint64_t swap_or_add = 0;
+  std::uint64_t compare = 0;
+  bool operator==(const AtomicEth&) const = default;
+};
+
+struct Aeth {
+  Syndrome syndrome{};
+  std::uint32_t msn = 0;
+  bool operator==(const Aeth&) const = default;
+};
+
+struct AtomicAckEth {
+  std::uint64_t original = 0;
+  bool operator==(const AtomicAckEth&) const = default;
+};
+
+struct Immediate {
+  /// The four bytes read as a big-endian number.
+  std::uint32_t value = 0;
+  bool operator==(const Immediate&) const = default;
+};
+
+struct Ieth {
+  std::uint32_t rkey = 0;
+  bool operator==(const Ieth&) const = default;
+};
+
+/// Every transport header. The opcode says which of them are on the wire; the others are ignored.
+struct TransportHeaders {
+  Bth bth{};
+  XrcEth xrceth{};
+  Deth deth{};
+  Feth feth{};
+  Reth reth{};
+  AtomicEth atomic{};
+  Aeth aeth{};
+  AtomicAckEth atomic_ack{};
+  Immediate immediate{};
+  Ieth ieth{};
+
+  std::size_t size() const { return Bth::kSize + bth.opcode.extension_bytes(); }
+  bool operator==(const TransportHeaders&) const = default;
+};
+
+/// The BTH's fields that describe the packet's form, not its meaning.
+struct BthFraming {
+  std::uint8_t pad_count = 0;
+  std::uint8_t version = 0;
+};
+
+/// `in` must hold `Bth::kSize` bytes.
+BthFraming read_bth(Reader& in, Bth& bth);
+/// `in` must hold the extension bytes of the opcode in `headers`.
+void read_extensions(Reader& in, TransportHeaders& headers);
+void write_transport_headers(Writer& out, const TransportHeaders& headers, std::size_t pad_count);
+
+}  // namespace rocemu::wire
