@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=true', 'warning_level=2', 'werror=false'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=true', 'warning_level=2'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -16,6 +16,7 @@ add_project_arguments(
     # Designated initialisers name only the fields that matter.
     '-Wno-missing-field-initializers',
   ),
+  '-DROCEMU_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
 
@@ -24,6 +25,10 @@ root_dep = declare_dependency(include_directories: '.')
 fmt_dep = dependency('fmt', include_type: 'system')
 isal_dep = dependency('libisal', include_type: 'system')
 boost_headers_dep = dependency('boost', include_type: 'system')
+pcap_dep = dependency('libpcap', include_type: 'system')
+json_dep = dependency('nlohmann_json', include_type: 'system')
+ibverbs_dep = dependency('libibverbs', include_type: 'system')
+threads_dep = dependency('threads')
 
 # The core: no I/O and no clock.
 subdir('wire')
@@ -31,3 +36,10 @@ subdir('emulator/memory')
 subdir('emulator/transport')
 subdir('emulator/net')
 subdir('emulator/device')
+
+subdir('emulator/os')
+subdir('emulator/capture')
+subdir('emulator/host')
+subdir('emulator/verbs')
+subdir('dpdk_port')
+subdir('tools')

@@ -24,6 +24,7 @@ enum class RequestType : std::uint32_t {
   kReport,
   kOpenDevice,
   kCloseDevice,
+  kGetArena,
   kQueryPort,
   kCreateDomain,
   kRegisterRegion,
@@ -89,6 +90,13 @@ struct CloseDevice : Done {
   using Reply = Done;
 };
 
+/// The reply carries a descriptor of the arena that a `RingLocation` names.
+struct GetArena {
+  static constexpr RequestType kType = RequestType::kGetArena;
+  std::uint64_t arena = 0;
+  using Reply = Done;
+};
+
 struct QueryPort : Done {
   static constexpr RequestType kType = RequestType::kQueryPort;
   struct Reply {
@@ -125,9 +133,6 @@ struct CreateChannel : Done {
   using Reply = Created;
 };
 
-// A reply that names a ring in an arena that the client has not seen carries that arena's
-// descriptor. Arenas are numbered in the order in which they are sent.
-
 struct CreateCq {
   static constexpr RequestType kType = RequestType::kCreateCq;
   std::uint32_t depth = 0;
@@ -145,7 +150,8 @@ struct CreateSrq {
   QueueSize size{};
   struct Reply {
     Handle handle{};
-    std::uint32_t depth = 0;
+    QueueSize size{};
+    std::uint32_t unused = 0;
     RingLocation ring{};
   };
 };
@@ -158,7 +164,6 @@ struct CreateQp {
   Handle receive_cq{};
   Handle srq{};
   QpCapacity capacity{};
-  std::uint64_t cookie = 0;
   struct Reply {
     Handle handle{};
     std::uint32_t qpn = 0;

@@ -106,8 +106,6 @@ enum class CompletionOpcode : std::uint8_t {
 enum class CompletionFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U };
 
 struct Completion {
-  /// What the client gave when it created the QP.
-  std::uint64_t qp_cookie = 0;
   /// A send's index in its ring, or a receive's tag.
   std::uint32_t tag = 0;
   std::uint32_t qpn = 0;
@@ -122,6 +120,6 @@ struct Completion {
   constexpr bool is_receive() const { return opcode >= CompletionOpcode::kReceive; }
 };
 
-static_assert(sizeof(Segment) == 16 && sizeof(SendRequest) == 72 && sizeof(Completion) == 32);
+static_assert(sizeof(Segment) == 16 && sizeof(SendRequest) == 72 && sizeof(Completion) == 24);
 
 }  // namespace rocemu::abi

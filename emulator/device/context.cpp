@@ -26,7 +26,7 @@ const std::shared_ptr<void>& Context::find(ObjectKind kind, Handle handle) const
 }
 
 Handle Context::reserve(ObjectKind kind) {
-  if (device_.object_counts_.at(static_cast<std::size_t>(kind)) == device_limit(kind)) {
+  if (device_.count(kind) == device_limit(kind)) {
     throw Refusal{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, device_limit(kind))};
   }
   const auto is_free = [&](Handle handle) {
@@ -119,7 +119,7 @@ abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
   const abi::QueueSize size = grant_srq_size(request.size);
   const auto srq = make_receive_queue(find<Domain>(request.domain), size);
   insert(handle, srq);
-  return {.handle = handle, .depth = size.depth, .ring = srq->memory->location()};
+  return {.handle = handle, .size = size, .ring = srq->memory->location()};
 }
 
 abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
@@ -141,7 +141,6 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   const transport::QpSetup setup{.type = request.type,
                                  .qpn = device_.unused_qpn(),
                                  .handle = handle,
-                                 .cookie = request.cookie,
                                  .capacity = capacity,
                                  .send_ring = {held.send_memory->data(), shape},
                                  .shares_receives = shares_receives,

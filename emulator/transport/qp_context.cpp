@@ -51,8 +51,7 @@ void QpContext::complete_oldest_send(abi::Status status) {
   const bool succeeded = status == abi::Status::kSuccess;
   if (succeeded) counters.add(Counter::kCompletedSends);
   if (!succeeded || work.request.flags.has(abi::SendFlag::kSignalled)) {
-    send_cq.push({.qp_cookie = cookie,
-                  .tag = work.ring_index,
+    send_cq.push({.tag = work.ring_index,
                   .qpn = raw(qpn),
                   .byte_length = succeeded ? work.length : 0,
                   .status = status,
@@ -76,7 +75,6 @@ bool QpContext::acquire_receive() {
 }
 
 void QpContext::complete_receive(abi::Completion completion, bool solicited) {
-  completion.qp_cookie = cookie;
   completion.tag = receive.tag;
   completion.qpn = raw(qpn);
   holds_receive = false;

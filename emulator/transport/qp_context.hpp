@@ -16,7 +16,6 @@ struct QpSetup {
   abi::QpType type;
   wire::Qpn qpn;
   abi::Handle handle;
-  std::uint64_t cookie;
   abi::QpCapacity capacity;
   abi::SendRing send_ring;
   bool shares_receives;

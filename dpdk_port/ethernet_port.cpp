@@ -1,0 +1,100 @@
+#include "dpdk_port/ethernet_port.hpp"
+
+#include <fmt/format.h>
+#include <rte_ethdev.h>
+#include <rte_mbuf.h>
+
+#include <bit>
+#include <utility>
+
+#include "dpdk_port/eal.hpp"
+#include "wire/frame_draft.hpp"
+
+namespace rocemu::dpdk {
+namespace {
+
+/// The cache hands back the buffers that were used last, which are still in the CPU's cache.
+constexpr unsigned kPoolCacheSize = 64;
+constexpr std::uint16_t kDataRoom = RTE_PKTMBUF_HEADROOM + wire::kMaxFrameSize;
+constexpr std::uint16_t kQueue = 0;
+constexpr std::uint16_t kDescriptors = 256;
+
+std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
+
+void check(int result, std::string_view what) {
+  if (result >= 0) return;
+  rte_errno = -result;
+  throw_last_error(what);
+}
+
+}  // namespace
+
+std::size_t EthernetPort::memory_needed() {
+  // Without hugepages, each buffer takes whole pages.
+  return std::size_t{kPoolSize} * std::bit_ceil(sizeof(rte_mbuf) + kDataRoom);
+}
+
+void EthernetPort::FreePool::operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
+
+EthernetPort::EthernetPort(std::uint16_t port_id)
+    : id_{port_id},
+      pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), kPoolSize, kPoolCacheSize, 0, kDataRoom,
+                                    SOCKET_ID_ANY)} {
+  if (!pool_) throw_last_error("cannot make a pool of packet buffers");
+  const rte_eth_conf configuration{};
+  const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
+  check(rte_eth_dev_configure(id_, 1, 1, &configuration), "cannot configure a port");
+  check(rte_eth_rx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr, pool_.get()), "cannot set up a receive queue");
+  check(rte_eth_tx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr), "cannot set up a transmit queue");
+  check(rte_eth_dev_start(id_), "cannot start a port");
+}
+
+EthernetPort::~EthernetPort() {
+  release_received();
+  rte_pktmbuf_free_bulk(outgoing_.mbufs.data(), outgoing_.size);
+  rte_eth_dev_stop(id_);
+  rte_eth_dev_close(id_);
+}
+
+void EthernetPort::release_received() {
+  if (received_.size > 0) rte_pktmbuf_free_bulk(received_.mbufs.data(), std::exchange(received_.size, 0));
+}
+
+std::span<const Bytes> EthernetPort::receive() {
+  release_received();
+  send_filled();  // Every turn comes here, also one with nothing new to send.
+  received_.size = rte_eth_rx_burst(id_, kQueue, received_.mbufs.data(), kBurstSize);
+  for (std::size_t i = 0; i < received_.size; ++i) {
+    received_.views[i] = {data_of(received_.mbufs[i]), received_.mbufs[i]->data_len};
+  }
+  return std::span{received_.views}.first(received_.size);
+}
+
+std::span<MutableBytes> EthernetPort::transmit_buffers() {
+  if (filled_ > 0) return {};
+  const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
+  if (!missing.empty() && rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
+    outgoing_.size = kBurstSize;
+  }
+  for (std::size_t i = 0; i < outgoing_.size; ++i) outgoing_.views[i] = {data_of(outgoing_.mbufs[i]), wire::kMaxFrameSize};
+  return std::span{outgoing_.views}.first(outgoing_.size);
+}
+
+void EthernetPort::transmit(std::span<const MutableBytes> frames) {
+  for (const MutableBytes frame : frames) {
+    rte_mbuf* mbuf = outgoing_.mbufs.at(filled_++);
+    mbuf->data_len = static_cast<std::uint16_t>(frame.size());
+    mbuf->pkt_len = mbuf->data_len;
+  }
+  send_filled();
+}
+
+void EthernetPort::send_filled() {
+  if (filled_ == 0) return;
+  const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, outgoing_.mbufs.data(), filled_);
+  std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);
+  outgoing_.size -= sent;
+  filled_ -= sent;
+}
+
+}  // namespace rocemu::dpdk

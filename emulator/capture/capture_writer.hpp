@@ -1,0 +1,57 @@
+// Writes frames to a pcap file without ever making the engine wait for the disk.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "wire/bytes.hpp"
+
+struct pcap_dumper;
+
+namespace rocemu::capture {
+
+class CaptureWriter {
+ public:
+  /// Called at most once, from the writing thread. Frames are discarded from then on.
+  using OnFailure = std::function<void(const std::string& message)>;
+
+  /// Creates the file: Ethernet, with nanosecond stamps. Throws if it cannot.
+  CaptureWriter(std::string path, OnFailure on_failure);
+  CaptureWriter(const CaptureWriter&) = delete;
+  CaptureWriter& operator=(const CaptureWriter&) = delete;
+  /// Waits until everything is written.
+  ~CaptureWriter() = default;
+
+  /// The caller should hold frames back while this is true; that is what bounds the backlog.
+  bool is_behind() const { return backlog_bytes_.load(std::memory_order_relaxed) >= kMaxBacklogBytes; }
+  void record(std::span<const MutableBytes> frames, std::chrono::system_clock::time_point when);
+
+ private:
+  static constexpr std::size_t kMaxBacklogBytes = std::size_t{8} << 20U;
+
+  struct CloseDumper {
+    void operator()(pcap_dumper* dumper) const;
+  };
+
+  void write_until_stopped(const std::stop_token& stop);
+  void write(Bytes records);
+
+  std::string path_;
+  OnFailure on_failure_;
+  std::unique_ptr<pcap_dumper, CloseDumper> dumper_;
+  std::mutex mutex_;
+  std::condition_variable_any has_work_;
+  /// Each frame behind its pcap record header.
+  std::vector<std::byte> backlog_;
+  std::atomic<std::size_t> backlog_bytes_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace rocemu::capture

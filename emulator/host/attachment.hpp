@@ -1,0 +1,55 @@
+// A client process that has opened a device: everything that the two share.
+#pragma once
+
+#include <map>
+
+#include "emulator/abi/doorbell.hpp"
+#include "emulator/device/context.hpp"
+#include "emulator/host/event_socket.hpp"
+#include "emulator/host/process_memory.hpp"
+#include "emulator/host/ring_arenas.hpp"
+
+namespace rocemu::host {
+
+class Attachment final : public device::Client {
+ public:
+  Attachment(device::Device& device, os::UniqueFd memory, pid_t pid, Poller& poller);
+
+  memory::AddressSpace& address_space() override { return memory_; }
+  std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override { return arenas_.allocate(bytes); }
+  void deliver(abi::Handle channel, abi::Event event) override;
+  void explain_failure(wire::Qpn qpn, std::string_view reason) override;
+
+  pid_t pid() const { return pid_; }
+  device::Context& context() { return context_; }
+  const device::Context& context() const { return context_; }
+  abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
+  /// For the reply to `OpenDevice`.
+  std::vector<int> descriptors() const;
+  const os::UniqueFd& arena(std::uint64_t index) const { return arenas_.descriptor(index); }
+
+  // The requests that also concern a socket.
+  abi::Handle create_channel();
+  const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
+  void destroy(const abi::Destroy& request);
+
+  /// The client is gone, or has closed the device. Its objects are dismantled afterwards.
+  void revoke() { memory_.revoke(); }
+
+ private:
+  pid_t pid_;
+  Poller& poller_;
+  ProcessMemory memory_;
+  RingArenas arenas_;
+  os::UniqueFd doorbell_file_;
+  os::Mapping doorbell_memory_;
+  os::UniqueFd wake_up_;
+  Poller::Watch wake_up_watch_;
+  /// Completion channels, and the asynchronous events under `kNone`.
+  std::map<abi::Handle, std::unique_ptr<EventSocket>> channels_;
+  /// The objects that have had events, and where those went.
+  std::map<abi::Handle, std::vector<abi::Handle>> channels_by_source_;
+  device::Context context_;
+};
+
+}  // namespace rocemu::host

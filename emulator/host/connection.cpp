@@ -1,0 +1,150 @@
+#include "emulator/host/connection.hpp"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "emulator/abi/refusal.hpp"
+#include "emulator/os/log.hpp"
+
+namespace rocemu::host {
+namespace {
+
+using abi::Refusal;
+using abi::RequestType;
+using os::bytes_of;
+
+constexpr abi::Done kDone;
+
+template <abi::Message T>
+T decode(Bytes bytes) {
+  if (bytes.size() != sizeof(T)) throw Refusal{EPROTO, "a control message has the wrong size"};
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+}  // namespace
+
+Connection::Connection(os::UniqueFd socket, const Services& services)
+    : socket_{std::move(socket)},
+      services_{services},
+      peer_{os::peer_credentials(socket_)},
+      watch_{services.poller, socket_, EPOLLIN, [this] { on_readable(); }} {}
+
+void Connection::on_readable() {
+  if (has_ended_) return;
+  std::array<std::byte, abi::kMaxMessageSize> buffer;
+  std::optional<os::Message> message = os::receive_message(socket_, buffer);
+  if (!message && errno == EAGAIN) return;
+  if (!message || message->bytes.empty()) {
+    end();
+    return;
+  }
+  try {
+    dispatch(*message);
+  } catch (const Refusal& refusal) {
+    refuse(refusal.error(), refusal.what());
+  } catch (const std::system_error& error) {
+    refuse(error.code().value(), fmt::format("the daemon {}", error.what()));
+  } catch (const std::bad_alloc&) {
+    refuse(ENOMEM, "the daemon is out of memory");
+  }
+}
+
+void Connection::dispatch(os::Message& message) {
+  if (!services_.admits(peer_.uid)) throw Refusal{EACCES, "this daemon serves only the user who started it"};
+  const auto header = decode<abi::RequestHeader>(message.bytes.first(std::min(message.bytes.size(), sizeof(abi::RequestHeader))));
+  if (header.version != abi::kVersion) {
+    throw Refusal{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}", header.version, abi::kVersion)};
+  }
+  const Bytes body = message.bytes.subspan(sizeof header);
+
+  switch (header.type) {
+    case RequestType::kListDevices: return list_devices();
+    case RequestType::kReport: return report(decode<abi::Report>(body));
+    case RequestType::kOpenDevice: return open_device(decode<abi::OpenDevice>(body), message);
+    case RequestType::kGetArena: return reply_with(attached().arena(decode<abi::GetArena>(body).arena));
+    case RequestType::kQueryPort: return pass_to_context<abi::QueryPort>(body);
+    case RequestType::kCreateDomain: return pass_to_context<abi::CreateDomain>(body);
+    case RequestType::kRegisterRegion: return pass_to_context<abi::RegisterRegion>(body);
+    case RequestType::kCreateCq: return pass_to_context<abi::CreateCq>(body);
+    case RequestType::kCreateSrq: return pass_to_context<abi::CreateSrq>(body);
+    case RequestType::kCreateQp: return pass_to_context<abi::CreateQp>(body);
+    case RequestType::kModifyQp: return pass_to_context<abi::ModifyQp>(body);
+    case RequestType::kQueryQp: return pass_to_context<abi::QueryQp>(body);
+    case RequestType::kCreateAddressHandle: return pass_to_context<abi::CreateAddressHandle>(body);
+    case RequestType::kCreateChannel: {
+      const abi::Created created{attached().create_channel()};
+      return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
+    }
+    case RequestType::kDestroy:
+      attached().destroy(decode<abi::Destroy>(body));
+      return reply(bytes_of(kDone));
+    case RequestType::kCloseDevice:
+      end();
+      return reply(bytes_of(kDone));
+  }
+  throw Refusal{EPROTO, "no such control message"};
+}
+
+template <abi::Request Request>
+void Connection::pass_to_context(Bytes body) {
+  reply(bytes_of(attached().context().serve(decode<Request>(body))));
+}
+
+void Connection::list_devices() {
+  abi::ListDevices::Reply list;
+  for (const Adapter& adapter : services_.adapters) {
+    abi::DeviceIdentity& identity = list.devices.at(list.count++);
+    adapter.device.name().copy(identity.name.data(), identity.name.size() - 1);
+    identity.guid = adapter.device.guid();
+  }
+  reply(bytes_of(list));
+}
+
+// A report can be larger than any socket buffer, so it travels as a file.
+void Connection::report(const abi::Report& request) {
+  const std::string text = services_.report(request.subject);
+  const os::UniqueFd file = os::create_sealed_memory("rocemu-report", text.size());
+  std::memcpy(os::Mapping{file}.data(), text.data(), text.size());
+  reply_with(file);
+}
+
+void Connection::open_device(const abi::OpenDevice& request, os::Message& message) {
+  if (attachment_) throw Refusal{EINVAL, "this connection already has a device open"};
+  if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
+  if (message.descriptors.size() != 1) throw Refusal{EINVAL, "opening a device takes one descriptor"};
+  Adapters& adapters = services_.adapters;
+  const auto adapter = std::ranges::find(adapters, request.guid, [](const Adapter& a) { return a.device.guid(); });
+  if (adapter == adapters.end()) throw Refusal{ENODEV, "the daemon has no such device"};
+
+  attachment_ = std::make_unique<Attachment>(adapter->device, std::move(message.descriptors.front()), peer_.pid,
+                                             services_.poller);
+  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", adapter->device.name(), peer_.pid));
+  reply(bytes_of(kDone), attachment_->descriptors());
+}
+
+Attachment& Connection::attached() const {
+  if (!attachment_) throw Refusal{EINVAL, "this connection has no device open"};
+  return *attachment_;
+}
+
+void Connection::end() {
+  if (std::exchange(has_ended_, true) || !attachment_) return;
+  attachment_->revoke();
+  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} left", attachment_->context().device().name(), peer_.pid));
+}
+
+// A client has one request open at a time, so a socket with no room belongs to one that does not read.
+void Connection::reply(Bytes body, std::span<const int> descriptors) {
+  if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{}), body, descriptors)) end();
+}
+
+void Connection::reply_with(const os::UniqueFd& descriptor) { reply(bytes_of(kDone), std::array{descriptor.get()}); }
+
+void Connection::refuse(int error, std::string_view reason) {
+  if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}))) end();
+}
+
+}  // namespace rocemu::host

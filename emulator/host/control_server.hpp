@@ -1,0 +1,35 @@
+// The daemon's clients, from their connection until their last object is freed.
+#pragma once
+
+#include <list>
+
+#include "emulator/host/connection.hpp"
+#include "emulator/host/listener.hpp"
+
+namespace rocemu::host {
+
+class ControlServer {
+ public:
+  ControlServer(std::string socket_path, Adapters& adapters, Poller& poller);
+
+  template <typename Visit>
+  void for_each_attachment(Visit visit) const {
+    for (const Connection& connection : connections_) {
+      if (Attachment* attachment = connection.attachment()) visit(*attachment);
+    }
+  }
+
+  /// Frees a bounded part of what departed clients left. True if there was any.
+  bool clean_up();
+
+ private:
+  void accept();
+  std::string report(abi::Report::Subject subject) const;
+
+  Listener listener_;
+  Services services_;
+  std::list<Connection> connections_;
+  Poller::Watch watch_;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,145 @@
+#include "emulator/host/engine.hpp"
+
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+
+namespace rocemu::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long control requests wait while the engine is too busy to sleep.
+constexpr Time kControlInterval = 100us;
+/// While frames are moving, the answer that a timer waits for may be among them. Timers then fire this late.
+constexpr Time kTimerGrace = 2ms;
+/// A port that pushes back has no way to wake the engine.
+constexpr Time kBackPressureRetry = 500us;
+
+Time read_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+/// A thread with a short time slice is let in ahead of a client that spins on the same core. This needs
+/// no privilege; kernels before 6.12 ignore it.
+void ask_for_prompt_wake_ups() {
+  // The kernel's `sched_attr`, which the C library does not declare.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER) return;
+  attributes.runtime = Time{100us}.count();
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
+
+Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
+    : adapters_{adapters},
+      server_{server},
+      poller_{poller},
+      alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
+      alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {}
+
+void Engine::run() {
+  ask_for_prompt_wake_ups();
+  while (!stopping_) {
+    const Time now = read_clock();
+    if (turn(now)) {
+      policy_.note_work();
+    } else if (!policy_.keep_polling(now)) {
+      sleep(now);
+      last_control_check_ = read_clock();
+      continue;
+    }
+    if (now - last_control_check_ >= kControlInterval) {
+      poller_.poll();
+      last_control_check_ = now;
+    }
+  }
+}
+
+bool Engine::turn(Time now) {
+  bool worked = server_.clean_up();
+  worked |= collect_doorbells();
+  worked |= transmit(now);
+  worked |= receive(now);
+  worked |= expire_timers(worked ? now - kTimerGrace : now);
+  return worked;
+}
+
+bool Engine::collect_doorbells() {
+  bool rang = false;
+  server_.for_each_attachment([&](Attachment& client) {
+    if (!client.doorbell().is_ringing()) return;
+    rang = true;
+    client.doorbell().collect([&](std::uint32_t qpn) { client.context().ring_doorbell(wire::Qpn{qpn}); });
+  });
+  return rang;
+}
+
+bool Engine::transmit(Time now) {
+  bool worked = false;
+  for (auto& [device, port] : adapters_) {
+    if (!device.wants_to_transmit()) continue;
+    const std::span<MutableBytes> buffers = port.transmit_buffers();
+    if (buffers.empty()) continue;
+    const std::size_t count = device.transmit(buffers, now);
+    if (count > 0) port.transmit(buffers.first(count));
+    worked |= count > 0 || device.wants_to_transmit();
+  }
+  return worked;
+}
+
+bool Engine::receive(Time now) {
+  bool worked = false;
+  for (auto& [device, port] : adapters_) {
+    const std::span<const Bytes> frames = port.receive();
+    if (frames.empty()) continue;
+    device.receive(frames, now);
+    worked = true;
+  }
+  return worked;
+}
+
+bool Engine::expire_timers(Time up_to) {
+  bool worked = false;
+  for (Adapter& adapter : adapters_) {
+    if (adapter.device.next_deadline() > up_to) continue;
+    adapter.device.expire(up_to);
+    worked = true;
+  }
+  return worked;
+}
+
+// Announce, look once more, then sleep: a client either sees the announcement or has its work seen.
+void Engine::sleep(Time now) {
+  bool ringing = false;
+  server_.for_each_attachment([&](const Attachment& client) {
+    client.doorbell().set_engine_asleep(true);
+    ringing |= client.doorbell().is_ringing();
+  });
+  if (ringing) {
+    poller_.poll();
+  } else {
+    for (const Adapter& adapter : adapters_) {
+      set_alarm(adapter.device.next_deadline());
+      if (adapter.device.wants_to_transmit()) set_alarm(now + kBackPressureRetry);
+    }
+    poller_.wait();
+  }
+  server_.for_each_attachment([](const Attachment& client) { client.doorbell().set_engine_asleep(false); });
+}
+
+// Only ever moves the alarm earlier. Waking too soon is harmless, and setting a timer is slow.
+void Engine::set_alarm(Time when) {
+  if (when >= alarm_time_) return;
+  alarm_time_ = when;
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(when);
+  const itimerspec setting{.it_value = {.tv_sec = seconds.count(), .tv_nsec = (when - seconds).count()}};
+  os::checked(timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr), "cannot set a timer");
+}
+
+}  // namespace rocemu::host

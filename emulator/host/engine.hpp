@@ -1,0 +1,38 @@
+// The loop that drives every device, on one thread.
+#pragma once
+
+#include "emulator/host/control_server.hpp"
+#include "emulator/host/polling_policy.hpp"
+
+namespace rocemu::host {
+
+class Engine {
+ public:
+  Engine(Adapters& adapters, ControlServer& server, Poller& poller);
+
+  /// Returns after one of the poller's handlers has called `stop`.
+  void run();
+  void stop() { stopping_ = true; }
+
+ private:
+  /// One bounded step for every device. True if there was anything to do.
+  bool turn(Time now);
+  bool collect_doorbells();
+  bool transmit(Time now);
+  bool receive(Time now);
+  bool expire_timers(Time up_to);
+  void sleep(Time now);
+  void set_alarm(Time when);
+
+  Adapters& adapters_;
+  ControlServer& server_;
+  Poller& poller_;
+  PollingPolicy policy_;
+  os::UniqueFd alarm_;
+  Time alarm_time_ = kNever;
+  Poller::Watch alarm_watch_;
+  Time last_control_check_{};
+  bool stopping_ = false;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,59 @@
+#include "emulator/host/event_socket.hpp"
+
+#include "emulator/abi/limits.hpp"
+#include "emulator/os/log.hpp"
+#include "emulator/os/socket.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// Enough for every QP to fail and to reach its last receive, with nobody reading.
+constexpr std::size_t kMaxBacklog = std::size_t{2} * abi::kMaxQps;
+/// Far more than a socket's buffer holds. It only ends a race with a client that writes to itself.
+constexpr std::size_t kMaxUnread = 65536;
+
+/// Edge-triggered, so that a client that shuts its end down does not keep the engine awake.
+constexpr std::uint32_t kIdle = EPOLLET;
+constexpr std::uint32_t kWhenWritable = EPOLLET | EPOLLOUT;
+
+}  // namespace
+
+EventSocket::EventSocket(Poller& poller)
+    : ends_{os::open_socket_pair()}, writable_{poller, ends_.first, kIdle, [this] { drain_backlog(); }} {
+  shutdown(ends_.first.get(), SHUT_RD);
+}
+
+void EventSocket::send(abi::Event event) {
+  if (backlog_.size() == kMaxBacklog) {
+    if (!std::exchange(overflowed_, true)) os::log(os::LogLevel::kWarn, "a client reads no events, and is losing them");
+    return;
+  }
+  if (backlog_.empty()) {
+    if (::send(ends_.first.get(), &event, sizeof event, MSG_DONTWAIT | MSG_NOSIGNAL) > 0) return;
+    writable_.set_events(kWhenWritable);
+  }
+  backlog_.push_back(event);
+}
+
+void EventSocket::drain_backlog() {
+  for (; !backlog_.empty(); backlog_.pop_front()) {
+    if (::send(ends_.first.get(), &backlog_.front(), sizeof(abi::Event), MSG_DONTWAIT | MSG_NOSIGNAL) < 0) return;
+  }
+  writable_.set_events(kIdle);
+}
+
+void EventSocket::withdraw(abi::Handle object) {
+  std::deque<abi::Event> unread;
+  abi::Event event;
+  while (unread.size() < kMaxUnread && recv(client_end().get(), &event, sizeof event, MSG_DONTWAIT) == sizeof event) {
+    unread.push_back(event);
+  }
+  if (unread.empty() && backlog_.empty()) return;
+
+  backlog_.insert(backlog_.begin(), unread.begin(), unread.end());
+  std::erase_if(backlog_, [&](const abi::Event& queued) { return queued.object == object; });
+  writable_.set_events(kWhenWritable);
+  drain_backlog();
+}
+
+}  // namespace rocemu::host

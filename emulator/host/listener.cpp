@@ -1,0 +1,99 @@
+#include "emulator/host/listener.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "emulator/os/log.hpp"
+#include "emulator/os/socket.hpp"
+
+namespace rocemu::host {
+namespace {
+
+std::optional<struct stat> status_of(const std::string& path) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) return std::nullopt;
+  return status;
+}
+
+}  // namespace
+
+void Listener::clear_name(const std::string& path) {
+  const os::SocketAddress address{path};
+  const os::UniqueFd probe = os::open_socket(SOCK_NONBLOCK);
+  const int error = connect(probe.get(), address.get(), address.size()) == 0 ? 0 : errno;
+  if (error == 0 || error == EAGAIN) {
+    throw std::runtime_error{fmt::format("a daemon already listens at {}: stop it, or name another --socket", path)};
+  }
+  if (os::SocketAddress::is_abstract(path)) return;
+
+  const std::optional<struct stat> status = status_of(path);
+  if (!status) return;
+  if (!S_ISSOCK(status->st_mode)) {
+    throw std::runtime_error{fmt::format("{} exists and is not a socket: name another --socket", path)};
+  }
+  errno = error;
+  if (error != ECONNREFUSED || unlink(path.c_str()) != 0) os::throw_errno("cannot take over the socket " + path);
+}
+
+Listener::Listener(std::string path)
+    : path_{std::move(path)}, socket_{os::open_socket(SOCK_NONBLOCK)}, spare_{os::open_socket()} {
+  clear_name(path_);
+  if (os::SocketAddress::is_abstract(path_)) {
+    listen_at(path_);
+  } else {
+    publish_file();
+  }
+}
+
+Listener::~Listener() {
+  // Someone may have removed our file and started another daemon in its place.
+  const std::optional<struct stat> status = status_of(path_);
+  if (status && status->st_ino == inode_) unlink(path_.c_str());
+}
+
+void Listener::listen_at(const std::string& path) {
+  const os::SocketAddress address{path};
+  if (bind(socket_.get(), address.get(), address.size()) != 0 || listen(socket_.get(), SOMAXCONN) != 0) {
+    os::throw_errno("cannot listen at " + path_);
+  }
+}
+
+// Scripts wait for the file, so it is made under another name and linked into place.
+void Listener::publish_file() {
+  const std::filesystem::path parent = std::filesystem::absolute(path_).parent_path();
+  const os::UniqueFd directory{open(parent.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  if (!directory) os::throw_errno("cannot listen at " + path_);
+  // Through the descriptor, this name fits a socket address however deep the directory lies.
+  const std::string draft = fmt::format("/proc/self/fd/{}/.rocemu-{}", directory.get(), getpid());
+
+  unlink(draft.c_str());
+  os::checked(fchmod(socket_.get(), S_IRUSR | S_IWUSR), "cannot make the socket private");
+  listen_at(draft);
+  const std::optional<struct stat> status = status_of(draft);
+  const int error = link(draft.c_str(), path_.c_str()) == 0 ? 0 : errno;
+  unlink(draft.c_str());
+  if (error != 0 || !status) throw std::system_error{error, std::generic_category(), "cannot listen at " + path_};
+  inode_ = status->st_ino;
+}
+
+os::UniqueFd Listener::accept() {
+  const auto next = [&] { return os::UniqueFd{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}; };
+  os::UniqueFd connection = next();
+  if (connection || (errno != EMFILE && errno != ENFILE)) return connection;
+
+  // Left in the queue, the connection would hang its client and keep the engine awake.
+  os::log(os::LogLevel::kWarn, "a client is turned away, because the daemon has too many open files");
+  spare_.reset();
+  next();
+  spare_ = os::UniqueFd{dup(socket_.get())};
+  return {};
+}
+
+bool Listener::admits(uid_t user) const {
+  return !os::SocketAddress::is_abstract(path_) || user == geteuid() || user == 0;
+}
+
+}  // namespace rocemu::host

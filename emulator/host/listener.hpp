@@ -1,0 +1,41 @@
+// The daemon's listening socket, and its name in the file system.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::host {
+
+class Listener {
+ public:
+  /// Throws if a daemon or another file has the name. A socket that nobody listens on is removed.
+  static void clear_name(const std::string& path);
+
+  /// A socket file is private to its user, and appears only once it takes connections.
+  explicit Listener(std::string path);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  const std::string& path() const { return path_; }
+  const os::UniqueFd& socket() const { return socket_; }
+  /// The next connection, which never blocks. Empty if there is none, or no descriptor for it.
+  os::UniqueFd accept();
+  /// A file's permissions decide who may connect. An abstract name has none, so this stands in.
+  bool admits(uid_t user) const;
+
+ private:
+  void listen_at(const std::string& path);
+  void publish_file();
+
+  std::string path_;
+  os::UniqueFd socket_;
+  /// Given up to turn a connection away when there is no other descriptor for it.
+  os::UniqueFd spare_;
+  ino_t inode_ = 0;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,17 @@
+host_lib = static_library(
+  'host',
+  [
+    'attachment.cpp',
+    'connection.cpp',
+    'control_server.cpp',
+    'engine.cpp',
+    'event_socket.cpp',
+    'listener.cpp',
+    'poller.cpp',
+    'process_memory.cpp',
+    'reports.cpp',
+    'ring_arenas.cpp',
+  ],
+  dependencies: [device_dep, net_dep, capture_dep, os_dep, json_dep],
+)
+host_dep = declare_dependency(link_with: host_lib, dependencies: [device_dep, net_dep, capture_dep, os_dep])

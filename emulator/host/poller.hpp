@@ -1,0 +1,53 @@
+// The one epoll set on which the engine sleeps.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <functional>
+#include <unordered_map>
+
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::host {
+
+class Poller {
+ public:
+  /// Calls a handler whenever a descriptor is ready. It must end before the descriptor is closed, and
+  /// any handler but its own may end it.
+  class Watch {
+   public:
+    Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events, std::function<void()> handler);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    void set_events(std::uint32_t events);
+
+   private:
+    friend class Poller;
+
+    void control(int operation, std::uint32_t events);
+
+    Poller& poller_;
+    int descriptor_;
+    std::uint64_t token_;
+    std::function<void()> handler_;
+  };
+
+  Poller();
+
+  /// Runs the handlers of what is ready now.
+  void poll() { dispatch(0); }
+  /// The same, but sleeps until something is.
+  void wait() { dispatch(-1); }
+
+ private:
+  void dispatch(int timeout_ms);
+
+  os::UniqueFd epoll_;
+  /// By token, because an event may already be fetched for a watch that an earlier handler has ended.
+  std::unordered_map<std::uint64_t, Watch*> watches_;
+  std::uint64_t next_token_ = 0;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,38 @@
+// One client's rings, carved from a few large shared files.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "emulator/device/client.hpp"
+#include "emulator/os/shared_memory.hpp"
+
+namespace rocemu::host {
+
+/// A mapping for each QP would meet the kernel's limit near 65,000. Blocks come in powers of two and
+/// are reused within their size. The arenas are sparse, so what a ring does not touch costs nothing.
+class RingArenas {
+ public:
+  /// Every block must be destroyed before the arenas.
+  std::unique_ptr<device::RingMemory> allocate(std::size_t bytes);
+
+  /// Throws a refusal for an index that no ring has named.
+  const os::UniqueFd& descriptor(std::uint64_t index) const;
+
+ private:
+  class Block;
+
+  struct Arena {
+    os::UniqueFd file;
+    os::Mapping mapping;
+    std::size_t used = 0;
+  };
+
+  abi::RingLocation find_space(std::size_t size);
+  void release(abi::RingLocation location, std::size_t size);
+
+  std::vector<Arena> arenas_;
+  std::map<std::size_t, std::vector<abi::RingLocation>> free_by_size_;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,47 @@
+// The calling end of the control socket, for the client library and the commands.
+#pragma once
+
+#include <string>
+
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/refusal.hpp"
+#include "emulator/os/socket.hpp"
+
+namespace rocemu::os {
+
+inline constexpr const char* kSocketVariable = "ROCEMU_SOCKET";
+
+/// Where a daemon listens when no socket is named.
+std::string default_socket_path();
+/// ROCEMU_SOCKET, or else the default.
+std::string socket_path_from_environment();
+
+/// The connection has ended. Everything that was created through it is gone.
+class DaemonGone : public abi::Refusal {
+ public:
+  DaemonGone() : Refusal{EIO, "the daemon is gone"} {}
+};
+
+/// One call at a time. Every failure is a refusal.
+class ControlClient {
+ public:
+  explicit ControlClient(const std::string& path);
+
+  template <abi::Request Request>
+  Request::Reply call(const Request& request, std::span<const int> send = {}, std::span<UniqueFd> receive = {}) {
+    typename Request::Reply reply;
+    exchange(Request::kType, bytes_of(request), std::as_writable_bytes(std::span{&reply, 1}), send, receive);
+    return reply;
+  }
+
+  const UniqueFd& socket() const { return socket_; }
+  void disconnect() { socket_.reset(); }
+
+ private:
+  void exchange(abi::RequestType type, std::span<const std::byte> request, std::span<std::byte> reply,
+                std::span<const int> send, std::span<UniqueFd> receive);
+
+  UniqueFd socket_;
+};
+
+}  // namespace rocemu::os

@@ -1,0 +1,15 @@
+// Messages on standard error. ROCEMU_LOG names the last level that is shown; the default is "warn".
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace rocemu::os {
+
+enum class LogLevel : std::uint8_t { kError, kWarn, kInfo, kDebug };
+
+bool is_logged(LogLevel level);
+/// One line in one write, so that the lines of several processes do not mix. Keeps errno.
+void log(LogLevel level, std::string_view message);
+
+}  // namespace rocemu::os

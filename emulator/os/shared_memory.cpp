@@ -1,0 +1,31 @@
+#include "emulator/os/shared_memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+namespace rocemu::os {
+
+UniqueFd create_sealed_memory(const char* name, std::size_t size) {
+  UniqueFd file{checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot create shared memory")};
+  checked(ftruncate(file.get(), static_cast<off_t>(size)), "cannot size shared memory");
+  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "cannot seal shared memory");
+  return file;
+}
+
+std::size_t file_size(const UniqueFd& file) {
+  struct stat status {};
+  checked(fstat(file.get(), &status), "cannot get the size of shared memory");
+  return static_cast<std::size_t>(status.st_size);
+}
+
+Mapping::Mapping(const UniqueFd& file) : memory_{nullptr, Unmap{file_size(file)}} {
+  void* memory = mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) throw_errno("cannot map shared memory");
+  memory_.reset(static_cast<std::byte*>(memory));
+  madvise(memory, size(), MADV_DONTFORK);
+}
+
+void Mapping::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
+
+}  // namespace rocemu::os

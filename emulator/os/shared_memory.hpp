@@ -1,0 +1,33 @@
+// Memory that the daemon and a client both map.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::os {
+
+/// A sparse file in memory. Its size is sealed, so that no holder can make another's mapping fault.
+UniqueFd create_sealed_memory(const char* name, std::size_t size);
+
+std::size_t file_size(const UniqueFd& file);
+
+/// A shared, writable mapping of a whole file. A forked child does not inherit it.
+class Mapping {
+ public:
+  explicit Mapping(const UniqueFd& file);
+
+  std::byte* data() const { return memory_.get(); }
+  std::size_t size() const { return memory_.get_deleter().size; }
+
+ private:
+  struct Unmap {
+    std::size_t size;
+    void operator()(std::byte* memory) const;
+  };
+
+  std::unique_ptr<std::byte, Unmap> memory_;
+};
+
+}  // namespace rocemu::os

@@ -1,0 +1,74 @@
+#include "emulator/verbs/device_list.hpp"
+
+#include <endian.h>
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/log.hpp"
+#include "emulator/verbs/entry.hpp"
+#include "emulator/verbs/process.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+void set_text(std::span<char> field, const std::string& text) { text.copy(field.data(), field.size() - 1); }
+
+Device* intern(const std::string& socket, const abi::DeviceIdentity& identity, int index) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  for (Device& known : process.devices) {
+    if (known.socket == socket && known.guid == identity.guid) return &known;
+  }
+  Device& device = process.devices.emplace_back();
+  device.socket = socket;
+  device.guid = identity.guid;
+  device.index = index;
+  device.node_type = IBV_NODE_CA;
+  device.transport_type = IBV_TRANSPORT_IB;
+  const std::string name = identity.name.data();
+  set_text(device.name, name);
+  set_text(device.dev_name, "uverbs-" + name);
+  set_text(device.dev_path, "/sys/class/infiniband_verbs/uverbs-" + name);
+  set_text(device.ibdev_path, "/sys/class/infiniband/" + name);
+  return &device;
+}
+
+abi::ListDevices::Reply ask_for_devices(const std::string& socket) {
+  try {
+    return os::ControlClient{socket}.call(abi::ListDevices{});
+  } catch (const std::runtime_error& error) {
+    // A program would only say that there is no device, so this is shown without being asked for.
+    static std::atomic_flag reported;
+    if (!reported.test_and_set()) os::log(os::LogLevel::kError, error.what());
+    // Programs know this errno as "no RDMA here".
+    throw abi::Refusal{ENOSYS, "there is no daemon to ask"};
+  }
+}
+
+}  // namespace
+}  // namespace rocemu::verbs
+
+using namespace rocemu::verbs;
+
+ibv_device** ibv_get_device_list(int* num_devices) {
+  if (num_devices != nullptr) *num_devices = 0;
+  return object_from(__func__, [&] {
+    const std::string socket = rocemu::os::socket_path_from_environment();
+    const rocemu::abi::ListDevices::Reply reply = ask_for_devices(socket);
+    auto list = std::make_unique<ibv_device*[]>(reply.count + 1);
+    for (std::size_t i = 0; i < reply.count; ++i) list[i] = intern(socket, reply.devices.at(i), static_cast<int>(i));
+    if (num_devices != nullptr) *num_devices = static_cast<int>(reply.count);
+    return list;
+  });
+}
+
+void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+__be64 ibv_get_device_guid(ibv_device* device) { return htobe64(Device::of(device).guid); }
+
+int ibv_get_device_index(ibv_device* device) { return Device::of(device).index; }

@@ -1,0 +1,22 @@
+// The devices of this process's daemon.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <string>
+
+namespace rocemu::verbs {
+
+/// Never freed, since programs and librdmacm keep these pointers after freeing their list.
+struct Device : ibv_device {
+  /// Vendor libraries read past the end of `ibv_device` to recognise their own.
+  std::array<void*, 16> zeros{};
+  std::string socket;
+  std::uint64_t guid = 0;
+  int index = 0;
+
+  static const Device& of(const ibv_device* device) { return *static_cast<const Device*>(device); }
+};
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,78 @@
+// The `wr_id` of each outstanding work request, by the tag that the daemon echoes in its completion.
+//
+// As on hardware, a request takes up its place until a completion for it is polled. Keeping that record
+// here is also what lets the library flush work when the daemon is gone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+namespace rocemu::verbs {
+
+/// For a QP's own queues, which complete in order. One thread may post while another polls.
+class OrderedLedger {
+ public:
+  /// Zero or a power of two.
+  explicit OrderedLedger(std::uint32_t depth) : wr_ids_(depth) {}
+
+  /// Returns the tag, or nothing if the queue is full.
+  std::optional<std::uint32_t> record(std::uint64_t wr_id) {
+    const std::uint32_t tag = posted_.load(std::memory_order_relaxed);
+    if (tag - settled_.load(std::memory_order_acquire) >= wr_ids_.size()) return std::nullopt;
+    slot(tag) = wr_id;
+    posted_.store(tag + 1, std::memory_order_release);
+    return tag;
+  }
+
+  /// Also settles the unsignalled requests before it.
+  std::uint64_t settle(std::uint32_t tag) {
+    const std::uint64_t wr_id = slot(tag);
+    settled_.store(tag + 1, std::memory_order_release);
+    return wr_id;
+  }
+
+  bool empty() const { return settled_.load() == posted_.load(); }
+  std::uint64_t settle_oldest() { return settle(settled_.load()); }
+  void clear() { settled_.store(posted_.load()); }
+
+ private:
+  std::uint64_t& slot(std::uint32_t tag) { return wr_ids_[tag & (wr_ids_.size() - 1)]; }
+
+  std::vector<std::uint64_t> wr_ids_;
+  std::atomic<std::uint32_t> posted_ = 0;
+  std::atomic<std::uint32_t> settled_ = 0;
+};
+
+/// For a shared receive queue, whose requests complete in any order and on any CQ.
+class SharedLedger {
+ public:
+  explicit SharedLedger(std::uint32_t depth) : wr_ids_(depth), free_tags_(depth) {
+    std::iota(free_tags_.begin(), free_tags_.end(), 0);
+  }
+
+  std::optional<std::uint32_t> record(std::uint64_t wr_id) {
+    const std::scoped_lock lock{mutex_};
+    if (free_tags_.empty()) return std::nullopt;
+    const std::uint32_t tag = free_tags_.back();
+    free_tags_.pop_back();
+    wr_ids_[tag] = wr_id;
+    return tag;
+  }
+
+  std::uint64_t settle(std::uint32_t tag) {
+    const std::scoped_lock lock{mutex_};
+    free_tags_.push_back(tag);
+    return wr_ids_[tag];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::uint64_t> wr_ids_;
+  std::vector<std::uint32_t> free_tags_;
+};
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,12 @@
+// What pinning would find out about memory that is being registered.
+#pragma once
+
+#include <cstddef>
+
+namespace rocemu::verbs {
+
+/// Throws an EFAULT refusal unless the whole range is mapped with the needed protection. The daemon's
+/// way into this process ignores protection, so only this check keeps read-only memory read-only.
+void check_pages(const void* address, std::size_t length, bool writable);
+
+}  // namespace rocemu::verbs

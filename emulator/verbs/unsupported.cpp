@@ -1,0 +1,72 @@
+// The verbs that this device lacks. Each must still be defined, or the real libibverbs would be handed
+// one of our objects.
+//
+// None looks at its arguments, so they are declared without any and with no header. That also serves the
+// ones that are newer than the header which the library is built with.
+#include <cerrno>
+#include <string_view>
+
+#include "emulator/verbs/refuse.hpp"
+
+namespace {
+
+int as_errno(std::string_view verb) { return rocemu::verbs::refuse(verb, EOPNOTSUPP, "not supported"); }
+
+int as_minus_one(std::string_view verb) {
+  as_errno(verb);
+  return -1;
+}
+
+void* as_null(std::string_view verb) {
+  as_errno(verb);
+  return nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+int ibv_resize_cq() { return as_errno(__func__); }
+int ibv_modify_srq() { return as_errno(__func__); }
+int ibv_attach_mcast() { return as_errno(__func__); }
+int ibv_detach_mcast() { return as_errno(__func__); }
+int ibv_query_ece() { return as_errno(__func__); }
+int ibv_set_ece() { return as_errno(__func__); }
+int ibv_query_port_speed() { return as_errno(__func__); }
+int ibv_resolve_eth_l2_from_gid() { return -as_errno(__func__); }
+void* ibv_qp_to_qp_ex() { return as_null(__func__); }
+/// Zero promises no order. Only the last byte of a write is sure to land last.
+int ibv_query_qp_data_in_order() { return 0; }
+
+/// -1 says that the old region is still valid.
+int ibv_rereg_mr() { return as_minus_one(__func__); }
+void* ibv_reg_mr_ex() { return as_null(__func__); }
+void* ibv_reg_dmabuf_mr() { return as_null(__func__); }
+int ibv_dm_export_dmabuf_fd() { return as_minus_one(__func__); }
+void* ibv_alloc_dmah() { return as_null(__func__); }
+int ibv_dealloc_dmah() { return as_errno(__func__); }
+void* ibv_alloc_buf() { return as_null(__func__); }
+void ibv_free_buf() { as_errno(__func__); }
+void* ibv_reg_buf_mr() { return as_null(__func__); }
+int ibv_export_buf_dmabuf_fd() { return as_minus_one(__func__); }
+
+void* ibv_import_device() { return as_null(__func__); }
+void* ibv_import_pd() { return as_null(__func__); }
+void* ibv_import_mr() { return as_null(__func__); }
+void* ibv_import_dm() { return as_null(__func__); }
+void ibv_unimport_pd() { as_errno(__func__); }
+void ibv_unimport_mr() { as_errno(__func__); }
+void ibv_unimport_dm() { as_errno(__func__); }
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-identifier-naming)
+int _ibv_query_comp_cntr_caps() { return as_errno(__func__); }
+void* ibv_create_comp_cntr() { return as_null(__func__); }
+int ibv_destroy_comp_cntr() { return as_errno(__func__); }
+int ibv_qp_attach_comp_cntr() { return as_errno(__func__); }
+int ibv_set_comp_cntr() { return as_errno(__func__); }
+int ibv_set_err_comp_cntr() { return as_errno(__func__); }
+int ibv_inc_comp_cntr() { return as_errno(__func__); }
+int ibv_inc_err_comp_cntr() { return as_errno(__func__); }
+int ibv_read_comp_cntr() { return as_errno(__func__); }
+int ibv_read_err_comp_cntr() { return as_errno(__func__); }
+}

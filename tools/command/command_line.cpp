@@ -1,0 +1,190 @@
+#include "tools/command/command_line.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/program_options.hpp>
+#include <charconv>
+#include <sstream>
+
+#include "emulator/os/control_client.hpp"
+#include "wire/transport_headers.hpp"
+
+namespace rocemu::command {
+namespace {
+
+namespace po = boost::program_options;
+using Arguments = std::span<const std::string>;
+
+constexpr unsigned kHelpWidth = 100;
+
+/// What the user gave to one subcommand.
+struct Given {
+  po::variables_map options;
+  /// What follows "--".
+  Arguments command;
+
+  bool has(const char* name) const { return options.count(name) != 0; }
+
+  std::optional<std::string> text(const char* name) const {
+    if (!has(name)) return std::nullopt;
+    const auto& value = options[name].as<std::string>();
+    if (value.empty()) throw std::invalid_argument{fmt::format("--{} is empty", name)};
+    return value;
+  }
+
+  template <typename IsValid>
+  std::optional<unsigned> number(const char* name, std::string_view expected, IsValid is_valid) const {
+    const std::optional<std::string> digits = text(name);
+    if (!digits) return std::nullopt;
+    unsigned value = 0;
+    const char* end = digits->data() + digits->size();
+    const auto [stop, error] = std::from_chars(digits->data(), end, value);
+    if (error != std::errc{} || stop != end || !is_valid(value)) {
+      throw std::invalid_argument{fmt::format("--{} must be {}, not '{}'", name, expected, *digits)};
+    }
+    return value;
+  }
+};
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  std::string_view usage;
+  std::string_view example;
+  const char* socket_help;
+  bool takes_device_options;
+  bool takes_json;
+  Command (*build)(const Given&);
+};
+
+DeviceOptions device_options_from(const Given& given) {
+  const auto is_count = [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; };
+  const auto is_mtu = [](unsigned mtu) { return std::has_single_bit(mtu) && mtu >= wire::kMinMtu && mtu <= wire::kMaxMtu; };
+  const DeviceOptions defaults;
+  return {.devices = given.number("devices", fmt::format("from 1 to {}", abi::kMaxDevices), is_count).value_or(defaults.devices),
+          .mtu = given.number("mtu", "256, 512, 1024, 2048 or 4096", is_mtu).value_or(defaults.mtu),
+          .capture = given.text("capture")};
+}
+
+Run run_from(const Given& given) {
+  for (const char* name : {"devices", "mtu", "capture"}) {
+    if (given.has("socket") && given.has(name)) {
+      throw std::invalid_argument{fmt::format("--{} cannot go with --socket: give it to that daemon", name)};
+    }
+  }
+  return {.socket = given.text("socket"),
+          .device_options = device_options_from(given),
+          .command = {given.command.begin(), given.command.end()}};
+}
+
+Command build_run(const Given& given) {
+  if (given.command.empty()) throw std::invalid_argument{"no command is given, as in `rocemu run -- ibv_devices`"};
+  return run_from(given);
+}
+
+Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.has("json")}; }
+
+Command build_daemon(const Given& given) {
+  return Daemon{.socket = given.text("socket").value_or(os::default_socket_path()),
+                .device_options = device_options_from(given),
+                .lifeline = given.number("lifeline", "a descriptor", [](unsigned /*descriptor*/) { return true; })};
+}
+
+template <abi::Report::Subject Subject>
+Command build_show(const Given& given) {
+  return Show{.subject = Subject,
+              .socket = given.text("socket").value_or(os::socket_path_from_environment()),
+              .json = given.has("json")};
+}
+
+constexpr const char* kAttachHelp = "use the daemon at PATH, and start none";
+constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrounding `rocemu run`)";
+
+constexpr std::array kSubcommands{
+    Subcommand{"run", "Run a command with RDMA devices visible to it", "[OPTIONS] -- COMMAND...",
+               "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run},
+    Subcommand{"daemon", "Serve devices until SIGTERM or SIGINT", "[OPTIONS]", "daemon --socket rdma.sock --devices 4",
+               "listen at PATH (default: $XDG_RUNTIME_DIR/rocemu.sock)", true, false, build_daemon},
+    Subcommand{"demo", "Try every transport and operation, and show the rates", "[OPTIONS]", "demo --mtu 1024",
+               kAttachHelp, true, true, build_demo},
+    Subcommand{"status", "Show a daemon's devices and clients", "[OPTIONS]", "status --socket rdma.sock", kAskHelp,
+               false, true, build_show<abi::Report::Subject::kStatus>},
+    Subcommand{"counters", "Show each device's counters", "[OPTIONS]", "counters --socket rdma.sock --json", kAskHelp,
+               false, true, build_show<abi::Report::Subject::kCounters>},
+};
+
+po::options_description options_of(const Subcommand& subcommand) {
+  const auto value = [](const char* name) { return po::value<std::string>()->value_name(name); };
+  po::options_description options{"Options", kHelpWidth};
+  auto add = options.add_options();
+  add("socket", value("PATH"), subcommand.socket_help);
+  if (subcommand.takes_device_options) {
+    add("devices", value("N"), "devices on the built-in switch (default: 2)");
+    add("mtu", value("BYTES"), "the RDMA MTU: 256, 512, 1024, 2048 or 4096 (default: 4096)");
+    add("capture", value("FILE"), "write every frame to a pcap file");
+  }
+  if (subcommand.takes_json) add("json", "print JSON");
+  add("help,h", "show this help");
+  return options;
+}
+
+Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
+  const bool takes_command = subcommand.build == build_run;
+  const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
+  const po::options_description shown = options_of(subcommand);
+  po::options_description accepted = shown;
+  if (subcommand.build == build_daemon) accepted.add_options()("lifeline", po::value<std::string>());
+
+  // A script that relied on an abbreviation would break when an option is added.
+  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  const po::parsed_options parsed = po::command_line_parser{std::vector(arguments.begin(), separator)}
+                                        .options(accepted)
+                                        .style(style)
+                                        .allow_unregistered()
+                                        .run();
+  for (const std::string& word : po::collect_unrecognized(parsed.options, po::include_positional)) {
+    if (word.starts_with('-')) {
+      throw std::invalid_argument{fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
+    }
+    throw std::invalid_argument{fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
+  }
+
+  Given given;
+  po::store(parsed, given.options);
+  if (separator != arguments.end()) given.command = {separator + 1, arguments.end()};
+  if (!given.has("help")) return subcommand.build(given);
+
+  std::ostringstream table;
+  table << shown;
+  return Print{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n", subcommand.summary, subcommand.name,
+                           subcommand.usage, table.str(), subcommand.example)};
+}
+
+std::string overview() {
+  std::string text = "An RDMA network card in a process.\n\nUsage: rocemu COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Subcommand& subcommand : kSubcommands) text += fmt::format("  {:<10}{}\n", subcommand.name, subcommand.summary);
+  return text + "\n`rocemu COMMAND --help` shows a command's options, and `rocemu --version` the version.\n";
+}
+
+}  // namespace
+
+std::vector<std::string> DeviceOptions::to_arguments() const {
+  std::vector<std::string> arguments{fmt::format("--devices={}", devices), fmt::format("--mtu={}", mtu)};
+  if (capture) arguments.push_back("--capture=" + *capture);
+  return arguments;
+}
+
+Command parse_command_line(Arguments arguments) {
+  if (arguments.empty()) throw std::invalid_argument{"no command is given; see `rocemu --help`"};
+  const std::string& name = arguments.front();
+  if (name == "--help" || name == "-h" || name == "help") return Print{overview()};
+  if (name == "--version") return Print{"rocemu " ROCEMU_VERSION "\n"};
+
+  const auto* subcommand = std::ranges::find(kSubcommands, name, &Subcommand::name);
+  if (subcommand == kSubcommands.end()) {
+    throw std::invalid_argument{fmt::format("unknown command '{}'; see `rocemu --help`", name)};
+  }
+  return parse_subcommand(*subcommand, arguments.subspan(1));
+}
+
+}  // namespace rocemu::command

@@ -1,0 +1,120 @@
+#include "tools/command/keeper.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "emulator/os/control_client.hpp"
+#include "tools/command/commands.hpp"
+#include "tools/command/installation.hpp"
+#include "tools/command/private_daemon.hpp"
+#include "tools/command/processes.hpp"
+
+namespace rocemu::command {
+namespace {
+
+/// The client library, under a name that LD_PRELOAD can hold.
+class PreloadName {
+ public:
+  PreloadName() : name_{verbs_library()} {
+    // The loader splits the list at these, and has no way to escape them.
+    if (name_.find_first_of(" :") == std::string::npos) return;
+    file_ = os::UniqueFd{os::checked(open(name_.c_str(), O_RDONLY | O_CLOEXEC), "cannot open the client library")};
+    name_ = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
+  }
+
+  const std::string& get() const { return name_; }
+
+ private:
+  std::string name_;
+  os::UniqueFd file_;
+};
+
+/// Both lists are separated by colons, and in both what the user has set should win.
+void add_to_list(const char* variable, const std::string& item, bool at_front) {
+  const char* old = std::getenv(variable);
+  std::string list = item;
+  if (old != nullptr && *old != '\0') list = at_front ? item + ':' + old : old + (':' + item);
+  setenv(variable, list.c_str(), 1);
+}
+
+pid_t start_command(const Run& run, const std::string& socket, const PreloadName& library, const sigset_t& mask) {
+  const pid_t keeper = getpid();
+  return start_child([&] {
+    // For when the keeper is killed together with `run`.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != keeper) return kExitRunFailed;
+    setenv(os::kSocketVariable, socket.c_str(), 1);
+    add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
+    // A program built with AddressSanitizer otherwise refuses to start under any preload.
+    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);
+    pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+    return replace_process(run.command);
+  });
+}
+
+/// The next signal from `run`, if one waits. The death of `run` reads as SIGKILL.
+std::optional<RelayedSignal> next_relayed(const os::UniqueFd& relay) {
+  RelayedSignal signal;
+  const ssize_t size = recv(relay.get(), &signal, sizeof signal, MSG_DONTWAIT);
+  if (size < 0 && errno == EAGAIN) return std::nullopt;
+  return size == sizeof signal ? signal : RelayedSignal{.number = SIGKILL};
+}
+
+/// Reaps what has exited, and returns the command's status if it is among them.
+std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
+  int status = 0;
+  for (pid_t child = waitpid(-1, &status, WNOHANG); child > 0; child = waitpid(-1, &status, WNOHANG)) {
+    if (child == command) return shell_status(status);
+    if (daemon && child == daemon->pid()) daemon->report_exit(status);
+  }
+  return std::nullopt;
+}
+
+int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay, const SignalQueue& signals) {
+  while (true) {
+    std::array<pollfd, 2> watched{{{.fd = relay.get(), .events = POLLIN}, {.fd = signals.descriptor().get(), .events = POLLIN}}};
+    poll(watched.data(), watched.size(), -1);
+    if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
+      if (signal->from_terminal == 0) kill(command, signal->number);
+      if (signal->number == SIGKILL) return kExitRunFailed;
+    }
+    if (watched[1].revents != 0) signals.take();
+    if (const std::optional<int> status = reap(command, daemon)) return *status;
+  }
+}
+
+int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+  const PreloadName library;
+  std::optional<PrivateDaemon> daemon;
+  std::string socket;
+  if (run.socket) {
+    os::ControlClient{*run.socket}.call(abi::ListDevices{});  // Fails here, once, if there is no daemon.
+    socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket : std::filesystem::absolute(*run.socket).string();
+    const os::SocketAddress still_fits{socket};
+  } else {
+    if (!daemon.emplace(run.device_options).wait_until_ready()) return kExitRunFailed;
+    socket = daemon->socket();
+  }
+  if (const std::optional<RelayedSignal> early = next_relayed(relay)) return 128 + early->number;
+
+  const pid_t command = start_command(run, socket, library, signals.previous_mask());
+  // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
+  setpgid(0, 0);
+  return supervise(command, daemon, relay, signals);
+}
+
+}  // namespace
+
+int keep(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
+  const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE}};
+  const int status = run_command(run, relay, signals);
+  end_descendants();
+  return status;
+}
+
+}  // namespace rocemu::command

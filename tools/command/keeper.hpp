@@ -1,0 +1,23 @@
+// The process between `rocemu run` and its command.
+//
+// A process that is killed cannot clean up, so `run` leaves that to a child. The keeper is the parent of
+// the daemon and the command, adopts whatever the command leaves behind, and ends them all when the
+// command exits or when its socket to `run` closes.
+#pragma once
+
+#include "tools/command/command_line.hpp"
+#include "tools/command/signals.hpp"
+
+namespace rocemu::command {
+
+/// What `run` sends to the keeper for each signal that it gets.
+struct RelayedSignal {
+  int number = 0;
+  /// The terminal signals the whole foreground group, so a running command has this one already.
+  int from_terminal = 0;
+};
+
+/// Returns the status for `run`. `signals` is the queue that `run` made, and has SIGCHLD in it.
+int keep(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals);
+
+}  // namespace rocemu::command

@@ -1,0 +1,25 @@
+// Starting and ending child processes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace rocemu::command {
+
+/// A child that exits with the result of `body`. It never returns into the caller's code.
+pid_t start_child(const std::function<int()>& body);
+
+/// Replaces this process, searching PATH. Returns only if it cannot, with the status that a shell gives then.
+int replace_process(std::vector<std::string> command);
+
+/// A wait status as a shell reports it: 128 plus the number, for a signal.
+int shell_status(int wait_status);
+
+/// Ends every descendant of this process, which must be a subreaper with SIGCHLD blocked: first by
+/// waiting a moment, then with SIGTERM, then with SIGKILL.
+void end_descendants();
+
+}  // namespace rocemu::command

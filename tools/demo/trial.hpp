@@ -1,0 +1,29 @@
+// One operation on one transport, between two processes, with every byte checked.
+#pragma once
+
+#include <string_view>
+
+#include "emulator/os/unique_fd.hpp"
+#include "tools/clients/plain_verbs.hpp"
+
+namespace rocemu::demo {
+
+struct Trial {
+  std::string_view transport;
+  std::string_view operation;
+  ibv_qp_type type;
+  ibv_wr_opcode opcode;
+};
+
+struct Measurement {
+  std::size_t message_size = 0;
+  std::size_t messages = 0;
+  /// From the first post to the last completion of each round. Filling and checking are left out.
+  double seconds = 0;
+};
+
+// Two processes call one of these each, with the two ends of a socket pair. Both throw on a wrong byte.
+Measurement run_requester(const Trial& trial, ibv_context* device, const os::UniqueFd& peer);
+void run_responder(const Trial& trial, ibv_context* device, const os::UniqueFd& peer);
+
+}  // namespace rocemu::demo

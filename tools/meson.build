@@ -1,0 +1,44 @@
+# The program finds its other files relative to itself, so an installation can be moved.
+bindir_to_prefix = []
+foreach part : get_option('bindir').split('/')
+  bindir_to_prefix += '..'
+endforeach
+bindir_to_prefix = '/'.join(bindir_to_prefix)
+demo_dir = get_option('libexecdir') / 'rocemu'
+
+rocemu = executable(
+  'rocemu',
+  [
+    'command/command_line.cpp',
+    'command/daemon.cpp',
+    'command/installation.cpp',
+    'command/keeper.cpp',
+    'command/main.cpp',
+    'command/private_daemon.cpp',
+    'command/processes.cpp',
+    'command/run.cpp',
+    'command/show.cpp',
+  ],
+  cpp_args: [
+    '-DROCEMU_LIBDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / get_option('libdir')),
+    '-DROCEMU_LIBEXECDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / demo_dir),
+  ],
+  dependencies: [
+    host_dep,
+    dpdk_port_dep,
+    json_dep,
+    dependency('boost', modules: ['program_options'], include_type: 'system'),
+  ],
+  install: true,
+)
+
+clients_lib = static_library('clients', 'clients/plain_verbs.cpp', dependencies: [root_dep, ibverbs_dep])
+clients_dep = declare_dependency(link_with: clients_lib, dependencies: [root_dep, ibverbs_dep])
+
+executable(
+  'rocemu-demo',
+  ['demo/main.cpp', 'demo/trial.cpp'],
+  dependencies: [clients_dep, os_dep, fmt_dep, json_dep],
+  install: true,
+  install_dir: demo_dir,
+)
