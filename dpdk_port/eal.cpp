@@ -47,21 +47,26 @@ Eal::Eal(std::size_t memory_bytes) {
   // DPDK makes a runtime directory even when it will put nothing there, and carries on if it cannot.
   setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
 
-  std::vector<std::string> arguments{"rocemu",      "--no-pci",
-                                     "--no-huge",   "--no-shconf",
-                                     "--no-telemetry", "--iova-mode=va",
+  std::vector<std::string> arguments{"rocemu",
+                                     "--no-pci",
+                                     "--no-huge",
+                                     "--no-shconf",
+                                     "--no-telemetry",
+                                     "--iova-mode=va",
                                      fmt::format("-m{}", kBaseMegabytes + (memory_bytes >> 20U)),
                                      fmt::format("--lcores=0@({})", allowed_cpus())};
   std::vector<char*> pointers;
   pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
-  if (rte_eal_init(static_cast<int>(pointers.size()), pointers.data()) < 0) throw_last_error("cannot start DPDK");
+  if (rte_eal_init(static_cast<int>(pointers.size()), pointers.data()) < 0)
+    throw_last_error("cannot start DPDK");
 }
 
 Eal::~Eal() { rte_eal_cleanup(); }
 
 void throw_last_error(std::string_view what) {
-  throw std::runtime_error{fmt::format("{}: {} (ROCEMU_LOG=debug shows DPDK's messages)", what, rte_strerror(rte_errno))};
+  throw std::runtime_error{
+      fmt::format("{}: {} (ROCEMU_LOG=debug shows DPDK's messages)", what, rte_strerror(rte_errno))};
 }
 
 }  // namespace rocemu::dpdk

@@ -38,13 +38,14 @@ void EthernetPort::FreePool::operator()(rte_mempool* pool) const { rte_mempool_f
 
 EthernetPort::EthernetPort(std::uint16_t port_id)
     : id_{port_id},
-      pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), kPoolSize, kPoolCacheSize, 0, kDataRoom,
-                                    SOCKET_ID_ANY)} {
+      pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), kPoolSize, kPoolCacheSize, 0,
+                                    kDataRoom, SOCKET_ID_ANY)} {
   if (!pool_) throw_last_error("cannot make a pool of packet buffers");
   const rte_eth_conf configuration{};
   const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
   check(rte_eth_dev_configure(id_, 1, 1, &configuration), "cannot configure a port");
-  check(rte_eth_rx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr, pool_.get()), "cannot set up a receive queue");
+  check(rte_eth_rx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr, pool_.get()),
+        "cannot set up a receive queue");
   check(rte_eth_tx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr), "cannot set up a transmit queue");
   check(rte_eth_dev_start(id_), "cannot start a port");
 }
@@ -73,10 +74,12 @@ std::span<const Bytes> EthernetPort::receive() {
 std::span<MutableBytes> EthernetPort::transmit_buffers() {
   if (filled_ > 0) return {};
   const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
-  if (!missing.empty() && rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
+  if (!missing.empty() &&
+      rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
     outgoing_.size = kBurstSize;
   }
-  for (std::size_t i = 0; i < outgoing_.size; ++i) outgoing_.views[i] = {data_of(outgoing_.mbufs[i]), wire::kMaxFrameSize};
+  for (std::size_t i = 0; i < outgoing_.size; ++i)
+    outgoing_.views[i] = {data_of(outgoing_.mbufs[i]), wire::kMaxFrameSize};
   return std::span{outgoing_.views}.first(outgoing_.size);
 }
 

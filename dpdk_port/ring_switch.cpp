@@ -23,12 +23,15 @@ Ring make_ring(const std::string& name, std::size_t capacity) {
 }
 
 std::uint16_t make_ring_device(std::size_t index, rte_ring* inbound, rte_ring* outbound) {
-  const int id = rte_eth_from_rings(fmt::format("switch{}", index).c_str(), &inbound, 1, &outbound, 1, rte_socket_id());
+  const int id =
+      rte_eth_from_rings(fmt::format("switch{}", index).c_str(), &inbound, 1, &outbound, 1, rte_socket_id());
   if (id < 0) throw_last_error("cannot make a ring port");
   return static_cast<std::uint16_t>(id);
 }
 
-std::size_t buffers_on(const net::SwitchPlan& plan) { return plan.stations().size() * EthernetPort::kPoolSize; }
+std::size_t buffers_on(const net::SwitchPlan& plan) {
+  return plan.stations().size() * EthernetPort::kPoolSize;
+}
 
 }  // namespace
 
@@ -65,7 +68,8 @@ std::size_t RingSwitch::memory_needed(const net::SwitchPlan& plan) {
 }
 
 RingSwitch::RingSwitch(const Eal& /*eal*/, const net::SwitchPlan& plan) : plan_{plan} {
-  for (std::size_t index = 0; index < plan.stations().size(); ++index) links_.push_back(std::make_unique<Link>(*this, index));
+  for (std::size_t index = 0; index < plan.stations().size(); ++index)
+    links_.push_back(std::make_unique<Link>(*this, index));
 }
 
 // Each port may hold buffers from the pool of any other.
@@ -84,7 +88,8 @@ void RingSwitch::forward_from(Link& link) {
     // A frame for nobody goes back to its sender, which drops it and counts it.
     const std::optional<std::size_t> egress = plan_.egress_port(frame);
     const Link& target = egress ? *links_[*egress] : link;
-    if (rte_ring_enqueue(target.inbound(), mbuf) != 0) throw std::logic_error{"the switch has more frames than buffers"};
+    if (rte_ring_enqueue(target.inbound(), mbuf) != 0)
+      throw std::logic_error{"the switch has more frames than buffers"};
   }
 }
 

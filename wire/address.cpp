@@ -13,14 +13,14 @@ constexpr std::array<unsigned char, 12> kV4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 
 
 MacAddress MacAddress::from_bytes(Bytes six) {
   MacAddress address;
-  std::ranges::copy(six.first<kSize>(), address.bytes.begin());
+  copy_bytes(six.first<kSize>(), address.bytes);
   return address;
 }
 
 IpAddress IpAddress::from_bytes(Bytes bytes) {
   IpAddress address;
   std::memcpy(address.gid.data(), kV4Prefix.data(), kV4Prefix.size());
-  std::ranges::copy(bytes, MutableBytes{address.gid}.last(bytes.size()).begin());
+  copy_bytes(bytes, MutableBytes{address.gid}.last(bytes.size()));
   return address;
 }
 

@@ -12,6 +12,11 @@ namespace rocemu {
 using Bytes = std::span<const std::byte>;
 using MutableBytes = std::span<std::byte>;
 
+/// Into the start of `to`. With GCC 12, `std::ranges::copy` would move one byte at a time.
+constexpr void copy_bytes(Bytes from, MutableBytes to) {
+  std::copy(from.begin(), from.end(), to.first(from.size()).begin());
+}
+
 }  // namespace rocemu
 
 namespace rocemu::wire {
@@ -51,7 +56,7 @@ class Writer {
     for (std::size_t i = 0; i < Size; ++i) field[i] = static_cast<std::byte>(value >> (8 * (Size - 1 - i)));
   }
 
-  constexpr void write(Bytes bytes) { std::ranges::copy(bytes, take(bytes.size()).begin()); }
+  constexpr void write(Bytes bytes) { copy_bytes(bytes, take(bytes.size())); }
 
   constexpr MutableBytes take(std::size_t size) {
     const MutableBytes taken = rest_.first(size);

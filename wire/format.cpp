@@ -27,22 +27,25 @@ std::string_view describe(Family family) {
                           "read-response", "acknowledge", "atomic-acknowledge", "congestion-notice"});
 }
 
-std::string_view describe(Position position) { return name_at(position, {"first", "middle", "last", "only"}); }
+std::string_view describe(Position position) {
+  return name_at(position, {"first", "middle", "last", "only"});
+}
 
 std::string_view describe(Extension extension) {
-  return name_at(extension, {"XRCETH", "DETH", "FETH", "RETH", "AtomicETH", "AETH", "AtomicAckETH", "ImmDt", "IETH"});
+  return name_at(extension,
+                 {"XRCETH", "DETH", "FETH", "RETH", "AtomicETH", "AETH", "AtomicAckETH", "ImmDt", "IETH"});
 }
 
 std::string_view describe(SyndromeKind kind) { return name_at(kind, {"ACK", "RNR-NAK", "reserved", "NAK"}); }
 
 std::string_view describe(NakCode code) {
-  return name_at(code, {"sequence-error", "invalid-request", "remote-access-error", "remote-operational-error",
-                        "invalid-rd-request"});
+  return name_at(code, {"sequence-error", "invalid-request", "remote-access-error",
+                        "remote-operational-error", "invalid-rd-request"});
 }
 
 std::string_view describe(ParseError error) {
-  return name_at(error, {"not-roce", "truncated", "bad-ip-header", "bad-ip-checksum", "fragment", "bad-length",
-                         "bad-transport-version"});
+  return name_at(error, {"not-roce", "truncated", "bad-ip-header", "bad-ip-checksum", "fragment",
+                         "bad-length", "bad-transport-version"});
 }
 
 std::string describe(Psn psn) { return fmt::format("{:#08x}", psn.raw()); }
@@ -59,7 +62,8 @@ std::string describe(Syndrome syndrome) {
     case SyndromeKind::kAck:
       if (syndrome.code() == Syndrome::kNoCredits) return "ACK";
       return fmt::format("ACK(credit_code={})", syndrome.code());
-    case SyndromeKind::kReceiverNotReady: return fmt::format("RNR-NAK({}us)", rnr_delay(syndrome.code()).count());
+    case SyndromeKind::kReceiverNotReady:
+      return fmt::format("RNR-NAK({}us)", rnr_delay(syndrome.code()).count());
     case SyndromeKind::kNak: return fmt::format("NAK({})", syndrome.nak_code());
     case SyndromeKind::kReserved: break;
   }
@@ -70,10 +74,13 @@ std::string describe(const Bth& bth) {
   return fmt::format(
       "BTH{{opcode={}, solicited={:d}, migrated={:d}, pkey={:#06x}, fecn={:d}, becn={:d}, dest_qp={}, "
       "ack_request={:d}, psn={}}}",
-      bth.opcode, bth.solicited, bth.migrated, bth.pkey, bth.fecn, bth.becn, bth.dest_qp, bth.ack_request, bth.psn);
+      bth.opcode, bth.solicited, bth.migrated, bth.pkey, bth.fecn, bth.becn, bth.dest_qp, bth.ack_request,
+      bth.psn);
 }
 
-std::string describe(const XrcEth& xrceth) { return fmt::format("XRCETH{{srq_number={:#08x}}}", xrceth.srq_number); }
+std::string describe(const XrcEth& xrceth) {
+  return fmt::format("XRCETH{{srq_number={:#08x}}}", xrceth.srq_number);
+}
 
 std::string describe(const Deth& deth) {
   return fmt::format("DETH{{qkey={:#010x}, source_qp={}}}", deth.qkey, deth.source_qp);
@@ -88,17 +95,21 @@ std::string describe(const Reth& reth) {
 }
 
 std::string describe(const AtomicEth& atomic) {
-  return fmt::format("AtomicETH{{address={:#x}, rkey={:#010x}, swap_or_add={:#x}, compare={:#x}}}", atomic.address,
-                     atomic.rkey, atomic.swap_or_add, atomic.compare);
+  return fmt::format("AtomicETH{{address={:#x}, rkey={:#010x}, swap_or_add={:#x}, compare={:#x}}}",
+                     atomic.address, atomic.rkey, atomic.swap_or_add, atomic.compare);
 }
 
-std::string describe(const Aeth& aeth) { return fmt::format("AETH{{syndrome={}, msn={}}}", aeth.syndrome, aeth.msn); }
+std::string describe(const Aeth& aeth) {
+  return fmt::format("AETH{{syndrome={}, msn={}}}", aeth.syndrome, aeth.msn);
+}
 
 std::string describe(const AtomicAckEth& atomic_ack) {
   return fmt::format("AtomicAckETH{{original={:#x}}}", atomic_ack.original);
 }
 
-std::string describe(const Immediate& immediate) { return fmt::format("ImmDt{{value={:#010x}}}", immediate.value); }
+std::string describe(const Immediate& immediate) {
+  return fmt::format("ImmDt{{value={:#010x}}}", immediate.value);
+}
 
 std::string describe(const Ieth& ieth) { return fmt::format("IETH{{rkey={:#010x}}}", ieth.rkey); }
 
@@ -119,11 +130,14 @@ std::string describe(const TransportHeaders& headers) {
   return text;
 }
 
-std::string describe(const VlanTag& vlan) { return fmt::format("VLAN{{id={}, priority={}}}", vlan.id, vlan.priority); }
+std::string describe(const VlanTag& vlan) {
+  return fmt::format("VLAN{{id={}, priority={}}}", vlan.id, vlan.priority);
+}
 
 std::string describe(const Route& route) {
   return fmt::format(
-      "Ethernet{{source={}, destination={}}} {}IPv{}{{source={}, destination={}, traffic_class={}, hop_limit={}{}}} "
+      "Ethernet{{source={}, destination={}}} {}IPv{}{{source={}, destination={}, traffic_class={}, "
+      "hop_limit={}{}}} "
       "UDP{{source_port={}}}",
       route.source_mac, route.destination_mac, route.vlan ? describe(*route.vlan) + ' ' : "",
       route.source.is_v4() ? 4 : 6, route.source, route.destination, route.traffic_class, route.hop_limit,

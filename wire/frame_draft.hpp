@@ -15,7 +15,8 @@ class FrameDraft {
  public:
   FrameDraft() = default;
   /// `buffer` must hold `kMaxFrameSize` bytes, or as many more as the payload exceeds `kMaxMtu`.
-  FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers, std::size_t payload_size);
+  FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
+             std::size_t payload_size);
 
   MutableBytes payload() const { return payload_; }
   /// Adds the ICRC once the payload is in place, and returns the whole frame.

@@ -174,7 +174,8 @@ class Opcode {
   constexpr Opcode() = default;
   explicit constexpr Opcode(std::uint8_t raw) : raw_{raw} {}
   constexpr Opcode(Service service, Operation operation)
-      : raw_{static_cast<std::uint8_t>(static_cast<unsigned>(service) << 5U | static_cast<unsigned>(operation))} {}
+      : raw_{static_cast<std::uint8_t>(static_cast<unsigned>(service) << 5U |
+                                       static_cast<unsigned>(operation))} {}
 
   /// The opcode for one packet of a send, write or read response. Only final packets carry an immediate.
   static constexpr Opcode for_data(Service service, Family family, Position position, bool immediate) {
@@ -199,8 +200,12 @@ class Opcode {
   constexpr Family family() const { return row().family; }
   constexpr Position position() const { return row().position; }
   constexpr bool is_response() const { return opcode_table::is_response(family()); }
-  constexpr bool starts_message() const { return position() == Position::kFirst || position() == Position::kOnly; }
-  constexpr bool ends_message() const { return position() == Position::kLast || position() == Position::kOnly; }
+  constexpr bool starts_message() const {
+    return position() == Position::kFirst || position() == Position::kOnly;
+  }
+  constexpr bool ends_message() const {
+    return position() == Position::kLast || position() == Position::kOnly;
+  }
   constexpr bool has(Extension extension) const {
     return (row().extensions & opcode_table::set_of(extension)) != 0;
   }

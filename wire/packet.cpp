@@ -17,7 +17,8 @@ Outcome parse_ethernet(Reader& in, Route& route, uint16_t& ether_type) {
 
   if (in.rest().size() < kVlanTagSize) return ParseError::kTruncated;
   const auto tag = in.read<unsigned, 2>();
-  route.vlan = VlanTag{.id = static_cast<uint16_t>(tag & 0xFFFU), .priority = static_cast<uint8_t>(tag >> 13U)};
+  route.vlan =
+      VlanTag{.id = static_cast<uint16_t>(tag & 0xFFFU), .priority = static_cast<uint8_t>(tag >> 13U)};
   ether_type = in.read<uint16_t>();
   return std::nullopt;
 }

@@ -17,7 +17,9 @@ class Psn {
   explicit constexpr Psn(std::uint32_t raw) : raw_{raw & kMask24} {}
 
   constexpr std::uint32_t raw() const { return raw_; }
-  constexpr Psn operator+(std::uint64_t packets) const { return Psn{raw_ + static_cast<std::uint32_t>(packets)}; }
+  constexpr Psn operator+(std::uint64_t packets) const {
+    return Psn{raw_ + static_cast<std::uint32_t>(packets)};
+  }
   constexpr Psn previous() const { return Psn{raw_ - 1}; }
   constexpr bool operator==(const Psn&) const = default;
 

@@ -26,8 +26,12 @@ class Syndrome {
   explicit constexpr Syndrome(std::uint8_t raw) : raw_{raw} {}
 
   static constexpr Syndrome ack() { return {}; }
-  static constexpr Syndrome receiver_not_ready(std::uint8_t timer) { return {SyndromeKind::kReceiverNotReady, timer}; }
-  static constexpr Syndrome nak(NakCode code) { return {SyndromeKind::kNak, static_cast<std::uint8_t>(code)}; }
+  static constexpr Syndrome receiver_not_ready(std::uint8_t timer) {
+    return {SyndromeKind::kReceiverNotReady, timer};
+  }
+  static constexpr Syndrome nak(NakCode code) {
+    return {SyndromeKind::kNak, static_cast<std::uint8_t>(code)};
+  }
 
   constexpr std::uint8_t raw() const { return raw_; }
   constexpr SyndromeKind kind() const { return static_cast<SyndromeKind>(raw_ >> 5U & 3U); }

@@ -49,10 +49,12 @@ void read_extensions(Reader& in, TransportHeaders& headers) {
   }
   if (opcode.has(kFeth)) {
     const auto bits = in.read<uint32_t>();
-    headers.feth = {.scope = static_cast<uint8_t>(bits >> 4U & 3U), .placement = static_cast<uint8_t>(bits & 0xFU)};
+    headers.feth = {.scope = static_cast<uint8_t>(bits >> 4U & 3U),
+                    .placement = static_cast<uint8_t>(bits & 0xFU)};
   }
   if (opcode.has(kReth)) {
-    headers.reth = {.address = in.read<uint64_t>(), .rkey = in.read<uint32_t>(), .length = in.read<uint32_t>()};
+    headers.reth = {
+        .address = in.read<uint64_t>(), .rkey = in.read<uint32_t>(), .length = in.read<uint32_t>()};
   }
   if (opcode.has(kAtomicEth)) {
     headers.atomic = {.address = in.read<uint64_t>(),
@@ -60,7 +62,8 @@ void read_extensions(Reader& in, TransportHeaders& headers) {
                       .swap_or_add = in.read<uint64_t>(),
                       .compare = in.read<uint64_t>()};
   }
-  if (opcode.has(kAeth)) headers.aeth = {.syndrome = Syndrome{in.read<uint8_t>()}, .msn = in.read<uint32_t, 3>()};
+  if (opcode.has(kAeth))
+    headers.aeth = {.syndrome = Syndrome{in.read<uint8_t>()}, .msn = in.read<uint32_t, 3>()};
   if (opcode.has(kAtomicAckEth)) headers.atomic_ack = {.original = in.read<uint64_t>()};
   if (opcode.has(kImmediate)) headers.immediate = {.value = in.read<uint32_t>()};
   if (opcode.has(kIeth)) headers.ieth = {.rkey = in.read<uint32_t>()};

@@ -81,6 +81,8 @@ struct Report {
 struct OpenDevice {
   static constexpr RequestType kType = RequestType::kOpenDevice;
   std::uint64_t guid = 0;
+  /// A writable byte at an address that no other address space has mapped, or zero.
+  std::uint64_t canary = 0;
   using Reply = Done;
 };
 
@@ -208,7 +210,8 @@ struct Destroy {
 };
 
 template <typename T>
-concept Message = std::has_unique_object_representations_v<T> && sizeof(T) + sizeof(RequestHeader) <= kMaxMessageSize;
+concept Message =
+    std::has_unique_object_representations_v<T> && sizeof(T) + sizeof(RequestHeader) <= kMaxMessageSize;
 
 template <typename T>
 concept Request = Message<T> && Message<typename T::Reply>;

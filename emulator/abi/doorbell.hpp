@@ -19,7 +19,8 @@ class Doorbell {
   bool ring(std::uint32_t qpn) {
     // Whoever finds a word empty marks the level above it, so the others need not.
     return mark(leaves_[qpn / kFanOut], qpn) && mark(branches_[qpn / kFanOut / kFanOut], qpn / kFanOut) &&
-           mark(root_, qpn / kFanOut / kFanOut) && engine_asleep_.load() != 0 && engine_asleep_.exchange(0) != 0;
+           mark(root_, qpn / kFanOut / kFanOut) && engine_asleep_.load() != 0 &&
+           engine_asleep_.exchange(0) != 0;
   }
 
   bool is_ringing() const { return root_.load() != 0; }
@@ -40,7 +41,9 @@ class Doorbell {
   static constexpr std::uint32_t kFanOut = 64;
   static_assert(kFanOut * kFanOut * kFanOut == kQpNumberLimit);
 
-  static bool mark(Word& word, std::uint32_t index) { return word.fetch_or(std::uint64_t{1} << (index % kFanOut)) == 0; }
+  static bool mark(Word& word, std::uint32_t index) {
+    return word.fetch_or(std::uint64_t{1} << (index % kFanOut)) == 0;
+  }
 
   template <typename Visit>
   static void drain(Word& word, std::uint32_t word_index, Visit visit) {

@@ -51,12 +51,14 @@ constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
 }
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {
-  return {.capacity = capacity.send.depth, .entry_size = std::uint32_t{sizeof(SendRequest)} + send_body_size(capacity)};
+  return {.capacity = capacity.send.depth,
+          .entry_size = std::uint32_t{sizeof(SendRequest)} + send_body_size(capacity)};
 }
 
 constexpr RingShape receive_ring_shape(QueueSize size) {
-  return {.capacity = size.depth,
-          .entry_size = static_cast<std::uint32_t>(sizeof(ReceiveRequest) + (size.segments * sizeof(Segment)))};
+  return {
+      .capacity = size.depth,
+      .entry_size = static_cast<std::uint32_t>(sizeof(ReceiveRequest) + (size.segments * sizeof(Segment)))};
 }
 
 constexpr RingShape completion_ring_shape(std::uint32_t depth) {

@@ -16,7 +16,8 @@ pcap_dumper* open_dumper(const std::string& path) {
   if (!format) throw std::bad_alloc{};
   // To libpcap, "-" is standard output.
   pcap_dumper* dumper = pcap_dump_open(format.get(), path == "-" ? "./-" : path.c_str());
-  if (dumper == nullptr) throw std::runtime_error{std::string{"cannot write the capture "} + pcap_geterr(format.get())};
+  if (dumper == nullptr)
+    throw std::runtime_error{std::string{"cannot write the capture "} + pcap_geterr(format.get())};
   return dumper;
 }
 
@@ -34,7 +35,8 @@ void CaptureWriter::record(std::span<const MutableBytes> frames, std::chrono::sy
   using std::chrono::nanoseconds;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(when);
   // At nanosecond precision, libpcap keeps nanoseconds in the microsecond field.
-  const timeval stamp{.tv_sec = seconds.time_since_epoch().count(), .tv_usec = nanoseconds{when - seconds}.count()};
+  const timeval stamp{.tv_sec = seconds.time_since_epoch().count(),
+                      .tv_usec = nanoseconds{when - seconds}.count()};
   {
     const std::scoped_lock lock{mutex_};
     for (const Bytes frame : frames) {

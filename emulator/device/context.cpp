@@ -20,17 +20,20 @@ Context::~Context() { dismantle(std::numeric_limits<std::size_t>::max()); }
 const std::shared_ptr<void>& Context::find(ObjectKind kind, Handle handle) const {
   const auto found = table(kind).find(handle);
   if (found == table(kind).end()) {
-    throw Refusal{EINVAL, fmt::format("this context has no {} with handle {}", kind, static_cast<unsigned>(handle))};
+    throw Refusal{EINVAL,
+                  fmt::format("this context has no {} with handle {}", kind, static_cast<unsigned>(handle))};
   }
   return found->second;
 }
 
 Handle Context::reserve(ObjectKind kind) {
   if (device_.count(kind) == device_limit(kind)) {
-    throw Refusal{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, device_limit(kind))};
+    throw Refusal{ENOMEM,
+                  fmt::format("{} has reached its {} limit of {}", device_.name(), kind, device_limit(kind))};
   }
   const auto is_free = [&](Handle handle) {
-    return handle != Handle::kNone && std::ranges::none_of(tables_, [&](const Table& t) { return t.contains(handle); });
+    return handle != Handle::kNone &&
+           std::ranges::none_of(tables_, [&](const Table& t) { return t.contains(handle); });
   };
   ++last_handle_;
   while (!is_free(Handle{last_handle_})) ++last_handle_;
@@ -73,11 +76,12 @@ abi::CreateDomain::Reply Context::serve(const abi::CreateDomain& /*request*/) {
 
 abi::RegisterRegion::Reply Context::serve(const abi::RegisterRegion& request) {
   const Handle handle = reserve(Region::kKind);
-  const auto region = std::make_shared<Region>(device_.keys_, memory::Region{.domain = find<Domain>(request.domain),
-                                                                             .access = request.access,
-                                                                             .address = request.address,
-                                                                             .length = request.length,
-                                                                             .iova = request.iova});
+  const auto region =
+      std::make_shared<Region>(device_.keys_, memory::Region{.domain = find<Domain>(request.domain),
+                                                             .access = request.access,
+                                                             .address = request.address,
+                                                             .length = request.length,
+                                                             .iova = request.iova});
   insert(handle, region);
   return {.handle = handle, .key = region->key()};
 }
@@ -102,7 +106,8 @@ abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
   auto memory = client_.allocate_ring(shape.bytes());
   const abi::CreateCq::Reply reply{.handle = handle, .depth = shape.capacity, .ring = memory->location()};
 
-  const transport::CompletionQueue queue{{memory->data(), shape}, handle, request.channel, client_, device_.counters_};
+  const transport::CompletionQueue queue{
+      {memory->data(), shape}, handle, request.channel, client_, device_.counters_};
   insert(handle, std::make_shared<Cq>(Cq{std::move(channel), std::move(memory), queue}));
   return reply;
 }
@@ -135,7 +140,8 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   held.domain = find<Domain>(request.domain);
   held.send_cq = find<Cq>(request.send_cq);
   held.receive_cq = find<Cq>(request.receive_cq);
-  held.receives = shares_receives ? find<Srq>(request.srq) : make_receive_queue(held.domain, capacity.receive);
+  held.receives =
+      shares_receives ? find<Srq>(request.srq) : make_receive_queue(held.domain, capacity.receive);
   held.send_memory = client_.allocate_ring(shape.bytes());
 
   const transport::QpSetup setup{.type = request.type,
@@ -170,10 +176,13 @@ abi::ModifyQp::Reply Context::serve(const abi::ModifyQp& request) {
   return {};
 }
 
-abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const { return find<Qp>(request.qp)->pair.query(); }
+abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const {
+  return find<Qp>(request.qp)->pair.query();
+}
 
 abi::Destroy::Reply Context::serve(const abi::Destroy& request) {
-  if (static_cast<std::size_t>(request.kind) >= abi::kObjectKinds) throw Refusal{EINVAL, "no such kind of object"};
+  if (static_cast<std::size_t>(request.kind) >= abi::kObjectKinds)
+    throw Refusal{EINVAL, "no such kind of object"};
   if (find(request.kind, request.object).use_count() > 1) {
     throw Refusal{EBUSY, fmt::format("the {} is still in use", request.kind)};
   }
@@ -202,7 +211,8 @@ bool Context::dismantle(std::size_t budget) {
 
 std::vector<const transport::QueuePair*> Context::queue_pairs() const {
   std::vector<const transport::QueuePair*> pairs;
-  for (const auto& [handle, qp] : table(ObjectKind::kQp)) pairs.push_back(&static_cast<const Qp*>(qp.get())->pair);
+  for (const auto& [handle, qp] : table(ObjectKind::kQp))
+    pairs.push_back(&static_cast<const Qp*>(qp.get())->pair);
   return pairs;
 }
 

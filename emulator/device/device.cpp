@@ -89,11 +89,13 @@ std::optional<Counter> Device::reason_to_drop(Bytes frame, wire::Packet& packet)
 
 std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
   transport::FrameBatch batch{buffers};
-  for (; !last_words_.empty() && batch.room() > 0; last_words_.pop_front()) batch.add_copy(last_words_.front());
+  for (; !last_words_.empty() && batch.room() > 0; last_words_.pop_front())
+    batch.add_copy(last_words_.front());
   scheduler_.transmit(batch, now);
 
   counters_.add(Counter::kSentPackets, batch.size());
-  for (const MutableBytes frame : buffers.first(batch.size())) counters_.add(Counter::kSentBytes, frame.size());
+  for (const MutableBytes frame : buffers.first(batch.size()))
+    counters_.add(Counter::kSentBytes, frame.size());
   fail_qps_of_overrun_cqs();
   return batch.size();
 }

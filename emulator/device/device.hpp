@@ -32,7 +32,9 @@ class Device {
   const transport::LocalPort& port() const { return port_; }
   const transport::Counters& counters() const { return counters_; }
   /// Over all contexts.
-  std::uint32_t count(abi::ObjectKind kind) const { return object_counts_.at(static_cast<std::size_t>(kind)); }
+  std::uint32_t count(abi::ObjectKind kind) const {
+    return object_counts_.at(static_cast<std::size_t>(kind));
+  }
 
   /// Frames of any content. When this returns, all their payload is placed.
   void receive(std::span<const Bytes> frames, Time now);

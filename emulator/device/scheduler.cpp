@@ -31,7 +31,8 @@ void Scheduler::transmit(transport::FrameBatch& batch, Time now) {
 }
 
 void Scheduler::expire(Time now) {
-  for (unsigned visits = 0; visits < kMaxVisitsPerTurn && !timers_.empty() && next_deadline() <= now; ++visits) {
+  for (unsigned visits = 0; visits < kMaxVisitsPerTurn && !timers_.empty() && next_deadline() <= now;
+       ++visits) {
     ScheduledQp& qp = *timers_.begin();
     qp.timer_link_.unlink();
     qp.wake_at_ = kNever;

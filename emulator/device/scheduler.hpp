@@ -46,14 +46,17 @@ class Scheduler {
   };
 
   template <auto Link>
-  using HookAt = boost::intrusive::member_hook<ScheduledQp, std::remove_cvref_t<decltype(std::declval<ScheduledQp>().*Link)>, Link>;
+  using HookAt =
+      boost::intrusive::member_hook<ScheduledQp,
+                                    std::remove_cvref_t<decltype(std::declval<ScheduledQp>().*Link)>, Link>;
   using NoSize = boost::intrusive::constant_time_size<false>;
 
   void watch_deadline(ScheduledQp& qp);
 
   boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::acknowledging_link_>, NoSize> acknowledging_;
   boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::ready_link_>, NoSize> ready_;
-  boost::intrusive::multiset<ScheduledQp, HookAt<&ScheduledQp::timer_link_>, NoSize, boost::intrusive::compare<WakesEarlier>>
+  boost::intrusive::multiset<ScheduledQp, HookAt<&ScheduledQp::timer_link_>, NoSize,
+                             boost::intrusive::compare<WakesEarlier>>
       timers_;
 };
 

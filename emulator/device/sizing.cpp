@@ -32,7 +32,8 @@ std::uint32_t grant_cq_depth(std::uint32_t requested) {
 }
 
 abi::QueueSize grant_srq_size(abi::QueueSize requested) {
-  return {.depth = work_depth("max_wr", requested.depth, 1), .segments = segment_count("max_sge", requested.segments)};
+  return {.depth = work_depth("max_wr", requested.depth, 1),
+          .segments = segment_count("max_sge", requested.segments)};
 }
 
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool shares_receives) {

@@ -7,7 +7,7 @@
 
 namespace rocemu::host {
 
-Attachment::Attachment(device::Device& device, os::UniqueFd memory, pid_t pid, Poller& poller)
+Attachment::Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller)
     : pid_{pid},
       poller_{poller},
       memory_{std::move(memory)},
@@ -32,7 +32,8 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
 }
 
 void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
-  os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(), qpn, pid_, reason));
+  os::log(os::LogLevel::kInfo,
+          fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(), qpn, pid_, reason));
 }
 
 abi::Handle Attachment::create_channel() {

@@ -13,14 +13,17 @@ namespace rocemu::host {
 
 class Attachment final : public device::Client {
  public:
-  Attachment(device::Device& device, os::UniqueFd memory, pid_t pid, Poller& poller);
+  Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller);
 
   memory::AddressSpace& address_space() override { return memory_; }
-  std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override { return arenas_.allocate(bytes); }
+  std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
+    return arenas_.allocate(bytes);
+  }
   void deliver(abi::Handle channel, abi::Event event) override;
   void explain_failure(wire::Qpn qpn, std::string_view reason) override;
 
   pid_t pid() const { return pid_; }
+  bool has_direct_access() const { return memory_.has_direct_access(); }
   device::Context& context() { return context_; }
   const device::Context& context() const { return context_; }
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }

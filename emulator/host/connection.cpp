@@ -54,9 +54,11 @@ void Connection::on_readable() {
 
 void Connection::dispatch(os::Message& message) {
   if (!services_.admits(peer_.uid)) throw Refusal{EACCES, "this daemon serves only the user who started it"};
-  const auto header = decode<abi::RequestHeader>(message.bytes.first(std::min(message.bytes.size(), sizeof(abi::RequestHeader))));
+  const auto header = decode<abi::RequestHeader>(
+      message.bytes.first(std::min(message.bytes.size(), sizeof(abi::RequestHeader))));
   if (header.version != abi::kVersion) {
-    throw Refusal{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}", header.version, abi::kVersion)};
+    throw Refusal{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}", header.version,
+                                      abi::kVersion)};
   }
   const Bytes body = message.bytes.subspan(sizeof header);
 
@@ -78,12 +80,8 @@ void Connection::dispatch(os::Message& message) {
       const abi::Created created{attached().create_channel()};
       return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
     }
-    case RequestType::kDestroy:
-      attached().destroy(decode<abi::Destroy>(body));
-      return reply(bytes_of(kDone));
-    case RequestType::kCloseDevice:
-      end();
-      return reply(bytes_of(kDone));
+    case RequestType::kDestroy: attached().destroy(decode<abi::Destroy>(body)); return reply(bytes_of(kDone));
+    case RequestType::kCloseDevice: end(); return reply(bytes_of(kDone));
   }
   throw Refusal{EPROTO, "no such control message"};
 }
@@ -116,11 +114,13 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
   if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
   if (message.descriptors.size() != 1) throw Refusal{EINVAL, "opening a device takes one descriptor"};
   Adapters& adapters = services_.adapters;
-  const auto adapter = std::ranges::find(adapters, request.guid, [](const Adapter& a) { return a.device.guid(); });
+  const auto adapter =
+      std::ranges::find(adapters, request.guid, [](const Adapter& a) { return a.device.guid(); });
   if (adapter == adapters.end()) throw Refusal{ENODEV, "the daemon has no such device"};
 
-  attachment_ = std::make_unique<Attachment>(adapter->device, std::move(message.descriptors.front()), peer_.pid,
-                                             services_.poller);
+  ProcessMemory memory{std::move(message.descriptors.front()),
+                       DirectAccess::offer(peer_.pid, request.canary)};
+  attachment_ = std::make_unique<Attachment>(adapter->device, std::move(memory), peer_.pid, services_.poller);
   os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", adapter->device.name(), peer_.pid));
   reply(bytes_of(kDone), attachment_->descriptors());
 }
@@ -133,7 +133,8 @@ Attachment& Connection::attached() const {
 void Connection::end() {
   if (std::exchange(has_ended_, true) || !attachment_) return;
   attachment_->revoke();
-  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} left", attachment_->context().device().name(), peer_.pid));
+  os::log(os::LogLevel::kDebug,
+          fmt::format("{}: process {} left", attachment_->context().device().name(), peer_.pid));
 }
 
 // A client has one request open at a time, so a socket with no room belongs to one that does not read.
@@ -141,7 +142,9 @@ void Connection::reply(Bytes body, std::span<const int> descriptors) {
   if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{}), body, descriptors)) end();
 }
 
-void Connection::reply_with(const os::UniqueFd& descriptor) { reply(bytes_of(kDone), std::array{descriptor.get()}); }
+void Connection::reply_with(const os::UniqueFd& descriptor) {
+  reply(bytes_of(kDone), std::array{descriptor.get()});
+}
 
 void Connection::refuse(int error, std::string_view reason) {
   if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}))) end();

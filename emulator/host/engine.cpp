@@ -29,7 +29,9 @@ void ask_for_prompt_wake_ups() {
     std::uint32_t priority;
     std::uint64_t runtime, deadline, period;
   } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER) return;
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER)
+    return;
   attributes.runtime = Time{100us}.count();
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }

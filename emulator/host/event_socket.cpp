@@ -25,7 +25,8 @@ EventSocket::EventSocket(Poller& poller)
 
 void EventSocket::send(abi::Event event) {
   if (backlog_.size() == kMaxBacklog) {
-    if (!std::exchange(overflowed_, true)) os::log(os::LogLevel::kWarn, "a client reads no events, and is losing them");
+    if (!std::exchange(overflowed_, true))
+      os::log(os::LogLevel::kWarn, "a client reads no events, and is losing them");
     return;
   }
   if (backlog_.empty()) {
@@ -37,7 +38,8 @@ void EventSocket::send(abi::Event event) {
 
 void EventSocket::drain_backlog() {
   for (; !backlog_.empty(); backlog_.pop_front()) {
-    if (::send(ends_.first.get(), &backlog_.front(), sizeof(abi::Event), MSG_DONTWAIT | MSG_NOSIGNAL) < 0) return;
+    if (::send(ends_.first.get(), &backlog_.front(), sizeof(abi::Event), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+      return;
   }
   writable_.set_events(kIdle);
 }
@@ -45,7 +47,8 @@ void EventSocket::drain_backlog() {
 void EventSocket::withdraw(abi::Handle object) {
   std::deque<abi::Event> unread;
   abi::Event event;
-  while (unread.size() < kMaxUnread && recv(client_end().get(), &event, sizeof event, MSG_DONTWAIT) == sizeof event) {
+  while (unread.size() < kMaxUnread &&
+         recv(client_end().get(), &event, sizeof event, MSG_DONTWAIT) == sizeof event) {
     unread.push_back(event);
   }
   if (unread.empty() && backlog_.empty()) return;

@@ -13,7 +13,7 @@ namespace rocemu::host {
 namespace {
 
 std::optional<struct stat> status_of(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return std::nullopt;
   return status;
 }
@@ -25,7 +25,8 @@ void Listener::clear_name(const std::string& path) {
   const os::UniqueFd probe = os::open_socket(SOCK_NONBLOCK);
   const int error = connect(probe.get(), address.get(), address.size()) == 0 ? 0 : errno;
   if (error == 0 || error == EAGAIN) {
-    throw std::runtime_error{fmt::format("a daemon already listens at {}: stop it, or name another --socket", path)};
+    throw std::runtime_error{
+        fmt::format("a daemon already listens at {}: stop it, or name another --socket", path)};
   }
   if (os::SocketAddress::is_abstract(path)) return;
 
@@ -35,7 +36,8 @@ void Listener::clear_name(const std::string& path) {
     throw std::runtime_error{fmt::format("{} exists and is not a socket: name another --socket", path)};
   }
   errno = error;
-  if (error != ECONNREFUSED || unlink(path.c_str()) != 0) os::throw_errno("cannot take over the socket " + path);
+  if (error != ECONNREFUSED || unlink(path.c_str()) != 0)
+    os::throw_errno("cannot take over the socket " + path);
 }
 
 Listener::Listener(std::string path)
@@ -75,12 +77,15 @@ void Listener::publish_file() {
   const std::optional<struct stat> status = status_of(draft);
   const int error = link(draft.c_str(), path_.c_str()) == 0 ? 0 : errno;
   unlink(draft.c_str());
-  if (error != 0 || !status) throw std::system_error{error, std::generic_category(), "cannot listen at " + path_};
+  if (error != 0 || !status)
+    throw std::system_error{error, std::generic_category(), "cannot listen at " + path_};
   inode_ = status->st_ino;
 }
 
 os::UniqueFd Listener::accept() {
-  const auto next = [&] { return os::UniqueFd{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}; };
+  const auto next = [&] {
+    return os::UniqueFd{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+  };
   os::UniqueFd connection = next();
   if (connection || (errno != EMFILE && errno != ENFILE)) return connection;
 

@@ -4,6 +4,7 @@ host_lib = static_library(
     'attachment.cpp',
     'connection.cpp',
     'control_server.cpp',
+    'direct_access.cpp',
     'engine.cpp',
     'event_socket.cpp',
     'listener.cpp',

@@ -5,8 +5,12 @@
 
 namespace rocemu::host {
 
-Poller::Watch::Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events, std::function<void()> handler)
-    : poller_{poller}, descriptor_{descriptor.get()}, token_{poller.next_token_++}, handler_{std::move(handler)} {
+Poller::Watch::Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events,
+                     std::function<void()> handler)
+    : poller_{poller},
+      descriptor_{descriptor.get()},
+      token_{poller.next_token_++},
+      handler_{std::move(handler)} {
   control(EPOLL_CTL_ADD, events);
   poller_.watches_.emplace(token_, this);
 }
@@ -29,7 +33,8 @@ void Poller::dispatch(int timeout_ms) {
   std::array<epoll_event, 32> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
   if (count < 0 && errno == EINTR) return;
-  for (const epoll_event& event : std::span{events}.first(static_cast<std::size_t>(os::checked(count, "epoll_wait")))) {
+  for (const epoll_event& event :
+       std::span{events}.first(static_cast<std::size_t>(os::checked(count, "epoll_wait")))) {
     const std::uint64_t token = event.data.u64;
     if (const auto found = watches_.find(token); found != watches_.end()) found->second->handler_();
   }

@@ -16,7 +16,8 @@ class Poller {
   /// any handler but its own may end it.
   class Watch {
    public:
-    Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events, std::function<void()> handler);
+    Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events,
+          std::function<void()> handler);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();

@@ -1,42 +1,74 @@
 #include "emulator/host/process_memory.hpp"
 
 #include <linux/magic.h>
-#include <sys/uio.h>
 #include <sys/vfs.h>
 
-#include <array>
+#include <filesystem>
+#include <vector>
 
 #include "emulator/abi/refusal.hpp"
 
 namespace rocemu::host {
 namespace {
 
-template <typename Piece, typename Call>
-std::size_t transfer(Call call, const os::UniqueFd& descriptor, std::uint64_t address, std::span<const Piece> pieces) {
-  std::array<iovec, memory::kMaxPieces> vectors;
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    vectors.at(i) = {.iov_base = const_cast<std::byte*>(pieces[i].data()), .iov_len = pieces[i].size()};
-  }
-  const ssize_t moved = call(descriptor.get(), vectors.data(), static_cast<int>(pieces.size()), static_cast<off_t>(address));
-  return moved < 0 ? 0 : static_cast<std::size_t>(moved);
+/// Below this, checking the canary costs more than the second copy.
+constexpr std::size_t kSmallestDirectAccess = 8192;
+
+/// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
+/// through a buffer that stays in the cache, is much cheaper than that.
+MutableBytes bounce_buffer(std::size_t size) {
+  thread_local std::vector<std::byte> buffer;
+  if (buffer.size() < size) buffer.resize(size);
+  return std::span{buffer}.first(size);
 }
+
+/// Any other file could stall the engine, or be written with the daemon's privileges.
+bool is_process_memory(const os::UniqueFd& descriptor) {
+  std::error_code error;
+  const auto path = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor.get()), error);
+  struct statfs file_system{};
+  return path.filename() == "mem" && fstatfs(descriptor.get(), &file_system) == 0 &&
+         file_system.f_type == PROC_SUPER_MAGIC;
+}
+
+std::size_t bytes_moved(ssize_t result) { return result < 0 ? 0 : static_cast<std::size_t>(result); }
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(os::UniqueFd descriptor) : descriptor_{std::move(descriptor)} {
-  // A file on a slow or hostile file system would stall the engine.
-  struct statfs file_system {};
-  if (fstatfs(descriptor_.get(), &file_system) != 0 || file_system.f_type != PROC_SUPER_MAGIC) {
+ProcessMemory::ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess> direct)
+    : descriptor_{std::move(descriptor)}, direct_{direct} {
+  if (!is_process_memory(descriptor_))
     throw abi::Refusal{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
-  }
 }
 
 std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
-  return transfer(preadv, descriptor_, address, pieces);
+  const std::size_t size = memory::total_size(pieces);
+  if (size >= kSmallestDirectAccess && direct_ && direct_->read(address, pieces)) return size;
+
+  const MutableBytes whole = pieces.size() == 1 ? pieces.front() : bounce_buffer(size);
+  const std::size_t moved =
+      bytes_moved(pread(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+  if (pieces.size() == 1) return moved;
+
+  // Only what was read is passed on. The rest of the buffer may be another client's.
+  wire::Reader in{whole.first(moved)};
+  for (const MutableBytes piece : pieces)
+    copy_bytes(in.take(std::min(piece.size(), in.rest().size())), piece);
+  return moved;
 }
 
 std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
-  return transfer(pwritev, descriptor_, address, pieces);
+  const std::size_t size = memory::total_size(pieces);
+  if (size >= kSmallestDirectAccess && direct_ && direct_->write(address, pieces)) return size;
+
+  Bytes whole = pieces.front();
+  if (pieces.size() > 1) {
+    const MutableBytes buffer = bounce_buffer(size);
+    wire::Writer out{buffer};
+    for (const Bytes piece : pieces) out.write(piece);
+    whole = buffer;
+  }
+  return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 
 }  // namespace rocemu::host

@@ -1,26 +1,33 @@
 // A client's memory, through the descriptor that it opened on its own /proc/self/mem.
 #pragma once
 
-#include "emulator/memory/address_space.hpp"
+#include "emulator/host/direct_access.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::host {
 
 /// The descriptor works across users and containers and dies with the client's address space, which a
 /// process id does not. It ignores page protection, so the client checks that at registration.
+/// Runs of packets go by direct access where that is on offer; the descriptor has the last word on failure.
 class ProcessMemory final : public memory::AddressSpace {
  public:
   /// Throws a refusal for a descriptor of any other kind.
-  explicit ProcessMemory(os::UniqueFd descriptor);
+  ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess> direct);
 
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
   /// Every access fails from now on.
-  void revoke() { descriptor_.reset(); }
+  void revoke() {
+    descriptor_.reset();
+    direct_.reset();
+  }
+
+  bool has_direct_access() const { return direct_.has_value(); }
 
  private:
   os::UniqueFd descriptor_;
+  std::optional<DirectAccess> direct_;
 };
 
 }  // namespace rocemu::host

@@ -10,7 +10,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// By `abi::ObjectKind`.
-constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{"qps", "ahs", "mrs", "srqs", "cqs", "channels", "pds"};
+constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{"qps", "ahs",      "mrs", "srqs",
+                                                                   "cqs", "channels", "pds"};
 
 template <typename Count>
 Json object_counts(Count count) {
@@ -41,12 +42,15 @@ Json client_status(const Attachment& client) {
   }
   return {{"pid", client.pid()},
           {"device", context.device().name()},
+          {"memory_access", client.has_direct_access() ? "process_vm" : "descriptor"},
           {"objects", object_counts([&](abi::ObjectKind kind) { return context.count(kind); })},
           {"failed_qps", failed}};
 }
 
 /// A socket's path need not be UTF-8.
-std::string to_text(const Json& report) { return report.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string to_text(const Json& report) {
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 }  // namespace
 

@@ -18,12 +18,15 @@ constexpr std::size_t kSmallestReturnedBlock = std::size_t{64} << 10U;
 
 class RingArenas::Block final : public device::RingMemory {
  public:
-  Block(RingArenas& owner, std::size_t size) : owner_{owner}, size_{size}, location_{owner.find_space(size)} {}
+  Block(RingArenas& owner, std::size_t size)
+      : owner_{owner}, size_{size}, location_{owner.find_space(size)} {}
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() override { owner_.release(location_, size_); }
 
-  std::byte* data() const override { return owner_.arenas_[location_.arena].mapping.data() + location_.offset; }
+  std::byte* data() const override {
+    return owner_.arenas_[location_.arena].mapping.data() + location_.offset;
+  }
   abi::RingLocation location() const override { return location_; }
 
  private:

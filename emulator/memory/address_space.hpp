@@ -11,6 +11,13 @@ namespace rocemu::memory {
 /// The most pieces that one access may have. A run of packets is never longer.
 inline constexpr std::size_t kMaxPieces = 32;
 
+template <typename Piece>
+std::size_t total_size(std::span<const Piece> pieces) {
+  std::size_t size = 0;
+  for (const Piece& piece : pieces) size += piece.size();
+  return size;
+}
+
 /// An access may cost a system call, and may fail at any byte, since the client can unmap its memory
 /// or die. Each returns how many bytes it moved before that. The bytes of one write land in no
 /// promised order, but all before those of the next.

@@ -19,7 +19,8 @@ void check(const Region& region) {
     throw abi::Refusal{EINVAL, "access has unknown bits"};
   }
   if (!(region.access & abi::Flags{kRemoteWrite, kRemoteAtomic}).empty() && !region.access.has(kLocalWrite)) {
-    throw abi::Refusal{EINVAL, "access has REMOTE_WRITE or REMOTE_ATOMIC, which need IBV_ACCESS_LOCAL_WRITE too"};
+    throw abi::Refusal{EINVAL,
+                       "access has REMOTE_WRITE or REMOTE_ATOMIC, which need IBV_ACCESS_LOCAL_WRITE too"};
   }
   if (wraps(region.address, region.length)) throw abi::Refusal{EINVAL, "addr + length overflows"};
   if (wraps(region.iova, region.length)) throw abi::Refusal{EINVAL, "iova + length overflows"};
@@ -41,7 +42,8 @@ std::uint32_t KeyTable::insert(Region region) {
   check(region);
   // Programs use keys near zero and near all ones to mean "no key".
   const auto is_free = [&](std::uint32_t index) {
-    return index != 0 && index != index_of(std::numeric_limits<std::uint32_t>::max()) && !entries_.contains(index);
+    return index != 0 && index != index_of(std::numeric_limits<std::uint32_t>::max()) &&
+           !entries_.contains(index);
   };
   std::uint32_t key = random_();
   while (!is_free(index_of(key))) key = random_();

@@ -9,9 +9,7 @@ namespace {
 template <typename Piece>
 class Portions {
  public:
-  explicit Portions(std::span<const Piece> pieces) : pieces_{pieces} {
-    for (const Piece& piece : pieces) remaining_ += piece.size();
-  }
+  explicit Portions(std::span<const Piece> pieces) : pieces_{pieces}, remaining_{total_size(pieces)} {}
 
   std::size_t remaining() const { return remaining_; }
 
@@ -34,8 +32,8 @@ class Portions {
 
  private:
   std::span<const Piece> pieces_;
+  std::size_t remaining_;
   std::size_t used_ = 0;
-  std::size_t remaining_ = 0;
   std::array<Piece, kMaxPieces> portion_;
 };
 
@@ -59,7 +57,8 @@ ProtectionDomain::Translation ProtectionDomain::translate(const abi::Segment& se
   if (region->domain.get() != this) return {.fault = Fault::kWrongDomain};
   // An address below the region wraps to an offset that is too large.
   const std::uint64_t offset = segment.address - region->iova;
-  if (offset > region->length || segment.length > region->length - offset) return {.fault = Fault::kOutOfRange};
+  if (offset > region->length || segment.length > region->length - offset)
+    return {.fault = Fault::kOutOfRange};
   if (!rights.without(region->access).empty()) return {.fault = Fault::kMissingRight};
   return {.address = region->address + offset};
 }
@@ -101,7 +100,8 @@ Transfer ProtectionDomain::read(const Buffer& buffer, std::uint64_t offset,
                   [&](std::uint64_t address, auto portion) { return space_.read(address, portion); });
 }
 
-Transfer ProtectionDomain::write(const Buffer& buffer, std::uint64_t offset, std::span<const Bytes> pieces) const {
+Transfer ProtectionDomain::write(const Buffer& buffer, std::uint64_t offset,
+                                 std::span<const Bytes> pieces) const {
   return transfer(buffer, offset, pieces,
                   [&](std::uint64_t address, auto portion) { return space_.write(address, portion); });
 }

@@ -50,7 +50,8 @@ class ProtectionDomain {
   Translation translate(const abi::Segment& segment, abi::Flags<abi::Access> rights) const;
 
   template <typename Piece, typename Move>
-  Transfer transfer(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces, Move move) const;
+  Transfer transfer(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces,
+                    Move move) const;
 
   const KeyTable& keys_;
   AddressSpace& space_;

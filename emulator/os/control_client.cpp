@@ -18,7 +18,8 @@ UniqueFd connect_to(const std::string& path) {
     const int error = errno;
     if (error == EINTR) continue;
     if (error == ENOENT || error == ECONNREFUSED) {
-      throw abi::Refusal{error, "no daemon listens at " + path + ": use `rocemu run`, or start `rocemu daemon`"};
+      throw abi::Refusal{error,
+                         "no daemon listens at " + path + ": use `rocemu run`, or start `rocemu daemon`"};
     }
     throw abi::Refusal{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
   }
@@ -29,7 +30,8 @@ UniqueFd connect_to(const std::string& path) {
 
 std::string default_socket_path() {
   const std::string directory = environment("XDG_RUNTIME_DIR");
-  return directory.empty() ? "/tmp/rocemu-" + std::to_string(geteuid()) + ".sock" : directory + "/rocemu.sock";
+  return directory.empty() ? "/tmp/rocemu-" + std::to_string(geteuid()) + ".sock"
+                           : directory + "/rocemu.sock";
 }
 
 std::string socket_path_from_environment() {
@@ -47,8 +49,9 @@ ControlClient::ControlClient(const std::string& path) : socket_{connect_to(path)
   }
 }
 
-void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> request, std::span<std::byte> reply,
-                             std::span<const int> send, std::span<UniqueFd> receive) {
+void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> request,
+                             std::span<std::byte> reply, std::span<const int> send,
+                             std::span<UniqueFd> receive) {
   if (!send_message(socket_, bytes_of(abi::RequestHeader{.type = type}), request, send)) {
     if (errno == EPIPE || errno == ECONNRESET) throw DaemonGone{};
     throw_errno("cannot send to the daemon");
@@ -60,7 +63,8 @@ void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> r
 
   std::memcpy(&header, message->bytes.data(), sizeof header);
   const std::span<const std::byte> body = message->bytes.subspan(sizeof header);
-  if (header.error != 0) throw abi::Refusal{header.error, {reinterpret_cast<const char*>(body.data()), body.size()}};
+  if (header.error != 0)
+    throw abi::Refusal{header.error, {reinterpret_cast<const char*>(body.data()), body.size()}};
   if (message->lost_descriptors) throw abi::Refusal{EMFILE, "this process has too many open files"};
   if (body.size() != reply.size() || message->descriptors.size() != receive.size()) {
     throw abi::Refusal{EPROTO, "the daemon's reply is malformed"};

@@ -28,7 +28,8 @@ class ControlClient {
   explicit ControlClient(const std::string& path);
 
   template <abi::Request Request>
-  Request::Reply call(const Request& request, std::span<const int> send = {}, std::span<UniqueFd> receive = {}) {
+  Request::Reply call(const Request& request, std::span<const int> send = {},
+                      std::span<UniqueFd> receive = {}) {
     typename Request::Reply reply;
     exchange(Request::kType, bytes_of(request), std::as_writable_bytes(std::span{&reply, 1}), send, receive);
     return reply;

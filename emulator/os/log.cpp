@@ -22,7 +22,8 @@ LogLevel level_from_environment() {
   if (name == "error") return LogLevel::kError;
   if (name == "info") return LogLevel::kInfo;
   if (name == "debug") return LogLevel::kDebug;
-  if (!name.empty() && name != "warn") write_line("ROCEMU_LOG is \"" + name + "\"; use error, warn, info or debug");
+  if (!name.empty() && name != "warn")
+    write_line("ROCEMU_LOG is \"" + name + "\"; use error, warn, info or debug");
   return LogLevel::kWarn;
 }
 

@@ -9,12 +9,13 @@ namespace rocemu::os {
 UniqueFd create_sealed_memory(const char* name, std::size_t size) {
   UniqueFd file{checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot create shared memory")};
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "cannot size shared memory");
-  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "cannot seal shared memory");
+  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL),
+          "cannot seal shared memory");
   return file;
 }
 
 std::size_t file_size(const UniqueFd& file) {
-  struct stat status {};
+  struct stat status{};
   checked(fstat(file.get(), &status), "cannot get the size of shared memory");
   return static_cast<std::size_t>(status.st_size);
 }

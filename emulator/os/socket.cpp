@@ -26,7 +26,8 @@ ssize_t without_interruption(Call call) {
 SocketAddress::SocketAddress(const std::string& path)
     : size_{static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size())} {
   if (path.size() >= sizeof address_.sun_path) {
-    throw std::system_error{ENAMETOOLONG, std::generic_category(), "a socket path has at most 107 bytes, unlike " + path};
+    throw std::system_error{ENAMETOOLONG, std::generic_category(),
+                            "a socket path has at most 107 bytes, unlike " + path};
   }
   address_.sun_family = AF_UNIX;
   path.copy(address_.sun_path, path.size());
@@ -56,7 +57,8 @@ bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::
   ControlBuffer control{};
   msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   if (!descriptors.empty()) {
-    const cmsghdr header{.cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(control.data(), &header, sizeof header);
     std::memcpy(&control.at(CMSG_LEN(0)), descriptors.data(), descriptors.size_bytes());
     message.msg_control = control.data();
@@ -68,7 +70,8 @@ bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::
 std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer) {
   iovec part = to_iovec(buffer);
   ControlBuffer control{};
-  msghdr header{.msg_iov = &part, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  msghdr header{
+      .msg_iov = &part, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
   const ssize_t size = without_interruption([&] { return recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC); });
   if (size < 0) return std::nullopt;
 

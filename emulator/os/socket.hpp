@@ -37,8 +37,8 @@ std::span<const std::byte> bytes_of(const T& value) {
 }
 
 /// Sends `head` and `body` as one message. False, with errno set, if it was not sent.
-bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::span<const std::byte> body = {},
-                  std::span<const int> descriptors = {});
+bool send_message(const UniqueFd& socket, std::span<const std::byte> head,
+                  std::span<const std::byte> body = {}, std::span<const int> descriptors = {});
 
 struct Message {
   /// Empty once the peer has closed its end.

@@ -13,11 +13,13 @@ void CompletionQueue::push(const abi::Completion& completion, bool solicited) {
   const std::uint32_t index = produced_++;
   ring_.store(index, completion);
   ring_.header().produced.store(produced_, std::memory_order_release);
-  if (channel_ != abi::Handle::kNone) notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
+  if (channel_ != abi::Handle::kNone)
+    notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
 }
 
 bool CompletionQueue::has_room() {
-  if (produced_ - consumed_ >= ring_.capacity()) consumed_ = ring_.header().consumed.load(std::memory_order_acquire);
+  if (produced_ - consumed_ >= ring_.capacity())
+    consumed_ = ring_.header().consumed.load(std::memory_order_acquire);
   return produced_ - consumed_ < ring_.capacity();
 }
 

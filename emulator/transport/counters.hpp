@@ -63,7 +63,9 @@ std::string_view describe(Counter counter);
 
 class Counters {
  public:
-  void add(Counter counter, std::uint64_t amount = 1) { values_[static_cast<std::size_t>(counter)] += amount; }
+  void add(Counter counter, std::uint64_t amount = 1) {
+    values_[static_cast<std::size_t>(counter)] += amount;
+  }
   std::uint64_t operator[](Counter counter) const { return values_[static_cast<std::size_t>(counter)]; }
 
  private:

@@ -37,7 +37,8 @@ bool FetchReplies::repeat(const wire::Packet& duplicate) {
   return false;
 }
 
-std::optional<FetchReplies::Range> FetchReplies::match(const Record& record, const wire::Packet& duplicate) const {
+std::optional<FetchReplies::Range> FetchReplies::match(const Record& record,
+                                                       const wire::Packet& duplicate) const {
   if (record.family != duplicate.opcode().family()) return std::nullopt;
   const abi::Segment& whole = record.requested.memory;
   const std::uint32_t skipped = duplicate.psn().since(record.requested.psn);
@@ -46,10 +47,12 @@ std::optional<FetchReplies::Range> FetchReplies::match(const Record& record, con
 
   const wire::Reth& reth = duplicate.headers.reth;
   const std::uint32_t offset = skipped * qp_.mtu();
-  if (reth.rkey != whole.key || reth.address != whole.address + offset || reth.length > whole.length - offset) {
+  if (reth.rkey != whole.key || reth.address != whole.address + offset ||
+      reth.length > whole.length - offset) {
     return std::nullopt;
   }
-  return Range{.psn = duplicate.psn(), .memory = {.address = reth.address, .length = reth.length, .key = reth.rkey}};
+  return Range{.psn = duplicate.psn(),
+               .memory = {.address = reth.address, .length = reth.length, .key = reth.rkey}};
 }
 
 void FetchReplies::schedule(Record& record, const Range& reply) {
@@ -70,7 +73,9 @@ void FetchReplies::cancel_pending() {
 std::optional<FetchReplies::Failure> FetchReplies::transmit(FrameBatch& batch) {
   // What is pending is nearly always the newest few, so find the oldest of them from that end.
   std::size_t age = 0;
-  const auto record_at = [&]() -> Record& { return records_[(oldest_ + records_.size() - age) % records_.size()]; };
+  const auto record_at = [&]() -> Record& {
+    return records_[(oldest_ + records_.size() - age) % records_.size()];
+  };
   for (std::size_t found = 0; found < pending_;) {
     ++age;
     if (record_at().pending) ++found;
@@ -94,23 +99,27 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
   const PacketRun run{.message_length = reply.memory.length,
                       .mtu = qp_.mtu(),
                       .first = record.packets_sent,
-                      .count = static_cast<std::uint32_t>(std::min<std::size_t>(packets - record.packets_sent, batch.room()))};
+                      .count = static_cast<std::uint32_t>(
+                          std::min<std::size_t>(packets - record.packets_sent, batch.room()))};
 
   const auto headers_for = [&](std::uint32_t index, wire::Position position) {
-    const auto opcode = wire::Opcode::for_data(wire::Service::kRc, wire::Family::kReadResponse, position, false);
+    const auto opcode =
+        wire::Opcode::for_data(wire::Service::kRc, wire::Family::kReadResponse, position, false);
     wire::TransportHeaders headers = qp_.headers_for(opcode, reply.psn + index);
     headers.aeth.msn = record.msn;
     return headers;
   };
   const auto read = [&](std::uint64_t offset, std::span<const MutableBytes> payloads) {
-    return qp_.domain.read({.segments = {&reply.memory, 1}, .rights = {abi::Access::kRemoteRead}}, offset, payloads);
+    return qp_.domain.read({.segments = {&reply.memory, 1}, .rights = {abi::Access::kRemoteRead}}, offset,
+                           payloads);
   };
 
   const Emitted emitted = batch.add_run(qp_.route, run, headers_for, read);
   record.packets_sent += emitted.packets;
   std::optional<Failure> failure;
   if (emitted.fault) {
-    failure = {.psn = reply.psn + record.packets_sent, .fault = *emitted.fault, .was_answered = record.answered};
+    failure = {
+        .psn = reply.psn + record.packets_sent, .fault = *emitted.fault, .was_answered = record.answered};
   }
   if (failure || record.packets_sent == packets) retire(record);
   return failure;

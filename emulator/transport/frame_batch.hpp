@@ -28,7 +28,8 @@ struct Emitted {
 class FrameBatch {
  public:
   /// Each buffer holds `wire::kMaxFrameSize` bytes. One that is used is shrunk to its frame.
-  explicit FrameBatch(std::span<MutableBytes> buffers) : buffers_{buffers.first(std::min(buffers.size(), kBurstSize))} {}
+  explicit FrameBatch(std::span<MutableBytes> buffers)
+      : buffers_{buffers.first(std::min(buffers.size(), kBurstSize))} {}
 
   std::size_t size() const { return size_; }
   std::size_t room() const { return buffers_.size() - size_; }
@@ -39,7 +40,7 @@ class FrameBatch {
   }
 
   void add_copy(Bytes frame) {
-    std::ranges::copy(frame, buffers_[size_].begin());
+    copy_bytes(frame, buffers_[size_]);
     commit(buffers_[size_].first(frame.size()));
   }
 

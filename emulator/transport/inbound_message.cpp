@@ -49,7 +49,8 @@ bool InboundMessage::has_legal_length(const wire::Packet& packet) const {
   const std::uint64_t total = staged_.received() + size;
   if (opcode.family() == Family::kSend) return total <= wire::kMaxMessageSize;
   const std::uint32_t announced = opcode.starts_message() ? packet.headers.reth.length : target_.length;
-  return announced <= wire::kMaxMessageSize && (opcode.ends_message() ? total == announced : total < announced);
+  return announced <= wire::kMaxMessageSize &&
+         (opcode.ends_message() ? total == announced : total < announced);
 }
 
 InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
@@ -62,7 +63,8 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
 }
 
 InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
-  const Outcome rejection = is_write() ? rejection_for(staged_.place_last_byte_last(domain(), buffer())) : place();
+  const Outcome rejection =
+      is_write() ? rejection_for(staged_.place_last_byte_last(domain(), buffer())) : place();
   if (rejection) return rejection;
 
   if (is_write()) qp_.counters.add(Counter::kWritesServed);
@@ -87,10 +89,10 @@ InboundMessage::Outcome InboundMessage::rejection_for(std::optional<memory::Faul
 
 abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {
   const bool is_send = last.opcode().family() == Family::kSend;
-  abi::Completion completion{
-      .byte_length = static_cast<std::uint32_t>(length),
-      .immediate = last.headers.immediate.value,
-      .opcode = is_send ? abi::CompletionOpcode::kReceive : abi::CompletionOpcode::kReceiveWriteWithImmediate};
+  abi::Completion completion{.byte_length = static_cast<std::uint32_t>(length),
+                             .immediate = last.headers.immediate.value,
+                             .opcode = is_send ? abi::CompletionOpcode::kReceive
+                                               : abi::CompletionOpcode::kReceiveWriteWithImmediate};
   completion.flags.set(abi::CompletionFlag::kImmediate, last.opcode().has(Extension::kImmediate));
   return completion;
 }

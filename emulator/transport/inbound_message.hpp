@@ -32,7 +32,9 @@ class InboundMessage {
   Outcome finish(const wire::Packet& last);
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
-  const memory::ProtectionDomain& domain() const { return is_write() ? qp_.domain : qp_.receive_queue.domain(); }
+  const memory::ProtectionDomain& domain() const {
+    return is_write() ? qp_.domain : qp_.receive_queue.domain();
+  }
   memory::Buffer buffer() const;
   Outcome rejection_for(std::optional<memory::Fault> fault) const;
 

@@ -16,8 +16,9 @@ void check_destination(const wire::IpAddress& source, const wire::IpAddress& des
     throw abi::Refusal{EINVAL, "grh.dgid is zero: RoCE needs the peer's GID"};
   }
   if (source.is_v4() != destination.is_v4()) {
-    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index gives {} and grh.dgid is {}: the IP versions differ",
-                                           source, destination)};
+    throw abi::Refusal{
+        EINVAL, fmt::format("grh.sgid_index gives {} and grh.dgid is {}: the IP versions differ", source,
+                            destination)};
   }
   if (destination.is_multicast()) {
     throw abi::Refusal{EOPNOTSUPP, fmt::format("grh.dgid {} is a multicast address", destination)};
@@ -32,8 +33,8 @@ bool LocalPort::has_address(const wire::IpAddress& address) const {
 
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
   if (vector.source_index >= gids.size()) {
-    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: the port has {}", vector.source_index,
-                                           gids.size())};
+    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: the port has {}",
+                                           vector.source_index, gids.size())};
   }
   const wire::IpAddress& source = gids[vector.source_index];
   const wire::IpAddress destination{vector.destination};
@@ -41,18 +42,20 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
 
   const std::optional<wire::MacAddress> next_hop = find_neighbour(destination);
   // On hardware this is an ARP request that nobody answers.
-  if (!next_hop) throw abi::Refusal{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
+  if (!next_hop)
+    throw abi::Refusal{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
 
   const std::uint32_t flow_label = vector.flow_label & wire::kFlowLabelMask;
-  return {.source_mac = mac,
-          .destination_mac = *next_hop,
-          .vlan = vlan,
-          .source = source,
-          .destination = destination,
-          .traffic_class = vector.traffic_class,
-          .hop_limit = vector.hop_limit != 0 ? vector.hop_limit : kDefaultHopLimit,
-          .flow_label = flow_label,
-          .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote))};
+  return {
+      .source_mac = mac,
+      .destination_mac = *next_hop,
+      .vlan = vlan,
+      .source = source,
+      .destination = destination,
+      .traffic_class = vector.traffic_class,
+      .hop_limit = vector.hop_limit != 0 ? vector.hop_limit : kDefaultHopLimit,
+      .flow_label = flow_label,
+      .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote))};
 }
 
 }  // namespace rocemu::transport

@@ -26,7 +26,8 @@ class PostedEntries {
   /// Takes one of the available entries. `body` receives as many bytes as both sides have room for.
   Head take(std::span<abi::Segment> body) {
     const std::span<const std::byte> source = ring_.body(taken_);
-    std::copy_n(source.begin(), std::min(source.size(), body.size_bytes()), std::as_writable_bytes(body).begin());
+    std::copy_n(source.begin(), std::min(source.size(), body.size_bytes()),
+                std::as_writable_bytes(body).begin());
     return ring_.load(taken_++);
   }
 

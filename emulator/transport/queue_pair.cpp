@@ -31,7 +31,8 @@ std::unique_ptr<Requester> make_requester(QpContext& qp) {
 }  // namespace
 
 void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
-  const abi::QpAttributes next = apply_attributes(context_.type, context_.attributes, mask, given, context_.port);
+  const abi::QpAttributes next =
+      apply_attributes(context_.type, context_.attributes, mask, given, context_.port);
   if (mask.has(abi::QpAttribute::kPath)) {
     context_.route = context_.port.route_to(next.path, context_.qpn, wire::Qpn{next.remote_qpn});
   }
@@ -90,8 +91,8 @@ std::optional<Counter> QueuePair::reason_to_drop(const wire::Packet& packet) con
   const bool is_ready = packet.opcode().is_response() ? requester_ != nullptr : responder_ != nullptr;
   if (!is_ready || context_.is_in_error()) return Counter::kDropQpState;
   if (!is_default_partition(packet.headers.bth.pkey)) return Counter::kDropBadPkey;
-  if (context_.type != QpType::kUd &&
-      (packet.route.source != context_.route.destination || packet.route.destination != context_.route.source)) {
+  if (context_.type != QpType::kUd && (packet.route.source != context_.route.destination ||
+                                       packet.route.destination != context_.route.source)) {
     return Counter::kDropWrongPeer;
   }
   return std::nullopt;
@@ -162,7 +163,8 @@ void QueuePair::flush() {
   if (context_.holds_receive) context_.fail_receive(abi::Status::kFlushed);
   // The receives in a shared queue are not this QP's to flush.
   if (context_.shares_receives) return;
-  for (std::size_t left = context_.receive_queue.available(); left > 0 && context_.acquire_receive(); --left) {
+  for (std::size_t left = context_.receive_queue.available(); left > 0 && context_.acquire_receive();
+       --left) {
     context_.fail_receive(abi::Status::kFlushed);
   }
 }

@@ -52,7 +52,8 @@ bool RcRequester::may_start(const SendWork& work) const {
   if (work.request.flags.has(abi::SendFlag::kFence) && fetches_outstanding_ > 0) return false;
   if (!work.is_fetch()) return true;
   // A read takes all its PSNs at once, and the largest one takes half of all that there are.
-  return fetches_outstanding_ < qp_.attributes.initiator_depth && work.end_packet - unacked_ <= wire::Psn::kHalfSpace;
+  return fetches_outstanding_ < qp_.attributes.initiator_depth &&
+         work.end_packet - unacked_ <= wire::Psn::kHalfSpace;
 }
 
 std::uint64_t RcRequester::emit_data(SendWork& work, FrameBatch& batch) {
@@ -72,10 +73,12 @@ std::uint64_t RcRequester::emit_fetch(const SendWork& work, FrameBatch& batch) {
     // A resumed read asks only for what is still missing.
     const auto received = static_cast<std::uint32_t>((next_ - work.first_packet) * qp_.mtu());
     headers.bth.opcode = {wire::Service::kRc, wire::Operation::kReadRequest};
-    headers.reth = {.address = request.remote_address + received, .rkey = request.rkey, .length = work.length - received};
+    headers.reth = {
+        .address = request.remote_address + received, .rkey = request.rkey, .length = work.length - received};
   } else {
     const bool swaps = request.opcode == abi::SendOpcode::kCompareSwap;
-    headers.bth.opcode = {wire::Service::kRc, swaps ? wire::Operation::kCompareSwap : wire::Operation::kFetchAdd};
+    headers.bth.opcode = {wire::Service::kRc,
+                          swaps ? wire::Operation::kCompareSwap : wire::Operation::kFetchAdd};
     headers.atomic = {.address = request.remote_address,
                       .rkey = request.rkey,
                       .swap_or_add = swaps ? request.swap : request.compare_or_add,

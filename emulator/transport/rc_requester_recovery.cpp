@@ -128,7 +128,8 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
   const std::uint64_t expected = is_last ? work.length - staged_.received() : qp_.mtu();
   if (response.payload.size() != expected) {
     fail_oldest(abi::Status::kLocalLengthError,
-                fmt::format("a response has {} bytes and not {}: do the path MTUs differ?", response.payload.size(), expected));
+                fmt::format("a response has {} bytes and not {}: do the path MTUs differ?",
+                            response.payload.size(), expected));
     return;
   }
   staged_.add(response.payload);
@@ -186,9 +187,10 @@ void RcRequester::on_implicit_nak() {
 void RcRequester::retry(std::string_view cause) {
   if (retries_left_ == 0) {
     qp_.counters.add(Counter::kRetriesExceeded);
-    fail_oldest(abi::Status::kRetryExceeded,
-                fmt::format("{} (PSN {} to QP {} at {}), and retry_cnt is {}", cause, psn_of(unacked_),
-                            wire::Qpn{qp_.attributes.remote_qpn}, qp_.route.destination, qp_.attributes.retry_count));
+    fail_oldest(
+        abi::Status::kRetryExceeded,
+        fmt::format("{} (PSN {} to QP {} at {}), and retry_cnt is {}", cause, psn_of(unacked_),
+                    wire::Qpn{qp_.attributes.remote_qpn}, qp_.route.destination, qp_.attributes.retry_count));
     return;
   }
   --retries_left_;

@@ -44,7 +44,8 @@ RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request, abi::
   if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
   if (!qp_.attributes.access.has(right)) return reject(Cause::kNotEnabled);
   if (!replies_.has_room()) return reject(Cause::kTooManyFetches);
-  if (!request.payload.empty() || request.headers.reth.length > wire::kMaxMessageSize) return reject(Cause::kBadLength);
+  if (!request.payload.empty() || request.headers.reth.length > wire::kMaxMessageSize)
+    return reject(Cause::kBadLength);
   if (request.headers.atomic.address % wire::kAtomicSize != 0) return reject(Cause::kMisalignedAtomic);
   return std::nullopt;
 }
@@ -164,7 +165,8 @@ void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBat
     // The network may have doubled an old request whose region is rightly gone. That must not end the
     // connection; a peer that is really waiting fails on this NAK.
     qp_.counters.add(Counter::kDropAccessDenied);
-    emit({.psn = failure.psn, .aeth = {.syndrome = Syndrome::nak(NakCode::kRemoteAccessError), .msn = msn_}}, batch);
+    emit({.psn = failure.psn, .aeth = {.syndrome = Syndrome::nak(NakCode::kRemoteAccessError), .msn = msn_}},
+         batch);
     return;
   }
   replies_.cancel_pending();

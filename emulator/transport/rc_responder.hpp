@@ -11,7 +11,8 @@ namespace rocemu::transport {
 /// no answer leaves before the payload that it vouches for is in memory.
 class RcResponder final : public Responder {
  public:
-  explicit RcResponder(QpContext& qp) : qp_{qp}, expected_{qp.attributes.receive_psn}, message_{qp}, replies_{qp} {}
+  explicit RcResponder(QpContext& qp)
+      : qp_{qp}, expected_{qp.attributes.receive_psn}, message_{qp}, replies_{qp} {}
 
   void receive(const wire::Packet& request) override;
   void end_burst() override;

@@ -23,19 +23,21 @@ Consequence consequence_of(Cause cause) {
     case Cause::kOpcodeOutOfOrder:
       return invalid("its opcode does not follow the one before", std::nullopt, kQpRequestError);
     case Cause::kBadLength:
-      return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError, kQpRequestError);
+      return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError,
+                     kQpRequestError);
     case Cause::kNotEnabled:
       return invalid("qp_access_flags does not allow the operation", std::nullopt, kQpRequestError);
     case Cause::kMisalignedAtomic:
       return invalid("an atomic's address must be a multiple of 8", std::nullopt, kQpAccessError);
     case Cause::kTooManyFetches:
-      return invalid("more reads and atomics are outstanding than max_dest_rd_atomic", std::nullopt, kQpAccessError);
+      return invalid("more reads and atomics are outstanding than max_dest_rd_atomic", std::nullopt,
+                     kQpAccessError);
     case Cause::kRemoteAccess:
-      return {"its rkey gives no access", NakCode::kRemoteAccessError, Status::kLocalAccessError, kQpAccessError,
-              kDropAccessDenied};
+      return {"its rkey gives no access", NakCode::kRemoteAccessError, Status::kLocalAccessError,
+              kQpAccessError, kDropAccessDenied};
     case Cause::kReceiveTooSmall:
-      return {"the message is larger than the receive buffer", NakCode::kInvalidRequest, Status::kLocalLengthError,
-              kQpRequestError, kDropReceiveError};
+      return {"the message is larger than the receive buffer", NakCode::kInvalidRequest,
+              Status::kLocalLengthError, kQpRequestError, kDropReceiveError};
     case Cause::kReceiveFault:
       return {"the receive's sg_list gives no access", NakCode::kRemoteOperationalError,
               Status::kLocalProtectionError, kQpFatal, kDropReceiveError};

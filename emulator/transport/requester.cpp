@@ -14,15 +14,16 @@ wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work
   headers.immediate = {.value = request.immediate};
   if (qp.type == abi::QpType::kUd) {
     headers.bth.dest_qp = wire::Qpn{request.remote_qpn};
-    headers.deth = {.qkey = (request.remote_qkey & kControlledQkey) != 0 ? qp.attributes.qkey : request.remote_qkey,
-                    .source_qp = qp.qpn};
+    headers.deth = {
+        .qkey = (request.remote_qkey & kControlledQkey) != 0 ? qp.attributes.qkey : request.remote_qkey,
+        .source_qp = qp.qpn};
   }
   return headers;
 }
 
 memory::Transfer copy_inline(Bytes data, std::span<const MutableBytes> payloads) {
   wire::Reader in{data};
-  for (const MutableBytes payload : payloads) std::ranges::copy(in.take(payload.size()), payload.begin());
+  for (const MutableBytes payload : payloads) copy_bytes(in.take(payload.size()), payload);
   return {.bytes = data.size() - in.rest().size()};
 }
 
@@ -38,7 +39,8 @@ std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire:
   const wire::Family family = is_send ? wire::Family::kSend : wire::Family::kWrite;
 
   wire::TransportHeaders headers = message_headers(qp, work);
-  const auto headers_for = [&](std::uint32_t index, wire::Position position) -> const wire::TransportHeaders& {
+  const auto headers_for = [&](std::uint32_t index,
+                               wire::Position position) -> const wire::TransportHeaders& {
     wire::Bth& bth = headers.bth;
     bth.opcode = wire::Opcode::for_data(qp.service(), family, position, has_immediate);
     bth.psn = run.psn + (index - run.first);
@@ -48,12 +50,14 @@ std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire:
     return headers;
   };
   const auto read = [&](std::uint64_t offset, std::span<const MutableBytes> payloads) {
-    if (request.flags.has(abi::SendFlag::kInline)) return copy_inline(work.inline_data.subspan(offset), payloads);
+    if (request.flags.has(abi::SendFlag::kInline))
+      return copy_inline(work.inline_data.subspan(offset), payloads);
     return qp.domain.read(work.buffer(), offset, payloads);
   };
 
   const Emitted emitted = batch.add_run(
-      route, {.message_length = work.length, .mtu = qp.mtu(), .first = run.first, .count = run.count}, headers_for, read);
+      route, {.message_length = work.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
+      headers_for, read);
   if (emitted.fault) work.fail_on(*emitted.fault);
   return emitted.packets;
 }

@@ -57,7 +57,8 @@ std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi
   std::uint64_t length = 0;
   for (const abi::Segment& segment : work.segments) length += segment.length;
   if (length > wire::kMaxMessageSize) {
-    return WorkFailure{kLocalLengthError, fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
+    return WorkFailure{kLocalLengthError,
+                       fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
   }
   work.length = static_cast<std::uint32_t>(length);
   if (work.is_fetch() && request.opcode != abi::SendOpcode::kRead && length != wire::kAtomicSize) {

@@ -31,7 +31,8 @@ struct SendWork {
 
   bool is_fetch() const { return abi::is_fetch(request.opcode); }
   memory::Buffer buffer() const {
-    return {.segments = segments, .rights = is_fetch() ? abi::Flags{abi::Access::kLocalWrite} : abi::Flags<abi::Access>{}};
+    return {.segments = segments,
+            .rights = is_fetch() ? abi::Flags{abi::Access::kLocalWrite} : abi::Flags<abi::Access>{}};
   }
   void fail_on(memory::Fault fault);
 };

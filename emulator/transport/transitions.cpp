@@ -21,7 +21,8 @@ struct Rule {
   AttributeMask optional;
 };
 
-AttributeMask pick(QpType type, AttributeMask datagram, AttributeMask connected, AttributeMask reliable = {}) {
+AttributeMask pick(QpType type, AttributeMask datagram, AttributeMask connected,
+                   AttributeMask reliable = {}) {
   if (type == QpType::kUd) return datagram;
   return type == QpType::kUc ? connected : connected | reliable;
 }
@@ -29,21 +30,25 @@ AttributeMask pick(QpType type, AttributeMask datagram, AttributeMask connected,
 std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
   const AttributeMask initial = pick(type, {kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess});
   const AttributeMask while_sending =
-      pick(type, {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState}, {kMinRnrTimer});
+      pick(type, {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState},
+           {kMinRnrTimer});
   const auto is = [&](QpState start, QpState end) { return from == start && to == end; };
 
   if (to == QpState::kReset || (to == QpState::kError && from != QpState::kReset)) return Rule{};
   if (is(QpState::kReset, QpState::kInit)) return Rule{.required = initial, .optional = {}};
   if (is(QpState::kInit, QpState::kInit)) return Rule{.required = {}, .optional = initial};
   if (is(QpState::kInit, QpState::kReadyToReceive)) {
-    return Rule{.required = pick(type, {}, {kPath, kPathMtu, kRemoteQpn, kReceivePsn}, {kResponderResources, kMinRnrTimer}),
+    return Rule{.required = pick(type, {}, {kPath, kPathMtu, kRemoteQpn, kReceivePsn},
+                                 {kResponderResources, kMinRnrTimer}),
                 .optional = pick(type, {kPkeyIndex, kQkey}, {kPkeyIndex, kAccess, kAlternatePath})};
   }
   if (is(QpState::kReadyToReceive, QpState::kReadyToSend)) {
-    return Rule{.required = pick(type, {kSendPsn}, {kSendPsn}, {kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth}),
-                .optional = while_sending};
+    return Rule{
+        .required = pick(type, {kSendPsn}, {kSendPsn}, {kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth}),
+        .optional = while_sending};
   }
-  if (is(QpState::kReadyToSend, QpState::kReadyToSend)) return Rule{.required = {}, .optional = while_sending};
+  if (is(QpState::kReadyToSend, QpState::kReadyToSend))
+    return Rule{.required = {}, .optional = while_sending};
   return std::nullopt;
 }
 
@@ -65,7 +70,8 @@ void check_transition(QpType type, QpState from, QpState to, AttributeMask mask)
 
   const auto refuse_if_any = [&](AttributeMask bits, int error, std::string_view complaint) {
     if (bits.empty()) return;
-    throw Refusal{error, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint, names_of(bits))};
+    throw Refusal{error, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
+                                     names_of(bits))};
   };
   refuse_if_any(rule->required.without(mask), EINVAL, "lacks");
   refuse_if_any(mask.without(rule->required | rule->optional | AttributeMask{kState, kRateLimit}), EINVAL,
@@ -89,18 +95,22 @@ abi::QpAttributes apply_attributes(QpType type, const abi::QpAttributes& current
   const auto take = [&](abi::QpAttribute bit, auto Attributes::* field) {
     if (mask.has(bit)) next.*field = given.*field;
   };
-  const auto take_up_to = [&](abi::QpAttribute bit, auto Attributes::* field, std::string_view name, unsigned most) {
+  const auto take_up_to = [&](abi::QpAttribute bit, auto Attributes::* field, std::string_view name,
+                              unsigned most) {
     take(bit, field);
-    if (next.*field > most) throw Refusal{EINVAL, fmt::format("{} is {}, and at most {}", name, next.*field, most)};
+    if (next.*field > most)
+      throw Refusal{EINVAL, fmt::format("{} is {}, and at most {}", name, next.*field, most)};
   };
 
   take(kState, &Attributes::state);
   check_transition(type, current.state, next.state, mask);
   if (mask.has(kCurrentState) && given.current_state != current.state) {
-    throw Refusal{EINVAL, fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
+    throw Refusal{EINVAL,
+                  fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
   }
   if (mask.has(kPort) && given.port != abi::kPortNumber) {
-    throw Refusal{EINVAL, fmt::format("port_num is {}, and the only port is {}", given.port, abi::kPortNumber)};
+    throw Refusal{EINVAL,
+                  fmt::format("port_num is {}, and the only port is {}", given.port, abi::kPortNumber)};
   }
   if (mask.has(kPathMtu)) check_path_mtu(given.path_mtu, port);
   if (mask.has(kMigrationState) && given.migration_state != 0) {
@@ -121,7 +131,8 @@ abi::QpAttributes apply_attributes(QpType type, const abi::QpAttributes& current
   take_up_to(kRetryCount, &Attributes::retry_count, "retry_cnt", 7);
   take_up_to(kRnrRetry, &Attributes::rnr_retry, "rnr_retry", 7);
   take_up_to(kInitiatorDepth, &Attributes::initiator_depth, "max_rd_atomic", abi::kMaxReadsAndAtomics);
-  take_up_to(kResponderResources, &Attributes::responder_resources, "max_dest_rd_atomic", abi::kMaxReadsAndAtomics);
+  take_up_to(kResponderResources, &Attributes::responder_resources, "max_dest_rd_atomic",
+             abi::kMaxReadsAndAtomics);
   return next;
 }
 

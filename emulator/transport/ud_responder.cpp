@@ -32,7 +32,7 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
 
   // An IPv6 header fills the area. An IPv4 header stands at its end.
   std::array<std::byte, kGrhSize> grh{};
-  std::ranges::copy_backward(datagram.ip_header, grh.end());
+  copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
   if (const auto fault = qp_.receive_queue.domain().write(qp_.receive.buffer(), 0, pieces).fault) {
     return Rejection{.cause = Cause::kReceiveFault, .psn = datagram.psn(), .fault = fault};

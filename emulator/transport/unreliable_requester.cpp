@@ -13,9 +13,10 @@ void UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
 
     const std::uint32_t packets = wire::packets_for(work.length, qp_.mtu());
     if (!work.failure) {
-      const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, batch.room()));
-      const std::uint32_t emitted =
-          emit_data_packets(qp_, work, route_, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
+      const auto count =
+          static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, batch.room()));
+      const std::uint32_t emitted = emit_data_packets(
+          qp_, work, route_, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
       next_psn_ = next_psn_ + emitted;
       packets_sent_ += emitted;
     }

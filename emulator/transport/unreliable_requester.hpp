@@ -7,7 +7,8 @@ namespace rocemu::transport {
 
 class UnreliableRequester final : public Requester {
  public:
-  explicit UnreliableRequester(QpContext& qp) : qp_{qp}, next_psn_{qp.attributes.send_psn}, route_{qp.route} {}
+  explicit UnreliableRequester(QpContext& qp)
+      : qp_{qp}, next_psn_{qp.attributes.send_psn}, route_{qp.route} {}
 
   void transmit(FrameBatch& batch, Time now) override;
   wire::Psn next_psn() const override { return next_psn_; }

@@ -12,32 +12,46 @@ constexpr bool same(Ours ours, unsigned theirs) {
   return static_cast<unsigned>(ours) == theirs;
 }
 
-static_assert(same(Access::kLocalWrite, IBV_ACCESS_LOCAL_WRITE) && same(Access::kRemoteWrite, IBV_ACCESS_REMOTE_WRITE) &&
-              same(Access::kRemoteRead, IBV_ACCESS_REMOTE_READ) && same(Access::kRemoteAtomic, IBV_ACCESS_REMOTE_ATOMIC));
+static_assert(same(Access::kLocalWrite, IBV_ACCESS_LOCAL_WRITE) &&
+              same(Access::kRemoteWrite, IBV_ACCESS_REMOTE_WRITE) &&
+              same(Access::kRemoteRead, IBV_ACCESS_REMOTE_READ) &&
+              same(Access::kRemoteAtomic, IBV_ACCESS_REMOTE_ATOMIC));
 
-static_assert(same(SendOpcode::kWrite, IBV_WR_RDMA_WRITE) && same(SendOpcode::kWriteWithImmediate, IBV_WR_RDMA_WRITE_WITH_IMM) &&
-              same(SendOpcode::kSend, IBV_WR_SEND) && same(SendOpcode::kSendWithImmediate, IBV_WR_SEND_WITH_IMM) &&
-              same(SendOpcode::kRead, IBV_WR_RDMA_READ) && same(SendOpcode::kCompareSwap, IBV_WR_ATOMIC_CMP_AND_SWP) &&
+static_assert(same(SendOpcode::kWrite, IBV_WR_RDMA_WRITE) &&
+              same(SendOpcode::kWriteWithImmediate, IBV_WR_RDMA_WRITE_WITH_IMM) &&
+              same(SendOpcode::kSend, IBV_WR_SEND) &&
+              same(SendOpcode::kSendWithImmediate, IBV_WR_SEND_WITH_IMM) &&
+              same(SendOpcode::kRead, IBV_WR_RDMA_READ) &&
+              same(SendOpcode::kCompareSwap, IBV_WR_ATOMIC_CMP_AND_SWP) &&
               same(SendOpcode::kFetchAdd, IBV_WR_ATOMIC_FETCH_AND_ADD));
 
 static_assert(same(SendFlag::kFence, IBV_SEND_FENCE) && same(SendFlag::kSignalled, IBV_SEND_SIGNALED) &&
               same(SendFlag::kSolicited, IBV_SEND_SOLICITED) && same(SendFlag::kInline, IBV_SEND_INLINE));
 
 static_assert(same(Status::kSuccess, IBV_WC_SUCCESS) && same(Status::kLocalLengthError, IBV_WC_LOC_LEN_ERR) &&
-              same(Status::kLocalQpOperationError, IBV_WC_LOC_QP_OP_ERR) && same(Status::kLocalProtectionError, IBV_WC_LOC_PROT_ERR) &&
-              same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) && same(Status::kBadResponse, IBV_WC_BAD_RESP_ERR) &&
-              same(Status::kLocalAccessError, IBV_WC_LOC_ACCESS_ERR) && same(Status::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
-              same(Status::kRemoteAccessError, IBV_WC_REM_ACCESS_ERR) && same(Status::kRemoteOperationError, IBV_WC_REM_OP_ERR) &&
-              same(Status::kRetryExceeded, IBV_WC_RETRY_EXC_ERR) && same(Status::kRnrRetryExceeded, IBV_WC_RNR_RETRY_EXC_ERR));
+              same(Status::kLocalQpOperationError, IBV_WC_LOC_QP_OP_ERR) &&
+              same(Status::kLocalProtectionError, IBV_WC_LOC_PROT_ERR) &&
+              same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) &&
+              same(Status::kBadResponse, IBV_WC_BAD_RESP_ERR) &&
+              same(Status::kLocalAccessError, IBV_WC_LOC_ACCESS_ERR) &&
+              same(Status::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
+              same(Status::kRemoteAccessError, IBV_WC_REM_ACCESS_ERR) &&
+              same(Status::kRemoteOperationError, IBV_WC_REM_OP_ERR) &&
+              same(Status::kRetryExceeded, IBV_WC_RETRY_EXC_ERR) &&
+              same(Status::kRnrRetryExceeded, IBV_WC_RNR_RETRY_EXC_ERR));
 
-static_assert(same(CompletionOpcode::kSend, IBV_WC_SEND) && same(CompletionOpcode::kWrite, IBV_WC_RDMA_WRITE) &&
-              same(CompletionOpcode::kRead, IBV_WC_RDMA_READ) && same(CompletionOpcode::kCompareSwap, IBV_WC_COMP_SWAP) &&
-              same(CompletionOpcode::kFetchAdd, IBV_WC_FETCH_ADD) && same(CompletionOpcode::kReceive, IBV_WC_RECV) &&
+static_assert(same(CompletionOpcode::kSend, IBV_WC_SEND) &&
+              same(CompletionOpcode::kWrite, IBV_WC_RDMA_WRITE) &&
+              same(CompletionOpcode::kRead, IBV_WC_RDMA_READ) &&
+              same(CompletionOpcode::kCompareSwap, IBV_WC_COMP_SWAP) &&
+              same(CompletionOpcode::kFetchAdd, IBV_WC_FETCH_ADD) &&
+              same(CompletionOpcode::kReceive, IBV_WC_RECV) &&
               same(CompletionOpcode::kReceiveWriteWithImmediate, IBV_WC_RECV_RDMA_WITH_IMM));
 
 static_assert(same(CompletionFlag::kGrh, IBV_WC_GRH) && same(CompletionFlag::kImmediate, IBV_WC_WITH_IMM));
 
-static_assert(same(QpType::kRc, IBV_QPT_RC) && same(QpType::kUc, IBV_QPT_UC) && same(QpType::kUd, IBV_QPT_UD));
+static_assert(same(QpType::kRc, IBV_QPT_RC) && same(QpType::kUc, IBV_QPT_UC) &&
+              same(QpType::kUd, IBV_QPT_UD));
 
 static_assert(same(QpState::kReset, IBV_QPS_RESET) && same(QpState::kInit, IBV_QPS_INIT) &&
               same(QpState::kReadyToReceive, IBV_QPS_RTR) && same(QpState::kReadyToSend, IBV_QPS_RTS) &&
@@ -49,15 +63,18 @@ static_assert(same(kState, IBV_QP_STATE) && same(kCurrentState, IBV_QP_CUR_STATE
               same(kDrainedNotify, IBV_QP_EN_SQD_ASYNC_NOTIFY) && same(kAccess, IBV_QP_ACCESS_FLAGS) &&
               same(kPkeyIndex, IBV_QP_PKEY_INDEX) && same(kPort, IBV_QP_PORT) && same(kQkey, IBV_QP_QKEY) &&
               same(kPath, IBV_QP_AV) && same(kPathMtu, IBV_QP_PATH_MTU) && same(kTimeout, IBV_QP_TIMEOUT) &&
-              same(kRetryCount, IBV_QP_RETRY_CNT) && same(kRnrRetry, IBV_QP_RNR_RETRY) && same(kReceivePsn, IBV_QP_RQ_PSN) &&
-              same(kInitiatorDepth, IBV_QP_MAX_QP_RD_ATOMIC) && same(kAlternatePath, IBV_QP_ALT_PATH) &&
-              same(kMinRnrTimer, IBV_QP_MIN_RNR_TIMER) && same(kSendPsn, IBV_QP_SQ_PSN) &&
-              same(kResponderResources, IBV_QP_MAX_DEST_RD_ATOMIC) && same(kMigrationState, IBV_QP_PATH_MIG_STATE) &&
-              same(kCapacity, IBV_QP_CAP) && same(kRemoteQpn, IBV_QP_DEST_QPN) && same(kRateLimit, IBV_QP_RATE_LIMIT));
+              same(kRetryCount, IBV_QP_RETRY_CNT) && same(kRnrRetry, IBV_QP_RNR_RETRY) &&
+              same(kReceivePsn, IBV_QP_RQ_PSN) && same(kInitiatorDepth, IBV_QP_MAX_QP_RD_ATOMIC) &&
+              same(kAlternatePath, IBV_QP_ALT_PATH) && same(kMinRnrTimer, IBV_QP_MIN_RNR_TIMER) &&
+              same(kSendPsn, IBV_QP_SQ_PSN) && same(kResponderResources, IBV_QP_MAX_DEST_RD_ATOMIC) &&
+              same(kMigrationState, IBV_QP_PATH_MIG_STATE) && same(kCapacity, IBV_QP_CAP) &&
+              same(kRemoteQpn, IBV_QP_DEST_QPN) && same(kRateLimit, IBV_QP_RATE_LIMIT));
 
 static_assert(same(EventType::kCqError, IBV_EVENT_CQ_ERR) && same(EventType::kQpFatal, IBV_EVENT_QP_FATAL) &&
-              same(EventType::kQpRequestError, IBV_EVENT_QP_REQ_ERR) && same(EventType::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
-              same(EventType::kCommunicationEstablished, IBV_EVENT_COMM_EST) && same(EventType::kDeviceFatal, IBV_EVENT_DEVICE_FATAL) &&
+              same(EventType::kQpRequestError, IBV_EVENT_QP_REQ_ERR) &&
+              same(EventType::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
+              same(EventType::kCommunicationEstablished, IBV_EVENT_COMM_EST) &&
+              same(EventType::kDeviceFatal, IBV_EVENT_DEVICE_FATAL) &&
               same(EventType::kLastReceiveReached, IBV_EVENT_QP_LAST_WQE_REACHED));
 
 static_assert(sizeof(Segment) == sizeof(ibv_sge) && offsetof(Segment, length) == offsetof(ibv_sge, length) &&

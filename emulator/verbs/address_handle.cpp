@@ -25,7 +25,9 @@ struct Arrival {
   std::uint8_t traffic_class = 0;
 };
 
-abi::Gid ipv4_gid(__be32 address) { return std::bit_cast<abi::Gid>(std::array<__be32, 4>{0, 0, htobe32(0xFFFF), address}); }
+abi::Gid ipv4_gid(__be32 address) {
+  return std::bit_cast<abi::Gid>(std::array<__be32, 4>{0, 0, htobe32(0xFFFF), address});
+}
 
 Arrival read_grh(const ibv_grh& grh) {
   const std::uint32_t first_word = be32toh(grh.version_tclass_flow);
@@ -40,7 +42,8 @@ Arrival read_grh(const ibv_grh& grh) {
   return {.sender = ipv4_gid(header.saddr), .receiver = ipv4_gid(header.daddr), .traffic_class = header.tos};
 }
 
-abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion, const ibv_grh* grh) {
+abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
+                            const ibv_grh* grh) {
   check_port(port_number);
   if ((completion.wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
     throw abi::Refusal{EINVAL, "the completion has no GRH, and RoCE needs one"};
@@ -58,7 +61,8 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
 }
 
 std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
-  auto handle = std::make_unique<AddressHandle>(AddressHandle{{.context = pd->context, .pd = pd}, destination});
+  auto handle =
+      std::make_unique<AddressHandle>(AddressHandle{{.context = pd->context, .pd = pd}, destination});
   const abi::CreateAddressHandle request{.domain = abi::Handle{pd->handle}, .destination = destination};
   handle->handle = static_cast<std::uint32_t>(Context::of(pd->context).call(request).handle);
   return handle;
@@ -74,7 +78,8 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return object_from(__func__, [&] { return create_handle(pd, to_address_vector(*attr)); });
 }
 
-int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh, ibv_ah_attr* ah_attr) {
+int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
+                        ibv_ah_attr* ah_attr) {
   return sign_of(__func__, [&] { *ah_attr = to_verbs(way_back(context, port_num, *wc, grh)); });
 }
 

@@ -24,7 +24,9 @@ ibv_wc to_verbs(const abi::Completion& completion, std::uint64_t wr_id) {
 }  // namespace
 
 Cq::Cq(const ibv_cq& visible, std::byte* memory)
-    : ibv_cq{visible}, id{visible.handle}, ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
+    : ibv_cq{visible},
+      id{visible.handle},
+      ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
   Context::of(context).event_sources().add(id, static_cast<ibv_cq*>(this));
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
@@ -77,7 +79,10 @@ int Cq::flush(std::span<ibv_wc> completions) {
   for (const auto& [qpn, qp] : users_) {
     const auto flush_from = [&, number = qpn](OrderedLedger& ledger, ibv_wc_opcode opcode) {
       while (count < completions.size() && !ledger.empty()) {
-        completions[count++] = {.wr_id = ledger.settle_oldest(), .status = IBV_WC_WR_FLUSH_ERR, .opcode = opcode, .qp_num = number};
+        completions[count++] = {.wr_id = ledger.settle_oldest(),
+                                .status = IBV_WC_WR_FLUSH_ERR,
+                                .opcode = opcode,
+                                .qp_num = number};
       }
     };
     if (qp->send_cq == this) flush_from(qp->sends.ledger, IBV_WC_SEND);
@@ -102,9 +107,11 @@ bool Cq::fire_if_armed() {
   const std::scoped_lock lock{mutex_};
   const auto has_work = [&](const auto& user) {
     const Qp& qp = *user.second;
-    return (qp.send_cq == this && !qp.sends.ledger.empty()) || (qp.recv_cq == this && !qp.receives.ledger.empty());
+    return (qp.send_cq == this && !qp.sends.ledger.empty()) ||
+           (qp.recv_cq == this && !qp.receives.ledger.empty());
   };
-  return std::ranges::any_of(users_, has_work) && ring_.header().arm.exchange({}).arming != abi::Arming::kDisarmed;
+  return std::ranges::any_of(users_, has_work) &&
+         ring_.header().arm.exchange({}).arming != abi::Arming::kDisarmed;
 }
 
 void Cq::attach(Qp& qp) {
@@ -146,7 +153,8 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
-  if (Context::of(cq->context).is_inherited()) return refuse("ibv_req_notify_cq", EIO, Context::kInheritedReason);
+  if (Context::of(cq->context).is_inherited())
+    return refuse("ibv_req_notify_cq", EIO, Context::kInheritedReason);
   Cq::of(cq).arm(solicited_only != 0);
   return 0;
 }
@@ -156,13 +164,16 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 using namespace rocemu;
 using namespace rocemu::verbs;
 
-ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel, int comp_vector) {
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int comp_vector) {
   return object_from(__func__, [&] {
     if (comp_vector != 0) throw abi::Refusal{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
-    if (channel != nullptr && channel->context != context) throw abi::Refusal{EINVAL, "channel is of another context"};
+    if (channel != nullptr && channel->context != context)
+      throw abi::Refusal{EINVAL, "channel is of another context"};
     Context& device = Context::of(context);
-    const auto created = device.call(abi::CreateCq{.depth = static_cast<std::uint32_t>(std::max(cqe, 0)),
-                                                   .channel = channel != nullptr ? static_cast<Channel*>(channel)->id : abi::Handle::kNone});
+    const auto created = device.call(abi::CreateCq{
+        .depth = static_cast<std::uint32_t>(std::max(cqe, 0)),
+        .channel = channel != nullptr ? static_cast<Channel*>(channel)->id : abi::Handle::kNone});
     const ibv_cq visible{.context = context,
                          .channel = channel,
                          .cq_context = cq_context,

@@ -8,6 +8,7 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
+#include "emulator/verbs/canary.hpp"
 #include "emulator/verbs/entry.hpp"
 #include "emulator/verbs/event_sources.hpp"
 
@@ -64,7 +65,8 @@ class Context : public verbs_context {
   /// In a forked child. Its copies of the rings are not mapped, and its copies of the locks may be held.
   void disown();
   bool is_inherited() const { return inherited_; }
-  static constexpr const char* kInheritedReason = "the device was opened before fork(): open it again in this process";
+  static constexpr const char* kInheritedReason =
+      "the device was opened before fork(): open it again in this process";
 
  private:
   enum Descriptor : std::uint8_t { kDoorbellMemory, kWakeUp, kAsyncEvents, kDescriptorCount };
@@ -74,6 +76,7 @@ class Context : public verbs_context {
 
   std::mutex control_mutex_;
   os::ControlClient control_;
+  Canary canary_;
   Descriptors descriptors_;
   os::Mapping doorbell_;
   std::mutex arenas_mutex_;

@@ -11,12 +11,15 @@ namespace rocemu::verbs {
 ibv_mtu to_verbs_mtu(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::bit_width(bytes / 256)); }
 
 void check_port(std::uint32_t port) {
-  if (port != abi::kPortNumber) throw abi::Refusal{EINVAL, "port_num is " + std::to_string(port) + ", and the only port is 1"};
+  if (port != abi::kPortNumber)
+    throw abi::Refusal{EINVAL, "port_num is " + std::to_string(port) + ", and the only port is 1"};
 }
 
 abi::AddressVector to_address_vector(const ibv_ah_attr& attributes) {
   if (attributes.is_global == 0) {
-    throw abi::Refusal{EINVAL, "ah_attr.is_global is 0, but RoCE has no LIDs and needs a GID (for ibv_*_pingpong, add -g 0)"};
+    throw abi::Refusal{
+        EINVAL,
+        "ah_attr.is_global is 0, but RoCE has no LIDs and needs a GID (for ibv_*_pingpong, add -g 0)"};
   }
   check_port(attributes.port_num);
   const ibv_global_route& route = attributes.grh;

@@ -8,7 +8,9 @@
 namespace rocemu::verbs {
 
 /// Zero for a value that is none of the enum's.
-constexpr std::uint32_t mtu_bytes(unsigned mtu) { return mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096 ? 128U << mtu : 0; }
+constexpr std::uint32_t mtu_bytes(unsigned mtu) {
+  return mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096 ? 128U << mtu : 0;
+}
 ibv_mtu to_verbs_mtu(std::uint32_t bytes);
 
 /// Throws a refusal for any port but the only one.

@@ -59,7 +59,8 @@ ibv_device** ibv_get_device_list(int* num_devices) {
     const std::string socket = rocemu::os::socket_path_from_environment();
     const rocemu::abi::ListDevices::Reply reply = ask_for_devices(socket);
     auto list = std::make_unique<ibv_device*[]>(reply.count + 1);
-    for (std::size_t i = 0; i < reply.count; ++i) list[i] = intern(socket, reply.devices.at(i), static_cast<int>(i));
+    for (std::size_t i = 0; i < reply.count; ++i)
+      list[i] = intern(socket, reply.devices.at(i), static_cast<int>(i));
     if (num_devices != nullptr) *num_devices = static_cast<int>(reply.count);
     return list;
   });

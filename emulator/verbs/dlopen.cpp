@@ -15,7 +15,9 @@ struct Redirection {
   const char* path;
 };
 
-bool names_libibverbs(std::string_view path) { return path.substr(path.rfind('/') + 1).starts_with("libibverbs.so"); }
+bool names_libibverbs(std::string_view path) {
+  return path.substr(path.rfind('/') + 1).starts_with("libibverbs.so");
+}
 
 }  // namespace
 

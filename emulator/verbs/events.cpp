@@ -31,7 +31,8 @@ Reading next_event(std::string_view verb, Context& context, int descriptor) {
       return {.outcome = Outcome::kDaemonGone};
     }
     // Another thread may have destroyed the object since the read.
-    if (void* object = context.event_sources().report(event.object)) return {Outcome::kEvent, event.type, object};
+    if (void* object = context.event_sources().report(event.object))
+      return {Outcome::kEvent, event.type, object};
   }
 }
 
@@ -39,7 +40,8 @@ Reading next_event(std::string_view verb, Context& context, int descriptor) {
 ibv_cq* stand_in_event(Channel& channel) {
   const std::scoped_lock lock{channel.mutex};
   for (Cq* cq : channel.cqs) {
-    if (cq->fire_if_armed()) return static_cast<ibv_cq*>(Context::of(channel.context).event_sources().report(cq->id));
+    if (cq->fire_if_armed())
+      return static_cast<ibv_cq*>(Context::of(channel.context).event_sources().report(cq->id));
   }
   refuse("ibv_get_cq_event", EIO, "the daemon is gone");
   return nullptr;

@@ -9,7 +9,8 @@ namespace {
 
 abi::Flags<abi::Access> to_rights(unsigned access) {
   if ((access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED)) != 0) {
-    throw abi::Refusal{EOPNOTSUPP, "access has IBV_ACCESS_ON_DEMAND or IBV_ACCESS_ZERO_BASED, which are not supported"};
+    throw abi::Refusal{EOPNOTSUPP,
+                       "access has IBV_ACCESS_ON_DEMAND or IBV_ACCESS_ZERO_BASED, which are not supported"};
   }
   // Hints, and a right that programs ask for just in case.
   constexpr unsigned kIgnored = unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_HUGETLB | IBV_ACCESS_MW_BIND;
@@ -20,12 +21,14 @@ ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint
   return object_from("ibv_reg_mr", [&] {
     const abi::Flags<abi::Access> rights = to_rights(access);
     check_pages(address, length, rights.has(abi::Access::kLocalWrite));
-    auto region = std::make_unique<ibv_mr>(ibv_mr{.context = pd->context, .pd = pd, .addr = address, .length = length});
-    const auto reply = Context::of(pd->context).call(abi::RegisterRegion{.domain = abi::Handle{pd->handle},
-                                                                         .access = rights,
-                                                                         .address = reinterpret_cast<std::uintptr_t>(address),
-                                                                         .length = length,
-                                                                         .iova = iova});
+    auto region =
+        std::make_unique<ibv_mr>(ibv_mr{.context = pd->context, .pd = pd, .addr = address, .length = length});
+    const auto reply = Context::of(pd->context)
+                           .call(abi::RegisterRegion{.domain = abi::Handle{pd->handle},
+                                                     .access = rights,
+                                                     .address = reinterpret_cast<std::uintptr_t>(address),
+                                                     .length = length,
+                                                     .iova = iova});
     region->handle = static_cast<std::uint32_t>(reply.handle);
     region->lkey = region->rkey = reply.key;
     return region;
@@ -46,11 +49,14 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   });
 }
 
-int ibv_dealloc_pd(ibv_pd* pd) { return destroy_object<ibv_pd>(__func__, abi::ObjectKind::kDomain, pd, pd->handle); }
+int ibv_dealloc_pd(ibv_pd* pd) {
+  return destroy_object<ibv_pd>(__func__, abi::ObjectKind::kDomain, pd, pd->handle);
+}
 
 // The parentheses keep the header's macros of the same names away.
 ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, std::size_t length, int access) {
-  return register_region(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), static_cast<unsigned>(access));
+  return register_region(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr),
+                         static_cast<unsigned>(access));
 }
 
 ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova, int access) {
@@ -61,4 +67,6 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   return register_region(pd, addr, length, iova, access);
 }
 
-int ibv_dereg_mr(ibv_mr* mr) { return destroy_object<ibv_mr>(__func__, abi::ObjectKind::kRegion, mr, mr->handle); }
+int ibv_dereg_mr(ibv_mr* mr) {
+  return destroy_object<ibv_mr>(__func__, abi::ObjectKind::kRegion, mr, mr->handle);
+}

@@ -12,7 +12,8 @@ namespace {
 /// A verb that is newer than this library falls through to the real libibverbs, which follows `priv`.
 /// A context that the real library has just made has one whose every operation is "not supported".
 verbs_ex_private* borrow_unsupported_operations() {
-  using Allocate = void* (*)(void* device, int command_fd, std::size_t size, void* offset, std::uint32_t driver);
+  using Allocate =
+      void* (*)(void* device, int command_fd, std::size_t size, void* offset, std::uint32_t driver);
   const auto allocate = reinterpret_cast<Allocate>(dlsym(RTLD_NEXT, "_verbs_init_and_alloc_context"));
   if (allocate == nullptr) {
     dlerror();  // The program may check for errors of its own later.
@@ -23,11 +24,13 @@ verbs_ex_private* borrow_unsupported_operations() {
   // context is found by the device pointer that it starts with.
   constexpr std::size_t kWords = 512;
   static std::array<void*, kWords> device{};
-  static auto* const scratch = static_cast<void**>(allocate(device.data(), -1, kWords * sizeof(void*), nullptr, 0));
+  static auto* const scratch =
+      static_cast<void**>(allocate(device.data(), -1, kWords * sizeof(void*), nullptr, 0));
   if (scratch == nullptr) return nullptr;
   const std::span<void*> words{scratch, kWords};
   const auto found = std::ranges::find(words, device.data());
-  const verbs_context* borrowed = found != words.end() ? verbs_get_ctx(reinterpret_cast<ibv_context*>(&*found)) : nullptr;
+  const verbs_context* borrowed =
+      found != words.end() ? verbs_get_ctx(reinterpret_cast<ibv_context*>(&*found)) : nullptr;
   return borrowed != nullptr ? borrowed->priv : nullptr;
 }
 

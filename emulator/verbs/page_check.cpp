@@ -27,7 +27,8 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
   char read = 0;
   char write = 0;
   // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers, and they fit.
-  while (std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %c%c%*[^\n]", &first, &last, &read, &write) == 4) {
+  while (std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %c%c%*[^\n]", &first, &last, &read, &write) ==
+         4) {
     if (last <= start) continue;
     if (first > start) break;
     if (read != 'r') refuse_range("is not readable");
@@ -48,7 +49,8 @@ void check_pages(const void* address, std::size_t length, bool writable) {
 
   // Like pinning, this also faults the pages in, which the engine would otherwise wait for. It is called
   // directly, because middleware hooks madvise() to learn that memory is going away.
-  if (syscall(SYS_madvise, first_page, start + length - first_page, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0) {
+  if (syscall(SYS_madvise, first_page, start + length - first_page,
+              writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0) {
     return;
   }
   // Before Linux 5.14 the advice itself is invalid.

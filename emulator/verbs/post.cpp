@@ -2,7 +2,7 @@
 // Where the errno is a matter of taste, it is the one that Mellanox hardware returns.
 #include <endian.h>
 
-#include <cstring>
+#include <algorithm>
 
 #include "emulator/verbs/address_handle.hpp"
 #include "emulator/verbs/operations.hpp"
@@ -18,11 +18,18 @@ struct Problem {
 };
 using Verdict = std::optional<Problem>;
 
-constexpr unsigned kKnownSendFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+constexpr unsigned kKnownSendFlags =
+    IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 
 template <typename WorkRequest>
 std::span<const ibv_sge> segments_of(const WorkRequest& request) {
   return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
+}
+
+template <typename WorkRequest>
+void copy_segments(const WorkRequest& request, std::span<std::byte> body) {
+  const std::span<const std::byte> bytes = std::as_bytes(segments_of(request));
+  std::copy_n(bytes.begin(), bytes.size(), body.begin());
 }
 
 bool is_inline(const ibv_send_wr& request) { return (request.send_flags & IBV_SEND_INLINE) != 0; }
@@ -57,30 +64,38 @@ Posted post_list(std::string_view verb, ibv_context* context, Queue& queue, Work
 
 Verdict check_send(const Qp& qp, const ibv_send_wr& request) {
   const abi::QpState state = qp.live_state();
-  if (state != abi::QpState::kReadyToSend && state != abi::QpState::kError) return Problem{EINVAL, "the QP is not yet in RTS"};
+  if (state != abi::QpState::kReadyToSend && state != abi::QpState::kError)
+    return Problem{EINVAL, "the QP is not yet in RTS"};
   if (request.opcode > IBV_WR_ATOMIC_FETCH_AND_ADD) return Problem{EOPNOTSUPP, "opcode is not supported"};
   const auto opcode = static_cast<abi::SendOpcode>(request.opcode);
-  if (!abi::supports(static_cast<abi::QpType>(qp.qp_type), opcode)) return Problem{EINVAL, "opcode does not exist for this qp_type"};
-  if ((request.send_flags & ~kKnownSendFlags) != 0) return Problem{EINVAL, "send_flags has a flag that is not supported"};
+  if (!abi::supports(static_cast<abi::QpType>(qp.qp_type), opcode))
+    return Problem{EINVAL, "opcode does not exist for this qp_type"};
+  if ((request.send_flags & ~kKnownSendFlags) != 0)
+    return Problem{EINVAL, "send_flags has a flag that is not supported"};
   if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
-  if (segments_of(request).size() > qp.capacity.send.segments) return Problem{ENOMEM, "num_sge is above cap.max_send_sge"};
+  if (segments_of(request).size() > qp.capacity.send.segments)
+    return Problem{ENOMEM, "num_sge is above cap.max_send_sge"};
   if (qp.qp_type == IBV_QPT_UD && request.wr.ud.ah == nullptr) return Problem{EINVAL, "wr.ud.ah is null"};
   if (!is_inline(request)) return std::nullopt;
 
-  if (abi::is_fetch(opcode)) return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
+  if (abi::is_fetch(opcode))
+    return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
   std::uint64_t length = 0;
   for (const ibv_sge& segment : segments_of(request)) length += segment.length;
-  if (length > qp.capacity.inline_bytes) return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data"};
+  if (length > qp.capacity.inline_bytes)
+    return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data"};
   return std::nullopt;
 }
 
 /// Reads only the union members that the opcode uses.
 abi::SendRequest encode_send(const Qp& qp, const ibv_send_wr& request) {
   using enum abi::SendOpcode;
-  abi::SendRequest encoded{.opcode = static_cast<abi::SendOpcode>(request.opcode),
-                           .flags = abi::Flags<abi::SendFlag>::from_bits(static_cast<std::uint8_t>(request.send_flags))};
+  abi::SendRequest encoded{
+      .opcode = static_cast<abi::SendOpcode>(request.opcode),
+      .flags = abi::Flags<abi::SendFlag>::from_bits(static_cast<std::uint8_t>(request.send_flags))};
   encoded.flags.set(abi::SendFlag::kSignalled, qp.signals_all);
-  if (encoded.opcode == kSendWithImmediate || encoded.opcode == kWriteWithImmediate) encoded.immediate = be32toh(request.imm_data);
+  if (encoded.opcode == kSendWithImmediate || encoded.opcode == kWriteWithImmediate)
+    encoded.immediate = be32toh(request.imm_data);
 
   if (qp.qp_type == IBV_QPT_UD) {
     encoded.remote_qpn = request.wr.ud.remote_qpn;
@@ -107,12 +122,13 @@ Verdict post_one_send(Qp& qp, const ibv_send_wr& request) {
   if (is_inline(request)) {
     for (const ibv_sge& segment : segments_of(request)) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-      std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length, body.begin() + encoded.inline_length);
+      std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length,
+                  body.begin() + encoded.inline_length);
       encoded.inline_length += segment.length;
     }
   } else {
     encoded.segment_count = static_cast<std::uint16_t>(request.num_sge);
-    std::ranges::copy(std::as_bytes(segments_of(request)), body.begin());
+    copy_segments(request, body);
   }
   qp.sends.ring.store(qp.sends.produced, encoded);
   return std::nullopt;
@@ -125,8 +141,9 @@ Verdict post_one_receive(Queue& queue, abi::QueueSize size, const ibv_recv_wr& r
   }
   const std::optional<std::uint32_t> tag = queue.ledger.record(request.wr_id);
   if (!tag) return Problem{ENOMEM, "the receive queue is full"};
-  std::ranges::copy(std::as_bytes(segments_of(request)), queue.ring.body(queue.produced).begin());
-  queue.ring.store(queue.produced, {.tag = *tag, .segment_count = static_cast<std::uint32_t>(request.num_sge)});
+  copy_segments(request, queue.ring.body(queue.produced));
+  queue.ring.store(queue.produced,
+                   {.tag = *tag, .segment_count = static_cast<std::uint32_t>(request.num_sge)});
   return std::nullopt;
 }
 
@@ -147,15 +164,19 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
     if (ours.live_state() == abi::QpState::kReset) return Problem{EINVAL, "the QP is not yet in INIT"};
     return post_one_receive(ours.receives, ours.capacity.receive, request);
   };
-  const Posted posted = post_list("ibv_post_recv", qp->context, ours.receives, requests, bad_request, post_one);
+  const Posted posted =
+      post_list("ibv_post_recv", qp->context, ours.receives, requests, bad_request, post_one);
   // The engine looks for a receive when a packet needs one. Only a failed QP has to be told, to flush it.
-  if (posted.any && ours.live_state() == abi::QpState::kError) Context::of(qp->context).ring_doorbell(qp->qp_num);
+  if (posted.any && ours.live_state() == abi::QpState::kError)
+    Context::of(qp->context).ring_doorbell(qp->qp_num);
   return posted.error;
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
   Srq& ours = *static_cast<Srq*>(srq);
-  const auto post_one = [&](const ibv_recv_wr& request) { return post_one_receive(ours.receives, ours.size, request); };
+  const auto post_one = [&](const ibv_recv_wr& request) {
+    return post_one_receive(ours.receives, ours.size, request);
+  };
   return post_list("ibv_post_srq_recv", srq->context, ours.receives, requests, bad_request, post_one).error;
 }
 

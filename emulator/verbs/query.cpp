@@ -27,8 +27,9 @@ ibv_device_attr device_attributes(ibv_context* context) {
           .vendor_id = kVendorId,
           .max_qp = abi::kMaxQps,
           .max_qp_wr = abi::kMaxWorkRequests,
-          .device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD |
-                              IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
+          .device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+                              IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                              IBV_DEVICE_RC_RNR_NAK_GEN,
           .max_sge = abi::kMaxSegments,
           .max_sge_rd = abi::kMaxSegments,
           .max_cq = abi::kMaxCqs,
@@ -100,11 +101,12 @@ ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, std::uint32_t index) 
 }  // namespace
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes, std::size_t size) {
-  return status_of("ibv_query_port", [&] { copy_out(port_attributes(ask_port(context, port)), attributes, size); });
+  return status_of("ibv_query_port",
+                   [&] { copy_out(port_attributes(ask_port(context, port)), attributes, size); });
 }
 
-int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* attributes,
-                    std::size_t size) {
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
+                    ibv_device_attr_ex* attributes, std::size_t size) {
   ibv_device_attr_ex ours{.orig_attr = device_attributes(context), .phys_port_cnt_ex = 1};
   ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
   copy_out(ours, attributes, size);
@@ -123,7 +125,8 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
 
 // The header hides this one behind a macro. Its callers know the structure only as far as `flags`.
 int(ibv_query_port)(ibv_context* context, std::uint8_t port_num, _compat_ibv_port_attr* port_attr) {
-  return query_port(context, port_num, reinterpret_cast<ibv_port_attr*>(port_attr), offsetof(ibv_port_attr, port_cap_flags2));
+  return query_port(context, port_num, reinterpret_cast<ibv_port_attr*>(port_attr),
+                    offsetof(ibv_port_attr, port_cap_flags2));
 }
 
 // Programs walk the whole table, so an unused slot is a zero GID and no error.
@@ -134,8 +137,8 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
   });
 }
 
-int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index, ibv_gid_entry* entry,
-                      std::uint32_t flags, std::size_t entry_size) {
+int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index,
+                      ibv_gid_entry* entry, std::uint32_t flags, std::size_t entry_size) {
   bool is_unused = false;
   const int error = status_of("ibv_query_gid_ex", [&] {
     check_entry_format(flags, entry_size);
@@ -147,22 +150,24 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
   return is_unused ? ENODATA : error;
 }
 
-ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries, std::uint32_t flags,
-                             std::size_t entry_size) {
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
+                             std::uint32_t flags, std::size_t entry_size) {
   std::uint32_t count = 0;
   const int error = status_of("ibv_query_gid_table", [&] {
     check_entry_format(flags, entry_size);
     const abi::QueryPort::Reply port = ask_port(context, abi::kPortNumber);
     if (max_entries < port.gid_count) throw abi::Refusal{EINVAL, "max_entries is too small for the table"};
     for (; count < port.gid_count; ++count) {
-      copy_out(gid_entry(port, count), reinterpret_cast<std::byte*>(entries) + (count * entry_size), entry_size);
+      copy_out(gid_entry(port, count), reinterpret_cast<std::byte*>(entries) + (count * entry_size),
+               entry_size);
     }
   });
   return error != 0 ? -error : static_cast<ssize_t>(count);
 }
 
 // Private to rdma-core, but ibv_devinfo and pyverbs call it.
-extern "C" int ibv_query_gid_type(ibv_context* /*context*/, std::uint8_t port_num, unsigned index, int* type) {
+extern "C" int ibv_query_gid_type(ibv_context* /*context*/, std::uint8_t port_num, unsigned index,
+                                  int* type) {
   return sign_of(__func__, [&] {
     constexpr int kSysfsRoceV2 = 1;
     check_port(port_num);

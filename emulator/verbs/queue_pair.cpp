@@ -32,7 +32,8 @@ Qp::Qp(ibv_pd* domain, const ibv_qp_init_attr& init, const abi::CreateQp::Reply&
       capacity{created.capacity},
       signals_all{init.sq_sig_all != 0},
       sends{Context::of(context).ring_memory(created.send_ring), abi::send_ring_shape(capacity)},
-      receives{Context::of(context).ring_memory(created.receive_ring), abi::receive_ring_shape(capacity.receive)} {
+      receives{Context::of(context).ring_memory(created.receive_ring),
+               abi::receive_ring_shape(capacity.receive)} {
   Context::of(context).event_sources().add(id, static_cast<ibv_qp*>(this));
   for (ibv_cq* cq : {send_cq, recv_cq}) Cq::of(cq).attach(*this);
   if (srq != nullptr) ++static_cast<Srq*>(srq)->users;
@@ -47,7 +48,8 @@ Qp::~Qp() {
 
 std::uint64_t Qp::settle(const abi::Completion& completion) {
   if (!completion.is_receive()) return sends.ledger.settle(completion.tag);
-  return srq != nullptr ? static_cast<Srq*>(srq)->receives.ledger.settle(completion.tag) : receives.ledger.settle(completion.tag);
+  return srq != nullptr ? static_cast<Srq*>(srq)->receives.ledger.settle(completion.tag)
+                        : receives.ledger.settle(completion.tag);
 }
 
 void Qp::forget_work() {
@@ -65,7 +67,8 @@ using namespace rocemu::verbs;
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   return object_from(__func__, [&] {
     ibv_qp_init_attr& init = *qp_init_attr;
-    if (init.qp_type < IBV_QPT_RC || init.qp_type > IBV_QPT_UD) throw abi::Refusal{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
+    if (init.qp_type < IBV_QPT_RC || init.qp_type > IBV_QPT_UD)
+      throw abi::Refusal{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
     Context& device = Context::of(pd->context);
     const auto created = device.call(abi::CreateQp{
         .type = static_cast<abi::QpType>(init.qp_type),
@@ -75,14 +78,17 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
         .srq = init.srq != nullptr ? handle_in(pd->context, init.srq, "srq") : abi::Handle::kNone,
         .capacity = to_capacity(init.cap)});
     init.cap = to_verbs(created.capacity);
-    return device.adopt(abi::ObjectKind::kQp, created.handle, [&] { return std::make_unique<Qp>(pd, init, created); });
+    return device.adopt(abi::ObjectKind::kQp, created.handle,
+                        [&] { return std::make_unique<Qp>(pd, init, created); });
   });
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   return status_of(__func__, [&] {
     const auto mask = abi::Flags<abi::QpAttribute>::from_bits(static_cast<std::uint32_t>(attr_mask));
-    Context::of(qp->context).call(abi::ModifyQp{.qp = abi::Handle{qp->handle}, .mask = mask, .attributes = to_attributes(*attr, mask)});
+    Context::of(qp->context)
+        .call(abi::ModifyQp{
+            .qp = abi::Handle{qp->handle}, .mask = mask, .attributes = to_attributes(*attr, mask)});
     if (!mask.has(abi::QpAttribute::kState)) return;
     qp->state = attr->qp_state;
     if (qp->state == IBV_QPS_RESET) static_cast<Qp*>(qp)->forget_work();
@@ -112,16 +118,17 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   return object_from(__func__, [&] {
     ibv_srq_attr& asked = srq_init_attr->attr;
     Context& device = Context::of(pd->context);
-    const auto created =
-        device.call(abi::CreateSrq{.domain = abi::Handle{pd->handle}, .size = {.depth = asked.max_wr, .segments = asked.max_sge}});
+    const auto created = device.call(abi::CreateSrq{
+        .domain = abi::Handle{pd->handle}, .size = {.depth = asked.max_wr, .segments = asked.max_sge}});
     asked.max_wr = created.size.depth;
     asked.max_sge = created.size.segments;
     const ibv_srq visible{.context = pd->context,
                           .srq_context = srq_init_attr->srq_context,
                           .pd = pd,
                           .handle = static_cast<std::uint32_t>(created.handle)};
-    return device.adopt(abi::ObjectKind::kSrq, created.handle,
-                        [&] { return std::make_unique<Srq>(visible, created.size, device.ring_memory(created.ring)); });
+    return device.adopt(abi::ObjectKind::kSrq, created.handle, [&] {
+      return std::make_unique<Srq>(visible, created.size, device.ring_memory(created.ring));
+    });
   });
 }
 
@@ -131,4 +138,6 @@ int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
   return 0;
 }
 
-int ibv_destroy_srq(ibv_srq* srq) { return destroy_object<Srq>(__func__, abi::ObjectKind::kSrq, srq, srq->handle); }
+int ibv_destroy_srq(ibv_srq* srq) {
+  return destroy_object<Srq>(__func__, abi::ObjectKind::kSrq, srq, srq->handle);
+}

@@ -34,9 +34,11 @@ int mask_for(ibv_qp_state state, ibv_qp_type type) {
 
 Owned<ibv_context> open_device(std::size_t index) {
   int count = 0;
-  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list{ibv_get_device_list(&count), ibv_free_device_list};
+  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list{ibv_get_device_list(&count),
+                                                                           ibv_free_device_list};
   if (!list || count == 0) throw std::runtime_error{"there is no RDMA device"};
-  return own(ibv_open_device(list.get()[std::min(index, static_cast<std::size_t>(count) - 1)]), "ibv_open_device");
+  return own(ibv_open_device(list.get()[std::min(index, static_cast<std::size_t>(count) - 1)]),
+             "ibv_open_device");
 }
 
 ibv_port_attr query_port(ibv_context* context) {
@@ -52,10 +54,13 @@ QpAddress address_of(const ibv_qp* qp, const LinkSettings& settings) {
 }
 
 ibv_ah_attr path_to(const ibv_gid& gid, const LinkSettings& settings) {
-  return {.grh = {.dgid = gid, .sgid_index = settings.gid_index, .hop_limit = 64}, .is_global = 1, .port_num = kPort};
+  return {.grh = {.dgid = gid, .sgid_index = settings.gid_index, .hop_limit = 64},
+          .is_global = 1,
+          .port_num = kPort};
 }
 
-Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& peer, const LinkSettings& settings) {
+Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& peer,
+                         const LinkSettings& settings) {
   return {.attributes = {.qp_state = state,
                          .path_mtu = settings.mtu,
                          .qkey = settings.qkey,

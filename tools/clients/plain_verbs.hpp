@@ -37,7 +37,8 @@ inline void check(int error, const char* verb) {
   if (error != 0) throw std::system_error{error, std::generic_category(), verb};
 }
 
-inline constexpr unsigned kRemoteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+inline constexpr unsigned kRemoteAccess =
+    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr unsigned kAllAccess = IBV_ACCESS_LOCAL_WRITE | kRemoteAccess;
 inline constexpr std::uint8_t kPort = 1;
 inline constexpr std::uint32_t kGrhSize = sizeof(ibv_grh);
@@ -73,7 +74,8 @@ struct Transition {
   ibv_qp_attr attributes{};
   int mask = 0;
 };
-Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& peer, const LinkSettings& settings);
+Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& peer,
+                         const LinkSettings& settings);
 /// From RESET to RTS. A UD QP has no peer.
 void connect(ibv_qp* qp, const QpAddress& peer, const LinkSettings& settings);
 

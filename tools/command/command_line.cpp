@@ -59,9 +59,12 @@ struct Subcommand {
 
 DeviceOptions device_options_from(const Given& given) {
   const auto is_count = [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; };
-  const auto is_mtu = [](unsigned mtu) { return std::has_single_bit(mtu) && mtu >= wire::kMinMtu && mtu <= wire::kMaxMtu; };
+  const auto is_mtu = [](unsigned mtu) {
+    return std::has_single_bit(mtu) && mtu >= wire::kMinMtu && mtu <= wire::kMaxMtu;
+  };
   const DeviceOptions defaults;
-  return {.devices = given.number("devices", fmt::format("from 1 to {}", abi::kMaxDevices), is_count).value_or(defaults.devices),
+  return {.devices = given.number("devices", fmt::format("from 1 to {}", abi::kMaxDevices), is_count)
+                         .value_or(defaults.devices),
           .mtu = given.number("mtu", "256, 512, 1024, 2048 or 4096", is_mtu).value_or(defaults.mtu),
           .capture = given.text("capture")};
 }
@@ -78,16 +81,18 @@ Run run_from(const Given& given) {
 }
 
 Command build_run(const Given& given) {
-  if (given.command.empty()) throw std::invalid_argument{"no command is given, as in `rocemu run -- ibv_devices`"};
+  if (given.command.empty())
+    throw std::invalid_argument{"no command is given, as in `rocemu run -- ibv_devices`"};
   return run_from(given);
 }
 
 Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.has("json")}; }
 
 Command build_daemon(const Given& given) {
-  return Daemon{.socket = given.text("socket").value_or(os::default_socket_path()),
-                .device_options = device_options_from(given),
-                .lifeline = given.number("lifeline", "a descriptor", [](unsigned /*descriptor*/) { return true; })};
+  return Daemon{
+      .socket = given.text("socket").value_or(os::default_socket_path()),
+      .device_options = device_options_from(given),
+      .lifeline = given.number("lifeline", "a descriptor", [](unsigned /*descriptor*/) { return true; })};
 }
 
 template <abi::Report::Subject Subject>
@@ -103,14 +108,15 @@ constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrou
 constexpr std::array kSubcommands{
     Subcommand{"run", "Run a command with RDMA devices visible to it", "[OPTIONS] -- COMMAND...",
                "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run},
-    Subcommand{"daemon", "Serve devices until SIGTERM or SIGINT", "[OPTIONS]", "daemon --socket rdma.sock --devices 4",
+    Subcommand{"daemon", "Serve devices until SIGTERM or SIGINT", "[OPTIONS]",
+               "daemon --socket rdma.sock --devices 4",
                "listen at PATH (default: $XDG_RUNTIME_DIR/rocemu.sock)", true, false, build_daemon},
-    Subcommand{"demo", "Try every transport and operation, and show the rates", "[OPTIONS]", "demo --mtu 1024",
-               kAttachHelp, true, true, build_demo},
-    Subcommand{"status", "Show a daemon's devices and clients", "[OPTIONS]", "status --socket rdma.sock", kAskHelp,
-               false, true, build_show<abi::Report::Subject::kStatus>},
-    Subcommand{"counters", "Show each device's counters", "[OPTIONS]", "counters --socket rdma.sock --json", kAskHelp,
-               false, true, build_show<abi::Report::Subject::kCounters>},
+    Subcommand{"demo", "Try every transport and operation, and show the rates", "[OPTIONS]",
+               "demo --mtu 1024", kAttachHelp, true, true, build_demo},
+    Subcommand{"status", "Show a daemon's devices and clients", "[OPTIONS]", "status --socket rdma.sock",
+               kAskHelp, false, true, build_show<abi::Report::Subject::kStatus>},
+    Subcommand{"counters", "Show each device's counters", "[OPTIONS]", "counters --socket rdma.sock --json",
+               kAskHelp, false, true, build_show<abi::Report::Subject::kCounters>},
 };
 
 po::options_description options_of(const Subcommand& subcommand) {
@@ -144,9 +150,11 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
                                         .run();
   for (const std::string& word : po::collect_unrecognized(parsed.options, po::include_positional)) {
     if (word.starts_with('-')) {
-      throw std::invalid_argument{fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
+      throw std::invalid_argument{
+          fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
     }
-    throw std::invalid_argument{fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
+    throw std::invalid_argument{
+        fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
   }
 
   Given given;
@@ -156,13 +164,14 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
 
   std::ostringstream table;
   table << shown;
-  return Print{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n", subcommand.summary, subcommand.name,
-                           subcommand.usage, table.str(), subcommand.example)};
+  return Print{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n", subcommand.summary,
+                           subcommand.name, subcommand.usage, table.str(), subcommand.example)};
 }
 
 std::string overview() {
   std::string text = "An RDMA network card in a process.\n\nUsage: rocemu COMMAND [OPTIONS]\n\nCommands:\n";
-  for (const Subcommand& subcommand : kSubcommands) text += fmt::format("  {:<10}{}\n", subcommand.name, subcommand.summary);
+  for (const Subcommand& subcommand : kSubcommands)
+    text += fmt::format("  {:<10}{}\n", subcommand.name, subcommand.summary);
   return text + "\n`rocemu COMMAND --help` shows a command's options, and `rocemu --version` the version.\n";
 }
 

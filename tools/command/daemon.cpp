@@ -29,7 +29,8 @@ device::DeviceConfig switch_device(const net::SwitchPlan& plan, std::uint32_t in
                    // Most programs take GID 0 by default, and scripts written for soft-RoCE pass 1.
                    .gids = {station.ipv4, station.ipv4, station.ipv6},
                    .mtu = mtu,
-                   .find_neighbour = [&plan](const wire::IpAddress& address) { return plan.find_neighbour(address); }},
+                   .find_neighbour =
+                       [&plan](const wire::IpAddress& address) { return plan.find_neighbour(address); }},
           .random = random_key,
           .first_qpn = (index + 1) * kQpNumberSpacing};
 }
@@ -55,7 +56,8 @@ int execute(const Daemon& daemon) {
   host::Listener::clear_name(daemon.socket);
   std::optional<capture::CaptureWriter> capture;
   if (options.capture) {
-    capture.emplace(*options.capture, [](const std::string& message) { os::log(os::LogLevel::kError, message); });
+    capture.emplace(*options.capture,
+                    [](const std::string& message) { os::log(os::LogLevel::kError, message); });
   }
 
   const net::SwitchPlan plan{options.devices};

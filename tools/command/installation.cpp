@@ -14,14 +14,17 @@ fs::path find(const std::string& name, const char* built_in, const char* install
     const fs::path candidate = (home / directory / name).lexically_normal();
     if (fs::exists(candidate)) return candidate;
   }
-  throw std::runtime_error{"cannot find " + name + " in " + (home / installed_in).lexically_normal().string()};
+  throw std::runtime_error{"cannot find " + name + " in " +
+                           (home / installed_in).lexically_normal().string()};
 }
 
 }  // namespace
 
 fs::path own_executable() { return fs::read_symlink("/proc/self/exe"); }
 
-fs::path verbs_library() { return find("librocemu-verbs.so.0", "../emulator/verbs", ROCEMU_LIBDIR_FROM_BINDIR); }
+fs::path verbs_library() {
+  return find("librocemu-verbs.so.0", "../emulator/verbs", ROCEMU_LIBDIR_FROM_BINDIR);
+}
 
 fs::path demo_program() { return find("rocemu-demo", ".", ROCEMU_LIBEXECDIR_FROM_BINDIR); }
 

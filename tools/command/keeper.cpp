@@ -21,7 +21,8 @@ class PreloadName {
   PreloadName() : name_{verbs_library()} {
     // The loader splits the list at these, and has no way to escape them.
     if (name_.find_first_of(" :") == std::string::npos) return;
-    file_ = os::UniqueFd{os::checked(open(name_.c_str(), O_RDONLY | O_CLOEXEC), "cannot open the client library")};
+    file_ = os::UniqueFd{
+        os::checked(open(name_.c_str(), O_RDONLY | O_CLOEXEC), "cannot open the client library")};
     name_ = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
   }
 
@@ -40,7 +41,8 @@ void add_to_list(const char* variable, const std::string& item, bool at_front) {
   setenv(variable, list.c_str(), 1);
 }
 
-pid_t start_command(const Run& run, const std::string& socket, const PreloadName& library, const sigset_t& mask) {
+pid_t start_command(const Run& run, const std::string& socket, const PreloadName& library,
+                    const sigset_t& mask) {
   const pid_t keeper = getpid();
   return start_child([&] {
     // For when the keeper is killed together with `run`.
@@ -73,9 +75,11 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
   return std::nullopt;
 }
 
-int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay, const SignalQueue& signals) {
+int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
+              const SignalQueue& signals) {
   while (true) {
-    std::array<pollfd, 2> watched{{{.fd = relay.get(), .events = POLLIN}, {.fd = signals.descriptor().get(), .events = POLLIN}}};
+    std::array<pollfd, 2> watched{
+        {{.fd = relay.get(), .events = POLLIN}, {.fd = signals.descriptor().get(), .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
       if (signal->from_terminal == 0) kill(command, signal->number);
@@ -92,7 +96,8 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   std::string socket;
   if (run.socket) {
     os::ControlClient{*run.socket}.call(abi::ListDevices{});  // Fails here, once, if there is no daemon.
-    socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket : std::filesystem::absolute(*run.socket).string();
+    socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket
+                                                         : std::filesystem::absolute(*run.socket).string();
     const os::SocketAddress still_fits{socket};
   } else {
     if (!daemon.emplace(run.device_options).wait_until_ready()) return kExitRunFailed;

@@ -94,7 +94,8 @@ int replace_process(std::vector<std::string> command) {
   execvp(command.front().c_str(), arguments.data());
 
   const int error = errno;
-  os::log(os::LogLevel::kError, fmt::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
+  os::log(os::LogLevel::kError,
+          fmt::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
   return error == ENOENT ? kExitNotFound : kExitNotExecutable;
 }
 

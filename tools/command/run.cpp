@@ -43,7 +43,8 @@ int execute(const Run& run) {
   while (waitpid(keeper, &wait_status, WNOHANG) == 0) {
     const signalfd_siginfo signal = signals.take();
     if (signal.ssi_signo == SIGCHLD) continue;
-    const RelayedSignal relayed{.number = static_cast<int>(signal.ssi_signo), .from_terminal = is_from_terminal(signal) ? 1 : 0};
+    const RelayedSignal relayed{.number = static_cast<int>(signal.ssi_signo),
+                                .from_terminal = is_from_terminal(signal) ? 1 : 0};
     interrupted_by_key |= is_from_terminal(signal);
     os::send_message(relay.first, os::bytes_of(relayed));
   }

@@ -24,10 +24,12 @@ std::string text_of(const Json& value) { return value.is_string() ? value.get<st
 
 std::string client_lines(const Json& client) {
   std::string text = fmt::format("  process {}:", text_of(client.at("pid")));
-  for (const auto& [kind, count] : client.at("objects").items()) text += fmt::format(" {}={}", kind, text_of(count));
+  for (const auto& [kind, count] : client.at("objects").items())
+    text += fmt::format(" {}={}", kind, text_of(count));
   text += '\n';
   for (const Json& qp : client.at("failed_qps")) {
-    text += fmt::format("    QP {:#08x} failed: {}\n", qp.at("qpn").get<unsigned>(), text_of(qp.at("reason")));
+    text +=
+        fmt::format("    QP {:#08x} failed: {}\n", qp.at("qpn").get<unsigned>(), text_of(qp.at("reason")));
   }
   return text;
 }
@@ -65,14 +67,16 @@ std::string counters_text(const Json& report) {
 }  // namespace
 
 int execute(const Print& print) {
-  if (std::fputs(print.text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) os::throw_errno("cannot write the output");
+  if (std::fputs(print.text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+    os::throw_errno("cannot write the output");
   return 0;
 }
 
 int execute(const Show& show) {
   const Json report = fetch_report(show);
   if (show.json) return execute(Print{report.dump(2) + '\n'});
-  return execute(Print{show.subject == abi::Report::Subject::kStatus ? status_text(report) : counters_text(report)});
+  return execute(
+      Print{show.subject == abi::Report::Subject::kStatus ? status_text(report) : counters_text(report)});
 }
 
 }  // namespace rocemu::command

@@ -38,7 +38,9 @@ void respond(const os::UniqueFd& peer) {
 void request(const os::UniqueFd& peer, bool as_json) {
   const auto device = clients::open_device(0);
   nlohmann::ordered_json results;
-  if (!as_json) fmt::print("{:<10} {:<21} {:>6} {:>8} {:>11}  data\n", "transport", "operation", "bytes", "Gb/s", "messages/s");
+  if (!as_json)
+    fmt::print("{:<10} {:<21} {:>6} {:>8} {:>11}  data\n", "transport", "operation", "bytes", "Gb/s",
+               "messages/s");
   for (const Trial& trial : kTrials) {
     const Measurement measured = run_requester(trial, device.get(), peer);
     const double rate = static_cast<double>(measured.messages) / measured.seconds;

@@ -28,7 +28,8 @@ struct Greeting {
 /// Both sides call this at the same point, so it is also how they keep in step.
 template <typename Value>
 Value trade(const os::UniqueFd& peer, Value value) {
-  if (send(peer.get(), &value, sizeof value, MSG_NOSIGNAL) < 0 || recv(peer.get(), &value, sizeof value, 0) != sizeof value) {
+  if (send(peer.get(), &value, sizeof value, MSG_NOSIGNAL) < 0 ||
+      recv(peer.get(), &value, sizeof value, 0) != sizeof value) {
     throw std::runtime_error{"the other process has given up"};
   }
   return value;
@@ -50,10 +51,11 @@ class Side {
         domain_{own(ibv_alloc_pd(device), "ibv_alloc_pd")},
         region_{register_memory(domain_.get(), buffer_)},
         cq_{own(ibv_create_cq(device, kSlots, nullptr, nullptr, 0), "ibv_create_cq")} {
-    ibv_qp_init_attr init{.send_cq = cq_.get(),
-                          .recv_cq = cq_.get(),
-                          .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
-                          .qp_type = trial.type};
+    ibv_qp_init_attr init{
+        .send_cq = cq_.get(),
+        .recv_cq = cq_.get(),
+        .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = trial.type};
     qp_ = own(ibv_create_qp(domain_.get(), &init), "ibv_create_qp");
     remote_ = trade(peer, Greeting{address_of(qp_.get(), settings_), address(0), region_->rkey});
     connect(qp_.get(), remote_.qp, settings_);
@@ -74,7 +76,9 @@ class Side {
       if (fetches()) check_slots();
     }
     keep_step();
-    return {.message_size = size_, .messages = std::size_t{kRounds} * kSlots, .seconds = std::chrono::duration<double>{elapsed}.count()};
+    return {.message_size = size_,
+            .messages = std::size_t{kRounds} * kSlots,
+            .seconds = std::chrono::duration<double>{elapsed}.count()};
   }
 
   void respond() {
@@ -90,9 +94,13 @@ class Side {
   }
 
  private:
-  bool is_atomic() const { return trial_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || trial_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD; }
+  bool is_atomic() const {
+    return trial_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || trial_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  }
   bool fetches() const { return is_atomic() || trial_.opcode == IBV_WR_RDMA_READ; }
-  bool has_immediate() const { return trial_.opcode == IBV_WR_SEND_WITH_IMM || trial_.opcode == IBV_WR_RDMA_WRITE_WITH_IMM; }
+  bool has_immediate() const {
+    return trial_.opcode == IBV_WR_SEND_WITH_IMM || trial_.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
   bool uses_receives() const { return has_immediate() || trial_.opcode == IBV_WR_SEND; }
 
   std::uint32_t message_size() const {
@@ -102,7 +110,9 @@ class Side {
 
   /// A datagram arrives behind its network header, so each slot has room for one before its data.
   std::size_t stride() const { return kGrhSize + size_; }
-  std::span<std::byte> data(std::uint32_t slot) { return std::span{buffer_}.subspan((slot * stride()) + kGrhSize, size_); }
+  std::span<std::byte> data(std::uint32_t slot) {
+    return std::span{buffer_}.subspan((slot * stride()) + kGrhSize, size_);
+  }
   std::uint64_t address(std::uint32_t slot) { return reinterpret_cast<std::uintptr_t>(data(slot).data()); }
   std::uint32_t number(std::uint32_t slot) const { return (round_ * kSlots) + slot; }
 
@@ -121,19 +131,27 @@ class Side {
   // Every atomic raises the same word by one, so each must return its own number.
   void check_slots() {
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) {
-      require(is_atomic() ? word(slot) == number(slot) : has_pattern(data(slot), number(slot)), "a message's data");
+      require(is_atomic() ? word(slot) == number(slot) : has_pattern(data(slot), number(slot)),
+              "a message's data");
     }
   }
 
   void post_request(std::uint32_t slot) {
     ibv_sge segment{.addr = address(slot), .length = size_, .lkey = region_->lkey};
-    ibv_send_wr request{.wr_id = slot, .sg_list = &segment, .num_sge = 1, .opcode = trial_.opcode, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr request{.wr_id = slot,
+                        .sg_list = &segment,
+                        .num_sge = 1,
+                        .opcode = trial_.opcode,
+                        .send_flags = IBV_SEND_SIGNALED};
     request.imm_data = number(slot);
     if (trial_.type == IBV_QPT_UD) {
       request.wr.ud = {.ah = path_.get(), .remote_qpn = remote_.qp.qpn, .remote_qkey = settings_.qkey};
     } else if (is_atomic()) {
       const std::uint64_t operand = trial_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 1 : number(slot);
-      request.wr.atomic = {.remote_addr = remote_.buffer, .compare_add = operand, .swap = number(slot) + 1, .rkey = remote_.rkey};
+      request.wr.atomic = {.remote_addr = remote_.buffer,
+                           .compare_add = operand,
+                           .swap = number(slot) + 1,
+                           .rkey = remote_.rkey};
     } else {
       request.wr.rdma = {.remote_addr = remote_.buffer + (slot * stride()), .rkey = remote_.rkey};
     }
@@ -155,7 +173,8 @@ class Side {
   std::vector<ibv_wc> await_successes() {
     std::vector<ibv_wc> completions = await_completions(cq_.get(), kSlots);
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) {
-      if (completions[slot].status != IBV_WC_SUCCESS) throw std::runtime_error{ibv_wc_status_str(completions[slot].status)};
+      if (completions[slot].status != IBV_WC_SUCCESS)
+        throw std::runtime_error{ibv_wc_status_str(completions[slot].status)};
       require(completions[slot].wr_id == slot, "the order of completions");
     }
     return completions;
@@ -164,12 +183,15 @@ class Side {
   void await_arrival() {
     if (uses_receives()) {
       for (const ibv_wc& completion : await_successes()) {
-        require(!has_immediate() || completion.imm_data == number(static_cast<std::uint32_t>(completion.wr_id)), "an immediate");
+        require(
+            !has_immediate() || completion.imm_data == number(static_cast<std::uint32_t>(completion.wr_id)),
+            "an immediate");
       }
     } else if (trial_.opcode == IBV_WR_RDMA_WRITE) {
       // On UC the sender's completion does not mean arrival, and a plain write tells its target nothing.
       const Clock::time_point deadline = Clock::now() + std::chrono::seconds{30};
-      while (!has_pattern(data(kSlots - 1), number(kSlots - 1)) && Clock::now() < deadline) std::this_thread::yield();
+      while (!has_pattern(data(kSlots - 1), number(kSlots - 1)) && Clock::now() < deadline)
+        std::this_thread::yield();
       std::atomic_thread_fence(std::memory_order_acquire);
     }
   }
@@ -194,6 +216,8 @@ Measurement run_requester(const Trial& trial, ibv_context* device, const os::Uni
   return Side{trial, device, peer}.request();
 }
 
-void run_responder(const Trial& trial, ibv_context* device, const os::UniqueFd& peer) { Side{trial, device, peer}.respond(); }
+void run_responder(const Trial& trial, ibv_context* device, const os::UniqueFd& peer) {
+  Side{trial, device, peer}.respond();
+}
 
 }  // namespace rocemu::demo
