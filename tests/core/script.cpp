@@ -1,0 +1,199 @@
+#include "tests/core/script.hpp"
+
+#include <cstring>
+
+#include "tests/support/frames.hpp"
+
+namespace rocemu::test {
+namespace {
+
+constexpr std::uint32_t kQueueDepth = 256;
+
+wire::Service service_of(QpType type) {
+  if (type == QpType::kRc) return wire::Service::kRc;
+  return type == QpType::kUc ? wire::Service::kUc : wire::Service::kUd;
+}
+
+}  // namespace
+
+Script::Script(const Setup& options)
+    : setup{options},
+      host{0, kMemorySize, setup.vlan},
+      region{host.register_region({0, kMemorySize})},
+      cq{host.create_cq(setup.cq_depth)},
+      srq{setup.shared_receives ? std::optional{host.create_srq(kQueueDepth)} : std::nullopt},
+      qp{host.create_qp(setup.type, cq, kQueueDepth, srq ? srq->handle : abi::Handle::kNone)} {
+  host.bring_up(qp, attributes());
+}
+
+abi::QpAttributes Script::attributes() const {
+  return {.state = setup.state,
+          .access = setup.access,
+          .qkey = kQkey,
+          .path = Host::path_to(1, setup.ipv6),
+          .path_mtu = kMtu,
+          .remote_qpn = raw(kPeerQpn),
+          .receive_psn = setup.psn,
+          .send_psn = setup.psn,
+          .timeout = setup.timeout,
+          .retry_count = setup.retry_count,
+          .rnr_retry = setup.rnr_retry,
+          .min_rnr_timer = setup.min_rnr_timer,
+          .initiator_depth = setup.reads_and_atomics,
+          .responder_resources = setup.reads_and_atomics};
+}
+
+std::uint32_t Script::post(const Work& work) {
+  const abi::SendRequest request{.opcode = work.opcode,
+                                 .flags = work.flags,
+                                 .immediate = kImmediate,
+                                 .rkey = kRemoteKey,
+                                 .remote_address = kRemoteAddress,
+                                 .compare_or_add = kCompareOrAdd,
+                                 .swap = kSwap,
+                                 .remote_qpn = raw(kPeerQpn),
+                                 .remote_qkey = work.qkey,
+                                 .destination = Host::path_to(1, setup.ipv6)};
+  if (work.flags.has(abi::SendFlag::kInline))
+    return host.post_send(qp, request, host.memory.at({work.address, work.length}));
+  const abi::Segment segment{
+      .address = work.address, .length = work.length, .key = work.lkey.value_or(region.key)};
+  return host.post_send(qp, request, std::as_bytes(std::span{&segment, 1}));
+}
+
+void Script::post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey) {
+  const abi::Segment segment{buffer.address, static_cast<std::uint32_t>(buffer.length),
+                             lkey.value_or(region.key)};
+  srq.value_or(qp.receives).post(tag, {&segment, 1});
+  if (host.state_of(qp) == QpState::kError) host.context.ring_doorbell(qp.qpn);
+}
+
+wire::Route Script::peer_route() const {
+  const auto& stations = Host::network().stations();
+  return {.source_mac = stations[1].mac,
+          .destination_mac = stations[0].mac,
+          .vlan = setup.vlan,
+          .source = setup.ipv6 ? stations[1].ipv6 : stations[1].ipv4,
+          .destination = setup.ipv6 ? stations[0].ipv6 : stations[0].ipv4,
+          .hop_limit = 64};
+}
+
+wire::TransportHeaders Script::headers_of(const Frame& frame) const {
+  return {.bth = {.opcode = {frame.service.value_or(service_of(setup.type)), frame.operation},
+                  .solicited = frame.solicited,
+                  .migrated = false,
+                  .pkey = frame.pkey,
+                  .dest_qp = qp.qpn,
+                  .ack_request = frame.ack_request,
+                  .psn = wire::Psn{frame.psn}},
+          .deth = {.qkey = frame.qkey, .source_qp = kPeerQpn},
+          .reth = frame.reth,
+          .atomic = frame.atomic,
+          .aeth = {.syndrome = frame.syndrome},
+          .atomic_ack = {frame.original},
+          .immediate = {frame.immediate}};
+}
+
+std::vector<std::byte> Script::build(const Frame& frame) const {
+  return build_frame(peer_route(), headers_of(frame), std::vector(frame.length, payload_byte(frame.psn)));
+}
+
+void Script::inject_burst(std::initializer_list<Frame> frames) {
+  std::vector<std::vector<std::byte>> built;
+  for (const Frame& frame : frames) built.push_back(build(frame));
+  host.device.receive(std::vector<Bytes>(built.begin(), built.end()), now_);
+}
+
+void Script::advance(Time duration) {
+  now_ += duration;
+  host.device.expire(now_);
+}
+
+std::optional<Sent> Script::next_sent() {
+  while (outbox_.empty() && host.device.wants_to_transmit()) {
+    std::ranges::move(host.transmit(now_), std::back_inserter(outbox_));
+  }
+  if (outbox_.empty()) return std::nullopt;
+  const std::vector<std::byte> frame = std::move(outbox_.front());
+  outbox_.pop_front();
+
+  wire::Packet packet;
+  REQUIRE_FALSE(wire::parse(frame, packet));
+  REQUIRE(packet.has_good_icrc());
+  REQUIRE(packet.headers.bth.dest_qp == kPeerQpn);
+  REQUIRE(packet.route.destination == peer_route().source);
+  return Sent{packet.headers, packet.route, {packet.payload.begin(), packet.payload.end()}};
+}
+
+Sent Script::expect(wire::Operation operation, std::uint32_t psn) {
+  INFO("expecting " << describe(operation) << " at PSN " << psn);
+  const std::optional<Sent> sent = next_sent();
+  REQUIRE(sent);
+  REQUIRE(sent->bth.opcode == wire::Opcode{service_of(setup.type), operation});
+  REQUIRE(sent->bth.psn == wire::Psn{psn});
+  return *sent;
+}
+
+void Script::expect_psns(std::uint32_t first, std::uint32_t last) {
+  for (std::uint32_t psn = first; psn <= last; ++psn) {
+    INFO("expecting PSN " << psn);
+    const std::optional<Sent> sent = next_sent();
+    REQUIRE(sent);
+    REQUIRE(sent->bth.psn == wire::Psn{psn});
+  }
+}
+
+void Script::expect_ack(std::uint32_t psn, std::uint32_t msn) {
+  REQUIRE(expect(kAcknowledge, psn).aeth == wire::Aeth{.syndrome = Syndrome{0x1F}, .msn = msn});
+}
+
+void Script::expect_nak(std::uint32_t psn, Syndrome syndrome) {
+  REQUIRE(expect(kAcknowledge, psn).aeth.syndrome == syndrome);
+}
+
+void Script::expect_silence(Time duration) {
+  for (const Time step : {Time{}, duration}) {
+    advance(step);
+    const std::optional<Sent> sent = next_sent();
+    INFO("the QP sent " << (sent ? describe(*sent) : ""));
+    REQUIRE_FALSE(sent);
+  }
+}
+
+abi::Completion Script::expect_completion(std::uint32_t tag, Status status) {
+  INFO("expecting " << describe(status) << " for tag " << tag << "; last failure: " << host.last_failure);
+  const std::optional<abi::Completion> completion = cq.poll();
+  REQUIRE(completion);
+  REQUIRE(completion->status == status);
+  REQUIRE(completion->tag == tag);
+  REQUIRE(completion->qpn == raw(qp.qpn));
+  return *completion;
+}
+
+void Script::expect_no_completion() { REQUIRE_FALSE(cq.poll()); }
+
+void Script::expect_events(std::initializer_list<EventType> types) {
+  std::vector<EventType> raised;
+  for (const abi::Event& event : std::exchange(host.events, {})) {
+    const bool is_about_cq = event.type == EventType::kCqError || event.type == EventType::kCompletion;
+    REQUIRE(event.object == (is_about_cq ? cq.handle : qp.handle));
+    raised.push_back(event.type);
+  }
+  REQUIRE(raised == std::vector(types));
+}
+
+bool Script::holds(Range range, std::byte value) {
+  return std::ranges::all_of(host.memory.at(range), [&](std::byte byte) { return byte == value; });
+}
+
+std::uint64_t Script::word(std::uint64_t address) {
+  std::uint64_t value = 0;
+  std::memcpy(&value, &host.memory.bytes.at(address), sizeof value);
+  return value;
+}
+
+void Script::set_word(std::uint64_t address, std::uint64_t value) {
+  std::memcpy(&host.memory.bytes.at(address), &value, sizeof value);
+}
+
+}  // namespace rocemu::test

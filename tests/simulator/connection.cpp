@@ -1,0 +1,106 @@
+#include "tests/simulator/connection.hpp"
+
+namespace rocemu::test {
+namespace {
+
+/// Running out takes eight retries in a row, and one mishap can cost two: a doubled NAK, say.
+constexpr unsigned kFewestMishapsToRunOut = 4;
+
+}  // namespace
+
+Connection::Connection(abi::QpType type, const Place& first, const Place& second, const Link& link,
+                       Dice& dice)
+    : link_{link},
+      dice_{dice},
+      ends_{Endpoint{first.host, first.station, type, first.memory},
+            Endpoint{second.host, second.station, type, second.memory}} {
+  const std::uint32_t mtu = dice.one_of({256U, 256U, 512U, 1024U, 2048U, 4096U});
+  const bool ipv6 = dice.percent(30);
+  connect(mtu, ipv6);
+  for (std::size_t side = 0; side < 2; ++side) {
+    const FlowSetup setup{.from = ends_[side], .to = ends_[1 - side], .mtu = mtu, .ipv6 = ipv6, .dice = dice};
+    flows_[side] = type == abi::QpType::kRc ? make_reliable_flow(setup) : make_unreliable_flow(setup);
+  }
+}
+
+void Connection::connect(std::uint32_t mtu, bool ipv6) {
+  const auto draw_psn = [&] {
+    return dice_.percent(50) ? wire::kMask24 - dice_.between(0, 300) : dice_.between(0, wire::kMask24);
+  };
+  const auto draw_depth = [&] { return dice_.one_of<std::uint8_t>({1, 2, 3, 16}); };
+  const std::array psns{draw_psn(), draw_psn()};
+  const std::array depths{draw_depth(), draw_depth()};
+  for (std::size_t side = 0; side < 2; ++side) {
+    const Endpoint& peer = ends_[1 - side];
+    ends_[side].host.bring_up(ends_[side].qp, {.state = abi::QpState::kReadyToSend,
+                                               .access = Host::kAllAccess,
+                                               .qkey = kSimulatedQkey,
+                                               .path = Host::path_to(peer.station, ipv6),
+                                               .path_mtu = mtu,
+                                               .remote_qpn = raw(peer.qp.qpn),
+                                               .receive_psn = psns[1 - side],
+                                               .send_psn = psns[side],
+                                               .timeout = dice_.one_of<std::uint8_t>({9, 10, 12}),
+                                               .retry_count = 7,
+                                               .rnr_retry = 7,
+                                               .min_rnr_timer = dice_.one_of<std::uint8_t>({5, 10, 14}),
+                                               .initiator_depth = depths[side],
+                                               .responder_resources = depths[1 - side]});
+  }
+}
+
+void Connection::act(bool healed) {
+  for (const auto& flow : flows_) flow->act(healed);
+}
+
+void Connection::poll() {
+  for (std::size_t side = 0; side < 2; ++side) {
+    while (const std::optional<abi::Completion> completion = ends_[side].cq.poll()) {
+      if (completion->status != abi::Status::kSuccess) judge_error(side, completion->status);
+      if (completion->is_receive()) {
+        flows_[1 - side]->on_receive_completion(*completion);
+      } else {
+        flows_[side]->on_send_completion(*completion);
+      }
+    }
+  }
+}
+
+void Connection::judge_error(std::size_t side, abi::Status status) const {
+  using enum abi::Status;
+  insist(ends_[side].has_failed(), "an error completion comes with the error state");
+  if (status == kFlushed) return;
+  if (status == kRetryExceeded) {
+    insist(ends_[1 - side].has_failed() || mishaps() >= kFewestMishapsToRunOut,
+           "retries only run out with cause");
+    return;
+  }
+  const bool is_about_memory = status == kLocalProtectionError || status == kLocalAccessError ||
+                               status == kRemoteAccessError || status == kRemoteOperationError;
+  insist(sabotaged_ && is_about_memory, "no other error comes of a bad link");
+}
+
+void Connection::sabotage() {
+  sabotaged_ = true;
+  Endpoint& victim = ends_.at(dice_.between(0, 1));
+  if (dice_.percent(30)) {
+    victim.host.context.serve(abi::Destroy{abi::ObjectKind::kRegion, victim.region.handle});
+    victim.host.memory.forbidden = victim.memory;
+  } else {
+    const auto used = static_cast<std::uint32_t>(victim.next_free - victim.memory.address);
+    victim.host.memory.unreachable = {
+        victim.memory.address + dice_.between(0, dice_.percent(50) ? 2000 : used), dice_.between(1, 4096)};
+  }
+}
+
+void Connection::settle(std::span<std::vector<std::byte>> expected_memory) {
+  insist(!has_failed() || sabotaged_ || mishaps() >= kFewestMishapsToRunOut,
+         "a connection only fails with cause");
+  for (const Endpoint& end : ends_) end.host.move_to(end.qp, abi::QpState::kError);
+  poll();
+  for (std::size_t side = 0; side < 2; ++side) {
+    flows_[side]->settle(expected_memory[ends_[side].station], expected_memory[ends_[1 - side].station]);
+  }
+}
+
+}  // namespace rocemu::test

@@ -1,0 +1,42 @@
+// Two connected QPs with a flow each way, and the judge of whether they had a right to fail.
+#pragma once
+
+#include "tests/simulator/flow.hpp"
+#include "tests/simulator/link.hpp"
+
+namespace rocemu::test {
+
+class Connection {
+ public:
+  struct Place {
+    Host& host;
+    std::size_t station;
+    Range memory;
+  };
+
+  Connection(abi::QpType type, const Place& first, const Place& second, const Link& link, Dice& dice);
+
+  void act(bool healed);
+  void poll();
+  /// Unmaps a little of one end's memory, or deregisters all of it.
+  void sabotage();
+
+  bool has_failed() const { return ends_[0].has_failed() || ends_[1].has_failed(); }
+  bool is_finished() const { return has_failed() || (flows_[0]->is_finished() && flows_[1]->is_finished()); }
+  /// Flushes both QPs, and applies the flows' effects to each station's memory as it should be.
+  void settle(std::span<std::vector<std::byte>> expected_memory);
+
+ private:
+  void connect(std::uint32_t mtu, bool ipv6);
+  unsigned mishaps() const { return link_.mishaps(ends_[0].qp.qpn) + link_.mishaps(ends_[1].qp.qpn); }
+  void judge_error(std::size_t side, abi::Status status) const;
+
+  const Link& link_;
+  Dice& dice_;
+  std::array<Endpoint, 2> ends_;
+  /// By the end that sends.
+  std::array<std::unique_ptr<Flow>, 2> flows_;
+  bool sabotaged_ = false;
+};
+
+}  // namespace rocemu::test

@@ -1,0 +1,66 @@
+// One direction of a connection: random work, and a model of what it must do.
+#pragma once
+
+#include "tests/simulator/dice.hpp"
+#include "tests/support/host.hpp"
+
+namespace rocemu::test {
+
+/// One end of a connection, with a region that no other connection uses.
+struct Endpoint {
+  static constexpr std::uint32_t kQueueDepth = 64;
+  static constexpr std::uint32_t kMemorySize = 512 << 10;
+
+  Endpoint(Host& owner, std::size_t station_index, abi::QpType type, Range area);
+
+  /// Memory that nothing else uses.
+  Range allocate(std::uint32_t length);
+  /// The same, as up to four segments with gaps between them. Some may be empty.
+  std::vector<abi::Segment> allocate_scattered(std::uint32_t length, Dice& dice);
+  std::vector<std::byte> gather(std::span<const abi::Segment> segments, std::size_t length) const;
+  bool has_failed() const { return host.state_of(qp) == abi::QpState::kError; }
+
+  Host& host;
+  std::size_t station;
+  Range memory;
+  abi::RegisterRegion::Reply region;
+  Cq cq;
+  Qp qp;
+  std::uint64_t next_free;
+};
+
+/// Every check throws if the promise that it names is broken.
+class Flow {
+ public:
+  /// The memory that one flow may take at each end.
+  static constexpr std::uint32_t kMemoryBudget = 180 << 10;
+
+  virtual ~Flow() = default;
+
+  /// May post some sends and receives. `healed` says that the link has stopped doing harm.
+  virtual void act(bool healed) = 0;
+  virtual void on_send_completion(const abi::Completion& completion) = 0;
+  virtual void on_receive_completion(const abi::Completion& completion) = 0;
+  /// All the work has been posted, and has done what it must on a connection that has not failed.
+  virtual bool is_finished() const = 0;
+  /// After both QPs have been flushed. Applies the flow's effects to the memory as it should be.
+  virtual void settle(std::span<std::byte> sender_memory, std::span<std::byte> receiver_memory) const = 0;
+};
+
+struct FlowSetup {
+  Endpoint& from;
+  Endpoint& to;
+  std::uint32_t mtu;
+  bool ipv6;
+  Dice& dice;
+
+  /// Mostly near the edges of a packet, and at times longer than the send window.
+  std::uint32_t draw_length(std::uint32_t most) const;
+};
+
+inline constexpr std::uint32_t kSimulatedQkey = 7;
+
+std::unique_ptr<Flow> make_reliable_flow(const FlowSetup& setup);
+std::unique_ptr<Flow> make_unreliable_flow(const FlowSetup& setup);
+
+}  // namespace rocemu::test

@@ -1,0 +1,58 @@
+// Usage: simulator COUNT [FIRST_SEED]
+#include "tests/simulator/simulation.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::test {
+namespace {
+
+using enum transport::Counter;
+
+/// A run of this many seeds must have met each of the cases below.
+constexpr std::uint64_t kRepresentativeCount = 100;
+constexpr std::array kHardCases{kRetransmittedPackets, kDuplicateRequests, kSequenceNaksReceived,
+                                kImplicitNaks,         kAckTimeouts,       kRnrNaksReceived,
+                                kDropBadIcrc,          kDropStaleResponse, kDropAccessDenied};
+
+bool report(const Totals& totals, std::uint64_t count) {
+  fmt::print("{} connections, of which {} failed with cause ({} by running out of retries); {} packets\n",
+             totals.connections, totals.failed_connections, totals.counters[kRetriesExceeded],
+             totals.counters[kSentPackets]);
+  bool is_thorough = totals.failed_connections < totals.connections / 4;
+  for (const transport::Counter counter : kHardCases) {
+    fmt::print("  {:<24}{:>10}\n", counter, totals.counters[counter]);
+    is_thorough &= totals.counters[counter] > 0;
+  }
+  if (is_thorough || count < kRepresentativeCount) return true;
+  fmt::print("too many connections failed, or a hard case was never met\n");
+  return false;
+}
+
+int run(std::uint64_t count, std::uint64_t first) {
+  Totals totals;
+  std::uint64_t failures = 0;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    try {
+      simulate(seed, totals);
+    } catch (const std::exception& broken) {
+      ++failures;
+      fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0}`\n", seed,
+                 broken.what());
+    }
+  }
+  const bool is_thorough = report(totals, count);
+  fmt::print("seeds: {} passed, {} failed\n", count - failures, failures);
+  return failures == 0 && is_thorough ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace rocemu::test
+
+int main(int argc, char** argv) {
+  try {
+    if (argc < 2 || argc > 3) throw std::invalid_argument{"wrong number of arguments"};
+    return rocemu::test::run(std::stoull(argv[1]), argc > 2 ? std::stoull(argv[2]) : 0);
+  } catch (const std::exception&) {
+    std::ignore = std::fputs("usage: simulator COUNT [FIRST_SEED]\n", stderr);
+    return 2;
+  }
+}

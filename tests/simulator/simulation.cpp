@@ -1,0 +1,121 @@
+#include "tests/simulator/simulation.hpp"
+
+#include "tests/simulator/connection.hpp"
+
+namespace rocemu::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Far more than recovery can need: hundreds of the longest ACK timeout.
+constexpr Time kTimeToFinish = 10s;
+
+class Simulation {
+ public:
+  explicit Simulation(std::uint64_t seed)
+      : dice_{seed},
+        link_{dice_},
+        count_{dice_.between(1, 3)},
+        heal_at_{1us * dice_.between(100, 60'000)},
+        sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever} {
+    // Each connection has room for both its ends on either host.
+    const std::size_t memory_size = std::size_t{2} * count_ * Endpoint::kMemorySize;
+    const auto vlan = dice_.percent(20) ? std::optional{wire::VlanTag{.id = 9}} : std::nullopt;
+    for (std::size_t station = 0; station < 2; ++station) {
+      Host& host = hosts_.emplace_back(station, memory_size, vlan);
+      fill_with_noise(host.memory.bytes);
+      expected_memory_.push_back(host.memory.bytes);
+    }
+    for (std::uint64_t index = 0; index < count_; ++index) add_connection(index);
+  }
+
+  void run(Totals& totals) {
+    while (!std::ranges::all_of(connections_, &Connection::is_finished) || link_.next_arrival() != kNever) {
+      insist(now_ < heal_at_ + kTimeToFinish, "the work finishes once the link has healed");
+      step();
+    }
+    for (Connection& connection : connections_) {
+      ++totals.connections;
+      totals.failed_connections += connection.has_failed() ? 1 : 0;
+      connection.settle(expected_memory_);
+    }
+    for (std::size_t station = 0; station < hosts_.size(); ++station) {
+      insist(hosts_[station].memory.bytes == expected_memory_[station],
+             "memory ends up exactly as the model's");
+      for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
+        const auto counter = static_cast<transport::Counter>(index);
+        totals.counters.add(counter, hosts_[station].device.counters()[counter]);
+      }
+    }
+  }
+
+ private:
+  /// A block of prime length, repeated: far quicker than fresh noise, and misplaced data still shows.
+  void fill_with_noise(MutableBytes memory) {
+    std::vector<std::byte> block(65'521);
+    dice_.fill(block);
+    for (; !memory.empty(); memory = memory.subspan(std::min(block.size(), memory.size()))) {
+      copy_bytes(Bytes{block}.first(std::min(block.size(), memory.size())), memory);
+    }
+  }
+
+  void add_connection(std::uint64_t index) {
+    using abi::QpType;
+    const auto place = [&](std::size_t station, std::uint64_t end) {
+      return Connection::Place{
+          hosts_[station], station, {((2 * index) + end) * Endpoint::kMemorySize, Endpoint::kMemorySize}};
+    };
+    const QpType type =
+        index == 0 ? QpType::kRc : dice_.one_of({QpType::kRc, QpType::kRc, QpType::kUc, QpType::kUd});
+    connections_.emplace_back(type, place(0, 0), place(dice_.percent(15) ? 0 : 1, 1), link_, dice_);
+  }
+
+  void step() {
+    if (now_ >= heal_at_) link_.heal();
+    if (now_ >= sabotage_at_) {
+      connections_.front().sabotage();
+      sabotage_at_ = kNever;
+    }
+    if (now_ >= next_action_) {
+      // By now, the frames that were delayed before the link healed have arrived.
+      for (Connection& connection : connections_) connection.act(now_ > heal_at_ + 10ms);
+      next_action_ = now_ + (1us * dice_.one_of({1U, 10U, 100U, 1000U}));
+    }
+    for (std::size_t station = 0; station < hosts_.size(); ++station) serve(station);
+    for (Connection& connection : connections_) connection.poll();
+
+    Time next = std::min(next_action_, link_.next_arrival());
+    for (const Host& host : hosts_)
+      next = std::min(next, host.device.wants_to_transmit() ? now_ : host.device.next_deadline());
+    now_ = std::max(now_ + 1us, next);
+  }
+
+  /// Bursts of every size, so that runs and acknowledgements are cut in every place.
+  void serve(std::size_t station) {
+    Host& host = hosts_[station];
+    const std::vector<Link::Frame> arrived = link_.take_arrivals(station, now_, dice_.between(1, 48));
+    host.device.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now_);
+    host.device.expire(now_);
+    if (!host.device.wants_to_transmit()) return;
+    for (Link::Frame& frame : host.transmit(now_, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U}))) {
+      link_.send(std::move(frame), now_);
+    }
+  }
+
+  Dice dice_;
+  Link link_;
+  std::uint32_t count_;
+  Time heal_at_;
+  Time sabotage_at_;
+  Time now_{};
+  Time next_action_{};
+  std::deque<Host> hosts_;
+  std::vector<std::vector<std::byte>> expected_memory_;
+  std::deque<Connection> connections_;
+};
+
+}  // namespace
+
+void simulate(std::uint64_t seed, Totals& totals) { Simulation{seed}.run(totals); }
+
+}  // namespace rocemu::test

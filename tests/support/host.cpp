@@ -1,0 +1,200 @@
+#include "tests/support/host.hpp"
+
+#include <random>
+
+namespace rocemu::test {
+namespace {
+
+class HeapRing final : public device::RingMemory {
+ public:
+  explicit HeapRing(std::size_t bytes) : lines_((bytes / abi::kCacheLine) + 1) {}
+
+  std::byte* data() const override { return lines_.front().bytes.data(); }
+  /// With no arenas, a location is just the address.
+  abi::RingLocation location() const override { return {.offset = reinterpret_cast<std::uintptr_t>(data())}; }
+
+ private:
+  struct alignas(abi::kCacheLine) Line {
+    std::array<std::byte, abi::kCacheLine> bytes;
+  };
+  mutable std::vector<Line> lines_;
+};
+
+std::byte* memory_at(abi::RingLocation location) { return std::bit_cast<std::byte*>(location.offset); }
+
+device::DeviceConfig config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
+  const net::SwitchPlan::Station& self = Host::network().stations().at(station);
+  return {
+      .name = "test" + std::to_string(station),
+      .port = {.mac = self.mac,
+               .vlan = vlan,
+               .gids = {self.ipv4, self.ipv6},
+               .find_neighbour =
+                   [](const wire::IpAddress& address) { return Host::network().find_neighbour(address); }},
+      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
+      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
+}
+
+transport::AttributeMask mask_for(abi::QpType type, abi::QpState state) {
+  using enum abi::QpAttribute;
+  using Mask = transport::AttributeMask;
+  const bool is_ud = type == abi::QpType::kUd;
+  const bool is_rc = type == abi::QpType::kRc;
+  if (state == abi::QpState::kInit) return {kState, kPkeyIndex, kPort, is_ud ? kQkey : kAccess};
+  if (state == abi::QpState::kReadyToSend) {
+    return Mask{kState, kSendPsn} |
+           (is_rc ? Mask{kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth} : Mask{});
+  }
+  if (is_ud) return {kState};
+  return Mask{kState, kPath, kPathMtu, kRemoteQpn, kReceivePsn} |
+         (is_rc ? Mask{kResponderResources, kMinRnrTimer} : Mask{});
+}
+
+}  // namespace
+
+std::size_t PlainMemory::reach(Range wanted) const {
+  if (wanted.end() > bytes.size() || wanted.overlaps(forbidden))
+    throw std::logic_error{"the device touched forbidden memory"};
+  if (!wanted.overlaps(unreachable)) return wanted.length;
+  return std::max(unreachable.address, wanted.address) - wanted.address;
+}
+
+std::size_t PlainMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
+  const Range range{address, reach({address, memory::total_size(pieces)})};
+  wire::Reader in{at(range)};
+  for (const MutableBytes piece : pieces)
+    copy_bytes(in.take(std::min(piece.size(), in.rest().size())), piece);
+  return range.length;
+}
+
+std::size_t PlainMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
+  const Range range{address, reach({address, memory::total_size(pieces)})};
+  MutableBytes rest = at(range);
+  for (const Bytes piece : pieces) {
+    const Bytes part = piece.first(std::min(piece.size(), rest.size()));
+    copy_bytes(part, rest);
+    rest = rest.subspan(part.size());
+  }
+  writes.push_back(range);
+  return range.length;
+}
+
+std::optional<abi::Completion> Cq::poll() {
+  if (ring.header().produced == consumed) return std::nullopt;
+  const abi::Completion completion = ring.load(consumed);
+  ring.header().consumed = ++consumed;
+  return completion;
+}
+
+void Cq::arm(abi::Arming arming) const {
+  ring.header().arm = {.arming = arming, .from = ring.header().produced};
+}
+
+void ReceiveQueue::post(std::uint32_t tag, std::span<const abi::Segment> segments) const {
+  const std::uint32_t index = ring.header().produced;
+  ring.store(index, {.tag = tag, .segment_count = static_cast<std::uint32_t>(segments.size())});
+  copy_bytes(std::as_bytes(segments), ring.body(index));
+  ring.header().produced = index + 1;
+}
+
+const net::SwitchPlan& Host::network() {
+  static const net::SwitchPlan plan{2};
+  return plan;
+}
+
+abi::AddressVector Host::path_to(std::size_t station, bool ipv6) {
+  const net::SwitchPlan::Station& peer = network().stations().at(station);
+  return {.destination = (ipv6 ? peer.ipv6 : peer.ipv4).gid,
+          .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0)};
+}
+
+Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan)
+    : memory{memory_size},
+      device{config_for(station, vlan)},
+      context{device, *this},
+      domain{context.serve(abi::CreateDomain{}).handle} {}
+
+std::unique_ptr<device::RingMemory> Host::allocate_ring(std::size_t bytes) {
+  return std::make_unique<HeapRing>(bytes);
+}
+
+abi::RegisterRegion::Reply Host::register_region(Range range, abi::Flags<abi::Access> access) {
+  return context.serve(abi::RegisterRegion{.domain = domain,
+                                           .access = access,
+                                           .address = range.address,
+                                           .length = range.length,
+                                           .iova = range.address});
+}
+
+Cq Host::create_cq(std::uint32_t depth) {
+  const auto reply =
+      context.serve(abi::CreateCq{.depth = depth, .channel = context.serve(abi::CreateChannel{}).handle});
+  return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::completion_ring_shape(reply.depth)}};
+}
+
+ReceiveQueue Host::create_srq(std::uint32_t depth) {
+  const auto reply = context.serve(abi::CreateSrq{.domain = domain, .size = {depth, kSegments}});
+  return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::receive_ring_shape(reply.size)}};
+}
+
+Qp Host::create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq) {
+  const auto reply = context.serve(abi::CreateQp{
+      .type = type,
+      .domain = domain,
+      .send_cq = cq.handle,
+      .receive_cq = cq.handle,
+      .srq = srq,
+      .capacity = {.send = {depth, kSegments}, .receive = {depth, kSegments}, .inline_bytes = kInlineBytes}});
+  return {
+      .type = type,
+      .handle = reply.handle,
+      .qpn = wire::Qpn{reply.qpn},
+      .sends = {memory_at(reply.send_ring), abi::send_ring_shape(reply.capacity)},
+      .receives = {.ring = {memory_at(reply.receive_ring), abi::receive_ring_shape(reply.capacity.receive)}}};
+}
+
+void Host::bring_up(const Qp& qp, const abi::QpAttributes& attributes) {
+  for (const abi::QpState state :
+       {abi::QpState::kInit, abi::QpState::kReadyToReceive, abi::QpState::kReadyToSend}) {
+    if (state > attributes.state) return;
+    abi::ModifyQp request{.qp = qp.handle, .mask = mask_for(qp.type, state), .attributes = attributes};
+    request.attributes.state = state;
+    request.attributes.port = abi::kPortNumber;
+    context.serve(request);
+  }
+}
+
+void Host::move_to(const Qp& qp, abi::QpState state) {
+  context.serve(
+      abi::ModifyQp{.qp = qp.handle, .mask = {abi::QpAttribute::kState}, .attributes = {.state = state}});
+}
+
+std::uint32_t Host::post_send(const Qp& qp, abi::SendRequest request, Bytes body) {
+  if (request.flags.has(abi::SendFlag::kInline)) {
+    request.inline_length = static_cast<std::uint32_t>(body.size());
+  } else {
+    request.segment_count = static_cast<std::uint16_t>(body.size() / sizeof(abi::Segment));
+  }
+  const std::uint32_t index = qp.sends.header().produced;
+  qp.sends.store(index, request);
+  copy_bytes(body, qp.sends.body(index));
+  qp.sends.header().produced = index + 1;
+  context.ring_doorbell(qp.qpn);
+  return index;
+}
+
+std::vector<std::vector<std::byte>> Host::transmit(Time now, std::size_t limit) {
+  // Never cleared, so that a frame which carries stale bytes shows them.
+  static std::vector<std::byte> storage(transport::kBurstSize * wire::kMaxFrameSize, std::byte{0xEE});
+  std::vector<MutableBytes> buffers(limit);
+  for (std::size_t i = 0; i < limit; ++i)
+    buffers[i] = std::span{storage}.subspan(i * wire::kMaxFrameSize, wire::kMaxFrameSize);
+  buffers.resize(device.transmit(buffers, now));
+
+  std::vector<std::vector<std::byte>> frames;
+  frames.reserve(buffers.size());
+  for (const MutableBytes frame : buffers) frames.emplace_back(frame.begin(), frame.end());
+  return frames;
+}
+
+}  // namespace rocemu::test

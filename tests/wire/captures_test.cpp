@@ -1,0 +1,96 @@
+// Frames that other implementations made.
+#include <pcap/pcap.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "tests/support/frames.hpp"
+#include "tests/support/test.hpp"
+#include "wire/packet.hpp"
+
+namespace rocemu::wire {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Tally {
+  unsigned packets = 0;
+  unsigned others = 0;
+};
+
+/// A RoCE frame must have a good ICRC, and we must build the same transport packet from its fields.
+void check_frame(Bytes frame, Tally& tally) {
+  Packet packet;
+  if (const auto error = parse(frame, packet)) {
+    REQUIRE(*error == ParseError::kNotRoce);
+    ++tally.others;
+    return;
+  }
+  INFO(describe(packet));
+  REQUIRE(packet.has_good_icrc());
+  REQUIRE(packet.opcode().family() != Family::kUndefined);
+  ++tally.packets;
+
+  const std::vector<std::byte> rebuilt = test::build_frame(packet.route, packet.headers, packet.payload);
+  Packet ours;
+  REQUIRE_FALSE(parse(rebuilt, ours));
+  const std::size_t transport_start = packet.ip_header.size() + kUdpHeaderSize;
+  REQUIRE(std::ranges::equal(ours.covered.subspan(transport_start), packet.covered.subspan(transport_start)));
+}
+
+Tally check_ethernet_captures(const fs::path& folder) {
+  Tally tally;
+  for (const fs::directory_entry& file : fs::directory_iterator{folder}) {
+    if (file.path().extension() != ".pcap") continue;
+    INFO(file.path());
+    std::array<char, PCAP_ERRBUF_SIZE> error{};
+    const std::unique_ptr<pcap_t, decltype(&pcap_close)> capture{
+        pcap_open_offline(file.path().c_str(), error.data()), pcap_close};
+    REQUIRE(capture);
+    if (pcap_datalink(capture.get()) != DLT_EN10MB) continue;
+    pcap_pkthdr header{};
+    while (const u_char* data = pcap_next(capture.get(), &header))
+      check_frame(std::as_bytes(std::span{data, header.caplen}), tally);
+  }
+  return tally;
+}
+
+/// The folder's README shows single frames as indented blocks of hexadecimal.
+std::vector<std::vector<std::byte>> frames_in_readme(const fs::path& folder) {
+  std::vector<std::vector<std::byte>> frames(1);
+  std::ifstream readme{folder / "README.md"};
+  for (std::string line; std::getline(readme, line);) {
+    if (!line.starts_with("    ") || line.find_first_not_of("0123456789abcdef ") != std::string::npos) {
+      if (!frames.back().empty()) frames.emplace_back();
+      continue;
+    }
+    std::erase(line, ' ');
+    for (std::size_t i = 0; i < line.size(); i += 2)
+      frames.back().push_back(static_cast<std::byte>(std::stoi(line.substr(i, 2), nullptr, 16)));
+  }
+  frames.pop_back();
+  return frames;
+}
+
+TEST_CASE("Every RoCE frame from Linux soft-RoCE parses with a good ICRC") {
+  const Tally tally = check_ethernet_captures(ROCEMU_TEST_CAPTURES);
+  CHECK(tally.packets == 677);
+  CHECK(tally.others == 6);
+}
+
+TEST_CASE("So do the public captures, a ConnectX-4 Lx frame and an IPv6 vector", "[.extra-captures]") {
+  const char* folder = std::getenv("ROCEMU_EXTRA_CAPTURES");
+  if (folder == nullptr) {
+    test::skip("other people's captures are not shipped; name their folder in ROCEMU_EXTRA_CAPTURES");
+    return;
+  }
+  CHECK(check_ethernet_captures(folder).packets == 747);
+
+  Tally vectors;
+  for (const std::vector<std::byte>& frame : frames_in_readme(folder)) check_frame(frame, vectors);
+  CHECK(vectors.packets == 2);
+  CHECK(vectors.others == 2);  // RoCEv1
+}
+
+}  // namespace
+}  // namespace rocemu::wire
