@@ -49,3 +49,52 @@ simulator = executable(
   build_by_default: false,
 )
 test('simulator', simulator, args: '500', suite: 'core', timeout: 300)
+
+verbs_test = executable(
+  'verbs_test',
+  [
+    'verbs/control_test.cpp',
+    'verbs/data_test.cpp',
+    'verbs/events_test.cpp',
+    'verbs/fixture.cpp',
+    'verbs/lifetime_test.cpp',
+    'verbs/memory_test.cpp',
+    'verbs/objects_test.cpp',
+  ],
+  dependencies: [test_main_dep, clients_dep, os_dep, threads_dep],
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+# Name, then the daemon's options, then which tests.
+verbs_runs = [
+  ['verbs', [], []],
+  ['largest message', [], ['[largest]']],
+  ['daemon dies while polled', [], ['[death-polling]']],
+  ['daemon dies while awaited', [], ['[death-waiting]']],
+]
+foreach mtu : ['256', '512', '1024', '2048']
+  verbs_runs += [['datagrams at MTU ' + mtu, ['--mtu', mtu], ['[port-mtu]']]]
+endforeach
+
+# For tests/end_to_end, which pytest runs.
+end_to_end_helpers = [
+  shared_library('test_plugin', 'end_to_end/plugin.cpp', build_by_default: false),
+  executable(
+    'dlopen_user',
+    'end_to_end/dlopen_user.cpp',
+    build_rpath: '$ORIGIN/plugins',
+    build_by_default: false,
+  ),
+]
+
+foreach run : verbs_runs
+  test(
+    run[0],
+    rocemu,
+    args: ['run', run[1], '--', verbs_test, run[2]],
+    depends: [verbs_lib, end_to_end_helpers],
+    suite: 'verbs',
+    timeout: 300,
+  )
+endforeach

@@ -30,8 +30,8 @@ std::string privileges_of(const std::filesystem::path& process) {
 }
 
 iovec remote_range(std::uint64_t address, std::size_t size) {
-  return {.iov_base = reinterpret_cast<void*>(address),
-          .iov_len = size};  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is in another process.
+  return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
 }
 
 }  // namespace

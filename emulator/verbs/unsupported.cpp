@@ -58,7 +58,7 @@ void ibv_unimport_pd() { as_errno(__func__); }
 void ibv_unimport_mr() { as_errno(__func__); }
 void ibv_unimport_dm() { as_errno(__func__); }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-identifier-naming)
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 int _ibv_query_comp_cntr_caps() { return as_errno(__func__); }
 void* ibv_create_comp_cntr() { return as_null(__func__); }
 int ibv_destroy_comp_cntr() { return as_errno(__func__); }

@@ -44,7 +44,7 @@ class Flow {
   /// All the work has been posted, and has done what it must on a connection that has not failed.
   virtual bool is_finished() const = 0;
   /// After both QPs have been flushed. Applies the flow's effects to the memory as it should be.
-  virtual void settle(std::span<std::byte> sender_memory, std::span<std::byte> receiver_memory) const = 0;
+  virtual void settle(std::span<std::byte> sender_memory, std::span<std::byte> receiver_memory) = 0;
 };
 
 struct FlowSetup {

@@ -72,13 +72,9 @@ class ReliableFlow final : public Flow {
 
   void on_send_completion(const abi::Completion& completion) override {
     insist(completion.tag >= completed_ && completion.tag < posted_, "sends complete once, and in order");
-    const bool failed_before = succeeded_ < completed_;
-    insist(!failed_before || (completion.tag == completed_ && completion.status == Status::kFlushed),
-           "after an error, every request is flushed");
-    for (; completed_ < completion.tag; ++completed_) {
-      insist(!steps_[completed_].request.flags.has(SendFlag::kSignalled), "signalled work has a completion");
-      check_success(steps_[succeeded_++]);
-    }
+    insist(succeeded_ == completed_ || completion.status == Status::kFlushed,
+           "after an error, nothing but flushes follows");
+    pass_unsignalled_before(completion.tag);
     const Step& step = steps_[completed_++];
     if (completion.status != Status::kSuccess) return;
     insist(step.request.flags.has(SendFlag::kSignalled), "unsignalled work that succeeds has no completion");
@@ -108,8 +104,9 @@ class ReliableFlow final : public Flow {
     return completed_ == steps_.size() && receives_completed_ == receiving_steps_.size();
   }
 
-  void settle(MutableBytes sender_memory, MutableBytes receiver_memory) const override {
-    insist(completed_ == posted_ && receives_completed_ == receives_posted_, "all posted work completes");
+  void settle(MutableBytes sender_memory, MutableBytes receiver_memory) override {
+    pass_unsignalled_before(posted_);
+    insist(receives_completed_ == receives_posted_, "all posted receives complete");
     for (std::size_t index = 0; index < steps_.size(); ++index) {
       const Step& step = steps_[index];
       const bool succeeded = index < succeeded_;
@@ -139,6 +136,15 @@ class ReliableFlow final : public Flow {
   }
 
  private:
+  /// Work that has no completion of its own must have succeeded.
+  void pass_unsignalled_before(std::size_t index) {
+    for (; completed_ < index; ++completed_) {
+      insist(succeeded_ == completed_, "after an error, every request is flushed");
+      insist(!steps_[completed_].request.flags.has(SendFlag::kSignalled), "signalled work has a completion");
+      check_success(steps_[succeeded_++]);
+    }
+  }
+
   void check_success(const Step& step) const {
     insist(
         !abi::is_fetch(step.request.opcode) || setup_.from.gather(step.local, step.data.size()) == step.data,

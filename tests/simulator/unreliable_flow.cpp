@@ -55,7 +55,7 @@ class UnreliableFlow final : public Flow {
 
   bool is_finished() const override { return completed_ == messages_.size() && last_arrived_; }
 
-  void settle(MutableBytes /*sender_memory*/, MutableBytes receiver_memory) const override {
+  void settle(MutableBytes /*sender_memory*/, MutableBytes receiver_memory) override {
     insist(completed_ == posted_, "all posted work completes");
     for (const abi::Segment& buffer : buffers_) {
       copy_bytes(setup_.to.host.memory.at({buffer.address, buffer.length}),

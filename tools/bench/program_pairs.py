@@ -4,11 +4,12 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 90
 TCP_LISTEN = "0A"
 
 T = TypeVar("T")
@@ -50,7 +51,10 @@ def is_listening(port: int) -> bool:
 
 
 def finish(process: Process) -> Outcome:
-    output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+    try:
+        output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+    finally:
+        process.kill()
     return Outcome(process.returncode, output)
 
 
@@ -64,11 +68,7 @@ def start_pair(server: Sequence[str], client: Sequence[str], start: Starter) -> 
 
 def run_pair(server: Sequence[str], client: Sequence[str], start: Starter = start_plainly) -> tuple[Outcome, Outcome]:
     """Returns what the server did, and what the client did."""
-    serving, asking = start_pair(server, client, start)
-    try:
-        asked = finish(asking)
-        return finish(serving), asked
-    finally:
-        for process in (serving, asking):
-            process.kill()
-            process.wait()
+    # Together, because either could fill its pipe and stall the other.
+    with ThreadPoolExecutor() as pool:
+        served, asked = pool.map(finish, start_pair(server, client, start))
+    return served, asked

@@ -1,0 +1,133 @@
+"""The product is installed in a scratch folder and, if the tests run as root, used as the user nobody."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from program_pairs import PATIENCE_SECONDS, run_pair, wait_for
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+NOBODY = 65534
+AS_ORDINARY_USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+class Shell:
+    """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
+
+    def __init__(self, installation, folder):
+        self.folder = folder
+        self.installation = installation
+        self.started = []
+
+    def start(self, command, *, env=(), as_ordinary_user=True, **options):
+        environment = {"PATH": f"{self.installation}/bin:/usr/bin:/bin", "HOME": str(self.folder), **dict(env)}
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [str(word) for word in command], cwd=self.folder, env=environment, text=True, start_new_session=True,
+            **(AS_ORDINARY_USER if as_ordinary_user else {}), **{**defaults, **options})
+        self.started.append(process)
+        return process
+
+    def run(self, *command, input=None, **options):
+        process = self.start(command, stdin=subprocess.PIPE, **options)
+        output, errors = process.communicate(input, timeout=PATIENCE_SECONDS)
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def output(self, *command, **options):
+        result = self.run(*command, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def close(self):
+        for process in reversed(self.started):
+            if process.poll() is None:
+                process.kill()
+            process.communicate(timeout=PATIENCE_SECONDS)
+
+
+class Daemon:
+    def __init__(self, shell, *options, **start_options):
+        self.shell = shell
+        self.socket = shell.folder / "rdma.sock"
+        self.process = shell.start(["rocemu", "daemon", "--socket", self.socket, *options], **start_options)
+        wait_for("the daemon's socket", lambda: self.socket.exists() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.process.stderr.read()
+
+    def start(self, command, **options):
+        return self.shell.start(["rocemu", "run", "--socket", self.socket, "--", *command],
+                                stderr=subprocess.STDOUT, **options)
+
+    def pair(self, server, client, **options):
+        """Both must succeed. Returns their output."""
+        outcomes = run_pair(server, client, lambda command: self.start(command, **options))
+        assert [outcome.status for outcome in outcomes] == [0, 0], outcomes
+        return [outcome.output for outcome in outcomes]
+
+    def report(self, subject):
+        return json.loads(self.shell.output("rocemu", subject, "--socket", self.socket, "--json"))
+
+    def count(self, prefix):
+        """The sum of the counters whose names start so, over all devices."""
+        devices = self.report("counters")["devices"]
+        return sum(value for each in devices for name, value in each["counters"].items() if name.startswith(prefix))
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        _, errors = self.process.communicate(timeout=PATIENCE_SECONDS)
+        assert self.process.returncode == 0, errors
+        return errors
+
+
+def open_folder(mode):
+    """Pytest's own temporary folders are closed to other users."""
+    with tempfile.TemporaryDirectory(prefix="rocemu-test-") as name:
+        os.chmod(name, mode)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    yield from open_folder(0o755)
+
+
+@pytest.fixture(scope="session")
+def installation(scratch):
+    subprocess.run(["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", scratch], check=True)
+    prefix = next(scratch.glob("**/bin/rocemu")).parents[1]
+    (prefix / "bin/plugins").mkdir()
+    shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
+    for program in ("dlopen_user", "verbs_test"):
+        shutil.copy(BUILD / "tests" / program, prefix / "bin")
+    subprocess.run(["chmod", "-R", "a+rX", scratch], check=True)
+    return prefix
+
+
+@pytest.fixture
+def folder():
+    yield from open_folder(0o777)
+
+
+@pytest.fixture
+def shell(installation, folder):
+    started = Shell(installation, folder)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def start_daemon(shell):
+    return lambda *options, **start_options: Daemon(shell, *options, **start_options)
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    running = start_daemon()
+    yield running
+    if running.process.poll() is None:
+        running.stop()

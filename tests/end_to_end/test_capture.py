@@ -1,0 +1,78 @@
+"""Our frames, as Wireshark reads them."""
+
+import os
+from collections import Counter
+
+import pytest
+from program_pairs import finish, start_pair, wait_for
+
+NANOSECOND_PCAP = bytes.fromhex("4d3cb2a1")
+
+
+def decode(shell, capture, *fields):
+    """One tuple for each frame. Payload is not dissected, since tshark takes some of it for other protocols."""
+    columns = [word for field in fields for word in ("-e", field)]
+    output = shell.output("tshark", "-r", capture, "-o", "ip.check_checksum:TRUE", "--disable-protocol", "rpcordma",
+                          "-o", "udp.ignore_ipv6_zero_checksum:TRUE",  # RoCEv2 peers all send that.
+                          "-T", "fields", "-E", "occurrence=f", *columns)
+    return [tuple(line.split("\t")) for line in output.splitlines()]
+
+
+def opcode_names(shell, capture):
+    """As tshark spells them, such as "RC Send Only"."""
+    return Counter(info.split("QP=")[0].strip().lower() for info, in decode(shell, capture, "_ws.col.Info"))
+
+
+def test_every_opcode_is_decoded_as_we_meant_it(shell):
+    shell.output("rocemu", "run", "--capture", "all.pcap", "--", "verbs_test", "[every-opcode]")
+    data = [f"{operation} {position}" for operation in ("send", "rdma write")
+            for position in ("first", "middle", "last", "last immediate", "only", "only immediate")]
+    fetches = ["rdma read request", "compare swap", "fetch add", "atomic acknowledge", "acknowledge",
+               *(f"rdma read response {position}" for position in ("first", "middle", "last", "only"))]
+    assert set(opcode_names(shell, "all.pcap")) == {
+        *(f"rc {name}" for name in data + fetches), *(f"uc {name}" for name in data),
+        "ud send only", "ud send only immediate"}
+
+
+@pytest.mark.parametrize("gid, protocol, addresses", [(0, "ip", "127.77.0."), (2, "ipv6", "fd77::")])
+def test_a_capture_has_each_frame_once_with_the_right_fields(start_daemon, gid, protocol, addresses):
+    daemon = start_daemon("--capture", "writes.pcap")
+    command = ["ib_write_bw", "-n", 5, "-s", 2050, "-m", 1024, "-x", gid]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+    sent = daemon.count("sent_pkts")
+    daemon.stop()
+
+    assert (daemon.shell.folder / "writes.pcap").read_bytes()[:4] == NANOSECOND_PCAP
+    frames = decode(daemon.shell, "writes.pcap", f"{protocol}.src", "infiniband.bth.opcode", "infiniband.bth.padcnt",
+                    "infiniband.reth.dmalen", "infiniband.bth.psn", "frame.time_epoch", "_ws.expert.message")
+    assert len(frames) == sent
+    requests = [frame for frame in frames if frame[0] == addresses + "2"]
+    assert [frame[1:4] for frame in requests] == [("6", "0", "2050"), ("7", "0", ""), ("8", "2", "")] * 5
+    assert [(int(frame[4]) - int(requests[0][4])) % 2**24 for frame in requests] == list(range(15))
+    assert frames[-1][:2] == (addresses + "1", "17") and frames[-1][4] == requests[-1][4]
+    assert any(not frame[5].endswith("000") for frame in frames)
+    assert {frame[6] for frame in frames} == {""}
+
+
+def test_a_slow_reader_holds_traffic_back_and_misses_nothing(start_daemon, shell):
+    os.mkfifo(shell.folder / "pipe")
+    (shell.folder / "pipe").chmod(0o666)
+    reader = shell.start(["sh", "-c", "exec 3<pipe; read go; wc -c <&3"], stdin=-1)
+    daemon = start_daemon("--capture", "pipe")
+    command = ["ib_write_bw", "-n", 1000]
+    pair = start_pair(command, command, daemon.start)
+    wait_for("the backlog to fill", lambda: daemon.count("sent_bytes") > 7 << 20)
+    assert daemon.count("sent_bytes") < 20 << 20
+
+    print(file=reader.stdin, flush=True)
+    assert [finish(process).status for process in pair] == [0, 0]
+    expected = 24 + 16 * daemon.count("sent_pkts") + daemon.count("sent_bytes")
+    daemon.stop()
+    assert int(reader.communicate()[0]) == expected
+
+
+def test_a_full_disk_ends_the_capture_and_not_the_traffic(start_daemon):
+    daemon = start_daemon("--capture", "/dev/full")
+    command = ["ib_write_bw", "-n", 500]
+    daemon.pair(command, command)
+    assert daemon.stop() == "rocemu: the capture /dev/full ends here: No space left on device\n"

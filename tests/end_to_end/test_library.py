@@ -1,0 +1,71 @@
+"""The client library as the dynamic loader sees it, and the layering of the sources."""
+
+import re
+import subprocess
+
+import pytest
+from conftest import ROOT
+
+MAY_INCLUDE = {
+    "wire": [],
+    "emulator/abi": [],
+    "emulator/os": ["emulator/abi"],
+    "emulator/memory": ["wire", "emulator/abi"],
+    "emulator/transport": ["wire", "emulator/abi", "emulator/memory"],
+    "emulator/net": ["wire"],
+    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport"],
+    "emulator/capture": ["wire"],
+    "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
+                      "emulator/device", "emulator/capture"],
+    "emulator/verbs": ["emulator/abi", "emulator/os"],
+    "dpdk_port": ["wire", "emulator/net", "emulator/os"],
+}
+CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/device"]
+
+
+def exported(library):
+    listing = subprocess.run(["nm", "-D", "--defined-only", library], check=True, capture_output=True, text=True)
+    return {line.split()[2] for line in listing.stdout.splitlines() if line.split()[1] == "T"}
+
+
+@pytest.fixture
+def library(installation):
+    return next(installation.glob("**/librocemu-verbs.so.0"))
+
+
+def test_it_exports_every_public_verb_at_its_version_and_little_else(library):
+    stock_path = subprocess.run(["g++", "-print-file-name=libibverbs.so"], check=True, capture_output=True, text=True)
+    stock = {name for name in exported(stock_path.stdout.strip()) if "@@IBVERBS_1" in name and "_kern" not in name}
+    ours = exported(library)
+    assert len(stock) > 60
+    assert stock - ours == set()
+    assert {name for name in ours if not re.match(r"_?ibv_\w+@@", name)} - stock == {"dlopen", "ibv_query_gid_type"}
+
+
+@pytest.mark.parametrize("name", ["libibverbs.so.1", "libibverbs.so", "/opt/anywhere/libibverbs.so.1"])
+def test_dlopen_finds_the_devices_and_keeps_the_callers_runpath(shell, name):
+    assert shell.output("rocemu", "run", "--", "dlopen_user", name).split() == ["rocemu0", "rocemu1"]
+
+
+def test_without_a_daemon_a_program_is_told_in_one_line(shell, library):
+    environment = {"LD_PRELOAD": library, "ROCEMU_SOCKET": "absent.sock"}
+    assert shell.run("true", env=environment).stderr == ""
+    result = shell.run("ibv_devices", env=environment)
+    assert result.returncode != 0
+    assert result.stderr.count("rocemu: no daemon listens at absent.sock") == 1
+
+
+def test_includes_only_point_downwards():
+    assert {f"emulator/{folder.name}" for folder in (ROOT / "emulator").iterdir()} < set(MAY_INCLUDE)
+    for layer, allowed in MAY_INCLUDE.items():
+        for source in (ROOT / layer).glob("*.[ch]pp"):
+            used = set(re.findall(r'#include "(.+)/[^/]+"', source.read_text()))
+            assert used <= {layer, *allowed}, source
+
+
+def test_the_core_has_no_clock_or_io_and_dpdk_stays_in_its_folder():
+    for layer in [*MAY_INCLUDE, "tools"]:
+        for source in (ROOT / layer).glob("**/*.[ch]pp"):
+            text = source.read_text()
+            assert layer == "dpdk_port" or not re.search(r"\brte_", text), source
+            assert layer not in CORE or not re.search(r"_clock|<(unistd\.h|sys/|fstream|cstdio|thread)", text), source

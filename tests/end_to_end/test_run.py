@@ -1,0 +1,127 @@
+"""`rocemu run` is transparent to its command, and leaves nothing behind."""
+
+import fcntl
+import json
+import os
+import pty
+import shutil
+import signal
+import termios
+from pathlib import Path
+
+import pytest
+from program_pairs import PATIENCE_SECONDS, free_port, wait_for
+
+
+def processes_of(shell):
+    """Every live process that this test has started, however indirectly."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"HOME={shell.folder}\0".encode() in (entry / "environ").read_bytes():
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
+
+
+def start_script(shell, script, **options):
+    """Returns once the script has printed its first line."""
+    process = shell.start(["rocemu", "run", "--", "sh", "-c", script], **options)
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+@pytest.mark.parametrize("command, status", [
+    (["true"], 0), (["sh", "-c", "exit 42"], 42), (["sh", "-c", "kill -TERM $$"], 143),
+    (["no-such-program"], 127), (["/dev/null"], 126),
+])
+def test_exit_status(shell, command, status):
+    assert shell.run("rocemu", "run", "--", *command).returncode == status
+    assert processes_of(shell) == []
+
+
+def test_streams_arguments_and_descriptors_are_the_commands_own(shell):
+    script = 'cat; printf "[%s]" "$@"; ls /proc/$$/fd; echo oops >&2'
+    result = shell.run("rocemu", "run", "--", "sh", "-c", script, "sh", "--mtu", "", "--", input="in")
+    assert (result.stdout, result.stderr) == ("in[--mtu][][--]0\n1\n2\n", "oops\n")
+
+
+def test_signal_settings_are_the_commands_own(shell):
+    show = ["grep", "-E", "SigBlk|SigIgn", "/proc/self/status"]
+    assert shell.output("nohup", "rocemu", "run", "--", *show) == shell.output("nohup", *show)
+
+
+def test_it_works_with_closed_standard_streams(shell):
+    shell.output("sh", "-c", "rocemu run -- sh -c 'ibv_devices >list' <&- >&- 2>&-")
+    assert "rocemu1" in (shell.folder / "list").read_text()
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR1"])
+def test_signals_reach_the_command_while_its_devices_still_work(shell, name):
+    process = start_script(shell, f"trap 'ibv_devices; exit 7' {name}; echo ready; sleep 600 & wait")
+    process.send_signal(getattr(signal, f"SIG{name}"))
+    assert "rocemu0" in process.communicate(timeout=PATIENCE_SECONDS)[0]
+    assert process.returncode == 7
+    assert processes_of(shell) == []
+
+
+@pytest.mark.parametrize("trap, status", [("", -signal.SIGINT), ("trap 'ibv_devinfo; exit' INT;", 0)])
+def test_ctrl_c_reaches_the_command_and_not_the_daemon(shell, trap, status):
+    keyboard, terminal = pty.openpty()
+    process = start_script(shell, f"{trap} echo ready; sleep 600 & wait; exit 9", stdin=terminal,
+                           preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+    os.write(keyboard, b"\x03")
+    output, errors = process.communicate(timeout=PATIENCE_SECONDS)
+    os.close(keyboard)
+    os.close(terminal)
+    assert (output.count("hca_id:\trocemu0"), errors) == (1 if trap else 0, "")
+    assert process.returncode == status or trap
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["process", "group"])
+def test_nothing_is_left_when_it_is_killed(shell, kill):
+    scratch = {"TMPDIR": shell.folder, "XDG_RUNTIME_DIR": shell.folder}
+    process = start_script(shell, "setsid ibv_asyncwatch >/dev/null & sleep 600 & echo ready; wait", env=scratch)
+    assert len(processes_of(shell)) >= 6
+    kill(process.pid, signal.SIGKILL)
+    wait_for("every process to end", lambda: processes_of(shell) == [])
+    assert list(shell.folder.iterdir()) == []
+
+
+def test_the_command_outlives_its_daemon_and_is_told(shell):
+    process = start_script(shell, "echo ready; rocemu status --json; exec stdbuf -oL ibv_asyncwatch")
+    report = "".join(iter(process.stdout.readline, "}\n")) + "}"
+    assert "async event FD" in process.stdout.readline()
+    os.kill(json.loads(report)["pid"], signal.SIGKILL)
+    assert "IBV_EVENT_DEVICE_FATAL" in process.stdout.readline()
+    assert "the daemon died" in process.stderr.readline()
+
+
+def test_runs_go_side_by_side_and_inside_each_other(shell):
+    runs = [shell.start(["rocemu", "run", "--devices", count, "--", "ibv_devices"]) for count in range(1, 9)]
+    assert [run.communicate(timeout=PATIENCE_SECONDS)[0].count("rocemu") for run in runs] == list(range(1, 9))
+    assert shell.output("rocemu", "run", "--", "rocemu", "run", "--devices", 5, "--", "ibv_devices").count("rocemu") == 5
+
+
+def test_the_command_from_the_readme(shell):
+    port = free_port()
+    listening = f"grep -qi ':{port:04X} 0*:0000 0A' /proc/net/tcp*"
+    script = (f"ib_write_bw -p {port} -d rocemu0 & until {listening}; do sleep 0.01; done; "
+              f"ib_write_bw -p {port} -d rocemu1 127.0.0.1; wait")
+    assert shell.output("rocemu", "run", "--", "sh", "-c", script).count("BW average") == 2
+
+
+def test_it_works_from_a_folder_with_a_space_in_its_name(shell):
+    shutil.copytree(shell.installation, shell.folder / "my tools", symlinks=True)
+    assert "rocemu1" in shell.output(shell.folder / "my tools/bin/rocemu", "run", "--", "ibv_devices")
+
+
+@pytest.mark.parametrize("tool", [
+    ["valgrind", "-q", "--error-exitcode=9"],
+    ["gdb", "-q", "-batch", "-return-child-result", "-ex", "run", "--args"],
+], ids=["valgrind", "gdb"])
+def test_debugging_tools_work_on_the_command(daemon, tool):
+    command = ["ibv_rc_pingpong", "-g", 0, "-c", "-e", "-n", 20]
+    for output in daemon.pair(command, [*tool, *command]):
+        assert "20 iters in" in output

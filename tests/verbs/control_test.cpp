@@ -1,0 +1,89 @@
+// The daemon does not trust what comes over its socket.
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cstring>
+#include <random>
+
+#include "emulator/abi/doorbell.hpp"
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/shared_memory.hpp"
+#include "tests/verbs/fixture.hpp"
+
+namespace rocemu::test {
+namespace {
+
+/// A client that speaks the control protocol itself.
+struct RawClient {
+  std::array<os::UniqueFd, 3> open(const char* memory_file = "/proc/self/mem") {
+    const os::UniqueFd memory{::open(memory_file, O_RDONLY | O_CLOEXEC)};
+    std::array<os::UniqueFd, 3> descriptors;
+    control.call(abi::OpenDevice{.guid = control.call(abi::ListDevices{}).devices[0].guid},
+                 std::array{memory.get()}, descriptors);
+    return descriptors;
+  }
+
+  /// Returns the reply's errno and the rest of it.
+  std::pair<int, std::string> exchange(std::span<const std::byte> head,
+                                       std::span<const std::byte> body = {}) const {
+    REQUIRE(os::send_message(control.socket(), head, body));
+    std::array<std::byte, abi::kMaxMessageSize> buffer{};
+    const std::size_t size = os::receive_message(control.socket(), buffer).value().bytes.size();
+    abi::ReplyHeader header;
+    REQUIRE(size >= sizeof header);
+    std::memcpy(&header, buffer.data(), sizeof header);
+    return {header.error, {reinterpret_cast<const char*>(&buffer[sizeof header]), size - sizeof header}};
+  }
+
+  os::ControlClient control{os::socket_path_from_environment()};
+};
+
+TEST_CASE("A malformed request is refused with its reason") {
+  RawClient client;
+  const abi::RequestHeader newer{.version = abi::kVersion + 1};
+  CHECK(client.exchange(os::bytes_of(newer)) ==
+        std::pair<int, std::string>{EPROTO, "the client has ring version 2, and the daemon has 1"});
+  CHECK(client.exchange(os::bytes_of('x')).first == EPROTO);
+  CHECK(client.exchange(os::bytes_of(abi::RequestHeader{.type = abi::RequestType{99}})).first == EPROTO);
+  CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), Catch::Contains("no device open"));
+  CHECK_THROWS_WITH(client.open("/proc/self/status"), Catch::Contains("not one of /proc/self/mem"));
+  CHECK_THROWS_WITH(client.open("/dev/null"), Catch::Contains("not one of /proc/self/mem"));
+}
+
+TEST_CASE("Random requests and a scribbled doorbell do not harm another client") {
+  const Pair bystanders;
+  RawClient client;
+  const std::array<os::UniqueFd, 3> shared = client.open();
+  CHECK(ftruncate(shared[0].get(), 0) == -1);
+  const os::Mapping doorbell{shared[0]};
+  std::memset(doorbell.data(), 0xFF, doorbell.size());
+
+  constexpr std::array kSizes{sizeof(abi::Done),           sizeof(abi::Destroy),
+                              sizeof(abi::CreateSrq),      sizeof(abi::CreateAddressHandle),
+                              sizeof(abi::RegisterRegion), sizeof(abi::CreateQp),
+                              sizeof(abi::ModifyQp)};
+  std::mt19937 random{GENERATE(1U, 2U)};
+  int served = 0;
+  for (int round = 0; round < 5000; ++round) {
+    const abi::RequestHeader header{.type = static_cast<abi::RequestType>(random() % 17)};
+    if (header.type == abi::RequestType::kCloseDevice) continue;
+    std::vector<std::uint32_t> body(kSizes.at(random() % kSizes.size()) / 4);
+    for (std::uint32_t& word : body)
+      word = static_cast<std::uint32_t>(random() % 8 == 0 ? random() : random() % 8);
+    served += client.exchange(os::bytes_of(header), std::as_bytes(std::span{body})).first == 0 ? 1 : 0;
+  }
+  CHECK(served > 100);
+  bystanders.deliver();
+}
+
+TEST_CASE("A client that never reads its replies is disconnected") {
+  const Pair bystanders;
+  const RawClient client;
+  while (os::send_message(client.control.socket(), os::bytes_of(abi::RequestHeader{}))) {
+  }
+  CHECK((errno == EPIPE || errno == ECONNRESET));
+  bystanders.deliver();
+}
+
+}  // namespace
+}  // namespace rocemu::test

@@ -1,0 +1,140 @@
+// Either side may die, and programs fork.
+#include <sys/wait.h>
+
+#include <csignal>
+#include <future>
+
+#include "emulator/os/control_client.hpp"
+#include "tests/verbs/fixture.hpp"
+
+namespace rocemu::test {
+namespace {
+
+pid_t daemon_pid() {
+  return os::peer_credentials(os::ControlClient{os::socket_path_from_environment()}.socket()).pid;
+}
+
+/// Runs `body` in a forked child, and returns whether it returned true there.
+template <typename Body>
+bool holds_in_child(Body body) {
+  const pid_t child = fork();
+  if (child == 0) _exit(body() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
+TEST_CASE("A forked child cannot use or harm its parent's objects, but can open the device itself") {
+  Pair pair;
+  CHECK(holds_in_child([&] {
+    ibv_wc completion{};
+    const bool is_refused =
+        pair.a.post(pair.request(IBV_WR_SEND)) == EIO && pair.a.post_receive(1, {}) == EIO &&
+        ibv_poll_cq(pair.a.cq.get(), 1, &completion) < 0 && pair.a.move_to(IBV_QPS_ERR) == EIO;
+    pair.a.qp.reset();
+    pair.b.context.reset();
+    Pair{}.deliver();
+    return is_refused;
+  }));
+
+  // The fork made these pages copy-on-write, and the data must still land in the parent's.
+  fill_pattern(pair.a.memory, 4);
+  REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {pair.a.at(0, pair.a.memory.size())}) == 0);
+  pair.a.expect(1);
+  CHECK(has_pattern(pair.b.memory, 4));
+}
+
+TEST_CASE("A killed client's QPs go with it, even if its forked child lives on") {
+  const Options options{.link = {.timeout = 8}};
+  const End survivor{0, options};
+  const QpAddress survivor_address = address_of(survivor.qp.get(), options.link);
+  auto [ours, theirs] = os::open_socket_pair();
+  const pid_t victim = fork();
+  if (victim == 0) {
+    ours.reset();
+    const End end{1, options};
+    connect(end.qp.get(), survivor_address, options.link);
+    QpAddress address = address_of(end.qp.get(), options.link);
+    if (fork() == 0) os::send_message(theirs, os::bytes_of(address));
+    recv(theirs.get(), &address, sizeof address, 0);  // Until the test ends.
+    _exit(0);
+  }
+  theirs.reset();
+  QpAddress address;
+  REQUIRE(recv(ours.get(), &address, sizeof address, 0) == sizeof address);
+  connect(survivor.qp.get(), address, options.link);
+  const ibv_send_wr empty_write{.wr_id = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+  REQUIRE(survivor.post(empty_write) == 0);
+  survivor.expect(1);
+
+  kill(victim, SIGKILL);
+  waitpid(victim, nullptr, 0);
+  // The daemon has seen the connection end by the time that it has answered two requests of ours.
+  REQUIRE(survivor.state() == survivor.state());
+  REQUIRE(survivor.post(empty_write) == 0);
+  survivor.expect(1, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_CASE("Posting and polling go on while the daemon is stopped") {
+  const Pair pair;
+  const pid_t daemon = daemon_pid();
+  REQUIRE(kill(daemon, SIGSTOP) == 0);
+  const int posted = pair.a.post(pair.request(IBV_WR_RDMA_WRITE));
+  const int received = pair.a.post_receive(2, {});
+  const bool is_empty = pair.b.cq_is_empty();
+  REQUIRE(kill(daemon, SIGCONT) == 0);
+  CHECK(std::tuple{posted, received, is_empty} == std::tuple{0, 0, true});
+  pair.a.expect(1);
+}
+
+// Each of these ends its daemon, so each needs a run of its own.
+
+TEST_CASE("When the daemon dies, a program that polls gets its completions and then flushes",
+          "[.death-polling]") {
+  Pair pair;
+  REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE_WITH_IMM, 0, 1)) == 0);
+  REQUIRE(pair.b.post_receive(2, {}) == 0);
+  pair.a.expect(1);
+  REQUIRE(pair.b.post_receive(3, {}) == 0);
+  REQUIRE(pair.b.post({.wr_id = 4, .opcode = IBV_WR_SEND}) == 0);
+  REQUIRE(kill(daemon_pid(), SIGKILL) == 0);
+
+  pair.b.expect(2);
+  pair.b.expect(4, IBV_WC_WR_FLUSH_ERR);
+  pair.b.expect(3, IBV_WC_WR_FLUSH_ERR);
+  CHECK(pair.b.cq_is_empty());
+  REQUIRE(pair.b.post({.wr_id = 5, .opcode = IBV_WR_SEND}) == 0);
+  pair.b.expect(5, IBV_WC_WR_FLUSH_ERR);
+
+  CHECK(errno_of(ibv_alloc_pd(pair.b.context.get())) == EIO);
+  CHECK(ibv_destroy_cq(pair.b.cq.get()) == EBUSY);
+  CHECK(ibv_destroy_qp(pair.b.qp.release()) == 0);
+  CHECK(ibv_destroy_cq(pair.b.cq.release()) == 0);
+  CHECK(ibv_destroy_comp_channel(pair.b.channel.release()) == 0);
+  CHECK(ibv_dereg_mr(pair.b.region.release()) == 0);
+  CHECK(ibv_dealloc_pd(pair.b.domain.release()) == 0);
+  CHECK(ibv_close_device(pair.b.context.release()) == 0);
+}
+
+TEST_CASE("When the daemon dies, a program that waits is woken", "[.death-waiting]") {
+  const Pair pair;
+  REQUIRE(pair.b.post_receive(1, {}) == 0);
+  REQUIRE(ibv_req_notify_cq(pair.b.cq.get(), 1) == 0);
+  ibv_cq* cq = nullptr;
+  void* cq_context = nullptr;
+  auto waiting = std::async(std::launch::async, ibv_get_cq_event, pair.b.channel.get(), &cq, &cq_context);
+  REQUIRE(kill(daemon_pid(), SIGKILL) == 0);
+
+  CHECK(pair.b.next_event().event_type == IBV_EVENT_DEVICE_FATAL);
+  REQUIRE(waiting.get() == 0);
+  REQUIRE(cq == pair.b.cq.get());
+  ibv_ack_cq_events(cq, 1);
+  pair.b.expect(1, IBV_WC_WR_FLUSH_ERR);
+
+  ibv_async_event event{};
+  CHECK((ibv_get_async_event(pair.b.context.get(), &event) == -1 && errno == EIO));
+  CHECK((ibv_get_cq_event(pair.a.channel.get(), &cq, &cq_context) == -1 && errno == EIO));
+}
+
+}  // namespace
+}  // namespace rocemu::test

@@ -1,0 +1,189 @@
+// Regions over every kind of memory, and the protection that they give.
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include <atomic>
+#include <cstring>
+#include <set>
+#include <thread>
+
+#include "emulator/os/unique_fd.hpp"
+#include "tests/verbs/fixture.hpp"
+
+namespace rocemu::test {
+namespace {
+
+constexpr std::size_t kSize = 32768;
+
+class Pages {
+ public:
+  explicit Pages(int protection, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1)
+      : start_{mmap(nullptr, kSize, protection, flags, file, 0)} {
+    REQUIRE(start_ != MAP_FAILED);
+  }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages() { munmap(start_, kSize); }
+
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(start_), kSize}; }
+
+ private:
+  void* start_;
+};
+
+os::UniqueFd temporary_file(off_t size) {
+  std::string name = "/tmp/rocemu-test-XXXXXX";
+  os::UniqueFd file{mkstemp(name.data())};
+  unlink(name.c_str());
+  REQUIRE(ftruncate(file.get(), size) == 0);
+  return file;
+}
+
+void transfer(Pair& pair, ibv_wr_opcode opcode, std::uint64_t address, const ibv_mr& region, std::size_t size,
+              ibv_wc_status status = IBV_WC_SUCCESS) {
+  ibv_send_wr request = pair.request(opcode);
+  request.wr.rdma = {.remote_addr = address, .rkey = region.rkey};
+  REQUIRE(pair.a.post(request, {pair.a.at(0, size)}) == 0);
+  pair.a.expect(1, status);
+}
+
+std::uint64_t address_of(std::span<const std::byte> bytes) {
+  return reinterpret_cast<std::uintptr_t>(bytes.data());
+}
+
+void check_remote_access(Pair& pair, std::span<std::byte> memory) {
+  const auto region = register_memory(pair.b.domain.get(), memory);
+  fill_pattern(pair.a.bytes(0, memory.size()), 1);
+  transfer(pair, IBV_WR_RDMA_WRITE, address_of(memory), *region, memory.size());
+  CHECK(has_pattern(memory, 1));
+  fill_pattern(memory, 2);
+  transfer(pair, IBV_WR_RDMA_READ, address_of(memory), *region, memory.size());
+  CHECK(has_pattern(pair.a.bytes(0, memory.size()), 2));
+}
+
+TEST_CASE("Any memory can be registered") {
+  Pair pair;
+  SECTION("a few unaligned bytes of the heap") { check_remote_access(pair, pair.b.bytes(3, 17)); }
+  SECTION("the stack") {
+    std::array<std::byte, kSize> local{};
+    check_remote_access(pair, local);
+  }
+  SECTION("static data") {
+    static std::array<std::byte, kSize> global{std::byte{1}};
+    check_remote_access(pair, global);
+  }
+  SECTION("a shared anonymous mapping") {
+    check_remote_access(pair, Pages{PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS}.bytes());
+  }
+  SECTION("a file") {
+    const int flags = GENERATE(MAP_SHARED, MAP_PRIVATE);
+    const os::UniqueFd file = temporary_file(kSize);
+    check_remote_access(pair, Pages{PROT_READ | PROT_WRITE, flags, file.get()}.bytes());
+    CHECK(has_pattern(Pages{PROT_READ, MAP_SHARED, file.get()}.bytes(), 2) == (flags == MAP_SHARED));
+  }
+  SECTION("a System V segment") {
+    const int segment = shmget(IPC_PRIVATE, kSize, 0600);
+    const std::unique_ptr<void, int (*)(const void*)> attached{shmat(segment, nullptr, 0), shmdt};
+    REQUIRE(shmctl(segment, IPC_RMID, nullptr) == 0);
+    check_remote_access(pair, {static_cast<std::byte*>(attached.get()), kSize});
+  }
+}
+
+TEST_CASE("Overlapping regions each keep their own rights") {
+  Pair pair;
+  const auto readable = register_memory(pair.b.domain.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
+  check_remote_access(pair, pair.b.bytes(50, 100));
+  transfer(pair, IBV_WR_RDMA_READ, address_of(pair.b.memory) + 50, *readable, 50);
+  CHECK(has_pattern(pair.a.bytes(0, 50), 2));
+  transfer(pair, IBV_WR_RDMA_WRITE, address_of(pair.b.memory), *readable, 1, IBV_WC_REM_ACCESS_ERR);
+
+  const ibv_async_event event = pair.b.next_event();
+  CHECK(event.event_type == IBV_EVENT_QP_ACCESS_ERR);
+  CHECK(event.element.qp == pair.b.qp.get());
+  CHECK(pair.a.state() == IBV_QPS_ERR);
+  CHECK(pair.b.state() == IBV_QPS_ERR);
+}
+
+TEST_CASE("A region with an iova is addressed by it, and not by its real address") {
+  Pair pair;
+  const std::uint64_t iova = GENERATE(0ULL, 0xFFFF'FFFF'FFFF'FF00);
+  const auto region =
+      own(ibv_reg_mr_iova(pair.b.domain.get(), &pair.b.memory[64], 256, iova, kAllAccess), "ibv_reg_mr_iova");
+  fill_pattern(pair.a.bytes(0, 56), 3);
+  transfer(pair, IBV_WR_RDMA_WRITE, iova + 200, *region, 56);
+  CHECK(has_pattern(pair.b.bytes(264, 56), 3));
+  transfer(pair, IBV_WR_RDMA_WRITE, address_of(pair.b.bytes(64, 1)), *region, 1, IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_CASE("Registration fails where pinning would") {
+  const End end{0, {}};
+  const auto result = [&](std::span<std::byte> memory, unsigned access) {
+    return errno_of(ibv_reg_mr(end.domain.get(), memory.data(), memory.size(), access));
+  };
+  const Pages read_only{PROT_READ};
+  CHECK(result(read_only.bytes(), IBV_ACCESS_REMOTE_READ) == 0);
+  CHECK(result(read_only.bytes(), IBV_ACCESS_LOCAL_WRITE) == EFAULT);
+  CHECK(result(Pages{PROT_NONE}.bytes(), 0) == EFAULT);
+  CHECK(result(Pages{PROT_READ, MAP_SHARED, temporary_file(1).get()}.bytes(), 0) == EFAULT);
+
+  const Pages pages{PROT_READ | PROT_WRITE};
+  CHECK(result(pages.bytes(), IBV_ACCESS_REMOTE_WRITE) == EINVAL);
+  CHECK(result(pages.bytes(), IBV_ACCESS_REMOTE_ATOMIC) == EINVAL);
+  CHECK(result(pages.bytes(), 1U << 15U) == EINVAL);
+  CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND) == EOPNOTSUPP);
+  CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_RELAXED_ORDERING) == 0);
+  REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
+  CHECK(result(pages.bytes(), 0) == EFAULT);
+}
+
+TEST_CASE("Memory that is unmapped while registered gives an access error") {
+  Pair pair;
+  const Pages pages{PROT_READ | PROT_WRITE};
+  const auto region = register_memory(pair.b.domain.get(), pages.bytes());
+  REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
+  transfer(pair, GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), address_of(pages.bytes()), *region, kSize,
+           IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_CASE("Once deregistration or closing returns, a transfer in progress touches nothing more") {
+  const bool closes_device = GENERATE(false, true);
+  constexpr std::size_t kLong = std::size_t{128} << 20U;
+  Pair pair{{.link = {.mtu = IBV_MTU_256, .timeout = 10}, .memory_size = kLong}};
+  std::memset(pair.a.memory.data(), 1, kLong);
+  REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {pair.a.at(0, kLong)}) == 0);
+  while (std::atomic_ref{pair.b.memory[0]}.load() == std::byte{}) std::this_thread::yield();
+
+  if (closes_device) {
+    // As programs do that rely on closing to free everything.
+    std::ignore = std::tuple{pair.b.qp.release(), pair.b.cq.release(), pair.b.channel.release(),
+                             pair.b.region.release(), pair.b.domain.release()};
+    pair.b.context.reset();
+  } else {
+    pair.b.region.reset();
+  }
+  // The write is in order, so its front is found quickly enough to catch one that carries on.
+  const auto front = [&] {
+    return std::ranges::partition_point(pair.b.memory, [](std::byte b) { return b != std::byte{}; });
+  };
+  const auto reached = front();
+  const ibv_wc_status status = await_completions(pair.a.cq.get(), 1).front().status;
+  CHECK(front() == reached);
+  CHECK((status == IBV_WC_SUCCESS) == (reached == pair.b.memory.end()));
+}
+
+TEST_CASE("Remote keys follow no sequence") {
+  End end{0, {}};
+  std::vector<Owned<ibv_mr>> regions;
+  std::set<std::uint32_t> steps;
+  std::uint32_t varying_bits = 0;
+  for (std::uint32_t previous = end.region->rkey; regions.size() < 64; previous = regions.back()->rkey) {
+    regions.push_back(register_memory(end.domain.get(), end.memory));
+    steps.insert(regions.back()->rkey - previous);
+    varying_bits |= regions.back()->rkey ^ previous;
+  }
+  CHECK(steps.size() > 60);
+  CHECK(varying_bits == 0xFFFF'FFFF);
+}
+
+}  // namespace
+}  // namespace rocemu::test
