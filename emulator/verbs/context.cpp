@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <ctime>
+#include <tuple>
 
 #include "emulator/verbs/operations.hpp"
 #include "emulator/verbs/process.hpp"
@@ -15,7 +16,7 @@ namespace {
 /// Counts in steps of 50 ms, from a clock that costs no system call.
 std::int64_t current_tick() {
   timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  std::ignore = clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   return (now.tv_sec * 20) + (now.tv_nsec / 50'000'000);
 }
 

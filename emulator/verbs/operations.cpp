@@ -24,11 +24,10 @@ verbs_ex_private* borrow_unsupported_operations() {
   // context is found by the device pointer that it starts with.
   constexpr std::size_t kWords = 512;
   static std::array<void*, kWords> device{};
-  static auto* const scratch =
-      static_cast<void**>(allocate(device.data(), -1, kWords * sizeof(void*), nullptr, 0));
+  static auto* const scratch = static_cast<void**>(allocate(&device, -1, kWords * sizeof(void*), nullptr, 0));
   if (scratch == nullptr) return nullptr;
   const std::span<void*> words{scratch, kWords};
-  const auto found = std::ranges::find(words, device.data());
+  const auto found = std::ranges::find(words, &device);
   const verbs_context* borrowed =
       found != words.end() ? verbs_get_ctx(reinterpret_cast<ibv_context*>(&*found)) : nullptr;
   return borrowed != nullptr ? borrowed->priv : nullptr;

@@ -223,7 +223,8 @@ TEST_CASE("Threads can post to one QP and poll one CQ, while others create and d
     while (completed < seen.size()) {
       ibv_send_wr mine = add;
       mine.wr_id = next;
-      if (next < end && pair.a.post(mine, {pair.a.at(0, 8)}) == 0 && ++next % 100 == 0) {
+      if (next < end && pair.a.post(mine, {pair.a.at(0, 8)}) == 0) ++next;
+      if (next != mine.wr_id && next % 100 == 0) {
         ibv_qp_init_attr init = pair.a.qp_init();
         errno_of(ibv_create_qp(pair.a.domain.get(), &init));
       }

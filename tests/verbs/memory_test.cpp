@@ -47,17 +47,17 @@ void transfer(Pair& pair, ibv_wr_opcode opcode, std::uint64_t address, const ibv
   pair.a.expect(1, status);
 }
 
-std::uint64_t address_of(std::span<const std::byte> bytes) {
+std::uint64_t start_of(std::span<const std::byte> bytes) {
   return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
 void check_remote_access(Pair& pair, std::span<std::byte> memory) {
   const auto region = register_memory(pair.b.domain.get(), memory);
   fill_pattern(pair.a.bytes(0, memory.size()), 1);
-  transfer(pair, IBV_WR_RDMA_WRITE, address_of(memory), *region, memory.size());
+  transfer(pair, IBV_WR_RDMA_WRITE, start_of(memory), *region, memory.size());
   CHECK(has_pattern(memory, 1));
   fill_pattern(memory, 2);
-  transfer(pair, IBV_WR_RDMA_READ, address_of(memory), *region, memory.size());
+  transfer(pair, IBV_WR_RDMA_READ, start_of(memory), *region, memory.size());
   CHECK(has_pattern(pair.a.bytes(0, memory.size()), 2));
 }
 
@@ -93,9 +93,9 @@ TEST_CASE("Overlapping regions each keep their own rights") {
   Pair pair;
   const auto readable = register_memory(pair.b.domain.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
   check_remote_access(pair, pair.b.bytes(50, 100));
-  transfer(pair, IBV_WR_RDMA_READ, address_of(pair.b.memory) + 50, *readable, 50);
+  transfer(pair, IBV_WR_RDMA_READ, start_of(pair.b.memory) + 50, *readable, 50);
   CHECK(has_pattern(pair.a.bytes(0, 50), 2));
-  transfer(pair, IBV_WR_RDMA_WRITE, address_of(pair.b.memory), *readable, 1, IBV_WC_REM_ACCESS_ERR);
+  transfer(pair, IBV_WR_RDMA_WRITE, start_of(pair.b.memory), *readable, 1, IBV_WC_REM_ACCESS_ERR);
 
   const ibv_async_event event = pair.b.next_event();
   CHECK(event.event_type == IBV_EVENT_QP_ACCESS_ERR);
@@ -112,7 +112,7 @@ TEST_CASE("A region with an iova is addressed by it, and not by its real address
   fill_pattern(pair.a.bytes(0, 56), 3);
   transfer(pair, IBV_WR_RDMA_WRITE, iova + 200, *region, 56);
   CHECK(has_pattern(pair.b.bytes(264, 56), 3));
-  transfer(pair, IBV_WR_RDMA_WRITE, address_of(pair.b.bytes(64, 1)), *region, 1, IBV_WC_REM_ACCESS_ERR);
+  transfer(pair, IBV_WR_RDMA_WRITE, start_of(pair.b.bytes(64, 1)), *region, 1, IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_CASE("Registration fails where pinning would") {
@@ -141,7 +141,7 @@ TEST_CASE("Memory that is unmapped while registered gives an access error") {
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto region = register_memory(pair.b.domain.get(), pages.bytes());
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
-  transfer(pair, GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), address_of(pages.bytes()), *region, kSize,
+  transfer(pair, GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), *region, kSize,
            IBV_WC_REM_ACCESS_ERR);
 }
 
