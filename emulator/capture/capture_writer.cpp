@@ -2,6 +2,7 @@
 
 #include <pcap/pcap.h>
 
+#include <csignal>
 #include <cstring>
 #include <system_error>
 
@@ -52,6 +53,11 @@ void CaptureWriter::record(std::span<const MutableBytes> frames, std::chrono::sy
 }
 
 void CaptureWriter::write_until_stopped(const std::stop_token& stop) {
+  // Signals are for the engine's thread.
+  sigset_t all{};
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+
   std::vector<std::byte> records;
   while (true) {
     write(records);

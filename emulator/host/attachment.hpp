@@ -14,6 +14,9 @@ namespace rocemu::host {
 class Attachment final : public device::Client {
  public:
   Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() override { revoke(); }
 
   memory::AddressSpace& address_space() override { return memory_; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
@@ -37,7 +40,10 @@ class Attachment final : public device::Client {
   void destroy(const abi::Destroy& request);
 
   /// The client is gone, or has closed the device. Its objects are dismantled afterwards.
-  void revoke() { memory_.revoke(); }
+  void revoke() {
+    memory_.revoke();
+    arenas_.keep_contents();
+  }
 
  private:
   pid_t pid_;

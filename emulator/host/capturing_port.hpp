@@ -15,8 +15,10 @@ class CapturingPort final : public net::Port {
   std::span<const Bytes> receive() override { return port_.receive(); }
 
   std::span<MutableBytes> transmit_buffers() override {
-    return writer_.is_behind() ? std::span<MutableBytes>{} : port_.transmit_buffers();
+    return holds_network() ? std::span<MutableBytes>{} : port_.transmit_buffers();
   }
+
+  bool holds_network() const override { return writer_.is_behind(); }
 
   void transmit(std::span<const MutableBytes> frames) override {
     writer_.record(frames, std::chrono::system_clock::now());

@@ -16,8 +16,6 @@ constexpr Time kTimerGrace = 2ms;
 /// A port that pushes back has no way to wake the engine.
 constexpr Time kBackPressureRetry = 500us;
 
-Time read_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
 /// A thread with a short time slice is let in ahead of a client that spins on the same core. This needs
 /// no privilege; kernels before 6.12 ignore it.
 void ask_for_prompt_wake_ups() {
@@ -45,6 +43,15 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {}
 
+Time Engine::read_clock() {
+  const Time reading = std::chrono::steady_clock::now().time_since_epoch();
+  if (is_held_) time_held_ += reading - last_reading_;
+  last_reading_ = reading;
+  is_held_ =
+      std::ranges::any_of(adapters_, [](const Adapter& adapter) { return adapter.port.holds_network(); });
+  return reading - time_held_;
+}
+
 void Engine::run() {
   ask_for_prompt_wake_ups();
   while (!stopping_) {
@@ -52,13 +59,14 @@ void Engine::run() {
     if (turn(now)) {
       policy_.note_work();
     } else if (!policy_.keep_polling(now)) {
-      sleep(now);
-      last_control_check_ = read_clock();
+      sleep();
+      read_clock();
+      last_control_check_ = last_reading_;
       continue;
     }
-    if (now - last_control_check_ >= kControlInterval) {
+    if (last_reading_ - last_control_check_ >= kControlInterval) {
       poller_.poll();
-      last_control_check_ = now;
+      last_control_check_ = last_reading_;
     }
   }
 }
@@ -117,7 +125,7 @@ bool Engine::expire_timers(Time up_to) {
 }
 
 // Announce, look once more, then sleep: a client either sees the announcement or has its work seen.
-void Engine::sleep(Time now) {
+void Engine::sleep() {
   bool ringing = false;
   server_.for_each_attachment([&](const Attachment& client) {
     client.doorbell().set_engine_asleep(true);
@@ -127,8 +135,9 @@ void Engine::sleep(Time now) {
     poller_.poll();
   } else {
     for (const Adapter& adapter : adapters_) {
-      set_alarm(adapter.device.next_deadline());
-      if (adapter.device.wants_to_transmit()) set_alarm(now + kBackPressureRetry);
+      const Time deadline = adapter.device.next_deadline();
+      if (deadline != kNever && !is_held_) set_alarm(deadline + time_held_);
+      if (is_held_ || adapter.device.wants_to_transmit()) set_alarm(last_reading_ + kBackPressureRetry);
     }
     poller_.wait();
   }

@@ -15,13 +15,15 @@ class Engine {
   void stop() { stopping_ = true; }
 
  private:
+  /// The monotonic clock, less the time for which the network has been held.
+  Time read_clock();
   /// One bounded step for every device. True if there was anything to do.
   bool turn(Time now);
   bool collect_doorbells();
   bool transmit(Time now);
   bool receive(Time now);
   bool expire_timers(Time up_to);
-  void sleep(Time now);
+  void sleep();
   void set_alarm(Time when);
 
   Adapters& adapters_;
@@ -32,6 +34,9 @@ class Engine {
   Time alarm_time_ = kNever;
   Poller::Watch alarm_watch_;
   Time last_control_check_{};
+  Time last_reading_{};
+  Time time_held_{};
+  bool is_held_ = false;
   bool stopping_ = false;
 };
 

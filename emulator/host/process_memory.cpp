@@ -31,14 +31,18 @@ bool is_process_memory(const os::UniqueFd& descriptor) {
          file_system.f_type == PROC_SUPER_MAGIC;
 }
 
-std::size_t bytes_moved(ssize_t result) { return result < 0 ? 0 : static_cast<std::size_t>(result); }
-
 }  // namespace
 
 ProcessMemory::ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess> direct)
     : descriptor_{std::move(descriptor)}, direct_{direct} {
   if (!is_process_memory(descriptor_))
     throw abi::Refusal{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
+}
+
+// An unmapped page gives an error, and an address space that has ended gives nothing.
+std::size_t ProcessMemory::bytes_moved(ssize_t result) {
+  if (result == 0) revoke();
+  return result < 0 ? 0 : static_cast<std::size_t>(result);
 }
 
 std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {

@@ -17,6 +17,8 @@ class ProcessMemory final : public memory::AddressSpace {
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
+  bool is_gone() const override { return !descriptor_; }
+
   /// Every access fails from now on.
   void revoke() {
     descriptor_.reset();
@@ -26,6 +28,7 @@ class ProcessMemory final : public memory::AddressSpace {
   bool has_direct_access() const { return direct_.has_value(); }
 
  private:
+  std::size_t bytes_moved(ssize_t result);
   os::UniqueFd descriptor_;
   std::optional<DirectAccess> direct_;
 };

@@ -63,7 +63,7 @@ abi::RingLocation RingArenas::find_space(std::size_t size) {
 }
 
 void RingArenas::release(abi::RingLocation location, std::size_t size) {
-  if (size >= kSmallestReturnedBlock) {
+  if (size >= kSmallestReturnedBlock && !keeps_contents_) {
     fallocate(arenas_[location.arena].file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               static_cast<off_t>(location.offset), static_cast<off_t>(size));
   }

@@ -19,6 +19,9 @@ class RingArenas {
   /// Throws a refusal for an index that no ring has named.
   const os::UniqueFd& descriptor(std::uint64_t index) const;
 
+  /// Blocks that are destroyed from now on keep their contents, for a client that still reads them.
+  void keep_contents() { keeps_contents_ = true; }
+
  private:
   class Block;
 
@@ -33,6 +36,7 @@ class RingArenas {
 
   std::vector<Arena> arenas_;
   std::map<std::size_t, std::vector<abi::RingLocation>> free_by_size_;
+  bool keeps_contents_ = false;
 };
 
 }  // namespace rocemu::host

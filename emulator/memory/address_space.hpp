@@ -28,6 +28,9 @@ class AddressSpace {
   /// Fills `pieces`, one after another, from the memory that starts at `address`.
   virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;
   virtual std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) = 0;
+
+  /// After a failed access: whether the client as a whole is gone.
+  virtual bool is_gone() const = 0;
 };
 
 }  // namespace rocemu::memory

@@ -46,6 +46,7 @@ std::string_view describe(Fault fault) {
     case Fault::kOutOfRange: return "the range is not inside the region";
     case Fault::kMissingRight: return "the region was registered without that right";
     case Fault::kUnreachable: return "the memory is no longer mapped";
+    case Fault::kClientGone: return "the program has exited or closed the device";
   }
   return "unknown fault";
 }
@@ -87,7 +88,8 @@ Transfer ProtectionDomain::transfer(const Buffer& buffer, std::uint64_t offset, 
     const std::size_t wanted = std::min<std::size_t>(segment.length - offset, portions.remaining());
     const std::size_t moved = move(target.address + offset, portions.take(wanted));
     done += moved;
-    if (moved < wanted) return {.bytes = done, .fault = Fault::kUnreachable};
+    if (moved < wanted)
+      return {.bytes = done, .fault = space_.is_gone() ? Fault::kClientGone : Fault::kUnreachable};
     offset = 0;
   }
   if (portions.remaining() > 0) return {.bytes = done, .fault = Fault::kOutOfRange};

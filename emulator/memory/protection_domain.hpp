@@ -9,7 +9,14 @@
 
 namespace rocemu::memory {
 
-enum class Fault : std::uint8_t { kUnknownKey, kWrongDomain, kOutOfRange, kMissingRight, kUnreachable };
+enum class Fault : std::uint8_t {
+  kUnknownKey,
+  kWrongDomain,
+  kOutOfRange,
+  kMissingRight,
+  kUnreachable,
+  kClientGone
+};
 
 std::string_view describe(Fault fault);
 

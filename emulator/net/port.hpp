@@ -16,6 +16,9 @@ class Port {
 
   /// Buffers of at least `wire::kMaxFrameSize` bytes. Few or none means back-pressure: ask again later.
   virtual std::span<MutableBytes> transmit_buffers() = 0;
+  /// True while the whole network is held up, answers included. The devices' clock then stands still, or
+  /// they would take the wait for a loss.
+  virtual bool holds_network() const { return false; }
   /// Sends the first of those buffers, each of which the caller has shrunk to its frame.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
 };

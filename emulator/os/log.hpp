@@ -11,5 +11,7 @@ enum class LogLevel : std::uint8_t { kError, kWarn, kInfo, kDebug };
 bool is_logged(LogLevel level);
 /// One line in one write, so that the lines of several processes do not mix. Keeps errno.
 void log(LogLevel level, std::string_view message);
+/// From now on a line is lost if standard error has no room for it. For a process that others wait on.
+void never_wait_to_log();
 
 }  // namespace rocemu::os

@@ -1,5 +1,7 @@
 #include "emulator/os/socket.hpp"
 
+#include <fcntl.h>
+
 #include <array>
 #include <cstring>
 
@@ -12,6 +14,13 @@ struct alignas(cmsghdr) ControlBuffer : std::array<std::byte, CMSG_SPACE(kMaxDes
 
 iovec to_iovec(std::span<const std::byte> bytes) {
   return {.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
+}
+
+/// In a program that was started with a standard stream closed, its output would go into our socket.
+UniqueFd clear_of_standard_streams(int descriptor) {
+  UniqueFd owned{descriptor};
+  return descriptor > STDERR_FILENO ? std::move(owned)
+                                    : UniqueFd{fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)};
 }
 
 template <typename Call>
@@ -35,7 +44,8 @@ SocketAddress::SocketAddress(const std::string& path)
 }
 
 UniqueFd open_socket(int flags) {
-  return UniqueFd{checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0), "cannot open a socket")};
+  return clear_of_standard_streams(
+      checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0), "cannot open a socket"));
 }
 
 std::pair<UniqueFd, UniqueFd> open_socket_pair() {
@@ -82,7 +92,7 @@ std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::by
     for (std::size_t offset = 0; CMSG_LEN(offset) < item->cmsg_len; offset += sizeof(int)) {
       int descriptor = -1;
       std::memcpy(&descriptor, CMSG_DATA(item) + offset, sizeof descriptor);
-      message.descriptors.emplace_back(descriptor);
+      message.lost_descriptors |= !message.descriptors.emplace_back(clear_of_standard_streams(descriptor));
     }
   }
   return message;

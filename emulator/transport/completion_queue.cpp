@@ -26,14 +26,14 @@ bool CompletionQueue::has_room() {
 void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
   // The client arms and then polls. With this fence, it sees the entry or we see the request.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  abi::ArmRequest request = ring_.header().arm.load();
+  std::atomic<abi::ArmRequest>& arm = ring_.header().arm;
+  const abi::ArmRequest request = arm.load();
   const bool wanted = request.arming == abi::Arming::kEveryCompletion ||
                       (request.arming == abi::Arming::kSolicitedOnly && solicited);
   const bool predates_request = request.from == index + 1;
-  // If the exchange fails, the client has just armed again, and this completion came before that.
-  if (wanted && !predates_request && ring_.header().arm.compare_exchange_strong(request, {})) {
-    events_.deliver(channel_, {.type = abi::EventType::kCompletion, .object = handle_});
-  }
+  if (!wanted || predates_request) return;
+  arm.store({});
+  events_.deliver(channel_, {.type = abi::EventType::kCompletion, .object = handle_});
 }
 
 }  // namespace rocemu::transport

@@ -17,6 +17,7 @@ FetchReplies::Record& FetchReplies::replace_oldest(const wire::Packet& request, 
                                                    abi::Segment memory) {
   Record& record = records_[oldest_];
   oldest_ = (oldest_ + 1) % records_.size();
+  retire(record);  // A late duplicate may have queued it again.
   record.family = request.opcode().family();
   record.requested = {.psn = request.psn(), .memory = memory};
   record.msn = msn;
@@ -58,12 +59,16 @@ std::optional<FetchReplies::Range> FetchReplies::match(const Record& record,
 void FetchReplies::schedule(Record& record, const Range& reply) {
   record.reply = reply;
   record.packets_sent = 0;
-  if (!std::exchange(record.pending, true)) ++pending_;
+  if (std::exchange(record.pending, true)) return;
+  ++pending_;
+  if (record.family == wire::Family::kReadRequest) ++pending_reads_;
 }
 
 void FetchReplies::retire(Record& record) {
   record.answered = true;
-  if (std::exchange(record.pending, false)) --pending_;
+  if (!std::exchange(record.pending, false)) return;
+  --pending_;
+  if (record.family == wire::Family::kReadRequest) --pending_reads_;
 }
 
 void FetchReplies::cancel_pending() {

@@ -30,6 +30,7 @@ class FetchReplies {
   bool repeat(const wire::Packet& duplicate);
 
   bool has_pending() const { return pending_ > 0; }
+  bool has_pending_read() const { return pending_reads_ > 0; }
   /// Adds responses in PSN order, until the batch is full, none is left or one fails.
   std::optional<Failure> transmit(FrameBatch& batch);
   void cancel_pending();
@@ -66,6 +67,7 @@ class FetchReplies {
   std::vector<Record> records_;
   std::size_t oldest_ = 0;
   std::size_t pending_ = 0;
+  std::size_t pending_reads_ = 0;
 };
 
 }  // namespace rocemu::transport

@@ -118,6 +118,8 @@ void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   const Consequence consequence = consequence_of(rejection.cause);
   qp_.counters.add(consequence.counter);
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
+  // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.
+  if (rejection.fault == memory::Fault::kClientGone) nak_.reset();
   if (qp_.is_in_error()) return;
 
   failed_qp_ = true;
@@ -139,7 +141,7 @@ void RcResponder::queue_nak(wire::Psn psn, Syndrome syndrome) {
 // error memory is left alone, but an ACK that is next in line goes out: its data has been delivered.
 void RcResponder::stop() {
   message_.abandon();
-  if (failed_qp_ || !replies_.has_pending()) return;
+  if (failed_qp_ || !replies_.has_pending_read()) return;
   replies_.cancel_pending();
   nak_.reset();
   ack_due_ = false;

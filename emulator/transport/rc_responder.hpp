@@ -18,7 +18,9 @@ class RcResponder final : public Responder {
   void end_burst() override;
   wire::Psn expected_psn() const override { return expected_; }
   void transmit(FrameBatch& batch) override;
-  bool owes_acknowledgement() const override { return (nak_ || ack_due_) && !replies_.has_pending(); }
+  bool owes_acknowledgement() const override {
+    return (nak_ || ack_due_ || replies_.has_pending()) && !replies_.has_pending_read();
+  }
   void stop() override;
 
  private:

@@ -18,7 +18,7 @@ class Responder {
 
   // Only a reliable responder ever answers.
   virtual void transmit(FrameBatch& /*batch*/) {}
-  /// True if the next packet that `transmit` would add is an ACK or a NAK.
+  /// True if there are answers to send, and none of them has to read memory.
   virtual bool owes_acknowledgement() const { return false; }
   /// The QP has entered the error state.
   virtual void stop() {}

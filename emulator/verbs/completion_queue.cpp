@@ -41,7 +41,6 @@ Cq::~Cq() {
     events->cqs.erase(this);
     --events->refcnt;
   }
-  Context::of(context).event_sources().remove(id);
 }
 
 int Cq::poll(std::span<ibv_wc> completions) {
@@ -96,10 +95,12 @@ int Cq::flush(std::span<ibv_wc> completions) {
 
 void Cq::arm(bool solicited_only) {
   std::atomic<abi::ArmRequest>& arm = ring_.header().arm;
-  // A request for every completion is not narrowed by a later one for the solicited.
-  if (solicited_only && arm.load().arming == abi::Arming::kEveryCompletion) return;
-  arm.store({.arming = solicited_only ? abi::Arming::kSolicitedOnly : abi::Arming::kEveryCompletion,
-             .from = ring_.header().produced.load()});
+  const abi::Arming wanted = solicited_only ? abi::Arming::kSolicitedOnly : abi::Arming::kEveryCompletion;
+  // A request that stands is only ever widened, and keeps its start: the daemon may be about to serve it.
+  if (const abi::ArmRequest standing = arm.load(); standing.arming < wanted) {
+    const bool is_new = standing.arming == abi::Arming::kDisarmed;
+    arm.store({.arming = wanted, .from = is_new ? ring_.header().produced.load() : standing.from});
+  }
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
@@ -125,9 +126,13 @@ void Cq::detach(Qp& qp) {
   last_user_ = nullptr;
 }
 
-bool Cq::is_in_use() {
-  const std::scoped_lock lock{mutex_};
-  return !users_.empty();
+void Cq::prepare_to_destroy() {
+  if (abi::Handle{handle} != id) throw abi::Refusal{EINVAL, "handle is not the one that this CQ was given"};
+  {
+    const std::scoped_lock lock{mutex_};
+    refuse_if_in_use(!users_.empty());
+  }
+  Context::of(context).event_sources().remove(id);
 }
 
 // Entries that are produced and not consumed are ours to rearrange. The others close up towards the newest.

@@ -38,7 +38,8 @@ Context::Context(ibv_device* device)
 }
 
 Context::Descriptors Context::open(std::uint64_t guid) {
-  const os::UniqueFd memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
+  // Unlike /proc/self, this still works once the main thread has exited.
+  const os::UniqueFd memory{::open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)};
   if (!memory) os::throw_errno("cannot open /proc/self/mem (open the device before changing user)");
   Descriptors descriptors;
   control_.call(abi::OpenDevice{.guid = guid, .canary = canary_.address()}, std::array{memory.get()},
@@ -106,6 +107,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
 int ibv_close_device(ibv_context* context) {
   Context& open = Context::of(context);
   if (open.is_inherited()) return 0;
+  open.lifetime()->end();
   // The answer promises that no region is touched again. With no daemon, that holds anyway.
   if (!open.is_lost()) status_of(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
   return sign_of(__func__, [&] {

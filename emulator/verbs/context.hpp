@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "emulator/abi/doorbell.hpp"
@@ -13,6 +14,18 @@
 #include "emulator/verbs/event_sources.hpp"
 
 namespace rocemu::verbs {
+
+/// Shared with the threads that wait for an object's events, who may wake up after it is gone. They touch
+/// the object only while they hold the mutex and it has not ended.
+struct Lifetime {
+  void end() {
+    const std::scoped_lock lock{mutex};
+    has_ended = true;
+  }
+
+  std::mutex mutex;
+  bool has_ended = false;
+};
 
 class Context : public verbs_context {
  public:
@@ -54,6 +67,7 @@ class Context : public verbs_context {
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);
   EventSources& event_sources() { return event_sources_; }
+  const std::shared_ptr<Lifetime>& lifetime() const { return lifetime_; }
 
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
   void mark_lost() { lost_.store(true, std::memory_order_release); }
@@ -82,11 +96,17 @@ class Context : public verbs_context {
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
   EventSources event_sources_;
+  std::shared_ptr<Lifetime> lifetime_ = std::make_shared<Lifetime>();
   std::atomic<bool> lost_ = false;
   std::atomic<std::int64_t> last_check_tick_ = 0;
   std::atomic_flag fatal_event_claimed_;
   bool inherited_ = false;
 };
+
+/// The daemon checks this too, but it may be gone.
+inline void refuse_if_in_use(bool in_use) {
+  if (in_use) throw abi::Refusal{EBUSY, "it is still in use"};
+}
 
 /// The body of every verb that destroys an object. `Object` is the library's type behind `object`.
 template <typename Object, typename Public>
@@ -95,9 +115,8 @@ int destroy_object(std::string_view verb, abi::ObjectKind kind, Public* object, 
   // Exit handlers of a forked child do this. The object is its parent's, and stays.
   if (context.is_inherited()) return 0;
   return status_of(verb, [&] {
-    // The daemon checks this too, but it may be gone.
-    if constexpr (requires(Object& known) { known.is_in_use(); }) {
-      if (static_cast<Object*>(object)->is_in_use()) throw abi::Refusal{EBUSY, "it is still in use"};
+    if constexpr (requires(Object& known) { known.prepare_to_destroy(); }) {
+      static_cast<Object*>(object)->prepare_to_destroy();
     }
     context.destroy(kind, handle);
     delete static_cast<Object*>(object);

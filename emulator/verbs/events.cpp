@@ -9,41 +9,48 @@
 namespace rocemu::verbs {
 namespace {
 
-enum class Outcome : std::uint8_t { kEvent, kDaemonGone, kFailed };
+/// Waits for one event, and returns 0 or -1. `on_event` gets its type and object. If the daemon is gone,
+/// `stand_in` may make one up, and says whether it did.
+template <typename OnEvent, typename StandIn>
+int await_event(std::string_view verb, Context& context, int descriptor,
+                const std::shared_ptr<Lifetime>& source, OnEvent on_event, StandIn stand_in) {
+  const auto fail = [&](int error, std::string_view reason) {
+    refuse(verb, error, reason);
+    return -1;
+  };
+  if (context.is_inherited()) return fail(EIO, Context::kInheritedReason);
 
-struct Reading {
-  Outcome outcome{};
-  abi::EventType type{};
-  void* object = nullptr;
-};
-
-Reading next_event(std::string_view verb, Context& context, int descriptor) {
-  if (context.is_inherited()) {
-    refuse(verb, EIO, Context::kInheritedReason);
-    return {.outcome = Outcome::kFailed};
-  }
+  // Another thread may destroy the channel or close the device meanwhile. That ends the socket too.
+  const std::array lifetimes{context.lifetime(), source};
   while (true) {
     abi::Event event;
     const ssize_t size = read(descriptor, &event, sizeof event);
-    if (size < 0 && errno != ECONNRESET) return {.outcome = Outcome::kFailed};
+    if (size < 0 && errno != ECONNRESET) return -1;
+
+    const std::scoped_lock device_lock{lifetimes[0]->mutex};
+    const auto channel_lock =
+        lifetimes[1] ? std::unique_lock{lifetimes[1]->mutex} : std::unique_lock<std::mutex>{};
+    if (lifetimes[0]->has_ended || (lifetimes[1] && lifetimes[1]->has_ended)) {
+      return fail(EBADF, "the channel or the device was closed during the wait");
+    }
     if (size != sizeof event) {
       context.mark_lost();
-      return {.outcome = Outcome::kDaemonGone};
+      return stand_in() ? 0 : fail(EIO, "the daemon is gone");
     }
-    // Another thread may have destroyed the object since the read.
-    if (void* object = context.event_sources().report(event.object))
-      return {Outcome::kEvent, event.type, object};
+    // The event's own object may be gone as well.
+    if (void* object = context.event_sources().report(event.object)) {
+      on_event(event.type, object);
+      return 0;
+    }
   }
 }
 
 /// Flushed work would have raised an event on an armed CQ.
-ibv_cq* stand_in_event(Channel& channel) {
+void* fire_an_armed_cq(Channel& channel) {
   const std::scoped_lock lock{channel.mutex};
   for (Cq* cq : channel.cqs) {
-    if (cq->fire_if_armed())
-      return static_cast<ibv_cq*>(Context::of(channel.context).event_sources().report(cq->id));
+    if (cq->fire_if_armed()) return Context::of(channel.context).event_sources().report(cq->id);
   }
-  refuse("ibv_get_cq_event", EIO, "the daemon is gone");
   return nullptr;
 }
 
@@ -73,35 +80,35 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  const Reading reading = next_event(__func__, Context::of(channel->context), channel->fd);
-  ibv_cq* source = reading.outcome == Outcome::kDaemonGone ? stand_in_event(*static_cast<Channel*>(channel))
-                                                           : static_cast<ibv_cq*>(reading.object);
-  if (source == nullptr) return -1;
-  *cq = source;
-  *cq_context = source->cq_context;
-  return 0;
+  Channel& ours = *static_cast<Channel*>(channel);
+  const auto on_event = [&](abi::EventType /*type*/, void* object) {
+    *cq = static_cast<ibv_cq*>(object);
+    *cq_context = (*cq)->cq_context;
+  };
+  const auto stand_in = [&] {
+    void* object = fire_an_armed_cq(ours);
+    if (object != nullptr) on_event(abi::EventType::kCompletion, object);
+    return object != nullptr;
+  };
+  return await_event(__func__, Context::of(channel->context), channel->fd, ours.lifetime, on_event, stand_in);
 }
 
 void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) { acknowledge(cq->context, Cq::of(cq).id, nevents); }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  const Reading reading = next_event(__func__, Context::of(context), context->async_fd);
-  if (reading.outcome == Outcome::kFailed) return -1;
-  if (reading.outcome == Outcome::kDaemonGone) {
-    if (!Context::of(context).claim_fatal_event()) {
-      refuse(__func__, EIO, "the daemon is gone");
-      return -1;
+  const auto on_event = [&](abi::EventType type, void* object) {
+    *event = {.event_type = static_cast<ibv_event_type>(type)};
+    if (type == abi::EventType::kCqError) {
+      event->element.cq = static_cast<ibv_cq*>(object);
+    } else {
+      event->element.qp = static_cast<ibv_qp*>(object);
     }
-    *event = {.event_type = IBV_EVENT_DEVICE_FATAL};
-    return 0;
-  }
-  event->event_type = static_cast<ibv_event_type>(reading.type);
-  if (reading.type == abi::EventType::kCqError) {
-    event->element.cq = static_cast<ibv_cq*>(reading.object);
-  } else {
-    event->element.qp = static_cast<ibv_qp*>(reading.object);
-  }
-  return 0;
+  };
+  const auto stand_in = [&] {
+    on_event(abi::EventType::kDeviceFatal, nullptr);
+    return Context::of(context).claim_fatal_event();
+  };
+  return await_event(__func__, Context::of(context), context->async_fd, nullptr, on_event, stand_in);
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {

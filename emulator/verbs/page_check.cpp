@@ -19,7 +19,7 @@ namespace {
 
 /// Slow, but it works on any kernel, and it can say what is wrong.
 void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool writable) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/self/maps", "re"), std::fclose};
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/thread-self/maps", "re"), std::fclose};
   if (!maps) os::throw_errno("cannot read /proc/self/maps");
 
   std::uintptr_t first = 0;

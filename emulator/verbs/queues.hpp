@@ -24,7 +24,7 @@ struct Srq : ibv_srq {
   Srq(const ibv_srq& visible, abi::QueueSize granted, std::byte* memory)
       : ibv_srq{visible}, size{granted}, receives{memory, abi::receive_ring_shape(granted)} {}
 
-  bool is_in_use() const { return users > 0; }
+  void prepare_to_destroy() const { refuse_if_in_use(users > 0); }
 
   abi::QueueSize size;
   WorkQueue<abi::ReceiveRequest, SharedLedger> receives;
@@ -56,12 +56,16 @@ class Qp : public ibv_qp {
 class Cq;
 
 struct Channel : ibv_comp_channel {
-  bool is_in_use() const { return refcnt > 0; }
+  void prepare_to_destroy() const {
+    refuse_if_in_use(refcnt > 0);
+    lifetime->end();
+  }
 
   abi::Handle id{};
   os::UniqueFd socket;
   std::mutex mutex;
   std::set<Cq*> cqs;
+  std::shared_ptr<Lifetime> lifetime = std::make_shared<Lifetime>();
 };
 
 class Cq : public ibv_cq {
@@ -80,7 +84,8 @@ class Cq : public ibv_cq {
 
   void attach(Qp& qp);
   void detach(Qp& qp);
-  bool is_in_use();
+  /// Waits for the threads that have an event of this CQ, since they may use its ring until they acknowledge.
+  void prepare_to_destroy();
   /// Removes the QP's completions.
   void purge(const Qp& qp);
 

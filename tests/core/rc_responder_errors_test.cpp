@@ -212,6 +212,15 @@ TEST_CASE("When memory fails, the NAK names the first PSN that was not placed") 
   }
 }
 
+TEST_CASE("The QP of a program that has just died answers nothing") {
+  Script s;
+  s.host.memory.has_exited = true;
+  s.host.memory.unreachable = {0, Script::kMemorySize};
+  s.inject(request_with(GENERATE(kWriteOnly, kReadRequest, kFetchAdd), 0, s.region.key));
+  s.expect_silence();
+  s.expect_state(QpState::kError);
+}
+
 TEST_CASE("A region that is deregistered in mid-message is never touched again") {
   Script s;
   const auto take_away = [&] {

@@ -202,13 +202,15 @@ TEST_CASE("A read sees the write just before it in the same burst") {
   s.expect_silence();
 }
 
-TEST_CASE("An ACK that is due is still sent if the QP goes away first") {
+TEST_CASE("Acknowledgements that are due are still sent if the QP goes away first") {
   Script s;
-  s.inject({.operation = kWriteOnly, .psn = 100});
+  s.inject_burst({{.operation = kFetchAdd, .psn = 100, .atomic = {0, s.region.key, 1}},
+                  {.operation = kWriteOnly, .psn = 101}});
   SECTION("destroyed") { s.host.context.serve(abi::Destroy{abi::ObjectKind::kQp, s.qp.handle}); }
   SECTION("reset") { s.host.move_to(s.qp, QpState::kReset); }
   SECTION("moved to the error state") { s.host.move_to(s.qp, QpState::kError); }
-  s.expect_ack(100, 1);
+  s.expect(kAtomicAcknowledge, 100);
+  s.expect_ack(101, 2);
   s.expect_silence();
 }
 

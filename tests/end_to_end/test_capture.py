@@ -1,6 +1,7 @@
 """Our frames, as Wireshark reads them."""
 
 import os
+import time
 from collections import Counter
 
 import pytest
@@ -59,10 +60,13 @@ def test_a_slow_reader_holds_traffic_back_and_misses_nothing(start_daemon, shell
     (shell.folder / "pipe").chmod(0o666)
     reader = shell.start(["sh", "-c", "exec 3<pipe; read go; wc -c <&3"], stdin=-1)
     daemon = start_daemon("--capture", "pipe")
-    command = ["ib_write_bw", "-n", 1000]
+    command = ["ib_write_bw", "-n", 1000, "-u", 17]
     pair = start_pair(command, command, daemon.start)
     wait_for("the backlog to fill", lambda: daemon.count("sent_bytes") > 7 << 20)
     assert daemon.count("sent_bytes") < 20 << 20
+    # What is tested is that a wait of twice the ACK timeout has no effect, so there is no condition to wait on.
+    time.sleep(2 * 4.096e-6 * 2**17)
+    assert daemon.count("local_ack_timeout_err") == 0
 
     print(file=reader.stdin, flush=True)
     assert [finish(process).status for process in pair] == [0, 0]

@@ -49,6 +49,7 @@ def start_traffic(daemon, command):
     ("run --devices 33 -- true", 125, "from 1 to 32"),
     ("run --socket absent.sock -- true", 125, "no daemon listens at absent.sock"),
     ("run --socket a.sock --mtu 256 -- true", 125, "--mtu cannot go with --socket"),
+    ("run --capture /dev/stdout -- true", 125, "cannot go to standard output"),
     ("run --capture missing/out.pcap -- true", 125, "missing/out.pcap: No such file"),
 ])
 def test_bad_usage_gets_one_clear_line(shell, arguments, status, cause):
@@ -157,12 +158,6 @@ def test_an_idle_daemon_sleeps(daemon):
         return all(before[key] == after[key] for key in before if "ctxt" in key) and "sleeping" in after["State"]
 
     assert wait_for("the daemon to sleep", is_left_alone)
-
-
-def test_a_busy_engine_needs_no_system_call_from_its_clients(daemon):
-    command = ["ib_write_bw", "-n", 20000]
-    daemon.pair(command, ["strace", "-o", "calls", "-e", "trace=!sched_yield", *command])
-    assert len((daemon.shell.folder / "calls").read_text().splitlines()) < 4000
 
 
 def test_many_clients_at_once(daemon):

@@ -66,17 +66,35 @@ def test_signals_reach_the_command_while_its_devices_still_work(shell, name):
     assert processes_of(shell) == []
 
 
-@pytest.mark.parametrize("trap, status", [("", -signal.SIGINT), ("trap 'ibv_devinfo; exit' INT;", 0)])
-def test_ctrl_c_reaches_the_command_and_not_the_daemon(shell, trap, status):
+def press_ctrl_c(shell, script):
     keyboard, terminal = pty.openpty()
-    process = start_script(shell, f"{trap} echo ready; sleep 600 & wait; exit 9", stdin=terminal,
-                           preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+    process = start_script(shell, script, stdin=terminal, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
     os.write(keyboard, b"\x03")
     output, errors = process.communicate(timeout=PATIENCE_SECONDS)
     os.close(keyboard)
     os.close(terminal)
-    assert (output.count("hca_id:\trocemu0"), errors) == (1 if trap else 0, "")
-    assert process.returncode == status or trap
+    return process.returncode, output, errors
+
+
+@pytest.mark.parametrize("trap, expected", [("", -signal.SIGINT), ("trap 'ibv_devinfo; exit 5' INT;", 5)])
+def test_ctrl_c_reaches_the_command_and_not_the_daemon(shell, trap, expected):
+    status, output, errors = press_ctrl_c(shell, f"{trap} echo ready; sleep 600 & wait")
+    assert (status, output.count("hca_id:\trocemu0"), errors) == (expected, 1 if trap else 0, "")
+
+
+def test_ctrl_c_reaches_a_command_with_a_group_of_its_own(shell):
+    status, _, _ = press_ctrl_c(shell, "exec timeout 600 sh -c 'echo ready; exec sleep 600'")
+    assert status == -signal.SIGINT
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_capture_pipe_with_no_reader_does_not_make_it_deaf(shell, number):
+    shell.output("mkfifo", "pipe")
+    process = shell.start(["rocemu", "run", "--capture", "pipe", "--", "true"])
+    wait_for("the daemon to start", lambda: len(processes_of(shell)) == 3)
+    process.send_signal(number)
+    wait_for("every process to end", lambda: processes_of(shell) == [])
+    assert process.wait() in (128 + number, -number)
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["process", "group"])
@@ -101,7 +119,8 @@ def test_the_command_outlives_its_daemon_and_is_told(shell):
 def test_runs_go_side_by_side_and_inside_each_other(shell):
     runs = [shell.start(["rocemu", "run", "--devices", count, "--", "ibv_devices"]) for count in range(1, 9)]
     assert [run.communicate(timeout=PATIENCE_SECONDS)[0].count("rocemu") for run in runs] == list(range(1, 9))
-    assert shell.output("rocemu", "run", "--", "rocemu", "run", "--devices", 5, "--", "ibv_devices").count("rocemu") == 5
+    nested = shell.output("rocemu", "run", "--", "rocemu", "run", "--devices", 5, "--", "ibv_devices")
+    assert nested.count("rocemu") == 5
 
 
 def test_the_command_from_the_readme(shell):

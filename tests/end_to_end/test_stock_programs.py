@@ -30,7 +30,8 @@ def test_pingpong(daemon, transport, waiting, gid, client_device):
         assert "200 iters in" in output
         assert "invalid data" not in output  # They say so, and still exit with 0.
     assert daemon.count("rcvd_bytes") > 200 * size
-    assert daemon.count("drop_") == 0
+    # The SRQ program stops counting, and destroys its QPs, with messages still on their way.
+    assert daemon.count("drop_") == (daemon.count("drop_unknown_qp") if transport == "srq" else 0)
 
 
 PERFTESTS = [

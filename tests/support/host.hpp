@@ -27,6 +27,8 @@ class PlainMemory final : public memory::AddressSpace {
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
+  bool is_gone() const override { return has_exited; }
+
   MutableBytes at(Range range) { return std::span{bytes}.subspan(range.address, range.length); }
 
   std::vector<std::byte> bytes;
@@ -35,6 +37,7 @@ class PlainMemory final : public memory::AddressSpace {
   /// An access to this range throws.
   Range forbidden;
   std::vector<Range> writes;
+  bool has_exited = false;
 
  private:
   std::size_t reach(Range wanted) const;

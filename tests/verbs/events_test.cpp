@@ -113,6 +113,29 @@ TEST_CASE("Destroying an object waits until its events are acknowledged") {
   CHECK(destroyed.get() == 0);
 }
 
+TEST_CASE("A wait ends with an error if its channel or device is closed, and harms nothing else") {
+  Pair pair;
+  auto context = open_device(0);
+  auto channel = own(ibv_create_comp_channel(pair.a.context.get()), "ibv_create_comp_channel");
+  std::atomic<pid_t> waiter = 0;
+  const bool on_channel = GENERATE(false, true);
+  auto result = std::async(std::launch::async, [&, device = context.get(), events = channel.get()] {
+    ibv_async_event event{};
+    ibv_cq* cq = nullptr;
+    void* cq_context = nullptr;
+    waiter = gettid();
+    return (on_channel ? ibv_get_cq_event(events, &cq, &cq_context) : ibv_get_async_event(device, &event)) ==
+                   0
+               ? 0
+               : errno;
+  });
+  while (waiter == 0 || scheduling_state(waiter) != 'S') std::this_thread::yield();
+
+  on_channel ? channel.reset() : context.reset();
+  CHECK(result.get() == EBADF);
+  pair.deliver();
+}
+
 TEST_CASE("A CQ that overruns is reported, and so is its QP") {
   End end{0, {.type = IBV_QPT_UD}};
   end.qp.reset();

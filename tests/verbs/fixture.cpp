@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <fstream>
+
 namespace rocemu::test {
 
 End::End(std::size_t device, const Options& options)
@@ -11,7 +13,7 @@ End::End(std::size_t device, const Options& options)
       domain{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
       region{register_memory(domain.get(), memory)},
       channel{own(ibv_create_comp_channel(context.get()), "ibv_create_comp_channel")},
-      cq{own(ibv_create_cq(context.get(), 1024, this, channel.get(), 0), "ibv_create_cq")} {
+      cq{own(ibv_create_cq(context.get(), 4096, this, channel.get(), 0), "ibv_create_cq")} {
   ibv_qp_init_attr init = qp_init();
   qp = own(ibv_create_qp(domain.get(), &init), "ibv_create_qp");
 }
@@ -99,6 +101,12 @@ void Pair::deliver(unsigned flags) const {
   REQUIRE(a.post(send) == 0);
   a.expect(901);
   b.expect(902);
+}
+
+char scheduling_state(pid_t thread) {
+  std::string line;
+  std::getline(std::ifstream{"/proc/" + std::to_string(thread) + "/stat"}, line);
+  return line.at(line.rfind(')') + 2);
 }
 
 bool is_readable(int descriptor, int timeout_ms) {

@@ -65,6 +65,9 @@ struct Pair {
   Owned<ibv_ah> path_to_b;
 };
 
+/// As ps shows it: 'S' while a thread waits, and 'T' while it is stopped.
+char scheduling_state(pid_t thread);
+
 bool is_readable(int descriptor, int timeout_ms = 0);
 inline constexpr int kPatienceMs = 30'000;
 

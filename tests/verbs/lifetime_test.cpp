@@ -1,4 +1,8 @@
 // Either side may die, and programs fork.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -75,16 +79,53 @@ TEST_CASE("A killed client's QPs go with it, even if its forked child lives on")
   survivor.expect(1, IBV_WC_RETRY_EXC_ERR);
 }
 
-TEST_CASE("Posting and polling go on while the daemon is stopped") {
-  const Pair pair;
+/// From here on, any system call but the one that exits kills the process.
+bool forbid_system_calls() {
+  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)}};
+  const sock_fprog filter{.len = rules.size(), .filter = rules.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
+TEST_CASE("While the engine is awake and there is work, posting and polling make no system call") {
   const pid_t daemon = daemon_pid();
-  REQUIRE(kill(daemon, SIGSTOP) == 0);
-  const int posted = pair.a.post(pair.request(IBV_WR_RDMA_WRITE));
-  const int received = pair.a.post_receive(2, {});
-  const bool is_empty = pair.b.cq_is_empty();
+  const bool made_none = holds_in_child([&]() -> bool {
+    const Pair pair;
+    const ibv_send_wr write = pair.request(IBV_WR_RDMA_WRITE);
+    for (int i = 0; i < 4; ++i) pair.a.post(write);
+    pair.b.post_receive(1, {});
+    pair.a.post_receive(1, {});
+    pair.a.post({.opcode = IBV_WR_SEND});
+    await_completions(pair.b.cq.get(), 1);
+    pair.b.post({.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED});
+    await_completions(pair.b.cq.get(), 1);  // By now, the writes and the receive have completed at `a`.
+
+    // A stopped engine that has been woken once is awake, and stays so.
+    kill(daemon, SIGSTOP);
+    while (scheduling_state(daemon) != 'T') std::this_thread::yield();
+    pair.a.post(write);
+    bool succeeded = forbid_system_calls();
+    ibv_wc completion{};
+    for (int i = 0; i < 5; ++i) {
+      succeeded &= ibv_poll_cq(pair.a.cq.get(), 1, &completion) == 1 && pair.a.post(write) == 0 &&
+                   pair.a.post_receive(1, {}) == 0 && ibv_req_notify_cq(pair.a.cq.get(), 0) == 0;
+    }
+    _exit(succeeded ? 0 : 1);
+  });
   REQUIRE(kill(daemon, SIGCONT) == 0);
-  CHECK(std::tuple{posted, received, is_empty} == std::tuple{0, 0, true});
-  pair.a.expect(1);
+  CHECK(made_none);
+}
+
+TEST_CASE("A program that has closed a standard stream cannot reach our sockets through it") {
+  CHECK(holds_in_child([] {
+    close(STDERR_FILENO);
+    const Pair pair;
+    const bool was_closed = write(STDERR_FILENO, "noise", 5) < 0;
+    return was_closed && pair.a.move_to(IBV_QPS_ERR) == 0;
+  }));
 }
 
 // Each of these ends its daemon, so each needs a run of its own.
@@ -97,7 +138,9 @@ TEST_CASE("When the daemon dies, a program that polls gets its completions and t
   pair.a.expect(1);
   REQUIRE(pair.b.post_receive(3, {}) == 0);
   REQUIRE(pair.b.post({.wr_id = 4, .opcode = IBV_WR_SEND}) == 0);
-  REQUIRE(kill(daemon_pid(), SIGKILL) == 0);
+  // A clean stop, in which the daemon takes its side of everything apart.
+  REQUIRE(kill(daemon_pid(), SIGTERM) == 0);
+  REQUIRE(is_readable(pair.b.context->async_fd, kPatienceMs));
 
   pair.b.expect(2);
   pair.b.expect(4, IBV_WC_WR_FLUSH_ERR);

@@ -168,7 +168,8 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
   const auto reached = front();
   const ibv_wc_status status = await_completions(pair.a.cq.get(), 1).front().status;
   CHECK(front() == reached);
-  CHECK((status == IBV_WC_SUCCESS) == (reached == pair.b.memory.end()));
+  const ibv_wc_status failure = closes_device ? IBV_WC_RETRY_EXC_ERR : IBV_WC_REM_ACCESS_ERR;
+  CHECK(status == (reached == pair.b.memory.end() ? IBV_WC_SUCCESS : failure));
 }
 
 TEST_CASE("Remote keys follow no sequence") {

@@ -263,7 +263,7 @@ TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") 
   ibv_qp_init_attr raw_qp = pair.a.qp_init();
   raw_qp.qp_type = IBV_QPT_RAW_PACKET;
   const ibv_gid group{};
-  CHECK(ibv_resize_cq(pair.a.cq.get(), 4096) == EOPNOTSUPP);
+  CHECK(ibv_resize_cq(pair.a.cq.get(), 8192) == EOPNOTSUPP);
   CHECK(ibv_modify_srq(nullptr, &srq_attributes, 0) == EOPNOTSUPP);
   CHECK(ibv_attach_mcast(pair.a.qp.get(), &group, 0) == EOPNOTSUPP);
   CHECK(pair.a.move_to(IBV_QPS_SQD) == EOPNOTSUPP);

@@ -75,6 +75,10 @@ Run run_from(const Given& given) {
       throw std::invalid_argument{fmt::format("--{} cannot go with --socket: give it to that daemon", name)};
     }
   }
+  if (const auto capture = given.text("capture"); capture == "/dev/stdout" || capture == "/dev/fd/1") {
+    throw std::invalid_argument{
+        "--capture cannot go to standard output, which is the command's: name a file or a pipe"};
+  }
   return {.socket = given.text("socket"),
           .device_options = device_options_from(given),
           .command = {given.command.begin(), given.command.end()}};

@@ -47,7 +47,9 @@ void raise_descriptor_limit() {
 
 int execute(const Daemon& daemon) {
   const DeviceOptions& options = daemon.device_options;
-  const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
+  // Closed last, which tells its other end that the capture is whole.
+  const os::UniqueFd lifeline{daemon.lifeline.value_or(-1)};
+
   // A capture that cannot be written must end with a message, and not end the daemon.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(signal, SIG_IGN);
   raise_descriptor_limit();
@@ -59,6 +61,9 @@ int execute(const Daemon& daemon) {
     capture.emplace(*options.capture,
                     [](const std::string& message) { os::log(os::LogLevel::kError, message); });
   }
+
+  // Only now, because opening a pipe waits for its reader, and that wait must be interruptible.
+  const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
 
   const net::SwitchPlan plan{options.devices};
   const dpdk::Eal eal{dpdk::RingSwitch::memory_needed(plan)};
@@ -77,7 +82,6 @@ int execute(const Daemon& daemon) {
   const auto stop = [&engine] { engine.stop(); };
   const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};
 
-  const os::UniqueFd lifeline{daemon.lifeline.value_or(-1)};
   std::optional<host::Poller::Watch> lifeline_watch;
   if (lifeline) {
     lifeline_watch.emplace(poller, lifeline, EPOLLIN, stop);
@@ -85,6 +89,7 @@ int execute(const Daemon& daemon) {
   } else {
     os::log(os::LogLevel::kInfo, fmt::format("serving {} devices at {}", options.devices, daemon.socket));
   }
+  os::never_wait_to_log();
   engine.run();
   return 0;
 }

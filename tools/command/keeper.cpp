@@ -58,11 +58,20 @@ pid_t start_command(const Run& run, const std::string& socket, const PreloadName
 }
 
 /// The next signal from `run`, if one waits. The death of `run` reads as SIGKILL.
-std::optional<RelayedSignal> next_relayed(const os::UniqueFd& relay) {
+std::optional<RelayedSignal> next_relayed(const os::UniqueFd& relay, int flags = 0) {
   RelayedSignal signal;
-  const ssize_t size = recv(relay.get(), &signal, sizeof signal, MSG_DONTWAIT);
+  const ssize_t size = recv(relay.get(), &signal, sizeof signal, MSG_DONTWAIT | flags);
   if (size < 0 && errno == EAGAIN) return std::nullopt;
   return size == sizeof signal ? signal : RelayedSignal{.number = SIGKILL};
+}
+
+void pass_on(const RelayedSignal& signal, pid_t command) {
+  if (signal.from_terminal == 0) {
+    kill(command, signal.number);
+  } else if (getpgid(command) == command) {
+    // Like `timeout`, it has made a group of its own, which the terminal knows nothing of.
+    kill(-command, signal.number);
+  }
 }
 
 /// Reaps what has exited, and returns the command's status if it is among them.
@@ -82,7 +91,7 @@ int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::Uni
         {{.fd = relay.get(), .events = POLLIN}, {.fd = signals.descriptor().get(), .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
-      if (signal->from_terminal == 0) kill(command, signal->number);
+      pass_on(*signal, command);
       if (signal->number == SIGKILL) return kExitRunFailed;
     }
     if (watched[1].revents != 0) signals.take();
@@ -94,16 +103,19 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   const PreloadName library;
   std::optional<PrivateDaemon> daemon;
   std::string socket;
+  bool is_ready = true;
   if (run.socket) {
     os::ControlClient{*run.socket}.call(abi::ListDevices{});  // Fails here, once, if there is no daemon.
     socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket
                                                          : std::filesystem::absolute(*run.socket).string();
     const os::SocketAddress still_fits{socket};
   } else {
-    if (!daemon.emplace(run.device_options).wait_until_ready()) return kExitRunFailed;
+    is_ready = daemon.emplace(run.device_options, relay).wait_until_ready();
     socket = daemon->socket();
   }
-  if (const std::optional<RelayedSignal> early = next_relayed(relay)) return 128 + early->number;
+  // The signal stays on the socket, where it also cuts short the wait for the daemon to stop.
+  if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
+  if (!is_ready) return kExitRunFailed;
 
   const pid_t command = start_command(run, socket, library, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.

@@ -13,7 +13,7 @@ namespace rocemu::command {
 /// What `run` sends to the keeper for each signal that it gets.
 struct RelayedSignal {
   int number = 0;
-  /// The terminal signals the whole foreground group, so a running command has this one already.
+  /// The terminal signals the whole foreground group, so a command that is still in it has this one.
   int from_terminal = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/wait.h>
 
 #include <cstring>
@@ -14,6 +15,8 @@
 
 namespace rocemu::command {
 namespace {
+
+constexpr int kGraceMs = 2000;
 
 std::string unique_socket_name() {
   std::random_device random;
@@ -37,7 +40,8 @@ int become_daemon(const DeviceOptions& options, const std::string& socket, const
 
 }  // namespace
 
-PrivateDaemon::PrivateDaemon(const DeviceOptions& options) : socket_{unique_socket_name()} {
+PrivateDaemon::PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions)
+    : interruptions_{interruptions}, socket_{unique_socket_name()} {
   std::pair<os::UniqueFd, os::UniqueFd> ends = os::open_socket_pair();
   lifeline_ = std::move(ends.first);
   pid_ = start_child([&] { return become_daemon(options, socket_, ends.second); });
@@ -45,13 +49,25 @@ PrivateDaemon::PrivateDaemon(const DeviceOptions& options) : socket_{unique_sock
 
 PrivateDaemon::~PrivateDaemon() {
   if (pid_ == 0) return;
-  lifeline_.reset();
+  shutdown(lifeline_.get(), SHUT_WR);
   kill(pid_, SIGCONT);  // A stopped daemon would never notice.
+  pollfd closed{.fd = lifeline_.get(), .events = POLLRDHUP};
+  if (!await_lifeline(POLLRDHUP) && poll(&closed, 1, kGraceMs) == 0) kill(pid_, SIGKILL);
   int status = 0;
   if (waitpid(pid_, &status, 0) == pid_) report_exit(status);
 }
 
+bool PrivateDaemon::await_lifeline(short events) const {
+  std::array<pollfd, 2> watched{
+      {{.fd = lifeline_.get(), .events = events}, {.fd = interruptions_.get(), .events = POLLIN}}};
+  while (poll(watched.data(), watched.size(), -1) < 0) {
+    if (errno != EINTR) return false;
+  }
+  return watched[0].revents != 0;
+}
+
 bool PrivateDaemon::wait_until_ready() {
+  if (!await_lifeline(POLLIN)) return false;
   std::array<std::byte, 1> buffer{};
   const std::optional<os::Message> message = os::receive_message(lifeline_, buffer);
   return message && !message->bytes.empty();

@@ -10,13 +10,15 @@ namespace rocemu::command {
 /// stops when its lifeline closes, so nothing of it remains however its starter ends.
 class PrivateDaemon {
  public:
-  explicit PrivateDaemon(const DeviceOptions& options);
+  /// A capture can keep the daemon from starting or stopping. No wait for either outlasts a message on
+  /// `interruptions` by more than a moment.
+  PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions);
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   /// Waits until the daemon has stopped, and so until its capture is whole.
   ~PrivateDaemon();
 
-  /// False if the daemon ended instead. The user has then been told why.
+  /// False if the wait was interrupted, or if the daemon ended instead; it has then said why.
   bool wait_until_ready();
 
   const std::string& socket() const { return socket_; }
@@ -25,6 +27,10 @@ class PrivateDaemon {
   void report_exit(int wait_status);
 
  private:
+  /// For poll events on the lifeline. False if the wait was interrupted.
+  bool await_lifeline(short events) const;
+
+  const os::UniqueFd& interruptions_;
   std::string socket_;
   os::UniqueFd lifeline_;
   pid_t pid_ = 0;
