@@ -47,6 +47,18 @@ def test_dlopen_finds_the_devices_and_keeps_the_callers_runpath(shell, name):
     assert shell.output("rocemu", "run", "--", "dlopen_user", name).split() == ["rocemu0", "rocemu1"]
 
 
+def test_a_program_can_be_linked_with_it_instead(daemon, library):
+    source = "#include <infiniband/verbs.h>\nint main() { int count = 0; ibv_get_device_list(&count); return count; }"
+    daemon.shell.output("g++", "-x", "c++", "-", "-o", "count", f"-L{library.parent}", f"-Wl,-rpath,{library.parent}",
+                        "-lrocemu-verbs", "-libverbs", input=source)
+    assert daemon.shell.run("./count", env={"ROCEMU_SOCKET": daemon.socket}).returncode == 2
+
+
+def test_a_sanitized_program_starts(shell):
+    shell.output("g++", "-x", "c++", "-", "-fsanitize=address", input="int main() {}")
+    assert shell.run("rocemu", "run", "--", "./a.out").returncode == 0
+
+
 def test_without_a_daemon_a_program_is_told_in_one_line(shell, library):
     environment = {"LD_PRELOAD": library, "ROCEMU_SOCKET": "absent.sock"}
     assert shell.run("true", env=environment).stderr == ""

@@ -1,17 +1,9 @@
 #include "tests/simulator/connection.hpp"
 
 namespace rocemu::test {
-namespace {
 
-/// Running out takes eight retries in a row, and one mishap can cost two: a doubled NAK, say.
-constexpr unsigned kFewestMishapsToRunOut = 4;
-
-}  // namespace
-
-Connection::Connection(abi::QpType type, const Place& first, const Place& second, const Link& link,
-                       Dice& dice)
-    : link_{link},
-      dice_{dice},
+Connection::Connection(abi::QpType type, const Place& first, const Place& second, Dice& dice)
+    : dice_{dice},
       ends_{Endpoint{first.host, first.station, type, first.memory},
             Endpoint{second.host, second.station, type, second.memory}} {
   const std::uint32_t mtu = dice.one_of({256U, 256U, 512U, 1024U, 2048U, 4096U});
@@ -71,8 +63,7 @@ void Connection::judge_error(std::size_t side, abi::Status status) const {
   insist(ends_[side].has_failed(), "an error completion comes with the error state");
   if (status == kFlushed) return;
   if (status == kRetryExceeded) {
-    insist(ends_[1 - side].has_failed() || mishaps() >= kFewestMishapsToRunOut,
-           "retries only run out with cause");
+    insist(ends_[1 - side].has_failed(), "retries only run out when the peer has failed");
     return;
   }
   const bool is_about_memory = status == kLocalProtectionError || status == kLocalAccessError ||
@@ -94,8 +85,7 @@ void Connection::sabotage() {
 }
 
 void Connection::settle(std::span<std::vector<std::byte>> expected_memory) {
-  insist(!has_failed() || sabotaged_ || mishaps() >= kFewestMishapsToRunOut,
-         "a connection only fails with cause");
+  insist(!has_failed() || sabotaged_, "a bad link alone fails no connection");
   for (const Endpoint& end : ends_) end.host.move_to(end.qp, abi::QpState::kError);
   poll();
   for (std::size_t side = 0; side < 2; ++side) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "tests/simulator/flow.hpp"
-#include "tests/simulator/link.hpp"
 
 namespace rocemu::test {
 
@@ -14,7 +13,7 @@ class Connection {
     Range memory;
   };
 
-  Connection(abi::QpType type, const Place& first, const Place& second, const Link& link, Dice& dice);
+  Connection(abi::QpType type, const Place& first, const Place& second, Dice& dice);
 
   void act(bool healed);
   void poll();
@@ -28,10 +27,9 @@ class Connection {
 
  private:
   void connect(std::uint32_t mtu, bool ipv6);
-  unsigned mishaps() const { return link_.mishaps(ends_[0].qp.qpn) + link_.mishaps(ends_[1].qp.qpn); }
+
   void judge_error(std::size_t side, abi::Status status) const;
 
-  const Link& link_;
   Dice& dice_;
   std::array<Endpoint, 2> ends_;
   /// By the end that sends.

@@ -15,9 +15,11 @@ void Link::send(Frame frame, Time now) {
   wire::Packet packet;
   insist(!wire::parse(frame, packet) && packet.has_good_icrc(), "a device sends only well-formed frames");
   auto& queue = in_flight_.at(Host::network().egress_port(frame).value());
+  unsigned& mishaps =
+      mishaps_[{packet.headers.bth.dest_qp, packet.opcode().is_response(), packet.psn().raw()}];
   const auto happens = [&](std::uint32_t rate) {
-    const bool does = dice_.percent(rate);
-    if (does) ++mishaps_[packet.headers.bth.dest_qp];
+    const bool does = mishaps < 2 && dice_.percent(rate);
+    if (does) ++mishaps;
     return does;
   };
 
@@ -46,11 +48,6 @@ Time Link::next_arrival() const {
     if (!queue.empty()) earliest = std::min(earliest, queue.begin()->first);
   }
   return earliest;
-}
-
-unsigned Link::mishaps(wire::Qpn qpn) const {
-  const auto found = mishaps_.find(qpn);
-  return found != mishaps_.end() ? found->second : 0;
 }
 
 }  // namespace rocemu::test

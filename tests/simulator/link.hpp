@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "emulator/transport/time.hpp"
@@ -10,6 +11,8 @@
 
 namespace rocemu::test {
 
+/// It harms the same packet at most twice. Seven retries are then always enough, so a connection that
+/// runs out of them has found a fault.
 class Link {
  public:
   using Frame = std::vector<std::byte>;
@@ -23,8 +26,6 @@ class Link {
   Time next_arrival() const;
 
   void heal() { rates_ = {}; }
-  /// How many frames for this QP met with any of the five.
-  unsigned mishaps(wire::Qpn qpn) const;
 
  private:
   struct Percentages {
@@ -38,7 +39,8 @@ class Link {
   Dice& dice_;
   Percentages rates_;
   std::array<std::multimap<Time, Frame>, 2> in_flight_;
-  std::map<wire::Qpn, unsigned> mishaps_;
+  /// By destination QP, whether it is a response, and PSN.
+  std::map<std::tuple<wire::Qpn, bool, std::uint32_t>, unsigned> mishaps_;
 };
 
 }  // namespace rocemu::test

@@ -14,9 +14,8 @@ constexpr std::array kHardCases{kRetransmittedPackets, kDuplicateRequests, kSequ
                                 kDropBadIcrc,          kDropStaleResponse, kDropAccessDenied};
 
 bool report(const Totals& totals, std::uint64_t count) {
-  fmt::print("{} connections, of which {} failed with cause ({} by running out of retries); {} packets\n",
-             totals.connections, totals.failed_connections, totals.counters[kRetriesExceeded],
-             totals.counters[kSentPackets]);
+  fmt::print("{} connections, of which {} failed on memory that was taken away; {} packets\n",
+             totals.connections, totals.failed_connections, totals.counters[kSentPackets]);
   bool is_thorough = totals.failed_connections < totals.connections / 4;
   for (const transport::Counter counter : kHardCases) {
     fmt::print("  {:<24}{:>10}\n", counter, totals.counters[counter]);

@@ -1,6 +1,7 @@
 #include "tests/simulator/simulation.hpp"
 
 #include "tests/simulator/connection.hpp"
+#include "tests/simulator/link.hpp"
 
 namespace rocemu::test {
 namespace {
@@ -67,7 +68,7 @@ class Simulation {
     };
     const QpType type =
         index == 0 ? QpType::kRc : dice_.one_of({QpType::kRc, QpType::kRc, QpType::kUc, QpType::kUd});
-    connections_.emplace_back(type, place(0, 0), place(dice_.percent(15) ? 0 : 1, 1), link_, dice_);
+    connections_.emplace_back(type, place(0, 0), place(dice_.percent(15) ? 0 : 1, 1), dice_);
   }
 
   void step() {
