@@ -3,6 +3,7 @@ verbs_lib = shared_library(
   [
     'abi_matches_verbs.cpp',
     'address_handle.cpp',
+    'buffers.cpp',
     'completion_queue.cpp',
     'context.cpp',
     'convert.cpp',

@@ -45,10 +45,6 @@ void* ibv_reg_dmabuf_mr() { return as_null(__func__); }
 int ibv_dm_export_dmabuf_fd() { return as_minus_one(__func__); }
 void* ibv_alloc_dmah() { return as_null(__func__); }
 int ibv_dealloc_dmah() { return as_errno(__func__); }
-void* ibv_alloc_buf() { return as_null(__func__); }
-void ibv_free_buf() { as_errno(__func__); }
-void* ibv_reg_buf_mr() { return as_null(__func__); }
-int ibv_export_buf_dmabuf_fd() { return as_minus_one(__func__); }
 
 void* ibv_import_device() { return as_null(__func__); }
 void* ibv_import_pd() { return as_null(__func__); }

@@ -1,4 +1,5 @@
 // Regions over every kind of memory, and the protection that they give.
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -87,6 +88,28 @@ TEST_CASE("Any memory can be registered") {
     REQUIRE(shmctl(segment, IPC_RMID, nullptr) == 0);
     check_remote_access(pair, {static_cast<std::byte*>(attached.get()), kSize});
   }
+}
+
+TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within its bounds and its domain") {
+  const auto verb = [](const char* name) { return dlvsym(RTLD_DEFAULT, name, "IBVERBS_1.17"); };
+  const auto allocate = reinterpret_cast<std::byte* (*)(ibv_pd*, std::size_t, void**)>(verb("ibv_alloc_buf"));
+  const auto register_part =
+      reinterpret_cast<ibv_mr* (*)(ibv_pd*, void*, void*, std::size_t, unsigned)>(verb("ibv_reg_buf_mr"));
+  Pair pair;
+  void* handle = nullptr;
+  std::byte* start = allocate(pair.b.domain.get(), 100, &handle);
+  REQUIRE(start != nullptr);
+  const std::unique_ptr<void, void (*)(void*)> buffer{
+      handle, reinterpret_cast<void (*)(void*)>(verb("ibv_free_buf"))};
+
+  CHECK(errno_of(register_part(pair.b.domain.get(), handle, start + 1, 100, kAllAccess)) == EINVAL);
+  CHECK(errno_of(register_part(pair.a.domain.get(), handle, start, 100, kAllAccess)) == EINVAL);
+  const std::span part{start + 1, 99};
+  const auto region =
+      own(register_part(pair.b.domain.get(), handle, part.data(), part.size(), kAllAccess), "ibv_reg_buf_mr");
+  fill_pattern(pair.a.bytes(0, part.size()), 5);
+  transfer(pair, IBV_WR_RDMA_WRITE, start_of(part), *region, part.size());
+  CHECK(has_pattern(part, 5));
 }
 
 TEST_CASE("Overlapping regions each keep their own rights") {
