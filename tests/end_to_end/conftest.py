@@ -17,6 +17,12 @@ NOBODY = 65534
 AS_ORDINARY_USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
+# A CI runner may ignore some signals, and programs would inherit that. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
+
 class Shell:
     """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
 

@@ -101,7 +101,7 @@ def test_a_capture_pipe_with_no_reader_does_not_make_it_deaf(shell, number):
 def test_nothing_is_left_when_it_is_killed(shell, kill):
     scratch = {"TMPDIR": shell.folder, "XDG_RUNTIME_DIR": shell.folder}
     process = start_script(shell, "setsid ibv_asyncwatch >/dev/null & sleep 600 & echo ready; wait", env=scratch)
-    assert len(processes_of(shell)) >= 6
+    wait_for("all six processes to show", lambda: len(processes_of(shell)) == 6)
     kill(process.pid, signal.SIGKILL)
     wait_for("every process to end", lambda: processes_of(shell) == [])
     assert list(shell.folder.iterdir()) == []
