@@ -107,7 +107,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
 int ibv_close_device(ibv_context* context) {
   Context& open = Context::of(context);
   if (open.is_inherited()) return 0;
-  open.lifetime()->end();
+  open.open_channels()->clear();
   // The answer promises that no region is touched again. With no daemon, that holds anyway.
   if (!open.is_lost()) status_of(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
   return sign_of(__func__, [&] {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/os/control_client.hpp"
@@ -15,16 +16,27 @@
 
 namespace rocemu::verbs {
 
-/// Shared with the threads that wait for an object's events, who may wake up after it is gone. They touch
-/// the object only while they hold the mutex and it has not ended.
-struct Lifetime {
-  void end() {
+/// A context's completion channels, and its asynchronous events under `kNone`. This is shared with the
+/// threads that wait on them, who may wake up after the channel or the context is gone. They touch either
+/// only while they hold the mutex and their channel is listed.
+struct OpenChannels {
+  void add(abi::Handle channel) {
     const std::scoped_lock lock{mutex};
-    has_ended = true;
+    handles.insert(channel);
+  }
+
+  void remove(abi::Handle channel) {
+    const std::scoped_lock lock{mutex};
+    handles.erase(channel);
+  }
+
+  void clear() {
+    const std::scoped_lock lock{mutex};
+    handles.clear();
   }
 
   std::mutex mutex;
-  bool has_ended = false;
+  std::set<abi::Handle> handles{abi::Handle::kNone};
 };
 
 class Context : public verbs_context {
@@ -67,7 +79,7 @@ class Context : public verbs_context {
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);
   EventSources& event_sources() { return event_sources_; }
-  const std::shared_ptr<Lifetime>& lifetime() const { return lifetime_; }
+  std::shared_ptr<OpenChannels> open_channels() const { return open_channels_; }
 
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
   void mark_lost() { lost_.store(true, std::memory_order_release); }
@@ -96,7 +108,7 @@ class Context : public verbs_context {
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
   EventSources event_sources_;
-  std::shared_ptr<Lifetime> lifetime_ = std::make_shared<Lifetime>();
+  std::shared_ptr<OpenChannels> open_channels_ = std::make_shared<OpenChannels>();
   std::atomic<bool> lost_ = false;
   std::atomic<std::int64_t> last_check_tick_ = 0;
   std::atomic_flag fatal_event_claimed_;

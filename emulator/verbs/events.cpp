@@ -12,8 +12,8 @@ namespace {
 /// Waits for one event, and returns 0 or -1. `on_event` gets its type and object. If the daemon is gone,
 /// `stand_in` may make one up, and says whether it did.
 template <typename OnEvent, typename StandIn>
-int await_event(std::string_view verb, Context& context, int descriptor,
-                const std::shared_ptr<Lifetime>& source, OnEvent on_event, StandIn stand_in) {
+int await_event(std::string_view verb, Context& context, int descriptor, abi::Handle channel,
+                OnEvent on_event, StandIn stand_in) {
   const auto fail = [&](int error, std::string_view reason) {
     refuse(verb, error, reason);
     return -1;
@@ -21,16 +21,14 @@ int await_event(std::string_view verb, Context& context, int descriptor,
   if (context.is_inherited()) return fail(EIO, Context::kInheritedReason);
 
   // Another thread may destroy the channel or close the device meanwhile. That ends the socket too.
-  const std::array lifetimes{context.lifetime(), source};
+  const std::shared_ptr<OpenChannels> open = context.open_channels();
   while (true) {
     abi::Event event;
     const ssize_t size = read(descriptor, &event, sizeof event);
     if (size < 0 && errno != ECONNRESET) return -1;
 
-    const std::scoped_lock device_lock{lifetimes[0]->mutex};
-    const auto channel_lock =
-        lifetimes[1] ? std::unique_lock{lifetimes[1]->mutex} : std::unique_lock<std::mutex>{};
-    if (lifetimes[0]->has_ended || (lifetimes[1] && lifetimes[1]->has_ended)) {
+    const std::scoped_lock lock{open->mutex};
+    if (!open->handles.contains(channel)) {
       return fail(EBADF, "the channel or the device was closed during the wait");
     }
     if (size != sizeof event) {
@@ -70,6 +68,7 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     channel->context = context;
     channel->id = Context::of(context).call(abi::CreateChannel{}, {&channel->socket, 1}).handle;
     channel->fd = channel->socket.get();
+    Context::of(context).open_channels()->add(channel->id);
     return channel;
   });
 }
@@ -90,7 +89,7 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) 
     if (object != nullptr) on_event(abi::EventType::kCompletion, object);
     return object != nullptr;
   };
-  return await_event(__func__, Context::of(channel->context), channel->fd, ours.lifetime, on_event, stand_in);
+  return await_event(__func__, Context::of(channel->context), channel->fd, ours.id, on_event, stand_in);
 }
 
 void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) { acknowledge(cq->context, Cq::of(cq).id, nevents); }
@@ -108,7 +107,8 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
     on_event(abi::EventType::kDeviceFatal, nullptr);
     return Context::of(context).claim_fatal_event();
   };
-  return await_event(__func__, Context::of(context), context->async_fd, nullptr, on_event, stand_in);
+  return await_event(__func__, Context::of(context), context->async_fd, abi::Handle::kNone, on_event,
+                     stand_in);
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {

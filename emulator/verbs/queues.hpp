@@ -58,14 +58,13 @@ class Cq;
 struct Channel : ibv_comp_channel {
   void prepare_to_destroy() const {
     refuse_if_in_use(refcnt > 0);
-    lifetime->end();
+    Context::of(context).open_channels()->remove(id);
   }
 
   abi::Handle id{};
   os::UniqueFd socket;
   std::mutex mutex;
   std::set<Cq*> cqs;
-  std::shared_ptr<Lifetime> lifetime = std::make_shared<Lifetime>();
 };
 
 class Cq : public ibv_cq {

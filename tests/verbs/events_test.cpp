@@ -114,7 +114,7 @@ TEST_CASE("Destroying an object waits until its events are acknowledged") {
 }
 
 TEST_CASE("A wait ends with an error if its channel or device is closed, and harms nothing else") {
-  Pair pair;
+  const Pair pair;
   auto context = open_device(0);
   auto channel = own(ibv_create_comp_channel(pair.a.context.get()), "ibv_create_comp_channel");
   std::atomic<pid_t> waiter = 0;
