@@ -28,6 +28,7 @@ boost_headers_dep = dependency('boost', include_type: 'system')
 pcap_dep = dependency('libpcap', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 ibverbs_dep = dependency('libibverbs', include_type: 'system')
+rdmacm_dep = dependency('librdmacm', include_type: 'system')
 threads_dep = dependency('threads')
 
 # The core: no I/O and no clock.

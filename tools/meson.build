@@ -6,6 +6,9 @@ endforeach
 bindir_to_prefix = '/'.join(bindir_to_prefix)
 demo_dir = get_option('libexecdir') / 'rocemu'
 
+subdir('clients')
+subdir('sysfs')
+
 rocemu = executable(
   'rocemu',
   [
@@ -27,13 +30,11 @@ rocemu = executable(
     host_dep,
     dpdk_port_dep,
     json_dep,
+    sysfs_dep,
     dependency('boost', modules: ['program_options'], include_type: 'system'),
   ],
   install: true,
 )
-
-clients_lib = static_library('clients', 'clients/plain_verbs.cpp', dependencies: [root_dep, ibverbs_dep])
-clients_dep = declare_dependency(link_with: clients_lib, dependencies: [root_dep, ibverbs_dep])
 
 executable(
   'rocemu-demo',

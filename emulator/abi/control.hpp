@@ -58,6 +58,10 @@ struct Created {
 struct DeviceIdentity {
   std::array<char, 24> name{};
   std::uint64_t guid = 0;
+  /// Stays the same when another device is removed.
+  std::uint32_t index = 0;
+  std::uint32_t gid_count = 0;
+  std::array<Gid, kGidTableSize> gids{};
 };
 
 struct ListDevices : Done {

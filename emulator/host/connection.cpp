@@ -97,6 +97,9 @@ void Connection::list_devices() {
     abi::DeviceIdentity& identity = list.devices.at(list.count++);
     adapter.device.name().copy(identity.name.data(), identity.name.size() - 1);
     identity.guid = adapter.device.guid();
+    identity.index = static_cast<std::uint32_t>(list.count - 1);
+    for (const wire::IpAddress& address : adapter.device.port().gids)
+      identity.gids.at(identity.gid_count++) = address.gid;
   }
   reply(bytes_of(list));
 }

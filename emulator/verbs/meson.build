@@ -1,3 +1,5 @@
+subdir('surroundings')
+
 verbs_lib = shared_library(
   'rocemu-verbs',
   [
@@ -20,6 +22,7 @@ verbs_lib = shared_library(
     'queue_pair.cpp',
     'refuse.cpp',
     'unsupported.cpp',
+    surroundings_sources,
   ],
   cpp_args: '-fno-semantic-interposition',
   dependencies: [os_dep, threads_dep, ibverbs_dep.partial_dependency(compile_args: true, includes: true)],

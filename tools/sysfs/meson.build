@@ -1,0 +1,1 @@
+sysfs_dep = declare_dependency()
