@@ -51,7 +51,10 @@ class RingSwitch::Link final : public net::Port {
     owner_.forward_from(*this);
   }
 
-  rte_ring* inbound() const { return inbound_.get(); }
+  void deliver(rte_mbuf* frame) const {
+    if (rte_ring_enqueue(inbound_.get(), frame) != 0)
+      throw std::logic_error{"the switch has more frames than buffers"};
+  }
   rte_ring* outbound() const { return outbound_.get(); }
   void release_received() { port_.release_received(); }
 
@@ -85,11 +88,14 @@ void RingSwitch::forward_from(Link& link) {
   for (void* entry : std::span{burst}.first(count)) {
     auto* mbuf = static_cast<rte_mbuf*>(entry);
     const Bytes frame{static_cast<const std::byte*>(mbuf->buf_addr) + mbuf->data_off, mbuf->data_len};
-    // A frame for nobody goes back to its sender, which drops it and counts it.
-    const std::optional<std::size_t> egress = plan_.egress_port(frame);
-    const Link& target = egress ? *links_[*egress] : link;
-    if (rte_ring_enqueue(target.inbound(), mbuf) != 0)
-      throw std::logic_error{"the switch has more frames than buffers"};
+    if (net::SwitchPlan::is_flooded(frame)) {
+      rte_mbuf_refcnt_set(mbuf, static_cast<std::uint16_t>(links_.size()));
+      for (const auto& target : links_) target->deliver(mbuf);
+    } else {
+      // A frame for nobody goes back to its sender, which drops it and counts it.
+      const std::optional<std::size_t> egress = plan_.egress_port(frame);
+      (egress ? *links_[*egress] : link).deliver(mbuf);
+    }
   }
 }
 

@@ -10,13 +10,15 @@ test_main_lib = static_library(
 )
 test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: wire_dep)
 
-test_host_lib = static_library('test_host', 'support/host.cpp', dependencies: [device_dep, net_dep], build_by_default: false)
-test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: [device_dep, net_dep])
+test_host_lib = static_library('test_host', 'support/host.cpp', dependencies: [rdmacm_core_dep, net_dep], build_by_default: false)
+test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: [rdmacm_core_dep, net_dep])
 
 core_test = executable(
   'core_test',
   [
+    'core/cm_test.cpp',
     'core/device_test.cpp',
+    'core/multicast_test.cpp',
     'core/rc_requester_errors_test.cpp',
     'core/rc_requester_test.cpp',
     'core/rc_responder_errors_test.cpp',
@@ -24,6 +26,7 @@ core_test = executable(
     'core/script.cpp',
     'core/unreliable_test.cpp',
     'wire/captures_test.cpp',
+    'wire/mad_test.cpp',
     'wire/packet_test.cpp',
   ],
   cpp_args: '-DROCEMU_TEST_CAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
@@ -37,6 +40,8 @@ test('extra captures', core_test, args: '[extra-captures]', suite: 'core')
 simulator = executable(
   'simulator',
   [
+    'simulator/call.cpp',
+    'simulator/call_simulation.cpp',
     'simulator/connection.cpp',
     'simulator/flow.cpp',
     'simulator/link.cpp',

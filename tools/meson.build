@@ -14,6 +14,7 @@ rocemu = executable(
   [
     'command/command_line.cpp',
     'command/daemon.cpp',
+    'command/fault.cpp',
     'command/installation.cpp',
     'command/keeper.cpp',
     'command/main.cpp',

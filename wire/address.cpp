@@ -38,6 +38,14 @@ bool IpAddress::is_multicast() const {
   return is_v4() ? (first & 0xF0U) == 0xE0 : first == 0xFF;
 }
 
+MacAddress IpAddress::group_mac() const {
+  const auto low = Reader{Bytes{gid}.last(kV4Size)}.read<std::uint32_t>();
+  MacAddress mac;
+  Writer{mac.bytes}.write<MacAddress::kSize>(is_v4() ? 0x0100'5E00'0000U | (low & 0x7F'FFFFU)
+                                                     : 0x3333'0000'0000U | low);
+  return mac;
+}
+
 std::string describe(const MacAddress& address) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;

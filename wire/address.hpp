@@ -14,6 +14,7 @@ struct MacAddress {
   std::array<std::byte, kSize> bytes{};
 
   static MacAddress from_bytes(Bytes six);
+  bool is_multicast() const { return (bytes.front() & std::byte{1}) != std::byte{}; }
   bool operator==(const MacAddress&) const = default;
 };
 
@@ -25,13 +26,22 @@ struct IpAddress {
 
   /// From the 4 or 16 bytes of an IP header.
   static IpAddress from_bytes(Bytes bytes);
+  static constexpr IpAddress from_halves(std::uint64_t high, std::uint64_t low) {
+    IpAddress address;
+    Writer out{address.gid};
+    out.write<8>(high);
+    out.write<8>(low);
+    return address;
+  }
   static std::optional<IpAddress> parse(const std::string& text);
 
   bool is_v4() const;
   bool is_multicast() const;
   /// The 4 or 16 bytes that go into an IP header.
   Bytes bytes() const { return Bytes{gid}.last(is_v4() ? kV4Size : kSize); }
-  bool operator==(const IpAddress&) const = default;
+  /// For a multicast address, the Ethernet group that carries it.
+  MacAddress group_mac() const;
+  auto operator<=>(const IpAddress&) const = default;
 };
 
 std::string describe(const MacAddress& address);

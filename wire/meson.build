@@ -1,6 +1,15 @@
 wire_lib = static_library(
   'wire',
-  ['address.cpp', 'format.cpp', 'frame_draft.cpp', 'icrc.cpp', 'packet.cpp', 'transport_headers.cpp'],
+  [
+    'address.cpp',
+    'format.cpp',
+    'frame_draft.cpp',
+    'icrc.cpp',
+    'ip_service.cpp',
+    'mad.cpp',
+    'packet.cpp',
+    'transport_headers.cpp',
+  ],
   dependencies: [root_dep, fmt_dep, isal_dep],
 )
 wire_dep = declare_dependency(link_with: wire_lib, dependencies: [root_dep, fmt_dep])

@@ -37,6 +37,9 @@ static_assert(Psn{kMask24}.is_behind(Psn{0}));
 /// A queue pair number.
 enum class Qpn : std::uint32_t {};
 
+/// The destination of every multicast packet.
+inline constexpr Qpn kMulticastQp{kMask24};
+
 constexpr std::uint32_t raw(Qpn qpn) { return static_cast<std::uint32_t>(qpn); }
 
 }  // namespace rocemu::wire

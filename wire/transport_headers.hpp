@@ -1,6 +1,7 @@
 // The InfiniBand transport headers, as plain values.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "wire/bytes.hpp"
@@ -15,6 +16,20 @@ inline constexpr std::uint32_t kMinMtu = 256;
 inline constexpr std::uint32_t kMaxMtu = 4096;
 inline constexpr std::uint32_t kMaxMessageSize = 1U << 31U;
 inline constexpr std::uint32_t kAtomicSize = 8;
+
+constexpr bool is_mtu(std::uint32_t bytes) {
+  return std::has_single_bit(bytes) && bytes >= kMinMtu && bytes <= kMaxMtu;
+}
+constexpr std::uint8_t mtu_code(std::uint32_t bytes) {
+  return static_cast<std::uint8_t>(std::bit_width(bytes / kMinMtu));
+}
+/// Zero for a code that is reserved.
+constexpr std::uint32_t mtu_from_code(std::uint8_t code) {
+  return code >= 1 && code <= mtu_code(kMaxMtu) ? kMinMtu << (code - 1U) : 0;
+}
+
+/// A port is a full member of the default partition, so limited members reach it too.
+constexpr bool is_default_partition(std::uint16_t pkey) { return (pkey | 0x8000U) == kDefaultPkey; }
 
 /// Packets, and so PSNs, that a message takes. An empty one still takes one.
 constexpr std::uint32_t packets_for(std::uint32_t length, std::uint32_t mtu) {

@@ -16,7 +16,7 @@
 namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 inline constexpr std::size_t kMaxMessageSize = 8192;
 
 enum class RequestType : std::uint32_t {
@@ -36,6 +36,30 @@ enum class RequestType : std::uint32_t {
   kQueryQp,
   kCreateAddressHandle,
   kDestroy,
+  kAttachToGroup,
+  kDetachFromGroup,
+  kKillQp,
+  kRemoveDevice,
+  // Those of cm.hpp.
+  kOpenCmChannel,
+  kTakeCmEvent,
+  kCreateCmId,
+  kDestroyCmId,
+  kMigrateCmId,
+  kSetCmOption,
+  kBindCmId,
+  kListen,
+  kResolveAddress,
+  kResolveRoute,
+  kQueryCmId,
+  kPlanQpState,
+  kConnect,
+  kAccept,
+  kReject,
+  kNotifyEstablished,
+  kDisconnect,
+  kJoinGroup,
+  kLeaveGroup,
 };
 
 struct RequestHeader {
@@ -202,6 +226,17 @@ struct CreateAddressHandle {
   using Reply = Created;
 };
 
+struct AttachToGroup {
+  static constexpr RequestType kType = RequestType::kAttachToGroup;
+  Handle qp{};
+  Gid group{};
+  using Reply = Done;
+};
+
+struct DetachFromGroup : AttachToGroup {
+  static constexpr RequestType kType = RequestType::kDetachFromGroup;
+};
+
 /// Each kind comes before the kinds that it uses.
 enum class ObjectKind : std::uint32_t { kQp, kAddressHandle, kRegion, kSrq, kCq, kChannel, kDomain };
 inline constexpr std::size_t kObjectKinds = 7;
@@ -210,6 +245,22 @@ struct Destroy {
   static constexpr RequestType kType = RequestType::kDestroy;
   ObjectKind kind{};
   Handle object{};
+  using Reply = Done;
+};
+
+// Faults. They need no open device.
+
+struct KillQp {
+  static constexpr RequestType kType = RequestType::kKillQp;
+  std::uint64_t guid = 0;
+  std::uint32_t qpn = 0;
+  std::uint32_t unused = 0;
+  using Reply = Done;
+};
+
+struct RemoveDevice {
+  static constexpr RequestType kType = RequestType::kRemoveDevice;
+  std::uint64_t guid = 0;
   using Reply = Done;
 };
 

@@ -29,6 +29,17 @@ inline constexpr std::uint32_t kMaxInlineBytes = 1024;
 /// Reads and atomics outstanding on one QP, in each direction.
 inline constexpr std::uint32_t kMaxReadsAndAtomics = 128;
 
+/// Multicast groups on one device, and QPs in one group.
+inline constexpr std::uint32_t kMaxGroups = 8192;
+inline constexpr std::uint32_t kMaxGroupMembers = 256;
+
+/// rdma_cm ids in one daemon, and unread connect requests of one listener.
+inline constexpr std::uint32_t kMaxCmIds = 1U << 19U;
+inline constexpr std::uint32_t kMaxBacklog = 1024;
+
+/// The longest that a device takes to acknowledge, as a timeout exponent.
+inline constexpr std::uint8_t kAckDelay = 15;
+
 inline constexpr std::uint8_t kPortNumber = 1;
 inline constexpr std::uint32_t kGidTableSize = 8;
 inline constexpr std::uint32_t kPkeyTableSize = 1;

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "emulator/abi/control.hpp"
+#include "emulator/abi/cm.hpp"
 
 namespace rocemu::abi {
 
@@ -12,6 +12,15 @@ constexpr std::string_view describe(QpType type) {
     case QpType::kRc: return "RC";
     case QpType::kUc: return "UC";
     case QpType::kUd: return "UD";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(PortSpace port_space) {
+  switch (port_space) {
+    case PortSpace::kTcp: return "TCP";
+    case PortSpace::kUdp: return "UDP";
+    case PortSpace::kIb: return "IB";
   }
   return "unknown";
 }

@@ -50,6 +50,7 @@ void Context::erase(ObjectKind kind, Handle handle) {
   if (kind == ObjectKind::kQp) {
     ScheduledQp& pair = find<Qp>(handle)->pair;
     device_.save_last_words(pair);
+    device_.groups_.detach_from_all(pair.context().qpn);
     device_.qps_.erase(pair.context().qpn);
   }
   table(kind).erase(handle);
@@ -156,6 +157,7 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
                                  .domain = *held.domain,
                                  .port = device_.port(),
                                  .events = client_,
+                                 .first_requests = device_.cm_,
                                  .counters = device_.counters_};
   const auto qp = std::make_shared<Qp>(std::move(held), setup);
   insert(handle, qp);
@@ -180,12 +182,27 @@ abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const {
   return find<Qp>(request.qp)->pair.query();
 }
 
+abi::AttachToGroup::Reply Context::serve(const abi::AttachToGroup& request) {
+  const transport::QpContext& qp = find<Qp>(request.qp)->pair.context();
+  if (qp.type != abi::QpType::kUd) throw Refusal{EINVAL, "only a UD QP can be attached to a group"};
+  device_.groups_.attach(qp.qpn, {request.group});
+  return {};
+}
+
+abi::DetachFromGroup::Reply Context::serve(const abi::DetachFromGroup& request) {
+  device_.groups_.detach(find<Qp>(request.qp)->pair.context().qpn, {request.group});
+  return {};
+}
+
 abi::Destroy::Reply Context::serve(const abi::Destroy& request) {
   if (static_cast<std::size_t>(request.kind) >= abi::kObjectKinds)
     throw Refusal{EINVAL, "no such kind of object"};
   if (find(request.kind, request.object).use_count() > 1) {
     throw Refusal{EBUSY, fmt::format("the {} is still in use", request.kind)};
   }
+  if (request.kind == ObjectKind::kQp &&
+      device_.groups_.is_attached(find<Qp>(request.object)->pair.context().qpn))
+    throw Refusal{EBUSY, "the QP is still attached to a multicast group"};
   erase(request.kind, request.object);
   return {};
 }

@@ -26,6 +26,8 @@ class Context {
   abi::CreateQp::Reply serve(const abi::CreateQp& request);
   abi::ModifyQp::Reply serve(const abi::ModifyQp& request);
   abi::QueryQp::Reply serve(const abi::QueryQp& request) const;
+  abi::AttachToGroup::Reply serve(const abi::AttachToGroup& request);
+  abi::DetachFromGroup::Reply serve(const abi::DetachFromGroup& request);
   abi::Destroy::Reply serve(const abi::Destroy& request);
 
   /// The client has posted work. A number that is not one of its QPs is ignored.

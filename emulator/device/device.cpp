@@ -1,5 +1,8 @@
 #include "emulator/device/device.hpp"
 
+#include "emulator/abi/refusal.hpp"
+#include "wire/format.hpp"
+
 namespace rocemu::device {
 namespace {
 
@@ -26,7 +29,8 @@ std::uint16_t vlan_id(const std::optional<wire::VlanTag>& tag) { return tag ? ta
 Device::Device(DeviceConfig config)
     : name_{std::move(config.name)},
       port_{std::move(config.port)},
-      keys_{std::move(config.random)},
+      keys_{config.random},
+      cm_{port_, guid(), counters_, config.random},
       next_qpn_{config.first_qpn} {}
 
 // The modified EUI-64 of the MAC address, as Linux gives it to RoCE devices.
@@ -56,41 +60,64 @@ void Device::receive_burst(std::span<const Bytes> frames, Time now) {
 
   wire::Packet packet;
   for (const Bytes frame : frames) {
-    ScheduledQp* qp = demultiplex(frame, packet);
-    if (qp == nullptr) continue;
+    if (!admit(frame, packet)) continue;
+    ScheduledQp* qp =
+        packet.route.destination_mac == port_.mac ? find_qp(packet.headers.bth.dest_qp) : nullptr;
     if (qp != current) end_run();
     current = qp;
-    qp->receive(packet, now);
+    if (qp != nullptr) {
+      qp->receive(packet, now);
+    } else {
+      receive_otherwise(packet, now);
+    }
   }
   end_run();
 }
 
-ScheduledQp* Device::demultiplex(Bytes frame, wire::Packet& packet) {
+bool Device::admit(Bytes frame, wire::Packet& packet) {
   counters_.add(Counter::kReceivedPackets);
   counters_.add(Counter::kReceivedBytes, frame.size());
-  if (const std::optional<Counter> reason = reason_to_drop(frame, packet)) {
-    counters_.add(*reason);
-    return nullptr;
-  }
-  ScheduledQp* qp = find_qp(packet.headers.bth.dest_qp);
-  if (qp == nullptr) counters_.add(Counter::kDropUnknownQp);
-  return qp;
+  const std::optional<Counter> reason = reason_to_drop(frame, packet);
+  if (reason) counters_.add(*reason);
+  return !reason;
 }
 
 std::optional<Counter> Device::reason_to_drop(Bytes frame, wire::Packet& packet) const {
+  if (is_removed_) return Counter::kDropDeviceRemoved;
   if (const auto error = wire::parse(frame, packet)) return counter_for(*error);
-  if (packet.route.destination_mac != port_.mac) return Counter::kDropWrongMac;
+  const wire::IpAddress& destination = packet.route.destination;
+  const bool is_multicast = packet.route.destination_mac != port_.mac;
+  if (is_multicast &&
+      !(destination.is_multicast() && packet.route.destination_mac == destination.group_mac()))
+    return Counter::kDropWrongMac;
   if (vlan_id(packet.route.vlan) != vlan_id(port_.vlan)) return Counter::kDropWrongVlan;
+  if (is_multicast && groups_.members_of(destination).empty()) return Counter::kDropNotJoined;
   if (!packet.has_good_icrc()) return Counter::kDropBadIcrc;
-  if (!port_.has_address(packet.route.destination)) return Counter::kDropWrongIp;
+  if (!is_multicast && !port_.has_address(destination)) return Counter::kDropWrongIp;
   if (packet.opcode().family() == wire::Family::kCongestionNotice) return Counter::kDropCongestionNotice;
   return std::nullopt;
+}
+
+void Device::receive_otherwise(const wire::Packet& packet, Time now) {
+  const bool is_multicast = packet.route.destination.is_multicast();
+  if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp))
+    return counters_.add(Counter::kDropUnknownQp);
+  if (!is_multicast) return cm_.receive(packet);
+
+  counters_.add(Counter::kMulticastPackets);
+  for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {
+    ScheduledQp& qp = *qps_.at(member);
+    qp.receive(packet, now);
+    qp.end_burst();
+  }
 }
 
 std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
   transport::FrameBatch batch{buffers};
   for (; !last_words_.empty() && batch.room() > 0; last_words_.pop_front())
     batch.add_copy(last_words_.front());
+  // Before the QPs, so that data does not overtake the RTU of its connection.
+  cm_.transmit(batch, now);
   scheduler_.transmit(batch, now);
 
   counters_.add(Counter::kSentPackets, batch.size());
@@ -101,7 +128,17 @@ std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
 }
 
 void Device::expire(Time now) {
+  if (is_removed_) return;
+  cm_.expire(now);
   scheduler_.expire(now);
+  fail_qps_of_overrun_cqs();
+}
+
+void Device::kill_qp(wire::Qpn qpn) {
+  ScheduledQp* qp = find_qp(qpn);
+  if (qp == nullptr) throw abi::Refusal{ENOENT, fmt::format("{} has no QP {}", name_, qpn)};
+  qp->kill();
+  scheduler_.activate(*qp);
   fail_qps_of_overrun_cqs();
 }
 

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "emulator/abi/control.hpp"
+#include "emulator/cm/agent.hpp"
+#include "emulator/device/multicast_groups.hpp"
 #include "emulator/device/scheduler.hpp"
 
 namespace rocemu::device {
@@ -36,21 +38,38 @@ class Device {
     return object_counts_.at(static_cast<std::size_t>(kind));
   }
 
+  cm::Agent& cm() { return cm_; }
+  const cm::Agent& cm() const { return cm_; }
+  const MulticastGroups& groups() const { return groups_; }
+
+  /// Throws a refusal if there is no such QP, or if it is not running.
+  void kill_qp(wire::Qpn qpn);
+  /// From now on it receives nothing and repeats nothing. What it still has to say goes out once, so that
+  /// peers hear of their disconnects.
+  void remove() { is_removed_ = true; }
+  bool is_removed() const { return is_removed_; }
+
   /// Frames of any content. When this returns, all their payload is placed.
   void receive(std::span<const Bytes> frames, Time now);
 
-  bool wants_to_transmit() const { return scheduler_.has_ready_qps() || !last_words_.empty(); }
+  bool wants_to_transmit() const {
+    return scheduler_.has_ready_qps() || !last_words_.empty() || cm_.wants_to_transmit();
+  }
   /// Builds frames in the first buffers, shrinks those to size, and returns how many there are.
   std::size_t transmit(std::span<MutableBytes> buffers, Time now);
 
-  Time next_deadline() const { return scheduler_.next_deadline(); }
+  Time next_deadline() const {
+    return is_removed_ ? kNever : std::min(scheduler_.next_deadline(), cm_.next_deadline());
+  }
   void expire(Time now);
 
  private:
   friend class Context;
 
   void receive_burst(std::span<const Bytes> frames, Time now);
-  ScheduledQp* demultiplex(Bytes frame, wire::Packet& packet);
+  bool admit(Bytes frame, wire::Packet& packet);
+  /// For a packet that is not for one QP of a client.
+  void receive_otherwise(const wire::Packet& packet, Time now);
   std::optional<transport::Counter> reason_to_drop(Bytes frame, wire::Packet& packet) const;
   ScheduledQp* find_qp(wire::Qpn qpn) const;
   wire::Qpn unused_qpn();
@@ -62,10 +81,13 @@ class Device {
   transport::Counters counters_;
   memory::KeyTable keys_;
   Scheduler scheduler_;
+  cm::Agent cm_;
+  MulticastGroups groups_;
   std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
   std::uint32_t next_qpn_;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
   std::uint64_t overruns_handled_ = 0;
+  bool is_removed_ = false;
   /// Acknowledgements that QPs still owed when they were destroyed or reset.
   std::deque<std::vector<std::byte>> last_words_;
 };

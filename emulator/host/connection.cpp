@@ -30,10 +30,11 @@ Connection::Connection(os::UniqueFd socket, const Services& services)
     : socket_{std::move(socket)},
       services_{services},
       peer_{os::peer_credentials(socket_)},
+      cm_{services.cm, services.poller},
       watch_{services.poller, socket_, EPOLLIN, [this] { on_readable(); }} {}
 
 void Connection::on_readable() {
-  if (has_ended_) return;
+  if (has_ended_ || lets_posted_work_go_first()) return;
   std::array<std::byte, abi::kMaxMessageSize> buffer;
   std::optional<os::Message> message = os::receive_message(socket_, buffer);
   if (!message && errno == EAGAIN) return;
@@ -50,6 +51,13 @@ void Connection::on_readable() {
   } catch (const std::bad_alloc&) {
     refuse(ENOMEM, "the daemon is out of memory");
   }
+}
+
+// Hardware acts on a doorbell at once, so programs post and then disconnect with no wait in between. The
+// request waits for one turn only, or a busy thread could starve it.
+bool Connection::lets_posted_work_go_first() {
+  has_put_request_off_ = !has_put_request_off_ && attachment_ && attachment_->doorbell().is_ringing();
+  return has_put_request_off_;
 }
 
 void Connection::dispatch(os::Message& message) {
@@ -76,12 +84,46 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kModifyQp: return pass_to_context<abi::ModifyQp>(body);
     case RequestType::kQueryQp: return pass_to_context<abi::QueryQp>(body);
     case RequestType::kCreateAddressHandle: return pass_to_context<abi::CreateAddressHandle>(body);
+    case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
+    case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
     case RequestType::kCreateChannel: {
       const abi::Created created{attached().create_channel()};
       return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
     }
     case RequestType::kDestroy: attached().destroy(decode<abi::Destroy>(body)); return reply(bytes_of(kDone));
     case RequestType::kCloseDevice: end(); return reply(bytes_of(kDone));
+
+    case RequestType::kKillQp: {
+      const auto request = decode<abi::KillQp>(body);
+      find_device(request.guid).kill_qp(wire::Qpn{request.qpn});
+      return reply(bytes_of(kDone));
+    }
+    case RequestType::kRemoveDevice:
+      services_.remove(find_device(decode<abi::RemoveDevice>(body).guid));
+      return reply(bytes_of(kDone));
+
+    case RequestType::kOpenCmChannel: {
+      const auto [channel, socket] = cm_.open_channel();
+      return reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
+    }
+    case RequestType::kTakeCmEvent: return pass_to_cm<abi::TakeCmEvent>(body);
+    case RequestType::kCreateCmId: return pass_to_cm<abi::CreateCmId>(body);
+    case RequestType::kDestroyCmId: return pass_to_cm<abi::DestroyCmId>(body);
+    case RequestType::kMigrateCmId: return pass_to_cm<abi::MigrateCmId>(body);
+    case RequestType::kSetCmOption: return pass_to_cm<abi::SetCmOption>(body);
+    case RequestType::kBindCmId: return pass_to_cm<abi::BindCmId>(body);
+    case RequestType::kListen: return pass_to_cm<abi::Listen>(body);
+    case RequestType::kResolveAddress: return pass_to_cm<abi::ResolveAddress>(body);
+    case RequestType::kResolveRoute: return pass_to_cm<abi::ResolveRoute>(body);
+    case RequestType::kQueryCmId: return pass_to_cm<abi::QueryCmId>(body);
+    case RequestType::kPlanQpState: return pass_to_cm<abi::PlanQpState>(body);
+    case RequestType::kConnect: return pass_to_cm<abi::Connect>(body);
+    case RequestType::kAccept: return pass_to_cm<abi::Accept>(body);
+    case RequestType::kReject: return pass_to_cm<abi::Reject>(body);
+    case RequestType::kNotifyEstablished: return pass_to_cm<abi::NotifyEstablished>(body);
+    case RequestType::kDisconnect: return pass_to_cm<abi::Disconnect>(body);
+    case RequestType::kJoinGroup: return pass_to_cm<abi::JoinGroup>(body);
+    case RequestType::kLeaveGroup: return pass_to_cm<abi::LeaveGroup>(body);
   }
   throw Refusal{EPROTO, "no such control message"};
 }
@@ -91,17 +133,31 @@ void Connection::pass_to_context(Bytes body) {
   reply(bytes_of(attached().context().serve(decode<Request>(body))));
 }
 
+template <abi::Request Request>
+void Connection::pass_to_cm(Bytes body) {
+  reply(bytes_of(cm_.serve(decode<Request>(body))));
+}
+
 void Connection::list_devices() {
   abi::ListDevices::Reply list;
-  for (const Adapter& adapter : services_.adapters) {
+  for (std::uint32_t index = 0; index < services_.adapters.size(); ++index) {
+    const device::Device& device = services_.adapters[index].device;
+    if (device.is_removed()) continue;
     abi::DeviceIdentity& identity = list.devices.at(list.count++);
-    adapter.device.name().copy(identity.name.data(), identity.name.size() - 1);
-    identity.guid = adapter.device.guid();
-    identity.index = static_cast<std::uint32_t>(list.count - 1);
-    for (const wire::IpAddress& address : adapter.device.port().gids)
+    device.name().copy(identity.name.data(), identity.name.size() - 1);
+    identity.guid = device.guid();
+    identity.index = index;
+    for (const wire::IpAddress& address : device.port().gids)
       identity.gids.at(identity.gid_count++) = address.gid;
   }
   reply(bytes_of(list));
+}
+
+device::Device& Connection::find_device(std::uint64_t guid) const {
+  for (Adapter& adapter : services_.adapters) {
+    if (adapter.device.guid() == guid && !adapter.device.is_removed()) return adapter.device;
+  }
+  throw Refusal{ENODEV, "the daemon has no such device"};
 }
 
 // A report can be larger than any socket buffer, so it travels as a file.
@@ -116,15 +172,12 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
   if (attachment_) throw Refusal{EINVAL, "this connection already has a device open"};
   if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
   if (message.descriptors.size() != 1) throw Refusal{EINVAL, "opening a device takes one descriptor"};
-  Adapters& adapters = services_.adapters;
-  const auto adapter =
-      std::ranges::find(adapters, request.guid, [](const Adapter& a) { return a.device.guid(); });
-  if (adapter == adapters.end()) throw Refusal{ENODEV, "the daemon has no such device"};
+  device::Device& device = find_device(request.guid);
 
   ProcessMemory memory{std::move(message.descriptors.front()),
                        DirectAccess::offer(peer_.pid, request.canary)};
-  attachment_ = std::make_unique<Attachment>(adapter->device, std::move(memory), peer_.pid, services_.poller);
-  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", adapter->device.name(), peer_.pid));
+  attachment_ = std::make_unique<Attachment>(device, std::move(memory), peer_.pid, services_.poller);
+  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
   reply(bytes_of(kDone), attachment_->descriptors());
 }
 
@@ -134,10 +187,15 @@ Attachment& Connection::attached() const {
 }
 
 void Connection::end() {
+  cm_.close_all();
   if (std::exchange(has_ended_, true) || !attachment_) return;
   attachment_->revoke();
   os::log(os::LogLevel::kDebug,
           fmt::format("{}: process {} left", attachment_->context().device().name(), peer_.pid));
+}
+
+bool Connection::dismantle(std::size_t budget) {
+  return cm_.dismantle(budget) && has_ended_ && (!attachment_ || attachment_->context().dismantle(budget));
 }
 
 // A client has one request open at a time, so a socket with no room belongs to one that does not read.

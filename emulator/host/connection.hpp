@@ -5,6 +5,7 @@
 
 #include "emulator/host/adapter.hpp"
 #include "emulator/host/attachment.hpp"
+#include "emulator/host/cm_client.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::host {
@@ -13,7 +14,9 @@ namespace rocemu::host {
 struct Services {
   Adapters& adapters;
   Poller& poller;
+  rdmacm::Service& cm;
   std::function<std::string(abi::Report::Subject)> report;
+  std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
 };
@@ -25,18 +28,26 @@ class Connection {
   /// Null unless the client has a device open.
   Attachment* attachment() const { return has_ended_ ? nullptr : attachment_.get(); }
 
-  bool has_ended() const { return has_ended_; }
-  /// Once the connection has ended: frees some of the client's objects, and returns true if none is left.
-  bool dismantle(std::size_t budget) { return !attachment_ || attachment_->context().dismantle(budget); }
+  const CmClient& cm() const { return cm_; }
+  pid_t pid() const { return peer_.pid; }
+
+  /// The client finds its daemon gone.
+  void end();
+  bool has_leftovers() const { return has_ended_ || cm_.has_closed_channels(); }
+  /// Frees some of those. True if the connection has ended, and nothing is left of it.
+  bool dismantle(std::size_t budget);
 
  private:
   void on_readable();
+  bool lets_posted_work_go_first();
   void dispatch(os::Message& message);
-  void end();
 
   template <abi::Request Request>
   void pass_to_context(Bytes body);
+  template <abi::Request Request>
+  void pass_to_cm(Bytes body);
   void list_devices();
+  device::Device& find_device(std::uint64_t guid) const;
   void report(const abi::Report& request);
   void open_device(const abi::OpenDevice& request, os::Message& message);
   Attachment& attached() const;
@@ -49,7 +60,9 @@ class Connection {
   const Services& services_;
   ucred peer_;
   std::unique_ptr<Attachment> attachment_;
+  CmClient cm_;
   bool has_ended_ = false;
+  bool has_put_request_off_ = false;
   Poller::Watch watch_;
 };
 

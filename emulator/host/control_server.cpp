@@ -10,13 +10,23 @@ namespace {
 /// A client with 100,000 QPs must not stall the others when it exits.
 constexpr std::size_t kObjectsFreedPerTurn = 256;
 
+std::vector<device::Device*> devices_of(Adapters& adapters) {
+  std::vector<device::Device*> devices;
+  for (Adapter& adapter : adapters) devices.push_back(&adapter.device);
+  return devices;
+}
+
 }  // namespace
 
-ControlServer::ControlServer(std::string socket_path, Adapters& adapters, Poller& poller)
+ControlServer::ControlServer(std::string socket_path, Adapters& adapters, Poller& poller,
+                             std::function<std::uint32_t()> random)
     : listener_{std::move(socket_path)},
+      cm_{devices_of(adapters), std::move(random)},
       services_{.adapters = adapters,
                 .poller = poller,
+                .cm = cm_,
                 .report = [this](abi::Report::Subject subject) { return report(subject); },
+                .remove = [this](device::Device& device) { remove(device); },
                 .admits = [this](uid_t user) { return listener_.admits(user); }},
       watch_{poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
 
@@ -28,19 +38,28 @@ void ControlServer::accept() {
   }
 }
 
+// To a program, a device that is removed is a daemon that has died: its library raises the fatal event,
+// flushes its work, and lets it destroy its objects.
+void ControlServer::remove(device::Device& device) {
+  os::log(os::LogLevel::kInfo, device.name() + " is removed");
+  cm_.remove(device);
+  for (Connection& connection : connections_) {
+    const Attachment* attachment = connection.attachment();
+    if (attachment != nullptr && &attachment->context().device() == &device) connection.end();
+  }
+}
+
 bool ControlServer::clean_up() {
-  const auto ended = std::ranges::find_if(connections_, &Connection::has_ended);
-  if (ended == connections_.end()) return false;
-  if (ended->dismantle(kObjectsFreedPerTurn)) connections_.erase(ended);
+  const auto found = std::ranges::find_if(connections_, &Connection::has_leftovers);
+  if (found == connections_.end()) return false;
+  if (found->dismantle(kObjectsFreedPerTurn)) connections_.erase(found);
   return true;
 }
 
 std::string ControlServer::report(abi::Report::Subject subject) const {
   if (subject == abi::Report::Subject::kCounters) return counters_report(services_.adapters);
   if (subject != abi::Report::Subject::kStatus) throw abi::Refusal{EINVAL, "no such report"};
-  std::vector<const Attachment*> clients;
-  for_each_attachment([&](const Attachment& attachment) { clients.push_back(&attachment); });
-  return status_report(listener_.path(), services_.adapters, clients);
+  return status_report(listener_.path(), services_, connections_);
 }
 
 }  // namespace rocemu::host

@@ -10,7 +10,8 @@ namespace rocemu::host {
 
 class ControlServer {
  public:
-  ControlServer(std::string socket_path, Adapters& adapters, Poller& poller);
+  ControlServer(std::string socket_path, Adapters& adapters, Poller& poller,
+                std::function<std::uint32_t()> random);
 
   template <typename Visit>
   void for_each_attachment(Visit visit) const {
@@ -24,9 +25,11 @@ class ControlServer {
 
  private:
   void accept();
+  void remove(device::Device& device);
   std::string report(abi::Report::Subject subject) const;
 
   Listener listener_;
+  rdmacm::Service cm_;
   Services services_;
   std::list<Connection> connections_;
   Poller::Watch watch_;

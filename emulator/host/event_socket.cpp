@@ -8,7 +8,7 @@ namespace rocemu::host {
 namespace {
 
 /// Enough for every QP to fail and to reach its last receive, with nobody reading.
-constexpr std::size_t kMaxBacklog = std::size_t{2} * abi::kMaxQps;
+constexpr std::size_t kMaxQueued = std::size_t{2} * abi::kMaxQps;
 /// Far more than a socket's buffer holds. It only ends a race with a client that writes to itself.
 constexpr std::size_t kMaxUnread = 65536;
 
@@ -24,7 +24,7 @@ EventSocket::EventSocket(Poller& poller)
 }
 
 void EventSocket::send(abi::Event event) {
-  if (backlog_.size() == kMaxBacklog) {
+  if (backlog_.size() == kMaxQueued) {
     if (!std::exchange(overflowed_, true))
       os::log(os::LogLevel::kWarn, "a client reads no events, and is losing them");
     return;

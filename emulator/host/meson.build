@@ -2,6 +2,7 @@ host_lib = static_library(
   'host',
   [
     'attachment.cpp',
+    'cm_client.cpp',
     'connection.cpp',
     'control_server.cpp',
     'direct_access.cpp',
@@ -13,6 +14,6 @@ host_lib = static_library(
     'reports.cpp',
     'ring_arenas.cpp',
   ],
-  dependencies: [device_dep, net_dep, capture_dep, os_dep, json_dep],
+  dependencies: [rdmacm_core_dep, net_dep, capture_dep, os_dep, json_dep],
 )
-host_dep = declare_dependency(link_with: host_lib, dependencies: [device_dep, net_dep, capture_dep, os_dep])
+host_dep = declare_dependency(link_with: host_lib, dependencies: [rdmacm_core_dep, net_dep, capture_dep, os_dep])

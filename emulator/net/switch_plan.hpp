@@ -22,6 +22,10 @@ class SwitchPlan {
   const std::vector<Station>& stations() const { return stations_; }
 
   std::optional<wire::MacAddress> find_neighbour(const wire::IpAddress& address) const;
+  /// A multicast frame goes to every port. That includes its sender's, whose own QPs may be members.
+  static bool is_flooded(Bytes frame) {
+    return frame.size() >= wire::MacAddress::kSize && wire::MacAddress::from_bytes(frame).is_multicast();
+  }
   /// The port whose station has the frame's destination address.
   std::optional<std::size_t> egress_port(Bytes frame) const;
 

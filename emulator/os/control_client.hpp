@@ -19,7 +19,7 @@ std::string socket_path_from_environment();
 /// The connection has ended. Everything that was created through it is gone.
 class DaemonGone : public abi::Refusal {
  public:
-  DaemonGone() : Refusal{EIO, "the daemon is gone"} {}
+  DaemonGone() : Refusal{EIO, "the daemon is gone, or has removed the device"} {}
 };
 
 /// One call at a time. Every failure is a refusal.

@@ -1,6 +1,8 @@
 #include "emulator/os/socket.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <cstring>
@@ -59,6 +61,14 @@ ucred peer_credentials(const UniqueFd& socket) {
   socklen_t size = sizeof credentials;
   checked(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size), "cannot identify the peer");
   return credentials;
+}
+
+ino_t socket_inode(int descriptor) {
+  const int kept_errno = errno;
+  struct stat status{};
+  const bool is_socket = syscall(SYS_fstat, descriptor, &status) == 0 && S_ISSOCK(status.st_mode);
+  errno = kept_errno;
+  return is_socket ? status.st_ino : 0;
 }
 
 bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::span<const std::byte> body,

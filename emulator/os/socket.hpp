@@ -30,6 +30,9 @@ class SocketAddress {
 UniqueFd open_socket(int flags = 0);
 std::pair<UniqueFd, UniqueFd> open_socket_pair();
 ucred peer_credentials(const UniqueFd& socket);
+/// Tells a socket from whatever later gets its number. Zero for anything else. It keeps errno, passes by any
+/// hook on fstat(), and is safe in a signal handler.
+ino_t socket_inode(int descriptor);
 
 template <typename T>
 std::span<const std::byte> bytes_of(const T& value) {

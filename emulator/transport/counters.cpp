@@ -26,6 +26,29 @@ std::string_view describe(Counter counter) {
     case kRnrRetriesExceeded: return "retry_rnr_exceeded_err";
     case kQpFailures: return "qp_failures";
     case kCqOverruns: return "cq_overruns";
+    case kMulticastPackets: return "multicast_rcv_packets";
+    case kCmSentRequests: return "cm_tx_req";
+    case kCmSentReceiptAcks: return "cm_tx_mra";
+    case kCmSentRejects: return "cm_tx_rej";
+    case kCmSentReplies: return "cm_tx_rep";
+    case kCmSentReadyToUse: return "cm_tx_rtu";
+    case kCmSentDisconnectRequests: return "cm_tx_dreq";
+    case kCmSentDisconnectReplies: return "cm_tx_drep";
+    case kCmSentLookupRequests: return "cm_tx_sidr_req";
+    case kCmSentLookupReplies: return "cm_tx_sidr_rep";
+    case kCmReceivedRequests: return "cm_rx_req";
+    case kCmReceivedReceiptAcks: return "cm_rx_mra";
+    case kCmReceivedRejects: return "cm_rx_rej";
+    case kCmReceivedReplies: return "cm_rx_rep";
+    case kCmReceivedReadyToUse: return "cm_rx_rtu";
+    case kCmReceivedDisconnectRequests: return "cm_rx_dreq";
+    case kCmReceivedDisconnectReplies: return "cm_rx_drep";
+    case kCmReceivedLookupRequests: return "cm_rx_sidr_req";
+    case kCmReceivedLookupReplies: return "cm_rx_sidr_rep";
+    case kCmRetries: return "cm_retries";
+    case kCmDuplicates: return "cm_duplicates";
+    case kCmTimeouts: return "cm_timeouts";
+    case kCmStaleConnections: return "cm_stale_connections";
     case kDropNotRoce: return "drop_not_roce";
     case kDropTruncated: return "drop_truncated";
     case kDropBadIpHeader: return "drop_bad_ip_header";
@@ -51,6 +74,12 @@ std::string_view describe(Counter counter) {
     case kDropInvalidRequest: return "drop_invalid_request";
     case kDropAccessDenied: return "drop_access_denied";
     case kDropReceiveError: return "drop_receive_error";
+    case kDropNotJoined: return "drop_not_joined";
+    case kDropDeviceRemoved: return "drop_device_removed";
+    case kDropBadMad: return "drop_bad_mad";
+    case kDropCmUnexpected: return "drop_cm_unexpected";
+    case kDropCmBacklogFull: return "drop_cm_backlog_full";
+    case kDropCmOutboxFull: return "drop_cm_outbox_full";
   }
   return "unknown";
 }

@@ -29,6 +29,30 @@ enum class Counter : std::uint8_t {
   kRnrRetriesExceeded,
   kQpFailures,
   kCqOverruns,
+  kMulticastPackets,
+  // One for each kind of message, in the order of `wire::CmMessage`.
+  kCmSentRequests,
+  kCmSentReceiptAcks,
+  kCmSentRejects,
+  kCmSentReplies,
+  kCmSentReadyToUse,
+  kCmSentDisconnectRequests,
+  kCmSentDisconnectReplies,
+  kCmSentLookupRequests,
+  kCmSentLookupReplies,
+  kCmReceivedRequests,
+  kCmReceivedReceiptAcks,
+  kCmReceivedRejects,
+  kCmReceivedReplies,
+  kCmReceivedReadyToUse,
+  kCmReceivedDisconnectRequests,
+  kCmReceivedDisconnectReplies,
+  kCmReceivedLookupRequests,
+  kCmReceivedLookupReplies,
+  kCmRetries,
+  kCmDuplicates,
+  kCmTimeouts,
+  kCmStaleConnections,
   kDropNotRoce,
   kDropTruncated,
   kDropBadIpHeader,
@@ -54,9 +78,15 @@ enum class Counter : std::uint8_t {
   kDropInvalidRequest,
   kDropAccessDenied,
   kDropReceiveError,
+  kDropNotJoined,
+  kDropDeviceRemoved,
+  kDropBadMad,
+  kDropCmUnexpected,
+  kDropCmBacklogFull,
+  kDropCmOutboxFull,
 };
 
-inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropReceiveError) + 1;
+inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropCmOutboxFull) + 1;
 
 /// The name in reports: that of a Linux device's counter, where one means the same.
 std::string_view describe(Counter counter);

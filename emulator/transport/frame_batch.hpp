@@ -34,9 +34,10 @@ class FrameBatch {
   std::size_t size() const { return size_; }
   std::size_t room() const { return buffers_.size() - size_; }
 
-  /// Adds a packet that has no payload.
-  void add(const wire::Route& route, const wire::TransportHeaders& headers) {
-    commit(wire::FrameDraft{buffers_[size_], route, headers, 0}.seal());
+  void add(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
+    const wire::FrameDraft draft{buffers_[size_], route, headers, payload.size()};
+    copy_bytes(payload, draft.payload());
+    commit(draft.seal());
   }
 
   void add_copy(Bytes frame) {

@@ -8,9 +8,6 @@
 namespace rocemu::transport {
 namespace {
 
-/// What Linux takes from the routing table when a program leaves the hop limit at zero.
-constexpr std::uint8_t kDefaultHopLimit = 64;
-
 void check_destination(const wire::IpAddress& source, const wire::IpAddress& destination) {
   if (destination == wire::IpAddress{}) {
     throw abi::Refusal{EINVAL, "grh.dgid is zero: RoCE needs the peer's GID"};
@@ -20,15 +17,17 @@ void check_destination(const wire::IpAddress& source, const wire::IpAddress& des
         EINVAL, fmt::format("grh.sgid_index gives {} and grh.dgid is {}: the IP versions differ", source,
                             destination)};
   }
-  if (destination.is_multicast()) {
-    throw abi::Refusal{EOPNOTSUPP, fmt::format("grh.dgid {} is a multicast address", destination)};
-  }
 }
 
 }  // namespace
 
-bool LocalPort::has_address(const wire::IpAddress& address) const {
-  return std::ranges::find(gids, address) != gids.end();
+std::uint8_t LocalPort::index_of(const wire::IpAddress& address) const {
+  return static_cast<std::uint8_t>(std::ranges::find(gids, address) - gids.begin());
+}
+
+std::optional<wire::IpAddress> LocalPort::address_like(const wire::IpAddress& address) const {
+  const auto found = std::ranges::find(gids, address.is_v4(), &wire::IpAddress::is_v4);
+  return found != gids.end() ? std::optional{*found} : std::nullopt;
 }
 
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
@@ -40,15 +39,15 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
   const wire::IpAddress destination{vector.destination};
   check_destination(source, destination);
 
-  const std::optional<wire::MacAddress> next_hop = find_neighbour(destination);
+  const std::optional<wire::MacAddress> neighbour = next_hop(destination);
   // On hardware this is an ARP request that nobody answers.
-  if (!next_hop)
+  if (!neighbour)
     throw abi::Refusal{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
 
   const std::uint32_t flow_label = vector.flow_label & wire::kFlowLabelMask;
   return {
       .source_mac = mac,
-      .destination_mac = *next_hop,
+      .destination_mac = *neighbour,
       .vlan = vlan,
       .source = source,
       .destination = destination,

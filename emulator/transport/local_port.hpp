@@ -10,6 +10,9 @@
 
 namespace rocemu::transport {
 
+/// What Linux takes from the routing table when a program leaves the hop limit at zero.
+inline constexpr std::uint8_t kDefaultHopLimit = 64;
+
 struct LocalPort {
   wire::MacAddress mac{};
   std::optional<wire::VlanTag> vlan{};
@@ -19,7 +22,14 @@ struct LocalPort {
   /// The MAC address of the next hop towards an IP address, if there is one.
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
 
-  bool has_address(const wire::IpAddress& address) const;
+  bool has_address(const wire::IpAddress& address) const { return index_of(address) < gids.size(); }
+  /// The first GID that is this address.
+  std::uint8_t index_of(const wire::IpAddress& address) const;
+  /// The first GID of the same IP version.
+  std::optional<wire::IpAddress> address_like(const wire::IpAddress& address) const;
+  std::optional<wire::MacAddress> next_hop(const wire::IpAddress& destination) const {
+    return destination.is_multicast() ? destination.group_mac() : find_neighbour(destination);
+  }
 
   /// Throws a refusal that names the field at fault. The QP numbers only choose the UDP source port.
   wire::Route route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const;

@@ -11,6 +11,14 @@
 
 namespace rocemu::transport {
 
+/// The connection manager, as the transports see it.
+class FirstRequestSink {
+ public:
+  virtual ~FirstRequestSink() = default;
+  /// A connected QP has had its first request. True if that has completed its connection.
+  virtual bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) = 0;
+};
+
 /// What a QP is given at its creation. Everything that it refers to outlives the QP.
 struct QpSetup {
   abi::QpType type;
@@ -25,6 +33,7 @@ struct QpSetup {
   const memory::ProtectionDomain& domain;
   const LocalPort& port;
   EventSink& events;
+  FirstRequestSink& first_requests;
   Counters& counters;
 };
 

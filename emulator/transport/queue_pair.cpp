@@ -2,20 +2,20 @@
 
 #include <utility>
 
+#include "emulator/abi/names.hpp"
+#include "emulator/abi/refusal.hpp"
 #include "emulator/transport/rc_requester.hpp"
 #include "emulator/transport/rc_responder.hpp"
 #include "emulator/transport/uc_responder.hpp"
 #include "emulator/transport/ud_responder.hpp"
 #include "emulator/transport/unreliable_requester.hpp"
+#include "wire/format.hpp"
 
 namespace rocemu::transport {
 namespace {
 
 using abi::QpState;
 using abi::QpType;
-
-/// The port is a full member of the default partition, so limited members reach it too.
-bool is_default_partition(std::uint16_t pkey) { return (pkey | 0x8000U) == wire::kDefaultPkey; }
 
 std::unique_ptr<Responder> make_responder(QpContext& qp) {
   if (qp.type == QpType::kRc) return std::make_unique<RcResponder>(qp);
@@ -34,6 +34,8 @@ void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
   const abi::QpAttributes next =
       apply_attributes(context_.type, context_.attributes, mask, given, context_.port);
   if (mask.has(abi::QpAttribute::kPath)) {
+    if (wire::IpAddress{next.path.destination}.is_multicast())
+      throw abi::Refusal{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
     context_.route = context_.port.route_to(next.path, context_.qpn, wire::Qpn{next.remote_qpn});
   }
   const QpState previous = std::exchange(context_.attributes, next).state;
@@ -57,7 +59,7 @@ void QueuePair::reset() {
   context_.send_queue.discard_all();
   context_.attributes = {};
   context_.failure.clear();
-  stopped_ = established_ = false;
+  stopped_ = has_had_request_ = false;
 }
 
 void QueuePair::release_receive() {
@@ -80,9 +82,20 @@ void QueuePair::check_queues() {
     return;
   }
   if (context_.send_queue.is_corrupt()) {
-    context_.fail("the client overwrote the index of its send ring");
-    context_.raise(abi::EventType::kQpFatal);
+    fail_fatally("the client overwrote the index of its send ring");
   }
+  settle();
+}
+
+void QueuePair::fail_fatally(std::string reason) {
+  context_.fail(std::move(reason));
+  context_.raise(abi::EventType::kQpFatal);
+}
+
+void QueuePair::kill() {
+  if (context_.attributes.state == QpState::kReset || context_.is_in_error())
+    throw abi::Refusal{EINVAL, fmt::format("QP {} is in {}", context_.qpn, context_.attributes.state)};
+  fail_fatally("it was killed by `rocemu fault kill-qp`");
   settle();
 }
 
@@ -90,7 +103,7 @@ std::optional<Counter> QueuePair::reason_to_drop(const wire::Packet& packet) con
   if (packet.opcode().service() != context_.service()) return Counter::kDropWrongTransport;
   const bool is_ready = packet.opcode().is_response() ? requester_ != nullptr : responder_ != nullptr;
   if (!is_ready || context_.is_in_error()) return Counter::kDropQpState;
-  if (!is_default_partition(packet.headers.bth.pkey)) return Counter::kDropBadPkey;
+  if (!wire::is_default_partition(packet.headers.bth.pkey)) return Counter::kDropBadPkey;
   if (context_.type != QpType::kUd && (packet.route.source != context_.route.destination ||
                                        packet.route.destination != context_.route.source)) {
     return Counter::kDropWrongPeer;
@@ -106,12 +119,19 @@ void QueuePair::receive(const wire::Packet& packet, Time now) {
   if (packet.opcode().is_response()) {
     requester_->receive(packet, now);
   } else {
-    const bool is_first_contact = context_.attributes.state == QpState::kReadyToReceive &&
-                                  context_.type != QpType::kUd && !std::exchange(established_, true);
-    if (is_first_contact) context_.raise(abi::EventType::kCommunicationEstablished);
+    if (!std::exchange(has_had_request_, true) && context_.type != QpType::kUd) on_first_request();
     responder_->receive(packet);
   }
   settle();
+}
+
+// A QP in RTR waits for this event. One that rdma_cm has already taken to RTS needs it only if its RTU is
+// lost.
+void QueuePair::on_first_request() {
+  const bool completes_connection = context_.first_requests.note_first_request(
+      context_.qpn, context_.route.destination, wire::Qpn{context_.attributes.remote_qpn});
+  if (completes_connection || context_.attributes.state == QpState::kReadyToReceive)
+    context_.raise(abi::EventType::kCommunicationEstablished);
 }
 
 void QueuePair::end_burst() {
@@ -139,8 +159,7 @@ void QueuePair::settle() {
   if (stopped_ || context_.attributes.state == QpState::kReset) return;
   if (!context_.is_in_error()) {
     if (!context_.send_cq.has_overrun() && !context_.receive_cq.has_overrun()) return;
-    context_.fail("one of its CQs overran, because it was too small or was not polled");
-    context_.raise(abi::EventType::kQpFatal);
+    fail_fatally("one of its CQs overran, because it was too small or was not polled");
   }
 
   // An ACK that is due will still be sent, so the payload that it vouches for must be placed.

@@ -24,6 +24,8 @@ class QueuePair {
 
   /// Looks at the client's rings and CQs: fails the QP if they are broken, and flushes it if it has failed.
   void check_queues();
+  /// As a fault in the hardware would. Throws a refusal if the QP is not running.
+  void kill();
 
   /// The packet's ICRC is good. Its frame must stay valid until `end_burst`.
   void receive(const wire::Packet& packet, Time now);
@@ -41,6 +43,8 @@ class QueuePair {
 
  private:
   std::optional<Counter> reason_to_drop(const wire::Packet& packet) const;
+  void on_first_request();
+  void fail_fatally(std::string reason);
   void enter(abi::QpState state);
   void reset();
   void release_receive();
@@ -52,7 +56,7 @@ class QueuePair {
   std::unique_ptr<Requester> requester_;
   std::unique_ptr<Responder> responder_;
   bool stopped_ = false;
-  bool established_ = false;
+  bool has_had_request_ = false;
   bool responder_goes_first_ = false;
 };
 

@@ -13,7 +13,8 @@ wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work
   headers.reth = {.address = request.remote_address, .rkey = request.rkey, .length = work.length};
   headers.immediate = {.value = request.immediate};
   if (qp.type == abi::QpType::kUd) {
-    headers.bth.dest_qp = wire::Qpn{request.remote_qpn};
+    const bool is_multicast = wire::IpAddress{request.destination.destination}.is_multicast();
+    headers.bth.dest_qp = is_multicast ? wire::kMulticastQp : wire::Qpn{request.remote_qpn};
     headers.deth = {
         .qkey = (request.remote_qkey & kControlledQkey) != 0 ? qp.attributes.qkey : request.remote_qkey,
         .source_qp = qp.qpn};

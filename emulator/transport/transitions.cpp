@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
 #include "emulator/abi/names.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "wire/format.hpp"
@@ -80,7 +78,7 @@ void check_transition(QpType type, QpState from, QpState to, AttributeMask mask)
 }
 
 void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
-  if (!std::has_single_bit(mtu) || mtu < wire::kMinMtu) throw Refusal{EINVAL, "path_mtu is no IBV_MTU value"};
+  if (!wire::is_mtu(mtu)) throw Refusal{EINVAL, "path_mtu is no IBV_MTU value"};
   if (mtu > port.mtu) {
     throw Refusal{EINVAL, fmt::format("path_mtu {} is above the port's active MTU of {}", mtu, port.mtu)};
   }

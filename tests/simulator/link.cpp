@@ -1,22 +1,34 @@
 #include "tests/simulator/link.hpp"
 
-#include "tests/support/host.hpp"
-
 namespace rocemu::test {
 
 using namespace std::chrono_literals;
 
-Link::Link(Dice& dice) : dice_{dice} {
-  const auto rate = [&] { return dice.one_of({0U, 0U, 1U, 3U, 8U}); };
+Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates) : dice_{dice} {
+  const auto rate = [&] { return dice.one_of(rates); };
   rates_ = {.drop = rate(), .duplicate = rate(), .reorder = rate(), .delay = rate(), .corrupt = rate()};
+}
+
+// Bursts of every size, so that runs and acknowledgements are cut in every place.
+void Link::serve(Host& host, std::size_t station, Time now) {
+  const std::vector<Frame> arrived = take_arrivals(station, now, dice_.between(1, 48));
+  host.device.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now);
+  host.device.expire(now);
+  if (!host.device.wants_to_transmit()) return;
+  for (Frame& frame : host.transmit(now, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U})))
+    send(std::move(frame), now);
 }
 
 void Link::send(Frame frame, Time now) {
   wire::Packet packet;
   insist(!wire::parse(frame, packet) && packet.has_good_icrc(), "a device sends only well-formed frames");
   auto& queue = in_flight_.at(Host::network().egress_port(frame).value());
-  unsigned& mishaps =
-      mishaps_[{packet.headers.bth.dest_qp, packet.opcode().is_response(), packet.psn().raw()}];
+  const wire::Qpn qpn = packet.headers.bth.dest_qp;
+  wire::Mad mad;
+  const bool is_mad = qpn == wire::kManagementQp;
+  insist(!is_mad || !parse_mad(packet.payload, mad), "a device sends only well-formed MADs");
+  unsigned& mishaps = is_mad ? mishaps_[{qpn, mad.message.index(), mad.transaction}]
+                             : mishaps_[{qpn, packet.opcode().is_response(), packet.psn().raw()}];
   const auto happens = [&](std::uint32_t rate) {
     const bool does = mishaps < 2 && dice_.percent(rate);
     if (does) ++mishaps;
@@ -28,7 +40,9 @@ void Link::send(Frame frame, Time now) {
   if (happens(rates_.reorder)) arrival += 1us * dice_.between(1, 20);
   // Long enough, at times, to outlast an ACK timeout.
   if (happens(rates_.delay)) arrival += 1us * dice_.between(20, 6000);
-  if (happens(rates_.duplicate)) queue.emplace(arrival + (1us * dice_.one_of({0U, 3U, 50U, 3000U})), frame);
+  // The copy of a MAD may outlast a retry, and so its connection's time-wait.
+  const Time lag = dice_.one_of<Time>({0us, 3us, 50us, is_mad ? Time{7s} : 3ms});
+  if (happens(rates_.duplicate)) queue.emplace(arrival + lag, frame);
   if (happens(rates_.corrupt)) frame[dice_.word() % frame.size()] ^= std::byte{1} << dice_.between(0, 7);
   queue.emplace(arrival, std::move(frame));
 }

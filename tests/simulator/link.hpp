@@ -5,9 +5,8 @@
 #include <tuple>
 #include <vector>
 
-#include "emulator/transport/time.hpp"
 #include "tests/simulator/dice.hpp"
-#include "wire/psn.hpp"
+#include "tests/support/host.hpp"
 
 namespace rocemu::test {
 
@@ -17,12 +16,11 @@ class Link {
  public:
   using Frame = std::vector<std::byte>;
 
-  /// Draws its rates. Some links are clean from the start.
-  explicit Link(Dice& dice);
+  /// Draws each of its rates from these percentages.
+  Link(Dice& dice, std::initializer_list<std::uint32_t> rates);
 
-  void send(Frame frame, Time now);
-  /// Up to `limit` frames that have reached the station.
-  std::vector<Frame> take_arrivals(std::size_t station, Time now, std::size_t limit);
+  /// One turn for a host: it receives, its timers fire, and it transmits.
+  void serve(Host& host, std::size_t station, Time now);
   Time next_arrival() const;
 
   void heal() { rates_ = {}; }
@@ -36,11 +34,15 @@ class Link {
     std::uint32_t corrupt = 0;
   };
 
+  void send(Frame frame, Time now);
+  /// Up to `limit` frames that have reached the station.
+  std::vector<Frame> take_arrivals(std::size_t station, Time now, std::size_t limit);
+
   Dice& dice_;
   Percentages rates_;
   std::array<std::multimap<Time, Frame>, 2> in_flight_;
-  /// By destination QP, whether it is a response, and PSN.
-  std::map<std::tuple<wire::Qpn, bool, std::uint32_t>, unsigned> mishaps_;
+  /// By what a packet has in common with its repetitions.
+  std::map<std::tuple<wire::Qpn, std::size_t, std::uint64_t>, unsigned> mishaps_;
 };
 
 }  // namespace rocemu::test

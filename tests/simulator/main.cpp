@@ -9,14 +9,17 @@ using enum transport::Counter;
 
 /// A run of this many seeds must have met each of the cases below.
 constexpr std::uint64_t kRepresentativeCount = 100;
-constexpr std::array kHardCases{kRetransmittedPackets, kDuplicateRequests, kSequenceNaksReceived,
-                                kImplicitNaks,         kAckTimeouts,       kRnrNaksReceived,
-                                kDropBadIcrc,          kDropStaleResponse, kDropAccessDenied};
+constexpr std::array kHardCases{
+    kRetransmittedPackets, kDuplicateRequests,   kSequenceNaksReceived, kImplicitNaks,
+    kAckTimeouts,          kRnrNaksReceived,     kDropBadIcrc,          kDropStaleResponse,
+    kDropAccessDenied,     kCmRetries,           kCmDuplicates,         kCmSentReceiptAcks,
+    kCmSentRejects,        kCmSentLookupReplies, kDropCmUnexpected};
 
 bool report(const Totals& totals, std::uint64_t count) {
   fmt::print("{} connections, of which {} failed on memory that was taken away; {} packets\n",
              totals.connections, totals.failed_connections, totals.counters[kSentPackets]);
-  bool is_thorough = totals.failed_connections < totals.connections / 4;
+  fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.calls, totals.lost_rtus);
+  bool is_thorough = totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0;
   for (const transport::Counter counter : kHardCases) {
     fmt::print("  {:<24}{:>10}\n", counter, totals.counters[counter]);
     is_thorough &= totals.counters[counter] > 0;
@@ -31,7 +34,8 @@ int run(std::uint64_t count, std::uint64_t first) {
   std::uint64_t failures = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
-      simulate(seed, totals);
+      simulate_traffic(seed, totals);
+      simulate_calls(seed, totals);
     } catch (const std::exception& broken) {
       ++failures;
       fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0}`\n", seed,

@@ -15,7 +15,7 @@ class Simulation {
  public:
   explicit Simulation(std::uint64_t seed)
       : dice_{seed},
-        link_{dice_},
+        link_{dice_, {0, 0, 1, 3, 8}},
         count_{dice_.between(1, 3)},
         heal_at_{1us * dice_.between(100, 60'000)},
         sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever} {
@@ -43,10 +43,7 @@ class Simulation {
     for (std::size_t station = 0; station < hosts_.size(); ++station) {
       insist(hosts_[station].memory.bytes == expected_memory_[station],
              "memory ends up exactly as the model's");
-      for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
-        const auto counter = static_cast<transport::Counter>(index);
-        totals.counters.add(counter, hosts_[station].device.counters()[counter]);
-      }
+      totals.add(hosts_[station].device.counters());
     }
   }
 
@@ -82,25 +79,14 @@ class Simulation {
       for (Connection& connection : connections_) connection.act(now_ > heal_at_ + 10ms);
       next_action_ = now_ + (1us * dice_.one_of({1U, 10U, 100U, 1000U}));
     }
-    for (std::size_t station = 0; station < hosts_.size(); ++station) serve(station);
+    for (std::size_t station = 0; station < hosts_.size(); ++station)
+      link_.serve(hosts_[station], station, now_);
     for (Connection& connection : connections_) connection.poll();
 
     Time next = std::min(next_action_, link_.next_arrival());
     for (const Host& host : hosts_)
       next = std::min(next, host.device.wants_to_transmit() ? now_ : host.device.next_deadline());
     now_ = std::max(now_ + 1us, next);
-  }
-
-  /// Bursts of every size, so that runs and acknowledgements are cut in every place.
-  void serve(std::size_t station) {
-    Host& host = hosts_[station];
-    const std::vector<Link::Frame> arrived = link_.take_arrivals(station, now_, dice_.between(1, 48));
-    host.device.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now_);
-    host.device.expire(now_);
-    if (!host.device.wants_to_transmit()) return;
-    for (Link::Frame& frame : host.transmit(now_, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U}))) {
-      link_.send(std::move(frame), now_);
-    }
   }
 
   Dice dice_;
@@ -117,6 +103,6 @@ class Simulation {
 
 }  // namespace
 
-void simulate(std::uint64_t seed, Totals& totals) { Simulation{seed}.run(totals); }
+void simulate_traffic(std::uint64_t seed, Totals& totals) { Simulation{seed}.run(totals); }
 
 }  // namespace rocemu::test

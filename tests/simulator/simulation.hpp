@@ -11,10 +11,21 @@ namespace rocemu::test {
 struct Totals {
   std::uint64_t connections = 0;
   std::uint64_t failed_connections = 0;
+  std::uint64_t calls = 0;
+  /// Connections that data completed, ahead of their RTU.
+  std::uint64_t lost_rtus = 0;
   transport::Counters counters;
+
+  void add(const transport::Counters& more) {
+    for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
+      const auto counter = static_cast<transport::Counter>(index);
+      counters.add(counter, more[counter]);
+    }
+  }
 };
 
-/// Throws with the promise that was broken. The same seed always does the same.
-void simulate(std::uint64_t seed, Totals& totals);
+// Both throw with the promise that was broken. The same seed always does the same.
+void simulate_traffic(std::uint64_t seed, Totals& totals);
+void simulate_calls(std::uint64_t seed, Totals& totals);
 
 }  // namespace rocemu::test

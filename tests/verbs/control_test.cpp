@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 
+#include "emulator/abi/cm.hpp"
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
@@ -42,7 +43,7 @@ TEST_CASE("A malformed request is refused with its reason") {
   RawClient client;
   const abi::RequestHeader newer{.version = abi::kVersion + 1};
   CHECK(client.exchange(os::bytes_of(newer)) ==
-        std::pair<int, std::string>{EPROTO, "the client has ring version 2, and the daemon has 1"});
+        std::pair<int, std::string>{EPROTO, "the client has ring version 3, and the daemon has 2"});
   CHECK(client.exchange(os::bytes_of('x')).first == EPROTO);
   CHECK(client.exchange(os::bytes_of(abi::RequestHeader{.type = abi::RequestType{99}})).first == EPROTO);
   CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), Catch::Contains("no device open"));
@@ -61,11 +62,15 @@ TEST_CASE("Random requests and a scribbled doorbell do not harm another client")
   constexpr std::array kSizes{sizeof(abi::Done),           sizeof(abi::Destroy),
                               sizeof(abi::CreateSrq),      sizeof(abi::CreateAddressHandle),
                               sizeof(abi::RegisterRegion), sizeof(abi::CreateQp),
-                              sizeof(abi::ModifyQp)};
+                              sizeof(abi::ModifyQp),       sizeof(abi::AttachToGroup),
+                              sizeof(abi::SetCmOption),    sizeof(abi::BindCmId),
+                              sizeof(abi::ResolveAddress), sizeof(abi::Connect),
+                              sizeof(abi::Reject)};
+  constexpr auto kTypes = static_cast<unsigned>(abi::RequestType::kLeaveGroup) + 2;
   std::mt19937 random{GENERATE(1U, 2U)};
   int served = 0;
-  for (int round = 0; round < 5000; ++round) {
-    const abi::RequestHeader header{.type = static_cast<abi::RequestType>(random() % 17)};
+  for (int round = 0; round < 20000; ++round) {
+    const abi::RequestHeader header{.type = static_cast<abi::RequestType>(random() % kTypes)};
     if (header.type == abi::RequestType::kCloseDevice) continue;
     std::vector<std::uint32_t> body(kSizes.at(random() % kSizes.size()) / 4);
     for (std::uint32_t& word : body)
@@ -74,6 +79,22 @@ TEST_CASE("Random requests and a scribbled doorbell do not harm another client")
   }
   CHECK(served > 100);
   bystanders.deliver();
+}
+
+TEST_CASE("A client cannot reach another's rdma_cm ids") {
+  RawClient owner;
+  RawClient other;
+  std::array<os::UniqueFd, 2> sockets;
+  const abi::CmChannel channel =
+      owner.control.call(abi::OpenCmChannel{}, {}, std::span{sockets}.first(1)).channel;
+  const abi::CmChannel others =
+      other.control.call(abi::OpenCmChannel{}, {}, std::span{sockets}.last(1)).channel;
+  const abi::CmId id = owner.control.call(abi::CreateCmId{channel, abi::PortSpace::kTcp}).id;
+  const auto is_unknown = Catch::Contains("no such id");
+  CHECK_THROWS_WITH(other.control.call(abi::Listen{id}), is_unknown);
+  CHECK_THROWS_WITH(other.control.call(abi::MigrateCmId{id, others}), is_unknown);
+  CHECK_THROWS_WITH(other.control.call(abi::DestroyCmId{id}), is_unknown);
+  CHECK_NOTHROW(owner.control.call(abi::DestroyCmId{id}));
 }
 
 TEST_CASE("A client that never reads its replies is disconnected") {

@@ -262,10 +262,8 @@ TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") 
   ibv_cq_init_attr_ex cq_init{.cqe = 1};
   ibv_qp_init_attr raw_qp = pair.a.qp_init();
   raw_qp.qp_type = IBV_QPT_RAW_PACKET;
-  const ibv_gid group{};
   CHECK(ibv_resize_cq(pair.a.cq.get(), 8192) == EOPNOTSUPP);
   CHECK(ibv_modify_srq(nullptr, &srq_attributes, 0) == EOPNOTSUPP);
-  CHECK(ibv_attach_mcast(pair.a.qp.get(), &group, 0) == EOPNOTSUPP);
   CHECK(pair.a.move_to(IBV_QPS_SQD) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_qp(pair.a.domain.get(), &raw_qp)) == EOPNOTSUPP);
   CHECK((ibv_alloc_mw(pair.a.domain.get(), IBV_MW_TYPE_1) == nullptr && errno == EOPNOTSUPP));
@@ -276,8 +274,7 @@ TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") 
   constexpr unsigned kLacking = IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_MGT_EXTENSIONS |
                                 IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_AUTO_PATH_MIG;
   CHECK((device.orig_attr.device_cap_flags & kLacking) == 0);
-  CHECK(std::tuple{device.orig_attr.max_mw, device.orig_attr.max_mcast_grp, device.odp_caps.general_caps} ==
-        std::tuple{0, 0, 0U});
+  CHECK(std::tuple{device.orig_attr.max_mw, device.odp_caps.general_caps} == std::tuple{0, 0U});
 }
 
 /// The library's own version of a function that the preload hides, found through a provider that needs it.

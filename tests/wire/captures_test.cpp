@@ -1,5 +1,5 @@
 // Frames that other implementations made.
-#include <pcap/pcap.h>
+#include "tests/support/captures.hpp"
 
 #include <filesystem>
 #include <fstream>
@@ -43,14 +43,7 @@ Tally check_ethernet_captures(const fs::path& folder) {
   for (const fs::directory_entry& file : fs::directory_iterator{folder}) {
     if (file.path().extension() != ".pcap") continue;
     INFO(file.path());
-    std::array<char, PCAP_ERRBUF_SIZE> error{};
-    const std::unique_ptr<pcap_t, decltype(&pcap_close)> capture{
-        pcap_open_offline(file.path().c_str(), error.data()), pcap_close};
-    REQUIRE(capture);
-    if (pcap_datalink(capture.get()) != DLT_EN10MB) continue;
-    pcap_pkthdr header{};
-    while (const u_char* data = pcap_next(capture.get(), &header))
-      check_frame(std::as_bytes(std::span{data, header.caplen}), tally);
+    for (const auto& frame : test::ethernet_frames_in(file.path())) check_frame(frame, tally);
   }
   return tally;
 }

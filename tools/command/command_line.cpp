@@ -22,6 +22,8 @@ struct Given {
   po::variables_map options;
   /// What follows "--".
   Arguments command;
+  /// The words that belong to no option.
+  std::vector<std::string> operands;
 
   bool has(const char* name) const { return options.count(name) != 0; }
 
@@ -59,13 +61,10 @@ struct Subcommand {
 
 DeviceOptions device_options_from(const Given& given) {
   const auto is_count = [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; };
-  const auto is_mtu = [](unsigned mtu) {
-    return std::has_single_bit(mtu) && mtu >= wire::kMinMtu && mtu <= wire::kMaxMtu;
-  };
   const DeviceOptions defaults;
   return {.devices = given.number("devices", fmt::format("from 1 to {}", abi::kMaxDevices), is_count)
                          .value_or(defaults.devices),
-          .mtu = given.number("mtu", "256, 512, 1024, 2048 or 4096", is_mtu).value_or(defaults.mtu),
+          .mtu = given.number("mtu", "256, 512, 1024, 2048 or 4096", wire::is_mtu).value_or(defaults.mtu),
           .capture = given.text("capture")};
 }
 
@@ -106,6 +105,27 @@ Command build_show(const Given& given) {
               .json = given.has("json")};
 }
 
+/// In decimal, or in hexadecimal after "0x" as reports print it.
+std::uint32_t parse_qpn(const std::string& text) {
+  const bool is_hex = text.starts_with("0x");
+  std::uint32_t qpn = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + (is_hex ? 2 : 0), end, qpn, is_hex ? 16 : 10);
+  if (error != std::errc{} || stop != end || qpn > wire::kMask24)
+    throw std::invalid_argument{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
+  return qpn;
+}
+
+Command build_fault(const Given& given) {
+  const std::vector<std::string>& words = given.operands;
+  const std::string socket = given.text("socket").value_or(os::socket_path_from_environment());
+  if (words.size() == 3 && words[0] == "kill-qp")
+    return KillQp{.socket = socket, .device = words[1], .qpn = parse_qpn(words[2])};
+  if (words.size() == 2 && words[0] == "remove-device")
+    return RemoveDevice{.socket = socket, .device = words[1]};
+  throw std::invalid_argument{"the fault must be `kill-qp DEVICE QPN` or `remove-device DEVICE`"};
+}
+
 constexpr const char* kAttachHelp = "use the daemon at PATH, and start none";
 constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrounding `rocemu run`)";
 
@@ -121,6 +141,9 @@ constexpr std::array kSubcommands{
                kAskHelp, false, true, build_show<abi::Report::Subject::kStatus>},
     Subcommand{"counters", "Show each device's counters", "[OPTIONS]", "counters --socket rdma.sock --json",
                kAskHelp, false, true, build_show<abi::Report::Subject::kCounters>},
+    Subcommand{"fault", "Kill a QP, or remove a device",
+               "[OPTIONS] kill-qp DEVICE QPN | remove-device DEVICE",
+               "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault},
 };
 
 po::options_description options_of(const Subcommand& subcommand) {
@@ -152,16 +175,18 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
                                         .style(style)
                                         .allow_unregistered()
                                         .run();
+  Given given;
   for (const std::string& word : po::collect_unrecognized(parsed.options, po::include_positional)) {
     if (word.starts_with('-')) {
       throw std::invalid_argument{
           fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
     }
-    throw std::invalid_argument{
-        fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
+    if (subcommand.build != build_fault) {
+      throw std::invalid_argument{
+          fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
+    }
+    given.operands.push_back(word);
   }
-
-  Given given;
   po::store(parsed, given.options);
   if (separator != arguments.end()) given.command = {separator + 1, arguments.end()};
   if (!given.has("help")) return subcommand.build(given);

@@ -53,7 +53,18 @@ struct Show {
   bool json = false;
 };
 
-using Command = std::variant<Print, Daemon, Run, Demo, Show>;
+struct KillQp {
+  std::string socket;
+  std::string device;
+  std::uint32_t qpn = 0;
+};
+
+struct RemoveDevice {
+  std::string socket;
+  std::string device;
+};
+
+using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 Command parse_command_line(std::span<const std::string> arguments);

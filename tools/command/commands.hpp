@@ -14,5 +14,7 @@ int execute(const Daemon& daemon);
 int execute(const Run& run);
 int execute(const Demo& demo);
 int execute(const Show& show);
+int execute(const KillQp& fault);
+int execute(const RemoveDevice& fault);
 
 }  // namespace rocemu::command

@@ -16,10 +16,10 @@ namespace {
 /// Each device numbers its QPs from its own multiple of this.
 constexpr std::uint32_t kQpNumberSpacing = 0x100;
 
-std::uint32_t random_key() {
-  std::uint32_t key = 0;
-  os::checked(getrandom(&key, sizeof key, 0), "cannot get random bytes");
-  return key;
+std::uint32_t random_word() {
+  std::uint32_t word = 0;
+  os::checked(getrandom(&word, sizeof word, 0), "cannot get random bytes");
+  return word;
 }
 
 device::DeviceConfig switch_device(const net::SwitchPlan& plan, std::uint32_t index, std::uint32_t mtu) {
@@ -31,7 +31,7 @@ device::DeviceConfig switch_device(const net::SwitchPlan& plan, std::uint32_t in
                    .mtu = mtu,
                    .find_neighbour =
                        [&plan](const wire::IpAddress& address) { return plan.find_neighbour(address); }},
-          .random = random_key,
+          .random = random_word,
           .first_qpn = (index + 1) * kQpNumberSpacing};
 }
 
@@ -77,7 +77,7 @@ int execute(const Daemon& daemon) {
   }
 
   host::Poller poller;
-  host::ControlServer server{daemon.socket, adapters, poller};
+  host::ControlServer server{daemon.socket, adapters, poller, random_word};
   host::Engine engine{adapters, server, poller};
   const auto stop = [&engine] { engine.stop(); };
   const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};

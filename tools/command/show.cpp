@@ -13,6 +13,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::size_t kListedQps = 8;
+
 Json fetch_report(const Show& show) {
   std::array<os::UniqueFd, 1> file;
   os::ControlClient{show.socket}.call(abi::Report{.subject = show.subject}, {}, file);
@@ -27,6 +29,14 @@ std::string client_lines(const Json& client) {
   for (const auto& [kind, count] : client.at("objects").items())
     text += fmt::format(" {}={}", kind, text_of(count));
   text += '\n';
+  const Json& qps = client.at("qps");
+  for (std::size_t index = 0; index < std::min(qps.size(), kListedQps); ++index) {
+    const Json& qp = qps.at(index);
+    text += fmt::format("    QP {:#08x} {} {}\n", qp.at("qpn").get<unsigned>(), text_of(qp.at("type")),
+                        text_of(qp.at("state")));
+  }
+  if (qps.size() > kListedQps)
+    text += fmt::format("    and {} more, which --json lists\n", qps.size() - kListedQps);
   for (const Json& qp : client.at("failed_qps")) {
     text +=
         fmt::format("    QP {:#08x} failed: {}\n", qp.at("qpn").get<unsigned>(), text_of(qp.at("reason")));
@@ -42,9 +52,16 @@ std::string status_text(const Json& status) {
     addresses.erase(std::ranges::unique(addresses).begin(), addresses.end());
     text += fmt::format("{}  {}  {}  MTU {}\n", text_of(device.at("name")), text_of(device.at("mac")),
                         fmt::join(addresses, "  "), text_of(device.at("mtu")));
+    for (const Json& group : device.at("multicast_groups"))
+      text += fmt::format("  group {}: qps={}\n", text_of(group.at("address")), group.at("qpns").size());
     for (const Json& client : status.at("clients")) {
       if (client.at("device") == device.at("name")) text += client_lines(client);
     }
+  }
+  for (const Json& listener : status.at("listeners")) {
+    text += fmt::format("process {} listens on {}, {} port {}\n", text_of(listener.at("pid")),
+                        text_of(listener.at("address")), text_of(listener.at("port_space")),
+                        text_of(listener.at("port")));
   }
   return text;
 }

@@ -1,0 +1,199 @@
+#include "emulator/cm/agent.hpp"
+
+#include "emulator/cm/lookup.hpp"
+
+namespace rocemu::cm {
+namespace {
+
+/// Bounds one turn when very many exchanges time out together. The rest follow in the next.
+constexpr unsigned kMaxExpiriesPerTurn = 256;
+
+std::optional<transport::Counter> reason_to_drop(const wire::Packet& packet, wire::Mad& mad) {
+  using enum transport::Counter;
+  if (packet.opcode().service() != wire::Service::kUd) return kDropWrongTransport;
+  if (!wire::is_default_partition(packet.headers.bth.pkey)) return kDropBadPkey;
+  if (packet.opcode().family() != wire::Family::kSend) return kDropBadMad;
+  if (packet.headers.deth.qkey != wire::kManagementQkey) return kDropBadQkey;
+  // An answer to a group address would reach all its members.
+  if (packet.route.source.is_multicast() || parse_mad(packet.payload, mad)) return kDropBadMad;
+  return std::nullopt;
+}
+
+wire::Route reverse(const wire::Route& route, const transport::LocalPort& port) {
+  return {.source_mac = port.mac,
+          // No ICRC covers the MAC address, and a connection keeps this route.
+          .destination_mac = port.find_neighbour(route.source).value_or(route.source_mac),
+          .vlan = port.vlan,
+          .source = route.destination,
+          .destination = route.source,
+          // Without the two ECN bits, which were about the way here.
+          .traffic_class = static_cast<std::uint8_t>(route.traffic_class & 0xFCU),
+          .hop_limit = transport::kDefaultHopLimit,
+          .flow_label = route.flow_label,
+          .source_port = route.source_port};
+}
+
+}  // namespace
+
+void Abandon::operator()(Exchange* exchange) const {
+  exchange->abandon();
+  agent->forget_if_finished(*exchange);
+}
+
+Agent::Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
+             std::function<std::uint32_t()> random)
+    : station_{.port = port, .guid = guid, .counters = counters, .random = std::move(random)} {}
+
+Lease Agent::call(const Call& call, Owner& owner) {
+  const wire::CommId id = unused_id();
+  const Exchange::Setup setup{
+      .station = station_,
+      .owner = owner,
+      .id = id,
+      .route = station_.port.route_to(call.path.vector, wire::kManagementQp, wire::kManagementQp),
+      .transaction = static_cast<std::uint32_t>(id)};
+  if (call.type == abi::QpType::kUd) return keep(std::make_unique<Lookup>(setup, call));
+  return keep(std::make_unique<Connection>(setup, call));
+}
+
+void Agent::receive(const wire::Packet& packet) {
+  Arrival arrival{.way_back = reverse(packet.route, station_.port)};
+  if (const auto reason = reason_to_drop(packet, arrival.mad)) return station_.counters.add(*reason);
+  station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));
+
+  Exchange* exchange = addressee_of(arrival);
+  if (exchange == nullptr) return receive_from_stranger(arrival);
+  if (!exchange->receive(arrival.mad)) station_.counters.add(transport::Counter::kDropCmUnexpected);
+  forget_if_finished(*exchange);
+}
+
+Exchange* Agent::addressee_of(const Arrival& arrival) const {
+  const wire::IpAddress& peer = arrival.way_back.destination;
+  if (arrival.mad.receiver() == wire::CommId::kNone)
+    return station_.by_peer_id.find(peer, arrival.mad.sender());
+  const auto found = exchanges_.find(arrival.mad.receiver());
+  if (found == exchanges_.end()) return nullptr;
+  Exchange& exchange = *found->second;
+  return exchange.peer() == peer && exchange.may_be_from(arrival.mad.sender()) ? &exchange : nullptr;
+}
+
+// A peer that waits for an exchange which is long gone is answered, so that it need not run out of retries.
+void Agent::receive_from_stranger(const Arrival& arrival) {
+  const wire::Mad& mad = arrival.mad;
+  if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message))
+    return receive_request(arrival, *request);
+  if (const auto* request = std::get_if<wire::LookupRequest>(&mad.message))
+    return receive_request(arrival, *request);
+
+  if (std::holds_alternative<wire::DisconnectRequest>(mad.message)) {
+    answer(arrival, wire::DisconnectReply{.sender = mad.receiver(), .receiver = mad.sender()});
+  } else if (std::holds_alternative<wire::ConnectReply>(mad.message)) {
+    answer(arrival, wire::ConnectReject{.sender = mad.receiver(),
+                                        .receiver = mad.sender(),
+                                        .subject = wire::CmSubject::kReply,
+                                        .reason = wire::RejectReason::kInvalidCommId});
+  } else {
+    station_.counters.add(transport::Counter::kDropCmUnexpected);
+  }
+}
+
+void Agent::receive_request(const Arrival& arrival, const wire::ConnectRequest& request) {
+  std::optional<wire::RejectReason> reason = reason_to_reject(arrival, request);
+  if (!reason) {
+    const Acceptor::Verdict verdict = offer<Connection>(arrival, call_from(request, station_.port), request);
+    if (verdict == Acceptor::Verdict::kNoSuchService) reason = wire::RejectReason::kNoSuchService;
+    if (verdict == Acceptor::Verdict::kWrongTransport) reason = wire::RejectReason::kInvalidTransport;
+  }
+  if (reason) answer(arrival, wire::ConnectReject{.receiver = request.sender, .reason = *reason});
+}
+
+std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival,
+                                                          const wire::ConnectRequest& request) {
+  const wire::Route& route = arrival.way_back;
+  if (request.transport > wire::CmTransport::kUc) return wire::RejectReason::kInvalidTransport;
+  // A path to anywhere else would let a stranger aim our QPs at a third party.
+  if (request.path.local != route.destination || request.path.remote != route.source)
+    return wire::RejectReason::kInvalidGid;
+  const std::uint32_t mtu = wire::mtu_from_code(request.mtu_code);
+  if (mtu == 0 || mtu > station_.port.mtu) return wire::RejectReason::kInvalidMtu;
+  Connection* older = station_.by_peer_qp.find(route.destination, request.qpn);
+  if (older == nullptr) return std::nullopt;
+  older->give_up_as_stale();
+  return wire::RejectReason::kStaleConnection;
+}
+
+void Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& request) {
+  const wire::Route& route = arrival.way_back;
+  const Call call{.service_id = request.service_id,
+                  .type = abi::QpType::kUd,
+                  .path = {.vector = {.destination = route.destination.gid,
+                                      .source_index = station_.port.index_of(route.source),
+                                      .hop_limit = route.hop_limit,
+                                      .traffic_class = route.traffic_class},
+                           .mtu = station_.port.mtu},
+                  .parameters = with_private_data({}, request.private_data)};
+  const Acceptor::Verdict verdict = offer<Lookup>(arrival, call, request);
+  if (verdict == Acceptor::Verdict::kAdmitted || verdict == Acceptor::Verdict::kBacklogFull) return;
+  answer(arrival, wire::LookupReply{.receiver = request.sender,
+                                    .status = wire::LookupStatus::kNoSuchService,
+                                    .service_id = request.service_id});
+}
+
+// A full backlog is not answered. The caller repeats its request, and by then there may be room.
+template <typename Kind, typename Request>
+Acceptor::Verdict Agent::offer(const Arrival& arrival, const Call& call, const Request& request) {
+  if (acceptor_ == nullptr) return Acceptor::Verdict::kNoSuchService;
+  const Acceptor::Verdict verdict = acceptor_->admit(arrival.way_back.source, call, [&](Owner& owner) {
+    const Exchange::Setup setup{.station = station_,
+                                .owner = owner,
+                                .id = unused_id(),
+                                .route = arrival.way_back,
+                                .transaction = arrival.mad.transaction};
+    return keep(std::make_unique<Kind>(setup, request));
+  });
+  if (verdict == Acceptor::Verdict::kBacklogFull)
+    station_.counters.add(transport::Counter::kDropCmBacklogFull);
+  return verdict;
+}
+
+void Agent::answer(const Arrival& arrival, const wire::CmMessage& message) {
+  station_.outbox.post(arrival.way_back, {.transaction = arrival.mad.transaction, .message = message});
+}
+
+bool Agent::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
+  Connection* connection = station_.by_peer_qp.find(peer, peer_qpn);
+  return connection != nullptr && connection->terms().qpn == qpn && connection->establish();
+}
+
+void Agent::transmit(transport::FrameBatch& batch, Time now) {
+  station_.timers.start_all(now);
+  station_.outbox.transmit(batch);
+}
+
+void Agent::expire(Time now) {
+  for (unsigned count = 0; count < kMaxExpiriesPerTurn; ++count) {
+    const std::optional<wire::CommId> id = station_.timers.take_expired(now);
+    if (!id) return;
+    Exchange& exchange = *exchanges_.at(*id);
+    exchange.expire();
+    forget_if_finished(exchange);
+  }
+}
+
+// Random, so that a daemon which has restarted does not look like a duplicate of its former self.
+wire::CommId Agent::unused_id() {
+  wire::CommId id{};
+  while (id == wire::CommId::kNone || exchanges_.contains(id)) id = wire::CommId{station_.random()};
+  return id;
+}
+
+Lease Agent::keep(std::unique_ptr<Exchange> exchange) {
+  const wire::CommId id = exchange->id();
+  return Lease{exchanges_.emplace(id, std::move(exchange)).first->second.get(), Abandon{this}};
+}
+
+void Agent::forget_if_finished(const Exchange& exchange) {
+  if (exchange.is_finished()) exchanges_.erase(exchange.id());
+}
+
+}  // namespace rocemu::cm

@@ -1,0 +1,84 @@
+// A device's QP 1: it starts exchanges, and gives each arriving message to the one that it belongs to.
+#pragma once
+
+#include <unordered_map>
+
+#include "emulator/cm/connection.hpp"
+#include "emulator/transport/qp_context.hpp"
+#include "wire/packet.hpp"
+
+namespace rocemu::cm {
+
+class Agent;
+
+/// An owner's hold on an exchange. Letting go rejects or disconnects, as the state requires.
+struct Abandon {
+  Agent* agent = nullptr;
+  void operator()(Exchange* exchange) const;
+};
+using Lease = std::unique_ptr<Exchange, Abandon>;
+
+/// Whoever knows which services are offered.
+class Acceptor {
+ public:
+  enum class Verdict : std::uint8_t { kAdmitted, kNoSuchService, kWrongTransport, kBacklogFull };
+  using Open = std::function<Lease(Owner&)>;
+
+  virtual ~Acceptor() = default;
+  /// Calls `open` if it admits the call. A call that is not admitted leaves no state behind.
+  virtual Verdict admit(const wire::IpAddress& local, const Call& call, const Open& open) = 0;
+};
+
+/// Every lease must end before its agent does.
+class Agent final : public transport::FirstRequestSink {
+ public:
+  Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
+        std::function<std::uint32_t()> random);
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+
+  /// With none, no service is offered.
+  void set_acceptor(Acceptor* acceptor) { acceptor_ = acceptor; }
+  /// Throws a refusal.
+  Lease call(const Call& call, Owner& owner);
+  /// Those that have an owner, and those that are winding up without one.
+  std::size_t exchange_count() const { return exchanges_.size(); }
+
+  /// A packet for QP 1 with a good ICRC.
+  void receive(const wire::Packet& packet);
+  bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
+
+  bool wants_to_transmit() const { return !station_.outbox.empty() || station_.timers.has_unstarted(); }
+  void transmit(transport::FrameBatch& batch, Time now);
+  Time next_deadline() const { return station_.timers.next_deadline(); }
+  void expire(Time now);
+
+ private:
+  friend struct Abandon;
+
+  /// A message with the route that leads back to its sender.
+  struct Arrival {
+    wire::Route way_back;
+    wire::Mad mad;
+  };
+
+  Exchange* addressee_of(const Arrival& arrival) const;
+  void receive_from_stranger(const Arrival& arrival);
+  void receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
+  void receive_request(const Arrival& arrival, const wire::LookupRequest& request);
+  std::optional<wire::RejectReason> reason_to_reject(const Arrival& arrival,
+                                                     const wire::ConnectRequest& request);
+  template <typename Kind, typename Request>
+  Acceptor::Verdict offer(const Arrival& arrival, const Call& call, const Request& request);
+  void answer(const Arrival& arrival, const wire::CmMessage& message);
+
+  wire::CommId unused_id();
+  Lease keep(std::unique_ptr<Exchange> exchange);
+  void forget_if_finished(const Exchange& exchange);
+
+  Station station_;
+  Acceptor* acceptor_ = nullptr;
+  std::unordered_map<wire::CommId, std::unique_ptr<Exchange>> exchanges_;
+};
+
+}  // namespace rocemu::cm

@@ -1,0 +1,69 @@
+// One process's use of rdma_cm: its channels, and the requests that act on them and on their ids.
+#pragma once
+
+#include "emulator/host/poller.hpp"
+#include "emulator/rdmacm/channel.hpp"
+
+namespace rocemu::host {
+
+/// Every request is untrusted. One that cannot be served throws a refusal.
+class CmClient {
+ public:
+  CmClient(rdmacm::Service& service, Poller& poller) : service_{service}, poller_{poller} {}
+
+  /// Returns the channel with the client's end of its socket.
+  std::pair<abi::CmChannel, os::UniqueFd> open_channel();
+  abi::TakeCmEvent::Reply serve(const abi::TakeCmEvent& request);
+  abi::CreateCmId::Reply serve(const abi::CreateCmId& request);
+  abi::SpentTokens serve(const abi::DestroyCmId& request);
+  abi::SpentTokens serve(const abi::MigrateCmId& request);
+  abi::SpentTokens serve(const abi::LeaveGroup& request);
+
+  /// The requests that concern nothing but one id.
+  template <typename Request>
+  Request::Reply serve(const Request& request) {
+    rdmacm::Id& id = find(request.id).id;
+    id.check_alive();
+    return id.serve(request);
+  }
+
+  std::vector<const rdmacm::Binding*> listeners() const;
+
+  void close_all();
+  bool has_closed_channels() const { return !closed_.empty(); }
+  /// Destroys up to `budget` ids of closed channels. True once none is left.
+  bool dismantle(std::size_t budget);
+
+ private:
+  /// The socket holds a token for each unread event, as far as its buffer reaches. So it can be polled,
+  /// also for edges, and it reads as ended if the daemon dies.
+  struct Channel : rdmacm::Channel {
+    Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
+
+    void send_token();
+    abi::SpentTokens spend_tokens();
+
+    os::UniqueFd socket;
+    std::uint32_t tokens = 0;
+    Poller::Watch hang_up;
+  };
+
+  struct Found {
+    Channel& channel;
+    rdmacm::Id& id;
+  };
+
+  Channel& find(abi::CmChannel handle);
+  Found find(abi::CmId handle);
+  void close(abi::CmChannel handle);
+
+  rdmacm::Service& service_;
+  Poller& poller_;
+  std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
+  /// The same channels, by which an id is known to be this client's.
+  std::set<const rdmacm::Channel*> own_;
+  std::vector<std::unique_ptr<Channel>> closed_;
+  std::uint32_t last_handle_ = 0;
+};
+
+}  // namespace rocemu::host

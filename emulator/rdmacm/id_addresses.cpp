@@ -1,0 +1,142 @@
+// An id's options, addresses, route and multicast groups.
+#include "emulator/abi/refusal.hpp"
+#include "emulator/rdmacm/channel.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::rdmacm {
+
+abi::Done Id::serve(const abi::SetCmOption& request) {
+  switch (request.option) {
+    using enum abi::SetCmOption::Option;
+    case kTypeOfService: type_of_service_ = static_cast<std::uint8_t>(request.value); return {};
+    case kAckTimeout:
+      require(type_ == abi::QpType::kRc, "only an RC id has an ACK timeout");
+      require(request.value <= 31, "the ACK timeout is an exponent from 0 to 31");
+      ack_timeout_ = request.value;
+      return {};
+    case kReuseAddress:
+      require(state_ == State::kIdle || (request.value != 0 && state_ != State::kListening),
+              "it is too late to change whether the address is reused");
+      binding_.reuses_address = request.value != 0;
+      return {};
+    case kOwnFamilyOnly:
+      require(state_ <= State::kBound, "it is too late to restrict the address family");
+      own_family_only_ = request.value != 0;
+      binding_.own_family_only = request.value != 0;
+      return {};
+  }
+  throw abi::Refusal{ENOSYS, "no such option"};
+}
+
+abi::Done Id::serve(const abi::BindCmId& request) {
+  require(state_ == State::kIdle, "the id is already bound");
+  bind({request.address.address}, request.address.port);
+  return {};
+}
+
+void Id::bind(const wire::IpAddress& address, std::uint16_t port) {
+  device::Device* device = service_.device_with(address);
+  if (device == nullptr && !is_any(address))
+    throw abi::Refusal{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
+  binding_.service.port = port;
+  binding_.address = address;
+  binding_.own_family_only = own_family_only_.value_or(address.is_v4());
+  service_.ports_.add(binding_);
+  device_ = device;
+  state_ = State::kBound;
+}
+
+abi::Done Id::serve(const abi::ResolveAddress& request) {
+  require(state_ <= State::kBound, "the id is already in use");
+  require_room_for_event();
+  wire::IpAddress destination{request.destination.address};
+  wire::IpAddress source = binding_.address;
+  if (state_ == State::kIdle)
+    source =
+        request.source.is_set != 0 ? wire::IpAddress{request.source.address} : wildcard_like(destination);
+  require(source.is_v4() == destination.is_v4(), "the source and the destination differ in IP version");
+  if (state_ == State::kIdle) bind(source, request.source.port);
+
+  if (is_any(destination)) destination = service_.first_address_like(destination).value_or(destination);
+  device::Device* device = device_ != nullptr ? device_ : service_.device_for(destination);
+  if (device == nullptr || !service_.reaches(*device, destination)) {
+    report({.type = abi::CmEventType::kAddressError, .status = -EHOSTUNREACH});
+    return {};
+  }
+  device_ = device;
+  if (is_any(source)) binding_.address = device->port().address_like(destination).value_or(source);
+  remote_ = {.address = destination.gid, .port = request.destination.port, .is_set = 1};
+  path_.vector = vector_to(destination);
+  state_ = State::kAddressResolved;
+  report({.type = abi::CmEventType::kAddressResolved});
+  return {};
+}
+
+abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
+  require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
+  require_room_for_event();
+  const wire::IpAddress destination{remote_.address};
+  if (!service_.reaches(*device_, destination)) {
+    report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
+    return {};
+  }
+  path_ = {.vector = vector_to(destination),
+           .mtu = device_->port().mtu,
+           .ack_timeout = ack_timeout_.value_or(cm::kDefaultAckTimeout)};
+  // Each connection gets its own UDP source port, so that switches spread them. Zero would mean "none".
+  path_.vector.flow_label = 1 + (service_.random_() % wire::kFlowLabelMask);
+  state_ = State::kRouteResolved;
+  report({.type = abi::CmEventType::kRouteResolved});
+  return {};
+}
+
+abi::AddressVector Id::vector_to(const wire::IpAddress& destination) const {
+  return {.destination = destination.gid,
+          .source_index = device_->port().index_of(binding_.address),
+          .hop_limit = transport::kDefaultHopLimit,
+          .traffic_class = type_of_service_};
+}
+
+abi::QueryCmId::Reply Id::serve(const abi::QueryCmId& /*request*/) const {
+  const bool is_bound = state_ != State::kIdle;
+  return {.guid = device_ != nullptr ? device_->guid() : 0,
+          .local = {.address = binding_.address.gid, .port = binding_.service.port, .is_set = is_bound},
+          .remote = remote_,
+          .path = path_.vector,
+          .mtu = path_.mtu,
+          .ack_timeout = path_.ack_timeout};
+}
+
+// On Ethernet a join only tells the program where to send. Attaching a QP is what makes the port listen.
+abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
+  const wire::IpAddress address{request.address};
+  require(type_ == abi::QpType::kUd, "only a datagram id can join a group");
+  require(device_ != nullptr && (state_ == State::kBound || state_ == State::kAddressResolved),
+          "the id must be bound to a device, or have a resolved address");
+  require(address.is_multicast(), "the address is no multicast address");
+  require(address.is_v4() == binding_.address.is_v4(), "the group and the id's address differ in IP version");
+  if (groups_.size() == abi::kMaxGroups) throw abi::Refusal{ENOMEM, "the id has joined too many groups"};
+  require_room_for_event();
+
+  abi::CmGroup group{};
+  while (group == abi::CmGroup::kNone || groups_.contains(group))
+    group = abi::CmGroup{++service_.last_group_};
+  groups_.insert(group);
+  report({.type = abi::CmEventType::kMulticastJoin,
+          .group = group,
+          .parameters = {.qpn = raw(wire::kMulticastQp), .qkey = kDatagramQkey},
+          .destination = vector_to(address)});
+  return {group};
+}
+
+void Id::leave(abi::CmGroup group) {
+  require(groups_.erase(group) != 0, "the id has not joined that group");
+  channel_->withdraw(handle_, group);
+}
+
+void Id::require_room_for_event() const {
+  if (channel_->unread() >= abi::kMaxCmIds)
+    throw abi::Refusal{ENOMEM, "the channel has too many unread events"};
+}
+
+}  // namespace rocemu::rdmacm

@@ -1,0 +1,49 @@
+// Who holds which port. The rules and their errnos are those of Linux.
+#pragma once
+
+#include <map>
+
+#include "wire/ip_service.hpp"
+
+namespace rocemu::rdmacm {
+
+class Id;
+
+inline constexpr wire::IpAddress kWildcardV4 = wire::IpAddress::from_halves(0, 0xFFFF'0000'0000);
+
+/// A wildcard, 127.0.0.1 or ::1, none of which names a device. The rest of 127/8 is not special, since the
+/// built-in switch lives there.
+bool is_any(const wire::IpAddress& address);
+wire::IpAddress wildcard_like(const wire::IpAddress& address);
+
+struct Binding {
+  wire::IpService service{};
+  wire::IpAddress address{};
+  bool reuses_address = false;
+  /// Otherwise a wildcard also stands for the addresses of the other IP version.
+  bool own_family_only = false;
+  /// Null unless the id listens.
+  Id* listener = nullptr;
+};
+
+class PortTable {
+ public:
+  explicit PortTable(std::uint32_t random);
+
+  /// Port zero is replaced by a free one. The binding stays in place until it is removed. Throws a refusal.
+  void add(Binding& binding);
+  void remove(const Binding& binding);
+  /// A listener shares its port with nobody. Throws a refusal.
+  void make_exclusive(Binding& binding) const;
+
+  Id* find_listener(wire::IpService service, const wire::IpAddress& destination) const;
+
+ private:
+  void check_conflicts(const Binding& binding) const;
+  std::uint16_t unused_port(std::uint16_t port_space);
+
+  std::multimap<wire::IpService, Binding*> bindings_;
+  std::uint32_t next_ephemeral_;
+};
+
+}  // namespace rocemu::rdmacm

@@ -1,0 +1,50 @@
+// rdma_cm for all the devices of one daemon: what the kernel's is for one network namespace.
+#pragma once
+
+#include <vector>
+
+#include "emulator/device/device.hpp"
+#include "emulator/rdmacm/port_table.hpp"
+
+namespace rocemu::rdmacm {
+
+/// Like the devices, it does no I/O. They must outlive it, and it must outlive its channels.
+class Service final : public cm::Acceptor {
+ public:
+  Service(std::vector<device::Device*> devices, std::function<std::uint32_t()> random);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service() override;
+
+  /// Null if there is no such id.
+  Id* find(abi::CmId handle) const;
+  std::size_t id_count() const { return ids_.size(); }
+  /// Removes the device, and tells each id that has it.
+  void remove(device::Device& device);
+
+  Verdict admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) override;
+
+ private:
+  friend class Id;
+
+  /// Throws a refusal at the limit.
+  abi::CmId enrol(Id& id);
+  void strike_off(abi::CmId handle) { ids_.erase(handle); }
+
+  // These leave out removed devices, and return null if none is left.
+  device::Device* device_with(const wire::IpAddress& address) const;
+  /// The one that has the address, or else the first that reaches it.
+  device::Device* device_for(const wire::IpAddress& destination) const;
+  bool reaches(const device::Device& device, const wire::IpAddress& destination) const;
+  /// What loopback stands for.
+  std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
+
+  std::vector<device::Device*> devices_;
+  std::function<std::uint32_t()> random_;
+  PortTable ports_;
+  std::map<abi::CmId, Id*> ids_;
+  std::uint32_t last_handle_ = 0;
+  std::uint32_t last_group_ = 0;
+};
+
+}  // namespace rocemu::rdmacm

@@ -1,0 +1,308 @@
+// The connection manager, message by message.
+#include "emulator/abi/refusal.hpp"
+#include "tests/core/cm_script.hpp"
+
+namespace rocemu::test {
+namespace {
+
+using wire::ConnectReject;
+using wire::ConnectReply;
+using wire::ConnectRequest;
+using wire::DisconnectReply;
+using wire::DisconnectRequest;
+using wire::ReadyToUse;
+using wire::ReceiptAck;
+
+TEST_CASE("The active side sets its QP up from the reply, and repeats its RTU for a duplicate") {
+  CmScript s;
+  rdmacm::Id& id = s.dial();
+  const auto request = s.expect<ConnectRequest>();
+  const std::uint64_t transaction = s.last_transaction;
+  const ConnectReply reply{.sender = kPeerId,
+                           .receiver = request.sender,
+                           .qpn = kPeerQpn,
+                           .starting_psn = wire::Psn{900},
+                           .responder_resources = 3,
+                           .initiator_depth = 9,
+                           .rnr_retry = 2};
+  s.inject(reply, transaction);
+  s.expect_event(CmEventType::kConnectResponse);
+  s.inject(reply, transaction);
+  CHECK(s.expect<ReceiptAck>().subject == wire::CmSubject::kReply);
+
+  s.user.bring_up(id, s.qp);
+  const abi::QpAttributes qp = s.host.context.serve(abi::QueryQp{s.qp.handle});
+  CHECK(std::tuple{qp.send_psn, qp.receive_psn, qp.remote_qpn, qp.path.flow_label} ==
+        std::tuple{900, request.starting_psn.raw(), raw(kPeerQpn), request.path.flow_label});
+  CHECK(std::tuple{qp.initiator_depth, qp.responder_resources, qp.rnr_retry, qp.retry_count, qp.timeout} ==
+        std::tuple{3, 9, 2, 6, 17});
+
+  id.serve(abi::Accept{});
+  CHECK(s.expect<ReadyToUse>().receiver == kPeerId);
+  CHECK(s.last_transaction == transaction);
+  s.inject(reply, transaction);
+  s.expect<ReadyToUse>();
+  s.expect_silence(1h);
+}
+
+TEST_CASE("The passive side sets its QP up from the request, within what the device can do") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  s.user.bring_up(id, s.qp);
+  const ConnectReply reply = s.accept(id);
+  const abi::QpAttributes qp = s.host.context.serve(abi::QueryQp{s.qp.handle});
+  CHECK(std::tuple{qp.send_psn, qp.receive_psn, qp.path_mtu} ==
+        std::tuple{500, reply.starting_psn.raw(), 1024});
+  CHECK(std::tuple{qp.initiator_depth, qp.responder_resources, qp.rnr_retry, qp.retry_count} ==
+        std::tuple{2, 128, 4, 5});
+  CHECK(s.last_transaction == 1);
+}
+
+TEST_CASE("A request that is never answered is sent 16 times, and then the peer is unreachable") {
+  CmScript s;
+  const bool is_lookup = GENERATE(false, true);
+  s.dial(is_lookup ? abi::PortSpace::kUdp : abi::PortSpace::kTcp);
+  for (int sent = 0; sent < 16; ++sent) {
+    is_lookup ? void(s.expect<wire::LookupRequest>()) : void(s.expect<ConnectRequest>());
+    s.expect_silence(kRetryInterval - 1ns);
+    s.advance(1ns);
+  }
+  s.expect_event(CmEventType::kUnreachable, -ETIMEDOUT);
+  if (!is_lookup) CHECK(s.expect<ConnectReject>().reason == RejectReason::kTimeout);
+  s.expect_silence(1h);
+  CHECK(std::pair{s.count(Counter::kCmRetries), s.count(Counter::kCmTimeouts)} == std::pair{15UL, 1UL});
+}
+
+TEST_CASE("A reply is repeated as often as the request allows") {
+  CmScript s;
+  s.accept(s.be_called());
+  s.advance(4 * kRetryInterval);
+  for (int repeated = 0; repeated < 3; ++repeated) s.expect<ConnectReply>();
+  s.expect_event(CmEventType::kUnreachable, -ETIMEDOUT);
+}
+
+TEST_CASE("An MRA puts the next retry off, but more of them do not put it off for ever") {
+  CmScript s;
+  s.dial();
+  const ReceiptAck ack{
+      .sender = kPeerId, .receiver = s.expect<ConnectRequest>().sender, .service_timeout = 24};
+  s.inject(ack);
+  s.expect_silence(16 * kRetryInterval);
+  s.inject(ack);
+  s.advance(kRetryInterval);
+  s.expect<ConnectRequest>();
+}
+
+TEST_CASE("A duplicate request gets an MRA, then the same answer, and never makes a second id") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  s.inject(CmScript::request());
+  CHECK(s.expect<ReceiptAck>().service_timeout == 24);
+  SECTION("accepted") {
+    const CommId ours = s.accept(id).sender;
+    s.inject(CmScript::request());
+    CHECK(s.expect<ConnectReply>().sender == ours);
+  }
+  SECTION("rejected") {
+    s.user.channel.destroy_id(id);
+    s.inject(CmScript::request());
+    for (int sent = 0; sent < 2; ++sent) CHECK(s.expect<ConnectReject>().reason == RejectReason::kRefused);
+  }
+  s.expect_silence();
+  CHECK(s.count(Counter::kCmDuplicates) == 2);
+}
+
+TEST_CASE("Data that overtakes a lost RTU raises the event and completes the connection") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  s.user.bring_up(id, s.qp, GENERATE(QpState::kReadyToReceive, QpState::kReadyToSend));
+  const ConnectReply reply = s.accept(id);
+  s.inject_packet(
+      CmScript::peer_route(),
+      {.bth = {.opcode = {wire::Service::kRc, kWriteOnly}, .dest_qp = s.qp.qpn, .psn = reply.starting_psn}});
+  CHECK(s.host.events == std::deque{abi::Event{EventType::kCommunicationEstablished, s.qp.handle}});
+  s.expect_event(CmEventType::kEstablished);
+  s.inject(ReadyToUse{.sender = kPeerId, .receiver = reply.sender});
+  s.expect_silence(1h);
+}
+
+TEST_CASE("A new request from a QP that is still connected is stale, and ends the old connection") {
+  CmScript s;
+  const CommId ours = s.establish(s.be_called());
+  s.inject(CmScript::request(CommId{5}));
+  CHECK(s.expect<DisconnectRequest>().sender == ours);
+  CHECK(s.expect<ConnectReject>().reason == RejectReason::kStaleConnection);
+  s.inject(DisconnectReply{.sender = kPeerId, .receiver = ours});
+  s.expect_event(CmEventType::kDisconnected);
+
+  s.expect_silence(kTimeWait - 1ns);
+  s.inject(CmScript::request(CommId{6}));
+  CHECK(s.expect<ConnectReject>().reason == RejectReason::kStaleConnection);
+  s.advance(1ns);
+  s.expect_event(CmEventType::kTimeWaitExit);
+  s.inject(CmScript::request(CommId{7}));
+  s.expect_event(CmEventType::kConnectRequest);
+}
+
+TEST_CASE("So is a reply from such a QP") {
+  CmScript s;
+  s.establish(s.be_called());
+  s.dial();
+  s.inject(ConnectReply{.sender = CommId{5}, .receiver = s.expect<ConnectRequest>().sender, .qpn = kPeerQpn});
+  s.expect<DisconnectRequest>();
+  CHECK(s.expect<ConnectReject>().reason == RejectReason::kStaleConnection);
+  s.expect_event(CmEventType::kRejected, 10);
+}
+
+TEST_CASE("A disconnect is answered when the program agrees, and again for as long as the peer asks") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  const DisconnectRequest request{.sender = kPeerId, .receiver = s.establish(id), .receiver_qpn = s.qp.qpn};
+  s.inject(request, 42);
+  s.expect_event(CmEventType::kDisconnected);
+  s.inject(request, 42);
+  s.expect_silence(1h);
+  s.user.channel.destroy_id(id);
+  for (const Time wait : {Time{0s}, Time{0s}, Time{1h}}) {
+    s.expect<DisconnectReply>();
+    CHECK(s.last_transaction == 42);
+    s.expect_silence(wait);
+    s.inject(request, 42);
+  }
+  CHECK(s.host.device.cm().exchange_count() == 0);
+}
+
+TEST_CASE("A disconnect that is never answered ends too, also after its id is gone") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  s.establish(id);
+  const bool is_destroyed = GENERATE(false, true);
+  is_destroyed ? s.user.channel.destroy_id(id) : void(id.serve(abi::Disconnect{}));
+  s.advance((4 * kRetryInterval) + kTimeWait);
+  for (int sent = 0; sent < 4; ++sent) CHECK(s.expect<DisconnectRequest>().receiver_qpn == kPeerQpn);
+  if (!is_destroyed) {
+    s.expect_event(CmEventType::kDisconnected, -ETIMEDOUT);
+    s.expect_event(CmEventType::kTimeWaitExit);
+  }
+  s.expect_silence(1h);
+  CHECK(s.host.device.cm().exchange_count() == (is_destroyed ? 0 : 1));
+}
+
+TEST_CASE("Only the peer can end a connection, and only with all its numbers right") {
+  CmScript s;
+  const CommId ours = s.establish(s.be_called());
+  wire::Route stranger = CmScript::peer_route();
+  stranger.source = wire::IpAddress::parse("192.0.2.9").value();
+  s.inject_payload(serialize({.message = DisconnectRequest{kPeerId, ours, s.qp.qpn}}), stranger);
+  s.expect<DisconnectReply>();
+  s.inject(DisconnectRequest{CommId{1}, ours, s.qp.qpn});
+  s.expect<DisconnectReply>();
+  s.inject(DisconnectRequest{kPeerId, ours, wire::Qpn{1}});
+  s.inject(ConnectReject{.sender = kPeerId, .receiver = ours, .subject = wire::CmSubject::kRequest});
+  s.inject(DisconnectReply{kPeerId, ours});
+  s.expect_silence(1h);
+  CHECK(s.count(Counter::kDropCmUnexpected) == 3);
+}
+
+TEST_CASE("A request that cannot be served is rejected at once, and leaves nothing behind") {
+  CmScript s;
+  s.user.listen(abi::PortSpace::kTcp, kServicePort);
+  ConnectRequest request = CmScript::request();
+  RejectReason reason = RejectReason::kNoSuchService;
+  SECTION("another port") { ++request.service_id; }
+  SECTION("no IP service") { request.service_id |= std::uint64_t{1} << 60U; }
+  SECTION("a bad IP header") { request.private_data[1] = std::byte{0x50}; }
+  SECTION("a header for another address") { request.private_data[35] = std::byte{9}; }
+  SECTION("another transport") {
+    request.transport = static_cast<wire::CmTransport>(GENERATE(1, 2, 3));
+    reason = RejectReason::kInvalidTransport;
+  }
+  SECTION("a path to a third party") {
+    request.path.local.gid.back() = std::byte{9};
+    reason = RejectReason::kInvalidGid;
+  }
+  SECTION("no such MTU") {
+    request.mtu_code = 6;
+    reason = RejectReason::kInvalidMtu;
+  }
+  s.inject(request, 9);
+  const auto reject = s.expect<ConnectReject>();
+  CHECK(std::tuple{reject.reason, reject.receiver, s.last_transaction} == std::tuple{reason, kPeerId, 9});
+  CHECK(s.host.device.cm().exchange_count() == 0);
+  s.expect_silence(1h);
+}
+
+TEST_CASE("A flood of requests is bounded by the backlog, and a caller gets in when there is room") {
+  CmScript s;
+  rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort, 3);
+  for (std::uint32_t caller = 1; caller <= 1000; ++caller)
+    s.inject(CmScript::request(CommId{caller}, wire::Qpn{caller}));
+  CHECK(std::tuple{s.user.channel.unread(), s.host.device.cm().exchange_count(), s.user.service.id_count()} ==
+        std::tuple{3, 3, 4});
+  CHECK(s.count(Counter::kDropCmBacklogFull) == 997);
+  s.expect_event(CmEventType::kConnectRequest);
+  s.inject(CmScript::request(CommId{1000}, wire::Qpn{1000}));
+  CHECK(s.user.channel.unread() == 3);
+
+  s.user.channel.destroy_id(listener);
+  for (int unread = 0; unread < 3; ++unread)
+    CHECK(s.expect<ConnectReject>().reason == RejectReason::kRefused);
+  s.expect_silence(1h);
+}
+
+TEST_CASE("A port that cannot send holds only so many answers") {
+  CmScript s;
+  const auto frame = serialize({.message = DisconnectRequest{kPeerId, CommId{1}}});
+  for (int count = 0; count < 16390; ++count) s.inject_payload(frame);
+  CHECK(s.count(Counter::kDropCmOutboxFull) == 6);
+}
+
+TEST_CASE("A malformed MAD is dropped and counted") {
+  CmScript s;
+  s.user.listen(abi::PortSpace::kTcp, kServicePort);
+  auto bytes = serialize({.message = CmScript::request()});
+  s.inject_payload({});
+  s.inject_payload(Bytes{bytes}.first(100));
+  s.inject_payload(bytes, CmScript::peer_route(), 7);
+  bytes[2] = std::byte{1};
+  s.inject_payload(bytes);
+  s.expect_silence(1h);
+  CHECK(std::pair{s.count(Counter::kDropBadMad), s.count(Counter::kDropBadQkey)} == std::pair{3UL, 1UL});
+}
+
+TEST_CASE("No sequence of damaged messages harms the connection manager, or stays in it") {
+  std::mt19937 random{GENERATE(range(0U, 40U))};
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  const CommId ours = s.accept(id).sender;
+  for (int count = 0; count < 60; ++count) {
+    auto bytes = serialize({.message = CmScript::request()});
+    bytes[17] = static_cast<std::byte>(0x10 + (random() % 10));
+    if (bytes[17] != std::byte{0x10})
+      wire::Writer{MutableBytes{bytes}.subspan(28)}.write<4>(static_cast<std::uint32_t>(ours));
+    for (auto damage = random() % 3; damage > 0; --damage)
+      bytes.at(24 + (random() % 100)) = static_cast<std::byte>(random());
+    s.inject_payload(bytes);
+    s.advance(1ms * (random() % 300));
+  }
+  REQUIRE(s.user.channel.dismantle(1000));
+  s.advance(1h);
+  CHECK(s.host.device.cm().exchange_count() == 0);
+  CHECK(s.host.device.next_deadline() == kNever);
+}
+
+TEST_CASE("A removed device says goodbye once, and its ids can only be destroyed") {
+  CmScript s;
+  rdmacm::Id& id = s.be_called();
+  s.establish(id);
+  s.user.service.remove(s.host.device);
+  CHECK(s.expect_event(CmEventType::kDeviceRemoval).id == id.handle());
+  s.expect<DisconnectRequest>();
+  s.inject(CmScript::request(CommId{5}, wire::Qpn{5}));
+  s.expect_silence(1h);
+  CHECK(s.count(Counter::kDropDeviceRemoved) == 1);
+  CHECK_THROWS_AS(id.check_alive(), abi::Refusal);
+}
+
+}  // namespace
+}  // namespace rocemu::test

@@ -1,0 +1,199 @@
+// The management datagrams (MADs) of the connection manager, as plain values.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "wire/address.hpp"
+#include "wire/psn.hpp"
+
+namespace rocemu::wire {
+
+/// Every MAD is one UD send of this size, from QP 1 to QP 1.
+inline constexpr std::size_t kMadSize = 256;
+inline constexpr Qpn kManagementQp{1};
+inline constexpr std::uint32_t kManagementQkey = 0x8001'0000;
+
+/// Names one side of a connection. Each side picks its own.
+enum class CommId : std::uint32_t { kNone = 0 };
+
+/// No length is sent, so the receiver always sees the whole area.
+template <std::size_t Size>
+using PrivateData = std::array<std::byte, Size>;
+
+enum class CmTransport : std::uint8_t { kRc, kUc, kRd, kExtended };
+
+/// The message that an MRA or a REJ answers.
+enum class CmSubject : std::uint8_t { kRequest, kReply, kOther };
+
+/// A peer may send any other number.
+enum class RejectReason : std::uint16_t {
+  kTimeout = 4,
+  kInvalidCommId = 6,
+  kNoSuchService = 8,
+  kInvalidTransport = 9,
+  kStaleConnection = 10,
+  kInvalidGid = 12,
+  kInvalidMtu = 26,
+  kRefused = 28,
+  kVendorOptionNotSupported = 35,
+};
+
+enum class LookupStatus : std::uint8_t { kFound, kNoSuchService, kRefused, kNoQp };
+
+/// "Local" is the sender of the request.
+struct CmPath {
+  std::uint16_t local_lid = 0;
+  std::uint16_t remote_lid = 0;
+  IpAddress local{};
+  IpAddress remote{};
+  std::uint32_t flow_label = 0;
+  std::uint8_t rate = 0;
+  std::uint8_t traffic_class = 0;
+  std::uint8_t hop_limit = 0;
+  std::uint8_t service_level = 0;
+  bool is_subnet_local = false;
+  std::uint8_t ack_timeout = 0;
+};
+
+/// REQ. Its timeouts are exponents, as for `ack_timeout`.
+struct ConnectRequest {
+  static constexpr std::uint16_t kAttribute = 0x10;
+  CommId sender{};
+  std::uint64_t service_id = 0;
+  std::uint64_t guid = 0;
+  std::uint32_t qkey = 0;
+  Qpn qpn{};
+  std::uint8_t responder_resources = 0;
+  std::uint8_t initiator_depth = 0;
+  /// How long the sender waits for the receiver.
+  std::uint8_t remote_response_timeout = 0;
+  CmTransport transport{};
+  bool flow_control = false;
+  /// What the sender expects to receive first.
+  Psn starting_psn{};
+  /// How long the receiver is to wait for the sender.
+  std::uint8_t local_response_timeout = 0;
+  std::uint8_t retry_count = 0;
+  std::uint16_t pkey = 0;
+  /// 1 is 256 bytes, and 5 is 4096.
+  std::uint8_t mtu_code = 0;
+  /// For the receiver's QP.
+  std::uint8_t rnr_retry = 0;
+  std::uint8_t max_cm_retries = 0;
+  bool has_srq = false;
+  std::uint8_t extended_transport = 0;
+  CmPath path{};
+  CmPath alternate_path{};
+  PrivateData<92> private_data{};
+};
+
+/// MRA: the message has arrived, and its answer will take longer.
+struct ReceiptAck {
+  static constexpr std::uint16_t kAttribute = 0x11;
+  CommId sender{};
+  CommId receiver{};
+  CmSubject subject{};
+  std::uint8_t service_timeout = 0;
+  PrivateData<222> private_data{};
+};
+
+/// REJ.
+struct ConnectReject {
+  static constexpr std::uint16_t kAttribute = 0x12;
+  CommId sender{};
+  CommId receiver{};
+  CmSubject subject{};
+  std::uint8_t info_size = 0;
+  RejectReason reason{};
+  std::array<std::byte, 72> info{};
+  PrivateData<148> private_data{};
+};
+
+/// REP.
+struct ConnectReply {
+  static constexpr std::uint16_t kAttribute = 0x13;
+  CommId sender{};
+  CommId receiver{};
+  std::uint32_t qkey = 0;
+  Qpn qpn{};
+  Psn starting_psn{};
+  std::uint8_t responder_resources = 0;
+  std::uint8_t initiator_depth = 0;
+  std::uint8_t ack_delay = 0;
+  std::uint8_t failover = 0;
+  bool flow_control = false;
+  std::uint8_t rnr_retry = 0;
+  bool has_srq = false;
+  std::uint64_t guid = 0;
+  PrivateData<196> private_data{};
+};
+
+/// RTU.
+struct ReadyToUse {
+  static constexpr std::uint16_t kAttribute = 0x14;
+  CommId sender{};
+  CommId receiver{};
+  PrivateData<224> private_data{};
+};
+
+/// DREQ.
+struct DisconnectRequest {
+  static constexpr std::uint16_t kAttribute = 0x15;
+  CommId sender{};
+  CommId receiver{};
+  Qpn receiver_qpn{};
+  PrivateData<220> private_data{};
+};
+
+/// DREP.
+struct DisconnectReply {
+  static constexpr std::uint16_t kAttribute = 0x16;
+  CommId sender{};
+  CommId receiver{};
+  PrivateData<224> private_data{};
+};
+
+/// SIDR_REQ: which UD QP offers this service?
+struct LookupRequest {
+  static constexpr std::uint16_t kAttribute = 0x17;
+  CommId sender{};
+  std::uint16_t pkey = 0;
+  std::uint64_t service_id = 0;
+  PrivateData<216> private_data{};
+};
+
+/// SIDR_REP.
+struct LookupReply {
+  static constexpr std::uint16_t kAttribute = 0x18;
+  CommId receiver{};
+  LookupStatus status{};
+  std::uint8_t info_size = 0;
+  Qpn qpn{};
+  std::uint64_t service_id = 0;
+  std::uint32_t qkey = 0;
+  std::array<std::byte, 72> info{};
+  PrivateData<136> private_data{};
+};
+
+/// In the order of their attributes.
+using CmMessage = std::variant<ConnectRequest, ReceiptAck, ConnectReject, ConnectReply, ReadyToUse,
+                               DisconnectRequest, DisconnectReply, LookupRequest, LookupReply>;
+
+struct Mad {
+  /// An answer repeats that of its question.
+  std::uint64_t transaction = 0;
+  CmMessage message;
+
+  /// `kNone` where the message has no such field.
+  CommId sender() const;
+  CommId receiver() const;
+};
+
+enum class MadError : std::uint8_t { kBadLength, kBadVersion, kNotCm, kBadMethod, kUnknownAttribute };
+
+/// Fills `mad` from the payload of a packet, or says why it cannot.
+[[nodiscard]] std::optional<MadError> parse_mad(Bytes payload, Mad& mad);
+std::array<std::byte, kMadSize> serialize(Mad mad);
+
+}  // namespace rocemu::wire
