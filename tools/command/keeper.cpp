@@ -7,10 +7,12 @@
 #include <sys/wait.h>
 
 #include "emulator/os/control_client.hpp"
+#include "emulator/verbs/surroundings/tree_protocol.hpp"
 #include "tools/command/commands.hpp"
 #include "tools/command/installation.hpp"
 #include "tools/command/private_daemon.hpp"
 #include "tools/command/processes.hpp"
+#include "tools/sysfs/server.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -41,14 +43,15 @@ void add_to_list(const char* variable, const std::string& item, bool at_front) {
   setenv(variable, list.c_str(), 1);
 }
 
-pid_t start_command(const Run& run, const std::string& socket, const PreloadName& library,
-                    const sigset_t& mask) {
+pid_t start_command(const Run& run, const std::string& socket, const sysfs::Server& sysfs,
+                    const PreloadName& library, const sigset_t& mask) {
   const pid_t keeper = getpid();
   return start_child([&] {
     // For when the keeper is killed together with `run`.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != keeper) return kExitRunFailed;
     setenv(os::kSocketVariable, socket.c_str(), 1);
+    setenv(surroundings::kTreeSocketVariable, sysfs.socket().c_str(), 1);
     add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
     // A program built with AddressSanitizer otherwise refuses to start under any preload.
     add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);
@@ -117,9 +120,11 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
   if (!is_ready) return kExitRunFailed;
 
-  const pid_t command = start_command(run, socket, library, signals.previous_mask());
+  sysfs::Server sysfs{socket};
+  const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
   setpgid(0, 0);
+  sysfs.start();
   return supervise(command, daemon, relay, signals);
 }
 

@@ -2,7 +2,7 @@
 //
 // A process that is killed cannot clean up, so `run` leaves that to a child. The keeper is the parent of
 // the daemon and the command, adopts whatever the command leaves behind, and ends them all when the
-// command exits or when its socket to `run` closes.
+// command exits or when its socket to `run` closes. For the same reason it owns the sysfs tree.
 #pragma once
 
 #include "tools/command/command_line.hpp"

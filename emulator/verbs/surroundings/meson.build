@@ -1,1 +1,8 @@
-surroundings_sources = []
+surroundings_sources = files(
+  'interface_list.cpp',
+  'lookup_hooks.cpp',
+  'open_hooks.cpp',
+  'redirection.cpp',
+  'rereading.cpp',
+  'tree_location.cpp',
+)

@@ -1,0 +1,38 @@
+// Asks a daemon for what sysfs shows of its devices.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emulator/os/control_client.hpp"
+
+namespace rocemu::sysfs {
+
+using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+
+struct DeviceState {
+  std::string name;
+  std::uint64_t guid = 0;
+  std::vector<abi::Gid> gids;
+  Counters counters;
+
+  bool operator==(const DeviceState&) const = default;
+};
+
+class DaemonReader {
+ public:
+  explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
+
+  /// A daemon that is gone has no devices. One that does not answer has those that it had before.
+  const std::vector<DeviceState>& devices();
+
+ private:
+  std::string socket_;
+  /// A connection that ran out of time. Until it stirs, the daemon is not waited for again.
+  std::optional<os::ControlClient> unanswered_;
+  std::vector<DeviceState> devices_;
+};
+
+}  // namespace rocemu::sysfs

@@ -1,0 +1,28 @@
+// Keeps the directory that stands in for sysfs, for the programs under one `rocemu run`.
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace rocemu::sysfs {
+
+/// Touches no disk until a program asks, and removes what it has made.
+class Server {
+ public:
+  explicit Server(const std::string& daemon_socket);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server();
+
+  /// For `surroundings::kTreeSocketVariable`. It takes connections from the start.
+  const std::string& socket() const;
+  /// Answers from a thread that lasts as long as the process, so that nobody has to wait for a daemon
+  /// that is stuck. The process should have done its forking.
+  void start();
+
+ private:
+  class Service;
+  std::shared_ptr<Service> service_;
+};
+
+}  // namespace rocemu::sysfs
