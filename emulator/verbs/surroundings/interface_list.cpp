@@ -27,8 +27,9 @@ struct AddedInterface : ifaddrs {
     // The kernel takes this for an alias of lo, so asking it for the index or the MTU works.
     (std::string{"lo:"} + device.name.data()).copy(name.data(), name.size() - 1);
     ifa_name = name.data();
-    // With neither broadcast nor multicast, discovery protocols leave it alone.
-    ifa_flags = IFF_UP | IFF_RUNNING;
+    // Enough for libfabric's verbs provider. Its TCP providers also want IFF_RUNNING, and with that would
+    // prefer these addresses to 127.0.0.1 and to an interface of unknown speed.
+    ifa_flags = IFF_UP;
 
     std::memcpy(&v6.sin6_addr, gid.data(), gid.size());
     v4.sin_addr.s_addr = v6.sin6_addr.s6_addr32[3];
