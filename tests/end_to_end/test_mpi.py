@@ -1,0 +1,49 @@
+"""Open MPI over UCX, unmodified, with four ranks that verify their data."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+RANKS = 4
+LARGE_BYTES = 256 * 1024
+KINDS = ["all-reduce", "all-to-all", "put", "get", "fetch-and-add"]
+# Debian's configuration turns UCX off, and Open MPI would then take it only for Mellanox devices.
+OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
+# Even and odd ranks get different devices.
+ON_OWN_DEVICE = 'UCX_NET_DEVICES=rocemu$((OMPI_COMM_WORLD_RANK % 2)):1 exec "$0"'
+
+
+@pytest.fixture(scope="module")
+def mpi_check(scratch):
+    program = scratch / "mpi_check"
+    subprocess.run(["mpicxx", Path(__file__).with_name("mpi_check.cpp"), "-o", program], check=True)
+    program.chmod(0o755)
+    return program
+
+
+def run_ranks(daemon, *options):
+    """Returns each device's counters."""
+    # The default way of packing host names fails on some, such as the "(none)" of a machine that has none.
+    mpirun = ["mpirun", "--mca", "regx", "naive", "--oversubscribe", "-np", RANKS, *options]
+    output = daemon.shell.output("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
+                                 env={"TMPDIR": daemon.shell.folder})
+    assert output.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]
+    return [device["counters"] for device in daemon.report("counters")["devices"]]
+
+
+@pytest.mark.parametrize("transports", ["rc_verbs,ud_verbs", "ud_verbs"])
+def test_collectives_and_one_sided_operations_cross_the_devices(daemon, mpi_check, transports):
+    devices = run_ranks(daemon, *OVER_UCX, "-x", f"UCX_TLS={transports},self", "sh", "-c", ON_OWN_DEVICE, mpi_check)
+    # Each rank receives a block from each other in all-to-all, and at least one in the other three.
+    least_bytes = RANKS // 2 * (RANKS - 1 + 3) * LARGE_BYTES
+    for counters in devices:
+        assert counters["rcvd_bytes"] >= least_bytes
+        assert counters["qp_failures"] == 0
+        if "rc_verbs" in transports:
+            assert counters["rx_write_requests"] > 0 and counters["rx_read_requests"] > 0
+
+
+def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):
+    over_tcp = "--mca pml ob1 --mca osc pt2pt --mca btl tcp,self --mca btl_tcp_if_include lo".split()
+    assert [counters["sent_pkts"] for counters in run_ranks(daemon, *over_tcp, mpi_check)] == [0, 0]
