@@ -1,8 +1,7 @@
 // The library converts these enums by casting. This file makes no code: it only proves that it may.
-#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 
-#include "emulator/abi/event.hpp"
-#include "emulator/abi/qp.hpp"
+#include "emulator/abi/cm.hpp"
 
 namespace rocemu::abi {
 namespace {
@@ -76,6 +75,28 @@ static_assert(same(EventType::kCqError, IBV_EVENT_CQ_ERR) && same(EventType::kQp
               same(EventType::kCommunicationEstablished, IBV_EVENT_COMM_EST) &&
               same(EventType::kDeviceFatal, IBV_EVENT_DEVICE_FATAL) &&
               same(EventType::kLastReceiveReached, IBV_EVENT_QP_LAST_WQE_REACHED));
+
+static_assert(same(CmEventType::kAddressResolved, RDMA_CM_EVENT_ADDR_RESOLVED) &&
+              same(CmEventType::kAddressError, RDMA_CM_EVENT_ADDR_ERROR) &&
+              same(CmEventType::kRouteResolved, RDMA_CM_EVENT_ROUTE_RESOLVED) &&
+              same(CmEventType::kRouteError, RDMA_CM_EVENT_ROUTE_ERROR) &&
+              same(CmEventType::kConnectRequest, RDMA_CM_EVENT_CONNECT_REQUEST) &&
+              same(CmEventType::kConnectResponse, RDMA_CM_EVENT_CONNECT_RESPONSE) &&
+              same(CmEventType::kUnreachable, RDMA_CM_EVENT_UNREACHABLE) &&
+              same(CmEventType::kRejected, RDMA_CM_EVENT_REJECTED) &&
+              same(CmEventType::kEstablished, RDMA_CM_EVENT_ESTABLISHED) &&
+              same(CmEventType::kDisconnected, RDMA_CM_EVENT_DISCONNECTED) &&
+              same(CmEventType::kDeviceRemoval, RDMA_CM_EVENT_DEVICE_REMOVAL) &&
+              same(CmEventType::kMulticastJoin, RDMA_CM_EVENT_MULTICAST_JOIN) &&
+              same(CmEventType::kTimeWaitExit, RDMA_CM_EVENT_TIMEWAIT_EXIT));
+
+static_assert(same(PortSpace::kTcp, RDMA_PS_TCP) && same(PortSpace::kUdp, RDMA_PS_UDP) &&
+              same(PortSpace::kIb, RDMA_PS_IB));
+
+static_assert(same(SetCmOption::Option::kTypeOfService, RDMA_OPTION_ID_TOS) &&
+              same(SetCmOption::Option::kReuseAddress, RDMA_OPTION_ID_REUSEADDR) &&
+              same(SetCmOption::Option::kOwnFamilyOnly, RDMA_OPTION_ID_AFONLY) &&
+              same(SetCmOption::Option::kAckTimeout, RDMA_OPTION_ID_ACK_TIMEOUT));
 
 static_assert(sizeof(Segment) == sizeof(ibv_sge) && offsetof(Segment, length) == offsetof(ibv_sge, length) &&
               offsetof(Segment, key) == offsetof(ibv_sge, lkey));

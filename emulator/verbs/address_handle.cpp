@@ -6,8 +6,8 @@
 #include <bit>
 #include <memory>
 
-#include "emulator/verbs/context.hpp"
 #include "emulator/verbs/convert.hpp"
+#include "emulator/verbs/domain.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -25,8 +25,10 @@ struct Arrival {
   std::uint8_t traffic_class = 0;
 };
 
-abi::Gid ipv4_gid(__be32 address) {
-  return std::bit_cast<abi::Gid>(std::array<__be32, 4>{0, 0, htobe32(0xFFFF), address});
+bool is_ipv4(const abi::Gid& gid) { return std::equal(gid.begin(), gid.end() - 4, ipv4_gid(0).begin()); }
+
+bool is_group(const abi::Gid& gid) {
+  return is_ipv4(gid) ? gid[12] >> 4 == std::byte{0xE} : gid[0] == std::byte{0xFF};
 }
 
 Arrival read_grh(const ibv_grh& grh) {
@@ -51,7 +53,9 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
   const Arrival arrival = read_grh(*grh);
   const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{});
   const auto own_gids = std::span{port.gids}.first(port.gid_count);
-  const auto source = std::ranges::find(own_gids, arrival.receiver);
+  const auto source = std::ranges::find_if(own_gids, [&](const abi::Gid& own) {
+    return is_group(arrival.receiver) ? is_ipv4(own) == is_ipv4(arrival.receiver) : own == arrival.receiver;
+  });
   if (source == own_gids.end()) throw abi::Refusal{ENOENT, "the datagram was not addressed to this port"};
   return {.destination = arrival.sender,
           .flow_label = arrival.flow_label,
@@ -61,10 +65,11 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
 }
 
 std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
-  auto handle =
-      std::make_unique<AddressHandle>(AddressHandle{{.context = pd->context, .pd = pd}, destination});
-  const abi::CreateAddressHandle request{.domain = abi::Handle{pd->handle}, .destination = destination};
-  handle->handle = static_cast<std::uint32_t>(Context::of(pd->context).call(request).handle);
+  const Domain& domain = Domain::in_this_process(pd);
+  auto handle = std::make_unique<AddressHandle>(
+      AddressHandle{{.context = pd->context, .pd = pd}, domain.device(), destination});
+  const abi::CreateAddressHandle request{.domain = domain.id(), .destination = destination};
+  handle->handle = static_cast<std::uint32_t>(domain.device().call(request).handle);
   return handle;
 }
 
@@ -88,5 +93,6 @@ ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t
 }
 
 int ibv_destroy_ah(ibv_ah* ah) {
-  return destroy_object<AddressHandle>(__func__, abi::ObjectKind::kAddressHandle, ah, ah->handle);
+  return destroy_object(__func__, abi::ObjectKind::kAddressHandle, static_cast<AddressHandle*>(ah),
+                        ah->handle);
 }

@@ -3,11 +3,12 @@
 
 #include <infiniband/verbs.h>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/verbs/context.hpp"
 
 namespace rocemu::verbs {
 
 struct AddressHandle : ibv_ah {
+  Context& home;
   abi::AddressVector destination;
 };
 

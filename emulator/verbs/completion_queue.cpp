@@ -25,9 +25,10 @@ ibv_wc to_verbs(const abi::Completion& completion, std::uint64_t wr_id) {
 
 Cq::Cq(const ibv_cq& visible, std::byte* memory)
     : ibv_cq{visible},
+      home{Context::of(context)},
       id{visible.handle},
       ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
-  Context::of(context).event_sources().add(id, static_cast<ibv_cq*>(this));
+  home.event_sources().add(id, static_cast<ibv_cq*>(this));
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
     events->cqs.insert(this);
@@ -44,9 +45,8 @@ Cq::~Cq() {
 }
 
 int Cq::poll(std::span<ibv_wc> completions) {
-  Context& device = Context::of(context);
   // Read first: if the daemon is gone, everything that it ever wrote is in the ring by now.
-  const bool is_lost = device.is_lost();
+  const bool is_lost = home.is_lost();
   std::unique_lock lock{mutex_};
   const std::size_t count = take(completions);
   const bool is_spinning = std::exchange(was_empty_, count == 0);
@@ -54,7 +54,7 @@ int Cq::poll(std::span<ibv_wc> completions) {
   if (is_lost) return flush(completions);
   lock.unlock();
 
-  device.check_daemon();
+  home.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
   if (is_spinning) sched_yield();
   return 0;
@@ -132,7 +132,7 @@ void Cq::prepare_to_destroy() {
     const std::scoped_lock lock{mutex_};
     refuse_if_in_use(!users_.empty());
   }
-  Context::of(context).event_sources().remove(id);
+  home.event_sources().remove(id);
 }
 
 // Entries that are produced and not consumed are ours to rearrange. The others close up towards the newest.
@@ -152,14 +152,13 @@ void Cq::purge(const Qp& qp) {
 }
 
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
-  if (Context::of(cq->context).is_inherited()) return -refuse("ibv_poll_cq", EIO, Context::kInheritedReason);
+  if (Cq::of(cq).home.is_inherited()) return -refuse("ibv_poll_cq", EIO, Context::kInheritedReason);
   if (count < 0) return -refuse("ibv_poll_cq", EINVAL, "num_entries is negative");
   return Cq::of(cq).poll({completions, static_cast<std::size_t>(count)});
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
-  if (Context::of(cq->context).is_inherited())
-    return refuse("ibv_req_notify_cq", EIO, Context::kInheritedReason);
+  if (Cq::of(cq).home.is_inherited()) return refuse("ibv_req_notify_cq", EIO, Context::kInheritedReason);
   Cq::of(cq).arm(solicited_only != 0);
   return 0;
 }
@@ -173,9 +172,8 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
                       int comp_vector) {
   return object_from(__func__, [&] {
     if (comp_vector != 0) throw abi::Refusal{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
-    if (channel != nullptr && channel->context != context)
-      throw abi::Refusal{EINVAL, "channel is of another context"};
     Context& device = Context::of(context);
+    if (channel != nullptr) device.check_owns(static_cast<Channel*>(channel)->home, "channel");
     const auto created = device.call(abi::CreateCq{
         .depth = static_cast<std::uint32_t>(std::max(cqe, 0)),
         .channel = channel != nullptr ? static_cast<Channel*>(channel)->id : abi::Handle::kNone});
@@ -189,4 +187,6 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   });
 }
 
-int ibv_destroy_cq(ibv_cq* cq) { return destroy_object<Cq>(__func__, abi::ObjectKind::kCq, cq, cq->handle); }
+int ibv_destroy_cq(ibv_cq* cq) {
+  return destroy_object(__func__, abi::ObjectKind::kCq, &Cq::of(cq), cq->handle);
+}

@@ -7,9 +7,6 @@
 #include <ctime>
 #include <tuple>
 
-#include "emulator/verbs/operations.hpp"
-#include "emulator/verbs/process.hpp"
-
 namespace rocemu::verbs {
 namespace {
 
@@ -22,19 +19,9 @@ std::int64_t current_tick() {
 
 }  // namespace
 
-Context::Context(ibv_device* device)
-    : verbs_context{},
-      control_{Device::of(device).socket},
-      descriptors_{open(Device::of(device).guid)},
-      doorbell_{descriptors_[kDoorbellMemory]} {
+Context::Context(const Device& device)
+    : control_{device.socket}, descriptors_{open(device.guid)}, doorbell_{descriptors_[kDoorbellMemory]} {
   descriptors_[kDoorbellMemory].reset();
-  context.device = device;
-  context.cmd_fd = -1;
-  context.async_fd = descriptors_[kAsyncEvents].get();
-  context.num_comp_vectors = 1;
-  context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  sz = sizeof(verbs_context);
-  install_operations(*this);
 }
 
 Context::Descriptors Context::open(std::uint64_t guid) {
@@ -47,12 +34,9 @@ Context::Descriptors Context::open(std::uint64_t guid) {
   return descriptors;
 }
 
-void Context::destroy(abi::ObjectKind kind, std::uint32_t handle) {
-  try {
-    call(abi::Destroy{.kind = kind, .object = abi::Handle{handle}});
-  } catch (const os::DaemonGone&) {
-    return;
-  }
+void Context::check_owns(const Context& home, const std::string& field) const {
+  if (home.is_inherited()) throw abi::Refusal{EIO, field + ": " + kInheritedReason};
+  if (&home != this) throw abi::Refusal{EINVAL, field + " is of another context"};
 }
 
 std::byte* Context::ring_memory(abi::RingLocation location) {
@@ -88,32 +72,13 @@ void Context::disown() {
   descriptors_[kWakeUp].reset();
 }
 
+void Context::take_over_async_descriptor(Context& inherited) {
+  os::UniqueFd& old = inherited.descriptors_[kAsyncEvents];
+  // A child that has closed its descriptors may have reused the number.
+  if (os::socket_inode(old.get()) != inherited.async_inode_) return;
+  fcntl(async_descriptor(), F_SETFL, fcntl(old.get(), F_GETFL));
+  os::checked(dup3(async_descriptor(), old.get(), O_CLOEXEC), "cannot replace async_fd");
+  descriptors_[kAsyncEvents] = std::move(old);
+}
+
 }  // namespace rocemu::verbs
-
-using namespace rocemu::verbs;
-
-ibv_context* ibv_open_device(ibv_device* device) {
-  Context* opened = object_from(__func__, [&] {
-    // Locked throughout, so that no fork copies a connection that the child does not know to close.
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    auto context = std::make_unique<Context>(device);
-    process.contexts.insert(context.get());
-    return context;
-  });
-  return opened != nullptr ? &opened->context : nullptr;
-}
-
-int ibv_close_device(ibv_context* context) {
-  Context& open = Context::of(context);
-  if (open.is_inherited()) return 0;
-  open.open_channels()->clear();
-  // The answer promises that no region is touched again. With no daemon, that holds anyway.
-  if (!open.is_lost()) status_of(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
-  return sign_of(__func__, [&] {
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    process.contexts.erase(&open);
-    delete &open;
-  });
-}

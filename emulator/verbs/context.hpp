@@ -11,6 +11,7 @@
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
 #include "emulator/verbs/canary.hpp"
+#include "emulator/verbs/device_list.hpp"
 #include "emulator/verbs/entry.hpp"
 #include "emulator/verbs/event_sources.hpp"
 
@@ -39,14 +40,13 @@ struct OpenChannels {
   std::set<abi::Handle> handles{abi::Handle::kNone};
 };
 
-class Context : public verbs_context {
+/// Each object remembers its context as its `home`, and so knows whether it was inherited across fork().
+class Context {
  public:
-  explicit Context(ibv_device* device);
+  explicit Context(const Device& device);
 
-  static Context& of(ibv_context* context) {
-    std::byte* start = reinterpret_cast<std::byte*>(context) - offsetof(verbs_context, context);
-    return *static_cast<Context*>(reinterpret_cast<verbs_context*>(start));
-  }
+  /// For a verb that is given no object. In a forked child it connects again, which may throw.
+  static Context& of(ibv_context* context);
 
   template <abi::Request Request>
   Request::Reply call(const Request& request, std::span<os::UniqueFd> descriptors = {}) {
@@ -60,8 +60,15 @@ class Context : public verbs_context {
     }
   }
 
-  /// Succeeds once the daemon is gone, as the object then is too.
-  void destroy(abi::ObjectKind kind, std::uint32_t handle);
+  /// For a request that takes something away. It succeeds once the daemon is gone, as that then is too.
+  template <abi::Request Request>
+  void undo(const Request& request) {
+    try {
+      call(request);
+    } catch (const os::DaemonGone&) {
+      return;
+    }
+  }
 
   /// Runs `build`, which makes the library's side of an object that the daemon has just created. If
   /// that fails, the daemon's side is destroyed again.
@@ -70,14 +77,18 @@ class Context : public verbs_context {
     try {
       return build();
     } catch (const std::exception&) {
-      destroy(kind, static_cast<std::uint32_t>(handle));
+      undo(abi::Destroy{.kind = kind, .object = handle});
       throw;
     }
   }
 
+  /// Handles are only unique within a context, so another's could name the wrong object. Throws a refusal.
+  void check_owns(const Context& home, const std::string& field) const;
+
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);
+  int async_descriptor() const { return descriptors_[kAsyncEvents].get(); }
   EventSources& event_sources() { return event_sources_; }
   std::shared_ptr<OpenChannels> open_channels() const { return open_channels_; }
 
@@ -90,9 +101,11 @@ class Context : public verbs_context {
 
   /// In a forked child. Its copies of the rings are not mapped, and its copies of the locks may be held.
   void disown();
+  /// The program may have noted the old number, or made it non-blocking.
+  void take_over_async_descriptor(Context& inherited);
   bool is_inherited() const { return inherited_; }
   static constexpr const char* kInheritedReason =
-      "the device was opened before fork(): open it again in this process";
+      "the object was created before fork(): create another in this process";
 
  private:
   enum Descriptor : std::uint8_t { kDoorbellMemory, kWakeUp, kAsyncEvents, kDescriptorCount };
@@ -104,6 +117,7 @@ class Context : public verbs_context {
   os::ControlClient control_;
   Canary canary_;
   Descriptors descriptors_;
+  ino_t async_inode_ = os::socket_inode(async_descriptor());
   os::Mapping doorbell_;
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
@@ -120,18 +134,16 @@ inline void refuse_if_in_use(bool in_use) {
   if (in_use) throw abi::Refusal{EBUSY, "it is still in use"};
 }
 
-/// The body of every verb that destroys an object. `Object` is the library's type behind `object`.
-template <typename Object, typename Public>
-int destroy_object(std::string_view verb, abi::ObjectKind kind, Public* object, std::uint32_t handle) {
-  Context& context = Context::of(object->context);
+/// The body of every verb that destroys an object. `handle` is the one that the program can see, and damage.
+template <typename Object>
+int destroy_object(std::string_view verb, abi::ObjectKind kind, Object* object, std::uint32_t handle) {
+  Context& home = object->home;
   // Exit handlers of a forked child do this. The object is its parent's, and stays.
-  if (context.is_inherited()) return 0;
+  if (home.is_inherited()) return 0;
   return status_of(verb, [&] {
-    if constexpr (requires(Object& known) { known.prepare_to_destroy(); }) {
-      static_cast<Object*>(object)->prepare_to_destroy();
-    }
-    context.destroy(kind, handle);
-    delete static_cast<Object*>(object);
+    if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
+    home.undo(abi::Destroy{.kind = kind, .object = abi::Handle{handle}});
+    delete object;
   });
 }
 

@@ -1,5 +1,7 @@
 #include "emulator/verbs/convert.hpp"
 
+#include <endian.h>
+
 #include <bit>
 #include <string>
 
@@ -9,6 +11,10 @@
 namespace rocemu::verbs {
 
 ibv_mtu to_verbs_mtu(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::bit_width(bytes / 256)); }
+
+abi::Gid ipv4_gid(__be32 address) {
+  return std::bit_cast<abi::Gid>(std::array<__be32, 4>{0, 0, htobe32(0xFFFF), address});
+}
 
 void check_port(std::uint32_t port) {
   if (port != abi::kPortNumber)

@@ -13,6 +13,8 @@ constexpr std::uint32_t mtu_bytes(unsigned mtu) {
 }
 ibv_mtu to_verbs_mtu(std::uint32_t bytes);
 
+abi::Gid ipv4_gid(__be32 address);
+
 /// Throws a refusal for any port but the only one.
 void check_port(std::uint32_t port);
 

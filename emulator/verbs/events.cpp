@@ -33,7 +33,7 @@ int await_event(std::string_view verb, Context& context, int descriptor, abi::Ha
     }
     if (size != sizeof event) {
       context.mark_lost();
-      return stand_in() ? 0 : fail(EIO, "the daemon is gone");
+      return stand_in() ? 0 : fail(EIO, os::DaemonGone{}.what());
     }
     // The event's own object may be gone as well.
     if (void* object = context.event_sources().report(event.object)) {
@@ -47,13 +47,13 @@ int await_event(std::string_view verb, Context& context, int descriptor, abi::Ha
 void* fire_an_armed_cq(Channel& channel) {
   const std::scoped_lock lock{channel.mutex};
   for (Cq* cq : channel.cqs) {
-    if (cq->fire_if_armed()) return Context::of(channel.context).event_sources().report(cq->id);
+    if (cq->fire_if_armed()) return channel.home.event_sources().report(cq->id);
   }
   return nullptr;
 }
 
-void acknowledge(ibv_context* context, abi::Handle object, unsigned count) {
-  if (!Context::of(context).is_inherited()) Context::of(context).event_sources().acknowledge(object, count);
+void acknowledge(const auto& object, unsigned count) {
+  if (!object.home.is_inherited()) object.home.event_sources().acknowledge(object.id, count);
 }
 
 }  // namespace
@@ -64,18 +64,17 @@ using namespace rocemu::verbs;
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return object_from(__func__, [&] {
-    auto channel = std::make_unique<Channel>();
-    channel->context = context;
-    channel->id = Context::of(context).call(abi::CreateChannel{}, {&channel->socket, 1}).handle;
+    auto channel = std::make_unique<Channel>(context);
+    channel->id = channel->home.call(abi::CreateChannel{}, {&channel->socket, 1}).handle;
     channel->fd = channel->socket.get();
-    Context::of(context).open_channels()->add(channel->id);
+    channel->home.open_channels()->add(channel->id);
     return channel;
   });
 }
 
 int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
-  const auto handle = static_cast<std::uint32_t>(static_cast<Channel*>(channel)->id);
-  return destroy_object<Channel>(__func__, abi::ObjectKind::kChannel, channel, handle);
+  auto* ours = static_cast<Channel*>(channel);
+  return destroy_object(__func__, abi::ObjectKind::kChannel, ours, static_cast<std::uint32_t>(ours->id));
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
@@ -89,12 +88,14 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) 
     if (object != nullptr) on_event(abi::EventType::kCompletion, object);
     return object != nullptr;
   };
-  return await_event(__func__, Context::of(channel->context), channel->fd, ours.id, on_event, stand_in);
+  return await_event(__func__, ours.home, channel->fd, ours.id, on_event, stand_in);
 }
 
-void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) { acknowledge(cq->context, Cq::of(cq).id, nevents); }
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) { acknowledge(Cq::of(cq), nevents); }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  Context* home = nullptr;
+  if (status_of(__func__, [&] { home = &Context::of(context); }) != 0) return -1;
   const auto on_event = [&](abi::EventType type, void* object) {
     *event = {.event_type = static_cast<ibv_event_type>(type)};
     if (type == abi::EventType::kCqError) {
@@ -105,16 +106,15 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   };
   const auto stand_in = [&] {
     on_event(abi::EventType::kDeviceFatal, nullptr);
-    return Context::of(context).claim_fatal_event();
+    return home->claim_fatal_event();
   };
-  return await_event(__func__, Context::of(context), context->async_fd, abi::Handle::kNone, on_event,
-                     stand_in);
+  return await_event(__func__, *home, context->async_fd, abi::Handle::kNone, on_event, stand_in);
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {
   if (event->event_type == IBV_EVENT_CQ_ERR) {
-    acknowledge(event->element.cq->context, Cq::of(event->element.cq).id, 1);
+    acknowledge(Cq::of(event->element.cq), 1);
   } else if (event->event_type != IBV_EVENT_DEVICE_FATAL) {
-    acknowledge(event->element.qp->context, static_cast<Qp*>(event->element.qp)->id, 1);
+    acknowledge(Qp::of(event->element.qp), 1);
   }
 }

@@ -1,11 +1,16 @@
 // Protection domains and memory regions.
 #include <memory>
 
-#include "emulator/verbs/context.hpp"
+#include "emulator/verbs/domain.hpp"
 #include "emulator/verbs/page_check.hpp"
+#include "emulator/verbs/process.hpp"
 
 namespace rocemu::verbs {
 namespace {
+
+struct Region : ibv_mr {
+  Context& home;
+};
 
 abi::Flags<abi::Access> to_rights(unsigned access) {
   if ((access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED)) != 0) {
@@ -21,36 +26,48 @@ ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint
   return object_from("ibv_reg_mr", [&] {
     const abi::Flags<abi::Access> rights = to_rights(access);
     check_pages(address, length, rights.has(abi::Access::kLocalWrite));
-    auto region =
-        std::make_unique<ibv_mr>(ibv_mr{.context = pd->context, .pd = pd, .addr = address, .length = length});
-    const auto reply = Context::of(pd->context)
-                           .call(abi::RegisterRegion{.domain = abi::Handle{pd->handle},
-                                                     .access = rights,
-                                                     .address = reinterpret_cast<std::uintptr_t>(address),
-                                                     .length = length,
-                                                     .iova = iova});
+    const Domain& domain = Domain::in_this_process(pd);
+    auto region = std::make_unique<Region>(
+        Region{{.context = pd->context, .pd = pd, .addr = address, .length = length}, domain.device()});
+    const auto reply =
+        domain.device().call(abi::RegisterRegion{.domain = domain.id(),
+                                                 .access = rights,
+                                                 .address = reinterpret_cast<std::uintptr_t>(address),
+                                                 .length = length,
+                                                 .iova = iova});
     region->handle = static_cast<std::uint32_t>(reply.handle);
     region->lkey = region->rkey = reply.key;
     return region;
   });
 }
 
+Domain create_domain(ibv_context* context, Context& home) {
+  return {{.context = context, .handle = static_cast<std::uint32_t>(home.call(abi::CreateDomain{}).handle)},
+          home};
+}
+
 }  // namespace
+
+Domain& Domain::in_this_process(ibv_pd* pd) {
+  Domain& domain = *static_cast<Domain*>(pd);
+  Context& home = Context::of(pd->context);
+  const std::scoped_lock lock{Process::get().mutex};
+  if (domain.device().is_inherited()) domain = create_domain(pd->context, home);
+  return domain;
+}
+
 }  // namespace rocemu::verbs
 
 using namespace rocemu;
 using namespace rocemu::verbs;
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  return object_from(__func__, [&] {
-    auto domain = std::make_unique<ibv_pd>(ibv_pd{.context = context});
-    domain->handle = static_cast<std::uint32_t>(Context::of(context).call(abi::CreateDomain{}).handle);
-    return domain;
-  });
+  return object_from(__func__,
+                     [&] { return std::make_unique<Domain>(create_domain(context, Context::of(context))); });
 }
 
 int ibv_dealloc_pd(ibv_pd* pd) {
-  return destroy_object<ibv_pd>(__func__, abi::ObjectKind::kDomain, pd, pd->handle);
+  return destroy_object(__func__, abi::ObjectKind::kDomain, static_cast<Domain*>(pd), pd->handle);
 }
 
 // The parentheses keep the header's macros of the same names away.
@@ -68,5 +85,5 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
-  return destroy_object<ibv_mr>(__func__, abi::ObjectKind::kRegion, mr, mr->handle);
+  return destroy_object(__func__, abi::ObjectKind::kRegion, static_cast<Region*>(mr), mr->handle);
 }

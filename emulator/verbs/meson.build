@@ -1,3 +1,4 @@
+subdir('cm')
 subdir('surroundings')
 
 verbs_lib = shared_library(
@@ -14,6 +15,8 @@ verbs_lib = shared_library(
     'events.cpp',
     'helpers.cpp',
     'memory.cpp',
+    'multicast.cpp',
+    'open_device.cpp',
     'operations.cpp',
     'page_check.cpp',
     'post.cpp',
@@ -22,10 +25,16 @@ verbs_lib = shared_library(
     'queue_pair.cpp',
     'refuse.cpp',
     'unsupported.cpp',
+    cm_file_sources,
     surroundings_sources,
   ],
   cpp_args: '-fno-semantic-interposition',
-  dependencies: [os_dep, threads_dep, ibverbs_dep.partial_dependency(compile_args: true, includes: true)],
+  dependencies: [
+    os_dep,
+    threads_dep,
+    ibverbs_dep.partial_dependency(compile_args: true, includes: true),
+    rdmacm_dep.partial_dependency(compile_args: true, includes: true),
+  ],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'symbols.map',
     # The library is preloaded into programs of any age, so it must not choose their C++ runtime for them.

@@ -41,11 +41,11 @@ struct Posted {
 
 /// Posts each request of a list until one fails, and publishes those before it.
 template <typename Queue, typename WorkRequest, typename PostOne>
-Posted post_list(std::string_view verb, ibv_context* context, Queue& queue, WorkRequest* request,
+Posted post_list(std::string_view verb, const Context& home, Queue& queue, WorkRequest* request,
                  WorkRequest** bad_request, PostOne post_one) {
   Verdict problem;
   bool any = false;
-  if (Context::of(context).is_inherited()) {
+  if (home.is_inherited()) {
     problem = {EIO, Context::kInheritedReason};
   } else {
     const std::scoped_lock lock{queue.mutex};
@@ -150,25 +150,23 @@ Verdict post_one_receive(Queue& queue, abi::QueueSize size, const ibv_recv_wr& r
 }  // namespace
 
 int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad_request) {
-  Qp& ours = *static_cast<Qp*>(qp);
+  Qp& ours = Qp::of(qp);
   const auto post_one = [&](const ibv_send_wr& request) { return post_one_send(ours, request); };
-  const Posted posted = post_list("ibv_post_send", qp->context, ours.sends, requests, bad_request, post_one);
-  if (posted.any) Context::of(qp->context).ring_doorbell(qp->qp_num);
+  const Posted posted = post_list("ibv_post_send", ours.home, ours.sends, requests, bad_request, post_one);
+  if (posted.any) ours.home.ring_doorbell(qp->qp_num);
   return posted.error;
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
-  Qp& ours = *static_cast<Qp*>(qp);
+  Qp& ours = Qp::of(qp);
   const auto post_one = [&](const ibv_recv_wr& request) -> Verdict {
     if (qp->srq != nullptr) return Problem{EINVAL, "the QP takes its receives from an SRQ"};
     if (ours.live_state() == abi::QpState::kReset) return Problem{EINVAL, "the QP is not yet in INIT"};
     return post_one_receive(ours.receives, ours.capacity.receive, request);
   };
-  const Posted posted =
-      post_list("ibv_post_recv", qp->context, ours.receives, requests, bad_request, post_one);
+  const Posted posted = post_list("ibv_post_recv", ours.home, ours.receives, requests, bad_request, post_one);
   // The engine looks for a receive when a packet needs one. Only a failed QP has to be told, to flush it.
-  if (posted.any && ours.live_state() == abi::QpState::kError)
-    Context::of(qp->context).ring_doorbell(qp->qp_num);
+  if (posted.any && ours.live_state() == abi::QpState::kError) ours.home.ring_doorbell(qp->qp_num);
   return posted.error;
 }
 
@@ -177,7 +175,7 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** bad_request
   const auto post_one = [&](const ibv_recv_wr& request) {
     return post_one_receive(ours.receives, ours.size, request);
   };
-  return post_list("ibv_post_srq_recv", srq->context, ours.receives, requests, bad_request, post_one).error;
+  return post_list("ibv_post_srq_recv", ours.home, ours.receives, requests, bad_request, post_one).error;
 }
 
 }  // namespace rocemu::verbs

@@ -11,6 +11,11 @@ void after_fork_in_child() {
   const NoCancellation no_cancellation;
   for (Context* context : process.contexts) context->disown();
   process.contexts.clear();
+  if (process.cm_session) {
+    process.cm_session->disown();
+    process.inherited_cm_sessions.push_back(std::move(process.cm_session));
+  }
+  process.cm_files.clear();
   process.mutex.unlock();
 }
 

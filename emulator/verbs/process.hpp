@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "emulator/verbs/cm/session.hpp"
 #include "emulator/verbs/device_list.hpp"
 
 namespace rocemu::verbs {
@@ -20,6 +21,11 @@ struct Process {
   std::mutex mutex;
   std::deque<Device> devices;
   std::set<Context*> contexts;
+  std::shared_ptr<CmSession> cm_session;
+  /// By descriptor. An entry stays after its channel is closed, until another channel gets the number.
+  std::map<int, CmFile> cm_files;
+  /// The parent's, in a forked child. Another thread may have been changing them, so they are never freed.
+  std::vector<std::shared_ptr<CmSession>> inherited_cm_sessions;
 };
 
 }  // namespace rocemu::verbs

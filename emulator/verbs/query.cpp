@@ -40,12 +40,15 @@ ibv_device_attr device_attributes(ibv_context* context) {
           .max_res_rd_atom = abi::kMaxReadsAndAtomics * abi::kMaxQps,
           .max_qp_init_rd_atom = abi::kMaxReadsAndAtomics,
           .atomic_cap = IBV_ATOMIC_HCA,
+          .max_mcast_grp = abi::kMaxGroups,
+          .max_mcast_qp_attach = abi::kMaxGroupMembers,
+          .max_total_mcast_qp_attach = abi::kMaxGroups * abi::kMaxGroupMembers,
           .max_ah = abi::kMaxAddressHandles,
           .max_srq = abi::kMaxSrqs,
           .max_srq_wr = abi::kMaxWorkRequests,
           .max_srq_sge = abi::kMaxSegments,
           .max_pkeys = abi::kPkeyTableSize,
-          .local_ca_ack_delay = 15,
+          .local_ca_ack_delay = abi::kAckDelay,
           .phys_port_cnt = 1};
 }
 
@@ -62,7 +65,7 @@ ibv_port_attr port_attributes(const abi::QueryPort::Reply& port) {
           .max_mtu = IBV_MTU_4096,
           .active_mtu = to_verbs_mtu(port.mtu),
           .gid_tbl_len = abi::kGidTableSize,
-          .port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+          .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
           .max_msg_sz = 1U << 31U,
           .bad_pkey_cntr = port.pkey_violations,
           .qkey_viol_cntr = port.qkey_violations,

@@ -2,16 +2,16 @@
 #include <memory>
 
 #include "emulator/verbs/convert.hpp"
+#include "emulator/verbs/domain.hpp"
 #include "emulator/verbs/queues.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
-/// Handles are only unique within a context, so another context's could name the wrong object.
 template <typename Object>
-abi::Handle handle_in(const ibv_context* context, const Object* object, const char* field) {
+abi::Handle handle_in(const Context& device, const Object* object, const char* field) {
   if (object == nullptr) throw abi::Refusal{EINVAL, std::string{field} + " is null"};
-  if (object->context != context) throw abi::Refusal{EINVAL, std::string{field} + " is of another context"};
+  device.check_owns(object->home, field);
   return abi::Handle{object->handle};
 }
 
@@ -28,13 +28,13 @@ Qp::Qp(ibv_pd* domain, const ibv_qp_init_attr& init, const abi::CreateQp::Reply&
              .qp_num = created.qpn,
              .state = IBV_QPS_RESET,
              .qp_type = init.qp_type},
+      home{Context::of(context)},
       id{created.handle},
       capacity{created.capacity},
       signals_all{init.sq_sig_all != 0},
-      sends{Context::of(context).ring_memory(created.send_ring), abi::send_ring_shape(capacity)},
-      receives{Context::of(context).ring_memory(created.receive_ring),
-               abi::receive_ring_shape(capacity.receive)} {
-  Context::of(context).event_sources().add(id, static_cast<ibv_qp*>(this));
+      sends{home.ring_memory(created.send_ring), abi::send_ring_shape(capacity)},
+      receives{home.ring_memory(created.receive_ring), abi::receive_ring_shape(capacity.receive)} {
+  home.event_sources().add(id, static_cast<ibv_qp*>(this));
   for (ibv_cq* cq : {send_cq, recv_cq}) Cq::of(cq).attach(*this);
   if (srq != nullptr) ++static_cast<Srq*>(srq)->users;
 }
@@ -43,7 +43,7 @@ Qp::~Qp() {
   forget_work();
   for (ibv_cq* cq : {send_cq, recv_cq}) Cq::of(cq).detach(*this);
   if (srq != nullptr) --static_cast<Srq*>(srq)->users;
-  Context::of(context).event_sources().remove(id);
+  home.event_sources().remove(id);
 }
 
 std::uint64_t Qp::settle(const abi::Completion& completion) {
@@ -67,16 +67,19 @@ using namespace rocemu::verbs;
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   return object_from(__func__, [&] {
     ibv_qp_init_attr& init = *qp_init_attr;
+    // The daemon checks this too, but other types may come with no CQ, and that is not what is wrong with
+    // them.
     if (init.qp_type < IBV_QPT_RC || init.qp_type > IBV_QPT_UD)
       throw abi::Refusal{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
     Context& device = Context::of(pd->context);
-    const auto created = device.call(abi::CreateQp{
-        .type = static_cast<abi::QpType>(init.qp_type),
-        .domain = abi::Handle{pd->handle},
-        .send_cq = handle_in(pd->context, init.send_cq, "send_cq"),
-        .receive_cq = handle_in(pd->context, init.recv_cq, "recv_cq"),
-        .srq = init.srq != nullptr ? handle_in(pd->context, init.srq, "srq") : abi::Handle::kNone,
-        .capacity = to_capacity(init.cap)});
+    const auto created = device.call(
+        abi::CreateQp{.type = static_cast<abi::QpType>(init.qp_type),
+                      .domain = Domain::in_this_process(pd).id(),
+                      .send_cq = handle_in(device, static_cast<Cq*>(init.send_cq), "send_cq"),
+                      .receive_cq = handle_in(device, static_cast<Cq*>(init.recv_cq), "recv_cq"),
+                      .srq = init.srq != nullptr ? handle_in(device, static_cast<Srq*>(init.srq), "srq")
+                                                 : abi::Handle::kNone,
+                      .capacity = to_capacity(init.cap)});
     init.cap = to_verbs(created.capacity);
     return device.adopt(abi::ObjectKind::kQp, created.handle,
                         [&] { return std::make_unique<Qp>(pd, init, created); });
@@ -86,19 +89,18 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   return status_of(__func__, [&] {
     const auto mask = abi::Flags<abi::QpAttribute>::from_bits(static_cast<std::uint32_t>(attr_mask));
-    Context::of(qp->context)
-        .call(abi::ModifyQp{
-            .qp = abi::Handle{qp->handle}, .mask = mask, .attributes = to_attributes(*attr, mask)});
+    Qp::of(qp).home.call(
+        abi::ModifyQp{.qp = abi::Handle{qp->handle}, .mask = mask, .attributes = to_attributes(*attr, mask)});
     if (!mask.has(abi::QpAttribute::kState)) return;
     qp->state = attr->qp_state;
-    if (qp->state == IBV_QPS_RESET) static_cast<Qp*>(qp)->forget_work();
+    if (qp->state == IBV_QPS_RESET) Qp::of(qp).forget_work();
   });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
   return status_of(__func__, [&] {
-    const Qp& ours = *static_cast<Qp*>(qp);
-    *attr = to_verbs(Context::of(qp->context).call(abi::QueryQp{.qp = abi::Handle{qp->handle}}));
+    const Qp& ours = Qp::of(qp);
+    *attr = to_verbs(Qp::of(qp).home.call(abi::QueryQp{.qp = abi::Handle{qp->handle}}));
     attr->cap = to_verbs(ours.capacity);
     if ((attr_mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
     if (init_attr == nullptr) return;
@@ -112,14 +114,17 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
   });
 }
 
-int ibv_destroy_qp(ibv_qp* qp) { return destroy_object<Qp>(__func__, abi::ObjectKind::kQp, qp, qp->handle); }
+int ibv_destroy_qp(ibv_qp* qp) {
+  return destroy_object(__func__, abi::ObjectKind::kQp, &Qp::of(qp), qp->handle);
+}
 
 ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   return object_from(__func__, [&] {
     ibv_srq_attr& asked = srq_init_attr->attr;
     Context& device = Context::of(pd->context);
-    const auto created = device.call(abi::CreateSrq{
-        .domain = abi::Handle{pd->handle}, .size = {.depth = asked.max_wr, .segments = asked.max_sge}});
+    const auto created =
+        device.call(abi::CreateSrq{.domain = Domain::in_this_process(pd).id(),
+                                   .size = {.depth = asked.max_wr, .segments = asked.max_sge}});
     asked.max_wr = created.size.depth;
     asked.max_sge = created.size.segments;
     const ibv_srq visible{.context = pd->context,
@@ -127,7 +132,7 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
                           .pd = pd,
                           .handle = static_cast<std::uint32_t>(created.handle)};
     return device.adopt(abi::ObjectKind::kSrq, created.handle, [&] {
-      return std::make_unique<Srq>(visible, created.size, device.ring_memory(created.ring));
+      return std::make_unique<Srq>(visible, device, created.size, device.ring_memory(created.ring));
     });
   });
 }
@@ -139,5 +144,5 @@ int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
 }
 
 int ibv_destroy_srq(ibv_srq* srq) {
-  return destroy_object<Srq>(__func__, abi::ObjectKind::kSrq, srq, srq->handle);
+  return destroy_object(__func__, abi::ObjectKind::kSrq, static_cast<Srq*>(srq), srq->handle);
 }

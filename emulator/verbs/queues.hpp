@@ -21,11 +21,12 @@ struct WorkQueue {
 };
 
 struct Srq : ibv_srq {
-  Srq(const ibv_srq& visible, abi::QueueSize granted, std::byte* memory)
-      : ibv_srq{visible}, size{granted}, receives{memory, abi::receive_ring_shape(granted)} {}
+  Srq(const ibv_srq& visible, Context& device, abi::QueueSize granted, std::byte* memory)
+      : ibv_srq{visible}, home{device}, size{granted}, receives{memory, abi::receive_ring_shape(granted)} {}
 
   void prepare_to_destroy() const { refuse_if_in_use(users > 0); }
 
+  Context& home;
   abi::QueueSize size;
   WorkQueue<abi::ReceiveRequest, SharedLedger> receives;
   std::atomic<unsigned> users = 0;
@@ -38,6 +39,8 @@ class Qp : public ibv_qp {
   Qp& operator=(const Qp&) = delete;
   ~Qp();
 
+  static Qp& of(ibv_qp* qp) { return *static_cast<Qp*>(qp); }
+
   /// As the daemon last set it.
   abi::QpState live_state() const { return sends.ring.header().qp_state.load(); }
   /// Frees the request's place in its queue, and returns its `wr_id`.
@@ -45,6 +48,7 @@ class Qp : public ibv_qp {
   /// After a reset, none of the QP's work may show up in a CQ.
   void forget_work();
 
+  Context& home;
   const abi::Handle id;
   const abi::QpCapacity capacity;
   const bool signals_all;
@@ -56,11 +60,14 @@ class Qp : public ibv_qp {
 class Cq;
 
 struct Channel : ibv_comp_channel {
+  explicit Channel(ibv_context* opened) : ibv_comp_channel{.context = opened}, home{Context::of(opened)} {}
+
   void prepare_to_destroy() const {
     refuse_if_in_use(refcnt > 0);
-    Context::of(context).open_channels()->remove(id);
+    home.open_channels()->remove(id);
   }
 
+  Context& home;
   abi::Handle id{};
   os::UniqueFd socket;
   std::mutex mutex;
@@ -88,6 +95,7 @@ class Cq : public ibv_cq {
   /// Removes the QP's completions.
   void purge(const Qp& qp);
 
+  Context& home;
   const abi::Handle id;
 
  private:

@@ -28,8 +28,6 @@ extern "C" {
 
 int ibv_resize_cq() { return as_errno(__func__); }
 int ibv_modify_srq() { return as_errno(__func__); }
-int ibv_attach_mcast() { return as_errno(__func__); }
-int ibv_detach_mcast() { return as_errno(__func__); }
 int ibv_query_ece() { return as_errno(__func__); }
 int ibv_set_ece() { return as_errno(__func__); }
 int ibv_query_port_speed() { return as_errno(__func__); }

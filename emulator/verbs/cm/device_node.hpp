@@ -7,7 +7,7 @@ namespace rocemu::verbs {
 
 inline constexpr std::string_view kCmDeviceNode = "/dev/infiniband/rdma_cm";
 
-/// Takes the flags of open(), and returns as open() does. It is weak until the channel exists.
-[[gnu::weak, gnu::visibility("hidden")]] int open_cm_channel(int flags);
+/// Takes the flags of open(), and returns as open() does.
+int open_cm_channel(int flags);
 
 }  // namespace rocemu::verbs

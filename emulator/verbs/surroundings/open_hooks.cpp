@@ -25,7 +25,6 @@ template <typename Open>
 int open_file(int directory, const char* path, int flags, Open open) {
   if (!may_be_redirected(directory, path)) return open(path);
   return with_redirection(directory, path, [&](const Redirection& found) {
-    if (found.meant() == verbs::kCmDeviceNode && verbs::open_cm_channel == nullptr) return open(path);
     if (found.meant() == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
     // The files' permissions would not stop root.
