@@ -71,15 +71,34 @@ verbs_test = executable(
   build_by_default: false,
 )
 
-# Name, then the daemon's options, then which tests.
+rdmacm_test = executable(
+  'rdmacm_test',
+  [
+    'rdmacm/addresses_test.cpp',
+    'rdmacm/channels_test.cpp',
+    'rdmacm/churn_test.cpp',
+    'rdmacm/connections_test.cpp',
+    'rdmacm/datagrams_test.cpp',
+    'rdmacm/faults_test.cpp',
+    'rdmacm/fixture.cpp',
+  ],
+  dependencies: [test_main_dep, clients_dep, rdmacm_dep, os_dep, threads_dep],
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+# Name, then the daemon's options, then the program and which of its tests.
 verbs_runs = [
-  ['verbs', [], []],
-  ['largest message', [], ['[largest]']],
-  ['daemon dies while polled', [], ['[death-polling]']],
-  ['daemon dies while awaited', [], ['[death-waiting]']],
+  ['verbs', [], [verbs_test]],
+  ['largest message', [], [verbs_test, '[largest]']],
+  ['daemon dies while polled', [], [verbs_test, '[death-polling]']],
+  ['daemon dies while awaited', [], [verbs_test, '[death-waiting]']],
+  ['rdma_cm', [], [rdmacm_test]],
+  ['device is removed under rdma_cm', [], [rdmacm_test, '[removal]']],
+  ['daemon dies under rdma_cm', [], [rdmacm_test, '[death]']],
 ]
 foreach mtu : ['256', '512', '1024', '2048']
-  verbs_runs += [['datagrams at MTU ' + mtu, ['--mtu', mtu], ['[port-mtu]']]]
+  verbs_runs += [['datagrams at MTU ' + mtu, ['--mtu', mtu], [verbs_test, '[port-mtu]']]]
 endforeach
 
 # For tests/end_to_end, which pytest runs.
@@ -97,7 +116,7 @@ foreach run : verbs_runs
   test(
     run[0],
     rocemu,
-    args: ['run', run[1], '--', verbs_test, run[2]],
+    args: ['run', run[1], '--', run[2]],
     depends: [verbs_lib, end_to_end_helpers],
     suite: 'verbs',
     timeout: 300,

@@ -12,15 +12,26 @@ MAY_INCLUDE = {
     "emulator/os": ["emulator/abi"],
     "emulator/memory": ["wire", "emulator/abi"],
     "emulator/transport": ["wire", "emulator/abi", "emulator/memory"],
+    "emulator/cm": ["wire", "emulator/abi", "emulator/transport"],
     "emulator/net": ["wire"],
-    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport"],
+    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm"],
+    "emulator/rdmacm": ["wire", "emulator/abi", "emulator/device"],
     "emulator/capture": ["wire"],
     "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
-                      "emulator/device", "emulator/capture"],
-    "emulator/verbs": ["emulator/abi", "emulator/os"],
+                      "emulator/device", "emulator/rdmacm", "emulator/capture"],
+    "emulator/verbs": ["emulator/abi", "emulator/os", "emulator/verbs/cm", "emulator/verbs/surroundings"],
     "dpdk_port": ["wire", "emulator/net", "emulator/os"],
 }
-CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/device"]
+CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm", "emulator/device",
+        "emulator/rdmacm"]
+HOOKS = """
+    dlopen write fstat fstat64 __fxstat __fxstat64 read __read_chk pread pread64 getifaddrs freeifaddrs
+    open open64 openat openat64 __open_2 __open64_2 __openat_2 __openat64_2 fopen fopen64 freopen freopen64
+    stat stat64 lstat lstat64 fstatat fstatat64 statx __xstat __xstat64 __lxstat __lxstat64 __fxstatat __fxstatat64
+    access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir
+    readlink readlinkat __readlink_chk __readlinkat_chk realpath __realpath_chk canonicalize_file_name
+    getxattr lgetxattr listxattr llistxattr
+""".split()
 
 
 def exported(library):
@@ -39,7 +50,7 @@ def test_it_exports_every_public_verb_at_its_version_and_little_else(library):
     ours = exported(library)
     assert len(stock) > 60
     assert stock - ours == set()
-    assert {name for name in ours if not re.match(r"_?ibv_\w+@@", name)} - stock == {"dlopen", "ibv_query_gid_type"}
+    assert {name for name in ours if not re.match(r"_?ibv_\w+@@", name)} - stock == {*HOOKS, "ibv_query_gid_type"}
 
 
 @pytest.mark.parametrize("name", ["libibverbs.so.1", "libibverbs.so", "/opt/anywhere/libibverbs.so.1"])
@@ -70,7 +81,7 @@ def test_without_a_daemon_a_program_is_told_in_one_line(shell, library):
 def test_includes_only_point_downwards():
     assert {f"emulator/{folder.name}" for folder in (ROOT / "emulator").iterdir()} < set(MAY_INCLUDE)
     for layer, allowed in MAY_INCLUDE.items():
-        for source in (ROOT / layer).glob("*.[ch]pp"):
+        for source in (ROOT / layer).glob("**/*.[ch]pp"):
             used = set(re.findall(r'#include "(.+)/[^/]+"', source.read_text()))
             assert used <= {layer, *allowed}, source
 

@@ -1,9 +1,5 @@
 #include "tests/verbs/fixture.hpp"
 
-#include <poll.h>
-
-#include <fstream>
-
 namespace rocemu::test {
 
 End::End(std::size_t device, const Options& options)
@@ -101,17 +97,6 @@ void Pair::deliver(unsigned flags) const {
   REQUIRE(a.post(send) == 0);
   a.expect(901);
   b.expect(902);
-}
-
-char scheduling_state(pid_t thread) {
-  std::string line;
-  std::getline(std::ifstream{"/proc/" + std::to_string(thread) + "/stat"}, line);
-  return line.at(line.rfind(')') + 2);
-}
-
-bool is_readable(int descriptor, int timeout_ms) {
-  pollfd watched{.fd = descriptor, .events = POLLIN};
-  return poll(&watched, 1, timeout_ms) == 1;
 }
 
 }  // namespace rocemu::test

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tests/support/test.hpp"
+#include "tests/support/waiting.hpp"
 #include "tools/clients/plain_verbs.hpp"
 
 namespace rocemu::test {
@@ -64,12 +65,6 @@ struct Pair {
   End b;
   Owned<ibv_ah> path_to_b;
 };
-
-/// As ps shows it: 'S' while a thread waits, and 'T' while it is stopped.
-char scheduling_state(pid_t thread);
-
-bool is_readable(int descriptor, int timeout_ms = 0);
-inline constexpr int kPatienceMs = 30'000;
 
 /// The errno of a verb that returns null, or zero if it returned an object.
 template <typename Object>

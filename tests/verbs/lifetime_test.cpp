@@ -14,10 +14,6 @@
 namespace rocemu::test {
 namespace {
 
-pid_t daemon_pid() {
-  return os::peer_credentials(os::ControlClient{os::socket_path_from_environment()}.socket()).pid;
-}
-
 /// Runs `body` in a forked child, and returns whether it returned true there.
 template <typename Body>
 bool holds_in_child(Body body) {

@@ -1,0 +1,53 @@
+"""`rocemu fault`, as a user sees it."""
+
+import pytest
+from program_pairs import finish, start_pair, wait_for
+
+
+def fault(daemon, *words):
+    return daemon.shell.run("rocemu", "fault", "--socket", daemon.socket, *words)
+
+
+def start_traffic(daemon):
+    """Returns the sender, and the number of its QP on rocemu1."""
+    command = ["ib_write_bw", "-D", "600"]
+    _, sender = start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
+    wait_for("traffic", lambda: daemon.count("rx_write_requests"))
+    (qp,) = next(client["qps"] for client in daemon.report("status")["clients"] if client["device"] == "rocemu1")
+    assert (qp["type"], qp["state"]) == ("RC", "RTS")
+    return sender, qp["qpn"]
+
+
+def test_a_killed_qp_fails_its_program(daemon):
+    sender, qpn = start_traffic(daemon)
+    assert f"QP {qpn:#08x} RC RTS" in daemon.shell.output("rocemu", "status", "--socket", daemon.socket)
+    result = fault(daemon, "kill-qp", "rocemu1", f"{qpn:#08x}")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert "Failed status 5" in finish(sender).output
+    assert daemon.count("qp_failures") == 1
+
+
+def test_a_removed_device_is_gone_for_everyone(daemon):
+    sender, _ = start_traffic(daemon)
+    assert fault(daemon, "remove-device", "rocemu1").returncode == 0
+    assert "Failed status 5" in finish(sender).output
+    assert [device["name"] for device in daemon.report("status")["devices"]] == ["rocemu0"]
+    for command in (["ibv_devices"], ["ls", "/sys/class/infiniband"]):
+        listing = finish(daemon.start(command)).output
+        assert "rocemu0" in listing and "rocemu1" not in listing
+    assert fault(daemon, "remove-device", "rocemu0").returncode == 0
+    assert "the daemon has none" in fault(daemon, "remove-device", "rocemu0").stderr
+    assert "drop_device_removed" in daemon.shell.output("rocemu", "counters", "--socket", daemon.socket)
+
+
+@pytest.mark.parametrize("words, complaint", [
+    ([], "the fault must be"),
+    (["kill-qp", "rocemu0"], "the fault must be"),
+    (["kill-qp", "rocemu0", "0x1000000"], "'0x1000000' is no QP number"),
+    (["kill-qp", "rocemu0", "256"], "rocemu0 has no QP 0x000100"),
+    (["remove-device", "mlx5_0"], "there is no device 'mlx5_0': the daemon has rocemu0, rocemu1"),
+])
+def test_a_bad_fault_gets_one_line(daemon, words, complaint):
+    result = fault(daemon, *words)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert complaint in result.stderr

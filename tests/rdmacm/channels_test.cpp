@@ -1,0 +1,165 @@
+// An event channel behaves as the kernel's file does.
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+#include <future>
+
+#include "emulator/os/unique_fd.hpp"
+#include "tests/rdmacm/fixture.hpp"
+
+namespace rocemu::test {
+namespace {
+
+/// Makes one event.
+void start_resolving(const Id& id) {
+  REQUIRE(rdma_resolve_addr(id.get(), nullptr, Address{kFirst}.get(), 1) == 0);
+}
+
+/// Takes one event, and returns zero or an errno.
+int take_one(const Channel& channel) {
+  rdma_cm_event* event = nullptr;
+  const int error = error_of(rdma_get_cm_event(channel.get(), &event));
+  if (error == 0) rdma_ack_cm_event(event);
+  return error;
+}
+
+/// On a lock or a condition, as opposed to waiting for the daemon.
+bool is_parked_or_gone(pid_t thread) {
+  std::string call;
+  std::ifstream{fmt::format("/proc/self/task/{}/syscall", thread)} >> call;
+  return call.empty() || call == std::to_string(SYS_futex);
+}
+
+/// A thread that is asleep in `rdma_get_cm_event` once this is constructed.
+struct Waiter {
+  explicit Waiter(const Channel& watched) : channel{watched} {
+    const auto wait = [](void* argument) -> void* {
+      auto& self = *static_cast<Waiter*>(argument);
+      self.tid = gettid();
+      self.error = take_one(self.channel);
+      return nullptr;
+    };
+    REQUIRE(pthread_create(&thread, nullptr, wait, this) == 0);
+    wait_until([&] { return tid != 0 && scheduling_state(tid) == 'S'; });
+  }
+
+  /// The errno, or nothing if the thread was cancelled.
+  std::optional<int> join() const {
+    pthread_join(thread, nullptr);
+    return error;
+  }
+
+  const Channel& channel;
+  pthread_t thread{};
+  std::atomic<pid_t> tid = 0;
+  std::optional<int> error;
+};
+
+TEST_CASE("A channel is readable exactly while an event waits, however many do") {
+  const Channel channel;
+  REQUIRE(fcntl(channel.get()->fd, F_SETFL, O_NONBLOCK) == 0);
+  CHECK(take_one(channel) == EAGAIN);
+  std::deque<Id> ids;
+  for (int count = 0; count < 1000; ++count) start_resolving(ids.emplace_back(channel));
+  ids.pop_back();
+  for (const Id& id : ids) REQUIRE(channel.expect(RDMA_CM_EVENT_ADDR_RESOLVED).id == id.get());
+  CHECK_FALSE(channel.has_event());
+  start_resolving(Id{channel});
+  CHECK_FALSE(channel.has_event());
+  CHECK(take_one(channel) == EAGAIN);
+}
+
+TEST_CASE("Each event is an edge for epoll") {
+  const Channel channel;
+  const os::UniqueFd epoll{epoll_create1(EPOLL_CLOEXEC)};
+  epoll_event event{.events = EPOLLIN | EPOLLET};
+  REQUIRE(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, channel.get()->fd, &event) == 0);
+  std::deque<Id> ids;
+  for (int count = 0; count < 3; ++count) {
+    CHECK(epoll_wait(epoll.get(), &event, 1, 0) == 0);
+    start_resolving(ids.emplace_back(channel));
+    CHECK(epoll_wait(epoll.get(), &event, 1, 0) == 1);
+  }
+}
+
+TEST_CASE("A wait ends with a signal or with its thread, and the channel goes on working") {
+  const Channel channel;
+  Waiter interrupted{channel};
+  SECTION("a signal") {
+    const struct sigaction without_restart{.__sigaction_handler = {[](int /*signal*/) {}}};
+    REQUIRE(sigaction(SIGUSR1, &without_restart, nullptr) == 0);
+    pthread_kill(interrupted.thread, SIGUSR1);
+    CHECK(interrupted.join() == EINTR);
+  }
+  SECTION("cancellation") {
+    pthread_cancel(interrupted.thread);
+    CHECK_FALSE(interrupted.join());
+  }
+  Waiter first{channel};
+  Waiter second{channel};
+  const std::array<Id, 2> ids{Id{channel}, Id{channel}};
+  for (const Id& id : ids) start_resolving(id);
+  CHECK((first.join() == 0 && second.join() == 0));
+}
+
+TEST_CASE("Destroying an id waits until its events are acknowledged") {
+  const Channel channel;
+  std::optional<Id> id{std::in_place, channel};
+  start_resolving(*id);
+  rdma_cm_event* event = nullptr;
+  REQUIRE(rdma_get_cm_event(channel.get(), &event) == 0);
+  std::atomic<bool> is_acknowledged = false;
+  std::atomic<pid_t> tid = 0;
+  auto has_waited = std::async(std::launch::async, [&] {
+    tid = gettid();
+    id.reset();
+    return is_acknowledged.load();
+  });
+  wait_until([&] { return tid != 0 && is_parked_or_gone(tid); });
+  is_acknowledged = true;
+  rdma_ack_cm_event(event);
+  CHECK(has_waited.get());
+}
+
+TEST_CASE("A listener takes its unread requests to another channel") {
+  const Channel other;
+  Meeting m;
+  REQUIRE(m.caller->connect() == 0);
+  REQUIRE(is_readable(m.server.get()->fd, kPatienceMs));
+  REQUIRE(rdma_migrate_id(m.listener.get(), other.get()) == 0);
+  CHECK_FALSE(m.server.has_event());
+  m.callee.emplace(other.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id).create_qp();
+  REQUIRE(m.callee->accept() == 0);
+  m.client.expect(RDMA_CM_EVENT_ESTABLISHED);
+  REQUIRE(rdma_migrate_id(m.callee->get(), m.server.get()) == 0);
+  m.server.expect(RDMA_CM_EVENT_ESTABLISHED);
+  CHECK_FALSE(other.has_event());
+}
+
+TEST_CASE("Closing a channel ends its ids, and its number then serves any other file") {
+  std::optional<Channel> channel{std::in_place};
+  const int descriptor = channel->get()->fd;
+  struct stat status{};
+  CHECK((fstat(descriptor, &status) == 0 && S_ISCHR(status.st_mode)));
+  CHECK((write(descriptor, "junk", 4) == -1 && errno == EINVAL));
+  rdma_cm_id* forgotten = nullptr;
+  REQUIRE(rdma_create_id(channel->get(), &forgotten, nullptr, RDMA_PS_TCP) == 0);
+  const Address address{"0.0.0.0", 7999};
+  REQUIRE(rdma_bind_addr(forgotten, address.get()) == 0);
+
+  const Channel survivor;
+  std::array<int, 2> ends{};
+  REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  const os::UniqueFd near{ends[0]};
+  const os::UniqueFd far{ends[1]};
+  REQUIRE(dup2(near.get(), descriptor) == descriptor);
+  CHECK((fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode)));
+  CHECK((write(descriptor, "junk", 4) == 4 && is_readable(far.get())));
+  wait_until([&] { return Id{survivor}.bind(address) == 0; });
+}
+
+}  // namespace
+}  // namespace rocemu::test
