@@ -23,26 +23,35 @@ nlohmann::json counters_report(os::ControlClient& daemon) {
   return nlohmann::json::parse(std::string_view{reinterpret_cast<const char*>(text.data()), text.size()});
 }
 
-// The status report would do for the list, but the engine visits every QP to write it.
-std::vector<DeviceState> read_devices(os::ControlClient& daemon) {
+// The status report would do too, but the engine visits every QP to write it.
+std::vector<DeviceState> list_devices(os::ControlClient& daemon) {
   const abi::ListDevices::Reply list = daemon.call(abi::ListDevices{});
-  const nlohmann::json report = counters_report(daemon);
   std::vector<DeviceState> devices;
   for (const abi::DeviceIdentity& identity : std::span{list.devices}.first(list.count)) {
-    for (const nlohmann::json& counted : report.at("devices")) {
-      if (counted.at("name") != identity.name.data()) continue;
-      devices.push_back({.name = identity.name.data(),
-                         .guid = identity.guid,
-                         .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count},
-                         .counters = counted.at("counters").get<Counters>()});
-    }
+    devices.push_back({.name = identity.name.data(),
+                       .guid = identity.guid,
+                       .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count}});
+  }
+  return devices;
+}
+
+bool is_same_device(const DeviceState& one, const DeviceState& other) {
+  return one.name == other.name && one.guid == other.guid && one.gids == other.gids;
+}
+
+/// Leaves out a device that has been removed since it was listed.
+std::vector<DeviceState> with_counters(const std::vector<DeviceState>& listed, const nlohmann::json& report) {
+  std::vector<DeviceState> devices;
+  for (const nlohmann::json& counted : report.at("devices")) {
+    const auto device = std::ranges::find(listed, counted.at("name").get<std::string>(), &DeviceState::name);
+    if (device != listed.end()) counted.at("counters").get_to(devices.emplace_back(*device).counters);
   }
   return devices;
 }
 
 }  // namespace
 
-const std::vector<DeviceState>& DaemonReader::devices() {
+const std::vector<DeviceState>& DaemonReader::devices(surroundings::Need need) {
   if (unanswered_ && !has_hung_up_or_answered(*unanswered_)) return devices_;
   unanswered_.reset();
 
@@ -50,7 +59,9 @@ const std::vector<DeviceState>& DaemonReader::devices() {
   try {
     daemon.emplace(socket_);
     setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
-    devices_ = read_devices(*daemon);
+    const std::vector<DeviceState> listed = list_devices(*daemon);
+    if (need == surroundings::Need::kContents || !std::ranges::equal(listed, devices_, is_same_device))
+      devices_ = with_counters(listed, counters_report(*daemon));
   } catch (const os::DaemonGone&) {
     // A timeout looks the same. If the daemon has really gone, the next call cannot connect.
     unanswered_ = std::move(daemon);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "emulator/os/control_client.hpp"
+#include "emulator/verbs/surroundings/tree_protocol.hpp"
 
 namespace rocemu::sysfs {
 
@@ -26,7 +27,7 @@ class DaemonReader {
   explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
 
   /// A daemon that is gone has no devices. One that does not answer has those that it had before.
-  const std::vector<DeviceState>& devices();
+  const std::vector<DeviceState>& devices(surroundings::Need need);
 
  private:
   std::string socket_;

@@ -26,7 +26,7 @@ class Server::Service {
  public:
   explicit Service(const std::string& daemon_socket) : daemon_{daemon_socket} {}
 
-  const std::string& socket() const { return listener_.path(); }
+  const std::string& socket() const { return for_names_.path(); }
 
   [[noreturn]] void serve() {
     // Among them SIGXFSZ, with which a limit on file sizes would end the whole process.
@@ -34,9 +34,11 @@ class Server::Service {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     while (true) {
-      pollfd watched{.fd = listener_.socket().get(), .events = POLLIN};
-      poll(&watched, 1, -1);
-      if (const os::UniqueFd program = listener_.accept()) answer(program);
+      std::array<pollfd, 2> watched{{{.fd = for_names_.socket().get(), .events = POLLIN},
+                                     {.fd = for_contents_.socket().get(), .events = POLLIN}}};
+      poll(watched.data(), watched.size(), -1);
+      answer(for_names_, surroundings::Need::kNames);
+      answer(for_contents_, surroundings::Need::kContents);
     }
   }
 
@@ -48,10 +50,11 @@ class Server::Service {
 
  private:
   /// A program that gets no answer sees the real file system.
-  void answer(const os::UniqueFd& program) {
+  void answer(host::Listener& listener, surroundings::Need need) {
     try {
-      if (!listener_.admits(os::peer_credentials(program).uid)) return;
-      const std::string location = show(daemon_.devices());
+      const os::UniqueFd program = listener.accept();
+      if (!program || !listener.admits(os::peer_credentials(program).uid)) return;
+      const std::string location = show(daemon_.devices(need));
       if (!location.empty()) os::send_message(program, std::as_bytes(std::span{location}));
     } catch (const std::exception& error) {
       if (std::exchange(has_complained_, true)) return;
@@ -74,7 +77,8 @@ class Server::Service {
     return tree_->location();
   }
 
-  host::Listener listener_{unique_tree_socket()};
+  host::Listener for_names_{unique_tree_socket()};
+  host::Listener for_contents_{for_names_.path() + std::string{surroundings::kContentsSuffix}};
   DaemonReader daemon_;
   std::vector<DeviceState> shown_;
   bool has_complained_ = false;

@@ -18,7 +18,7 @@ namespace {
 template <typename Resolve>
 char* resolve_path(const char* path, Resolve resolve) {
   if (!may_be_redirected(AT_FDCWD, path)) return resolve(path);
-  return with_redirection(AT_FDCWD, path, [&](const Redirection& found) {
+  return with_redirection(AT_FDCWD, path, Need::kNames, [&](const Redirection& found) {
     char* const resolved = resolve(found.target());
     if (resolved == nullptr || !found.is_read_only()) return resolved;
     const std::string_view known = path_within_tree(resolved);
@@ -69,7 +69,6 @@ ROCEMU_PATH_HOOK(int, eaccess, (const char* path, int mode), target, mode)
 ROCEMU_PATH_HOOK(int, euidaccess, (const char* path, int mode), target, mode)
 ROCEMU_AT_HOOK(int, faccessat, (int at, const char* path, int mode, int flags), at, target, mode, flags)
 
-ROCEMU_PATH_HOOK(DIR*, opendir, (const char* path), target)
 ROCEMU_PATH_HOOK(int, scandir, (const char* path, void* list, void* filter, void* order), target, list,
                  filter, order)
 ROCEMU_PATH_HOOK(int, scandir64, (const char* path, void* list, void* filter, void* order), target, list,
@@ -117,6 +116,11 @@ ROCEMU_HOOK(char*, realpath, (const char* path, char* resolved)) {
   // Before glibc 2.36 dlsym() finds the oldest version of realpath(), which cannot allocate.
   if (resolved == nullptr) return hook_canonicalize_file_name(path);
   return resolve_path(path, [&](const char* target) { return ROCEMU_NEXT(realpath)(target, resolved); });
+}
+
+ROCEMU_HOOK(DIR*, opendir, (const char* path)) {
+  // Files that are opened relative to it are not redirected, so this is the last chance to update them.
+  return redirected(AT_FDCWD, path, ROCEMU_NEXT(opendir), Need::kContents);
 }
 
 ROCEMU_HOOK(int, chdir, (const char* path)) {

@@ -24,7 +24,7 @@ bool would_write(std::string_view mode) {
 template <typename Open>
 int open_file(int directory, const char* path, int flags, Open open) {
   if (!may_be_redirected(directory, path)) return open(path);
-  return with_redirection(directory, path, [&](const Redirection& found) {
+  return with_redirection(directory, path, Need::kContents, [&](const Redirection& found) {
     if (found.meant() == verbs::kCmDeviceNode && verbs::open_cm_channel == nullptr) return open(path);
     if (found.meant() == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
@@ -42,7 +42,7 @@ int open_file(int directory, const char* path, int flags, Open open) {
 template <typename Open>
 FILE* open_stream(const char* path, const char* mode, Open open) {
   if (!may_be_redirected(AT_FDCWD, path)) return open(path);
-  return with_redirection(AT_FDCWD, path, [&](const Redirection& found) -> FILE* {
+  return with_redirection(AT_FDCWD, path, Need::kContents, [&](const Redirection& found) -> FILE* {
     if (!found.is_read_only() || !would_write(mode)) return open(found.target());
     errno = EACCES;
     return nullptr;

@@ -9,7 +9,6 @@
 
 #include "emulator/verbs/surroundings/hook.hpp"
 #include "emulator/verbs/surroundings/tree_location.hpp"
-#include "emulator/verbs/surroundings/tree_protocol.hpp"
 
 namespace rocemu::surroundings {
 namespace {
@@ -73,7 +72,7 @@ void note_working_directory() {
   if (locate_descriptor(AT_FDCWD, path) && is_ours(path_within_tree(path.view()))) has_worked_in_tree = true;
 }
 
-Redirection::Redirection(int directory, const char* path) : target_{path} {
+Redirection::Redirection(int directory, const char* path, Need need) : target_{path} {
   const ErrnoKeeper errno_keeper;
   const std::string_view text = path;
   if (!text.starts_with('/') && !find_start(directory, in_tree_, meant_)) return;
@@ -82,7 +81,7 @@ Redirection::Redirection(int directory, const char* path) : target_{path} {
   const bool wants_directory = text.ends_with('/') || text.ends_with("/.") || meant_.view().empty();
   if (wants_directory && !meant_.append("/")) return;
 
-  if (!locate_fresh_tree(in_tree_)) return;
+  if (!locate_fresh_tree(need, in_tree_)) return;
   if (!is_ours_) {
     target_ = meant_.c_str();  // It has left again through "..".
   } else if (in_tree_.append(meant_.view())) {

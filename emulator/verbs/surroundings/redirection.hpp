@@ -4,6 +4,7 @@
 #pragma once
 
 #include "emulator/verbs/surroundings/path_buffer.hpp"
+#include "emulator/verbs/surroundings/tree_protocol.hpp"
 
 namespace rocemu::surroundings {
 
@@ -15,7 +16,7 @@ void note_working_directory();
 
 class Redirection {
  public:
-  Redirection(int directory, const char* path);
+  Redirection(int directory, const char* path, Need need);
   Redirection(const Redirection&) = delete;
   Redirection& operator=(const Redirection&) = delete;
 
@@ -35,15 +36,16 @@ class Redirection {
 
 /// Apart, so that other paths do not pay for the buffers with their stack.
 template <typename Call>
-[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, Call call) {
-  return call(Redirection{directory, path});
+[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, Need need, Call call) {
+  return call(Redirection{directory, path, need});
 }
 
 /// Calls `call` with the path that stands for `path`.
 template <typename Call>
-auto redirected(int directory, const char* path, Call call) {
+auto redirected(int directory, const char* path, Call call, Need need = Need::kNames) {
   if (!may_be_redirected(directory, path)) return call(path);
-  return with_redirection(directory, path, [&](const Redirection& found) { return call(found.target()); });
+  return with_redirection(directory, path, need,
+                          [&](const Redirection& found) { return call(found.target()); });
 }
 
 }  // namespace rocemu::surroundings

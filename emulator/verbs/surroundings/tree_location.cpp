@@ -11,8 +11,6 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "emulator/verbs/surroundings/tree_protocol.hpp"
-
 namespace rocemu::surroundings {
 namespace {
 
@@ -23,11 +21,14 @@ long uninterrupted_syscall(long number, Arguments... arguments) {
   return result;
 }
 
-bool connect_to_keeper(long socket, std::string_view name) {
+bool connect_to_keeper(long socket, std::string_view name, Need need) {
+  const std::string_view suffix = need == Need::kContents ? kContentsSuffix : "";
+  const std::size_t length = name.size() + suffix.size();
   sockaddr_un address{.sun_family = AF_UNIX};
-  if (!name.starts_with('@') || name.size() > sizeof address.sun_path) return false;
+  if (!name.starts_with('@') || length > sizeof address.sun_path) return false;
   name.copy(&address.sun_path[1], name.size() - 1, 1);
-  if (uninterrupted_syscall(SYS_connect, socket, &address, offsetof(sockaddr_un, sun_path) + name.size()) < 0)
+  suffix.copy(&address.sun_path[name.size()], suffix.size());
+  if (uninterrupted_syscall(SYS_connect, socket, &address, offsetof(sockaddr_un, sun_path) + length) < 0)
     return false;
 
   // Anyone can take an abstract name once it is free.
@@ -39,13 +40,13 @@ bool connect_to_keeper(long socket, std::string_view name) {
 
 }  // namespace
 
-bool locate_fresh_tree(PathBuffer& location) {
+bool locate_fresh_tree(Need need, PathBuffer& location) {
   const char* name = secure_getenv(kTreeSocketVariable);
   if (name == nullptr) return false;
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (socket < 0) return false;
   const bool is_answered =
-      connect_to_keeper(socket, name) && location.fill([&](char* text, std::size_t size) {
+      connect_to_keeper(socket, name, need) && location.fill([&](char* text, std::size_t size) {
         return uninterrupted_syscall(SYS_read, socket, text, size);
       });
   syscall(SYS_close, socket);

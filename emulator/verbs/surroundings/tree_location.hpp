@@ -2,11 +2,12 @@
 #pragma once
 
 #include "emulator/verbs/surroundings/path_buffer.hpp"
+#include "emulator/verbs/surroundings/tree_protocol.hpp"
 
 namespace rocemu::surroundings {
 
 /// Has `rocemu run` bring the tree up to date. False if there is none.
-bool locate_fresh_tree(PathBuffer& location);
+bool locate_fresh_tree(Need need, PathBuffer& location);
 
 /// The real path of a descriptor, or of the working directory for AT_FDCWD.
 bool locate_descriptor(int descriptor, PathBuffer& path);
