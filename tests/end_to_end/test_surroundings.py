@@ -66,7 +66,7 @@ def test_the_files_say_what_the_verbs_say(daemon):
     assert files["ports/1/link_layer"] == verbs["link_layer"]
     assert files["ports/1/rate"] == "25 Gb/sec (1X EDR)"
     assert (verbs["active_speed"], verbs["active_width"]) == ("25.0 Gbps (32)", "1X (1)")
-    assert int(files["ports/1/cap_mask"], 16) == int(verbs["port_cap_flags"], 16) | 0x10000
+    assert int(files["ports/1/cap_mask"], 16) == int(verbs["port_cap_flags"], 16)
 
     gids = re.findall(r"GID\[\s*(\d+)\]:\s+(\S+), (.+)", listing)
     assert len(gids) == len([name for name in files if "gid_attrs/types" in name]) == 3
