@@ -9,9 +9,9 @@ namespace rocemu::clients {
 std::uint64_t parse_number(std::string_view text, std::string_view what, Range range) {
   const std::size_t unit = text.empty() ? std::string_view::npos : std::string_view{"KMG"}.find(text.back());
   const std::size_t shift = unit == std::string_view::npos ? 0 : 10 * (unit + 1);
-  const char* end = text.data() + text.size() - (shift == 0 ? 0 : 1);
+  const char* end = text.end() - (shift == 0 ? 0 : 1);
   std::uint64_t value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(text.begin(), end, value);
   if (error != std::errc{} || stop != end || value > range.most >> shift || value << shift < range.least) {
     throw UsageError{
         fmt::format("{} must be a number from {} to {}, not '{}'", what, range.least, range.most, text)};
@@ -51,7 +51,7 @@ Sizes::Sizes(std::string_view list, std::uint32_t limit) {
 
 std::uint32_t Sizes::pick(std::uint64_t random) const {
   const Range& item = items_[random % items_.size()];
-  return static_cast<std::uint32_t>(item.least + scramble(random) % (item.most - item.least + 1));
+  return static_cast<std::uint32_t>(item.least + (scramble(random) % (item.most - item.least + 1)));
 }
 
 }  // namespace rocemu::clients

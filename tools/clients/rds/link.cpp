@@ -34,7 +34,7 @@ void Link::shorten_rnr_delay() {
 bool Link::has_room() const { return !failure_ && acks_in_flight_.size() < kSendSlots; }
 
 void Link::send(const Fragment& fragment) {
-  const std::uint64_t slot = kReceiveSlots + posted_++ % kSendSlots;
+  const std::uint64_t slot = kReceiveSlots + (posted_++ % kSendSlots);
   const MutableBytes buffer = buffers_.slot(slot, kSlotSize).first(kHeaderSize + fragment.payload.size());
   write_header(fragment.header, buffer);
   copy_bytes(fragment.payload, buffer.subspan(kHeaderSize));

@@ -13,7 +13,7 @@ Requester::Requester(Ground& ground, Lane& lane, const RemoteMemory& remote, con
       lane_{lane},
       remote_{remote},
       quota_{quota},
-      buffers_{ground.session.domain(), ground.workload.depth * ground.workload.result_size() + kGrhSize} {
+      buffers_{ground.session.domain(), (ground.workload.depth * ground.workload.result_size()) + kGrhSize} {
   remote_.areas += lane.index() * ground.workload.area_size();
   for (std::uint16_t slot = 0; slot < kReceives; ++slot) post_receive(slot);
 }

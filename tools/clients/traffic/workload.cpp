@@ -65,7 +65,7 @@ Workload::Workload(const Options& options)
       allows_loss{options.has("allow-loss")} {
   if (options.has("ack-timeout")) ack_timeout = options.number("ack-timeout", {1, 31});
   const std::uint64_t per_qp =
-      std::max(area_size() + server_receives() * receive_size(), depth * result_size());
+      std::max(area_size() + (server_receives() * receive_size()), depth * result_size());
   if (qps * per_qp > kMemoryLimit) {
     throw UsageError{
         fmt::format("the buffers would take {} MiB, and the limit is {}: lower --qps, --depth or --size",
@@ -100,7 +100,7 @@ std::size_t Workload::receive_size() const { return kGrhSize + slot_size(&Operat
 std::size_t Workload::slot_size(bool (Operation::*uses_slot)() const) const {
   const std::size_t data = std::ranges::any_of(mix, uses_slot) ? sizes.largest() : 0;
   // Whole words, at least one, so that an atomic's word or result fits and is aligned.
-  return (data / sizeof(std::uint64_t) + 1) * sizeof(std::uint64_t) + kGuardSize;
+  return data - (data % sizeof(std::uint64_t)) + sizeof(std::uint64_t) + kGuardSize;
 }
 
 void Tally::add(const Message& message) {

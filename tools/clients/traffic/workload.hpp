@@ -71,9 +71,9 @@ struct Workload {
   std::size_t target_size() const { return slot_size(&Operation::is_write); }
   /// A QP's part of the server's writable memory: its atomic word, then a target for each message of the
   /// window.
-  std::size_t area_size() const { return target_offset(0) + window() * target_size(); }
+  std::size_t area_size() const { return target_offset(0) + (window() * target_size()); }
   std::size_t target_offset(std::uint64_t number) const {
-    return sizeof(std::uint64_t) + number % window() * target_size();
+    return sizeof(std::uint64_t) + (number % window() * target_size());
   }
 
   ibv_qp_type transport;
