@@ -59,10 +59,9 @@ class Capture:
         assert mad[24 + offset:][:8] == source + destination
         return mad[24:], mad[24 + offset + 8:]
 
-    def initiators_sends(self):
-        """Each with its solicited bit."""
-        initiator = next(destination for _, destination, mad in self.mads if mad[16:18] == REP)
-        return [(solicited, send) for source, solicited, send in self.sends if source == initiator]
+    def first_speakers_sends(self):
+        """Each with its solicited bit. The other side's acks depend on what it had heard by then."""
+        return [(solicited, send) for source, solicited, send in self.sends if source == self.sends[0][0]]
 
 
 def is_stopped(pid):
@@ -94,10 +93,9 @@ def test_the_wire_holds_the_same_bytes_as_linux_sends(start_daemon):
     assert ours.greeting(REP, 36)[1] == linux.greeting(REP, 36)[1]
 
     # Two fragments of a congestion map, a datagram and an acknowledgement.
-    theirs = linux.initiators_sends()
-    expected = theirs[:4]
+    expected = linux.first_speakers_sends()[:4]
     assert [len(send) - HEADER_SIZE for _, send in expected] == [4096, 4096, len(text), 0]
-    assert ours.initiators_sends() == expected
+    assert ours.first_speakers_sends() == expected
 
 
 def test_both_sides_connect_at_once(daemon):
@@ -134,6 +132,7 @@ def test_killed_qps_lose_and_double_nothing(daemon):
         assert sender["sent"] == receiver["received"] > 0
         assert sender["connections"] == len(victims) + 1
         assert sender["retransmitted"] >= receiver["duplicates_dropped"]
+    assert [peer.messages.count("a fatal event") for peer in peers] == [victims.count(0), victims.count(1)]
     assert first["duplicates_dropped"] + second["duplicates_dropped"] > 0
 
 

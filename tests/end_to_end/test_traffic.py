@@ -87,7 +87,10 @@ def test_wrong_atomics_are_found(daemon):
 
 def test_a_failed_request_is_named(daemon):
     server, client = start(daemon, "--mix write --size 100 --depth 1", prefix=sabotage(daemon, "misdirect"))
-    assert "QP 0" in client.complaint() and "QP 0" in server.complaint()
+    # The client's completion and the server's event tell of the same fault, and either may be first.
+    for program in (client, server):
+        assert re.search("QP 0 .*(message 2, write of 100 bytes: remote access error|access violation)",
+                         program.complaint())
 
 
 @pytest.mark.parametrize("options", ["--transport ud", "--transport uc --mix write,write-imm"])
@@ -101,7 +104,7 @@ def test_a_lost_message_is_a_finding_unless_allowed(daemon, options):
 def test_a_lost_final_mark_is_repeated(daemon):
     lose_third_mark = sabotage(daemon, "misdirect", size=0)
     report = agreed_totals(daemon, "--transport ud --size 100 --depth 4 --count 12", prefix=lose_third_mark)
-    assert (report["messages"], report["lost"]) == (12, 0)
+    assert (report["messages"], report["lost"], daemon.count("drop_bad_qkey")) == (12, 0, 1)
 
 
 def test_a_duration_ends_by_itself_or_by_a_signal(daemon):
@@ -119,7 +122,7 @@ def test_a_peer_that_dies_or_falls_silent_ends_the_run(daemon):
     server, client = start(daemon, "--duration 3600")
     await_more_data(daemon)
     os.kill(server.pid, signal.SIGKILL)
-    assert re.fullmatch("rocemu-traffic: .*(the peer disconnected|retry counter exceeded)\n", client.complaint())
+    assert re.fullmatch("rocemu-traffic: .*(the peer disconnected|retry counter exceeded).*\n", client.complaint())
     server.process.wait()
 
     server, client = start(daemon, "--duration 3600 --timeout 1")

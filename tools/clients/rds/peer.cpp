@@ -21,9 +21,10 @@ void Peer::run() {
   for (std::uint64_t progress = 0;;) {
     connect_if_due();
     while (auto event = channel_.next_event()) handle(std::move(*event));
-    handle_async_events();
     const bool is_busy = receive_batch();
     transmit();
+    // An event gives the cause of a flush, so it goes first.
+    handle_async_events();
     if (link_ && link_->failure()) drop("the QP failed: " + link_->failure().value_or(""));
     if (may_leave()) return;
 
@@ -108,7 +109,8 @@ void Peer::handle_async_events() {
     if (event->event_type == IBV_EVENT_DEVICE_FATAL) throw std::runtime_error{"the device failed"};
     // Data has overtaken the last message of the handshake, which may be lost.
     if (event->event_type == IBV_EVENT_COMM_EST) rdma_notify(link_->id(), IBV_EVENT_COMM_EST);
-    if (is_fatal(event->event_type)) drop(ibv_event_type_str(event->event_type));
+    if (is_fatal(event->event_type))
+      drop(std::string{"a fatal event: "} + ibv_event_type_str(event->event_type));
   }
 }
 

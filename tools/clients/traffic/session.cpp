@@ -146,32 +146,38 @@ void Session::share_failure(const std::function<void()>& work) {
   try {
     work();
   } catch (const std::exception& error) {
-    const std::exception_ptr cause = std::current_exception();
-    try {
-      collect();
-      if (!peers_finding_ && !failure_) {
-        patience_ = kFarewellPatience;
-        send("failure", {{{"cause", error.what()}}});
-        await_delivery();
-        // The peer's answer to that is no news.
-        peers_finding_.reset();
-      }
-    } catch (const std::exception&) {
-      std::rethrow_exception(cause);
-    }
-    if (peers_finding_) throw std::runtime_error{fmt::format("the {} reports: {}", peer_, *peers_finding_)};
-    throw;
+    throw std::runtime_error{explain_and_share(error.what())};
   }
 }
 
+// A flush or a retry failure is only a symptom. An event, or the peer, may know more.
+std::string Session::explain_and_share(std::string cause) {
+  const auto add = [&cause](const std::optional<std::string>& detail) {
+    if (detail && cause.find(*detail) == std::string::npos) cause += "; " + *detail;
+  };
+  try {
+    collect();
+    add(qp_event_);
+    add(peers_finding_ ? peers_finding_ : failure_);
+    if (peers_finding_ || failure_) return cause;
+    patience_ = kFarewellPatience;
+    send("failure", {{{"cause", cause}}});
+    await_delivery();
+  } catch (const std::exception&) {
+    add(failure_);
+  }
+  return cause;
+}
+
 void Session::collect() {
-  while (auto event = channel_.next_event()) take(std::move(*event));
   while (const auto event = next_async_event(id_->verbs)) {
-    // A data QP's failure shows in its completions, which say more.
-    if (event->event_type == IBV_EVENT_DEVICE_FATAL || event->event_type == IBV_EVENT_CQ_ERR) {
-      note_failure(ibv_event_type_str(event->event_type));
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
+      note_failure("the device failed");
+    } else if (is_fatal(event->event_type) && !qp_event_) {
+      qp_event_ = fmt::format("a fatal event: {}", ibv_event_type_str(event->event_type));
     }
   }
+  while (auto event = channel_.next_event()) take(std::move(*event));
   // Last, so that a message sent just before a disconnect is never missed.
   for (auto batch = cq_.poll(); !batch.empty(); batch = cq_.poll()) {
     for (const ibv_wc& completion : batch) take(completion);
@@ -198,7 +204,7 @@ void Session::take(const ibv_wc& completion) {
     const std::size_t size = completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
     Options message = parse_control(buffers_.slot(completion.wr_id, kControlSize).first(size));
     if (message.text("kind") == "failure") {
-      peers_finding_ = message.text("cause");
+      peers_finding_ = fmt::format("the {} reports: {}", peer_, message.text("cause"));
     } else {
       inbox_.push_back(std::move(message));
     }

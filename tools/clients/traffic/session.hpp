@@ -54,6 +54,7 @@ class Session {
 
  private:
   void post_receive(std::size_t slot);
+  std::string explain_and_share(std::string cause);
   void collect();
   void take(CmEvent event);
   void take(const ibv_wc& completion);
@@ -76,6 +77,8 @@ class Session {
   std::optional<std::string> admitted_;
   /// The first sign that the connection or the device is gone.
   std::optional<std::string> failure_;
+  /// It ends no wait, since the QP's completions do, and they say which work failed.
+  std::optional<std::string> qp_event_;
   std::optional<std::string> peers_finding_;
 };
 
