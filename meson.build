@@ -42,6 +42,7 @@ subdir('emulator/rdmacm')
 
 subdir('emulator/os')
 subdir('emulator/capture')
+subdir('emulator/kernel')
 subdir('emulator/host')
 subdir('emulator/verbs')
 subdir('dpdk_port')

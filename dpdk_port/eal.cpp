@@ -1,14 +1,22 @@
 #include "dpdk_port/eal.hpp"
 
 #include <fmt/format.h>
+#include <rte_dev.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <rte_log.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "emulator/os/log.hpp"
@@ -30,43 +38,147 @@ std::string allowed_cpus() {
   return fmt::format("{}", fmt::join(cpus, ","));
 }
 
+/// The first error that DPDK has logged since it was last asked to do something. Later ones follow from it.
+struct LoggedError {
+  static LoggedError& get() {
+    static LoggedError error;
+    return error;
+  }
+
+  void note(std::string_view line) {
+    const std::scoped_lock lock{mutex};
+    if (text.empty()) text = line;
+  }
+
+  std::string take() {
+    const std::scoped_lock lock{mutex};
+    return std::exchange(text, {});
+  }
+
+  std::mutex mutex;
+  std::string text;
+};
+
 /// By default DPDK writes to standard output and to syslog, and complains of things that do no harm here.
 void redirect_log() {
   const auto write = [](void* /*cookie*/, const char* text, std::size_t size) {
-    const std::string_view line{text, size};
-    os::log(os::LogLevel::kDebug, fmt::format("DPDK: {}", line.substr(0, line.find_last_not_of('\n') + 1)));
+    std::string_view line{text, size};
+    line = line.substr(0, line.find_last_not_of('\n') + 1);
+    const bool is_harmless =
+        line.find("runtime") != std::string_view::npos || line.find("/dev/null") != std::string_view::npos;
+    if (rte_log_cur_msg_loglevel() <= int{RTE_LOG_ERR} && !is_harmless)
+      LoggedError::get().note(line.substr(0, line.find('\n')));
+    os::log(os::LogLevel::kDebug, fmt::format("DPDK: {}", line));
     return static_cast<ssize_t>(size);
   };
   rte_openlog_stream(fopencookie(nullptr, "w", {.write = write}));
 }
 
+std::size_t free_hugepage_bytes() {
+  std::size_t bytes = 0;
+  std::error_code has_none;
+  for (const auto& size : std::filesystem::directory_iterator{"/sys/kernel/mm/hugepages", has_none}) {
+    std::size_t pages = 0;
+    std::ifstream{size.path() / "free_hugepages"} >> pages;
+    const std::string name = size.path().filename();  // Such as hugepages-2048kB.
+    bytes += pages * std::stoul(name.substr(name.find('-') + 1)) << 10U;
+  }
+  return bytes;
+}
+
+std::size_t megabytes_for(const Eal::Settings& settings) {
+  return kBaseMegabytes + (settings.memory_bytes >> 20U);
+}
+
+std::vector<std::string> arguments_for(const Eal::Settings& settings, bool has_hugepages) {
+  std::vector<std::string> arguments{"rocemu", "--no-telemetry", fmt::format("-m{}", megabytes_for(settings)),
+                                     settings.pci_device ? "--allow=" + *settings.pci_device : "--no-pci"};
+  const auto add = [&](std::initializer_list<std::string> more) { arguments.insert(arguments.end(), more); };
+  if (has_hugepages) {
+    // In one file, since vhost hands each to its peer.
+    add({"--in-memory", "--single-file-segments"});
+  } else {
+    add({"--no-huge", "--no-shconf"});
+  }
+  // A NIC with no IOMMU needs physical addresses, and DPDK knows when that is so.
+  if (!settings.pci_device || !has_hugepages) add({"--iova-mode=va"});
+  const auto chooses_cpus = [](const std::string& word) {
+    return word.starts_with("-l") || word.starts_with("-c") || word.starts_with("--lcores");
+  };
+  if (std::ranges::none_of(settings.more_arguments, chooses_cpus))
+    add({fmt::format("--lcores=0@({})", allowed_cpus())});
+  arguments.insert(arguments.end(), settings.more_arguments.begin(), settings.more_arguments.end());
+  return arguments;
+}
+
+std::vector<std::uint16_t> port_ids() {
+  std::vector<std::uint16_t> ids;
+  for (std::uint16_t id = 0; id < RTE_MAX_ETHPORTS; ++id) {
+    if (rte_eth_dev_is_valid_port(id) != 0) ids.push_back(id);
+  }
+  return ids;
+}
+
 }  // namespace
 
-Eal::Eal(std::size_t memory_bytes) {
+Eal::Eal(const Settings& settings)
+    : pci_device_{settings.pci_device},
+      has_hugepages_{settings.wants_hugepages && free_hugepage_bytes() >> 20U >= megabytes_for(settings)} {
   redirect_log();
   // DPDK makes a runtime directory even when it will put nothing there, and carries on if it cannot.
   setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
 
-  std::vector<std::string> arguments{"rocemu",
-                                     "--no-pci",
-                                     "--no-huge",
-                                     "--no-shconf",
-                                     "--no-telemetry",
-                                     "--iova-mode=va",
-                                     fmt::format("-m{}", kBaseMegabytes + (memory_bytes >> 20U)),
-                                     fmt::format("--lcores=0@({})", allowed_cpus())};
+  std::vector<std::string> arguments = arguments_for(settings, has_hugepages_);
+  os::log(os::LogLevel::kDebug,
+          fmt::format("DPDK starts with {}", fmt::join(std::span{arguments}.subspan(1), " ")));
   std::vector<char*> pointers;
   pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
-  if (rte_eal_init(static_cast<int>(pointers.size()), pointers.data()) < 0)
-    throw_last_error("cannot start DPDK");
+  // For an argument that it does not know, DPDK would print its whole usage.
+  std::unique_ptr<FILE, int (*)(FILE*)> nowhere{std::fopen("/dev/null", "we"), std::fclose};
+  FILE* const output = std::exchange(stdout, nowhere ? nowhere.get() : stdout);
+  const int result = rte_eal_init(static_cast<int>(pointers.size()), pointers.data());
+  stdout = output;
+  if (result < 0)
+    throw_last_error(settings.more_arguments.empty() ? "cannot start DPDK"
+                                                     : "cannot start DPDK with that --eal");
+  if (!pci_device_) LoggedError::get().take();
 }
 
 Eal::~Eal() { rte_eal_cleanup(); }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs a running EAL.
+std::uint16_t Eal::add_virtual_device(const std::string& specification) const {
+  const std::vector<std::uint16_t> before = port_ids();
+  const std::size_t comma = specification.find(',');
+  const std::string name = specification.substr(0, comma);
+  const std::string options = comma != std::string::npos ? specification.substr(comma + 1) : "";
+  rte_errno = -rte_eal_hotplug_add("vdev", name.c_str(), options.c_str());
+  for (const std::uint16_t id : port_ids()) {
+    if (std::ranges::find(before, id) != before.end()) continue;
+    LoggedError::get().take();
+    return id;
+  }
+  throw_last_error(fmt::format("cannot make the port {}{}", name,
+                               name.starts_with("net_tap") ? ", which needs CAP_NET_ADMIN" : ""));
+}
+
+std::uint16_t Eal::pci_port() const {
+  const std::vector<std::uint16_t> ids = port_ids();
+  if (ids.empty()) {
+    rte_errno = ENODEV;
+    throw_last_error(fmt::format(
+        "DPDK cannot drive {}{}", pci_device_.value_or(""),
+        has_hugepages_ ? "" : ", perhaps for want of hugepages (`dpdk-hugepages.py --setup 128M`)"));
+  }
+  LoggedError::get().take();
+  return ids.front();
+}
+
 void throw_last_error(std::string_view what) {
-  throw std::runtime_error{
-      fmt::format("{}: {} (ROCEMU_LOG=debug shows DPDK's messages)", what, rte_strerror(rte_errno))};
+  const std::string logged = LoggedError::get().take();
+  throw std::runtime_error{fmt::format("{}: {} (ROCEMU_LOG=debug shows DPDK's messages)", what,
+                                       logged.empty() ? rte_strerror(rte_errno) : logged)};
 }
 
 }  // namespace rocemu::dpdk

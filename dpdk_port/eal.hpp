@@ -1,22 +1,40 @@
-// DPDK's environment, started so that it needs no privilege and leaves nothing behind.
+// DPDK's environment. It needs no privilege, makes no files, and touches no PCI device unless one is named.
 #pragma once
 
-#include <cstddef>
-#include <string_view>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace rocemu::dpdk {
 
-/// One in a process, made on the engine's thread. It touches no PCI device and takes no hugepage.
+/// One for each process, ever. It starts threads, so signals must be blocked first.
 class Eal {
  public:
-  /// Throws if DPDK does not start.
-  explicit Eal(std::size_t memory_bytes);
+  struct Settings {
+    /// What the ports need.
+    std::size_t memory_bytes = 0;
+    /// They are used only if enough are free.
+    bool wants_hugepages = false;
+    std::optional<std::string> pci_device{};
+    std::vector<std::string> more_arguments{};
+  };
+
+  explicit Eal(const Settings& settings);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();
+
+  // Both return a port's id, or throw with the cause.
+  std::uint16_t add_virtual_device(const std::string& specification) const;
+  std::uint16_t pci_port() const;
+
+ private:
+  std::optional<std::string> pci_device_;
+  bool has_hugepages_;
 };
 
-/// Throws with the reason for the DPDK call that has just failed.
+/// With what DPDK has logged about it, or else its errno.
 [[noreturn]] void throw_last_error(std::string_view what);
 
 }  // namespace rocemu::dpdk

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "dpdk_port/eal.hpp"
+#include "wire/envelope.hpp"
 #include "wire/frame_draft.hpp"
 
 namespace rocemu::dpdk {
@@ -15,11 +16,22 @@ namespace {
 
 /// The cache hands back the buffers that were used last, which are still in the CPU's cache.
 constexpr unsigned kPoolCacheSize = 64;
-constexpr std::uint16_t kDataRoom = RTE_PKTMBUF_HEADROOM + wire::kMaxFrameSize;
 constexpr std::uint16_t kQueue = 0;
-constexpr std::uint16_t kDescriptors = 256;
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
+
+/// The buffer is reused, so the request is set or cleared each time.
+void ask_for_ip_checksum(rte_mbuf& mbuf, Bytes frame) {
+  constexpr std::size_t kChecksumOffset = 10;
+  const std::size_t link_size = wire::ethernet_size_of_own_frame(frame);
+  const auto word_at = [&](std::size_t offset) {
+    return wire::Reader{frame.subspan(offset)}.read<std::uint16_t>();
+  };
+  const bool lacks_it =
+      word_at(link_size - 2) == wire::kEtherTypeIpv4 && word_at(link_size + kChecksumOffset) == 0;
+  mbuf.ol_flags = lacks_it ? RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM : 0;
+  mbuf.tx_offload = rte_mbuf_tx_offload(link_size, wire::kIpv4HeaderSize, 0, 0, 0, 0, 0);
+}
 
 void check(int result, std::string_view what) {
   if (result >= 0) return;
@@ -29,24 +41,35 @@ void check(int result, std::string_view what) {
 
 }  // namespace
 
-std::size_t EthernetPort::memory_needed() {
+std::size_t EthernetPort::memory_needed(const Settings& settings) {
   // Without hugepages, each buffer takes whole pages.
-  return std::size_t{kPoolSize} * std::bit_ceil(sizeof(rte_mbuf) + kDataRoom);
+  return std::size_t{settings.pool_size} *
+         std::bit_ceil(sizeof(rte_mbuf) + RTE_PKTMBUF_HEADROOM + settings.buffer_size);
 }
 
 void EthernetPort::FreePool::operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
 
-EthernetPort::EthernetPort(std::uint16_t port_id)
+EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
     : id_{port_id},
-      pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), kPoolSize, kPoolCacheSize, 0,
-                                    kDataRoom, SOCKET_ID_ANY)} {
+      offloads_ip_checksum_{settings.offloads_ip_checksum},
+      pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), settings.pool_size,
+                                    kPoolCacheSize, 0, RTE_PKTMBUF_HEADROOM + settings.buffer_size,
+                                    SOCKET_ID_ANY)} {
   if (!pool_) throw_last_error("cannot make a pool of packet buffers");
-  const rte_eth_conf configuration{};
+  rte_eth_conf configuration{};
+  configuration.rxmode.mtu = settings.mtu;
+  configuration.txmode.offloads = settings.offloads_ip_checksum ? RTE_ETH_TX_OFFLOAD_IPV4_CKSUM : 0;
+  configuration.intr_conf.rxq = settings.has_interrupts ? 1 : 0;
   const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
   check(rte_eth_dev_configure(id_, 1, 1, &configuration), "cannot configure a port");
-  check(rte_eth_rx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr, pool_.get()),
+  std::uint16_t rx_descriptors = settings.descriptors;
+  std::uint16_t tx_descriptors = settings.descriptors;
+  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors, &tx_descriptors),
+        "cannot size a port's queues");
+  check(rte_eth_rx_queue_setup(id_, kQueue, rx_descriptors, socket, nullptr, pool_.get()),
         "cannot set up a receive queue");
-  check(rte_eth_tx_queue_setup(id_, kQueue, kDescriptors, socket, nullptr), "cannot set up a transmit queue");
+  check(rte_eth_tx_queue_setup(id_, kQueue, tx_descriptors, socket, nullptr),
+        "cannot set up a transmit queue");
   check(rte_eth_dev_start(id_), "cannot start a port");
 }
 
@@ -84,8 +107,12 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
 }
 
 void EthernetPort::transmit(std::span<const MutableBytes> frames) {
-  for (const MutableBytes frame : frames) {
+  for (std::size_t index = 0; index < frames.size(); ++index) {
+    const MutableBytes frame = frames[index];
+    if (frame.empty()) continue;
+    std::swap(outgoing_.mbufs.at(filled_), outgoing_.mbufs.at(index));
     rte_mbuf* mbuf = outgoing_.mbufs.at(filled_++);
+    if (offloads_ip_checksum_) ask_for_ip_checksum(*mbuf, frame);
     mbuf->data_len = static_cast<std::uint16_t>(frame.size());
     mbuf->pkt_len = mbuf->data_len;
   }
@@ -98,6 +125,7 @@ void EthernetPort::send_filled() {
   std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);
   outgoing_.size -= sent;
   filled_ -= sent;
+  frames_taken_ += sent;
 }
 
 }  // namespace rocemu::dpdk

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "emulator/net/port.hpp"
 
@@ -15,20 +16,38 @@ namespace rocemu::dpdk {
 class EthernetPort final : public net::Port {
  public:
   static constexpr std::uint16_t kBurstSize = 32;
-  static constexpr unsigned kPoolSize = 511;
+
+  struct Settings {
+    unsigned pool_size = 0;
+    std::uint16_t buffer_size = 0;
+    std::uint16_t descriptors = 0;
+    /// Zero leaves it as it is.
+    std::uint32_t mtu = 0;
+    bool offloads_ip_checksum = false;
+    bool has_interrupts = false;
+  };
 
   /// What one port takes of the EAL's memory.
-  static std::size_t memory_needed();
+  static std::size_t memory_needed(const Settings& settings);
 
   /// Configures and starts the device, and closes it when destroyed.
-  explicit EthernetPort(std::uint16_t port_id);
+  EthernetPort(std::uint16_t port_id, const Settings& settings);
   EthernetPort(const EthernetPort&) = delete;
   EthernetPort& operator=(const EthernetPort&) = delete;
   ~EthernetPort() override;
 
   std::span<const Bytes> receive() override;
   std::span<MutableBytes> transmit_buffers() override;
+  /// Passes over a buffer that is shrunk to nothing.
   void transmit(std::span<const MutableBytes> frames) override;
+
+  std::uint16_t id() const { return id_; }
+  bool offloads_ip_checksum() const { return offloads_ip_checksum_; }
+  /// By the device, since it started.
+  std::uint64_t frames_taken() const { return frames_taken_; }
+  bool has_unsent() const { return filled_ > 0; }
+  /// Returns how many there were.
+  std::uint16_t discard_unsent() { return std::exchange(filled_, 0); }
 
   /// Gives back the frames of the last `receive`, which may be from another port's pool.
   void release_received();
@@ -49,11 +68,13 @@ class EthernetPort final : public net::Port {
   void send_filled();
 
   std::uint16_t id_;
+  bool offloads_ip_checksum_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
   Burst<Bytes> received_;
   Burst<MutableBytes> outgoing_;
   /// The first outgoing buffers, which hold frames that the device has not taken yet.
   std::uint16_t filled_ = 0;
+  std::uint64_t frames_taken_ = 0;
 };
 
 }  // namespace rocemu::dpdk

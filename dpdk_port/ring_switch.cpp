@@ -8,9 +8,13 @@
 #include <stdexcept>
 
 #include "dpdk_port/ethernet_port.hpp"
+#include "wire/frame_draft.hpp"
 
 namespace rocemu::dpdk {
 namespace {
+
+constexpr EthernetPort::Settings kPortSettings{
+    .pool_size = 511, .buffer_size = wire::kMaxFrameSize, .descriptors = 256};
 
 using Ring = std::unique_ptr<rte_ring, decltype(&rte_ring_free)>;
 
@@ -30,7 +34,7 @@ std::uint16_t make_ring_device(std::size_t index, rte_ring* inbound, rte_ring* o
 }
 
 std::size_t buffers_on(const net::SwitchPlan& plan) {
-  return plan.stations().size() * EthernetPort::kPoolSize;
+  return plan.stations().size() * kPortSettings.pool_size;
 }
 
 }  // namespace
@@ -42,7 +46,7 @@ class RingSwitch::Link final : public net::Port {
       : owner_{owner},
         inbound_{make_ring(fmt::format("inbound{}", index), buffers_on(owner.plan_))},
         outbound_{make_ring(fmt::format("outbound{}", index), EthernetPort::kBurstSize)},
-        port_{make_ring_device(index, inbound_.get(), outbound_.get())} {}
+        port_{make_ring_device(index, inbound_.get(), outbound_.get()), kPortSettings} {}
 
   std::span<const Bytes> receive() override { return port_.receive(); }
   std::span<MutableBytes> transmit_buffers() override { return port_.transmit_buffers(); }
@@ -67,7 +71,7 @@ class RingSwitch::Link final : public net::Port {
 
 std::size_t RingSwitch::memory_needed(const net::SwitchPlan& plan) {
   const std::size_t ring_bytes = 2 * buffers_on(plan) * sizeof(void*);
-  return plan.stations().size() * (EthernetPort::memory_needed() + ring_bytes);
+  return plan.stations().size() * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
 }
 
 RingSwitch::RingSwitch(const Eal& /*eal*/, const net::SwitchPlan& plan) : plan_{plan} {

@@ -14,6 +14,14 @@ struct MacAddress {
   std::array<std::byte, kSize> bytes{};
 
   static MacAddress from_bytes(Bytes six);
+  static constexpr MacAddress from_number(std::uint64_t number) {
+    MacAddress address;
+    Writer{address.bytes}.write<kSize>(number);
+    return address;
+  }
+
+  /// The modified EUI-64, from which come a GUID and a link-local address.
+  std::uint64_t eui64() const;
   bool is_multicast() const { return (bytes.front() & std::byte{1}) != std::byte{}; }
   bool operator==(const MacAddress&) const = default;
 };
@@ -37,11 +45,25 @@ struct IpAddress {
 
   bool is_v4() const;
   bool is_multicast() const;
+  /// In fe80::/10.
+  bool is_link_local() const;
+  /// How many leading bits two GIDs have in common.
+  unsigned common_bits(const IpAddress& other) const;
   /// The 4 or 16 bytes that go into an IP header.
   Bytes bytes() const { return Bytes{gid}.last(is_v4() ? kV4Size : kSize); }
   /// For a multicast address, the Ethernet group that carries it.
   MacAddress group_mac() const;
   auto operator<=>(const IpAddress&) const = default;
+};
+
+/// A host's address, and the subnet that it is in.
+struct IpPrefix {
+  IpAddress address{};
+  unsigned length = 0;
+
+  /// From "ADDRESS/LENGTH".
+  static std::optional<IpPrefix> parse(const std::string& text);
+  bool contains(const IpAddress& other) const;
 };
 
 std::string describe(const MacAddress& address);

@@ -4,6 +4,7 @@ wire_lib = static_library(
     'address.cpp',
     'format.cpp',
     'frame_draft.cpp',
+    'host_frames.cpp',
     'icrc.cpp',
     'ip_service.cpp',
     'mad.cpp',

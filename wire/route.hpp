@@ -28,6 +28,12 @@ struct VlanTag {
   bool operator==(const VlanTag&) const = default;
 };
 
+/// A tag with id 0 only carries a priority.
+constexpr std::uint16_t vlan_id(const std::optional<VlanTag>& tag) { return tag ? tag->id : 0; }
+
+/// Whether frames can be sent to an address.
+enum class Reach : std::uint8_t { kReachable, kResolving, kUnreachable };
+
 /// The fields that stay the same for every packet of a flow. Both addresses are of one IP version.
 struct Route {
   MacAddress source_mac{};
@@ -40,6 +46,8 @@ struct Route {
   /// On the wire with IPv6 only.
   std::uint32_t flow_label = 0;
   std::uint16_t source_port = 0;
+  /// For a port that fills the IPv4 header checksum in.
+  bool leaves_ip_checksum = false;
   bool operator==(const Route&) const = default;
 };
 
@@ -56,10 +64,11 @@ constexpr std::uint16_t source_port_for(std::uint32_t flow_label) {
   return static_cast<std::uint16_t>(0xC000U | ((flow_label & 0x3FFFU) ^ (flow_label >> 14U)));
 }
 
-/// The Internet checksum of an IPv4 header; zero for a header that holds its correct checksum.
-constexpr std::uint16_t ipv4_checksum(Bytes header) {
-  std::uint32_t sum = 0;
-  for (Reader in{header}; !in.rest().empty();) sum += in.read<std::uint16_t>();
+/// Zero for bytes that hold their correct checksum. `sum` is that of any bytes before them.
+constexpr std::uint16_t internet_checksum(Bytes bytes, std::uint32_t sum = 0) {
+  Reader in{bytes};
+  while (in.rest().size() >= 2) sum += in.read<std::uint16_t>();
+  if (!in.rest().empty()) sum += in.read<unsigned, 1>() << 8U;
   sum = (sum & 0xFFFFU) + (sum >> 16U);
   return static_cast<std::uint16_t>(~(sum + (sum >> 16U)));
 }

@@ -20,6 +20,15 @@ inline constexpr std::uint32_t kAtomicSize = 8;
 constexpr bool is_mtu(std::uint32_t bytes) {
   return std::has_single_bit(bytes) && bytes >= kMinMtu && bytes <= kMaxMtu;
 }
+/// What Linux allows for within an IP packet, beside the payload.
+inline constexpr std::uint32_t kLongestHeaders = 96;
+
+/// The largest MTU that a link carries, or zero.
+constexpr std::uint32_t mtu_within(std::uint32_t link_mtu) {
+  return link_mtu < kMinMtu + kLongestHeaders ? 0
+                                              : std::min(std::bit_floor(link_mtu - kLongestHeaders), kMaxMtu);
+}
+
 constexpr std::uint8_t mtu_code(std::uint32_t bytes) {
   return static_cast<std::uint8_t>(std::bit_width(bytes / kMinMtu));
 }

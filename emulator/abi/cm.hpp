@@ -143,6 +143,7 @@ struct ResolveAddress {
   CmId id{};
   SocketAddress source{};
   SocketAddress destination{};
+  std::uint32_t timeout_ms = 0;
   using Reply = Done;
 };
 

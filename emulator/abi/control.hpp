@@ -17,7 +17,7 @@ namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
 inline constexpr std::uint32_t kVersion = 2;
-inline constexpr std::size_t kMaxMessageSize = 8192;
+inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
   kListDevices,
@@ -79,11 +79,22 @@ struct Created {
   Handle handle{};
 };
 
+/// Empty for a port that the kernel does not know.
+using InterfaceName = std::array<char, 16>;
+
+/// Programs run `ip` on the name that they are given, so it must exist.
+constexpr const char* interface_for_programs(const InterfaceName& name) {
+  return name.front() != '\0' ? name.data() : "lo";
+}
+
 struct DeviceIdentity {
   std::array<char, 24> name{};
   std::uint64_t guid = 0;
+  InterfaceName interface{};
   /// Stays the same when another device is removed.
-  std::uint32_t index = 0;
+  std::uint16_t index = 0;
+  std::uint16_t is_up = 0;
+  /// Up to the last slot that is in use. The others are zero.
   std::uint32_t gid_count = 0;
   std::array<Gid, kGidTableSize> gids{};
 };
@@ -130,6 +141,8 @@ struct GetArena {
 struct QueryPort : Done {
   static constexpr RequestType kType = RequestType::kQueryPort;
   struct Reply {
+    InterfaceName interface{};
+    std::uint32_t is_up = 0;
     std::uint32_t mtu = 0;
     std::uint32_t pkey_violations = 0;
     std::uint32_t qkey_violations = 0;

@@ -15,13 +15,17 @@ enum class EventType : std::uint32_t {
   kQpAccessError = 3,
   kCommunicationEstablished = 4,
   kDeviceFatal = 8,
+  kPortActive = 9,
+  kPortError = 10,
   kLastReceiveReached = 16,
+  kGidChange = 18,
   /// On completion channels only.
   kCompletion = 0x100,
 };
 
 struct Event {
   EventType type{};
+  /// `kNone` for the port.
   Handle object{};
   bool operator==(const Event&) const = default;
 };

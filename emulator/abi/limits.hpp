@@ -41,7 +41,7 @@ inline constexpr std::uint32_t kMaxBacklog = 1024;
 inline constexpr std::uint8_t kAckDelay = 15;
 
 inline constexpr std::uint8_t kPortNumber = 1;
-inline constexpr std::uint32_t kGidTableSize = 8;
+inline constexpr std::uint32_t kGidTableSize = 16;
 inline constexpr std::uint32_t kPkeyTableSize = 1;
 
 }  // namespace rocemu::abi

@@ -32,7 +32,7 @@ CaptureWriter::CaptureWriter(std::string path, OnFailure on_failure)
       dumper_{open_dumper(path_)},
       thread_{[this](const std::stop_token& stop) { write_until_stopped(stop); }} {}
 
-void CaptureWriter::record(std::span<const MutableBytes> frames, std::chrono::system_clock::time_point when) {
+void CaptureWriter::record(Bytes frame, std::chrono::system_clock::time_point when) {
   using std::chrono::nanoseconds;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(when);
   // At nanosecond precision, libpcap keeps nanoseconds in the microsecond field.
@@ -40,12 +40,10 @@ void CaptureWriter::record(std::span<const MutableBytes> frames, std::chrono::sy
                       .tv_usec = nanoseconds{when - seconds}.count()};
   {
     const std::scoped_lock lock{mutex_};
-    for (const Bytes frame : frames) {
-      const auto length = static_cast<bpf_u_int32>(frame.size());
-      const pcap_pkthdr header{.ts = stamp, .caplen = length, .len = length};
-      for (const Bytes part : {Bytes{std::as_bytes(std::span{&header, 1})}, frame}) {
-        backlog_.insert(backlog_.end(), part.begin(), part.end());
-      }
+    const auto length = static_cast<bpf_u_int32>(frame.size());
+    const pcap_pkthdr header{.ts = stamp, .caplen = length, .len = length};
+    for (const Bytes part : {Bytes{std::as_bytes(std::span{&header, 1})}, frame}) {
+      backlog_.insert(backlog_.end(), part.begin(), part.end());
     }
     backlog_bytes_.store(backlog_.size(), std::memory_order_relaxed);
   }

@@ -31,7 +31,7 @@ class CaptureWriter {
 
   /// The caller should hold frames back while this is true; that is what bounds the backlog.
   bool is_behind() const { return backlog_bytes_.load(std::memory_order_relaxed) >= kMaxBacklogBytes; }
-  void record(std::span<const MutableBytes> frames, std::chrono::system_clock::time_point when);
+  void record(Bytes frame, std::chrono::system_clock::time_point when);
 
  private:
   static constexpr std::size_t kMaxBacklogBytes = std::size_t{8} << 20U;

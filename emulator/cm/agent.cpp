@@ -1,5 +1,7 @@
 #include "emulator/cm/agent.hpp"
 
+#include <utility>
+
 #include "emulator/cm/lookup.hpp"
 
 namespace rocemu::cm {
@@ -7,6 +9,10 @@ namespace {
 
 /// Bounds one turn when very many exchanges time out together. The rest follow in the next.
 constexpr unsigned kMaxExpiriesPerTurn = 256;
+/// Programs such as qperf tell their peer a port between binding it and listening. On hardware the peer
+/// cannot be quick enough to notice. Here it can, by taking the program's core.
+constexpr Time kGraceForListener = std::chrono::milliseconds{250};
+constexpr std::size_t kMaxEarlyRequests = 64;
 
 std::optional<transport::Counter> reason_to_drop(const wire::Packet& packet, wire::Mad& mad) {
   using enum transport::Counter;
@@ -56,11 +62,18 @@ Lease Agent::call(const Call& call, Owner& owner) {
   return keep(std::make_unique<Connection>(setup, call));
 }
 
-void Agent::receive(const wire::Packet& packet) {
-  Arrival arrival{.way_back = reverse(packet.route, station_.port)};
+void Agent::receive(const wire::Packet& packet, Time now) {
+  Arrival arrival{.way_back = reverse(packet.route, station_.port), .patient_until = now + kGraceForListener};
   if (const auto reason = reason_to_drop(packet, arrival.mad)) return station_.counters.add(*reason);
   station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));
+  dispatch(arrival);
+}
 
+void Agent::offer_early_requests() {
+  for (const Arrival& arrival : std::exchange(early_, {})) dispatch(arrival);
+}
+
+void Agent::dispatch(const Arrival& arrival) {
   Exchange* exchange = addressee_of(arrival);
   if (exchange == nullptr) return receive_from_stranger(arrival);
   if (!exchange->receive(arrival.mad)) station_.counters.add(transport::Counter::kDropCmUnexpected);
@@ -108,7 +121,7 @@ void Agent::receive_request(const Arrival& arrival, const wire::ConnectRequest& 
 }
 
 std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival,
-                                                          const wire::ConnectRequest& request) {
+                                                          const wire::ConnectRequest& request) const {
   const wire::Route& route = arrival.way_back;
   if (request.transport > wire::CmTransport::kUc) return wire::RejectReason::kInvalidTransport;
   // A path to anywhere else would let a stranger aim our QPs at a third party.
@@ -133,7 +146,7 @@ void Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& r
                            .mtu = station_.port.mtu},
                   .parameters = with_private_data({}, request.private_data)};
   const Acceptor::Verdict verdict = offer<Lookup>(arrival, call, request);
-  if (verdict == Acceptor::Verdict::kAdmitted || verdict == Acceptor::Verdict::kBacklogFull) return;
+  if (verdict != Acceptor::Verdict::kNoSuchService && verdict != Acceptor::Verdict::kWrongTransport) return;
   answer(arrival, wire::LookupReply{.receiver = request.sender,
                                     .status = wire::LookupStatus::kNoSuchService,
                                     .service_id = request.service_id});
@@ -153,6 +166,10 @@ Acceptor::Verdict Agent::offer(const Arrival& arrival, const Call& call, const R
   });
   if (verdict == Acceptor::Verdict::kBacklogFull)
     station_.counters.add(transport::Counter::kDropCmBacklogFull);
+  if (verdict != Acceptor::Verdict::kNotYet) return verdict;
+  if (arrival.patient_until == kNever || early_.size() == kMaxEarlyRequests)
+    return Acceptor::Verdict::kNoSuchService;
+  early_.push_back(arrival);
   return verdict;
 }
 
@@ -171,6 +188,12 @@ void Agent::transmit(transport::FrameBatch& batch, Time now) {
 }
 
 void Agent::expire(Time now) {
+  while (!early_.empty() && early_.front().patient_until <= now) {
+    Arrival arrival = early_.front();
+    early_.pop_front();
+    arrival.patient_until = kNever;
+    dispatch(arrival);
+  }
   for (unsigned count = 0; count < kMaxExpiriesPerTurn; ++count) {
     const std::optional<wire::CommId> id = station_.timers.take_expired(now);
     if (!id) return;

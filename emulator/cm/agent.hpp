@@ -21,7 +21,7 @@ using Lease = std::unique_ptr<Exchange, Abandon>;
 /// Whoever knows which services are offered.
 class Acceptor {
  public:
-  enum class Verdict : std::uint8_t { kAdmitted, kNoSuchService, kWrongTransport, kBacklogFull };
+  enum class Verdict : std::uint8_t { kAdmitted, kNoSuchService, kNotYet, kWrongTransport, kBacklogFull };
   using Open = std::function<Lease(Owner&)>;
 
   virtual ~Acceptor() = default;
@@ -45,12 +45,16 @@ class Agent final : public transport::FirstRequestSink {
   std::size_t exchange_count() const { return exchanges_.size(); }
 
   /// A packet for QP 1 with a good ICRC.
-  void receive(const wire::Packet& packet);
+  void receive(const wire::Packet& packet, Time now);
+  /// A service has appeared. Offers again the requests for which the verdict was "not yet".
+  void offer_early_requests();
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
 
   bool wants_to_transmit() const { return !station_.outbox.empty() || station_.timers.has_unstarted(); }
   void transmit(transport::FrameBatch& batch, Time now);
-  Time next_deadline() const { return station_.timers.next_deadline(); }
+  Time next_deadline() const {
+    return std::min(station_.timers.next_deadline(), early_.empty() ? kNever : early_.front().patient_until);
+  }
   void expire(Time now);
 
  private:
@@ -60,14 +64,17 @@ class Agent final : public transport::FirstRequestSink {
   struct Arrival {
     wire::Route way_back;
     wire::Mad mad;
+    /// How long a request may wait for its listener. `kNever` once it has.
+    Time patient_until = kNever;
   };
 
+  void dispatch(const Arrival& arrival);
   Exchange* addressee_of(const Arrival& arrival) const;
   void receive_from_stranger(const Arrival& arrival);
   void receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
   void receive_request(const Arrival& arrival, const wire::LookupRequest& request);
   std::optional<wire::RejectReason> reason_to_reject(const Arrival& arrival,
-                                                     const wire::ConnectRequest& request);
+                                                     const wire::ConnectRequest& request) const;
   template <typename Kind, typename Request>
   Acceptor::Verdict offer(const Arrival& arrival, const Call& call, const Request& request);
   void answer(const Arrival& arrival, const wire::CmMessage& message);
@@ -78,6 +85,7 @@ class Agent final : public transport::FirstRequestSink {
 
   Station station_;
   Acceptor* acceptor_ = nullptr;
+  std::deque<Arrival> early_;
   std::unordered_map<wire::CommId, std::unique_ptr<Exchange>> exchanges_;
 };
 

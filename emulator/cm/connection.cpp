@@ -59,7 +59,7 @@ void Connection::disconnect() {
     state_ = State::kDisconnectSent;
   } else if (state_ == State::kDisconnectReceived) {
     send(wire::DisconnectReply{.sender = id(), .receiver = peer_id()});
-    enter_time_wait();
+    end_in(State::kTimeWait);
   }
 }
 
@@ -123,7 +123,7 @@ bool Connection::handle(const wire::ConnectReject& reject) {
   if (reject.subject == CmSubject::kRequest && state_ != State::kRequestSent) return false;
   if (state_ == State::kDisconnectSent) return handle(wire::DisconnectReply{});
   forget_last_message();
-  enter_rejected();
+  end_in(State::kRejected);
   report({.type = CmEventType::kRejected,
           .status = static_cast<std::int32_t>(reject.reason),
           .parameters = with_private_data({}, reject.private_data)});
@@ -172,7 +172,7 @@ bool Connection::handle(const wire::DisconnectRequest& request) {
 bool Connection::handle(const wire::DisconnectReply& /*reply*/) {
   if (state_ == State::kTimeWait) return true;  // Both sides have asked at once, or it is a duplicate.
   if (state_ != State::kDisconnectSent) return false;
-  enter_time_wait();
+  end_in(State::kTimeWait);
   report({.type = CmEventType::kDisconnected});
   return true;
 }
@@ -184,7 +184,7 @@ void Connection::wind_up() {
 
 void Connection::on_no_answer() {
   if (state_ == State::kDisconnectSent) {
-    enter_time_wait();
+    end_in(State::kTimeWait);
     report({.type = CmEventType::kDisconnected, .status = -ETIMEDOUT});
   } else {
     send_reject(RejectReason::kTimeout);
@@ -193,7 +193,6 @@ void Connection::on_no_answer() {
 }
 
 void Connection::on_linger_over() {
-  peer_qp_entry_.reset();
   if (state_ == State::kTimeWait) report({.type = CmEventType::kTimeWaitExit});
 }
 
@@ -209,18 +208,13 @@ void Connection::send_reject(RejectReason reason, const abi::CmParameters& param
   }
   pack_private_data(parameters, reject.private_data);
   send(reject);
-  enter_rejected();
+  end_in(State::kRejected);
 }
 
-void Connection::enter_rejected() {
-  // No data can be on its way yet, so the peer may try again with the same QP at once.
-  if (state_ == State::kRequestReceived || state_ == State::kReplyReceived) peer_qp_entry_.reset();
-  state_ = State::kRejected;
-  linger(terms_.path.ack_timeout);
-}
-
-void Connection::enter_time_wait() {
-  state_ = State::kTimeWait;
+// As on Linux, the peer may use its QP again at once. Only its id stays known, to catch duplicates.
+void Connection::end_in(State end) {
+  state_ = end;
+  peer_qp_entry_.reset();
   linger(terms_.path.ack_timeout);
 }
 

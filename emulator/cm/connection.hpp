@@ -21,6 +21,7 @@ class Connection final : public Exchange {
 
   void accept(const abi::CmParameters& parameters) override;
   void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
+  bool awaits_answer() const override { return state_ == State::kRequestReceived; }
   Connection* as_connection() override { return this; }
   /// Starts a disconnect, or answers the peer's. In any other state it does nothing, as on Linux.
   void disconnect();
@@ -62,8 +63,7 @@ class Connection final : public Exchange {
 
   bool is_connecting() const { return state_ < State::kEstablished; }
   void send_reject(wire::RejectReason reason, const abi::CmParameters& parameters = {});
-  void enter_rejected();
-  void enter_time_wait();
+  void end_in(State end);
 
   State state_;
   Terms terms_;

@@ -83,6 +83,8 @@ class Exchange {
 
   virtual void accept(const abi::CmParameters& parameters) = 0;
   virtual void reject(wire::RejectReason reason, const abi::CmParameters& parameters) = 0;
+  /// Whether the peer's request has yet to be accepted or rejected.
+  virtual bool awaits_answer() const = 0;
   /// Null for a lookup.
   virtual Connection* as_connection() { return nullptr; }
 

@@ -14,6 +14,7 @@ class Lookup final : public Exchange {
 
   void accept(const abi::CmParameters& parameters) override;
   void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
+  bool awaits_answer() const override { return state_ == State::kAsked; }
   bool receive(const wire::Mad& mad) override;
 
  private:

@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "emulator/transport/time.hpp"
 #include "wire/mad.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::cm {
 

@@ -15,7 +15,14 @@ using abi::Handle;
 using abi::ObjectKind;
 using abi::Refusal;
 
-Context::~Context() { dismantle(std::numeric_limits<std::size_t>::max()); }
+Context::Context(Device& device, Client& client) : device_{device}, client_{client} {
+  device_.clients_.insert(&client_);
+}
+
+Context::~Context() {
+  dismantle(std::numeric_limits<std::size_t>::max());
+  device_.clients_.erase(&client_);
+}
 
 const std::shared_ptr<void>& Context::find(ObjectKind kind, Handle handle) const {
   const auto found = table(kind).find(handle);
@@ -62,9 +69,11 @@ abi::QueryPort::Reply Context::serve(const abi::QueryPort& /*request*/) const {
     return static_cast<std::uint32_t>(
         std::min<std::uint64_t>(device_.counters()[counter], std::numeric_limits<std::uint32_t>::max()));
   };
-  abi::QueryPort::Reply reply{.mtu = device_.port().mtu,
+  abi::QueryPort::Reply reply{.is_up = device_.port().is_up ? 1U : 0U,
+                              .mtu = device_.port().mtu,
                               .pkey_violations = saturated(transport::Counter::kDropBadPkey),
                               .qkey_violations = saturated(transport::Counter::kDropBadQkey)};
+  device_.port().interface.copy(reply.interface.data(), reply.interface.size() - 1);
   for (const wire::IpAddress& address : device_.port().gids) reply.gids.at(reply.gid_count++) = address.gid;
   return reply;
 }
@@ -89,7 +98,7 @@ abi::RegisterRegion::Reply Context::serve(const abi::RegisterRegion& request) {
 
 abi::CreateAddressHandle::Reply Context::serve(const abi::CreateAddressHandle& request) {
   const Handle handle = reserve(AddressHandle::kKind);
-  device_.port().route_to(request.destination, {}, {});  // Refuses a destination that cannot be reached.
+  device_.port().check_path(request.destination);
   insert(handle, std::make_shared<AddressHandle>(AddressHandle{find<Domain>(request.domain)}));
   return {handle};
 }

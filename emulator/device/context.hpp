@@ -11,7 +11,7 @@ namespace rocemu::device {
 /// Every request is untrusted. One that cannot be served throws a refusal and changes nothing.
 class Context {
  public:
-  Context(Device& device, Client& client) : device_{device}, client_{client} {}
+  Context(Device& device, Client& client);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();

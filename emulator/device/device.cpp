@@ -1,5 +1,7 @@
 #include "emulator/device/device.hpp"
 
+#include <utility>
+
 #include "emulator/abi/refusal.hpp"
 #include "wire/format.hpp"
 
@@ -21,23 +23,30 @@ Counter counter_for(wire::ParseError error) {
   return Counter::kDropNotRoce;
 }
 
-/// A tag with id 0 only carries a priority.
-std::uint16_t vlan_id(const std::optional<wire::VlanTag>& tag) { return tag ? tag->id : 0; }
-
 }  // namespace
 
 Device::Device(DeviceConfig config)
     : name_{std::move(config.name)},
       port_{std::move(config.port)},
+      guid_{port_.mac.eui64()},
       keys_{config.random},
-      cm_{port_, guid(), counters_, config.random},
+      cm_{port_, guid_, counters_, config.random},
+      groups_{std::move(config.on_membership)},
       next_qpn_{config.first_qpn} {}
 
-// The modified EUI-64 of the MAC address, as Linux gives it to RoCE devices.
-std::uint64_t Device::guid() const {
-  wire::Reader mac{port_.mac.bytes};
-  const std::uint64_t vendor = mac.read<std::uint64_t, 3>() ^ 0x02'0000U;
-  return vendor << 40U | std::uint64_t{0xFFFE} << 24U | mac.read<std::uint64_t, 3>();
+bool Device::update_port(const PortStatus& status) {
+  const auto raise = [&](abi::EventType type) {
+    for (transport::EventSink* client : clients_) client->deliver(abi::Handle::kNone, {.type = type});
+  };
+  const bool has_new_state = std::exchange(port_.is_up, status.is_up) != status.is_up;
+  const bool has_new_gids = std::exchange(port_.gids, status.gids) != status.gids;
+  const bool has_new_mtu = std::exchange(port_.mtu, status.mtu) != status.mtu;
+  port_.mac = status.mac;
+  port_.interface = status.interface;
+  if (has_new_state) raise(status.is_up ? abi::EventType::kPortActive : abi::EventType::kPortError);
+  if (has_new_state && !status.is_up) counters_.add(Counter::kLinkDowned);
+  if (has_new_gids) raise(abi::EventType::kGidChange);
+  return has_new_state || has_new_gids || has_new_mtu;
 }
 
 void Device::receive(std::span<const Bytes> frames, Time now) {
@@ -102,7 +111,7 @@ void Device::receive_otherwise(const wire::Packet& packet, Time now) {
   const bool is_multicast = packet.route.destination.is_multicast();
   if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp))
     return counters_.add(Counter::kDropUnknownQp);
-  if (!is_multicast) return cm_.receive(packet);
+  if (!is_multicast) return cm_.receive(packet, now);
 
   counters_.add(Counter::kMulticastPackets);
   for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {

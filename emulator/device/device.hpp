@@ -20,6 +20,16 @@ struct DeviceConfig {
   memory::KeyTable::RandomSource random;
   /// Where QP numbers start. Devices that differ in this expose programs that mix up two QPs' numbers.
   std::uint32_t first_qpn = abi::kFirstQpNumber;
+  MulticastGroups::OnMembership on_membership{};
+};
+
+/// What a real link can change.
+struct PortStatus {
+  wire::MacAddress mac{};
+  std::vector<wire::IpAddress> gids;
+  std::uint32_t mtu = 0;
+  bool is_up = false;
+  std::string interface;
 };
 
 /// Objects are created through a `Context`. Every context must be destroyed before its device.
@@ -30,9 +40,14 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   const std::string& name() const { return name_; }
-  std::uint64_t guid() const;
+  /// From the first MAC address, as Linux gives it to RoCE devices.
+  std::uint64_t guid() const { return guid_; }
   const transport::LocalPort& port() const { return port_; }
   const transport::Counters& counters() const { return counters_; }
+  /// For what happens in the port.
+  void count(transport::Counter counter, std::uint64_t amount) { counters_.add(counter, amount); }
+  /// Raises the port and GID events. False if nothing has changed.
+  bool update_port(const PortStatus& status);
   /// Over all contexts.
   std::uint32_t count(abi::ObjectKind kind) const {
     return object_counts_.at(static_cast<std::size_t>(kind));
@@ -78,11 +93,13 @@ class Device {
 
   std::string name_;
   transport::LocalPort port_;
+  std::uint64_t guid_;
   transport::Counters counters_;
   memory::KeyTable keys_;
   Scheduler scheduler_;
   cm::Agent cm_;
   MulticastGroups groups_;
+  std::set<transport::EventSink*> clients_;
   std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
   std::uint32_t next_qpn_;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};

@@ -15,22 +15,29 @@ void MulticastGroups::attach(wire::Qpn qpn, const wire::IpAddress& group) {
   if (members.size() == abi::kMaxGroupMembers)
     throw abi::Refusal{ENOMEM,
                        fmt::format("{} has reached its limit of {} QPs", group, abi::kMaxGroupMembers)};
+  if (members.empty() && on_membership_) on_membership_(group, true);
   members_[group].push_back(qpn);
   groups_of_[qpn].insert(group);
 }
 
 void MulticastGroups::detach(wire::Qpn qpn, const wire::IpAddress& group) {
-  const auto members = members_.find(group);
-  if (members == members_.end() || std::erase(members->second, qpn) == 0)
-    throw abi::Refusal{EINVAL, fmt::format("the QP is not attached to {}", group)};
-  if (members->second.empty()) members_.erase(members);
-  std::set<wire::IpAddress>& groups = groups_of_.at(qpn);
-  groups.erase(group);
-  if (groups.empty()) groups_of_.erase(qpn);
+  if (!remove(qpn, group)) throw abi::Refusal{EINVAL, fmt::format("the QP is not attached to {}", group)};
 }
 
 void MulticastGroups::detach_from_all(wire::Qpn qpn) {
-  while (is_attached(qpn)) detach(qpn, wire::IpAddress{*groups_of_.at(qpn).begin()});
+  while (is_attached(qpn)) remove(qpn, *groups_of_[qpn].begin());
+}
+
+bool MulticastGroups::remove(wire::Qpn qpn, wire::IpAddress group) {
+  const auto members = members_.find(group);
+  if (members == members_.end() || std::erase(members->second, qpn) == 0) return false;
+  std::set<wire::IpAddress>& groups = groups_of_[qpn];
+  groups.erase(group);
+  if (groups.empty()) groups_of_.erase(qpn);
+  if (!members->second.empty()) return true;
+  members_.erase(members);
+  if (on_membership_) on_membership_(group, false);
+  return true;
 }
 
 std::span<const wire::Qpn> MulticastGroups::members_of(const wire::IpAddress& group) const {

@@ -1,6 +1,7 @@
 // Which UD QPs receive which multicast addresses.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <span>
@@ -15,6 +16,11 @@ class MulticastGroups {
  public:
   using Members = std::map<wire::IpAddress, std::vector<wire::Qpn>>;
 
+  /// For a group's first member and after its last. It may throw for the first.
+  using OnMembership = std::function<void(const wire::IpAddress& group, bool has_members)>;
+
+  explicit MulticastGroups(OnMembership on_membership) : on_membership_{std::move(on_membership)} {}
+
   // Both throw a refusal. Attaching twice is the same as once.
   void attach(wire::Qpn qpn, const wire::IpAddress& group);
   void detach(wire::Qpn qpn, const wire::IpAddress& group);
@@ -25,6 +31,10 @@ class MulticastGroups {
   const Members& all() const { return members_; }
 
  private:
+  /// False if the QP was no member.
+  bool remove(wire::Qpn qpn, wire::IpAddress group);
+
+  OnMembership on_membership_;
   Members members_;
   std::map<wire::Qpn, std::set<wire::IpAddress>> groups_of_;
 };

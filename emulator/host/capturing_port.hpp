@@ -21,7 +21,8 @@ class CapturingPort final : public net::Port {
   bool holds_network() const override { return writer_.is_behind(); }
 
   void transmit(std::span<const MutableBytes> frames) override {
-    writer_.record(frames, std::chrono::system_clock::now());
+    const auto now = std::chrono::system_clock::now();
+    for (const Bytes frame : frames) writer_.record(frame, now);
     port_.transmit(frames);
   }
 

@@ -72,6 +72,12 @@ CmClient::Found CmClient::find(abi::CmId handle) {
   return {*static_cast<Channel*>(id->channel()), *id};
 }
 
+rdmacm::Id& CmClient::find_alive(abi::CmId handle) {
+  rdmacm::Id& id = find(handle).id;
+  id.check_alive();
+  return id;
+}
+
 std::vector<const rdmacm::Binding*> CmClient::listeners() const {
   std::vector<const rdmacm::Binding*> bindings;
   for (const auto& [handle, channel] : open_) {

@@ -22,9 +22,7 @@ class CmClient {
   /// The requests that concern nothing but one id.
   template <typename Request>
   Request::Reply serve(const Request& request) {
-    rdmacm::Id& id = find(request.id).id;
-    id.check_alive();
-    return id.serve(request);
+    return find_alive(request.id).serve(request);
   }
 
   std::vector<const rdmacm::Binding*> listeners() const;
@@ -55,6 +53,7 @@ class CmClient {
 
   Channel& find(abi::CmChannel handle);
   Found find(abi::CmId handle);
+  rdmacm::Id& find_alive(abi::CmId handle);
   void close(abi::CmChannel handle);
 
   rdmacm::Service& service_;

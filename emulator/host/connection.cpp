@@ -146,7 +146,9 @@ void Connection::list_devices() {
     abi::DeviceIdentity& identity = list.devices.at(list.count++);
     device.name().copy(identity.name.data(), identity.name.size() - 1);
     identity.guid = device.guid();
-    identity.index = index;
+    identity.index = static_cast<std::uint16_t>(index);
+    identity.is_up = device.port().is_up ? 1 : 0;
+    device.port().interface.copy(identity.interface.data(), identity.interface.size() - 1);
     for (const wire::IpAddress& address : device.port().gids)
       identity.gids.at(identity.gid_count++) = address.gid;
   }

@@ -18,9 +18,9 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 
 }  // namespace
 
-ControlServer::ControlServer(std::string socket_path, Adapters& adapters, Poller& poller,
-                             std::function<std::uint32_t()> random)
-    : listener_{std::move(socket_path)},
+ControlServer::ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters,
+                             Poller& poller, std::function<std::uint32_t()> random)
+    : listener_{std::move(socket_path), group},
       cm_{devices_of(adapters), std::move(random)},
       services_{.adapters = adapters,
                 .poller = poller,
@@ -47,6 +47,10 @@ void ControlServer::remove(device::Device& device) {
     const Attachment* attachment = connection.attachment();
     if (attachment != nullptr && &attachment->context().device() == &device) connection.end();
   }
+}
+
+void ControlServer::end_all() {
+  for (Connection& connection : connections_) connection.end();
 }
 
 bool ControlServer::clean_up() {

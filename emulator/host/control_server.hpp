@@ -10,7 +10,7 @@ namespace rocemu::host {
 
 class ControlServer {
  public:
-  ControlServer(std::string socket_path, Adapters& adapters, Poller& poller,
+  ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters, Poller& poller,
                 std::function<std::uint32_t()> random);
 
   template <typename Visit>
@@ -20,6 +20,8 @@ class ControlServer {
     }
   }
 
+  rdmacm::Service& cm() { return cm_; }
+  void end_all();
   /// Frees a bounded part of what departed clients left. True if there was any.
   bool clean_up();
 

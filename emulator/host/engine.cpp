@@ -1,5 +1,6 @@
 #include "emulator/host/engine.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
@@ -13,6 +14,7 @@ using namespace std::chrono_literals;
 constexpr Time kControlInterval = 100us;
 /// While frames are moving, the answer that a timer waits for may be among them. Timers then fire this late.
 constexpr Time kTimerGrace = 2ms;
+constexpr Time kLongestLeave = 200ms;
 /// A port that pushes back has no way to wake the engine.
 constexpr Time kBackPressureRetry = 500us;
 
@@ -41,7 +43,16 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
       server_{server},
       poller_{poller},
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
-      alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {}
+      alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
+  for (const Adapter& adapter : adapters_) {
+    const net::WakeUp wake_up = adapter.port.wake_up();
+    if (wake_up.descriptor < 0) continue;
+    const os::UniqueFd& descriptor = port_descriptors_.emplace_back(
+        os::checked(fcntl(wake_up.descriptor, F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor"));
+    const bool is_edge = wake_up.kind == net::WakeUp::Kind::kOnArrival;
+    port_watches_.emplace_back(poller, descriptor, is_edge ? EPOLLIN | EPOLLET : EPOLLIN, [] {});
+  }
+}
 
 Time Engine::read_clock() {
   const Time reading = std::chrono::steady_clock::now().time_since_epoch();
@@ -69,10 +80,21 @@ void Engine::run() {
       last_control_check_ = last_reading_;
     }
   }
+  take_leave();
+}
+
+// Peers on a wire get their disconnects, and need not find out by running out of retries.
+void Engine::take_leave() {
+  server_.end_all();
+  const Time end = last_reading_ + kLongestLeave;
+  while (turn(read_clock()) && last_reading_ < end) {
+  }
 }
 
 bool Engine::turn(Time now) {
   bool worked = server_.clean_up();
+  for (const Adapter& adapter : adapters_) adapter.port.tick(now);
+  server_.cm().expire(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
   worked |= receive(now);
@@ -135,7 +157,8 @@ void Engine::sleep() {
     poller_.poll();
   } else {
     for (const Adapter& adapter : adapters_) {
-      const Time deadline = adapter.device.next_deadline();
+      const Time deadline = std::min(
+          {adapter.device.next_deadline(), adapter.port.next_deadline(), server_.cm().next_deadline()});
       if (deadline != kNever && !is_held_) set_alarm(deadline + time_held_);
       if (is_held_ || adapter.device.wants_to_transmit()) set_alarm(last_reading_ + kBackPressureRetry);
     }
@@ -148,6 +171,7 @@ void Engine::sleep() {
 void Engine::set_alarm(Time when) {
   if (when >= alarm_time_) return;
   alarm_time_ = when;
+  when = std::max(when, Time{1});  // Zero would switch the timer off.
   const auto seconds = std::chrono::floor<std::chrono::seconds>(when);
   const itimerspec setting{.it_value = {.tv_sec = seconds.count(), .tv_nsec = (when - seconds).count()}};
   os::checked(timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr), "cannot set a timer");

@@ -24,6 +24,7 @@ class Engine {
   bool receive(Time now);
   bool expire_timers(Time up_to);
   void sleep();
+  void take_leave();
   void set_alarm(Time when);
 
   Adapters& adapters_;
@@ -33,6 +34,8 @@ class Engine {
   os::UniqueFd alarm_;
   Time alarm_time_ = kNever;
   Poller::Watch alarm_watch_;
+  std::list<os::UniqueFd> port_descriptors_;
+  std::list<Poller::Watch> port_watches_;
   Time last_control_check_{};
   Time last_reading_{};
   Time time_held_{};

@@ -40,13 +40,13 @@ void Listener::clear_name(const std::string& path) {
     os::throw_errno("cannot take over the socket " + path);
 }
 
-Listener::Listener(std::string path)
+Listener::Listener(std::string path, std::optional<gid_t> group)
     : path_{std::move(path)}, socket_{os::open_socket(SOCK_NONBLOCK)}, spare_{os::open_socket()} {
   clear_name(path_);
   if (os::SocketAddress::is_abstract(path_)) {
     listen_at(path_);
   } else {
-    publish_file();
+    publish_file(group);
   }
 }
 
@@ -64,7 +64,7 @@ void Listener::listen_at(const std::string& path) {
 }
 
 // Scripts wait for the file, so it is made under another name and linked into place.
-void Listener::publish_file() {
+void Listener::publish_file(std::optional<gid_t> group) {
   const std::filesystem::path parent = std::filesystem::absolute(path_).parent_path();
   const os::UniqueFd directory{open(parent.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
   if (!directory) os::throw_errno("cannot listen at " + path_);
@@ -75,6 +75,12 @@ void Listener::publish_file() {
   os::checked(fchmod(socket_.get(), S_IRUSR | S_IWUSR), "cannot make the socket private");
   listen_at(draft);
   const std::optional<struct stat> status = status_of(draft);
+  // The mode comes last, so that the socket is never open to the wrong group.
+  if (group && (lchown(draft.c_str(), geteuid(), *group) != 0 ||
+                chmod(draft.c_str(), S_IRUSR | S_IWUSR | S_IRGRP | S_IWGRP) != 0)) {
+    unlink(draft.c_str());
+    throw std::runtime_error{"cannot give the socket to that --group: start the daemon as a member of it"};
+  }
   const int error = link(draft.c_str(), path_.c_str()) == 0 ? 0 : errno;
   unlink(draft.c_str());
   if (error != 0 || !status)

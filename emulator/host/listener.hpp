@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 
 #include "emulator/os/unique_fd.hpp"
@@ -15,7 +16,8 @@ class Listener {
   static void clear_name(const std::string& path);
 
   /// A socket file is private to its user, and appears only once it takes connections.
-  explicit Listener(std::string path);
+  /// With a group, its members may use a socket file too.
+  explicit Listener(std::string path, std::optional<gid_t> group = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -29,7 +31,7 @@ class Listener {
 
  private:
   void listen_at(const std::string& path);
-  void publish_file();
+  void publish_file(std::optional<gid_t> group);
 
   std::string path_;
   os::UniqueFd socket_;

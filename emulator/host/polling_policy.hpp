@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "emulator/transport/time.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::host {
 

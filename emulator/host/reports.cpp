@@ -34,6 +34,8 @@ Json device_status(const device::Device& device) {
           {"mac", describe(device.port().mac)},
           {"gids", gids},
           {"mtu", device.port().mtu},
+          {"state", device.port().is_up ? "ACTIVE" : "DOWN"},
+          {"interface", device.port().interface.empty() ? Json{} : Json(device.port().interface)},
           {"objects", object_counts([&](abi::ObjectKind kind) { return device.count(kind); })},
           {"multicast_groups", groups},
           {"cm_exchanges", device.cm().exchange_count()}};

@@ -4,8 +4,23 @@
 #include <span>
 
 #include "wire/bytes.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::net {
+
+/// How a sleeping engine learns that a frame has come.
+struct WakeUp {
+  enum class Kind : std::uint8_t {
+    /// Frames come only from the engine itself.
+    kNeedless,
+    kOnArrival,
+    kWhileReadable,
+    /// The port has to be polled.
+    kNone,
+  };
+  Kind kind = Kind::kNeedless;
+  int descriptor = -1;
+};
 
 class Port {
  public:
@@ -21,6 +36,11 @@ class Port {
   virtual bool holds_network() const { return false; }
   /// Sends the first of those buffers, each of which the caller has shrunk to its frame.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
+
+  virtual WakeUp wake_up() const { return {}; }
+  /// On every turn, and no later than the deadline.
+  virtual void tick(Time /*now*/) {}
+  virtual Time next_deadline() const { return kNever; }
 };
 
 }  // namespace rocemu::net

@@ -39,7 +39,10 @@ std::string socket_path_from_environment() {
   return path.empty() ? default_socket_path() : path;
 }
 
-ControlClient::ControlClient(const std::string& path) : socket_{connect_to(path)} {
+ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
+    : socket_{connect_to(path)}, inode_{socket_inode(socket_.get())}, on_slow_reply_{on_slow_reply} {
+  constexpr timeval kSlow{.tv_sec = 1};
+  if (on_slow_reply != nullptr) setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &kSlow, sizeof kSlow);
   // A client gives its daemon its whole address space, and anyone could have taken these names first.
   if (SocketAddress::is_abstract(path) || path == default_socket_path()) {
     const uid_t owner = peer_credentials(socket_).uid;
@@ -49,15 +52,26 @@ ControlClient::ControlClient(const std::string& path) : socket_{connect_to(path)
   }
 }
 
+void ControlClient::disconnect() {
+  forget_if_closed();
+  socket_.reset();
+}
+
+void ControlClient::forget_if_closed() {
+  if (socket_inode(socket_.get()) != inode_) socket_.release();
+}
+
 void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> request,
                              std::span<std::byte> reply, std::span<const int> send,
                              std::span<UniqueFd> receive) {
   if (!send_message(socket_, bytes_of(abi::RequestHeader{.type = type}), request, send)) {
-    if (errno == EPIPE || errno == ECONNRESET) throw DaemonGone{};
+    if (errno == EPIPE || errno == ECONNRESET || !socket_) throw DaemonGone{};
     throw_errno("cannot send to the daemon");
   }
   std::array<std::byte, abi::kMaxMessageSize> buffer;
   std::optional<Message> message = receive_message(socket_, buffer);
+  for (; !message && errno == EAGAIN && on_slow_reply_ != nullptr; message = receive_message(socket_, buffer))
+    on_slow_reply_();
   abi::ReplyHeader header;
   if (!message || message->bytes.size() < sizeof header) throw DaemonGone{};
 

@@ -25,7 +25,8 @@ class DaemonGone : public abi::Refusal {
 /// One call at a time. Every failure is a refusal.
 class ControlClient {
  public:
-  explicit ControlClient(const std::string& path);
+  /// `on_slow_reply` is called for each second that a reply takes.
+  explicit ControlClient(const std::string& path, void (*on_slow_reply)() = nullptr);
 
   template <abi::Request Request>
   Request::Reply call(const Request& request, std::span<const int> send = {},
@@ -36,13 +37,18 @@ class ControlClient {
   }
 
   const UniqueFd& socket() const { return socket_; }
-  void disconnect() { socket_.reset(); }
+  void disconnect();
+  /// A program that closes all its descriptors closes this one too, and may use the number again. This
+  /// finds that out, and the next call then finds the daemon gone.
+  void forget_if_closed();
 
  private:
   void exchange(abi::RequestType type, std::span<const std::byte> request, std::span<std::byte> reply,
                 std::span<const int> send, std::span<UniqueFd> receive);
 
   UniqueFd socket_;
+  ino_t inode_;
+  void (*on_slow_reply_)();
 };
 
 }  // namespace rocemu::os

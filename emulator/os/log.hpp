@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace rocemu::os {
 
 enum class LogLevel : std::uint8_t { kError, kWarn, kInfo, kDebug };
 
+inline constexpr const char* kLogVariable = "ROCEMU_LOG";
+
+std::optional<LogLevel> parse_log_level(std::string_view name);
 bool is_logged(LogLevel level);
 /// One line in one write, so that the lines of several processes do not mix. Keeps errno.
 void log(LogLevel level, std::string_view message);

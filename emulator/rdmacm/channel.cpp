@@ -17,7 +17,7 @@ void Channel::adopt(std::unique_ptr<Id> id) {
 
 void Channel::destroy_id(const Id& id) {
   const abi::CmId handle = id.handle();
-  events_.remove_if([&](const Unread& unread) { return unread.event.id == handle; });
+  extract(handle);
   ids_.erase(handle);
 }
 
@@ -25,24 +25,18 @@ void Channel::take_over(Id& id) {
   Channel& old = *id.channel();
   if (&old == this) return;
   adopt(std::move(old.ids_.extract(id.handle()).mapped()));
-  for (auto next = old.events_.begin(); next != old.events_.end();) {
-    const auto unread = next++;
-    if (unread->event.id != id.handle()) continue;
-    events_.splice(events_.end(), old.events_, unread);
-    on_event_();
-  }
+  for (Unread& unread : old.extract(id.handle())) post(unread.event, std::move(unread.newcomer));
 }
 
 bool Channel::dismantle(std::size_t budget) {
   for (; budget > 0 && !ids_.empty(); --budget) ids_.erase(ids_.begin());
-  for (; budget > 0 && !events_.empty(); --budget) events_.pop_front();
+  for (; budget > 0 && !events_.empty(); --budget) extract_oldest();
   return ids_.empty() && events_.empty();
 }
 
 std::optional<abi::CmEvent> Channel::take_event() {
   if (events_.empty()) return std::nullopt;
-  Unread unread = std::move(events_.front());
-  events_.pop_front();
+  Unread unread = extract_oldest();
   if (unread.newcomer) {
     --ids_.at(unread.event.id)->unread_requests_;
     adopt(std::move(unread.newcomer));
@@ -51,13 +45,27 @@ std::optional<abi::CmEvent> Channel::take_event() {
 }
 
 void Channel::post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer) {
-  events_.push_back({event, std::move(newcomer)});
+  events_by_id_.emplace(event.id, events_.insert(events_.end(), {event, std::move(newcomer)}));
   on_event_();
 }
 
-void Channel::withdraw(abi::CmId id, abi::CmGroup group) {
-  events_.remove_if(
-      [&](const Unread& unread) { return unread.event.id == id && unread.event.group == group; });
+std::vector<Channel::Unread> Channel::extract(abi::CmId id, std::optional<abi::CmGroup> only) {
+  std::vector<Unread> taken;
+  for (auto [next, end] = events_by_id_.equal_range(id); next != end;) {
+    const auto entry = next++;
+    if (only && entry->second->event.group != only) continue;
+    taken.push_back(std::move(*entry->second));
+    events_.erase(entry->second);
+    events_by_id_.erase(entry);
+  }
+  return taken;
+}
+
+Channel::Unread Channel::extract_oldest() {
+  Unread unread = std::move(events_.front());
+  events_by_id_.erase(events_by_id_.lower_bound(unread.event.id));
+  events_.pop_front();
+  return unread;
 }
 
 }  // namespace rocemu::rdmacm

@@ -37,13 +37,17 @@ class Channel {
   };
 
   void post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer = {});
-  void withdraw(abi::CmId id, abi::CmGroup group);
+  /// Takes an id's events out, oldest first.
+  std::vector<Unread> extract(abi::CmId id, std::optional<abi::CmGroup> only = {});
+  Unread extract_oldest();
   void adopt(std::unique_ptr<Id> id);
 
   Service& service_;
   std::function<void()> on_event_;
   std::map<abi::CmId, std::unique_ptr<Id>> ids_;
   std::list<Unread> events_;
+  /// So that an id finds its own events without a walk past all the others'. Oldest first.
+  std::multimap<abi::CmId, std::list<Unread>::iterator> events_by_id_;
 };
 
 }  // namespace rocemu::rdmacm

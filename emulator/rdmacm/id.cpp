@@ -76,8 +76,10 @@ abi::Done Id::serve(const abi::Listen& request) {
   require(state_ == State::kBound, "the id is already in use");
   service_.ports_.make_exclusive(binding_);
   binding_.listener = this;
+  binding_.may_listen_soon = false;
   backlog_ = request.backlog == 0 ? abi::kMaxBacklog : std::min(request.backlog, abi::kMaxBacklog);
   state_ = State::kListening;
+  for (device::Device* device : service_.devices_) device->cm().offer_early_requests();
   return {};
 }
 
@@ -130,7 +132,13 @@ abi::Done Id::serve(const abi::Connect& request) {
 abi::Done Id::serve(const abi::Accept& request) {
   abi::CmParameters parameters = request.parameters;
   parameters.qkey = kDatagramQkey;
-  exchange().accept(parameters);
+  try {
+    exchange().accept(parameters);
+  } catch (const Refusal&) {
+    // librdmacm now puts the QP into the error state, so the caller must not be left waiting.
+    if (awaits_accept_ && exchange().awaits_answer()) exchange().reject(wire::RejectReason::kRefused, {});
+    throw;
+  }
   awaits_accept_ = false;
   return {};
 }

@@ -55,6 +55,7 @@ class Id final : public cm::Owner {
     kIdle,
     kBound,
     kListening,
+    kResolvingAddress,
     kAddressResolved,
     kRouteResolved,
     /// From the request on, however it ends.
@@ -62,10 +63,20 @@ class Id final : public cm::Owner {
     kRemoved,
   };
 
+  struct Resolution {
+    device::Device* device = nullptr;
+    abi::SocketAddress destination;
+    Time timeout{};
+    Time deadline = kNever;
+  };
+
   /// For a listener.
   cm::Acceptor::Verdict admit(device::Device& device, const wire::IpServiceHeader& header,
                               const cm::Call& call, const cm::Acceptor::Open& open);
   void lose(const device::Device& device);
+
+  /// False while the neighbour may still answer. With no time, no timeout can pass.
+  bool finish_resolving(std::optional<Time> now);
 
   void bind(const wire::IpAddress& address, std::uint16_t port);
   abi::AddressVector vector_to(const wire::IpAddress& destination) const;
@@ -83,6 +94,7 @@ class Id final : public cm::Owner {
   device::Device* device_ = nullptr;
   /// An id that a request has brought has its listener's address and port here, but is not in the table.
   Binding binding_;
+  Resolution resolution_;
   abi::SocketAddress remote_;
   cm::Path path_;
   cm::Lease exchange_;

@@ -31,6 +31,7 @@ abi::Done Id::serve(const abi::SetCmOption& request) {
 abi::Done Id::serve(const abi::BindCmId& request) {
   require(state_ == State::kIdle, "the id is already bound");
   bind({request.address.address}, request.address.port);
+  binding_.may_listen_soon = true;
   return {};
 }
 
@@ -58,25 +59,43 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
   if (state_ == State::kIdle) bind(source, request.source.port);
 
   if (is_any(destination)) destination = service_.first_address_like(destination).value_or(destination);
-  device::Device* device = device_ != nullptr ? device_ : service_.device_for(destination);
-  if (device == nullptr || !service_.reaches(*device, destination)) {
-    report({.type = abi::CmEventType::kAddressError, .status = -EHOSTUNREACH});
-    return {};
+  resolution_ = {.device = device_ != nullptr ? device_ : service_.device_for(destination),
+                 .destination = {.address = destination.gid, .port = request.destination.port, .is_set = 1},
+                 .timeout = std::chrono::milliseconds{request.timeout_ms}};
+  binding_.may_listen_soon = false;
+  state_ = State::kResolvingAddress;
+  if (!finish_resolving(std::nullopt)) service_.resolving_.insert(handle_);
+  return {};
+}
+
+bool Id::finish_resolving(std::optional<Time> now) {
+  if (state_ != State::kResolvingAddress) return true;
+  const wire::IpAddress destination{resolution_.destination.address};
+  const wire::Reach reach = resolution_.device != nullptr ? service_.reach(*resolution_.device, destination)
+                                                          : wire::Reach::kUnreachable;
+  if (now) resolution_.deadline = std::min(resolution_.deadline, *now + resolution_.timeout);
+  if (reach == wire::Reach::kResolving && now < resolution_.deadline) return false;
+  if (reach != wire::Reach::kReachable) {
+    state_ = State::kBound;
+    report({.type = abi::CmEventType::kAddressError,
+            .status = reach == wire::Reach::kResolving ? -ETIMEDOUT : -EHOSTUNREACH});
+    return true;
   }
-  device_ = device;
-  if (is_any(source)) binding_.address = device->port().address_like(destination).value_or(source);
-  remote_ = {.address = destination.gid, .port = request.destination.port, .is_set = 1};
+  device_ = resolution_.device;
+  if (is_any(binding_.address))
+    binding_.address = device_->port().address_like(destination).value_or(binding_.address);
+  remote_ = resolution_.destination;
   path_.vector = vector_to(destination);
   state_ = State::kAddressResolved;
   report({.type = abi::CmEventType::kAddressResolved});
-  return {};
+  return true;
 }
 
 abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
   require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
   require_room_for_event();
   const wire::IpAddress destination{remote_.address};
-  if (!service_.reaches(*device_, destination)) {
+  if (service_.reach(*device_, destination) == wire::Reach::kUnreachable) {
     report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
     return {};
   }
@@ -98,7 +117,7 @@ abi::AddressVector Id::vector_to(const wire::IpAddress& destination) const {
 }
 
 abi::QueryCmId::Reply Id::serve(const abi::QueryCmId& /*request*/) const {
-  const bool is_bound = state_ != State::kIdle;
+  const std::uint16_t is_bound = state_ != State::kIdle ? 1 : 0;
   return {.guid = device_ != nullptr ? device_->guid() : 0,
           .local = {.address = binding_.address.gid, .port = binding_.service.port, .is_set = is_bound},
           .remote = remote_,
@@ -131,7 +150,7 @@ abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
 
 void Id::leave(abi::CmGroup group) {
   require(groups_.erase(group) != 0, "the id has not joined that group");
-  channel_->withdraw(handle_, group);
+  channel_->extract(handle_, group);
 }
 
 void Id::require_room_for_event() const {

@@ -73,12 +73,12 @@ std::uint16_t PortTable::unused_port(std::uint16_t port_space) {
   throw abi::Refusal{EADDRNOTAVAIL, fmt::format("all {} ephemeral ports are in use", kEphemeralPorts)};
 }
 
-Id* PortTable::find_listener(wire::IpService service, const wire::IpAddress& destination) const {
+const Binding* PortTable::find_server(wire::IpService service, const wire::IpAddress& destination) const {
   for (auto [entry, end] = bindings_.equal_range(service); entry != end; ++entry) {
     const Binding& binding = *entry->second;
     const bool takes_family = !binding.own_family_only || binding.address.is_v4() == destination.is_v4();
     const bool matches = is_any(binding.address) ? takes_family : binding.address == destination;
-    if (matches && binding.listener != nullptr) return binding.listener;
+    if (matches && (binding.listener != nullptr || binding.may_listen_soon)) return &binding;
   }
   return nullptr;
 }

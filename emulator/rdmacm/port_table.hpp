@@ -22,6 +22,8 @@ struct Binding {
   bool reuses_address = false;
   /// Otherwise a wildcard also stands for the addresses of the other IP version.
   bool own_family_only = false;
+  /// The id is bound, and nothing more.
+  bool may_listen_soon = false;
   /// Null unless the id listens.
   Id* listener = nullptr;
 };
@@ -36,7 +38,8 @@ class PortTable {
   /// A listener shares its port with nobody. Throws a refusal.
   void make_exclusive(Binding& binding) const;
 
-  Id* find_listener(wire::IpService service, const wire::IpAddress& destination) const;
+  /// That of a listener, or of an id that may become one.
+  const Binding* find_server(wire::IpService service, const wire::IpAddress& destination) const;
 
  private:
   void check_conflicts(const Binding& binding) const;

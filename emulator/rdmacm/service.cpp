@@ -26,14 +26,22 @@ void Service::remove(device::Device& device) {
   for (const auto& [handle, id] : ids_) id->lose(device);
 }
 
+void Service::expire(Time now) {
+  if (now < next_deadline()) return;
+  next_look_ = now + std::chrono::milliseconds{1};
+  std::erase_if(resolving_, [&](abi::CmId handle) { return ids_.at(handle)->finish_resolving(now); });
+}
+
 Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) {
   const auto service = wire::IpService::from_id(call.service_id);
   const auto header = wire::IpServiceHeader::parse(cm::private_data_of(call.parameters));
   if (!service || !header || header->destination != local) return Verdict::kNoSuchService;
-  Id* listener = ports_.find_listener(*service, local);
-  if (listener == nullptr) return Verdict::kNoSuchService;
+  const Binding* server = ports_.find_server(*service, local);
+  if (server == nullptr) return Verdict::kNoSuchService;
+  if (server->listener == nullptr) return Verdict::kNotYet;
   if (ids_.size() == abi::kMaxCmIds) return Verdict::kBacklogFull;
-  return listener->admit(*device_with(local), *header, call, open);
+  device::Device* device = device_with(local);
+  return device != nullptr ? server->listener->admit(*device, *header, call, open) : Verdict::kNoSuchService;
 }
 
 abi::CmId Service::enrol(Id& id) {
@@ -54,17 +62,20 @@ device::Device* Service::device_with(const wire::IpAddress& address) const {
 
 device::Device* Service::device_for(const wire::IpAddress& destination) const {
   if (device::Device* owner = device_with(destination)) return owner;
-  const auto found = std::ranges::find_if(
-      devices_, [&](const device::Device* device) { return reaches(*device, destination); });
+  const auto found = std::ranges::find_if(devices_, [&](const device::Device* device) {
+    return reach(*device, destination) != wire::Reach::kUnreachable;
+  });
   return found != devices_.end() ? *found : nullptr;
 }
 
-bool Service::reaches(const device::Device& device, const wire::IpAddress& destination) const {
+wire::Reach Service::reach(const device::Device& device, const wire::IpAddress& destination) const {
   const auto had_it = [&](const device::Device* other) {
     return other->is_removed() && other->port().has_address(destination);
   };
-  return !device.is_removed() && std::ranges::none_of(devices_, had_it) &&
-         device.port().address_like(destination) && device.port().next_hop(destination);
+  if (device.is_removed() || std::ranges::any_of(devices_, had_it) ||
+      !device.port().address_like(destination))
+    return wire::Reach::kUnreachable;
+  return device.port().reach(destination);
 }
 
 std::optional<wire::IpAddress> Service::first_address_like(const wire::IpAddress& address) const {

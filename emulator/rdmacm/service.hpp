@@ -22,6 +22,11 @@ class Service final : public cm::Acceptor {
   /// Removes the device, and tells each id that has it.
   void remove(device::Device& device);
 
+  /// When `expire` next has work.
+  Time next_deadline() const { return resolving_.empty() ? kNever : next_look_; }
+  /// Looks at the ids that wait for a neighbour.
+  void expire(Time now);
+
   Verdict admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) override;
 
  private:
@@ -29,13 +34,16 @@ class Service final : public cm::Acceptor {
 
   /// Throws a refusal at the limit.
   abi::CmId enrol(Id& id);
-  void strike_off(abi::CmId handle) { ids_.erase(handle); }
+  void strike_off(abi::CmId handle) {
+    ids_.erase(handle);
+    resolving_.erase(handle);
+  }
 
   // These leave out removed devices, and return null if none is left.
   device::Device* device_with(const wire::IpAddress& address) const;
-  /// The one that has the address, or else the first that reaches it.
+  /// The one that has the address, or else the first that has a route to it.
   device::Device* device_for(const wire::IpAddress& destination) const;
-  bool reaches(const device::Device& device, const wire::IpAddress& destination) const;
+  wire::Reach reach(const device::Device& device, const wire::IpAddress& destination) const;
   /// What loopback stands for.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
 
@@ -43,6 +51,8 @@ class Service final : public cm::Acceptor {
   std::function<std::uint32_t()> random_;
   PortTable ports_;
   std::map<abi::CmId, Id*> ids_;
+  std::set<abi::CmId> resolving_;
+  Time next_look_{};
   std::uint32_t last_handle_ = 0;
   std::uint32_t last_group_ = 0;
 };

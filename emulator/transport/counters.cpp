@@ -26,6 +26,8 @@ std::string_view describe(Counter counter) {
     case kRnrRetriesExceeded: return "retry_rnr_exceeded_err";
     case kQpFailures: return "qp_failures";
     case kCqOverruns: return "cq_overruns";
+    case kLinkDowned: return "link_downed";
+    case kCaptureGaps: return "capture_gaps";
     case kMulticastPackets: return "multicast_rcv_packets";
     case kCmSentRequests: return "cm_tx_req";
     case kCmSentReceiptAcks: return "cm_tx_mra";
@@ -80,6 +82,11 @@ std::string_view describe(Counter counter) {
     case kDropCmUnexpected: return "drop_cm_unexpected";
     case kDropCmBacklogFull: return "drop_cm_backlog_full";
     case kDropCmOutboxFull: return "drop_cm_outbox_full";
+    case kDropLinkDown: return "drop_link_down";
+    case kDropNoNeighbour: return "drop_no_neighbour";
+    case kDropTooLarge: return "drop_too_large";
+    case kDropMissed: return "drop_missed";
+    case kDropUnsent: return "drop_unsent";
   }
   return "unknown";
 }

@@ -29,6 +29,8 @@ enum class Counter : std::uint8_t {
   kRnrRetriesExceeded,
   kQpFailures,
   kCqOverruns,
+  kLinkDowned,
+  kCaptureGaps,
   kMulticastPackets,
   // One for each kind of message, in the order of `wire::CmMessage`.
   kCmSentRequests,
@@ -84,9 +86,14 @@ enum class Counter : std::uint8_t {
   kDropCmUnexpected,
   kDropCmBacklogFull,
   kDropCmOutboxFull,
+  kDropLinkDown,
+  kDropNoNeighbour,
+  kDropTooLarge,
+  kDropMissed,
+  kDropUnsent,
 };
 
-inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropCmOutboxFull) + 1;
+inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropUnsent) + 1;
 
 /// The name in reports: that of a Linux device's counter, where one means the same.
 std::string_view describe(Counter counter);

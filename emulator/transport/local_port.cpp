@@ -26,14 +26,34 @@ std::uint8_t LocalPort::index_of(const wire::IpAddress& address) const {
 }
 
 std::optional<wire::IpAddress> LocalPort::address_like(const wire::IpAddress& address) const {
-  const auto found = std::ranges::find(gids, address.is_v4(), &wire::IpAddress::is_v4);
-  return found != gids.end() ? std::optional{*found} : std::nullopt;
+  const auto fitness = [&](const wire::IpAddress& gid) {
+    return std::tuple{gid != wire::IpAddress{} && gid.is_v4() == address.is_v4(),
+                      gid.is_link_local() == address.is_link_local(), gid.common_bits(address)};
+  };
+  const auto best = std::ranges::max_element(gids, {}, fitness);
+  return best != gids.end() && std::get<0>(fitness(*best)) ? std::optional{*best} : std::nullopt;
+}
+
+wire::Reach LocalPort::reach(const wire::IpAddress& destination) const {
+  if (probe && !destination.is_multicast()) return probe(destination);
+  return next_hop(destination) ? wire::Reach::kReachable : wire::Reach::kUnreachable;
+}
+
+void LocalPort::check_path(const abi::AddressVector& vector) const {
+  const wire::IpAddress destination = route_to(vector, {}, {}).destination;
+  const wire::Reach state = reach(destination);
+  if (state == wire::Reach::kResolving)
+    throw abi::Refusal{EINPROGRESS, fmt::format("grh.dgid {} has not answered yet", destination)};
+  if (state == wire::Reach::kUnreachable)
+    throw abi::Refusal{
+        ETIMEDOUT,
+        fmt::format("grh.dgid {}: there is no route to it, or its next hop does not answer", destination)};
 }
 
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
-  if (vector.source_index >= gids.size()) {
-    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: the port has {}",
-                                           vector.source_index, gids.size())};
+  if (vector.source_index >= gids.size() || gids[vector.source_index] == wire::IpAddress{}) {
+    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: `ibv_devinfo -v` lists them",
+                                           vector.source_index)};
   }
   const wire::IpAddress& source = gids[vector.source_index];
   const wire::IpAddress destination{vector.destination};
@@ -54,7 +74,9 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
       .traffic_class = vector.traffic_class,
       .hop_limit = vector.hop_limit != 0 ? vector.hop_limit : kDefaultHopLimit,
       .flow_label = flow_label,
-      .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote))};
+      .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote)),
+      // What comes straight back to us passes no NIC.
+      .leaves_ip_checksum = offloads_ip_checksum && !destination.is_multicast() && !has_address(destination)};
 }
 
 }  // namespace rocemu::transport

@@ -16,20 +16,34 @@ inline constexpr std::uint8_t kDefaultHopLimit = 64;
 struct LocalPort {
   wire::MacAddress mac{};
   std::optional<wire::VlanTag> vlan{};
+  /// A slot that is not in use is zero.
   std::vector<wire::IpAddress> gids{};
   /// The largest payload of one packet.
   std::uint32_t mtu = wire::kMaxMtu;
+  bool is_up = true;
+  /// The kernel interface that it shares, if any.
+  std::string interface{};
+  bool offloads_ip_checksum = false;
   /// The MAC address of the next hop towards an IP address, if there is one.
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
+  /// For a port that has to ask for its neighbours. It starts that, and tells how far it has come.
+  std::function<wire::Reach(const wire::IpAddress&)> probe{};
 
-  bool has_address(const wire::IpAddress& address) const { return index_of(address) < gids.size(); }
+  bool has_address(const wire::IpAddress& address) const {
+    return index_of(address) < gids.size() && address != wire::IpAddress{};
+  }
   /// The first GID that is this address.
   std::uint8_t index_of(const wire::IpAddress& address) const;
-  /// The first GID of the same IP version.
+  /// The GID to send from: of the same IP version and scope, and then the nearest.
   std::optional<wire::IpAddress> address_like(const wire::IpAddress& address) const;
   std::optional<wire::MacAddress> next_hop(const wire::IpAddress& destination) const {
     return destination.is_multicast() ? destination.group_mac() : find_neighbour(destination);
   }
+
+  wire::Reach reach(const wire::IpAddress& destination) const;
+  /// For a new path. Beyond what `route_to` refuses, it gives EINPROGRESS while the neighbour is being asked
+  /// for.
+  void check_path(const abi::AddressVector& vector) const;
 
   /// Throws a refusal that names the field at fault. The QP numbers only choose the UDP source port.
   wire::Route route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const;

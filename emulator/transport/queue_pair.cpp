@@ -36,6 +36,7 @@ void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
   if (mask.has(abi::QpAttribute::kPath)) {
     if (wire::IpAddress{next.path.destination}.is_multicast())
       throw abi::Refusal{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
+    context_.port.check_path(next.path);
     context_.route = context_.port.route_to(next.path, context_.qpn, wire::Qpn{next.remote_qpn});
   }
   const QpState previous = std::exchange(context_.attributes, next).state;

@@ -3,8 +3,8 @@
 
 #include "emulator/transport/frame_batch.hpp"
 #include "emulator/transport/qp_context.hpp"
-#include "emulator/transport/time.hpp"
 #include "wire/packet.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::transport {
 

@@ -73,6 +73,9 @@ static_assert(same(EventType::kCqError, IBV_EVENT_CQ_ERR) && same(EventType::kQp
               same(EventType::kQpRequestError, IBV_EVENT_QP_REQ_ERR) &&
               same(EventType::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
               same(EventType::kCommunicationEstablished, IBV_EVENT_COMM_EST) &&
+              same(EventType::kPortActive, IBV_EVENT_PORT_ACTIVE) &&
+              same(EventType::kPortError, IBV_EVENT_PORT_ERR) &&
+              same(EventType::kGidChange, IBV_EVENT_GID_CHANGE) &&
               same(EventType::kDeviceFatal, IBV_EVENT_DEVICE_FATAL) &&
               same(EventType::kLastReceiveReached, IBV_EVENT_QP_LAST_WQE_REACHED));
 

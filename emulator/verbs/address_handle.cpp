@@ -28,7 +28,7 @@ struct Arrival {
 bool is_ipv4(const abi::Gid& gid) { return std::equal(gid.begin(), gid.end() - 4, ipv4_gid(0).begin()); }
 
 bool is_group(const abi::Gid& gid) {
-  return is_ipv4(gid) ? gid[12] >> 4 == std::byte{0xE} : gid[0] == std::byte{0xFF};
+  return is_ipv4(gid) ? (gid[12] >> 4) == std::byte{0xE} : gid[0] == std::byte{0xFF};
 }
 
 Arrival read_grh(const ibv_grh& grh) {
@@ -54,7 +54,8 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
   const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{});
   const auto own_gids = std::span{port.gids}.first(port.gid_count);
   const auto source = std::ranges::find_if(own_gids, [&](const abi::Gid& own) {
-    return is_group(arrival.receiver) ? is_ipv4(own) == is_ipv4(arrival.receiver) : own == arrival.receiver;
+    return is_group(arrival.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(arrival.receiver)
+                                                           : own == arrival.receiver;
   });
   if (source == own_gids.end()) throw abi::Refusal{ENOENT, "the datagram was not addressed to this port"};
   return {.destination = arrival.sender,
@@ -69,7 +70,7 @@ std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVecto
   auto handle = std::make_unique<AddressHandle>(
       AddressHandle{{.context = pd->context, .pd = pd}, domain.device(), destination});
   const abi::CreateAddressHandle request{.domain = domain.id(), .destination = destination};
-  handle->handle = static_cast<std::uint32_t>(domain.device().call(request).handle);
+  handle->handle = static_cast<std::uint32_t>(domain.device().call_with_path(request).handle);
   return handle;
 }
 

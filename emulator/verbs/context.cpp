@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <ctime>
+#include <thread>
 #include <tuple>
 
 namespace rocemu::verbs {
@@ -20,7 +21,9 @@ std::int64_t current_tick() {
 }  // namespace
 
 Context::Context(const Device& device)
-    : control_{device.socket}, descriptors_{open(device.guid)}, doorbell_{descriptors_[kDoorbellMemory]} {
+    : control_{device.socket, SignalProofMutex::admit_unhandled_signals},
+      descriptors_{open(device.guid)},
+      doorbell_{descriptors_[kDoorbellMemory]} {
   descriptors_[kDoorbellMemory].reset();
 }
 
@@ -32,6 +35,16 @@ Context::Descriptors Context::open(std::uint64_t guid) {
   control_.call(abi::OpenDevice{.guid = guid, .canary = canary_.address()}, std::array{memory.get()},
                 descriptors);
   return descriptors;
+}
+
+// The daemon gives up after three seconds, but this thread may not get to run while it remembers that.
+std::chrono::microseconds Context::pause_for_neighbour(std::chrono::microseconds waited,
+                                                       const abi::Refusal& refusal) {
+  using namespace std::chrono_literals;
+  if (waited > 5s) throw abi::Refusal{ETIMEDOUT, refusal.what()};
+  const auto pause = std::clamp<std::chrono::microseconds>(waited, 100us, 10ms);
+  std::this_thread::sleep_for(pause);
+  return pause;
 }
 
 void Context::check_owns(const Context& home, const std::string& field) const {
@@ -55,6 +68,12 @@ void Context::ring_doorbell(std::uint32_t qpn) {
   if (!reinterpret_cast<abi::Doorbell*>(doorbell_.data())->ring(qpn)) return;
   const std::uint64_t one = 1;
   syscall(SYS_write, descriptors_[kWakeUp].get(), &one, sizeof one);
+}
+
+// A dying daemon's sockets close one by one, and flushed work must not show before the fatal event can.
+void Context::mark_lost() {
+  if (!is_lost()) shutdown(async_descriptor(), SHUT_RD);
+  lost_.store(true, std::memory_order_release);
 }
 
 void Context::check_daemon() {

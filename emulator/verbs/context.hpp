@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,6 +15,7 @@
 #include "emulator/verbs/device_list.hpp"
 #include "emulator/verbs/entry.hpp"
 #include "emulator/verbs/event_sources.hpp"
+#include "emulator/verbs/signal_proof_mutex.hpp"
 
 namespace rocemu::verbs {
 
@@ -60,6 +62,19 @@ class Context {
     }
   }
 
+  /// For a request with a path. Like Linux, it waits while the peer's MAC address is being asked for.
+  template <abi::Request Request>
+  Request::Reply call_with_path(const Request& request) {
+    for (std::chrono::microseconds waited{};;) {
+      try {
+        return call(request);
+      } catch (const abi::Refusal& refusal) {
+        if (refusal.error() != EINPROGRESS) throw;
+        waited += pause_for_neighbour(waited, refusal);
+      }
+    }
+  }
+
   /// For a request that takes something away. It succeeds once the daemon is gone, as that then is too.
   template <abi::Request Request>
   void undo(const Request& request) {
@@ -93,7 +108,7 @@ class Context {
   std::shared_ptr<OpenChannels> open_channels() const { return open_channels_; }
 
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
-  void mark_lost() { lost_.store(true, std::memory_order_release); }
+  void mark_lost();
   /// For a program that only polls. Cheap enough for every empty poll: it rarely asks the kernel.
   void check_daemon();
   /// True for one caller only, who then reports the fatal event.
@@ -112,8 +127,11 @@ class Context {
   using Descriptors = std::array<os::UniqueFd, kDescriptorCount>;
 
   Descriptors open(std::uint64_t guid);
+  /// Returns how long it has paused, or throws once that has been too long.
+  static std::chrono::microseconds pause_for_neighbour(std::chrono::microseconds waited,
+                                                       const abi::Refusal& refusal);
 
-  std::mutex control_mutex_;
+  SignalProofMutex control_mutex_;
   os::ControlClient control_;
   Canary canary_;
   Descriptors descriptors_;

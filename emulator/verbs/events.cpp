@@ -35,6 +35,10 @@ int await_event(std::string_view verb, Context& context, int descriptor, abi::Ha
       context.mark_lost();
       return stand_in() ? 0 : fail(EIO, os::DaemonGone{}.what());
     }
+    if (event.object == abi::Handle::kNone) {
+      on_event(event.type, nullptr);
+      return 0;
+    }
     // The event's own object may be gone as well.
     if (void* object = context.event_sources().report(event.object)) {
       on_event(event.type, object);
@@ -50,6 +54,10 @@ void* fire_an_armed_cq(Channel& channel) {
     if (cq->fire_if_armed()) return channel.home.event_sources().report(cq->id);
   }
   return nullptr;
+}
+
+bool is_about_port(ibv_event_type type) {
+  return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE;
 }
 
 void acknowledge(const auto& object, unsigned count) {
@@ -100,6 +108,8 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
     *event = {.event_type = static_cast<ibv_event_type>(type)};
     if (type == abi::EventType::kCqError) {
       event->element.cq = static_cast<ibv_cq*>(object);
+    } else if (is_about_port(event->event_type)) {
+      event->element.port_num = abi::kPortNumber;
     } else {
       event->element.qp = static_cast<ibv_qp*>(object);
     }
@@ -114,7 +124,7 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
 void ibv_ack_async_event(ibv_async_event* event) {
   if (event->event_type == IBV_EVENT_CQ_ERR) {
     acknowledge(Cq::of(event->element.cq), 1);
-  } else if (event->event_type != IBV_EVENT_DEVICE_FATAL) {
+  } else if (event->event_type != IBV_EVENT_DEVICE_FATAL && !is_about_port(event->event_type)) {
     acknowledge(Qp::of(event->element.qp), 1);
   }
 }

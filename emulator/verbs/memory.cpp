@@ -49,6 +49,7 @@ Domain create_domain(ibv_context* context, Context& home) {
 }  // namespace
 
 Domain& Domain::in_this_process(ibv_pd* pd) {
+  if (pd == nullptr) throw abi::Refusal{EINVAL, "pd is null"};
   Domain& domain = *static_cast<Domain*>(pd);
   Context& home = Context::of(pd->context);
   const std::scoped_lock lock{Process::get().mutex};

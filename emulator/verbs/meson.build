@@ -24,6 +24,7 @@ verbs_lib = shared_library(
     'query.cpp',
     'queue_pair.cpp',
     'refuse.cpp',
+    'signal_proof_mutex.cpp',
     'unsupported.cpp',
     cm_file_sources,
     surroundings_sources,

@@ -18,7 +18,7 @@ struct Process {
   static Process& get();
 
   /// Held across a fork.
-  std::mutex mutex;
+  SignalProofMutex mutex;
   std::deque<Device> devices;
   std::set<Context*> contexts;
   std::shared_ptr<CmSession> cm_session;

@@ -60,8 +60,9 @@ abi::QueryPort::Reply ask_port(ibv_context* context, std::uint32_t port) {
 ibv_port_attr port_attributes(const abi::QueryPort::Reply& port) {
   constexpr std::uint8_t kOneLane = 1;
   constexpr std::uint8_t k25GbitsPerLane = 32;
+  constexpr std::uint8_t kDisabled = 3;
   constexpr std::uint8_t kLinkUp = 5;
-  return {.state = IBV_PORT_ACTIVE,
+  return {.state = port.is_up != 0 ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
           .max_mtu = IBV_MTU_4096,
           .active_mtu = to_verbs_mtu(port.mtu),
           .gid_tbl_len = abi::kGidTableSize,
@@ -73,7 +74,7 @@ ibv_port_attr port_attributes(const abi::QueryPort::Reply& port) {
           .max_vl_num = 1,
           .active_width = kOneLane,
           .active_speed = k25GbitsPerLane,
-          .phys_state = kLinkUp,
+          .phys_state = port.is_up != 0 ? kLinkUp : kDisabled,
           .link_layer = IBV_LINK_LAYER_ETHERNET,
           .flags = IBV_QPF_GRH_REQUIRED};
 }
@@ -98,7 +99,7 @@ ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, std::uint32_t index) 
           .gid_index = index,
           .port_num = abi::kPortNumber,
           .gid_type = IBV_GID_TYPE_ROCE_V2,
-          .ndev_ifindex = if_nametoindex("lo")};
+          .ndev_ifindex = if_nametoindex(abi::interface_for_programs(port.interface))};
 }
 
 }  // namespace
@@ -147,7 +148,7 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
     check_entry_format(flags, entry_size);
     check_gid_index(gid_index);
     const abi::QueryPort::Reply port = ask_port(context, port_num);
-    is_unused = gid_index >= port.gid_count;
+    is_unused = port.gids.at(gid_index) == abi::Gid{};
     if (!is_unused) copy_out(gid_entry(port, gid_index), entry, entry_size);
   });
   return is_unused ? ENODATA : error;
@@ -159,9 +160,10 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
   const int error = status_of("ibv_query_gid_table", [&] {
     check_entry_format(flags, entry_size);
     const abi::QueryPort::Reply port = ask_port(context, abi::kPortNumber);
-    if (max_entries < port.gid_count) throw abi::Refusal{EINVAL, "max_entries is too small for the table"};
-    for (; count < port.gid_count; ++count) {
-      copy_out(gid_entry(port, count), reinterpret_cast<std::byte*>(entries) + (count * entry_size),
+    for (std::uint32_t index = 0; index < port.gid_count; ++index) {
+      if (port.gids.at(index) == abi::Gid{}) continue;
+      if (count == max_entries) throw abi::Refusal{EINVAL, "max_entries is too small for the table"};
+      copy_out(gid_entry(port, index), reinterpret_cast<std::byte*>(entries) + (count++ * entry_size),
                entry_size);
     }
   });

@@ -89,7 +89,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   return status_of(__func__, [&] {
     const auto mask = abi::Flags<abi::QpAttribute>::from_bits(static_cast<std::uint32_t>(attr_mask));
-    Qp::of(qp).home.call(
+    Qp::of(qp).home.call_with_path(
         abi::ModifyQp{.qp = abi::Handle{qp->handle}, .mask = mask, .attributes = to_attributes(*attr, mask)});
     if (!mask.has(abi::QpAttribute::kState)) return;
     qp->state = attr->qp_state;

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -47,8 +48,8 @@ struct Waiter {
   }
 
   /// The errno, or nothing if the thread was cancelled.
-  std::optional<int> join() const {
-    pthread_join(thread, nullptr);
+  std::optional<int> join() {
+    pthread_join(std::exchange(thread, {}), nullptr);
     return error;
   }
 
@@ -103,6 +104,62 @@ TEST_CASE("A wait ends with a signal or with its thread, and the channel goes on
   const std::array<Id, 2> ids{Id{channel}, Id{channel}};
   for (const Id& id : ids) start_resolving(id);
   CHECK((first.join() == 0 && second.join() == 0));
+}
+
+TEST_CASE("A signal handler can make calls while its thread is inside another") {
+  const Meeting m;
+  static const Id* shared = nullptr;
+  static std::atomic<int> handled;
+  shared = &*m.caller;
+  handled = 0;
+  const auto make_calls = [](const Id& id) {
+    return id.set(RDMA_OPTION_ID_TOS, std::uint8_t{}) == 0 && id.query_qp().qp_state == IBV_QPS_INIT;
+  };
+  const auto handler = [](int /*signal*/) { handled += decltype(make_calls){}(*shared) ? 1 : 0; };
+  const struct sigaction action{.__sigaction_handler = {handler}, .sa_flags = SA_RESTART};
+  REQUIRE(sigaction(SIGUSR1, &action, nullptr) == 0);
+  std::jthread busy{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) make_calls(*m.caller);
+  }};
+  for (int sent = 1; sent <= 200; ++sent) {
+    pthread_kill(busy.native_handle(), SIGUSR1);
+    wait_until([&] { return handled == sent; });
+  }
+}
+
+TEST_CASE("A program that waits for a stopped daemon can still be ended") {
+  const pid_t daemon = daemon_pid();
+  const pid_t child = fork();
+  if (child == 0) {
+    std::ignore = std::signal(SIGTERM, SIG_DFL);
+    const Channel channel;
+    kill(daemon, SIGSTOP);
+    wait_until([&] { return scheduling_state(daemon) == 'T'; });
+    const Id id{channel};
+    _exit(0);
+  }
+  wait_until([&] { return scheduling_state(daemon) == 'T' && scheduling_state(child) == 'S'; });
+  kill(child, SIGTERM);
+  int status = 0;
+  waitpid(child, &status, 0);
+  kill(daemon, SIGCONT);
+  CHECK(WTERMSIG(status) == SIGTERM);
+}
+
+TEST_CASE("A program that has closed all its descriptors can start again") {
+  const pid_t child = fork();
+  if (child == 0) {
+    std::ignore = Channel{};
+    closefrom(3);
+    std::array<int, 2> ends{};
+    for (int pairs = 0; pairs < 50; ++pairs) socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data());
+    alarm(30);
+    const Channel channel;
+    _exit(Id{channel}.bind({"0.0.0.0"}));
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 TEST_CASE("Destroying an id waits until its events are acknowledged") {

@@ -42,7 +42,10 @@ TEST_CASE("Private data arrives whole at each limit, and one byte more is refuse
     REQUIRE(m.callee->accept(text.substr(0, 196)) == 0);
     CHECK(m.client.expect(RDMA_CM_EVENT_ESTABLISHED).private_data == text.substr(0, 196));
   }
-  SECTION("accept with too much") { CHECK(m.callee->accept(text) == EINVAL); }
+  SECTION("accept with too much") {
+    CHECK(m.callee->accept(text) == EINVAL);
+    m.client.expect(RDMA_CM_EVENT_REJECTED, 28);
+  }
   SECTION("reject") {
     CHECK(error_of(rdma_reject(m.callee->get(), text.data(), 149)) == EINVAL);
     REQUIRE(rdma_reject(m.callee->get(), text.data(), 148) == 0);

@@ -132,7 +132,7 @@ TEST_CASE("A fragment is refused") {
   const MutableBytes ip_header = MutableBytes{frame}.subspan(kEthernetHeaderSize, kIpv4HeaderSize);
   Writer{ip_header.subspan(6)}.write<2>(GENERATE(0x2000U, 0x0001U));
   Writer{ip_header.subspan(10)}.write<2>(0);
-  Writer{ip_header.subspan(10)}.write<2>(ipv4_checksum(ip_header));
+  Writer{ip_header.subspan(10)}.write<2>(internet_checksum(ip_header));
   Packet packet;
   CHECK(parse(frame, packet) == ParseError::kFragment);
 }

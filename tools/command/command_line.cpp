@@ -1,13 +1,14 @@
 #include "tools/command/command_line.hpp"
 
 #include <fmt/format.h>
+#include <grp.h>
 
 #include <boost/program_options.hpp>
 #include <charconv>
 #include <sstream>
 
 #include "emulator/os/control_client.hpp"
-#include "wire/transport_headers.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -17,35 +18,17 @@ using Arguments = std::span<const std::string>;
 
 constexpr unsigned kHelpWidth = 100;
 
+constexpr OptionSpec kGroupOption{"group", "NAME", "let this group use the socket too"};
+constexpr OptionSpec kLogOption{"log-level", "LEVEL",
+                                "error, warn, info or debug (default: $ROCEMU_LOG, or warn)"};
+
 /// What the user gave to one subcommand.
-struct Given {
-  po::variables_map options;
+struct Given : Settings {
+  bool wants_json = false;
   /// What follows "--".
   Arguments command;
   /// The words that belong to no option.
   std::vector<std::string> operands;
-
-  bool has(const char* name) const { return options.count(name) != 0; }
-
-  std::optional<std::string> text(const char* name) const {
-    if (!has(name)) return std::nullopt;
-    const auto& value = options[name].as<std::string>();
-    if (value.empty()) throw std::invalid_argument{fmt::format("--{} is empty", name)};
-    return value;
-  }
-
-  template <typename IsValid>
-  std::optional<unsigned> number(const char* name, std::string_view expected, IsValid is_valid) const {
-    const std::optional<std::string> digits = text(name);
-    if (!digits) return std::nullopt;
-    unsigned value = 0;
-    const char* end = digits->data() + digits->size();
-    const auto [stop, error] = std::from_chars(digits->data(), end, value);
-    if (error != std::errc{} || stop != end || !is_valid(value)) {
-      throw std::invalid_argument{fmt::format("--{} must be {}, not '{}'", name, expected, *digits)};
-    }
-    return value;
-  }
 };
 
 struct Subcommand {
@@ -59,27 +42,34 @@ struct Subcommand {
   Command (*build)(const Given&);
 };
 
-DeviceOptions device_options_from(const Given& given) {
-  const auto is_count = [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; };
-  const DeviceOptions defaults;
-  return {.devices = given.number("devices", fmt::format("from 1 to {}", abi::kMaxDevices), is_count)
-                         .value_or(defaults.devices),
-          .mtu = given.number("mtu", "256, 512, 1024, 2048 or 4096", wire::is_mtu).value_or(defaults.mtu),
-          .capture = given.text("capture")};
+std::optional<std::string> log_level_from(const Given& given) {
+  const Setting* level = given.find(kLogOption.name);
+  if (level != nullptr && !os::parse_log_level(level->value)) level->must_be("error, warn, info or debug");
+  return given.text(kLogOption.name);
+}
+
+std::optional<gid_t> group_from(const Given& given) {
+  const Setting* name = given.find(kGroupOption.name);
+  if (name == nullptr) return std::nullopt;
+  if (os::SocketAddress::is_abstract(given.text("socket").value_or("")))
+    name->complain("needs a --socket that is a file");
+  if (const group* entry = getgrnam(name->value.c_str())) return entry->gr_gid;
+  return name->number("a group's name or number", [](unsigned /*id*/) { return true; });
 }
 
 Run run_from(const Given& given) {
-  for (const char* name : {"devices", "mtu", "capture"}) {
-    if (given.has("socket") && given.has(name)) {
-      throw std::invalid_argument{fmt::format("--{} cannot go with --socket: give it to that daemon", name)};
-    }
+  for (const OptionSpec& spec : kDeviceOptions) {
+    const Setting* setting = given.find(spec.name);
+    if (setting != nullptr && given.find("socket") != nullptr)
+      setting->complain("cannot go with --socket: give it to that daemon");
   }
   if (const auto capture = given.text("capture"); capture == "/dev/stdout" || capture == "/dev/fd/1") {
     throw std::invalid_argument{
         "--capture cannot go to standard output, which is the command's: name a file or a pipe"};
   }
   return {.socket = given.text("socket"),
-          .device_options = device_options_from(given),
+          .log_level = log_level_from(given),
+          .device_options = DeviceOptions::from(given),
           .command = {given.command.begin(), given.command.end()}};
 }
 
@@ -89,20 +79,24 @@ Command build_run(const Given& given) {
   return run_from(given);
 }
 
-Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.has("json")}; }
+Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.wants_json}; }
 
 Command build_daemon(const Given& given) {
-  return Daemon{
-      .socket = given.text("socket").value_or(os::default_socket_path()),
-      .device_options = device_options_from(given),
-      .lifeline = given.number("lifeline", "a descriptor", [](unsigned /*descriptor*/) { return true; })};
+  const Setting* lifeline = given.find("lifeline");
+  const auto is_any = [](unsigned /*descriptor*/) { return true; };
+  return Daemon{.socket = given.text("socket").value_or(os::default_socket_path()),
+                .group = group_from(given),
+                .log_level = log_level_from(given),
+                .device_options = DeviceOptions::from(given),
+                .lifeline = lifeline != nullptr ? std::optional<int>{lifeline->number("a descriptor", is_any)}
+                                                : std::nullopt};
 }
 
 template <abi::Report::Subject Subject>
 Command build_show(const Given& given) {
   return Show{.subject = Subject,
               .socket = given.text("socket").value_or(os::socket_path_from_environment()),
-              .json = given.has("json")};
+              .json = given.wants_json};
 }
 
 /// In decimal, or in hexadecimal after "0x" as reports print it.
@@ -146,16 +140,29 @@ constexpr std::array kSubcommands{
                "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault},
 };
 
+/// Those that have a value, and can stand in a config file.
+std::vector<OptionSpec> settings_of(const Subcommand& subcommand) {
+  std::vector<OptionSpec> specs{{"socket", "PATH", subcommand.socket_help}};
+  if (subcommand.build == build_daemon) specs.push_back(kGroupOption);
+  if (!subcommand.takes_device_options) return specs;
+  specs.insert(specs.end(), kDeviceOptions.begin(), kDeviceOptions.end());
+  specs.push_back(kLogOption);
+  return specs;
+}
+
 po::options_description options_of(const Subcommand& subcommand) {
-  const auto value = [](const char* name) { return po::value<std::string>()->value_name(name); };
   po::options_description options{"Options", kHelpWidth};
   auto add = options.add_options();
-  add("socket", value("PATH"), subcommand.socket_help);
-  if (subcommand.takes_device_options) {
-    add("devices", value("N"), "devices on the built-in switch (default: 2)");
-    add("mtu", value("BYTES"), "the RDMA MTU: 256, 512, 1024, 2048 or 4096 (default: 4096)");
-    add("capture", value("FILE"), "write every frame to a pcap file");
+  for (const OptionSpec& spec : settings_of(subcommand)) {
+    if (spec.may_repeat) {
+      add(spec.name, po::value<std::vector<std::string>>()->value_name(spec.value_name), spec.help);
+    } else {
+      add(spec.name, po::value<std::string>()->value_name(spec.value_name), spec.help);
+    }
   }
+  if (subcommand.takes_device_options)
+    add("config", po::value<std::string>()->value_name("FILE"),
+        "read the options above from lines of NAME = VALUE");
   if (subcommand.takes_json) add("json", "print JSON");
   add("help,h", "show this help");
   return options;
@@ -187,9 +194,19 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
     }
     given.operands.push_back(word);
   }
-  po::store(parsed, given.options);
+  po::variables_map flags;
+  po::store(parsed, flags);
+  for (const po::option& option : parsed.options) {
+    if (!option.string_key.empty() && !option.value.empty())
+      given.add({.name = option.string_key, .value = option.value.front()});
+  }
+  given.wants_json = flags.contains("json");
   if (separator != arguments.end()) given.command = {separator + 1, arguments.end()};
-  if (!given.has("help")) return subcommand.build(given);
+  if (!flags.contains("help")) {
+    if (const auto config = given.text("config"))
+      given.fill_in_from(read_config_file(*config, settings_of(subcommand)));
+    return subcommand.build(given);
+  }
 
   std::ostringstream table;
   table << shown;
@@ -205,12 +222,6 @@ std::string overview() {
 }
 
 }  // namespace
-
-std::vector<std::string> DeviceOptions::to_arguments() const {
-  std::vector<std::string> arguments{fmt::format("--devices={}", devices), fmt::format("--mtu={}", mtu)};
-  if (capture) arguments.push_back("--capture=" + *capture);
-  return arguments;
-}
 
 Command parse_command_line(Arguments arguments) {
   if (arguments.empty()) throw std::invalid_argument{"no command is given; see `rocemu --help`"};

@@ -9,17 +9,9 @@
 #include <vector>
 
 #include "emulator/abi/control.hpp"
+#include "tools/command/device_options.hpp"
 
 namespace rocemu::command {
-
-struct DeviceOptions {
-  unsigned devices = 2;
-  unsigned mtu = 4096;
-  std::optional<std::string> capture;
-
-  /// The arguments that give another process the same options.
-  std::vector<std::string> to_arguments() const;
-};
 
 /// Help, or the version.
 struct Print {
@@ -28,6 +20,8 @@ struct Print {
 
 struct Daemon {
   std::string socket;
+  std::optional<gid_t> group;
+  std::optional<std::string> log_level;
   DeviceOptions device_options;
   /// A socket to the process that started this daemon. It gets one message once the daemon is ready,
   /// and the daemon stops when it is closed.
@@ -37,6 +31,7 @@ struct Daemon {
 struct Run {
   /// A running daemon. Without one, a private daemon gets the device options.
   std::optional<std::string> socket;
+  std::optional<std::string> log_level;
   DeviceOptions device_options;
   std::vector<std::string> command;
 };

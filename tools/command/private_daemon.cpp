@@ -34,7 +34,7 @@ int become_daemon(const DeviceOptions& options, const std::string& socket, const
 
   std::vector<std::string> command{own_executable(), "daemon", "--socket=" + socket,
                                    fmt::format("--lifeline={}", lifeline.get())};
-  std::ranges::move(options.to_arguments(), std::back_inserter(command));
+  std::ranges::copy(options.arguments, std::back_inserter(command));
   return replace_process(std::move(command));
 }
 

@@ -1,6 +1,7 @@
 // `rocemu run`, as the user's shell sees it: it relays signals to the keeper and exits with its status.
 #include <sys/wait.h>
 
+#include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 #include "tools/command/commands.hpp"
 #include "tools/command/installation.hpp"
@@ -29,6 +30,7 @@ void die_of_interrupt() {
 }  // namespace
 
 int execute(const Run& run) {
+  if (run.log_level) setenv(os::kLogVariable, run.log_level->c_str(), 1);
   std::ignore = std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
   const SignalQueue signals{kHandledSignals};
   std::pair<os::UniqueFd, os::UniqueFd> relay = os::open_socket_pair();

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
@@ -49,9 +50,11 @@ std::string status_text(const Json& status) {
                                  text_of(status.at("pid")), text_of(status.at("socket")));
   for (const Json& device : status.at("devices")) {
     auto addresses = device.at("gids").get<std::vector<std::string>>();
-    addresses.erase(std::ranges::unique(addresses).begin(), addresses.end());
-    text += fmt::format("{}  {}  {}  MTU {}\n", text_of(device.at("name")), text_of(device.at("mac")),
-                        fmt::join(addresses, "  "), text_of(device.at("mtu")));
+    std::set<std::string> seen{"::"};
+    std::erase_if(addresses, [&](const std::string& address) { return !seen.insert(address).second; });
+    text += fmt::format("{}  {}  {}  MTU {}  {}{}\n", text_of(device.at("name")), text_of(device.at("mac")),
+                        fmt::join(addresses, "  "), text_of(device.at("mtu")), text_of(device.at("state")),
+                        device.at("interface").is_null() ? "" : " on " + text_of(device.at("interface")));
     for (const Json& group : device.at("multicast_groups"))
       text += fmt::format("  group {}: qps={}\n", text_of(group.at("address")), group.at("qpns").size());
     for (const Json& client : status.at("clients")) {

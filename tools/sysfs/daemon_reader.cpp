@@ -30,13 +30,16 @@ std::vector<DeviceState> list_devices(os::ControlClient& daemon) {
   for (const abi::DeviceIdentity& identity : std::span{list.devices}.first(list.count)) {
     devices.push_back({.name = identity.name.data(),
                        .guid = identity.guid,
+                       .interface = abi::interface_for_programs(identity.interface),
+                       .is_up = identity.is_up != 0,
                        .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count}});
   }
   return devices;
 }
 
-bool is_same_device(const DeviceState& one, const DeviceState& other) {
-  return one.name == other.name && one.guid == other.guid && one.gids == other.gids;
+bool is_same_device(const DeviceState& listed, DeviceState known) {
+  known.counters.clear();
+  return listed == known;
 }
 
 /// Leaves out a device that has been removed since it was listed.

@@ -16,6 +16,8 @@ using Counters = std::map<std::string, std::uint64_t, std::less<>>;
 struct DeviceState {
   std::string name;
   std::uint64_t guid = 0;
+  std::string interface;
+  bool is_up = false;
   std::vector<abi::Gid> gids;
   Counters counters;
 

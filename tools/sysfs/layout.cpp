@@ -56,14 +56,15 @@ std::string cpu_mask(unsigned long count) {
   return mask;
 }
 
-void add_gids(const Folder& port, const std::vector<abi::Gid>& gids) {
+void add_gids(const Folder& port, const DeviceState& device) {
+  const std::vector<abi::Gid>& gids = device.gids;
   for (std::size_t index = 0; index < abi::kGidTableSize; ++index) {
     const std::string name = std::to_string(index);
     const abi::Gid gid = index < gids.size() ? gids[index] : abi::Gid{};
     (port / "gids").file(name, in_groups_of_four(fmt::format("{:02x}", fmt::join(gid, ""))));
-    if (index >= gids.size()) continue;
+    if (gid == abi::Gid{}) continue;
     (port / "gid_attrs/types").file(name, "RoCE v2");
-    (port / "gid_attrs/ndevs").file(name, "lo");
+    (port / "gid_attrs/ndevs").file(name, device.interface);
   }
 }
 
@@ -74,6 +75,7 @@ void add_standard_counters(const Folder& folder, const Counters& counters) {
   folder.file("port_xmit_packets", counters.at("sent_pkts"));
   folder.file("port_rcv_packets", counters.at("rcvd_pkts"));
   folder.file("port_rcv_constraint_errors", counters.at("drop_bad_pkey"));
+  folder.file("link_downed", counters.at("link_downed"));
   std::uint64_t errors = 0;
   for (const char* name : kReceiveErrors) errors += counters.at(name);
   folder.file("port_rcv_errors", errors);
@@ -82,8 +84,8 @@ void add_standard_counters(const Folder& folder, const Counters& counters) {
 
 // The constants are those that ibv_query_port() gives.
 void add_port(const Folder& port, const DeviceState& device) {
-  port.file("state", "4: ACTIVE");
-  port.file("phys_state", "5: LinkUp");
+  port.file("state", device.is_up ? "4: ACTIVE" : "1: DOWN");
+  port.file("phys_state", device.is_up ? "5: LinkUp" : "3: Disabled");
   port.file("rate", "25 Gb/sec (1X EDR)");
   port.file("link_layer", "Ethernet");
   port.file("cap_mask", fmt::format("{:#010x}", IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP));
@@ -92,19 +94,19 @@ void add_port(const Folder& port, const DeviceState& device) {
   port.file("sm_lid", "0x0");
   port.file("sm_sl", 0);
   (port / "pkeys").file("0", "0xffff");
-  add_gids(port, device.gids);
+  add_gids(port, device);
   add_standard_counters(port / "counters", device.counters);
   const Folder own_counters = port / "hw_counters";
   for (const auto& [name, value] : device.counters) own_counters.file(name, value);
 }
 
 /// The device is on no bus, so it is equally near to every CPU.
-void add_parent_device(const Folder& parent) {
+void add_parent_device(const Folder& parent, const std::string& interface) {
   static const auto cpus = static_cast<unsigned long>(sysconf(_SC_NPROCESSORS_CONF));
   parent.file("numa_node", -1);
   parent.file("local_cpus", cpu_mask(cpus));
   parent.file("local_cpulist", cpus == 1 ? "0" : fmt::format("0-{}", cpus - 1));
-  (parent / "net").link("lo", "/sys/class/net/lo");
+  (parent / "net").link(interface, "/sys/class/net/" + interface);
 }
 
 void add_device(const Folder& folder, const DeviceState& device) {
@@ -114,7 +116,7 @@ void add_device(const Folder& folder, const DeviceState& device) {
   folder.file("node_type", "1: CA");
   folder.file("node_desc", device.name);
   folder.file("fw_ver", ROCEMU_VERSION);
-  add_parent_device(folder / "device");
+  add_parent_device(folder / "device", device.interface);
   add_port(folder / "ports" / std::to_string(abi::kPortNumber), device);
 }
 

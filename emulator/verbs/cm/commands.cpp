@@ -89,7 +89,8 @@ void resolve_address(const Command& command) {
   command.session().call(abi::ResolveAddress{
       .id = CmId{given.id},
       .source = given.src_size != 0 ? to_socket_address(given.src_addr) : abi::SocketAddress{},
-      .destination = to_socket_address(given.dst_addr)});
+      .destination = to_socket_address(given.dst_addr),
+      .timeout_ms = given.timeout_ms});
 }
 
 void resolve_route(const Command& command) {

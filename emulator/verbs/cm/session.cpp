@@ -12,6 +12,7 @@ void discard(const CmFile& file, abi::SpentTokens tokens) {
 
 std::pair<abi::CmChannel, os::UniqueFd> CmSession::open_channel() {
   const std::scoped_lock lock{mutex_};
+  control_.forget_if_closed();
   os::UniqueFd socket;
   const abi::CmChannel channel = control_.call(abi::OpenCmChannel{}, {}, {&socket, 1}).channel;
   return {channel, std::move(socket)};

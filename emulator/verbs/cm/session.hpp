@@ -8,6 +8,7 @@
 
 #include "emulator/abi/cm.hpp"
 #include "emulator/os/control_client.hpp"
+#include "emulator/verbs/signal_proof_mutex.hpp"
 
 namespace rocemu::verbs {
 
@@ -30,7 +31,8 @@ class CmSession {
     bool is_datagram = false;
   };
 
-  explicit CmSession(const std::string& socket) : control_{socket} {}
+  explicit CmSession(const std::string& socket)
+      : control_{socket, SignalProofMutex::admit_unhandled_signals} {}
 
   std::pair<abi::CmChannel, os::UniqueFd> open_channel();
   /// Nothing if another thread has been quicker. Once the daemon is gone, each id gets a device removal.
@@ -77,7 +79,7 @@ class CmSession {
   template <abi::Request Request>
   void withdraw(const CmFile& file, const Request& request);
 
-  std::mutex mutex_;
+  SignalProofMutex mutex_;
   os::ControlClient control_;
   std::map<abi::CmId, Account> ids_;
   std::map<abi::CmGroup, Membership> groups_;

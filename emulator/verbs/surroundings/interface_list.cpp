@@ -78,8 +78,10 @@ void add_devices(ifaddrs** list) {
     const abi::ListDevices::Reply reply = daemon.call(abi::ListDevices{});
     for (std::size_t index = 0; index < reply.count; ++index) {
       const abi::DeviceIdentity& device = reply.devices.at(index);
-      for (std::size_t slot = 0; slot < device.gid_count; ++slot)
-        append_unless_listed(list, std::make_unique<AddedInterface>(device, device.gids.at(slot)));
+      for (std::size_t slot = 0; slot < device.gid_count; ++slot) {
+        const abi::Gid& gid = device.gids.at(slot);
+        if (gid != abi::Gid{}) append_unless_listed(list, std::make_unique<AddedInterface>(device, gid));
+      }
     }
   } catch (const std::exception&) {
     return;  // With no daemon there are no devices, and the list is right as it is.

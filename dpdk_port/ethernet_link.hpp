@@ -1,0 +1,36 @@
+// What all DPDK devices on a real wire have in common.
+#pragma once
+
+#include "dpdk_port/ethernet_port.hpp"
+#include "emulator/net/link.hpp"
+
+namespace rocemu::dpdk {
+
+class EthernetLink : public net::Link {
+ public:
+  /// A wire does not wait, so these are far deeper than the switch's. The buffers fit af_packet's slots.
+  static constexpr EthernetPort::Settings kSettings{
+      .pool_size = 4095, .buffer_size = 5120, .descriptors = 1024};
+
+  EthernetLink(std::uint16_t port_id, const EthernetPort::Settings& settings) : port_{port_id, settings} {}
+
+  std::span<const Bytes> receive() override { return port_.receive(); }
+  std::span<MutableBytes> transmit_buffers() override { return port_.transmit_buffers(); }
+  void transmit(std::span<const MutableBytes> frames) override { port_.transmit(frames); }
+  void tick(Time now) override;
+  Time next_deadline() const override;
+  net::LinkLosses take_losses() override;
+
+ protected:
+  const EthernetPort& port() const { return port_; }
+
+ private:
+  EthernetPort port_;
+  Time now_{};
+  Time stalled_since_ = kNever;
+  std::uint64_t taken_ = 0;
+  std::uint64_t missed_ = 0;
+  std::uint64_t discarded_ = 0;
+};
+
+}  // namespace rocemu::dpdk

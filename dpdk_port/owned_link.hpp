@@ -1,0 +1,33 @@
+// A DPDK device that the daemon has to itself: a NIC, a tap, a memif or a vhost port.
+#pragma once
+
+#include "dpdk_port/eal.hpp"
+#include "dpdk_port/ethernet_link.hpp"
+
+namespace rocemu::dpdk {
+
+/// Throws with the cause and the remedy unless DPDK could drive the device. Returns its full address.
+std::string check_pci_device(const std::string& address);
+
+class OwnedLink final : public EthernetLink {
+ public:
+  struct Settings {
+    /// The largest IP packet.
+    std::uint32_t mtu = 0;
+    /// A capture would show the checksums as zero.
+    bool may_offload = true;
+  };
+
+  OwnedLink(std::uint16_t port_id, const Settings& settings);
+
+  net::LinkState state() override;
+  net::WakeUp wake_up() const override { return wake_up_; }
+  bool offloads_ip_checksum() const override { return port().offloads_ip_checksum(); }
+
+ private:
+  std::uint32_t mtu_;
+  wire::MacAddress mac_;
+  net::WakeUp wake_up_{.kind = net::WakeUp::Kind::kNone};
+};
+
+}  // namespace rocemu::dpdk

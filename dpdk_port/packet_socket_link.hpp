@@ -1,0 +1,49 @@
+// A kernel interface, shared through DPDK's af_packet driver.
+#pragma once
+
+#include <memory>
+
+#include "dpdk_port/eal.hpp"
+#include "dpdk_port/ethernet_link.hpp"
+#include "emulator/os/unique_fd.hpp"
+
+struct tpacket2_hdr;
+
+namespace rocemu::dpdk {
+
+/// The driver hides its socket, cannot wake anyone, and leaves in its ring what the kernel has not taken.
+/// So this finds the socket and makes up for all that.
+class PacketSocketLink final : public EthernetLink {
+ public:
+  /// `state` is kept up to date by its owner. With `is_own_host`, ARP and ICMP are received too.
+  static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const net::LinkState& state,
+                                                bool is_own_host);
+  PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, const net::LinkState& state);
+
+  std::span<MutableBytes> transmit_buffers() override;
+  net::WakeUp wake_up() const override {
+    return {.kind = net::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  }
+  void tick(Time now) override;
+  Time next_deadline() const override;
+  net::LinkState state() override { return state_; }
+  net::LinkLosses take_losses() override;
+
+ private:
+  struct Unmap {
+    void operator()(std::byte* rings) const;
+  };
+
+  tpacket2_hdr& slot(std::uint64_t frame_number) const;
+  /// The number of the oldest frame that the kernel has not taken, if there is one.
+  std::optional<std::uint64_t> oldest_waiting() const;
+  void push_waiting();
+
+  os::UniqueFd socket_;
+  const net::LinkState& state_;
+  std::unique_ptr<std::byte, Unmap> rings_;
+  Time now_{};
+  std::uint64_t refused_ = 0;
+};
+
+}  // namespace rocemu::dpdk

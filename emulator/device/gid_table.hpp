@@ -1,0 +1,17 @@
+// Which of a port's addresses stands at which GID index.
+#pragma once
+
+#include <vector>
+
+#include "wire/address.hpp"
+
+namespace rocemu::device {
+
+/// Most programs take GID 0 by default, and scripts written for soft-RoCE pass 1, so both hold the first
+/// IPv4 address, or for want of one the first IPv6 address. The others follow: global IPv6, further IPv4,
+/// link-local. An address keeps its index for as long as it lasts, so the table can have zeros in it.
+/// Addresses that find no room are left out.
+std::vector<wire::IpAddress> arrange_gids(std::vector<wire::IpAddress> table,
+                                          std::vector<wire::IpAddress> addresses);
+
+}  // namespace rocemu::device

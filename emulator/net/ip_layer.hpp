@@ -1,0 +1,39 @@
+// Who knows a wire's addresses, routes and neighbours: the kernel, or the daemon itself.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "emulator/net/link.hpp"
+
+namespace rocemu::net {
+
+class IpLayer {
+ public:
+  /// May be called from within any call below.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void on_neighbour(const wire::IpAddress& address, const wire::MacAddress& mac) = 0;
+    /// To the link, the addresses or the routes.
+    virtual void on_change() = 0;
+    virtual void send(std::vector<std::byte> frame) = 0;
+  };
+
+  virtual ~IpLayer() = default;
+
+  virtual void attach(Listener& listener) = 0;
+  /// The link's state, at first and after each change.
+  virtual void follow(const LinkState& /*link*/) {}
+  virtual std::vector<wire::IpAddress> addresses() = 0;
+  /// The destination itself or a router. Nothing if no route leads there through this link.
+  virtual std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) = 0;
+  /// Asks once for a neighbour's MAC address. Any answer goes to the listener.
+  virtual void solicit(const wire::IpAddress& neighbour) = 0;
+  /// True if the frame was for this layer.
+  virtual bool consume(Bytes /*frame*/) { return false; }
+  /// Throws if the group cannot be joined.
+  virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
+};
+
+}  // namespace rocemu::net

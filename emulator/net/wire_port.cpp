@@ -1,0 +1,188 @@
+#include "emulator/net/wire_port.hpp"
+
+#include "wire/envelope.hpp"
+#include "wire/frame_draft.hpp"
+
+namespace rocemu::net {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Few links tell of a change by themselves, and none of its losses.
+constexpr Time kCheckInterval = 100ms;
+constexpr Time kQueueRetry = 500us;
+/// A link that cannot wake the engine is polled the less often the longer it has been quiet.
+constexpr Time kShortestPoll = 20us;
+constexpr Time kLongestPoll = 2ms;
+constexpr int kQuietToPollRatio = 8;
+/// Two send windows.
+constexpr std::size_t kMaxWaitingFrames = 256;
+
+}  // namespace
+
+WirePort::WirePort(Link& link, IpLayer& layer, Hooks hooks)
+    : link_{link}, layer_{layer}, hooks_{std::move(hooks)}, neighbours_{layer} {
+  layer_.attach(*this);
+}
+
+wire::Reach WirePort::reach(const wire::IpAddress& destination) {
+  return is_local(destination) ? wire::Reach::kReachable : neighbours_.find(destination).reach;
+}
+
+std::span<const Bytes> WirePort::receive() {
+  received_.clear();
+  looped_in_use_ = std::exchange(looped_, {});
+  for (const Frame& frame : looped_in_use_) received_.emplace_back(frame);
+
+  // A burst that is all for the IP layer must not look like an empty queue, or the engine would sleep on the
+  // rest.
+  constexpr int kMostBursts = 64;
+  for (int burst = 0; burst < kMostBursts; ++burst) {
+    const std::span<const Bytes> frames = link_.receive();
+    if (frames.empty()) break;
+    last_traffic_ = now_;
+    for (const Bytes frame : frames) {
+      if (hooks_.on_frame) hooks_.on_frame(frame);
+      if (!layer_.consume(frame)) received_.push_back(frame);
+    }
+    if (!received_.empty()) break;
+    if (burst + 1 == kMostBursts) next_check_ = {};
+  }
+  return received_;
+}
+
+std::span<MutableBytes> WirePort::transmit_buffers() {
+  // What has waited goes first, so that a flow stays in order.
+  release_held();
+  send_queued();
+  return queued_.empty() ? link_.transmit_buffers() : std::span<MutableBytes>{};
+}
+
+void WirePort::transmit(std::span<const MutableBytes> frames) {
+  outgoing_.clear();
+  for (const MutableBytes frame : frames) {
+    Fate fate = address(frame);
+    if (fate == Fate::kHold && held_.size() == kMaxWaitingFrames) fate = drop(Loss::kNoNeighbour);
+    if (fate == Fate::kHold) held_.emplace_back(frame.begin(), frame.end());
+    if (fate == Fate::kSend && hooks_.on_frame) hooks_.on_frame(frame);
+    outgoing_.push_back(fate == Fate::kSend ? frame : frame.first(0));
+  }
+  link_.transmit(outgoing_);
+  last_traffic_ = now_;
+}
+
+WirePort::Fate WirePort::address(MutableBytes frame) {
+  const wire::IpAddress destination = wire::destination_of_own_frame(frame);
+  const auto stamp = [&](const wire::MacAddress& mac) {
+    wire::Writer out{frame};
+    out.write(mac.bytes);
+    out.write(state_.mac.bytes);
+  };
+  if (is_local(destination)) {
+    stamp(state_.mac);
+    looped_.emplace_back(frame.begin(), frame.end());
+    if (hooks_.on_frame) hooks_.on_frame(frame);
+    return Fate::kDrop;
+  }
+  if (destination.is_multicast()) {
+    stamp(destination.group_mac());
+    looped_.emplace_back(frame.begin(), frame.end());
+    return admit_to_wire(frame);
+  }
+  if (admit_to_wire(frame) == Fate::kDrop) return Fate::kDrop;
+  const Neighbours::Answer answer = neighbours_.find(destination);
+  if (answer.reach == wire::Reach::kUnreachable) return drop(Loss::kNoNeighbour);
+  stamp(answer.mac);
+  return answer.reach == wire::Reach::kReachable ? Fate::kSend : Fate::kHold;
+}
+
+WirePort::Fate WirePort::drop(Loss loss) const {
+  hooks_.on_loss(loss, 1);
+  return Fate::kDrop;
+}
+
+WirePort::Fate WirePort::admit_to_wire(Bytes frame) const {
+  if (!state_.is_up) return drop(Loss::kLinkDown);
+  const bool fits = frame.size() <= wire::kMaxFrameSize &&
+                    frame.size() - wire::ethernet_size_of_own_frame(frame) <= state_.mtu;
+  return fits ? Fate::kSend : drop(Loss::kTooLarge);
+}
+
+void WirePort::release_held() {
+  if (!neighbours_.take_news()) return;
+  for (Frame& frame : std::exchange(held_, {})) {
+    const Fate fate = address(frame);
+    if (fate != Fate::kDrop) (fate == Fate::kSend ? queued_ : held_).push_back(std::move(frame));
+  }
+}
+
+void WirePort::send(Frame frame) {
+  if (!state_.is_up || admit_to_wire(frame) == Fate::kDrop) return;
+  if (queued_.size() >= kMaxWaitingFrames) return hooks_.on_loss(Loss::kUnsent, 1);
+  queued_.push_back(std::move(frame));
+}
+
+void WirePort::send_queued() {
+  while (!queued_.empty()) {
+    const std::span<MutableBytes> all = link_.transmit_buffers();
+    const std::span<MutableBytes> buffers = all.first(std::min(all.size(), queued_.size()));
+    if (buffers.empty()) return;
+    for (MutableBytes& buffer : buffers) {
+      buffer = buffer.first(queued_.front().size());
+      copy_bytes(queued_.front(), buffer);
+      queued_.pop_front();
+      if (hooks_.on_frame) hooks_.on_frame(buffer);
+    }
+    link_.transmit(buffers);
+    last_traffic_ = now_;
+  }
+}
+
+void WirePort::tick(Time now) {
+  now_ = now;
+  if (now >= next_check_) check_link();
+  link_.tick(now);
+  neighbours_.tick(now);
+  release_held();
+  send_queued();
+}
+
+Time WirePort::next_deadline() const {
+  Time deadline = std::min({next_check_, link_.next_deadline(), neighbours_.next_deadline()});
+  if (!looped_.empty()) return now_;
+  if (!queued_.empty()) deadline = std::min(deadline, now_ + kQueueRetry);
+  if (link_.wake_up().kind != WakeUp::Kind::kNone) return deadline;
+  return std::min(deadline,
+                  now_ + std::clamp((now_ - last_traffic_) / kQuietToPollRatio, kShortestPoll, kLongestPoll));
+}
+
+void WirePort::check_link() {
+  next_check_ = now_ + kCheckInterval;
+  const LinkLosses losses = link_.take_losses();
+  hooks_.on_loss(Loss::kMissed, losses.missed);
+  hooks_.on_loss(Loss::kUnsent, losses.unsent);
+
+  const LinkState state = link_.state();
+  if (!std::exchange(has_changed_, false) && state == state_) return;
+  state_ = state;
+  if (!state_.is_up) hooks_.on_loss(Loss::kLinkDown, std::exchange(queued_, {}).size());
+  layer_.follow(state_);
+  addresses_ = layer_.addresses();
+  neighbours_.doubt_all();
+  hooks_.on_change(state_, addresses_);
+}
+
+void WirePort::on_neighbour(const wire::IpAddress& address, const wire::MacAddress& mac) {
+  neighbours_.learn(address, mac);
+}
+
+void WirePort::on_change() {
+  has_changed_ = true;
+  next_check_ = {};
+}
+
+bool WirePort::is_local(const wire::IpAddress& address) const {
+  return std::ranges::find(addresses_, address) != addresses_.end();
+}
+
+}  // namespace rocemu::net

@@ -1,0 +1,116 @@
+#include "tools/command/device_options.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/program_options/parsers.hpp>
+
+#include "emulator/abi/limits.hpp"
+#include "wire/transport_headers.hpp"
+
+namespace rocemu::command {
+namespace {
+
+constexpr unsigned kLastVlan = 4094;
+/// Two slots mirror the first address, and one goes to the link-local address.
+constexpr std::size_t kMostAddresses = abi::kGidTableSize - 3;
+
+bool is_host_address(const wire::IpAddress& address) {
+  return !address.is_multicast() &&
+         std::ranges::any_of(address.bytes(), [](std::byte byte) { return byte != std::byte{}; });
+}
+
+void check_kind_of_port(const Settings& settings) {
+  const Setting* chosen = nullptr;
+  for (const char* name : {"devices", "iface", "pci", "vdev"}) {
+    const Setting* setting = settings.find(name);
+    if (setting != nullptr && chosen != nullptr)
+      setting->complain(fmt::format("cannot go with --{}: a daemon has one kind of port", chosen->name));
+    if (setting != nullptr) chosen = setting;
+  }
+  const Setting* ip = settings.find("ip");
+  const bool is_on_switch = chosen == nullptr || chosen->name == "devices";
+  if (ip != nullptr && is_on_switch)
+    ip->complain("needs --iface, --pci or --vdev: the switch has fixed addresses");
+  if (ip != nullptr && settings.all("iface").size() > 1) ip->complain("goes with one --iface only");
+  if (ip != nullptr) return;
+  if (!is_on_switch && chosen->name != "iface") chosen->complain("needs an address, as in --ip 192.0.2.1/24");
+  for (const char* name : {"gateway", "vlan"}) {
+    if (const Setting* setting = settings.find(name))
+      setting->complain("needs --ip: without it, set this up in the kernel and name that interface");
+  }
+}
+
+std::vector<std::string> interfaces_from(const Settings& settings) {
+  std::vector<std::string> names;
+  for (const Setting& setting : settings.all("iface")) {
+    if (std::ranges::find(names, setting.value) != names.end())
+      setting.complain(setting.value + " is given twice");
+    if (names.size() == abi::kMaxDevices)
+      setting.complain(fmt::format("can be given at most {} times", abi::kMaxDevices));
+    names.push_back(setting.value);
+  }
+  return names;
+}
+
+std::vector<wire::IpPrefix> addresses_from(const Settings& settings) {
+  std::vector<wire::IpPrefix> prefixes;
+  for (const Setting& setting : settings.all("ip")) {
+    const std::optional<wire::IpPrefix> prefix = wire::IpPrefix::parse(setting.value);
+    if (!prefix || !is_host_address(prefix->address))
+      setting.must_be("a host's address with its prefix, such as 192.0.2.1/24");
+    if (prefixes.size() == kMostAddresses)
+      setting.complain(fmt::format("can be given at most {} times", kMostAddresses));
+    prefixes.push_back(*prefix);
+  }
+  return prefixes;
+}
+
+std::vector<wire::IpAddress> gateways_from(const Settings& settings, const std::vector<wire::IpPrefix>& own) {
+  std::vector<wire::IpAddress> gateways;
+  for (const Setting& setting : settings.all("gateway")) {
+    const std::optional<wire::IpAddress> gateway = wire::IpAddress::parse(setting.value);
+    if (!gateway || !is_host_address(*gateway)) setting.must_be("an IP address");
+    const auto leads_to_it = [&](const wire::IpPrefix& prefix) {
+      return prefix.contains(*gateway) || (gateway->is_link_local() && !prefix.address.is_v4());
+    };
+    if (std::ranges::none_of(own, leads_to_it))
+      setting.complain(setting.value + " is in the subnet of no --ip");
+    if (std::ranges::count(gateways, gateway->is_v4(), &wire::IpAddress::is_v4) != 0)
+      setting.complain("can be given once for each IP version");
+    gateways.push_back(*gateway);
+  }
+  return gateways;
+}
+
+}  // namespace
+
+DeviceOptions DeviceOptions::from(const Settings& settings) {
+  check_kind_of_port(settings);
+  DeviceOptions options{.interfaces = interfaces_from(settings),
+                        .pci = settings.text("pci"),
+                        .vdev = settings.text("vdev"),
+                        .addresses = addresses_from(settings),
+                        .capture = settings.text("capture")};
+  options.gateways = gateways_from(settings, options.addresses);
+  if (const Setting* devices = settings.find("devices")) {
+    options.devices = devices->number(fmt::format("from 1 to {}", abi::kMaxDevices),
+                                      [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; });
+  }
+  if (const Setting* mtu = settings.find("mtu"))
+    options.mtu = mtu->number("256, 512, 1024, 2048 or 4096", wire::is_mtu);
+  if (const Setting* vlan = settings.find("vlan")) {
+    const unsigned id = vlan->number(fmt::format("from 1 to {}", kLastVlan),
+                                     [](unsigned given) { return given >= 1 && given <= kLastVlan; });
+    options.vlan = {.id = static_cast<std::uint16_t>(id)};
+  }
+  for (const Setting& setting : settings.all("eal"))
+    std::ranges::move(boost::program_options::split_unix(setting.value), std::back_inserter(options.eal));
+
+  for (const OptionSpec& spec : kDeviceOptions) {
+    for (const Setting& setting : settings.all(spec.name))
+      options.arguments.push_back("--" + setting.name + '=' + setting.value);
+  }
+  return options;
+}
+
+}  // namespace rocemu::command

@@ -1,0 +1,43 @@
+// The options that say what devices a daemon has, and what they are plugged into.
+#pragma once
+
+#include "tools/command/settings.hpp"
+#include "wire/route.hpp"
+
+namespace rocemu::command {
+
+inline constexpr std::array kDeviceOptions{
+    OptionSpec{"devices", "N", "devices on the built-in switch (default: 2)"},
+    OptionSpec{"iface", "NAME", "share a kernel interface; repeat it for a device on each", true},
+    OptionSpec{"pci", "ADDRESS", "own a NIC that is bound to vfio-pci"},
+    OptionSpec{"vdev", "SPEC", "own a virtual DPDK device, such as net_tap0,iface=tap0"},
+    OptionSpec{"ip", "ADDRESS/PREFIX", "an address of the daemon's own; repeat it for more", true},
+    OptionSpec{"gateway", "ADDRESS", "the router, with --ip; one for each IP version", true},
+    OptionSpec{"vlan", "ID", "tag all frames, with --ip"},
+    OptionSpec{"mtu", "BYTES",
+               "the RDMA MTU, from 256 to 4096 (default: what the link allows; 1024 on --pci and --vdev)"},
+    OptionSpec{"eal", "ARGUMENTS", "more arguments for DPDK, separated by spaces", true},
+    OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
+};
+
+/// With no interface, PCI device or virtual device, it is the built-in switch.
+struct DeviceOptions {
+  /// Throws with one line that says what is wrong.
+  static DeviceOptions from(const Settings& settings);
+
+  unsigned devices = 2;
+  std::vector<std::string> interfaces;
+  std::optional<std::string> pci;
+  std::optional<std::string> vdev;
+  std::vector<wire::IpPrefix> addresses;
+  std::vector<wire::IpAddress> gateways;
+  std::optional<wire::VlanTag> vlan;
+  std::optional<unsigned> mtu;
+  std::vector<std::string> eal;
+  std::optional<std::string> capture;
+
+  /// What gives another process the same options.
+  std::vector<std::string> arguments;
+};
+
+}  // namespace rocemu::command

@@ -1,0 +1,110 @@
+#include "tools/command/network.hpp"
+
+#include <fmt/format.h>
+#include <sys/random.h>
+
+#include "dpdk_port/owned_link.hpp"
+#include "dpdk_port/packet_socket_link.hpp"
+#include "emulator/device/gid_table.hpp"
+#include "emulator/kernel/kernel_stack.hpp"
+#include "emulator/net/own_stack.hpp"
+
+namespace rocemu::command {
+namespace {
+
+/// Each device numbers its QPs from its own multiple of this.
+constexpr std::uint32_t kQpNumberSpacing = 0x100;
+constexpr std::uint32_t kEthernetMtu = 1500;
+
+std::unique_ptr<net::IpLayer> own_stack_for(const DeviceOptions& options) {
+  return std::make_unique<net::OwnStack>(net::OwnStack::Settings{
+      .addresses = options.addresses, .gateways = options.gateways, .vlan = options.vlan});
+}
+
+}  // namespace
+
+std::uint32_t random_word() {
+  std::uint32_t word = 0;
+  os::checked(getrandom(&word, sizeof word, 0), "cannot get random bytes");
+  return word;
+}
+
+Network::Network(const DeviceOptions& options, host::Poller& poller, capture::CaptureWriter* capture)
+    : options_{options}, capture_{capture} {
+  if (!options.interfaces.empty()) {
+    share_interfaces(poller);
+  } else if (options.pci || options.vdev) {
+    own_port();
+  } else {
+    build_switch();
+  }
+}
+
+device::DeviceConfig Network::next_device() const {
+  const auto index = static_cast<std::uint32_t>(adapters_.size());
+  return {.name = fmt::format("rocemu{}", index),
+          .random = random_word,
+          .first_qpn = (index + 1) * kQpNumberSpacing};
+}
+
+void Network::build_switch() {
+  const net::SwitchPlan& plan = plan_.emplace(options_.devices);
+  const dpdk::Eal& eal = eal_.emplace(dpdk::Eal::Settings{
+      .memory_bytes = dpdk::RingSwitch::memory_needed(plan), .more_arguments = options_.eal});
+  dpdk::RingSwitch& ring_switch = switch_.emplace(eal, plan);
+  for (const net::SwitchPlan::Station& station : plan.stations()) {
+    device::DeviceConfig config = next_device();
+    config.port = {.mac = station.mac,
+                   .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
+                   .mtu = options_.mtu.value_or(wire::kMaxMtu),
+                   .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)};
+    net::Port& port = ring_switch.port(adapters_.size());
+    adapters_.emplace_back(std::move(config),
+                           capture_ != nullptr ? capturing_ports_.emplace_back(port, *capture_) : port);
+  }
+}
+
+void Network::share_interfaces(host::Poller& poller) {
+  const bool is_own_host = !options_.addresses.empty();
+  // All that can be wrong with them is found before DPDK starts.
+  std::vector<std::unique_ptr<net::IpLayer>> layers;
+  for (const std::string& name : options_.interfaces) {
+    kernel::Interface& interface = interfaces_.emplace_back(name);
+    news_watches_.emplace_back(poller, interface.news_descriptor(), EPOLLIN,
+                               [&interface] { interface.read_news(); });
+    layers.push_back(is_own_host ? own_stack_for(options_)
+                                 : std::make_unique<kernel::KernelStack>(interface));
+  }
+
+  const std::size_t memory =
+      interfaces_.size() * dpdk::EthernetPort::memory_needed(dpdk::EthernetLink::kSettings);
+  const dpdk::Eal& eal =
+      eal_.emplace(dpdk::Eal::Settings{.memory_bytes = memory, .more_arguments = options_.eal});
+  for (const kernel::Interface& interface : interfaces_) {
+    plug_in(dpdk::PacketSocketLink::open(eal, interface.state(), is_own_host),
+            std::move(layers.at(links_.size())), options_.mtu.value_or(wire::kMaxMtu));
+  }
+}
+
+void Network::own_port() {
+  const dpdk::Eal& eal = eal_.emplace(dpdk::Eal::Settings{
+      .memory_bytes = dpdk::EthernetPort::memory_needed(dpdk::EthernetLink::kSettings),
+      .wants_hugepages = true,
+      .pci_device = options_.pci ? std::optional{dpdk::check_pci_device(*options_.pci)} : std::nullopt,
+      .more_arguments = options_.eal});
+  const std::uint16_t port = options_.vdev ? eal.add_virtual_device(*options_.vdev) : eal.pci_port();
+  const std::uint32_t mtu = options_.mtu.value_or(wire::mtu_within(kEthernetMtu));
+  const dpdk::OwnedLink::Settings settings{.mtu = std::max(kEthernetMtu, mtu + wire::kLongestHeaders),
+                                           .may_offload = capture_ == nullptr};
+  plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);
+}
+
+void Network::plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
+                      std::uint32_t largest_mtu) {
+  device::DeviceConfig config = next_device();
+  config.port = {.vlan = options_.vlan, .mtu = largest_mtu};
+  wires_.emplace_back(adapters_, std::move(config), *links_.emplace_back(std::move(link)),
+                      *layers_.emplace_back(std::move(layer)), capture_);
+}
+
+}  // namespace rocemu::command

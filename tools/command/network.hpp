@@ -1,0 +1,50 @@
+// The daemon's devices, with all that they are plugged into.
+#pragma once
+
+#include <list>
+
+#include "dpdk_port/eal.hpp"
+#include "dpdk_port/ring_switch.hpp"
+#include "emulator/host/capturing_port.hpp"
+#include "emulator/host/poller.hpp"
+#include "emulator/host/wire_adapter.hpp"
+#include "emulator/kernel/interface.hpp"
+#include "tools/command/device_options.hpp"
+
+namespace rocemu::command {
+
+std::uint32_t random_word();
+
+class Network {
+ public:
+  /// Throws with the cause and the remedy. `capture` may be null.
+  Network(const DeviceOptions& options, host::Poller& poller, capture::CaptureWriter* capture);
+
+  host::Adapters& adapters() { return adapters_; }
+
+ private:
+  void build_switch();
+  void share_interfaces(host::Poller& poller);
+  void own_port();
+  void plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
+               std::uint32_t largest_mtu);
+  device::DeviceConfig next_device() const;
+
+  const DeviceOptions& options_;
+  capture::CaptureWriter* capture_;
+  std::list<kernel::Interface> interfaces_;
+  std::list<host::Poller::Watch> news_watches_;
+  std::optional<dpdk::Eal> eal_;
+
+  std::optional<net::SwitchPlan> plan_;
+  std::optional<dpdk::RingSwitch> switch_;
+  std::list<host::CapturingPort> capturing_ports_;
+
+  std::vector<std::unique_ptr<net::Link>> links_;
+  std::vector<std::unique_ptr<net::IpLayer>> layers_;
+  std::list<host::WireAdapter> wires_;
+
+  host::Adapters adapters_;
+};
+
+}  // namespace rocemu::command
