@@ -1,0 +1,243 @@
+// Brings about what no stock program can: a PSN wrap, RNR NAKs and access errors. It runs on any device.
+// Each case has a new pair of QPs. The client makes the requests, and prints their completion status.
+#include <fmt/core.h>
+
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "tests/interop/side_channel.hpp"
+#include "tools/clients/program.hpp"
+#include "tools/clients/registered_memory.hpp"
+
+namespace rocemu::test {
+namespace {
+
+using namespace clients;
+
+constexpr std::uint16_t kTcpPort = 18515;
+constexpr std::uint32_t kLastPsn = 0xFF'FFFF;
+/// Several packets at any MTU, and the last one padded.
+constexpr std::uint32_t kMessageSize = (3 * 4096) + 5;
+constexpr std::uint32_t kWordSize = sizeof(std::uint64_t);
+constexpr std::uint64_t kOperand = 0x0102'0304'0506'0708;
+constexpr std::uint64_t kRequesterSeed = 1;
+constexpr std::uint64_t kResponderSeed = 2;
+
+enum class Fault { kNone, kLateReceive, kNoReceive, kWrongKey, kPastTheEnd, kNoRight };
+
+struct Case {
+  std::string name;
+  ibv_wr_opcode opcode = IBV_WR_SEND;
+  Fault fault = Fault::kNone;
+  ibv_qp_type transport = IBV_QPT_RC;
+
+  bool is_atomic() const {
+    return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+  }
+  bool should_succeed() const { return fault == Fault::kNone || fault == Fault::kLateReceive; }
+  std::uint32_t size() const { return is_atomic() ? kWordSize : kMessageSize; }
+};
+
+std::vector<Case> cases_for(const std::string& subject) {
+  const Case write{"write", IBV_WR_RDMA_WRITE};
+  const Case read{"read", IBV_WR_RDMA_READ};
+  const Case add{"fetch-add", IBV_WR_ATOMIC_FETCH_AND_ADD};
+  if (subject == "wrap") {
+    const Case swap{"compare-swap", IBV_WR_ATOMIC_CMP_AND_SWP};
+    return {{"send"}, write, read, add, swap, {.name = "uc send", .transport = IBV_QPT_UC}};
+  }
+  if (subject == "rnr") {
+    return {{"late receive", IBV_WR_SEND, Fault::kLateReceive},
+            {"no receive", IBV_WR_SEND, Fault::kNoReceive}};
+  }
+  if (subject != "access") throw UsageError{"--cases must be wrap, rnr or access"};
+  std::vector<Case> cases;
+  for (const Case& plain : {write, read, add}) {
+    cases.push_back({plain.name + " with a wrong key", plain.opcode, Fault::kWrongKey});
+    cases.push_back({plain.name + " past the end", plain.opcode, Fault::kPastTheEnd});
+    cases.push_back({plain.name + " without the right", plain.opcode, Fault::kNoRight});
+  }
+  return cases;
+}
+
+unsigned rights_for(const Case& chosen) {
+  if (chosen.fault != Fault::kNoRight) return kAllAccess;
+  if (chosen.is_atomic()) return kAllAccess & ~unsigned{IBV_ACCESS_REMOTE_ATOMIC};
+  const unsigned needed =
+      chosen.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+  return kAllAccess & ~needed;
+}
+
+std::uint64_t first_word(std::uint64_t seed) {
+  std::uint64_t word = 0;
+  fill_pattern(std::as_writable_bytes(std::span{&word, 1}), seed);
+  return word;
+}
+
+void require(bool holds, const Case& chosen, const char* complaint) {
+  if (!holds) throw std::runtime_error{chosen.name + ": " + complaint};
+}
+
+/// One side of one case.
+class End {
+ public:
+  End(ibv_pd* domain, SideChannel& channel, Case chosen, std::uint8_t gid_index)
+      : channel_{channel},
+        case_{std::move(chosen)},
+        memory_{domain, case_.size(), rights_for(case_)},
+        cq_{own(ibv_create_cq(domain->context, 4, nullptr, nullptr, 0), "ibv_create_cq")} {
+    ibv_qp_init_attr wanted{.send_cq = cq_.get(),
+                            .recv_cq = cq_.get(),
+                            .cap = {.max_send_wr = 2, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
+                            .qp_type = case_.transport,
+                            .sq_sig_all = 1};
+    qp_ = own(ibv_create_qp(domain, &wanted), "ibv_create_qp");
+    // A peer under emulation can be slow, and no case should end in a timeout.
+    const LinkSettings settings{.mtu = query_port(domain->context).active_mtu,
+                                .gid_index = gid_index,
+                                .first_psn = case_.is_atomic() ? kLastPsn : kLastPsn - 1,
+                                .timeout = 18,
+                                .rnr_retry = case_.fault == Fault::kNoReceive ? kFewRetries : kEndlessRetries,
+                                .min_rnr_timer = kTenMilliseconds};
+    peer_ = channel_.trade(Card{address_of(qp_.get(), settings), memory_.address(), memory_.rkey()});
+    connect(qp_.get(), peer_.qp, settings);
+  }
+
+  void request() {
+    fill_pattern(memory_.bytes(), kRequesterSeed);
+    channel_.meet();
+    const ibv_wc_status status = perform(0);
+    fmt::print("{}: {}\n", case_.name, ibv_wc_status_str(status));
+    const bool has_fetched =
+        status == IBV_WC_SUCCESS && (case_.is_atomic() || case_.opcode == IBV_WR_RDMA_READ);
+    require(has_pattern(memory_.bytes(), has_fetched ? kResponderSeed : kRequesterSeed), case_,
+            "the requester's memory is wrong");
+    // An atomic is a single packet, so it takes a second one to pass the wrap.
+    if (has_fetched && case_.is_atomic()) {
+      require(perform(1) == IBV_WC_SUCCESS && word() == word_after(1), case_, "the second atomic went wrong");
+    }
+    channel_.meet();
+  }
+
+  void respond() {
+    fill_pattern(memory_.bytes(), kResponderSeed);
+    const bool receives = case_.opcode == IBV_WR_SEND && case_.should_succeed();
+    const bool is_late = case_.fault == Fault::kLateReceive;
+    const std::uint64_t earlier_naks = is_late ? rnr_naks_sent() : 0;
+    if (receives && !is_late) post_receive();
+    channel_.meet();
+    if (is_late) {
+      while (rnr_naks_sent() < earlier_naks + 2) std::this_thread::sleep_for(std::chrono::milliseconds{5});
+      post_receive();
+    }
+    channel_.meet();
+    if (receives) {
+      const ibv_wc received = await_completions(cq_.get(), 1).front();
+      require(received.status == IBV_WC_SUCCESS && received.byte_len == case_.size(), case_, "a bad receive");
+    }
+    require(is_responder_memory_right(), case_, "the responder's memory is wrong");
+  }
+
+ private:
+  static constexpr std::uint8_t kFewRetries = 2;
+  static constexpr std::uint8_t kEndlessRetries = 7;
+  static constexpr std::uint8_t kTenMilliseconds = 20;
+
+  struct Card {
+    QpAddress qp;
+    std::uint64_t address = 0;
+    std::uint32_t rkey = 0;
+  };
+
+  /// Both kinds of atomic add the operand to the responder's word.
+  static std::uint64_t word_after(unsigned atomics) {
+    return first_word(kResponderSeed) + (atomics * kOperand);
+  }
+
+  std::uint64_t word() {
+    std::uint64_t value = 0;
+    std::memcpy(&value, memory_.bytes().data(), sizeof value);
+    return value;
+  }
+
+  ibv_wc_status perform(unsigned round) {
+    ibv_sge segment = memory_.segment(memory_.bytes());
+    ibv_send_wr work{.sg_list = &segment, .num_sge = 1, .opcode = case_.opcode};
+    const std::uint64_t address = peer_.address + (case_.fault == Fault::kPastTheEnd ? kWordSize : 0);
+    const std::uint32_t rkey = peer_.rkey ^ (case_.fault == Fault::kWrongKey ? 0x55U : 0U);
+    if (case_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+      work.wr.atomic = {address, word_after(round), word_after(round + 1), rkey};
+    } else if (case_.is_atomic()) {
+      work.wr.atomic = {address, kOperand, 0, rkey};
+    } else {
+      work.wr.rdma = {address, rkey};
+    }
+    ibv_send_wr* refused = nullptr;
+    check(ibv_post_send(qp_.get(), &work, &refused), "ibv_post_send");
+    return await_completions(cq_.get(), 1).front().status;
+  }
+
+  void post_receive() {
+    ibv_sge segment = memory_.segment(memory_.bytes());
+    ibv_recv_wr work{.sg_list = &segment, .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    check(ibv_post_recv(qp_.get(), &work, &refused), "ibv_post_recv");
+  }
+
+  bool is_responder_memory_right() {
+    if (!case_.should_succeed() || case_.opcode == IBV_WR_RDMA_READ) {
+      return has_pattern(memory_.bytes(), kResponderSeed);
+    }
+    return case_.is_atomic() ? word() == word_after(2) : has_pattern(memory_.bytes(), kRequesterSeed);
+  }
+
+  std::uint64_t rnr_naks_sent() const {
+    const std::string path = fmt::format("/sys/class/infiniband/{}/ports/{}/hw_counters/send_rnr_err",
+                                         ibv_get_device_name(qp_->context->device), kPort);
+    std::uint64_t count = 0;
+    if (!(std::ifstream{path} >> count)) throw std::runtime_error{"cannot read " + path};
+    return count;
+  }
+
+  SideChannel& channel_;
+  Case case_;
+  RegisteredMemory memory_;
+  Owned<ibv_cq> cq_;
+  Owned<ibv_qp> qp_;
+  Card peer_;
+};
+
+void run(const Options& options) {
+  const std::vector<Case> cases = cases_for(options.text("cases"));
+  const auto gid_index = static_cast<std::uint8_t>(options.number("gid", {0, UINT8_MAX}, "1"));
+  const Owned<ibv_context> context = open_device(0);
+  const Owned<ibv_pd> domain = own(ibv_alloc_pd(context.get()), "ibv_alloc_pd");
+  SideChannel channel{options.text("server"), kTcpPort};
+  for (const Case& chosen : cases) {
+    End end{domain.get(), channel, chosen, gid_index};
+    if (options.has("server")) {
+      end.request();
+    } else {
+      end.respond();
+    }
+  }
+}
+
+constexpr std::array kOperands{"server"};
+constexpr auto kOptions = std::to_array<OptionHelp>({
+    {"cases", "NAME", "wrap, rnr or access; the same on both sides"},
+    {"gid,g", "INDEX", "the local GID (default: 1)"},
+});
+constexpr Program kProgram{.name = "provoke",
+                           .synopsis = "Usage: provoke --cases NAME [--gid INDEX] [SERVER_IPV4_ADDRESS]\n",
+                           .example = "  provoke --cases rnr &\n  provoke --cases rnr 127.0.0.1\n",
+                           .operands = kOperands,
+                           .options = kOptions,
+                           .run = run};
+
+}  // namespace
+}  // namespace rocemu::test
+
+int main(int argc, char** argv) { return rocemu::clients::run_program(rocemu::test::kProgram, argc, argv); }
