@@ -135,10 +135,12 @@ Eal::Eal(const Settings& settings)
   pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   // For an argument that it does not know, DPDK would print its whole usage.
-  std::unique_ptr<FILE, int (*)(FILE*)> nowhere{std::fopen("/dev/null", "we"), std::fclose};
+  const std::unique_ptr<FILE, int (*)(FILE*)> nowhere{std::fopen("/dev/null", "we"), std::fclose};
   FILE* const output = std::exchange(stdout, nowhere ? nowhere.get() : stdout);
+  FILE* const errors = std::exchange(stderr, nowhere ? nowhere.get() : stderr);
   const int result = rte_eal_init(static_cast<int>(pointers.size()), pointers.data());
   stdout = output;
+  stderr = errors;
   if (result < 0)
     throw_last_error(settings.more_arguments.empty() ? "cannot start DPDK"
                                                      : "cannot start DPDK with that --eal");

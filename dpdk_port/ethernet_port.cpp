@@ -51,11 +51,21 @@ void EthernetPort::FreePool::operator()(rte_mempool* pool) const { rte_mempool_f
 
 EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
     : id_{port_id},
+      buffer_size_{settings.buffer_size},
       offloads_ip_checksum_{settings.offloads_ip_checksum},
       pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), settings.pool_size,
                                     kPoolCacheSize, 0, RTE_PKTMBUF_HEADROOM + settings.buffer_size,
                                     SOCKET_ID_ANY)} {
   if (!pool_) throw_last_error("cannot make a pool of packet buffers");
+  try {
+    start(settings);
+  } catch (const std::runtime_error&) {
+    rte_eth_dev_close(id_);  // A driver may already have left its mark on an interface.
+    throw;
+  }
+}
+
+void EthernetPort::start(const Settings& settings) {
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = settings.mtu;
   configuration.txmode.offloads = settings.offloads_ip_checksum ? RTE_ETH_TX_OFFLOAD_IPV4_CKSUM : 0;
@@ -102,7 +112,8 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
     outgoing_.size = kBurstSize;
   }
   for (std::size_t i = 0; i < outgoing_.size; ++i)
-    outgoing_.views[i] = {data_of(outgoing_.mbufs[i]), wire::kMaxFrameSize};
+    outgoing_.views[i] = {data_of(outgoing_.mbufs[i]),
+                          std::min<std::size_t>(buffer_size_, wire::kMaxFrameSize)};
   return std::span{outgoing_.views}.first(outgoing_.size);
 }
 

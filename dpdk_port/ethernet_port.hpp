@@ -65,9 +65,11 @@ class EthernetPort final : public net::Port {
     std::uint16_t size = 0;
   };
 
+  void start(const Settings& settings);
   void send_filled();
 
   std::uint16_t id_;
+  std::uint16_t buffer_size_;
   bool offloads_ip_checksum_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
   Burst<Bytes> received_;

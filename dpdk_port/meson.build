@@ -1,6 +1,24 @@
 # DPDK loads its drivers at run time, and pkg-config lists none. The switch calls this one directly.
 ring_driver_dep = cxx.find_library('rte_net_ring')
 
+# With no compiler for BPF, `--driver af_xdp` says that it is missing.
+xdp_program = []
+xdp_arguments = []
+bpf_compiler = find_program('clang-19', 'clang', required: false)
+if bpf_compiler.found()
+  multiarch = run_command(cxx.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+  xdp_program = custom_target(
+    input: 'roce_only.bpf.c',
+    # Under a header's name, meson builds it first and does not try to link it.
+    output: 'roce_only.bpf.o.h',
+    command: [
+      bpf_compiler, '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror', '-idirafter', '/usr/include' / multiarch,
+      '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+  xdp_arguments = '-DROCEMU_XDP_PROGRAM="@0@"'.format(xdp_program.full_path())
+endif
+
 dpdk_port_lib = static_library(
   'dpdk_port',
   [
@@ -10,7 +28,18 @@ dpdk_port_lib = static_library(
     'owned_link.cpp',
     'packet_socket_link.cpp',
     'ring_switch.cpp',
+    'shared_interface.cpp',
+    'xdp_link.cpp',
+    xdp_program,
   ],
-  dependencies: [net_dep, os_dep, pcap_dep, dependency('libdpdk', include_type: 'system'), ring_driver_dep],
+  cpp_args: xdp_arguments,
+  dependencies: [
+    net_dep,
+    os_dep,
+    pcap_dep,
+    dependency('libbpf', include_type: 'system'),
+    dependency('libdpdk', include_type: 'system'),
+    ring_driver_dep,
+  ],
 )
 dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: net_dep)

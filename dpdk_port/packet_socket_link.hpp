@@ -18,7 +18,8 @@ class PacketSocketLink final : public EthernetLink {
   /// `state` is kept up to date by its owner. With `is_own_host`, ARP and ICMP are received too.
   static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const net::LinkState& state,
                                                 bool is_own_host);
-  PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, const net::LinkState& state);
+  PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
+                   const net::LinkState& state);
 
   std::span<MutableBytes> transmit_buffers() override;
   net::WakeUp wake_up() const override {
@@ -31,6 +32,7 @@ class PacketSocketLink final : public EthernetLink {
 
  private:
   struct Unmap {
+    std::size_t size;
     void operator()(std::byte* rings) const;
   };
 
@@ -40,6 +42,8 @@ class PacketSocketLink final : public EthernetLink {
   void push_waiting();
 
   os::UniqueFd socket_;
+  /// In each ring.
+  std::size_t slots_;
   const net::LinkState& state_;
   std::unique_ptr<std::byte, Unmap> rings_;
   Time now_{};

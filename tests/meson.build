@@ -25,6 +25,7 @@ core_test = executable(
     'core/rc_responder_test.cpp',
     'core/script.cpp',
     'core/unreliable_test.cpp',
+    'core/wire_port_test.cpp',
     'wire/captures_test.cpp',
     'wire/mad_test.cpp',
     'wire/packet_test.cpp',

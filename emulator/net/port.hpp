@@ -29,7 +29,8 @@ class Port {
   /// Frames that have arrived. They stay valid until the next call.
   virtual std::span<const Bytes> receive() = 0;
 
-  /// Buffers of at least `wire::kMaxFrameSize` bytes. Few or none means back-pressure: ask again later.
+  /// Buffers for frames of the largest MTU that the port can have. Few or none means back-pressure: ask again
+  /// later.
   virtual std::span<MutableBytes> transmit_buffers() = 0;
   /// True while the whole network is held up, answers included. The devices' clock then stands still, or
   /// they would take the wait for a loss.

@@ -1,7 +1,6 @@
 #include "emulator/net/wire_port.hpp"
 
 #include "wire/envelope.hpp"
-#include "wire/frame_draft.hpp"
 
 namespace rocemu::net {
 namespace {
@@ -103,8 +102,7 @@ WirePort::Fate WirePort::drop(Loss loss) const {
 
 WirePort::Fate WirePort::admit_to_wire(Bytes frame) const {
   if (!state_.is_up) return drop(Loss::kLinkDown);
-  const bool fits = frame.size() <= wire::kMaxFrameSize &&
-                    frame.size() - wire::ethernet_size_of_own_frame(frame) <= state_.mtu;
+  const bool fits = frame.size() - wire::ethernet_size_of_own_frame(frame) <= state_.mtu;
   return fits ? Fate::kSend : drop(Loss::kTooLarge);
 }
 
@@ -128,9 +126,16 @@ void WirePort::send_queued() {
     const std::span<MutableBytes> buffers = all.first(std::min(all.size(), queued_.size()));
     if (buffers.empty()) return;
     for (MutableBytes& buffer : buffers) {
-      buffer = buffer.first(queued_.front().size());
-      copy_bytes(queued_.front(), buffer);
+      const Frame frame = std::move(queued_.front());
       queued_.pop_front();
+      // The answer to a ping is as long as its sender likes.
+      if (frame.size() > buffer.size()) {
+        buffer = {};
+        drop(Loss::kTooLarge);
+        continue;
+      }
+      buffer = buffer.first(frame.size());
+      copy_bytes(frame, buffer);
       if (hooks_.on_frame) hooks_.on_frame(buffer);
     }
     link_.transmit(buffers);

@@ -52,6 +52,16 @@ std::vector<std::string> interfaces_from(const Settings& settings) {
   return names;
 }
 
+bool uses_xdp_from(const Settings& settings) {
+  const Setting* driver = settings.find("driver");
+  if (driver == nullptr) return false;
+  if (driver->value != "af_packet" && driver->value != "af_xdp") driver->must_be("af_packet or af_xdp");
+  if (settings.find("iface") == nullptr) driver->complain("goes with --iface only");
+  if (driver->value == "af_xdp" && settings.find("ip") != nullptr)
+    driver->complain("af_xdp leaves ARP to the kernel, so it cannot go with --ip");
+  return driver->value == "af_xdp";
+}
+
 std::vector<wire::IpPrefix> addresses_from(const Settings& settings) {
   std::vector<wire::IpPrefix> prefixes;
   for (const Setting& setting : settings.all("ip")) {
@@ -87,6 +97,7 @@ std::vector<wire::IpAddress> gateways_from(const Settings& settings, const std::
 DeviceOptions DeviceOptions::from(const Settings& settings) {
   check_kind_of_port(settings);
   DeviceOptions options{.interfaces = interfaces_from(settings),
+                        .uses_xdp = uses_xdp_from(settings),
                         .pci = settings.text("pci"),
                         .vdev = settings.text("vdev"),
                         .addresses = addresses_from(settings),

@@ -9,6 +9,7 @@ namespace rocemu::command {
 inline constexpr std::array kDeviceOptions{
     OptionSpec{"devices", "N", "devices on the built-in switch (default: 2)"},
     OptionSpec{"iface", "NAME", "share a kernel interface; repeat it for a device on each", true},
+    OptionSpec{"driver", "NAME", "for --iface: af_packet (the default) or af_xdp"},
     OptionSpec{"pci", "ADDRESS", "own a NIC that is bound to vfio-pci"},
     OptionSpec{"vdev", "SPEC", "own a virtual DPDK device, such as net_tap0,iface=tap0"},
     OptionSpec{"ip", "ADDRESS/PREFIX", "an address of the daemon's own; repeat it for more", true},
@@ -27,6 +28,7 @@ struct DeviceOptions {
 
   unsigned devices = 2;
   std::vector<std::string> interfaces;
+  bool uses_xdp = false;
   std::optional<std::string> pci;
   std::optional<std::string> vdev;
   std::vector<wire::IpPrefix> addresses;

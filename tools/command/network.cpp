@@ -5,6 +5,7 @@
 
 #include "dpdk_port/owned_link.hpp"
 #include "dpdk_port/packet_socket_link.hpp"
+#include "dpdk_port/xdp_link.hpp"
 #include "emulator/device/gid_table.hpp"
 #include "emulator/kernel/kernel_stack.hpp"
 #include "emulator/net/own_stack.hpp"
@@ -76,13 +77,20 @@ void Network::share_interfaces(host::Poller& poller) {
                                  : std::make_unique<kernel::KernelStack>(interface));
   }
 
-  const std::size_t memory =
-      interfaces_.size() * dpdk::EthernetPort::memory_needed(dpdk::EthernetLink::kSettings);
+  const std::size_t memory = interfaces_.size() * dpdk::EthernetPort::memory_needed(
+                                                      options_.uses_xdp ? dpdk::XdpLink::kXdpSettings
+                                                                        : dpdk::EthernetLink::kSettings);
   const dpdk::Eal& eal =
       eal_.emplace(dpdk::Eal::Settings{.memory_bytes = memory, .more_arguments = options_.eal});
   for (const kernel::Interface& interface : interfaces_) {
-    plug_in(dpdk::PacketSocketLink::open(eal, interface.state(), is_own_host),
-            std::move(layers.at(links_.size())), options_.mtu.value_or(wire::kMaxMtu));
+    std::unique_ptr<net::IpLayer>& layer = layers.at(links_.size());
+    const std::uint32_t mtu = options_.mtu.value_or(wire::kMaxMtu);
+    if (options_.uses_xdp) {
+      plug_in(dpdk::XdpLink::open(eal, interface.state()), std::move(layer),
+              std::min(mtu, dpdk::XdpLink::kLargestMtu));
+    } else {
+      plug_in(dpdk::PacketSocketLink::open(eal, interface.state(), is_own_host), std::move(layer), mtu);
+    }
   }
 }
 

@@ -1,0 +1,31 @@
+// What it takes to keep DPDK's drivers for kernel interfaces in their place.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::dpdk {
+
+/// The drivers hide their sockets. This notes the open ones of a family, and later finds the one that is new.
+class SocketFinder {
+ public:
+  explicit SocketFinder(int family) : family_{family}, before_{open_sockets()} {}
+
+  std::size_t count_before() const { return before_.size(); }
+  /// Throws unless there is exactly one.
+  os::UniqueFd copy_new_socket() const;
+
+ private:
+  std::set<int> open_sockets() const;
+
+  int family_;
+  std::set<int> before_;
+};
+
+/// As they start, the drivers set the interface's MAC address and flags, and fail if they have no right to.
+/// This runs `start` on a thread where both calls succeed and do nothing.
+void without_changing_interfaces(const std::function<void()>& start);
+
+}  // namespace rocemu::dpdk

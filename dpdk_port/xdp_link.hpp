@@ -1,0 +1,35 @@
+// A kernel interface, shared through DPDK's af_xdp driver.
+#pragma once
+
+#include <memory>
+
+#include "dpdk_port/eal.hpp"
+#include "dpdk_port/ethernet_link.hpp"
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::dpdk {
+
+class XdpLink final : public EthernetLink {
+ public:
+  /// A frame, with DPDK's and XDP's headroom, must fit one page.
+  static constexpr std::uint32_t kLargestMtu = 2048;
+  /// The driver keeps 2,048 buffers for receiving, and as many again can be on their way out.
+  static constexpr EthernetPort::Settings kXdpSettings{
+      .pool_size = 8191, .buffer_size = 2560, .descriptors = 2048};
+
+  /// `state` is kept up to date by its owner. Throws with the cause and the remedy.
+  static std::unique_ptr<XdpLink> open(const Eal& eal, const net::LinkState& state);
+  XdpLink(std::uint16_t port_id, const net::LinkState& state)
+      : EthernetLink{port_id, kXdpSettings}, state_{state} {}
+
+  net::WakeUp wake_up() const override {
+    return {.kind = net::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  }
+  net::LinkState state() override { return state_; }
+
+ private:
+  const net::LinkState& state_;
+  os::UniqueFd socket_;
+};
+
+}  // namespace rocemu::dpdk
