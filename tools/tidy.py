@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 WORK = BUILD / "tidy"
 # These define what a header that their neighbours include declares differently.
-CHECKED_ALONE = {ROOT / "emulator/verbs/abi_matches_verbs.cpp",
+CHECKED_ALONE = {ROOT / "dpdk_port/xdp_link.cpp", ROOT / "emulator/verbs/abi_matches_verbs.cpp",
                  ROOT / "emulator/verbs/unsupported.cpp", ROOT / "tests/support/main.cpp"}
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 

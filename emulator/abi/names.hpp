@@ -118,6 +118,9 @@ constexpr std::string_view describe(EventType type) {
     case EventType::kQpAccessError: return "QP_ACCESS_ERR";
     case EventType::kCommunicationEstablished: return "COMM_EST";
     case EventType::kDeviceFatal: return "DEVICE_FATAL";
+    case EventType::kPortActive: return "PORT_ACTIVE";
+    case EventType::kPortError: return "PORT_ERR";
+    case EventType::kGidChange: return "GID_CHANGE";
     case EventType::kLastReceiveReached: return "QP_LAST_WQE_REACHED";
     case EventType::kCompletion: return "COMPLETION";
   }

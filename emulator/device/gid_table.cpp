@@ -1,5 +1,7 @@
 #include "emulator/device/gid_table.hpp"
 
+#include <map>
+
 #include "emulator/abi/limits.hpp"
 
 namespace rocemu::device {
@@ -18,7 +20,7 @@ int rank_as_other(const IpAddress& address) {
 
 }  // namespace
 
-std::vector<IpAddress> arrange_gids(std::vector<IpAddress> table, std::vector<IpAddress> addresses) {
+std::vector<IpAddress> arrange_gids(std::vector<IpAddress> table, const std::vector<IpAddress>& addresses) {
   table.resize(abi::kGidTableSize);
   for (IpAddress& gid : table) {
     if (std::ranges::find(addresses, gid) == addresses.end()) gid = {};
@@ -29,8 +31,9 @@ std::vector<IpAddress> arrange_gids(std::vector<IpAddress> table, std::vector<Ip
       (table[0] == IpAddress{} || rank_as_default(*best) < rank_as_default(table[0])))
     std::fill_n(table.begin(), kDefaultSlots, *best);
 
-  std::ranges::stable_sort(addresses, {}, rank_as_other);
-  for (const IpAddress& address : addresses) {
+  std::multimap<int, IpAddress> ranked;
+  for (const IpAddress& address : addresses) ranked.emplace(rank_as_other(address), address);
+  for (const auto& [rank, address] : ranked) {
     // An IPv6 address has a place of its own too, since an IPv4 one may come and take the first two.
     const auto others = std::span{table}.subspan(kDefaultSlots);
     if ((address.is_v4() && address == table[0]) || std::ranges::find(others, address) != others.end())

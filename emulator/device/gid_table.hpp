@@ -12,6 +12,6 @@ namespace rocemu::device {
 /// link-local. An address keeps its index for as long as it lasts, so the table can have zeros in it.
 /// Addresses that find no room are left out.
 std::vector<wire::IpAddress> arrange_gids(std::vector<wire::IpAddress> table,
-                                          std::vector<wire::IpAddress> addresses);
+                                          const std::vector<wire::IpAddress>& addresses);
 
 }  // namespace rocemu::device

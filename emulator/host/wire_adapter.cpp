@@ -29,9 +29,9 @@ WireAdapter::WireAdapter(Adapters& adapters, device::DeviceConfig config, net::L
       capture_{capture},
       port_{link,
             layer,
-            {.on_change = std::bind_front(&WireAdapter::follow, this),
+            {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
              .on_loss = [this](auto loss, std::uint64_t frames) { device_->count(counter_of(loss), frames); },
-             .on_frame = capture != nullptr ? std::bind_front(&WireAdapter::record, this)
+             .on_frame = capture != nullptr ? [this](Bytes frame) { record(frame); }
                                             : std::function<void(Bytes)>{}}} {
   config.port.mac = link.state().mac;
   config.port.is_up = false;

@@ -47,6 +47,7 @@ std::span<const Bytes> WirePort::receive() {
     if (!received_.empty()) break;
     if (burst + 1 == kMostBursts) next_check_ = {};
   }
+  send_queued();
   return received_;
 }
 

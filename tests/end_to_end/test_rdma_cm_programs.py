@@ -82,7 +82,8 @@ def test_mckey(start_daemon):
     receivers = [daemon.start(f"{command} {address}".split()) for address in (SERVER, SERVER, CLIENT)]
 
     def members():
-        return sum(len(group["qpns"]) for each in daemon.report("status")["devices"] for group in each["multicast_groups"])
+        devices = daemon.report("status")["devices"]
+        return sum(len(group["qpns"]) for device in devices for group in device["multicast_groups"])
 
     wait_for("the receivers to join", lambda: members() == 3)
     succeed(daemon.start(f"{command} 127.77.0.3 -s -o".split()))
@@ -171,7 +172,8 @@ def test_iperf_under_the_socket_preload(daemon):
 
 
 @pytest.mark.parametrize("provider, endpoint, size", [
-    ("verbs", "msg", 65536), ("verbs", "dgram", 2048), ("verbs;ofi_rxm", "rdm", 4096), ("verbs;ofi_rxm", "rdm", 1 << 20),
+    ("verbs", "msg", 65536), ("verbs", "dgram", 2048),
+    ("verbs;ofi_rxm", "rdm", 4096), ("verbs;ofi_rxm", "rdm", 1 << 20),
 ])
 def test_fi_pingpong(daemon, provider, endpoint, size):
     port = free_port()
@@ -210,6 +212,7 @@ def test_wireshark_reads_the_connection_managers_messages(start_daemon):
     fields = ["_ws.col.Info", "infiniband.cm.req.serviceid.dport", "infiniband.cm.req.ip_cm.sip4"]
     lines = subprocess.run(
         ["tshark", "-r", daemon.shell.folder / "cm.pcap", "-Y", "infiniband.mad", "-T", "fields",
-         *[word for field in fields for word in ("-e", field)]], check=True, capture_output=True, text=True).stdout.splitlines()
+         *[word for field in fields for word in ("-e", field)]],
+        check=True, capture_output=True, text=True).stdout.splitlines()
     assert lines[0].split() == ["CM:", "ConnectRequest", f"{7000:#06x}", CLIENT]
     assert [line.split()[1] for line in lines[1:4]] == ["ConnectReply", "ReadyToUse", "DisconnectRequest"]

@@ -28,9 +28,11 @@ def mtus(result):
 @pytest.mark.parametrize("config", [
     CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"), CLEAN.rstrip(), CLEAN.encode("utf-8-sig"),
     CLEAN.replace("\n", "\r\n").encode("utf-16"), ("\ufeff" + CLEAN).encode("utf-16-be"),
-    CLEAN.replace(" = ", "\t=  ").replace("\n", " \t\n  "), CLEAN.replace(" = ", "="), CLEAN.replace(" = ", "\xa0=\xa0"),
+    CLEAN.replace(" = ", "\t=  ").replace("\n", " \t\n  "), CLEAN.replace(" = ", "="),
+    CLEAN.replace(" = ", "\xa0=\xa0"),
     CLEAN.replace("1024", "1024  # bytes").replace("all frames.pcap", '"all frames.pcap" # quoted'),
-], ids=["clean", "crlf", "cr", "no-last-newline", "utf-8-bom", "utf-16", "utf-16-be", "spaces", "tight", "nbsp", "comments"])
+], ids=["clean", "crlf", "cr", "no-last-newline", "utf-8-bom", "utf-16", "utf-16-be",
+        "spaces", "tight", "nbsp", "comments"])
 def test_a_config_file_reads_the_same_however_it_was_saved(shell, config):
     assert mtus(run_with(shell, config)) == [1024] * 3
     assert (shell.folder / "all frames.pcap").exists()
@@ -116,15 +118,16 @@ def test_the_socket_is_private_unless_a_group_is_given(shell):
 @NEEDS_ROOT
 def test_a_container_needs_only_the_socket(daemon):
     """Another user, with its own users, mounts, processes and network, and the socket at another path."""
-    if subprocess.run(["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]).returncode != 0:
-        pytest.skip("namespaces cannot be made here")
+    container = ("setpriv --reuid=12345 --regid=12345 --clear-groups "
+                 "unshare --user --map-root-user --net --pid --fork --mount-proc").split()
+    if subprocess.run([*container, "true"]).returncode != 0:
+        pytest.skip("an ordinary user cannot make namespaces here")
     daemon.socket.chmod(0o666)
     (daemon.shell.folder / "inside.sock").touch()
     script = (f"mount --bind {daemon.socket} inside.sock && exec rocemu run --socket inside.sock -- "
               "rocemu-traffic --count 50 --size 0-200K --mix write,read,send --bind 127.77.0.2 127.77.0.1")
     server = daemon.start(["rocemu-traffic"])
     wait_for("the server to listen", lambda: daemon.report("status")["listeners"])
-    daemon.shell.output("setpriv", "--reuid=12345", "--regid=12345", "--clear-groups", "unshare", "--user", "--map-root-user",
-                        "--net", "--pid", "--fork", "--mount-proc", "sh", "-c", script, as_ordinary_user=False)
+    daemon.shell.output(*container, "sh", "-c", script, as_ordinary_user=False)
     assert finish(server).status == 0
     assert daemon.count("rcvd_bytes") > 1_000_000

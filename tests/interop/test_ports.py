@@ -133,8 +133,9 @@ def test_an_idle_engine_sleeps_and_a_frame_wakes_it(lan, kind):
     rping(near, lan.far, count=2000)
 
 
-@pytest.mark.parametrize("kind, prefix", [("af_packet", f"{NO_CAPABILITIES},+net_raw"), ("af_packet", ""), ("af_xdp", "")],
-                         ids=["only-cap-net-raw", "root", "af_xdp"])
+@pytest.mark.parametrize("kind, prefix", [
+    ("af_packet", f"{NO_CAPABILITIES},+net_raw"), ("af_packet", ""), ("af_xdp", ""),
+], ids=["only-cap-net-raw", "root", "af_xdp"])
 def test_the_kernel_sends_no_errors_and_finds_its_interface_as_it_was(lan, kind, prefix):
     lan.host.run("ip link set eth0 promisc on")
     lan.host.add_addresses("eth0", NEAR)
@@ -165,7 +166,8 @@ def test_the_device_follows_its_interface(lan):
 
     lan.host.run("ip link set eth0 down")
     expect_event("PORT_ERR")
-    files = near.start("sh -c 'cd /sys/class/infiniband/rocemu0/ports/1; cat state gid_attrs/ndevs/0 counters/link_downed'")
+    port = "/sys/class/infiniband/rocemu0/ports/1"
+    files = near.start(f"cat {port}/state {port}/gid_attrs/ndevs/0 {port}/counters/link_downed")
     assert files.succeed().splitlines() == ["1: DOWN", "eth0", "1"]
     lan.host.run("ip link set eth0 mtu 1500 up")
     expect_event("PORT_ACTIVE")
@@ -179,7 +181,8 @@ def test_the_device_follows_its_interface(lan):
 def test_a_stream_follows_its_peer_to_a_new_mac_address(lan):
     near = lan.plug_in()
     stream = start_stream(lan.far, near)
-    lan.far.machine.script("echo 1 >/proc/sys/net/ipv4/conf/eth0/arp_notify; ip link set eth0 address 02:00:00:00:00:22")
+    lan.far.machine.script("echo 1 >/proc/sys/net/ipv4/conf/eth0/arp_notify")
+    lan.far.machine.run("ip link set eth0 address 02:00:00:00:00:22")
     wait_for("the peer to follow", lambda: lan.far.port()["mac"] == "02:00:00:00:00:22")
     await_writes(stream, lan.far)
 
