@@ -122,3 +122,5 @@ foreach run : verbs_runs
     timeout: 300,
   )
 endforeach
+
+subdir('interop')
