@@ -35,6 +35,8 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
   if (const Outcome rejection = message_.accept(request)) return rejection;
   expected_ = expected_ + 1;
   if (request.opcode().ends_message()) ++msn_;
+  fetched_last_ = false;
+  ack_psn_ = request.psn();
   ack_due_ = ack_due_ || request.headers.bth.ack_request;
   return std::nullopt;
 }
@@ -60,6 +62,7 @@ RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   replies_.add_read(request, ++msn_);
   expected_ = expected_ + wire::packets_for(reth.length, qp_.mtu());
   ack_due_ = false;  // The response acknowledges everything before it.
+  fetched_last_ = true;
   qp_.counters.add(Counter::kReadsServed);
   return std::nullopt;
 }
@@ -83,6 +86,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   replies_.add_atomic(request, ++msn_, original);
   expected_ = expected_ + 1;
   ack_due_ = false;
+  fetched_last_ = true;
   qp_.counters.add(Counter::kAtomicsServed);
   return std::nullopt;
 }
@@ -93,6 +97,9 @@ void RcResponder::answer_duplicate(const wire::Packet& request) {
   qp_.counters.add(Counter::kDuplicateRequests);
   const Family family = request.opcode().family();
   if (family == Family::kSend || family == Family::kWrite) {
+    // Linux's soft-RoCE takes a plain ACK with the PSN of a read or atomic for its response, and
+    // completes it without the data.
+    if (fetched_last_) ack_psn_ = request.psn();
     ack_due_ = true;
   } else if (family == Family::kUndefined || !replies_.repeat(request)) {
     qp_.counters.add(Counter::kDropForgottenDuplicate);
@@ -157,7 +164,7 @@ void RcResponder::transmit(FrameBatch& batch) {
     nak_.reset();
   }
   if (ack_due_ && batch.room() > 0) {
-    emit({.psn = expected_.previous(), .aeth = {.msn = msn_}}, batch);
+    emit({.psn = ack_psn_, .aeth = {.msn = msn_}}, batch);
     ack_due_ = false;
   }
 }

@@ -12,7 +12,11 @@ namespace rocemu::transport {
 class RcResponder final : public Responder {
  public:
   explicit RcResponder(QpContext& qp)
-      : qp_{qp}, expected_{qp.attributes.receive_psn}, message_{qp}, replies_{qp} {}
+      : qp_{qp},
+        expected_{qp.attributes.receive_psn},
+        message_{qp},
+        replies_{qp},
+        ack_psn_{expected_.previous()} {}
 
   void receive(const wire::Packet& request) override;
   void end_burst() override;
@@ -52,7 +56,10 @@ class RcResponder final : public Responder {
   FetchReplies replies_;
 
   std::optional<Acknowledgement> nak_;
+  wire::Psn ack_psn_;
   bool ack_due_ = false;
+  /// The last request that was executed is a read or an atomic.
+  bool fetched_last_ = false;
   /// After one NAK the responder is silent about later PSNs, until the expected one arrives.
   bool awaiting_retry_ = false;
   /// This responder failed the QP, and still has to tell the peer.

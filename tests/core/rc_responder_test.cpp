@@ -78,6 +78,23 @@ TEST_CASE("A duplicate send or write is acknowledged with the latest PSN, and no
   CHECK(s.count(Counter::kDuplicateRequests) == 1);
 }
 
+TEST_CASE("The ACK for a duplicate never has the PSN of a read or an atomic") {
+  Script s;
+  const Frame write{.operation = kWriteOnly, .psn = 100};
+  const Frame read{.operation = kReadRequest, .psn = 101, .reth = s.reth(0, 8)};
+  const Frame add{.operation = kFetchAdd, .psn = 101, .atomic = {0, s.region.key, 1}};
+  const bool reads = GENERATE(true, false);
+  s.inject_burst({write, reads ? read : add});
+  s.expect(reads ? kReadResponseOnly : kAtomicAcknowledge, 101);
+  s.inject(write);
+  s.expect_ack(100, 2);
+
+  s.inject({.operation = kWriteOnly, .psn = 102});
+  s.expect_ack(102, 3);
+  s.inject(write);
+  s.expect_ack(102, 3);
+}
+
 TEST_CASE("A read takes one PSN for each response, and a duplicate reads memory again") {
   Script s;
   s.inject({.operation = kReadRequest, .psn = 100, .reth = s.reth(0, 600)});
