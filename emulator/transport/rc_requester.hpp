@@ -66,6 +66,8 @@ class RcRequester final : public Requester {
   unsigned rnr_retries_left_;
   /// From a retry until the next progress. The responses that were already on their way show the same gap.
   bool recovering_ = false;
+  /// The packet that last found no receive.
+  std::optional<std::uint64_t> not_received_;
   Waiting waiting_ = Waiting::kForNothing;
   Time deadline_ = kNever;
   Time now_{};

@@ -70,6 +70,8 @@ void RcRequester::on_nak(wire::NakCode code, std::uint64_t packet) {
   acknowledge_before(packet);
   if (code == wire::NakCode::kSequenceError) {
     qp_.counters.add(Counter::kSequenceNaksReceived);
+    // Soft-RoCE follows an RNR NAK with this one, which can arrive after a short RNR delay has passed.
+    if (packet == not_received_) return;
     // If nothing has been sent again since the last rewind, this NAK brings no news.
     if (next_ > unacked_) retry("the peer expects another PSN");
   } else if (packet < oldest().end_packet) {
@@ -86,6 +88,7 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
     on_implicit_nak();
     return;
   }
+  not_received_ = packet;
   if (waiting_ == Waiting::kForReceiver) return;
   if (rnr_retries_left_ == 0) {
     qp_.counters.add(Counter::kRnrRetriesExceeded);

@@ -192,6 +192,20 @@ TEST_CASE("An RNR NAK makes the requester wait for the time that its code stands
   s.expect_psns(101, 102);
 }
 
+TEST_CASE("A sequence NAK that trails an RNR NAK uses up no retry, even after the delay") {
+  Script s{{.retry_count = 0}};
+  s.post({});
+  s.post({});
+  s.expect_psns(100, 101);
+  s.inject_ack(100, Syndrome::receiver_not_ready(1));
+  s.advance(10us);
+  s.expect_psns(100, 101);
+  s.inject_ack(100, kSequenceNak);
+  s.expect_silence();
+  s.inject_ack(101);
+  s.expect_completion(0);
+}
+
 TEST_CASE("RNR NAKs use up the RNR retry count, except that 7 means for ever") {
   const auto retries = GENERATE(as<std::uint8_t>{}, 0, 6, 7);
   Script s{{.retry_count = 0, .rnr_retry = retries}};
