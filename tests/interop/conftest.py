@@ -21,7 +21,9 @@ for number in (signal.SIGHUP, signal.SIGTERM):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The short part has the basic rows on one link, over IPv4."""
+    # Once the kernel's RDS has had a peer it keeps calling it, which would show in the counters of later tests.
+    items.sort(key=lambda item: item.path.name == "test_rxe_rds.py")
+    # The short part has the basic rows on one link, over IPv4.
     for item in items:
         if item.get_closest_marker("basic"):
             chosen = item.callspec.params

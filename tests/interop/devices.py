@@ -69,7 +69,7 @@ class Rocemu(Device):
         self.daemon = machine.start(f"rocemu daemon --socket {self.socket} {options}")
 
     def __enter__(self):
-        self.daemon.await_that("the daemon answers", lambda: self.ask("status").finish() == 0)
+        self.daemon.await_that("the socket appears", lambda: self.machine.has_file(self.socket))
         return self
 
     def __exit__(self, *_):
@@ -77,11 +77,11 @@ class Rocemu(Device):
         self.daemon.terminate()
         self.daemon.succeed()
 
-    def ask(self, subject):
-        return self.machine.start(f"rocemu {subject} --socket {self.socket} --json")
+    def report(self, subject):
+        return json.loads(self.machine.run(f"rocemu {subject} --socket {self.socket} --json"))
 
     def status(self):
-        return json.loads(self.ask("status").succeed())
+        return self.report("status")
 
     def port(self):
         return self.status()["devices"][0]
@@ -90,7 +90,7 @@ class Rocemu(Device):
         self.daemon.await_that("the port is active", lambda: self.port()["state"] == "ACTIVE")
 
     def counters(self):
-        return Counter(json.loads(self.ask("counters").succeed())["devices"][0]["counters"])
+        return Counter(self.report("counters")["devices"][0]["counters"])
 
     def gid_index(self, family):
         return {"ipv4": 1, "ipv6": 2}[family]

@@ -95,6 +95,9 @@ class Machine:
     def script(self, text):
         return self.run(f"bash -ec {shlex.quote(text)}")
 
+    def has_file(self, path):
+        return self.start(f"test -e {path}").finish() == 0
+
     def listens_on_tcp(self, port):
         return bool(self.run(f"ss -Hltn sport = :{port}"))
 
