@@ -31,6 +31,16 @@ def pytest_collection_modifyitems(items):
                 item.add_marker("short")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item):
+    """A test against soft-RoCE that has passed must also have had sound frames cross both ways."""
+    for trial in item.funcargs.values():
+        if isinstance(trial, Trial):
+            counted = trial.counted()
+            assert counted["sent_pkts"] > 0 and counted["rcvd_pkts"] > 0
+            assert [name for name in FAULT_COUNTERS if counted[name]] == []
+
+
 @pytest.fixture(scope="session")
 def scratch():
     """Skips the tests that cannot run here. Pytest's own folders have paths too long for a socket."""
@@ -75,10 +85,9 @@ def conduct(trial):
     yield trial
     trial.server.end_jobs()
     trial.client.end_jobs()
-    counted = trial.counted()
-    print(dict(counted), trial.link.rocemu.daemon, sep="\n")
-    assert counted["sent_pkts"] > 0 and counted["rcvd_pkts"] > 0
-    assert [name for name in FAULT_COUNTERS if counted[name]] == []
+    print(trial.link.rocemu.daemon)
+    if trial.link.rocemu.daemon.is_running():
+        print(dict(trial.counted()))
 
 
 @pytest.fixture(params=["server", "client"])

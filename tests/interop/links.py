@@ -51,8 +51,6 @@ def start_daemon(stack, setup, switch, host):
         return stack.enter_context(Rocemu(host, f"--iface eth0 {'' if setup.follows_kernel else own_stack}", OURS))
     options = f"--vdev net_tap0,iface=dtap0 --mtu {setup.mtu} {own_stack}"
     rocemu = stack.enter_context(Rocemu(switch, options, OURS, programs_on=host))
-    # DPDK gives the kernel's end of a tap the port's own MAC, and a bridge keeps frames for its ports' addresses.
-    switch.run("ip link set dtap0 address 02:00:00:00:00:01")
     switch.attach("dtap0")
     return rocemu
 
