@@ -21,12 +21,24 @@ for number in (signal.SIGHUP, signal.SIGTERM):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The short part has the basic rows on one link, over IPv4."""
+    # Once the kernel's RDS has had a peer it keeps calling it, which would show in the counters of later tests.
+    items.sort(key=lambda item: item.path.name == "test_rxe_rds.py")
+    # The short part has the basic rows on one link, over IPv4.
     for item in items:
         if item.get_closest_marker("basic"):
             chosen = item.callspec.params
             if chosen["link"] == SETUPS[0] and chosen["family"] == "ipv4":
                 item.add_marker("short")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item):
+    """A test against soft-RoCE that has passed must also have had sound frames cross both ways."""
+    for trial in item.funcargs.values():
+        if isinstance(trial, Trial):
+            counted = trial.counted()
+            assert counted["sent_pkts"] > 0 and counted["rcvd_pkts"] > 0
+            assert [name for name in FAULT_COUNTERS if counted[name]] == []
 
 
 @pytest.fixture(scope="session")
@@ -73,10 +85,9 @@ def conduct(trial):
     yield trial
     trial.server.end_jobs()
     trial.client.end_jobs()
-    counted = trial.counted()
-    print(dict(counted), trial.link.rocemu.daemon, sep="\n")
-    assert counted["sent_pkts"] > 0 and counted["rcvd_pkts"] > 0
-    assert [name for name in FAULT_COUNTERS if counted[name]] == []
+    print(trial.link.rocemu.daemon)
+    if trial.link.rocemu.daemon.is_running():
+        print(dict(trial.counted()))
 
 
 @pytest.fixture(params=["server", "client"])
