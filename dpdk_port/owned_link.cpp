@@ -4,7 +4,10 @@
 #include <rte_ethdev.h>
 #include <rte_pci.h>
 
+#include <bit>
 #include <filesystem>
+
+#include "wire/route.hpp"
 
 namespace rocemu::dpdk {
 namespace {
@@ -55,6 +58,17 @@ std::string check_pci_device(const std::string& address) {
   throw std::runtime_error{fmt::format(
       "PCI device {0} is bound to {1}: run `dpdk-devbind.py --bind vfio-pci {0}`{2}", full,
       driver.empty() ? "no driver" : driver, driver.empty() ? "" : ", or share its interface with --iface")};
+}
+
+// memif garbles frames that take several of its buffers, once its ring is full.
+std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu) {
+  if (!specification.starts_with("net_memif")) return specification;
+  const std::size_t needed = std::bit_ceil(mtu + wire::kEthernetHeaderSize + wire::kVlanTagSize);
+  constexpr std::string_view kKey = ",bsize=";
+  const std::size_t given = specification.find(kKey);
+  if (given == std::string::npos) return fmt::format("{}{}{}", specification, kKey, needed);
+  if (std::strtoul(specification.c_str() + given + kKey.size(), nullptr, 10) >= needed) return specification;
+  throw std::runtime_error{fmt::format("at this MTU, memif needs bsize={} or more", needed)};
 }
 
 OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)

@@ -143,6 +143,8 @@ struct ResolveAddress {
   CmId id{};
   SocketAddress source{};
   SocketAddress destination{};
+  /// That of a link-local destination. By name, since the client may number its interfaces differently.
+  InterfaceName scope{};
   std::uint32_t timeout_ms = 0;
   using Reply = Done;
 };

@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 
+#include "emulator/os/log.hpp"
+
 namespace rocemu::host {
 namespace {
 
@@ -45,14 +47,21 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
   for (const Adapter& adapter : adapters_) {
-    const net::WakeUp wake_up = adapter.port.wake_up();
-    if (wake_up.descriptor < 0) continue;
-    const os::UniqueFd& descriptor = port_descriptors_.emplace_back(
-        os::checked(fcntl(wake_up.descriptor, F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor"));
-    const bool is_edge = wake_up.kind == net::WakeUp::Kind::kOnArrival;
-    port_watches_.emplace_back(poller, descriptor, is_edge ? EPOLLIN | EPOLLET : EPOLLIN, [] {});
+    if (adapter.port.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, adapter);
   }
 }
+
+Engine::PortWatch::PortWatch(Poller& poller, const Adapter& adapter)
+    : descriptor{os::checked(fcntl(adapter.port.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
+                             "cannot copy a descriptor")},
+      is_level{adapter.port.wake_up().kind == net::WakeUp::Kind::kWhileReadable},
+      watch{poller, descriptor, is_level ? EPOLLIN : EPOLLIN | EPOLLET, [this, &adapter] {
+              // The error of a tap that has been deleted never ends.
+              if ((watch.ready() & EPOLLERR) == 0 || !std::exchange(is_level, false)) return;
+              watch.set_events(EPOLLIN | EPOLLET);
+              os::log(os::LogLevel::kError,
+                      "the link of " + adapter.device.name() + " is gone: restart the daemon");
+            }} {}
 
 Time Engine::read_clock() {
   const Time reading = std::chrono::steady_clock::now().time_since_epoch();

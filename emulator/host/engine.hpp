@@ -15,6 +15,15 @@ class Engine {
   void stop() { stopping_ = true; }
 
  private:
+  /// Ends the engine's sleep when a frame comes.
+  struct PortWatch {
+    PortWatch(Poller& poller, const Adapter& adapter);
+
+    os::UniqueFd descriptor;
+    bool is_level;
+    Poller::Watch watch;
+  };
+
   /// The monotonic clock, less the time for which the network has been held.
   Time read_clock();
   /// One bounded step for every device. True if there was anything to do.
@@ -34,8 +43,7 @@ class Engine {
   os::UniqueFd alarm_;
   Time alarm_time_ = kNever;
   Poller::Watch alarm_watch_;
-  std::list<os::UniqueFd> port_descriptors_;
-  std::list<Poller::Watch> port_watches_;
+  std::list<PortWatch> port_watches_;
   Time last_control_check_{};
   Time last_reading_{};
   Time time_held_{};

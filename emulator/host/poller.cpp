@@ -36,7 +36,10 @@ void Poller::dispatch(int timeout_ms) {
   for (const epoll_event& event :
        std::span{events}.first(static_cast<std::size_t>(os::checked(count, "epoll_wait")))) {
     const std::uint64_t token = event.data.u64;
-    if (const auto found = watches_.find(token); found != watches_.end()) found->second->handler_();
+    const auto found = watches_.find(token);
+    if (found == watches_.end()) continue;
+    found->second->ready_ = event.events;
+    found->second->handler_();
   }
 }
 

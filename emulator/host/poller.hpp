@@ -23,6 +23,8 @@ class Poller {
     ~Watch();
 
     void set_events(std::uint32_t events);
+    /// For the handler: what the descriptor is ready for.
+    std::uint32_t ready() const { return ready_; }
 
    private:
     friend class Poller;
@@ -33,6 +35,7 @@ class Poller {
     int descriptor_;
     std::uint64_t token_;
     std::function<void()> handler_;
+    std::uint32_t ready_ = 0;
   };
 
   Poller();

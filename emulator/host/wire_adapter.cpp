@@ -39,6 +39,7 @@ WireAdapter::WireAdapter(Adapters& adapters, device::DeviceConfig config, net::L
   // The port fills the address in as each frame leaves.
   config.port.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
   config.port.probe = std::bind_front(&net::WirePort::reach, &port_);
+  config.port.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
   config.on_membership = std::bind_front(&net::IpLayer::set_membership, &layer);
   device_ = &adapters.emplace_back(std::move(config), port_).device;
   port_.tick({});

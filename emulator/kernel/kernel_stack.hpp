@@ -16,7 +16,10 @@ class KernelStack final : public net::IpLayer {
   void attach(Listener& listener) override;
   std::vector<wire::IpAddress> addresses() override { return interface_.queries().addresses(); }
   std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) override {
-    return interface_.queries().next_hop(destination);
+    return interface_.queries().next_hop(destination, /*is_forced=*/true);
+  }
+  bool is_preferred_for(const wire::IpAddress& destination) override {
+    return interface_.queries().next_hop(destination, /*is_forced=*/false).has_value();
   }
   void solicit(const wire::IpAddress& neighbour) override;
   void set_membership(const wire::IpAddress& group, bool is_member) override;

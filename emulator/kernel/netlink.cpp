@@ -157,14 +157,16 @@ std::vector<wire::IpAddress> NetlinkQueries::addresses() const {
 
 // With the interface alone, the kernel would assume that any IPv4 address is on the link. So it is asked
 // for the entry of its table that matches.
-std::optional<wire::IpAddress> NetlinkQueries::next_hop(const wire::IpAddress& destination) const {
+std::optional<wire::IpAddress> NetlinkQueries::next_hop(const wire::IpAddress& destination,
+                                                        bool is_forced) const {
   const rtmsg header{.rtm_family = family_of(destination),
                      .rtm_dst_len = static_cast<std::uint8_t>(8 * destination.bytes().size()),
                      .rtm_flags = RTM_F_FIB_MATCH};
+  const int through = is_forced ? index_ : 0;
   std::optional<wire::IpAddress> hop;
   Question{RTM_GETROUTE, 0, header}
       .with(RTA_DST, destination.bytes())
-      .with(RTA_OIF, std::as_bytes(std::span{&index_, 1}))
+      .with(RTA_OIF, std::as_bytes(std::span{&through, 1}))
       .ask(socket_, [&](nlmsghdr& answer) { hop = parse_next_hop(answer, index_, destination); });
   return hop;
 }

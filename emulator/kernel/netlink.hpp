@@ -32,7 +32,8 @@ class NetlinkQueries {
   std::optional<net::LinkState> link() const;
   /// Those that are ready for use.
   std::vector<wire::IpAddress> addresses() const;
-  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) const;
+  /// Unless the interface is forced, there is none where the kernel has a better route through another.
+  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination, bool is_forced) const;
   std::optional<Neighbour> neighbour(const wire::IpAddress& address) const;
 
  private:

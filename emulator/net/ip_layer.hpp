@@ -28,6 +28,8 @@ class IpLayer {
   virtual std::vector<wire::IpAddress> addresses() = 0;
   /// The destination itself or a router. Nothing if no route leads there through this link.
   virtual std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) = 0;
+  /// Whether the host would choose this link over its others.
+  virtual bool is_preferred_for(const wire::IpAddress& /*destination*/) { return true; }
   /// Asks once for a neighbour's MAC address. Any answer goes to the listener.
   virtual void solicit(const wire::IpAddress& neighbour) = 0;
   /// True if the frame was for this layer.

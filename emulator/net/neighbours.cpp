@@ -48,9 +48,8 @@ void Neighbours::doubt_all() {
   next_hops_.clear();
   has_news_ = true;
   for (auto& [neighbour, entry] : entries_) {
-    entry.asked = 0;
-    entry.has_failed = false;
-    ask(neighbour, entry);
+    // One that is being asked for goes on, or a busy routing table would keep it from ever failing.
+    if (entry.mac && entry.asked == 0) ask(neighbour, entry);
   }
 }
 

@@ -24,7 +24,7 @@ class Neighbours {
   Answer find(const wire::IpAddress& destination);
   /// Ignores a neighbour that nobody has asked for.
   void learn(const wire::IpAddress& neighbour, const wire::MacAddress& mac);
-  /// Routes are looked up anew, and neighbours asked again.
+  /// Routes are looked up anew, and known neighbours asked again.
   void doubt_all();
 
   void tick(Time now);

@@ -59,7 +59,8 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
   if (state_ == State::kIdle) bind(source, request.source.port);
 
   if (is_any(destination)) destination = service_.first_address_like(destination).value_or(destination);
-  resolution_ = {.device = device_ != nullptr ? device_ : service_.device_for(destination),
+  const std::string_view scope{request.scope.begin(), std::ranges::find(request.scope, '\0')};
+  resolution_ = {.device = device_ != nullptr ? device_ : service_.device_for(destination, scope),
                  .destination = {.address = destination.gid, .port = request.destination.port, .is_set = 1},
                  .timeout = std::chrono::milliseconds{request.timeout_ms}};
   binding_.may_listen_soon = false;

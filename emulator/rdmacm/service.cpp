@@ -60,12 +60,20 @@ device::Device* Service::device_with(const wire::IpAddress& address) const {
   return found != devices_.end() ? *found : nullptr;
 }
 
-device::Device* Service::device_for(const wire::IpAddress& destination) const {
+device::Device* Service::device_for(const wire::IpAddress& destination, std::string_view scope) const {
   if (device::Device* owner = device_with(destination)) return owner;
-  const auto found = std::ranges::find_if(devices_, [&](const device::Device* device) {
-    return reach(*device, destination) != wire::Reach::kUnreachable;
+  // Only the chosen ones are tried, since trying sends a question out.
+  const auto first_to_reach = [&](auto is_chosen) {
+    const auto found = std::ranges::find_if(devices_, [&](const device::Device* device) {
+      return is_chosen(device->port()) && reach(*device, destination) != wire::Reach::kUnreachable;
+    });
+    return found != devices_.end() ? *found : nullptr;
+  };
+  device::Device* best = first_to_reach([&](const transport::LocalPort& port) {
+    if (!scope.empty()) return port.interface == scope;
+    return !port.is_preferred_for || port.is_preferred_for(destination);
   });
-  return found != devices_.end() ? *found : nullptr;
+  return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
 }
 
 wire::Reach Service::reach(const device::Device& device, const wire::IpAddress& destination) const {

@@ -41,8 +41,8 @@ class Service final : public cm::Acceptor {
 
   // These leave out removed devices, and return null if none is left.
   device::Device* device_with(const wire::IpAddress& address) const;
-  /// The one that has the address, or else the first that has a route to it.
-  device::Device* device_for(const wire::IpAddress& destination) const;
+  /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
+  device::Device* device_for(const wire::IpAddress& destination, std::string_view scope) const;
   wire::Reach reach(const device::Device& device, const wire::IpAddress& destination) const;
   /// What loopback stands for.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;

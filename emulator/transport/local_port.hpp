@@ -28,6 +28,8 @@ struct LocalPort {
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
   /// For a port that has to ask for its neighbours. It starts that, and tells how far it has come.
   std::function<wire::Reach(const wire::IpAddress&)> probe{};
+  /// For a port that is one of a host's several interfaces: whether the host's routes lead through it.
+  std::function<bool(const wire::IpAddress&)> is_preferred_for{};
 
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};

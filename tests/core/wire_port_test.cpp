@@ -163,7 +163,9 @@ TEST_CASE("A neighbour that never answers is given up after three seconds, and c
   Wire w;
   for (std::uint32_t psn = 0; psn < 300; ++psn) w.send("192.0.2.9", psn);
   CHECK(w.lost[WirePort::Loss::kNoNeighbour] == 300 - 256);
-  w.advance(2999ms);
+  w.advance(1250ms);
+  w.link.now.mtu = 1400;
+  w.advance(1749ms);
   CHECK((w.link.sent.size() == 6 && w.port.reach(ip("192.0.2.9")) == Reach::kResolving));
   w.advance(1ms);
   CHECK(

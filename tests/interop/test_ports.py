@@ -90,6 +90,18 @@ def describe_interface(host):
     return links, host.run("ip maddress show eth0"), host.run("ss -Hanuw0")
 
 
+def assert_sleeps(rocemu):
+    status = Path(f"/proc/{rocemu.status()['pid']}/status")
+
+    def sleeps():
+        return int(dict(line.split(":", 1) for line in status.read_text().splitlines())["voluntary_ctxt_switches"])
+
+    # Load can only lengthen this. A polled port would get there in a tenth of the time, and a spinning engine never.
+    start, before = time.monotonic(), sleeps()
+    wait_for("the engine to look at its link", lambda: sleeps() >= before + 20)
+    assert time.monotonic() - start > 0.4
+
+
 def icmp_errors_sent(host):
     totals = json.loads(host.run("nstat --ignore --noupdate --zeros --json"))["kernel"]
     return totals["IcmpOutDestUnreachs"] + totals["Icmp6OutDestUnreachs"]
@@ -120,15 +132,7 @@ def test_each_kind_carries_both_ip_versions_and_groups_and_answers_pings(lan, ki
 @pytest.mark.parametrize("kind", ["af_packet", "tap"])
 def test_an_idle_engine_sleeps_and_a_frame_wakes_it(lan, kind):
     near = lan.plug_in(kind)
-    status = Path(f"/proc/{near.status()['pid']}/status")
-
-    def sleeps():
-        return int(dict(line.split(":", 1) for line in status.read_text().splitlines())["voluntary_ctxt_switches"])
-
-    # Load can only lengthen this. A port that is polled would get there in a tenth of the time.
-    start, before = time.monotonic(), sleeps()
-    wait_for("the engine to look at its link", lambda: sleeps() >= before + 20)
-    assert time.monotonic() - start > 0.4
+    assert_sleeps(near)
     # If frames had to wait for those looks, this would take ten times our patience.
     rping(near, lan.far, count=2000)
 
@@ -176,6 +180,14 @@ def test_the_device_follows_its_interface(lan):
     lan.host.run("ip link delete eth0")
     near.daemon.await_that("it has said so", lambda: "eth0 is gone" in near.daemon.read("err"))
     wait_for("the port to go down", lambda: near.port()["state"] == "DOWN")
+
+
+def test_a_tap_that_is_deleted_leaves_the_engine_asleep(lan):
+    near = lan.plug_in("tap")
+    lan.switch.run("ip link delete tap0")
+    near.daemon.await_that("it has said so", lambda: "the link of rocemu0 is gone" in near.daemon.read("err"))
+    wait_for("the port to go down", lambda: near.port()["state"] == "DOWN")
+    assert_sleeps(near)
 
 
 def test_a_stream_follows_its_peer_to_a_new_mac_address(lan):
@@ -275,11 +287,15 @@ def test_own_addresses_use_their_gateway_and_two_interfaces_are_two_devices(lan,
     for family in ("ipv4", "ipv6"):
         rping(lan.far, beyond, family)
 
+    # The first device now has a route to anywhere, and must still leave the second its own network.
+    lan.host.run("ip route add default via 192.0.2.2")
     both = lan.keep(Rocemu(lan.host, "--iface eth0 --iface eth1", NEAR))
     for server in (beyond, lan.far):
         rping(server, both)
+    link_local = beyond.port()["gids"][-1]
+    both_succeed(beyond.serve_over_cm("rping -s -a :: -C 1", RPING_PORT), both.start(f"rping -c -a {link_local}%eth1 -C 1"))
     devices = json.loads(both.ask("counters").succeed())["devices"]
-    assert [device["counters"]["cm_tx_req"] for device in devices] == [1, 1]
+    assert [device["counters"]["cm_tx_req"] for device in devices] == [1, 2]
 
 
 @pytest.mark.parametrize("first, second, mtu", [
@@ -293,7 +309,12 @@ def test_ports_between_two_processes(scratch, keep, first, second, mtu):
     for rocemu in (near, far):
         rocemu.await_link()
     rping(near, far)
-    assert near.port()["mtu"] == mtu and near.counters()["rcvd_bytes"] > 30_000
+    # Enough to fill the rings.
+    command = "ib_write_bw -R -F -q 16 -n 50"
+    both_succeed(near.serve_over_cm(command, 18515), far.start(f"{command} {near.addresses['ipv4']}"))
+    counted = near.counters()
+    assert near.port()["mtu"] == mtu and counted["rx_write_requests"] == 16 * 50
+    assert counted["drop_not_roce"] == counted["drop_truncated"] == counted["drop_bad_icrc"] == 0
 
 
 @pytest.mark.parametrize("launcher, options, complaint", [
@@ -303,6 +324,7 @@ def test_ports_between_two_processes(scratch, keep, first, second, mtu):
     ("", "--iface eth0", "UDP port 4791 is taken on eth0"),
     (NO_CAPABILITIES, "--vdev net_tap0 --ip 192.0.2.7/24", "needs CAP_NET_ADMIN"),
     ("", "--vdev net_tap0 --ip 192.0.2.7/24 --mtu 4096", "use --mtu 1024"),
+    ("", "--vdev net_memif0,bsize=2048 --ip 192.0.2.7/24 --mtu 4096", "memif needs bsize=8192"),
     ("", "--vdev net_nonsense --ip 192.0.2.7/24", "cannot make the port net_nonsense"),
 ])
 def test_a_port_that_cannot_be_had_gets_one_line(lan, launcher, options, complaint):

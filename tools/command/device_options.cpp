@@ -1,6 +1,7 @@
 #include "tools/command/device_options.hpp"
 
 #include <fmt/format.h>
+#include <sys/auxv.h>
 
 #include <boost/program_options/parsers.hpp>
 
@@ -114,8 +115,11 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
                                      [](unsigned given) { return given >= 1 && given <= kLastVlan; });
     options.vlan = {.id = static_cast<std::uint16_t>(id)};
   }
-  for (const Setting& setting : settings.all("eal"))
+  for (const Setting& setting : settings.all("eal")) {
+    if (getauxval(AT_SECURE) != 0)
+      setting.complain("can load any library, so a program with file capabilities refuses it");
     std::ranges::move(boost::program_options::split_unix(setting.value), std::back_inserter(options.eal));
+  }
 
   for (const OptionSpec& spec : kDeviceOptions) {
     for (const Setting& setting : settings.all(spec.name))

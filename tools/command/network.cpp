@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 #include <sys/random.h>
 
+#include <fstream>
+
 #include "dpdk_port/owned_link.hpp"
 #include "dpdk_port/packet_socket_link.hpp"
 #include "dpdk_port/xdp_link.hpp"
 #include "emulator/device/gid_table.hpp"
 #include "emulator/kernel/kernel_stack.hpp"
 #include "emulator/net/own_stack.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -20,6 +23,16 @@ constexpr std::uint32_t kEthernetMtu = 1500;
 std::unique_ptr<net::IpLayer> own_stack_for(const DeviceOptions& options) {
   return std::make_unique<net::OwnStack>(net::OwnStack::Settings{
       .addresses = options.addresses, .gateways = options.gateways, .vlan = options.vlan});
+}
+
+void warn_if_forwarding(const std::string& interface) {
+  int forwards = 0;
+  std::ifstream{"/proc/sys/net/ipv4/conf/" + interface + "/forwarding"} >> forwards;
+  if (forwards == 0) return;
+  os::log(os::LogLevel::kWarn,
+          fmt::format("the kernel forwards on {0}, and so will also route what is meant for --ip: "
+                      "set net.ipv4.conf.{0}.forwarding to 0, or use a macvlan that has it off",
+                      interface));
 }
 
 }  // namespace
@@ -73,6 +86,7 @@ void Network::share_interfaces(host::Poller& poller) {
     kernel::Interface& interface = interfaces_.emplace_back(name);
     news_watches_.emplace_back(poller, interface.news_descriptor(), EPOLLIN,
                                [&interface] { interface.read_news(); });
+    if (is_own_host) warn_if_forwarding(name);
     layers.push_back(is_own_host ? own_stack_for(options_)
                                  : std::make_unique<kernel::KernelStack>(interface));
   }
@@ -100,16 +114,19 @@ void Network::own_port() {
       .wants_hugepages = true,
       .pci_device = options_.pci ? std::optional{dpdk::check_pci_device(*options_.pci)} : std::nullopt,
       .more_arguments = options_.eal});
-  const std::uint16_t port = options_.vdev ? eal.add_virtual_device(*options_.vdev) : eal.pci_port();
   const std::uint32_t mtu = options_.mtu.value_or(wire::mtu_within(kEthernetMtu));
   const dpdk::OwnedLink::Settings settings{.mtu = std::max(kEthernetMtu, mtu + wire::kLongestHeaders),
                                            .may_offload = capture_ == nullptr};
+  const std::uint16_t port =
+      options_.vdev ? eal.add_virtual_device(dpdk::fit_to_mtu(*options_.vdev, settings.mtu)) : eal.pci_port();
   plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);
 }
 
 void Network::plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
                       std::uint32_t largest_mtu) {
   device::DeviceConfig config = next_device();
+  // Peers may still have connections to the QPs of a daemon that was killed, and would take ours for those.
+  config.first_qpn = abi::kFirstQpNumber + (random_word() % abi::kMaxQps);
   config.port = {.vlan = options_.vlan, .mtu = largest_mtu};
   wires_.emplace_back(adapters_, std::move(config), *links_.emplace_back(std::move(link)),
                       *layers_.emplace_back(std::move(layer)), capture_);

@@ -90,6 +90,7 @@ void resolve_address(const Command& command) {
       .id = CmId{given.id},
       .source = given.src_size != 0 ? to_socket_address(given.src_addr) : abi::SocketAddress{},
       .destination = to_socket_address(given.dst_addr),
+      .scope = scope_of(given.dst_addr),
       .timeout_ms = given.timeout_ms});
 }
 

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <infiniband/ib.h>
+#include <net/if.h>
 
 #include <cstring>
 
@@ -86,6 +87,14 @@ abi::SocketAddress to_socket_address(const __kernel_sockaddr_storage& address) {
     throw abi::Refusal{EAFNOSUPPORT, "the address must be AF_INET or AF_INET6"};
   const auto v6 = load<sockaddr_in6>(address);
   return {.address = std::bit_cast<abi::Gid>(v6.sin6_addr), .port = be16toh(v6.sin6_port), .is_set = 1};
+}
+
+abi::InterfaceName scope_of(const __kernel_sockaddr_storage& address) {
+  static_assert(sizeof(abi::InterfaceName) == IF_NAMESIZE);
+  abi::InterfaceName name{};
+  const auto v6 = load<sockaddr_in6>(address);
+  if (address.ss_family == AF_INET6 && v6.sin6_scope_id != 0) if_indextoname(v6.sin6_scope_id, name.data());
+  return name;
 }
 
 abi::CmParameters to_parameters(const rdma_ucm_conn_param& parameters) {

@@ -21,6 +21,8 @@ struct KernelPaths {
 bool is_probe_for_native_addresses(const __kernel_sockaddr_storage& address);
 /// Throws a refusal unless it is an IP address.
 abi::SocketAddress to_socket_address(const __kernel_sockaddr_storage& address);
+/// Empty for an address that has none.
+abi::InterfaceName scope_of(const __kernel_sockaddr_storage& address);
 abi::CmParameters to_parameters(const rdma_ucm_conn_param& parameters);
 
 rdma_ucm_query_addr_resp to_kernel_addresses(const abi::QueryCmId::Reply& id);
