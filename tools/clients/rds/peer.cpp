@@ -126,6 +126,7 @@ void Peer::drop(const std::string& cause) {
   link_.reset();
   resolving_.reset();
   sequencer_.restart();
+  if (exchange_.has_received_all()) sequencer_.acknowledge_all();
   state_ = State::kDown;
   // The first attempt is at once. Later ones wait for a random part of a time that doubles.
   next_attempt_ = Clock::now() + std::chrono::microseconds{std::uniform_int_distribution<std::int64_t>{
@@ -140,7 +141,7 @@ bool Peer::receive_batch() {
     if (!datagram) return;
     exchange_.take(*datagram);
     // Linux does not ask for an acknowledgement of its last datagram, and would keep it for ever.
-    if (exchange_.has_received_all()) sequencer_.owe_ack();
+    if (exchange_.has_received_all()) sequencer_.acknowledge_all();
   });
   delivered_ack_ = std::max(delivered_ack_, link_->delivered_ack());
   return is_busy;

@@ -25,8 +25,14 @@ void Sequencer::queue(std::vector<std::byte> datagram, bool is_last) {
   unacknowledged_.push_back({std::move(datagram), wants_ack});
 }
 
+void Sequencer::acknowledge_all() {
+  ack_ = last_received_;
+  owes_ack_ = true;
+}
+
 void Sequencer::restart() {
   begun_ = 0;
+  ack_ = 0;
   incoming_.reset();
   // As in Linux, a connection opens with the map of congested ports. Ours never is.
   outgoing_ = Header{.length = kCongestionMapSize, .flags = kCongestionMap};
@@ -64,7 +70,7 @@ std::optional<Fragment> Sequencer::next_fragment() {
     outgoing_offset_ += fragment.payload.size();
     if (fragment.ends_message) outgoing_.reset();
   }
-  fragment.header.ack = last_received_;
+  fragment.header.ack = ack_;
   owes_ack_ = false;
   return fragment;
 }
@@ -113,9 +119,10 @@ std::optional<Bytes> Sequencer::deliver(const Header& header) {
   // Without the flag, an old number comes from a peer that has started afresh.
   if (header.sequence <= last_received_ && (header.flags & kRetransmitted)) {
     ++counts_.duplicates_dropped;
+    ack_ = std::max(ack_, header.sequence);
     return std::nullopt;
   }
-  last_received_ = header.sequence;
+  ack_ = last_received_ = header.sequence;
   if (header.destination_port == ports_.local) return incoming_bytes_;
   ++counts_.for_other_ports;
   return std::nullopt;

@@ -40,8 +40,8 @@ class Sequencer {
   /// Returns a datagram that is now whole and new, valid until the next call. Throws on what RDS never sends.
   std::optional<Bytes> receive(Bytes fragment);
   void take_ack(std::uint64_t ack);
-  /// Makes the next header carry an acknowledgement, even if there is nothing else to send.
-  void owe_ack() { owes_ack_ = true; }
+  /// Makes the next header acknowledge all that has ever arrived, even if there is nothing else to send.
+  void acknowledge_all();
 
   /// Forgets half-sent and half-received datagrams, and goes back to the first that is unacknowledged.
   void restart();
@@ -77,6 +77,9 @@ class Sequencer {
   std::optional<Header> incoming_;
   std::vector<std::byte> incoming_bytes_;
   std::uint64_t last_received_ = 0;
+  /// It starts again with each connection. Linux frees what it has resent only on an acknowledgement that is
+  /// higher than the one before, so one that came ahead of the resending would leave its send buffer full.
+  std::uint64_t ack_ = 0;
   bool owes_ack_ = false;
 };
 
