@@ -278,7 +278,7 @@ def test_own_addresses_use_their_gateway_and_two_interfaces_are_two_devices(lan,
     both = lan.keep(Rocemu(lan.host, "--iface eth0 --iface eth1", NEAR))
     for server in (beyond, lan.far):
         rping(server, both)
-    devices = json.loads(both.ask("counters").succeed())["devices"]
+    devices = both.report("counters")["devices"]
     assert [device["counters"]["cm_tx_req"] for device in devices] == [1, 1]
 
 
