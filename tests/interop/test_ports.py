@@ -293,8 +293,9 @@ def test_own_addresses_use_their_gateway_and_two_interfaces_are_two_devices(lan,
     for server in (beyond, lan.far):
         rping(server, both)
     link_local = beyond.port()["gids"][-1]
-    both_succeed(beyond.serve_over_cm("rping -s -a :: -C 1", RPING_PORT), both.start(f"rping -c -a {link_local}%eth1 -C 1"))
-    devices = json.loads(both.ask("counters").succeed())["devices"]
+    server = beyond.serve_over_cm("rping -s -a :: -C 1", RPING_PORT)
+    both_succeed(server, both.start(f"rping -c -a {link_local}%eth1 -C 1"))
+    devices = both.report("counters")["devices"]
     assert [device["counters"]["cm_tx_req"] for device in devices] == [1, 2]
 
 
