@@ -106,6 +106,26 @@ TEST_CASE("A wait ends with a signal or with its thread, and the channel goes on
   CHECK((first.join() == 0 && second.join() == 0));
 }
 
+TEST_CASE("A thread that waits does not notice that its channel is closed under it") {
+  const Channel channel;
+  const Id id{channel};
+  Waiter waiter{channel};
+  const int descriptor = channel.get()->fd;
+  const os::UniqueFd kept{dup(descriptor)};
+  close(descriptor);
+  // A handler that asks for a restart sends the thread back to its wait, with the number now closed.
+  static std::atomic<bool> is_handled;
+  is_handled = false;
+  const struct sigaction action{.__sigaction_handler = {[](int /*signal*/) { is_handled = true; }},
+                                .sa_flags = SA_RESTART};
+  REQUIRE(sigaction(SIGUSR1, &action, nullptr) == 0);
+  pthread_kill(waiter.thread, SIGUSR1);
+  wait_until([&] { return is_handled && scheduling_state(waiter.tid) == 'S'; });
+  REQUIRE(dup2(kept.get(), descriptor) == descriptor);
+  start_resolving(id);
+  CHECK(waiter.join() == 0);
+}
+
 TEST_CASE("A signal handler can make calls while its thread is inside another") {
   const Meeting m;
   static const Id* shared = nullptr;

@@ -1,5 +1,7 @@
 #include "emulator/verbs/cm/commands.hpp"
 
+#include <fcntl.h>
+
 #include <cstring>
 
 #include "emulator/verbs/cm/channels.hpp"
@@ -191,7 +193,29 @@ constexpr std::array<Handler, 17> kHandlers{{
     {RDMA_USER_CM_CMD_LEAVE_MCAST, "rdma_leave_multicast", leave_group},
 }};
 
-bool await_cm_event(const Command& command) {
+/// On Linux a wait holds its file open. rping relies on that: it closes the channel under its waiting
+/// thread, and would exit with an error if that thread noticed.
+class HeldOpen {
+ public:
+  explicit HeldOpen(int descriptor)
+      : original_{descriptor}, copy_{fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)} {}
+  HeldOpen(const HeldOpen&) = delete;
+  HeldOpen& operator=(const HeldOpen&) = delete;
+  ~HeldOpen() {
+    const NoCancellation no_cancellation;
+    copy_.reset();
+  }
+
+  int descriptor() const { return copy_ ? copy_.get() : original_; }
+
+ private:
+  int original_;
+  os::UniqueFd copy_;
+};
+
+bool await_cm_event(Command command) {
+  const HeldOpen channel{command.file.descriptor};
+  command.file.descriptor = channel.descriptor();
   bool is_delivered = false;
   while (!is_delivered) {
     std::byte token{};
