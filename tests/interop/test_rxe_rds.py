@@ -24,7 +24,8 @@ def test_datagrams_are_echoed_before_and_after_a_reconnection(even_trial):
     """rocemu-rds checks that its numbered stream comes back whole, once and in order."""
     rocemu, rxe = even_trial.link.rocemu, even_trial.link.rxe
     ours, theirs = (device.addresses[even_trial.family] for device in (rocemu, rxe))
-    echo = rxe.start(f"/usr/bin/python3 -S -I {HERE}/rds_echo.py {theirs} {ours}")
+    # It is left to end with the guest: once its peer has gone, Linux at times never finishes closing the socket.
+    echo = rxe.machine.start(f"/usr/bin/python3 -S -I {HERE}/rds_echo.py {theirs} {ours}")
     echo.await_that("the socket is bound", lambda: "bound" in echo.transcript())
 
     stream = rocemu.start(f"rocemu-rds --json --duration 600 --size 0-9,4095-4097,1-20K {ours} {theirs}")
