@@ -21,6 +21,8 @@ WORK = BUILD / "tidy"
 # These define what a header that their neighbours include declares differently.
 CHECKED_ALONE = {ROOT / "dpdk_port/xdp_link.cpp", ROOT / "emulator/verbs/abi_matches_verbs.cpp",
                  ROOT / "emulator/verbs/unsupported.cpp", ROOT / "tests/support/main.cpp"}
+# The static analyzer's steps for one function. Its default of 225,000 takes too long for CI.
+ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=40000"]
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 
 
@@ -51,7 +53,7 @@ def joined_sources() -> dict[Path, list[str]]:
 
 
 def is_clean(joined: Path, flags: list[str]) -> bool:
-    result = subprocess.run(["clang-tidy-19", "--quiet", joined, "--", *flags], cwd=BUILD,
+    result = subprocess.run(["clang-tidy-19", "--quiet", joined, "--", *flags, *ANALYZER_BUDGET], cwd=BUILD,
                             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(result.stdout, end="", flush=True)
     return result.returncode == 0

@@ -96,10 +96,13 @@ def assert_sleeps(rocemu):
     def sleeps():
         return int(dict(line.split(":", 1) for line in status.read_text().splitlines())["voluntary_ctxt_switches"])
 
-    # Load can only lengthen this. A polled port would get there in a tenth of the time, and a spinning engine never.
-    start, before = time.monotonic(), sleeps()
-    wait_for("the engine to look at its link", lambda: sleeps() >= before + 20)
-    assert time.monotonic() - start > 0.4
+    def seconds_for_ten_sleeps():
+        start, before = time.monotonic(), sleeps()
+        wait_for("the engine to look at its link", lambda: sleeps() >= before + 10)
+        return time.monotonic() - start
+
+    # Once the kernel's news of the new link has died down. A polled port takes 20 ms, and a spinning engine for ever.
+    wait_for("the engine to come to rest", lambda: seconds_for_ten_sleeps() > 0.4)
 
 
 def icmp_errors_sent(host):
