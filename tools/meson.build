@@ -7,18 +7,22 @@ bindir_to_prefix = '/'.join(bindir_to_prefix)
 demo_dir = get_option('libexecdir') / 'rocemu'
 
 subdir('clients')
+subdir('report')
 subdir('sysfs')
 
 rocemu = executable(
   'rocemu',
   [
+    'command/capture_options.cpp',
     'command/command_line.cpp',
     'command/config_file.cpp',
     'command/daemon.cpp',
     'command/device_options.cpp',
     'command/fault.cpp',
+    'command/inspect.cpp',
     'command/installation.cpp',
     'command/keeper.cpp',
+    'command/live_sender.cpp',
     'command/main.cpp',
     'command/network.cpp',
     'command/private_daemon.cpp',
@@ -26,6 +30,7 @@ rocemu = executable(
     'command/run.cpp',
     'command/settings.cpp',
     'command/show.cpp',
+    'command/tap_client.cpp',
   ],
   cpp_args: [
     '-DROCEMU_LIBDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / get_option('libdir')),
@@ -36,6 +41,7 @@ rocemu = executable(
     dpdk_port_dep,
     json_dep,
     kernel_dep,
+    report_dep,
     sysfs_dep,
     dependency('boost', modules: ['program_options'], include_type: 'system'),
   ],

@@ -24,9 +24,7 @@ inline std::optional<ParseError> parse_ethernet(Reader& in, Route& route, std::u
   if (ether_type != kEtherTypeVlan) return std::nullopt;
 
   if (in.rest().size() < kVlanTagSize) return ParseError::kTruncated;
-  const auto tag = in.read<unsigned, 2>();
-  route.vlan = VlanTag{.id = static_cast<std::uint16_t>(tag & 0xFFFU),
-                       .priority = static_cast<std::uint8_t>(tag >> 13U)};
+  route.vlan = VlanTag::from_bits(in.read<std::uint16_t>());
   ether_type = in.read<std::uint16_t>();
   return std::nullopt;
 }

@@ -114,7 +114,11 @@ std::string describe(const Immediate& immediate) {
 std::string describe(const Ieth& ieth) { return fmt::format("IETH{{rkey={:#010x}}}", ieth.rkey); }
 
 std::string describe(const TransportHeaders& headers) {
-  std::string text = describe(headers.bth);
+  return describe(headers.bth) + describe_extensions(headers);
+}
+
+std::string describe_extensions(const TransportHeaders& headers) {
+  std::string text;
   const auto add = [&](Extension extension, const auto& header) {
     if (headers.bth.opcode.has(extension)) text += ' ' + describe(header);
   };

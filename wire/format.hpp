@@ -36,6 +36,8 @@ std::string describe(const Immediate& immediate);
 std::string describe(const Ieth& ieth);
 /// Only the headers that the opcode carries.
 std::string describe(const TransportHeaders& headers);
+/// The same without the BTH, and with a space before each.
+std::string describe_extensions(const TransportHeaders& headers);
 std::string describe(const VlanTag& vlan);
 std::string describe(const Route& route);
 std::string describe(const Packet& packet);

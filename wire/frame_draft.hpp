@@ -28,4 +28,12 @@ class FrameDraft {
   MutableBytes payload_;
 };
 
+/// A whole frame at once, in a buffer as for a draft.
+inline MutableBytes build_frame(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
+                                Bytes payload) {
+  const FrameDraft draft{buffer, route, headers, payload.size()};
+  copy_bytes(payload, draft.payload());
+  return draft.seal();
+}
+
 }  // namespace rocemu::wire

@@ -12,22 +12,34 @@
 namespace rocemu::wire {
 namespace {
 
-/// Stands in for the local route header of native InfiniBand.
-constexpr std::size_t kPrefixSize = 8;
-constexpr std::size_t kLongestMaskedPart = kPrefixSize + kIpv6HeaderSize + kUdpHeaderSize + Bth::kSize;
+constexpr std::size_t kLongestMaskedPart = kLrhSize + kIpv6HeaderSize + kUdpHeaderSize + Bth::kSize;
 constexpr unsigned char kOnes = 0xFF;
 
-/// Sets the variable fields to ones, in a copy of the headers that starts at the IP header.
-void mask_variable_fields(std::span<unsigned char> headers, std::size_t ip_size) {
-  if (ip_size == kIpv4HeaderSize) {
-    headers[1] = headers[8] = headers[10] = headers[11] = kOnes;  // TOS, TTL, checksum
-  } else {
-    headers[0] |= 0x0FU;
-    headers[1] = headers[2] = headers[3] = headers[7] = kOnes;  // traffic class, flow label, hop limit
-  }
-  const auto udp = headers.subspan(ip_size);
-  udp[6] = udp[7] = kOnes;          // checksum
-  udp[kUdpHeaderSize + 4] = kOnes;  // the BTH's congestion bits
+using Headers = std::span<unsigned char>;
+
+void mask_ipv4(Headers ip) { ip[1] = ip[8] = ip[10] = ip[11] = kOnes; }  // TOS, TTL, checksum
+
+/// An IPv6 header has the same layout.
+void mask_grh(Headers grh) {
+  grh[0] |= 0x0FU;
+  grh[1] = grh[2] = grh[3] = grh[7] = kOnes;  // traffic class, flow label, hop limit
+}
+
+/// `prefix_size` bytes of ones stand in for the LRH. `mask` sets the variable fields to ones, in a copy of
+/// the `envelope_size` bytes before the BTH.
+template <typename Mask>
+std::uint32_t masked_crc(Bytes covered, std::size_t prefix_size, std::size_t envelope_size, Mask mask) {
+  const std::size_t header_size = envelope_size + Bth::kSize;
+  std::array<unsigned char, kLongestMaskedPart> masked{};
+  const Headers headers = std::span{masked}.subspan(prefix_size, header_size);
+  std::memset(masked.data(), kOnes, prefix_size);
+  std::memcpy(headers.data(), covered.data(), header_size);
+  mask(headers.first(envelope_size));
+  headers[envelope_size + 4] = kOnes;  // the BTH's congestion bits
+
+  const std::uint32_t crc = crc32_gzip_refl(0, masked.data(), prefix_size + header_size);
+  const Bytes rest = covered.subspan(header_size);
+  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(rest.data()), rest.size());
 }
 
 }  // namespace
@@ -35,17 +47,18 @@ void mask_variable_fields(std::span<unsigned char> headers, std::size_t ip_size)
 std::uint32_t compute_icrc(Bytes covered) {
   const bool is_v4 = std::to_integer<unsigned>(covered[0]) >> 4U == 4;
   const std::size_t ip_size = is_v4 ? kIpv4HeaderSize : kIpv6HeaderSize;
-  const std::size_t header_size = ip_size + kUdpHeaderSize + Bth::kSize;
+  return masked_crc(covered, kLrhSize, ip_size + kUdpHeaderSize, [&](Headers envelope) {
+    is_v4 ? mask_ipv4(envelope) : mask_grh(envelope);
+    envelope[ip_size + 6] = envelope[ip_size + 7] = kOnes;  // the UDP checksum
+  });
+}
 
-  std::array<unsigned char, kLongestMaskedPart> masked{};
-  const auto headers = std::span{masked}.subspan(kPrefixSize, header_size);
-  std::memset(masked.data(), kOnes, kPrefixSize);
-  std::memcpy(headers.data(), covered.data(), header_size);
-  mask_variable_fields(headers, ip_size);
+std::uint32_t compute_icrc_from_grh(Bytes covered) {
+  return masked_crc(covered, kLrhSize, kGrhSize, mask_grh);
+}
 
-  const std::uint32_t crc = crc32_gzip_refl(0, masked.data(), kPrefixSize + header_size);
-  const Bytes rest = covered.subspan(header_size);
-  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(rest.data()), rest.size());
+std::uint32_t compute_icrc_from_lrh(Bytes covered) {
+  return masked_crc(covered, 0, kLrhSize, [](Headers lrh) { lrh[0] |= 0xF0U; });  // the virtual lane
 }
 
 std::uint32_t load_icrc(Bytes field) {

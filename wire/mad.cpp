@@ -1,16 +1,20 @@
 #include "wire/mad.hpp"
 
+#include <fmt/format.h>
+
 namespace rocemu::wire {
 namespace {
 
-// Each layout below is written once, and serves a reader and a writer alike. Widths are in bits.
+// Each layout below is written once, and serves to read, to write and to list. Widths are in bits.
+
+using Name = std::string_view;
 
 class BitReader {
  public:
   explicit BitReader(Bytes bytes) : bytes_{bytes} {}
 
   template <typename Field>
-  void field(Field& value, unsigned width) {
+  void field(Name /*name*/, Field& value, unsigned width) {
     std::uint64_t bits = 0;
     for (; width > 0; --width, ++at_)
       bits = bits << 1U | (std::to_integer<unsigned>(bytes_[at_ / 8]) >> (7 - (at_ % 8)) & 1U);
@@ -21,12 +25,14 @@ class BitReader {
     }
   }
 
-  void area(MutableBytes value) {
+  void area(Name /*name*/, MutableBytes value) {
     copy_bytes(bytes_.subspan(at_ / 8, value.size()), value);
     skip(8 * value.size());
   }
 
+  void address(Name name, IpAddress& value) { area(name, value.gid); }
   void skip(std::size_t width) { at_ += width; }
+  static void group(Name /*prefix*/) {}
 
  private:
   Bytes bytes_;
@@ -39,25 +45,58 @@ class BitWriter {
   explicit BitWriter(MutableBytes bytes) : bytes_{bytes} {}
 
   template <typename Field>
-  void field(Field value, unsigned width) {
+  void field(Name /*name*/, Field value, unsigned width) {
     for (; width > 0; --width, ++at_) {
       const std::uint64_t bit = static_cast<std::uint64_t>(value) >> (width - 1) & 1U;
       bytes_[at_ / 8] |= static_cast<std::byte>(bit << (7 - (at_ % 8)));
     }
   }
 
-  void field(Psn value, unsigned width) { field(value.raw(), width); }
+  void field(Name name, Psn value, unsigned width) { field(name, value.raw(), width); }
 
-  void area(Bytes value) {
+  void area(Name /*name*/, Bytes value) {
     copy_bytes(value, bytes_.subspan(at_ / 8));
     skip(8 * value.size());
   }
 
+  void address(Name name, IpAddress& value) { area(name, value.gid); }
   void skip(std::size_t width) { at_ += width; }
+  static void group(Name /*prefix*/) {}
 
  private:
   MutableBytes bytes_;
   std::size_t at_ = 0;
+};
+
+class FieldLister {
+ public:
+  template <typename Field>
+  void field(Name name, Field value, unsigned /*width*/) {
+    add(name, static_cast<std::uint64_t>(value));
+  }
+
+  void field(Name name, Psn value, unsigned width) { field(name, value.raw(), width); }
+
+  /// In hexadecimal, without the zeros at its end.
+  void area(Name name, Bytes value) {
+    while (!value.empty() && value.back() == std::byte{}) value = value.first(value.size() - 1);
+    std::string text;
+    for (const std::byte byte : value) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
+    add(name, std::move(text));
+  }
+
+  void address(Name name, const IpAddress& value) { add(name, describe(value)); }
+  static void skip(std::size_t /*width*/) {}
+  void group(Name prefix) { prefix_ = prefix; }
+
+  std::vector<MadField> fields;
+
+ private:
+  void add(Name name, MadField::Value value) {
+    fields.push_back({.name = fmt::format("{}{}", prefix_, name), .value = std::move(value)});
+  }
+
+  Name prefix_;
 };
 
 /// The defaults are those of every CM message.
@@ -71,135 +110,138 @@ struct MadHeader {
 };
 
 void layout(auto& io, MadHeader& header) {
-  io.field(header.base_version, 8);
-  io.field(header.management_class, 8);
-  io.field(header.class_version, 8);
-  io.field(header.method, 8);
+  io.field("base_version", header.base_version, 8);
+  io.field("management_class", header.management_class, 8);
+  io.field("class_version", header.class_version, 8);
+  io.field("method", header.method, 8);
   io.skip(32);
-  io.field(header.transaction, 64);
-  io.field(header.attribute, 16);
+  io.field("transaction", header.transaction, 64);
+  io.field("attribute", header.attribute, 16);
   io.skip(48);
 }
 
 void layout_ids(auto& io, auto& message) {
-  io.field(message.sender, 32);
-  io.field(message.receiver, 32);
+  io.field("sender", message.sender, 32);
+  io.field("receiver", message.receiver, 32);
 }
 
 void layout(auto& io, CmPath& path) {
-  io.field(path.local_lid, 16);
-  io.field(path.remote_lid, 16);
-  io.area(path.local.gid);
-  io.area(path.remote.gid);
-  io.field(path.flow_label, 20);
+  io.field("local_lid", path.local_lid, 16);
+  io.field("remote_lid", path.remote_lid, 16);
+  io.address("local", path.local);
+  io.address("remote", path.remote);
+  io.field("flow_label", path.flow_label, 20);
   io.skip(6);
-  io.field(path.rate, 6);
-  io.field(path.traffic_class, 8);
-  io.field(path.hop_limit, 8);
-  io.field(path.service_level, 4);
-  io.field(path.is_subnet_local, 1);
+  io.field("rate", path.rate, 6);
+  io.field("traffic_class", path.traffic_class, 8);
+  io.field("hop_limit", path.hop_limit, 8);
+  io.field("service_level", path.service_level, 4);
+  io.field("is_subnet_local", path.is_subnet_local, 1);
   io.skip(3);
-  io.field(path.ack_timeout, 5);
+  io.field("ack_timeout", path.ack_timeout, 5);
   io.skip(3);
 }
 
 void layout(auto& io, ConnectRequest& request) {
-  io.field(request.sender, 32);
+  io.field("sender", request.sender, 32);
   io.skip(32);
-  io.field(request.service_id, 64);
-  io.field(request.guid, 64);
+  io.field("service_id", request.service_id, 64);
+  io.field("guid", request.guid, 64);
   io.skip(32);
-  io.field(request.qkey, 32);
-  io.field(request.qpn, 24);
-  io.field(request.responder_resources, 8);
+  io.field("qkey", request.qkey, 32);
+  io.field("qpn", request.qpn, 24);
+  io.field("responder_resources", request.responder_resources, 8);
   io.skip(24);
-  io.field(request.initiator_depth, 8);
+  io.field("initiator_depth", request.initiator_depth, 8);
   io.skip(24);
-  io.field(request.remote_response_timeout, 5);
-  io.field(request.transport, 2);
-  io.field(request.flow_control, 1);
-  io.field(request.starting_psn, 24);
-  io.field(request.local_response_timeout, 5);
-  io.field(request.retry_count, 3);
-  io.field(request.pkey, 16);
-  io.field(request.mtu_code, 4);
+  io.field("remote_response_timeout", request.remote_response_timeout, 5);
+  io.field("transport", request.transport, 2);
+  io.field("flow_control", request.flow_control, 1);
+  io.field("starting_psn", request.starting_psn, 24);
+  io.field("local_response_timeout", request.local_response_timeout, 5);
+  io.field("retry_count", request.retry_count, 3);
+  io.field("pkey", request.pkey, 16);
+  io.field("mtu_code", request.mtu_code, 4);
   io.skip(1);
-  io.field(request.rnr_retry, 3);
-  io.field(request.max_cm_retries, 4);
-  io.field(request.has_srq, 1);
-  io.field(request.extended_transport, 3);
+  io.field("rnr_retry", request.rnr_retry, 3);
+  io.field("max_cm_retries", request.max_cm_retries, 4);
+  io.field("has_srq", request.has_srq, 1);
+  io.field("extended_transport", request.extended_transport, 3);
+  io.group("path_");
   layout(io, request.path);
+  io.group("alternate_path_");
   layout(io, request.alternate_path);
+  io.group("");
 }
 
 void layout(auto& io, ReceiptAck& ack) {
   layout_ids(io, ack);
-  io.field(ack.subject, 2);
+  io.field("subject", ack.subject, 2);
   io.skip(6);
-  io.field(ack.service_timeout, 5);
+  io.field("service_timeout", ack.service_timeout, 5);
   io.skip(3);
 }
 
 void layout(auto& io, ConnectReject& reject) {
   layout_ids(io, reject);
-  io.field(reject.subject, 2);
+  io.field("subject", reject.subject, 2);
   io.skip(6);
-  io.field(reject.info_size, 7);
+  io.field("info_size", reject.info_size, 7);
   io.skip(1);
-  io.field(reject.reason, 16);
-  io.area(reject.info);
+  io.field("reason", reject.reason, 16);
+  io.area("info", reject.info);
 }
 
 void layout(auto& io, ConnectReply& reply) {
   layout_ids(io, reply);
-  io.field(reply.qkey, 32);
-  io.field(reply.qpn, 24);
+  io.field("qkey", reply.qkey, 32);
+  io.field("qpn", reply.qpn, 24);
   io.skip(40);
-  io.field(reply.starting_psn, 24);
+  io.field("starting_psn", reply.starting_psn, 24);
   io.skip(8);
-  io.field(reply.responder_resources, 8);
-  io.field(reply.initiator_depth, 8);
-  io.field(reply.ack_delay, 5);
-  io.field(reply.failover, 2);
-  io.field(reply.flow_control, 1);
-  io.field(reply.rnr_retry, 3);
-  io.field(reply.has_srq, 1);
+  io.field("responder_resources", reply.responder_resources, 8);
+  io.field("initiator_depth", reply.initiator_depth, 8);
+  io.field("ack_delay", reply.ack_delay, 5);
+  io.field("failover", reply.failover, 2);
+  io.field("flow_control", reply.flow_control, 1);
+  io.field("rnr_retry", reply.rnr_retry, 3);
+  io.field("has_srq", reply.has_srq, 1);
   io.skip(4);
-  io.field(reply.guid, 64);
+  io.field("guid", reply.guid, 64);
 }
 
 void layout(auto& io, ReadyToUse& ready) { layout_ids(io, ready); }
 
 void layout(auto& io, DisconnectRequest& request) {
   layout_ids(io, request);
-  io.field(request.receiver_qpn, 24);
+  io.field("receiver_qpn", request.receiver_qpn, 24);
   io.skip(8);
 }
 
 void layout(auto& io, DisconnectReply& reply) { layout_ids(io, reply); }
 
 void layout(auto& io, LookupRequest& request) {
-  io.field(request.sender, 32);
-  io.field(request.pkey, 16);
+  io.field("sender", request.sender, 32);
+  io.field("pkey", request.pkey, 16);
   io.skip(16);
-  io.field(request.service_id, 64);
+  io.field("service_id", request.service_id, 64);
 }
 
 void layout(auto& io, LookupReply& reply) {
-  io.field(reply.receiver, 32);
-  io.field(reply.status, 8);
-  io.field(reply.info_size, 8);
+  io.field("receiver", reply.receiver, 32);
+  io.field("status", reply.status, 8);
+  io.field("info_size", reply.info_size, 8);
   io.skip(16);
-  io.field(reply.qpn, 24);
+  io.field("qpn", reply.qpn, 24);
   io.skip(8);
-  io.field(reply.service_id, 64);
-  io.field(reply.qkey, 32);
-  io.area(reply.info);
+  io.field("service_id", reply.service_id, 64);
+  io.field("qkey", reply.qkey, 32);
+  io.area("info", reply.info);
 }
 
 void layout_message(auto& io, auto& message) {
   layout(io, message);
-  io.area(message.private_data);
+  io.area("private_data", message.private_data);
 }
 
 /// Reads the first alternative, from `Index` on, that has the attribute.
@@ -246,6 +288,19 @@ std::optional<MadError> parse_mad(Bytes payload, Mad& mad) {
   if (!read_message(in, header.attribute, mad.message)) return MadError::kUnknownAttribute;
   mad.transaction = header.transaction;
   return std::nullopt;
+}
+
+std::string_view Mad::name() const {
+  constexpr std::array<std::string_view, std::variant_size_v<CmMessage>> kNames{
+      "REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP"};
+  return kNames.at(message.index());
+}
+
+std::vector<MadField> fields_of(Mad mad) {
+  FieldLister lister;
+  lister.field("transaction", mad.transaction, 64);
+  std::visit([&](auto& message) { layout_message(lister, message); }, mad.message);
+  return std::move(lister.fields);
 }
 
 std::array<std::byte, kMadSize> serialize(Mad mad) {

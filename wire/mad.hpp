@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "wire/address.hpp"
 #include "wire/psn.hpp"
@@ -188,6 +189,14 @@ struct Mad {
   /// `kNone` where the message has no such field.
   CommId sender() const;
   CommId receiver() const;
+  /// As the specification abbreviates it.
+  std::string_view name() const;
+};
+
+struct MadField {
+  using Value = std::variant<std::uint64_t, std::string>;
+  std::string name;
+  Value value;
 };
 
 enum class MadError : std::uint8_t { kBadLength, kBadVersion, kNotCm, kBadMethod, kUnknownAttribute };
@@ -195,5 +204,7 @@ enum class MadError : std::uint8_t { kBadLength, kBadVersion, kNotCm, kBadMethod
 /// Fills `mad` from the payload of a packet, or says why it cannot.
 [[nodiscard]] std::optional<MadError> parse_mad(Bytes payload, Mad& mad);
 std::array<std::byte, kMadSize> serialize(Mad mad);
+/// In the order of the wire.
+std::vector<MadField> fields_of(Mad mad);
 
 }  // namespace rocemu::wire

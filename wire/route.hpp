@@ -21,10 +21,18 @@ inline constexpr std::size_t kVlanTagSize = 4;
 inline constexpr std::size_t kIpv4HeaderSize = 20;
 inline constexpr std::size_t kIpv6HeaderSize = 40;
 inline constexpr std::size_t kUdpHeaderSize = 8;
+/// InfiniBand's local and global route headers.
+inline constexpr std::size_t kLrhSize = 8;
+inline constexpr std::size_t kGrhSize = 40;
 
 struct VlanTag {
   std::uint16_t id = 0;
   std::uint8_t priority = 0;
+
+  static constexpr VlanTag from_bits(unsigned bits) {
+    return {.id = static_cast<std::uint16_t>(bits & 0xFFFU),
+            .priority = static_cast<std::uint8_t>(bits >> 13U)};
+  }
   bool operator==(const VlanTag&) const = default;
 };
 

@@ -93,6 +93,12 @@ struct AtomicEth {
   bool operator==(const AtomicEth&) const = default;
 };
 
+/// What an atomic leaves in a word that held `original`.
+constexpr std::uint64_t atomic_result(Operation operation, const AtomicEth& atomic, std::uint64_t original) {
+  if (operation == Operation::kFetchAdd) return original + atomic.swap_or_add;
+  return original == atomic.compare ? atomic.swap_or_add : original;
+}
+
 struct Aeth {
   Syndrome syndrome{};
   std::uint32_t msn = 0;

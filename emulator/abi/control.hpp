@@ -60,6 +60,7 @@ enum class RequestType : std::uint32_t {
   kDisconnect,
   kJoinGroup,
   kLeaveGroup,
+  kOpenTap,
 };
 
 struct RequestHeader {
@@ -275,6 +276,20 @@ struct RemoveDevice {
   static constexpr RequestType kType = RequestType::kRemoveDevice;
   std::uint64_t guid = 0;
   using Reply = Done;
+};
+
+/// The reply carries a socket whose messages are RoCEv2 frames. Those that are sent into it go to
+/// `destination` from one of the daemon's addresses. Out of it come the headers of that host's packets for
+/// QPs that do not exist. The daemon shuts it down once it has been shut down and is empty.
+struct OpenTap {
+  static constexpr RequestType kType = RequestType::kOpenTap;
+  /// Zero leaves the choice to the daemon.
+  Gid source{};
+  Gid destination{};
+  struct Reply {
+    Gid source{};
+    std::uint32_t mtu = 0;
+  };
 };
 
 template <typename T>

@@ -5,15 +5,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
-#include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "wire/bytes.hpp"
-
-struct pcap_dumper;
+#include "emulator/capture/pcap_file.hpp"
 
 namespace rocemu::capture {
 
@@ -22,7 +20,7 @@ class CaptureWriter {
   /// Called at most once, from the writing thread. Frames are discarded from then on.
   using OnFailure = std::function<void(const std::string& message)>;
 
-  /// Creates the file: Ethernet, with nanosecond stamps. Throws if it cannot.
+  /// Throws if it cannot create the file.
   CaptureWriter(std::string path, OnFailure on_failure);
   CaptureWriter(const CaptureWriter&) = delete;
   CaptureWriter& operator=(const CaptureWriter&) = delete;
@@ -36,19 +34,14 @@ class CaptureWriter {
  private:
   static constexpr std::size_t kMaxBacklogBytes = std::size_t{8} << 20U;
 
-  struct CloseDumper {
-    void operator()(pcap_dumper* dumper) const;
-  };
-
   void write_until_stopped(const std::stop_token& stop);
   void write(Bytes records);
 
-  std::string path_;
   OnFailure on_failure_;
-  std::unique_ptr<pcap_dumper, CloseDumper> dumper_;
+  std::optional<PcapFile> file_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
-  /// Each frame behind its pcap record header.
+  /// Each frame behind its time and size.
   std::vector<std::byte> backlog_;
   std::atomic<std::size_t> backlog_bytes_ = 0;
   std::jthread thread_;

@@ -109,8 +109,11 @@ std::optional<Counter> Device::reason_to_drop(Bytes frame, wire::Packet& packet)
 
 void Device::receive_otherwise(const wire::Packet& packet, Time now) {
   const bool is_multicast = packet.route.destination.is_multicast();
-  if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp))
-    return counters_.add(Counter::kDropUnknownQp);
+  if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp)) {
+    if (std::ranges::none_of(taps_, [&](Tap* tap) { return tap->take(packet); }))
+      counters_.add(Counter::kDropUnknownQp);
+    return;
+  }
   if (!is_multicast) return cm_.receive(packet, now);
 
   counters_.add(Counter::kMulticastPackets);
@@ -128,6 +131,7 @@ std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
   // Before the QPs, so that data does not overtake the RTU of its connection.
   cm_.transmit(batch, now);
   scheduler_.transmit(batch, now);
+  for (Tap* tap : taps_) tap->transmit(batch);
 
   counters_.add(Counter::kSentPackets, batch.size());
   for (const MutableBytes frame : buffers.first(batch.size()))

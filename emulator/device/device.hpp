@@ -32,6 +32,16 @@ struct PortStatus {
   std::string interface;
 };
 
+/// Sends and receives packets with no QP behind them.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+  virtual bool wants_to_transmit() const = 0;
+  virtual void transmit(transport::FrameBatch& batch) = 0;
+  /// Is offered each packet for a QP that does not exist. True if it takes it.
+  virtual bool take(const wire::Packet& packet) = 0;
+};
+
 /// Objects are created through a `Context`. Every context must be destroyed before its device.
 class Device {
  public:
@@ -57,6 +67,9 @@ class Device {
   const cm::Agent& cm() const { return cm_; }
   const MulticastGroups& groups() const { return groups_; }
 
+  void attach(Tap& tap) { taps_.push_back(&tap); }
+  void detach(Tap& tap) { std::erase(taps_, &tap); }
+
   /// Throws a refusal if there is no such QP, or if it is not running.
   void kill_qp(wire::Qpn qpn);
   /// From now on it receives nothing and repeats nothing. What it still has to say goes out once, so that
@@ -68,7 +81,8 @@ class Device {
   void receive(std::span<const Bytes> frames, Time now);
 
   bool wants_to_transmit() const {
-    return scheduler_.has_ready_qps() || !last_words_.empty() || cm_.wants_to_transmit();
+    return scheduler_.has_ready_qps() || !last_words_.empty() || cm_.wants_to_transmit() ||
+           std::ranges::any_of(taps_, &Tap::wants_to_transmit);
   }
   /// Builds frames in the first buffers, shrinks those to size, and returns how many there are.
   std::size_t transmit(std::span<MutableBytes> buffers, Time now);
@@ -100,6 +114,7 @@ class Device {
   cm::Agent cm_;
   MulticastGroups groups_;
   std::set<transport::EventSink*> clients_;
+  std::vector<Tap*> taps_;
   std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
   std::uint32_t next_qpn_;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};

@@ -102,6 +102,8 @@ void Connection::dispatch(os::Message& message) {
       services_.remove(find_device(decode<abi::RemoveDevice>(body).guid));
       return reply(bytes_of(kDone));
 
+    case RequestType::kOpenTap: return open_tap(decode<abi::OpenTap>(body));
+
     case RequestType::kOpenCmChannel: {
       const auto [channel, socket] = cm_.open_channel();
       return reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
@@ -183,6 +185,15 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
   reply(bytes_of(kDone), attachment_->descriptors());
 }
 
+// Whoever has a tap can speak for any QP of its device.
+void Connection::open_tap(const abi::OpenTap& request) {
+  if (peer_.uid != geteuid() && peer_.uid != 0)
+    throw Refusal{EACCES, "only root and the user who started the daemon may send raw packets through it"};
+  auto [ours, theirs] = os::open_socket_pair();
+  tap_ = std::make_unique<TapSocket>(services_.adapters, request, std::move(ours), services_.poller);
+  reply(bytes_of(tap_->description()), std::array{theirs.get()});
+}
+
 Attachment& Connection::attached() const {
   if (!attachment_) throw Refusal{EINVAL, "this connection has no device open"};
   return *attachment_;
@@ -190,6 +201,7 @@ Attachment& Connection::attached() const {
 
 void Connection::end() {
   cm_.close_all();
+  tap_.reset();
   if (std::exchange(has_ended_, true) || !attachment_) return;
   attachment_->revoke();
   os::log(os::LogLevel::kDebug,

@@ -6,6 +6,7 @@
 #include "emulator/host/adapter.hpp"
 #include "emulator/host/attachment.hpp"
 #include "emulator/host/cm_client.hpp"
+#include "emulator/host/tap_socket.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::host {
@@ -50,6 +51,7 @@ class Connection {
   device::Device& find_device(std::uint64_t guid) const;
   void report(const abi::Report& request);
   void open_device(const abi::OpenDevice& request, os::Message& message);
+  void open_tap(const abi::OpenTap& request);
   Attachment& attached() const;
 
   void reply(Bytes body, std::span<const int> descriptors = {});
@@ -60,6 +62,7 @@ class Connection {
   const Services& services_;
   ucred peer_;
   std::unique_ptr<Attachment> attachment_;
+  std::unique_ptr<TapSocket> tap_;
   CmClient cm_;
   bool has_ended_ = false;
   bool has_put_request_off_ = false;

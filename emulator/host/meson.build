@@ -13,6 +13,7 @@ host_lib = static_library(
     'process_memory.cpp',
     'reports.cpp',
     'ring_arenas.cpp',
+    'tap_socket.cpp',
     'wire_adapter.cpp',
   ],
   dependencies: [rdmacm_core_dep, net_dep, capture_dep, os_dep, json_dep],

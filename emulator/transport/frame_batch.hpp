@@ -35,9 +35,7 @@ class FrameBatch {
   std::size_t room() const { return buffers_.size() - size_; }
 
   void add(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
-    const wire::FrameDraft draft{buffers_[size_], route, headers, payload.size()};
-    copy_bytes(payload, draft.payload());
-    commit(draft.seal());
+    commit(wire::build_frame(buffers_[size_], route, headers, payload));
   }
 
   void add_copy(Bytes frame) {

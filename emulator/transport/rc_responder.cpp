@@ -76,9 +76,9 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
 
   std::uint64_t original = 0;
   auto fault = qp_.domain.read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
-  const bool adds = request.opcode().operation() == wire::Operation::kFetchAdd;
-  if (!fault && (adds || original == atomic.compare)) {
-    const std::uint64_t result = adds ? original + atomic.swap_or_add : atomic.swap_or_add;
+  const wire::Operation operation = request.opcode().operation();
+  if (!fault && (operation == wire::Operation::kFetchAdd || original == atomic.compare)) {
+    const std::uint64_t result = wire::atomic_result(operation, atomic, original);
     fault = qp_.domain.write(target, std::as_bytes(std::span{&result, 1})).fault;
   }
   if (fault) return Rejection{.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};

@@ -86,6 +86,10 @@ void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
 
 }  // namespace
 
+AttributeMask required_attributes(QpType type, QpState from, QpState to) {
+  return AttributeMask{kState} | rule_for(type, from, to).value_or(Rule{}).required;
+}
+
 abi::QpAttributes apply_attributes(QpType type, const abi::QpAttributes& current, AttributeMask mask,
                                    const abi::QpAttributes& given, const LocalPort& port) {
   using Attributes = abi::QpAttributes;

@@ -13,4 +13,7 @@ using AttributeMask = abi::Flags<abi::QpAttribute>;
 abi::QpAttributes apply_attributes(abi::QpType type, const abi::QpAttributes& current, AttributeMask mask,
                                    const abi::QpAttributes& given, const LocalPort& port);
 
+/// The least that a change of state must set, the state included.
+AttributeMask required_attributes(abi::QpType type, abi::QpState from, abi::QpState to);
+
 }  // namespace rocemu::transport

@@ -5,7 +5,7 @@
 namespace rocemu::transport {
 namespace {
 
-constexpr std::size_t kGrhSize = 40;
+using wire::kGrhSize;
 
 // RoCE has no service level on the wire. Mellanox hardware reports the IP version in its place, and
 // UCX relies on that.

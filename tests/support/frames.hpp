@@ -10,9 +10,7 @@ namespace rocemu::test {
 inline std::vector<std::byte> build_frame(const wire::Route& route, const wire::TransportHeaders& headers,
                                           Bytes payload) {
   std::vector<std::byte> buffer(wire::kMaxFrameSize + payload.size(), std::byte{0xEE});
-  const wire::FrameDraft draft{buffer, route, headers, payload.size()};
-  copy_bytes(payload, draft.payload());
-  buffer.resize(draft.seal().size());
+  buffer.resize(wire::build_frame(buffer, route, headers, payload).size());
   return buffer;
 }
 

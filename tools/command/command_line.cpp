@@ -4,7 +4,6 @@
 #include <grp.h>
 
 #include <boost/program_options.hpp>
-#include <charconv>
 #include <sstream>
 
 #include "emulator/os/control_client.hpp"
@@ -24,11 +23,15 @@ constexpr OptionSpec kLogOption{"log-level", "LEVEL",
 
 /// What the user gave to one subcommand.
 struct Given : Settings {
-  bool wants_json = false;
   /// What follows "--".
   Arguments command;
   /// The words that belong to no option.
   std::vector<std::string> operands;
+};
+
+struct OptionGroup {
+  const char* title;
+  std::span<const OptionSpec> options;
 };
 
 struct Subcommand {
@@ -36,10 +39,14 @@ struct Subcommand {
   std::string_view summary;
   std::string_view usage;
   std::string_view example;
+  /// Null for one that needs no daemon.
   const char* socket_help;
   bool takes_device_options;
   bool takes_json;
   Command (*build)(const Given&);
+  bool takes_operands = false;
+  /// In groups, which its help keeps apart. No config file has these.
+  std::span<const OptionGroup> own_options{};
 };
 
 std::optional<std::string> log_level_from(const Given& given) {
@@ -79,7 +86,7 @@ Command build_run(const Given& given) {
   return run_from(given);
 }
 
-Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.wants_json}; }
+Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.has("json")}; }
 
 Command build_daemon(const Given& given) {
   const Setting* lifeline = given.find("lifeline");
@@ -96,18 +103,14 @@ template <abi::Report::Subject Subject>
 Command build_show(const Given& given) {
   return Show{.subject = Subject,
               .socket = given.text("socket").value_or(os::socket_path_from_environment()),
-              .json = given.wants_json};
+              .json = given.has("json")};
 }
 
-/// In decimal, or in hexadecimal after "0x" as reports print it.
 std::uint32_t parse_qpn(const std::string& text) {
-  const bool is_hex = text.starts_with("0x");
-  std::uint32_t qpn = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data() + (is_hex ? 2 : 0), end, qpn, is_hex ? 16 : 10);
-  if (error != std::errc{} || stop != end || qpn > wire::kMask24)
+  const std::optional<std::uint32_t> qpn = parse_number<std::uint32_t>(text);
+  if (!qpn || *qpn > wire::kMask24)
     throw std::invalid_argument{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
-  return qpn;
+  return *qpn;
 }
 
 Command build_fault(const Given& given) {
@@ -119,6 +122,16 @@ Command build_fault(const Given& given) {
     return RemoveDevice{.socket = socket, .device = words[1]};
   throw std::invalid_argument{"the fault must be `kill-qp DEVICE QPN` or `remove-device DEVICE`"};
 }
+
+template <typename Options>
+Command build_from(const Given& given) {
+  return Options::from(given, given.operands);
+}
+
+constexpr std::array kInspectGroups{OptionGroup{"What to report", kAnalysisOptions}};
+constexpr std::array kReplayGroups{kInspectGroups[0],
+                                   OptionGroup{"Through our state machines", kReplayOptions},
+                                   OptionGroup{"To a live QP", kLiveOptions}};
 
 constexpr const char* kAttachHelp = "use the daemon at PATH, and start none";
 constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrounding `rocemu run`)";
@@ -137,12 +150,20 @@ constexpr std::array kSubcommands{
                kAskHelp, false, true, build_show<abi::Report::Subject::kCounters>},
     Subcommand{"fault", "Kill a QP, or remove a device",
                "[OPTIONS] kill-qp DEVICE QPN | remove-device DEVICE",
-               "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault},
+               "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault, true},
+    Subcommand{"inspect", "Explain a capture: its connections, losses, errors and violations",
+               "[OPTIONS] FILE", "inspect link.pcapng --html link.html", nullptr, false, true,
+               build_from<Inspect>, true, kInspectGroups},
+    Subcommand{"replay", "Run a capture through our state machines, or send it to a live QP",
+               "[OPTIONS] FILE", "replay link.pcapng --write-messages data",
+               "with --to: the daemon to send through, unless a port is named", true, true,
+               build_from<Replay>, true, kReplayGroups},
 };
 
 /// Those that have a value, and can stand in a config file.
 std::vector<OptionSpec> settings_of(const Subcommand& subcommand) {
-  std::vector<OptionSpec> specs{{"socket", "PATH", subcommand.socket_help}};
+  std::vector<OptionSpec> specs;
+  if (subcommand.socket_help != nullptr) specs.push_back({"socket", "PATH", subcommand.socket_help});
   if (subcommand.build == build_daemon) specs.push_back(kGroupOption);
   if (!subcommand.takes_device_options) return specs;
   specs.insert(specs.end(), kDeviceOptions.begin(), kDeviceOptions.end());
@@ -150,21 +171,30 @@ std::vector<OptionSpec> settings_of(const Subcommand& subcommand) {
   return specs;
 }
 
-po::options_description options_of(const Subcommand& subcommand) {
-  po::options_description options{"Options", kHelpWidth};
+po::options_description describe_options(const OptionGroup& group) {
+  po::options_description options{group.title, kHelpWidth};
   auto add = options.add_options();
-  for (const OptionSpec& spec : settings_of(subcommand)) {
-    if (spec.may_repeat) {
+  for (const OptionSpec& spec : group.options) {
+    if (spec.value_name == nullptr) {
+      add(spec.name, spec.help);
+    } else if (spec.may_repeat) {
       add(spec.name, po::value<std::vector<std::string>>()->value_name(spec.value_name), spec.help);
     } else {
       add(spec.name, po::value<std::string>()->value_name(spec.value_name), spec.help);
     }
   }
+  return options;
+}
+
+po::options_description options_of(const Subcommand& subcommand) {
+  po::options_description options = describe_options({"Options", settings_of(subcommand)});
+  auto add = options.add_options();
   if (subcommand.takes_device_options)
     add("config", po::value<std::string>()->value_name("FILE"),
         "read the options above from lines of NAME = VALUE");
   if (subcommand.takes_json) add("json", "print JSON");
   add("help,h", "show this help");
+  for (const OptionGroup& group : subcommand.own_options) options.add(describe_options(group));
   return options;
 }
 
@@ -183,24 +213,23 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
                                         .allow_unregistered()
                                         .run();
   Given given;
-  for (const std::string& word : po::collect_unrecognized(parsed.options, po::include_positional)) {
-    if (word.starts_with('-')) {
+  for (const po::option& option : parsed.options) {
+    const std::string& word = option.original_tokens.front();
+    if (option.unregistered) {
       throw std::invalid_argument{
           fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
     }
-    if (subcommand.build != build_fault) {
+    if (!option.string_key.empty()) {
+      given.add({.name = option.string_key, .value = option.value.empty() ? "yes" : option.value.front()});
+    } else if (subcommand.takes_operands) {
+      given.operands.push_back(word);
+    } else {
       throw std::invalid_argument{
           fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
     }
-    given.operands.push_back(word);
   }
   po::variables_map flags;
   po::store(parsed, flags);
-  for (const po::option& option : parsed.options) {
-    if (!option.string_key.empty() && !option.value.empty())
-      given.add({.name = option.string_key, .value = option.value.front()});
-  }
-  given.wants_json = flags.contains("json");
   if (separator != arguments.end()) given.command = {separator + 1, arguments.end()};
   if (!flags.contains("help")) {
     if (const auto config = given.text("config"))

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "emulator/abi/control.hpp"
-#include "tools/command/device_options.hpp"
+#include "tools/command/capture_options.hpp"
 
 namespace rocemu::command {
 
@@ -59,7 +59,7 @@ struct RemoveDevice {
   std::string device;
 };
 
-using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice>;
+using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice, Inspect, Replay>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 Command parse_command_line(std::span<const std::string> arguments);

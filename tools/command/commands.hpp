@@ -5,6 +5,7 @@
 
 namespace rocemu::command {
 
+inline constexpr int kExitFinding = 1;
 inline constexpr int kExitBadUsage = 2;
 /// `run` passes on its command's status, so its own failures need one that commands do not use.
 inline constexpr int kExitRunFailed = 125;
@@ -16,5 +17,7 @@ int execute(const Demo& demo);
 int execute(const Show& show);
 int execute(const KillQp& fault);
 int execute(const RemoveDevice& fault);
+int execute(const Inspect& inspect);
+int execute(const Replay& replay);
 
 }  // namespace rocemu::command

@@ -26,6 +26,8 @@ struct DeviceOptions {
   /// Throws with one line that says what is wrong.
   static DeviceOptions from(const Settings& settings);
 
+  bool has_wire() const { return !interfaces.empty() || pci || vdev; }
+
   unsigned devices = 2;
   std::vector<std::string> interfaces;
   bool uses_xdp = false;

@@ -12,10 +12,21 @@ namespace rocemu::command {
 
 struct OptionSpec {
   const char* name;
+  /// Null for an option that takes no value.
   const char* value_name;
   const char* help;
   bool may_repeat = false;
 };
+
+/// In decimal, or in hexadecimal after "0x" as reports print it.
+template <std::unsigned_integral T>
+std::optional<T> parse_number(std::string_view text) {
+  const bool is_hex = text.starts_with("0x") || text.starts_with("0X");
+  T number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + (is_hex ? 2 : 0), end, number, is_hex ? 16 : 10);
+  return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
+}
 
 struct Setting {
   std::string name;
@@ -29,11 +40,9 @@ struct Setting {
 
   template <typename IsValid>
   unsigned number(std::string_view expected, IsValid is_valid) const {
-    unsigned result = 0;
-    const char* end = value.data() + value.size();
-    const auto [stop, error] = std::from_chars(value.data(), end, result);
-    if (error != std::errc{} || stop != end || !is_valid(result)) must_be(expected);
-    return result;
+    const std::optional<unsigned> result = parse_number<unsigned>(value);
+    if (!result || !is_valid(*result)) must_be(expected);
+    return *result;
   }
 };
 
@@ -46,6 +55,7 @@ class Settings {
 
   /// Null if it is not given.
   const Setting* find(std::string_view name) const;
+  bool has(std::string_view name) const { return find(name) != nullptr; }
   std::span<const Setting> all(std::string_view name) const;
   std::optional<std::string> text(std::string_view name) const;
 

@@ -1,0 +1,152 @@
+#include "emulator/analysis/cm_log.hpp"
+
+#include "wire/ip_service.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+/// Through the MTU of a REQ, which is the last field that the analysis needs.
+constexpr std::size_t kShortestUsefulMad = 76;
+/// No CM timer is shorter, so a quicker repetition is a double.
+constexpr Time kShortestCmRetry = std::chrono::milliseconds{1};
+
+std::string_view explain(wire::RejectReason reason) {
+  switch (reason) {
+    using enum wire::RejectReason;
+    case kTimeout: return "it has given up waiting";
+    case kInvalidCommId: return "it does not know that connection";
+    case kNoSuchService: return "nothing listens there";
+    case kInvalidTransport: return "it does not offer that transport";
+    case kStaleConnection: return "it still has a connection to that QP";
+    case kInvalidGid: return "the path has a wrong GID";
+    case kInvalidMtu: return "it cannot use that path MTU";
+    case kRefused: return "the program refused";
+    case kVendorOptionNotSupported: return "it lacks a vendor option";
+  }
+  return "see the specification's list of reasons";
+}
+
+std::string_view explain(wire::LookupStatus status) {
+  if (status == wire::LookupStatus::kNoSuchService) return explain(wire::RejectReason::kNoSuchService);
+  return status == wire::LookupStatus::kRefused ? explain(wire::RejectReason::kRefused)
+                                                : "it has no QP to offer";
+}
+
+}  // namespace
+
+std::optional<wire::Mad> cm_message_in(const Sighting& packet) {
+  const bool is_mad = packet.opcode().service() == wire::Service::kUd &&
+                      packet.headers.bth.dest_qp == wire::kManagementQp &&
+                      packet.payload_size == wire::kMadSize;
+  if (!is_mad || packet.payload.size() < kShortestUsefulMad) return std::nullopt;
+  std::array<std::byte, wire::kMadSize> whole{};
+  copy_bytes(packet.payload, whole);
+  wire::Mad mad;
+  return parse_mad(whole, mad) ? std::nullopt : std::optional{mad};
+}
+
+std::string CmExchange::service() const {
+  if (const std::optional<wire::IpService> ip = wire::IpService::from_id(service_id)) {
+    for (const auto& [space, name] : {std::pair{0x106, "TCP"}, {0x111, "UDP"}, {0x13F, "IB"}}) {
+      if (ip->port_space == space) return fmt::format("{} port {}", name, ip->port);
+    }
+  }
+  return fmt::format("service {:#x}", service_id);
+}
+
+CmExchange* CmLog::find(const Sighting& packet, const wire::Mad& mad) const {
+  for (const Key& key :
+       {Key{packet.route.destination, mad.receiver()}, Key{packet.route.source, mad.sender()}}) {
+    if (const auto found = by_active_side_.find(key); found != by_active_side_.end()) return found->second;
+  }
+  return nullptr;
+}
+
+CmExchange& CmLog::open(const Flow& flow, const Sighting& packet, const wire::Mad& mad) {
+  CmExchange*& known = by_active_side_[{packet.route.source, mad.sender()}];
+  if (known != nullptr && known->transaction == mad.transaction) return *known;
+  if (exchanges_.size() == scope_.most_connections) refuse_more_connections(scope_, packet.frame);
+
+  known = &exchanges_.emplace_back(CmExchange{.flow = &flow, .transaction = mad.transaction});
+  if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message)) {
+    known->service_id = request->service_id;
+    known->transport = request->transport;
+    known->mtu = wire::mtu_from_code(request->mtu_code);
+    if (request->path.ack_timeout != 0) known->ack_timeout = wire::ack_timeout(request->path.ack_timeout);
+    known->retry_count = request->retry_count;
+    known->active_qp = request->qpn;
+    known->passive_psn = request->starting_psn;
+  } else {
+    known->service_id = std::get<wire::LookupRequest>(mad.message).service_id;
+  }
+  return *known;
+}
+
+CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Mad& mad) {
+  const bool opens = std::holds_alternative<wire::ConnectRequest>(mad.message) ||
+                     std::holds_alternative<wire::LookupRequest>(mad.message);
+  CmExchange* exchange = opens ? &open(flow, packet, mad) : find(packet, mad);
+  if (exchange == nullptr) {
+    report_refusal(flow, packet, mad, exchange);
+    return nullptr;
+  }
+
+  CmExchange::Sendings& sendings = exchange->messages.at(mad.message.index());
+  const Time interval = packet.time - std::exchange(sendings.last_time, packet.time);
+  if (sendings.count > 0 && interval < kShortestCmRetry) return nullptr;
+  sendings.add(packet.frame);
+  if (sendings.count > 1) {
+    if (is_in_scope(exchange)) {
+      findings_.add(Kind::kCmRetry, {&flow, packet.frame, sendings.first_frame},
+                    "the {} for {} goes out again from {} after {}; the first was frame {}.", mad.name(),
+                    exchange->service(), flow.sender, describe_duration(interval), sendings.first_frame);
+    }
+    return nullptr;
+  }
+
+  report_refusal(flow, packet, mad, exchange);
+  if (const auto* reply = std::get_if<wire::LookupReply>(&mad.message)) exchange->passive_qp = reply->qpn;
+  const auto* reply = std::get_if<wire::ConnectReply>(&mad.message);
+  if (reply == nullptr || exchange->sendings<wire::ConnectRequest>().count == 0) return nullptr;
+  exchange->passive_qp = reply->qpn;
+  exchange->active_psn = reply->starting_psn;
+  return exchange;
+}
+
+bool CmLog::is_in_scope(const CmExchange* exchange) const {
+  return !scope_.qp || scope_.qp == wire::kManagementQp ||
+         (exchange != nullptr && exchange->has_qp(*scope_.qp));
+}
+
+void CmLog::report_refusal(const Flow& flow, const Sighting& packet, const wire::Mad& mad,
+                           const CmExchange* exchange) {
+  const auto report = [&](std::string_view what, std::string_view code, auto reason) {
+    if (!is_in_scope(exchange)) return;
+    findings_.add(Kind::kCmRefusal, {&flow, packet.frame}, "{} rejects a {} with {}{} ({} {}): {}.",
+                  flow.sender, what, flow.receiver, exchange != nullptr ? " for " + exchange->service() : "",
+                  code, static_cast<unsigned>(reason), explain(reason));
+  };
+  if (const auto* reject = std::get_if<wire::ConnectReject>(&mad.message))
+    report("connection", "REJ reason", reject->reason);
+  const auto* reply = std::get_if<wire::LookupReply>(&mad.message);
+  if (reply != nullptr && reply->status != wire::LookupStatus::kFound)
+    report("lookup", "SIDR status", reply->status);
+}
+
+void CmLog::finish() {
+  for (const CmExchange& exchange : exchanges_) {
+    if (!is_in_scope(&exchange) || exchange.sendings<wire::ConnectReject>().count > 0) continue;
+    const auto check = [&](std::string_view name, const Occurrences& question, const Occurrences& answer) {
+      if (question.count == 0 || answer.count > 0) return;
+      findings_.add(Kind::kCmUnanswered, {exchange.flow, question.first_frame},
+                    "the {} between {} and {} for {} is sent {}, and the capture has no answer to it.", name,
+                    exchange.flow->sender, exchange.flow->receiver, exchange.service(),
+                    counted(question.count, "time"));
+    };
+    check("REQ", exchange.sendings<wire::ConnectRequest>(), exchange.sendings<wire::ConnectReply>());
+    check("DREQ", exchange.sendings<wire::DisconnectRequest>(), exchange.sendings<wire::DisconnectReply>());
+    check("SIDR_REQ", exchange.sendings<wire::LookupRequest>(), exchange.sendings<wire::LookupReply>());
+  }
+}
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,341 @@
+// Puts an RC channel's requests in order.
+#include "emulator/analysis/rc_channel.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+constexpr std::size_t kMostHeldInOneChannel = 8192;
+constexpr std::size_t kMostHeldInAllChannels = 16'384;
+
+/// A capture may start with the last request before a retry, and the channel then starts where the retry
+/// does.
+wire::Psn origin_of(const Flow& flow) {
+  if (flow.agreed_psn) return *flow.agreed_psn;
+  const std::vector<wire::Psn>& psns = flow.opening_psns;
+  if (psns.empty()) return {};
+  const bool goes_back = psns.size() > 2 && psns[1].is_behind(psns[0]) && !psns[0].is_behind(psns[2]);
+  return psns[goes_back ? 1 : 0];
+}
+
+}  // namespace
+
+RcChannel::RcChannel(Flow& flow, Surroundings& surroundings)
+    : flow_{flow},
+      surroundings_{surroundings},
+      findings_{surroundings.findings},
+      messages_{flow, surroundings},
+      retries_{flow, findings_},
+      msns_{std::bind_front(&RcChannel::blame_msn, this)},
+      log_{surroundings.logged_requests},
+      origin_{origin_of(flow)} {
+  if (!flow.agreed_psn) return;
+  messages_.expect_start();
+  msns_.start_from_zero();
+  is_stretch_new_ = false;
+}
+
+Position RcChannel::high() const {
+  return held_.empty() ? next_ : std::max(next_, held_.rbegin()->first + held_.rbegin()->second.span);
+}
+
+std::uint32_t RcChannel::span_of(const Sighting& request) const {
+  const std::uint32_t length = request.headers.reth.length;
+  const bool is_sized_read = request.opcode().family() == wire::Family::kReadRequest &&
+                             request.has_all_headers() && length <= wire::kMaxMessageSize;
+  return is_sized_read ? wire::packets_for(length, mtu_.bytes) : 1;
+}
+
+// The snap length has cut off the read's length, or the MTU is not known, so only what follows shows its end.
+void RcChannel::extend_unsized_read(Position end) {
+  LoggedRequest* read = log_.newest();
+  if (end <= next_ || read == nullptr || read->end() != next_ || read->family() != wire::Family::kReadRequest)
+    return;
+  const Position most =
+      read->lacks_headers ? wire::Psn::kHalfSpace : wire::packets_for(read->target.length, wire::kMinMtu);
+  if ((mtu_.is_certain && !read->lacks_headers) || end - read->position > most || !held_.empty()) return;
+  read->span = static_cast<std::uint32_t>(end - read->position);
+  read->lacks_headers = true;
+  if (cursor_ == next_) cursor_ = end;
+  next_ = end;
+  messages_.lose_track();
+}
+
+Marks RcChannel::on_request(const Sighting& request) {
+  if (!mtu_.is_certain) mtu_ = flow_.mtu();
+  const Position position = locate(request.psn());
+  if (jump_) weigh_jump(request, position);
+  if (position > next_ && log_.newest() != nullptr && log_.newest()->family() == wire::Family::kReadRequest) {
+    const Position before = next_;
+    extend_unsized_read(position);
+    // The step may as well hide requests that were lost.
+    if (next_ != before) skip_to(next_);
+  }
+
+  const bool is_retransmission =
+      position < next_ ? take_repeat(request, position) : take_unaccepted(request, position);
+  cursor_ = position + span_of(request);
+  if (held_.size() > kMostHeldInOneChannel ||
+      (!held_.empty() && surroundings_.held_requests > kMostHeldInAllChannels))
+    give_up_on_gaps();
+  if (!premature_.empty()) retry_premature();
+  return {.position = position, .is_retransmission = is_retransmission};
+}
+
+void RcChannel::on_damaged_request(const Sighting& request) {
+  const Position position = locate(request.psn());
+  if (position != cursor_ || position < next_ || held_.contains(position)) return;
+  hold(request, position, /*is_damaged=*/true);
+  cursor_ = position + held_.at(position).span;
+}
+
+void RcChannel::note_jump(const Sighting& request, Position position, bool is_blamed) {
+  const bool is_first = log_.newest() == nullptr && !flow_.agreed_psn;
+  if (cursor_ != next_ || !held_.empty()) return;
+  jump_ = {Kept{request}, position, is_first ? next_ - span_of(request) : next_, false, is_blamed};
+}
+
+void RcChannel::weigh_jump(const Sighting& request, Position position) {
+  Jump& jump = *jump_;
+  if (position == jump.position && held_.contains(position)) {
+    const RequestLikeness earlier = RequestLikeness::of(jump.packet);
+    const RequestLikeness later = RequestLikeness::of(request);
+    // Other data alone could be a buffer that has changed before a retry, but then the gap would be filled.
+    if (!earlier.has_same_form(later) || (earlier != later && jump.expected == next_)) return blame_jump();
+    return jump_.reset();
+  }
+  if (jump.is_bypassed) return;
+  jump.is_bypassed = position == jump.expected + span_of(jump.packet);
+  if (!jump.is_bypassed) return jump_.reset();
+  cursor_ = position;
+  if (jump.is_blamed) blame_jump();
+}
+
+// The request is then taken for what it was meant to be, so that the rest can still be checked.
+void RcChannel::blame_jump() {
+  Jump jump = *std::exchange(jump_, std::nullopt);
+  findings_
+      .add(Kind::kWrongPsn, {&flow_, jump.packet.frame}, "the {} from {} has the wrong PSN.",
+           jump.packet.opcode().name(), flow_.sender)
+      .contrast(describe(psn_at(jump.expected)), describe(jump.packet.psn()));
+  surroundings_.held_requests -= held_.erase(jump.position);
+  if (cursor_ == jump.position + span_of(jump.packet)) cursor_ = jump.expected + span_of(jump.packet);
+  if (jump.expected != next_) return;
+  jump.packet.headers.bth.psn = psn_at(next_);
+  accept(jump.packet, /*is_late=*/true);
+}
+
+bool RcChannel::take_repeat(const Sighting& request, Position position) {
+  LoggedRequest* first = log_.find(position);
+  const bool is_faithful = first == nullptr || is_faithful_repeat(request, position, *first);
+  if (!is_faithful) blame_repeat(request, position, describe(first->likeness), first->frame);
+  if (first == nullptr || !is_faithful || first->likeness.payload_digest != request.payload_digest)
+    note_jump(request, position, !is_faithful);
+  surroundings_.tell(&Observer::on_request, RequestEvent{.flow = flow_,
+                                                         .packet = request,
+                                                         .position = position,
+                                                         .order = RequestEvent::Order::kRepeat,
+                                                         .is_violation = !is_faithful});
+  if (!is_faithful) return false;
+
+  last_overtaken_.reset();
+  if (first == nullptr) return retries_.note_old_request(request, position < cursor_, {});
+  const bool is_answered = first->is_fetch() ? first->responses == first->span : position < passed_;
+  const RetryTracker::History history{first->frame, std::exchange(first->time, request.time), is_answered};
+  first->is_repeated = true;
+  first->resumed_at = position;
+  first->has_reported_gap = false;
+  return retries_.note_old_request(request, position < cursor_, history);
+}
+
+bool RcChannel::is_faithful_repeat(const Sighting& request, Position position,
+                                   const LoggedRequest& first) const {
+  if (first.is_violation) return true;
+  if (first.lacks_headers || !request.has_all_headers())
+    return first.span > 1 || request.opcode() == first.likeness.opcode;
+  if (first.family() != wire::Family::kReadRequest)
+    return first.likeness.has_same_form(RequestLikeness::of(request));
+  // A read may be asked for again in parts.
+  const std::uint64_t offset = static_cast<std::uint64_t>(position - first.position) * mtu_.bytes;
+  const wire::Reth& part = request.headers.reth;
+  return request.opcode() == first.likeness.opcode && part.rkey == first.target.rkey &&
+         part.address == first.target.address + offset && offset + part.length <= first.target.length;
+}
+
+void RcChannel::blame_repeat(const Sighting& request, Position position, const std::string& first,
+                             std::uint64_t first_frame) {
+  const std::string again = describe(RequestLikeness::of(request));
+  const Place place{&flow_, request.frame, first_frame};
+  if (position < passed_ && cursor_ == next_ && request.opcode().family() != wire::Family::kReadRequest) {
+    findings_
+        .add(Kind::kWrongPsn, place, "{} sends a new {} with the PSN that frame {} has used.", flow_.sender,
+             request.opcode().name(), first_frame)
+        .contrast(describe(psn_at(next_)), describe(request.psn()));
+    return;
+  }
+  findings_
+      .add(Kind::kChangedRetransmission, place, "{} sends PSN {} again, and it is not what frame {} had.",
+           flow_.sender, request.psn(), first_frame)
+      .contrast(fmt::format("the same {}, or PSN {}", first, psn_at(high())),
+                again == first ? "another address, key, length or operand" : again);
+}
+
+bool RcChannel::take_unaccepted(const Sighting& request, Position position) {
+  // What has only been overtaken is not sent again, and is accepted once the requester has moved past it.
+  while (next_ < position && !held_.empty() && held_.begin()->first == next_ &&
+         !held_.begin()->second.is_damaged)
+    accept_held();
+  if (position < next_) return take_repeat(request, position);
+
+  bool is_retransmission = false;
+  if (position >= high() ||
+      (jump_ && jump_->is_bypassed && position == cursor_ && position != jump_->position)) {
+    const bool is_idle = has_answers_ && passed_ == next_ && position == next_;
+    retries_.note_new_request(request, is_idle ? std::optional{last_answer_time_} : std::nullopt);
+  } else if (const auto held = held_.find(position); held != held_.end()) {
+    const Sighting& first = held->second.packet;
+    const RequestLikeness likeness = RequestLikeness::of(first);
+    const bool can_compare =
+        !held->second.is_damaged && first.opcode().family() != wire::Family::kReadRequest;
+    if (can_compare && !likeness.has_same_form(RequestLikeness::of(request)))
+      blame_repeat(request, position, describe(likeness), first.frame);
+    is_retransmission = retries_.note_old_request(request, position < cursor_, {first.frame, first.time});
+  } else {
+    is_retransmission = retries_.note_old_request(request, position < cursor_, {});
+  }
+
+  if (position == next_) {
+    if (!held_.empty()) report_filled_gap(request, is_retransmission);
+    accept(request, /*is_late=*/false);
+    log_.newest()->is_repeated = is_retransmission;
+    return is_retransmission;
+  }
+  note_jump(request, position, /*is_blamed=*/false);
+  hold(request, position, /*is_damaged=*/false);
+  surroundings_.tell(
+      &Observer::on_request,
+      RequestEvent{
+          .flow = flow_, .packet = request, .position = position, .order = RequestEvent::Order::kAhead});
+  return is_retransmission;
+}
+
+void RcChannel::hold(const Sighting& request, Position position, bool is_damaged) {
+  // Before the first request of all there is no gap, only the start of the capture.
+  const bool is_first = log_.newest() == nullptr && held_.empty() && !flow_.agreed_psn;
+  const auto [held, is_new] =
+      held_.try_emplace(position, Held{Kept{request}, span_of(request), is_damaged, is_first});
+  if (is_new) {
+    ++surroundings_.held_requests;
+  } else if (held->second.is_damaged) {
+    held->second = {Kept{request}, span_of(request), is_damaged, held->second.is_gap_reported};
+  }
+}
+
+void RcChannel::accept(const Sighting& request, bool is_late) {
+  const std::uint32_t span = span_of(request);
+  if (request.opcode().ends_message()) ++message_count_;
+  LoggedRequest& logged = log_.append({.position = next_,
+                                       .span = span,
+                                       .likeness = RequestLikeness::of(request),
+                                       .frame = request.frame,
+                                       .time = request.time,
+                                       .messages = message_count_,
+                                       .stretch = stretch_,
+                                       .ack_request = request.headers.bth.ack_request,
+                                       .starts_stretch = std::exchange(is_stretch_new_, false),
+                                       .lacks_headers = !request.has_all_headers(),
+                                       .target = request.headers.reth},
+                                      flow_.partner != nullptr);
+  if (logged.is_fetch()) last_fetch_ = next_;
+  flow_.horizon = log_.oldest()->position;
+  const bool is_legal = messages_.accept(request, next_, span, mtu_, is_late);
+  next_ += span;
+  if (!is_legal) {
+    logged.is_violation = true;
+    ++stretch_;
+    msns_.start_again();
+  }
+  for (; !held_.empty() && held_.begin()->first < next_; held_.erase(held_.begin()))
+    --surroundings_.held_requests;
+}
+
+void RcChannel::accept_held() {
+  const Held held = std::move(held_.extract(held_.begin()).mapped());
+  --surroundings_.held_requests;
+  if (jump_ && jump_->position == next_) jump_.reset();
+  if (!held.is_damaged) return accept(held.packet, /*is_late=*/true);
+  // The responder has taken it, so the harm was done on the way into the capture.
+  surroundings_.misses_packets = true;
+  skip_to(next_ + 1);
+}
+
+void RcChannel::report_filled_gap(const Sighting& request, bool is_retransmission) {
+  auto& [position, after] = *held_.begin();
+  if (position == next_ || std::exchange(after.is_gap_reported, true)) return;
+  ++flow_.tally.gaps;
+  findings_.add(Kind::kGap, {&flow_, after.packet.frame, request.frame},
+                "{} missing before this packet from {}: {} at frame {}.",
+                psns_are(request.psn(), position - next_), flow_.sender,
+                is_retransmission ? "lost before the capture point, and sent again"
+                                  : "overtaken on the way, and arriving",
+                request.frame);
+}
+
+void RcChannel::skip_to(Position position) {
+  next_ = position;
+  messages_.lose_track();
+  msns_.start_again();
+  ++stretch_;
+  is_stretch_new_ = true;
+  for (; !held_.empty() && held_.begin()->first < next_; held_.erase(held_.begin()))
+    --surroundings_.held_requests;
+}
+
+void RcChannel::give_up_on_gaps() {
+  jump_.reset();
+  while (!held_.empty()) {
+    const auto& [position, after] = *held_.begin();
+    if (position > next_ && !after.is_gap_reported) {
+      ++flow_.tally.gaps;
+      findings_.add(Kind::kGap, {&flow_, after.packet.frame},
+                    "{} missing before this packet from {}, and not seen later.",
+                    psns_are(psn_at(next_), position - next_), flow_.sender);
+    }
+    if (position > next_ || after.is_damaged) {
+      skip_to(position + (after.is_damaged ? 1 : 0));
+    } else {
+      accept_held();
+    }
+  }
+}
+
+void RcChannel::finish(Time end) {
+  // A first request that stands far from all the others, which have all been answered.
+  if (jump_ && jump_->expected < 0 && held_.size() == 1 && has_answers_ && passed_ == next_) blame_jump();
+  settle_premature();
+  msns_.start_again();
+  give_up_on_gaps();
+  report_unanswered(end);
+  messages_.lose_track();
+  retries_.finish();
+  if (overtaken_.count > 0) {
+    findings_.add(
+        Kind::kCaptureOrder, {flow_.partner, overtaken_.first_frame},
+        "the capture has this response before its request, and {} so in all. Its two directions were "
+        "recorded out of step.",
+        counted(overtaken_.count, "response"));
+  }
+}
+
+void RcChannel::report_unanswered(Time end) {
+  const LoggedRequest* first = log_.first_open();
+  const LoggedRequest* last = log_.newest();
+  if (flow_.partner == nullptr || flow_.partner->tally.fatal_naks > 0 || first == nullptr) return;
+  const bool wants_answer = last->is_fetch() || last->likeness.opcode.ends_message();
+  if (!first->is_repeated && (!wants_answer || end - last->time < retries_.patience())) return;
+  findings_.add(Kind::kUnanswered, {&flow_, first->frame},
+                "{} never acknowledged by {}, in the {} that the capture goes on.",
+                psns_are(psn_at(first->position), next_ - first->position), flow_.receiver,
+                describe_duration(end - first->time));
+}
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,145 @@
+// One RC requester and its responder, as seen from some point between them.
+//
+// A packet can be lost before that point or behind it, and the capture itself can miss one or record it late.
+// So whatever is out of sequence is held until later packets show which it was, and is blamed only if none
+// of those explains it.
+#pragma once
+
+#include <map>
+
+#include "emulator/analysis/message_tracker.hpp"
+#include "emulator/analysis/msn_judge.hpp"
+#include "emulator/analysis/retry_tracker.hpp"
+
+namespace rocemu::analysis {
+
+class RcChannel final : public Channel {
+ public:
+  RcChannel(Flow& flow, Surroundings& surroundings);
+
+  Marks on_request(const Sighting& request) override;
+  void on_damaged_request(const Sighting& request) override;
+  Marks on_response(const Sighting& response) override;
+  const LoggedRequest* request_at(wire::Psn psn) const override { return log_.find(locate(psn)); }
+  void finish(Time end) override;
+
+ private:
+  /// A packet that outlives its record.
+  struct Kept {
+    explicit Kept(const Sighting& given)
+        : packet{given}, payload{given.payload.begin(), given.payload.end()} {
+      packet.payload = payload;
+    }
+    Kept(Kept&&) = default;
+    Kept& operator=(Kept&&) = default;
+
+    Sighting packet;
+    std::vector<std::byte> payload;
+  };
+
+  /// A request beyond a gap.
+  struct Held : Kept {
+    std::uint32_t span = 1;
+    bool is_damaged = false;
+    bool is_gap_reported = false;
+  };
+
+  /// A request that broke an unbroken sequence. Its PSN is wrong if the rest only makes sense so.
+  struct Jump : Kept {
+    Position position = 0;
+    Position expected = 0;
+    /// The next request went on as if this one had had the expected PSN.
+    bool is_bypassed = false;
+    bool is_blamed = false;
+  };
+
+  /// The last read response that did not follow the one before.
+  struct ResponseJump {
+    std::uint64_t frame = 0;
+    Position position = 0;
+    Position expected = 0;
+    std::uint32_t payload_digest = 0;
+  };
+
+  wire::Psn psn_at(Position position) const { return origin_ + static_cast<std::uint64_t>(position); }
+  Position locate(wire::Psn psn) const { return position_of(psn, origin_, cursor_); }
+  /// One past the highest request so far.
+  Position high() const;
+
+  // Requests: rc_channel.cpp
+  std::uint32_t span_of(const Sighting& request) const;
+  void extend_unsized_read(Position end);
+  void weigh_jump(const Sighting& request, Position position);
+  void note_jump(const Sighting& request, Position position, bool is_blamed);
+  void blame_jump();
+  bool take_repeat(const Sighting& request, Position position);
+  bool is_faithful_repeat(const Sighting& request, Position position, const LoggedRequest& first) const;
+  void blame_repeat(const Sighting& request, Position position, const std::string& first,
+                    std::uint64_t first_frame);
+  bool take_unaccepted(const Sighting& request, Position position);
+  void hold(const Sighting& request, Position position, bool is_damaged);
+  void accept(const Sighting& request, bool is_late);
+  void accept_held();
+  void report_filled_gap(const Sighting& request, bool is_retransmission);
+  void skip_to(Position position);
+  void give_up_on_gaps();
+  void report_unanswered(Time end);
+
+  // Responses: rc_channel_responses.cpp
+  bool admit(const Sighting& response, Position position);
+  void report_missed(Position end, const Sighting& response);
+  void retry_premature();
+  void refute_premature(Position answered);
+  void settle_premature();
+  bool may_answer_missed_requests(const Sighting& response) const;
+  void blame_unsent(const Sighting& response, Position high);
+  void judge(const Sighting& response, Position position);
+  void take_effect(const Sighting& response, Position position, LoggedRequest* fetch);
+  bool check_read_response(const Sighting& response, Position position, LoggedRequest& request);
+  bool check_response_sequence(const Sighting& response, Position position, const LoggedRequest& request);
+  bool check_atomic_result(const Sighting& response, LoggedRequest& request);
+  std::optional<MsnJudge::Claim> claim_of(const Sighting& response, Position position) const;
+  void take_fetched(const Sighting& response, Position position, LoggedRequest& request);
+  void pass_before(const Sighting& response, Position end);
+  void report_missing_responses(const Sighting& response, LoggedRequest& request, Position end);
+  void blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset);
+  Finding& blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,
+                           const std::string& what);
+
+  Flow& flow_;
+  Surroundings& surroundings_;
+  Findings& findings_;
+  MessageTracker messages_;
+  RetryTracker retries_;
+  MsnJudge msns_;
+  RequestLog log_;
+  Mtu mtu_;
+  wire::Psn origin_;
+
+  /// All requests before this have been accepted, or given up on.
+  Position next_ = 0;
+  /// One past the latest request in the file.
+  Position cursor_ = 0;
+  std::map<Position, Held> held_;
+  std::optional<Jump> jump_;
+  std::uint32_t message_count_ = 0;
+  std::uint32_t stretch_ = 0;
+  bool is_stretch_new_ = true;
+  Position last_fetch_ = -1;
+
+  /// The responder has been seen to execute all before this.
+  Position passed_ = 0;
+  bool has_answers_ = false;
+  Time last_answer_time_{};
+  /// Responses to requests that the capture has not shown so far, with what it had shown by then.
+  std::deque<std::pair<Kept, Position>> premature_;
+  /// Those that their requests caught up with.
+  Occurrences overtaken_;
+  std::optional<std::pair<Kept, Position>> last_overtaken_;
+  ResponseJump response_jump_;
+  Position last_response_ = -1;
+  std::uint32_t last_response_digest_ = 0;
+  bool has_noted_middle_start_ = false;
+};
+
+}  // namespace rocemu::analysis

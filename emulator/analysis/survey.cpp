@@ -1,0 +1,168 @@
+#include "emulator/analysis/survey.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+/// No send window is this large, so a longer step is neither a retry nor a loss.
+constexpr std::uint32_t kLongestStep = 1U << 16U;
+constexpr Time kPauseBetweenRuns = std::chrono::seconds{1};
+constexpr std::size_t kOpeningPsns = 3;
+
+bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t reach_back, std::uint32_t reach_ahead) {
+  return (psn + kLongestStep + reach_back).since(last) <= (2 * kLongestStep) + reach_back + reach_ahead;
+}
+
+}  // namespace
+
+void refuse_more_connections(const Scope& scope, std::uint64_t frame) {
+  throw capture::Unreadable{
+      fmt::format("at frame {} it has more than {}, which is the limit: narrow it down with "
+                  "--address, or raise the limit with --max-connections",
+                  frame, counted(scope.most_connections, "connection"))};
+}
+
+Flow* Survey::find(const Sighting& packet) const {
+  const auto found = latest_.find(FlowKey::of(packet));
+  return found != latest_.end() ? found->second : nullptr;
+}
+
+Flow& Survey::create(const FlowKey& key, const Sighting& packet) {
+  Flow& flow = flows_.emplace_back(Flow{.index = static_cast<std::uint32_t>(flows_.size()),
+                                        .key = key,
+                                        .sender = capture::name_of(key.source),
+                                        .receiver = capture::name_of(key.destination),
+                                        .envelope = packet.envelope,
+                                        .source_port = packet.route.source_port});
+  trails_.emplace_back();
+  latest_[key] = &flow;
+  const auto reverse = flow.is_datagram() ? latest_.find(key.reversed()) : latest_.end();
+  if (reverse != latest_.end() && reverse->second != &flow)
+    join(flow, *reverse->second, Evidence::kQpNumbers);
+  return flow;
+}
+
+Flow& Survey::note(const Sighting& packet) {
+  Flow* flow = find(packet);
+  if (flow == nullptr) flow = &create(FlowKey::of(packet), packet);
+  if (flow->is_management()) {
+    const std::optional<wire::Mad> mad = cm_message_in(packet);
+    if (const CmExchange* exchange = mad ? cm_.note(*flow, packet, *mad) : nullptr)
+      connect(*exchange, packet);
+  }
+  if (!flow->is_connected()) return *flow;
+
+  if (const std::uint64_t frame = follow(*flow, packet)) flow = &take_over(*flow, packet, frame);
+  flow->mtu_estimate.note(packet);
+  const wire::Family family = packet.opcode().family();
+  flow->has_fetches |= family == wire::Family::kReadRequest || family == wire::Family::kAtomic;
+  if (!packet.opcode().is_response() && flow->opening_psns.size() < kOpeningPsns &&
+      (flow->opening_psns.empty() || flow->opening_psns.back() != packet.psn())) {
+    flow->opening_psns.push_back(packet.psn());
+  }
+  if (flow->partner == nullptr) pairing_.note(*flow, packet);
+  return *flow;
+}
+
+std::uint64_t Survey::follow(const Flow& flow, const Sighting& packet) {
+  if (starts_over(flow, packet)) return packet.frame;
+  const bool is_response = packet.opcode().is_response();
+  Trails& trails = trails_[flow.index];
+  trails.last_time = packet.time;
+  Trail& trail = is_response ? trails.responses : trails.requests;
+  const Trail* questions =
+      is_response && flow.partner != nullptr ? &trails_[flow.partner->index].requests : nullptr;
+
+  const wire::Psn psn = packet.psn();
+  const bool is_read = packet.opcode().family() == wire::Family::kReadRequest;
+  const std::uint32_t reach =
+      std::max(questions != nullptr ? questions->reach : trail.reach,
+               is_read ? std::min(packet.headers.reth.length / wire::kMinMtu, 1U << 22U) : 0);
+  const auto leads_here = [&](const Trail& each) {
+    return each.has_begun && is_within_step(psn, each.last, reach, reach);
+  };
+  const auto strays_here = [&](const Trail& each) {
+    return each.stray && is_within_step(psn, *each.stray, 0, reach);
+  };
+
+  if (leads_here(trail) || (questions != nullptr ? leads_here(*questions) : !trail.has_begun)) {
+    trail = {.has_begun = true, .last = psn, .reach = reach};
+    return 0;
+  }
+  if (questions != nullptr && strays_here(*questions)) return questions->stray_frame;
+  // The same PSN again may be a double, or a NAK from a peer that was given another first PSN.
+  if (strays_here(trail) && psn != trail.stray) return trail.stray_frame;
+  trail.stray = psn;
+  trail.stray_frame = packet.frame;
+  trail.reach = reach;
+  return 0;
+}
+
+// A program that always starts from the same PSN, and is run twice on the same QP numbers.
+bool Survey::starts_over(const Flow& flow, const Sighting& packet) const {
+  if (flow.opening_psns.size() < 2 || packet.psn() != flow.opening_psns.front() ||
+      packet.opcode().is_response() || !packet.opcode().starts_message()) {
+    return false;
+  }
+  const Trails& trails = trails_[flow.index];
+  const Time pause = packet.time - trails.last_time;
+  const bool has_wrapped = !packet.psn().is_behind(trails.requests.last);
+  const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
+  const bool is_all_answered =
+      answers != nullptr && answers->has_begun && !answers->last.is_behind(trails.requests.last);
+  const bool is_done = is_all_answered || !flow.is_reliable();
+  return !has_wrapped && is_done && (pause >= kPauseBetweenRuns || pause < Time{});
+}
+
+Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame) {
+  Flow& next = create(flow.key, packet);
+  flow.successor = &next;
+  flow.successor_frame = frame;
+  Flow* partner = flow.partner;
+  if (partner != nullptr && partner->successor == nullptr) {
+    partner->successor = &create(partner->key, packet);
+    partner->successor_frame = frame;
+  }
+
+  // The request that turned out to be the first has already passed.
+  Flow* requester = packet.opcode().is_response() ? partner : &flow;
+  const std::optional<wire::Psn> first =
+      requester != nullptr ? trails_[requester->index].requests.stray : std::nullopt;
+  if (first && trails_[requester->index].requests.stray_frame == frame) {
+    Flow& opened = *requester->successor;
+    opened.opening_psns.push_back(*first);
+    pairing_.note(opened, {.headers = {.bth = {.psn = *first}}});
+  }
+  return next;
+}
+
+void Survey::connect(const CmExchange& exchange, const Sighting& reply) {
+  constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
+                                 wire::Service::kXrc};
+  const wire::Service service = kServices.at(static_cast<std::size_t>(exchange.transport));
+  const auto open = [&](const FlowKey& key, wire::Psn first_psn) -> Flow& {
+    const auto earlier = latest_.find(key);
+    Flow* replaced = earlier != latest_.end() ? earlier->second : nullptr;
+    Flow& flow = create(key, reply);
+    if (replaced != nullptr) {
+      replaced->successor = &flow;
+      replaced->successor_frame = reply.frame;
+    }
+    flow.exchange = &exchange;
+    flow.agreed_psn = first_psn;
+    flow.agreed_mtu = exchange.mtu;
+    trails_.back().requests = {.has_begun = true, .last = first_psn};
+    return flow;
+  };
+  const wire::IpAddress& active = reply.route.destination;
+  const wire::IpAddress& passive = reply.route.source;
+  Flow& outward = open({active, passive, exchange.passive_qp, {}, service}, exchange.active_psn);
+  join(outward, open({passive, active, exchange.active_qp, {}, service}, exchange.passive_psn),
+       Evidence::kCm);
+}
+
+void Survey::finish() {
+  pairing_.decide_the_rest();
+  cm_.finish();
+}
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,58 @@
+// Sorts packets into flows. It runs ahead of the analysis, so that a flow's partner and MTU are known by the
+// time that its first packet is judged, even in a stream that can be read only once.
+#pragma once
+
+#include "emulator/analysis/cm_log.hpp"
+#include "emulator/analysis/pairing.hpp"
+
+namespace rocemu::analysis {
+
+class Survey {
+ public:
+  Survey(const Scope& scope, Findings& findings) : cm_{scope, findings} {}
+
+  /// For each sound packet, in order. Later packets may show that it belongs to the flow's successor.
+  Flow& note(const Sighting& packet);
+  /// For a packet whose headers cannot be trusted to make a flow.
+  Flow* find(const Sighting& packet) const;
+  /// The analysis has reached a response in this flow, and needs its partner now.
+  void settle_partner(Flow& flow) { pairing_.decide(flow); }
+  void finish();
+
+  const std::deque<Flow>& flows() const { return flows_; }
+  const CmLog& cm() const { return cm_; }
+
+ private:
+  /// The PSNs of a flow's requests, or of its responses.
+  struct Trail {
+    bool has_begun = false;
+    wire::Psn last;
+    /// The most PSNs that one of its reads may take, by which any step can be longer.
+    std::uint32_t reach = 0;
+    /// A PSN far from the last. It is a fault if it stays alone, and otherwise starts a new connection.
+    std::optional<wire::Psn> stray;
+    std::uint64_t stray_frame = 0;
+  };
+
+  struct Trails {
+    Trail requests;
+    Trail responses;
+    Time last_time{};
+  };
+
+  Flow& create(const FlowKey& key, const Sighting& packet);
+  /// Gives the frame at which a new connection took over this flow's key, or zero.
+  std::uint64_t follow(const Flow& flow, const Sighting& packet);
+  bool starts_over(const Flow& flow, const Sighting& packet) const;
+  Flow& take_over(Flow& flow, const Sighting& packet, std::uint64_t frame);
+  void connect(const CmExchange& exchange, const Sighting& reply);
+
+  std::deque<Flow> flows_;
+  /// By the flows' indices.
+  std::deque<Trails> trails_;
+  std::unordered_map<FlowKey, Flow*, HashFlowKey> latest_;
+  CmLog cm_;
+  Pairing pairing_;
+};
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,43 @@
+// A line on the terminal that shows how far long work has come.
+#pragma once
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+#include <optional>
+
+namespace rocemu::command {
+
+class Progress {
+ public:
+  /// Output that goes to the terminal meanwhile would be torn by it.
+  explicit Progress(bool prints_meanwhile)
+      : is_shown_{isatty(STDERR_FILENO) != 0 && !(prints_meanwhile && isatty(STDOUT_FILENO) != 0)} {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() {
+    if (has_line_) std::cerr << kEraseLine;
+  }
+
+  /// Cheap enough to be asked for every frame.
+  bool is_due() const { return is_shown_ && std::chrono::steady_clock::now() >= due_; }
+
+  void show(std::uint64_t frames, std::optional<double> fraction) {
+    std::cerr << fmt::format("{}rocemu: {} frames read{}", kEraseLine, frames,
+                             fraction ? fmt::format(", {:.0f}%", 100 * *fraction) : "");
+    has_line_ = true;
+    due_ = std::chrono::steady_clock::now() + kInterval;
+  }
+
+ private:
+  static constexpr std::string_view kEraseLine = "\r\033[K";
+  static constexpr std::chrono::milliseconds kInterval{250};
+
+  bool is_shown_;
+  bool has_line_ = false;
+  std::chrono::steady_clock::time_point due_ = std::chrono::steady_clock::now() + kInterval;
+};
+
+}  // namespace rocemu::command
