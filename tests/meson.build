@@ -10,8 +10,14 @@ test_main_lib = static_library(
 )
 test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: wire_dep)
 
-test_host_lib = static_library('test_host', 'support/host.cpp', dependencies: [rdmacm_core_dep, net_dep], build_by_default: false)
-test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: [rdmacm_core_dep, net_dep])
+core_deps = [rdmacm_core_dep, net_dep, replay_dep]
+test_host_lib = static_library(
+  'test_host',
+  ['support/host.cpp', 'support/recording.cpp'],
+  dependencies: core_deps,
+  build_by_default: false,
+)
+test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: core_deps)
 
 core_test = executable(
   'core_test',
@@ -43,6 +49,7 @@ simulator = executable(
   [
     'simulator/call.cpp',
     'simulator/call_simulation.cpp',
+    'simulator/capture_point.cpp',
     'simulator/connection.cpp',
     'simulator/flow.cpp',
     'simulator/link.cpp',

@@ -73,7 +73,10 @@ void Analyser::analyse(const Waiting& waiting) {
   if (flow == nullptr && waiting.dissection == Dissection::kPacket) flow = survey_.find(packet);
   while (flow != nullptr && flow->successor != nullptr && packet.frame >= flow->successor_frame)
     flow = flow->successor;
-  if (waiting.flow != nullptr && packet.opcode().is_response()) survey_.settle_partner(*flow);
+  // Otherwise the choice of a partner waits for more evidence.
+  const bool needs_partner =
+      scope_.qp || packet.opcode().is_response() || packet.opcode().family() == wire::Family::kReadRequest;
+  if (waiting.flow != nullptr && flow->partner == nullptr && needs_partner) survey_.settle_partner(*flow);
   if (!is_in_scope(flow, packet)) return;
 
   ++totals_.rdma_packets;
@@ -159,8 +162,8 @@ Marks Analyser::follow_response(Flow& flow, const Sighting& response) {
   if (!lacks_aeth && !check_response_form(flow, response, findings_)) return {};
 
   Flow* requests = flow.partner;
-  const bool knows_start = requests != nullptr && (requests->agreed_psn || !requests->opening_psns.empty());
-  Channel* channel = knows_start ? &channel_of(*requests) : nullptr;
+  Channel* channel =
+      requests != nullptr && !requests->opening_psns.empty() ? &channel_of(*requests) : nullptr;
   const Marks marks = channel != nullptr ? channel->on_response(response) : Marks{};
   if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
     report_nak(flow, response, channel != nullptr ? channel->request_at(response.psn()) : nullptr, findings_);
@@ -191,6 +194,7 @@ void Analyser::finish(const std::string& why_broken_off) {
   survey_.finish();
   for (const Flow& flow : flows()) report_flow(flow);
   report_capture(why_broken_off);
+  if (surroundings_.misses_packets) findings_.excuse_all();
   findings_.sort();
 }
 

@@ -92,6 +92,9 @@ CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Ma
   }
 
   CmExchange::Sendings& sendings = exchange->messages.at(mad.message.index());
+  const auto* reply = std::get_if<wire::ConnectReply>(&mad.message);
+  if (reply != nullptr && sendings.count > 0 && reply->qpn != exchange->passive_qp)
+    return std::exchange(exchange->has_two_replies, true) ? nullptr : exchange;
   const Time interval = packet.time - std::exchange(sendings.last_time, packet.time);
   if (sendings.count > 0 && interval < kShortestCmRetry) return nullptr;
   sendings.add(packet.frame);
@@ -105,8 +108,7 @@ CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Ma
   }
 
   report_refusal(flow, packet, mad, exchange);
-  if (const auto* reply = std::get_if<wire::LookupReply>(&mad.message)) exchange->passive_qp = reply->qpn;
-  const auto* reply = std::get_if<wire::ConnectReply>(&mad.message);
+  if (const auto* found = std::get_if<wire::LookupReply>(&mad.message)) exchange->passive_qp = found->qpn;
   if (reply == nullptr || exchange->sendings<wire::ConnectRequest>().count == 0) return nullptr;
   exchange->passive_qp = reply->qpn;
   exchange->active_psn = reply->starting_psn;

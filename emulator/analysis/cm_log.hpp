@@ -28,6 +28,8 @@ struct CmExchange {
   // "Active" is the side that sent the REQ. Each side's first PSN is chosen by the other.
   wire::Qpn active_qp{};
   wire::Qpn passive_qp{};
+  /// A stale copy of the REQ has been answered too, and it is open which REP the active side takes.
+  bool has_two_replies = false;
   wire::Psn active_psn;
   wire::Psn passive_psn;
   /// By the index of the message in `wire::CmMessage`.
@@ -46,7 +48,7 @@ class CmLog {
  public:
   CmLog(const Scope& scope, Findings& findings) : scope_{scope}, findings_{findings} {}
 
-  /// Gives the exchange if this message is the REP that has settled its QPs.
+  /// Gives the exchange if this message is a REP that names a new QP for it.
   CmExchange* note(const Flow& flow, const Sighting& packet, const wire::Mad& mad);
   /// Null if the capture lacks its start.
   CmExchange* find(const Sighting& packet, const wire::Mad& mad) const;

@@ -1,6 +1,7 @@
 #include "emulator/analysis/findings.hpp"
 
 #include <cmath>
+#include <utility>
 
 namespace rocemu::analysis {
 
@@ -64,14 +65,17 @@ std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-void Finding::contrast(std::string_view wanted, std::string_view found) {
+Finding& Finding::contrast(std::string_view wanted, std::string_view found) {
   expected = wanted;
   seen = found;
+  return *this;
 }
 
 std::string Finding::text() const {
   std::string text = fmt::format("Frame {}: {}", frame, what);
   if (!expected.empty()) text += fmt::format(" Expected {}; seen {}.", expected, seen);
+  if (needs_complete_capture && severity() == Severity::kViolation)
+    text += " This holds if the capture misses no packet.";
   if (!engine.empty()) text += ' ' + engine;
   return text;
 }
@@ -88,6 +92,19 @@ Finding& Findings::make(Kind kind, Place place) {
     last_violation_ = &finding;
   }
   return finding;
+}
+
+void Findings::excuse(Finding& finding) {
+  if (&finding == &discarded_ || !finding.needs_complete_capture ||
+      finding.severity() != Severity::kViolation)
+    return;
+  --counts_.at(static_cast<std::size_t>(std::exchange(finding.kind, Kind::kCaptureGap)));
+  ++counts_.at(static_cast<std::size_t>(finding.kind));
+  finding.what = "the capture probably lacks packets here, as it does elsewhere. Otherwise " + finding.what;
+}
+
+void Findings::excuse_all() {
+  for (Finding& finding : kept_) excuse(finding);
 }
 
 void Findings::sort() {

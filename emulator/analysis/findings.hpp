@@ -99,9 +99,11 @@ struct Finding : Place {
   std::string seen;
   /// What replay's engine made of it.
   std::string engine;
+  /// Packets that the capture has missed would explain it too.
+  bool needs_complete_capture = false;
 
   Severity severity() const { return severity_of(kind); }
-  void contrast(std::string_view wanted, std::string_view found);
+  Finding& contrast(std::string_view wanted, std::string_view found);
   /// All of it, from "Frame N:" on.
   std::string text() const;
 };
@@ -120,6 +122,9 @@ class Findings {
   }
 
   Finding& last_violation() { return *last_violation_; }
+  /// Turns a violation that needs a complete capture into a note, or all of those.
+  void excuse(Finding& finding);
+  void excuse_all();
   /// The gravest first, and then by frame. Nothing is added after this.
   void sort();
 

@@ -9,7 +9,7 @@ namespace {
 /// order.
 constexpr std::uint32_t kPsnSlack = 4096;
 constexpr std::size_t kMostCandidates = 256;
-/// After this many responses, a flow that alone fits them all is the partner.
+/// After this many responses, a flow that alone fits them all and has the same UDP port is the partner.
 constexpr std::uint32_t kConvincingHits = 8;
 /// Beyond this many flows between two hosts, trying every pair would take too long.
 constexpr std::size_t kMostFlowsToCompare = 1024;
@@ -62,7 +62,8 @@ void Pairing::note_response(Flow& flow, wire::Psn psn) {
     flawless = &candidate;
     ++flawless_count;
   }
-  if (flawless_count == 1 && (flawless->hits >= kConvincingHits || has_port_of_pair(flow, *flawless->flow)))
+  const int likeness = flawless_count == 1 ? port_likeness(flow, *flawless->flow) : 0;
+  if (likeness == 2 || (likeness == 1 && flawless->hits >= kConvincingHits))
     join_by_psns(flow, *flawless->flow, Evidence::kPsns);
 }
 
@@ -80,17 +81,26 @@ void Pairing::find_candidates(Flow& flow, wire::Psn psn) {
         (likeness == 0 && !sketches_[other->index].is_near(psn)))
       continue;
     const bool has_room = candidates.size() < (likeness == 2 ? 2 : 1) * kMostCandidates;
-    if (has_room && std::ranges::find(candidates, other, &Candidate::flow) == candidates.end())
-      candidates.push_back({.flow = other});
+    if (!has_room || std::ranges::find(candidates, other, &Candidate::flow) != candidates.end()) continue;
+    candidates.push_back({.flow = other});
+    sketches_[other->index].suitors.push_back(&flow);
   }
 }
 
 void Pairing::decide(Flow& flow) {
-  if (flow.partner != nullptr || flow.index >= sketches_.size()) return;
+  if (flow.index >= sketches_.size()) return;
+  choose_among_candidates(flow);
+  for (Flow* suitor : std::exchange(sketches_[flow.index].suitors, {})) {
+    if (flow.partner == nullptr) choose_among_candidates(*suitor);
+  }
+}
+
+void Pairing::choose_among_candidates(Flow& flow) {
+  if (flow.partner != nullptr) return;
   const std::vector<Candidate>& candidates = sketches_[flow.index].candidates;
   const auto merit = [&](const Candidate& candidate) {
-    return std::tuple{candidate.hits > 0, port_likeness(flow, *candidate.flow),
-                      std::int64_t{candidate.hits} - candidate.misses};
+    return std::tuple{port_likeness(flow, *candidate.flow) == 2, candidate.hits > 0,
+                      port_likeness(flow, *candidate.flow), std::int64_t{candidate.hits} - candidate.misses};
   };
 
   const Candidate* best = nullptr;
@@ -112,7 +122,7 @@ void Pairing::decide(Flow& flow) {
 
 void Pairing::join_by_psns(Flow& flow, Flow& partner, Evidence evidence) {
   join(flow, partner, evidence);
-  for (const Flow* each : {&flow, &partner}) sketches_[each->index].candidates = std::vector<Candidate>{};
+  for (const Flow* each : {&flow, &partner}) sketches_[each->index] = {};
 }
 
 void Pairing::decide_the_rest() {

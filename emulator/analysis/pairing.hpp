@@ -13,7 +13,7 @@ class Pairing {
  public:
   /// For each packet of a connected flow that has no partner. It joins flows once there is no doubt.
   void note(Flow& flow, const Sighting& packet);
-  /// Joins the flow to its best candidate, if it has one.
+  /// Joins the flow to the best that is on offer, if any is.
   void decide(Flow& flow);
   /// For flows that no response ties together.
   void decide_the_rest();
@@ -33,6 +33,8 @@ class Pairing {
     std::uint32_t extent = 0;
     std::uint64_t responses = 0;
     std::vector<Candidate> candidates;
+    /// The flows that have this one among their candidates.
+    std::vector<Flow*> suitors;
 
     bool has_sent(wire::Psn psn) const { return extent > 0 && psn.since(first) < extent; }
     bool is_near(wire::Psn psn) const;
@@ -40,6 +42,7 @@ class Pairing {
 
   void note_response(Flow& flow, wire::Psn psn);
   void find_candidates(Flow& flow, wire::Psn psn);
+  void choose_among_candidates(Flow& flow);
   void join_by_psns(Flow& flow, Flow& partner, Evidence evidence);
   /// Those that still have no partner.
   std::vector<Flow*>& singles(const FlowKey& hosts);

@@ -4,6 +4,7 @@
 namespace rocemu::analysis {
 namespace {
 
+constexpr Position kLongestLikelyGap = 64;
 constexpr std::size_t kMostHeldInOneChannel = 8192;
 constexpr std::size_t kMostHeldInAllChannels = 16'384;
 
@@ -63,7 +64,14 @@ void RcChannel::extend_unsized_read(Position end) {
 Marks RcChannel::on_request(const Sighting& request) {
   if (!mtu_.is_certain) mtu_ = flow_.mtu();
   const Position position = locate(request.psn());
-  if (jump_) weigh_jump(request, position);
+  if (position == cursor_ && !held_.empty()) {
+    const auto after = held_.lower_bound(position);
+    if (after != held_.begin() && std::prev(after)->second.packet.frame == last_frame_)
+      std::prev(after)->second.alone_in_place_of.reset();
+  }
+  last_frame_ = request.frame;
+  if (jump_) weigh_jump(position);
+  compare_with_held(request, position);
   if (position > next_ && log_.newest() != nullptr && log_.newest()->family() == wire::Family::kReadRequest) {
     const Position before = next_;
     extend_unsized_read(position);
@@ -90,19 +98,14 @@ void RcChannel::on_damaged_request(const Sighting& request) {
 
 void RcChannel::note_jump(const Sighting& request, Position position, bool is_blamed) {
   const bool is_first = log_.newest() == nullptr && !flow_.agreed_psn;
-  if (cursor_ != next_ || !held_.empty()) return;
-  jump_ = {Kept{request}, position, is_first ? next_ - span_of(request) : next_, false, is_blamed};
+  // A response that is already waiting shows that the expected request came before this one.
+  if (cursor_ != next_ || !held_.empty() || !premature_.empty()) return;
+  jump_ = {request, position, is_first ? next_ - span_of(request) : next_, false, is_blamed};
+  jump_->packet.payload = {};
 }
 
-void RcChannel::weigh_jump(const Sighting& request, Position position) {
+void RcChannel::weigh_jump(Position position) {
   Jump& jump = *jump_;
-  if (position == jump.position && held_.contains(position)) {
-    const RequestLikeness earlier = RequestLikeness::of(jump.packet);
-    const RequestLikeness later = RequestLikeness::of(request);
-    // Other data alone could be a buffer that has changed before a retry, but then the gap would be filled.
-    if (!earlier.has_same_form(later) || (earlier != later && jump.expected == next_)) return blame_jump();
-    return jump_.reset();
-  }
   if (jump.is_bypassed) return;
   jump.is_bypassed = position == jump.expected + span_of(jump.packet);
   if (!jump.is_bypassed) return jump_.reset();
@@ -110,26 +113,73 @@ void RcChannel::weigh_jump(const Sighting& request, Position position) {
   if (jump.is_blamed) blame_jump();
 }
 
-// The request is then taken for what it was meant to be, so that the rest can still be checked.
-void RcChannel::blame_jump() {
-  Jump jump = *std::exchange(jump_, std::nullopt);
-  findings_
-      .add(Kind::kWrongPsn, {&flow_, jump.packet.frame}, "the {} from {} has the wrong PSN.",
-           jump.packet.opcode().name(), flow_.sender)
-      .contrast(describe(psn_at(jump.expected)), describe(jump.packet.psn()));
-  surroundings_.held_requests -= held_.erase(jump.position);
+Finding& RcChannel::blame_psn(const Sighting& request, Position expected) {
+  return findings_
+      .add(Kind::kWrongPsn, {&flow_, request.frame}, "the {} from {} has the wrong PSN.",
+           request.opcode().name(), flow_.sender)
+      .contrast(describe(psn_at(expected)), describe(request.psn()));
+}
+
+// Its expected place is then passed over, so that the rest can still be checked.
+void RcChannel::blame_jump(bool is_certain) {
+  const Jump jump = *std::exchange(jump_, std::nullopt);
+  Finding& finding = blame_psn(jump.packet, jump.expected);
+  if (!is_certain) note_doubt(finding);
+  const auto held = held_.find(jump.position);
+  if (held != held_.end() && held->second.packet.frame == jump.packet.frame &&
+      (is_certain || !jump.is_bypassed))
+    drop_held(held);
   if (cursor_ == jump.position + span_of(jump.packet)) cursor_ = jump.expected + span_of(jump.packet);
   if (jump.expected != next_) return;
-  jump.packet.headers.bth.psn = psn_at(next_);
-  accept(jump.packet, /*is_late=*/true);
+  blamed_in_place_of_ = {next_, &finding};
+  skip_to(next_ + span_of(jump.packet));
+}
+
+void RcChannel::note_doubt(Finding& finding) {
+  finding.needs_complete_capture = true;
+  if (has_unseen_past()) findings_.excuse(finding);
+}
+
+// Of two requests that differ under one PSN, the one that stood alone is wrong.
+void RcChannel::compare_with_held(const Sighting& request, Position position) {
+  const auto held = held_.find(position);
+  if (held == held_.end() || held->second.is_damaged || !held->second.packet.has_all_headers() ||
+      !request.has_all_headers())
+    return;
+  const Sighting& first = held->second.packet;
+  const RequestLikeness likeness = RequestLikeness::of(first);
+  const bool is_jump = jump_ && jump_->packet.frame == first.frame;
+  const bool are_reads =
+      first.opcode().family() == wire::Family::kReadRequest && request.opcode() == first.opcode();
+  if (likeness.has_same_form(RequestLikeness::of(request)) || (are_reads && !is_jump)) {
+    // The same PSN twice, and none for the packet before. If that one never comes, the first had it.
+    if (is_jump && jump_->is_bypassed && jump_->expected == next_) drop_held(held);
+  } else if (is_jump) {
+    blame_jump(/*is_certain=*/true);
+  } else if (const std::optional<Position> expected = held->second.alone_in_place_of) {
+    blame_psn(first, *expected);
+    drop_held(held);
+  } else {
+    blame_repeat(request, position, describe(likeness), first.frame);
+  }
+}
+
+void RcChannel::drop_held(std::map<Position, Held>::iterator held) {
+  held_.erase(held);
+  --surroundings_.held_requests;
 }
 
 bool RcChannel::take_repeat(const Sighting& request, Position position) {
   LoggedRequest* first = log_.find(position);
   const bool is_faithful = first == nullptr || is_faithful_repeat(request, position, *first);
   if (!is_faithful) blame_repeat(request, position, describe(first->likeness), first->frame);
-  if (first == nullptr || !is_faithful || first->likeness.payload_digest != request.payload_digest)
-    note_jump(request, position, !is_faithful);
+  // A retry has a reason, so a repetition that has none may as well be a new request with an old PSN.
+  const bool is_needless =
+      first == nullptr || position < passed_ || request.time - first->time < RetryTracker::kShortestTimeout;
+  if (!is_faithful || (is_needless && !retries_.is_prompted())) note_jump(request, position, !is_faithful);
+  starts_late_ |= position < 0 && cursor_ != next_;
+  if (blamed_in_place_of_.second != nullptr && blamed_in_place_of_.first == position)
+    findings_.excuse(*blamed_in_place_of_.second);
   surroundings_.tell(&Observer::on_request, RequestEvent{.flow = flow_,
                                                          .packet = request,
                                                          .position = position,
@@ -149,7 +199,7 @@ bool RcChannel::take_repeat(const Sighting& request, Position position) {
 
 bool RcChannel::is_faithful_repeat(const Sighting& request, Position position,
                                    const LoggedRequest& first) const {
-  if (first.is_violation) return true;
+  if (first.is_violation || (position != first.position && !mtu_.is_certain)) return true;
   if (first.lacks_headers || !request.has_all_headers())
     return first.span > 1 || request.opcode() == first.likeness.opcode;
   if (first.family() != wire::Family::kReadRequest)
@@ -193,11 +243,6 @@ bool RcChannel::take_unaccepted(const Sighting& request, Position position) {
     retries_.note_new_request(request, is_idle ? std::optional{last_answer_time_} : std::nullopt);
   } else if (const auto held = held_.find(position); held != held_.end()) {
     const Sighting& first = held->second.packet;
-    const RequestLikeness likeness = RequestLikeness::of(first);
-    const bool can_compare =
-        !held->second.is_damaged && first.opcode().family() != wire::Family::kReadRequest;
-    if (can_compare && !likeness.has_same_form(RequestLikeness::of(request)))
-      blame_repeat(request, position, describe(likeness), first.frame);
     is_retransmission = retries_.note_old_request(request, position < cursor_, {first.frame, first.time});
   } else {
     is_retransmission = retries_.note_old_request(request, position < cursor_, {});
@@ -225,6 +270,7 @@ void RcChannel::hold(const Sighting& request, Position position, bool is_damaged
       held_.try_emplace(position, Held{Kept{request}, span_of(request), is_damaged, is_first});
   if (is_new) {
     ++surroundings_.held_requests;
+    if (position != cursor_) held->second.alone_in_place_of = is_first ? -1 : cursor_;
   } else if (held->second.is_damaged) {
     held->second = {Kept{request}, span_of(request), is_damaged, held->second.is_gap_reported};
   }
@@ -233,6 +279,9 @@ void RcChannel::hold(const Sighting& request, Position position, bool is_damaged
 void RcChannel::accept(const Sighting& request, bool is_late) {
   const std::uint32_t span = span_of(request);
   if (request.opcode().ends_message()) ++message_count_;
+  starts_late_ |= next_ == 0 && !request.opcode().starts_message();
+  if (const Message* message = messages_.in_progress())
+    longest_message_ = std::max(longest_message_, static_cast<std::uint32_t>(next_ + 1 - message->first));
   LoggedRequest& logged = log_.append({.position = next_,
                                        .span = span,
                                        .likeness = RequestLikeness::of(request),
@@ -249,13 +298,13 @@ void RcChannel::accept(const Sighting& request, bool is_late) {
   flow_.horizon = log_.oldest()->position;
   const bool is_legal = messages_.accept(request, next_, span, mtu_, is_late);
   next_ += span;
-  if (!is_legal) {
-    logged.is_violation = true;
+  logged.is_violation = !is_legal;
+  // A read with no length may as well be the rest of the one before.
+  if (!is_legal || (logged.lacks_headers && logged.family() == wire::Family::kReadRequest)) {
     ++stretch_;
     msns_.start_again();
   }
-  for (; !held_.empty() && held_.begin()->first < next_; held_.erase(held_.begin()))
-    --surroundings_.held_requests;
+  while (!held_.empty() && held_.begin()->first < next_) drop_held(held_.begin());
 }
 
 void RcChannel::accept_held() {
@@ -286,8 +335,7 @@ void RcChannel::skip_to(Position position) {
   msns_.start_again();
   ++stretch_;
   is_stretch_new_ = true;
-  for (; !held_.empty() && held_.begin()->first < next_; held_.erase(held_.begin()))
-    --surroundings_.held_requests;
+  while (!held_.empty() && held_.begin()->first < next_) drop_held(held_.begin());
 }
 
 void RcChannel::give_up_on_gaps() {
@@ -308,10 +356,21 @@ void RcChannel::give_up_on_gaps() {
   }
 }
 
+// One request stands beyond all the others, which have all been answered, and the requester has not gone on
+// to it.
+void RcChannel::blame_leftover(Time end) {
+  if (held_.size() != 1 || !has_answers_ || passed_ != next_ || cursor_ != next_) return;
+  const auto& [position, held] = *held_.begin();
+  const bool had_time = end - last_answer_time_ >= retries_.patience();
+  if (!held.alone_in_place_of || position == next_ || (!had_time && position - next_ < kLongestLikelyGap))
+    return;
+  note_doubt(blame_psn(held.packet, *held.alone_in_place_of));
+  drop_held(held_.begin());
+}
+
 void RcChannel::finish(Time end) {
-  // A first request that stands far from all the others, which have all been answered.
-  if (jump_ && jump_->expected < 0 && held_.size() == 1 && has_answers_ && passed_ == next_) blame_jump();
   settle_premature();
+  blame_leftover(end);
   msns_.start_again();
   give_up_on_gaps();
   report_unanswered(end);

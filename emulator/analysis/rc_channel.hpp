@@ -24,6 +24,9 @@ class RcChannel final : public Channel {
   void finish(Time end) override;
 
  private:
+  /// More PSNs than any requester is likely to have outstanding.
+  static constexpr Position kLargestWindow = 4096;
+
   /// A packet that outlives its record.
   struct Kept {
     explicit Kept(const Sighting& given)
@@ -42,15 +45,25 @@ class RcChannel final : public Channel {
     std::uint32_t span = 1;
     bool is_damaged = false;
     bool is_gap_reported = false;
+    /// What was due in its place, as long as it follows no other request and none follows it.
+    std::optional<Position> alone_in_place_of;
   };
 
   /// A request that broke an unbroken sequence. Its PSN is wrong if the rest only makes sense so.
-  struct Jump : Kept {
+  struct Jump {
+    /// Its payload is gone.
+    Sighting packet;
     Position position = 0;
     Position expected = 0;
     /// The next request went on as if this one had had the expected PSN.
     bool is_bypassed = false;
     bool is_blamed = false;
+  };
+
+  /// A response to a request that the capture has not shown so far.
+  struct Premature : Kept {
+    /// One past the highest request at that time.
+    Position high = 0;
   };
 
   /// The last read response that did not follow the one before.
@@ -65,13 +78,21 @@ class RcChannel final : public Channel {
   Position locate(wire::Psn psn) const { return position_of(psn, origin_, cursor_); }
   /// One past the highest request so far.
   Position high() const;
+  /// Requests from before the capture may still be answered, even such with higher PSNs than it has seen.
+  bool has_unseen_past() const { return starts_late_ && next_ < kLargestWindow; }
 
   // Requests: rc_channel.cpp
   std::uint32_t span_of(const Sighting& request) const;
   void extend_unsized_read(Position end);
-  void weigh_jump(const Sighting& request, Position position);
+  void weigh_jump(Position position);
   void note_jump(const Sighting& request, Position position, bool is_blamed);
-  void blame_jump();
+  void blame_jump(bool is_certain = false);
+  /// For a violation that missing packets would explain.
+  void note_doubt(Finding& finding);
+  void compare_with_held(const Sighting& request, Position position);
+  void drop_held(std::map<Position, Held>::iterator held);
+  Finding& blame_psn(const Sighting& request, Position expected);
+  void blame_leftover(Time end);
   bool take_repeat(const Sighting& request, Position position);
   bool is_faithful_repeat(const Sighting& request, Position position, const LoggedRequest& first) const;
   void blame_repeat(const Sighting& request, Position position, const std::string& first,
@@ -87,12 +108,16 @@ class RcChannel final : public Channel {
 
   // Responses: rc_channel_responses.cpp
   bool admit(const Sighting& response, Position position);
-  void report_missed(Position end, const Sighting& response);
+  bool refutes_jump(const Sighting& response, Position position) const;
+  void vouch_for_next(Position end, const Sighting& response);
   void retry_premature();
+  bool fits(const Sighting& response, Position position, const LoggedRequest& request) const;
   void refute_premature(Position answered);
   void settle_premature();
   bool may_answer_missed_requests(const Sighting& response) const;
+  bool may_be_from_before_capture(const Sighting& response, Position position) const;
   void blame_unsent(const Sighting& response, Position high);
+  bool check_place(const Sighting& response, Position position, const LoggedRequest* request);
   void judge(const Sighting& response, Position position);
   void take_effect(const Sighting& response, Position position, LoggedRequest* fetch);
   bool check_read_response(const Sighting& response, Position position, LoggedRequest& request);
@@ -120,22 +145,29 @@ class RcChannel final : public Channel {
   Position next_ = 0;
   /// One past the latest request in the file.
   Position cursor_ = 0;
+  std::uint64_t last_frame_ = 0;
   std::map<Position, Held> held_;
   std::optional<Jump> jump_;
+  /// The place of the last jump that was blamed, which clears it by coming after all.
+  std::pair<Position, Finding*> blamed_in_place_of_;
   std::uint32_t message_count_ = 0;
   std::uint32_t stretch_ = 0;
   bool is_stretch_new_ = true;
+
+  /// In PSNs, of the sends and writes so far.
+  std::uint32_t longest_message_ = 1;
   Position last_fetch_ = -1;
+  /// The capture has shown that the connection was busy before it began.
+  bool starts_late_ = false;
 
   /// The responder has been seen to execute all before this.
   Position passed_ = 0;
   bool has_answers_ = false;
   Time last_answer_time_{};
-  /// Responses to requests that the capture has not shown so far, with what it had shown by then.
-  std::deque<std::pair<Kept, Position>> premature_;
+  std::deque<Premature> premature_;
   /// Those that their requests caught up with.
   Occurrences overtaken_;
-  std::optional<std::pair<Kept, Position>> last_overtaken_;
+  std::optional<Premature> last_overtaken_;
   ResponseJump response_jump_;
   Position last_response_ = -1;
   std::uint32_t last_response_digest_ = 0;

@@ -8,6 +8,9 @@ using wire::Family;
 using wire::SyndromeKind;
 
 constexpr std::size_t kMostPremature = 64;
+
+/// After this many answers to requests that the capture has, those from before it are done with.
+constexpr std::uint64_t kAnswersToCatchUp = 4;
 /// Once this many responses have come ahead of their requests, that is how the capture is.
 constexpr std::uint64_t kOvertakenByHabit = 3;
 
@@ -17,84 +20,115 @@ bool is_sequence_nak(const Sighting& response) {
   return response.headers.aeth.syndrome == wire::Syndrome::nak(wire::NakCode::kSequenceError);
 }
 
+bool is_fatal_nak(const Sighting& response) {
+  return syndrome_kind(response) == SyndromeKind::kNak && !is_sequence_nak(response);
+}
+
 }  // namespace
 
 Marks RcChannel::on_response(const Sighting& response) {
   if (!mtu_.is_certain) mtu_ = flow_.mtu();
   const Position position = locate(response.psn());
+  if (may_be_from_before_capture(response, position)) {
+    starts_late_ = true;
+    return {.position = position};
+  }
   if (response.opcode().family() == Family::kReadResponse) extend_unsized_read(position + 1);
-  if (syndrome_kind(response) != SyndromeKind::kAck && jump_ && !jump_->is_bypassed) jump_.reset();
+  // Either shows that the responder has had the jump as it is.
+  if (jump_ && !jump_->is_bypassed &&
+      (is_sequence_nak(response) || (position == jump_->position && position < passed_)))
+    jump_.reset();
 
   if (admit(response, position)) {
     retry_premature();
     refute_premature(position);
     judge(response, position);
   } else {
-    premature_.emplace_back(Kept{response}, high());
+    premature_.push_back({Kept{response}, high()});
     if (premature_.size() > kMostPremature) settle_premature();
   }
   return {.position = position};
 }
 
+// A capture that starts during a retry has not seen the requests further on, which the responder may have.
+bool RcChannel::may_be_from_before_capture(const Sighting& response, Position position) const {
+  if (flow_.agreed_psn || position < high() || (jump_ && jump_->expected == next_)) return false;
+  if (high() == 0) return true;
+  const bool is_fresh = msns_.has_offset() ? msns_.offset() == 0
+                                           : response.shows_aeth() &&
+                                                 response.headers.aeth.msn <= message_count_ && !starts_late_;
+  return !is_fresh && flow_.tally.ack_latency.count < kAnswersToCatchUp && position - high() < kLargestWindow;
+}
+
 // A response vouches for all requests up to its own. False if the capture has not shown those yet.
 bool RcChannel::admit(const Sighting& response, Position position) {
-  const Position last = is_sequence_nak(response) ? position - 1 : position;
-  while (next_ <= last) {
+  const Position end = is_sequence_nak(response) ? position : position + 1;
+  while (next_ < end) {
     const bool is_in_doubt = jump_ && jump_->expected == next_;
-    if (is_in_doubt && (jump_->is_blamed || (jump_->is_bypassed && !surroundings_.misses_packets))) {
+    if (is_in_doubt && refutes_jump(response, position)) {
       blame_jump();
-    } else if (last >= high() || (is_in_doubt && !jump_->is_bypassed && jump_->position > last)) {
+    } else if (end > high() || (is_in_doubt && !jump_->is_bypassed && jump_->position >= end)) {
       return false;
-    } else if (held_.begin()->first == next_) {
-      accept_held();
     } else {
-      report_missed(std::min(held_.begin()->first, last + 1), response);
+      vouch_for_next(end, response);
     }
   }
   return true;
 }
 
-void RcChannel::report_missed(Position end, const Sighting& response) {
-  const Position gap_end = held_.empty() ? end : held_.begin()->first;
-  if (held_.empty() || !std::exchange(held_.begin()->second.is_gap_reported, true)) {
+bool RcChannel::refutes_jump(const Sighting& response, Position position) const {
+  if (jump_->is_blamed) return true;
+  if (surroundings_.misses_packets || has_unseen_past()) return false;
+  // The response to a read starts at its PSN, and this one has started earlier.
+  const bool is_mid_read =
+      response.opcode().family() == Family::kReadResponse && !response.opcode().starts_message();
+  return jump_->is_bypassed || (is_mid_read && position == jump_->position && !premature_.empty());
+}
+
+// Takes one step towards `end`, up to which the responder has shown that it has the requests.
+void RcChannel::vouch_for_next(Position end, const Sighting& response) {
+  Held* after = held_.empty() ? nullptr : &held_.begin()->second;
+  const Position gap_end = after != nullptr ? held_.begin()->first : end;
+  if (gap_end == next_) return accept_held();
+  if (after == nullptr || !std::exchange(after->is_gap_reported, true)) {
     findings_.add(
-        Kind::kCaptureGap,
-        {&flow_, held_.empty() ? response.frame : held_.begin()->second.packet.frame, response.frame},
+        Kind::kCaptureGap, {&flow_, after != nullptr ? after->packet.frame : response.frame, response.frame},
         "{} not in the capture, though frame {} shows that {} had got that far. The capture has missed "
         "packets from {}.",
         psns_are(psn_at(next_), gap_end - next_), response.frame, flow_.receiver, flow_.sender);
   }
   surroundings_.misses_packets = true;
-  skip_to(end);
+  skip_to(std::min(gap_end, end));
 }
 
 void RcChannel::retry_premature() {
   while (!premature_.empty()) {
-    const Position position = locate(premature_.front().first.packet.psn());
-    if (!admit(premature_.front().first.packet, position)) return;
-    std::pair<Kept, Position> premature = std::move(premature_.front());
+    const Position position = locate(premature_.front().packet.psn());
+    if (!admit(premature_.front().packet, position)) return;
+    Premature premature = std::move(premature_.front());
     premature_.pop_front();
 
-    const Sighting& response = premature.first.packet;
+    const Sighting& response = premature.packet;
     const LoggedRequest* request = log_.find(position);
-    if (request == nullptr || request->frame < response.frame) {
-      judge(response, position);
+    const bool is_overtaken = request != nullptr && request->frame > response.frame;
+    if (is_overtaken && overtaken_.count < kOvertakenByHabit && !fits(response, position, *request)) {
+      blame_unsent(response, premature.high);
       continue;
     }
-    // Either the capture has the two out of order, or the response has only happened to name a later PSN.
-    const std::optional<MsnJudge::Claim> claim = claim_of(response, position);
-    const bool was_asked_for = request->ack_request || request->likeness.opcode.ends_message() ||
-                               syndrome_kind(response) != SyndromeKind::kAck;
-    const bool has_right_msn =
-        !claim || claim->fits(msns_.offset()) || (!msns_.has_offset() && !claim->fits(wire::kMask24));
-    if ((!was_asked_for || !has_right_msn) && overtaken_.count < kOvertakenByHabit) {
-      blame_unsent(response, premature.second);
-      continue;
-    }
-    overtaken_.add(response.frame);
     judge(response, position);
+    if (!is_overtaken) continue;
+    overtaken_.add(response.frame);
     if (response.opcode().family() != Family::kReadResponse) last_overtaken_ = std::move(premature);
   }
+}
+
+// Then the capture has the two out of order. Otherwise the response has only happened to name a later PSN.
+bool RcChannel::fits(const Sighting& response, Position position, const LoggedRequest& request) const {
+  const bool was_asked_for = request.ack_request || request.likeness.opcode.ends_message() ||
+                             syndrome_kind(response) != SyndromeKind::kAck;
+  const std::optional<MsnJudge::Claim> claim = claim_of(response, position);
+  return was_asked_for &&
+         (!claim || claim->fits(msns_.offset()) || (!msns_.has_offset() && claim->msn > claim->most));
 }
 
 // Responses keep their order among themselves. So one that stood ahead of its request was false if the answer
@@ -102,11 +136,10 @@ void RcChannel::retry_premature() {
 void RcChannel::refute_premature(Position answered) {
   const LoggedRequest* request = log_.find(answered);
   if (request == nullptr) return;
-  const auto is_refuted = [&](const std::pair<Kept, Position>& premature) {
-    const Sighting& response = premature.first.packet;
-    const bool refuted =
-        locate(response.psn()) >= answered && request->frame > response.frame && !request->is_repeated;
-    if (refuted) blame_unsent(response, premature.second);
+  const auto is_refuted = [&](const Premature& premature) {
+    const bool refuted = locate(premature.packet.psn()) >= answered &&
+                         request->frame > premature.packet.frame && !request->is_repeated;
+    if (refuted) blame_unsent(premature.packet, premature.high);
     return refuted;
   };
   std::erase_if(premature_, is_refuted);
@@ -116,47 +149,43 @@ void RcChannel::refute_premature(Position answered) {
 
 // No later request is going to explain them.
 void RcChannel::settle_premature() {
-  if (premature_.empty()) return;
-  const Sighting& first = premature_.front().first.packet;
-  const bool answers_jump =
-      jump_ && jump_->expected == next_ && locate(first.psn()) < next_ + span_of(jump_->packet);
-  if (answers_jump && !surroundings_.misses_packets) {
+  const auto answers_jump = [&] {
+    return jump_ && jump_->expected == next_ &&
+           locate(premature_.front().packet.psn()) < next_ + span_of(jump_->packet);
+  };
+  if (!premature_.empty() && answers_jump() && !surroundings_.misses_packets) {
     blame_jump();
     retry_premature();
-    return settle_premature();
   }
+  if (premature_.empty()) return;
 
-  const auto falls_back = [&](const auto& earlier, const auto& later) {
-    return locate(later.first.packet.psn()) <= locate(earlier.first.packet.psn());
-  };
-  const bool goes_on = has_answers_ && premature_.size() > 1 &&
-                       std::ranges::adjacent_find(premature_, falls_back) == premature_.end();
-  const bool is_excused = surroundings_.misses_packets || goes_on || may_answer_missed_requests(first);
   jump_.reset();
-  if (is_excused) {
-    const Sighting& last = premature_.back().first.packet;
-    const Position end = locate(last.psn()) + (is_sequence_nak(last) ? 0 : 1);
-    while (next_ < end) {
-      if (!held_.empty() && held_.begin()->first == next_) {
-        accept_held();
-      } else {
-        report_missed(held_.empty() ? end : std::min(held_.begin()->first, end), first);
-      }
-    }
-    pass_before(last, end);
+  const std::deque<Premature> responses = std::exchange(premature_, {});
+  const auto falls_back = [&](const Premature& earlier, const Premature& later) {
+    return locate(later.packet.psn()) <= locate(earlier.packet.psn());
+  };
+  const bool goes_on = has_answers_ && responses.size() > 1 &&
+                       std::ranges::adjacent_find(responses, falls_back) == responses.end();
+  if (!surroundings_.misses_packets && !has_unseen_past() && !goes_on &&
+      !may_answer_missed_requests(responses.front().packet)) {
+    for (const Premature& premature : responses) blame_unsent(premature.packet, premature.high);
+    return;
   }
-  for (const auto& [kept, known] : std::exchange(premature_, {})) {
-    if (!is_excused) blame_unsent(kept.packet, known);
-  }
+  const Sighting& last = responses.back().packet;
+  const Position end = locate(last.psn()) + (is_sequence_nak(last) ? 0 : 1);
+  while (next_ < end) vouch_for_next(end, responses.front().packet);
+  pass_before(last, end);
 }
 
 // Whether the response is just what the next few requests would have brought.
 bool RcChannel::may_answer_missed_requests(const Sighting& response) const {
   const Position missed = locate(response.psn()) + 1 - next_;
+  if (!response.shows_aeth()) return missed <= 2;
   const std::uint32_t new_messages =
       (response.headers.aeth.msn - msns_.offset() - message_count_) & wire::kMask24;
-  if (syndrome_kind(response) != SyndromeKind::kAck) return missed == 1 && !is_sequence_nak(response);
-  if (!response.shows_aeth() || new_messages == missed) return true;
+  if (syndrome_kind(response) != SyndromeKind::kAck) return missed == 1 && new_messages == 0;
+  if (new_messages > 0 && new_messages <= missed && missed <= new_messages * Position{longest_message_})
+    return true;
 
   const Message* message = messages_.in_progress();
   if (message == nullptr) return false;
@@ -168,52 +197,74 @@ bool RcChannel::may_answer_missed_requests(const Sighting& response) const {
 void RcChannel::blame_unsent(const Sighting& response, Position high) {
   const bool is_ack = syndrome_kind(response) == SyndromeKind::kAck;
   const bool has_done_nothing = response.shows_aeth() && response.headers.aeth.msn == 0 && !has_answers_;
-  blame_responder(
+  Finding& finding = blame_responder(
       is_ack ? Kind::kUnsentAcknowledged : Kind::kWrongPsn, response.frame, 0,
       fmt::format(
           "{} {} PSN {}, which {} has not sent.{}", flow_.receiver,
           is_ack ? "acknowledges" : "sends a NAK for", response.psn(), flow_.sender,
-          has_done_nothing ? " It has taken no message yet: do the two ends' first PSNs differ?" : ""))
-      .contrast(high == 0 ? "no response yet"
-                          : fmt::format("a PSN from {} to {}", psn_at(std::min(passed_, high - 1)),
-                                        psn_at(high - 1)),
-                describe(response.psn()));
+          has_done_nothing ? " It has taken no message yet: do the two ends' first PSNs differ?" : ""));
+  if (std::abs(locate(response.psn()) - high) < kLargestWindow) note_doubt(finding);
+  const Position lowest = std::min(passed_, high - 1);
+  finding.contrast(high == 0 ? "no response yet"
+                   : lowest + 1 == high
+                       ? fmt::format("PSN {}", psn_at(lowest))
+                       : fmt::format("a PSN from {} to {}", psn_at(lowest), psn_at(high - 1)),
+                   describe(response.psn()));
+}
+
+// Whether a response of this kind can have this PSN at all.
+bool RcChannel::check_place(const Sighting& response, Position position, const LoggedRequest* request) {
+  const Family family = response.opcode().family();
+  // A QP may announce its credits with the PSN before its first.
+  const bool is_before_start =
+      position < (family == Family::kAcknowledge && !is_sequence_nak(response) ? -1 : 0);
+  const bool counts_from_start =
+      flow_.agreed_psn || (msns_.has_offset() && msns_.offset() == 0 && stretch_ == 0 && !starts_late_);
+  if (is_before_start && (counts_from_start || position < -kLargestWindow)) {
+    blame_unsent(response, high());
+    return false;
+  }
+  if (request == nullptr || request->is_violation) return true;
+
+  if (is_fatal_nak(response) && position < passed_ && !request->is_fetch()) {
+    blame_responder(Kind::kWrongPsn, response.frame, request->frame,
+                    fmt::format("{} refuses the {} of frame {}, which it has already acknowledged.",
+                                flow_.receiver, request->likeness.opcode.name(), request->frame))
+        .contrast(fmt::format("PSN {} or a later one", psn_at(passed_)), describe(response.psn()));
+    return false;
+  }
+  if (family == Family::kAcknowledge || family == request->answer() || request->lacks_headers) return true;
+  blame_responder(
+      Kind::kBadOpcode, response.frame, request->frame,
+      fmt::format("{} answers the {} of frame {} with the wrong kind of response, or has the wrong PSN.",
+                  flow_.receiver, request->likeness.opcode.name(), request->frame))
+      .contrast(describe(request->answer()), response.opcode().name());
+  return false;
 }
 
 void RcChannel::judge(const Sighting& response, Position position) {
   const Family family = response.opcode().family();
   LoggedRequest* request = log_.find(position);
-  ResponseEvent event{.flow = flow_, .packet = response, .position = position, .request = request};
-  const bool is_fetched = family != Family::kAcknowledge && request != nullptr && !request->is_violation;
-  // A QP may announce its credits with the PSN before its first.
-  const bool is_before_start =
-      position < (family == Family::kAcknowledge && !is_sequence_nak(response) ? -1 : 0);
-  if (is_before_start &&
-      (flow_.agreed_psn || (is_sequence_nak(response) && position < -Position{wire::kMaxMtu}))) {
-    blame_unsent(response, high());
-    event.is_violation = true;
-  } else if (is_fetched && family != request->answer()) {
-    blame_responder(Kind::kBadOpcode, response.frame, request->frame,
-                    fmt::format("{} answers the {} of frame {} with the wrong kind of response.",
-                                flow_.receiver, request->likeness.opcode.name(), request->frame))
-        .contrast(describe(request->answer()), response.opcode().name());
-    event.is_violation = true;
-  } else if (is_fetched && family == Family::kReadResponse) {
-    event.is_violation = !check_read_response(response, position, *request);
-  }
+  const bool is_fetched =
+      request != nullptr && request->is_fetch() && family == request->answer() && !request->is_violation;
+  bool is_sound = check_place(response, position, request);
+  if (is_sound && is_fetched && family == Family::kReadResponse)
+    is_sound = check_read_response(response, position, *request);
 
-  if (const auto claim = event.is_violation ? std::nullopt : claim_of(response, position)) {
-    const bool is_right = msns_.judge(*claim);
-    event.has_exact_msn = is_right && claim->least == claim->most;
-    // Its PSN may be what is wrong, and its value then belongs to another request.
-    event.is_violation = !is_right && claim->least == claim->most;
-  }
-  if (is_fetched && family == Family::kAtomicAcknowledge && family == request->answer() &&
-      (!event.is_violation || request->atomic_result_frame != 0)) {
-    event.is_violation |= !check_atomic_result(response, *request);
-  }
-  surroundings_.tell(&Observer::on_response, event);
-  take_effect(response, position, is_fetched && family == request->answer() ? request : nullptr);
+  const std::optional<MsnJudge::Claim> claim = is_sound ? claim_of(response, position) : std::nullopt;
+  const bool is_exact = claim && claim->least == claim->most;
+  if (claim && !msns_.judge(*claim) && is_exact) is_sound = false;
+  // With a wrong MSN it may be the PSN that is wrong, and the value then belongs to another request.
+  if (is_fetched && family == Family::kAtomicAcknowledge && (is_sound || request->atomic_result_frame != 0))
+    is_sound = check_atomic_result(response, *request) && is_sound;
+
+  surroundings_.tell(&Observer::on_response, ResponseEvent{.flow = flow_,
+                                                           .packet = response,
+                                                           .position = position,
+                                                           .request = request,
+                                                           .has_exact_msn = is_exact && is_sound,
+                                                           .is_violation = !is_sound});
+  take_effect(response, position, is_fetched ? request : nullptr);
 }
 
 void RcChannel::take_effect(const Sighting& response, Position position, LoggedRequest* fetch) {
@@ -225,6 +276,7 @@ void RcChannel::take_effect(const Sighting& response, Position position, LoggedR
                        request->frame < response.frame;
   if (is_news && response.time >= request->time) flow_.tally.ack_latency.add(response.time - request->time);
   has_answers_ = true;
+
   last_answer_time_ = response.time;
 
   pass_before(response, kind == SyndromeKind::kAck && fetch == nullptr ? position + 1 : position);
@@ -254,7 +306,8 @@ bool RcChannel::check_read_response(const Sighting& response, Position position,
     const wire::Position wanted = wire::position_in_message(index == 0, is_last);
     blame(Kind::kBadOpcode, "opcode or PSN")
         .contrast(wire::Opcode::for_data(wire::Service::kRc, Family::kReadResponse, wanted, false).name(),
-                  opcode.name());
+                  opcode.name())
+        .needs_complete_capture = index > 0 && ends_well;
     return false;
   }
 
@@ -330,9 +383,12 @@ std::optional<MsnJudge::Claim> RcChannel::claim_of(const Sighting& response, Pos
       return claim;
     }
     // From before the capture's first request, so it cannot count that one.
-    if (position >= 0 || stretch_ > 0 || response.opcode().family() != Family::kAcknowledge)
-      return std::nullopt;
+    const bool may_count_later =
+        starts_late_ || (flow_.has_fetches && response.opcode().family() == Family::kAcknowledge);
+    if (position >= 0 || stretch_ > 0 || may_count_later || is_fatal_nak(response)) return std::nullopt;
     claim.least = -kAnyNumber;
+    // Unless that one asks for the rest of the same read.
+    claim.most = response.opcode().ends_message() ? 0 : 1;
     return claim;
   }
   if (request->stretch != stretch_) return std::nullopt;
@@ -346,15 +402,17 @@ std::optional<MsnJudge::Claim> RcChannel::claim_of(const Sighting& response, Pos
 
   // The answer to a duplicate, and the NAK for a failure that shows late, may count later messages too. The
   // network may make a duplicate behind the capture point.
-  const bool is_fatal = kind == SyndromeKind::kNak && !is_sequence_nak(response);
+  const bool is_fatal = is_fatal_nak(response);
   const bool is_plain = opcode.family() == Family::kAcknowledge;
-  const bool may_answer_duplicate =
-      request->is_repeated || (is_plain ? last_fetch_ > position || !held_.empty()
-                                        : position < request->position + request->responses);
+
+  const bool may_answer_duplicate = request->is_repeated || has_unseen_past() ||
+                                    (is_plain ? last_fetch_ > position || !held_.empty()
+                                              : position < request->position + request->responses);
   if ((is_fatal && (request->is_fetch() || request->end() < high())) ||
       (kind == SyndromeKind::kAck && may_answer_duplicate))
-    claim.most = surroundings_.misses_packets ? claim.least + kAnyNumber
-                                              : message_count_ + static_cast<std::uint32_t>(held_.size());
+    claim.most = surroundings_.misses_packets || has_unseen_past()
+                     ? claim.least + kAnyNumber
+                     : message_count_ + static_cast<std::uint32_t>(held_.size());
   return claim;
 }
 
@@ -402,7 +460,10 @@ void RcChannel::blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset) {
       Kind::kWrongMsn, claim.frame, 0,
       fmt::format("the MSN from {} does not fit the messages up to PSN {}, so one of the two is wrong.",
                   flow_.receiver, claim.psn))
-      .contrast(expected, fmt::format("MSN {}", claim.msn));
+      .contrast(expected, fmt::format("MSN {}", claim.msn))
+      // It may answer a duplicate that the capture lacks, or so may the one that the offset is from.
+      .needs_complete_capture =
+      flow_.has_fetches && (offset != 0 || !wire::Psn{claim.msn}.is_behind(wire::Psn{most}));
 }
 
 Finding& RcChannel::blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,

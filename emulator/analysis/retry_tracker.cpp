@@ -5,8 +5,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A quicker repetition is the network's doing.
-constexpr Time kShortestTimeout = 500us;
 constexpr Time kLeastPatience = 10ms;
 constexpr Time kMostPatience = 1h;
 constexpr int kRoundTripsOfPatience = 20;

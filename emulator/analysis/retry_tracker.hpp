@@ -7,6 +7,9 @@ namespace rocemu::analysis {
 
 class RetryTracker {
  public:
+  /// A quicker repetition is the network's doing.
+  static constexpr Time kShortestTimeout = std::chrono::microseconds{500};
+
   /// A response that asks for a retry, or that shows an earlier one to be missing.
   enum class Prompt : std::uint8_t { kSequenceNak, kRnrNak, kMissingResponse };
 
@@ -21,6 +24,7 @@ class RetryTracker {
   RetryTracker(Flow& flow, Findings& findings) : flow_{flow}, findings_{findings} {}
 
   void note_prompt(Prompt prompt, const Sighting& response);
+  bool is_prompted() const { return prompting_.has_value(); }
   /// For a request below the highest so far. False if it has only been overtaken.
   bool note_old_request(const Sighting& request, bool goes_back, const History& history);
   /// `idle_since` is when all earlier requests had been answered, if they have.

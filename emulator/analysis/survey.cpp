@@ -78,14 +78,16 @@ std::uint64_t Survey::follow(const Flow& flow, const Sighting& packet) {
       std::max(questions != nullptr ? questions->reach : trail.reach,
                is_read ? std::min(packet.headers.reth.length / wire::kMinMtu, 1U << 22U) : 0);
   const auto leads_here = [&](const Trail& each) {
-    return each.has_begun && is_within_step(psn, each.last, reach, reach);
+    return each.length > 0 && is_within_step(psn, each.last, reach, reach);
   };
   const auto strays_here = [&](const Trail& each) {
     return each.stray && is_within_step(psn, *each.stray, 0, reach);
   };
 
-  if (leads_here(trail) || (questions != nullptr ? leads_here(*questions) : !trail.has_begun)) {
-    trail = {.has_begun = true, .last = psn, .reach = reach};
+  // One response is too little to go by, since it may be the one that is wrong.
+  const bool is_new = trail.length < (is_response ? 2 : 1);
+  if (leads_here(trail) || (questions != nullptr ? leads_here(*questions) : is_new)) {
+    trail = {.length = trail.length + 1, .last = psn, .reach = reach};
     return 0;
   }
   if (questions != nullptr && strays_here(*questions)) return questions->stray_frame;
@@ -108,20 +110,26 @@ bool Survey::starts_over(const Flow& flow, const Sighting& packet) const {
   const bool has_wrapped = !packet.psn().is_behind(trails.requests.last);
   const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
   const bool is_all_answered =
-      answers != nullptr && answers->has_begun && !answers->last.is_behind(trails.requests.last);
+      answers != nullptr && answers->length > 0 && !answers->last.is_behind(trails.requests.last);
   const bool is_done = is_all_answered || !flow.is_reliable();
   return !has_wrapped && is_done && (pause >= kPauseBetweenRuns || pause < Time{});
 }
 
-Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame) {
-  Flow& next = create(flow.key, packet);
-  flow.successor = &next;
-  flow.successor_frame = frame;
-  Flow* partner = flow.partner;
-  if (partner != nullptr && partner->successor == nullptr) {
-    partner->successor = &create(partner->key, packet);
-    partner->successor_frame = frame;
+Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame) {
+  const auto found = latest_.find(key);
+  Flow* earlier = found != latest_.end() ? found->second : nullptr;
+  Flow& flow = create(key, packet);
+  if (earlier != nullptr) {
+    earlier->successor = &flow;
+    earlier->successor_frame = frame;
   }
+  return flow;
+}
+
+Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame) {
+  Flow& next = replace(flow.key, packet, frame);
+  Flow* partner = flow.partner;
+  if (partner != nullptr && partner->successor == nullptr) replace(partner->key, packet, frame);
 
   // The request that turned out to be the first has already passed.
   Flow* requester = packet.opcode().is_response() ? partner : &flow;
@@ -139,25 +147,27 @@ void Survey::connect(const CmExchange& exchange, const Sighting& reply) {
   constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
                                  wire::Service::kXrc};
   const wire::Service service = kServices.at(static_cast<std::size_t>(exchange.transport));
+  const FlowKey outward{reply.route.destination, reply.route.source, exchange.passive_qp, {}, service};
+  const FlowKey inward{reply.route.source, reply.route.destination, exchange.active_qp, {}, service};
+  if (exchange.has_two_replies) {
+    // Unless the first REP has already been acted on, the PSNs have to tell.
+    const auto is_in_use = [&](const FlowKey& key) {
+      return latest_.contains(key) && !latest_.at(key)->opening_psns.empty();
+    };
+    if (is_in_use(outward) || is_in_use(inward)) return;
+    for (const FlowKey& key : {outward, inward}) replace(key, reply, reply.frame);
+    return;
+  }
   const auto open = [&](const FlowKey& key, wire::Psn first_psn) -> Flow& {
-    const auto earlier = latest_.find(key);
-    Flow* replaced = earlier != latest_.end() ? earlier->second : nullptr;
-    Flow& flow = create(key, reply);
-    if (replaced != nullptr) {
-      replaced->successor = &flow;
-      replaced->successor_frame = reply.frame;
-    }
+    Flow& flow = replace(key, reply, reply.frame);
     flow.exchange = &exchange;
     flow.agreed_psn = first_psn;
     flow.agreed_mtu = exchange.mtu;
-    trails_.back().requests = {.has_begun = true, .last = first_psn};
+    trails_.back().requests = {.length = 1, .last = first_psn};
     return flow;
   };
-  const wire::IpAddress& active = reply.route.destination;
-  const wire::IpAddress& passive = reply.route.source;
-  Flow& outward = open({active, passive, exchange.passive_qp, {}, service}, exchange.active_psn);
-  join(outward, open({passive, active, exchange.active_qp, {}, service}, exchange.passive_psn),
-       Evidence::kCm);
+  Flow& first = open(outward, exchange.active_psn);
+  join(first, open(inward, exchange.passive_psn), Evidence::kCm);
 }
 
 void Survey::finish() {

@@ -15,7 +15,7 @@ class Survey {
   Flow& note(const Sighting& packet);
   /// For a packet whose headers cannot be trusted to make a flow.
   Flow* find(const Sighting& packet) const;
-  /// The analysis has reached a response in this flow, and needs its partner now.
+  /// The analysis cannot go on in this flow without its partner, if it has one.
   void settle_partner(Flow& flow) { pairing_.decide(flow); }
   void finish();
 
@@ -25,7 +25,7 @@ class Survey {
  private:
   /// The PSNs of a flow's requests, or of its responses.
   struct Trail {
-    bool has_begun = false;
+    std::uint64_t length = 0;
     wire::Psn last;
     /// The most PSNs that one of its reads may take, by which any step can be longer.
     std::uint32_t reach = 0;
@@ -44,6 +44,8 @@ class Survey {
   /// Gives the frame at which a new connection took over this flow's key, or zero.
   std::uint64_t follow(const Flow& flow, const Sighting& packet);
   bool starts_over(const Flow& flow, const Sighting& packet) const;
+  /// A new flow with this key, from that frame on.
+  Flow& replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame);
   Flow& take_over(Flow& flow, const Sighting& packet, std::uint64_t frame);
   void connect(const CmExchange& exchange, const Sighting& reply);
 

@@ -37,7 +37,8 @@ bool ShadowResponder::feed(const RequestEvent& request) {
   const bool is_next = request.order == RequestEvent::Order::kNext;
   if (is_next && !packet.has_all_headers()) lose_step();
   if (is_next && packet.has_all_headers() && packet.opcode().starts_message()) start_work(request);
-  if (!is_in_step_ || !packet.has_all_headers() || request.position < run_start_) {
+  if (!is_in_step_ || !packet.has_all_headers() || request.position < run_start_ ||
+      (!is_next && request.is_violation)) {
     if (is_next && packet.opcode().family() != Family::kSend) memory_.forget_all(flow_);
     return false;
   }
@@ -88,6 +89,10 @@ void ShadowResponder::execute(const RequestEvent& request, Work* work) {
                         ? memory_.knows(access, opening.atomic.address, wire::kAtomicSize)
                         : flow_.is_reliable() && packet.has_all_payload();
   memory_.act_for(access);
+  // Ours may find that a comparison fails where the captured responder has swapped.
+  if (family == Family::kAtomic && work != nullptr && !access.is_known)
+    memory_.write(opening.atomic.address,
+                  std::array{Bytes{std::as_bytes(std::span{&opening.atomic.compare, 1})}});
   if (family == Family::kAtomicWrite && work != nullptr)
     memory_.write(opening.reth.address, std::array{whole_payload(packet)});
 

@@ -12,7 +12,8 @@ constexpr std::uint32_t kMostCalls = 8;
 
 class CallSimulation {
  public:
-  explicit CallSimulation(std::uint64_t seed) : dice_{seed}, link_{dice_, {0, 5, 15, 30}} {
+  CallSimulation(std::uint64_t seed, CapturePoint& capture)
+      : dice_{seed}, link_{dice_, {0, 5, 15, 30}, capture} {
     for (std::size_t station = 0; station < 2; ++station) {
       CmUser& user = users_.emplace_back(hosts_.emplace_back(station, 2 * Call::kMessageSize * kMostCalls));
       for (const abi::PortSpace space : {abi::PortSpace::kTcp, abi::PortSpace::kUdp})
@@ -77,6 +78,10 @@ class CallSimulation {
 
 }  // namespace
 
-void simulate_calls(std::uint64_t seed, Totals& totals) { CallSimulation{seed}.run(totals); }
+void simulate_calls(std::uint64_t seed, Totals& totals) {
+  CapturePoint capture{seed};
+  CallSimulation{seed, capture}.run(totals);
+  capture.replay(fmt::format("calls-{}", seed), totals);
+}
 
 }  // namespace rocemu::test

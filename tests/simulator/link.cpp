@@ -4,7 +4,8 @@ namespace rocemu::test {
 
 using namespace std::chrono_literals;
 
-Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates) : dice_{dice} {
+Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates, CapturePoint& capture)
+    : dice_{dice}, capture_{capture} {
   const auto rate = [&] { return dice.one_of(rates); };
   rates_ = {.drop = rate(), .duplicate = rate(), .reorder = rate(), .delay = rate(), .corrupt = rate()};
 }
@@ -12,6 +13,7 @@ Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates) : dice_{dice}
 // Bursts of every size, so that runs and acknowledgements are cut in every place.
 void Link::serve(Host& host, std::size_t station, Time now) {
   const std::vector<Frame> arrived = take_arrivals(station, now, dice_.between(1, 48));
+  for (const Frame& frame : arrived) capture_.note_arrival(frame, station, now);
   host.device.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now);
   host.device.expire(now);
   if (!host.device.wants_to_transmit()) return;
@@ -22,7 +24,9 @@ void Link::serve(Host& host, std::size_t station, Time now) {
 void Link::send(Frame frame, Time now) {
   wire::Packet packet;
   insist(!wire::parse(frame, packet) && packet.has_good_icrc(), "a device sends only well-formed frames");
-  auto& queue = in_flight_.at(Host::network().egress_port(frame).value());
+  const std::size_t station = Host::network().egress_port(frame).value();
+  capture_.note_departure(frame, station, now);
+  auto& queue = in_flight_.at(station);
   const wire::Qpn qpn = packet.headers.bth.dest_qp;
   wire::Mad mad;
   const bool is_mad = qpn == wire::kManagementQp;

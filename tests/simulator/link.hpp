@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "tests/simulator/dice.hpp"
+#include "tests/simulator/capture_point.hpp"
 #include "tests/support/host.hpp"
 
 namespace rocemu::test {
@@ -17,7 +17,7 @@ class Link {
   using Frame = std::vector<std::byte>;
 
   /// Draws each of its rates from these percentages.
-  Link(Dice& dice, std::initializer_list<std::uint32_t> rates);
+  Link(Dice& dice, std::initializer_list<std::uint32_t> rates, CapturePoint& capture);
 
   /// One turn for a host: it receives, its timers fire, and it transmits.
   void serve(Host& host, std::size_t station, Time now);
@@ -39,6 +39,7 @@ class Link {
   std::vector<Frame> take_arrivals(std::size_t station, Time now, std::size_t limit);
 
   Dice& dice_;
+  CapturePoint& capture_;
   Percentages rates_;
   std::array<std::multimap<Time, Frame>, 2> in_flight_;
   /// By what a packet has in common with its repetitions.

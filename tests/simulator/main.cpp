@@ -19,13 +19,17 @@ bool report(const Totals& totals, std::uint64_t count) {
   fmt::print("{} connections, of which {} failed on memory that was taken away; {} packets\n",
              totals.connections, totals.failed_connections, totals.counters[kSentPackets]);
   fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.calls, totals.lost_rtus);
-  bool is_thorough = totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0;
+  fmt::print("replay checked {} of {} captured RC packets, and {} bytes read\n", totals.replayed_packets,
+             totals.captured_packets, totals.compared_bytes);
+  bool is_thorough = totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0 &&
+                     totals.replayed_packets >= totals.captured_packets * 95 / 100 &&
+                     totals.compared_bytes > 0;
   for (const transport::Counter counter : kHardCases) {
     fmt::print("  {:<24}{:>10}\n", counter, totals.counters[counter]);
     is_thorough &= totals.counters[counter] > 0;
   }
   if (is_thorough || count < kRepresentativeCount) return true;
-  fmt::print("too many connections failed, or a hard case was never met\n");
+  fmt::print("too many connections failed, replay checked too little, or a hard case was never met\n");
   return false;
 }
 

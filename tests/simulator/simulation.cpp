@@ -13,9 +13,9 @@ constexpr Time kTimeToFinish = 10s;
 
 class Simulation {
  public:
-  explicit Simulation(std::uint64_t seed)
+  Simulation(std::uint64_t seed, CapturePoint& capture)
       : dice_{seed},
-        link_{dice_, {0, 0, 1, 3, 8}},
+        link_{dice_, {0, 0, 1, 3, 8}, capture},
         count_{dice_.between(1, 3)},
         heal_at_{1us * dice_.between(100, 60'000)},
         sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever} {
@@ -103,6 +103,10 @@ class Simulation {
 
 }  // namespace
 
-void simulate_traffic(std::uint64_t seed, Totals& totals) { Simulation{seed}.run(totals); }
+void simulate_traffic(std::uint64_t seed, Totals& totals) {
+  CapturePoint capture{seed};
+  Simulation{seed, capture}.run(totals);
+  capture.replay(fmt::format("traffic-{}", seed), totals);
+}
 
 }  // namespace rocemu::test

@@ -14,6 +14,10 @@ struct Totals {
   std::uint64_t calls = 0;
   /// Connections that data completed, ahead of their RTU.
   std::uint64_t lost_rtus = 0;
+  /// The sound RC packets in the captures, and what replay could check.
+  std::uint64_t captured_packets = 0;
+  std::uint64_t replayed_packets = 0;
+  std::uint64_t compared_bytes = 0;
   transport::Counters counters;
 
   void add(const transport::Counters& more) {
