@@ -22,6 +22,11 @@ test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: core_
 core_test = executable(
   'core_test',
   [
+    'analysis/faults_test.cpp',
+    'analysis/freedom_test.cpp',
+    'analysis/pairing_test.cpp',
+    'analysis/poor_captures_test.cpp',
+    'analysis/soft_roce_test.cpp',
     'core/cm_test.cpp',
     'core/device_test.cpp',
     'core/multicast_test.cpp',
@@ -116,6 +121,13 @@ end_to_end_helpers = [
     'dlopen_user',
     'end_to_end/dlopen_user.cpp',
     build_rpath: '$ORIGIN/plugins',
+    build_by_default: false,
+  ),
+  executable(
+    'idle_qp',
+    'end_to_end/idle_qp.cpp',
+    dependencies: [clients_dep, fmt_dep],
+    override_options: quick_build,
     build_by_default: false,
   ),
 ]

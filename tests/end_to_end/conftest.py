@@ -108,7 +108,7 @@ def installation(scratch):
     prefix = next(scratch.glob("**/bin/rocemu")).parents[1]
     (prefix / "bin/plugins").mkdir()
     shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
-    for program in ("dlopen_user", "verbs_test", "rdmacm_test"):
+    for program in ("dlopen_user", "idle_qp", "verbs_test", "rdmacm_test"):
         shutil.copy(BUILD / "tests" / program, prefix / "bin")
     subprocess.run(["chmod", "-R", "a+rX", scratch], check=True)
     return prefix

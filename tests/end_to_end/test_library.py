@@ -17,6 +17,8 @@ MAY_INCLUDE = {
     "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm"],
     "emulator/rdmacm": ["wire", "emulator/abi", "emulator/device"],
     "emulator/capture": ["wire"],
+    "emulator/analysis": ["wire", "emulator/capture"],
+    "emulator/replay": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/analysis"],
     "emulator/kernel": ["wire", "emulator/net", "emulator/os"],
     "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
                       "emulator/device", "emulator/rdmacm", "emulator/capture"],
