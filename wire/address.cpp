@@ -4,32 +4,13 @@
 
 #include <bit>
 #include <charconv>
-#include <cstring>
 
 namespace rocemu::wire {
-namespace {
-
-constexpr std::array<unsigned char, 12> kV4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF};
-
-}  // namespace
-
-MacAddress MacAddress::from_bytes(Bytes six) {
-  MacAddress address;
-  copy_bytes(six.first<kSize>(), address.bytes);
-  return address;
-}
 
 std::uint64_t MacAddress::eui64() const {
   Reader in{bytes};
   const std::uint64_t vendor = in.read<std::uint64_t, 3>() ^ 0x02'0000U;
   return vendor << 40U | std::uint64_t{0xFFFE} << 24U | in.read<std::uint64_t, 3>();
-}
-
-IpAddress IpAddress::from_bytes(Bytes bytes) {
-  IpAddress address;
-  std::memcpy(address.gid.data(), kV4Prefix.data(), kV4Prefix.size());
-  copy_bytes(bytes, MutableBytes{address.gid}.last(bytes.size()));
-  return address;
 }
 
 std::optional<IpAddress> IpAddress::parse(const std::string& text) {
@@ -38,8 +19,6 @@ std::optional<IpAddress> IpAddress::parse(const std::string& text) {
   if (inet_pton(AF_INET6, text.c_str(), bytes.data()) == 1) return from_bytes(bytes);
   return std::nullopt;
 }
-
-bool IpAddress::is_v4() const { return std::memcmp(gid.data(), kV4Prefix.data(), kV4Prefix.size()) == 0; }
 
 bool IpAddress::is_multicast() const {
   const auto first = std::to_integer<unsigned>(bytes().front());

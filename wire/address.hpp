@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <bit>
+#include <cstring>
 #include <optional>
 #include <string>
 
@@ -13,7 +15,11 @@ struct MacAddress {
   static constexpr std::size_t kSize = 6;
   std::array<std::byte, kSize> bytes{};
 
-  static MacAddress from_bytes(Bytes six);
+  static MacAddress from_bytes(Bytes six) {
+    MacAddress address;
+    std::memcpy(address.bytes.data(), six.first<kSize>().data(), kSize);
+    return address;
+  }
   static constexpr MacAddress from_number(std::uint64_t number) {
     MacAddress address;
     Writer{address.bytes}.write<kSize>(number);
@@ -30,10 +36,16 @@ struct MacAddress {
 struct IpAddress {
   static constexpr std::size_t kSize = 16;
   static constexpr std::size_t kV4Size = 4;
+  static constexpr auto kV4Mapping = std::bit_cast<std::array<std::byte, kSize>>(
+      std::array<std::uint8_t, kSize>{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF});
   std::array<std::byte, kSize> gid{};
 
   /// From the 4 or 16 bytes of an IP header.
-  static IpAddress from_bytes(Bytes bytes);
+  static IpAddress from_bytes(Bytes bytes) {
+    IpAddress address{kV4Mapping};
+    std::memcpy(MutableBytes{address.gid}.last(bytes.size()).data(), bytes.data(), bytes.size());
+    return address;
+  }
   static constexpr IpAddress from_halves(std::uint64_t high, std::uint64_t low) {
     IpAddress address;
     Writer out{address.gid};
@@ -43,7 +55,9 @@ struct IpAddress {
   }
   static std::optional<IpAddress> parse(const std::string& text);
 
-  bool is_v4() const;
+  bool is_v4() const {
+    return std::memcmp(gid.data(), kV4Mapping.data(), kSize - kV4Size) == 0;
+  }
   bool is_multicast() const;
   /// In fe80::/10.
   bool is_link_local() const;
@@ -54,6 +68,7 @@ struct IpAddress {
   /// For a multicast address, the Ethernet group that carries it.
   MacAddress group_mac() const;
   auto operator<=>(const IpAddress&) const = default;
+  bool operator==(const IpAddress& other) const { return std::memcmp(gid.data(), other.gid.data(), kSize) == 0; }
 };
 
 /// A host's address, and the subnet that it is in.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 namespace rocemu {
 
@@ -28,9 +29,11 @@ class Reader {
 
   template <std::unsigned_integral T, std::size_t Size = sizeof(T)>
   constexpr T read() {
-    std::uint64_t value = 0;
-    for (const std::byte byte : take(Size)) value = value << 8U | std::to_integer<std::uint64_t>(byte);
-    return static_cast<T>(value);
+    // Unlike a loop, this form compiles to one load and a swap.
+    const auto join = [field = take(Size)]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return (... | static_cast<T>(std::to_integer<T>(field[Index]) << (8 * (Size - 1 - Index))));
+    };
+    return static_cast<T>(join(std::make_index_sequence<Size>{}));
   }
 
   constexpr Bytes take(std::size_t size) {

@@ -28,25 +28,24 @@ bool Analyser::is_trusted(const Sighting& packet) const {
   return packet.icrc != Sighting::Icrc::kBad || scope_.trusts_bad_icrcs;
 }
 
-void Analyser::add(const capture::Record& record) {
-  if (queued_ - analysed_ == kLookahead) analyse(waiting_[analysed_++ % kLookahead]);
-  if (waiting_.size() == queued_) waiting_.emplace_back();
-  Waiting& waiting = waiting_[queued_ % kLookahead];
-  Sighting& packet = waiting.packet;
-  waiting.dissection = dissect(record, packet);
-  waiting.flow = nullptr;
-
-  totals_.frames = record.number;
-  if (record.number == 1) totals_.first_time = packet.time;
-  totals_.last_time = std::max(totals_.last_time, packet.time);
-  if (waiting.dissection == Dissection::kUnknownLink) {
-    totals_.unknown_links.add(record.number);
-    unknown_link_ = record.link;
+void Analyser::add(const capture::Dissected& frame) {
+  const Sighting& given = frame.packet;
+  totals_.frames = given.frame;
+  if (given.frame == 1) totals_.first_time = given.time;
+  totals_.last_time = std::max(totals_.last_time, given.time);
+  if (frame.outcome == Dissection::kUnknownLink) {
+    totals_.unknown_links.add(given.frame);
+    unknown_link_ = frame.link;
   }
-  if (waiting.dissection == Dissection::kUnknownLink || waiting.dissection == Dissection::kUnrelated) return;
-  if (scope_.address && packet.route.source != scope_.address && packet.route.destination != scope_.address)
-    return;
+  if (frame.outcome == Dissection::kUnknownLink || frame.outcome == Dissection::kUnrelated) return;
+  if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address) return;
 
+  if (queued_ - analysed_ == kLookahead) analyse(waiting_[analysed_++ % kLookahead]);
+  if (waiting_.size() == queued_ % kLookahead) waiting_.emplace_back();
+  Waiting& waiting = waiting_[queued_ % kLookahead];
+  Sighting& packet = waiting.packet = given;
+  waiting.dissection = frame.outcome;
+  waiting.flow = nullptr;
   if (waiting.dissection == Dissection::kPacket && is_trusted(packet) && !is_foreign(packet.opcode()))
     waiting.flow = &survey_.note(packet);
   const bool is_wanted = keeps_payload_ || (waiting.flow != nullptr && waiting.flow->is_management());

@@ -30,10 +30,11 @@ class Analyser {
   Analyser(const Analyser&) = delete;
   Analyser& operator=(const Analyser&) = delete;
 
-  /// Before the first record.
+  /// Before the first frame.
   void add_observer(Observer& observer);
+  bool needs_payload() const { return keeps_payload_; }
   /// Throws if the capture has too many connections.
-  void add(const capture::Record& record);
+  void add(const capture::Dissected& frame);
   /// `why_broken_off` is empty for a whole file. Throws if no frame was of a known link type.
   void finish(const std::string& why_broken_off = {});
 

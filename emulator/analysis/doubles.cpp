@@ -7,11 +7,11 @@ namespace {
 constexpr Time kLagAtOnePlace = std::chrono::milliseconds{1};
 constexpr Time kLagBetweenPlaces = std::chrono::milliseconds{50};
 
-std::uint64_t fingerprint_of(const Sighting& packet) {
+std::uint64_t fingerprint_of(const Flow* flow, const Sighting& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };
   return Mixer{}
-      .add(HashFlowKey{}(FlowKey::of(packet)))
+      .add(flow != nullptr ? flow->index : HashFlowKey{}(FlowKey::of(packet)))
       .add(pair(headers.bth.psn.raw() << 8U | headers.bth.opcode.raw(),
                 packet.payload_size << 16U | packet.ip_id))
       .add(pair(packet.stored_icrc, packet.computed_icrc))
@@ -28,7 +28,7 @@ Doubles::FlowState& Doubles::state_of(const Flow* flow) {
 }
 
 Doubles::Original* Doubles::find(std::uint64_t fingerprint) {
-  for (std::uint64_t serial = buckets_[fingerprint % buckets_.size()]; serial + kRemembered > serial_;) {
+  for (std::uint64_t serial = buckets_[fingerprint % kBuckets]; serial + kRemembered > serial_;) {
     Original& original = originals_[serial % kRemembered];
     if (original.fingerprint == fingerprint) return &original;
     serial = original.previous;
@@ -50,7 +50,7 @@ bool Doubles::is_copy_of(const Original& original, const FlowState& state, const
 
 bool Doubles::is_double(const Flow* flow, const Sighting& packet) {
   FlowState& state = state_of(flow);
-  const std::uint64_t fingerprint = fingerprint_of(packet);
+  const std::uint64_t fingerprint = fingerprint_of(flow, packet);
   if (Original* original = find(fingerprint); original != nullptr && is_copy_of(*original, state, packet)) {
     state.last_doubled = original->ordinal;
     return has_seen_doubles_ = original->has_double = true;
@@ -61,7 +61,7 @@ bool Doubles::is_double(const Flow* flow, const Sighting& packet) {
       .frame = packet.frame,
       .time = packet.time,
       .ordinal = ++state.originals,
-      .previous = std::exchange(buckets_[fingerprint % buckets_.size()], serial_),
+      .previous = std::exchange(buckets_[fingerprint % kBuckets], serial_),
       .vantage = packet.vantage};
   return false;
 }

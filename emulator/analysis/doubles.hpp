@@ -2,7 +2,7 @@
 // twice. Either mistake only changes the figures: both are legal.
 #pragma once
 
-#include <deque>
+
 
 #include "emulator/analysis/flow.hpp"
 
@@ -16,7 +16,8 @@ class Doubles {
   void expect_repetition(const Flow& flow, std::uint64_t frame) { state_of(&flow).prompted_at = frame; }
 
  private:
-  static constexpr std::size_t kRemembered = 1024;
+  static constexpr std::size_t kRemembered = 512;
+  static constexpr std::size_t kBuckets = 16 * kRemembered;
 
   struct Original {
     std::uint64_t fingerprint = 0;
@@ -42,9 +43,9 @@ class Doubles {
 
   /// A ring, by serial number, with a chain through each bucket.
   std::vector<Original> originals_{kRemembered};
-  std::vector<std::uint64_t> buckets_ = std::vector<std::uint64_t>(4 * kRemembered);
+  std::vector<std::uint64_t> buckets_ = std::vector<std::uint64_t>(kBuckets);
   std::uint64_t serial_ = kRemembered;
-  std::deque<FlowState> states_;
+  std::vector<FlowState> states_;
   bool has_seen_doubles_ = false;
 };
 

@@ -6,10 +6,12 @@
 
 #include "emulator/analysis/mtu_estimate.hpp"
 #include "emulator/analysis/tally.hpp"
+#include "emulator/capture/mixer.hpp"
 #include "wire/mad.hpp"
 
 namespace rocemu::analysis {
 
+using capture::Mixer;
 using capture::Sighting;
 
 /// A PSN that is counted from the start of its flow in the capture, and so never wraps.
@@ -26,6 +28,10 @@ struct FlowKey {
   static FlowKey of(const Sighting& packet) {
     return {packet.route.source, packet.route.destination, packet.headers.bth.dest_qp,
             packet.headers.deth.source_qp, packet.opcode().service()};
+  }
+  bool fits(const Sighting& packet) const {
+    return destination_qp == packet.headers.bth.dest_qp && source == packet.route.source && destination == packet.route.destination &&
+           source_qp == packet.headers.deth.source_qp && service == packet.opcode().service();
   }
   FlowKey reversed() const { return {destination, source, source_qp, destination_qp, service}; }
   bool operator==(const FlowKey&) const = default;
@@ -96,24 +102,6 @@ inline void join(Flow& one, Flow& other, Evidence evidence) {
   other.partner = &one;
   one.evidence = other.evidence = evidence;
 }
-
-/// Mixes numbers and addresses into a hash that is the same on every run.
-class Mixer {
- public:
-  Mixer& add(std::uint64_t value) {
-    state_ = (state_ ^ value) * 0x9E37'79B9'7F4A'7C15U;
-    state_ ^= state_ >> 29U;
-    return *this;
-  }
-  Mixer& add(const wire::IpAddress& address) {
-    const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(address.gid);
-    return add(halves[0]).add(halves[1]);
-  }
-  std::uint64_t hash() const { return state_; }
-
- private:
-  std::uint64_t state_ = 1;
-};
 
 struct HashFlowKey {
   std::size_t operator()(const FlowKey& key) const {

@@ -99,8 +99,8 @@ void Pairing::choose_among_candidates(Flow& flow) {
   if (flow.partner != nullptr) return;
   const std::vector<Candidate>& candidates = sketches_[flow.index].candidates;
   const auto merit = [&](const Candidate& candidate) {
-    return std::tuple{port_likeness(flow, *candidate.flow) == 2, candidate.hits > 0,
-                      port_likeness(flow, *candidate.flow), std::int64_t{candidate.hits} - candidate.misses};
+    return std::tuple{candidate.hits > 0, port_likeness(flow, *candidate.flow),
+                      std::int64_t{candidate.hits} - candidate.misses};
   };
 
   const Candidate* best = nullptr;

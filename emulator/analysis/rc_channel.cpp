@@ -173,9 +173,10 @@ bool RcChannel::take_repeat(const Sighting& request, Position position) {
   LoggedRequest* first = log_.find(position);
   const bool is_faithful = first == nullptr || is_faithful_repeat(request, position, *first);
   if (!is_faithful) blame_repeat(request, position, describe(first->likeness), first->frame);
-  // A retry has a reason, so a repetition that has none may as well be a new request with an old PSN.
-  const bool is_needless =
-      first == nullptr || position < passed_ || request.time - first->time < RetryTracker::kShortestTimeout;
+  // A timeout goes back to the first request that is open. A repetition that has no such reason may as well
+  // be a new request with an old PSN.
+  const bool is_needless = first == nullptr || position < passed_ || first->position > passed_ ||
+                           request.time - first->time < RetryTracker::kShortestTimeout;
   if (!is_faithful || (is_needless && !retries_.is_prompted())) note_jump(request, position, !is_faithful);
   starts_late_ |= position < 0 && cursor_ != next_;
   if (blamed_in_place_of_.second != nullptr && blamed_in_place_of_.first == position)
@@ -189,8 +190,11 @@ bool RcChannel::take_repeat(const Sighting& request, Position position) {
 
   last_overtaken_.reset();
   if (first == nullptr) return retries_.note_old_request(request, position < cursor_, {});
-  const bool is_answered = first->is_fetch() ? first->responses == first->span : position < passed_;
-  const RetryTracker::History history{first->frame, std::exchange(first->time, request.time), is_answered};
+  const Position answered = first->is_fetch() ? first->position + first->responses : passed_;
+  const RetryTracker::History history{.frame = first->frame,
+                                      .time = std::exchange(first->time, request.time),
+                                      .is_answered = position < answered,
+                                      .is_answered_in_part = first->responses > 0};
   first->is_repeated = true;
   first->resumed_at = position;
   first->has_reported_gap = false;

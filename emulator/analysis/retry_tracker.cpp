@@ -58,12 +58,12 @@ std::optional<RetryCause> RetryTracker::explain(const Sighting& request, const H
 void RetryTracker::report_timeout(const Sighting& request, const History& history, Time wait) {
   shortest_timeout_ = std::min(shortest_timeout_, wait);
   std::string loss = "The first copy was lost before the capture point.";
-  if (history.frame != 0) {
-    loss = history.is_answered
-               ? fmt::format("Frame {} had been answered, so the answer was lost behind the capture point.",
-                             history.frame)
-               : fmt::format("Frame {} was lost behind the capture point, or its answer before it.",
-                             history.frame);
+  if (history.is_answered) {
+    loss = fmt::format("Frame {} had been answered, so the answer was lost behind the capture point.", history.frame);
+  } else if (history.is_answered_in_part) {
+    loss = fmt::format("The responses to frame {} had broken off there.", history.frame);
+  } else if (history.frame != 0) {
+    loss = fmt::format("Frame {} was lost behind the capture point, or its answer before it.", history.frame);
   }
   findings_.add(Kind::kRetransmission, {&flow_, request.frame, history.frame},
                 "{} sends again from PSN {} after a timeout of {}. {}", flow_.sender, request.psn(),

@@ -19,6 +19,7 @@ class RetryTracker {
     std::uint64_t frame = 0;
     Time time{};
     bool is_answered = false;
+    bool is_answered_in_part = false;
   };
 
   RetryTracker(Flow& flow, Findings& findings) : flow_{flow}, findings_{findings} {}

@@ -42,8 +42,11 @@ Flow& Survey::create(const FlowKey& key, const Sighting& packet) {
 }
 
 Flow& Survey::note(const Sighting& packet) {
-  Flow* flow = find(packet);
+  // Packets come in runs.
+  const bool goes_on = last_ != nullptr && last_->successor == nullptr && last_->key.fits(packet);
+  Flow* flow = goes_on ? last_ : find(packet);
   if (flow == nullptr) flow = &create(FlowKey::of(packet), packet);
+  last_ = flow;
   if (flow->is_management()) {
     const std::optional<wire::Mad> mad = cm_message_in(packet);
     if (const CmExchange* exchange = mad ? cm_.note(*flow, packet, *mad) : nullptr)
@@ -63,7 +66,7 @@ Flow& Survey::note(const Sighting& packet) {
   return *flow;
 }
 
-std::uint64_t Survey::follow(const Flow& flow, const Sighting& packet) {
+std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
   if (starts_over(flow, packet)) return packet.frame;
   const bool is_response = packet.opcode().is_response();
   Trails& trails = trails_[flow.index];
@@ -100,7 +103,7 @@ std::uint64_t Survey::follow(const Flow& flow, const Sighting& packet) {
 }
 
 // A program that always starts from the same PSN, and is run twice on the same QP numbers.
-bool Survey::starts_over(const Flow& flow, const Sighting& packet) const {
+bool Survey::starts_over(Flow& flow, const Sighting& packet) {
   if (flow.opening_psns.size() < 2 || packet.psn() != flow.opening_psns.front() ||
       packet.opcode().is_response() || !packet.opcode().starts_message()) {
     return false;
@@ -108,11 +111,13 @@ bool Survey::starts_over(const Flow& flow, const Sighting& packet) const {
   const Trails& trails = trails_[flow.index];
   const Time pause = packet.time - trails.last_time;
   const bool has_wrapped = !packet.psn().is_behind(trails.requests.last);
+  if (has_wrapped || (pause < kPauseBetweenRuns && pause >= Time{})) return false;
+
+  pairing_.decide(flow);
   const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
   const bool is_all_answered =
       answers != nullptr && answers->length > 0 && !answers->last.is_behind(trails.requests.last);
-  const bool is_done = is_all_answered || !flow.is_reliable();
-  return !has_wrapped && is_done && (pause >= kPauseBetweenRuns || pause < Time{});
+  return is_all_answered || !flow.is_reliable();
 }
 
 Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame) {

@@ -42,8 +42,8 @@ class Survey {
 
   Flow& create(const FlowKey& key, const Sighting& packet);
   /// Gives the frame at which a new connection took over this flow's key, or zero.
-  std::uint64_t follow(const Flow& flow, const Sighting& packet);
-  bool starts_over(const Flow& flow, const Sighting& packet) const;
+  std::uint64_t follow(Flow& flow, const Sighting& packet);
+  bool starts_over(Flow& flow, const Sighting& packet);
   /// A new flow with this key, from that frame on.
   Flow& replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame);
   Flow& take_over(Flow& flow, const Sighting& packet, std::uint64_t frame);
@@ -53,6 +53,7 @@ class Survey {
   /// By the flows' indices.
   std::deque<Trails> trails_;
   std::unordered_map<FlowKey, Flow*, HashFlowKey> latest_;
+  Flow* last_ = nullptr;
   CmLog cm_;
   Pairing pairing_;
 };

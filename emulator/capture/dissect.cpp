@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "emulator/capture/file_format.hpp"
+#include "emulator/capture/mixer.hpp"
 #include "wire/icrc.hpp"
 
 namespace rocemu::capture {
@@ -35,11 +36,14 @@ constexpr uint8_t kNextHeaderBth = 0x1B;
 constexpr uint16_t kVxlanPort = 4789;
 constexpr uint16_t kLinuxVxlanPort = 8472;
 constexpr int kMostLayers = 24;
-constexpr std::size_t kDigestedBytes = 64;
+constexpr std::size_t kDigestedBytes = 32;
 
 std::uint32_t digest_of(Bytes bytes) {
-  return static_cast<std::uint32_t>(
-      std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  Mixer mixer;
+  wire::Reader in{bytes};
+  while (in.rest().size() >= 8) mixer.add(in.read<std::uint64_t>());
+  while (!in.rest().empty()) mixer.add(in.read<uint8_t>());
+  return static_cast<std::uint32_t>(mixer.hash());
 }
 
 /// Each step consumes one header, and says what follows it.
@@ -137,7 +141,7 @@ class Dissector {
 
   Layer ethernet() {
     if (!has(wire::kEthernetHeaderSize)) return Layer::kUnrelated;
-    note_vantage(in_.rest().first(2 * wire::MacAddress::kSize));
+    note_vantage(in_.rest().subspan(4, 8));  // The end of one address, and the other.
     out_.route = {.destination_mac = wire::MacAddress::from_bytes(in_.take(wire::MacAddress::kSize))};
     out_.route.source_mac = wire::MacAddress::from_bytes(in_.take(wire::MacAddress::kSize));
     return ether_type();
@@ -301,6 +305,7 @@ class Dissector {
   void extensions() {
     const Bytes captured = in_.take(std::min(out_.opcode().extension_bytes(), in_.rest().size()));
     out_.extension_bytes_captured = static_cast<uint8_t>(captured.size());
+    if (captured.empty()) return;
     std::array<std::byte, wire::kLongestHeaders> whole{};
     copy_bytes(captured, whole);
     wire::Reader in{whole};
@@ -331,9 +336,9 @@ std::string name_of(const wire::IpAddress& address) {
 
 std::string describe_icrc(std::uint32_t icrc) { return fmt::format("{:#010x}", __builtin_bswap32(icrc)); }
 
-Dissection dissect(const Record& record, Sighting& sighting) {
-  sighting = {.frame = record.number, .time = record.time, .vantage = record.interface};
-  return Dissector{record, sighting}.run(record.link);
-}
+Dissected::Dissected(const Record& record)
+    : packet{.frame = record.number, .time = record.time, .vantage = record.interface},
+      link{record.link},
+      outcome{Dissector{record, packet}.run(record.link)} {}
 
 }  // namespace rocemu::capture

@@ -15,6 +15,13 @@ enum class Dissection : std::uint8_t {
   kBadTransportVersion,
 };
 
-Dissection dissect(const Record& record, Sighting& sighting);
+struct Dissected {
+  /// The packet's payload lies in the record.
+  explicit Dissected(const Record& record);
+
+  Sighting packet;
+  LinkType link;
+  Dissection outcome;
+};
 
 }  // namespace rocemu::capture

@@ -2,6 +2,9 @@
 // interfaces differ, and it passes over records that Wireshark numbers.
 #pragma once
 
+#include <endian.h>
+
+#include <cstring>
 #include <memory>
 
 #include "emulator/capture/input_stream.hpp"
@@ -33,10 +36,8 @@ class OrderedReader {
   T read() {
     if (is_big_endian_) return in_.read<T>();
     std::uint64_t value = 0;
-    const Bytes field = in_.take(sizeof(T));
-    for (std::size_t index = 0; index < sizeof(T); ++index)
-      value |= std::to_integer<std::uint64_t>(field[index]) << (8 * index);
-    return static_cast<T>(value);
+    std::memcpy(&value, in_.take(sizeof(T)).data(), sizeof(T));
+    return static_cast<T>(le64toh(value));
   }
 
   Bytes take(std::size_t size) { return in_.take(size); }

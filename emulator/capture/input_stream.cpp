@@ -37,11 +37,6 @@ InputStream::InputStream(const std::string& path) : buffer_(kReadSize) {
     file_size_ = static_cast<std::uint64_t>(status.st_size);
 }
 
-Bytes InputStream::peek(std::size_t size) {
-  if (unread_.size() < size && !has_ended_) refill(size);
-  return unread_.first(std::min(size, unread_.size()));
-}
-
 void InputStream::refill(std::size_t size) {
   std::size_t filled = unread_.size();
   if (filled > 0) std::memmove(buffer_.data(), unread_.data(), filled);

@@ -24,7 +24,10 @@ class InputStream {
   explicit InputStream(const std::string& path);
 
   /// The next `size` bytes, or all that are left. They stay valid until the next call.
-  Bytes peek(std::size_t size);
+  Bytes peek(std::size_t size) {
+    if (unread_.size() < size && !has_ended_) refill(size);
+    return unread_.first(std::min(size, unread_.size()));
+  }
   // These throw `BrokenOff` if the bytes are not there.
   Bytes take(std::size_t size);
   void skip(std::size_t size);

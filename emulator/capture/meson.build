@@ -1,6 +1,7 @@
 capture_lib = static_library(
   'capture',
   [
+    'batch_reader.cpp',
     'capture_reader.cpp',
     'capture_writer.cpp',
     'dissect.cpp',

@@ -1,7 +1,7 @@
 // `rocemu inspect` and `rocemu replay`: reads a capture through the analysis and its observers, and reports.
 #include <fstream>
 
-#include "emulator/capture/capture_reader.hpp"
+#include "emulator/capture/batch_reader.hpp"
 #include "emulator/capture/pcap_file.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/replay/message_files.hpp"
@@ -39,9 +39,10 @@ class Inspection {
     }
     naming_the_file([&] {
       Progress progress{listing_.has_value()};
-      while (const capture::Record* record = reader_.next()) {
-        analyser_.add(*record);
-        if (progress.is_due()) progress.show(record->number, reader_.fraction_read());
+      capture::BatchReader batches{reader_, analyser_.needs_payload()};
+      for (auto frames = batches.next(); !frames.empty(); frames = batches.next()) {
+        for (const capture::Dissected& frame : frames) analyser_.add(frame);
+        progress.update(frames.back().packet.frame, batches.fraction_read());
       }
       analyser_.finish(reader_.why_broken_off());
     });

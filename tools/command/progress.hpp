@@ -21,10 +21,8 @@ class Progress {
     if (has_line_) std::cerr << kEraseLine;
   }
 
-  /// Cheap enough to be asked for every frame.
-  bool is_due() const { return is_shown_ && std::chrono::steady_clock::now() >= due_; }
-
-  void show(std::uint64_t frames, std::optional<double> fraction) {
+  void update(std::uint64_t frames, std::optional<double> fraction) {
+    if (!is_shown_ || std::chrono::steady_clock::now() < due_) return;
     std::cerr << fmt::format("{}rocemu: {} frames read{}", kEraseLine, frames,
                              fraction ? fmt::format(", {:.0f}%", 100 * *fraction) : "");
     has_line_ = true;

@@ -142,28 +142,30 @@ void write_replay(JsonWriter& out, const Report& report) {
 }  // namespace
 
 void JsonWriter::start_field(std::string_view name) {
-  end_list();
   out_ << (std::exchange(has_fields_, true) ? ",\n  \"" : "{\n  \"") << name << "\": ";
 }
 
 void JsonWriter::add_field(std::string_view name, std::string_view value) {
+  end_list();
   start_field(name);
   out_ << value;
 }
 
 void JsonWriter::start_list(std::string_view name) {
-  start_field(name);
-  out_ << '[';
-  is_in_list_ = true;
-  has_items_ = false;
+  end_list();
+  list_name_ = name;
 }
 
 void JsonWriter::add_item(std::string_view value) {
-  out_ << (std::exchange(has_items_, true) ? ",\n    " : "\n    ") << value;
+  if (!has_items_) start_field(list_name_);
+  out_ << (std::exchange(has_items_, true) ? ",\n    " : "[\n    ") << value;
 }
 
 void JsonWriter::end_list() {
-  if (std::exchange(is_in_list_, false)) out_ << (has_items_ ? "\n  ]" : "]");
+  if (list_name_.empty()) return;
+  if (!has_items_) start_field(list_name_);
+  out_ << (std::exchange(has_items_, false) ? "\n  ]" : "[]");
+  list_name_.clear();
 }
 
 void JsonWriter::finish() {

@@ -46,6 +46,7 @@ class JsonWriter {
 
   // Values are JSON text.
   void add_field(std::string_view name, std::string_view value);
+  /// Nothing is printed before its first item or its end, so that an early error leaves no output.
   void start_list(std::string_view name);
   void add_item(std::string_view value);
   void finish();
@@ -56,7 +57,8 @@ class JsonWriter {
 
   std::ostream& out_;
   bool has_fields_ = false;
-  bool is_in_list_ = false;
+  /// Empty outside a list.
+  std::string list_name_;
   bool has_items_ = false;
 };
 
