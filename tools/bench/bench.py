@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs stock perftest on rocemu beside ucx_perftest on TCP loopback, and prints the ratios.
+"""Runs stock perftest on rocemu beside ucx_perftest on TCP loopback, and inspect beside tshark. Prints the ratios.
 
 Start it under `rocemu run`, as `tools/dev bench` does. The two sides alternate, so that a busy machine
 slows both.
@@ -11,6 +11,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import capture_bench
 from program_pairs import run_pair
 
 UCX = ("env", "-u", "LD_PRELOAD", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest")
@@ -67,17 +68,10 @@ def measure_theirs(comparison: Comparison) -> float:
     return float(result["50.0_percentile_lat"])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="runs of each side; the medians are shown")
-    parser.add_argument("--only", default="", metavar="TEXT", help="only the tests whose name has TEXT")
-    options = parser.parse_args()
-    if options.runs < 1:
-        parser.error("--runs must be at least 1")
-
+def compare_with_ucx(comparisons: Sequence[Comparison], count: int) -> None:
     print(f"{'rocemu':<14}{'bytes':>6}{'':>14}   {'UCX over TCP':<12}{'':>14}{'ratio':>8}  range")
-    for comparison in (each for each in COMPARISONS if options.only in each.ours):
-        runs = [(measure_ours(comparison), measure_theirs(comparison)) for _ in range(options.runs)]
+    for comparison in comparisons:
+        runs = [(measure_ours(comparison), measure_theirs(comparison)) for _ in range(count)]
         ours, theirs = (statistics.median(side) for side in zip(*runs))
         ratios = [mine / other for mine, other in runs]
         unit = "Gb/s" if comparison.is_bandwidth else "us"
@@ -87,6 +81,20 @@ def main() -> None:
             f"  {min(ratios):.2f} to {max(ratios):.2f}",
             flush=True,
         )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5, help="runs of each side; the medians are shown")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the tests whose name has TEXT")
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+
+    if comparisons := [each for each in COMPARISONS if options.only in each.ours]:
+        compare_with_ucx(comparisons, options.runs)
+    if options.only in "inspect":
+        capture_bench.run(options.runs)
 
 
 if __name__ == "__main__":
