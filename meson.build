@@ -3,7 +3,15 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=true', 'warning_level=2'],
+  default_options: [
+    'cpp_std=c++20',
+    'optimization=2',
+    'debug=true',
+    'warning_level=2',
+    # Most of a file's time goes into the library headers, so a target's sources are compiled as one.
+    'unity=on',
+    'unity_size=100',
+  ],
 )
 
 cxx = meson.get_compiler('cpp')

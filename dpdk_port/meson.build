@@ -33,6 +33,8 @@ dpdk_port_lib = static_library(
     xdp_program,
   ],
   cpp_args: xdp_arguments,
+  # libbpf and libpcap each declare their own `bpf_insn`.
+  override_options: ['unity=off'],
   dependencies: [
     net_dep,
     os_dep,

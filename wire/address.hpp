@@ -55,9 +55,7 @@ struct IpAddress {
   }
   static std::optional<IpAddress> parse(const std::string& text);
 
-  bool is_v4() const {
-    return std::memcmp(gid.data(), kV4Mapping.data(), kSize - kV4Size) == 0;
-  }
+  bool is_v4() const { return std::memcmp(gid.data(), kV4Mapping.data(), kSize - kV4Size) == 0; }
   bool is_multicast() const;
   /// In fe80::/10.
   bool is_link_local() const;
@@ -68,7 +66,9 @@ struct IpAddress {
   /// For a multicast address, the Ethernet group that carries it.
   MacAddress group_mac() const;
   auto operator<=>(const IpAddress&) const = default;
-  bool operator==(const IpAddress& other) const { return std::memcmp(gid.data(), other.gid.data(), kSize) == 0; }
+  bool operator==(const IpAddress& other) const {
+    return std::memcmp(gid.data(), other.gid.data(), kSize) == 0;
+  }
 };
 
 /// A host's address, and the subnet that it is in.

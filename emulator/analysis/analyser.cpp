@@ -38,7 +38,8 @@ void Analyser::add(const capture::Dissected& frame) {
     unknown_link_ = frame.link;
   }
   if (frame.outcome == Dissection::kUnknownLink || frame.outcome == Dissection::kUnrelated) return;
-  if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address) return;
+  if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address)
+    return;
 
   if (queued_ - analysed_ == kLookahead) analyse(waiting_[analysed_++ % kLookahead]);
   if (waiting_.size() == queued_ % kLookahead) waiting_.emplace_back();

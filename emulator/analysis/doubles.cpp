@@ -56,13 +56,12 @@ bool Doubles::is_double(const Flow* flow, const Sighting& packet) {
     return has_seen_doubles_ = original->has_double = true;
   }
   ++serial_;
-  originals_[serial_ % kRemembered] = {
-      .fingerprint = fingerprint,
-      .frame = packet.frame,
-      .time = packet.time,
-      .ordinal = ++state.originals,
-      .previous = std::exchange(buckets_[fingerprint % kBuckets], serial_),
-      .vantage = packet.vantage};
+  originals_[serial_ % kRemembered] = {.fingerprint = fingerprint,
+                                       .frame = packet.frame,
+                                       .time = packet.time,
+                                       .ordinal = ++state.originals,
+                                       .previous = std::exchange(buckets_[fingerprint % kBuckets], serial_),
+                                       .vantage = packet.vantage};
   return false;
 }
 

@@ -2,8 +2,6 @@
 // twice. Either mistake only changes the figures: both are legal.
 #pragma once
 
-
-
 #include "emulator/analysis/flow.hpp"
 
 namespace rocemu::analysis {

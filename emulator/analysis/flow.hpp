@@ -30,8 +30,9 @@ struct FlowKey {
             packet.headers.deth.source_qp, packet.opcode().service()};
   }
   bool fits(const Sighting& packet) const {
-    return destination_qp == packet.headers.bth.dest_qp && source == packet.route.source && destination == packet.route.destination &&
-           source_qp == packet.headers.deth.source_qp && service == packet.opcode().service();
+    return destination_qp == packet.headers.bth.dest_qp && source == packet.route.source &&
+           destination == packet.route.destination && source_qp == packet.headers.deth.source_qp &&
+           service == packet.opcode().service();
   }
   FlowKey reversed() const { return {destination, source, source_qp, destination_qp, service}; }
   bool operator==(const FlowKey&) const = default;

@@ -70,7 +70,7 @@ Marks RcChannel::on_request(const Sighting& request) {
       std::prev(after)->second.alone_in_place_of.reset();
   }
   last_frame_ = request.frame;
-  if (jump_) weigh_jump(position);
+  if (jump_) weigh_jump(*jump_, position);
   compare_with_held(request, position);
   if (position > next_ && log_.newest() != nullptr && log_.newest()->family() == wire::Family::kReadRequest) {
     const Position before = next_;
@@ -104,8 +104,7 @@ void RcChannel::note_jump(const Sighting& request, Position position, bool is_bl
   jump_->packet.payload = {};
 }
 
-void RcChannel::weigh_jump(Position position) {
-  Jump& jump = *jump_;
+void RcChannel::weigh_jump(Jump& jump, Position position) {
   if (jump.is_bypassed) return;
   jump.is_bypassed = position == jump.expected + span_of(jump.packet);
   if (!jump.is_bypassed) return jump_.reset();
@@ -122,7 +121,9 @@ Finding& RcChannel::blame_psn(const Sighting& request, Position expected) {
 
 // Its expected place is then passed over, so that the rest can still be checked.
 void RcChannel::blame_jump(bool is_certain) {
-  const Jump jump = *std::exchange(jump_, std::nullopt);
+  if (!jump_) return;
+  const Jump jump = *jump_;
+  jump_.reset();
   Finding& finding = blame_psn(jump.packet, jump.expected);
   if (!is_certain) note_doubt(finding);
   const auto held = held_.find(jump.position);

@@ -84,7 +84,7 @@ class RcChannel final : public Channel {
   // Requests: rc_channel.cpp
   std::uint32_t span_of(const Sighting& request) const;
   void extend_unsized_read(Position end);
-  void weigh_jump(Position position);
+  void weigh_jump(Jump& jump, Position position);
   void note_jump(const Sighting& request, Position position, bool is_blamed);
   void blame_jump(bool is_certain = false);
   /// For a violation that missing packets would explain.
@@ -108,7 +108,7 @@ class RcChannel final : public Channel {
 
   // Responses: rc_channel_responses.cpp
   bool admit(const Sighting& response, Position position);
-  bool refutes_jump(const Sighting& response, Position position) const;
+  bool refutes(const Jump& jump, const Sighting& response, Position position) const;
   void vouch_for_next(Position end, const Sighting& response);
   void retry_premature();
   bool fits(const Sighting& response, Position position, const LoggedRequest& request) const;
@@ -124,6 +124,8 @@ class RcChannel final : public Channel {
   bool check_response_sequence(const Sighting& response, Position position, const LoggedRequest& request);
   bool check_atomic_result(const Sighting& response, LoggedRequest& request);
   std::optional<MsnJudge::Claim> claim_of(const Sighting& response, Position position) const;
+  std::optional<MsnJudge::Claim> claim_with_no_request(MsnJudge::Claim claim, const Sighting& response,
+                                                       Position position) const;
   void take_fetched(const Sighting& response, Position position, LoggedRequest& request);
   void pass_before(const Sighting& response, Position end);
   void report_missing_responses(const Sighting& response, LoggedRequest& request, Position end);

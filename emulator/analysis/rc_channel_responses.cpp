@@ -8,6 +8,7 @@ using wire::Family;
 using wire::SyndromeKind;
 
 constexpr std::size_t kMostPremature = 64;
+constexpr std::uint32_t kAnyNumber = wire::Psn::kHalfSpace / 2;
 
 /// After this many answers to requests that the capture has, those from before it are done with.
 constexpr std::uint64_t kAnswersToCatchUp = 4;
@@ -65,7 +66,7 @@ bool RcChannel::admit(const Sighting& response, Position position) {
   const Position end = is_sequence_nak(response) ? position : position + 1;
   while (next_ < end) {
     const bool is_in_doubt = jump_ && jump_->expected == next_;
-    if (is_in_doubt && refutes_jump(response, position)) {
+    if (is_in_doubt && refutes(*jump_, response, position)) {
       blame_jump();
     } else if (end > high() || (is_in_doubt && !jump_->is_bypassed && jump_->position >= end)) {
       return false;
@@ -76,13 +77,13 @@ bool RcChannel::admit(const Sighting& response, Position position) {
   return true;
 }
 
-bool RcChannel::refutes_jump(const Sighting& response, Position position) const {
-  if (jump_->is_blamed) return true;
+bool RcChannel::refutes(const Jump& jump, const Sighting& response, Position position) const {
+  if (jump.is_blamed) return true;
   if (surroundings_.misses_packets || has_unseen_past()) return false;
   // The response to a read starts at its PSN, and this one has started earlier.
   const bool is_mid_read =
       response.opcode().family() == Family::kReadResponse && !response.opcode().starts_message();
-  return jump_->is_bypassed || (is_mid_read && position == jump_->position && !premature_.empty());
+  return jump.is_bypassed || (is_mid_read && position == jump.position && !premature_.empty());
 }
 
 // Takes one step towards `end`, up to which the responder has shown that it has the requests.
@@ -205,11 +206,10 @@ void RcChannel::blame_unsent(const Sighting& response, Position high) {
           has_done_nothing ? " It has taken no message yet: do the two ends' first PSNs differ?" : ""));
   if (std::abs(locate(response.psn()) - high) < kLargestWindow) note_doubt(finding);
   const Position lowest = std::min(passed_, high - 1);
-  finding.contrast(high == 0 ? "no response yet"
-                   : lowest + 1 == high
-                       ? fmt::format("PSN {}", psn_at(lowest))
-                       : fmt::format("a PSN from {} to {}", psn_at(lowest), psn_at(high - 1)),
-                   describe(response.psn()));
+  const std::string sent = lowest + 1 == high
+                               ? fmt::format("PSN {}", psn_at(lowest))
+                               : fmt::format("a PSN from {} to {}", psn_at(lowest), psn_at(high - 1));
+  finding.contrast(high == 0 ? "no response yet" : sent, describe(response.psn()));
 }
 
 // Whether a response of this kind can have this PSN at all.
@@ -372,25 +372,28 @@ bool RcChannel::check_atomic_result(const Sighting& response, LoggedRequest& req
   return false;
 }
 
+std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim claim,
+                                                                const Sighting& response,
+                                                                Position position) const {
+  if (is_sequence_nak(response) && position == next_ && !is_stretch_new_) {
+    claim.least = claim.most = message_count_;
+    return claim;
+  }
+  // From before the capture's first request, so it cannot count that one.
+  const bool may_count_later =
+      starts_late_ || (flow_.has_fetches && response.opcode().family() == Family::kAcknowledge);
+  if (position >= 0 || stretch_ > 0 || may_count_later || is_fatal_nak(response)) return std::nullopt;
+  claim.least = -kAnyNumber;
+  // Unless that one asks for the rest of the same read.
+  claim.most = response.opcode().ends_message() ? 0 : 1;
+  return claim;
+}
+
 std::optional<MsnJudge::Claim> RcChannel::claim_of(const Sighting& response, Position position) const {
-  constexpr std::uint32_t kAnyNumber = wire::Psn::kHalfSpace / 2;
   if (!response.shows_aeth()) return std::nullopt;
   MsnJudge::Claim claim{.frame = response.frame, .psn = response.psn(), .msn = response.headers.aeth.msn};
   const LoggedRequest* request = log_.find(position);
-  if (request == nullptr) {
-    if (is_sequence_nak(response) && position == next_ && !is_stretch_new_) {
-      claim.least = claim.most = message_count_;
-      return claim;
-    }
-    // From before the capture's first request, so it cannot count that one.
-    const bool may_count_later =
-        starts_late_ || (flow_.has_fetches && response.opcode().family() == Family::kAcknowledge);
-    if (position >= 0 || stretch_ > 0 || may_count_later || is_fatal_nak(response)) return std::nullopt;
-    claim.least = -kAnyNumber;
-    // Unless that one asks for the rest of the same read.
-    claim.most = response.opcode().ends_message() ? 0 : 1;
-    return claim;
-  }
+  if (request == nullptr) return claim_with_no_request(claim, response, position);
   if (request->stretch != stretch_) return std::nullopt;
 
   const SyndromeKind kind = syndrome_kind(response);

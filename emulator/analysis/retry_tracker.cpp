@@ -59,7 +59,8 @@ void RetryTracker::report_timeout(const Sighting& request, const History& histor
   shortest_timeout_ = std::min(shortest_timeout_, wait);
   std::string loss = "The first copy was lost before the capture point.";
   if (history.is_answered) {
-    loss = fmt::format("Frame {} had been answered, so the answer was lost behind the capture point.", history.frame);
+    loss = fmt::format("Frame {} had been answered, so the answer was lost behind the capture point.",
+                       history.frame);
   } else if (history.is_answered_in_part) {
     loss = fmt::format("The responses to frame {} had broken off there.", history.frame);
   } else if (history.frame != 0) {

@@ -8,7 +8,7 @@
 #include "emulator/verbs/entry.hpp"
 
 /// Opaque to programs.
-struct ibv_buf {  // NOLINT(readability-identifier-naming)
+struct ibv_buf {
   ibv_buf(const ibv_pd* owner, std::size_t length)
       : domain{owner},
         size{length},

@@ -1,10 +1,22 @@
 subdir('cm')
 subdir('surroundings')
 
+verbs_headers_deps = [
+  ibverbs_dep.partial_dependency(compile_args: true, includes: true),
+  rdmacm_dep.partial_dependency(compile_args: true, includes: true),
+]
+
+# Their declarations would clash with those of the other sources.
+compiled_apart = static_library(
+  'compiled_apart',
+  ['abi_matches_verbs.cpp', 'unsupported.cpp'],
+  dependencies: [root_dep, verbs_headers_deps],
+  override_options: ['unity=off'],
+)
+
 verbs_lib = shared_library(
   'rocemu-verbs',
   [
-    'abi_matches_verbs.cpp',
     'address_handle.cpp',
     'buffers.cpp',
     'completion_queue.cpp',
@@ -25,17 +37,12 @@ verbs_lib = shared_library(
     'queue_pair.cpp',
     'refuse.cpp',
     'signal_proof_mutex.cpp',
-    'unsupported.cpp',
     cm_file_sources,
     surroundings_sources,
   ],
   cpp_args: '-fno-semantic-interposition',
-  dependencies: [
-    os_dep,
-    threads_dep,
-    ibverbs_dep.partial_dependency(compile_args: true, includes: true),
-    rdmacm_dep.partial_dependency(compile_args: true, includes: true),
-  ],
+  objects: compiled_apart.extract_all_objects(recursive: false),
+  dependencies: [os_dep, threads_dep, verbs_headers_deps],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'symbols.map',
     # The library is preloaded into programs of any age, so it must not choose their C++ runtime for them.

@@ -11,8 +11,9 @@ using wire::TransportHeaders;
 using Payload = std::vector<std::byte>;
 using Change = std::function<void(TransportHeaders&, Payload&)>;
 
-constexpr std::array kSoundCaptures{"cm-rping", "cm-rping-vlan", "rc-atomics",       "rc-ipv6",  "rc-pingpong",
-                                    "rc-psn-wrap", "rc-read",    "rc-send-variants", "rc-write", "rc-write-imm"};
+constexpr std::array kSoundCaptures{"cm-rping",    "cm-rping-vlan", "rc-atomics", "rc-ipv6",
+                                    "rc-pingpong", "rc-psn-wrap",   "rc-read",    "rc-send-variants",
+                                    "rc-write",    "rc-write-imm"};
 
 /// Makes the change to each RC packet that is chosen, one at a time. That frame must be blamed first,
 /// and no other from its sender. The peer's answer may no longer fit it.
@@ -86,35 +87,43 @@ TEST_CASE("A wrong MSN is caught at its frame") {
 
 TEST_CASE("An opcode out of its order is caught at its frame") {
   using enum wire::Position;
-  const auto [from, to] = GENERATE(table<wire::Position, wire::Position>(
-      {{kMiddle, kFirst}, {kMiddle, kLast}, {kMiddle, kOnly}, {kLast, kMiddle}, {kLast, kFirst}, {kLast, kOnly},
-       {kFirst, kOnly}, {kOnly, kFirst}}));
+  const auto [from, to] = GENERATE(table<wire::Position, wire::Position>({{kMiddle, kFirst},
+                                                                          {kMiddle, kLast},
+                                                                          {kMiddle, kOnly},
+                                                                          {kLast, kMiddle},
+                                                                          {kLast, kFirst},
+                                                                          {kLast, kOnly},
+                                                                          {kFirst, kOnly},
+                                                                          {kOnly, kFirst}}));
   CAPTURE(from, to);
-  sweep([wanted = from](const wire::Packet& packet) { return has_data(packet) && packet.opcode().position() == wanted; },
+  sweep([wanted = from](
+            const wire::Packet& packet) { return has_data(packet) && packet.opcode().position() == wanted; },
         move_to(to));
 }
 
 TEST_CASE("So is an opcode of another message, or a reserved one") {
   const wire::Operation operation = GENERATE(wire::Operation::kWriteMiddle, wire::Operation{0x15});
-  sweep([](const wire::Packet& packet) {
-    return packet.opcode().family() == Family::kSend && !packet.opcode().starts_message();
-  },
-        [&](TransportHeaders& headers, Payload& /*payload*/) {
-          headers.bth.opcode = {wire::Service::kRc, operation};
-        });
+  sweep(
+      [](const wire::Packet& packet) {
+        return packet.opcode().family() == Family::kSend && !packet.opcode().starts_message();
+      },
+      [&](TransportHeaders& headers, Payload& /*payload*/) {
+        headers.bth.opcode = {wire::Service::kRc, operation};
+      });
 }
 
 TEST_CASE("A wrong length is caught at its frame") {
   const int step = GENERATE(4, -4);
   CAPTURE(step);
   // A send may end with any length.
-  sweep([](const wire::Packet& packet) {
-    const bool is_free = packet.opcode().family() == Family::kSend && packet.opcode().ends_message();
-    return has_data(packet) && !is_free && packet.payload.size() > 4;
-  },
-        [&](TransportHeaders& /*headers*/, Payload& payload) {
-          payload.resize(payload.size() + static_cast<std::size_t>(step));
-        });
+  sweep(
+      [](const wire::Packet& packet) {
+        const bool is_free = packet.opcode().family() == Family::kSend && packet.opcode().ends_message();
+        return has_data(packet) && !is_free && packet.payload.size() > 4;
+      },
+      [&](TransportHeaders& /*headers*/, Payload& payload) {
+        payload.resize(payload.size() + static_cast<std::size_t>(step));
+      });
 }
 
 TEST_CASE("So is a payload where none belongs") {
@@ -135,7 +144,7 @@ TEST_CASE("A divergence says what was expected, what was seen, and what our stat
 }
 
 TEST_CASE("A repeated atomic must be answered with the value of its first answer") {
-  const std::uint64_t second_answer = GENERATE(5, 6);
+  const std::uint64_t second_answer = GENERATE(5U, 6U);
   Recording recording;
   Talk talk{recording};
   talk.fetch_add(1, 1).atomic_ack(1, 1, 5);

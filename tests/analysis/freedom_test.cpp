@@ -69,7 +69,8 @@ TEST_CASE("A read that contradicts a write is a note, unless the memory is passi
 TEST_CASE("So is an atomic that does not find what the one before left") {
   Recording recording;
   Talk talk{recording};
-  talk.fetch_add(1, 2).atomic_ack(1, 1, 40).fetch_add(2, 2).atomic_ack(2, 2, 42).fetch_add(3, 2).atomic_ack(3, 3, 50);
+  talk.fetch_add(1, 2).atomic_ack(1, 1, 40).fetch_add(2, 2).atomic_ack(2, 2, 42).fetch_add(3, 2).atomic_ack(
+      3, 3, 50);
   CHECK(Replayed{recording}.violations().empty());
   CHECK(Replayed{recording, {.has_passive_memory = true}}.violations() == Frames{6});
   CHECK(Replayed{soft_roce("rc-atomics"), {.has_passive_memory = true}}.text().empty());
@@ -79,7 +80,8 @@ TEST_CASE("Memory beyond the limit is forgotten, and then blames nobody") {
   constexpr std::uint32_t kPages = 64;
   Recording recording;
   Talk talk{recording};
-  for (std::uint32_t page = 0; page < kPages; ++page) talk.write(page, std::byte{1}, page * 4096UL).ack(page, page + 1);
+  for (std::uint32_t page = 0; page < kPages; ++page)
+    talk.write(page, std::byte{1}, page * 4096UL).ack(page, page + 1);
   talk.read(kPages).read_response(kPages, kPages + 1, std::byte{2});
 
   CHECK(Replayed{recording, {.has_passive_memory = true}}.violations().size() == 1);
@@ -91,7 +93,16 @@ TEST_CASE("Memory beyond the limit is forgotten, and then blames nobody") {
 TEST_CASE("ECN marks and CNPs are counted for the sender that they concern") {
   Recording recording;
   Talk talk{recording};
-  talk.send(1).marked_as_congested().send(2).cnp().ack(2, 2).marked_as_congested().send(3).wait(50us).cnp().ack(3, 3);
+  talk.send(1)
+      .marked_as_congested()
+      .send(2)
+      .cnp()
+      .ack(2, 2)
+      .marked_as_congested()
+      .send(3)
+      .wait(50us)
+      .cnp()
+      .ack(3, 3);
   const Replayed replayed{recording};
   CHECK(replayed.frames_of(Kind::kEcn) == Frames{2});
   CHECK(replayed.frames_of(Kind::kCnp) == Frames{3});

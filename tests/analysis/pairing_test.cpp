@@ -9,10 +9,12 @@ using analysis::Evidence;
 constexpr std::uint32_t kQpOffset = 0x1000;
 
 /// `count` connections between two hosts, each with three sends. The ACKs come in the opposite order.
-Recording crowd(std::uint32_t count, std::uint32_t psn_step, const std::function<std::uint16_t(std::uint32_t)>& port) {
+Recording crowd(std::uint32_t count, std::uint32_t psn_step,
+                const std::function<std::uint16_t(std::uint32_t)>& port) {
   Recording recording;
   std::vector<Talk> talks;
-  for (std::uint32_t qp = 2; qp < count + 2; ++qp) talks.emplace_back(recording, Talk::Ends{qp, qp + kQpOffset, port(qp)});
+  for (std::uint32_t qp = 2; qp < count + 2; ++qp)
+    talks.emplace_back(recording, Talk::Ends{qp, qp + kQpOffset, port(qp)});
   for (std::uint32_t round = 0; round < 3; ++round) {
     for (std::uint32_t index = 0; index < count; ++index) talks[index].send((index * psn_step) + round);
     for (std::uint32_t index = count; index-- > 0;) talks[index].ack((index * psn_step) + round, round + 1);
@@ -49,7 +51,8 @@ TEST_CASE("Those that have the same PSNs are told apart by their UDP ports") {
     return wire::source_port_for(default_flow_label(wire::Qpn{qp}, wire::Qpn{qp + kQpOffset}));
   };
   check_pairs(Replayed{crowd(100, 0, port_of_pair)}, 100);
-  check_pairs(Replayed{crowd(100, 0, [](std::uint32_t qp) { return static_cast<std::uint16_t>(0xD000 + qp); })}, 100);
+  check_pairs(
+      Replayed{crowd(100, 0, [](std::uint32_t qp) { return static_cast<std::uint16_t>(0xD000 + qp); })}, 100);
 }
 
 TEST_CASE("With nothing to tell them apart, the pairs are called a guess") {
@@ -60,7 +63,7 @@ TEST_CASE("With nothing to tell them apart, the pairs are called a guess") {
 }
 
 TEST_CASE("QP numbers that are used again make a new connection") {
-  const std::uint32_t second_psn = GENERATE(100, 0x70'0000);
+  const std::uint32_t second_psn = GENERATE(100U, 0x70'0000U);
   Recording recording;
   Talk talk{recording};
   for (const std::uint32_t psn : {100U, second_psn}) {

@@ -26,14 +26,17 @@ std::vector<std::string> work_in(const Replayed& replayed) {
   std::vector<std::string> work;
   for (const analysis::Connection& connection : replayed.connections) {
     for (const analysis::Flow* flow : connection.directions())
-      work.push_back(fmt::format("{} {} {}", flow->sender, fmt::join(flow->tally.messages, ","), flow->tally.bytes));
+      work.push_back(
+          fmt::format("{} {} {}", flow->sender, fmt::join(flow->tally.messages, ","), flow->tally.bytes));
   }
   return work;
 }
 
 TEST_CASE("A capture may start or end anywhere") {
-  spoil_each([](Recording& recording, Recording::iterator place) { recording.erase(recording.begin(), place); });
-  spoil_each([](Recording& recording, Recording::iterator place) { recording.erase(place, recording.end()); });
+  spoil_each(
+      [](Recording& recording, Recording::iterator place) { recording.erase(recording.begin(), place); });
+  spoil_each(
+      [](Recording& recording, Recording::iterator place) { recording.erase(place, recording.end()); });
 
   Recording late = soft_roce("rc-ackreq-cadence");
   late.erase(late.begin(), late.begin() + 5);
@@ -42,7 +45,8 @@ TEST_CASE("A capture may start or end anywhere") {
 
 TEST_CASE("A capture may miss any frame, damage it, or record it late") {
   spoil_each([](Recording& recording, Recording::iterator place) { recording.erase(place); });
-  spoil_each([](Recording& /*recording*/, Recording::iterator place) { place->bytes.back() ^= std::byte{1}; });
+  spoil_each(
+      [](Recording& /*recording*/, Recording::iterator place) { place->bytes.back() ^= std::byte{1}; });
   spoil_each([](Recording& recording, Recording::iterator place) {
     if (place + 1 != recording.end()) std::swap(place->bytes, (place + 1)->bytes);
   });
@@ -74,7 +78,7 @@ TEST_CASE("Any snap length is named, and one that keeps the headers changes no f
   constexpr std::size_t kAllHeaders = 14 + 40 + 8 + 12 + 28;
   const std::string name = GENERATE(from_range(soft_roce_names()));
   const Recording sound = soft_roce(name);
-  for (const std::size_t length : {44, 54, 58, 60, 64, 68, 80, 96, 128}) {
+  for (const std::size_t length : {44U, 54U, 58U, 60U, 64U, 68U, 80U, 96U, 128U}) {
     Recording cut = sound;
     bool is_cut = false;
     for (RecordedFrame& frame : cut) {
@@ -84,13 +88,15 @@ TEST_CASE("Any snap length is named, and one that keeps the headers changes no f
     const Replayed replayed{cut};
     INFO(name << " cut to " << length << '\n' << replayed.text());
     CHECK(replayed.text(Severity::kDamage).empty());
-    if (replayed.analyser.totals().rdma_packets > 0) CHECK(replayed.frames_of(Kind::kSnapLength).empty() != is_cut);
+    if (replayed.analyser.totals().rdma_packets > 0)
+      CHECK(replayed.frames_of(Kind::kSnapLength).empty() != is_cut);
     if (length >= kAllHeaders) CHECK(work_in(replayed) == work_in(Replayed{sound}));
   }
 }
 
 TEST_CASE("One direction alone is named as such") {
-  const std::string name = GENERATE("rc-pingpong", "rc-loss", "rc-read", "rc-rnr-nak", "cm-rping", "rc-atomics");
+  const std::string name =
+      GENERATE("rc-pingpong", "rc-loss", "rc-read", "rc-rnr-nak", "cm-rping", "rc-atomics");
   const wire::IpAddress dropped = wire::IpAddress::parse(GENERATE("192.0.2.1", "192.0.2.2")).value();
   Recording recording = soft_roce(name);
   std::erase_if(recording, [&](const RecordedFrame& frame) {
@@ -112,7 +118,8 @@ TEST_CASE("A bad ICRC is given with both values, and its packet counts as lost")
   CHECK(std::pair{finding.kind, finding.frame} == std::pair{Kind::kBadIcrc, 3UL});
   CHECK((std::stoul(finding.expected, nullptr, 16) ^ std::stoul(finding.seen, nullptr, 16)) == 0xFF);
   CHECK(replayed.analyser.totals().bad_icrcs == 1);
-  CHECK(work_in(Replayed{recording, {}, {.trusts_bad_icrcs = true}}) == work_in(Replayed{soft_roce("rc-write")}));
+  CHECK(work_in(Replayed{recording, {}, {.trusts_bad_icrcs = true}}) ==
+        work_in(Replayed{soft_roce("rc-write")}));
 }
 
 TEST_CASE("Headers of pure nonsense are survived, and every frame is accounted for") {

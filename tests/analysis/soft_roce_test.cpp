@@ -20,9 +20,10 @@ TEST_CASE("Soft-RoCE's captures replay with no divergence, and every RC packet i
 }
 
 TEST_CASE("A capture in which nothing went wrong has no events") {
-  const std::string name = GENERATE("cm-rping", "cm-rping-vlan", "cm-sidr-udaddy", "rc-ackreq-cadence", "rc-atomics",
-                                    "rc-ipv6", "rc-pingpong", "rc-psn-wrap", "rc-read", "rc-send-variants",
-                                    "rc-write", "rc-write-imm", "uc-pingpong", "uc-write", "ud-pingpong");
+  const std::string name =
+      GENERATE("cm-rping", "cm-rping-vlan", "cm-sidr-udaddy", "rc-ackreq-cadence", "rc-atomics", "rc-ipv6",
+               "rc-pingpong", "rc-psn-wrap", "rc-read", "rc-send-variants", "rc-write", "rc-write-imm",
+               "uc-pingpong", "uc-write", "ud-pingpong");
   const Replayed replayed{soft_roce(name)};
   INFO(name);
   CHECK(replayed.text(Severity::kEvent).empty());
@@ -68,12 +69,13 @@ TEST_CASE("A fatal NAK is put in words, beside the request that it refuses") {
 TEST_CASE("A UC gap names the message that it has cost") {
   const Replayed replayed{soft_roce("uc-loss")};
   CHECK(replayed.frames_of(Kind::kGap) == Frames{2});
-  CHECK_THAT(replayed.text(), Catch::Contains("PSN 0x001001 is missing") && Catch::Contains("began at frame 1"));
+  CHECK_THAT(replayed.text(),
+             Catch::Contains("PSN 0x001001 is missing") && Catch::Contains("began at frame 1"));
 }
 
 TEST_CASE("The connection manager's refusals, and a peer that has gone, are events") {
-  CHECK_THAT(Replayed{soft_roce("cm-reject")}.text(), Catch::Contains("TCP port 7175") &&
-                                                          Catch::Contains("nothing listens there"));
+  CHECK_THAT(Replayed{soft_roce("cm-reject")}.text(),
+             Catch::Contains("TCP port 7175") && Catch::Contains("nothing listens there"));
   const Replayed gone{soft_roce("rds-datagrams")};
   INFO(gone.text());
   CHECK(gone.frames_of(Kind::kUnanswered).size() == 1);
@@ -93,8 +95,8 @@ TEST_CASE("The same capture gives the same frames from our responder, and they a
     for (const RecordedFrame& frame : recording) {
       const wire::Packet packet = frame.packet().value();
       if (packet.opcode().is_response()) {
-        responses.push_back(fmt::format("{} {} {} {}", packet.opcode(), packet.psn(), packet.headers.bth.dest_qp,
-                                        packet.payload.size()));
+        responses.push_back(fmt::format("{} {} {} {}", packet.opcode(), packet.psn(),
+                                        packet.headers.bth.dest_qp, packet.payload.size()));
       }
     }
     return responses;

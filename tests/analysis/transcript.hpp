@@ -40,7 +40,8 @@ class Talk {
   Talk(Recording& recording, Ends ends) : recording_{recording}, ends_{ends} {}
   explicit Talk(Recording& recording) : Talk{recording, {}} {}
 
-  Talk& send(std::uint32_t psn, wire::Operation operation = wire::Operation::kSendOnly, std::size_t size = 8) {
+  Talk& send(std::uint32_t psn, wire::Operation operation = wire::Operation::kSendOnly,
+             std::size_t size = 8) {
     return add({.bth = bth(operation, psn)}, std::vector<std::byte>(size));
   }
   Talk& write(std::uint32_t psn, std::byte fill, std::uint64_t offset = 0) {
@@ -60,10 +61,13 @@ class Talk {
     return ack(psn, msn, wire::Syndrome::nak(code));
   }
   Talk& read_response(std::uint32_t psn, std::uint32_t msn, std::byte fill) {
-    return add({.bth = bth(wire::Operation::kReadResponseOnly, psn), .aeth = {.msn = msn}}, std::vector(8, fill));
+    return add({.bth = bth(wire::Operation::kReadResponseOnly, psn), .aeth = {.msn = msn}},
+               std::vector(8, fill));
   }
   Talk& atomic_ack(std::uint32_t psn, std::uint32_t msn, std::uint64_t original) {
-    return add({.bth = bth(wire::Operation::kAtomicAcknowledge, psn), .aeth = {.msn = msn}, .atomic_ack = {original}},
+    return add({.bth = bth(wire::Operation::kAtomicAcknowledge, psn),
+                .aeth = {.msn = msn},
+                .atomic_ack = {original}},
                {});
   }
   /// From the responder.
@@ -103,7 +107,9 @@ class Talk {
 
   static wire::Bth bth(wire::Operation operation, std::uint32_t psn) {
     const wire::Opcode opcode{wire::Service::kRc, operation};
-    return {.opcode = opcode, .ack_request = opcode.ends_message() && !opcode.is_response(), .psn = wire::Psn{psn}};
+    return {.opcode = opcode,
+            .ack_request = opcode.ends_message() && !opcode.is_response(),
+            .psn = wire::Psn{psn}};
   }
 
   Recording& recording_;

@@ -89,7 +89,8 @@ def vxlan(data):
 
 
 def erspan(version):
-    headers = {1: "000088be", 2: "100088be00000001" "1000000100000000", 3: "100022eb00000001" "2000000100000000" "00000000"}
+    headers = {1: "000088be", 2: "100088be00000001" "1000000100000000",
+               3: "100022eb00000001" "2000000100000000" "00000000"}
     return lambda data: over_ipv4(47, bytes.fromhex(headers[version]) + data)
 
 

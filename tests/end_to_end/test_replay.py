@@ -80,7 +80,8 @@ class LiveQp:
         self.process.terminate()
         lengths = map(int, self.process.communicate(timeout=PATIENCE_SECONDS)[0].split())
         memory = (self.shell.folder / "memory").read_bytes()
-        return memory[:RDMA_SLOTS * SLOT], [memory[SLOT * slot:][:size] for slot, size in enumerate(lengths, RDMA_SLOTS)]
+        received = [memory[SLOT * slot:][:size] for slot, size in enumerate(lengths, RDMA_SLOTS)]
+        return memory[:RDMA_SLOTS * SLOT], received
 
 
 def memory_with(data, offset=0):

@@ -5,13 +5,12 @@
 namespace rocemu::test {
 namespace {
 
-const Recording& saved_if_asked(const Recording& recording, std::string_view name) {
+void save_if_asked(const Recording& recording, std::string_view name) {
   if (const char* folder = std::getenv("ROCEMU_SIMULATOR_CAPTURES")) {
     capture::PcapFile file{std::filesystem::path{folder} / name};
     for (const RecordedFrame& frame : recording) file.append(frame.bytes, frame.time);
     file.flush();
   }
-  return recording;
 }
 
 /// A capture can miss just the frame that would have cleared a peer. The finding must then say so.
@@ -35,8 +34,8 @@ void CapturePoint::note(Bytes frame, bool is_seen, Time now) {
 }
 
 void CapturePoint::replay(std::string_view name, Totals& totals) {
-  const Replayed whole{saved_if_asked(recording_, fmt::format("{}-whole.pcap", name)),
-                       {.has_passive_memory = true}};
+  save_if_asked(recording_, fmt::format("{}-whole.pcap", name));
+  const Replayed whole{recording_, {.has_passive_memory = true}};
   insist_on_no_blame(whole, "whole", /*misses_frames=*/false);
   totals.captured_packets += whole.analyser.totals().reliable_packets;
   totals.replayed_packets += whole.checked();
@@ -45,8 +44,9 @@ void CapturePoint::replay(std::string_view name, Totals& totals) {
   const std::uint32_t missed_percent = dice_.one_of({0U, 0U, 2U, 20U});
   const std::uint32_t first =
       dice_.percent(50) ? dice_.between(0, static_cast<std::uint32_t>(recording_.size())) : 0;
-  const Replayed poor{saved_if_asked(spoiled(first, missed_percent), fmt::format("{}-spoiled.pcap", name))};
-  insist_on_no_blame(poor, "spoiled", first > 0 || missed_percent > 0);
+  const Recording poor = spoiled(first, missed_percent);
+  save_if_asked(poor, fmt::format("{}-spoiled.pcap", name));
+  insist_on_no_blame(Replayed{poor}, "spoiled", first > 0 || missed_percent > 0);
 }
 
 Recording CapturePoint::spoiled(std::uint32_t first, std::uint32_t missed_percent) {

@@ -32,7 +32,8 @@ Replayed::Replayed(const Recording& recording, const replay::ReplaySettings& set
   analyser.add_observer(replayer);
   std::uint64_t number = 0;
   for (const RecordedFrame& frame : recording)
-    analyser.add(capture::Dissected{{.number = ++number, .time = frame.time, .link = frame.link, .bytes = frame.bytes}});
+    analyser.add(capture::Dissected{
+        {.number = ++number, .time = frame.time, .link = frame.link, .bytes = frame.bytes}});
   analyser.finish();
   connections = analysis::Connections{analyser}.all();
 }

@@ -29,7 +29,8 @@ def make_capture(folder: Path, packets: int, mtu: int) -> Path:
     daemon = subprocess.Popen(["rocemu", "daemon", "--socket", socket, "--capture", capture], env=PLAIN_ENVIRONMENT)
     try:
         wait_for("the daemon", socket.exists)
-        writes = ["ib_write_bw", "-F", f"-m{mtu}", f"-s{mtu * PACKETS_IN_MESSAGE}", f"-n{packets // PACKETS_IN_MESSAGE}"]
+        size, count = mtu * PACKETS_IN_MESSAGE, packets // PACKETS_IN_MESSAGE
+        writes = ["ib_write_bw", "-F", f"-m{mtu}", f"-s{size}", f"-n{count}"]
         outcomes = run_pair([*writes, "-d", "rocemu0"], [*writes, "-d", "rocemu1"],
                             lambda command: start_plainly(["env", f"ROCEMU_SOCKET={socket}", *command]))
     finally:

@@ -14,7 +14,7 @@ class Progress {
  public:
   /// Output that goes to the terminal meanwhile would be torn by it.
   explicit Progress(bool prints_meanwhile)
-      : is_shown_{isatty(STDERR_FILENO) != 0 && !(prints_meanwhile && isatty(STDOUT_FILENO) != 0)} {}
+      : is_shown_{isatty(STDERR_FILENO) != 0 && (!prints_meanwhile || isatty(STDOUT_FILENO) == 0)} {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() {
