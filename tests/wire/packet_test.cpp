@@ -9,8 +9,6 @@
 namespace rocemu::wire {
 namespace {
 
-using test::build_frame;
-
 Route route_over(bool ipv6, bool vlan) {
   return {.source_mac = {{std::byte{2}, {}, {}, {}, {}, std::byte{1}}},
           .destination_mac = {{std::byte{2}, {}, {}, {}, {}, std::byte{2}}},
@@ -47,7 +45,7 @@ TEST_CASE("Every opcode survives building and parsing, over each encapsulation a
   const std::vector payload(GENERATE(0U, 1U, 2U, 3U, 4096U), std::byte{0x5A});
   for (unsigned raw_opcode = 0; raw_opcode < 256; ++raw_opcode) {
     const TransportHeaders headers = every_header(Opcode{static_cast<std::uint8_t>(raw_opcode)});
-    const std::vector<std::byte> frame = build_frame(route, headers, payload);
+    const std::vector<std::byte> frame = test::build_frame(route, headers, payload);
     REQUIRE(frame.size() >= 60);
     REQUIRE(frame.size() <= kMaxFrameSize);
 
@@ -94,15 +92,16 @@ TEST_CASE("Each service has exactly its operations, with headers of the right si
 
 TEST_CASE("Padding is zero, whatever the buffer held") {
   const std::vector<std::byte> frame =
-      build_frame(route_over(false, false), {}, std::vector(1, std::byte{1}));
+      test::build_frame(route_over(false, false), {}, std::vector(1, std::byte{1}));
   CHECK(std::ranges::count(Bytes{frame}.subspan(55, 3), std::byte{}) == 3);
-  CHECK(std::ranges::count(Bytes{build_frame(route_over(false, false), {}, {})}.last(2), std::byte{}) == 2);
+  CHECK(std::ranges::count(Bytes{test::build_frame(route_over(false, false), {}, {})}.last(2), std::byte{}) ==
+        2);
 }
 
 TEST_CASE("The ICRC covers every bit from the IP header on, except those that the network may change") {
   const bool ipv6 = GENERATE(false, true);
   const std::vector<std::byte> frame =
-      build_frame(route_over(ipv6, false), every_header(Opcode{0x0A}), std::vector(5, std::byte{1}));
+      test::build_frame(route_over(ipv6, false), every_header(Opcode{0x0A}), std::vector(5, std::byte{1}));
   Packet packet;
   REQUIRE_FALSE(parse(frame, packet));
 
@@ -117,8 +116,8 @@ TEST_CASE("The ICRC covers every bit from the IP header on, except those that th
 }
 
 TEST_CASE("A frame that is cut anywhere is refused, and one with a trailer is not") {
-  std::vector<std::byte> frame =
-      build_frame(route_over(GENERATE(false, true), GENERATE(false, true)), every_header(Opcode{0x13}), {});
+  std::vector<std::byte> frame = test::build_frame(route_over(GENERATE(false, true), GENERATE(false, true)),
+                                                   every_header(Opcode{0x13}), {});
   Packet packet;
   for (auto end = frame.begin(); end != frame.end(); ++end)
     REQUIRE(parse(std::vector(frame.begin(), end), packet) == ParseError::kTruncated);
@@ -128,7 +127,7 @@ TEST_CASE("A frame that is cut anywhere is refused, and one with a trailer is no
 }
 
 TEST_CASE("A fragment is refused") {
-  std::vector<std::byte> frame = build_frame(route_over(false, false), {}, {});
+  std::vector<std::byte> frame = test::build_frame(route_over(false, false), {}, {});
   const MutableBytes ip_header = MutableBytes{frame}.subspan(kEthernetHeaderSize, kIpv4HeaderSize);
   Writer{ip_header.subspan(6)}.write<2>(GENERATE(0x2000U, 0x0001U));
   Writer{ip_header.subspan(10)}.write<2>(0);
@@ -141,8 +140,8 @@ TEST_CASE("However its headers are damaged, a parsed packet stays inside its fra
   std::mt19937 random{GENERATE(1U, 2U)};
   unsigned accepted = 0;
   for (int round = 0; round < 20'000; ++round) {
-    std::vector<std::byte> frame =
-        build_frame(route_over(round % 2 == 0, round % 3 == 0), {}, std::vector(random() % 40, std::byte{}));
+    std::vector<std::byte> frame = test::build_frame(route_over(round % 2 == 0, round % 3 == 0), {},
+                                                     std::vector(random() % 40, std::byte{}));
     for (int hit = 0; hit < 2; ++hit) frame[random() % frame.size()] = static_cast<std::byte>(random());
     frame.shrink_to_fit();
     Packet packet;
@@ -157,7 +156,7 @@ TEST_CASE("However its headers are damaged, a parsed packet stays inside its fra
 TEST_CASE("Headers and enums print with their names") {
   Packet packet;
   const std::vector<std::byte> frame =
-      build_frame(route_over(true, true), every_header(Opcode{0x0B}), std::vector(3, std::byte{}));
+      test::build_frame(route_over(true, true), every_header(Opcode{0x0B}), std::vector(3, std::byte{}));
   REQUIRE_FALSE(parse(frame, packet));
   CHECK_THAT(
       fmt::format("{}", packet),
