@@ -30,6 +30,8 @@ add_project_arguments(
 
 # Every include is spelled from the top of the tree, so that each shows the layer it comes from.
 root_dep = declare_dependency(include_directories: '.')
+dv_dep = declare_dependency(include_directories: 'include')
+install_headers('include/rocemu/dv.h', subdir: 'rocemu')
 fmt_dep = dependency('fmt', include_type: 'system')
 isal_dep = dependency('libisal', include_type: 'system')
 boost_headers_dep = dependency('boost', include_type: 'system')

@@ -60,6 +60,7 @@ simulator = executable(
     'simulator/link.cpp',
     'simulator/main.cpp',
     'simulator/reliable_flow.cpp',
+    'simulator/reliable_plan.cpp',
     'simulator/simulation.cpp',
     'simulator/unreliable_flow.cpp',
   ],

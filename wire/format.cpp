@@ -32,8 +32,8 @@ std::string_view describe(Position position) {
 }
 
 std::string_view describe(Extension extension) {
-  return name_at(extension,
-                 {"XRCETH", "DETH", "FETH", "RETH", "AtomicETH", "AETH", "AtomicAckETH", "ImmDt", "IETH"});
+  return name_at(extension, {"XRCETH", "DETH", "FETH", "RETH", "AtomicETH", "AtomicMasks", "AETH",
+                             "AtomicAckETH", "ImmDt", "IETH"});
 }
 
 std::string_view describe(SyndromeKind kind) { return name_at(kind, {"ACK", "RNR-NAK", "reserved", "NAK"}); }
@@ -60,8 +60,9 @@ std::string describe(Opcode opcode) {
 std::string describe(Syndrome syndrome) {
   switch (syndrome.kind()) {
     case SyndromeKind::kAck:
-      if (syndrome.code() == Syndrome::kNoCredits) return "ACK";
-      return fmt::format("ACK(credit_code={})", syndrome.code());
+      if (const std::optional<std::uint32_t> credits = syndrome.credits())
+        return fmt::format("ACK(credits={})", *credits);
+      return "ACK";
     case SyndromeKind::kReceiverNotReady:
       return fmt::format("RNR-NAK({}us)", rnr_delay(syndrome.code()).count());
     case SyndromeKind::kNak: return fmt::format("NAK({})", syndrome.nak_code());
@@ -99,6 +100,11 @@ std::string describe(const AtomicEth& atomic) {
                      atomic.address, atomic.rkey, atomic.swap_or_add, atomic.compare);
 }
 
+std::string describe(const AtomicMasks& masks) {
+  return fmt::format("AtomicMasks{{swap_or_boundary={:#x}, compare={:#x}}}", masks.swap_or_boundary,
+                     masks.compare);
+}
+
 std::string describe(const Aeth& aeth) {
   return fmt::format("AETH{{syndrome={}, msn={}}}", aeth.syndrome, aeth.msn);
 }
@@ -127,6 +133,7 @@ std::string describe_extensions(const TransportHeaders& headers) {
   add(Extension::kFeth, headers.feth);
   add(Extension::kReth, headers.reth);
   add(Extension::kAtomicEth, headers.atomic);
+  add(Extension::kAtomicMasks, headers.atomic.masks);
   add(Extension::kAeth, headers.aeth);
   add(Extension::kAtomicAckEth, headers.atomic_ack);
   add(Extension::kImmediate, headers.immediate);

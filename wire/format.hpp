@@ -30,6 +30,7 @@ std::string describe(const Deth& deth);
 std::string describe(const Feth& feth);
 std::string describe(const Reth& reth);
 std::string describe(const AtomicEth& atomic);
+std::string describe(const AtomicMasks& masks);
 std::string describe(const Aeth& aeth);
 std::string describe(const AtomicAckEth& atomic_ack);
 std::string describe(const Immediate& immediate);

@@ -7,10 +7,10 @@
 
 namespace rocemu::wire {
 
-/// The top three bits of an opcode.
+/// The top three bits of an opcode, except in those that are this project's own.
 enum class Service : std::uint8_t { kRc, kUc, kRd, kUd, kCnp, kXrc, kReserved, kVendor };
 
-/// The low five bits of an opcode.
+/// The low five bits of an opcode, and then the operations that have a vendor opcode.
 enum class Operation : std::uint8_t {
   kSendFirst = 0x00,
   kSendMiddle,
@@ -37,7 +37,11 @@ enum class Operation : std::uint8_t {
   kSendOnlyInvalidate,
   kFlush = 0x1C,
   kAtomicWrite,
+  kMaskedCompareSwap = 0x20,
+  kMaskedFetchAdd,
 };
+
+inline constexpr std::size_t kOperationCount = static_cast<std::size_t>(Operation::kMaskedFetchAdd) + 1;
 
 /// The kind of message that a packet is part of.
 enum class Family : std::uint8_t {
@@ -69,6 +73,7 @@ enum class Extension : std::uint8_t {
   kFeth,
   kReth,
   kAtomicEth,
+  kAtomicMasks,
   kAeth,
   kAtomicAckEth,
   kImmediate,
@@ -77,7 +82,18 @@ enum class Extension : std::uint8_t {
 
 namespace opcode_table {
 
-inline constexpr std::array<std::uint8_t, 9> kExtensionSizes{4, 8, 4, 16, 28, 4, 8, 4, 4};
+inline constexpr std::array<std::uint8_t, 10> kExtensionSizes{4, 8, 4, 16, 28, 16, 4, 8, 4, 4};
+
+/// Masked atomics have no public encoding. Ours are the two opcodes from here for RC, and the next two for
+/// XRC.
+inline constexpr unsigned kFirstMaskedOpcode = 0xF0;
+
+constexpr std::uint8_t encode(Service service, Operation operation) {
+  const auto number = static_cast<unsigned>(operation);
+  if (operation < Operation::kMaskedCompareSwap)
+    return static_cast<std::uint8_t>(static_cast<unsigned>(service) << 5U | number);
+  return static_cast<std::uint8_t>(kFirstMaskedOpcode + (service == Service::kXrc ? 2 : 0) + (number & 1U));
+}
 
 template <typename... Extensions>
 constexpr std::uint16_t set_of(Extensions... extensions) {
@@ -90,10 +106,12 @@ struct Row {
   Position position = Position::kOnly;
   std::uint16_t extensions = 0;
   std::uint8_t extension_bytes = 0;
+  Service service{};
+  Operation operation{};
 };
 
 /// The operations as RC has them. The other services are derived from these.
-constexpr std::array<Row, 32> reliable_rows() {
+constexpr std::array<Row, kOperationCount> reliable_rows() {
   using enum Extension;
   using enum Family;
   using enum Position;
@@ -128,6 +146,10 @@ constexpr std::array<Row, 32> reliable_rows() {
       {},
       {"flush", kFlush, kOnly, set_of(kFeth, kReth)},
       {"atomic-write", kAtomicWrite, kOnly, set_of(kReth)},
+      {},
+      {},
+      {"masked-compare-swap", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
+      {"masked-fetch-add", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
   }};
 }
 
@@ -157,11 +179,19 @@ constexpr Row derive_row(Service service, Operation operation) {
 
 inline constexpr std::array<Row, 256> kRows = [] {
   std::array<Row, 256> rows{};
-  for (unsigned raw = 0; raw < rows.size(); ++raw) {
-    Row& row = rows[raw] = derive_row(static_cast<Service>(raw >> 5U), static_cast<Operation>(raw & 0x1FU));
+  const auto add = [&](Service service, Operation operation) {
+    Row& row = rows[encode(service, operation)] = derive_row(service, operation);
+    row.service = service;
+    row.operation = operation;
     for (unsigned bit = 0; bit < kExtensionSizes.size(); ++bit) {
       if ((row.extensions >> bit & 1U) != 0) row.extension_bytes += kExtensionSizes[bit];
     }
+  };
+  for (unsigned raw = 0; raw < rows.size(); ++raw)
+    add(static_cast<Service>(raw >> 5U), static_cast<Operation>(raw & 0x1FU));
+  for (const Service service : {Service::kRc, Service::kXrc}) {
+    add(service, Operation::kMaskedCompareSwap);
+    add(service, Operation::kMaskedFetchAdd);
   }
   return rows;
 }();
@@ -173,9 +203,7 @@ class Opcode {
  public:
   constexpr Opcode() = default;
   explicit constexpr Opcode(std::uint8_t raw) : raw_{raw} {}
-  constexpr Opcode(Service service, Operation operation)
-      : raw_{static_cast<std::uint8_t>(static_cast<unsigned>(service) << 5U |
-                                       static_cast<unsigned>(operation))} {}
+  constexpr Opcode(Service service, Operation operation) : raw_{opcode_table::encode(service, operation)} {}
 
   /// The opcode for one packet of a send, write or read response. Only final packets carry an immediate.
   static constexpr Opcode for_data(Service service, Family family, Position position, bool immediate) {
@@ -193,8 +221,8 @@ class Opcode {
   }
 
   constexpr std::uint8_t raw() const { return raw_; }
-  constexpr Service service() const { return static_cast<Service>(raw_ >> 5U); }
-  constexpr Operation operation() const { return static_cast<Operation>(raw_ & 0x1FU); }
+  constexpr Service service() const { return row().service; }
+  constexpr Operation operation() const { return row().operation; }
   /// The operation's name, or nothing for a reserved opcode.
   constexpr std::string_view name() const { return row().name; }
   constexpr Family family() const { return row().family; }

@@ -1,9 +1,11 @@
 // The AETH syndrome, and the two timer encodings of the reliable transport.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 
 namespace rocemu::wire {
 
@@ -26,6 +28,11 @@ class Syndrome {
   explicit constexpr Syndrome(std::uint8_t raw) : raw_{raw} {}
 
   static constexpr Syndrome ack() { return {}; }
+  /// The count is rounded down to one that has a code.
+  static constexpr Syndrome ack_with_credits(std::size_t receives) {
+    const auto codes_up_to_it = std::ranges::upper_bound(kCredits, receives) - kCredits.begin();
+    return {SyndromeKind::kAck, static_cast<std::uint8_t>(codes_up_to_it - 1)};
+  }
   static constexpr Syndrome receiver_not_ready(std::uint8_t timer) {
     return {SyndromeKind::kReceiverNotReady, timer};
   }
@@ -38,9 +45,18 @@ class Syndrome {
   /// The credit code, RNR timer code or NAK code, as `kind()` says.
   constexpr std::uint8_t code() const { return raw_ & 0x1FU; }
   constexpr NakCode nak_code() const { return static_cast<NakCode>(code()); }
+  /// The receives that the responder has for the messages after its MSN, if it says.
+  constexpr std::optional<std::uint32_t> credits() const {
+    return kind() == SyndromeKind::kAck && code() != kNoCredits ? std::optional{kCredits[code()]}
+                                                                : std::nullopt;
+  }
   constexpr bool operator==(const Syndrome&) const = default;
 
  private:
+  static constexpr std::array<std::uint32_t, kNoCredits> kCredits{
+      0,   1,   2,   3,   4,    6,    8,    12,   16,   24,   32,   48,    64,    96,    128,  192,
+      256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768};
+
   constexpr Syndrome(SyndromeKind kind, std::uint8_t code)
       : raw_{static_cast<std::uint8_t>(static_cast<unsigned>(kind) << 5U | (code & 0x1FU))} {}
 

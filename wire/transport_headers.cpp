@@ -62,6 +62,8 @@ void read_extensions(Reader& in, TransportHeaders& headers) {
                       .swap_or_add = in.read<uint64_t>(),
                       .compare = in.read<uint64_t>()};
   }
+  if (opcode.has(kAtomicMasks))
+    headers.atomic.masks = {.swap_or_boundary = in.read<uint64_t>(), .compare = in.read<uint64_t>()};
   if (opcode.has(kAeth))
     headers.aeth = {.syndrome = Syndrome{in.read<uint8_t>()}, .msn = in.read<uint32_t, 3>()};
   if (opcode.has(kAtomicAckEth)) headers.atomic_ack = {.original = in.read<uint64_t>()};
@@ -89,6 +91,10 @@ void write_transport_headers(Writer& out, const TransportHeaders& headers, std::
     out.write<4>(headers.atomic.rkey);
     out.write<8>(headers.atomic.swap_or_add);
     out.write<8>(headers.atomic.compare);
+  }
+  if (opcode.has(kAtomicMasks)) {
+    out.write<8>(headers.atomic.masks.swap_or_boundary);
+    out.write<8>(headers.atomic.masks.compare);
   }
   if (opcode.has(kAeth)) {
     out.write<1>(headers.aeth.syndrome.raw());

@@ -37,8 +37,15 @@ constexpr std::uint32_t mtu_from_code(std::uint8_t code) {
   return code >= 1 && code <= mtu_code(kMaxMtu) ? kMinMtu << (code - 1U) : 0;
 }
 
-/// A port is a full member of the default partition, so limited members reach it too.
-constexpr bool is_default_partition(std::uint16_t pkey) { return (pkey | 0x8000U) == kDefaultPkey; }
+inline constexpr std::uint16_t kFullMemberBit = 0x8000;
+
+/// Two members of a partition can talk unless both are limited.
+constexpr bool pkeys_match(std::uint16_t one, std::uint16_t other) {
+  return (one | kFullMemberBit) == (other | kFullMemberBit) && ((one | other) & kFullMemberBit) != 0;
+}
+
+/// QP 1 is a full member of the default partition, so limited members reach it too.
+constexpr bool is_default_partition(std::uint16_t pkey) { return pkeys_match(pkey, kDefaultPkey); }
 
 /// Packets, and so PSNs, that a message takes. An empty one still takes one.
 constexpr std::uint32_t packets_for(std::uint32_t length, std::uint32_t mtu) {
@@ -73,6 +80,11 @@ struct Deth {
 };
 
 struct Feth {
+  static constexpr std::uint8_t kRange = 0;
+  static constexpr std::uint8_t kWholeRegion = 1;
+  static constexpr std::uint8_t kGlobal = 1;
+  static constexpr std::uint8_t kPersistent = 2;
+
   std::uint8_t scope = 0;
   std::uint8_t placement = 0;
   bool operator==(const Feth&) const = default;
@@ -85,18 +97,37 @@ struct Reth {
   bool operator==(const Reth&) const = default;
 };
 
+/// Follows the AtomicETH of a masked atomic.
+struct AtomicMasks {
+  /// The bits that are swapped, or the top bit of each field that is added to.
+  std::uint64_t swap_or_boundary = 0;
+  std::uint64_t compare = 0;
+  bool operator==(const AtomicMasks&) const = default;
+};
+
 struct AtomicEth {
   std::uint64_t address = 0;
   std::uint32_t rkey = 0;
   std::uint64_t swap_or_add = 0;
   std::uint64_t compare = 0;
+  AtomicMasks masks{};
   bool operator==(const AtomicEth&) const = default;
 };
 
 /// What an atomic leaves in a word that held `original`.
 constexpr std::uint64_t atomic_result(Operation operation, const AtomicEth& atomic, std::uint64_t original) {
-  if (operation == Operation::kFetchAdd) return original + atomic.swap_or_add;
-  return original == atomic.compare ? atomic.swap_or_add : original;
+  const std::uint64_t operand = atomic.swap_or_add;
+  const std::uint64_t mask = atomic.masks.swap_or_boundary;
+  switch (operation) {
+    case Operation::kFetchAdd: return original + operand;
+    // With the top bits left out of the sum, no carry gets past them.
+    case Operation::kMaskedFetchAdd:
+      return ((original & ~mask) + (operand & ~mask)) ^ ((original ^ operand) & mask);
+    case Operation::kMaskedCompareSwap:
+      return ((original ^ atomic.compare) & atomic.masks.compare) == 0 ? (original & ~mask) | (operand & mask)
+                                                                       : original;
+    default: return original == atomic.compare ? operand : original;
+  }
 }
 
 struct Aeth {

@@ -167,6 +167,7 @@ struct QueryCmId {
     /// Zero until there is a route.
     std::uint32_t mtu = 0;
     std::uint32_t ack_timeout = 0;
+    std::uint32_t port = 0;
   };
 };
 

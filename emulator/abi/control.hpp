@@ -16,11 +16,11 @@
 namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
-inline constexpr std::uint32_t kVersion = 2;
+inline constexpr std::uint32_t kVersion = 3;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
-  kListDevices,
+  kListPorts,
   kReport,
   kOpenDevice,
   kCloseDevice,
@@ -40,6 +40,19 @@ enum class RequestType : std::uint32_t {
   kDetachFromGroup,
   kKillQp,
   kRemoveDevice,
+  kOpenTap,
+  kSetLink,
+  kReregisterRegion,
+  kLocateOnDemand,
+  kCreateWindow,
+  kAllocateDeviceMemory,
+  kResizeCq,
+  kModerateCq,
+  kResizeSrq,
+  kArmSrq,
+  kQuerySrq,
+  kOpenXrcDomain,
+  kOpenQp,
   // Those of cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -60,7 +73,6 @@ enum class RequestType : std::uint32_t {
   kDisconnect,
   kJoinGroup,
   kLeaveGroup,
-  kOpenTap,
 };
 
 struct RequestHeader {
@@ -88,23 +100,35 @@ constexpr const char* interface_for_programs(const InterfaceName& name) {
   return name.front() != '\0' ? name.data() : "lo";
 }
 
-struct DeviceIdentity {
-  std::array<char, 24> name{};
-  std::uint64_t guid = 0;
+struct PortState {
   InterfaceName interface{};
-  /// Stays the same when another device is removed.
-  std::uint16_t index = 0;
-  std::uint16_t is_up = 0;
+  std::uint32_t is_up = 0;
   /// Up to the last slot that is in use. The others are zero.
   std::uint32_t gid_count = 0;
   std::array<Gid, kGidTableSize> gids{};
 };
 
-struct ListDevices : Done {
-  static constexpr RequestType kType = RequestType::kListDevices;
+struct PortIdentity : PortState {
+  std::array<char, 24> device_name{};
+  std::uint64_t guid = 0;
+  /// Stays the same when another device is removed.
+  std::uint32_t device_index = 0;
+  std::uint32_t number = 0;
+};
+
+struct PkeyTable {
+  std::uint32_t count = 0;
+  std::array<std::uint16_t, kMaxPkeys> values{};
+};
+
+/// Each device's ports, in order.
+struct ListPorts : Done {
+  static constexpr RequestType kType = RequestType::kListPorts;
   struct Reply {
-    std::uint64_t count = 0;
-    std::array<DeviceIdentity, kMaxDevices> devices{};
+    /// The same on all of them.
+    PkeyTable pkeys{};
+    std::uint32_t count = 0;
+    std::array<PortIdentity, kMaxDevices> ports{};
   };
 };
 
@@ -123,7 +147,11 @@ struct OpenDevice {
   std::uint64_t guid = 0;
   /// A writable byte at an address that no other address space has mapped, or zero.
   std::uint64_t canary = 0;
-  using Reply = Done;
+  struct Reply {
+    Limits limits{};
+    PkeyTable pkeys{};
+    std::uint32_t port_count = 0;
+  };
 };
 
 /// Once this is answered, the client's memory is never touched again.
@@ -139,22 +167,26 @@ struct GetArena {
   using Reply = Done;
 };
 
-struct QueryPort : Done {
+struct QueryPort {
   static constexpr RequestType kType = RequestType::kQueryPort;
-  struct Reply {
-    InterfaceName interface{};
-    std::uint32_t is_up = 0;
+  std::uint32_t port = kFirstPort;
+  struct Reply : PortState {
     std::uint32_t mtu = 0;
     std::uint32_t pkey_violations = 0;
     std::uint32_t qkey_violations = 0;
-    std::uint32_t gid_count = 0;
-    std::array<Gid, kGidTableSize> gids{};
   };
 };
 
-struct CreateDomain : Done {
+/// With a base, it is a parent domain, which has the protection of that one.
+struct CreateDomain {
   static constexpr RequestType kType = RequestType::kCreateDomain;
+  Handle base{};
   using Reply = Created;
+};
+
+struct CreatedKey {
+  Handle handle{};
+  std::uint32_t key = 0;
 };
 
 struct RegisterRegion {
@@ -165,10 +197,53 @@ struct RegisterRegion {
   std::uint64_t length = 0;
   /// The address by which work requests and peers name the region's first byte.
   std::uint64_t iova = 0;
+  Handle device_memory{};
+  /// The null region reads as zeros and keeps nothing, at any address.
+  std::uint32_t is_null = 0;
+  using Reply = CreatedKey;
+};
+
+/// The region keeps its key, which is valid afterwards.
+struct ReregisterRegion {
+  static constexpr RequestType kType = RequestType::kReregisterRegion;
+  Handle region{};
+  std::uint32_t unused = 0;
+  RegisterRegion anew{};
+  using Reply = Done;
+};
+
+/// Where a part of an on-demand region lies in the client's memory.
+struct LocateOnDemand {
+  static constexpr RequestType kType = RequestType::kLocateOnDemand;
+  Handle domain{};
+  Flags<Access> rights{};
+  Segment segment{};
   struct Reply {
-    Handle handle{};
-    std::uint32_t key = 0;
+    std::uint64_t address = 0;
   };
+};
+
+struct CreateWindow {
+  static constexpr RequestType kType = RequestType::kCreateWindow;
+  Handle domain{};
+  WindowType type{};
+  using Reply = CreatedKey;
+};
+
+/// The bytes lie in the client's process, where the device reaches them like any others. It only shares them
+/// out.
+struct AllocateDeviceMemory {
+  static constexpr RequestType kType = RequestType::kAllocateDeviceMemory;
+  std::uint64_t size = 0;
+  using Reply = Created;
+};
+
+/// May carry the descriptor of a file. All who open a domain with one file get the same.
+struct OpenXrcDomain {
+  static constexpr RequestType kType = RequestType::kOpenXrcDomain;
+  std::uint16_t may_create = 0;
+  std::uint16_t must_create = 0;
+  using Reply = Created;
 };
 
 /// The reply carries the channel's socket.
@@ -181,6 +256,8 @@ struct CreateCq {
   static constexpr RequestType kType = RequestType::kCreateCq;
   std::uint32_t depth = 0;
   Handle channel{};
+  Handle parent_domain{};
+  std::uint32_t has_timestamps = 0;
   struct Reply {
     Handle handle{};
     std::uint32_t depth = 0;
@@ -188,18 +265,71 @@ struct CreateCq {
   };
 };
 
-struct CreateSrq {
-  static constexpr RequestType kType = RequestType::kCreateSrq;
-  Handle domain{};
-  QueueSize size{};
+/// It is asked for twice. The first time only sets a new ring aside, so that a client which cannot map that
+/// has lost nothing. The second moves the entries there, while the client leaves both rings alone.
+struct Resize {
+  Handle queue{};
+  std::uint32_t depth = 0;
+  std::uint32_t is_final = 0;
   struct Reply {
-    Handle handle{};
-    QueueSize size{};
-    std::uint32_t unused = 0;
+    std::uint64_t depth = 0;
     RingLocation ring{};
   };
 };
 
+struct ResizeCq : Resize {
+  static constexpr RequestType kType = RequestType::kResizeCq;
+};
+
+struct ResizeSrq : Resize {
+  static constexpr RequestType kType = RequestType::kResizeSrq;
+};
+
+/// An event waits until there are `count` completions, or until the first of them is a period old.
+struct Moderation {
+  std::uint16_t count = 0;
+  std::uint16_t period_us = 0;
+};
+
+struct ModerateCq {
+  static constexpr RequestType kType = RequestType::kModerateCq;
+  Handle cq{};
+  Moderation moderation{};
+  using Reply = Done;
+};
+
+/// An XRC SRQ has the last two.
+struct CreateSrq {
+  static constexpr RequestType kType = RequestType::kCreateSrq;
+  Handle domain{};
+  QueueSize size{};
+  Handle xrc_domain{};
+  Handle cq{};
+  struct Reply {
+    Handle handle{};
+    QueueSize size{};
+    std::uint32_t xrc_number = 0;
+    RingLocation ring{};
+  };
+};
+
+/// Asks for one event, when fewer receives than `limit` are left. Zero disarms it.
+struct ArmSrq {
+  static constexpr RequestType kType = RequestType::kArmSrq;
+  Handle srq{};
+  std::uint32_t limit = 0;
+  using Reply = Done;
+};
+
+struct QuerySrq {
+  static constexpr RequestType kType = RequestType::kQuerySrq;
+  Handle srq{};
+  struct Reply {
+    std::uint32_t limit = 0;
+  };
+};
+
+/// An XRC_SEND QP has no receives, and an XRC_RECV QP has nothing but its XRC domain.
 struct CreateQp {
   static constexpr RequestType kType = RequestType::kCreateQp;
   QpType type{};
@@ -208,6 +338,7 @@ struct CreateQp {
   Handle receive_cq{};
   Handle srq{};
   QpCapacity capacity{};
+  Handle xrc_domain{};
   struct Reply {
     Handle handle{};
     std::uint32_t qpn = 0;
@@ -217,6 +348,14 @@ struct CreateQp {
     /// For a QP on a shared receive queue, that queue's.
     RingLocation receive_ring{};
   };
+};
+
+/// Another handle to an XRC_RECV QP, which lasts until all its handles are destroyed.
+struct OpenQp {
+  static constexpr RequestType kType = RequestType::kOpenQp;
+  Handle xrc_domain{};
+  std::uint32_t qpn = 0;
+  using Reply = Created;
 };
 
 struct ModifyQp {
@@ -252,8 +391,20 @@ struct DetachFromGroup : AttachToGroup {
 };
 
 /// Each kind comes before the kinds that it uses.
-enum class ObjectKind : std::uint32_t { kQp, kAddressHandle, kRegion, kSrq, kCq, kChannel, kDomain };
-inline constexpr std::size_t kObjectKinds = 7;
+enum class ObjectKind : std::uint32_t {
+  kQp,
+  kAddressHandle,
+  kWindow,
+  kRegion,
+  kDeviceMemory,
+  kSrq,
+  kXrcDomain,
+  kCq,
+  kChannel,
+  kParentDomain,
+  kDomain
+};
+inline constexpr std::size_t kObjectKinds = static_cast<std::size_t>(ObjectKind::kDomain) + 1;
 
 struct Destroy {
   static constexpr RequestType kType = RequestType::kDestroy;
@@ -275,6 +426,15 @@ struct KillQp {
 struct RemoveDevice {
   static constexpr RequestType kType = RequestType::kRemoveDevice;
   std::uint64_t guid = 0;
+  using Reply = Done;
+};
+
+/// As if the cable were pulled, or put back.
+struct SetLink {
+  static constexpr RequestType kType = RequestType::kSetLink;
+  std::uint64_t guid = 0;
+  std::uint32_t port = 0;
+  std::uint32_t is_up = 0;
   using Reply = Done;
 };
 

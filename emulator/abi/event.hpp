@@ -14,19 +14,26 @@ enum class EventType : std::uint32_t {
   kQpRequestError = 2,
   kQpAccessError = 3,
   kCommunicationEstablished = 4,
+  kSendQueueDrained = 5,
+  kPathMigrated = 6,
+  kPathMigrationError = 7,
   kDeviceFatal = 8,
   kPortActive = 9,
   kPortError = 10,
+  kSrqLimitReached = 15,
   kLastReceiveReached = 16,
   kGidChange = 18,
   /// On completion channels only.
   kCompletion = 0x100,
+  /// Events were lost here, because too many were unread.
+  kOverflow,
 };
 
 struct Event {
   EventType type{};
-  /// `kNone` for the port.
+  /// `kNone` for a port or the device.
   Handle object{};
+  std::uint32_t port = 0;
   bool operator==(const Event&) const = default;
 };
 

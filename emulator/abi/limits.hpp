@@ -1,11 +1,13 @@
 // What a device advertises, and enforces.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace rocemu::abi {
 
-/// DPDK allows this many ports.
+/// DPDK allows this many ports, so it is also the most that all devices have together.
 inline constexpr std::uint32_t kMaxDevices = 32;
 
 /// QP numbers stay below this, so that each has a bit in the ready set.
@@ -13,25 +15,78 @@ inline constexpr std::uint32_t kQpNumberLimit = 1U << 18U;
 /// Lower numbers are kept for the management QPs.
 inline constexpr std::uint32_t kFirstQpNumber = 0x10;
 
-// Objects on one device, over all its clients.
 inline constexpr std::uint32_t kMaxQps = kQpNumberLimit - kFirstQpNumber;
-inline constexpr std::uint32_t kMaxCqs = 1U << 19U;
-inline constexpr std::uint32_t kMaxSrqs = 1U << 16U;
-inline constexpr std::uint32_t kMaxDomains = 1U << 18U;
-inline constexpr std::uint32_t kMaxRegions = 1U << 20U;
-inline constexpr std::uint32_t kMaxAddressHandles = 1U << 20U;
-inline constexpr std::uint32_t kMaxChannels = 1U << 16U;
-
-inline constexpr std::uint32_t kMaxWorkRequests = 1U << 15U;
-inline constexpr std::uint32_t kMaxCompletions = 1U << 22U;
 inline constexpr std::uint32_t kMaxSegments = 32;
-inline constexpr std::uint32_t kMaxInlineBytes = 1024;
 /// Reads and atomics outstanding on one QP, in each direction.
 inline constexpr std::uint32_t kMaxReadsAndAtomics = 128;
-
-/// Multicast groups on one device, and QPs in one group.
 inline constexpr std::uint32_t kMaxGroups = 8192;
-inline constexpr std::uint32_t kMaxGroupMembers = 256;
+
+/// Under the names that `ibv_query_device` has for them. Options can lower each from the value here.
+struct Limits {
+  // Objects on one device, over all its clients.
+  std::uint64_t max_qp = kMaxQps;
+  std::uint64_t max_cq = 1U << 19U;
+  std::uint64_t max_srq = 1U << 16U;
+  std::uint64_t max_pd = 1U << 18U;
+  std::uint64_t max_mr = 1U << 20U;
+  std::uint64_t max_mw = 1U << 20U;
+  std::uint64_t max_ah = 1U << 20U;
+  std::uint64_t max_xrcd = 1U << 16U;
+  std::uint64_t max_comp_channel = 1U << 16U;
+  std::uint64_t max_mcast_grp = kMaxGroups;
+  std::uint64_t max_dm_size = 1U << 20U;
+
+  // The size of one object.
+  std::uint64_t max_qp_wr = 1U << 15U;
+  std::uint64_t max_srq_wr = 1U << 15U;
+  std::uint64_t max_cqe = 1U << 22U;
+  std::uint64_t max_sge = kMaxSegments;
+  std::uint64_t max_srq_sge = kMaxSegments;
+  std::uint64_t max_inline_data = 1024;
+  std::uint64_t max_qp_rd_atom = kMaxReadsAndAtomics;
+  std::uint64_t max_qp_init_rd_atom = kMaxReadsAndAtomics;
+  std::uint64_t max_mcast_qp_attach = 256;
+  std::uint64_t max_mr_size = std::uint64_t{1} << 47U;
+  /// Unread on one descriptor, beyond what its socket holds. Every QP can fail and reach its last receive.
+  std::uint64_t max_events = std::uint64_t{2} * kMaxQps;
+};
+
+struct NamedLimit {
+  std::string_view name;
+  std::uint64_t Limits::* value;
+};
+
+inline constexpr auto kNamedLimits = std::to_array<NamedLimit>({
+    {"max_qp", &Limits::max_qp},
+    {"max_cq", &Limits::max_cq},
+    {"max_srq", &Limits::max_srq},
+    {"max_pd", &Limits::max_pd},
+    {"max_mr", &Limits::max_mr},
+    {"max_mw", &Limits::max_mw},
+    {"max_ah", &Limits::max_ah},
+    {"max_xrcd", &Limits::max_xrcd},
+    {"max_comp_channel", &Limits::max_comp_channel},
+    {"max_mcast_grp", &Limits::max_mcast_grp},
+    {"max_dm_size", &Limits::max_dm_size},
+    {"max_qp_wr", &Limits::max_qp_wr},
+    {"max_srq_wr", &Limits::max_srq_wr},
+    {"max_cqe", &Limits::max_cqe},
+    {"max_sge", &Limits::max_sge},
+    {"max_srq_sge", &Limits::max_srq_sge},
+    {"max_inline_data", &Limits::max_inline_data},
+    {"max_qp_rd_atom", &Limits::max_qp_rd_atom},
+    {"max_qp_init_rd_atom", &Limits::max_qp_init_rd_atom},
+    {"max_mcast_qp_attach", &Limits::max_mcast_qp_attach},
+    {"max_mr_size", &Limits::max_mr_size},
+    {"max_events", &Limits::max_events},
+});
+static_assert(sizeof(Limits) == kNamedLimits.size() * sizeof(std::uint64_t));
+
+/// Device memory is allocated and copied in words of this size.
+inline constexpr std::uint32_t kDeviceMemoryWord = 4;
+/// In kb/s.
+inline constexpr std::uint32_t kLeastRateLimit = 1;
+inline constexpr std::uint32_t kMostRateLimit = 400'000'000;
 
 /// rdma_cm ids in one daemon, and unread connect requests of one listener.
 inline constexpr std::uint32_t kMaxCmIds = 1U << 19U;
@@ -40,8 +95,9 @@ inline constexpr std::uint32_t kMaxBacklog = 1024;
 /// The longest that a device takes to acknowledge, as a timeout exponent.
 inline constexpr std::uint8_t kAckDelay = 15;
 
-inline constexpr std::uint8_t kPortNumber = 1;
+inline constexpr std::uint8_t kFirstPort = 1;
+inline constexpr std::uint8_t kMaxPorts = 2;
 inline constexpr std::uint32_t kGidTableSize = 16;
-inline constexpr std::uint32_t kPkeyTableSize = 1;
+inline constexpr std::uint32_t kMaxPkeys = 16;
 
 }  // namespace rocemu::abi

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "emulator/abi/cm.hpp"
+#include "emulator/abi/operations.hpp"
 
 namespace rocemu::abi {
 
@@ -12,6 +13,8 @@ constexpr std::string_view describe(QpType type) {
     case QpType::kRc: return "RC";
     case QpType::kUc: return "UC";
     case QpType::kUd: return "UD";
+    case QpType::kXrcSend: return "XRC_SEND";
+    case QpType::kXrcReceive: return "XRC_RECV";
   }
   return "unknown";
 }
@@ -66,15 +69,13 @@ constexpr std::string_view describe(QpAttribute attribute) {
   return "an unknown bit";
 }
 
-constexpr std::string_view describe(SendOpcode opcode) {
-  switch (opcode) {
-    case SendOpcode::kWrite: return "RDMA_WRITE";
-    case SendOpcode::kWriteWithImmediate: return "RDMA_WRITE_WITH_IMM";
-    case SendOpcode::kSend: return "SEND";
-    case SendOpcode::kSendWithImmediate: return "SEND_WITH_IMM";
-    case SendOpcode::kRead: return "RDMA_READ";
-    case SendOpcode::kCompareSwap: return "ATOMIC_CMP_AND_SWP";
-    case SendOpcode::kFetchAdd: return "ATOMIC_FETCH_AND_ADD";
+constexpr std::string_view describe(SendOpcode opcode) { return traits_of(opcode).name; }
+
+constexpr std::string_view describe(MigrationState state) {
+  switch (state) {
+    case MigrationState::kMigrated: return "MIGRATED";
+    case MigrationState::kRearm: return "REARM";
+    case MigrationState::kArmed: return "ARMED";
   }
   return "unknown";
 }
@@ -86,6 +87,10 @@ constexpr std::string_view describe(CompletionOpcode opcode) {
     case CompletionOpcode::kRead: return "RDMA_READ";
     case CompletionOpcode::kCompareSwap: return "COMP_SWAP";
     case CompletionOpcode::kFetchAdd: return "FETCH_ADD";
+    case CompletionOpcode::kBind: return "BIND_MW";
+    case CompletionOpcode::kLocalInvalidate: return "LOCAL_INV";
+    case CompletionOpcode::kFlush: return "FLUSH";
+    case CompletionOpcode::kAtomicWrite: return "ATOMIC_WRITE";
     case CompletionOpcode::kReceive: return "RECV";
     case CompletionOpcode::kReceiveWriteWithImmediate: return "RECV_RDMA_WITH_IMM";
   }
@@ -99,6 +104,7 @@ constexpr std::string_view describe(Status status) {
     case Status::kLocalQpOperationError: return "LOC_QP_OP_ERR";
     case Status::kLocalProtectionError: return "LOC_PROT_ERR";
     case Status::kFlushed: return "WR_FLUSH_ERR";
+    case Status::kBindError: return "MW_BIND_ERR";
     case Status::kBadResponse: return "BAD_RESP_ERR";
     case Status::kLocalAccessError: return "LOC_ACCESS_ERR";
     case Status::kRemoteInvalidRequest: return "REM_INV_REQ_ERR";
@@ -117,6 +123,11 @@ constexpr std::string_view describe(EventType type) {
     case EventType::kQpRequestError: return "QP_REQ_ERR";
     case EventType::kQpAccessError: return "QP_ACCESS_ERR";
     case EventType::kCommunicationEstablished: return "COMM_EST";
+    case EventType::kSendQueueDrained: return "SQ_DRAINED";
+    case EventType::kPathMigrated: return "PATH_MIG";
+    case EventType::kPathMigrationError: return "PATH_MIG_ERR";
+    case EventType::kSrqLimitReached: return "SRQ_LIMIT_REACHED";
+    case EventType::kOverflow: return "OVERFLOW";
     case EventType::kDeviceFatal: return "DEVICE_FATAL";
     case EventType::kPortActive: return "PORT_ACTIVE";
     case EventType::kPortError: return "PORT_ERR";
@@ -131,6 +142,10 @@ constexpr std::string_view describe(ObjectKind kind) {
   switch (kind) {
     case ObjectKind::kQp: return "QP";
     case ObjectKind::kAddressHandle: return "address handle";
+    case ObjectKind::kWindow: return "memory window";
+    case ObjectKind::kDeviceMemory: return "device memory";
+    case ObjectKind::kXrcDomain: return "XRC domain";
+    case ObjectKind::kParentDomain: return "parent domain";
     case ObjectKind::kRegion: return "memory region";
     case ObjectKind::kSrq: return "SRQ";
     case ObjectKind::kCq: return "CQ";

@@ -7,7 +7,7 @@
 
 namespace rocemu::abi {
 
-enum class QpType : std::uint32_t { kRc = 2, kUc, kUd };
+enum class QpType : std::uint32_t { kRc = 2, kUc, kUd, kXrcSend = 9, kXrcReceive };
 
 enum class QpState : std::uint32_t {
   kReset,
@@ -19,23 +19,14 @@ enum class QpState : std::uint32_t {
   kError,
 };
 
-constexpr bool supports(QpType type, SendOpcode opcode) {
-  switch (opcode) {
-    case SendOpcode::kSend:
-    case SendOpcode::kSendWithImmediate: return true;
-    case SendOpcode::kWrite:
-    case SendOpcode::kWriteWithImmediate: return type != QpType::kUd;
-    case SendOpcode::kRead:
-    case SendOpcode::kCompareSwap:
-    case SendOpcode::kFetchAdd: return type == QpType::kRc;
-  }
-  return false;
+constexpr bool is_known(QpType type) {
+  return (type >= QpType::kRc && type <= QpType::kUd) || type == QpType::kXrcSend ||
+         type == QpType::kXrcReceive;
 }
 
-/// A fetch brings data back from the peer: a read or an atomic.
-constexpr bool is_fetch(SendOpcode opcode) {
-  return opcode == SendOpcode::kRead || opcode == SendOpcode::kCompareSwap || opcode == SendOpcode::kFetchAdd;
-}
+constexpr bool is_reliable(QpType type) { return type != QpType::kUc && type != QpType::kUd; }
+
+enum class MigrationState : std::uint32_t { kMigrated, kRearm, kArmed };
 
 struct QueueSize {
   std::uint32_t depth = 0;
@@ -73,6 +64,22 @@ enum class QpAttribute : std::uint32_t {
   kRateLimit = 1U << 25U,
 };
 
+struct AlternatePath {
+  /// Its port is zero while none is loaded.
+  AddressVector vector{.port = 0};
+  std::uint16_t pkey_index = 0;
+  std::uint16_t timeout = 0;
+
+  constexpr bool is_loaded() const { return vector.port != 0; }
+};
+
+struct RateLimit {
+  /// Zero is no limit.
+  std::uint32_t kbps = 0;
+  /// Zero leaves it to the device.
+  std::uint32_t burst_bytes = 0;
+};
+
 struct QpAttributes {
   QpState state = QpState::kReset;
   QpState current_state = QpState::kReset;
@@ -85,8 +92,12 @@ struct QpAttributes {
   std::uint32_t receive_psn = 0;
   std::uint32_t send_psn = 0;
   std::uint32_t pkey_index = 0;
-  /// Zero is "migrated".
-  std::uint32_t migration_state = 0;
+  AlternatePath alternate{};
+  MigrationState migration_state{};
+  RateLimit rate_limit{};
+  std::uint16_t notifies_when_drained = 0;
+  /// In SQD, work that had begun is still in progress.
+  std::uint16_t is_draining = 0;
   std::uint16_t port = 0;
   std::uint8_t timeout = 0;
   std::uint8_t retry_count = 0;

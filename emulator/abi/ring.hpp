@@ -44,6 +44,8 @@ struct RingShape {
   constexpr std::size_t bytes() const { return sizeof(RingHeader) + (std::size_t{capacity} * entry_size); }
 };
 
+constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 0 : std::bit_ceil(depth); }
+
 /// Entries of a send ring have one body, which holds either segments or inline data.
 constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
   constexpr std::uint32_t kUnit = sizeof(Segment);
@@ -51,18 +53,18 @@ constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
 }
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {
-  return {.capacity = capacity.send.depth,
+  return {.capacity = capacity_for(capacity.send.depth),
           .entry_size = std::uint32_t{sizeof(SendRequest)} + send_body_size(capacity)};
 }
 
 constexpr RingShape receive_ring_shape(QueueSize size) {
   return {
-      .capacity = size.depth,
+      .capacity = capacity_for(size.depth),
       .entry_size = static_cast<std::uint32_t>(sizeof(ReceiveRequest) + (size.segments * sizeof(Segment)))};
 }
 
 constexpr RingShape completion_ring_shape(std::uint32_t depth) {
-  return {.capacity = depth, .entry_size = sizeof(Completion)};
+  return {.capacity = capacity_for(depth), .entry_size = sizeof(Completion)};
 }
 
 /// Where a ring lies in one of a client's arenas.
@@ -92,6 +94,15 @@ class Ring {
 
   std::span<std::byte> body(std::uint32_t index) const {
     return {entry(index) + sizeof(Head), shape_.entry_size - sizeof(Head)};
+  }
+
+  /// For a resize. The entries keep their indices, and must be of the same size.
+  void take_over(const Ring& old, std::uint32_t first, std::uint32_t count) const {
+    for (std::uint32_t index = first; index != first + count; ++index)
+      std::memcpy(entry(index), old.entry(index), shape_.entry_size);
+    header().consumed.store(first);
+    header().produced.store(first + count);
+    header().arm.store(old.header().arm.load());
   }
 
  private:

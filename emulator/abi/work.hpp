@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "emulator/abi/flags.hpp"
+#include "emulator/abi/limits.hpp"
 
 namespace rocemu::abi {
 
@@ -15,7 +16,18 @@ enum class Access : std::uint32_t {
   kRemoteWrite = 1U << 1U,
   kRemoteRead = 1U << 2U,
   kRemoteAtomic = 1U << 3U,
+  kBind = 1U << 4U,
+  kZeroBased = 1U << 5U,
+  kOnDemand = 1U << 6U,
+  kFlushGlobal = 1U << 8U,
+  kFlushPersistent = 1U << 9U,
+  kInvalidate = 1U << 29U,
 };
+
+inline constexpr Flags<Access> kRemoteRights{Access::kRemoteWrite, Access::kRemoteRead, Access::kRemoteAtomic,
+                                             Access::kFlushGlobal, Access::kFlushPersistent};
+
+enum class WindowType : std::uint32_t { kOne = 1, kTwo };
 
 /// One scatter/gather element.
 struct Segment {
@@ -34,6 +46,9 @@ struct AddressVector {
   std::uint8_t hop_limit = 0;
   std::uint8_t traffic_class = 0;
   std::uint8_t service_level = 0;
+  std::uint16_t port = kFirstPort;
+  /// An `ibv_rate`. Zero is no limit.
+  std::uint16_t static_rate = 0;
 };
 
 enum class SendOpcode : std::uint8_t {
@@ -44,6 +59,15 @@ enum class SendOpcode : std::uint8_t {
   kRead,
   kCompareSwap,
   kFetchAdd,
+  kLocalInvalidate,
+  kBind,
+  kSendWithInvalidate,
+  kFlush = 14,
+  kAtomicWrite,
+  // Those of dv.h.
+  kMaskedCompareSwap = 64,
+  kMaskedFetchAdd,
+  kReadWithInvalidate,
 };
 
 enum class SendFlag : std::uint8_t {
@@ -53,22 +77,46 @@ enum class SendFlag : std::uint8_t {
   kInline = 1U << 3U,
 };
 
+struct AtomicMasks {
+  std::uint64_t swap_or_boundary;
+  std::uint64_t compare;
+};
+
+struct FlushRange {
+  std::uint32_t length;
+  std::uint8_t placement;
+  std::uint8_t scope;
+};
+
+/// A bind's `rkey` is the window's next key, and its `remote_address` is where the window starts.
+struct WindowBinding {
+  std::uint64_t length;
+  std::uint32_t region_key;
+  std::uint32_t access;
+};
+
 /// Followed in its ring entry by `segment_count` segments, or by `inline_length` bytes of data.
 struct SendRequest {
   SendOpcode opcode{};
   Flags<SendFlag> flags{};
   std::uint16_t segment_count = 0;
   std::uint32_t inline_length = 0;
-  /// In host order.
+  /// In host order. For an invalidation, it is the key.
   std::uint32_t immediate = 0;
   std::uint32_t rkey = 0;
   std::uint64_t remote_address = 0;
   std::uint64_t compare_or_add = 0;
   std::uint64_t swap = 0;
+  /// On XRC, the number of the SRQ.
   std::uint32_t remote_qpn = 0;
   std::uint32_t remote_qkey = 0;
-  /// A copy, as on hardware, so that the address handle may be destroyed once the post returns.
-  AddressVector destination{};
+  union {
+    /// A copy, as on hardware, so that the address handle may be destroyed once the post returns.
+    AddressVector destination{};
+    AtomicMasks masks;
+    FlushRange flush;
+    WindowBinding binding;
+  };
 };
 
 /// Followed in its ring entry by `segment_count` segments.
@@ -84,6 +132,7 @@ enum class Status : std::uint8_t {
   kLocalQpOperationError = 2,
   kLocalProtectionError = 4,
   kFlushed = 5,
+  kBindError = 6,
   kBadResponse = 7,
   kLocalAccessError = 8,
   kRemoteInvalidRequest = 9,
@@ -99,27 +148,37 @@ enum class CompletionOpcode : std::uint8_t {
   kRead,
   kCompareSwap,
   kFetchAdd,
+  kBind,
+  kLocalInvalidate,
+  kFlush = 8,
+  kAtomicWrite,
   kReceive = 128,
   kReceiveWriteWithImmediate,
 };
 
-enum class CompletionFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U };
+enum class CompletionFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U, kInvalidate = 1U << 3U };
 
 struct Completion {
   /// A send's index in its ring, or a receive's tag.
   std::uint32_t tag = 0;
   std::uint32_t qpn = 0;
   std::uint32_t byte_length = 0;
+  /// Or the key that was invalidated.
   std::uint32_t immediate = 0;
   std::uint32_t source_qpn = 0;
   Status status{};
   CompletionOpcode opcode{};
   Flags<CompletionFlag> flags{};
   std::uint8_t service_level = 0;
+  /// The number of the XRC SRQ that the receive is from, or zero. Its QP may be another process's.
+  std::uint32_t xrc_srq = 0;
+  std::uint32_t unused = 0;
+  /// Nanoseconds of the monotonic clock, if the CQ was created with timestamps.
+  std::uint64_t timestamp = 0;
 
   constexpr bool is_receive() const { return opcode >= CompletionOpcode::kReceive; }
 };
 
-static_assert(sizeof(Segment) == 16 && sizeof(SendRequest) == 72 && sizeof(Completion) == 24);
+static_assert(sizeof(Segment) == 16 && sizeof(SendRequest) == 80 && sizeof(Completion) == 40);
 
 }  // namespace rocemu::abi

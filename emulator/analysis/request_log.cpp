@@ -26,6 +26,9 @@ RequestLikeness RequestLikeness::of(const Sighting& request) {
       .add(headers.atomic.swap_or_add)
       .add(headers.atomic.compare)
       .add(headers.immediate.value);
+  if (request.opcode().service() == wire::Service::kXrc) mixer.add(headers.xrceth.srq_number);
+  if (request.opcode().has(wire::Extension::kAtomicMasks))
+    mixer.add(headers.atomic.masks.swap_or_boundary).add(headers.atomic.masks.compare);
   likeness.extensions_digest = static_cast<std::uint32_t>(mixer.hash());
   return likeness;
 }

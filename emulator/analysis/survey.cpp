@@ -57,7 +57,7 @@ Flow& Survey::note(const Sighting& packet) {
   if (const std::uint64_t frame = follow(*flow, packet)) flow = &take_over(*flow, packet, frame);
   flow->mtu_estimate.note(packet);
   const wire::Family family = packet.opcode().family();
-  flow->has_fetches |= family == wire::Family::kReadRequest || family == wire::Family::kAtomic;
+  flow->has_fetches |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
   if (!packet.opcode().is_response() && flow->opening_psns.size() < kOpeningPsns &&
       (flow->opening_psns.empty() || flow->opening_psns.back() != packet.psn())) {
     flow->opening_psns.push_back(packet.psn());

@@ -56,7 +56,7 @@ struct Tally {
   Time first_time{};
   Time last_time{};
   /// By operation.
-  std::array<std::uint64_t, 32> opcodes{};
+  std::array<std::uint64_t, wire::kOperationCount> opcodes{};
   std::uint64_t bad_icrcs = 0;
   Occurrences ecn_marks;
   std::uint64_t sequence_naks = 0;

@@ -142,7 +142,8 @@ void Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& r
                   .path = {.vector = {.destination = route.destination.gid,
                                       .source_index = station_.port.index_of(route.source),
                                       .hop_limit = route.hop_limit,
-                                      .traffic_class = route.traffic_class},
+                                      .traffic_class = route.traffic_class,
+                                      .port = station_.port.number},
                            .mtu = station_.port.mtu},
                   .parameters = with_private_data({}, request.private_data)};
   const Acceptor::Verdict verdict = offer<Lookup>(arrival, call, request);

@@ -59,7 +59,8 @@ Call call_from(const wire::ConnectRequest& request, const transport::LocalPort& 
                                 .source_index = port.index_of(path.remote),
                                 .hop_limit = path.hop_limit,
                                 .traffic_class = path.traffic_class,
-                                .service_level = path.service_level},
+                                .service_level = path.service_level,
+                                .port = port.number},
                      .mtu = wire::mtu_from_code(request.mtu_code),
                      .ack_timeout = path.ack_timeout},
             .parameters = as_heard(request)};
@@ -129,8 +130,9 @@ abi::PlanQpState::Reply Terms::plan(abi::QpState state) const {
     abi::Flags<abi::Access> access{abi::Access::kRemoteWrite};
     access.set(abi::Access::kRemoteRead, responder_resources > 0);
     access.set(abi::Access::kRemoteAtomic, responder_resources > 0);
+    access.set(abi::Access::kFlushGlobal, responder_resources > 0);
     return {.mask = {kState, kAccess, kPkeyIndex, kPort},
-            .attributes = {.state = state, .access = access, .port = abi::kPortNumber}};
+            .attributes = {.state = state, .access = access, .port = path.vector.port}};
   }
   if (state == abi::QpState::kReadyToReceive) {
     // The RNR timer stays at zero, as on Linux. That is the longest wait, 655 ms.

@@ -27,39 +27,79 @@ Counter counter_for(wire::ParseError error) {
 
 Device::Device(DeviceConfig config)
     : name_{std::move(config.name)},
-      port_{std::move(config.port)},
-      guid_{port_.mac.eui64()},
+      guid_{config.port.mac.eui64()},
+      limits_{config.limits},
+      random_{config.random},
       keys_{config.random},
-      cm_{port_, guid_, counters_, config.random},
-      groups_{std::move(config.on_membership)},
-      next_qpn_{config.first_qpn} {}
+      groups_{limits_},
+      next_qpn_{config.first_qpn} {
+  add_port(std::move(config.port));
+}
 
-bool Device::update_port(const PortStatus& status) {
-  const auto raise = [&](abi::EventType type) {
-    for (transport::EventSink* client : clients_) client->deliver(abi::Handle::kNone, {.type = type});
-  };
-  const bool has_new_state = std::exchange(port_.is_up, status.is_up) != status.is_up;
-  const bool has_new_gids = std::exchange(port_.gids, status.gids) != status.gids;
-  const bool has_new_mtu = std::exchange(port_.mtu, status.mtu) != status.mtu;
-  port_.mac = status.mac;
-  port_.interface = status.interface;
-  if (has_new_state) raise(status.is_up ? abi::EventType::kPortActive : abi::EventType::kPortError);
-  if (has_new_state && !status.is_up) counters_.add(Counter::kLinkDowned);
-  if (has_new_gids) raise(abi::EventType::kGidChange);
+Port& Device::add_port(PortConfig config) {
+  if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
+  config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
+  Port& port = ports_.emplace_back(std::move(config), guid_, random_);
+  local_ports_.push_back(&port);
+  return port;
+}
+
+transport::Counters Device::counters() const {
+  transport::Counters sum;
+  for (const Port& port : ports_) sum += port.counters;
+  return sum;
+}
+
+void Device::raise(const Port& port, abi::EventType type) {
+  for (transport::EventSink* client : clients_)
+    client->deliver(abi::Handle::kNone, {.type = type, .port = port.number});
+}
+
+bool Device::update_state(Port& port) {
+  const bool is_up = port.has_link_ && !port.is_cut_;
+  if (std::exchange(port.is_up, is_up) == is_up) return false;
+  raise(port, is_up ? abi::EventType::kPortActive : abi::EventType::kPortError);
+  if (!is_up) port.counters.add(Counter::kLinkDowned);
+  return true;
+}
+
+bool Device::update_port(Port& port, const PortStatus& status) {
+  const bool has_new_gids = std::exchange(port.gids, status.gids) != status.gids;
+  const bool has_new_mtu = std::exchange(port.mtu, status.mtu) != status.mtu;
+  port.mac = status.mac;
+  port.interface = status.interface;
+  port.has_link_ = status.is_up;
+  const bool has_new_state = update_state(port);
+  if (has_new_gids) raise(port, abi::EventType::kGidChange);
   return has_new_state || has_new_gids || has_new_mtu;
 }
 
-void Device::receive(std::span<const Bytes> frames, Time now) {
+void Device::set_cut(Port& port, bool is_cut) {
+  port.is_cut_ = is_cut;
+  update_state(port);
+}
+
+void Device::remove() {
+  for (Port& port : ports_) port.is_removed_ = true;
+}
+
+bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
+  return std::ranges::any_of(ports_,
+                             [&](Port& port) { return port.cm_.note_first_request(qpn, peer, peer_qpn); });
+}
+
+void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
+  held_events_.now = now;
   while (!frames.empty()) {
     const std::size_t count = std::min(frames.size(), transport::kBurstSize);
-    receive_burst(frames.first(count), now);
+    receive_burst(port, frames.first(count), now);
     frames = frames.subspan(count);
   }
   fail_qps_of_overrun_cqs();
 }
 
 // Consecutive packets for one QP are a run, whose payload is placed with one memory access.
-void Device::receive_burst(std::span<const Bytes> frames, Time now) {
+void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) {
   ScheduledQp* current = nullptr;
   const auto end_run = [&] {
     if (current == nullptr) return;
@@ -69,80 +109,97 @@ void Device::receive_burst(std::span<const Bytes> frames, Time now) {
 
   wire::Packet packet;
   for (const Bytes frame : frames) {
-    if (!admit(frame, packet)) continue;
+    if (!admit(port, frame, packet)) continue;
     ScheduledQp* qp =
-        packet.route.destination_mac == port_.mac ? find_qp(packet.headers.bth.dest_qp) : nullptr;
+        packet.route.destination_mac == port.mac ? find_qp(packet.headers.bth.dest_qp) : nullptr;
     if (qp != current) end_run();
     current = qp;
     if (qp != nullptr) {
-      qp->receive(packet, now);
+      qp->receive(packet, port, now);
     } else {
-      receive_otherwise(packet, now);
+      receive_otherwise(port, packet, now);
     }
   }
   end_run();
 }
 
-bool Device::admit(Bytes frame, wire::Packet& packet) {
-  counters_.add(Counter::kReceivedPackets);
-  counters_.add(Counter::kReceivedBytes, frame.size());
-  const std::optional<Counter> reason = reason_to_drop(frame, packet);
-  if (reason) counters_.add(*reason);
+bool Device::admit(Port& port, Bytes frame, wire::Packet& packet) const {
+  port.counters.add(Counter::kReceivedPackets);
+  port.counters.add(Counter::kReceivedBytes, frame.size());
+  const std::optional<Counter> reason = reason_to_drop(port, frame, packet);
+  if (reason) port.counters.add(*reason);
   return !reason;
 }
 
-std::optional<Counter> Device::reason_to_drop(Bytes frame, wire::Packet& packet) const {
-  if (is_removed_) return Counter::kDropDeviceRemoved;
+std::optional<Counter> Device::reason_to_drop(const Port& port, Bytes frame, wire::Packet& packet) const {
+  if (port.is_removed_) return Counter::kDropDeviceRemoved;
+  if (port.is_cut_) return Counter::kDropLinkDown;
   if (const auto error = wire::parse(frame, packet)) return counter_for(*error);
   const wire::IpAddress& destination = packet.route.destination;
-  const bool is_multicast = packet.route.destination_mac != port_.mac;
+  const bool is_multicast = packet.route.destination_mac != port.mac;
   if (is_multicast &&
       !(destination.is_multicast() && packet.route.destination_mac == destination.group_mac()))
     return Counter::kDropWrongMac;
-  if (vlan_id(packet.route.vlan) != vlan_id(port_.vlan)) return Counter::kDropWrongVlan;
-  if (is_multicast && groups_.members_of(destination).empty()) return Counter::kDropNotJoined;
+  if (vlan_id(packet.route.vlan) != vlan_id(port.vlan)) return Counter::kDropWrongVlan;
+  const auto is_on_port = [&](wire::Qpn member) { return qps_.at(member)->context().port == &port; };
+  if (is_multicast && std::ranges::none_of(groups_.members_of(destination), is_on_port))
+    return Counter::kDropNotJoined;
   if (!packet.has_good_icrc()) return Counter::kDropBadIcrc;
-  if (!is_multicast && !port_.has_address(destination)) return Counter::kDropWrongIp;
+  if (!is_multicast && !port.has_address(destination)) return Counter::kDropWrongIp;
   if (packet.opcode().family() == wire::Family::kCongestionNotice) return Counter::kDropCongestionNotice;
   return std::nullopt;
 }
 
-void Device::receive_otherwise(const wire::Packet& packet, Time now) {
+void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now) {
   const bool is_multicast = packet.route.destination.is_multicast();
   if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp)) {
-    if (std::ranges::none_of(taps_, [&](Tap* tap) { return tap->take(packet); }))
-      counters_.add(Counter::kDropUnknownQp);
+    if (std::ranges::none_of(port.taps_, [&](Tap* tap) { return tap->take(packet); }))
+      port.counters.add(Counter::kDropUnknownQp);
     return;
   }
-  if (!is_multicast) return cm_.receive(packet, now);
+  if (!is_multicast) return port.cm_.receive(packet, now);
 
-  counters_.add(Counter::kMulticastPackets);
+  port.counters.add(Counter::kMulticastPackets);
   for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {
     ScheduledQp& qp = *qps_.at(member);
-    qp.receive(packet, now);
+    if (qp.context().port != &port) continue;
+    qp.receive(packet, port, now);
     qp.end_burst();
   }
 }
 
-std::size_t Device::transmit(std::span<MutableBytes> buffers, Time now) {
+std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
+  held_events_.now = now;
   transport::FrameBatch batch{buffers};
-  for (; !last_words_.empty() && batch.room() > 0; last_words_.pop_front())
-    batch.add_copy(last_words_.front());
+  for (; !port.last_words_.empty() && batch.room() > 0; port.last_words_.pop_front())
+    batch.add_copy(port.last_words_.front());
   // Before the QPs, so that data does not overtake the RTU of its connection.
-  cm_.transmit(batch, now);
-  scheduler_.transmit(batch, now);
-  for (Tap* tap : taps_) tap->transmit(batch);
-
-  counters_.add(Counter::kSentPackets, batch.size());
-  for (const MutableBytes frame : buffers.first(batch.size()))
-    counters_.add(Counter::kSentBytes, frame.size());
+  port.cm_.transmit(batch, now);
+  scheduler_.transmit(port.number, batch, now);
+  for (Tap* tap : port.taps_) tap->transmit(batch);
   fail_qps_of_overrun_cqs();
+
+  if (port.is_cut_) {
+    port.counters.add(Counter::kDropLinkDown, batch.size());
+    return 0;
+  }
+  port.counters.add(Counter::kSentPackets, batch.size());
+  port.counters.add(Counter::kSentBytes, batch.bytes());
   return batch.size();
 }
 
+Time Device::next_deadline() const {
+  if (is_removed()) return kNever;
+  Time deadline = std::min(scheduler_.next_deadline(), held_events_.next_deadline());
+  for (const Port& port : ports_) deadline = std::min(deadline, port.cm_.next_deadline());
+  return deadline;
+}
+
 void Device::expire(Time now) {
-  if (is_removed_) return;
-  cm_.expire(now);
+  if (is_removed()) return;
+  held_events_.now = now;
+  held_events_.release_due();
+  for (Port& port : ports_) port.cm_.expire(now);
   scheduler_.expire(now);
   fail_qps_of_overrun_cqs();
 }
@@ -171,20 +228,21 @@ wire::Qpn Device::unused_qpn() {
 
 // A program may destroy its QP as soon as its last message has arrived. Hardware has sent the ACK by
 // then; without it the peer would run out of retries on a message that was delivered.
-void Device::save_last_words(ScheduledQp& qp) {
+void Device::save_last_words(ScheduledQp& qp) const {
   while (qp.owes_acknowledgement()) {
     std::array<std::byte, wire::kMaxFrameSize> storage{};
     MutableBytes frame{storage};
     transport::FrameBatch batch{{&frame, 1}};
     qp.transmit_acknowledgement(batch);
-    last_words_.emplace_back(frame.begin(), frame.end());
+    port(qp.context().port->number).last_words_.emplace_back(frame.begin(), frame.end());
   }
 }
 
 // Overruns are rare, so CQs keep no list of their QPs. Flushing one QP can overrun another CQ.
 void Device::fail_qps_of_overrun_cqs() {
-  while (overruns_handled_ != counters_[Counter::kCqOverruns]) {
-    overruns_handled_ = counters_[Counter::kCqOverruns];
+  const transport::Counters& counted = ports_.front().counters;
+  while (overruns_handled_ != counted[Counter::kCqOverruns]) {
+    overruns_handled_ = counted[Counter::kCqOverruns];
     for (const auto& [qpn, qp] : qps_) qp->check_queues();
   }
 }

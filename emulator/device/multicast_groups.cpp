@@ -1,6 +1,5 @@
 #include "emulator/device/multicast_groups.hpp"
 
-#include "emulator/abi/limits.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "wire/format.hpp"
 
@@ -10,14 +9,25 @@ void MulticastGroups::attach(wire::Qpn qpn, const wire::IpAddress& group) {
   if (!group.is_multicast()) throw abi::Refusal{EINVAL, fmt::format("gid {} is no multicast address", group)};
   const std::span<const wire::Qpn> members = members_of(group);
   if (std::ranges::find(members, qpn) != members.end()) return;
-  if (members.empty() && members_.size() == abi::kMaxGroups)
-    throw abi::Refusal{ENOMEM, fmt::format("the device has reached its limit of {} groups", abi::kMaxGroups)};
-  if (members.size() == abi::kMaxGroupMembers)
+  if (members.empty() && members_.size() == limits_.max_mcast_grp)
     throw abi::Refusal{ENOMEM,
-                       fmt::format("{} has reached its limit of {} QPs", group, abi::kMaxGroupMembers)};
-  if (members.empty() && on_membership_) on_membership_(group, true);
+                       fmt::format("the device has reached its limit of {} groups", limits_.max_mcast_grp)};
+  if (members.size() == limits_.max_mcast_qp_attach)
+    throw abi::Refusal{ENOMEM,
+                       fmt::format("{} has reached its limit of {} QPs", group, limits_.max_mcast_qp_attach)};
+  if (members.empty()) tell_of_first_member(group);
   members_[group].push_back(qpn);
   groups_of_[qpn].insert(group);
+}
+
+void MulticastGroups::tell_of_first_member(const wire::IpAddress& group) const {
+  std::size_t told = 0;
+  try {
+    for (; told < followers_.size(); ++told) followers_[told](group, true);
+  } catch (...) {
+    while (told > 0) followers_[--told](group, false);
+    throw;
+  }
 }
 
 void MulticastGroups::detach(wire::Qpn qpn, const wire::IpAddress& group) {
@@ -36,7 +46,7 @@ bool MulticastGroups::remove(wire::Qpn qpn, wire::IpAddress group) {
   if (groups.empty()) groups_of_.erase(qpn);
   if (!members->second.empty()) return true;
   members_.erase(members);
-  if (on_membership_) on_membership_(group, false);
+  for (const OnMembership& follower : followers_) follower(group, false);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "emulator/abi/limits.hpp"
 #include "wire/address.hpp"
 #include "wire/psn.hpp"
 
@@ -19,7 +20,9 @@ class MulticastGroups {
   /// For a group's first member and after its last. It may throw for the first.
   using OnMembership = std::function<void(const wire::IpAddress& group, bool has_members)>;
 
-  explicit MulticastGroups(OnMembership on_membership) : on_membership_{std::move(on_membership)} {}
+  explicit MulticastGroups(const abi::Limits& limits) : limits_{limits} {}
+
+  void add_follower(OnMembership follower) { followers_.push_back(std::move(follower)); }
 
   // Both throw a refusal. Attaching twice is the same as once.
   void attach(wire::Qpn qpn, const wire::IpAddress& group);
@@ -34,7 +37,10 @@ class MulticastGroups {
   /// False if the QP was no member.
   bool remove(wire::Qpn qpn, wire::IpAddress group);
 
-  OnMembership on_membership_;
+  void tell_of_first_member(const wire::IpAddress& group) const;
+
+  const abi::Limits& limits_;
+  std::vector<OnMembership> followers_;
   Members members_;
   std::map<wire::Qpn, std::set<wire::IpAddress>> groups_of_;
 };

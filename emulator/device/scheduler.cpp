@@ -9,23 +9,29 @@ constexpr unsigned kMaxVisitsPerTurn = 256;
 }  // namespace
 
 void Scheduler::activate(ScheduledQp& qp) {
-  if (qp.owes_acknowledgement() && !qp.acknowledging_link_.is_linked()) acknowledging_.push_back(qp);
-  if (!qp.ready_link_.is_linked()) ready_.push_back(qp);
+  const std::uint8_t port = qp.context().port->number;
+  if (std::exchange(qp.listed_port_, port) != port) {
+    qp.acknowledging_link_.unlink();
+    qp.ready_link_.unlink();
+  }
+  Lists& lists = lists_[port - abi::kFirstPort];
+  if (qp.owes_acknowledgement() && !qp.acknowledging_link_.is_linked()) lists.acknowledging.push_back(qp);
+  if (!qp.ready_link_.is_linked()) lists.ready.push_back(qp);
   watch_deadline(qp);
 }
 
-void Scheduler::transmit(transport::FrameBatch& batch, Time now) {
-  while (!acknowledging_.empty() && batch.room() > 0) {
-    ScheduledQp& qp = acknowledging_.front();
-    acknowledging_.pop_front();
+void Scheduler::transmit(std::uint8_t port, transport::FrameBatch& batch, Time now) {
+  Lists& lists = lists_[port - abi::kFirstPort];
+  while (!lists.acknowledging.empty() && batch.room() > 0) {
+    ScheduledQp& qp = lists.acknowledging.front();
+    lists.acknowledging.pop_front();
     if (qp.owes_acknowledgement()) qp.transmit_acknowledgement(batch);
   }
-  for (unsigned visits = 0; visits < kMaxVisitsPerTurn && !ready_.empty() && batch.room() > 0; ++visits) {
-    ScheduledQp& qp = ready_.front();
-    ready_.pop_front();
-    qp.transmit(batch, now);
-    // A QP that left room has nothing more to send until something else happens to it.
-    if (batch.room() == 0) ready_.push_back(qp);
+  for (unsigned visits = 0; visits < kMaxVisitsPerTurn && !lists.ready.empty() && batch.room() > 0;
+       ++visits) {
+    ScheduledQp& qp = lists.ready.front();
+    lists.ready.pop_front();
+    if (qp.transmit(batch, now)) lists.ready.push_back(qp);
     watch_deadline(qp);
   }
 }
@@ -37,7 +43,7 @@ void Scheduler::expire(Time now) {
     qp.timer_link_.unlink();
     qp.wake_at_ = kNever;
     if (qp.deadline() <= now) {
-      qp.expire();
+      qp.expire(now);
       activate(qp);
     } else {
       watch_deadline(qp);

@@ -24,6 +24,8 @@ class ScheduledQp : public transport::QueuePair {
   /// Never later than the QP's deadline. Progress postpones deadlines all the time, so the timer is
   /// left where it is, and only moved when it comes up.
   Time wake_at_ = kNever;
+  /// The port in whose lists it is, if it is in any.
+  std::uint8_t listed_port_ = abi::kFirstPort;
 };
 
 class Scheduler {
@@ -31,10 +33,10 @@ class Scheduler {
   /// Something has happened to the QP, so it may have packets to send or a new deadline.
   void activate(ScheduledQp& qp);
 
-  bool has_ready_qps() const { return !ready_.empty(); }
+  bool has_ready_qps(std::uint8_t port) const { return !lists_[port - abi::kFirstPort].ready.empty(); }
   /// Acknowledgements go first, since they are small and a peer's timer waits on them. Then the QPs
   /// take turns, each for as much of a batch as it can use.
-  void transmit(transport::FrameBatch& batch, Time now);
+  void transmit(std::uint8_t port, transport::FrameBatch& batch, Time now);
 
   /// No timer is due before this.
   Time next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->wake_at_; }
@@ -53,8 +55,13 @@ class Scheduler {
 
   void watch_deadline(ScheduledQp& qp);
 
-  boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::acknowledging_link_>, NoSize> acknowledging_;
-  boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::ready_link_>, NoSize> ready_;
+  struct Lists {
+    boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::acknowledging_link_>, NoSize> acknowledging;
+    boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::ready_link_>, NoSize> ready;
+  };
+
+  /// By port.
+  std::array<Lists, abi::kMaxPorts> lists_;
   boost::intrusive::multiset<ScheduledQp, HookAt<&ScheduledQp::timer_link_>, NoSize,
                              boost::intrusive::compare<WakesEarlier>>
       timers_;

@@ -1,4 +1,4 @@
-// A device, plugged into its port.
+// A device, with each of its ports plugged in.
 #pragma once
 
 #include <deque>
@@ -8,11 +8,22 @@
 
 namespace rocemu::host {
 
+struct Cable {
+  device::Port& port;
+  net::Port& link;
+};
+
 struct Adapter {
-  Adapter(device::DeviceConfig config, net::Port& link) : device{std::move(config)}, port{link} {}
+  Adapter(device::DeviceConfig config, net::Port& link)
+      : device{std::move(config)}, cables{{device.port(), link}} {}
+
+  device::Port& add_port(device::PortConfig config, net::Port& link) {
+    cables.push_back({device.add_port(std::move(config)), link});
+    return cables.back().port;
+  }
 
   device::Device device;
-  net::Port& port;
+  std::vector<Cable> cables;
 };
 
 /// A deque, because devices never move.

@@ -1,6 +1,8 @@
 #include "emulator/host/attachment.hpp"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "emulator/os/log.hpp"
 #include "wire/format.hpp"
@@ -8,7 +10,8 @@
 namespace rocemu::host {
 
 Attachment::Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller)
-    : pid_{pid},
+    : device_{device},
+      pid_{pid},
       poller_{poller},
       memory_{std::move(memory)},
       doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
@@ -18,7 +21,15 @@ Attachment::Attachment(device::Device& device, ProcessMemory memory, pid_t pid, 
       // client, which shares the descriptor's flags, cannot make the engine block on it.
       wake_up_watch_{poller, wake_up_, EPOLLIN | EPOLLET, [] {}},
       context_{device, *this} {
-  channels_.emplace(abi::Handle::kNone, std::make_unique<EventSocket>(poller));
+  channels_.emplace(abi::Handle::kNone, make_socket());
+}
+
+std::unique_ptr<EventSocket> Attachment::make_socket() const {
+  return std::make_unique<EventSocket>(poller_, device_.limits().max_events);
+}
+
+std::uint64_t Attachment::timestamp() const {
+  return static_cast<std::uint64_t>(Time{std::chrono::steady_clock::now().time_since_epoch()}.count());
 }
 
 std::vector<int> Attachment::descriptors() const {
@@ -26,7 +37,13 @@ std::vector<int> Attachment::descriptors() const {
 }
 
 void Attachment::deliver(abi::Handle channel, abi::Event event) {
-  channels_.at(channel)->send(event);
+  if (!channels_.at(channel)->send(event)) {
+    device_.port().counters.add(transport::Counter::kLostEvents);
+    if (lost_events_++ == 0)
+      os::log(os::LogLevel::kWarn, fmt::format("{}: process {} leaves its events unread, and is losing them",
+                                               device_.name(), pid_));
+    return;
+  }
   std::vector<abi::Handle>& used = channels_by_source_[event.object];
   if (std::ranges::find(used, channel) == used.end()) used.push_back(channel);
 }
@@ -37,10 +54,22 @@ void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
 }
 
 abi::Handle Attachment::create_channel() {
-  auto socket = std::make_unique<EventSocket>(poller_);
+  auto socket = make_socket();
   const abi::Handle handle = context_.serve(abi::CreateChannel{}).handle;
   channels_.emplace(handle, std::move(socket));
   return handle;
+}
+
+abi::Created Attachment::open_xrc_domain(const abi::OpenXrcDomain& request, const os::UniqueFd* file) {
+  if (file == nullptr) return context_.serve(request);
+  // The client's own descriptor would keep its locks, and could be one whose closing blocks.
+  const auto pin = std::make_shared<os::UniqueFd>(
+      open(fmt::format("/proc/self/fd/{}", file->get()).c_str(), O_PATH | O_CLOEXEC));
+  struct statx status{};
+  if (!*pin || statx(pin->get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) != 0)
+    os::throw_errno("cannot look at the XRC domain's file");
+  const std::uint64_t file_system = std::uint64_t{status.stx_dev_major} << 32U | status.stx_dev_minor;
+  return context_.serve(request, device::SharedFile{.identity = {file_system, status.stx_ino}, .pin = pin});
 }
 
 void Attachment::destroy(const abi::Destroy& request) {

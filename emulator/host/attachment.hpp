@@ -25,6 +25,9 @@ class Attachment final : public device::Client {
   void deliver(abi::Handle channel, abi::Event event) override;
   void explain_failure(wire::Qpn qpn, std::string_view reason) override;
 
+  std::uint64_t timestamp() const override;
+
+  std::uint64_t lost_events() const { return lost_events_; }
   pid_t pid() const { return pid_; }
   bool has_direct_access() const { return memory_.has_direct_access(); }
   device::Context& context() { return context_; }
@@ -34,10 +37,12 @@ class Attachment final : public device::Client {
   std::vector<int> descriptors() const;
   const os::UniqueFd& arena(std::uint64_t index) const { return arenas_.descriptor(index); }
 
-  // The requests that also concern a socket.
+  // The requests that also concern a descriptor.
   abi::Handle create_channel();
   const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
   void destroy(const abi::Destroy& request);
+  /// `file` is null for a domain that is not to be shared.
+  abi::Created open_xrc_domain(const abi::OpenXrcDomain& request, const os::UniqueFd* file);
 
   /// The client is gone, or has closed the device. Its objects are dismantled afterwards.
   void revoke() {
@@ -46,7 +51,11 @@ class Attachment final : public device::Client {
   }
 
  private:
+  std::unique_ptr<EventSocket> make_socket() const;
+
+  device::Device& device_;
   pid_t pid_;
+  std::uint64_t lost_events_ = 0;
   Poller& poller_;
   ProcessMemory memory_;
   RingArenas arenas_;

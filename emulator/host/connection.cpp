@@ -71,7 +71,7 @@ void Connection::dispatch(os::Message& message) {
   const Bytes body = message.bytes.subspan(sizeof header);
 
   switch (header.type) {
-    case RequestType::kListDevices: return list_devices();
+    case RequestType::kListPorts: return list_ports();
     case RequestType::kReport: return report(decode<abi::Report>(body));
     case RequestType::kOpenDevice: return open_device(decode<abi::OpenDevice>(body), message);
     case RequestType::kGetArena: return reply_with(attached().arena(decode<abi::GetArena>(body).arena));
@@ -86,6 +86,17 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kCreateAddressHandle: return pass_to_context<abi::CreateAddressHandle>(body);
     case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
     case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
+    case RequestType::kReregisterRegion: return pass_to_context<abi::ReregisterRegion>(body);
+    case RequestType::kLocateOnDemand: return pass_to_context<abi::LocateOnDemand>(body);
+    case RequestType::kCreateWindow: return pass_to_context<abi::CreateWindow>(body);
+    case RequestType::kAllocateDeviceMemory: return pass_to_context<abi::AllocateDeviceMemory>(body);
+    case RequestType::kResizeCq: return pass_to_context<abi::ResizeCq>(body);
+    case RequestType::kModerateCq: return pass_to_context<abi::ModerateCq>(body);
+    case RequestType::kResizeSrq: return pass_to_context<abi::ResizeSrq>(body);
+    case RequestType::kArmSrq: return pass_to_context<abi::ArmSrq>(body);
+    case RequestType::kQuerySrq: return pass_to_context<abi::QuerySrq>(body);
+    case RequestType::kOpenQp: return pass_to_context<abi::OpenQp>(body);
+    case RequestType::kOpenXrcDomain: return open_xrc_domain(decode<abi::OpenXrcDomain>(body), message);
     case RequestType::kCreateChannel: {
       const abi::Created created{attached().create_channel()};
       return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
@@ -102,6 +113,7 @@ void Connection::dispatch(os::Message& message) {
       services_.remove(find_device(decode<abi::RemoveDevice>(body).guid));
       return reply(bytes_of(kDone));
 
+    case RequestType::kSetLink: return set_link(decode<abi::SetLink>(body));
     case RequestType::kOpenTap: return open_tap(decode<abi::OpenTap>(body));
 
     case RequestType::kOpenCmChannel: {
@@ -140,19 +152,16 @@ void Connection::pass_to_cm(Bytes body) {
   reply(bytes_of(cm_.serve(decode<Request>(body))));
 }
 
-void Connection::list_devices() {
-  abi::ListDevices::Reply list;
+void Connection::list_ports() {
+  abi::ListPorts::Reply list{.pkeys = services_.adapters.front().device.port().pkey_table()};
   for (std::uint32_t index = 0; index < services_.adapters.size(); ++index) {
     const device::Device& device = services_.adapters[index].device;
     if (device.is_removed()) continue;
-    abi::DeviceIdentity& identity = list.devices.at(list.count++);
-    device.name().copy(identity.name.data(), identity.name.size() - 1);
-    identity.guid = device.guid();
-    identity.index = static_cast<std::uint16_t>(index);
-    identity.is_up = device.port().is_up ? 1 : 0;
-    device.port().interface.copy(identity.interface.data(), identity.interface.size() - 1);
-    for (const wire::IpAddress& address : device.port().gids)
-      identity.gids.at(identity.gid_count++) = address.gid;
+    for (const device::Port& port : device.ports()) {
+      abi::PortIdentity& identity =
+          list.ports.at(list.count++) = {port.state(), {}, device.guid(), index, port.number};
+      device.name().copy(identity.device_name.data(), identity.device_name.size() - 1);
+    }
   }
   reply(bytes_of(list));
 }
@@ -182,7 +191,22 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
                        DirectAccess::offer(peer_.pid, request.canary)};
   attachment_ = std::make_unique<Attachment>(device, std::move(memory), peer_.pid, services_.poller);
   os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
-  reply(bytes_of(kDone), attachment_->descriptors());
+  const abi::OpenDevice::Reply facts{.limits = device.limits(),
+                                     .pkeys = device.port().pkey_table(),
+                                     .port_count = static_cast<std::uint32_t>(device.ports().size())};
+  reply(bytes_of(facts), attachment_->descriptors());
+}
+
+void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const os::Message& message) {
+  if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
+  reply(bytes_of(attached().open_xrc_domain(
+      request, message.descriptors.empty() ? nullptr : &message.descriptors.front())));
+}
+
+void Connection::set_link(const abi::SetLink& request) {
+  device::Device& device = find_device(request.guid);
+  device.set_cut(device.port(request.port), request.is_up == 0);
+  reply(bytes_of(kDone));
 }
 
 // Whoever has a tap can speak for any QP of its device.

@@ -47,10 +47,12 @@ class Connection {
   void pass_to_context(Bytes body);
   template <abi::Request Request>
   void pass_to_cm(Bytes body);
-  void list_devices();
+  void list_ports();
   device::Device& find_device(std::uint64_t guid) const;
   void report(const abi::Report& request);
   void open_device(const abi::OpenDevice& request, os::Message& message);
+  void open_xrc_domain(const abi::OpenXrcDomain& request, const os::Message& message);
+  void set_link(const abi::SetLink& request);
   void open_tap(const abi::OpenTap& request);
   Attachment& attached() const;
 

@@ -46,29 +46,31 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
       poller_{poller},
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
-  for (const Adapter& adapter : adapters_) {
-    if (adapter.port.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, adapter);
+  for (Adapter& adapter : adapters_) {
+    for (const Cable& cable : adapter.cables) {
+      paths_.push_back({cable, adapter.device});
+      if (cable.link.wake_up().descriptor >= 0)
+        port_watches_.emplace_back(poller, adapter.device, cable.link);
+    }
   }
 }
 
-Engine::PortWatch::PortWatch(Poller& poller, const Adapter& adapter)
-    : descriptor{os::checked(fcntl(adapter.port.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
+Engine::PortWatch::PortWatch(Poller& poller, const device::Device& device, const net::Port& link)
+    : descriptor{os::checked(fcntl(link.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
                              "cannot copy a descriptor")},
-      is_level{adapter.port.wake_up().kind == net::WakeUp::Kind::kWhileReadable},
-      watch{poller, descriptor, is_level ? EPOLLIN : EPOLLIN | EPOLLET, [this, &adapter] {
+      is_level{link.wake_up().kind == net::WakeUp::Kind::kWhileReadable},
+      watch{poller, descriptor, is_level ? EPOLLIN : EPOLLIN | EPOLLET, [this, &device] {
               // The error of a tap that has been deleted never ends.
               if ((watch.ready() & EPOLLERR) == 0 || !std::exchange(is_level, false)) return;
               watch.set_events(EPOLLIN | EPOLLET);
-              os::log(os::LogLevel::kError,
-                      "the link of " + adapter.device.name() + " is gone: restart the daemon");
+              os::log(os::LogLevel::kError, "the link of " + device.name() + " is gone: restart the daemon");
             }} {}
 
 Time Engine::read_clock() {
   const Time reading = std::chrono::steady_clock::now().time_since_epoch();
   if (is_held_) time_held_ += reading - last_reading_;
   last_reading_ = reading;
-  is_held_ =
-      std::ranges::any_of(adapters_, [](const Adapter& adapter) { return adapter.port.holds_network(); });
+  is_held_ = std::ranges::any_of(paths_, [](const Path& path) { return path.link.holds_network(); });
   return reading - time_held_;
 }
 
@@ -102,7 +104,7 @@ void Engine::take_leave() {
 
 bool Engine::turn(Time now) {
   bool worked = server_.clean_up();
-  for (const Adapter& adapter : adapters_) adapter.port.tick(now);
+  for (const Path& path : paths_) path.link.tick(now);
   server_.cm().expire(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
@@ -123,23 +125,23 @@ bool Engine::collect_doorbells() {
 
 bool Engine::transmit(Time now) {
   bool worked = false;
-  for (auto& [device, port] : adapters_) {
-    if (!device.wants_to_transmit()) continue;
-    const std::span<MutableBytes> buffers = port.transmit_buffers();
+  for (const Path& path : paths_) {
+    if (!path.device.wants_to_transmit(path.port)) continue;
+    const std::span<MutableBytes> buffers = path.link.transmit_buffers();
     if (buffers.empty()) continue;
-    const std::size_t count = device.transmit(buffers, now);
-    if (count > 0) port.transmit(buffers.first(count));
-    worked |= count > 0 || device.wants_to_transmit();
+    const std::size_t count = path.device.transmit(path.port, buffers, now);
+    if (count > 0) path.link.transmit(buffers.first(count));
+    worked |= count > 0 || path.device.wants_to_transmit(path.port);
   }
   return worked;
 }
 
 bool Engine::receive(Time now) {
   bool worked = false;
-  for (auto& [device, port] : adapters_) {
-    const std::span<const Bytes> frames = port.receive();
+  for (const Path& path : paths_) {
+    const std::span<const Bytes> frames = path.link.receive();
     if (frames.empty()) continue;
-    device.receive(frames, now);
+    path.device.receive(path.port, frames, now);
     worked = true;
   }
   return worked;
@@ -165,11 +167,11 @@ void Engine::sleep() {
   if (ringing) {
     poller_.poll();
   } else {
-    for (const Adapter& adapter : adapters_) {
-      const Time deadline = std::min(
-          {adapter.device.next_deadline(), adapter.port.next_deadline(), server_.cm().next_deadline()});
+    for (const Path& path : paths_) {
+      const Time deadline =
+          std::min({path.device.next_deadline(), path.link.next_deadline(), server_.cm().next_deadline()});
       if (deadline != kNever && !is_held_) set_alarm(deadline + time_held_);
-      if (is_held_ || adapter.device.wants_to_transmit()) set_alarm(last_reading_ + kBackPressureRetry);
+      if (is_held_ || path.device.wants_to_transmit(path.port)) set_alarm(last_reading_ + kBackPressureRetry);
     }
     poller_.wait();
   }

@@ -17,7 +17,7 @@ class Engine {
  private:
   /// Ends the engine's sleep when a frame comes.
   struct PortWatch {
-    PortWatch(Poller& poller, const Adapter& adapter);
+    PortWatch(Poller& poller, const device::Device& device, const net::Port& link);
 
     os::UniqueFd descriptor;
     bool is_level;
@@ -36,7 +36,13 @@ class Engine {
   void take_leave();
   void set_alarm(Time when);
 
+  struct Path : Cable {
+    device::Device& device;
+  };
+
   Adapters& adapters_;
+  /// Those of all the adapters.
+  std::vector<Path> paths_;
   ControlServer& server_;
   Poller& poller_;
   PollingPolicy policy_;

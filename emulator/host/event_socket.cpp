@@ -1,14 +1,10 @@
 #include "emulator/host/event_socket.hpp"
 
-#include "emulator/abi/limits.hpp"
-#include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::host {
 namespace {
 
-/// Enough for every QP to fail and to reach its last receive, with nobody reading.
-constexpr std::size_t kMaxQueued = std::size_t{2} * abi::kMaxQps;
 /// Far more than a socket's buffer holds. It only ends a race with a client that writes to itself.
 constexpr std::size_t kMaxUnread = 65536;
 
@@ -18,22 +14,25 @@ constexpr std::uint32_t kWhenWritable = EPOLLET | EPOLLOUT;
 
 }  // namespace
 
-EventSocket::EventSocket(Poller& poller)
-    : ends_{os::open_socket_pair()}, writable_{poller, ends_.first, kIdle, [this] { drain_backlog(); }} {
+EventSocket::EventSocket(Poller& poller, std::size_t most_queued)
+    : ends_{os::open_socket_pair()},
+      most_queued_{most_queued},
+      writable_{poller, ends_.first, kIdle, [this] { drain_backlog(); }} {
   shutdown(ends_.first.get(), SHUT_RD);
 }
 
-void EventSocket::send(abi::Event event) {
-  if (backlog_.size() == kMaxQueued) {
-    if (!std::exchange(overflowed_, true))
-      os::log(os::LogLevel::kWarn, "a client reads no events, and is losing them");
-    return;
+bool EventSocket::send(abi::Event event) {
+  if (backlog_.size() >= most_queued_) {
+    if (backlog_.back().type != abi::EventType::kOverflow)
+      backlog_.push_back({.type = abi::EventType::kOverflow});
+    return false;
   }
   if (backlog_.empty()) {
-    if (::send(ends_.first.get(), &event, sizeof event, MSG_DONTWAIT | MSG_NOSIGNAL) > 0) return;
+    if (::send(ends_.first.get(), &event, sizeof event, MSG_DONTWAIT | MSG_NOSIGNAL) > 0) return true;
     writable_.set_events(kWhenWritable);
   }
   backlog_.push_back(event);
+  return true;
 }
 
 void EventSocket::drain_backlog() {

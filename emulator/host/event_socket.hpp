@@ -12,11 +12,13 @@ namespace rocemu::host {
 /// is interrupted by signals. It also reads as ended if the daemon dies, and never blocks the writer.
 class EventSocket {
  public:
-  explicit EventSocket(Poller& poller);
+  /// It holds `most_queued` unread events, beyond those in the socket's buffer.
+  EventSocket(Poller& poller, std::size_t most_queued);
 
   const os::UniqueFd& client_end() const { return ends_.second; }
 
-  void send(abi::Event event);
+  /// False if the event is lost. The reader then finds `kOverflow` in the place of all that were.
+  bool send(abi::Event event);
   /// Takes back the unread events of a destroyed object. They would make the descriptor readable
   /// with nothing to report.
   void withdraw(abi::Handle object);
@@ -27,7 +29,7 @@ class EventSocket {
   std::pair<os::UniqueFd, os::UniqueFd> ends_;
   /// What the socket's buffer had no room for.
   std::deque<abi::Event> backlog_;
-  bool overflowed_ = false;
+  std::size_t most_queued_;
   Poller::Watch writable_;
 };
 

@@ -75,4 +75,27 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
   return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 
+// Made on first use, since this object is moved into its place.
+memory::AddressSpace& ProcessMemory::on_demand() {
+  if (!direct_) return *this;
+  if (!protected_) protected_ = std::make_unique<Protected>(*this);
+  return *protected_;
+}
+
+std::size_t ProcessMemory::Protected::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
+  return memory_.direct_ && memory_.direct_->read(address, pieces) ? memory::total_size(pieces) : 0;
+}
+
+std::size_t ProcessMemory::Protected::write(std::uint64_t address, std::span<const Bytes> pieces) {
+  return memory_.direct_ && memory_.direct_->write(address, pieces) ? memory::total_size(pieces) : 0;
+}
+
+// Only the descriptor can tell an address space that has ended from a bad address.
+bool ProcessMemory::Protected::is_gone() const {
+  std::byte byte{};
+  const MutableBytes probe{&byte, 1};
+  memory_.read(0, {&probe, 1});
+  return memory_.is_gone();
+}
+
 }  // namespace rocemu::host

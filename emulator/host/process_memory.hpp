@@ -1,6 +1,8 @@
 // A client's memory, through the descriptor that it opened on its own /proc/self/mem.
 #pragma once
 
+#include <memory>
+
 #include "emulator/host/direct_access.hpp"
 #include "emulator/os/unique_fd.hpp"
 
@@ -19,6 +21,8 @@ class ProcessMemory final : public memory::AddressSpace {
 
   bool is_gone() const override { return !descriptor_; }
 
+  memory::AddressSpace& on_demand() override;
+
   /// Every access fails from now on.
   void revoke() {
     descriptor_.reset();
@@ -28,9 +32,23 @@ class ProcessMemory final : public memory::AddressSpace {
   bool has_direct_access() const { return direct_.has_value(); }
 
  private:
+  /// Direct access alone, which the kernel holds to the pages' protection.
+  class Protected final : public memory::AddressSpace {
+   public:
+    explicit Protected(ProcessMemory& memory) : memory_{memory} {}
+
+    std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
+    std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
+    bool is_gone() const override;
+
+   private:
+    ProcessMemory& memory_;
+  };
+
   std::size_t bytes_moved(ssize_t result);
   os::UniqueFd descriptor_;
   std::optional<DirectAccess> direct_;
+  std::unique_ptr<Protected> protected_;
 };
 
 }  // namespace rocemu::host

@@ -11,8 +11,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// By `abi::ObjectKind`.
-constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{"qps", "ahs",      "mrs", "srqs",
-                                                                   "cqs", "channels", "pds"};
+constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{
+    "qps", "ahs", "mws", "mrs", "dms", "srqs", "xrcds", "cqs", "channels", "parent_domains", "pds"};
 
 template <typename Count>
 Json object_counts(Count count) {
@@ -23,22 +23,43 @@ Json object_counts(Count count) {
   return counts;
 }
 
-Json device_status(const device::Device& device) {
+Json port_status(const device::Port& port) {
   Json gids = Json::array();
-  for (const wire::IpAddress& address : device.port().gids) gids.push_back(describe(address));
+  for (const wire::IpAddress& address : port.gids) gids.push_back(describe(address));
+  return {{"mac", describe(port.mac)},
+          {"gids", gids},
+          {"mtu", port.mtu},
+          {"state", port.is_up ? "ACTIVE" : "DOWN"},
+          {"interface", port.interface.empty() ? Json{} : Json(port.interface)}};
+}
+
+Json device_status(const device::Device& device) {
   Json groups = Json::array();
   for (const auto& [address, members] : device.groups().all())
     groups.push_back({{"address", describe(address)}, {"qpns", members}});
-  return {{"name", device.name()},
-          {"guid", fmt::format("{:016x}", device.guid())},
-          {"mac", describe(device.port().mac)},
-          {"gids", gids},
-          {"mtu", device.port().mtu},
-          {"state", device.port().is_up ? "ACTIVE" : "DOWN"},
-          {"interface", device.port().interface.empty() ? Json{} : Json(device.port().interface)},
-          {"objects", object_counts([&](abi::ObjectKind kind) { return device.count(kind); })},
-          {"multicast_groups", groups},
-          {"cm_exchanges", device.cm().exchange_count()}};
+  Json ports = Json::array();
+  std::size_t exchanges = 0;
+  for (const device::Port& port : device.ports()) {
+    ports.push_back(port_status(port));
+    exchanges += port.cm().exchange_count();
+  }
+  Json status{{"name", device.name()}, {"guid", fmt::format("{:016x}", device.guid())}};
+  status.update(ports.front());
+  status.update(Json{{"ports", ports},
+                     {"pkeys", device.port().pkeys},
+                     {"objects", object_counts([&](abi::ObjectKind kind) { return device.count(kind); })},
+                     {"multicast_groups", groups},
+                     {"cm_exchanges", exchanges}});
+  return status;
+}
+
+Json named(const transport::Counters& counters) {
+  Json values;
+  for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
+    const auto counter = static_cast<transport::Counter>(index);
+    values[std::string{describe(counter)}] = counters[counter];
+  }
+  return values;
 }
 
 Json client_status(const Attachment& client) {
@@ -56,7 +77,8 @@ Json client_status(const Attachment& client) {
           {"memory_access", client.has_direct_access() ? "process_vm" : "descriptor"},
           {"objects", object_counts([&](abi::ObjectKind kind) { return context.count(kind); })},
           {"qps", qps},
-          {"failed_qps", failed}};
+          {"failed_qps", failed},
+          {"lost_events", client.lost_events()}};
 }
 
 Json listener_status(pid_t pid, const rdmacm::Binding& binding) {
@@ -93,12 +115,11 @@ std::string status_report(const std::string& socket_path, const Services& servic
 std::string counters_report(const Adapters& adapters) {
   Json devices = Json::array();
   for (const Adapter& adapter : adapters) {
-    Json counters;
-    for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
-      const auto counter = static_cast<transport::Counter>(index);
-      counters[std::string{describe(counter)}] = adapter.device.counters()[counter];
-    }
-    devices.push_back({{"name", adapter.device.name()}, {"counters", counters}});
+    Json ports = Json::array();
+    for (const device::Port& port : adapter.device.ports())
+      ports.push_back({{"counters", named(port.counters)}});
+    devices.push_back(
+        {{"name", adapter.device.name()}, {"counters", named(adapter.device.counters())}, {"ports", ports}});
   }
   return to_text({{"devices", devices}});
 }

@@ -8,19 +8,21 @@
 namespace rocemu::host {
 namespace {
 
-device::Device& device_for(Adapters& adapters, const abi::OpenTap& request) {
+device::Port& port_for(Adapters& adapters, const abi::OpenTap& request) {
   const wire::IpAddress source{request.source};
   const wire::IpAddress destination{request.destination};
   const bool has_source = source != wire::IpAddress{};
   // The peer's own device comes last, as its QP most likely expects another.
-  const auto fitness = [&](const Adapter& adapter) {
-    const transport::LocalPort& port = adapter.device.port();
+  const auto fitness = [&](const device::Port& port) {
     const bool can_send = has_source ? port.has_address(source) : port.address_like(destination).has_value();
-    return std::tuple{can_send && !adapter.device.is_removed(), !port.has_address(destination),
+    return std::tuple{can_send && !port.is_removed(), !port.has_address(destination),
                       port.is_preferred_for && port.is_preferred_for(destination)};
   };
-  Adapter& best = *std::ranges::max_element(adapters, {}, fitness);
-  if (std::get<0>(fitness(best))) return best.device;
+  std::vector<std::reference_wrapper<device::Port>> ports;
+  for (Adapter& adapter : adapters)
+    ports.insert(ports.end(), adapter.device.ports().begin(), adapter.device.ports().end());
+  device::Port& best = *std::ranges::max_element(ports, {}, fitness);
+  if (std::get<0>(fitness(best))) return best;
   throw abi::Refusal{EADDRNOTAVAIL, has_source
                                         ? fmt::format("no device has the address {}", source)
                                         : fmt::format("no device has an address like {}", destination)};
@@ -38,18 +40,19 @@ wire::Route route_for(const transport::LocalPort& port, const abi::OpenTap& requ
     throw abi::Refusal{reach == wire::Reach::kResolving ? EINPROGRESS : EHOSTUNREACH,
                        fmt::format("no route leads to {}, or its next hop does not answer", destination)};
   }
-  return port.route_to({.destination = destination.gid, .source_index = port.index_of(source)}, {}, {});
+  return port.route_to(
+      {.destination = destination.gid, .source_index = port.index_of(source), .port = port.number}, {}, {});
 }
 
 }  // namespace
 
 // The watch is edge-triggered, so that a port that pushes back does not keep the engine awake.
 TapSocket::TapSocket(Adapters& adapters, const abi::OpenTap& request, os::UniqueFd socket, Poller& poller)
-    : device_{device_for(adapters, request)},
-      route_{route_for(device_.port(), request)},
+    : port_{port_for(adapters, request)},
+      route_{route_for(port_, request)},
       socket_{std::move(socket)},
       watch_{poller, socket_, EPOLLIN | EPOLLET, [this] { is_readable_ = true; }} {
-  device_.attach(*this);
+  port_.attach(*this);
 }
 
 // Each frame is built anew, so nothing of the client's reaches the port unchecked.
@@ -63,8 +66,8 @@ void TapSocket::transmit(transport::FrameBatch& batch) {
 
     wire::Packet packet;
     if (parse(Bytes{buffer}.first(static_cast<std::size_t>(size)), packet) ||
-        packet.payload.size() > device_.port().mtu) {
-      device_.count(transport::Counter::kDropTooLarge, 1);
+        packet.payload.size() > port_.mtu) {
+      port_.counters.add(transport::Counter::kDropTooLarge);
       continue;
     }
     route_.source_port = packet.route.source_port;

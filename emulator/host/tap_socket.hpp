@@ -12,16 +12,16 @@ class TapSocket final : private device::Tap {
   TapSocket(Adapters& adapters, const abi::OpenTap& request, os::UniqueFd socket, Poller& poller);
   TapSocket(const TapSocket&) = delete;
   TapSocket& operator=(const TapSocket&) = delete;
-  ~TapSocket() override { device_.detach(*this); }
+  ~TapSocket() override { port_.detach(*this); }
 
-  abi::OpenTap::Reply description() const { return {.source = route_.source.gid, .mtu = device_.port().mtu}; }
+  abi::OpenTap::Reply description() const { return {.source = route_.source.gid, .mtu = port_.mtu}; }
 
  private:
-  bool wants_to_transmit() const override { return is_readable_ && !device_.is_removed(); }
+  bool wants_to_transmit() const override { return is_readable_ && !port_.is_removed(); }
   void transmit(transport::FrameBatch& batch) override;
   bool take(const wire::Packet& packet) override;
 
-  device::Device& device_;
+  device::Port& port_;
   wire::Route route_;
   os::UniqueFd socket_;
   bool is_readable_ = false;

@@ -23,50 +23,52 @@ Counter counter_of(net::WirePort::Loss loss) {
 
 }  // namespace
 
-WireAdapter::WireAdapter(Adapters& adapters, device::DeviceConfig config, net::Link& link,
+WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net::Link& link,
                          net::IpLayer& layer, capture::CaptureWriter* capture)
-    : largest_mtu_{config.port.mtu},
+    : largest_mtu_{config.mtu},
       capture_{capture},
-      port_{link,
+      wire_{link,
             layer,
             {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
-             .on_loss = [this](auto loss, std::uint64_t frames) { device_->count(counter_of(loss), frames); },
+             .on_loss = [this](auto loss,
+                               std::uint64_t frames) { port_->counters.add(counter_of(loss), frames); },
              .on_frame = capture != nullptr ? [this](Bytes frame) { record(frame); }
                                             : std::function<void(Bytes)>{}}} {
-  config.port.mac = link.state().mac;
-  config.port.is_up = false;
-  config.port.offloads_ip_checksum = link.offloads_ip_checksum();
+  config.mac = link.state().mac;
+  config.is_up = false;
+  config.offloads_ip_checksum = link.offloads_ip_checksum();
   // The port fills the address in as each frame leaves.
-  config.port.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
-  config.port.probe = std::bind_front(&net::WirePort::reach, &port_);
-  config.port.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
+  config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
+  config.probe = std::bind_front(&net::WirePort::reach, &wire_);
+  config.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
   config.on_membership = std::bind_front(&net::IpLayer::set_membership, &layer);
-  device_ = &adapters.emplace_back(std::move(config), port_).device;
-  port_.tick({});
+  device_ = &install(std::move(config), wire_).device;
+  port_ = &device_->ports().back();
+  wire_.tick({});
 }
 
 void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpAddress>& addresses) {
   const std::uint32_t mtu = std::min(wire::mtu_within(link.mtu), largest_mtu_);
   const device::PortStatus status{.mac = link.mac,
-                                  .gids = device::arrange_gids(device_->port().gids, addresses),
+                                  .gids = device::arrange_gids(port_->gids, addresses),
                                   .mtu = std::max(mtu, wire::kMinMtu),
                                   .is_up = link.is_up && mtu != 0,
                                   .interface = link.interface};
-  if (!device_->update_port(status)) return;
+  if (!device_->update_port(*port_, status)) return;
+  const std::string name = port_->number == abi::kFirstPort
+                               ? device_->name()
+                               : fmt::format("port {} of {}", port_->number, device_->name());
   os::log(os::LogLevel::kInfo,
-          fmt::format("{} is {}, with MTU {} and the addresses [{}]", device_->name(),
-                      status.is_up ? "up" : "down", status.mtu, fmt::join(addresses, " ")));
-  const auto has_no_gid = [&](const wire::IpAddress& address) {
-    return !device_->port().has_address(address);
-  };
+          fmt::format("{} is {}, with MTU {} and the addresses [{}]", name, status.is_up ? "up" : "down",
+                      status.mtu, fmt::join(addresses, " ")));
+  const auto has_no_gid = [&](const wire::IpAddress& address) { return !port_->has_address(address); };
   if (std::ranges::any_of(addresses, has_no_gid))
-    os::log(os::LogLevel::kWarn,
-            fmt::format("{} has more addresses than its GID table holds", device_->name()));
+    os::log(os::LogLevel::kWarn, fmt::format("{} has more addresses than its GID table holds", name));
 }
 
 // Peers do not wait as the built-in switch can, so a slow file gets gaps.
 void WireAdapter::record(Bytes frame) {
-  if (capture_->is_behind()) return device_->count(Counter::kCaptureGaps, 1);
+  if (capture_->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
   capture_->record(frame, std::chrono::system_clock::now());
 }
 

@@ -1,4 +1,4 @@
-// Plugs a device into a real wire.
+// Plugs a port of a device into a real wire.
 #pragma once
 
 #include "emulator/capture/capture_writer.hpp"
@@ -7,11 +7,14 @@
 
 namespace rocemu::host {
 
-/// The device follows the link's state, addresses and MTU, and counts what the port loses.
+/// The port follows the link's state, addresses and MTU, and counts what the port loses.
 class WireAdapter {
  public:
-  /// `config` gives the name, the numbers and the largest MTU to use. `capture` may be null.
-  WireAdapter(Adapters& adapters, device::DeviceConfig config, net::Link& link, net::IpLayer& layer,
+  /// Gives the port to a device, and returns that device.
+  using Install = std::function<Adapter&(device::PortConfig config, net::Port& link)>;
+
+  /// `config` has the largest MTU to use. `capture` may be null.
+  WireAdapter(const Install& install, device::PortConfig config, net::Link& link, net::IpLayer& layer,
               capture::CaptureWriter* capture);
   WireAdapter(const WireAdapter&) = delete;
   WireAdapter& operator=(const WireAdapter&) = delete;
@@ -22,8 +25,9 @@ class WireAdapter {
 
   std::uint32_t largest_mtu_;
   capture::CaptureWriter* capture_;
-  net::WirePort port_;
+  net::WirePort wire_;
   device::Device* device_ = nullptr;
+  device::Port* port_ = nullptr;
 };
 
 }  // namespace rocemu::host

@@ -31,6 +31,9 @@ class AddressSpace {
 
   /// After a failed access: whether the client as a whole is gone.
   virtual bool is_gone() const = 0;
+
+  /// For pages that nobody checked at registration: the same memory, by a way that heeds their protection.
+  virtual AddressSpace& on_demand() { return *this; }
 };
 
 }  // namespace rocemu::memory

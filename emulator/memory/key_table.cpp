@@ -13,11 +13,16 @@ bool wraps(std::uint64_t start, std::uint64_t length) {
   return length != 0 && length - 1 > std::numeric_limits<std::uint64_t>::max() - start;
 }
 
-void check(const Region& region) {
+}  // namespace
+
+void check_region(const Region& region) {
   using enum abi::Access;
-  if (!region.access.without({kLocalWrite, kRemoteWrite, kRemoteRead, kRemoteAtomic}).empty()) {
-    throw abi::Refusal{EINVAL, "access has unknown bits"};
-  }
+  const abi::Flags<abi::Access> known =
+      abi::kRemoteRights | abi::Flags{kLocalWrite, kBind, kZeroBased, kOnDemand, kInvalidate};
+  if (!region.access.without(known).empty()) throw abi::Refusal{EINVAL, "access has unknown bits"};
+  if (region.access.has(kFlushPersistent))
+    throw abi::Refusal{EOPNOTSUPP,
+                       "access has FLUSH_PERSISTENT, and the device can make no memory persistent"};
   if (!(region.access & abi::Flags{kRemoteWrite, kRemoteAtomic}).empty() && !region.access.has(kLocalWrite)) {
     throw abi::Refusal{EINVAL,
                        "access has REMOTE_WRITE or REMOTE_ATOMIC, which need IBV_ACCESS_LOCAL_WRITE too"};
@@ -26,20 +31,32 @@ void check(const Region& region) {
   if (wraps(region.iova, region.length)) throw abi::Refusal{EINVAL, "iova + length overflows"};
 }
 
-}  // namespace
+KeyTable::Entry::Entry(KeyTable& table, Region first, std::optional<abi::WindowType> type)
+    : region{std::move(first)}, window{type}, table_{table}, key_{table.insert(*this)} {}
 
-KeyTable::Registration::Registration(KeyTable& table, Region region)
-    : table_{table}, key_{table.insert(std::move(region))} {}
-
-KeyTable::Registration::~Registration() { table_.entries_.erase(index_of(key_)); }
-
-const Region* KeyTable::find(std::uint32_t key) const {
-  const auto found = entries_.find(index_of(key));
-  return found != entries_.end() && found->second.key == key ? &found->second.region : nullptr;
+KeyTable::Entry::~Entry() {
+  set_free();
+  table_.entries_.erase(index_of(key_));
 }
 
-std::uint32_t KeyTable::insert(Region region) {
-  check(region);
+void KeyTable::Entry::set_free() {
+  is_valid = false;
+  owner = QpSerial::kNone;
+  if (bound_to) --bound_to->bound_windows;
+  bound_to.reset();
+}
+
+KeyTable::Entry* KeyTable::find_by_index(std::uint32_t key) const {
+  const auto found = entries_.find(index_of(key));
+  return found != entries_.end() ? found->second : nullptr;
+}
+
+KeyTable::Entry* KeyTable::find(std::uint32_t key) const {
+  Entry* entry = find_by_index(key);
+  return entry != nullptr && entry->key() == key ? entry : nullptr;
+}
+
+std::uint32_t KeyTable::insert(Entry& entry) {
   // Programs use keys near zero and near all ones to mean "no key".
   const auto is_free = [&](std::uint32_t index) {
     return index != 0 && index != index_of(std::numeric_limits<std::uint32_t>::max()) &&
@@ -47,7 +64,7 @@ std::uint32_t KeyTable::insert(Region region) {
   };
   std::uint32_t key = random_();
   while (!is_free(index_of(key))) key = random_();
-  entries_.emplace(index_of(key), Entry{.key = key, .region = std::move(region)});
+  entries_.emplace(index_of(key), &entry);
   return key;
 }
 

@@ -1,16 +1,22 @@
-// The memory regions of one device, by key.
+// The memory regions and windows of one device, by key.
+//
+// A key is valid while it opens memory. It is free once it has been invalidated, as is that of a window which
+// is not bound. It is invalid when no entry has it.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <unordered_map>
 
 #include "emulator/abi/work.hpp"
+#include "emulator/memory/address_space.hpp"
 
 namespace rocemu::memory {
 
 class ProtectionDomain;
+
+/// Unlike a QP's number, this is never used again.
+enum class QpSerial : std::uint64_t { kNone = 0 };
 
 /// The part of a client's memory that a key opens, and for what.
 struct Region {
@@ -19,23 +25,44 @@ struct Region {
   std::uint64_t address = 0;
   std::uint64_t length = 0;
   std::uint64_t iova = 0;
+  AddressSpace* space = nullptr;
+
+  /// An address below the region wraps to an offset that is too large.
+  bool contains(std::uint64_t start, std::uint64_t size) const {
+    return start - iova <= length && size <= length - (start - iova);
+  }
 };
+
+/// Throws a refusal for rights or a range that make no sense.
+void check_region(const Region& region);
 
 class KeyTable {
  public:
   /// A peer that can predict a key can reach the memory, so outside tests this is true randomness.
   using RandomSource = std::function<std::uint32_t()>;
 
-  /// Keeps a region registered for as long as it lives.
-  class Registration {
+  /// Keeps its key in the table for as long as it lives.
+  class Entry : public std::enable_shared_from_this<Entry> {
    public:
-    /// Throws a refusal for rights or a range that make no sense.
-    Registration(KeyTable& table, Region region);
-    Registration(const Registration&) = delete;
-    Registration& operator=(const Registration&) = delete;
-    ~Registration();
+    /// A region starts valid. A window starts free, and has only its domain.
+    Entry(KeyTable& table, Region first, std::optional<abi::WindowType> type = std::nullopt);
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry();
 
     std::uint32_t key() const { return key_; }
+    /// The owner chooses only the low byte.
+    void vary_key(std::uint32_t wanted) { key_ = (key_ & ~0xFFU) | (wanted & 0xFFU); }
+    void set_free();
+
+    Region region;
+    const std::optional<abi::WindowType> window;
+    bool is_valid = !window;
+    /// The region under a window that is bound, which cannot go or change meanwhile.
+    std::shared_ptr<Entry> bound_to;
+    /// A window of type 2 opens only for the QP that bound it.
+    QpSerial owner = QpSerial::kNone;
+    std::uint32_t bound_windows = 0;
 
    private:
     KeyTable& table_;
@@ -44,20 +71,18 @@ class KeyTable {
 
   explicit KeyTable(RandomSource random) : random_{std::move(random)} {}
 
-  const Region* find(std::uint32_t key) const;
+  /// Null for an invalid key.
+  Entry* find(std::uint32_t key) const;
+  /// Whatever its low byte is at present.
+  Entry* find_by_index(std::uint32_t key) const;
 
  private:
-  struct Entry {
-    std::uint32_t key;
-    Region region;
-  };
-
-  std::uint32_t insert(Region region);
+  std::uint32_t insert(Entry& entry);
 
   RandomSource random_;
   /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
   /// key that is off by a little opens nothing.
-  std::unordered_map<std::uint32_t, Entry> entries_;
+  std::unordered_map<std::uint32_t, Entry*> entries_;
 };
 
 }  // namespace rocemu::memory

@@ -15,7 +15,19 @@ enum class Fault : std::uint8_t {
   kOutOfRange,
   kMissingRight,
   kUnreachable,
-  kClientGone
+  kClientGone,
+  kFreeKey,
+  kWindowAsLocalKey,
+  kOtherQp,
+  // Of binds and invalidations.
+  kNotWindow,
+  kNotRegion,
+  kStillBound,
+  kEmptyWindow,
+  kZeroBased,
+  kBadWindowRights,
+  kNotInvalidatable,
+  kHasWindows,
 };
 
 std::string_view describe(Fault fault);
@@ -24,6 +36,8 @@ std::string_view describe(Fault fault);
 struct Buffer {
   std::span<const abi::Segment> segments;
   abi::Flags<abi::Access> rights;
+  /// For a peer's request, the QP that it came through. Only those can use a window.
+  QpSerial through = QpSerial::kNone;
 };
 
 /// How far an access came: every byte before `bytes` was moved.
@@ -36,7 +50,18 @@ struct Transfer {
 /// touched afterwards.
 class ProtectionDomain {
  public:
-  ProtectionDomain(const KeyTable& keys, AddressSpace& space) : keys_{keys}, space_{space} {}
+  /// One that has a base shares its keys.
+  explicit ProtectionDomain(const KeyTable& keys, std::shared_ptr<const ProtectionDomain> base = nullptr)
+      : keys_{keys}, base_{std::move(base)} {}
+
+  struct Translation {
+    const Region* region = nullptr;
+    std::uint64_t address = 0;
+    std::optional<Fault> fault;
+  };
+
+  /// `segment` is one of the buffer's.
+  Translation translate(const abi::Segment& segment, const Buffer& buffer) const;
 
   /// Checks key, domain, range and rights without touching memory. Empty segments always pass.
   std::optional<Fault> check(const Buffer& buffer) const;
@@ -48,20 +73,23 @@ class ProtectionDomain {
   Transfer read(const Buffer& buffer, MutableBytes bytes) const { return read(buffer, 0, {&bytes, 1}); }
   Transfer write(const Buffer& buffer, Bytes bytes) const { return write(buffer, 0, {&bytes, 1}); }
 
- private:
-  struct Translation {
-    std::uint64_t address = 0;
-    std::optional<Fault> fault;
-  };
+  // These change nothing if they give a fault. They are in key_changes.cpp.
+  std::optional<Fault> bind(std::uint32_t next_key, std::uint64_t address, const abi::WindowBinding& binding,
+                            QpSerial qp) const;
+  std::optional<Fault> invalidate(std::uint32_t key, QpSerial qp, bool is_remote) const;
 
-  Translation translate(const abi::Segment& segment, abi::Flags<abi::Access> rights) const;
+ private:
+  const ProtectionDomain* root() const { return base_ ? base_.get() : this; }
+  bool owns(const KeyTable::Entry& entry) const { return entry.region.domain->root() == root(); }
+  std::optional<Fault> check_base(const KeyTable::Entry* base, std::uint64_t address,
+                                  const abi::WindowBinding& binding) const;
 
   template <typename Piece, typename Move>
   Transfer transfer(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces,
                     Move move) const;
 
   const KeyTable& keys_;
-  AddressSpace& space_;
+  std::shared_ptr<const ProtectionDomain> base_;
 };
 
 }  // namespace rocemu::memory

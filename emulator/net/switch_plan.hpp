@@ -16,9 +16,9 @@ class SwitchPlan {
     wire::IpAddress ipv6;
   };
 
-  explicit SwitchPlan(std::size_t port_count);
+  explicit SwitchPlan(std::size_t devices, std::size_t ports_of_each = 1);
 
-  /// By port number.
+  /// By the switch's port: each device's first, and then each one's second.
   const std::vector<Station>& stations() const { return stations_; }
 
   std::optional<wire::MacAddress> find_neighbour(const wire::IpAddress& address) const;
@@ -30,6 +30,10 @@ class SwitchPlan {
   std::optional<std::size_t> egress_port(Bytes frame) const;
 
  private:
+  /// From the last two bytes of any of its addresses.
+  std::optional<std::size_t> index_of(Bytes address) const;
+
+  std::size_t devices_;
   std::vector<Station> stations_;
 };
 

@@ -40,12 +40,12 @@ void Id::check_alive() const {
   if (state_ == State::kRemoved) throw Refusal{ENXIO, "the id's device has been removed"};
 }
 
-void Id::lose(const device::Device& device) {
-  if (device_ != &device) return;
+void Id::lose(const device::Port& local_port) {
+  if (local_port_ != &local_port) return;
   exchange_.reset();
   service_.ports_.remove(binding_);
   binding_.listener = nullptr;
-  device_ = nullptr;
+  local_port_ = nullptr;
   state_ = State::kRemoved;
   report({.type = abi::CmEventType::kDeviceRemoval});
 }
@@ -79,11 +79,11 @@ abi::Done Id::serve(const abi::Listen& request) {
   binding_.may_listen_soon = false;
   backlog_ = request.backlog == 0 ? abi::kMaxBacklog : std::min(request.backlog, abi::kMaxBacklog);
   state_ = State::kListening;
-  for (device::Device* device : service_.devices_) device->cm().offer_early_requests();
+  for (device::Port* local_port : service_.local_ports_) local_port->cm().offer_early_requests();
   return {};
 }
 
-cm::Acceptor::Verdict Id::admit(device::Device& device, const wire::IpServiceHeader& header,
+cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceHeader& header,
                                 const cm::Call& call, const cm::Acceptor::Open& open) {
   if (call.type != type_) return cm::Acceptor::Verdict::kWrongTransport;
   if (unread_requests_ == backlog_) return cm::Acceptor::Verdict::kBacklogFull;
@@ -91,7 +91,7 @@ cm::Acceptor::Verdict Id::admit(device::Device& device, const wire::IpServiceHea
   auto id = std::make_unique<Id>(service_, abi::PortSpace{binding_.service.port_space}, type_);
   id->state_ = State::kCalling;
   id->awaits_accept_ = true;
-  id->device_ = &device;
+  id->local_port_ = &local_port;
   id->binding_ = {.service = binding_.service, .address = header.destination};
   id->remote_ = {.address = call.path.vector.destination, .port = header.source_port, .is_set = 1};
   id->path_ = call.path;
@@ -124,7 +124,7 @@ abi::Done Id::serve(const abi::Connect& request) {
   copy_bytes(cm::private_data_of(request.parameters), private_data.subspan(kHeaderSize));
   call.parameters.private_size += kHeaderSize;
 
-  exchange_ = device_->cm().call(call, *this);
+  exchange_ = local_port_->cm().call(call, *this);
   state_ = State::kCalling;
   return {};
 }
@@ -165,10 +165,10 @@ abi::Done Id::serve(const abi::Disconnect& /*request*/) {
 
 abi::PlanQpState::Reply Id::serve(const abi::PlanQpState& request) const {
   using enum abi::QpAttribute;
-  require(device_ != nullptr, "the id has no device yet");
+  require(local_port_ != nullptr, "the id has no device yet");
   if (type_ == abi::QpType::kUd || !exchange_) {
     return {.mask = {kState, kPkeyIndex, kPort, type_ == abi::QpType::kUd ? kQkey : kAccess},
-            .attributes = {.state = request.state, .qkey = kDatagramQkey, .port = abi::kPortNumber}};
+            .attributes = {.state = request.state, .qkey = kDatagramQkey, .port = local_port_->number}};
   }
   abi::PlanQpState::Reply plan = connection().plan(request.state);
   if (ack_timeout_) plan.attributes.timeout = *ack_timeout_;

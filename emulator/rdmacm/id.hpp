@@ -64,16 +64,16 @@ class Id final : public cm::Owner {
   };
 
   struct Resolution {
-    device::Device* device = nullptr;
+    device::Port* local_port = nullptr;
     abi::SocketAddress destination;
     Time timeout{};
     Time deadline = kNever;
   };
 
   /// For a listener.
-  cm::Acceptor::Verdict admit(device::Device& device, const wire::IpServiceHeader& header,
+  cm::Acceptor::Verdict admit(device::Port& local_port, const wire::IpServiceHeader& header,
                               const cm::Call& call, const cm::Acceptor::Open& open);
-  void lose(const device::Device& device);
+  void lose(const device::Port& local_port);
 
   /// False while the neighbour may still answer. With no time, no timeout can pass.
   bool finish_resolving(std::optional<Time> now);
@@ -91,7 +91,7 @@ class Id final : public cm::Owner {
   abi::CmId handle_;
   Channel* channel_ = nullptr;
   State state_ = State::kIdle;
-  device::Device* device_ = nullptr;
+  device::Port* local_port_ = nullptr;
   /// An id that a request has brought has its listener's address and port here, but is not in the table.
   Binding binding_;
   Resolution resolution_;

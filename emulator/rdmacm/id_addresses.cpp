@@ -36,14 +36,14 @@ abi::Done Id::serve(const abi::BindCmId& request) {
 }
 
 void Id::bind(const wire::IpAddress& address, std::uint16_t port) {
-  device::Device* device = service_.device_with(address);
-  if (device == nullptr && !is_any(address))
+  device::Port* local_port = service_.port_with(address);
+  if (local_port == nullptr && !is_any(address))
     throw abi::Refusal{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
   binding_.service.port = port;
   binding_.address = address;
   binding_.own_family_only = own_family_only_.value_or(address.is_v4());
   service_.ports_.add(binding_);
-  device_ = device;
+  local_port_ = local_port;
   state_ = State::kBound;
 }
 
@@ -60,7 +60,7 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
 
   if (is_any(destination)) destination = service_.first_address_like(destination).value_or(destination);
   const std::string_view scope{request.scope.begin(), std::ranges::find(request.scope, '\0')};
-  resolution_ = {.device = device_ != nullptr ? device_ : service_.device_for(destination, scope),
+  resolution_ = {.local_port = local_port_ != nullptr ? local_port_ : service_.port_for(destination, scope),
                  .destination = {.address = destination.gid, .port = request.destination.port, .is_set = 1},
                  .timeout = std::chrono::milliseconds{request.timeout_ms}};
   binding_.may_listen_soon = false;
@@ -72,8 +72,9 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
 bool Id::finish_resolving(std::optional<Time> now) {
   if (state_ != State::kResolvingAddress) return true;
   const wire::IpAddress destination{resolution_.destination.address};
-  const wire::Reach reach = resolution_.device != nullptr ? service_.reach(*resolution_.device, destination)
-                                                          : wire::Reach::kUnreachable;
+  const wire::Reach reach = resolution_.local_port != nullptr
+                                ? service_.reach(*resolution_.local_port, destination)
+                                : wire::Reach::kUnreachable;
   if (now) resolution_.deadline = std::min(resolution_.deadline, *now + resolution_.timeout);
   if (reach == wire::Reach::kResolving && now < resolution_.deadline) return false;
   if (reach != wire::Reach::kReachable) {
@@ -82,9 +83,9 @@ bool Id::finish_resolving(std::optional<Time> now) {
             .status = reach == wire::Reach::kResolving ? -ETIMEDOUT : -EHOSTUNREACH});
     return true;
   }
-  device_ = resolution_.device;
+  local_port_ = resolution_.local_port;
   if (is_any(binding_.address))
-    binding_.address = device_->port().address_like(destination).value_or(binding_.address);
+    binding_.address = local_port_->address_like(destination).value_or(binding_.address);
   remote_ = resolution_.destination;
   path_.vector = vector_to(destination);
   state_ = State::kAddressResolved;
@@ -96,12 +97,12 @@ abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
   require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
   require_room_for_event();
   const wire::IpAddress destination{remote_.address};
-  if (service_.reach(*device_, destination) == wire::Reach::kUnreachable) {
+  if (service_.reach(*local_port_, destination) == wire::Reach::kUnreachable) {
     report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
     return {};
   }
   path_ = {.vector = vector_to(destination),
-           .mtu = device_->port().mtu,
+           .mtu = local_port_->mtu,
            .ack_timeout = ack_timeout_.value_or(cm::kDefaultAckTimeout)};
   // Each connection gets its own UDP source port, so that switches spread them. Zero would mean "none".
   path_.vector.flow_label = 1 + (service_.random_() % wire::kFlowLabelMask);
@@ -112,26 +113,28 @@ abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
 
 abi::AddressVector Id::vector_to(const wire::IpAddress& destination) const {
   return {.destination = destination.gid,
-          .source_index = device_->port().index_of(binding_.address),
+          .source_index = local_port_->index_of(binding_.address),
           .hop_limit = transport::kDefaultHopLimit,
-          .traffic_class = type_of_service_};
+          .traffic_class = type_of_service_,
+          .port = local_port_->number};
 }
 
 abi::QueryCmId::Reply Id::serve(const abi::QueryCmId& /*request*/) const {
   const std::uint16_t is_bound = state_ != State::kIdle ? 1 : 0;
-  return {.guid = device_ != nullptr ? device_->guid() : 0,
+  return {.guid = local_port_ != nullptr ? local_port_->guid() : 0,
           .local = {.address = binding_.address.gid, .port = binding_.service.port, .is_set = is_bound},
           .remote = remote_,
           .path = path_.vector,
           .mtu = path_.mtu,
-          .ack_timeout = path_.ack_timeout};
+          .ack_timeout = path_.ack_timeout,
+          .port = local_port_ != nullptr ? local_port_->number : 0U};
 }
 
 // On Ethernet a join only tells the program where to send. Attaching a QP is what makes the port listen.
 abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
   const wire::IpAddress address{request.address};
   require(type_ == abi::QpType::kUd, "only a datagram id can join a group");
-  require(device_ != nullptr && (state_ == State::kBound || state_ == State::kAddressResolved),
+  require(local_port_ != nullptr && (state_ == State::kBound || state_ == State::kAddressResolved),
           "the id must be bound to a device, or have a resolved address");
   require(address.is_multicast(), "the address is no multicast address");
   require(address.is_v4() == binding_.address.is_v4(), "the group and the id's address differ in IP version");

@@ -7,13 +7,17 @@
 
 namespace rocemu::rdmacm {
 
-Service::Service(std::vector<device::Device*> devices, std::function<std::uint32_t()> random)
-    : devices_{std::move(devices)}, random_{std::move(random)}, ports_{random_()} {
-  for (device::Device* device : devices_) device->cm().set_acceptor(this);
+Service::Service(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random)
+    : random_{std::move(random)}, ports_{random_()} {
+  for (device::Device* device : devices) {
+    for (device::Port& port : device->ports()) local_ports_.push_back(&port);
+  }
+
+  for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(this);
 }
 
 Service::~Service() {
-  for (device::Device* device : devices_) device->cm().set_acceptor(nullptr);
+  for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(nullptr);
 }
 
 Id* Service::find(abi::CmId handle) const {
@@ -23,7 +27,9 @@ Id* Service::find(abi::CmId handle) const {
 
 void Service::remove(device::Device& device) {
   device.remove();
-  for (const auto& [handle, id] : ids_) id->lose(device);
+  for (const auto& [handle, id] : ids_) {
+    for (const device::Port& port : device.ports()) id->lose(port);
+  }
 }
 
 void Service::expire(Time now) {
@@ -40,8 +46,9 @@ Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& ca
   if (server == nullptr) return Verdict::kNoSuchService;
   if (server->listener == nullptr) return Verdict::kNotYet;
   if (ids_.size() == abi::kMaxCmIds) return Verdict::kBacklogFull;
-  device::Device* device = device_with(local);
-  return device != nullptr ? server->listener->admit(*device, *header, call, open) : Verdict::kNoSuchService;
+  device::Port* local_port = port_with(local);
+  return local_port != nullptr ? server->listener->admit(*local_port, *header, call, open)
+                               : Verdict::kNoSuchService;
 }
 
 abi::CmId Service::enrol(Id& id) {
@@ -53,43 +60,43 @@ abi::CmId Service::enrol(Id& id) {
   return handle;
 }
 
-device::Device* Service::device_with(const wire::IpAddress& address) const {
-  const auto found = std::ranges::find_if(devices_, [&](const device::Device* device) {
-    return !device->is_removed() && device->port().has_address(address);
+device::Port* Service::port_with(const wire::IpAddress& address) const {
+  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+    return !local_port->is_removed() && local_port->has_address(address);
   });
-  return found != devices_.end() ? *found : nullptr;
+  return found != local_ports_.end() ? *found : nullptr;
 }
 
-device::Device* Service::device_for(const wire::IpAddress& destination, std::string_view scope) const {
-  if (device::Device* owner = device_with(destination)) return owner;
+device::Port* Service::port_for(const wire::IpAddress& destination, std::string_view scope) const {
+  if (device::Port* owner = port_with(destination)) return owner;
   // Only the chosen ones are tried, since trying sends a question out.
   const auto first_to_reach = [&](auto is_chosen) {
-    const auto found = std::ranges::find_if(devices_, [&](const device::Device* device) {
-      return is_chosen(device->port()) && reach(*device, destination) != wire::Reach::kUnreachable;
+    const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+      return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reach::kUnreachable;
     });
-    return found != devices_.end() ? *found : nullptr;
+    return found != local_ports_.end() ? *found : nullptr;
   };
-  device::Device* best = first_to_reach([&](const transport::LocalPort& port) {
+  device::Port* best = first_to_reach([&](const transport::LocalPort& port) {
     if (!scope.empty()) return port.interface == scope;
     return !port.is_preferred_for || port.is_preferred_for(destination);
   });
   return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
 }
 
-wire::Reach Service::reach(const device::Device& device, const wire::IpAddress& destination) const {
-  const auto had_it = [&](const device::Device* other) {
-    return other->is_removed() && other->port().has_address(destination);
+wire::Reach Service::reach(const device::Port& local_port, const wire::IpAddress& destination) const {
+  const auto had_it = [&](const device::Port* other) {
+    return other->is_removed() && other->has_address(destination);
   };
-  if (device.is_removed() || std::ranges::any_of(devices_, had_it) ||
-      !device.port().address_like(destination))
+  if (local_port.is_removed() || std::ranges::any_of(local_ports_, had_it) ||
+      !local_port.address_like(destination))
     return wire::Reach::kUnreachable;
-  return device.port().reach(destination);
+  return local_port.reach(destination);
 }
 
 std::optional<wire::IpAddress> Service::first_address_like(const wire::IpAddress& address) const {
-  for (const device::Device* device : devices_) {
-    const std::optional<wire::IpAddress> own = device->port().address_like(address);
-    if (own && !device->is_removed()) return own;
+  for (const device::Port* local_port : local_ports_) {
+    const std::optional<wire::IpAddress> own = local_port->address_like(address);
+    if (own && !local_port->is_removed()) return own;
   }
   return std::nullopt;
 }

@@ -11,7 +11,7 @@ namespace rocemu::rdmacm {
 /// Like the devices, it does no I/O. They must outlive it, and it must outlive its channels.
 class Service final : public cm::Acceptor {
  public:
-  Service(std::vector<device::Device*> devices, std::function<std::uint32_t()> random);
+  Service(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service() override;
@@ -40,14 +40,14 @@ class Service final : public cm::Acceptor {
   }
 
   // These leave out removed devices, and return null if none is left.
-  device::Device* device_with(const wire::IpAddress& address) const;
+  device::Port* port_with(const wire::IpAddress& address) const;
   /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
-  device::Device* device_for(const wire::IpAddress& destination, std::string_view scope) const;
-  wire::Reach reach(const device::Device& device, const wire::IpAddress& destination) const;
+  device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
+  wire::Reach reach(const device::Port& local_port, const wire::IpAddress& destination) const;
   /// What loopback stands for.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
 
-  std::vector<device::Device*> devices_;
+  std::vector<device::Port*> local_ports_;
   std::function<std::uint32_t()> random_;
   PortTable ports_;
   std::map<abi::CmId, Id*> ids_;

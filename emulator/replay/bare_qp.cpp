@@ -5,8 +5,9 @@
 namespace rocemu::replay {
 namespace {
 
-constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite, abi::Access::kRemoteWrite,
-                                             abi::Access::kRemoteRead, abi::Access::kRemoteAtomic};
+constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite,  abi::Access::kRemoteWrite,
+                                             abi::Access::kRemoteRead,  abi::Access::kRemoteAtomic,
+                                             abi::Access::kFlushGlobal, abi::Access::kFlushPersistent};
 constexpr abi::QpCapacity kCapacity{.send = {1, 1}, .receive = {1, 1}};
 /// A failure can complete a send and a receive at once.
 constexpr std::uint32_t kCompletions = 2;
@@ -16,42 +17,45 @@ constexpr wire::IpAddress kBenchAddress = wire::IpAddress::from_halves(0, 1);
 }  // namespace
 
 OpenDomain::OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space)
-    : domain_{std::make_shared<memory::ProtectionDomain>(keys, space)},
-      registration_{
-          keys,
-          {.domain = domain_, .access = kAllAccess, .length = std::numeric_limits<std::uint64_t>::max()}} {}
+    : domain_{std::make_shared<memory::ProtectionDomain>(keys)},
+      registration_{keys,
+                    {.domain = domain_,
+                     .access = kAllAccess,
+                     .length = std::numeric_limits<std::uint64_t>::max(),
+                     .space = &space}} {}
 
 Workbench::Workbench(memory::AddressSpace& target)
     : keys{[next = 0U]() mutable { return next += 0x100; }},
       target_domain{keys, target},
-      scratch_domain{keys, *this},
+      scratch_domain{keys, scratch},
       port{.gids = {kBenchAddress},
            .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }},
       frames(transport::kBurstSize * wire::kMaxFrameSize) {}
-
-std::size_t Workbench::read(std::uint64_t /*address*/, std::span<const MutableBytes> pieces) {
-  for (const MutableBytes piece : pieces) std::fill(piece.begin(), piece.end(), std::byte{});
-  return memory::total_size(pieces);
-}
 
 BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain)
     : bench_{bench},
       sends_{memory_[0].data(), abi::send_ring_shape(kCapacity)},
       receives_{memory_[1].data(), abi::receive_ring_shape(kCapacity.receive)},
       completions_{memory_[2].data(), abi::completion_ring_shape(kCompletions)},
-      cq_{completions_, {}, abi::Handle::kNone, *this, bench.counters},
+      cq_{{.ring = completions_,
+           .depth = kCompletions,
+           .events = *this,
+           .held_events = bench.held_events,
+           .counters = bench.port.counters}},
       receive_queue_{receives_, 1, bench.scratch_domain.get()},
       qp_{{.type = type,
            .capacity = kCapacity,
            .send_ring = sends_,
-           .receive_queue = receive_queue_,
-           .send_cq = cq_,
-           .receive_cq = cq_,
-           .domain = domain.get(),
-           .port = bench.port,
+           // So it gives no credits, which would tell of receives that the capture cannot show.
+           .shares_receives = true,
+           .receive_queue = &receive_queue_,
+           .send_cq = &cq_,
+           .receive_cq = &cq_,
+           .domain = &domain.get(),
+           .ports = bench.ports,
+           .limits = bench.limits,
            .events = *this,
-           .first_requests = *this,
-           .counters = bench.counters}} {
+           .first_requests = *this}} {
   static_assert(abi::send_ring_shape(kCapacity).bytes() <= sizeof(RingMemory));
 }
 
@@ -62,7 +66,7 @@ void BareQp::restart(const Start& start) {
                                .path_mtu = start.mtu,
                                .receive_psn = start.psn.raw(),
                                .send_psn = start.psn.raw(),
-                               .port = abi::kPortNumber,
+                               .port = abi::kFirstPort,
                                .retry_count = 7,
                                .rnr_retry = 7,
                                .initiator_depth = 1,
@@ -94,12 +98,12 @@ void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time 
     post(receives_, abi::ReceiveRequest{.segment_count = 1}, wire::kMaxMessageSize);
   wire::Packet packet{.route = qp_.context().route, .headers = headers, .payload = payload};
   packet.headers.bth.pkey = wire::kDefaultPkey;
-  qp_.receive(packet, now);
+  qp_.receive(packet, bench_.port, now);
   qp_.end_burst();
 }
 
 void BareQp::transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet) {
-  if (qp_.deadline() != kNever) qp_.expire();
+  if (qp_.deadline() != kNever) qp_.expire(qp_.deadline());
   for (std::size_t count = transport::kBurstSize; count == transport::kBurstSize;) {
     std::array<MutableBytes, transport::kBurstSize> buffers;
     for (std::size_t index = 0; index < buffers.size(); ++index)

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "emulator/memory/zero_space.hpp"
 #include "emulator/transport/queue_pair.hpp"
 
 namespace rocemu::replay {
@@ -17,28 +18,25 @@ class OpenDomain {
 
  private:
   std::shared_ptr<memory::ProtectionDomain> domain_;
-  memory::KeyTable::Registration registration_;
+  memory::KeyTable::Entry registration_;
 };
 
 /// What all bare QPs share.
-class Workbench final : private memory::AddressSpace {
- public:
+struct Workbench {
   /// `target` is what requests write and read. All other buffers hold zeros, and keep nothing.
   explicit Workbench(memory::AddressSpace& target);
+  Workbench(const Workbench&) = delete;
+  Workbench& operator=(const Workbench&) = delete;
 
+  memory::ZeroSpace scratch;
   memory::KeyTable keys;
   OpenDomain target_domain;
   OpenDomain scratch_domain;
   transport::LocalPort port;
-  transport::Counters counters;
+  std::array<transport::LocalPort*, 1> ports{&port};
+  abi::Limits limits;
+  transport::HeldEvents held_events;
   std::vector<std::byte> frames;
-
- private:
-  std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
-  std::size_t write(std::uint64_t /*address*/, std::span<const Bytes> pieces) override {
-    return memory::total_size(pieces);
-  }
-  bool is_gone() const override { return false; }
 };
 
 class BareQp final : private transport::EventSink, private transport::FirstRequestSink {

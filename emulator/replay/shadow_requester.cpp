@@ -1,7 +1,5 @@
 #include "emulator/replay/shadow_requester.hpp"
 
-#include "emulator/abi/qp.hpp"
-
 namespace rocemu::replay {
 
 std::string ShadowRequester::feed(const std::deque<Work>& works, const Work& work,

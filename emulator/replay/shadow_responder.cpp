@@ -1,7 +1,5 @@
 #include "emulator/replay/shadow_responder.hpp"
 
-#include "emulator/abi/qp.hpp"
-
 namespace rocemu::replay {
 namespace {
 
@@ -13,8 +11,15 @@ abi::SendOpcode send_opcode_of(wire::Opcode last) {
   const bool has_immediate = last.has(wire::Extension::kImmediate);
   if (last.family() == Family::kSend) return has_immediate ? kSendWithImmediate : kSend;
   if (last.family() == Family::kWrite) return has_immediate ? kWriteWithImmediate : kWrite;
-  if (last.family() != Family::kAtomic) return kRead;
-  return last.operation() == wire::Operation::kFetchAdd ? kFetchAdd : kCompareSwap;
+  switch (last.operation()) {
+    case wire::Operation::kCompareSwap: return kCompareSwap;
+    case wire::Operation::kFetchAdd: return kFetchAdd;
+    case wire::Operation::kMaskedCompareSwap: return kMaskedCompareSwap;
+    case wire::Operation::kMaskedFetchAdd: return kMaskedFetchAdd;
+    case wire::Operation::kFlush: return kFlush;
+    case wire::Operation::kAtomicWrite: return kAtomicWrite;
+    default: return kRead;
+  }
 }
 
 }  // namespace
@@ -48,9 +53,7 @@ bool ShadowResponder::feed(const RequestEvent& request) {
   if (work != nullptr) {
     work->end = next_;
     work->opcode = send_opcode_of(packet.opcode());
-    const bool is_empty_read =
-        work->opcode == abi::SendOpcode::kRead && packet.opcode().family() != Family::kReadRequest;
-    work->length = is_empty_read ? 0 : static_cast<std::uint32_t>(request.message->length);
+    work->length = static_cast<std::uint32_t>(request.message->length);
     work->is_complete = packet.opcode().ends_message() && !request.is_violation;
   }
   execute(request, work);
@@ -93,14 +96,12 @@ void ShadowResponder::execute(const RequestEvent& request, Work* work) {
   if (family == Family::kAtomic && work != nullptr && !access.is_known)
     memory_.write(opening.atomic.address,
                   std::array{Bytes{std::as_bytes(std::span{&opening.atomic.compare, 1})}});
-  if (family == Family::kAtomicWrite && work != nullptr)
-    memory_.write(opening.reth.address, std::array{whole_payload(packet)});
 
   wire::TransportHeaders headers = for_engine(packet.headers);
   headers.reth.rkey = headers.atomic.rkey = bench_.target_domain.key();
   // The captured responder may have answered this message unasked, so ours must too.
   headers.bth.ack_request |= packet.opcode().ends_message();
-  qp_.receive(headers, family == Family::kAtomicWrite ? Bytes{} : whole_payload(packet), packet.time);
+  qp_.receive(headers, whole_payload(packet), packet.time);
   qp_.take_completion();
   if (family == Family::kReadRequest && !on_answer_) ask_only_for_last_response(headers, packet.time);
 

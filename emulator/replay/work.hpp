@@ -1,7 +1,7 @@
 // A captured message as work for the engine, and what the engine's responder made of it.
 #pragma once
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/operations.hpp"
 #include "emulator/analysis/observer.hpp"
 
 namespace rocemu::replay {
@@ -29,18 +29,15 @@ struct Work {
   wire::AtomicEth atomic;
 };
 
-/// The packet as the engine can take it. XRC and invalidation only concern receives and keys, which a capture
-/// cannot show, and a flush or an atomic write is answered just like an empty read.
+/// The packet as the engine can take it. XRC, invalidation and credits only concern receives and keys, which
+/// a capture cannot show.
 inline wire::TransportHeaders for_engine(const wire::TransportHeaders& captured) {
   using enum wire::Operation;
   wire::TransportHeaders headers = captured;
   wire::Operation operation = captured.bth.opcode.operation();
   if (operation == kSendLastInvalidate) operation = kSendLast;
   if (operation == kSendOnlyInvalidate) operation = kSendOnly;
-  if (operation == kFlush || operation == kAtomicWrite) {
-    operation = kReadRequest;
-    headers.reth = {};
-  }
+  if (headers.aeth.syndrome.credits()) headers.aeth.syndrome = wire::Syndrome::ack();
   const bool is_uc = captured.bth.opcode.service() == wire::Service::kUc;
   if (captured.bth.opcode.family() != wire::Family::kUndefined)
     headers.bth.opcode = {is_uc ? wire::Service::kUc : wire::Service::kRc, operation};

@@ -1,39 +1,73 @@
 #include "emulator/transport/completion_queue.hpp"
 
+#include <fmt/format.h>
+
+#include "emulator/abi/refusal.hpp"
+
 namespace rocemu::transport {
 
-void CompletionQueue::push(const abi::Completion& completion, bool solicited) {
+void HeldEvents::release_due() {
+  while (next_deadline() <= now) deadlines.begin()->second->raise_event();
+}
+
+void CompletionQueue::push(abi::Completion completion, bool solicited) {
   if (overrun_) return;
   if (!has_room()) {
     overrun_ = true;
-    counters_.add(Counter::kCqOverruns);
-    events_.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle_});
+    counters.add(Counter::kCqOverruns);
+    events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
     return;
   }
+  if (has_timestamps) completion.timestamp = events.timestamp();
   const std::uint32_t index = produced_++;
-  ring_.store(index, completion);
-  ring_.header().produced.store(produced_, std::memory_order_release);
-  if (channel_ != abi::Handle::kNone)
+  ring.store(index, completion);
+  ring.header().produced.store(produced_, std::memory_order_release);
+  if (channel != abi::Handle::kNone)
     notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
 }
 
 bool CompletionQueue::has_room() {
-  if (produced_ - consumed_ >= ring_.capacity())
-    consumed_ = ring_.header().consumed.load(std::memory_order_acquire);
-  return produced_ - consumed_ < ring_.capacity();
+  if (produced_ - consumed_ >= depth) consumed_ = ring.header().consumed.load(std::memory_order_acquire);
+  return produced_ - consumed_ < depth;
+}
+
+void CompletionQueue::move_to(abi::CompletionRing new_ring, std::uint32_t new_depth) {
+  if (overrun_) throw abi::Refusal{EINVAL, "the CQ has overrun"};
+  const std::uint32_t unpolled = std::min(produced_ - ring.header().consumed.load(), depth);
+  if (unpolled > new_depth)
+    throw abi::Refusal{EINVAL, fmt::format("cqe is below the {} completions that the CQ holds", unpolled)};
+  consumed_ = produced_ - unpolled;
+  new_ring.take_over(ring, consumed_, unpolled);
+  ring = new_ring;
+  depth = new_depth;
 }
 
 void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
   // The client arms and then polls. With this fence, it sees the entry or we see the request.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::atomic<abi::ArmRequest>& arm = ring_.header().arm;
-  const abi::ArmRequest request = arm.load();
+  const abi::ArmRequest request = ring.header().arm.load();
   const bool wanted = request.arming == abi::Arming::kEveryCompletion ||
                       (request.arming == abi::Arming::kSolicitedOnly && solicited);
   const bool predates_request = request.from == index + 1;
   if (!wanted || predates_request) return;
-  arm.store({});
-  events_.deliver(channel_, {.type = abi::EventType::kCompletion, .object = handle_});
+
+  const bool has_enough = moderation_.count != 0 && ++held_completions_ >= moderation_.count;
+  if (has_enough || moderation_.period_us == 0) return raise_event();
+  if (!held_until_)
+    held_until_ = held_events.deadlines.emplace(
+        held_events.now + std::chrono::microseconds{moderation_.period_us}, this);
+}
+
+void CompletionQueue::raise_event() {
+  stop_holding();
+  ring.header().arm.store({});
+  events.deliver(channel, {.type = abi::EventType::kCompletion, .object = handle});
+}
+
+void CompletionQueue::stop_holding() {
+  if (held_until_) held_events.deadlines.erase(*held_until_);
+  held_until_.reset();
+  held_completions_ = 0;
 }
 
 }  // namespace rocemu::transport

@@ -14,6 +14,8 @@ std::string_view describe(Counter counter) {
     case kWritesServed: return "rx_write_requests";
     case kReadsServed: return "rx_read_requests";
     case kAtomicsServed: return "rx_atomic_requests";
+    case kFlushesServed: return "rx_flush_requests";
+    case kAtomicWritesServed: return "rx_atomic_write_requests";
     case kRetransmittedPackets: return "retransmitted_pkts";
     case kDuplicateRequests: return "duplicate_request";
     case kOutOfSequenceRequests: return "out_of_seq_request";
@@ -25,7 +27,9 @@ std::string_view describe(Counter counter) {
     case kRetriesExceeded: return "retry_exceeded_err";
     case kRnrRetriesExceeded: return "retry_rnr_exceeded_err";
     case kQpFailures: return "qp_failures";
+    case kPathMigrations: return "path_migrations";
     case kCqOverruns: return "cq_overruns";
+    case kLostEvents: return "lost_events";
     case kLinkDowned: return "link_downed";
     case kCaptureGaps: return "capture_gaps";
     case kMulticastPackets: return "multicast_rcv_packets";
@@ -66,6 +70,8 @@ std::string_view describe(Counter counter) {
     case kDropWrongTransport: return "drop_wrong_transport";
     case kDropQpState: return "drop_qp_state";
     case kDropWrongPeer: return "drop_wrong_peer";
+    case kDropWrongPort: return "drop_wrong_port";
+    case kDropBadMigration: return "drop_bad_migration";
     case kDropBadPkey: return "drop_bad_pkey";
     case kDropBadQkey: return "drop_bad_qkey";
     case kDropCongestionNotice: return "drop_congestion_notice";

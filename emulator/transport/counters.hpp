@@ -1,4 +1,4 @@
-// A device's counters. Every frame that is not acted on is counted under its reason.
+// A port's counters. Every frame that is not acted on is counted under its reason.
 #pragma once
 
 #include <array>
@@ -17,6 +17,8 @@ enum class Counter : std::uint8_t {
   kWritesServed,
   kReadsServed,
   kAtomicsServed,
+  kFlushesServed,
+  kAtomicWritesServed,
   kRetransmittedPackets,
   kDuplicateRequests,
   kOutOfSequenceRequests,
@@ -28,7 +30,9 @@ enum class Counter : std::uint8_t {
   kRetriesExceeded,
   kRnrRetriesExceeded,
   kQpFailures,
+  kPathMigrations,
   kCqOverruns,
+  kLostEvents,
   kLinkDowned,
   kCaptureGaps,
   kMulticastPackets,
@@ -70,6 +74,8 @@ enum class Counter : std::uint8_t {
   kDropWrongTransport,
   kDropQpState,
   kDropWrongPeer,
+  kDropWrongPort,
+  kDropBadMigration,
   kDropBadPkey,
   kDropBadQkey,
   kDropCongestionNotice,
@@ -104,6 +110,10 @@ class Counters {
     values_[static_cast<std::size_t>(counter)] += amount;
   }
   std::uint64_t operator[](Counter counter) const { return values_[static_cast<std::size_t>(counter)]; }
+  Counters& operator+=(const Counters& more) {
+    for (std::size_t index = 0; index < kCounterCount; ++index) values_[index] += more.values_[index];
+    return *this;
+  }
 
  private:
   std::array<std::uint64_t, kCounterCount> values_{};

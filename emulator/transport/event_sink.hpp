@@ -16,6 +16,8 @@ class EventSink {
   virtual void deliver(abi::Handle channel, abi::Event event) = 0;
   /// A QP entered the error state without being asked to.
   virtual void explain_failure(wire::Qpn qpn, std::string_view reason) = 0;
+  /// For a completion. The engine's own time would not do, as it pauses and clients cannot read it.
+  virtual std::uint64_t timestamp() const { return 0; }
 };
 
 }  // namespace rocemu::transport

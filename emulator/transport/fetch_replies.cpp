@@ -4,32 +4,34 @@
 
 namespace rocemu::transport {
 
-void FetchReplies::add_read(const wire::Packet& request, std::uint32_t msn) {
-  const wire::Reth& reth = request.headers.reth;
-  replace_oldest(request, msn, {.address = reth.address, .length = reth.length, .key = reth.rkey});
+bool FetchReplies::has_room() const {
+  const std::size_t most = qp_.attributes.responder_resources;
+  return most > records_.size() || (most > 0 && records_[index_at(most)].answered);
 }
 
-void FetchReplies::add_atomic(const wire::Packet& request, std::uint32_t msn, std::uint64_t original) {
-  replace_oldest(request, msn, {}).original = original;
-}
-
-FetchReplies::Record& FetchReplies::replace_oldest(const wire::Packet& request, std::uint32_t msn,
-                                                   abi::Segment memory) {
+std::uint32_t FetchReplies::add(const wire::Packet& request, std::uint32_t msn, std::uint64_t original) {
+  if (const std::size_t most = qp_.attributes.responder_resources; most > records_.size())
+    records_.insert(records_.begin() + static_cast<std::ptrdiff_t>(oldest_), most - records_.size(), {});
   Record& record = records_[oldest_];
   oldest_ = (oldest_ + 1) % records_.size();
   retire(record);  // A late duplicate may have queued it again.
-  record.family = request.opcode().family();
-  record.requested = {.psn = request.psn(), .memory = memory};
-  record.msn = msn;
-  record.answered = false;
+
+  record = {.family = request.opcode().family(),
+            .requested = {.psn = request.psn()},
+            .msn = msn,
+            .original = original,
+            .xrc_srq = qp_.selected_srq,
+            .answered = false};
+  if (const wire::Reth& reth = request.headers.reth; record.family == wire::Family::kReadRequest)
+    record.requested.memory = {.address = reth.address, .length = reth.length, .key = reth.rkey};
   schedule(record, record.requested);
-  return record;
+  return wire::packets_for(record.requested.memory.length, qp_.mtu());
 }
 
 bool FetchReplies::repeat(const wire::Packet& duplicate) {
   // Newest first: once the PSNs have wrapped, an old record can match as well.
   for (std::size_t age = 1; age <= records_.size(); ++age) {
-    Record& record = records_[(oldest_ + records_.size() - age) % records_.size()];
+    Record& record = records_[index_at(age)];
     if (const std::optional<Range> reply = match(record, duplicate)) {
       schedule(record, *reply);
       return true;
@@ -44,7 +46,7 @@ std::optional<FetchReplies::Range> FetchReplies::match(const Record& record,
   const abi::Segment& whole = record.requested.memory;
   const std::uint32_t skipped = duplicate.psn().since(record.requested.psn);
   if (skipped >= wire::packets_for(whole.length, qp_.mtu())) return std::nullopt;
-  if (record.family == wire::Family::kAtomic) return record.requested;
+  if (record.family != wire::Family::kReadRequest) return record.requested;
 
   const wire::Reth& reth = duplicate.headers.reth;
   const std::uint32_t offset = skipped * qp_.mtu();
@@ -78,24 +80,32 @@ void FetchReplies::cancel_pending() {
 std::optional<FetchReplies::Failure> FetchReplies::transmit(FrameBatch& batch) {
   // What is pending is nearly always the newest few, so find the oldest of them from that end.
   std::size_t age = 0;
-  const auto record_at = [&]() -> Record& {
-    return records_[(oldest_ + records_.size() - age) % records_.size()];
-  };
   for (std::size_t found = 0; found < pending_;) {
     ++age;
-    if (record_at().pending) ++found;
+    if (records_[index_at(age)].pending) ++found;
   }
 
   for (; age > 0 && batch.room() > 0; --age) {
-    Record& record = record_at();
+    Record& record = records_[index_at(age)];
     if (!record.pending) continue;
-    if (record.family == wire::Family::kAtomic) {
-      transmit_atomic(record, batch);
-    } else if (const std::optional<Failure> failure = transmit_read(record, batch)) {
-      return failure;
+    if (record.family != wire::Family::kReadRequest) transmit_without_data(record, batch);
+    while (record.pending) {
+      if (qp_.room_in(batch) == 0) return std::nullopt;
+      if (const std::optional<Failure> failure = transmit_read(record, batch)) return failure;
     }
   }
   return std::nullopt;
+}
+
+memory::Transfer FetchReplies::read(const Record& record, std::uint64_t offset,
+                                    std::span<const MutableBytes> payloads) const {
+  const memory::ProtectionDomain* domain = qp_.domain;
+  if (record.xrc_srq != 0) {
+    const std::shared_ptr<XrcSrq> srq = qp_.find_srq(record.xrc_srq);
+    if (!srq) return {.fault = memory::Fault::kWrongDomain};
+    domain = &srq->receives.domain();
+  }
+  return domain->read(qp_.remote_buffer(record.reply.memory, {abi::Access::kRemoteRead}), offset, payloads);
 }
 
 std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record, FrameBatch& batch) {
@@ -105,21 +115,17 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
                       .mtu = qp_.mtu(),
                       .first = record.packets_sent,
                       .count = static_cast<std::uint32_t>(
-                          std::min<std::size_t>(packets - record.packets_sent, batch.room()))};
+                          std::min<std::size_t>(packets - record.packets_sent, qp_.room_in(batch)))};
 
+  const wire::Aeth aeth = qp_.acknowledgement(record.msn);
   const auto headers_for = [&](std::uint32_t index, wire::Position position) {
-    const auto opcode =
-        wire::Opcode::for_data(wire::Service::kRc, wire::Family::kReadResponse, position, false);
+    const auto opcode = wire::Opcode::for_data(qp_.service(), wire::Family::kReadResponse, position, false);
     wire::TransportHeaders headers = qp_.headers_for(opcode, reply.psn + index);
-    headers.aeth.msn = record.msn;
+    headers.aeth = aeth;
     return headers;
   };
-  const auto read = [&](std::uint64_t offset, std::span<const MutableBytes> payloads) {
-    return qp_.domain.read({.segments = {&reply.memory, 1}, .rights = {abi::Access::kRemoteRead}}, offset,
-                           payloads);
-  };
-
-  const Emitted emitted = batch.add_run(qp_.route, run, headers_for, read);
+  const Emitted emitted = batch.add_run(qp_.route, run, headers_for,
+                                        std::bind_front(&FetchReplies::read, this, std::cref(record)));
   record.packets_sent += emitted.packets;
   std::optional<Failure> failure;
   if (emitted.fault) {
@@ -130,10 +136,12 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
   return failure;
 }
 
-void FetchReplies::transmit_atomic(Record& record, FrameBatch& batch) {
-  wire::TransportHeaders headers =
-      qp_.headers_for({wire::Service::kRc, wire::Operation::kAtomicAcknowledge}, record.reply.psn);
-  headers.aeth.msn = record.msn;
+void FetchReplies::transmit_without_data(Record& record, FrameBatch& batch) {
+  using enum wire::Operation;
+  const wire::Operation operation =
+      record.family == wire::Family::kAtomic ? kAtomicAcknowledge : kReadResponseOnly;
+  wire::TransportHeaders headers = qp_.headers_for({qp_.service(), operation}, record.reply.psn);
+  headers.aeth = qp_.acknowledgement(record.msn);
   headers.atomic_ack.original = record.original;
   batch.add(qp_.route, headers);
   retire(record);

@@ -1,4 +1,4 @@
-// The RC responder's record of recent reads and atomics: what it still has to answer, and what it
+// The responder's record of recent reads, atomics and flushes: what it still has to answer, and what it
 // needs in order to answer a duplicate.
 #pragma once
 
@@ -20,18 +20,18 @@ class FetchReplies {
     bool was_answered = false;
   };
 
-  explicit FetchReplies(QpContext& qp) : qp_{qp}, records_(qp.attributes.responder_resources) {}
+  explicit FetchReplies(QpContext& qp) : qp_{qp} {}
 
   /// False if the peer already has as many outstanding as it may.
-  bool has_room() const { return !records_.empty() && records_[oldest_].answered; }
-  void add_read(const wire::Packet& request, std::uint32_t msn);
-  void add_atomic(const wire::Packet& request, std::uint32_t msn, std::uint64_t original);
+  bool has_room() const;
+  /// `original` is for an atomic. Returns how many PSNs the response takes.
+  std::uint32_t add(const wire::Packet& request, std::uint32_t msn, std::uint64_t original);
   /// Queues the answer again. False if no record matches the duplicate.
   bool repeat(const wire::Packet& duplicate);
 
   bool has_pending() const { return pending_ > 0; }
   bool has_pending_read() const { return pending_reads_ > 0; }
-  /// Adds responses in PSN order, until the batch is full, none is left or one fails.
+  /// Adds responses in PSN order, until there is no room for the next, none is left or one fails.
   std::optional<Failure> transmit(FrameBatch& batch);
   void cancel_pending();
 
@@ -48,6 +48,7 @@ class FetchReplies {
     Range requested;
     std::uint32_t msn = 0;
     std::uint64_t original = 0;
+    std::uint32_t xrc_srq = 0;
     bool answered = true;
 
     /// What is being sent. After a duplicate it is a part of `requested`.
@@ -56,14 +57,18 @@ class FetchReplies {
     bool pending = false;
   };
 
-  Record& replace_oldest(const wire::Packet& request, std::uint32_t msn, abi::Segment memory);
+  /// The newest has the age 1.
+  std::size_t index_at(std::size_t age) const { return (oldest_ + records_.size() - age) % records_.size(); }
+  memory::Transfer read(const Record& record, std::uint64_t offset,
+                        std::span<const MutableBytes> payloads) const;
   std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
   void schedule(Record& record, const Range& reply);
   void retire(Record& record);
   std::optional<Failure> transmit_read(Record& record, FrameBatch& batch);
-  void transmit_atomic(Record& record, FrameBatch& batch);
+  void transmit_without_data(Record& record, FrameBatch& batch);
 
   QpContext& qp_;
+  /// A ring. It grows to `max_dest_rd_atomic`, which a drained QP can change.
   std::vector<Record> records_;
   std::size_t oldest_ = 0;
   std::size_t pending_ = 0;

@@ -32,6 +32,7 @@ class FrameBatch {
       : buffers_{buffers.first(std::min(buffers.size(), kBurstSize))} {}
 
   std::size_t size() const { return size_; }
+  std::size_t bytes() const { return bytes_; }
   std::size_t room() const { return buffers_.size() - size_; }
 
   void add(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
@@ -63,10 +64,14 @@ class FrameBatch {
   }
 
  private:
-  void commit(MutableBytes frame) { buffers_[size_++] = frame; }
+  void commit(MutableBytes frame) {
+    buffers_[size_++] = frame;
+    bytes_ += frame.size();
+  }
 
   std::span<MutableBytes> buffers_;
   std::size_t size_ = 0;
+  std::size_t bytes_ = 0;
   std::array<wire::FrameDraft, kBurstSize> drafts_;
   std::array<MutableBytes, kBurstSize> payloads_;
 };

@@ -32,7 +32,6 @@ void InboundMessage::abandon() {
 std::optional<Cause> InboundMessage::check(const wire::Packet& packet) const {
   const wire::Opcode opcode = packet.opcode();
   if (opcode.starts_message() ? in_progress() : opcode.family() != family_) return Cause::kOpcodeOutOfOrder;
-  if (opcode.has(Extension::kIeth)) return Cause::kUnsupportedOpcode;
   if (opcode.family() == Family::kWrite && !qp_.attributes.access.has(abi::Access::kRemoteWrite)) {
     return Cause::kNotEnabled;
   }
@@ -59,7 +58,7 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   if (!is_write()) return std::nullopt;
   const wire::Reth& reth = first.headers.reth;
   target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
-  return rejection_for(qp_.domain.check(buffer()));
+  return rejection_for(qp_.domain->check(buffer()));
 }
 
 InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
@@ -67,7 +66,11 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
       is_write() ? rejection_for(staged_.place_last_byte_last(domain(), buffer())) : place();
   if (rejection) return rejection;
 
-  if (is_write()) qp_.counters.add(Counter::kWritesServed);
+  if (last.opcode().has(Extension::kIeth)) {
+    if (const auto fault = qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true))
+      return Rejection{.cause = Cause::kBadInvalidation, .psn = last.psn(), .fault = fault};
+  }
+  if (is_write()) qp_.count(Counter::kWritesServed);
   if (!is_write() || last.opcode().has(Extension::kImmediate)) {
     qp_.complete_receive(receive_completion(last, staged_.received()), last.headers.bth.solicited);
   }
@@ -77,7 +80,7 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
 
 memory::Buffer InboundMessage::buffer() const {
   if (!is_write()) return qp_.receive.buffer();
-  return {.segments = {&target_, 1}, .rights = {abi::Access::kRemoteWrite}};
+  return qp_.remote_buffer(target_, {abi::Access::kRemoteWrite});
 }
 
 InboundMessage::Outcome InboundMessage::rejection_for(std::optional<memory::Fault> fault) const {
@@ -94,12 +97,16 @@ abi::Completion receive_completion(const wire::Packet& last, std::uint64_t lengt
                              .opcode = is_send ? abi::CompletionOpcode::kReceive
                                                : abi::CompletionOpcode::kReceiveWriteWithImmediate};
   completion.flags.set(abi::CompletionFlag::kImmediate, last.opcode().has(Extension::kImmediate));
+  if (last.opcode().has(Extension::kIeth)) {
+    completion.flags.set(abi::CompletionFlag::kInvalidate);
+    completion.immediate = last.headers.ieth.rkey;
+  }
   return completion;
 }
 
 void drop_unreliably(QpContext& qp, const Rejection& rejection) {
   const Consequence consequence = consequence_of(rejection.cause);
-  qp.counters.add(consequence.counter);
+  qp.count(consequence.counter);
   // A bad receive is the program's own fault. A message that is too large is not, and any sender
   // could otherwise end an unreliable QP.
   if (rejection.cause == Cause::kReceiveFault) qp.fail(describe(rejection));

@@ -21,7 +21,9 @@ class InboundMessage {
   /// After `kNoReceive` nothing has changed, and the same packet may be offered again.
   [[nodiscard]] Outcome accept(const wire::Packet& packet);
   /// Writes what is staged to memory.
-  [[nodiscard]] Outcome place() { return rejection_for(staged_.place(domain(), buffer())); }
+  [[nodiscard]] Outcome place() {
+    return staged_.is_empty() ? std::nullopt : rejection_for(staged_.place(domain(), buffer()));
+  }
   /// Forgets the message. Its receive stays with the QP.
   void abandon();
 
@@ -33,7 +35,7 @@ class InboundMessage {
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
   const memory::ProtectionDomain& domain() const {
-    return is_write() ? qp_.domain : qp_.receive_queue.domain();
+    return is_write() ? *qp_.domain : qp_.receive_queue->domain();
   }
   memory::Buffer buffer() const;
   Outcome rejection_for(std::optional<memory::Fault> fault) const;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "emulator/abi/rates.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "wire/format.hpp"
 
@@ -20,6 +21,14 @@ void check_destination(const wire::IpAddress& source, const wire::IpAddress& des
 }
 
 }  // namespace
+
+LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view field) {
+  if (number < abi::kFirstPort || number > ports.size())
+    throw abi::Refusal{EINVAL,
+                       fmt::format("{} is {}, and {}", field, number,
+                                   ports.size() == 1 ? "the only port is 1" : "the ports are 1 and 2")};
+  return *ports[number - abi::kFirstPort];
+}
 
 std::uint8_t LocalPort::index_of(const wire::IpAddress& address) const {
   return static_cast<std::uint8_t>(std::ranges::find(gids, address) - gids.begin());
@@ -51,6 +60,11 @@ void LocalPort::check_path(const abi::AddressVector& vector) const {
 }
 
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
+  if (vector.port != number)
+    throw abi::Refusal{EINVAL, fmt::format("the address has port_num {}, and the QP sends from port {}",
+                                           vector.port, number)};
+  if (vector.static_rate != 0 && find_rate(&abi::Rate::code, vector.static_rate).code == 0)
+    throw abi::Refusal{EINVAL, fmt::format("static_rate {} is no IBV_RATE value", vector.static_rate)};
   if (vector.source_index >= gids.size() || gids[vector.source_index] == wire::IpAddress{}) {
     throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: `ibv_devinfo -v` lists them",
                                            vector.source_index)};

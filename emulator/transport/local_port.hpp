@@ -1,10 +1,11 @@
-// A device's place on the network, and the routes that lead from it.
+// A port's place on the network, and the routes that lead from it.
 #pragma once
 
 #include <functional>
 #include <vector>
 
 #include "emulator/abi/work.hpp"
+#include "emulator/transport/counters.hpp"
 #include "wire/route.hpp"
 #include "wire/transport_headers.hpp"
 
@@ -30,6 +31,10 @@ struct LocalPort {
   std::function<wire::Reach(const wire::IpAddress&)> probe{};
   /// For a port that is one of a host's several interfaces: whether the host's routes lead through it.
   std::function<bool(const wire::IpAddress&)> is_preferred_for{};
+  std::vector<std::uint16_t> pkeys{wire::kDefaultPkey, wire::kDefaultPkey & ~wire::kFullMemberBit};
+  /// The device gives it this.
+  std::uint8_t number = abi::kFirstPort;
+  Counters counters{};
 
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};
@@ -50,5 +55,11 @@ struct LocalPort {
   /// Throws a refusal that names the field at fault. The QP numbers only choose the UDP source port.
   wire::Route route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const;
 };
+
+/// A device's ports, from the first.
+using LocalPorts = std::span<LocalPort* const>;
+
+/// Throws a refusal that names the field.
+LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view field);
 
 }  // namespace rocemu::transport

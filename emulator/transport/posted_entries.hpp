@@ -33,6 +33,12 @@ class PostedEntries {
 
   void discard_all() { taken_ = published(); }
 
+  /// Takes along the first `count` of the available entries, which must fit.
+  void move_to(abi::Ring<Head> ring, std::uint32_t count) {
+    ring.take_over(ring_, taken_, count);
+    ring_ = ring;
+  }
+
  private:
   std::uint32_t published() const { return ring_.header().produced.load(); }
 

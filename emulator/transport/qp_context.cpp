@@ -1,32 +1,20 @@
 #include "emulator/transport/qp_context.hpp"
 
-#include <fmt/format.h>
-
 #include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::transport {
-namespace {
-
-abi::CompletionOpcode completion_opcode(abi::SendOpcode opcode) {
-  switch (opcode) {
-    case abi::SendOpcode::kWrite:
-    case abi::SendOpcode::kWriteWithImmediate: return abi::CompletionOpcode::kWrite;
-    case abi::SendOpcode::kRead: return abi::CompletionOpcode::kRead;
-    case abi::SendOpcode::kCompareSwap: return abi::CompletionOpcode::kCompareSwap;
-    case abi::SendOpcode::kFetchAdd: return abi::CompletionOpcode::kFetchAdd;
-    default: return abi::CompletionOpcode::kSend;
-  }
-}
-
-}  // namespace
 
 QpContext::QpContext(const QpSetup& setup)
     : QpSetup{setup}, send_queue{setup.send_ring, setup.type, setup.capacity, setup.domain} {}
 
 wire::Service QpContext::service() const {
-  if (type == abi::QpType::kRc) return wire::Service::kRc;
-  return type == abi::QpType::kUc ? wire::Service::kUc : wire::Service::kUd;
+  switch (type) {
+    case abi::QpType::kRc: return wire::Service::kRc;
+    case abi::QpType::kUc: return wire::Service::kUc;
+    case abi::QpType::kUd: return wire::Service::kUd;
+    default: return wire::Service::kXrc;
+  }
 }
 
 void QpContext::set_state(abi::QpState state) {
@@ -37,8 +25,12 @@ void QpContext::set_state(abi::QpState state) {
 void QpContext::fail(std::string reason) {
   if (is_in_error()) return;
   set_state(abi::QpState::kError);
+  explain(std::move(reason));
+}
+
+void QpContext::explain(std::string reason) {
   failure = std::move(reason);
-  counters.add(Counter::kQpFailures);
+  count(Counter::kQpFailures);
   events.explain_failure(qpn, failure);
 }
 
@@ -46,17 +38,35 @@ void QpContext::raise(abi::EventType event_type) const {
   events.deliver(abi::Handle::kNone, {.type = event_type, .object = handle});
 }
 
+void QpContext::follow_attributes() {
+  port = attributes.port != 0 ? ports[attributes.port - abi::kFirstPort] : ports.front();
+  pacer.set_rate(attributes.rate_limit, attributes.path.static_rate);
+}
+
+void QpContext::migrate() {
+  const abi::AlternatePath alternate = std::exchange(attributes.alternate, {});
+  attributes.path = alternate.vector;
+  attributes.port = alternate.vector.port;
+  attributes.pkey_index = alternate.pkey_index;
+  attributes.timeout = static_cast<std::uint8_t>(alternate.timeout);
+  attributes.migration_state = abi::MigrationState::kMigrated;
+  route = alternate_route;
+  follow_attributes();
+  count(Counter::kPathMigrations);
+  raise(abi::EventType::kPathMigrated);
+}
+
 void QpContext::complete_oldest_send(abi::Status status) {
   const SendWork& work = send_queue[0];
   const bool succeeded = status == abi::Status::kSuccess;
-  if (succeeded) counters.add(Counter::kCompletedSends);
+  if (succeeded) count(Counter::kCompletedSends);
   if (!succeeded || work.request.flags.has(abi::SendFlag::kSignalled)) {
-    send_cq.push({.tag = work.ring_index,
-                  .qpn = raw(qpn),
-                  .byte_length = succeeded ? work.length : 0,
-                  .status = status,
-                  .opcode = completion_opcode(work.request.opcode)},
-                 /*solicited=*/false);
+    send_cq->push({.tag = work.ring_index,
+                   .qpn = raw(qpn),
+                   .byte_length = succeeded ? work.length : 0,
+                   .status = status,
+                   .opcode = traits_of(work.request.opcode).completion},
+                  /*solicited=*/false);
   }
   send_queue.pop_oldest();
 }
@@ -64,26 +74,55 @@ void QpContext::complete_oldest_send(abi::Status status) {
 void QpContext::fail_oldest_send(const WorkFailure& work_failure) {
   const SendWork& work = send_queue[0];
   // The state changes first, so that a client that sees the completion also sees the state.
-  fail(fmt::format("{} of {} bytes failed with {}: {}", work.request.opcode, work.length, work_failure.status,
-                   work_failure.reason));
+  set_state(is_reliable(type) ? abi::QpState::kError : abi::QpState::kSendQueueError);
+  explain(fmt::format("{} of {} bytes failed with {}: {}", work.request.opcode, work.length,
+                      work_failure.status, work_failure.reason));
   complete_oldest_send(work_failure.status);
 }
 
 bool QpContext::acquire_receive() {
-  if (!holds_receive) holds_receive = receive_queue.take(receive);
+  if (!holds_receive) holds_receive = receive_queue->take(receive);
   return holds_receive;
 }
 
 void QpContext::complete_receive(abi::Completion completion, bool solicited) {
   completion.tag = receive.tag;
   completion.qpn = raw(qpn);
+  completion.xrc_srq = selected_srq;
   holds_receive = false;
-  if (completion.status == abi::Status::kSuccess) counters.add(Counter::kCompletedReceives);
-  receive_cq.push(completion, solicited);
+  if (completion.status == abi::Status::kSuccess) count(Counter::kCompletedReceives);
+  receive_cq->push(completion, solicited);
 }
 
 void QpContext::fail_receive(abi::Status status) {
   complete_receive({.status = status, .opcode = abi::CompletionOpcode::kReceive}, /*solicited=*/false);
+}
+
+wire::Aeth QpContext::acknowledgement(std::uint32_t msn) const {
+  if (shares_receives) return {.msn = msn};
+  return {.syndrome = wire::Syndrome::ack_with_credits(receive_queue->available() + (holds_receive ? 1 : 0)),
+          .msn = msn};
+}
+
+std::shared_ptr<XrcSrq> QpContext::find_srq(std::uint32_t number) const {
+  const auto found = xrc_srqs->find(number);
+  return found != xrc_srqs->end() ? found->second : nullptr;
+}
+
+bool QpContext::select_srq(std::uint32_t number) {
+  const std::shared_ptr<XrcSrq> srq = find_srq(number);
+  selected_ = srq;
+  selected_srq = srq ? number : 0;
+  receive_queue = srq ? &srq->receives : nullptr;
+  receive_cq = srq ? &srq->cq : nullptr;
+  domain = srq ? &srq->receives.domain() : nullptr;
+  return srq != nullptr;
+}
+
+void QpContext::forget_srq_if_gone() {
+  if (selected_srq == 0 || !selected_.expired()) return;
+  holds_receive = false;
+  select_srq(0);
 }
 
 }  // namespace rocemu::transport

@@ -6,6 +6,7 @@
 
 #include "emulator/transport/completion_queue.hpp"
 #include "emulator/transport/local_port.hpp"
+#include "emulator/transport/pacer.hpp"
 #include "emulator/transport/receive_queue.hpp"
 #include "emulator/transport/send_queue.hpp"
 
@@ -23,26 +24,34 @@ class FirstRequestSink {
 struct QpSetup {
   abi::QpType type;
   wire::Qpn qpn;
+  memory::QpSerial serial;
   abi::Handle handle;
   abi::QpCapacity capacity;
   abi::SendRing send_ring;
   bool shares_receives;
-  ReceiveQueue& receive_queue;
-  CompletionQueue& send_cq;
-  CompletionQueue& receive_cq;
-  const memory::ProtectionDomain& domain;
-  const LocalPort& port;
+  // An XRC_RECV QP has none of these four. It borrows all but the send CQ from the SRQ that a request names.
+  ReceiveQueue* receive_queue;
+  CompletionQueue* send_cq;
+  CompletionQueue* receive_cq;
+  const memory::ProtectionDomain* domain;
+  const XrcSrqs* xrc_srqs;
+  LocalPorts ports;
+  const abi::Limits& limits;
   EventSink& events;
   FirstRequestSink& first_requests;
-  Counters& counters;
 };
 
 struct QpContext : QpSetup {
   explicit QpContext(const QpSetup& setup);
 
   abi::QpAttributes attributes;
+  LocalPort* port = ports.front();
   /// Connected QPs only.
   wire::Route route;
+  wire::Route alternate_route;
+  Pacer pacer;
+  /// Its turn has ended with work left that needs no room in the batch.
+  bool wants_another_turn = false;
   SendQueue send_queue;
   /// The receive that the message in progress uses. After a dropped UC message it serves the next.
   ReceiveWork receive;
@@ -51,20 +60,37 @@ struct QpContext : QpSetup {
   std::string failure;
 
   wire::Service service() const;
-  std::uint32_t mtu() const { return type == abi::QpType::kUd ? port.mtu : attributes.path_mtu; }
+  std::uint32_t mtu() const { return type == abi::QpType::kUd ? port->mtu : attributes.path_mtu; }
+  std::uint16_t pkey() const { return port->pkeys[attributes.pkey_index]; }
+  void count(Counter counter, std::uint64_t amount = 1) const { port->counters.add(counter, amount); }
+  std::size_t room_in(const FrameBatch& batch) { return pacer.room_in(batch, mtu()); }
+  /// Of the peer's memory access.
+  memory::Buffer remote_buffer(const abi::Segment& segment, abi::Flags<abi::Access> rights) const {
+    return {.segments = {&segment, 1}, .rights = rights, .through = serial};
+  }
   /// The BTH of a packet to the connected peer.
   wire::TransportHeaders headers_for(wire::Opcode opcode, wire::Psn psn) const {
-    return {.bth = {.opcode = opcode, .dest_qp = wire::Qpn{attributes.remote_qpn}, .psn = psn}};
+    return {.bth = {.opcode = opcode,
+                    .migrated = attributes.migration_state == abi::MigrationState::kMigrated,
+                    .pkey = pkey(),
+                    .dest_qp = wire::Qpn{attributes.remote_qpn},
+                    .psn = psn}};
   }
 
   bool is_in_error() const { return attributes.state == abi::QpState::kError; }
+  bool may_start_sends() const { return attributes.state == abi::QpState::kReadyToSend; }
   void set_state(abi::QpState state);
   /// Enters the error state. The QP flushes its work once the half that called this has returned.
   void fail(std::string reason);
   void raise(abi::EventType event_type) const;
+  /// The port and the rate follow from the attributes.
+  void follow_attributes();
+  /// The alternate path becomes the only one.
+  void migrate();
 
   void complete_oldest_send(abi::Status status);
-  /// Completes the oldest send with the failure's status, and fails the QP.
+  /// Completes the oldest send with the failure's status. That fails a reliable QP, and only the sends of
+  /// another.
   void fail_oldest_send(const WorkFailure& work_failure);
 
   /// Makes sure that `receive` is valid. False if none is posted.
@@ -72,6 +98,21 @@ struct QpContext : QpSetup {
   /// Fills in what identifies the held receive, and gives it up.
   void complete_receive(abi::Completion completion, bool solicited);
   void fail_receive(abi::Status status);
+  /// With the credits of the receives that are posted, unless other QPs can take those too.
+  wire::Aeth acknowledgement(std::uint32_t msn) const;
+
+  /// Null if the XRC domain has no such SRQ.
+  std::shared_ptr<XrcSrq> find_srq(std::uint32_t number) const;
+  /// For XRC: borrows from this SRQ, or from none if there is none with that number.
+  bool select_srq(std::uint32_t number);
+  /// Its owner may have destroyed it since the last turn.
+  void forget_srq_if_gone();
+  std::uint32_t selected_srq = 0;
+
+ private:
+  void explain(std::string reason);
+
+  std::weak_ptr<XrcSrq> selected_;
 };
 
 }  // namespace rocemu::transport

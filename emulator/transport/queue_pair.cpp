@@ -18,36 +18,58 @@ using abi::QpState;
 using abi::QpType;
 
 std::unique_ptr<Responder> make_responder(QpContext& qp) {
-  if (qp.type == QpType::kRc) return std::make_unique<RcResponder>(qp);
-  if (qp.type == QpType::kUc) return std::make_unique<UcResponder>(qp);
-  return std::make_unique<UdResponder>(qp);
+  switch (qp.type) {
+    case QpType::kXrcSend: return nullptr;
+    case QpType::kUc: return std::make_unique<UcResponder>(qp);
+    case QpType::kUd: return std::make_unique<UdResponder>(qp);
+    default: return std::make_unique<RcResponder>(qp);
+  }
 }
 
 std::unique_ptr<Requester> make_requester(QpContext& qp) {
-  if (qp.type == QpType::kRc) return std::make_unique<RcRequester>(qp);
+  if (qp.type == QpType::kXrcReceive) return nullptr;
+  if (is_reliable(qp.type)) return std::make_unique<RcRequester>(qp);
   return std::make_unique<UnreliableRequester>(qp);
 }
+
+bool has_overrun(const CompletionQueue* cq) { return cq != nullptr && cq->has_overrun(); }
 
 }  // namespace
 
 void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
-  const abi::QpAttributes next =
-      apply_attributes(context_.type, context_.attributes, mask, given, context_.port);
-  if (mask.has(abi::QpAttribute::kPath)) {
-    if (wire::IpAddress{next.path.destination}.is_multicast())
-      throw abi::Refusal{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
-    context_.port.check_path(next.path);
-    context_.route = context_.port.route_to(next.path, context_.qpn, wire::Qpn{next.remote_qpn});
+  using enum abi::QpAttribute;
+  using enum abi::MigrationState;
+  // What was posted in SQE is flushed, and must not start in RTS.
+  settle();
+  abi::QpAttributes next = apply_attributes(context_, mask, given);
+  const bool has_new_route = mask.has(kPath) || (mask.has(kPort) && next.path_mtu != 0);
+  const wire::Route route = has_new_route ? route_for(next.path, next.port, next.remote_qpn) : context_.route;
+  if (mask.has(kAlternatePath))
+    context_.alternate_route = route_for(next.alternate.vector, next.alternate.vector.port, next.remote_qpn);
+
+  context_.route = route;
+  if (next.state != QpState::kSendQueueDrained) next.is_draining = next.notifies_when_drained = 0;
+  const abi::QpAttributes previous = std::exchange(context_.attributes, next);
+  if (next.state != previous.state) enter(next.state, previous.state);
+  context_.follow_attributes();
+
+  if (requester_ && previous.state == QpState::kSendQueueDrained && previous.is_draining == 0)
+    requester_->on_new_path();
+  if (mask.has(kMigrationState)) {
+    has_reported_bad_migration_ = false;
+    if (previous.migration_state == kArmed && next.migration_state == kMigrated) migrate();
+    if (next.migration_state != kMigrated) announce();
   }
-  const QpState previous = std::exchange(context_.attributes, next).state;
-  if (next.state != previous) enter(next.state);
   settle();
 }
 
-void QueuePair::enter(QpState state) {
+void QueuePair::enter(QpState state, QpState previous) {
   if (state == QpState::kReset) reset();
   if (state == QpState::kReadyToReceive) responder_ = make_responder(context_);
-  if (state == QpState::kReadyToSend) requester_ = make_requester(context_);
+  if (state == QpState::kReadyToSend && previous == QpState::kReadyToReceive)
+    requester_ = make_requester(context_);
+  if (state == QpState::kReadyToSend) context_.failure.clear();
+  if (state == QpState::kSendQueueDrained) context_.attributes.is_draining = 1;
   context_.set_state(state);
 }
 
@@ -56,22 +78,25 @@ void QueuePair::reset() {
   requester_.reset();
   responder_.reset();
   release_receive();
-  if (!context_.shares_receives) context_.receive_queue.discard_all();
+  if (!context_.shares_receives) context_.receive_queue->discard_all();
   context_.send_queue.discard_all();
   context_.attributes = {};
+  context_.pacer = {};
   context_.failure.clear();
   stopped_ = has_had_request_ = false;
 }
 
 void QueuePair::release_receive() {
+  context_.forget_srq_if_gone();
   if (std::exchange(context_.holds_receive, false) && context_.shares_receives) {
-    context_.receive_queue.put_back(context_.receive);
+    context_.receive_queue->put_back(context_.receive);
   }
 }
 
 abi::QpAttributes QueuePair::query() const {
   abi::QpAttributes attributes = context_.attributes;
   attributes.current_state = attributes.state;
+  if (attributes.state != QpState::kSendQueueDrained) attributes.is_draining = 0;
   if (requester_) attributes.send_psn = requester_->next_psn().raw();
   if (responder_) attributes.receive_psn = responder_->expected_psn().raw();
   return attributes;
@@ -100,23 +125,9 @@ void QueuePair::kill() {
   settle();
 }
 
-std::optional<Counter> QueuePair::reason_to_drop(const wire::Packet& packet) const {
-  if (packet.opcode().service() != context_.service()) return Counter::kDropWrongTransport;
-  const bool is_ready = packet.opcode().is_response() ? requester_ != nullptr : responder_ != nullptr;
-  if (!is_ready || context_.is_in_error()) return Counter::kDropQpState;
-  if (!wire::is_default_partition(packet.headers.bth.pkey)) return Counter::kDropBadPkey;
-  if (context_.type != QpType::kUd && (packet.route.source != context_.route.destination ||
-                                       packet.route.destination != context_.route.source)) {
-    return Counter::kDropWrongPeer;
-  }
-  return std::nullopt;
-}
-
-void QueuePair::receive(const wire::Packet& packet, Time now) {
-  if (const std::optional<Counter> reason = reason_to_drop(packet)) {
-    context_.counters.add(*reason);
-    return;
-  }
+void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now) {
+  if (const std::optional<Counter> reason = admit(packet, port)) return port.counters.add(*reason);
+  context_.forget_srq_if_gone();
   if (packet.opcode().is_response()) {
     requester_->receive(packet, now);
   } else {
@@ -141,7 +152,8 @@ void QueuePair::end_burst() {
   settle();
 }
 
-void QueuePair::transmit(FrameBatch& batch, Time now) {
+bool QueuePair::transmit(FrameBatch& batch, Time now) {
+  context_.pacer.begin_turn(batch, now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
   responder_goes_first_ = !responder_goes_first_;
   if (responder_ && responder_goes_first_) responder_->transmit(batch);
@@ -149,20 +161,33 @@ void QueuePair::transmit(FrameBatch& batch, Time now) {
   settle();
   if (responder_ && !responder_goes_first_) responder_->transmit(batch);
   settle();
+  context_.pacer.charge(batch);
+  return std::exchange(context_.wants_another_turn, false) || batch.room() == 0;
 }
 
-void QueuePair::expire() {
-  requester_->expire();
+void QueuePair::expire(Time now) {
+  context_.pacer.expire(now);
+  if (requester_ && requester_->deadline() <= now) requester_->expire();
   settle();
 }
 
 void QueuePair::settle() {
-  if (stopped_ || context_.attributes.state == QpState::kReset) return;
-  if (!context_.is_in_error()) {
-    if (!context_.send_cq.has_overrun() && !context_.receive_cq.has_overrun()) return;
+  abi::QpAttributes& attributes = context_.attributes;
+  if (stopped_ || attributes.state == QpState::kReset) return;
+  context_.forget_srq_if_gone();
+  if (attributes.state == QpState::kSendQueueError) flush_sends();
+  if (!context_.is_in_error() && (has_overrun(context_.send_cq) || has_overrun(context_.receive_cq)))
     fail_fatally("one of its CQs overran, because it was too small or was not polled");
-  }
+  if (context_.is_in_error()) return stop();
 
+  if (attributes.is_draining == 0 || attributes.state != QpState::kSendQueueDrained ||
+      (requester_ && !requester_->is_drained()))
+    return;
+  attributes.is_draining = 0;
+  if (attributes.notifies_when_drained != 0) context_.raise(abi::EventType::kSendQueueDrained);
+}
+
+void QueuePair::stop() {
   // An ACK that is due will still be sent, so the payload that it vouches for must be placed.
   if (responder_) responder_->end_burst();
   stopped_ = true;
@@ -170,20 +195,24 @@ void QueuePair::settle() {
   requester_.reset();
   if (responder_) responder_->stop();
   flush();
-  if (context_.shares_receives) context_.raise(abi::EventType::kLastReceiveReached);
+  if (context_.shares_receives && context_.type != QpType::kXrcReceive)
+    context_.raise(abi::EventType::kLastReceiveReached);
 }
 
-void QueuePair::flush() {
+void QueuePair::flush_sends() {
   SendQueue& sends = context_.send_queue;
   while (sends.size() > 0) context_.complete_oldest_send(abi::Status::kFlushed);
   for (std::uint32_t left = sends.posted_count(); left > 0 && sends.take() != nullptr; --left) {
     context_.complete_oldest_send(abi::Status::kFlushed);
   }
+}
 
+void QueuePair::flush() {
+  flush_sends();
   if (context_.holds_receive) context_.fail_receive(abi::Status::kFlushed);
   // The receives in a shared queue are not this QP's to flush.
   if (context_.shares_receives) return;
-  for (std::size_t left = context_.receive_queue.available(); left > 0 && context_.acquire_receive();
+  for (std::size_t left = context_.receive_queue->available(); left > 0 && context_.acquire_receive();
        --left) {
     context_.fail_receive(abi::Status::kFlushed);
   }

@@ -28,28 +28,38 @@ class QueuePair {
   void kill();
 
   /// The packet's ICRC is good. Its frame must stay valid until `end_burst`.
-  void receive(const wire::Packet& packet, Time now);
+  void receive(const wire::Packet& packet, LocalPort& port, Time now);
   void end_burst();
 
-  /// Stops when the batch is full, or when there is nothing more to send for now.
-  void transmit(FrameBatch& batch, Time now);
+  /// Stops when the batch is full, or when there is nothing more to send for now. True if it needs another
+  /// turn.
+  bool transmit(FrameBatch& batch, Time now);
   bool owes_acknowledgement() const { return responder_ && responder_->owes_acknowledgement(); }
   /// Only if one is owed.
   void transmit_acknowledgement(FrameBatch& batch) { responder_->transmit(batch); }
 
-  Time deadline() const { return requester_ ? requester_->deadline() : kNever; }
-  /// Only once the deadline has passed.
-  void expire();
+  Time deadline() const {
+    return std::min(requester_ ? requester_->deadline() : kNever, context_.pacer.deadline());
+  }
+  void expire(Time now);
 
  private:
-  std::optional<Counter> reason_to_drop(const wire::Packet& packet) const;
+  // Paths: queue_pair_paths.cpp
+  wire::Route route_for(const abi::AddressVector& vector, std::uint32_t port, std::uint32_t remote_qpn) const;
+  std::optional<Counter> admit(const wire::Packet& packet, const LocalPort& port);
+  bool is_on_alternate_path(const wire::Packet& packet, const LocalPort& port) const;
+  void migrate();
+  void announce();
+
   void on_first_request();
   void fail_fatally(std::string reason);
-  void enter(abi::QpState state);
+  void enter(abi::QpState state, abi::QpState previous);
   void reset();
   void release_receive();
   /// Every entry point ends here, to act on a failure that one of the halves has reported.
   void settle();
+  void stop();
+  void flush_sends();
   void flush();
 
   QpContext context_;
@@ -57,6 +67,7 @@ class QueuePair {
   std::unique_ptr<Responder> responder_;
   bool stopped_ = false;
   bool has_had_request_ = false;
+  bool has_reported_bad_migration_ = false;
   bool responder_goes_first_ = false;
 };
 

@@ -11,14 +11,19 @@ RcRequester::RcRequester(QpContext& qp)
 void RcRequester::transmit(FrameBatch& batch, Time now) {
   if (waiting_ == Waiting::kForReceiver) return;
   now_ = now;
-  while (batch.room() > 0 && next_ - unacked_ < kWindow) {
+  for (std::size_t local_budget = kBurstSize; next_ - unacked_ < kWindow && qp_.room_in(batch) > 0;) {
     SendWork* work = next_sendable();
     if (work == nullptr) break;
+    if (work->kind() == abi::OperationKind::kLocal) {
+      if (do_local_work(qp_, local_budget)) continue;
+      break;
+    }
 
     const std::uint64_t start = next_;
     next_ += work->is_fetch() ? emit_fetch(*work, batch) : emit_data(*work, batch);
+    if (next_ == start) break;
     if (start < sent_) {
-      qp_.counters.add(Counter::kRetransmittedPackets, work->is_fetch() ? 1 : std::min(next_, sent_) - start);
+      qp_.count(Counter::kRetransmittedPackets, work->is_fetch() ? 1 : std::min(next_, sent_) - start);
     } else if (work->is_fetch()) {
       ++fetches_outstanding_;
     }
@@ -32,64 +37,60 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
 SendWork* RcRequester::next_sendable() {
   if (cursor_ == qp_.send_queue.size() && !take_new_work()) return nullptr;
   SendWork& work = qp_.send_queue[cursor_];
-  const bool has_started = work.first_packet < sent_;
-  return !work.failure && (has_started || may_start(work)) ? &work : nullptr;
+  if (work.failure || (cursor_ > 0 && is_probe(qp_.send_queue[cursor_ - 1]))) return nullptr;
+  return (has_started(work) ? next_ < sendable_end(work) : may_start(work)) ? &work : nullptr;
 }
 
 bool RcRequester::take_new_work() {
-  SendWork* work = qp_.send_queue.take();
+  SendWork* work = qp_.may_start_sends() ? qp_.send_queue.take() : nullptr;
   if (work == nullptr) return false;
   work->first_packet = assigned_;
-  work->end_packet = assigned_ += wire::packets_for(work->length, qp_.mtu());
-  if (!work->failure && work->is_fetch() && qp_.attributes.initiator_depth == 0) {
-    work->failure = {.status = abi::Status::kLocalQpOperationError,
-                     .reason = "max_rd_atomic is 0, so the QP can start no read or atomic"};
-  }
+  if (work->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(work->length, qp_.mtu());
+  work->end_packet = assigned_;
+  credits_.number(*work);
   return true;
 }
 
-bool RcRequester::may_start(const SendWork& work) const {
+bool RcRequester::may_start(SendWork& work) const {
+  if (!qp_.may_start_sends()) return false;
+  // Earlier work may have to be sent again, and would then find its keys changed.
+  if (work.kind() == abi::OperationKind::kLocal) return cursor_ == 0;
   if (work.request.flags.has(abi::SendFlag::kFence) && fetches_outstanding_ > 0) return false;
   if (!work.is_fetch()) return true;
+  if (qp_.attributes.initiator_depth == 0) {
+    work.failure = {.status = abi::Status::kLocalQpOperationError,
+                    .reason = "max_rd_atomic is 0, so the QP can start no read or atomic"};
+  }
   // A read takes all its PSNs at once, and the largest one takes half of all that there are.
   return fetches_outstanding_ < qp_.attributes.initiator_depth &&
          work.end_packet - unacked_ <= wire::Psn::kHalfSpace;
 }
 
+// A send takes its receive with its first packet, and a write with its last.
+bool RcRequester::is_probe(const SendWork& work) const {
+  return !credits_.cover(work) && (work.kind() != abi::OperationKind::kSend || work.first_packet >= unacked_);
+}
+
+std::uint64_t RcRequester::sendable_end(const SendWork& work) const {
+  return is_probe(work) && work.kind() == abi::OperationKind::kSend ? work.first_packet + 1 : work.end_packet;
+}
+
 std::uint64_t RcRequester::emit_data(SendWork& work, FrameBatch& batch) {
   const std::uint64_t count =
-      std::min({work.end_packet - next_, kWindow - (next_ - unacked_), std::uint64_t{batch.room()}});
+      std::min({sendable_end(work) - next_, kWindow - (next_ - unacked_), std::uint64_t{qp_.room_in(batch)}});
   const DataRun run{.psn = psn_of(next_),
                     .first = static_cast<std::uint32_t>(next_ - work.first_packet),
                     .count = static_cast<std::uint32_t>(count)};
   return emit_data_packets(qp_, work, qp_.route, run, batch);
 }
 
-std::uint64_t RcRequester::emit_fetch(const SendWork& work, FrameBatch& batch) {
-  const abi::SendRequest& request = work.request;
-  wire::TransportHeaders headers = qp_.headers_for({}, psn_of(next_));
-  headers.bth.ack_request = true;
-  if (request.opcode == abi::SendOpcode::kRead) {
-    // A resumed read asks only for what is still missing.
-    const auto received = static_cast<std::uint32_t>((next_ - work.first_packet) * qp_.mtu());
-    headers.bth.opcode = {wire::Service::kRc, wire::Operation::kReadRequest};
-    headers.reth = {
-        .address = request.remote_address + received, .rkey = request.rkey, .length = work.length - received};
-  } else {
-    const bool swaps = request.opcode == abi::SendOpcode::kCompareSwap;
-    headers.bth.opcode = {wire::Service::kRc,
-                          swaps ? wire::Operation::kCompareSwap : wire::Operation::kFetchAdd};
-    headers.atomic = {.address = request.remote_address,
-                      .rkey = request.rkey,
-                      .swap_or_add = swaps ? request.swap : request.compare_or_add,
-                      .compare = swaps ? request.compare_or_add : 0};
-  }
-  batch.add(qp_.route, headers);
-  return work.end_packet - next_;
+std::uint64_t RcRequester::emit_fetch(SendWork& work, FrameBatch& batch) {
+  const auto received = static_cast<std::uint32_t>((next_ - work.first_packet) * qp_.mtu());
+  return emit_fetch_request(qp_, work, psn_of(next_), received, batch) ? work.end_packet - next_ : 0;
 }
 
 void RcRequester::report_local_failure() {
-  if (qp_.is_in_error() || qp_.send_queue.size() == 0) return;
+  if (qp_.is_in_error() || qp_.send_queue.size() == 0 || (!qp_.may_start_sends() && is_drained())) return;
   if (const std::optional<WorkFailure>& failure = oldest().failure) qp_.fail_oldest_send(*failure);
 }
 

@@ -1,6 +1,7 @@
-// The RC requester: a send window, acknowledgements, and recovery by going back.
+// The requester of RC and XRC: a send window, acknowledgements, and recovery by going back.
 #pragma once
 
+#include "emulator/transport/credits.hpp"
 #include "emulator/transport/requester.hpp"
 #include "emulator/transport/staged_payload.hpp"
 
@@ -21,6 +22,8 @@ class RcRequester final : public Requester {
   void end_burst() override;
   Time deadline() const override { return deadline_; }
   void expire() override;
+  bool is_drained() const override { return qp_.send_queue.size() == 0 || !has_started(qp_.send_queue[0]); }
+  void on_new_path() override;
 
  private:
   enum class Waiting : std::uint8_t { kForNothing, kForResponse, kForReceiver };
@@ -28,12 +31,16 @@ class RcRequester final : public Requester {
   wire::Psn psn_of(std::uint64_t packet) const { return first_psn_ + packet; }
   SendWork& oldest() { return qp_.send_queue[0]; }
 
+  bool has_started(const SendWork& work) const { return work.first_packet < sent_; }
+
   // Sending: rc_requester.cpp
   SendWork* next_sendable();
   bool take_new_work();
-  bool may_start(const SendWork& work) const;
+  bool may_start(SendWork& work) const;
+  bool is_probe(const SendWork& work) const;
+  std::uint64_t sendable_end(const SendWork& work) const;
   std::uint64_t emit_data(SendWork& work, FrameBatch& batch);
-  std::uint64_t emit_fetch(const SendWork& work, FrameBatch& batch);
+  std::uint64_t emit_fetch(SendWork& work, FrameBatch& batch);
   void report_local_failure();
 
   // Responses and recovery: rc_requester_recovery.cpp
@@ -48,6 +55,7 @@ class RcRequester final : public Requester {
   void on_implicit_nak();
   void retry(std::string_view cause);
   void rewind();
+  void refill_retries();
   void restart_timer();
   void fail_oldest(abi::Status status, std::string reason);
 
@@ -61,6 +69,7 @@ class RcRequester final : public Requester {
   /// The position in the send queue of the work that holds `next_`.
   std::size_t cursor_ = 0;
   unsigned fetches_outstanding_ = 0;
+  Credits credits_;
 
   unsigned retries_left_;
   unsigned rnr_retries_left_;

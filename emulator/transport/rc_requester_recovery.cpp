@@ -26,20 +26,28 @@ WorkFailure failure_for(wire::NakCode code) {
 void RcRequester::receive(const wire::Packet& response, Time now) {
   now_ = now;
   const std::uint64_t packet = unacked_ + response.psn().since(psn_of(unacked_));
+  const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   if (packet >= sent_) {
-    qp_.counters.add(Counter::kDropStaleResponse);
-  } else if (response.opcode().family() != wire::Family::kReadResponse && !response.payload.empty()) {
-    qp_.counters.add(Counter::kDropBadLength);
+    // A responder repeats its last ACK to tell of new receives.
+    const bool brings_credits = response.psn() + 1 == psn_of(unacked_) &&
+                                response.opcode().family() == wire::Family::kAcknowledge &&
+                                syndrome.credits();
+    return brings_credits ? credits_.note_acknowledgement(syndrome) : qp_.count(Counter::kDropStaleResponse);
+  }
+  if (response.opcode().family() != wire::Family::kReadResponse && !response.payload.empty()) {
+    qp_.count(Counter::kDropBadLength);
   } else if (response.opcode().family() == wire::Family::kAcknowledge) {
-    on_acknowledge(response.headers.aeth.syndrome, packet);
+    on_acknowledge(syndrome, packet);
   } else {
     on_fetch_response(response, packet);
   }
+  if (response.opcode().has(wire::Extension::kAeth) && syndrome.kind() == wire::SyndromeKind::kAck)
+    credits_.note_acknowledgement(syndrome);
 }
 
 void RcRequester::end_burst() {
   if (qp_.is_in_error() || qp_.send_queue.size() == 0) return;
-  if (const auto fault = staged_.place(qp_.domain, oldest().buffer())) oldest().fail_on(*fault);
+  if (const auto fault = staged_.place(*qp_.domain, oldest().buffer())) oldest().fail_on(*fault);
   report_local_failure();
 }
 
@@ -48,7 +56,7 @@ void RcRequester::expire() {
     rewind();
     return;
   }
-  qp_.counters.add(Counter::kAckTimeouts);
+  qp_.count(Counter::kAckTimeouts);
   retry("no response came");
 }
 
@@ -69,7 +77,7 @@ void RcRequester::on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet) 
 void RcRequester::on_nak(wire::NakCode code, std::uint64_t packet) {
   acknowledge_before(packet);
   if (code == wire::NakCode::kSequenceError) {
-    qp_.counters.add(Counter::kSequenceNaksReceived);
+    qp_.count(Counter::kSequenceNaksReceived);
     // Soft-RoCE follows an RNR NAK with this one, which can arrive after a short RNR delay has passed.
     if (packet == not_received_) return;
     // If nothing has been sent again since the last rewind, this NAK brings no news.
@@ -83,15 +91,16 @@ void RcRequester::on_nak(wire::NakCode code, std::uint64_t packet) {
 }
 
 void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet) {
-  qp_.counters.add(Counter::kRnrNaksReceived);
+  qp_.count(Counter::kRnrNaksReceived);
   if (!acknowledge_before(packet)) {
     on_implicit_nak();
     return;
   }
   not_received_ = packet;
+  credits_.note_receiver_not_ready();
   if (waiting_ == Waiting::kForReceiver) return;
   if (rnr_retries_left_ == 0) {
-    qp_.counters.add(Counter::kRnrRetriesExceeded);
+    qp_.count(Counter::kRnrRetriesExceeded);
     fail_oldest(abi::Status::kRnrRetryExceeded,
                 fmt::format("the peer has no receive posted, and rnr_retry is {}", qp_.attributes.rnr_retry));
     return;
@@ -104,11 +113,12 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
 
 void RcRequester::on_fetch_response(const wire::Packet& response, std::uint64_t packet) {
   if (!acknowledge_before(packet)) {
-    qp_.counters.add(Counter::kDropOutOfSequenceResponse);
+    qp_.count(Counter::kDropOutOfSequenceResponse);
     on_implicit_nak();
     return;
   }
-  const bool is_read = oldest().request.opcode == abi::SendOpcode::kRead;
+  // A flush and an atomic write are answered like a read of nothing.
+  const bool is_read = oldest().kind() != abi::OperationKind::kAtomic;
   const bool answers_read = response.opcode().family() == wire::Family::kReadResponse;
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   if (!oldest().is_fetch() || is_read != answers_read || syndrome.kind() != wire::SyndromeKind::kAck) {
@@ -128,7 +138,8 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
     fail_oldest(abi::Status::kBadResponse, fmt::format("the peer's {} is out of order", response.opcode()));
     return;
   }
-  const std::uint64_t expected = is_last ? work.length - staged_.received() : qp_.mtu();
+  const std::uint32_t length = work.kind() == abi::OperationKind::kRead ? work.length : 0;
+  const std::uint64_t expected = is_last ? length - staged_.received() : qp_.mtu();
   if (response.payload.size() != expected) {
     fail_oldest(abi::Status::kLocalLengthError,
                 fmt::format("a response has {} bytes and not {}: do the path MTUs differ?",
@@ -137,11 +148,13 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
   }
   staged_.add(response.payload);
   if (is_last) {
-    if (const auto fault = staged_.place(qp_.domain, work.buffer())) {
-      work.fail_on(*fault);
-      report_local_failure();
-      return;
+    if (const auto fault = staged_.place(*qp_.domain, work.buffer())) work.fail_on(*fault);
+    if (!work.failure && work.request.opcode == abi::SendOpcode::kReadWithInvalidate) {
+      if (const auto fault =
+              qp_.domain->invalidate(work.segments.front().key, qp_.serial, /*is_remote=*/false))
+        work.fail_to_change_key(*fault);
     }
+    if (work.failure) return report_local_failure();
     staged_.start_message();
   }
   advance_to(unacked_ + 1);
@@ -149,7 +162,7 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
 
 void RcRequester::accept_atomic_response(const wire::Packet& response) {
   const std::uint64_t original = response.headers.atomic_ack.original;
-  if (const auto fault = qp_.domain.write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).fault) {
+  if (const auto fault = qp_.domain->write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).fault) {
     oldest().fail_on(*fault);
     report_local_failure();
     return;
@@ -173,23 +186,37 @@ void RcRequester::advance_to(std::uint64_t packet) {
   if (unacked_ == oldest().end_packet) {
     if (oldest().is_fetch()) --fetches_outstanding_;
     if (cursor_ > 0) --cursor_;
+    credits_.note_completed(oldest());
     qp_.complete_oldest_send(abi::Status::kSuccess);
   }
-  retries_left_ = qp_.attributes.retry_count;
-  rnr_retries_left_ = qp_.attributes.rnr_retry;
+  refill_retries();
   recovering_ = false;
   restart_timer();
 }
 
+void RcRequester::refill_retries() {
+  retries_left_ = qp_.attributes.retry_count;
+  rnr_retries_left_ = qp_.attributes.rnr_retry;
+}
+
+void RcRequester::on_new_path() {
+  refill_retries();
+  if (next_ > unacked_) rewind();
+}
+
 void RcRequester::on_implicit_nak() {
   if (recovering_) return;
-  qp_.counters.add(Counter::kImplicitNaks);
+  qp_.count(Counter::kImplicitNaks);
   retry("the response to a read or atomic was lost");
 }
 
 void RcRequester::retry(std::string_view cause) {
+  if (retries_left_ == 0 && qp_.attributes.migration_state == abi::MigrationState::kArmed) {
+    qp_.migrate();
+    return on_new_path();
+  }
   if (retries_left_ == 0) {
-    qp_.counters.add(Counter::kRetriesExceeded);
+    qp_.count(Counter::kRetriesExceeded);
     fail_oldest(
         abi::Status::kRetryExceeded,
         fmt::format("{} (PSN {} to QP {} at {}), and retry_cnt is {}", cause, psn_of(unacked_),

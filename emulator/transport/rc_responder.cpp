@@ -6,6 +6,18 @@ using wire::Family;
 using wire::NakCode;
 using wire::Syndrome;
 
+namespace {
+
+abi::Segment segment_of(const wire::Reth& reth) {
+  return {.address = reth.address, .length = reth.length, .key = reth.rkey};
+}
+
+Rejection denial(const wire::Packet& request, memory::Fault fault) {
+  return {.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
+}
+
+}  // namespace
+
 void RcResponder::receive(const wire::Packet& request) {
   if (request.psn() == expected_) {
     awaiting_retry_ = false;
@@ -19,14 +31,25 @@ void RcResponder::receive(const wire::Packet& request) {
 
 void RcResponder::end_burst() {
   if (const Outcome rejection = message_.place()) fail(*rejection, qp_.holds_receive);
+  // Between messages, what happens to that SRQ's CQ is no concern of this QP.
+  if (qp_.selected_srq != 0 && !message_.in_progress() && !qp_.holds_receive) qp_.select_srq(0);
+}
+
+bool RcResponder::select_srq(const wire::Packet& request) {
+  const std::uint32_t number = request.headers.xrceth.srq_number;
+  return message_.in_progress() ? number != 0 && number == qp_.selected_srq : qp_.select_srq(number);
 }
 
 RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
+  if (request.opcode().has(wire::Extension::kXrcEth) && !select_srq(request))
+    return Rejection{.cause = Cause::kUnknownSrq, .psn = request.psn()};
   switch (request.opcode().family()) {
     case Family::kSend:
     case Family::kWrite: return execute_data(request);
     case Family::kReadRequest: return execute_read(request);
     case Family::kAtomic: return execute_atomic(request);
+    case Family::kAtomicWrite: return execute_atomic_write(request);
+    case Family::kFlush: return execute_flush(request);
     default: return Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()};
   }
 }
@@ -41,60 +64,93 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
   return std::nullopt;
 }
 
-RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request, abi::Access right) const {
+RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request,
+                                              abi::Flags<abi::Access> rights) const {
   const auto reject = [&](Cause cause) { return Rejection{.cause = cause, .psn = request.psn()}; };
+  const wire::TransportHeaders& headers = request.headers;
+  const bool has_word = request.opcode().family() == Family::kAtomicWrite;
   if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
-  if (!qp_.attributes.access.has(right)) return reject(Cause::kNotEnabled);
+  if (!rights.without(qp_.attributes.access).empty()) return reject(Cause::kNotEnabled);
   if (!replies_.has_room()) return reject(Cause::kTooManyFetches);
-  if (!request.payload.empty() || request.headers.reth.length > wire::kMaxMessageSize)
-    return reject(Cause::kBadLength);
-  if (request.headers.atomic.address % wire::kAtomicSize != 0) return reject(Cause::kMisalignedAtomic);
+  const bool has_legal_length =
+      has_word ? request.payload.size() == wire::kAtomicSize && headers.reth.length == wire::kAtomicSize
+               : request.payload.empty() && headers.reth.length <= wire::kMaxMessageSize;
+  if (!has_legal_length) return reject(Cause::kBadLength);
+  if ((has_word ? headers.reth.address : headers.atomic.address) % wire::kAtomicSize != 0)
+    return reject(Cause::kMisalignedAtomic);
   return std::nullopt;
 }
 
-RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
-  if (const Outcome rejection = admit_fetch(request, abi::Access::kRemoteRead)) return rejection;
-  const wire::Reth& reth = request.headers.reth;
-  const abi::Segment source{.address = reth.address, .length = reth.length, .key = reth.rkey};
-  if (const auto fault = qp_.domain.check({.segments = {&source, 1}, .rights = {abi::Access::kRemoteRead}})) {
-    return Rejection{.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
-  }
-  replies_.add_read(request, ++msn_);
-  expected_ = expected_ + wire::packets_for(reth.length, qp_.mtu());
+void RcResponder::accept_fetch(const wire::Packet& request, Counter counter, std::uint64_t original) {
+  expected_ = expected_ + replies_.add(request, ++msn_, original);
   ack_due_ = false;  // The response acknowledges everything before it.
   fetched_last_ = true;
-  qp_.counters.add(Counter::kReadsServed);
+  qp_.count(counter);
+}
+
+RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
+  constexpr abi::Flags kRight{abi::Access::kRemoteRead};
+  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
+  if (const auto fault = qp_.domain->check(qp_.remote_buffer(segment_of(request.headers.reth), kRight)))
+    return denial(request, *fault);
+  accept_fetch(request, Counter::kReadsServed);
   return std::nullopt;
 }
 
 // One thread runs every QP of a device, which is what makes the read and the write below atomic.
 RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
-  if (const Outcome rejection = admit_fetch(request, abi::Access::kRemoteAtomic)) return rejection;
+  constexpr abi::Flags kRight{abi::Access::kRemoteAtomic};
+  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
   const wire::AtomicEth& atomic = request.headers.atomic;
   const abi::Segment word{.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
-  const memory::Buffer target{.segments = {&word, 1}, .rights = {abi::Access::kRemoteAtomic}};
+  const memory::Buffer target = qp_.remote_buffer(word, kRight);
 
   std::uint64_t original = 0;
-  auto fault = qp_.domain.read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
-  const wire::Operation operation = request.opcode().operation();
-  if (!fault && (operation == wire::Operation::kFetchAdd || original == atomic.compare)) {
-    const std::uint64_t result = wire::atomic_result(operation, atomic, original);
-    fault = qp_.domain.write(target, std::as_bytes(std::span{&result, 1})).fault;
-  }
-  if (fault) return Rejection{.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
+  auto fault = qp_.domain->read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
+  const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
+  if (!fault && result != original)
+    fault = qp_.domain->write(target, std::as_bytes(std::span{&result, 1})).fault;
+  if (fault) return denial(request, *fault);
+  accept_fetch(request, Counter::kAtomicsServed, original);
+  return std::nullopt;
+}
 
-  replies_.add_atomic(request, ++msn_, original);
-  expected_ = expected_ + 1;
-  ack_due_ = false;
-  fetched_last_ = true;
-  qp_.counters.add(Counter::kAtomicsServed);
+// Unlike a plain write, whose last byte lands apart, it is placed with one access.
+RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& request) {
+  constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
+  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
+  if (const auto fault =
+          qp_.domain->write(qp_.remote_buffer(segment_of(request.headers.reth), kRight), request.payload)
+              .fault)
+    return denial(request, *fault);
+  accept_fetch(request, Counter::kAtomicWritesServed);
+  return std::nullopt;
+}
+
+// Each earlier write is in memory by now, so only the checks are left to do.
+RcResponder::Outcome RcResponder::execute_flush(const wire::Packet& request) {
+  using wire::Feth;
+  const Feth& feth = request.headers.feth;
+  if (feth.scope > Feth::kWholeRegion || feth.placement == 0 ||
+      feth.placement > (Feth::kGlobal | Feth::kPersistent))
+    return Rejection{.cause = Cause::kBadFlush, .psn = request.psn()};
+  abi::Flags<abi::Access> rights;
+  rights.set(abi::Access::kFlushGlobal, (feth.placement & Feth::kGlobal) != 0);
+  rights.set(abi::Access::kFlushPersistent, (feth.placement & Feth::kPersistent) != 0);
+  if (const Outcome rejection = admit_fetch(request, rights)) return rejection;
+
+  const abi::Segment range = segment_of(request.headers.reth);
+  const auto fault = qp_.domain->translate(range, qp_.remote_buffer(range, rights)).fault;
+  if (fault && (fault != memory::Fault::kOutOfRange || feth.scope == Feth::kRange))
+    return denial(request, *fault);
+  accept_fetch(request, Counter::kFlushesServed);
   return std::nullopt;
 }
 
 // The first answer may have been lost. A read is read again, but running anything else again would
 // apply it twice, so it is only answered.
 void RcResponder::answer_duplicate(const wire::Packet& request) {
-  qp_.counters.add(Counter::kDuplicateRequests);
+  qp_.count(Counter::kDuplicateRequests);
   const Family family = request.opcode().family();
   if (family == Family::kSend || family == Family::kWrite) {
     // Linux's soft-RoCE takes a plain ACK with the PSN of a read or atomic for its response, and
@@ -102,18 +158,18 @@ void RcResponder::answer_duplicate(const wire::Packet& request) {
     if (fetched_last_) ack_psn_ = request.psn();
     ack_due_ = true;
   } else if (family == Family::kUndefined || !replies_.repeat(request)) {
-    qp_.counters.add(Counter::kDropForgottenDuplicate);
+    qp_.count(Counter::kDropForgottenDuplicate);
   }
 }
 
 void RcResponder::report_gap() {
-  qp_.counters.add(Counter::kOutOfSequenceRequests);
+  qp_.count(Counter::kOutOfSequenceRequests);
   if (!awaiting_retry_) queue_nak(expected_, Syndrome::nak(NakCode::kSequenceError));
 }
 
 void RcResponder::reject(const Rejection& rejection) {
   if (rejection.cause == Cause::kNoReceive) {
-    qp_.counters.add(Counter::kRnrNaksSent);
+    qp_.count(Counter::kRnrNaksSent);
     queue_nak(rejection.psn, Syndrome::receiver_not_ready(qp_.attributes.min_rnr_timer));
     return;
   }
@@ -123,7 +179,7 @@ void RcResponder::reject(const Rejection& rejection) {
 
 void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   const Consequence consequence = consequence_of(rejection.cause);
-  qp_.counters.add(consequence.counter);
+  qp_.count(consequence.counter);
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
   // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.
   if (rejection.fault == memory::Fault::kClientGone) nak_.reset();
@@ -156,15 +212,15 @@ void RcResponder::stop() {
 
 void RcResponder::transmit(FrameBatch& batch) {
   // An ACK that overtook an earlier read's response would look like the loss of that response.
-  while (replies_.has_pending() && batch.room() > 0) {
-    if (const auto failure = replies_.transmit(batch)) on_read_failure(*failure, batch);
-  }
+  while (const std::optional<FetchReplies::Failure> failure = replies_.transmit(batch))
+    on_read_failure(*failure, batch);
+  if (replies_.has_pending()) return;
   if (nak_ && batch.room() > 0) {
     emit(*nak_, batch);
     nak_.reset();
   }
   if (ack_due_ && batch.room() > 0) {
-    emit({.psn = ack_psn_, .aeth = {.msn = msn_}}, batch);
+    emit({.psn = ack_psn_, .aeth = qp_.acknowledgement(msn_)}, batch);
     ack_due_ = false;
   }
 }
@@ -173,7 +229,7 @@ void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBat
   if (failure.was_answered) {
     // The network may have doubled an old request whose region is rightly gone. That must not end the
     // connection; a peer that is really waiting fails on this NAK.
-    qp_.counters.add(Counter::kDropAccessDenied);
+    qp_.count(Counter::kDropAccessDenied);
     emit({.psn = failure.psn, .aeth = {.syndrome = Syndrome::nak(NakCode::kRemoteAccessError), .msn = msn_}},
          batch);
     return;
@@ -185,7 +241,7 @@ void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBat
 
 void RcResponder::emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const {
   wire::TransportHeaders headers =
-      qp_.headers_for({wire::Service::kRc, wire::Operation::kAcknowledge}, acknowledgement.psn);
+      qp_.headers_for({qp_.service(), wire::Operation::kAcknowledge}, acknowledgement.psn);
   headers.aeth = acknowledgement.aeth;
   batch.add(qp_.route, headers);
 }

@@ -1,4 +1,4 @@
-// The RC responder: executes each request once and in order, and answers it.
+// The responder of RC and XRC: executes each request once and in order, and answers it.
 #pragma once
 
 #include "emulator/transport/fetch_replies.hpp"
@@ -25,6 +25,7 @@ class RcResponder final : public Responder {
   bool owes_acknowledgement() const override {
     return (nak_ || ack_due_ || replies_.has_pending()) && !replies_.has_pending_read();
   }
+  void announce() override { ack_due_ = true; }
   void stop() override;
 
  private:
@@ -39,7 +40,11 @@ class RcResponder final : public Responder {
   Outcome execute_data(const wire::Packet& request);
   Outcome execute_read(const wire::Packet& request);
   Outcome execute_atomic(const wire::Packet& request);
-  Outcome admit_fetch(const wire::Packet& request, abi::Access right) const;
+  Outcome execute_atomic_write(const wire::Packet& request);
+  Outcome execute_flush(const wire::Packet& request);
+  Outcome admit_fetch(const wire::Packet& request, abi::Flags<abi::Access> rights) const;
+  void accept_fetch(const wire::Packet& request, Counter counter, std::uint64_t original = 0);
+  bool select_srq(const wire::Packet& request);
   void answer_duplicate(const wire::Packet& request);
   void report_gap();
 
@@ -58,7 +63,7 @@ class RcResponder final : public Responder {
   std::optional<Acknowledgement> nak_;
   wire::Psn ack_psn_;
   bool ack_due_ = false;
-  /// The last request that was executed is a read or an atomic.
+  /// The last request that was executed has a response of its own.
   bool fetched_last_ = false;
   /// After one NAK the responder is silent about later PSNs, until the expected one arrives.
   bool awaiting_retry_ = false;

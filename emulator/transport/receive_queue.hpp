@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "emulator/abi/limits.hpp"
@@ -37,11 +39,36 @@ class ReceiveQueue {
   void put_back(const ReceiveWork& work) { returned_.push_back(work); }
   void discard_all() { posted_.discard_all(); }
 
+  /// Throws a refusal if the posted receives do not fit.
+  void move_to(abi::ReceiveRing ring, std::uint32_t depth);
+  /// `on_limit` is called once, when a receive is taken and fewer than `limit` are left.
+  void arm(std::uint32_t limit, std::function<void()> on_limit) {
+    limit_ = limit;
+    on_limit_ = std::move(on_limit);
+  }
+  /// Zero unless it is armed.
+  std::uint32_t limit() const { return limit_; }
+
  private:
+  void take_posted(ReceiveWork& work);
+
   PostedEntries<abi::ReceiveRequest> posted_;
   std::uint32_t max_segments_;
   const memory::ProtectionDomain& domain_;
   std::vector<ReceiveWork> returned_;
+  std::uint32_t limit_ = 0;
+  std::function<void()> on_limit_;
 };
+
+class CompletionQueue;
+
+/// Each XRC request names one of these, which gives it its receive, its CQ and its protection domain.
+struct XrcSrq {
+  ReceiveQueue& receives;
+  CompletionQueue& cq;
+};
+
+/// Those of one XRC domain, by number. Any of them can go at any time, as they belong to other processes.
+using XrcSrqs = std::unordered_map<std::uint32_t, std::shared_ptr<XrcSrq>>;
 
 }  // namespace rocemu::transport

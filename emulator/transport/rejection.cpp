@@ -35,6 +35,13 @@ Consequence consequence_of(Cause cause) {
     case Cause::kRemoteAccess:
       return {"its rkey gives no access", NakCode::kRemoteAccessError, Status::kLocalAccessError,
               kQpAccessError, kDropAccessDenied};
+    case Cause::kBadInvalidation:
+      return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError, Status::kBindError,
+              kQpAccessError, kDropAccessDenied};
+    case Cause::kBadFlush: return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
+    case Cause::kUnknownSrq:
+      return {"the QP's XRC domain has no SRQ with its number, or the number changes within a message",
+              NakCode::kRemoteAccessError, std::nullopt, kQpAccessError, kDropAccessDenied};
     case Cause::kReceiveTooSmall:
       return {"the message is larger than the receive buffer", NakCode::kInvalidRequest,
               Status::kLocalLengthError, kQpRequestError, kDropReceiveError};

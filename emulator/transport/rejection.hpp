@@ -22,6 +22,9 @@ enum class Cause : std::uint8_t {
   kRemoteAccess,
   kReceiveTooSmall,
   kReceiveFault,
+  kBadInvalidation,
+  kBadFlush,
+  kUnknownSrq,
 };
 
 struct Rejection {

@@ -17,12 +17,17 @@ class Requester {
   /// The PSN of the next packet.
   virtual wire::Psn next_psn() const = 0;
 
+  /// No work has begun and is still to complete.
+  virtual bool is_drained() const = 0;
+
   // Only a reliable requester gets responses and runs timers.
   virtual void receive(const wire::Packet& /*response*/, Time /*now*/) {}
   /// The frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
   virtual Time deadline() const { return kNever; }
   virtual void expire() {}
+  /// The path or the retry counts are new, so it starts afresh with what is unacknowledged.
+  virtual void on_new_path() {}
 };
 
 /// Which packets of a send or write to emit.
@@ -36,5 +41,14 @@ struct DataRun {
 /// Returns how many were emitted; if that is fewer than asked, `work.failure` says why.
 std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
                                 FrameBatch& batch);
+
+/// The one request of a read, an atomic or a flush. `received` bytes of a read are not asked for again. False
+/// if the work has failed.
+bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std::uint32_t received,
+                        FrameBatch& batch);
+
+/// Does and completes the oldest work, which is a bind or an invalidation, unless it fails. `budget` counts
+/// down through a turn, since these fill no batch. False if the requester must stop.
+bool do_local_work(QpContext& qp, std::size_t& budget);
 
 }  // namespace rocemu::transport

@@ -20,6 +20,8 @@ class Responder {
   virtual void transmit(FrameBatch& /*batch*/) {}
   /// True if there are answers to send, and none of them has to read memory.
   virtual bool owes_acknowledgement() const { return false; }
+  /// Sends a packet if it can, which shows the peer the QP's path and its migration state.
+  virtual void announce() {}
   /// The QP has entered the error state.
   virtual void stop() {}
 };

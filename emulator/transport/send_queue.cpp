@@ -7,18 +7,37 @@
 
 namespace rocemu::transport {
 
+namespace {
+
+std::optional<WorkFailure> check_length(const SendWork& work) {
+  const bool is_word =
+      work.kind() == abi::OperationKind::kAtomic || work.kind() == abi::OperationKind::kAtomicWrite;
+  if (is_word && work.length != wire::kAtomicSize)
+    return WorkFailure{abi::Status::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
+  if (work.request.opcode == abi::SendOpcode::kReadWithInvalidate && work.segments.size() != 1)
+    return WorkFailure{abi::Status::kLocalQpOperationError,
+                       "a read that invalidates needs exactly one segment"};
+  return std::nullopt;
+}
+
+}  // namespace
+
 void SendWork::fail_on(memory::Fault fault) {
   failure = {.status = abi::Status::kLocalProtectionError, .reason = fmt::format("sg_list: {}", fault)};
 }
 
+void SendWork::fail_to_change_key(memory::Fault fault) {
+  failure = {.status = abi::Status::kBindError, .reason = std::string{describe(fault)}};
+}
+
 SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
-                     const memory::ProtectionDomain& domain)
+                     const memory::ProtectionDomain* domain)
     : posted_{ring},
       type_{type},
       domain_{domain},
       segments_per_slot_{abi::send_body_size(capacity) / sizeof(abi::Segment)},
       // The unreliable transports finish one request before they start the next.
-      slots_(type == abi::QpType::kRc ? std::clamp(ring.capacity(), 1U, kMaxInProgress) : 1),
+      slots_(is_reliable(type) ? std::clamp(ring.capacity(), 1U, kMaxInProgress) : 1),
       bodies_(slots_.size() * segments_per_slot_) {}
 
 SendWork* SendQueue::take() {
@@ -31,8 +50,9 @@ SendWork* SendQueue::take() {
   work.ring_index = posted_.next_index();
   work.request = posted_.take(body);
   work.failure = decode(work, body);
+  if (!work.failure) work.failure = check_length(work);
   if (!work.failure) {
-    if (const auto fault = domain_.check(work.buffer())) work.fail_on(*fault);
+    if (const auto fault = domain_->check(work.buffer())) work.fail_on(*fault);
   }
   return &work;
 }
@@ -43,8 +63,10 @@ std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi
   if (!abi::supports(type_, request.opcode)) {
     return WorkFailure{kLocalQpOperationError, fmt::format("{} QPs have no such opcode", type_)};
   }
+  if (work.kind() == abi::OperationKind::kLocal || work.kind() == abi::OperationKind::kFlush)
+    return std::nullopt;
   if (request.flags.has(abi::SendFlag::kInline)) {
-    if (work.is_fetch() || request.inline_length > body.size_bytes()) {
+    if (brings_data(request.opcode) || request.inline_length > body.size_bytes()) {
       return WorkFailure{kLocalQpOperationError, "the inline data is malformed"};
     }
     work.inline_data = std::as_bytes(body).first(request.inline_length);
@@ -61,9 +83,6 @@ std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi
                        fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
   }
   work.length = static_cast<std::uint32_t>(length);
-  if (work.is_fetch() && request.opcode != abi::SendOpcode::kRead && length != wire::kAtomicSize) {
-    return WorkFailure{kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
-  }
   return std::nullopt;
 }
 

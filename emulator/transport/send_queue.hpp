@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "emulator/abi/operations.hpp"
 #include "emulator/memory/protection_domain.hpp"
 #include "emulator/transport/posted_entries.hpp"
 
@@ -29,12 +30,19 @@ struct SendWork {
   std::uint64_t first_packet = 0;
   std::uint64_t end_packet = 0;
 
+  /// Its place among the QP's messages that take a receive, from 1. Zero if it takes none.
+  std::uint64_t receive_number = 0;
+
+  abi::OperationKind kind() const { return kind_of(request.opcode); }
   bool is_fetch() const { return abi::is_fetch(request.opcode); }
   memory::Buffer buffer() const {
     return {.segments = segments,
-            .rights = is_fetch() ? abi::Flags{abi::Access::kLocalWrite} : abi::Flags<abi::Access>{}};
+            .rights = brings_data(request.opcode) ? abi::Flags{abi::Access::kLocalWrite}
+                                                  : abi::Flags<abi::Access>{}};
   }
   void fail_on(memory::Fault fault);
+  /// For a bind or an invalidation.
+  void fail_to_change_key(memory::Fault fault);
 };
 
 /// Position 0 is the oldest work that has not completed.
@@ -44,7 +52,7 @@ class SendQueue {
   static constexpr std::uint32_t kMaxInProgress = 128;
 
   SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
-            const memory::ProtectionDomain& domain);
+            const memory::ProtectionDomain* domain);
 
   /// Appends the next posted request. Null if there is none, or no room for it yet.
   SendWork* take();
@@ -62,7 +70,8 @@ class SendQueue {
 
   PostedEntries<abi::SendRequest> posted_;
   abi::QpType type_;
-  const memory::ProtectionDomain& domain_;
+  /// Null for a QP that has no sends.
+  const memory::ProtectionDomain* domain_;
   std::size_t segments_per_slot_;
   std::vector<SendWork> slots_;
   std::vector<abi::Segment> bodies_;

@@ -23,6 +23,7 @@ class StagedPayload {
     received_ += payload.size();
   }
 
+  bool is_empty() const { return count_ == 0; }
   /// Bytes of the message so far, staged ones included.
   std::uint64_t received() const { return received_; }
   /// Bytes of the message that are in memory.

@@ -19,35 +19,65 @@ struct Rule {
   AttributeMask optional;
 };
 
-AttributeMask pick(QpType type, AttributeMask datagram, AttributeMask connected,
-                   AttributeMask reliable = {}) {
-  if (type == QpType::kUd) return datagram;
-  return type == QpType::kUc ? connected : connected | reliable;
+/// Attributes, by which QPs have them.
+struct ByType {
+  AttributeMask datagram;
+  AttributeMask connected;
+  AttributeMask reliable;
+
+  AttributeMask of(QpType type) const {
+    if (type == QpType::kUd) return datagram;
+    return is_reliable(type) ? connected | reliable : connected;
+  }
+};
+
+/// Programs give both halves of XRC what they would give RC. As on Linux, each may leave out the other's.
+AttributeMask needless_for(QpType type) {
+  if (type == QpType::kXrcSend) return {kResponderResources, kMinRnrTimer};
+  return type == QpType::kXrcReceive ? AttributeMask{kInitiatorDepth, kRetryCount, kRnrRetry}
+                                     : AttributeMask{};
 }
 
 std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
-  const AttributeMask initial = pick(type, {kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess});
-  const AttributeMask while_sending =
-      pick(type, {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState},
-           {kMinRnrTimer});
-  const auto is = [&](QpState start, QpState end) { return from == start && to == end; };
+  constexpr ByType kInitial{{kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess}};
+  constexpr ByType kWhileSending{
+      {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState}, {kMinRnrTimer}};
+  constexpr ByType kWhileDrained{
+      {kPkeyIndex, kQkey},
+      {kPkeyIndex, kPath, kAccess, kAlternatePath, kMigrationState},
+      {kPort, kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth, kResponderResources, kMinRnrTimer}};
+  struct Row {
+    QpState from;
+    QpState to;
+    ByType required;
+    ByType optional;
+  };
+  using enum QpState;
+  constexpr auto kRows = std::to_array<Row>({
+      {kReset, kInit, kInitial, {}},
+      {kInit, kInit, {}, kInitial},
+      {kInit,
+       kReadyToReceive,
+       {{}, {kPath, kPathMtu, kRemoteQpn, kReceivePsn}, {kResponderResources, kMinRnrTimer}},
+       {{kPkeyIndex, kQkey}, {kPkeyIndex, kAccess, kAlternatePath}}},
+      {kReadyToReceive,
+       kReadyToSend,
+       {{kSendPsn}, {kSendPsn}, {kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth}},
+       kWhileSending},
+      {kReadyToSend, kReadyToSend, {}, kWhileSending},
+      {kReadyToSend, kSendQueueDrained, {}, {{kDrainedNotify}, {kDrainedNotify}}},
+      {kSendQueueDrained, kSendQueueDrained, {}, kWhileDrained},
+      {kSendQueueDrained, kReadyToSend, {}, kWhileSending},
+      {kSendQueueError, kReadyToSend, {}, {{kCurrentState, kQkey}, {kCurrentState, kAccess}}},
+  });
 
-  if (to == QpState::kReset || (to == QpState::kError && from != QpState::kReset)) return Rule{};
-  if (is(QpState::kReset, QpState::kInit)) return Rule{.required = initial, .optional = {}};
-  if (is(QpState::kInit, QpState::kInit)) return Rule{.required = {}, .optional = initial};
-  if (is(QpState::kInit, QpState::kReadyToReceive)) {
-    return Rule{.required = pick(type, {}, {kPath, kPathMtu, kRemoteQpn, kReceivePsn},
-                                 {kResponderResources, kMinRnrTimer}),
-                .optional = pick(type, {kPkeyIndex, kQkey}, {kPkeyIndex, kAccess, kAlternatePath})};
-  }
-  if (is(QpState::kReadyToReceive, QpState::kReadyToSend)) {
-    return Rule{
-        .required = pick(type, {kSendPsn}, {kSendPsn}, {kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth}),
-        .optional = while_sending};
-  }
-  if (is(QpState::kReadyToSend, QpState::kReadyToSend))
-    return Rule{.required = {}, .optional = while_sending};
-  return std::nullopt;
+  if (to == kReset || (to == kError && from != kReset)) return Rule{};
+  const auto* row =
+      std::ranges::find_if(kRows, [&](const Row& each) { return each.from == from && each.to == to; });
+  if (row == kRows.end()) return std::nullopt;
+  const AttributeMask required = row->required.of(type);
+  return Rule{.required = required.without(needless_for(type)),
+              .optional = required | row->optional.of(type)};
 }
 
 std::string names_of(AttributeMask mask) {
@@ -60,21 +90,16 @@ std::string names_of(AttributeMask mask) {
 }
 
 void check_transition(QpType type, QpState from, QpState to, AttributeMask mask) {
-  if (from == QpState::kReadyToSend && to == QpState::kSendQueueDrained) {
-    throw Refusal{EOPNOTSUPP, "qp_state SQD is not supported"};
-  }
   const std::optional<Rule> rule = rule_for(type, from, to);
   if (!rule) throw Refusal{EINVAL, fmt::format("qp_state: a QP cannot go from {} to {}", from, to)};
 
-  const auto refuse_if_any = [&](AttributeMask bits, int error, std::string_view complaint) {
+  const auto refuse_if_any = [&](AttributeMask bits, std::string_view complaint) {
     if (bits.empty()) return;
-    throw Refusal{error, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
-                                     names_of(bits))};
+    throw Refusal{EINVAL, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
+                                      names_of(bits))};
   };
-  refuse_if_any(rule->required.without(mask), EINVAL, "lacks");
-  refuse_if_any(mask.without(rule->required | rule->optional | AttributeMask{kState, kRateLimit}), EINVAL,
-                "must not have");
-  refuse_if_any(mask & AttributeMask{kAlternatePath, kRateLimit}, EOPNOTSUPP, "has the unsupported");
+  refuse_if_any(rule->required.without(mask), "lacks");
+  refuse_if_any(mask.without(rule->optional | AttributeMask{kState, kRateLimit}), "must not have");
 }
 
 void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
@@ -84,57 +109,82 @@ void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
   }
 }
 
+void check_at_most(std::string_view name, std::uint64_t value, std::uint64_t most) {
+  if (value > most) throw Refusal{EINVAL, fmt::format("{} is {}, and at most {}", name, value, most)};
+}
+
+void check_values(const QpContext& qp, const abi::QpAttributes& next) {
+  constexpr unsigned kLastExponent = 31;
+  constexpr unsigned kMostRetries = 7;
+  const std::size_t last_pkey = qp.port->pkeys.size() - 1;
+  check_at_most("dest_qp_num", next.remote_qpn, wire::kMask24);
+  check_at_most("pkey_index", next.pkey_index, last_pkey);
+  check_at_most("alt_pkey_index", next.alternate.pkey_index, last_pkey);
+  check_at_most("timeout", next.timeout, kLastExponent);
+  check_at_most("alt_timeout", next.alternate.timeout, kLastExponent);
+  check_at_most("min_rnr_timer", next.min_rnr_timer, kLastExponent);
+  check_at_most("retry_cnt", next.retry_count, kMostRetries);
+  check_at_most("rnr_retry", next.rnr_retry, kMostRetries);
+  check_at_most("max_rd_atomic", next.initiator_depth, qp.limits.max_qp_init_rd_atom);
+  check_at_most("max_dest_rd_atomic", next.responder_resources, qp.limits.max_qp_rd_atom);
+  check_at_most("rate_limit", next.rate_limit.kbps, abi::kMostRateLimit);
+  check_at_most("path_mig_state", static_cast<unsigned>(next.migration_state),
+                static_cast<unsigned>(abi::MigrationState::kArmed));
+  if (next.migration_state != abi::MigrationState::kMigrated && !next.alternate.is_loaded())
+    throw Refusal{EINVAL, fmt::format("path_mig_state {} needs an alternate path, from IBV_QP_ALT_PATH",
+                                      next.migration_state)};
+}
+
 }  // namespace
 
 AttributeMask required_attributes(QpType type, QpState from, QpState to) {
   return AttributeMask{kState} | rule_for(type, from, to).value_or(Rule{}).required;
 }
 
-abi::QpAttributes apply_attributes(QpType type, const abi::QpAttributes& current, AttributeMask mask,
-                                   const abi::QpAttributes& given, const LocalPort& port) {
+abi::QpAttributes apply_attributes(const QpContext& qp, AttributeMask mask, const abi::QpAttributes& given) {
   using Attributes = abi::QpAttributes;
+  const Attributes& current = qp.attributes;
   Attributes next = current;
   const auto take = [&](abi::QpAttribute bit, auto Attributes::* field) {
     if (mask.has(bit)) next.*field = given.*field;
   };
-  const auto take_up_to = [&](abi::QpAttribute bit, auto Attributes::* field, std::string_view name,
-                              unsigned most) {
-    take(bit, field);
-    if (next.*field > most)
-      throw Refusal{EINVAL, fmt::format("{} is {}, and at most {}", name, next.*field, most)};
-  };
 
   take(kState, &Attributes::state);
-  check_transition(type, current.state, next.state, mask);
+  check_transition(qp.type, current.state, next.state, mask);
   if (mask.has(kCurrentState) && given.current_state != current.state) {
     throw Refusal{EINVAL,
                   fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
   }
-  if (mask.has(kPort) && given.port != abi::kPortNumber) {
-    throw Refusal{EINVAL,
-                  fmt::format("port_num is {}, and the only port is {}", given.port, abi::kPortNumber)};
-  }
-  if (mask.has(kPathMtu)) check_path_mtu(given.path_mtu, port);
-  if (mask.has(kMigrationState) && given.migration_state != 0) {
-    throw Refusal{EOPNOTSUPP, "path_mig_state: path migration is not supported"};
-  }
+  const bool changes_drained_qp =
+      next.state == QpState::kSendQueueDrained && !mask.without({kState, kRateLimit}).empty();
+  if (current.is_draining != 0 && changes_drained_qp)
+    throw Refusal{EBUSY, "the send queue has not drained yet"};
 
+  take(kDrainedNotify, &Attributes::notifies_when_drained);
   take(kPort, &Attributes::port);
   take(kAccess, &Attributes::access);
   take(kQkey, &Attributes::qkey);
   take(kPath, &Attributes::path);
   take(kPathMtu, &Attributes::path_mtu);
+  take(kAlternatePath, &Attributes::alternate);
+  take(kMigrationState, &Attributes::migration_state);
+  take(kRateLimit, &Attributes::rate_limit);
   take(kReceivePsn, &Attributes::receive_psn);
   take(kSendPsn, &Attributes::send_psn);
-  take_up_to(kRemoteQpn, &Attributes::remote_qpn, "dest_qp_num", wire::kMask24);
-  take_up_to(kPkeyIndex, &Attributes::pkey_index, "pkey_index", abi::kPkeyTableSize - 1);
-  take_up_to(kTimeout, &Attributes::timeout, "timeout", 31);
-  take_up_to(kMinRnrTimer, &Attributes::min_rnr_timer, "min_rnr_timer", 31);
-  take_up_to(kRetryCount, &Attributes::retry_count, "retry_cnt", 7);
-  take_up_to(kRnrRetry, &Attributes::rnr_retry, "rnr_retry", 7);
-  take_up_to(kInitiatorDepth, &Attributes::initiator_depth, "max_rd_atomic", abi::kMaxReadsAndAtomics);
-  take_up_to(kResponderResources, &Attributes::responder_resources, "max_dest_rd_atomic",
-             abi::kMaxReadsAndAtomics);
+  take(kRemoteQpn, &Attributes::remote_qpn);
+  take(kPkeyIndex, &Attributes::pkey_index);
+  take(kTimeout, &Attributes::timeout);
+  take(kMinRnrTimer, &Attributes::min_rnr_timer);
+  take(kRetryCount, &Attributes::retry_count);
+  take(kRnrRetry, &Attributes::rnr_retry);
+  take(kInitiatorDepth, &Attributes::initiator_depth);
+  take(kResponderResources, &Attributes::responder_resources);
+
+  const LocalPort& port = mask.has(kPort) ? find_port(qp.ports, next.port, "port_num") : *qp.port;
+  if (mask.has(kPathMtu) || (mask.has(kPort) && next.path_mtu != 0)) check_path_mtu(next.path_mtu, port);
+  if (mask.has(kAlternatePath))
+    check_path_mtu(next.path_mtu, find_port(qp.ports, next.alternate.vector.port, "alt_port_num"));
+  check_values(qp, next);
   return next;
 }
 

@@ -5,7 +5,7 @@ namespace rocemu::transport {
 void UcResponder::receive(const wire::Packet& request) {
   const bool in_sequence = request.psn() == expected_;
   expected_ = request.psn() + 1;
-  if (!in_sequence) qp_.counters.add(Counter::kOutOfSequenceRequests);
+  if (!in_sequence) qp_.count(Counter::kOutOfSequenceRequests);
   if (!in_sequence || request.opcode().starts_message()) message_.abandon();
 
   if (request.opcode().family() == wire::Family::kUndefined) {

@@ -16,7 +16,7 @@ constexpr std::uint8_t kServiceLevelIpv4 = 2;
 
 void UdResponder::receive(const wire::Packet& request) {
   if (request.opcode().family() == wire::Family::kSend && request.headers.deth.qkey != qp_.attributes.qkey) {
-    qp_.counters.add(Counter::kDropBadQkey);
+    qp_.count(Counter::kDropBadQkey);
   } else if (const auto rejection = deliver(request)) {
     drop_unreliably(qp_, *rejection);
   }
@@ -34,7 +34,7 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   std::array<std::byte, kGrhSize> grh{};
   copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
-  if (const auto fault = qp_.receive_queue.domain().write(qp_.receive.buffer(), 0, pieces).fault) {
+  if (const auto fault = qp_.receive_queue->domain().write(qp_.receive.buffer(), 0, pieces).fault) {
     return Rejection{.cause = Cause::kReceiveFault, .psn = datagram.psn(), .fault = fault};
   }
 

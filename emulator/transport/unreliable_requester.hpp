@@ -7,19 +7,22 @@ namespace rocemu::transport {
 
 class UnreliableRequester final : public Requester {
  public:
-  explicit UnreliableRequester(QpContext& qp)
-      : qp_{qp}, next_psn_{qp.attributes.send_psn}, route_{qp.route} {}
+  explicit UnreliableRequester(QpContext& qp) : qp_{qp}, next_psn_{qp.attributes.send_psn} {}
 
   void transmit(FrameBatch& batch, Time now) override;
   wire::Psn next_psn() const override { return next_psn_; }
+  bool is_drained() const override { return packets_sent_ == 0; }
 
  private:
-  void address_datagram(SendWork& work);
+  SendWork* next_work();
+  /// False if there was no room for any of it.
+  bool emit(SendWork& work, FrameBatch& batch);
+  void address_datagram(SendWork& work, const FrameBatch& batch);
 
   QpContext& qp_;
   wire::Psn next_psn_;
+  wire::Route datagram_route_;
   /// Of the message in progress.
-  wire::Route route_;
   std::uint32_t packets_sent_ = 0;
 };
 

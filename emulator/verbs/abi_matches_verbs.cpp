@@ -1,5 +1,6 @@
 // The library converts these enums by casting. This file makes no code: it only proves that it may.
 #include <rdma/rdma_cma.h>
+#include <rocemu/dv.h>
 
 #include "emulator/abi/cm.hpp"
 
@@ -16,13 +17,24 @@ static_assert(same(Access::kLocalWrite, IBV_ACCESS_LOCAL_WRITE) &&
               same(Access::kRemoteRead, IBV_ACCESS_REMOTE_READ) &&
               same(Access::kRemoteAtomic, IBV_ACCESS_REMOTE_ATOMIC));
 
+static_assert(same(Access::kBind, IBV_ACCESS_MW_BIND) && same(Access::kZeroBased, IBV_ACCESS_ZERO_BASED) &&
+              same(Access::kOnDemand, IBV_ACCESS_ON_DEMAND) &&
+              same(Access::kFlushGlobal, ROCEMUDV_ACCESS_FLUSH_GLOBAL) &&
+              same(Access::kInvalidate, ROCEMUDV_ACCESS_INVALIDATE));
+
+static_assert(same(WindowType::kOne, IBV_MW_TYPE_1) && same(WindowType::kTwo, IBV_MW_TYPE_2));
+
 static_assert(same(SendOpcode::kWrite, IBV_WR_RDMA_WRITE) &&
               same(SendOpcode::kWriteWithImmediate, IBV_WR_RDMA_WRITE_WITH_IMM) &&
               same(SendOpcode::kSend, IBV_WR_SEND) &&
               same(SendOpcode::kSendWithImmediate, IBV_WR_SEND_WITH_IMM) &&
               same(SendOpcode::kRead, IBV_WR_RDMA_READ) &&
               same(SendOpcode::kCompareSwap, IBV_WR_ATOMIC_CMP_AND_SWP) &&
-              same(SendOpcode::kFetchAdd, IBV_WR_ATOMIC_FETCH_AND_ADD));
+              same(SendOpcode::kFetchAdd, IBV_WR_ATOMIC_FETCH_AND_ADD) &&
+              same(SendOpcode::kLocalInvalidate, IBV_WR_LOCAL_INV) &&
+              same(SendOpcode::kBind, IBV_WR_BIND_MW) &&
+              same(SendOpcode::kSendWithInvalidate, IBV_WR_SEND_WITH_INV) &&
+              same(SendOpcode::kAtomicWrite, IBV_WR_ATOMIC_WRITE));
 
 static_assert(same(SendFlag::kFence, IBV_SEND_FENCE) && same(SendFlag::kSignalled, IBV_SEND_SIGNALED) &&
               same(SendFlag::kSolicited, IBV_SEND_SOLICITED) && same(SendFlag::kInline, IBV_SEND_INLINE));
@@ -30,7 +42,7 @@ static_assert(same(SendFlag::kFence, IBV_SEND_FENCE) && same(SendFlag::kSignalle
 static_assert(same(Status::kSuccess, IBV_WC_SUCCESS) && same(Status::kLocalLengthError, IBV_WC_LOC_LEN_ERR) &&
               same(Status::kLocalQpOperationError, IBV_WC_LOC_QP_OP_ERR) &&
               same(Status::kLocalProtectionError, IBV_WC_LOC_PROT_ERR) &&
-              same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) &&
+              same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) && same(Status::kBindError, IBV_WC_MW_BIND_ERR) &&
               same(Status::kBadResponse, IBV_WC_BAD_RESP_ERR) &&
               same(Status::kLocalAccessError, IBV_WC_LOC_ACCESS_ERR) &&
               same(Status::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
@@ -44,13 +56,22 @@ static_assert(same(CompletionOpcode::kSend, IBV_WC_SEND) &&
               same(CompletionOpcode::kRead, IBV_WC_RDMA_READ) &&
               same(CompletionOpcode::kCompareSwap, IBV_WC_COMP_SWAP) &&
               same(CompletionOpcode::kFetchAdd, IBV_WC_FETCH_ADD) &&
+              same(CompletionOpcode::kBind, IBV_WC_BIND_MW) &&
+              same(CompletionOpcode::kLocalInvalidate, IBV_WC_LOCAL_INV) &&
+              same(CompletionOpcode::kFlush, ROCEMUDV_WC_FLUSH) &&
+              same(CompletionOpcode::kAtomicWrite, IBV_WC_ATOMIC_WRITE) &&
               same(CompletionOpcode::kReceive, IBV_WC_RECV) &&
               same(CompletionOpcode::kReceiveWriteWithImmediate, IBV_WC_RECV_RDMA_WITH_IMM));
 
-static_assert(same(CompletionFlag::kGrh, IBV_WC_GRH) && same(CompletionFlag::kImmediate, IBV_WC_WITH_IMM));
+static_assert(same(CompletionFlag::kGrh, IBV_WC_GRH) && same(CompletionFlag::kImmediate, IBV_WC_WITH_IMM) &&
+              same(CompletionFlag::kInvalidate, IBV_WC_WITH_INV));
 
 static_assert(same(QpType::kRc, IBV_QPT_RC) && same(QpType::kUc, IBV_QPT_UC) &&
-              same(QpType::kUd, IBV_QPT_UD));
+              same(QpType::kUd, IBV_QPT_UD) && same(QpType::kXrcSend, IBV_QPT_XRC_SEND) &&
+              same(QpType::kXrcReceive, IBV_QPT_XRC_RECV));
+
+static_assert(same(MigrationState::kMigrated, IBV_MIG_MIGRATED) &&
+              same(MigrationState::kRearm, IBV_MIG_REARM) && same(MigrationState::kArmed, IBV_MIG_ARMED));
 
 static_assert(same(QpState::kReset, IBV_QPS_RESET) && same(QpState::kInit, IBV_QPS_INIT) &&
               same(QpState::kReadyToReceive, IBV_QPS_RTR) && same(QpState::kReadyToSend, IBV_QPS_RTS) &&
@@ -73,6 +94,10 @@ static_assert(same(EventType::kCqError, IBV_EVENT_CQ_ERR) && same(EventType::kQp
               same(EventType::kQpRequestError, IBV_EVENT_QP_REQ_ERR) &&
               same(EventType::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
               same(EventType::kCommunicationEstablished, IBV_EVENT_COMM_EST) &&
+              same(EventType::kSendQueueDrained, IBV_EVENT_SQ_DRAINED) &&
+              same(EventType::kPathMigrated, IBV_EVENT_PATH_MIG) &&
+              same(EventType::kPathMigrationError, IBV_EVENT_PATH_MIG_ERR) &&
+              same(EventType::kSrqLimitReached, IBV_EVENT_SRQ_LIMIT_REACHED) &&
               same(EventType::kPortActive, IBV_EVENT_PORT_ACTIVE) &&
               same(EventType::kPortError, IBV_EVENT_PORT_ERR) &&
               same(EventType::kGidChange, IBV_EVENT_GID_CHANGE) &&

@@ -46,12 +46,11 @@ Arrival read_grh(const ibv_grh& grh) {
 
 abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
                             const ibv_grh* grh) {
-  check_port(port_number);
   if ((completion.wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
     throw abi::Refusal{EINVAL, "the completion has no GRH, and RoCE needs one"};
   }
   const Arrival arrival = read_grh(*grh);
-  const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{});
+  const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{port_number});
   const auto own_gids = std::span{port.gids}.first(port.gid_count);
   const auto source = std::ranges::find_if(own_gids, [&](const abi::Gid& own) {
     return is_group(arrival.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(arrival.receiver)
@@ -62,16 +61,19 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
           .flow_label = arrival.flow_label,
           .source_index = static_cast<std::uint8_t>(source - own_gids.begin()),
           .hop_limit = 0xFF,
-          .traffic_class = arrival.traffic_class};
+          .traffic_class = arrival.traffic_class,
+          .port = port_number};
 }
 
 std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
   const Domain& domain = Domain::in_this_process(pd);
-  auto handle = std::make_unique<AddressHandle>(
-      AddressHandle{{.context = pd->context, .pd = pd}, domain.device(), destination});
-  const abi::CreateAddressHandle request{.domain = domain.id(), .destination = destination};
-  handle->handle = static_cast<std::uint32_t>(domain.device().call_with_path(request).handle);
-  return handle;
+  const abi::Handle handle =
+      domain.device()
+          .call_with_path(abi::CreateAddressHandle{.domain = domain.id(), .destination = destination})
+          .handle;
+  const AddressHandle made{
+      {.context = pd->context, .pd = pd, .handle = raw(handle)}, domain.device(), destination};
+  return adopt<AddressHandle>(domain.device(), handle, [&] { return std::make_unique<AddressHandle>(made); });
 }
 
 }  // namespace
@@ -93,7 +95,4 @@ ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t
   return object_from(__func__, [&] { return create_handle(pd, way_back(pd->context, port_num, *wc, grh)); });
 }
 
-int ibv_destroy_ah(ibv_ah* ah) {
-  return destroy_object(__func__, abi::ObjectKind::kAddressHandle, static_cast<AddressHandle*>(ah),
-                        ah->handle);
-}
+int ibv_destroy_ah(ibv_ah* ah) { return destroy_object<AddressHandle>(__func__, ah); }

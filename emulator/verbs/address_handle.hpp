@@ -3,11 +3,13 @@
 
 #include <infiniband/verbs.h>
 
-#include "emulator/verbs/context.hpp"
+#include "emulator/verbs/objects.hpp"
 
 namespace rocemu::verbs {
 
 struct AddressHandle : ibv_ah {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kAddressHandle;
+
   Context& home;
   abi::AddressVector destination;
 };

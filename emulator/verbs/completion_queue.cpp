@@ -3,18 +3,20 @@
 
 #include <memory>
 
+#include "emulator/verbs/domain.hpp"
 #include "emulator/verbs/operations.hpp"
 #include "emulator/verbs/queues.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
-ibv_wc to_verbs(const abi::Completion& completion, std::uint64_t wr_id) {
+ibv_wc to_work_completion(const abi::Completion& completion, std::uint64_t wr_id) {
   return {.wr_id = wr_id,
           .status = static_cast<ibv_wc_status>(completion.status),
           .opcode = static_cast<ibv_wc_opcode>(completion.opcode),
           .byte_len = completion.byte_length,
-          .imm_data = htobe32(completion.immediate),
+          .imm_data = completion.flags.has(abi::CompletionFlag::kInvalidate) ? completion.immediate
+                                                                             : htobe32(completion.immediate),
           .qp_num = completion.qpn,
           .src_qp = completion.source_qpn,
           .wc_flags = completion.flags.bits(),
@@ -23,12 +25,34 @@ ibv_wc to_verbs(const abi::Completion& completion, std::uint64_t wr_id) {
 
 }  // namespace
 
-Cq::Cq(const ibv_cq& visible, std::byte* memory)
-    : ibv_cq{visible},
+std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& init) {
+  if (init.comp_vector != 0) throw abi::Refusal{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
+  Context& device = Context::of(context);
+  constexpr std::uint64_t kTimestamps =
+      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  const bool has_domain = (init.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
+  const auto created = device.call(abi::CreateCq{
+      .depth = init.cqe,
+      .channel = handle_if_given<Channel>(device, init.channel, "channel"),
+      .parent_domain = has_domain ? handle_in<Domain>(device, &Domain::in_this_process(init.parent_domain),
+                                                      "parent_domain")
+                                  : abi::Handle::kNone,
+      .has_timestamps = (init.wc_flags & kTimestamps) != 0 ? 1U : 0U});
+  const ibv_cq_ex visible{.context = context,
+                          .channel = init.channel,
+                          .cq_context = init.cq_context,
+                          .handle = raw(created.handle),
+                          .cqe = static_cast<int>(created.depth)};
+  return adopt<Cq>(device, created.handle,
+                   [&] { return std::make_unique<Cq>(visible, device.ring_memory(created.ring)); });
+}
+
+Cq::Cq(const ibv_cq_ex& visible, std::byte* memory)
+    : ibv_cq_ex{visible},
       home{Context::of(context)},
       id{visible.handle},
       ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
-  home.event_sources().add(id, static_cast<ibv_cq*>(this));
+  home.event_sources().add(id, this);
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
     events->cqs.insert(this);
@@ -44,11 +68,11 @@ Cq::~Cq() {
   }
 }
 
-int Cq::poll(std::span<ibv_wc> completions) {
+int Cq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   // Read first: if the daemon is gone, everything that it ever wrote is in the ring by now.
   const bool is_lost = home.is_lost();
   std::unique_lock lock{mutex_};
-  const std::size_t count = take(completions);
+  const std::size_t count = take(completions, timestamp);
   const bool is_spinning = std::exchange(was_empty_, count == 0);
   if (count > 0) return static_cast<int>(count);
   if (is_lost) return flush(completions);
@@ -60,21 +84,29 @@ int Cq::poll(std::span<ibv_wc> completions) {
   return 0;
 }
 
-std::size_t Cq::take(std::span<ibv_wc> completions) {
+std::size_t Cq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   const std::uint32_t available = ring_.header().produced.load(std::memory_order_acquire) - consumed_;
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
     const abi::Completion completion = ring_.load(consumed_++);
-    if (last_user_ == nullptr || last_user_->qp_num != completion.qpn) last_user_ = users_.at(completion.qpn);
-    out = to_verbs(completion, last_user_->settle(completion));
+    out = to_work_completion(completion, settle(completion));
+    if (timestamp != nullptr) *timestamp = completion.timestamp;
   }
   if (!taken.empty()) ring_.header().consumed.store(consumed_, std::memory_order_release);
   return taken.size();
 }
 
+std::uint64_t Cq::settle(const abi::Completion& completion) {
+  if (completion.xrc_srq != 0)
+    return xrc_srqs_.at(completion.xrc_srq)->receives.ledger.settle(completion.tag);
+  if (last_user_ == nullptr || last_user_->qp_base.qp_num != completion.qpn)
+    last_user_ = users_.at(completion.qpn);
+  return last_user_->settle(completion);
+}
+
 int Cq::flush(std::span<ibv_wc> completions) {
   std::size_t count = 0;
-  bool waits_on_srq = false;
+  bool waits_on_srq = !xrc_srqs_.empty();
   for (const auto& [qpn, qp] : users_) {
     const auto flush_from = [&, number = qpn](OrderedLedger& ledger, ibv_wc_opcode opcode) {
       while (count < completions.size() && !ledger.empty()) {
@@ -84,9 +116,9 @@ int Cq::flush(std::span<ibv_wc> completions) {
                                 .qp_num = number};
       }
     };
-    if (qp->send_cq == this) flush_from(qp->sends.ledger, IBV_WC_SEND);
-    if (qp->recv_cq == this) flush_from(qp->receives.ledger, IBV_WC_RECV);
-    waits_on_srq |= qp->recv_cq == this && qp->srq != nullptr;
+    if (is(qp->qp_base.send_cq)) flush_from(qp->sends.ledger, IBV_WC_SEND);
+    if (is(qp->qp_base.recv_cq)) flush_from(qp->receives.ledger, IBV_WC_RECV);
+    waits_on_srq |= is(qp->qp_base.recv_cq) && qp->shared_receives() != nullptr;
   }
   // Shared receives belong to no QP and are never flushed, so nothing else would end the wait for one.
   if (count == 0 && waits_on_srq) return -refuse("ibv_poll_cq", EIO, "the daemon is gone");
@@ -94,6 +126,7 @@ int Cq::flush(std::span<ibv_wc> completions) {
 }
 
 void Cq::arm(bool solicited_only) {
+  const std::scoped_lock lock{mutex_};
   std::atomic<abi::ArmRequest>& arm = ring_.header().arm;
   const abi::Arming wanted = solicited_only ? abi::Arming::kSolicitedOnly : abi::Arming::kEveryCompletion;
   // A request that stands is only ever widened, and keeps its start: the daemon may be about to serve it.
@@ -104,12 +137,21 @@ void Cq::arm(bool solicited_only) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
+void Cq::resize(std::uint32_t depth) {
+  if (home.is_inherited()) throw abi::Refusal{EIO, Context::kInheritedReason};
+  const std::scoped_lock lock{mutex_};
+  home.resize<abi::ResizeCq>(id, depth, [&](std::byte* memory, std::uint32_t granted) {
+    ring_ = {memory, abi::completion_ring_shape(granted)};
+    cqe = static_cast<int>(granted);
+  });
+}
+
 bool Cq::fire_if_armed() {
   const std::scoped_lock lock{mutex_};
   const auto has_work = [&](const auto& user) {
     const Qp& qp = *user.second;
-    return (qp.send_cq == this && !qp.sends.ledger.empty()) ||
-           (qp.recv_cq == this && !qp.receives.ledger.empty());
+    return (is(qp.qp_base.send_cq) && !qp.sends.ledger.empty()) ||
+           (is(qp.qp_base.recv_cq) && !qp.receives.ledger.empty());
   };
   return std::ranges::any_of(users_, has_work) &&
          ring_.header().arm.exchange({}).arming != abi::Arming::kDisarmed;
@@ -117,38 +159,65 @@ bool Cq::fire_if_armed() {
 
 void Cq::attach(Qp& qp) {
   const std::scoped_lock lock{mutex_};
-  users_[qp.qp_num] = &qp;
+  users_[qp.qp_base.qp_num] = &qp;
 }
 
 void Cq::detach(Qp& qp) {
   const std::scoped_lock lock{mutex_};
-  users_.erase(qp.qp_num);
+  users_.erase(qp.qp_base.qp_num);
   last_user_ = nullptr;
 }
 
 void Cq::prepare_to_destroy() {
-  if (abi::Handle{handle} != id) throw abi::Refusal{EINVAL, "handle is not the one that this CQ was given"};
   {
     const std::scoped_lock lock{mutex_};
-    refuse_if_in_use(!users_.empty());
+    refuse_if_in_use(!users_.empty() || !xrc_srqs_.empty());
   }
   home.event_sources().remove(id);
 }
 
 // Entries that are produced and not consumed are ours to rearrange. The others close up towards the newest.
-void Cq::purge(const Qp& qp) {
-  const std::scoped_lock lock{mutex_};
+template <typename Predicate>
+void Cq::remove_if(Predicate is_removed) {
   std::uint32_t kept_from = ring_.header().produced.load(std::memory_order_acquire);
   for (std::uint32_t index = kept_from; index != consumed_;) {
     const abi::Completion completion = ring_.load(--index);
-    if (completion.qpn != qp.qp_num) {
-      ring_.store(--kept_from, completion);
-    } else if (completion.is_receive() && qp.srq != nullptr) {
-      static_cast<Srq*>(qp.srq)->receives.ledger.settle(completion.tag);
-    }
+    if (!is_removed(completion)) ring_.store(--kept_from, completion);
   }
   consumed_ = kept_from;
   ring_.header().consumed.store(consumed_, std::memory_order_release);
+}
+
+void Cq::purge(const Qp& qp) {
+  const std::scoped_lock lock{mutex_};
+  remove_if([&](const abi::Completion& completion) {
+    if (completion.qpn != qp.qp_base.qp_num || completion.xrc_srq != 0) return false;
+    if (completion.is_receive() && qp.shared_receives() != nullptr)
+      qp.shared_receives()->receives.ledger.settle(completion.tag);
+    return true;
+  });
+}
+
+void Cq::attach(Srq& srq) {
+  const std::scoped_lock lock{mutex_};
+  xrc_srqs_[srq.xrc_number] = &srq;
+}
+
+void Cq::detach(Srq& srq) {
+  const std::scoped_lock lock{mutex_};
+  remove_if([&](const abi::Completion& completion) { return completion.xrc_srq == srq.xrc_number; });
+  xrc_srqs_.erase(srq.xrc_number);
+}
+
+int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
+  return status_of("ibv_modify_cq", [&] {
+    if (attributes->attr_mask != IBV_CQ_ATTR_MODERATE)
+      throw abi::Refusal{EINVAL, "attr_mask must be IBV_CQ_ATTR_MODERATE"};
+    const Cq& ours = live<Cq>(cq, "cq");
+    ours.home.call(abi::ModerateCq{
+        .cq = ours.id,
+        .moderation = {.count = attributes->moderate.cq_count, .period_us = attributes->moderate.cq_period}});
+  });
 }
 
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
@@ -170,23 +239,17 @@ using namespace rocemu::verbs;
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
                       int comp_vector) {
-  return object_from(__func__, [&] {
-    if (comp_vector != 0) throw abi::Refusal{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
-    Context& device = Context::of(context);
-    if (channel != nullptr) device.check_owns(static_cast<Channel*>(channel)->home, "channel");
-    const auto created = device.call(abi::CreateCq{
-        .depth = static_cast<std::uint32_t>(std::max(cqe, 0)),
-        .channel = channel != nullptr ? static_cast<Channel*>(channel)->id : abi::Handle::kNone});
-    const ibv_cq visible{.context = context,
-                         .channel = channel,
-                         .cq_context = cq_context,
-                         .handle = static_cast<std::uint32_t>(created.handle),
-                         .cqe = static_cast<int>(created.depth)};
-    return device.adopt(abi::ObjectKind::kCq, created.handle,
-                        [&] { return std::make_unique<Cq>(visible, device.ring_memory(created.ring)); });
-  });
+  return ibv_cq_ex_to_cq(object_from(__func__, [&] {
+    return Cq::create(context, {.cqe = static_cast<std::uint32_t>(std::max(cqe, 0)),
+                                .cq_context = cq_context,
+                                .channel = channel,
+                                .comp_vector = static_cast<std::uint32_t>(comp_vector)});
+  }));
 }
 
-int ibv_destroy_cq(ibv_cq* cq) {
-  return destroy_object(__func__, abi::ObjectKind::kCq, &Cq::of(cq), cq->handle);
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  return status_of(__func__,
+                   [&] { live<Cq>(cq, "cq").resize(static_cast<std::uint32_t>(std::max(cqe, 0))); });
 }
+
+int ibv_destroy_cq(ibv_cq* cq) { return destroy_object<Cq>(__func__, cq); }

@@ -32,8 +32,8 @@ Context::Descriptors Context::open(std::uint64_t guid) {
   const os::UniqueFd memory{::open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)};
   if (!memory) os::throw_errno("cannot open /proc/self/mem (open the device before changing user)");
   Descriptors descriptors;
-  control_.call(abi::OpenDevice{.guid = guid, .canary = canary_.address()}, std::array{memory.get()},
-                descriptors);
+  facts_ = control_.call(abi::OpenDevice{.guid = guid, .canary = canary_.address()}, std::array{memory.get()},
+                         descriptors);
   return descriptors;
 }
 

@@ -49,13 +49,16 @@ class Context {
 
   /// For a verb that is given no object. In a forked child it connects again, which may throw.
   static Context& of(ibv_context* context);
+  /// What never changes, so it needs no connection.
+  static const abi::OpenDevice::Reply& facts_of(ibv_context* context);
 
   template <abi::Request Request>
-  Request::Reply call(const Request& request, std::span<os::UniqueFd> descriptors = {}) {
+  Request::Reply call(const Request& request, std::span<os::UniqueFd> descriptors = {},
+                      std::span<const int> sent = {}) {
     if (is_inherited()) throw abi::Refusal{EIO, kInheritedReason};
     const std::scoped_lock lock{control_mutex_};
     try {
-      return control_.call(request, {}, descriptors);
+      return control_.call(request, sent, descriptors);
     } catch (const os::DaemonGone&) {
       mark_lost();
       throw;
@@ -75,6 +78,14 @@ class Context {
     }
   }
 
+  /// Gives the queue's new ring to `move_to`, with its depth. Meanwhile nothing else may use the old one.
+  template <abi::Request Request, typename MoveTo>
+  void resize(abi::Handle queue, std::uint32_t depth, MoveTo move_to) {
+    std::byte* memory = ring_memory(call(Request{{.queue = queue, .depth = depth}}).ring);
+    move_to(memory,
+            static_cast<std::uint32_t>(call(Request{{.queue = queue, .depth = depth, .is_final = 1}}).depth));
+  }
+
   /// For a request that takes something away. It succeeds once the daemon is gone, as that then is too.
   template <abi::Request Request>
   void undo(const Request& request) {
@@ -85,19 +96,7 @@ class Context {
     }
   }
 
-  /// Runs `build`, which makes the library's side of an object that the daemon has just created. If
-  /// that fails, the daemon's side is destroyed again.
-  template <typename Build>
-  auto adopt(abi::ObjectKind kind, abi::Handle handle, Build build) {
-    try {
-      return build();
-    } catch (const std::exception&) {
-      undo(abi::Destroy{.kind = kind, .object = handle});
-      throw;
-    }
-  }
-
-  /// Handles are only unique within a context, so another's could name the wrong object. Throws a refusal.
+  /// Throws a refusal.
   void check_owns(const Context& home, const std::string& field) const;
 
   std::byte* ring_memory(abi::RingLocation location);
@@ -134,6 +133,7 @@ class Context {
   SignalProofMutex control_mutex_;
   os::ControlClient control_;
   Canary canary_;
+  abi::OpenDevice::Reply facts_;
   Descriptors descriptors_;
   ino_t async_inode_ = os::socket_inode(async_descriptor());
   os::Mapping doorbell_;
@@ -146,23 +146,5 @@ class Context {
   std::atomic_flag fatal_event_claimed_;
   bool inherited_ = false;
 };
-
-/// The daemon checks this too, but it may be gone.
-inline void refuse_if_in_use(bool in_use) {
-  if (in_use) throw abi::Refusal{EBUSY, "it is still in use"};
-}
-
-/// The body of every verb that destroys an object. `handle` is the one that the program can see, and damage.
-template <typename Object>
-int destroy_object(std::string_view verb, abi::ObjectKind kind, Object* object, std::uint32_t handle) {
-  Context& home = object->home;
-  // Exit handlers of a forked child do this. The object is its parent's, and stays.
-  if (home.is_inherited()) return 0;
-  return status_of(verb, [&] {
-    if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
-    home.undo(abi::Destroy{.kind = kind, .object = abi::Handle{handle}});
-    delete object;
-  });
-}
 
 }  // namespace rocemu::verbs

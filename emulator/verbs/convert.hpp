@@ -15,9 +15,6 @@ ibv_mtu to_verbs_mtu(std::uint32_t bytes);
 
 abi::Gid ipv4_gid(__be32 address);
 
-/// Throws a refusal for any port but the only one.
-void check_port(std::uint32_t port);
-
 /// Throws a refusal for an address that RoCE cannot use.
 abi::AddressVector to_address_vector(const ibv_ah_attr& attributes);
 ibv_ah_attr to_verbs(const abi::AddressVector& vector);

@@ -16,7 +16,7 @@ namespace {
 
 void set_text(std::span<char> field, const std::string& text) { text.copy(field.data(), field.size() - 1); }
 
-Device* intern(const std::string& socket, const abi::DeviceIdentity& identity, int index) {
+Device* intern(const std::string& socket, const abi::PortIdentity& identity) {
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
   for (Device& known : process.devices) {
@@ -25,10 +25,10 @@ Device* intern(const std::string& socket, const abi::DeviceIdentity& identity, i
   Device& device = process.devices.emplace_back();
   device.socket = socket;
   device.guid = identity.guid;
-  device.index = index;
+  device.index = static_cast<int>(identity.device_index);
   device.node_type = IBV_NODE_CA;
   device.transport_type = IBV_TRANSPORT_IB;
-  const std::string name = identity.name.data();
+  const std::string name = identity.device_name.data();
   set_text(device.name, name);
   set_text(device.dev_name, "uverbs-" + name);
   set_text(device.dev_path, "/sys/class/infiniband_verbs/uverbs-" + name);
@@ -36,9 +36,9 @@ Device* intern(const std::string& socket, const abi::DeviceIdentity& identity, i
   return &device;
 }
 
-abi::ListDevices::Reply ask_for_devices(const std::string& socket) {
+abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
   try {
-    return os::ControlClient{socket}.call(abi::ListDevices{});
+    return os::ControlClient{socket}.call(abi::ListPorts{});
   } catch (const std::runtime_error& error) {
     // A program would only say that there is no device, so this is shown without being asked for.
     static std::atomic_flag reported;
@@ -57,11 +57,13 @@ ibv_device** ibv_get_device_list(int* num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
   return object_from(__func__, [&] {
     const std::string socket = rocemu::os::socket_path_from_environment();
-    const rocemu::abi::ListDevices::Reply reply = ask_for_devices(socket);
+    const rocemu::abi::ListPorts::Reply reply = ask_for_devices(socket);
     auto list = std::make_unique<ibv_device*[]>(reply.count + 1);
-    for (std::size_t i = 0; i < reply.count; ++i)
-      list[i] = intern(socket, reply.devices.at(i), static_cast<int>(i));
-    if (num_devices != nullptr) *num_devices = static_cast<int>(reply.count);
+    std::size_t count = 0;
+    for (const rocemu::abi::PortIdentity& port : std::span{reply.ports}.first(reply.count)) {
+      if (port.number == rocemu::abi::kFirstPort) list[count++] = intern(socket, port);
+    }
+    if (num_devices != nullptr) *num_devices = static_cast<int>(count);
     return list;
   });
 }

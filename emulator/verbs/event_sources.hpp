@@ -11,7 +11,7 @@ namespace rocemu::verbs {
 
 class EventSources {
  public:
-  /// `object` is the `ibv_cq` or `ibv_qp` that the program knows.
+  /// `object` is the `ibv_cq`, `ibv_srq` or `ibv_qp` that the program knows.
   void add(abi::Handle handle, void* object) {
     const std::scoped_lock lock{mutex_};
     sources_[handle] = {.object = object};

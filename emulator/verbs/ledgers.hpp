@@ -7,26 +7,29 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
-#include <numeric>
 #include <optional>
 #include <vector>
+
+#include "emulator/abi/ring.hpp"
 
 namespace rocemu::verbs {
 
 /// For a QP's own queues, which complete in order. One thread may post while another polls.
 class OrderedLedger {
  public:
-  /// Zero or a power of two.
-  explicit OrderedLedger(std::uint32_t depth) : wr_ids_(depth) {}
+  explicit OrderedLedger(std::uint32_t depth) : depth_{depth}, wr_ids_(abi::capacity_for(depth)) {}
 
   /// Returns the tag, or nothing if the queue is full.
   std::optional<std::uint32_t> record(std::uint64_t wr_id) {
     const std::uint32_t tag = posted_.load(std::memory_order_relaxed);
-    if (tag - settled_.load(std::memory_order_acquire) >= wr_ids_.size()) return std::nullopt;
+    if (tag - settled_.load(std::memory_order_acquire) >= depth_) return std::nullopt;
     slot(tag) = wr_id;
     posted_.store(tag + 1, std::memory_order_release);
     return tag;
   }
+
+  /// Takes back the newest, which the daemon has not been told of.
+  void retract(std::uint32_t count) { posted_ -= count; }
 
   /// Also settles the unsignalled requests before it.
   std::uint64_t settle(std::uint32_t tag) {
@@ -42,6 +45,7 @@ class OrderedLedger {
  private:
   std::uint64_t& slot(std::uint32_t tag) { return wr_ids_[tag & (wr_ids_.size() - 1)]; }
 
+  std::uint32_t depth_;
   std::vector<std::uint64_t> wr_ids_;
   std::atomic<std::uint32_t> posted_ = 0;
   std::atomic<std::uint32_t> settled_ = 0;
@@ -50,13 +54,29 @@ class OrderedLedger {
 /// For a shared receive queue, whose requests complete in any order and on any CQ.
 class SharedLedger {
  public:
-  explicit SharedLedger(std::uint32_t depth) : wr_ids_(depth), free_tags_(depth) {
-    std::iota(free_tags_.begin(), free_tags_.end(), 0);
+  explicit SharedLedger(std::uint32_t depth) {
+    reserve(depth);
+    resize(depth);
+  }
+
+  /// Tags are never taken away, since any of them may be in use.
+  void reserve(std::uint32_t depth) {
+    const std::scoped_lock lock{mutex_};
+    wr_ids_.reserve(depth);
+    free_tags_.reserve(depth);
+    for (; wr_ids_.size() < depth; wr_ids_.push_back(0))
+      free_tags_.push_back(static_cast<std::uint32_t>(wr_ids_.size()));
+  }
+
+  /// To no more than has been reserved.
+  void resize(std::uint32_t depth) {
+    const std::scoped_lock lock{mutex_};
+    depth_ = depth;
   }
 
   std::optional<std::uint32_t> record(std::uint64_t wr_id) {
     const std::scoped_lock lock{mutex_};
-    if (free_tags_.empty()) return std::nullopt;
+    if (wr_ids_.size() - free_tags_.size() >= depth_) return std::nullopt;
     const std::uint32_t tag = free_tags_.back();
     free_tags_.pop_back();
     wr_ids_[tag] = wr_id;
@@ -71,6 +91,7 @@ class SharedLedger {
 
  private:
   std::mutex mutex_;
+  std::uint32_t depth_ = 0;
   std::vector<std::uint64_t> wr_ids_;
   std::vector<std::uint32_t> free_tags_;
 };

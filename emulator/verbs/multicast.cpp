@@ -6,14 +6,14 @@ using namespace rocemu::verbs;
 
 int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t /*lid*/) {
   return status_of(__func__, [&] {
-    Qp::of(qp).home.call(
+    live<Qp>(qp, "qp").home.call(
         abi::AttachToGroup{.qp = abi::Handle{qp->handle}, .group = std::bit_cast<abi::Gid>(*gid)});
   });
 }
 
 int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t /*lid*/) {
   return status_of(__func__, [&] {
-    Qp::of(qp).home.undo(
+    live<Qp>(qp, "qp").home.undo(
         abi::DetachFromGroup{{.qp = abi::Handle{qp->handle}, .group = std::bit_cast<abi::Gid>(*gid)}});
   });
 }

@@ -21,6 +21,8 @@ struct OpenDevice : verbs_context {
     if (Context* inherited = current.load()) connected->take_over_async_descriptor(*inherited);
     process.contexts.insert(connected.get());
     context.async_fd = connected->async_descriptor();
+    // Nothing takes commands, but programs duplicate this before they find out that importing is refused.
+    context.cmd_fd = context.async_fd;
     current.store(connected.release());
   }
 
@@ -29,6 +31,10 @@ struct OpenDevice : verbs_context {
 };
 
 }  // namespace
+
+const abi::OpenDevice::Reply& Context::facts_of(ibv_context* context) {
+  return OpenDevice::of(context).current.load()->facts_;
+}
 
 Context& Context::of(ibv_context* context) {
   OpenDevice& device = OpenDevice::of(context);
@@ -49,7 +55,6 @@ ibv_context* ibv_open_device(ibv_device* device) {
     auto created = std::make_unique<OpenDevice>();
     created->sz = sizeof(verbs_context);
     created->context.device = device;
-    created->context.cmd_fd = -1;
     created->context.num_comp_vectors = 1;
     created->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
     install_operations(*created);
@@ -73,6 +78,7 @@ int ibv_close_device(ibv_context* context) {
     Process& process = Process::get();
     const std::scoped_lock lock{process.mutex};
     process.contexts.erase(&open);
+    std::erase_if(process.objects, [&](const auto& object) { return object.second.home == &open; });
     delete &open;
     delete &device;
   });

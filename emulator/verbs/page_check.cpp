@@ -41,9 +41,8 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
 
 }  // namespace
 
-void check_pages(const void* address, std::size_t length, bool writable) {
+void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   if (length == 0) return;
-  const auto start = reinterpret_cast<std::uintptr_t>(address);
   if (start + length < start) throw abi::Refusal{EINVAL, "addr + length overflows"};
   const std::uintptr_t first_page = start - (start % static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE)));
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace rocemu::verbs {
 
 /// Throws an EFAULT refusal unless the whole range is mapped with the needed protection. The daemon's
 /// way into this process ignores protection, so only this check keeps read-only memory read-only.
-void check_pages(const void* address, std::size_t length, bool writable);
+void check_pages(std::uintptr_t start, std::size_t length, bool writable);
 
 }  // namespace rocemu::verbs

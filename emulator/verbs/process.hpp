@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 #include <set>
+#include <unordered_map>
 
 #include "emulator/verbs/cm/session.hpp"
 #include "emulator/verbs/device_list.hpp"
@@ -11,6 +12,13 @@
 namespace rocemu::verbs {
 
 class Context;
+
+/// What is known of an object without trusting the pointer that a program passes for it.
+struct Enrolment {
+  abi::ObjectKind kind{};
+  abi::Handle handle{};
+  const Context* home = nullptr;
+};
 
 struct Process {
   /// Made on first use, so a program that never calls a verb pays nothing. Never destroyed, since other
@@ -21,6 +29,8 @@ struct Process {
   SignalProofMutex mutex;
   std::deque<Device> devices;
   std::set<Context*> contexts;
+  /// By the address that the program has.
+  std::unordered_map<const void*, Enrolment> objects;
   std::shared_ptr<CmSession> cm_session;
   /// By descriptor. An entry stays after its channel is closed, until another channel gets the number.
   std::map<int, CmFile> cm_files;

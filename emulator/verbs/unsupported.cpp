@@ -26,18 +26,13 @@ void* as_null(std::string_view verb) {
 
 extern "C" {
 
-int ibv_resize_cq() { return as_errno(__func__); }
-int ibv_modify_srq() { return as_errno(__func__); }
 int ibv_query_ece() { return as_errno(__func__); }
 int ibv_set_ece() { return as_errno(__func__); }
 int ibv_query_port_speed() { return as_errno(__func__); }
 int ibv_resolve_eth_l2_from_gid() { return -as_errno(__func__); }
-void* ibv_qp_to_qp_ex() { return as_null(__func__); }
 /// Zero promises no order. Only the last byte of a write is sure to land last.
 int ibv_query_qp_data_in_order() { return 0; }
 
-/// -1 says that the old region is still valid.
-int ibv_rereg_mr() { return as_minus_one(__func__); }
 void* ibv_reg_mr_ex() { return as_null(__func__); }
 void* ibv_reg_dmabuf_mr() { return as_null(__func__); }
 int ibv_dm_export_dmabuf_fd() { return as_minus_one(__func__); }

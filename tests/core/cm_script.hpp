@@ -59,7 +59,7 @@ class CmScript {
 
   void inject_packet(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
     const std::vector<std::byte> frame = build_frame(route, headers, payload);
-    host.device.receive(std::array{Bytes{frame}}, now_);
+    host.receive(std::array{Bytes{frame}}, now_);
   }
 
   void inject(const wire::CmMessage& message, std::uint64_t transaction = 1) {
@@ -138,7 +138,7 @@ class CmScript {
 
  private:
   void collect() {
-    while (host.device.wants_to_transmit()) {
+    while (host.wants_to_transmit()) {
       for (const auto& frame : host.transmit(now_)) {
         wire::Packet packet;
         REQUIRE_FALSE(parse(frame, packet));

@@ -73,7 +73,7 @@ TEST_CASE("Both multicast limits can be reached, and a client that leaves gives 
   const Qp first = host.create_qp(QpType::kUd, cq, 1);
   for (std::uint32_t group = 0; group < abi::kMaxGroups; ++group) attach(first, group);
   CHECK_THROWS_WITH(attach(first, abi::kMaxGroups), Catch::Contains("limit of 8192 groups"));
-  for (std::uint32_t members = 1; members < abi::kMaxGroupMembers; ++members)
+  for (std::uint32_t members = 1; members < abi::Limits{}.max_mcast_qp_attach; ++members)
     attach(host.create_qp(QpType::kUd, cq, 1), 0);
   CHECK_THROWS_WITH(attach(host.create_qp(QpType::kUd, cq, 1), 0), Catch::Contains("limit of 256 QPs"));
   REQUIRE(host.context.dismantle(1000));

@@ -11,6 +11,7 @@ constexpr std::uint32_t kQueueDepth = 256;
 
 wire::Service service_of(QpType type) {
   if (type == QpType::kRc) return wire::Service::kRc;
+  if (is_reliable(type)) return wire::Service::kXrc;
   return type == QpType::kUc ? wire::Service::kUc : wire::Service::kUd;
 }
 
@@ -18,10 +19,12 @@ wire::Service service_of(QpType type) {
 
 Script::Script(const Setup& options)
     : setup{options},
-      host{0, kMemorySize, setup.vlan},
+      host{0, kMemorySize, setup.vlan, setup.ports},
       region{host.register_region({0, kMemorySize})},
       cq{host.create_cq(setup.cq_depth)},
-      srq{setup.shared_receives ? std::optional{host.create_srq(kQueueDepth)} : std::nullopt},
+      srq{setup.shared_receives
+              ? std::optional{host.create_srq(kQueueDepth, setup.type == QpType::kXrcReceive ? &cq : nullptr)}
+              : std::nullopt},
       qp{host.create_qp(setup.type, cq, kQueueDepth, srq ? srq->handle : abi::Handle::kNone)} {
   host.bring_up(qp, attributes());
 }
@@ -61,6 +64,11 @@ std::uint32_t Script::post(const Work& work) {
   return host.post_send(qp, request, std::as_bytes(std::span{&segment, 1}));
 }
 
+std::uint32_t Script::post_request(abi::SendRequest request) {
+  request.flags.set(abi::SendFlag::kSignalled);
+  return host.post_send(qp, request, {});
+}
+
 void Script::post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey) {
   const abi::Segment segment{buffer.address, static_cast<std::uint32_t>(buffer.length),
                              lkey.value_or(region.key)};
@@ -68,8 +76,8 @@ void Script::post_receive(std::uint32_t tag, Range buffer, std::optional<std::ui
   if (host.state_of(qp) == QpState::kError) host.context.ring_doorbell(qp.qpn);
 }
 
-wire::Route Script::peer_route() const {
-  const auto& stations = Host::network().stations();
+wire::Route Script::peer_route(std::uint8_t port) const {
+  const auto stations = std::span{Host::network().stations()}.subspan(port == abi::kFirstPort ? 0 : 2);
   return {.source_mac = stations[1].mac,
           .destination_mac = stations[0].mac,
           .vlan = setup.vlan,
@@ -81,27 +89,31 @@ wire::Route Script::peer_route() const {
 wire::TransportHeaders Script::headers_of(const Frame& frame) const {
   return {.bth = {.opcode = {frame.service.value_or(service_of(setup.type)), frame.operation},
                   .solicited = frame.solicited,
-                  .migrated = false,
+                  .migrated = frame.migrated,
                   .pkey = frame.pkey,
                   .dest_qp = qp.qpn,
                   .ack_request = frame.ack_request,
                   .psn = wire::Psn{frame.psn}},
+          .xrceth = {frame.xrc_srq.value_or(srq ? srq->xrc_number : 0)},
           .deth = {.qkey = frame.qkey, .source_qp = kPeerQpn},
+          .feth = frame.feth,
           .reth = frame.reth,
           .atomic = frame.atomic,
           .aeth = {.syndrome = frame.syndrome},
           .atomic_ack = {frame.original},
-          .immediate = {frame.immediate}};
+          .immediate = {frame.immediate},
+          .ieth = {frame.invalidated_key}};
 }
 
 std::vector<std::byte> Script::build(const Frame& frame) const {
-  return build_frame(peer_route(), headers_of(frame), std::vector(frame.length, payload_byte(frame.psn)));
+  return build_frame(peer_route(frame.port), headers_of(frame),
+                     std::vector(frame.length, payload_byte(frame.psn)));
 }
 
 void Script::inject_burst(std::initializer_list<Frame> frames) {
   std::vector<std::vector<std::byte>> built;
   for (const Frame& frame : frames) built.push_back(build(frame));
-  host.device.receive(std::vector<Bytes>(built.begin(), built.end()), now_);
+  host.receive(std::vector<Bytes>(built.begin(), built.end()), now_);
 }
 
 void Script::advance(Time duration) {
@@ -110,8 +122,9 @@ void Script::advance(Time duration) {
 }
 
 std::optional<Sent> Script::next_sent() {
-  while (outbox_.empty() && host.device.wants_to_transmit()) {
-    std::ranges::move(host.transmit(now_), std::back_inserter(outbox_));
+  while (outbox_.empty() && host.wants_to_transmit()) {
+    for (const device::Port& port : host.device.ports())
+      std::ranges::move(host.transmit(now_, transport::kBurstSize, port.number), std::back_inserter(outbox_));
   }
   if (outbox_.empty()) return std::nullopt;
   const std::vector<std::byte> frame = std::move(outbox_.front());
@@ -121,7 +134,8 @@ std::optional<Sent> Script::next_sent() {
   REQUIRE_FALSE(wire::parse(frame, packet));
   REQUIRE(packet.has_good_icrc());
   REQUIRE(packet.headers.bth.dest_qp == kPeerQpn);
-  REQUIRE(packet.route.destination == peer_route().source);
+  const auto port = static_cast<std::uint8_t>(packet.route.source == peer_route().destination ? 1 : 2);
+  REQUIRE(packet.route.destination == peer_route(port).source);
   return Sent{packet.headers, packet.route, {packet.payload.begin(), packet.payload.end()}};
 }
 
@@ -144,7 +158,9 @@ void Script::expect_psns(std::uint32_t first, std::uint32_t last) {
 }
 
 void Script::expect_ack(std::uint32_t psn, std::uint32_t msn) {
-  REQUIRE(expect(kAcknowledge, psn).aeth == wire::Aeth{.syndrome = Syndrome{0x1F}, .msn = msn});
+  const wire::Aeth aeth = expect(kAcknowledge, psn).aeth;
+  REQUIRE(std::pair{aeth.syndrome.kind(), aeth.msn} == std::pair{wire::SyndromeKind::kAck, msn});
+  REQUIRE(aeth.syndrome.credits().has_value() == !srq);
 }
 
 void Script::expect_nak(std::uint32_t psn, Syndrome syndrome) {
@@ -176,7 +192,8 @@ void Script::expect_events(std::initializer_list<EventType> types) {
   std::vector<EventType> raised;
   for (const abi::Event& event : std::exchange(host.events, {})) {
     const bool is_about_cq = event.type == EventType::kCqError || event.type == EventType::kCompletion;
-    REQUIRE(event.object == (is_about_cq ? cq.handle : qp.handle));
+    const abi::Handle other = event.type == EventType::kSrqLimitReached ? srq.value().handle : qp.handle;
+    REQUIRE(event.object == (is_about_cq ? cq.handle : other));
     raised.push_back(event.type);
   }
   REQUIRE(raised == std::vector(types));

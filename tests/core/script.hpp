@@ -39,6 +39,7 @@ struct Setup {
   std::uint32_t cq_depth = 512;
   bool shared_receives = false;
   bool ipv6 = false;
+  std::uint8_t ports = 1;
   std::optional<wire::VlanTag> vlan{};
 };
 
@@ -56,6 +57,13 @@ struct Frame {
   std::uint32_t immediate = 0;
   std::uint32_t qkey = kQkey;
   std::uint16_t pkey = wire::kDefaultPkey;
+  wire::Feth feth{};
+  std::uint32_t invalidated_key = 0;
+  bool migrated = false;
+  /// It comes from the peer's port with that number.
+  std::uint8_t port = abi::kFirstPort;
+  /// By default, that of the script's SRQ.
+  std::optional<std::uint32_t> xrc_srq{};
   /// By default, that of the QP.
   std::optional<wire::Service> service{};
 };
@@ -93,13 +101,15 @@ class Script {
   abi::QpAttributes attributes() const;
   /// Returns the work's tag.
   std::uint32_t post(const Work& work);
+  /// Signalled, and with no segments.
+  std::uint32_t post_request(abi::SendRequest request);
   void post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey = {});
 
-  wire::Route peer_route() const;
+  wire::Route peer_route(std::uint8_t port = abi::kFirstPort) const;
   wire::TransportHeaders headers_of(const Frame& frame) const;
   std::vector<std::byte> build(const Frame& frame) const;
-  void inject_bytes(Bytes frame) { host.device.receive({&frame, 1}, now_); }
-  void inject(const Frame& frame) { inject_bytes(build(frame)); }
+  void inject_bytes(Bytes frame) { host.receive({&frame, 1}, now_); }
+  void inject(const Frame& frame) { host.receive(std::array{Bytes{build(frame)}}, now_, frame.port); }
   void inject_burst(std::initializer_list<Frame> frames);
   void inject_ack(std::uint32_t psn, Syndrome syndrome = {}) {
     inject({.operation = kAcknowledge, .psn = psn, .syndrome = syndrome});

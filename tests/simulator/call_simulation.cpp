@@ -38,9 +38,9 @@ class CallSimulation {
     }
     insist(std::ranges::all_of(calls_, &Call::is_finished), "nobody is left waiting");
     for (const CmUser& user : users_) {
-      insist(user.host.device.cm().exchange_count() == 0 && user.service.id_count() == 2,
+      insist(user.host.device.port().cm().exchange_count() == 0 && user.service.id_count() == 2,
              "nothing is left but the listeners");
-      totals.add(user.host.device.counters());
+      totals.counters += user.host.device.counters();
       totals.lost_rtus += static_cast<std::uint64_t>(
           std::ranges::count(user.host.events, abi::EventType::kCommunicationEstablished, &abi::Event::type));
     }
@@ -63,7 +63,7 @@ class CallSimulation {
     Time next = link_.next_arrival();
     for (const Call& call : calls_) next = std::min(next, call.next_action());
     for (const CmUser& user : users_) {
-      const bool is_busy = user.host.device.wants_to_transmit() || user.channel.unread() > 0;
+      const bool is_busy = user.host.wants_to_transmit() || user.channel.unread() > 0;
       next = std::min(next, is_busy ? now : user.host.device.next_deadline());
     }
     return next;

@@ -14,10 +14,10 @@ class CapturePoint {
 
   /// A frame to `station`, before the link has done anything to it and after.
   void note_departure(Bytes frame, std::size_t station, Time now) {
-    note(frame, sees_departures_.at(station), now);
+    note(frame, sees_departures_.at(station % 2), now);
   }
   void note_arrival(Bytes frame, std::size_t station, Time now) {
-    note(frame, !sees_departures_.at(station), now);
+    note(frame, !sees_departures_.at(station % 2), now);
   }
 
   /// Both ends are right, so replay may blame neither, however poor the capture is.

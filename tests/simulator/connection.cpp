@@ -7,15 +7,15 @@ Connection::Connection(abi::QpType type, const Place& first, const Place& second
       ends_{Endpoint{first.host, first.station, type, first.memory},
             Endpoint{second.host, second.station, type, second.memory}} {
   const std::uint32_t mtu = dice.one_of({256U, 256U, 512U, 1024U, 2048U, 4096U});
-  const bool ipv6 = dice.percent(30);
-  connect(mtu, ipv6);
+  connect(mtu);
   for (std::size_t side = 0; side < 2; ++side) {
-    const FlowSetup setup{.from = ends_[side], .to = ends_[1 - side], .mtu = mtu, .ipv6 = ipv6, .dice = dice};
-    flows_[side] = type == abi::QpType::kRc ? make_reliable_flow(setup) : make_unreliable_flow(setup);
+    const FlowSetup setup{
+        .from = ends_[side], .to = ends_[1 - side], .mtu = mtu, .ipv6 = ipv6_, .dice = dice};
+    flows_[side] = is_reliable(type) ? make_reliable_flow(setup) : make_unreliable_flow(setup);
   }
 }
 
-void Connection::connect(std::uint32_t mtu, bool ipv6) {
+void Connection::connect(std::uint32_t mtu) {
   const auto draw_psn = [&] {
     return dice_.percent(50) ? wire::kMask24 - dice_.between(0, 300) : dice_.between(0, wire::kMask24);
   };
@@ -24,25 +24,58 @@ void Connection::connect(std::uint32_t mtu, bool ipv6) {
   const std::array depths{draw_depth(), draw_depth()};
   for (std::size_t side = 0; side < 2; ++side) {
     const Endpoint& peer = ends_[1 - side];
-    ends_[side].host.bring_up(ends_[side].qp, {.state = abi::QpState::kReadyToSend,
-                                               .access = Host::kAllAccess,
-                                               .qkey = kSimulatedQkey,
-                                               .path = Host::path_to(peer.station, ipv6),
-                                               .path_mtu = mtu,
-                                               .remote_qpn = raw(peer.qp.qpn),
-                                               .receive_psn = psns[1 - side],
-                                               .send_psn = psns[side],
-                                               .timeout = dice_.one_of<std::uint8_t>({9, 10, 12}),
-                                               .retry_count = 7,
-                                               .rnr_retry = 7,
-                                               .min_rnr_timer = dice_.one_of<std::uint8_t>({5, 10, 14}),
-                                               .initiator_depth = depths[side],
-                                               .responder_resources = depths[1 - side]});
+    const Endpoint& end = ends_[side];
+    abi::QpAttributes attributes{.state = abi::QpState::kReadyToSend,
+                                 .access = Host::kAllAccess,
+                                 .qkey = kSimulatedQkey,
+                                 .path = Host::path_to(peer.station, ipv6_),
+                                 .path_mtu = mtu,
+                                 .remote_qpn = raw(peer.receiver.qpn),
+                                 .receive_psn = psns[1 - side],
+                                 .send_psn = psns[side],
+                                 .timeout = dice_.one_of<std::uint8_t>({9, 10, 12}),
+                                 .retry_count = 7,
+                                 .rnr_retry = 7,
+                                 .min_rnr_timer = dice_.one_of<std::uint8_t>({5, 10, 14}),
+                                 .initiator_depth = depths[side],
+                                 .responder_resources = depths[1 - side]};
+    end.host.bring_up(end.qp, attributes);
+    attributes.remote_qpn = raw(peer.qp.qpn);
+    if (end.is_xrc()) end.host.bring_up(end.receiver, attributes);
+    if (dice_.percent(15))
+      end.host.modify(end.qp, {abi::QpAttribute::kRateLimit},
+                      {.rate_limit = {.kbps = 2'000'000, .burst_bytes = dice_.one_of({1U, 20'000U})}});
   }
 }
 
 void Connection::act(bool healed) {
   for (const auto& flow : flows_) flow->act(healed);
+  if (pauses_) pause_or_resume(ends_.at(dice_.between(0, 1)), healed);
+}
+
+void Connection::pause_or_resume(const Endpoint& end, bool healed) {
+  using enum abi::QpState;
+  const abi::QpState state = end.host.state_of(end.qp);
+  if (state == kSendQueueDrained && dice_.percent(30)) end.host.move_to(end.qp, kReadyToSend);
+  if (state == kReadyToSend && !healed && dice_.percent(20)) end.host.move_to(end.qp, kSendQueueDrained);
+}
+
+void Connection::arm_alternate_path() {
+  for (std::size_t side = 0; side < 2; ++side) {
+    const abi::QpAttributes armed{
+        .alternate = {.vector = Host::path_to(ends_[1 - side].station, ipv6_, 2), .timeout = 10},
+        .migration_state = abi::MigrationState::kArmed};
+    const Endpoint& end = ends_[side];
+    for (const Qp& qp : {end.qp, end.receiver})
+      end.host.modify(qp, {abi::QpAttribute::kAlternatePath, abi::QpAttribute::kMigrationState}, armed);
+  }
+}
+
+void Connection::ask_to_migrate() {
+  const Endpoint& end = ends_.at(dice_.between(0, 1));
+  const Qp& qp = dice_.percent(50) ? end.qp : end.receiver;
+  if (end.host.state_of(qp) == abi::QpState::kReadyToSend)
+    end.host.modify(qp, {abi::QpAttribute::kMigrationState}, {});
 }
 
 void Connection::poll() {
@@ -67,7 +100,8 @@ void Connection::judge_error(std::size_t side, abi::Status status) const {
     return;
   }
   const bool is_about_memory = status == kLocalProtectionError || status == kLocalAccessError ||
-                               status == kRemoteAccessError || status == kRemoteOperationError;
+                               status == kRemoteAccessError || status == kRemoteOperationError ||
+                               status == kBindError;
   insist(sabotaged_ && is_about_memory, "no other error comes of a bad link");
 }
 
@@ -75,7 +109,7 @@ void Connection::sabotage() {
   sabotaged_ = true;
   Endpoint& victim = ends_.at(dice_.between(0, 1));
   if (dice_.percent(30)) {
-    victim.host.context.serve(abi::Destroy{abi::ObjectKind::kRegion, victim.region.handle});
+    victim.destroy_keys();
     victim.host.memory.forbidden = victim.memory;
   } else {
     const auto used = static_cast<std::uint32_t>(victim.next_free - victim.memory.address);
@@ -86,7 +120,9 @@ void Connection::sabotage() {
 
 void Connection::settle(std::span<std::vector<std::byte>> expected_memory) {
   insist(!has_failed() || sabotaged_, "a bad link alone fails no connection");
-  for (const Endpoint& end : ends_) end.host.move_to(end.qp, abi::QpState::kError);
+  for (const Endpoint& end : ends_) {
+    for (const Qp& qp : {end.qp, end.receiver}) end.host.move_to(qp, abi::QpState::kError);
+  }
   poll();
   for (std::size_t side = 0; side < 2; ++side) {
     flows_[side]->settle(expected_memory[ends_[side].station], expected_memory[ends_[1 - side].station]);

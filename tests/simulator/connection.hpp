@@ -19,6 +19,9 @@ class Connection {
   void poll();
   /// Unmaps a little of one end's memory, or deregisters all of it.
   void sabotage();
+  /// For hosts with two ports.
+  void arm_alternate_path();
+  void ask_to_migrate();
 
   bool has_failed() const { return ends_[0].has_failed() || ends_[1].has_failed(); }
   bool is_finished() const { return has_failed() || (flows_[0]->is_finished() && flows_[1]->is_finished()); }
@@ -26,7 +29,8 @@ class Connection {
   void settle(std::span<std::vector<std::byte>> expected_memory);
 
  private:
-  void connect(std::uint32_t mtu, bool ipv6);
+  void connect(std::uint32_t mtu);
+  void pause_or_resume(const Endpoint& end, bool healed);
 
   void judge_error(std::size_t side, abi::Status status) const;
 
@@ -34,6 +38,8 @@ class Connection {
   std::array<Endpoint, 2> ends_;
   /// By the end that sends.
   std::array<std::unique_ptr<Flow>, 2> flows_;
+  bool ipv6_ = dice_.percent(30);
+  bool pauses_ = dice_.percent(20);
   bool sabotaged_ = false;
 };
 

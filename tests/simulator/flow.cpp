@@ -1,5 +1,7 @@
 #include "tests/simulator/flow.hpp"
 
+#include "emulator/abi/refusal.hpp"
+
 namespace rocemu::test {
 
 Endpoint::Endpoint(Host& owner, std::size_t station_index, abi::QpType type, Range area)
@@ -9,7 +11,36 @@ Endpoint::Endpoint(Host& owner, std::size_t station_index, abi::QpType type, Ran
       region{host.register_region(area)},
       cq{host.create_cq(2 * kQueueDepth)},
       qp{host.create_qp(type, cq, kQueueDepth)},
-      next_free{area.address} {}
+      receiver{is_xrc() ? host.create_qp(abi::QpType::kXrcReceive, cq, 0) : qp},
+      next_free{area.address} {
+  if (is_xrc()) receiver.receives = host.create_srq(kQueueDepth, &cq);
+}
+
+std::uint32_t Endpoint::add_key(Range range) {
+  const abi::CreatedKey added = host.register_region(
+      range, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate, abi::Access::kOnDemand});
+  more_keys.push_back({abi::ObjectKind::kRegion, added.handle});
+  return added.key;
+}
+
+std::uint32_t Endpoint::add_window() {
+  const abi::CreatedKey added = host.context.serve(abi::CreateWindow{host.domain, abi::WindowType::kTwo});
+  more_keys.push_back({abi::ObjectKind::kWindow, added.handle});
+  return added.key;
+}
+
+bool Endpoint::is_valid(std::uint32_t key, std::uint64_t address) const try {
+  host.context.serve(abi::LocateOnDemand{.domain = host.domain, .segment = {.address = address, .key = key}});
+  return true;
+} catch (const abi::Refusal&) {
+  return false;
+}
+
+void Endpoint::destroy_keys() {
+  // A window comes before any region that it is bound to.
+  for (const abi::Destroy& request : more_keys) host.context.serve(request);
+  host.context.serve(abi::Destroy{abi::ObjectKind::kRegion, region.handle});
+}
 
 Range Endpoint::allocate(std::uint32_t length) {
   const Range range{next_free, length};

@@ -18,7 +18,16 @@ struct Endpoint {
   /// The same, as up to four segments with gaps between them. Some may be empty.
   std::vector<abi::Segment> allocate_scattered(std::uint32_t length, Dice& dice);
   std::vector<std::byte> gather(std::span<const abi::Segment> segments, std::size_t length) const;
-  bool has_failed() const { return host.state_of(qp) == abi::QpState::kError; }
+  /// One more key to some of the memory, which can be invalidated.
+  std::uint32_t add_key(Range range);
+  std::uint32_t add_window();
+  bool is_valid(std::uint32_t key, std::uint64_t address) const;
+  void destroy_keys();
+
+  bool is_xrc() const { return qp.type == abi::QpType::kXrcSend; }
+  bool has_failed() const {
+    return host.state_of(qp) == abi::QpState::kError || host.state_of(receiver) == abi::QpState::kError;
+  }
 
   Host& host;
   std::size_t station;
@@ -26,7 +35,10 @@ struct Endpoint {
   abi::RegisterRegion::Reply region;
   Cq cq;
   Qp qp;
+  /// The same QP, except on XRC.
+  Qp receiver;
   std::uint64_t next_free;
+  std::vector<abi::Destroy> more_keys;
 };
 
 /// Every check throws if the promise that it names is broken.

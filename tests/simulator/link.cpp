@@ -12,12 +12,17 @@ Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates, CapturePoint&
 
 // Bursts of every size, so that runs and acknowledgements are cut in every place.
 void Link::serve(Host& host, std::size_t station, Time now) {
+  for (const device::Port& port : host.device.ports())
+    serve_port(host, station + (port.number == abi::kFirstPort ? 0 : 2), port.number, now);
+}
+
+void Link::serve_port(Host& host, std::size_t station, std::uint8_t port, Time now) {
   const std::vector<Frame> arrived = take_arrivals(station, now, dice_.between(1, 48));
   for (const Frame& frame : arrived) capture_.note_arrival(frame, station, now);
-  host.device.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now);
+  host.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now, port);
   host.device.expire(now);
-  if (!host.device.wants_to_transmit()) return;
-  for (Frame& frame : host.transmit(now, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U})))
+  if (!host.wants_to_transmit()) return;
+  for (Frame& frame : host.transmit(now, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U}), port))
     send(std::move(frame), now);
 }
 

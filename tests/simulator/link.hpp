@@ -34,6 +34,7 @@ class Link {
     std::uint32_t corrupt = 0;
   };
 
+  void serve_port(Host& host, std::size_t station, std::uint8_t port, Time now);
   void send(Frame frame, Time now);
   /// Up to `limit` frames that have reached the station.
   std::vector<Frame> take_arrivals(std::size_t station, Time now, std::size_t limit);
@@ -41,7 +42,7 @@ class Link {
   Dice& dice_;
   CapturePoint& capture_;
   Percentages rates_;
-  std::array<std::multimap<Time, Frame>, 2> in_flight_;
+  std::array<std::multimap<Time, Frame>, 4> in_flight_;
   /// By what a packet has in common with its repetitions.
   std::map<std::tuple<wire::Qpn, std::size_t, std::uint64_t>, unsigned> mishaps_;
 };

@@ -1,8 +1,5 @@
-// The model of RC: work takes effect once and in order, on plain memory.
-#include <cstring>
-
-#include "emulator/abi/qp.hpp"
-#include "tests/simulator/flow.hpp"
+// Holds RC and XRC to their model: work takes effect once and in order.
+#include "tests/simulator/reliable_plan.hpp"
 
 namespace rocemu::test {
 namespace {
@@ -10,29 +7,6 @@ namespace {
 using abi::SendFlag;
 using abi::SendOpcode;
 using abi::Status;
-using Data = std::vector<std::byte>;
-
-/// The stretch of the receiver's memory that writes, reads and atomics share.
-constexpr std::uint32_t kTargetSize = 48 << 10;
-
-struct Step {
-  abi::SendRequest request;
-  std::vector<abi::Segment> local;
-  /// What a send or write carries, or what a read or atomic must return.
-  Data data;
-  /// What the step leaves at its remote address.
-  Data stored;
-  /// The receive that it takes, if it takes one.
-  std::optional<std::vector<abi::Segment>> receive;
-
-  bool is_send() const {
-    return request.opcode == SendOpcode::kSend || request.opcode == SendOpcode::kSendWithImmediate;
-  }
-  bool has_immediate() const {
-    return request.opcode == SendOpcode::kSendWithImmediate ||
-           request.opcode == SendOpcode::kWriteWithImmediate;
-  }
-};
 
 void scatter(Bytes data, std::span<const abi::Segment> segments, MutableBytes memory) {
   wire::Reader in{data};
@@ -47,12 +21,11 @@ class ReliableFlow final : public Flow {
   explicit ReliableFlow(const FlowSetup& setup)
       : setup_{setup},
         dice_{setup.dice},
-        target_{setup.to.allocate(kTargetSize)},
-        receive_eagerness_{dice_.one_of({40U, 90U, 100U, 100U})} {
-    const Bytes initial = setup.to.host.memory.at(target_);
-    model_.assign(initial.begin(), initial.end());
-    for (std::uint32_t left = dice_.between(0, Endpoint::kQueueDepth - 1); left > 0; --left) plan_step();
-    if (!steps_.empty()) steps_.back().request.flags.set(SendFlag::kSignalled);
+        receive_eagerness_{dice_.one_of({40U, 90U, 100U, 100U})},
+        steps_{plan_reliable_work(setup)} {
+    for (std::uint32_t index = 0; index < steps_.size(); ++index) {
+      if (steps_[index].receive) receiving_steps_.push_back(index);
+    }
   }
 
   void act(bool /*healed*/) override {
@@ -65,7 +38,7 @@ class ReliableFlow final : public Flow {
     for (; receives_posted_ < receiving_steps_.size() && dice_.percent(receive_eagerness_);
          ++receives_posted_) {
       const std::uint32_t index = receiving_steps_[receives_posted_];
-      setup_.to.qp.receives.post(index, steps_[index].receive.value());
+      setup_.to.receiver.receives.post(index, steps_[index].receive.value());
       if (setup_.to.has_failed()) setup_.to.host.context.ring_doorbell(setup_.to.qp.qpn);
     }
   }
@@ -92,10 +65,14 @@ class ReliableFlow final : public Flow {
     ++receives_succeeded_;
 
     const Step& step = steps_[completion.tag];
+    const bool invalidates = step.request.opcode == SendOpcode::kSendWithInvalidate;
     insist(completion.byte_length == step.data.size(), "a receive has the message's length");
-    insist(completion.flags.has(abi::CompletionFlag::kImmediate) == step.has_immediate() &&
-               (!step.has_immediate() || completion.immediate == step.request.immediate),
-           "a receive has the message's immediate");
+    insist(completion.flags.has(abi::CompletionFlag::kImmediate) == has_immediate(step.request.opcode) &&
+               completion.flags.has(abi::CompletionFlag::kInvalidate) == invalidates &&
+               (completion.flags.empty() || completion.immediate == step.request.immediate),
+           "a receive has the message's immediate, or the key that it invalidated");
+    insist(!invalidates || !setup_.to.is_valid(step.request.immediate, step.request.remote_address),
+           "the key is free by then");
     insist(!step.is_send() || setup_.to.gather(step.receive.value(), step.data.size()) == step.data,
            "a receive holds the message when it completes");
   }
@@ -106,7 +83,8 @@ class ReliableFlow final : public Flow {
 
   void settle(MutableBytes sender_memory, MutableBytes receiver_memory) override {
     pass_unsignalled_before(posted_);
-    insist(receives_completed_ == receives_posted_, "all posted receives complete");
+    insist(receives_completed_ == receives_posted_ || setup_.to.is_xrc(),
+           "all posted receives complete, unless they are shared");
     for (std::size_t index = 0; index < steps_.size(); ++index) {
       const Step& step = steps_[index];
       const bool succeeded = index < succeeded_;
@@ -126,7 +104,7 @@ class ReliableFlow final : public Flow {
       const abi::Segment remote{step.request.remote_address, static_cast<std::uint32_t>(step.stored.size())};
       apply(step.stored, {&remote, 1}, receiver_memory, setup_.to);
       if (step.is_send()) apply(step.data, step.receive.value(), receiver_memory, setup_.to);
-      if (abi::is_fetch(step.request.opcode)) apply(step.data, step.local, sender_memory, setup_.from);
+      if (brings_data(step.request.opcode)) apply(step.data, step.local, sender_memory, setup_.from);
       if (succeeded && step.receive) {
         const auto position = std::ranges::find(receiving_steps_, index) - receiving_steps_.begin();
         insist(static_cast<std::size_t>(position) < receives_succeeded_,
@@ -146,78 +124,16 @@ class ReliableFlow final : public Flow {
   }
 
   void check_success(const Step& step) const {
-    insist(
-        !abi::is_fetch(step.request.opcode) || setup_.from.gather(step.local, step.data.size()) == step.data,
-        "a read or atomic returns what the model holds");
-  }
-
-  void plan_step() {
-    Step step{.request = {.opcode = static_cast<SendOpcode>(dice_.between(0, 6)),
-                          .immediate = static_cast<std::uint32_t>(dice_.word()),
-                          .rkey = setup_.to.region.key}};
-    abi::SendRequest& request = step.request;
-    const bool is_atomic = abi::is_fetch(request.opcode) && request.opcode != SendOpcode::kRead;
-    const std::uint32_t length = is_atomic ? 8 : setup_.draw_length(std::min(budget_, kTargetSize));
-    budget_ -= std::min(budget_, length);
-    // Most work lands near the start, so that much of it overlaps.
-    const std::uint32_t offset =
-        is_atomic ? 8 * dice_.between(0, 3) : dice_.between(0, std::min(kTargetSize - length, 600U));
-    request.remote_address = target_.address + offset;
-    step.local = setup_.from.allocate_scattered(length, dice_);
-
-    const MutableBytes modelled = MutableBytes{model_}.subspan(offset, length);
-    step.data = abi::is_fetch(request.opcode) ? Data(modelled.begin(), modelled.end())
-                                              : setup_.from.gather(step.local, length);
-    if (is_atomic) plan_atomic(step);
-    if (!abi::is_fetch(request.opcode) && !step.is_send()) step.stored = step.data;
-    copy_bytes(step.stored, modelled);
-
-    if (step.is_send() || step.has_immediate()) {
-      step.receive =
-          setup_.to.allocate_scattered(step.is_send() ? length + dice_.one_of({0U, 0U, 9U}) : 0, dice_);
-      receiving_steps_.push_back(static_cast<std::uint32_t>(steps_.size()));
-    }
-    plan_flags(step, {offset, length});
-    steps_.push_back(std::move(step));
-  }
-
-  void plan_atomic(Step& step) {
-    std::uint64_t value = 0;
-    std::memcpy(&value, step.data.data(), sizeof value);
-    abi::SendRequest& request = step.request;
-    request.compare_or_add = dice_.percent(50) ? value : dice_.word();
-    request.swap = dice_.word();
-    if (request.opcode == SendOpcode::kFetchAdd) {
-      value += request.compare_or_add;
-    } else if (value == request.compare_or_add) {
-      value = request.swap;
-    }
-    const Bytes result = std::as_bytes(std::span{&value, 1});
-    step.stored.assign(result.begin(), result.end());
-  }
-
-  void plan_flags(Step& step, Range touched) {
-    abi::Flags<SendFlag>& flags = step.request.flags;
-    flags.set(SendFlag::kSignalled, dice_.percent(60));
-    flags.set(SendFlag::kSolicited, dice_.percent(20));
-    flags.set(SendFlag::kInline, !abi::is_fetch(step.request.opcode) &&
-                                     touched.length <= Host::kInlineBytes && dice_.percent(40));
-    // Only a fence keeps later work from changing what an earlier read returns.
-    const bool endangers_read = !step.stored.empty() && std::ranges::any_of(unfenced_reads_, [&](Range read) {
-      return read.overlaps(touched);
-    });
-    flags.set(SendFlag::kFence, endangers_read || dice_.percent(5));
-    if (flags.has(SendFlag::kFence)) unfenced_reads_.clear();
-    if (step.request.opcode == SendOpcode::kRead) unfenced_reads_.push_back(touched);
+    insist(!brings_data(step.request.opcode) || setup_.from.gather(step.local, step.data.size()) == step.data,
+           "a read or atomic returns what the model holds");
+    insist(step.request.opcode != SendOpcode::kReadWithInvalidate ||
+               !setup_.from.is_valid(step.local[0].key, step.local[0].address),
+           "a read that invalidates leaves its key free");
   }
 
   FlowSetup setup_;
   Dice& dice_;
-  Range target_;
   std::uint32_t receive_eagerness_;
-  std::uint32_t budget_ = kMemoryBudget;
-  Data model_;
-  std::vector<Range> unfenced_reads_;
   std::vector<Step> steps_;
   std::vector<std::uint32_t> receiving_steps_;
 

@@ -18,12 +18,13 @@ class Simulation {
         link_{dice_, {0, 0, 1, 3, 8}, capture},
         count_{dice_.between(1, 3)},
         heal_at_{1us * dice_.between(100, 60'000)},
-        sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever} {
+        sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever},
+        migrate_at_{dice_.percent(15) ? 1us * dice_.between(0, 600) : kNever} {
     // Each connection has room for both its ends on either host.
     const std::size_t memory_size = std::size_t{2} * count_ * Endpoint::kMemorySize;
     const auto vlan = dice_.percent(20) ? std::optional{wire::VlanTag{.id = 9}} : std::nullopt;
     for (std::size_t station = 0; station < 2; ++station) {
-      Host& host = hosts_.emplace_back(station, memory_size, vlan);
+      Host& host = hosts_.emplace_back(station, memory_size, vlan, migrate_at_ != kNever ? 2 : 1);
       fill_with_noise(host.memory.bytes);
       expected_memory_.push_back(host.memory.bytes);
     }
@@ -43,7 +44,7 @@ class Simulation {
     for (std::size_t station = 0; station < hosts_.size(); ++station) {
       insist(hosts_[station].memory.bytes == expected_memory_[station],
              "memory ends up exactly as the model's");
-      totals.add(hosts_[station].device.counters());
+      totals.counters += hosts_[station].device.counters();
     }
   }
 
@@ -63,9 +64,17 @@ class Simulation {
       return Connection::Place{
           hosts_[station], station, {((2 * index) + end) * Endpoint::kMemorySize, Endpoint::kMemorySize}};
     };
-    const QpType type =
-        index == 0 ? QpType::kRc : dice_.one_of({QpType::kRc, QpType::kRc, QpType::kUc, QpType::kUd});
+    const QpType type = index > 0 && migrate_at_ == kNever && dice_.percent(50)
+                            ? dice_.one_of({QpType::kUc, QpType::kUd})
+                            : dice_.one_of({QpType::kRc, QpType::kRc, QpType::kRc, QpType::kXrcSend});
     connections_.emplace_back(type, place(0, 0), place(dice_.percent(15) ? 0 : 1, 1), dice_);
+    if (migrate_at_ != kNever) connections_.back().arm_alternate_path();
+  }
+
+  void leave_first_path() {
+    if (dice_.percent(50)) return connections_.front().ask_to_migrate();
+    device::Device& device = hosts_.at(dice_.between(0, 1)).device;
+    device.set_cut(device.port(), true);
   }
 
   void step() {
@@ -73,6 +82,10 @@ class Simulation {
     if (now_ >= sabotage_at_) {
       connections_.front().sabotage();
       sabotage_at_ = kNever;
+    }
+    if (now_ >= migrate_at_) {
+      leave_first_path();
+      migrate_at_ = kNever;
     }
     if (now_ >= next_action_) {
       // By now, the frames that were delayed before the link healed have arrived.
@@ -85,7 +98,7 @@ class Simulation {
 
     Time next = std::min(next_action_, link_.next_arrival());
     for (const Host& host : hosts_)
-      next = std::min(next, host.device.wants_to_transmit() ? now_ : host.device.next_deadline());
+      next = std::min(next, host.wants_to_transmit() ? now_ : host.device.next_deadline());
     now_ = std::max(now_ + 1us, next);
   }
 
@@ -94,6 +107,7 @@ class Simulation {
   std::uint32_t count_;
   Time heal_at_;
   Time sabotage_at_;
+  Time migrate_at_;
   Time now_{};
   Time next_action_{};
   std::deque<Host> hosts_;

@@ -19,13 +19,6 @@ struct Totals {
   std::uint64_t replayed_packets = 0;
   std::uint64_t compared_bytes = 0;
   transport::Counters counters;
-
-  void add(const transport::Counters& more) {
-    for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
-      const auto counter = static_cast<transport::Counter>(index);
-      counters.add(counter, more[counter]);
-    }
-  }
 };
 
 // Both throw with the promise that was broken. The same seed always does the same.

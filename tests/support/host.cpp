@@ -22,32 +22,22 @@ class HeapRing final : public device::RingMemory {
 
 std::byte* memory_at(abi::RingLocation location) { return std::bit_cast<std::byte*>(location.offset); }
 
-device::DeviceConfig config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
+device::PortConfig port_config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
   const net::SwitchPlan::Station& self = Host::network().stations().at(station);
-  return {
-      .name = "test" + std::to_string(station),
-      .port = {.mac = self.mac,
-               .vlan = vlan,
-               .gids = {self.ipv4, self.ipv6},
-               .find_neighbour =
-                   [](const wire::IpAddress& address) { return Host::network().find_neighbour(address); }},
-      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
-      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
+  return {{.mac = self.mac,
+           .vlan = vlan,
+           .gids = {self.ipv4, self.ipv6},
+           .find_neighbour = [](const wire::IpAddress& address) {
+             return Host::network().find_neighbour(address);
+           }}};
 }
 
-transport::AttributeMask mask_for(abi::QpType type, abi::QpState state) {
-  using enum abi::QpAttribute;
-  using Mask = transport::AttributeMask;
-  const bool is_ud = type == abi::QpType::kUd;
-  const bool is_rc = type == abi::QpType::kRc;
-  if (state == abi::QpState::kInit) return {kState, kPkeyIndex, kPort, is_ud ? kQkey : kAccess};
-  if (state == abi::QpState::kReadyToSend) {
-    return Mask{kState, kSendPsn} |
-           (is_rc ? Mask{kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth} : Mask{});
-  }
-  if (is_ud) return {kState};
-  return Mask{kState, kPath, kPathMtu, kRemoteQpn, kReceivePsn} |
-         (is_rc ? Mask{kResponderResources, kMinRnrTimer} : Mask{});
+device::DeviceConfig config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
+  return {
+      .name = "test" + std::to_string(station),
+      .port = port_config_for(station, vlan),
+      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
+      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
 }
 
 }  // namespace
@@ -98,21 +88,31 @@ void ReceiveQueue::post(std::uint32_t tag, std::span<const abi::Segment> segment
 }
 
 const net::SwitchPlan& Host::network() {
-  static const net::SwitchPlan plan{2};
+  static const net::SwitchPlan plan{2, abi::kMaxPorts};
   return plan;
 }
 
-abi::AddressVector Host::path_to(std::size_t station, bool ipv6) {
-  const net::SwitchPlan::Station& peer = network().stations().at(station);
+abi::AddressVector Host::path_to(std::size_t station, bool ipv6, std::uint8_t port) {
+  const net::SwitchPlan::Station& peer = network().stations().at(station + (port == abi::kFirstPort ? 0 : 2));
   return {.destination = (ipv6 ? peer.ipv6 : peer.ipv4).gid,
-          .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0)};
+          .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0),
+          .port = port};
 }
 
-Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan)
+Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan,
+           std::uint8_t ports)
     : memory{memory_size},
       device{config_for(station, vlan)},
       context{device, *this},
-      domain{context.serve(abi::CreateDomain{}).handle} {}
+      domain{context.serve(abi::CreateDomain{}).handle} {
+  if (ports > 1) device.add_port(port_config_for(station + 2, vlan));
+}
+
+abi::Handle Host::xrc_domain() {
+  if (xrc_domain_ == abi::Handle::kNone)
+    xrc_domain_ = context.serve(abi::OpenXrcDomain{.may_create = 1}).handle;
+  return xrc_domain_;
+}
 
 std::unique_ptr<device::RingMemory> Host::allocate_ring(std::size_t bytes) {
   return std::make_unique<HeapRing>(bytes);
@@ -132,9 +132,16 @@ Cq Host::create_cq(std::uint32_t depth) {
   return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::completion_ring_shape(reply.depth)}};
 }
 
-ReceiveQueue Host::create_srq(std::uint32_t depth) {
-  const auto reply = context.serve(abi::CreateSrq{.domain = domain, .size = {depth, kSegments}});
-  return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::receive_ring_shape(reply.size)}};
+ReceiveQueue Host::create_srq(std::uint32_t depth, const Cq* cq) {
+  abi::CreateSrq request{.domain = domain, .size = {depth, kSegments}};
+  if (cq != nullptr) {
+    request.xrc_domain = xrc_domain();
+    request.cq = cq->handle;
+  }
+  const auto reply = context.serve(request);
+  return {.handle = reply.handle,
+          .ring = {memory_at(reply.ring), abi::receive_ring_shape(reply.size)},
+          .xrc_number = reply.xrc_number};
 }
 
 Qp Host::create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq) {
@@ -144,7 +151,8 @@ Qp Host::create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Han
       .send_cq = cq.handle,
       .receive_cq = cq.handle,
       .srq = srq,
-      .capacity = {.send = {depth, kSegments}, .receive = {depth, kSegments}, .inline_bytes = kInlineBytes}});
+      .capacity = {.send = {depth, kSegments}, .receive = {depth, kSegments}, .inline_bytes = kInlineBytes},
+      .xrc_domain = type == abi::QpType::kXrcReceive ? xrc_domain() : abi::Handle::kNone});
   return {
       .type = type,
       .handle = reply.handle,
@@ -157,9 +165,10 @@ void Host::bring_up(const Qp& qp, const abi::QpAttributes& attributes) {
   for (const abi::QpState state :
        {abi::QpState::kInit, abi::QpState::kReadyToReceive, abi::QpState::kReadyToSend}) {
     if (state > attributes.state) return;
-    abi::ModifyQp request{.qp = qp.handle, .mask = mask_for(qp.type, state), .attributes = attributes};
+    const transport::AttributeMask mask = transport::required_attributes(qp.type, state_of(qp), state);
+    abi::ModifyQp request{.qp = qp.handle, .mask = mask, .attributes = attributes};
     request.attributes.state = state;
-    request.attributes.port = abi::kPortNumber;
+    request.attributes.port = abi::kFirstPort;
     context.serve(request);
   }
 }
@@ -183,13 +192,13 @@ std::uint32_t Host::post_send(const Qp& qp, abi::SendRequest request, Bytes body
   return index;
 }
 
-std::vector<std::vector<std::byte>> Host::transmit(Time now, std::size_t limit) {
+std::vector<std::vector<std::byte>> Host::transmit(Time now, std::size_t limit, std::uint8_t port) {
   // Never cleared, so that a frame which carries stale bytes shows them.
   static std::vector<std::byte> storage(transport::kBurstSize * wire::kMaxFrameSize, std::byte{0xEE});
   std::vector<MutableBytes> buffers(limit);
   for (std::size_t i = 0; i < limit; ++i)
     buffers[i] = std::span{storage}.subspan(i * wire::kMaxFrameSize, wire::kMaxFrameSize);
-  buffers.resize(device.transmit(buffers, now));
+  buffers.resize(device.transmit(device.port(port), buffers, now));
 
   std::vector<std::vector<std::byte>> frames;
   frames.reserve(buffers.size());

@@ -55,6 +55,7 @@ struct Cq {
 struct ReceiveQueue {
   abi::Handle handle{};
   abi::ReceiveRing ring;
+  std::uint32_t xrc_number = 0;
 
   void post(std::uint32_t tag, std::span<const abi::Segment> segments) const;
 };
@@ -69,16 +70,19 @@ struct Qp {
 
 class Host final : public device::Client {
  public:
-  static constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite, abi::Access::kRemoteWrite,
-                                                      abi::Access::kRemoteRead, abi::Access::kRemoteAtomic};
+  static constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite,  abi::Access::kRemoteWrite,
+                                                      abi::Access::kRemoteRead,  abi::Access::kRemoteAtomic,
+                                                      abi::Access::kFlushGlobal, abi::Access::kBind};
   static constexpr std::uint32_t kSegments = 4;
   static constexpr std::uint32_t kInlineBytes = 640;
 
-  /// Two stations, whose GID 0 is IPv4 and GID 1 is IPv6.
+  /// Two hosts are stations 0 and 1, and their second ports 2 and 3. GID 0 is IPv4, and GID 1 is IPv6.
   static const net::SwitchPlan& network();
-  static abi::AddressVector path_to(std::size_t station, bool ipv6);
+  /// Between two first ports, or two second ones.
+  static abi::AddressVector path_to(std::size_t station, bool ipv6, std::uint8_t port = abi::kFirstPort);
 
-  Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan = {});
+  Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan = {},
+       std::uint8_t ports = 1);
 
   memory::AddressSpace& address_space() override { return memory; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override;
@@ -87,17 +91,29 @@ class Host final : public device::Client {
 
   abi::RegisterRegion::Reply register_region(Range range, abi::Flags<abi::Access> access = kAllAccess);
   Cq create_cq(std::uint32_t depth);
-  ReceiveQueue create_srq(std::uint32_t depth);
+  /// With a CQ, it is for XRC.
+  ReceiveQueue create_srq(std::uint32_t depth, const Cq* cq = nullptr);
   Qp create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq = abi::Handle::kNone);
   /// Takes the QP from RESET through each state up to `attributes.state`.
   void bring_up(const Qp& qp, const abi::QpAttributes& attributes);
   void move_to(const Qp& qp, abi::QpState state);
+  void modify(const Qp& qp, transport::AttributeMask mask, const abi::QpAttributes& attributes) {
+    context.serve(abi::ModifyQp{.qp = qp.handle, .mask = mask, .attributes = attributes});
+  }
   abi::QpState state_of(const Qp& qp) const { return context.serve(abi::QueryQp{qp.handle}).state; }
   /// The body is segments, or inline data if the request says so. Returns the request's tag.
   std::uint32_t post_send(const Qp& qp, abi::SendRequest request, Bytes body);
 
+  void receive(std::span<const Bytes> frames, Time now, std::uint8_t port = abi::kFirstPort) {
+    device.receive(device.port(port), frames, now);
+  }
+  bool wants_to_transmit() const {
+    return std::ranges::any_of(device.ports(),
+                               [&](const device::Port& port) { return device.wants_to_transmit(port); });
+  }
   /// One burst of at most `limit` frames.
-  std::vector<std::vector<std::byte>> transmit(Time now, std::size_t limit = transport::kBurstSize);
+  std::vector<std::vector<std::byte>> transmit(Time now, std::size_t limit = transport::kBurstSize,
+                                               std::uint8_t port = abi::kFirstPort);
 
   PlainMemory memory;
   std::deque<abi::Event> events;
@@ -105,6 +121,11 @@ class Host final : public device::Client {
   device::Device device;
   device::Context context;
   abi::Handle domain;
+
+ private:
+  abi::Handle xrc_domain();
+
+  abi::Handle xrc_domain_{};
 };
 
 }  // namespace rocemu::test

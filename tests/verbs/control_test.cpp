@@ -19,7 +19,7 @@ struct RawClient {
   std::array<os::UniqueFd, 3> open(const char* memory_file = "/proc/self/mem") {
     const os::UniqueFd memory{::open(memory_file, O_RDONLY | O_CLOEXEC)};
     std::array<os::UniqueFd, 3> descriptors;
-    control.call(abi::OpenDevice{.guid = control.call(abi::ListDevices{}).devices[0].guid},
+    control.call(abi::OpenDevice{.guid = control.call(abi::ListPorts{}).ports[0].guid},
                  std::array{memory.get()}, descriptors);
     return descriptors;
   }

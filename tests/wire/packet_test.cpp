@@ -174,7 +174,7 @@ TEST_CASE("Headers and enums print with their names") {
   CHECK(fmt::format("{}", all.atomic) ==
         "AtomicETH{address=0x1000, rkey=0x00000077, swap_or_add=0xffeeddccbbaa9988, compare=0x3}");
   CHECK(fmt::format("{} {} {}", Syndrome{0x38}, Syndrome{0x05}, Opcode{0x2C}) ==
-        "RNR-NAK(40960us) ACK(credit_code=5) UC reserved-0x2c");
+        "RNR-NAK(40960us) ACK(credits=6) UC reserved-0x2c");
   CHECK(fmt::format("{:>8} {} {}", Position::kMiddle, Family::kReadResponse, ParseError::kFragment) ==
         "  middle read-response fragment");
 }

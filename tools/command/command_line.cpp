@@ -123,6 +123,18 @@ Command build_fault(const Given& given) {
   throw std::invalid_argument{"the fault must be `kill-qp DEVICE QPN` or `remove-device DEVICE`"};
 }
 
+Command build_link(const Given& given) {
+  const std::vector<std::string>& words = given.operands;
+  const std::optional<std::uint32_t> port =
+      words.size() == 3 ? parse_number<std::uint32_t>(words[2]) : abi::kFirstPort;
+  if (words.size() < 2 || words.size() > 3 || (words[0] != "up" && words[0] != "down") || !port)
+    throw std::invalid_argument{"it takes `down` or `up`, a device, and optionally the number of a port"};
+  return SetLink{.socket = given.text("socket").value_or(os::socket_path_from_environment()),
+                 .device = words[1],
+                 .port = *port,
+                 .is_up = words[0] == "up"};
+}
+
 template <typename Options>
 Command build_from(const Given& given) {
   return Options::from(given, given.operands);
@@ -151,6 +163,8 @@ constexpr std::array kSubcommands{
     Subcommand{"fault", "Kill a QP, or remove a device",
                "[OPTIONS] kill-qp DEVICE QPN | remove-device DEVICE",
                "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault, true},
+    Subcommand{"link", "Cut a port off, or connect it again", "[OPTIONS] down|up DEVICE [PORT]",
+               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_link, true},
     Subcommand{"inspect", "Explain a capture: its connections, losses, errors and violations",
                "[OPTIONS] FILE", "inspect link.pcapng --html link.html", nullptr, false, true,
                build_from<Inspect>, true, kInspectGroups},

@@ -59,7 +59,14 @@ struct RemoveDevice {
   std::string device;
 };
 
-using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice, Inspect, Replay>;
+struct SetLink {
+  std::string socket;
+  std::string device;
+  std::uint32_t port = abi::kFirstPort;
+  bool is_up = false;
+};
+
+using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice, SetLink, Inspect, Replay>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 Command parse_command_line(std::span<const std::string> arguments);

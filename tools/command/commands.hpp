@@ -17,6 +17,7 @@ int execute(const Demo& demo);
 int execute(const Show& show);
 int execute(const KillQp& fault);
 int execute(const RemoveDevice& fault);
+int execute(const SetLink& link);
 int execute(const Inspect& inspect);
 int execute(const Replay& replay);
 

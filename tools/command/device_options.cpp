@@ -5,7 +5,6 @@
 
 #include <boost/program_options/parsers.hpp>
 
-#include "emulator/abi/limits.hpp"
 #include "wire/transport_headers.hpp"
 
 namespace rocemu::command {
@@ -93,6 +92,57 @@ std::vector<wire::IpAddress> gateways_from(const Settings& settings, const std::
   return gateways;
 }
 
+unsigned ports_from(const Settings& settings, const DeviceOptions& options) {
+  const Setting* setting = settings.find("ports");
+  if (setting == nullptr) return 1;
+  const unsigned ports =
+      setting->number("1 or 2", [](unsigned count) { return count >= 1 && count <= abi::kMaxPorts; });
+  if (ports > 1 && (options.pci || options.vdev)) setting->complain("goes with the switch or with --iface");
+  if (options.interfaces.size() % ports != 0) setting->complain("needs an --iface for each port");
+  if (!options.has_wire() && options.devices * ports > abi::kMaxDevices)
+    setting->complain(fmt::format("gives more than the {} ports that the switch has", abi::kMaxDevices));
+  return ports;
+}
+
+std::vector<std::uint16_t> pkeys_from(const Settings& settings) {
+  constexpr std::size_t kBuiltIn = 2;
+  std::vector<std::uint16_t> pkeys;
+  for (const Setting& setting : settings.all("pkey")) {
+    if (pkeys.size() + kBuiltIn == abi::kMaxPkeys)
+      setting.complain(fmt::format("can be given at most {} times", pkeys.size()));
+    const auto names_partition = [](unsigned pkey) {
+      return pkey <= UINT16_MAX && (pkey | wire::kFullMemberBit) != wire::kFullMemberBit;
+    };
+    pkeys.push_back(static_cast<std::uint16_t>(
+        setting.number("a partition from 1 to 0x7fff, plus 0x8000 for full membership", names_partition)));
+  }
+  return pkeys;
+}
+
+abi::Limits limits_from(const Settings& settings) {
+  using abi::Limits;
+  constexpr Limits kMost;
+  Limits limits;
+  for (const Setting& setting : settings.all("limit")) {
+    const std::size_t sign = setting.value.find('=');
+    const auto* limit =
+        std::ranges::find(abi::kNamedLimits, setting.value.substr(0, sign), &abi::NamedLimit::name);
+    if (limit == abi::kNamedLimits.end() || sign == std::string::npos) {
+      std::string names;
+      for (const abi::NamedLimit& each : abi::kNamedLimits) names += fmt::format(" {}", each.name);
+      setting.must_be("NAME=N, with one of these names:" + names);
+    }
+    const bool may_be_none = limit->value != &Limits::max_sge && limit->value != &Limits::max_srq_sge &&
+                             limit->value != &Limits::max_events;
+    const std::uint64_t least = may_be_none ? 0 : 1;
+    const std::optional<std::uint64_t> value = parse_number<std::uint64_t>(setting.value.substr(sign + 1));
+    if (!value || *value < least || *value > kMost.*limit->value)
+      setting.must_be(fmt::format("{}=N, with N from {} to {}", limit->name, least, kMost.*limit->value));
+    limits.*limit->value = *value;
+  }
+  return limits;
+}
+
 }  // namespace
 
 DeviceOptions DeviceOptions::from(const Settings& settings) {
@@ -102,12 +152,15 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
                         .pci = settings.text("pci"),
                         .vdev = settings.text("vdev"),
                         .addresses = addresses_from(settings),
+                        .more_pkeys = pkeys_from(settings),
+                        .limits = limits_from(settings),
                         .capture = settings.text("capture")};
   options.gateways = gateways_from(settings, options.addresses);
   if (const Setting* devices = settings.find("devices")) {
     options.devices = devices->number(fmt::format("from 1 to {}", abi::kMaxDevices),
                                       [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; });
   }
+  options.ports = ports_from(settings, options);
   if (const Setting* mtu = settings.find("mtu"))
     options.mtu = mtu->number("256, 512, 1024, 2048 or 4096", wire::is_mtu);
   if (const Setting* vlan = settings.find("vlan")) {

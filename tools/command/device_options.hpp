@@ -1,6 +1,7 @@
 // The options that say what devices a daemon has, and what they are plugged into.
 #pragma once
 
+#include "emulator/abi/limits.hpp"
 #include "tools/command/settings.hpp"
 #include "wire/route.hpp"
 
@@ -8,6 +9,7 @@ namespace rocemu::command {
 
 inline constexpr std::array kDeviceOptions{
     OptionSpec{"devices", "N", "devices on the built-in switch (default: 2)"},
+    OptionSpec{"ports", "N", "ports of each device, 1 or 2; with --iface, each takes an interface"},
     OptionSpec{"iface", "NAME", "share a kernel interface; repeat it for a device on each", true},
     OptionSpec{"driver", "NAME", "for --iface: af_packet (the default) or af_xdp"},
     OptionSpec{"pci", "ADDRESS", "own a NIC that is bound to vfio-pci"},
@@ -17,6 +19,8 @@ inline constexpr std::array kDeviceOptions{
     OptionSpec{"vlan", "ID", "tag all frames, with --ip"},
     OptionSpec{"mtu", "BYTES",
                "the RDMA MTU, from 256 to 4096 (default: what the link allows; 1024 on --pci and --vdev)"},
+    OptionSpec{"pkey", "P_KEY", "one more P_Key after 0xffff and 0x7fff; repeat it for more", true},
+    OptionSpec{"limit", "NAME=N", "lower a limit, as in max_qp=64; repeat it for more", true},
     OptionSpec{"eal", "ARGUMENTS", "more arguments for DPDK, separated by spaces", true},
     OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
 };
@@ -29,6 +33,7 @@ struct DeviceOptions {
   bool has_wire() const { return !interfaces.empty() || pci || vdev; }
 
   unsigned devices = 2;
+  unsigned ports = 1;
   std::vector<std::string> interfaces;
   bool uses_xdp = false;
   std::optional<std::string> pci;
@@ -37,6 +42,8 @@ struct DeviceOptions {
   std::vector<wire::IpAddress> gateways;
   std::optional<wire::VlanTag> vlan;
   std::optional<unsigned> mtu;
+  std::vector<std::uint16_t> more_pkeys;
+  abi::Limits limits;
   std::vector<std::string> eal;
   std::optional<std::string> capture;
 

@@ -108,7 +108,7 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   std::string socket;
   bool is_ready = true;
   if (run.socket) {
-    os::ControlClient{*run.socket}.call(abi::ListDevices{});  // Fails here, once, if there is no daemon.
+    os::ControlClient{*run.socket}.call(abi::ListPorts{});  // Fails here, once, if there is no daemon.
     socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket
                                                          : std::filesystem::absolute(*run.socket).string();
     const os::SocketAddress still_fits{socket};

@@ -54,27 +54,40 @@ Network::Network(const DeviceOptions& options, host::Poller& poller, capture::Ca
   }
 }
 
-device::DeviceConfig Network::next_device() const {
+host::Adapter& Network::install(device::PortConfig config, net::Port& link) {
+  config.pkeys.insert(config.pkeys.end(), options_.more_pkeys.begin(), options_.more_pkeys.end());
+  if (!adapters_.empty() && adapters_.back().cables.size() < options_.ports) {
+    adapters_.back().add_port(std::move(config), link);
+    return adapters_.back();
+  }
   const auto index = static_cast<std::uint32_t>(adapters_.size());
-  return {.name = fmt::format("rocemu{}", index),
-          .random = random_word,
-          .first_qpn = (index + 1) * kQpNumberSpacing};
+  // Peers on a wire may still have connections to the QPs of a daemon that was killed, and would take ours
+  // for those.
+  const std::uint32_t first_qpn = options_.has_wire() ? abi::kFirstQpNumber + (random_word() % abi::kMaxQps)
+                                                      : (index + 1) * kQpNumberSpacing;
+  return adapters_.emplace_back(device::DeviceConfig{.name = fmt::format("rocemu{}", index),
+                                                     .port = std::move(config),
+                                                     .random = random_word,
+                                                     .first_qpn = first_qpn,
+                                                     .limits = options_.limits},
+                                link);
 }
 
 void Network::build_switch() {
-  const net::SwitchPlan& plan = plan_.emplace(options_.devices);
+  const net::SwitchPlan& plan = plan_.emplace(options_.devices, options_.ports);
   const dpdk::Eal& eal = eal_.emplace(dpdk::Eal::Settings{
       .memory_bytes = dpdk::RingSwitch::memory_needed(plan), .more_arguments = options_.eal});
   dpdk::RingSwitch& ring_switch = switch_.emplace(eal, plan);
-  for (const net::SwitchPlan::Station& station : plan.stations()) {
-    device::DeviceConfig config = next_device();
-    config.port = {.mac = station.mac,
-                   .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
-                   .mtu = options_.mtu.value_or(wire::kMaxMtu),
-                   .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)};
-    net::Port& port = ring_switch.port(adapters_.size());
-    adapters_.emplace_back(std::move(config),
-                           capture_ != nullptr ? capturing_ports_.emplace_back(port, *capture_) : port);
+  for (std::size_t device = 0; device < options_.devices; ++device) {
+    for (std::size_t index = device; index < plan.stations().size(); index += options_.devices) {
+      const net::SwitchPlan::Station& station = plan.stations()[index];
+      net::Port& link = ring_switch.port(index);
+      install({{.mac = station.mac,
+                .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
+                .mtu = options_.mtu.value_or(wire::kMaxMtu),
+                .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)}},
+              capture_ != nullptr ? capturing_ports_.emplace_back(link, *capture_) : link);
+    }
   }
 }
 
@@ -124,12 +137,10 @@ void Network::own_port() {
 
 void Network::plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
                       std::uint32_t largest_mtu) {
-  device::DeviceConfig config = next_device();
-  // Peers may still have connections to the QPs of a daemon that was killed, and would take ours for those.
-  config.first_qpn = abi::kFirstQpNumber + (random_word() % abi::kMaxQps);
-  config.port = {.vlan = options_.vlan, .mtu = largest_mtu};
-  wires_.emplace_back(adapters_, std::move(config), *links_.emplace_back(std::move(link)),
-                      *layers_.emplace_back(std::move(layer)), capture_);
+  wires_.emplace_back(std::bind_front(&Network::install, this),
+                      device::PortConfig{{.vlan = options_.vlan, .mtu = largest_mtu}},
+                      *links_.emplace_back(std::move(link)), *layers_.emplace_back(std::move(layer)),
+                      capture_);
 }
 
 }  // namespace rocemu::command

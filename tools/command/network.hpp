@@ -28,7 +28,8 @@ class Network {
   void own_port();
   void plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
                std::uint32_t largest_mtu);
-  device::DeviceConfig next_device() const;
+  /// The port goes to the last device, or to a new one once that has all its ports.
+  host::Adapter& install(device::PortConfig config, net::Port& link);
 
   const DeviceOptions& options_;
   capture::CaptureWriter* capture_;

@@ -45,16 +45,24 @@ std::string client_lines(const Json& client) {
   return text;
 }
 
+std::string port_line(const Json& port) {
+  auto addresses = port.at("gids").get<std::vector<std::string>>();
+  std::set<std::string> seen{"::"};
+  std::erase_if(addresses, [&](const std::string& address) { return !seen.insert(address).second; });
+  return fmt::format("  {}  {}  MTU {}  {}{}\n", text_of(port.at("mac")), fmt::join(addresses, "  "),
+                     text_of(port.at("mtu")), text_of(port.at("state")),
+                     port.at("interface").is_null() ? "" : " on " + text_of(port.at("interface")));
+}
+
 std::string status_text(const Json& status) {
   std::string text = fmt::format("rocemu {}, process {}, at {}\n", text_of(status.at("version")),
                                  text_of(status.at("pid")), text_of(status.at("socket")));
   for (const Json& device : status.at("devices")) {
-    auto addresses = device.at("gids").get<std::vector<std::string>>();
-    std::set<std::string> seen{"::"};
-    std::erase_if(addresses, [&](const std::string& address) { return !seen.insert(address).second; });
-    text += fmt::format("{}  {}  {}  MTU {}  {}{}\n", text_of(device.at("name")), text_of(device.at("mac")),
-                        fmt::join(addresses, "  "), text_of(device.at("mtu")), text_of(device.at("state")),
-                        device.at("interface").is_null() ? "" : " on " + text_of(device.at("interface")));
+    std::size_t number = 0;
+    for (const Json& port : device.at("ports")) {
+      text += ++number == abi::kFirstPort ? text_of(device.at("name")) : fmt::format("  port {}", number);
+      text += port_line(port);
+    }
     for (const Json& group : device.at("multicast_groups"))
       text += fmt::format("  group {}: qps={}\n", text_of(group.at("address")), group.at("qpns").size());
     for (const Json& client : status.at("clients")) {

@@ -27,6 +27,10 @@ void add_extensions(Json& out, const wire::TransportHeaders& headers) {
                          {"swap_or_add", in_hex(headers.atomic.swap_or_add)},
                          {"compare", in_hex(headers.atomic.compare)}};
   }
+  if (opcode.has(Extension::kAtomicMasks)) {
+    out["atomic_masks"] = {{"swap_or_boundary", in_hex(headers.atomic.masks.swap_or_boundary)},
+                           {"compare", in_hex(headers.atomic.masks.compare)}};
+  }
   if (opcode.has(Extension::kAeth)) {
     out["aeth"] = {{"syndrome", headers.aeth.syndrome.raw()},
                    {"meaning", describe(headers.aeth.syndrome)},

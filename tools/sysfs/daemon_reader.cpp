@@ -24,54 +24,61 @@ nlohmann::json counters_report(os::ControlClient& daemon) {
 }
 
 // The status report would do too, but the engine visits every QP to write it.
-std::vector<DeviceState> list_devices(os::ControlClient& daemon) {
-  const abi::ListDevices::Reply list = daemon.call(abi::ListDevices{});
-  std::vector<DeviceState> devices;
-  for (const abi::DeviceIdentity& identity : std::span{list.devices}.first(list.count)) {
-    devices.push_back({.name = identity.name.data(),
-                       .guid = identity.guid,
-                       .interface = abi::interface_for_programs(identity.interface),
-                       .is_up = identity.is_up != 0,
-                       .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count}});
+std::vector<PortView> list_ports(os::ControlClient& daemon) {
+  const abi::ListPorts::Reply list = daemon.call(abi::ListPorts{});
+  std::vector<PortView> ports;
+  for (const abi::PortIdentity& identity : std::span{list.ports}.first(list.count)) {
+    ports.push_back({.name = identity.device_name.data(),
+                     .guid = identity.guid,
+                     .number = identity.number,
+                     .interface = abi::interface_for_programs(identity.interface),
+                     .is_up = identity.is_up != 0,
+                     .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count},
+                     .pkeys = {list.pkeys.values.begin(), list.pkeys.values.begin() + list.pkeys.count}});
   }
-  return devices;
+  return ports;
 }
 
-bool is_same_device(const DeviceState& listed, DeviceState known) {
+bool is_same_port(const PortView& listed, PortView known) {
   known.counters.clear();
   return listed == known;
 }
 
 /// Leaves out a device that has been removed since it was listed.
-std::vector<DeviceState> with_counters(const std::vector<DeviceState>& listed, const nlohmann::json& report) {
-  std::vector<DeviceState> devices;
+std::vector<PortView> with_counters(const std::vector<PortView>& listed, const nlohmann::json& report) {
+  std::vector<PortView> ports;
   for (const nlohmann::json& counted : report.at("devices")) {
-    const auto device = std::ranges::find(listed, counted.at("name").get<std::string>(), &DeviceState::name);
-    if (device != listed.end()) counted.at("counters").get_to(devices.emplace_back(*device).counters);
+    for (const PortView& port : listed) {
+      if (port.name == counted.at("name").get<std::string>())
+        counted.at("ports")
+            .at(port.number - abi::kFirstPort)
+            .at("counters")
+            .get_to(ports.emplace_back(port).counters);
+    }
   }
-  return devices;
+  return ports;
 }
 
 }  // namespace
 
-const std::vector<DeviceState>& DaemonReader::devices(surroundings::Need need) {
-  if (unanswered_ && !has_hung_up_or_answered(*unanswered_)) return devices_;
+const std::vector<PortView>& DaemonReader::ports(surroundings::Need need) {
+  if (unanswered_ && !has_hung_up_or_answered(*unanswered_)) return ports_;
   unanswered_.reset();
 
   std::optional<os::ControlClient> daemon;
   try {
     daemon.emplace(socket_);
     setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
-    const std::vector<DeviceState> listed = list_devices(*daemon);
-    if (need == surroundings::Need::kContents || !std::ranges::equal(listed, devices_, is_same_device))
-      devices_ = with_counters(listed, counters_report(*daemon));
+    const std::vector<PortView> listed = list_ports(*daemon);
+    if (need == surroundings::Need::kContents || !std::ranges::equal(listed, ports_, is_same_port))
+      ports_ = with_counters(listed, counters_report(*daemon));
   } catch (const os::DaemonGone&) {
     // A timeout looks the same. If the daemon has really gone, the next call cannot connect.
     unanswered_ = std::move(daemon);
   } catch (const abi::Refusal&) {
-    devices_.clear();
+    ports_.clear();
   }
-  return devices_;
+  return ports_;
 }
 
 }  // namespace rocemu::sysfs

@@ -56,15 +56,15 @@ std::string cpu_mask(unsigned long count) {
   return mask;
 }
 
-void add_gids(const Folder& port, const DeviceState& device) {
-  const std::vector<abi::Gid>& gids = device.gids;
+void add_gids(const Folder& port, const PortView& view) {
+  const std::vector<abi::Gid>& gids = view.gids;
   for (std::size_t index = 0; index < abi::kGidTableSize; ++index) {
     const std::string name = std::to_string(index);
     const abi::Gid gid = index < gids.size() ? gids[index] : abi::Gid{};
     (port / "gids").file(name, in_groups_of_four(fmt::format("{:02x}", fmt::join(gid, ""))));
     if (gid == abi::Gid{}) continue;
     (port / "gid_attrs/types").file(name, "RoCE v2");
-    (port / "gid_attrs/ndevs").file(name, device.interface);
+    (port / "gid_attrs/ndevs").file(name, view.interface);
   }
 }
 
@@ -83,9 +83,9 @@ void add_standard_counters(const Folder& folder, const Counters& counters) {
 }
 
 // The constants are those that ibv_query_port() gives.
-void add_port(const Folder& port, const DeviceState& device) {
-  port.file("state", device.is_up ? "4: ACTIVE" : "1: DOWN");
-  port.file("phys_state", device.is_up ? "5: LinkUp" : "3: Disabled");
+void add_port(const Folder& port, const PortView& view) {
+  port.file("state", view.is_up ? "4: ACTIVE" : "1: DOWN");
+  port.file("phys_state", view.is_up ? "5: LinkUp" : "3: Disabled");
   port.file("rate", "25 Gb/sec (1X EDR)");
   port.file("link_layer", "Ethernet");
   port.file("cap_mask", fmt::format("{:#010x}", IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP));
@@ -93,11 +93,12 @@ void add_port(const Folder& port, const DeviceState& device) {
   port.file("lid_mask_count", 0);
   port.file("sm_lid", "0x0");
   port.file("sm_sl", 0);
-  (port / "pkeys").file("0", "0xffff");
-  add_gids(port, device);
-  add_standard_counters(port / "counters", device.counters);
+  for (std::size_t index = 0; index < view.pkeys.size(); ++index)
+    (port / "pkeys").file(std::to_string(index), fmt::format("{:#06x}", view.pkeys[index]));
+  add_gids(port, view);
+  add_standard_counters(port / "counters", view.counters);
   const Folder own_counters = port / "hw_counters";
-  for (const auto& [name, value] : device.counters) own_counters.file(name, value);
+  for (const auto& [name, value] : view.counters) own_counters.file(name, value);
 }
 
 /// The device is on no bus, so it is equally near to every CPU.
@@ -109,20 +110,20 @@ void add_parent_device(const Folder& parent, const std::string& interface) {
   (parent / "net").link(interface, "/sys/class/net/" + interface);
 }
 
-void add_device(const Folder& folder, const DeviceState& device) {
-  const std::string guid = in_groups_of_four(fmt::format("{:016x}", device.guid));
+void add_device(const Folder& folder, const PortView& view) {
+  const std::string guid = in_groups_of_four(fmt::format("{:016x}", view.guid));
   folder.file("node_guid", guid);
   folder.file("sys_image_guid", guid);
   folder.file("node_type", "1: CA");
-  folder.file("node_desc", device.name);
+  folder.file("node_desc", view.name);
   folder.file("fw_ver", ROCEMU_VERSION);
-  add_parent_device(folder / "device", device.interface);
-  add_port(folder / "ports" / std::to_string(abi::kPortNumber), device);
+  add_parent_device(folder / "device", view.interface);
+  add_port(folder / "ports" / std::to_string(view.number), view);
 }
 
 }  // namespace
 
-Entries lay_out(std::span<const DeviceState> devices) {
+Entries lay_out(std::span<const PortView> ports) {
   Entries entries;
   const Folder device_class{entries, surroundings::kDevicesDirectory};
   const Folder verbs_class{entries, surroundings::kVerbsDirectory};
@@ -132,11 +133,11 @@ Entries lay_out(std::span<const DeviceState> devices) {
   entries[std::string{verbs::kCmDeviceNode}] = {.kind = Entry::Kind::kLink,
                                                 .text = surroundings::kStandInNode};
 
-  for (const DeviceState& device : devices) {
-    add_device(device_class / device.name, device);
-    const std::string node = "uverbs-" + device.name;
+  for (const PortView& view : ports) {
+    add_device(device_class / view.name, view);
+    const std::string node = "uverbs-" + view.name;
     nodes.link(node, surroundings::kStandInNode);
-    (verbs_class / node).file("ibdev", device.name);
+    (verbs_class / node).file("ibdev", view.name);
     (verbs_class / node).file("abi_version", abi::kVersion);
   }
   return entries;

@@ -8,6 +8,6 @@
 
 namespace rocemu::sysfs {
 
-Entries lay_out(std::span<const DeviceState> devices);
+Entries lay_out(std::span<const PortView> ports);
 
 }  // namespace rocemu::sysfs

@@ -54,25 +54,25 @@ class Server::Service {
     try {
       const os::UniqueFd program = listener.accept();
       if (!program || !listener.admits(os::peer_credentials(program).uid)) return;
-      const std::string location = show(daemon_.devices(need));
+      const std::string location = show(daemon_.ports(need));
       if (!location.empty()) os::send_message(program, std::as_bytes(std::span{location}));
     } catch (const std::exception& error) {
       if (std::exchange(has_complained_, true)) return;
-      os::log(os::LogLevel::kWarn, fmt::format("the devices cannot be shown in sysfs: {}", error.what()));
+      os::log(os::LogLevel::kWarn, fmt::format("the ports cannot be shown in sysfs: {}", error.what()));
     }
   }
 
   /// Returns the tree's location.
-  std::string show(const std::vector<DeviceState>& devices) {
+  std::string show(const std::vector<PortView>& ports) {
     const std::scoped_lock lock{mutex_};
     if (is_closed_) return {};
     if (tree_ && !tree_->exists()) tree_.reset();
-    if (!tree_ || devices != shown_) {
+    if (!tree_ || ports != shown_) {
       // If this fails, the tree goes, and the next request starts afresh.
       std::unique_ptr<TreeOnDisk> tree = tree_ ? std::move(tree_) : std::make_unique<TreeOnDisk>();
-      tree->update(lay_out(devices));
+      tree->update(lay_out(ports));
       tree_ = std::move(tree);
-      shown_ = devices;
+      shown_ = ports;
     }
     return tree_->location();
   }
@@ -80,7 +80,7 @@ class Server::Service {
   host::Listener for_names_{unique_tree_socket()};
   host::Listener for_contents_{for_names_.path() + std::string{surroundings::kContentsSuffix}};
   DaemonReader daemon_;
-  std::vector<DeviceState> shown_;
+  std::vector<PortView> shown_;
   bool has_complained_ = false;
 
   /// Guards the two below. It is never held while the daemon is asked.

@@ -48,7 +48,7 @@ rdma_ucm_query_addr_resp device_of(const abi::QueryCmId::Reply& id) {
   rdma_ucm_query_addr_resp response{.ibdev_index = ~0U};
   if (id.guid == 0) return response;
   response.node_guid = htobe64(id.guid);
-  response.port_num = abi::kPortNumber;
+  response.port_num = static_cast<std::uint8_t>(id.port);
   response.pkey = kFullMemberPkey;
   return response;
 }
@@ -60,7 +60,7 @@ ib_uverbs_ah_attr to_kernel(const abi::AddressVector& vector) {
                                        .traffic_class = vector.traffic_class},
                                .sl = vector.service_level,
                                .is_global = 1,
-                               .port_num = abi::kPortNumber};
+                               .port_num = static_cast<std::uint8_t>(vector.port)};
   std::memcpy(attributes.grh.dgid, vector.destination.data(), vector.destination.size());
   return attributes;
 }

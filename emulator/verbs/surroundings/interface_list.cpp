@@ -23,9 +23,9 @@ constinit sockaddr_in6 host_mask_v6{.sin6_family = AF_INET6,
                                     .sin6_addr = {{.__u6_addr32 = {~0U, ~0U, ~0U, ~0U}}}};
 
 struct AddedInterface : ifaddrs {
-  AddedInterface(const abi::DeviceIdentity& device, const abi::Gid& gid) : ifaddrs{} {
+  AddedInterface(const abi::PortIdentity& port, const abi::Gid& gid) : ifaddrs{} {
     // The kernel takes this for an alias of lo, so asking it for the index or the MTU works.
-    (std::string{"lo:"} + device.name.data()).copy(name.data(), name.size() - 1);
+    (std::string{"lo:"} + port.device_name.data()).copy(name.data(), name.size() - 1);
     ifa_name = name.data();
     // Enough for libfabric's verbs provider. Its TCP providers also want IFF_RUNNING, and with that would
     // prefer these addresses to 127.0.0.1 and to an interface of unknown speed.
@@ -75,12 +75,12 @@ void add_devices(ifaddrs** list) {
     os::ControlClient daemon{os::socket_path_from_environment()};
     setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatienceWithDaemon,
                sizeof kPatienceWithDaemon);
-    const abi::ListDevices::Reply reply = daemon.call(abi::ListDevices{});
+    const abi::ListPorts::Reply reply = daemon.call(abi::ListPorts{});
     for (std::size_t index = 0; index < reply.count; ++index) {
-      const abi::DeviceIdentity& device = reply.devices.at(index);
-      for (std::size_t slot = 0; slot < device.gid_count; ++slot) {
-        const abi::Gid& gid = device.gids.at(slot);
-        if (gid != abi::Gid{}) append_unless_listed(list, std::make_unique<AddedInterface>(device, gid));
+      const abi::PortIdentity& port = reply.ports.at(index);
+      for (std::size_t slot = 0; slot < port.gid_count; ++slot) {
+        const abi::Gid& gid = port.gids.at(slot);
+        if (gid != abi::Gid{}) append_unless_listed(list, std::make_unique<AddedInterface>(port, gid));
       }
     }
   } catch (const std::exception&) {

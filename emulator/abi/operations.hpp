@@ -1,0 +1,80 @@
+// What each opcode of a send request is, and which QPs have it.
+#pragma once
+
+#include <string_view>
+
+#include "emulator/abi/qp.hpp"
+
+namespace rocemu::abi {
+
+enum class OperationKind : std::uint8_t {
+  kUnknown,
+  kSend,
+  kWrite,
+  /// It sends no packet.
+  kLocal,
+  // Each of the others has a response of its own, and counts against `max_rd_atomic`.
+  kRead,
+  kAtomic,
+  kFlush,
+  kAtomicWrite,
+};
+
+struct OperationTraits {
+  /// Less the prefix that verbs gives it.
+  std::string_view name;
+  OperationKind kind{};
+  CompletionOpcode completion{};
+};
+
+constexpr OperationTraits traits_of(SendOpcode opcode) {
+  using Kind = OperationKind;
+  using Outcome = CompletionOpcode;
+  switch (opcode) {
+    using enum SendOpcode;
+    case kWrite: return {"RDMA_WRITE", Kind::kWrite, Outcome::kWrite};
+    case kWriteWithImmediate: return {"RDMA_WRITE_WITH_IMM", Kind::kWrite, Outcome::kWrite};
+    case kSend: return {"SEND", Kind::kSend, Outcome::kSend};
+    case kSendWithImmediate: return {"SEND_WITH_IMM", Kind::kSend, Outcome::kSend};
+    case kRead: return {"RDMA_READ", Kind::kRead, Outcome::kRead};
+    case kCompareSwap: return {"ATOMIC_CMP_AND_SWP", Kind::kAtomic, Outcome::kCompareSwap};
+    case kFetchAdd: return {"ATOMIC_FETCH_AND_ADD", Kind::kAtomic, Outcome::kFetchAdd};
+    case kLocalInvalidate: return {"LOCAL_INV", Kind::kLocal, Outcome::kLocalInvalidate};
+    case kBind: return {"BIND_MW", Kind::kLocal, Outcome::kBind};
+    case kSendWithInvalidate: return {"SEND_WITH_INV", Kind::kSend, Outcome::kSend};
+    case kFlush: return {"FLUSH", Kind::kFlush, Outcome::kFlush};
+    case kAtomicWrite: return {"ATOMIC_WRITE", Kind::kAtomicWrite, Outcome::kAtomicWrite};
+    case kMaskedCompareSwap: return {"MASKED_CMP_AND_SWP", Kind::kAtomic, Outcome::kCompareSwap};
+    case kMaskedFetchAdd: return {"MASKED_FETCH_AND_ADD", Kind::kAtomic, Outcome::kFetchAdd};
+    case kReadWithInvalidate: return {"RDMA_READ_WITH_INV", Kind::kRead, Outcome::kRead};
+  }
+  return {"unknown"};
+}
+
+constexpr OperationKind kind_of(SendOpcode opcode) { return traits_of(opcode).kind; }
+
+/// A fetch is done only when its own response comes. No ACK can stand in for that.
+constexpr bool is_fetch(SendOpcode opcode) { return kind_of(opcode) >= OperationKind::kRead; }
+
+/// Its segments are written, not read.
+constexpr bool brings_data(SendOpcode opcode) {
+  return kind_of(opcode) == OperationKind::kRead || kind_of(opcode) == OperationKind::kAtomic;
+}
+
+constexpr bool has_immediate(SendOpcode opcode) {
+  return opcode == SendOpcode::kSendWithImmediate || opcode == SendOpcode::kWriteWithImmediate;
+}
+
+constexpr bool takes_receive(SendOpcode opcode) {
+  return kind_of(opcode) == OperationKind::kSend || has_immediate(opcode);
+}
+
+constexpr bool supports(QpType type, SendOpcode opcode) {
+  const OperationKind kind = kind_of(opcode);
+  if (kind == OperationKind::kUnknown || type == QpType::kXrcReceive) return false;
+  if (is_reliable(type)) return true;
+  if (is_fetch(opcode) || opcode == SendOpcode::kSendWithInvalidate) return false;
+  return type == QpType::kUc || kind == OperationKind::kSend;
+}
+
+}  // namespace rocemu::abi

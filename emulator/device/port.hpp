@@ -1,0 +1,62 @@
+// One port of a device, with its QP 1 and whatever else sends through it without a client's QP.
+#pragma once
+
+#include <deque>
+
+#include "emulator/cm/agent.hpp"
+
+namespace rocemu::device {
+
+/// Sends and receives packets with no QP behind them.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+
+  virtual bool wants_to_transmit() const = 0;
+  virtual void transmit(transport::FrameBatch& batch) = 0;
+  /// Is offered each packet for a QP that does not exist. True if it takes it.
+  virtual bool take(const wire::Packet& packet) = 0;
+};
+
+class Port : public transport::LocalPort {
+ public:
+  Port(transport::LocalPort settings, std::uint64_t guid, std::function<std::uint32_t()> random)
+      : LocalPort{std::move(settings)}, guid_{guid}, cm_{*this, guid, counters, std::move(random)} {}
+
+  /// Its device's.
+  std::uint64_t guid() const { return guid_; }
+  bool is_removed() const { return is_removed_; }
+
+  abi::PortState state() const {
+    abi::PortState state{.is_up = is_up ? 1U : 0U};
+    interface.copy(state.interface.data(), state.interface.size() - 1);
+    for (const wire::IpAddress& address : gids) state.gids.at(state.gid_count++) = address.gid;
+    return state;
+  }
+  abi::PkeyTable pkey_table() const {
+    abi::PkeyTable table;
+    for (const std::uint16_t pkey : pkeys) table.values.at(table.count++) = pkey;
+    return table;
+  }
+
+  cm::Agent& cm() { return cm_; }
+  const cm::Agent& cm() const { return cm_; }
+
+  void attach(Tap& tap) { taps_.push_back(&tap); }
+  void detach(Tap& tap) { std::erase(taps_, &tap); }
+
+ private:
+  friend class Device;
+
+  std::uint64_t guid_;
+  cm::Agent cm_;
+  std::vector<Tap*> taps_;
+  /// Acknowledgements that QPs still owed when they were destroyed or reset.
+  std::deque<std::vector<std::byte>> last_words_;
+  /// It is up while it has a link, and has not been cut off on purpose.
+  bool has_link_ = is_up;
+  bool is_cut_ = false;
+  bool is_removed_ = false;
+};
+
+}  // namespace rocemu::device

@@ -1,0 +1,137 @@
+#include "emulator/verbs/region.hpp"
+
+#include <rocemu/dv.h>
+
+#include "emulator/verbs/domain.hpp"
+#include "emulator/verbs/operations.hpp"
+#include "emulator/verbs/page_check.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+void check_pages_of(const abi::RegisterRegion& request) {
+  if (!request.access.has(abi::Access::kOnDemand))
+    check_pages(request.address, request.length, request.access.has(abi::Access::kLocalWrite));
+}
+
+ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access) {
+  return object_from("ibv_reg_mr", [&] {
+    const abi::RegisterRegion request{.access = to_rights(access),
+                                      .address = reinterpret_cast<std::uintptr_t>(address),
+                                      .length = length,
+                                      .iova = iova};
+    if (request.access.has(abi::Access::kOnDemand) && address == nullptr && length == SIZE_MAX)
+      throw abi::Refusal{EOPNOTSUPP, "an implicit on-demand region is not supported"};
+    check_pages_of(request);
+    return make_region(pd, address, request);
+  });
+}
+
+void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::size_t length,
+                unsigned access) {
+  if (flags == 0 || (flags & ~unsigned{IBV_REREG_MR_FLAGS_SUPPORTED}) != 0)
+    throw abi::Refusal{EINVAL, "flags must name what to change"};
+  const bool changes_domain = (flags & IBV_REREG_MR_CHANGE_PD) != 0;
+  const bool changes_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  const bool changes_access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0;
+  if (changes_range && (address == nullptr || length == 0))
+    throw abi::Refusal{EINVAL, "addr and length must not be zero"};
+  if (!changes_access && access != 0) throw abi::Refusal{EINVAL, "access needs IBV_REREG_MR_CHANGE_ACCESS"};
+
+  abi::RegisterRegion anew = region.registration;
+  if (changes_domain) anew.domain = handle_in<Domain>(region.home, pd, "pd");
+  if (changes_access) anew.access = to_rights(access);
+  if (changes_range) {
+    anew.address = anew.iova = reinterpret_cast<std::uintptr_t>(address);
+    anew.length = length;
+  }
+  if (anew.is_null == 0) check_pages_of(anew);
+  region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
+
+  region.registration = anew;
+  if (changes_domain) region.pd = pd;
+  if (changes_range) region.addr = address;
+  region.length = anew.length;
+}
+
+}  // namespace
+
+abi::Flags<abi::Access> to_rights(unsigned access) {
+  constexpr unsigned kHints =
+      (unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_HUGETLB) & ~unsigned{ROCEMUDV_ACCESS_INVALIDATE};
+  return abi::Flags<abi::Access>::from_bits(access & ~kHints);
+}
+
+std::unique_ptr<Region> make_region(ibv_pd* pd, void* address, abi::RegisterRegion request) {
+  const Domain& domain = Domain::in_this_process(pd);
+  request.domain = domain.id();
+  const abi::CreatedKey created = domain.device().call(request);
+  const ibv_mr visible{.context = pd->context,
+                       .pd = pd,
+                       .addr = address,
+                       .length = request.length,
+                       .handle = raw(created.handle),
+                       .lkey = created.key,
+                       .rkey = created.key};
+  return adopt<Region>(domain.device(), created.handle,
+                       [&] { return std::make_unique<Region>(Region{visible, domain.device(), request}); });
+}
+
+ibv_mr* alloc_null_mr(ibv_pd* pd) {
+  return object_from("ibv_alloc_null_mr",
+                     [&] { return make_region(pd, nullptr, {.length = SIZE_MAX, .is_null = 1}); });
+}
+
+// The work is done at once, whether or not it is waited for. The engine keeps no page table to fill.
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* segments,
+              std::uint32_t count) {
+  return status_of("ibv_advise_mr", [&] {
+    const bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+    const bool faults = writes || advice == IBV_ADVISE_MR_ADVICE_PREFETCH;
+    if (!faults && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+      throw abi::Refusal{EOPNOTSUPP, "advice is not supported"};
+    if ((flags & ~unsigned{IBV_ADVISE_MR_FLAG_FLUSH}) != 0)
+      throw abi::Refusal{EINVAL, "flags has an unknown bit"};
+    const Domain& domain = Domain::in_this_process(pd);
+    for (const ibv_sge& segment : std::span{segments, count}) {
+      abi::LocateOnDemand request{.domain = domain.id(), .segment = std::bit_cast<abi::Segment>(segment)};
+      request.rights.set(abi::Access::kLocalWrite, writes);
+      const std::uint64_t address = domain.device().call(request).address;
+      try {
+        if (faults) check_pages(address, segment.length, writes);
+      } catch (const abi::Refusal&) {
+        if (flags != 0) throw;
+      }
+    }
+  });
+}
+
+}  // namespace rocemu::verbs
+
+using namespace rocemu;
+using namespace rocemu::verbs;
+
+// The parentheses keep the header's macros of the same names away.
+ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, std::size_t length, int access) {
+  return register_region(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr),
+                         static_cast<unsigned>(access));
+}
+
+ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova, int access) {
+  return register_region(pd, addr, length, iova, static_cast<unsigned>(access));
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova, unsigned access) {
+  return register_region(pd, addr, length, iova, access);
+}
+
+// A failure changes nothing, and of the error codes only this one says that the region is still valid.
+int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::size_t length, int access) {
+  const int error = status_of(__func__, [&] {
+    reregister(live<Region>(mr, "mr"), static_cast<unsigned>(flags), pd, addr, length,
+               static_cast<unsigned>(access));
+  });
+  return error != 0 ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
+int ibv_dereg_mr(ibv_mr* mr) { return destroy_object<Region>(__func__, mr); }
