@@ -28,8 +28,13 @@ core_test = executable(
     'analysis/poor_captures_test.cpp',
     'analysis/soft_roce_test.cpp',
     'core/cm_test.cpp',
+    'core/credits_test.cpp',
     'core/device_test.cpp',
+    'core/drain_test.cpp',
+    'core/extended_operations_test.cpp',
+    'core/limits_test.cpp',
     'core/multicast_test.cpp',
+    'core/paths_test.cpp',
     'core/rc_requester_errors_test.cpp',
     'core/rc_requester_test.cpp',
     'core/rc_responder_errors_test.cpp',
@@ -47,6 +52,7 @@ core_test = executable(
   build_by_default: false,
 )
 test('wire and packet scripts', core_test, suite: 'core', timeout: 300)
+test('default limits', core_test, args: '[default-limits]', suite: 'large', timeout: 300)
 test('extra captures', core_test, args: '[extra-captures]', suite: 'core')
 
 simulator = executable(
@@ -75,12 +81,20 @@ verbs_test = executable(
     'verbs/control_test.cpp',
     'verbs/data_test.cpp',
     'verbs/events_test.cpp',
+    'verbs/extensions_test.cpp',
     'verbs/fixture.cpp',
     'verbs/lifetime_test.cpp',
+    'verbs/limits_test.cpp',
     'verbs/memory_test.cpp',
     'verbs/objects_test.cpp',
+    'verbs/paths_test.cpp',
+    'verbs/queues_test.cpp',
+    'verbs/regions_test.cpp',
+    'verbs/states_test.cpp',
+    'verbs/windows_test.cpp',
+    'verbs/xrc_test.cpp',
   ],
-  dependencies: [test_main_dep, clients_dep, os_dep, threads_dep],
+  dependencies: [test_main_dep, clients_dep, dv_dep, os_dep, threads_dep],
   override_options: quick_build,
   build_by_default: false,
 )
@@ -101,9 +115,19 @@ rdmacm_test = executable(
   build_by_default: false,
 )
 
+small_adapter = []
+foreach limit : [
+  'qp=5', 'cq=6', 'srq=2', 'pd=3', 'mr=7', 'mw=1', 'ah=4', 'dm_size=4096', 'qp_wr=100', 'srq_wr=10', 'cqe=5000', 'sge=3',
+  'srq_sge=2', 'qp_rd_atom=2', 'qp_init_rd_atom=3', 'mr_size=100000', 'events=10',
+]
+  small_adapter += ['--limit', 'max_' + limit]
+endforeach
+
 # Name, then the daemon's options, then the program and which of its tests.
 verbs_runs = [
   ['verbs', [], [verbs_test]],
+  ['two ports', ['--ports', '2', '--pkey', '0x8001'], [verbs_test, '[two-ports]']],
+  ['small adapter', small_adapter, [verbs_test, '[small],[sizes]']],
   ['largest message', [], [verbs_test, '[largest]']],
   ['daemon dies while polled', [], [verbs_test, '[death-polling]']],
   ['daemon dies while awaited', [], [verbs_test, '[death-waiting]']],

@@ -7,7 +7,7 @@
 namespace rocemu::wire {
 
 /// Room for a full payload behind the longest headers.
-inline constexpr std::size_t kMaxFrameSize = kMaxMtu + 128;
+inline constexpr std::size_t kMaxFrameSize = kMaxMtu + 160;
 
 /// A frame whose headers are written and whose payload is still to come. Drafting several before
 /// filling them lets one memory access serve a whole run of packets.

@@ -200,6 +200,7 @@ void Analyser::finish(const std::string& why_broken_off) {
 
 void Analyser::report_flow(const Flow& flow) {
   report_congestion(flow, findings_);
+  report_migration(flow, findings_);
   const Place place{&flow, flow.tally.packets.first_frame};
   if (!flow.is_reliable() || place.frame == 0) return;
   if (flow.partner == nullptr || flow.partner->tally.packets.count == 0) {

@@ -33,6 +33,7 @@ std::string_view describe(Kind kind) {
                                                            "unanswered",
                                                            "ecn",
                                                            "cnp",
+                                                           "migration",
                                                            "cm-refusal",
                                                            "cm-retry",
                                                            "cm-unanswered",

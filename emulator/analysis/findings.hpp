@@ -50,6 +50,7 @@ enum class Kind : std::uint8_t {
   kUnanswered,
   kEcn,
   kCnp,
+  kMigration,
   kCmRefusal,
   kCmRetry,
   kCmUnanswered,

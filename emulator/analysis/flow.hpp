@@ -73,6 +73,8 @@ struct Flow {
   std::vector<wire::Psn> opening_psns;
   bool has_fetches = false;
 
+  /// The same connection's flow on the path before.
+  const Flow* migrated_from = nullptr;
   /// A later connection has the same key, from that frame on.
   Flow* successor = nullptr;
   std::uint64_t successor_frame = 0;

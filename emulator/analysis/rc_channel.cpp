@@ -28,7 +28,9 @@ RcChannel::RcChannel(Flow& flow, Surroundings& surroundings)
       retries_{flow, findings_},
       msns_{std::bind_front(&RcChannel::blame_msn, this)},
       log_{surroundings.logged_requests},
-      origin_{origin_of(flow)} {
+      origin_{origin_of(flow)},
+      starts_late_{flow.migrated_from != nullptr ||
+                   (flow.partner != nullptr && flow.partner->migrated_from != nullptr)} {
   if (!flow.agreed_psn) return;
   messages_.expect_start();
   msns_.start_from_zero();

@@ -107,4 +107,12 @@ void report_congestion(const Flow& flow, Findings& findings) {
   }
 }
 
+void report_migration(const Flow& flow, Findings& findings) {
+  const Flow* earlier = flow.migrated_from;
+  if (earlier == nullptr || flow.tally.packets.count == 0) return;
+  findings.add(Kind::kMigration, {&flow, flow.tally.packets.first_frame},
+               "the packets for QP {} have migrated to the path from {} to {}. They went from {} to {}.",
+               flow.key.destination_qp, flow.sender, flow.receiver, earlier->sender, earlier->receiver);
+}
+
 }  // namespace rocemu::analysis

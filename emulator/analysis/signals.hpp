@@ -11,7 +11,8 @@ bool check_response_form(const Flow& flow, const Sighting& response, Findings& f
 /// `request` is the one at the NAK's PSN, or null.
 void report_nak(Flow& flow, const Sighting& response, const LoggedRequest* request, Findings& findings);
 
-/// Once for each flow, at the end.
+// Once for each flow, at the end.
 void report_congestion(const Flow& flow, Findings& findings);
+void report_migration(const Flow& flow, Findings& findings);
 
 }  // namespace rocemu::analysis

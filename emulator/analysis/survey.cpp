@@ -54,6 +54,7 @@ Flow& Survey::note(const Sighting& packet) {
   }
   if (!flow->is_connected()) return *flow;
 
+  watch_for_migration(*flow, packet);
   if (const std::uint64_t frame = follow(*flow, packet)) flow = &take_over(*flow, packet, frame);
   flow->mtu_estimate.note(packet);
   const wire::Family family = packet.opcode().family();
@@ -64,6 +65,26 @@ Flow& Survey::note(const Sighting& packet) {
   }
   if (flow->partner == nullptr) pairing_.note(*flow, packet);
   return *flow;
+}
+
+// After a migration the same QP is reached between other addresses, with MigReq set and the PSNs going on.
+void Survey::watch_for_migration(Flow& flow, const Sighting& packet) {
+  Trails& trails = trails_[flow.index];
+  const bool is_armed = !packet.headers.bth.migrated;
+  const bool is_first = trails.requests.length + trails.responses.length == 0;
+  if (std::exchange(trails.is_armed, is_armed) == is_armed && !is_first) return;
+
+  const FlowKey qp{.destination_qp = flow.key.destination_qp, .service = flow.key.service};
+  if (is_armed) {
+    armed_[qp] = &flow;
+    return;
+  }
+  const auto found = armed_.find(qp);
+  if (!is_first || found == armed_.end() || found->second->key.source == flow.key.destination) return;
+  const Trails& earlier = trails_[found->second->index];
+  const Trail& trail = packet.opcode().is_response() ? earlier.responses : earlier.requests;
+  if (trail.length == 0 || is_within_step(packet.psn(), trail.last, trail.reach, trail.reach))
+    flow.migrated_from = found->second;
 }
 
 std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {

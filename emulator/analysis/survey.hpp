@@ -38,12 +38,15 @@ class Survey {
     Trail requests;
     Trail responses;
     Time last_time{};
+    /// Its last packet had MigReq clear.
+    bool is_armed = false;
   };
 
   Flow& create(const FlowKey& key, const Sighting& packet);
   /// Gives the frame at which a new connection took over this flow's key, or zero.
   std::uint64_t follow(Flow& flow, const Sighting& packet);
   bool starts_over(Flow& flow, const Sighting& packet);
+  void watch_for_migration(Flow& flow, const Sighting& packet);
   /// A new flow with this key, from that frame on.
   Flow& replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame);
   Flow& take_over(Flow& flow, const Sighting& packet, std::uint64_t frame);
@@ -53,6 +56,8 @@ class Survey {
   /// By the flows' indices.
   std::deque<Trails> trails_;
   std::unordered_map<FlowKey, Flow*, HashFlowKey> latest_;
+  /// The last flow to clear MigReq, by its key less the addresses.
+  std::unordered_map<FlowKey, const Flow*, HashFlowKey> armed_;
   Flow* last_ = nullptr;
   CmLog cm_;
   Pairing pairing_;

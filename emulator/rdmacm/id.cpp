@@ -85,6 +85,7 @@ abi::Done Id::serve(const abi::Listen& request) {
 
 cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceHeader& header,
                                 const cm::Call& call, const cm::Acceptor::Open& open) {
+  if (local_port_ != nullptr && local_port_ != &local_port) return cm::Acceptor::Verdict::kNoSuchService;
   if (call.type != type_) return cm::Acceptor::Verdict::kWrongTransport;
   if (unread_requests_ == backlog_) return cm::Acceptor::Verdict::kBacklogFull;
 

@@ -30,7 +30,13 @@ abi::Done Id::serve(const abi::SetCmOption& request) {
 
 abi::Done Id::serve(const abi::BindCmId& request) {
   require(state_ == State::kIdle, "the id is already bound");
-  bind({request.address.address}, request.address.port);
+  const wire::IpAddress address{request.address.address};
+  bind(address, request.address.port);
+  // Programs that read the address of a device's interface find that of `lo`. But libfabric binds it with no
+  // port to learn whether it has a device, and would then offer no other.
+  const bool is_probe =
+      request.address.port == 0 && abi::PortSpace{binding_.service.port_space} == abi::PortSpace::kTcp;
+  if (is_loopback(address) && !is_probe) local_port_ = service_.port_on_loopback(address);
   binding_.may_listen_soon = true;
   return {};
 }
@@ -112,8 +118,10 @@ abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
 }
 
 abi::AddressVector Id::vector_to(const wire::IpAddress& destination) const {
+  const wire::IpAddress& bound = binding_.address;
   return {.destination = destination.gid,
-          .source_index = local_port_->index_of(binding_.address),
+          .source_index = local_port_->index_of(
+              is_any(bound) ? local_port_->address_like(destination).value_or(bound) : bound),
           .hop_limit = transport::kDefaultHopLimit,
           .traffic_class = type_of_service_,
           .port = local_port_->number};

@@ -17,8 +17,10 @@ constexpr wire::IpAddress kLoopbackV6 = wire::IpAddress::from_halves(0, 1);
 
 }  // namespace
 
+bool is_loopback(const wire::IpAddress& address) { return address == kLoopbackV4 || address == kLoopbackV6; }
+
 bool is_any(const wire::IpAddress& address) {
-  return address == wildcard_like(address) || address == kLoopbackV4 || address == kLoopbackV6;
+  return address == wildcard_like(address) || is_loopback(address);
 }
 
 wire::IpAddress wildcard_like(const wire::IpAddress& address) {

@@ -11,8 +11,9 @@ class Id;
 
 inline constexpr wire::IpAddress kWildcardV4 = wire::IpAddress::from_halves(0, 0xFFFF'0000'0000);
 
-/// A wildcard, 127.0.0.1 or ::1, none of which names a device. The rest of 127/8 is not special, since the
-/// built-in switch lives there.
+/// 127.0.0.1 or ::1. The rest of 127/8 is not special, since the built-in switch lives there.
+bool is_loopback(const wire::IpAddress& address);
+/// A wildcard or loopback, which no device has.
 bool is_any(const wire::IpAddress& address);
 wire::IpAddress wildcard_like(const wire::IpAddress& address);
 

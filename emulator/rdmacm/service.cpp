@@ -67,6 +67,13 @@ device::Port* Service::port_with(const wire::IpAddress& address) const {
   return found != local_ports_.end() ? *found : nullptr;
 }
 
+device::Port* Service::port_on_loopback(const wire::IpAddress& address) const {
+  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+    return !local_port->is_removed() && local_port->interface.empty() && local_port->address_like(address);
+  });
+  return found != local_ports_.end() ? *found : nullptr;
+}
+
 device::Port* Service::port_for(const wire::IpAddress& destination, std::string_view scope) const {
   if (device::Port* owner = port_with(destination)) return owner;
   // Only the chosen ones are tried, since trying sends a question out.

@@ -41,6 +41,8 @@ class Service final : public cm::Acceptor {
 
   // These leave out removed devices, and return null if none is left.
   device::Port* port_with(const wire::IpAddress& address) const;
+  /// The first of those whose interface programs know as `lo`.
+  device::Port* port_on_loopback(const wire::IpAddress& address) const;
   /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
   device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
   wire::Reach reach(const device::Port& local_port, const wire::IpAddress& destination) const;

@@ -93,5 +93,13 @@ TEST_CASE("The limit on connections can be reached, and one more is refused") {
                     Catch::StartsWith("at frame 10 it has more than 9 connections"));
 }
 
+TEST_CASE("A connection that migrates is named, and may answer what it was asked on the path before") {
+  Recording recording;
+  Talk{recording}.send(10).ack(10, 1).send(11).migrate().send(11).ack(9, 1).ack(11, 2);
+  const Replayed replayed{recording};
+  CHECK(replayed.frames_of(Kind::kMigration) == Frames{4, 5});
+  CHECK(replayed.violations().empty());
+}
+
 }  // namespace
 }  // namespace rocemu::test

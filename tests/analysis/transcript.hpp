@@ -80,6 +80,11 @@ class Talk {
     pause_ = pause;
     return *this;
   }
+  /// From here on between 192.0.2.3 and 192.0.2.4, with MigReq set.
+  Talk& migrate() {
+    has_migrated_ = true;
+    return *this;
+  }
   Talk& marked_as_congested() {
     traffic_class_ = 3;
     return *this;
@@ -88,9 +93,11 @@ class Talk {
   Talk& add(wire::TransportHeaders headers, const std::vector<std::byte>& payload) {
     const wire::Opcode opcode = headers.bth.opcode;
     const bool comes_back = opcode.is_response() || opcode.service() == wire::Service::kCnp;
-    const auto host = [](bool is_second) {
-      return wire::IpAddress::from_halves(0, 0xFFFF'C000'0201 + (is_second ? 1 : 0));
+    const auto host = [&](bool is_second) {
+      return wire::IpAddress::from_halves(0,
+                                          0xFFFF'C000'0201 + (is_second ? 1 : 0) + (has_migrated_ ? 2 : 0));
     };
+    headers.bth.migrated = has_migrated_;
     headers.bth.dest_qp = wire::Qpn{comes_back ? ends_.requester_qp : ends_.responder_qp};
     const wire::Route route{.source = host(comes_back),
                             .destination = host(!comes_back),
@@ -116,6 +123,7 @@ class Talk {
   Ends ends_;
   Time pause_ = kStep;
   std::uint8_t traffic_class_ = 0;
+  bool has_migrated_ = false;
 };
 
 }  // namespace rocemu::test

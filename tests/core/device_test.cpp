@@ -190,6 +190,26 @@ TEST_CASE("An armed CQ raises one event, and for solicited-only just on solicite
   s.expect_events({EventType::kCompletion});
 }
 
+TEST_CASE("A moderated CQ raises its event after the count or the period, whichever comes first") {
+  Script s{{.type = QpType::kUd}};
+  s.host.context.serve(abi::ModerateCq{.cq = s.cq.handle, .moderation = {.count = 3, .period_us = 50}});
+  const auto complete = [&](std::uint32_t count) {
+    for (std::uint32_t tag = 0; tag < count; ++tag) {
+      s.post_receive(tag, {0, 64});
+      s.inject({.operation = kSendOnly});
+    }
+  };
+  s.cq.arm(abi::Arming::kEveryCompletion);
+  complete(2);
+  s.advance(49us);
+  s.expect_events({});
+  SECTION("the count") { complete(1); }
+  SECTION("the period") { s.advance(1us); }
+  s.expect_events({EventType::kCompletion});
+  s.advance(1s);
+  s.expect_events({});
+}
+
 TEST_CASE("A QP on a shared receive queue takes only what it uses") {
   Script s{{.shared_receives = true}};
   s.post_receive(1, {0, 1024});

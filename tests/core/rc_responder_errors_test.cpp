@@ -99,8 +99,8 @@ TEST_CASE("A message cannot start with its middle or end, nor with an opcode tha
   Script s;
   s.post_receive(1, {0, 1024});
   const wire::Operation operation =
-      GENERATE(kSendMiddle, kSendLast, kWriteMiddle, kWriteLastImmediate, kSendOnlyInvalidate, kFlush,
-               kAtomicWrite, wire::Operation{0x15}, wire::Operation{0x1F});
+      GENERATE(kSendMiddle, kSendLast, kWriteMiddle, kWriteLastImmediate, kSendLastInvalidate,
+               wire::Operation{0x15}, wire::Operation{0x1F});
   s.inject({.operation = operation, .psn = 100, .length = kMtu});
   expect_fatal(s, 100, NakCode::kInvalidRequest, {EventType::kQpRequestError});
   s.expect_completion(1, Status::kFlushed);

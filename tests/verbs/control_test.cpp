@@ -42,8 +42,10 @@ struct RawClient {
 TEST_CASE("A malformed request is refused with its reason") {
   RawClient client;
   const abi::RequestHeader newer{.version = abi::kVersion + 1};
-  CHECK(client.exchange(os::bytes_of(newer)) ==
-        std::pair<int, std::string>{EPROTO, "the client has ring version 3, and the daemon has 2"});
+  CHECK(
+      client.exchange(os::bytes_of(newer)) ==
+      std::pair<int, std::string>{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}",
+                                                      abi::kVersion + 1, abi::kVersion)});
   CHECK(client.exchange(os::bytes_of('x')).first == EPROTO);
   CHECK(client.exchange(os::bytes_of(abi::RequestHeader{.type = abi::RequestType{99}})).first == EPROTO);
   CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), Catch::Contains("no device open"));
@@ -65,7 +67,9 @@ TEST_CASE("Random requests and a scribbled doorbell do not harm another client")
                               sizeof(abi::ModifyQp),       sizeof(abi::AttachToGroup),
                               sizeof(abi::SetCmOption),    sizeof(abi::BindCmId),
                               sizeof(abi::ResolveAddress), sizeof(abi::Connect),
-                              sizeof(abi::Reject)};
+                              sizeof(abi::Reject),         sizeof(abi::ReregisterRegion),
+                              sizeof(abi::LocateOnDemand), sizeof(abi::Resize),
+                              sizeof(abi::CreateCq)};
   constexpr auto kTypes = static_cast<unsigned>(abi::RequestType::kLeaveGroup) + 2;
   std::mt19937 random{GENERATE(1U, 2U)};
   int served = 0;

@@ -15,11 +15,6 @@ constexpr std::size_t kSeveralMebibytes = (std::size_t{3} << 20U) + 5;
 constexpr std::size_t kOffset = 45;
 constexpr std::uint32_t kImmediate = 0xA1B2'C3D4;
 
-bool is_zero(std::span<const std::byte> bytes) {
-  return bytes.empty() ||
-         (bytes.front() == std::byte{} && std::memcmp(bytes.data(), &bytes[1], bytes.size() - 1) == 0);
-}
-
 /// Moves one message, and checks its bytes, the bytes around them and both completions.
 void check_transfer(Pair& pair, ibv_wr_opcode opcode, std::size_t size) {
   const bool is_read = opcode == IBV_WR_RDMA_READ;
@@ -59,7 +54,7 @@ void check_transfer(Pair& pair, ibv_wr_opcode opcode, std::size_t size) {
 }
 
 TEST_CASE("Connected transports move every size at every MTU") {
-  const ibv_qp_type type = GENERATE(IBV_QPT_RC, IBV_QPT_UC);
+  const ibv_qp_type type = GENERATE(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_XRC_SEND);
   const ibv_mtu code = GENERATE(IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096);
   const std::size_t mtu = 128U << code;
   CAPTURE(type, mtu);

@@ -14,16 +14,6 @@
 namespace rocemu::test {
 namespace {
 
-/// Runs `body` in a forked child, and returns whether it returned true there.
-template <typename Body>
-bool holds_in_child(Body body) {
-  const pid_t child = fork();
-  if (child == 0) _exit(body() ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
-}
-
 TEST_CASE("A forked child cannot use or harm its parent's objects, but can open the device itself") {
   Pair pair;
   CHECK(holds_in_child([&] {

@@ -40,14 +40,6 @@ os::UniqueFd temporary_file(off_t size) {
   return file;
 }
 
-void transfer(Pair& pair, ibv_wr_opcode opcode, std::uint64_t address, const ibv_mr& region, std::size_t size,
-              ibv_wc_status status = IBV_WC_SUCCESS) {
-  ibv_send_wr request = pair.request(opcode);
-  request.wr.rdma = {.remote_addr = address, .rkey = region.rkey};
-  REQUIRE(pair.a.post(request, {pair.a.at(0, size)}) == 0);
-  pair.a.expect(1, status);
-}
-
 std::uint64_t start_of(std::span<const std::byte> bytes) {
   return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
@@ -55,10 +47,10 @@ std::uint64_t start_of(std::span<const std::byte> bytes) {
 void check_remote_access(Pair& pair, std::span<std::byte> memory) {
   const auto region = register_memory(pair.b.domain.get(), memory);
   fill_pattern(pair.a.bytes(0, memory.size()), 1);
-  transfer(pair, IBV_WR_RDMA_WRITE, start_of(memory), *region, memory.size());
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(memory), region->rkey, memory.size());
   CHECK(has_pattern(memory, 1));
   fill_pattern(memory, 2);
-  transfer(pair, IBV_WR_RDMA_READ, start_of(memory), *region, memory.size());
+  pair.transfer(IBV_WR_RDMA_READ, start_of(memory), region->rkey, memory.size());
   CHECK(has_pattern(pair.a.bytes(0, memory.size()), 2));
 }
 
@@ -108,7 +100,7 @@ TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within
   const auto region =
       own(register_part(pair.b.domain.get(), handle, part.data(), part.size(), kAllAccess), "ibv_reg_buf_mr");
   fill_pattern(pair.a.bytes(0, part.size()), 5);
-  transfer(pair, IBV_WR_RDMA_WRITE, start_of(part), *region, part.size());
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(part), region->rkey, part.size());
   CHECK(has_pattern(part, 5));
 }
 
@@ -116,9 +108,9 @@ TEST_CASE("Overlapping regions each keep their own rights") {
   Pair pair;
   const auto readable = register_memory(pair.b.domain.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
   check_remote_access(pair, pair.b.bytes(50, 100));
-  transfer(pair, IBV_WR_RDMA_READ, start_of(pair.b.memory) + 50, *readable, 50);
+  pair.transfer(IBV_WR_RDMA_READ, start_of(pair.b.memory) + 50, readable->rkey, 50);
   CHECK(has_pattern(pair.a.bytes(0, 50), 2));
-  transfer(pair, IBV_WR_RDMA_WRITE, start_of(pair.b.memory), *readable, 1, IBV_WC_REM_ACCESS_ERR);
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pair.b.memory), readable->rkey, 1, IBV_WC_REM_ACCESS_ERR);
 
   const ibv_async_event event = pair.b.next_event();
   CHECK(event.event_type == IBV_EVENT_QP_ACCESS_ERR);
@@ -133,9 +125,9 @@ TEST_CASE("A region with an iova is addressed by it, and not by its real address
   const auto region =
       own(ibv_reg_mr_iova(pair.b.domain.get(), &pair.b.memory[64], 256, iova, kAllAccess), "ibv_reg_mr_iova");
   fill_pattern(pair.a.bytes(0, 56), 3);
-  transfer(pair, IBV_WR_RDMA_WRITE, iova + 200, *region, 56);
+  pair.transfer(IBV_WR_RDMA_WRITE, iova + 200, region->rkey, 56);
   CHECK(has_pattern(pair.b.bytes(264, 56), 3));
-  transfer(pair, IBV_WR_RDMA_WRITE, start_of(pair.b.bytes(64, 1)), *region, 1, IBV_WC_REM_ACCESS_ERR);
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pair.b.bytes(64, 1)), region->rkey, 1, IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_CASE("Registration fails where pinning would") {
@@ -153,7 +145,7 @@ TEST_CASE("Registration fails where pinning would") {
   CHECK(result(pages.bytes(), IBV_ACCESS_REMOTE_WRITE) == EINVAL);
   CHECK(result(pages.bytes(), IBV_ACCESS_REMOTE_ATOMIC) == EINVAL);
   CHECK(result(pages.bytes(), 1U << 15U) == EINVAL);
-  CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND) == EOPNOTSUPP);
+  CHECK(result(pages.bytes(), kAllAccess | 1U << 9U) == EOPNOTSUPP);
   CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_RELAXED_ORDERING) == 0);
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
   CHECK(result(pages.bytes(), 0) == EFAULT);
@@ -164,8 +156,8 @@ TEST_CASE("Memory that is unmapped while registered gives an access error") {
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto region = register_memory(pair.b.domain.get(), pages.bytes());
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
-  transfer(pair, GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), *region, kSize,
-           IBV_WC_REM_ACCESS_ERR);
+  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), region->rkey, kSize,
+                IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_CASE("Once deregistration or closing returns, a transfer in progress touches nothing more") {
@@ -193,6 +185,47 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
   CHECK(front() == reached);
   const ibv_wc_status failure = closes_device ? IBV_WC_RETRY_EXC_ERR : IBV_WC_REM_ACCESS_ERR;
   CHECK(status == (reached == pair.b.memory.end() ? IBV_WC_SUCCESS : failure));
+}
+
+TEST_CASE("An on-demand region needs its pages only when they are used") {
+  const Pair pair;
+  const Pages pages{PROT_NONE};
+  const auto region = register_memory(pair.b.domain.get(), pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
+  const std::uint64_t start = start_of(pages.bytes());
+  REQUIRE(mmap(pages.bytes().data(), kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+               -1, 0) != MAP_FAILED);
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, region->rkey, 8);
+  CHECK(pages.bytes()[0] == std::byte{1});
+
+  // Unlike pinned pages, they follow the program's mappings.
+  REQUIRE(madvise(pages.bytes().data(), kSize, MADV_DONTNEED) == 0);
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, region->rkey, 8);
+  CHECK(pages.bytes()[0] == std::byte{1});
+  REQUIRE(munmap(pages.bytes().data(), 4096) == 0);
+  pair.expect_denial(IBV_WR_RDMA_WRITE, start, region->rkey, 8);
+}
+
+TEST_CASE("Prefetching brings in the pages of an on-demand region, and only of such a one") {
+  const End end{0, {}};
+  const Pages pages{PROT_READ | PROT_WRITE};
+  const auto region =
+      register_memory(end.domain.get(), pages.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+  const auto read_only = register_memory(end.domain.get(), pages.bytes(), IBV_ACCESS_ON_DEMAND);
+  const auto prefetch = [&](ibv_sge segment) {
+    return ibv_advise_mr(end.domain.get(), IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
+                         &segment, 1);
+  };
+  const auto is_resident = [&] {
+    unsigned char state = 0;
+    return mincore(pages.bytes().data(), 1, &state) == 0 && (state & 1U) != 0;
+  };
+  const std::uint64_t start = start_of(pages.bytes());
+  CHECK(prefetch({start, kSize + 1, region->lkey}) == EFAULT);
+  CHECK(prefetch({start, kSize, read_only->lkey}) == EPERM);
+  CHECK(prefetch(end.at(0, 8)) == EINVAL);
+  CHECK_FALSE(is_resident());
+  CHECK(prefetch({start, kSize, region->lkey}) == 0);
+  CHECK(is_resident());
 }
 
 TEST_CASE("Remote keys follow no sequence") {

@@ -6,118 +6,6 @@
 namespace rocemu::test {
 namespace {
 
-/// Takes a fresh QP to `state`, as its own peer.
-void bring_to(const End& end, ibv_qp_state state) {
-  for (const ibv_qp_state next : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    if (next > state) return;
-    Transition step = transition_to(next, end.settings.type, address_of(end.qp.get(), {}), end.settings.link);
-    REQUIRE(ibv_modify_qp(end.qp.get(), &step.attributes, step.mask) == 0);
-  }
-  if (state == IBV_QPS_ERR) REQUIRE(end.move_to(state) == 0);
-}
-
-TEST_CASE("A QP changes state only along the allowed transitions") {
-  const ibv_qp_type type = GENERATE(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD);
-  const ibv_qp_state from = GENERATE(IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR);
-  const ibv_qp_state to =
-      GENERATE(IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQE, IBV_QPS_ERR);
-  CAPTURE(type, from, to);
-  const End end{0, {.type = type}};
-  bring_to(end, from);
-
-  const bool stays = from == to && to != IBV_QPS_RTR;
-  const bool advances = to == from + 1 && to <= IBV_QPS_RTS;
-  const bool allowed =
-      stays || advances || to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
-  Transition step = transition_to(to, type, address_of(end.qp.get(), {}), {});
-  CHECK(ibv_modify_qp(end.qp.get(), &step.attributes, stays ? IBV_QP_STATE : step.mask) ==
-        (allowed ? 0 : EINVAL));
-  CHECK(end.state() == (allowed ? to : from));
-}
-
-TEST_CASE("A transition needs each of its attributes, and takes no foreign one") {
-  const End end{0, {.type = GENERATE(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD)}};
-  for (const ibv_qp_state next : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    Transition step = transition_to(next, end.settings.type, address_of(end.qp.get(), {}), {});
-    for (int bit = 2; bit <= IBV_QP_DEST_QPN; bit *= 2) {
-      if ((step.mask & bit) != 0)
-        CHECK(ibv_modify_qp(end.qp.get(), &step.attributes, step.mask & ~bit) == EINVAL);
-    }
-    const int foreign = end.settings.type == IBV_QPT_UD ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY;
-    CHECK(ibv_modify_qp(end.qp.get(), &step.attributes, step.mask | foreign) == EINVAL);
-    REQUIRE(ibv_modify_qp(end.qp.get(), &step.attributes, step.mask) == 0);
-  }
-}
-
-TEST_CASE("A bad attribute value is refused, and changes nothing") {
-  using Spoil = void (*)(ibv_qp_attr&);
-  const auto [state, error, spoil] = GENERATE(table<ibv_qp_state, int, Spoil>({
-      {IBV_QPS_INIT, EINVAL, [](ibv_qp_attr& a) { a.port_num = 2; }},
-      {IBV_QPS_INIT, EINVAL, [](ibv_qp_attr& a) { a.pkey_index = 1; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.ah_attr.is_global = 0; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.ah_attr.grh.sgid_index = 3; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.ah_attr.grh.sgid_index = 2; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.ah_attr.grh.dgid = {}; }},
-      {IBV_QPS_RTR, ETIMEDOUT, [](ibv_qp_attr& a) { a.ah_attr.grh.dgid.raw[15] = 200; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.path_mtu = {}; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.dest_qp_num = 1 << 24; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.min_rnr_timer = 32; }},
-      {IBV_QPS_RTR, EINVAL, [](ibv_qp_attr& a) { a.max_dest_rd_atomic = 129; }},
-      {IBV_QPS_RTS, EINVAL, [](ibv_qp_attr& a) { a.max_rd_atomic = 129; }},
-      {IBV_QPS_RTS, EINVAL, [](ibv_qp_attr& a) { a.timeout = 32; }},
-      {IBV_QPS_RTS, EINVAL, [](ibv_qp_attr& a) { a.retry_cnt = 8; }},
-      {IBV_QPS_RTS, EINVAL, [](ibv_qp_attr& a) { a.rnr_retry = 8; }},
-  }));
-  const End end{0, {}};
-  const auto before = static_cast<ibv_qp_state>(state - 1);
-  bring_to(end, before);
-  Transition step = transition_to(state, IBV_QPT_RC, address_of(end.qp.get(), {}), {});
-  spoil(step.attributes);
-  CHECK(ibv_modify_qp(end.qp.get(), &step.attributes, step.mask) == error);
-  CHECK(end.state() == before);
-}
-
-TEST_CASE("Querying a QP returns what was set, and the live PSNs") {
-  const Pair pair{
-      {.link = {
-           .mtu = IBV_MTU_512, .first_psn = 70, .timeout = 18, .retry_count = 3, .reads_and_atomics = 5}}};
-  pair.deliver();
-  ibv_qp_attr attributes{};
-  ibv_qp_init_attr init{};
-  REQUIRE(ibv_query_qp(pair.a.qp.get(), &attributes, ~0, &init) == 0);
-  CHECK(std::tuple{attributes.path_mtu, attributes.sq_psn, attributes.rq_psn, attributes.dest_qp_num} ==
-        std::tuple{IBV_MTU_512, 71U, 70U, pair.b.qp->qp_num});
-  CHECK(std::tuple{attributes.timeout, attributes.retry_cnt, attributes.max_rd_atomic} ==
-        std::tuple{18, 3, 5});
-  CHECK(attributes.ah_attr.grh.dgid.global.interface_id ==
-        address_of(pair.b.qp.get(), {}).gid.global.interface_id);
-  CHECK(init.cap.max_inline_data >= 600);
-  CHECK(init.send_cq == pair.a.cq.get());
-}
-
-TEST_CASE("Each advertised queue size can be had, and one more cannot") {
-  const End end{0, {}};
-  ibv_device_attr device{};
-  REQUIRE(ibv_query_device(end.context.get(), &device) == 0);
-  const std::uint32_t extra = GENERATE(0U, 1U);
-  const int expected = extra == 0 ? 0 : EINVAL;
-  const auto most = [&](int limit) { return static_cast<std::uint32_t>(limit) + extra; };
-
-  for (const ibv_qp_cap capacity :
-       {ibv_qp_cap{.max_send_wr = most(device.max_qp_wr)}, ibv_qp_cap{.max_recv_wr = most(device.max_qp_wr)},
-        ibv_qp_cap{.max_send_sge = most(device.max_sge)}, ibv_qp_cap{.max_recv_sge = most(device.max_sge)},
-        ibv_qp_cap{.max_inline_data = most(1024)}}) {
-    ibv_qp_init_attr init = end.qp_init();
-    init.cap = capacity;
-    CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == expected);
-  }
-  ibv_srq_init_attr srq{.attr = {.max_wr = most(device.max_srq_wr), .max_sge = 1}};
-  CHECK(errno_of(ibv_create_srq(end.domain.get(), &srq)) == expected);
-  CHECK(errno_of(ibv_create_cq(end.context.get(), static_cast<int>(most(device.max_cqe)), nullptr, nullptr,
-                               0)) == expected);
-  CHECK(errno_of(ibv_create_cq(end.context.get(), 0, nullptr, nullptr, 0)) == EINVAL);
-}
-
 TEST_CASE("More QPs than a process may have mappings all work") {
   const Options options{.capacity = {.max_send_wr = 1, .max_recv_wr = 1}};
   Pair pair{options};
@@ -131,18 +19,68 @@ TEST_CASE("More QPs than a process may have mappings all work") {
   pair.deliver();
 }
 
-TEST_CASE("An object that is in use cannot be destroyed, and a wrong handle is refused") {
-  const End end{0, {}};
-  const End other{0, {}};
+TEST_CASE("An object that is in use cannot be destroyed, and stays as it was") {
+  const Pair pair{{.type = IBV_QPT_XRC_SEND}};
+  const End& end = pair.b;
   CHECK(ibv_dealloc_pd(end.domain.get()) == EBUSY);
   CHECK(ibv_destroy_cq(end.cq.get()) == EBUSY);
+  CHECK(ibv_destroy_cq(pair.a.cq.get()) == EBUSY);
   CHECK(ibv_destroy_comp_channel(end.channel.get()) == EBUSY);
+  CHECK(ibv_close_xrcd(end.xrc_domain.get()) == EBUSY);
+  pair.deliver();
+}
 
+TEST_CASE("Each kind of object keeps its protection domain busy") {
+  End end{0, {}};
+  auto domain = own(ibv_alloc_pd(end.context.get()), "ibv_alloc_pd");
+  const auto is_busy_with = [&](auto* object) {
+    const auto user = own(object, "a verb that creates");
+    return ibv_dealloc_pd(domain.get()) == EBUSY;
+  };
+  ibv_qp_init_attr qp = end.qp_init();
+  ibv_srq_init_attr srq{.attr = {.max_wr = 1}};
+  ibv_ah_attr path = path_to(address_of(end.qp.get(), {}).gid, {});
+  ibv_parent_domain_init_attr parent{.pd = domain.get()};
+  CHECK(is_busy_with(ibv_create_qp(domain.get(), &qp)));
+  CHECK(is_busy_with(ibv_create_srq(domain.get(), &srq)));
+  CHECK(is_busy_with(ibv_create_ah(domain.get(), &path)));
+  CHECK(is_busy_with(ibv_reg_mr(domain.get(), end.memory.data(), 1, 0)));
+  CHECK(is_busy_with(ibv_alloc_null_mr(domain.get())));
+  CHECK(is_busy_with(ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2)));
+  CHECK(is_busy_with(ibv_alloc_parent_domain(end.context.get(), &parent)));
+  CHECK(ibv_dealloc_pd(domain.release()) == 0);
+}
+
+TEST_CASE("A handle that is stale, corrupted or another context's is refused") {
+  End end{0, {}};
+  const End other{0, {}};
   ibv_qp_init_attr init = other.qp_init();
   CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == EINVAL);
-  const std::uint32_t handle = std::exchange(end.qp->handle, GENERATE_REF(0xDEAD'BEEFU, end.region->handle));
-  CHECK(ibv_destroy_qp(end.qp.get()) == EINVAL);
-  end.qp->handle = handle;
+
+  const auto check_handle = [&](auto& object, auto destroy) {
+    for (const std::uint32_t wrong : {0xDEAD'BEEFU, end.domain->handle}) {
+      const std::uint32_t handle = std::exchange(object->handle, wrong);
+      CHECK(destroy(object.get()) == ENOENT);
+      object->handle = handle;
+    }
+    auto* stale = object.release();
+    CHECK(destroy(stale) == 0);
+    CHECK(destroy(stale) == ENOENT);
+    return stale;
+  };
+  ibv_qp_attr attributes{};
+  ibv_srq_init_attr srq_init{.attr = {.max_wr = 1}};
+  ibv_ah_attr path = path_to(address_of(end.qp.get(), {}).gid, {});
+  auto srq = own(ibv_create_srq(end.domain.get(), &srq_init), "ibv_create_srq");
+  auto address = own(ibv_create_ah(end.domain.get(), &path), "ibv_create_ah");
+  init = end.qp_init();
+  check_handle(address, ibv_destroy_ah);
+  CHECK(ibv_query_srq(check_handle(srq, ibv_destroy_srq), &srq_init.attr) == EINVAL);
+  CHECK(ibv_modify_qp(check_handle(end.qp, ibv_destroy_qp), &attributes, IBV_QP_STATE) == EINVAL);
+  CHECK(ibv_rereg_mr(check_handle(end.region, ibv_dereg_mr), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                     0) != 0);
+  CHECK(ibv_resize_cq(check_handle(end.cq, ibv_destroy_cq), 1) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == EINVAL);
 }
 
 TEST_CASE("Bad work is refused when it is posted") {
@@ -156,14 +94,15 @@ TEST_CASE("Bad work is refused when it is posted") {
   CHECK(a.post(inline_send, {a.at(0, 2000)}) == ENOMEM);
   CHECK(a.post(inline_read, {a.at(0, 8)}) == EINVAL);
   CHECK(a.post(pair.request(IBV_WR_SEND), std::vector(5, a.at(0, 1))) == ENOMEM);
-  CHECK(a.post(pair.request(IBV_WR_SEND_WITH_INV)) == EOPNOTSUPP);
+  for (const int reserved : {10, 11, 12, 13, 14, 16, 64, 255, 256 + IBV_WR_SEND})
+    CHECK(a.post(pair.request(static_cast<ibv_wr_opcode>(reserved))) == EINVAL);
   CHECK(a.post_receive(1, std::vector(5, a.at(0, 1))) == EINVAL);
   CHECK(Pair{{.type = IBV_QPT_UC}}.a.post(pair.request(IBV_WR_RDMA_READ)) == EINVAL);
   CHECK(Pair{{.type = IBV_QPT_UD}}.a.post(pair.request(IBV_WR_RDMA_WRITE)) == EINVAL);
 
   const End fresh{0, {}};
   CHECK(fresh.post_receive(1, {}) == EINVAL);
-  bring_to(fresh, IBV_QPS_RTR);
+  fresh.bring_to(IBV_QPS_RTR);
   CHECK(fresh.post(pair.request(IBV_WR_SEND)) == EINVAL);
   pair.deliver();
 }
@@ -189,11 +128,11 @@ TEST_CASE("A list is posted up to a full queue, and places are freed when a comp
 
 TEST_CASE("Destroying or resetting a QP removes its completions, and keeps the others in order") {
   End end{0, {}};
-  bring_to(end, IBV_QPS_ERR);
+  end.bring_to(IBV_QPS_ERR);
   ibv_qp_init_attr init = end.qp_init();
   auto other = own(ibv_create_qp(end.domain.get(), &init), "ibv_create_qp");
   std::swap(end.qp, other);
-  bring_to(end, IBV_QPS_ERR);
+  end.bring_to(IBV_QPS_ERR);
   for (std::uint64_t id = 0; id < 6; ++id) {
     REQUIRE(end.post_receive(id, {}) == 0);
     REQUIRE(end.move_to(IBV_QPS_ERR) == 0);  // The answer comes after the flush.
@@ -203,38 +142,6 @@ TEST_CASE("Destroying or resetting a QP removes its completions, and keeps the o
   SECTION("reset") { REQUIRE(end.move_to(IBV_QPS_RESET) == 0); }
   for (const std::uint64_t id : {1U, 3U, 5U}) end.expect(id, IBV_WC_WR_FLUSH_ERR);
   CHECK(end.cq_is_empty());
-}
-
-TEST_CASE("QPs share the receives of an SRQ") {
-  Pair pair;
-  ibv_srq_init_attr srq_init{.attr = {.max_wr = 2, .max_sge = 1}};
-  const auto srq = own(ibv_create_srq(pair.b.domain.get(), &srq_init), "ibv_create_srq");
-  const auto post_shared = [&](std::uint64_t id) {
-    ibv_recv_wr request{.wr_id = id};
-    ibv_recv_wr* refused = nullptr;
-    return ibv_post_srq_recv(srq.get(), &request, &refused);
-  };
-  ibv_qp_init_attr init = pair.b.qp_init();
-  init.srq = srq.get();
-  REQUIRE(post_shared(10) == 0);
-
-  for (std::uint64_t id = 10; id < 15; ++id) {
-    pair.b.qp = own(ibv_create_qp(pair.b.domain.get(), &init), "ibv_create_qp");
-    REQUIRE(pair.a.move_to(IBV_QPS_RESET) == 0);
-    connect(pair.a.qp.get(), address_of(pair.b.qp.get(), {}), {});
-    connect(pair.b.qp.get(), address_of(pair.a.qp.get(), {}), {});
-    CHECK(post_shared(id + 1) == 0);
-    CHECK(post_shared(99) == ENOMEM);
-    CHECK(pair.b.post_receive(99, {}) == EINVAL);
-    REQUIRE(pair.a.post(pair.request(IBV_WR_SEND)) == 0);
-    pair.a.expect(1);
-    CHECK(pair.b.expect(id).qp_num == pair.b.qp->qp_num);
-  }
-  CHECK(ibv_destroy_srq(srq.get()) == EBUSY);
-  CHECK(pair.b.move_to(IBV_QPS_ERR) == 0);
-  CHECK(pair.b.next_event().event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
-  CHECK(pair.b.cq_is_empty());
-  pair.b.qp.reset();
 }
 
 TEST_CASE("The GID table has the IPv4 address twice and then IPv6, and its unused slots can be queried") {
@@ -256,25 +163,24 @@ TEST_CASE("The GID table has the IPv4 address twice and then IPv6, and its unuse
 }
 
 TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") {
-  const Pair pair;
-  ibv_context* context = pair.a.context.get();
-  ibv_srq_attr srq_attributes{};
-  ibv_cq_init_attr_ex cq_init{.cqe = 1};
-  ibv_qp_init_attr raw_qp = pair.a.qp_init();
+  const End end{0, {}};
+  ibv_context* context = end.context.get();
+  ibv_qp_init_attr raw_qp = end.qp_init();
   raw_qp.qp_type = IBV_QPT_RAW_PACKET;
-  CHECK(ibv_resize_cq(pair.a.cq.get(), 8192) == EOPNOTSUPP);
-  CHECK(ibv_modify_srq(nullptr, &srq_attributes, 0) == EOPNOTSUPP);
-  CHECK(pair.a.move_to(IBV_QPS_SQD) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_create_qp(pair.a.domain.get(), &raw_qp)) == EOPNOTSUPP);
-  CHECK((ibv_alloc_mw(pair.a.domain.get(), IBV_MW_TYPE_1) == nullptr && errno == EOPNOTSUPP));
-  CHECK((ibv_create_cq_ex(context, &cq_init) == nullptr && errno == EOPNOTSUPP));
+  ibv_srq_init_attr_ex tagged{.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_TM};
+  ibv_cq_init_attr_ex lenient{
+      .cqe = 1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN};
+  CHECK(errno_of(ibv_create_qp(end.domain.get(), &raw_qp)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_create_srq_ex(context, &tagged)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_create_cq_ex(context, &lenient)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_reg_mr(end.domain.get(), nullptr, SIZE_MAX, IBV_ACCESS_ON_DEMAND)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_import_pd(context, end.domain->handle)) == EOPNOTSUPP);
 
   ibv_device_attr_ex device{};
   REQUIRE(ibv_query_device_ex(context, nullptr, &device) == 0);
-  constexpr unsigned kLacking = IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                                IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_AUTO_PATH_MIG;
-  CHECK((device.orig_attr.device_cap_flags & kLacking) == 0);
-  CHECK(std::tuple{device.orig_attr.max_mw, device.odp_caps.general_caps} == std::tuple{0, 0U});
+  CHECK(device.odp_caps.general_caps == IBV_ODP_SUPPORT);
+  CHECK(std::tuple{device.tm_caps.max_num_tags, device.raw_packet_caps, device.tso_caps.max_tso} ==
+        std::tuple{0U, 0U, 0U});
 }
 
 /// The library's own version of a function that the preload hides, found through a provider that needs it.

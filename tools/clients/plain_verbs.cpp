@@ -16,7 +16,7 @@ std::uint64_t pattern_word(std::uint64_t seed, std::size_t offset) {
 
 int mask_for(ibv_qp_state state, ibv_qp_type type) {
   const bool is_connected = type != IBV_QPT_UD;
-  const bool is_reliable = type == IBV_QPT_RC;
+  const bool is_reliable = is_connected && type != IBV_QPT_UC;
   int mask = IBV_QP_STATE;
   if (state == IBV_QPS_INIT) {
     mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
@@ -41,22 +41,23 @@ Owned<ibv_context> open_device(std::size_t index) {
              "ibv_open_device");
 }
 
-ibv_port_attr query_port(ibv_context* context) {
+ibv_port_attr query_port(ibv_context* context, std::uint8_t number) {
   ibv_port_attr port{};
-  check(ibv_query_port(context, kPort, &port), "ibv_query_port");
+  check(ibv_query_port(context, number, &port), "ibv_query_port");
   return port;
 }
 
 QpAddress address_of(const ibv_qp* qp, const LinkSettings& settings) {
   QpAddress address{.qpn = qp->qp_num};
-  if (ibv_query_gid(qp->context, kPort, settings.gid_index, &address.gid) != 0) check(errno, "ibv_query_gid");
+  if (ibv_query_gid(qp->context, settings.port, settings.gid_index, &address.gid) != 0)
+    check(errno, "ibv_query_gid");
   return address;
 }
 
 ibv_ah_attr path_to(const ibv_gid& gid, const LinkSettings& settings) {
   return {.grh = {.dgid = gid, .sgid_index = settings.gid_index, .hop_limit = 64},
           .is_global = 1,
-          .port_num = kPort};
+          .port_num = settings.port};
 }
 
 Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& peer,
@@ -69,10 +70,11 @@ Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& 
                          .dest_qp_num = peer.qpn,
                          .qp_access_flags = settings.access,
                          .ah_attr = path_to(peer.gid, settings),
+                         .pkey_index = settings.pkey_index,
                          .max_rd_atomic = settings.reads_and_atomics,
                          .max_dest_rd_atomic = settings.reads_and_atomics,
                          .min_rnr_timer = settings.min_rnr_timer,
-                         .port_num = kPort,
+                         .port_num = settings.port,
                          .timeout = settings.timeout,
                          .retry_cnt = settings.retry_count,
                          .rnr_retry = settings.rnr_retry},

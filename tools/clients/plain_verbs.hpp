@@ -20,6 +20,11 @@ struct Destroy {
   void operator()(ibv_srq* srq) const { ibv_destroy_srq(srq); }
   void operator()(ibv_qp* qp) const { ibv_destroy_qp(qp); }
   void operator()(ibv_ah* handle) const { ibv_destroy_ah(handle); }
+  void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
+  void operator()(ibv_dm* memory) const { ibv_free_dm(memory); }
+  void operator()(ibv_td* threads) const { ibv_dealloc_td(threads); }
+  void operator()(ibv_xrcd* domain) const { ibv_close_xrcd(domain); }
+  void operator()(ibv_cq_ex* cq) const { ibv_destroy_cq(ibv_cq_ex_to_cq(cq)); }
 };
 
 template <typename Object>
@@ -55,6 +60,8 @@ struct LinkSettings {
   std::uint8_t rnr_retry = 7;
   std::uint8_t min_rnr_timer = 1;
   std::uint8_t reads_and_atomics = 16;
+  std::uint8_t port = kPort;
+  std::uint16_t pkey_index = 0;
 };
 
 /// What a peer must know to reach a QP.
@@ -65,7 +72,7 @@ struct QpAddress {
 
 /// The device at `index`, or the last one if there are fewer.
 Owned<ibv_context> open_device(std::size_t index);
-ibv_port_attr query_port(ibv_context* context);
+ibv_port_attr query_port(ibv_context* context, std::uint8_t number = kPort);
 QpAddress address_of(const ibv_qp* qp, const LinkSettings& settings);
 ibv_ah_attr path_to(const ibv_gid& gid, const LinkSettings& settings);
 

@@ -1,0 +1,33 @@
+// The limits of a device that no option has lowered.
+#include "emulator/abi/refusal.hpp"
+#include "tests/core/script.hpp"
+
+namespace rocemu::test {
+namespace {
+
+TEST_CASE("A device holds as many objects of each kind as it advertises, and no more", "[.default-limits]") {
+  Host host{0, 8};
+  const abi::Limits limits;
+  const auto check = [&](abi::ObjectKind kind, std::uint64_t limit, const auto& request) {
+    CAPTURE(kind);
+    while (host.device.count(kind) < limit) host.context.serve(request);
+    CHECK_THROWS_WITH(host.context.serve(request), Catch::Contains("has reached its"));
+    CHECK(host.device.count(kind) == limit);
+  };
+  using enum abi::ObjectKind;
+  const abi::Handle cq = host.create_cq(1).handle;
+  check(kQp, limits.max_qp,
+        abi::CreateQp{.type = QpType::kUd, .domain = host.domain, .send_cq = cq, .receive_cq = cq});
+  check(kCq, limits.max_cq, abi::CreateCq{.depth = 1});
+  check(kSrq, limits.max_srq, abi::CreateSrq{.domain = host.domain, .size = {.depth = 1}});
+  check(kDomain, limits.max_pd, abi::CreateDomain{});
+  check(kRegion, limits.max_mr, abi::RegisterRegion{.domain = host.domain, .length = 1});
+  check(kWindow, limits.max_mw, abi::CreateWindow{.domain = host.domain, .type = abi::WindowType::kTwo});
+  check(kAddressHandle, limits.max_ah,
+        abi::CreateAddressHandle{.domain = host.domain, .destination = Host::path_to(1, false)});
+  check(kXrcDomain, limits.max_xrcd, abi::OpenXrcDomain{.may_create = 1});
+  check(kChannel, limits.max_comp_channel, abi::CreateChannel{});
+}
+
+}  // namespace
+}  // namespace rocemu::test

@@ -1,0 +1,118 @@
+// Regions that are more than plain memory, and parent domains.
+#include "tests/verbs/fixture.hpp"
+
+namespace rocemu::test {
+namespace {
+
+Owned<ibv_dm> allocate_device_memory(const End& end, std::size_t size) {
+  ibv_alloc_dm_attr init{.length = size};
+  return own(ibv_alloc_dm(end.context.get(), &init), "ibv_alloc_dm");
+}
+
+TEST_CASE("Re-registration changes the range, the rights or the domain, and a failed one changes nothing") {
+  Pair pair;
+  ibv_mr* region = pair.b.region.get();
+  const std::uint32_t key = region->rkey;
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE) != 0);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, &pair.b.memory[0], SIZE_MAX / 4, 0) !=
+        0);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, pair.a.domain.get(), nullptr, 0, 0) != 0);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), key, pair.b.memory.size());
+
+  fill_pattern(pair.a.memory, 1);
+  SECTION("the range") {
+    REQUIRE(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, &pair.b.memory[100], 50, 0) == 0);
+    pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(100), region->rkey, 50);
+    CHECK(has_pattern(pair.b.bytes(100, 50), 1));
+    pair.expect_denial(IBV_WR_RDMA_WRITE, pair.b.address(), region->rkey, 1);
+  }
+  SECTION("the rights") {
+    REQUIRE(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_READ) ==
+            0);
+    pair.expect_denial(IBV_WR_RDMA_WRITE, pair.b.address(), region->rkey, 1);
+  }
+  SECTION("the domain") {
+    const auto other = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
+    REQUIRE(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, other.get(), nullptr, 0, 0) == 0);
+    CHECK(ibv_dealloc_pd(other.get()) == EBUSY);
+    pair.expect_denial(IBV_WR_RDMA_WRITE, pair.b.address(), region->rkey, 1);
+    pair.b.region.reset();
+  }
+}
+
+TEST_CASE("A zero-based region is addressed by offset") {
+  Pair pair;
+  const auto region =
+      register_memory(pair.b.domain.get(), pair.b.bytes(64, 256), kAllAccess | IBV_ACCESS_ZERO_BASED);
+  fill_pattern(pair.a.memory, 1);
+  pair.transfer(IBV_WR_RDMA_WRITE, 200, region->rkey, 56);
+  CHECK(has_pattern(pair.b.bytes(264, 56), 1));
+  pair.expect_denial(IBV_WR_RDMA_WRITE, GENERATE(false, true) ? 256 : pair.b.address(64), region->rkey, 1);
+}
+
+TEST_CASE("The null region sends zeros and swallows what it receives, and no peer can use it") {
+  Pair pair;
+  const auto source = own(ibv_alloc_null_mr(pair.a.domain.get()), "ibv_alloc_null_mr");
+  const auto sink = own(ibv_alloc_null_mr(pair.b.domain.get()), "ibv_alloc_null_mr");
+  fill_pattern(pair.a.memory, 1);
+  fill_pattern(pair.b.memory, 2);
+  REQUIRE(pair.b.post_receive(2, {{pair.b.address(), 3000, sink->lkey}, pair.b.at(3000, 5000)}) == 0);
+  REQUIRE(pair.a.post(pair.request(IBV_WR_SEND),
+                      {pair.a.at(0, 3000), {pair.a.address(), 5000, source->lkey}}) == 0);
+  pair.a.expect(1);
+  CHECK(pair.b.expect(2).byte_len == 8000);
+  CHECK(has_pattern(pair.b.bytes(0, 3000), 2));
+  CHECK(is_zero(pair.b.bytes(3000, 5000)));
+  CHECK(ibv_rereg_mr(sink.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess) != 0);
+  pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(), sink->lkey, 1);
+}
+
+TEST_CASE("A peer reaches device memory through a region of it") {
+  Pair pair;
+  const auto memory = allocate_device_memory(pair.b, 4096);
+  const auto register_part = [&](std::uint64_t offset, std::size_t length, unsigned access) {
+    return ibv_reg_dm_mr(pair.b.domain.get(), memory.get(), offset, length, access);
+  };
+  CHECK(errno_of(register_part(0, 4096, kAllAccess)) == EINVAL);
+  CHECK(errno_of(register_part(4, 4096, kAllAccess | IBV_ACCESS_ZERO_BASED)) == EINVAL);
+  const auto region = own(register_part(1024, 2048, kAllAccess | IBV_ACCESS_ZERO_BASED), "ibv_reg_dm_mr");
+  CHECK(ibv_free_dm(memory.get()) == EBUSY);
+
+  std::vector<std::byte> copy(2048);
+  fill_pattern(pair.a.memory, 1);
+  pair.transfer(IBV_WR_RDMA_WRITE, 0, region->rkey, 2048);
+  REQUIRE(ibv_memcpy_from_dm(copy.data(), memory.get(), 1024, copy.size()) == 0);
+  CHECK(has_pattern(copy, 1));
+  fill_pattern(copy, 2);
+  REQUIRE(ibv_memcpy_to_dm(memory.get(), 1024, copy.data(), copy.size()) == 0);
+  pair.transfer(IBV_WR_RDMA_READ, 0, region->rkey, 2048);
+  CHECK(has_pattern(pair.a.bytes(0, 2048), 2));
+
+  CHECK(ibv_memcpy_to_dm(memory.get(), 4092, copy.data(), 8) == EFAULT);
+  CHECK(ibv_memcpy_to_dm(memory.get(), 2, copy.data(), 4) == EINVAL);
+  pair.expect_denial(IBV_WR_RDMA_WRITE, 2048, region->rkey, 1);
+}
+
+TEST_CASE("A parent domain has the protection of its base, and keeps its thread domain") {
+  Pair pair;
+  ibv_td_init_attr threads_init{};
+  const auto threads = own(ibv_alloc_td(pair.b.context.get(), &threads_init), "ibv_alloc_td");
+  ibv_parent_domain_init_attr init{.pd = pair.b.domain.get(), .td = threads.get()};
+  const auto parent = own(ibv_alloc_parent_domain(pair.b.context.get(), &init), "ibv_alloc_parent_domain");
+  CHECK(ibv_dealloc_td(threads.get()) == EBUSY);
+  init.pd = parent.get();
+  CHECK(errno_of(ibv_alloc_parent_domain(pair.b.context.get(), &init)) == EINVAL);
+
+  const auto region = register_memory(parent.get(), pair.b.memory);
+  CHECK(ibv_dealloc_pd(parent.get()) == EBUSY);
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), region->rkey, 8);
+  ibv_qp_init_attr qp_init = pair.b.qp_init();
+  pair.b.qp = own(ibv_create_qp(parent.get(), &qp_init), "ibv_create_qp");
+  pair.reconnect();
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), pair.b.region->rkey, 8);
+  CHECK(pair.b.word(0) == 2);
+  pair.b.qp.reset();
+}
+
+}  // namespace
+}  // namespace rocemu::test
