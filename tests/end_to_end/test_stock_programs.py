@@ -34,8 +34,36 @@ def test_pingpong(daemon, transport, waiting, gid, client_device):
     assert daemon.count("drop_") == (daemon.count("drop_unknown_qp") if transport == "srq" else 0)
 
 
+@pytest.mark.parametrize("options", ["-o", "-o -P", "-t", "-j", "-N"])
+def test_rc_pingpong_on_demand_with_timestamps_device_memory_and_batches(daemon, options):
+    command = ["ibv_rc_pingpong", "-g", 0, "-c", "-s", 20000, "-n", 200, *options.split()]
+    for output in daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]):
+        assert "200 iters in" in output
+        assert "invalid data" not in output
+        assert ("Max receive completion clock cycles" in output) == (options == "-t")
+    assert daemon.count("rcvd_bytes") > 2 * 200 * 20000
+
+
+def test_xsrq_pingpong(daemon):
+    command = ["ibv_xsrq_pingpong", "-g", 0, "-n", 50]
+    for output in daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]):
+        assert "success" in output
+    assert daemon.count("completed_recvs") >= 100
+
+
+def test_asyncwatch_sees_each_port_go_down_and_up(start_daemon):
+    daemon = start_daemon("--ports", 2)
+    watcher = daemon.start(["ibv_asyncwatch", "-d", "rocemu1"])
+    assert "async event FD" in watcher.stdout.readline()
+    for port in (2, 1):
+        for state, event in [("down", "IBV_EVENT_PORT_ERR (10)"), ("up", "IBV_EVENT_PORT_ACTIVE (9)")]:
+            daemon.shell.output("rocemu", "link", "--socket", daemon.socket, state, "rocemu1", port)
+            assert watcher.stdout.readline().strip() == f"event_type {event}, port {port}"
+    watcher.terminate()
+
+
 PERFTESTS = [
-    *[(operation, "RC") for operation in ("send", "write", "read", "atomic")],
+    *[(operation, transport) for operation in ("send", "write", "read", "atomic") for transport in ("RC", "XRC")],
     ("send", "UC"), ("write", "UC"), ("send", "UD"),
 ]
 
@@ -54,6 +82,7 @@ def test_perftest(daemon, operation, transport, kind, client_device):
 
 @pytest.mark.parametrize("command", [
     "ib_write_bw -q 1024 -s 64 -n 5", "ib_send_bw --use-srq -q 4 -n 200", "ib_read_bw -b -n 200 -x 2",
+    "ib_send_bw --use-srq -c UD -n 200", "ib_send_lat --use-srq -n 200", "ib_write_bw --odp -n 200",
     "ib_send_bw -e -n 200", "ib_write_bw -l 16 -Q 16 -s 64 -n 1600", "ib_atomic_bw -A CMP_AND_SWAP -n 200",
 ])
 def test_perftest_variants(daemon, command):

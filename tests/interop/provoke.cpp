@@ -1,10 +1,11 @@
-// Brings about what no stock program can: a PSN wrap, RNR NAKs and access errors. It runs on any device.
-// Each case has a new pair of QPs. The client makes the requests, and prints their completion status.
+// Brings about what no stock program can: a PSN wrap, RNR NAKs, access errors and windows. It runs on any
+// device. Each case has a new pair of QPs. The client makes the requests, and prints their completion status.
 #include <fmt/core.h>
 
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <thread>
 
 #include "tests/interop/side_channel.hpp"
@@ -25,13 +26,15 @@ constexpr std::uint64_t kOperand = 0x0102'0304'0506'0708;
 constexpr std::uint64_t kRequesterSeed = 1;
 constexpr std::uint64_t kResponderSeed = 2;
 
-enum class Fault { kNone, kLateReceive, kNoReceive, kWrongKey, kPastTheEnd, kNoRight };
+enum class Fault { kNone, kLateReceive, kNoReceive, kWrongKey, kPastTheEnd, kNoRight, kInvalidated };
 
 struct Case {
   std::string name;
   ibv_wr_opcode opcode = IBV_WR_SEND;
   Fault fault = Fault::kNone;
   ibv_qp_type transport = IBV_QPT_RC;
+  /// Then only a window gives the peer its rights.
+  std::optional<ibv_mw_type> window{};
 
   bool is_atomic() const {
     return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
@@ -52,8 +55,22 @@ std::vector<Case> cases_for(const std::string& subject) {
     return {{"late receive", IBV_WR_SEND, Fault::kLateReceive},
             {"no receive", IBV_WR_SEND, Fault::kNoReceive}};
   }
-  if (subject != "access") throw UsageError{"--cases must be wrap, rnr or access"};
   std::vector<Case> cases;
+  if (subject == "windows") {
+    for (const ibv_mw_type type : {IBV_MW_TYPE_1, IBV_MW_TYPE_2}) {
+      const auto through_window = [&](const Case& plain, std::string_view how, Fault fault) {
+        cases.push_back({fmt::format("{} {} of type {}", plain.name, how, static_cast<int>(type)),
+                         plain.opcode, fault, IBV_QPT_RC, type});
+      };
+      for (const Case& plain : {write, read, add}) through_window(plain, "through a window", Fault::kNone);
+      through_window(write, "without the right in a window", Fault::kNoRight);
+      if (type == IBV_MW_TYPE_1) continue;
+      through_window(write, "through an invalidated window", Fault::kInvalidated);
+      through_window({"send", IBV_WR_SEND_WITH_INV}, "that invalidates a window", Fault::kNone);
+    }
+    return cases;
+  }
+  if (subject != "access") throw UsageError{"--cases must be wrap, rnr, access or windows"};
   for (const Case& plain : {write, read, add}) {
     cases.push_back({plain.name + " with a wrong key", plain.opcode, Fault::kWrongKey});
     cases.push_back({plain.name + " past the end", plain.opcode, Fault::kPastTheEnd});
@@ -86,7 +103,8 @@ class End {
   End(ibv_pd* domain, SideChannel& channel, Case chosen, std::uint8_t gid_index)
       : channel_{channel},
         case_{std::move(chosen)},
-        memory_{domain, case_.size(), rights_for(case_)},
+        memory_{domain, case_.size(),
+                case_.window ? unsigned{IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND} : rights_for(case_)},
         cq_{own(ibv_create_cq(domain->context, 4, nullptr, nullptr, 0), "ibv_create_cq")} {
     ibv_qp_init_attr wanted{.send_cq = cq_.get(),
                             .recv_cq = cq_.get(),
@@ -101,14 +119,16 @@ class End {
                                 .timeout = 18,
                                 .rnr_retry = case_.fault == Fault::kNoReceive ? kFewRetries : kEndlessRetries,
                                 .min_rnr_timer = kTenMilliseconds};
-    peer_ = channel_.trade(Card{address_of(qp_.get(), settings), memory_.address(), memory_.rkey()});
+    if (case_.window) window_ = own(ibv_alloc_mw(domain, *case_.window), "ibv_alloc_mw");
+    key_ = window_ ? ibv_inc_rkey(window_->rkey) : memory_.rkey();
+    peer_ = channel_.trade(Card{address_of(qp_.get(), settings), memory_.address(), key_});
     connect(qp_.get(), peer_.qp, settings);
   }
 
   void request() {
     fill_pattern(memory_.bytes(), kRequesterSeed);
     channel_.meet();
-    const ibv_wc_status status = perform(0);
+    const ibv_wc_status status = perform(case_.opcode, 0);
     fmt::print("{}: {}\n", case_.name, ibv_wc_status_str(status));
     const bool has_fetched =
         status == IBV_WC_SUCCESS && (case_.is_atomic() || case_.opcode == IBV_WR_RDMA_READ);
@@ -116,14 +136,19 @@ class End {
             "the requester's memory is wrong");
     // An atomic is a single packet, so it takes a second one to pass the wrap.
     if (has_fetched && case_.is_atomic()) {
-      require(perform(1) == IBV_WC_SUCCESS && word() == word_after(1), case_, "the second atomic went wrong");
+      require(perform(case_.opcode, 1) == IBV_WC_SUCCESS && word() == word_after(1), case_,
+              "the second atomic went wrong");
     }
+    if (case_.opcode == IBV_WR_SEND_WITH_INV)
+      require(perform(IBV_WR_RDMA_READ, 1) == IBV_WC_REM_ACCESS_ERR, case_, "the key is still valid");
     channel_.meet();
   }
 
   void respond() {
     fill_pattern(memory_.bytes(), kResponderSeed);
-    const bool receives = case_.opcode == IBV_WR_SEND && case_.should_succeed();
+    if (window_) bind_window();
+    const bool invalidates = case_.opcode == IBV_WR_SEND_WITH_INV;
+    const bool receives = (case_.opcode == IBV_WR_SEND || invalidates) && case_.should_succeed();
     const bool is_late = case_.fault == Fault::kLateReceive;
     const std::uint64_t earlier_naks = is_late ? rnr_naks_sent() : 0;
     if (receives && !is_late) post_receive();
@@ -136,6 +161,9 @@ class End {
     if (receives) {
       const ibv_wc received = await_completions(cq_.get(), 1).front();
       require(received.status == IBV_WC_SUCCESS && received.byte_len == case_.size(), case_, "a bad receive");
+      require(
+          ((received.wc_flags & IBV_WC_WITH_INV) != 0 && received.invalidated_rkey == key_) == invalidates,
+          case_, "the receive names the wrong key");
     }
     require(is_responder_memory_right(), case_, "the responder's memory is wrong");
   }
@@ -162,9 +190,32 @@ class End {
     return value;
   }
 
-  ibv_wc_status perform(unsigned round) {
+  ibv_wc_status complete(ibv_send_wr& work) {
+    ibv_send_wr* refused = nullptr;
+    check(ibv_post_send(qp_.get(), &work, &refused), "ibv_post_send");
+    return await_completions(cq_.get(), 1).front().status;
+  }
+
+  void bind_window() {
+    const ibv_mw_bind_info info{memory_.region(), memory_.address(), case_.size(),
+                                rights_for(case_) & kRemoteAccess};
+    if (window_->type == IBV_MW_TYPE_1) {
+      ibv_mw_bind bind{.bind_info = info};
+      check(ibv_bind_mw(qp_.get(), window_.get(), &bind), "ibv_bind_mw");
+      require(await_completions(cq_.get(), 1).front().status == IBV_WC_SUCCESS, case_, "the bind failed");
+      return;
+    }
+    ibv_send_wr bind{.opcode = IBV_WR_BIND_MW};
+    bind.bind_mw = {window_.get(), key_, info};
+    require(complete(bind) == IBV_WC_SUCCESS, case_, "the bind failed");
+    ibv_send_wr invalidation{.opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = key_};
+    if (case_.fault == Fault::kInvalidated)
+      require(complete(invalidation) == IBV_WC_SUCCESS, case_, "the invalidation failed");
+  }
+
+  ibv_wc_status perform(ibv_wr_opcode opcode, unsigned round) {
     ibv_sge segment = memory_.segment(memory_.bytes());
-    ibv_send_wr work{.sg_list = &segment, .num_sge = 1, .opcode = case_.opcode};
+    ibv_send_wr work{.sg_list = &segment, .num_sge = 1, .opcode = opcode, .invalidate_rkey = peer_.rkey};
     const std::uint64_t address = peer_.address + (case_.fault == Fault::kPastTheEnd ? kWordSize : 0);
     const std::uint32_t rkey = peer_.rkey ^ (case_.fault == Fault::kWrongKey ? 0x55U : 0U);
     if (case_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
@@ -174,9 +225,7 @@ class End {
     } else {
       work.wr.rdma = {address, rkey};
     }
-    ibv_send_wr* refused = nullptr;
-    check(ibv_post_send(qp_.get(), &work, &refused), "ibv_post_send");
-    return await_completions(cq_.get(), 1).front().status;
+    return complete(work);
   }
 
   void post_receive() {
@@ -206,6 +255,9 @@ class End {
   RegisteredMemory memory_;
   Owned<ibv_cq> cq_;
   Owned<ibv_qp> qp_;
+  Owned<ibv_mw> window_;
+  /// The one that the peer is given.
+  std::uint32_t key_ = 0;
   Card peer_;
 };
 
@@ -227,7 +279,7 @@ void run(const Options& options) {
 
 constexpr std::array kOperands{"server"};
 constexpr auto kOptions = std::to_array<OptionHelp>({
-    {"cases", "NAME", "wrap, rnr or access; the same on both sides"},
+    {"cases", "NAME", "wrap, rnr, access or windows; the same on both sides"},
     {"gid,g", "INDEX", "the local GID (default: 1)"},
 });
 constexpr Program kProgram{.name = "provoke",

@@ -54,3 +54,15 @@ def test_access_errors(trial):
     counted = trial.counted()
     assert counted["qp_failures"] == len(cases)
     assert counted["drop_access_denied"] == (len(cases) if trial.we_serve else 0)
+
+
+@pytest.mark.basic
+def test_windows_and_send_with_invalidate(trial):
+    allowed = [f"{operation} through a window of type {kind}" for operation in ("write", "read", "fetch-add")
+               for kind in (1, 2)]
+    denied = ["write without the right in a window of type 1", "write without the right in a window of type 2",
+              "write through an invalidated window of type 2"]
+    assert outcomes(trial, "windows") == {"send that invalidates a window of type 2": "success",
+                                          **dict.fromkeys(allowed, "success"), **dict.fromkeys(denied, ACCESS_ERROR)}
+    # The key that the send has invalidated is tried once more.
+    assert trial.counted()["qp_failures"] == len(denied) + 1

@@ -57,6 +57,17 @@ TEST_CASE("Ids that reuse an address share its port until one listens") {
   CHECK(first.set(RDMA_OPTION_ID_REUSEADDR, 1) == EINVAL);
 }
 
+TEST_CASE("Loopback with a port, or for datagrams, is the first device") {
+  const std::string host = GENERATE("127.0.0.1", "::1");
+  const Channel channel;
+  const Id with_port{channel};
+  const Id datagrams{channel, RDMA_PS_UDP};
+  REQUIRE(with_port.bind({host, 7471}) == 0);
+  REQUIRE(datagrams.bind({host}) == 0);
+  CHECK(std::array{with_port.device(), datagrams.device()} ==
+        std::array<std::string, 2>{"rocemu0", "rocemu0"});
+}
+
 TEST_CASE("A request reaches the listener whose address and family take it") {
   const auto [bound, own_family_only, called, device] = GENERATE(
       table<std::string, bool, std::string, std::string>({{"0.0.0.0", false, kSecond, "rocemu1"},

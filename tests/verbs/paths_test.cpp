@@ -24,6 +24,8 @@ int load_alternate(const End& end, const End& peer, std::uint8_t port, std::uint
 void arm(const Pair& pair, std::uint8_t port) {
   REQUIRE(load_alternate(pair.a, pair.b, port, port) == 0);
   REQUIRE(load_alternate(pair.b, pair.a, port, port) == 0);
+  // Only a responder can speak unasked, and XRC has one at just one end.
+  if (pair.a.settings.type == IBV_QPT_XRC_SEND) pair.deliver();
   wait_until([&] {
     return pair.a.query().path_mig_state == IBV_MIG_ARMED && pair.b.query().path_mig_state == IBV_MIG_ARMED;
   });

@@ -102,6 +102,7 @@ TEST_CASE("A bad bind fails its QP, and leaves the window free") {
     region = register_memory(pair.b.domain.get(), pair.b.memory, IBV_ACCESS_MW_BIND);
   }
   SECTION("the region is of another domain") {
+    if (window.window->type == IBV_MW_TYPE_1) return;  // <infiniband/verbs.h> itself refuses that.
     region = register_memory(other_domain.get(), pair.b.memory, pair.b.settings.access);
   }
   SECTION("the range is not in the region") { info.length = pair.b.memory.size(); }
@@ -184,7 +185,7 @@ TEST_CASE("A window of type 2 belongs to its QP until it is invalidated") {
   }
 }
 
-TEST_CASE("A send with invalidate delivers its data, names the key, and frees it") {
+TEST_CASE("A send with invalidate delivers its data, names the key, and frees it", "[every-opcode]") {
   Pair pair{{.access = kAllAccess | IBV_ACCESS_MW_BIND}};
   const std::size_t size = GENERATE(0U, 5000U);
   Window window{pair.b, IBV_MW_TYPE_2};

@@ -21,6 +21,7 @@ class RegisteredMemory {
             region_->lkey};
   }
   std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(bytes_.data()); }
+  ibv_mr* region() const { return region_.get(); }
   std::uint32_t rkey() const { return region_->rkey; }
 
  private:
