@@ -40,7 +40,10 @@ def test_every_opcode_is_decoded_as_we_meant_it(shell):
 def test_opcodes_that_wireshark_lacks_are_inspected_and_replayed(shell):
     shell.output("rocemu", "run", "--capture", "all.pcap", "--", "verbs_test", "[every-opcode]")
     report = json.loads(shell.output("rocemu", "replay", "--json", "all.pcap"))
-    print(report)
+    assert {f"{service} {name}" for service in ("RC", "XRC")
+            for name in ("flush", "atomic-write", "masked-compare-swap", "masked-fetch-add")} <= set(report["opcodes"])
+    assert report["divergences"] == []
+    assert report["coverage"]["checked"] == report["coverage"]["rc_packets"]
 
 
 @pytest.mark.parametrize("gid, protocol, addresses", [(0, "ip", "127.77.0."), (2, "ipv6", "fd77::")])

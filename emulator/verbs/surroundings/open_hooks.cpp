@@ -24,6 +24,9 @@ bool would_write(std::string_view mode) {
 template <typename Open>
 int open_file(int directory, const char* path, int flags, Open open) {
   if (!may_be_redirected(directory, path)) return open(path);
+  // Programs open a channel for each connection, and that need not wait for the tree to be brought up to
+  // date.
+  if (path == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
   return with_redirection(directory, path, Need::kContents, [&](const Redirection& found) {
     if (found.meant() == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
