@@ -18,8 +18,6 @@ class OwnedLink final : public EthernetLink {
   struct Settings {
     /// The largest IP packet.
     std::uint32_t mtu = 0;
-    /// A capture would show the checksums as zero.
-    bool may_offload = true;
   };
 
   OwnedLink(std::uint16_t port_id, const Settings& settings);

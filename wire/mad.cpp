@@ -315,4 +315,25 @@ std::array<std::byte, kMadSize> serialize(Mad mad) {
   return bytes;
 }
 
+std::string_view explain(RejectReason reason) {
+  switch (reason) {
+    using enum RejectReason;
+    case kTimeout: return "it has given up waiting";
+    case kInvalidCommId: return "it does not know that connection";
+    case kNoSuchService: return "nothing listens there";
+    case kInvalidTransport: return "it does not offer that transport";
+    case kStaleConnection: return "it still has a connection to that QP";
+    case kInvalidGid: return "the path has a wrong GID";
+    case kInvalidMtu: return "it cannot use that path MTU";
+    case kRefused: return "the program refused";
+    case kVendorOptionNotSupported: return "it lacks a vendor option";
+  }
+  return "see the specification's list of reasons";
+}
+
+std::string_view explain(LookupStatus status) {
+  if (status == LookupStatus::kNoSuchService) return explain(RejectReason::kNoSuchService);
+  return status == LookupStatus::kRefused ? explain(RejectReason::kRefused) : "it has no QP to offer";
+}
+
 }  // namespace rocemu::wire

@@ -42,6 +42,10 @@ enum class RejectReason : std::uint16_t {
 
 enum class LookupStatus : std::uint8_t { kFound, kNoSuchService, kRefused, kNoQp };
 
+// In words, with "it" for the sender.
+std::string_view explain(RejectReason reason);
+std::string_view explain(LookupStatus status);
+
 /// "Local" is the sender of the request.
 struct CmPath {
   std::uint16_t local_lid = 0;

@@ -53,6 +53,12 @@ enum class RequestType : std::uint32_t {
   kQuerySrq,
   kOpenXrcDomain,
   kOpenQp,
+  kBreakCq,
+  kAddRules,
+  kClearRules,
+  kStartCapture,
+  kStopCapture,
+  kOpenTrace,
   // Those of cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -135,8 +141,11 @@ struct ListPorts : Done {
 /// The reply carries a descriptor of a file that holds the report as JSON.
 struct Report {
   static constexpr RequestType kType = RequestType::kReport;
-  enum class Subject : std::uint32_t { kStatus, kCounters };
+  enum class Subject : std::uint32_t { kStatus, kCounters, kQps, kBusyQps, kIncidents, kRules };
   Subject subject{};
+  // These narrow a report on QPs or incidents, unless they are zero.
+  std::uint32_t qpn = 0;
+  std::uint64_t guid = 0;
   using Reply = Done;
 };
 
@@ -410,31 +419,6 @@ struct Destroy {
   static constexpr RequestType kType = RequestType::kDestroy;
   ObjectKind kind{};
   Handle object{};
-  using Reply = Done;
-};
-
-// Faults. They need no open device.
-
-struct KillQp {
-  static constexpr RequestType kType = RequestType::kKillQp;
-  std::uint64_t guid = 0;
-  std::uint32_t qpn = 0;
-  std::uint32_t unused = 0;
-  using Reply = Done;
-};
-
-struct RemoveDevice {
-  static constexpr RequestType kType = RequestType::kRemoveDevice;
-  std::uint64_t guid = 0;
-  using Reply = Done;
-};
-
-/// As if the cable were pulled, or put back.
-struct SetLink {
-  static constexpr RequestType kType = RequestType::kSetLink;
-  std::uint64_t guid = 0;
-  std::uint32_t port = 0;
-  std::uint32_t is_up = 0;
   using Reply = Done;
 };
 

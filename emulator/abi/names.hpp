@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "emulator/abi/cm.hpp"
 #include "emulator/abi/operations.hpp"
@@ -136,6 +137,49 @@ constexpr std::string_view describe(EventType type) {
     case EventType::kCompletion: return "COMPLETION";
   }
   return "unknown";
+}
+
+constexpr std::string_view describe(CmEventType type) {
+  switch (type) {
+    case CmEventType::kAddressResolved: return "ADDR_RESOLVED";
+    case CmEventType::kAddressError: return "ADDR_ERROR";
+    case CmEventType::kRouteResolved: return "ROUTE_RESOLVED";
+    case CmEventType::kRouteError: return "ROUTE_ERROR";
+    case CmEventType::kConnectRequest: return "CONNECT_REQUEST";
+    case CmEventType::kConnectResponse: return "CONNECT_RESPONSE";
+    case CmEventType::kUnreachable: return "UNREACHABLE";
+    case CmEventType::kRejected: return "REJECTED";
+    case CmEventType::kEstablished: return "ESTABLISHED";
+    case CmEventType::kDisconnected: return "DISCONNECTED";
+    case CmEventType::kDeviceRemoval: return "DEVICE_REMOVAL";
+    case CmEventType::kMulticastJoin: return "MULTICAST_JOIN";
+    case CmEventType::kTimeWaitExit: return "TIMEWAIT_EXIT";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(Access access) {
+  switch (access) {
+    case Access::kLocalWrite: return "LOCAL_WRITE";
+    case Access::kRemoteWrite: return "REMOTE_WRITE";
+    case Access::kRemoteRead: return "REMOTE_READ";
+    case Access::kRemoteAtomic: return "REMOTE_ATOMIC";
+    case Access::kBind: return "MW_BIND";
+    case Access::kZeroBased: return "ZERO_BASED";
+    case Access::kOnDemand: return "ON_DEMAND";
+    case Access::kFlushGlobal: return "FLUSH_GLOBAL";
+    case Access::kFlushPersistent: return "FLUSH_PERSISTENT";
+    case Access::kInvalidate: return "INVALIDATE";
+  }
+  return "an unknown bit";
+}
+
+template <typename Flag>
+std::vector<std::string_view> names_in(Flags<Flag> flags) {
+  std::vector<std::string_view> names;
+  for (std::uint32_t bits = flags.bits(); bits != 0; bits &= bits - 1)
+    names.push_back(describe(static_cast<Flag>(bits & -bits)));
+  return names;
 }
 
 constexpr std::string_view describe(ObjectKind kind) {

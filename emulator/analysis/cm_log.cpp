@@ -10,28 +10,6 @@ constexpr std::size_t kShortestUsefulMad = 76;
 /// No CM timer is shorter, so a quicker repetition is a double.
 constexpr Time kShortestCmRetry = std::chrono::milliseconds{1};
 
-std::string_view explain(wire::RejectReason reason) {
-  switch (reason) {
-    using enum wire::RejectReason;
-    case kTimeout: return "it has given up waiting";
-    case kInvalidCommId: return "it does not know that connection";
-    case kNoSuchService: return "nothing listens there";
-    case kInvalidTransport: return "it does not offer that transport";
-    case kStaleConnection: return "it still has a connection to that QP";
-    case kInvalidGid: return "the path has a wrong GID";
-    case kInvalidMtu: return "it cannot use that path MTU";
-    case kRefused: return "the program refused";
-    case kVendorOptionNotSupported: return "it lacks a vendor option";
-  }
-  return "see the specification's list of reasons";
-}
-
-std::string_view explain(wire::LookupStatus status) {
-  if (status == wire::LookupStatus::kNoSuchService) return explain(wire::RejectReason::kNoSuchService);
-  return status == wire::LookupStatus::kRefused ? explain(wire::RejectReason::kRefused)
-                                                : "it has no QP to offer";
-}
-
 }  // namespace
 
 std::optional<wire::Mad> cm_message_in(const Sighting& packet) {

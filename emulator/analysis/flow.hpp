@@ -6,13 +6,13 @@
 
 #include "emulator/analysis/mtu_estimate.hpp"
 #include "emulator/analysis/tally.hpp"
-#include "emulator/capture/mixer.hpp"
 #include "wire/mad.hpp"
+#include "wire/mixer.hpp"
 
 namespace rocemu::analysis {
 
-using capture::Mixer;
 using capture::Sighting;
+using wire::Mixer;
 
 /// A PSN that is counted from the start of its flow in the capture, and so never wraps.
 using Position = std::int64_t;

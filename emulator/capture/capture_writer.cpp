@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 namespace rocemu::capture {
 namespace {
@@ -13,9 +14,9 @@ struct BacklogHeader {
 
 }  // namespace
 
-CaptureWriter::CaptureWriter(std::string path, OnFailure on_failure)
+CaptureWriter::CaptureWriter(PcapFile file, OnFailure on_failure)
     : on_failure_{std::move(on_failure)},
-      file_{std::in_place, std::move(path)},
+      file_{std::move(file)},
       thread_{[this](const std::stop_token& stop) { write_until_stopped(stop); }} {}
 
 void CaptureWriter::record(Bytes frame, std::chrono::system_clock::time_point when) {
@@ -30,6 +31,11 @@ void CaptureWriter::record(Bytes frame, std::chrono::system_clock::time_point wh
   has_work_.notify_one();
 }
 
+void CaptureWriter::finish(std::function<void(const std::string&)> on_finished) {
+  on_finished_ = std::move(on_finished);
+  thread_.request_stop();
+}
+
 void CaptureWriter::write_until_stopped(const std::stop_token& stop) {
   // Signals are for the engine's thread.
   sigset_t all{};
@@ -41,10 +47,13 @@ void CaptureWriter::write_until_stopped(const std::stop_token& stop) {
     write(records);
     records.clear();
     std::unique_lock lock{mutex_};
-    if (!has_work_.wait(lock, stop, [&] { return !backlog_.empty(); })) return;
+    if (!has_work_.wait(lock, stop, [&] { return !backlog_.empty(); })) break;
     records.swap(backlog_);
     backlog_bytes_.store(0, std::memory_order_relaxed);
   }
+  file_.reset();
+  if (on_finished_) std::exchange(on_finished_, {})(failure_);
+  is_finished_ = true;
 }
 
 // Flushes every time, so that the file can be read while the daemon runs.
@@ -58,7 +67,8 @@ void CaptureWriter::write(Bytes records) {
   try {
     file_->flush();
   } catch (const std::system_error& error) {
-    on_failure_(error.what());
+    failure_ = error.what();
+    on_failure_(failure_);
     file_.reset();
   }
 }

@@ -20,8 +20,7 @@ class CaptureWriter {
   /// Called at most once, from the writing thread. Frames are discarded from then on.
   using OnFailure = std::function<void(const std::string& message)>;
 
-  /// Throws if it cannot create the file.
-  CaptureWriter(std::string path, OnFailure on_failure);
+  CaptureWriter(PcapFile file, OnFailure on_failure);
   CaptureWriter(const CaptureWriter&) = delete;
   CaptureWriter& operator=(const CaptureWriter&) = delete;
   /// Waits until everything is written.
@@ -30,6 +29,10 @@ class CaptureWriter {
   /// The caller should hold frames back while this is true; that is what bounds the backlog.
   bool is_behind() const { return backlog_bytes_.load(std::memory_order_relaxed) >= kMaxBacklogBytes; }
   void record(Bytes frame, std::chrono::system_clock::time_point when);
+  /// Takes no more frames. The writing thread calls `on_finished` once it has closed the file, with why that
+  /// is not whole, or with nothing.
+  void finish(std::function<void(const std::string& failure)> on_finished);
+  bool is_finished() const { return is_finished_; }
 
  private:
   static constexpr std::size_t kMaxBacklogBytes = std::size_t{8} << 20U;
@@ -38,6 +41,9 @@ class CaptureWriter {
   void write(Bytes records);
 
   OnFailure on_failure_;
+  std::function<void(const std::string&)> on_finished_;
+  std::atomic<bool> is_finished_ = false;
+  std::string failure_;
   std::optional<PcapFile> file_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "emulator/capture/file_format.hpp"
-#include "emulator/capture/mixer.hpp"
 #include "wire/icrc.hpp"
+#include "wire/mixer.hpp"
 
 namespace rocemu::capture {
 namespace {
@@ -39,7 +39,7 @@ constexpr int kMostLayers = 24;
 constexpr std::size_t kDigestedBytes = 32;
 
 std::uint32_t digest_of(Bytes bytes) {
-  Mixer mixer;
+  wire::Mixer mixer;
   wire::Reader in{bytes};
   while (in.rest().size() >= 8) mixer.add(in.read<std::uint64_t>());
   while (!in.rest().empty()) mixer.add(in.read<uint8_t>());

@@ -1,28 +1,49 @@
 #include "emulator/capture/pcap_file.hpp"
 
+#include <fcntl.h>
 #include <pcap/pcap.h>
+#include <unistd.h>
 
 namespace rocemu::capture {
 namespace {
 
 constexpr int kSnapLength = 65535;
 
-pcap_dumper* open_dumper(const std::string& path) {
+/// `open` is given the format.
+template <typename Open>
+pcap_dumper* open_dumper(Open open) {
   const std::unique_ptr<pcap_t, decltype(&pcap_close)> format{
       pcap_open_dead_with_tstamp_precision(DLT_EN10MB, kSnapLength, PCAP_TSTAMP_PRECISION_NANO), pcap_close};
   if (!format) throw std::bad_alloc{};
-  // To libpcap, "-" is standard output.
-  pcap_dumper* dumper = pcap_dump_open(format.get(), path == "-" ? "./-" : path.c_str());
+  pcap_dumper* dumper = open(format.get());
   if (dumper == nullptr)
     throw std::runtime_error{std::string{"cannot write the capture "} + pcap_geterr(format.get())};
   return dumper;
+}
+
+FILE* stream_onto(int descriptor) {
+  const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  FILE* stream = copy >= 0 ? fdopen(copy, "w") : nullptr;
+  if (stream != nullptr) return stream;
+  const int error = errno;
+  close(copy);
+  throw std::system_error{error, std::generic_category(), "cannot write the capture"};
 }
 
 }  // namespace
 
 void PcapFile::CloseDumper::operator()(pcap_dumper* dumper) const { pcap_dump_close(dumper); }
 
-PcapFile::PcapFile(std::string path) : path_{std::move(path)}, dumper_{open_dumper(path_)} {}
+// To libpcap, "-" is standard output.
+PcapFile::PcapFile(std::string path)
+    : path_{std::move(path)}, dumper_{open_dumper([&](pcap_t* format) {
+        return pcap_dump_open(format, path_ == "-" ? "./-" : path_.c_str());
+      })} {}
+
+PcapFile::PcapFile(std::string path, int descriptor)
+    : path_{std::move(path)},
+      dumper_{open_dumper([&](pcap_t* format) { return pcap_dump_fopen(format, stream_onto(descriptor)); })} {
+}
 
 void PcapFile::append(Bytes frame, Time since_epoch) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(since_epoch);

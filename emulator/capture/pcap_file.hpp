@@ -16,6 +16,8 @@ class PcapFile {
  public:
   /// Throws if it cannot create the file.
   explicit PcapFile(std::string path);
+  /// For a file that is already open. It makes its own copy of the descriptor.
+  PcapFile(std::string path, int descriptor);
 
   void append(Bytes frame, Time since_epoch);
   /// Throws a `std::system_error` if anything so far could not be written.

@@ -25,20 +25,6 @@ std::optional<transport::Counter> reason_to_drop(const wire::Packet& packet, wir
   return std::nullopt;
 }
 
-wire::Route reverse(const wire::Route& route, const transport::LocalPort& port) {
-  return {.source_mac = port.mac,
-          // No ICRC covers the MAC address, and a connection keeps this route.
-          .destination_mac = port.find_neighbour(route.source).value_or(route.source_mac),
-          .vlan = port.vlan,
-          .source = route.destination,
-          .destination = route.source,
-          // Without the two ECN bits, which were about the way here.
-          .traffic_class = static_cast<std::uint8_t>(route.traffic_class & 0xFCU),
-          .hop_limit = transport::kDefaultHopLimit,
-          .flow_label = route.flow_label,
-          .source_port = route.source_port};
-}
-
 }  // namespace
 
 void Abandon::operator()(Exchange* exchange) const {
@@ -63,7 +49,7 @@ Lease Agent::call(const Call& call, Owner& owner) {
 }
 
 void Agent::receive(const wire::Packet& packet, Time now) {
-  Arrival arrival{.way_back = reverse(packet.route, station_.port), .patient_until = now + kGraceForListener};
+  Arrival arrival{.way_back = station_.port.way_back(packet.route), .patient_until = now + kGraceForListener};
   if (const auto reason = reason_to_drop(packet, arrival.mad)) return station_.counters.add(*reason);
   station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));
   dispatch(arrival);

@@ -50,6 +50,12 @@ class Agent final : public transport::FirstRequestSink {
   void offer_early_requests();
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
 
+  /// Whether the connection to that QP has had a DREQ, in either direction.
+  bool is_disconnecting(const wire::IpAddress& peer, wire::Qpn peer_qpn) const {
+    const Connection* connection = station_.by_peer_qp.find(peer, peer_qpn);
+    return connection != nullptr && connection->is_disconnecting();
+  }
+
   bool wants_to_transmit() const { return !station_.outbox.empty() || station_.timers.has_unstarted(); }
   void transmit(transport::FrameBatch& batch, Time now);
   Time next_deadline() const {

@@ -28,6 +28,7 @@ class Connection final : public Exchange {
   /// Data has arrived, which says all that a lost RTU would have. False if none is awaited.
   bool establish();
   bool is_established() const { return state_ == State::kEstablished; }
+  bool is_disconnecting() const { return state_ > State::kEstablished; }
   const Terms& terms() const { return terms_; }
   abi::PlanQpState::Reply plan(abi::QpState state) const;
 

@@ -54,6 +54,7 @@ class Context {
   bool dismantle(std::size_t budget);
 
   const Device& device() const { return device_; }
+  wire::Qpn number_of(abi::Handle qp) const { return find<Qp>(qp)->pair().context().qpn; }
   std::size_t count(abi::ObjectKind kind) const { return table(kind).size(); }
   std::vector<const transport::QueuePair*> queue_pairs() const;
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "emulator/abi/names.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "wire/format.hpp"
 
@@ -29,6 +30,7 @@ Device::Device(DeviceConfig config)
     : name_{std::move(config.name)},
       guid_{config.port.mac.eui64()},
       limits_{config.limits},
+      rules_{config.rules},
       random_{config.random},
       keys_{config.random},
       groups_{limits_},
@@ -39,7 +41,10 @@ Device::Device(DeviceConfig config)
 Port& Device::add_port(PortConfig config) {
   if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
   config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
+  config.device_name = name_;
+  const std::optional<faults::SwitchSettings> queue = config.switch_queue;
   Port& port = ports_.emplace_back(std::move(config), guid_, random_);
+  if (queue) port.switch_queue_.emplace(*queue);
   local_ports_.push_back(&port);
   return port;
 }
@@ -51,6 +56,7 @@ transport::Counters Device::counters() const {
 }
 
 void Device::raise(const Port& port, abi::EventType type) {
+  port.trace(abi::TraceKind::kEvent, {}, [&] { return transport::TraceText{std::string{describe(type)}}; });
   for (transport::EventSink* client : clients_)
     client->deliver(abi::Handle::kNone, {.type = type, .port = port.number});
 }
@@ -90,6 +96,10 @@ bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire
 
 void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
   held_events_.now = now;
+  if (has_rules() || port.switch_queue_ || !port.held_in_.is_empty()) {
+    for (const Bytes frame : std::exchange(frames, {})) hold_arrival(port, frame, now);
+    release_arrivals(port, now);
+  }
   while (!frames.empty()) {
     const std::size_t count = std::min(frames.size(), transport::kBurstSize);
     receive_burst(port, frames.first(count), now);
@@ -109,13 +119,13 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
 
   wire::Packet packet;
   for (const Bytes frame : frames) {
-    if (!admit(port, frame, packet)) continue;
+    if (!admit(port, frame, packet, now)) continue;
     ScheduledQp* qp =
         packet.route.destination_mac == port.mac ? find_qp(packet.headers.bth.dest_qp) : nullptr;
     if (qp != current) end_run();
     current = qp;
     if (qp != nullptr) {
-      qp->receive(packet, port, now);
+      qp->receive(packet, port, now, has_rules() ? forced_refusal(port, *qp, packet) : std::nullopt);
     } else {
       receive_otherwise(port, packet, now);
     }
@@ -123,18 +133,22 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
   end_run();
 }
 
-bool Device::admit(Port& port, Bytes frame, wire::Packet& packet) const {
+bool Device::admit(Port& port, Bytes frame, wire::Packet& packet, Time now) const {
   port.counters.add(Counter::kReceivedPackets);
   port.counters.add(Counter::kReceivedBytes, frame.size());
-  const std::optional<Counter> reason = reason_to_drop(port, frame, packet);
-  if (reason) port.counters.add(*reason);
+  if (const auto error = wire::parse(frame, packet)) {
+    port.counters.add(counter_for(*error));
+    return false;
+  }
+  if (port.traced.has(abi::TraceKind::kPacket)) port.trace_packet("rx", packet.headers.bth.dest_qp, packet);
+  const std::optional<Counter> reason = reason_to_drop(port, packet);
+  if (reason) port.drop(*reason, packet, now);
   return !reason;
 }
 
-std::optional<Counter> Device::reason_to_drop(const Port& port, Bytes frame, wire::Packet& packet) const {
+std::optional<Counter> Device::reason_to_drop(Port& port, const wire::Packet& packet) const {
   if (port.is_removed_) return Counter::kDropDeviceRemoved;
   if (port.is_cut_) return Counter::kDropLinkDown;
-  if (const auto error = wire::parse(frame, packet)) return counter_for(*error);
   const wire::IpAddress& destination = packet.route.destination;
   const bool is_multicast = packet.route.destination_mac != port.mac;
   if (is_multicast &&
@@ -144,9 +158,11 @@ std::optional<Counter> Device::reason_to_drop(const Port& port, Bytes frame, wir
   const auto is_on_port = [&](wire::Qpn member) { return qps_.at(member)->context().port == &port; };
   if (is_multicast && std::ranges::none_of(groups_.members_of(destination), is_on_port))
     return Counter::kDropNotJoined;
-  if (!packet.has_good_icrc()) return Counter::kDropBadIcrc;
+  if (port.tuning.icrc != transport::IcrcMode::kIgnore && !packet.has_good_icrc()) {
+    if (port.tuning.icrc == transport::IcrcMode::kEnforce) return Counter::kDropBadIcrc;
+    port.counters.add(Counter::kAcceptedBadIcrc);
+  }
   if (!is_multicast && !port.has_address(destination)) return Counter::kDropWrongIp;
-  if (packet.opcode().family() == wire::Family::kCongestionNotice) return Counter::kDropCongestionNotice;
   return std::nullopt;
 }
 
@@ -154,7 +170,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
   const bool is_multicast = packet.route.destination.is_multicast();
   if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp)) {
     if (std::ranges::none_of(port.taps_, [&](Tap* tap) { return tap->take(packet); }))
-      port.counters.add(Counter::kDropUnknownQp);
+      port.drop(Counter::kDropUnknownQp, packet, now);
     return;
   }
   if (!is_multicast) return port.cm_.receive(packet, now);
@@ -170,7 +186,31 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
 
 std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
   held_events_.now = now;
+  const bool is_held = has_rules() || !port.held_out_.is_empty();
+  // What is due goes first, and leaves less room for new frames. Those would pile up otherwise.
+  const std::size_t released = is_held ? release_departures(port, buffers, now) : 0;
+  buffers = buffers.subspan(released);
+  const std::vector<MutableBytes> whole =
+      is_held ? std::vector(buffers.begin(), buffers.end()) : std::vector<MutableBytes>{};
+
   transport::FrameBatch batch{buffers};
+  fill(port, batch, now);
+  if (is_held || port.traced.has(abi::TraceKind::kPacket)) {
+    for (std::size_t index = 0; index < batch.size(); ++index)
+      see_off(port, batch.frame(index), batch.summary(index).sender, is_held && !port.is_cut_, now);
+  }
+  if (port.is_cut_) {
+    port.counters.add(Counter::kDropLinkDown, released + batch.size());
+    return 0;
+  }
+  port.counters.add(Counter::kSentPackets, batch.size());
+  port.counters.add(Counter::kSentBytes, batch.bytes());
+  if (!is_held) return batch.size();
+  std::ranges::copy(whole, buffers.begin());
+  return released + release_departures(port, buffers, now);
+}
+
+void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
   for (; !port.last_words_.empty() && batch.room() > 0; port.last_words_.pop_front())
     batch.add_copy(port.last_words_.front());
   // Before the QPs, so that data does not overtake the RTU of its connection.
@@ -178,37 +218,33 @@ std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time n
   scheduler_.transmit(port.number, batch, now);
   for (Tap* tap : port.taps_) tap->transmit(batch);
   fail_qps_of_overrun_cqs();
-
-  if (port.is_cut_) {
-    port.counters.add(Counter::kDropLinkDown, batch.size());
-    return 0;
-  }
-  port.counters.add(Counter::kSentPackets, batch.size());
-  port.counters.add(Counter::kSentBytes, batch.bytes());
-  return batch.size();
 }
 
 Time Device::next_deadline() const {
   if (is_removed()) return kNever;
   Time deadline = std::min(scheduler_.next_deadline(), held_events_.next_deadline());
-  for (const Port& port : ports_) deadline = std::min(deadline, port.cm_.next_deadline());
+  for (const Port& port : ports_) {
+    // A frame that is due to leave only waits for a buffer.
+    const Time departure = port.held_out_.next_due();
+    deadline = std::min({deadline, port.cm_.next_deadline(), port.held_in_.next_due(),
+                         departure > now() ? departure : kNever});
+  }
   return deadline;
+}
+
+bool Device::resume(Time now) {
+  held_events_.now = std::max(held_events_.now, now);
+  bool has_resumed = scheduler_.resume(now);
+  for (Port& port : ports_) has_resumed |= port.held_in_.next_due() <= now && release_arrivals(port, now);
+  return has_resumed;
 }
 
 void Device::expire(Time now) {
   if (is_removed()) return;
-  held_events_.now = now;
+  resume(now);
   held_events_.release_due();
   for (Port& port : ports_) port.cm_.expire(now);
   scheduler_.expire(now);
-  fail_qps_of_overrun_cqs();
-}
-
-void Device::kill_qp(wire::Qpn qpn) {
-  ScheduledQp* qp = find_qp(qpn);
-  if (qp == nullptr) throw abi::Refusal{ENOENT, fmt::format("{} has no QP {}", name_, qpn)};
-  qp->kill();
-  scheduler_.activate(*qp);
   fail_qps_of_overrun_cqs();
 }
 
@@ -233,7 +269,7 @@ void Device::save_last_words(ScheduledQp& qp) const {
     std::array<std::byte, wire::kMaxFrameSize> storage{};
     MutableBytes frame{storage};
     transport::FrameBatch batch{{&frame, 1}};
-    qp.transmit_acknowledgement(batch);
+    qp.transmit_acknowledgement(batch, now());
     port(qp.context().port->number).last_words_.emplace_back(frame.begin(), frame.end());
   }
 }

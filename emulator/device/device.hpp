@@ -16,6 +16,8 @@ namespace rocemu::device {
 
 struct PortConfig : transport::LocalPort {
   MulticastGroups::OnMembership on_membership{};
+  /// For a port of a switch that has a rate.
+  std::optional<faults::SwitchSettings> switch_queue{};
 };
 
 struct DeviceConfig {
@@ -25,6 +27,8 @@ struct DeviceConfig {
   /// Where QP numbers start. Devices that differ in this expose programs that mix up two QPs' numbers.
   std::uint32_t first_qpn = abi::kFirstQpNumber;
   abi::Limits limits{};
+  /// May be null. They can be shared with other devices, and must outlive them.
+  faults::RuleSet* rules = nullptr;
 };
 
 /// What a real link can change.
@@ -63,6 +67,12 @@ class Device final : private transport::FirstRequestSink {
     return object_counts_.at(static_cast<std::size_t>(kind));
   }
   const MulticastGroups& groups() const { return groups_; }
+  const memory::KeyTable& keys() const { return keys_; }
+  const std::unordered_map<wire::Qpn, ScheduledQp*>& qps() const { return qps_; }
+  /// Null if there is none.
+  ScheduledQp* find_qp(wire::Qpn qpn) const;
+  /// The last time that it has been given.
+  Time now() const { return held_events_.now; }
 
   /// Raises the port and GID events. False if nothing has changed.
   bool update_port(Port& port, const PortStatus& status);
@@ -71,6 +81,8 @@ class Device final : private transport::FirstRequestSink {
 
   /// Throws a refusal if there is no such QP, or if it is not running.
   void kill_qp(wire::Qpn qpn);
+  /// The CQ of that QP's sends fails. Throws a refusal if there is none.
+  void break_cq(wire::Qpn qpn);
   /// From now on it receives nothing and repeats nothing. What it still has to say goes out once, so that
   /// peers hear of their disconnects.
   void remove();
@@ -80,13 +92,18 @@ class Device final : private transport::FirstRequestSink {
   void receive(Port& port, std::span<const Bytes> frames, Time now);
 
   bool wants_to_transmit(const Port& port) const {
-    return scheduler_.has_ready_qps(port.number) || !port.last_words_.empty() ||
-           port.cm_.wants_to_transmit() || std::ranges::any_of(port.taps_, &Tap::wants_to_transmit);
+    return scheduler_.has_ready_qps(port.number) || port.held_out_.next_due() <= now() ||
+           !port.last_words_.empty() || port.cm_.wants_to_transmit() ||
+           std::ranges::any_of(port.taps_, &Tap::wants_to_transmit);
   }
   /// Builds frames in the first buffers, shrinks those to size, and returns how many there are.
   std::size_t transmit(Port& port, std::span<MutableBytes> buffers, Time now);
 
   Time next_deadline() const;
+  /// Lets frames and QPs go on that were only waiting for their time. Unlike a timeout, that is never put
+  /// off. True if there were any.
+  bool resume(Time now);
+  /// That, and the timers.
   void expire(Time now);
 
  private:
@@ -96,13 +113,24 @@ class Device final : private transport::FirstRequestSink {
   bool update_state(Port& port);
   void raise(const Port& port, abi::EventType type);
 
+  // Frames that pass fault rules or a switch's queue: device_faults.cpp
+  bool has_rules() const { return rules_ != nullptr && !rules_->is_empty(); }
+  faults::Passage passage_in(const Port& port, const wire::Packet& packet, std::size_t frame_size) const;
+  void hold_arrival(Port& port, Bytes frame, Time now);
+  bool release_arrivals(Port& port, Time now);
+  std::optional<transport::Cause> forced_refusal(const Port& port, const ScheduledQp& qp,
+                                                 const wire::Packet& packet);
+  /// Traces the frame, and holds it back if `is_held`.
+  void see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_held, Time now);
+  static std::size_t release_departures(Port& port, std::span<MutableBytes> buffers, Time now);
+
+  ScheduledQp& qp_to_fault(wire::Qpn qpn) const;
+  void fill(Port& port, transport::FrameBatch& batch, Time now);
   void receive_burst(Port& port, std::span<const Bytes> frames, Time now);
-  bool admit(Port& port, Bytes frame, wire::Packet& packet) const;
+  bool admit(Port& port, Bytes frame, wire::Packet& packet, Time now) const;
   /// For a packet that is not for one QP of a client.
   void receive_otherwise(Port& port, const wire::Packet& packet, Time now);
-  std::optional<transport::Counter> reason_to_drop(const Port& port, Bytes frame, wire::Packet& packet) const;
-
-  ScheduledQp* find_qp(wire::Qpn qpn) const;
+  std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;
   wire::Qpn unused_qpn();
   void save_last_words(ScheduledQp& qp) const;
   void fail_qps_of_overrun_cqs();
@@ -110,6 +138,7 @@ class Device final : private transport::FirstRequestSink {
   std::string name_;
   std::uint64_t guid_;
   abi::Limits limits_;
+  faults::RuleSet* rules_;
   memory::KeyTable::RandomSource random_;
   std::deque<Port> ports_;
   std::vector<transport::LocalPort*> local_ports_;

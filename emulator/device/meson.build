@@ -6,12 +6,13 @@ device_lib = static_library(
     'context_qps.cpp',
     'context_queues.cpp',
     'device.cpp',
+    'device_faults.cpp',
     'gid_table.cpp',
     'multicast_groups.cpp',
     'scheduler.cpp',
     'sizing.cpp',
     'xrc_domains.cpp',
   ],
-  dependencies: [cm_dep, boost_headers_dep],
+  dependencies: [cm_dep, faults_dep, boost_headers_dep],
 )
-device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, boost_headers_dep])
+device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, faults_dep, boost_headers_dep])

@@ -4,6 +4,8 @@
 #include <deque>
 
 #include "emulator/cm/agent.hpp"
+#include "emulator/faults/held_frames.hpp"
+#include "emulator/faults/switch_queue.hpp"
 
 namespace rocemu::device {
 
@@ -42,6 +44,9 @@ class Port : public transport::LocalPort {
   cm::Agent& cm() { return cm_; }
   const cm::Agent& cm() const { return cm_; }
 
+  /// False while the switch pushes back.
+  bool takes_frames(Time now) const { return !switch_queue_ || !switch_queue_->pushes_back(now); }
+
   void attach(Tap& tap) { taps_.push_back(&tap); }
   void detach(Tap& tap) { std::erase(taps_, &tap); }
 
@@ -53,6 +58,9 @@ class Port : public transport::LocalPort {
   std::vector<Tap*> taps_;
   /// Acknowledgements that QPs still owed when they were destroyed or reset.
   std::deque<std::vector<std::byte>> last_words_;
+  std::optional<faults::SwitchQueue> switch_queue_;
+  faults::HeldFrames held_in_;
+  faults::HeldFrames held_out_;
   /// It is up while it has a link, and has not been cut off on purpose.
   bool has_link_ = is_up;
   bool is_cut_ = false;

@@ -20,7 +20,10 @@ class ScheduledQp : public transport::QueuePair {
 
   boost::intrusive::list_member_hook<AutoUnlink> acknowledging_link_;
   boost::intrusive::list_member_hook<AutoUnlink> ready_link_;
+  boost::intrusive::set_member_hook<AutoUnlink> paced_link_;
   boost::intrusive::set_member_hook<AutoUnlink> timer_link_;
+  /// While its rate holds it back.
+  Time resume_at_ = kNever;
   /// Never later than the QP's deadline. Progress postpones deadlines all the time, so the timer is
   /// left where it is, and only moved when it comes up.
   Time wake_at_ = kNever;
@@ -38,13 +41,16 @@ class Scheduler {
   /// take turns, each for as much of a batch as it can use.
   void transmit(std::uint8_t port, transport::FrameBatch& batch, Time now);
 
-  /// No timer is due before this.
-  Time next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->wake_at_; }
+  /// Nothing is due before this.
+  Time next_deadline() const { return std::min(next_timer(), next_resumption()); }
+  /// Gives a turn to the QPs that their rates have held back. True if there were any.
+  bool resume(Time now);
   void expire(Time now);
 
  private:
-  struct WakesEarlier {
-    bool operator()(const ScheduledQp& a, const ScheduledQp& b) const { return a.wake_at_ < b.wake_at_; }
+  template <auto When>
+  struct Earlier {
+    bool operator()(const ScheduledQp& a, const ScheduledQp& b) const { return a.*When < b.*When; }
   };
 
   template <auto Link>
@@ -53,6 +59,13 @@ class Scheduler {
                                     std::remove_cvref_t<decltype(std::declval<ScheduledQp>().*Link)>, Link>;
   using NoSize = boost::intrusive::constant_time_size<false>;
 
+  template <auto Link, auto When>
+  using Agenda =
+      boost::intrusive::multiset<ScheduledQp, HookAt<Link>, NoSize, boost::intrusive::compare<Earlier<When>>>;
+
+  Time next_timer() const { return timers_.empty() ? kNever : timers_.begin()->wake_at_; }
+  Time next_resumption() const { return paced_.empty() ? kNever : paced_.begin()->resume_at_; }
+  void watch_pace(ScheduledQp& qp);
   void watch_deadline(ScheduledQp& qp);
 
   struct Lists {
@@ -62,9 +75,8 @@ class Scheduler {
 
   /// By port.
   std::array<Lists, abi::kMaxPorts> lists_;
-  boost::intrusive::multiset<ScheduledQp, HookAt<&ScheduledQp::timer_link_>, NoSize,
-                             boost::intrusive::compare<WakesEarlier>>
-      timers_;
+  Agenda<&ScheduledQp::timer_link_, &ScheduledQp::wake_at_> timers_;
+  Agenda<&ScheduledQp::paced_link_, &ScheduledQp::resume_at_> paced_;
 };
 
 }  // namespace rocemu::device

@@ -45,7 +45,7 @@ std::shared_ptr<XrcDomain> XrcDomains::open(const abi::OpenXrcDomain& request,
     delete gone;
   };
   std::shared_ptr<XrcDomain> domain{new XrcDomain{.file = std::move(file)}, forget};
-  if (domain->file) by_file_.emplace(domain->file->identity, domain);
+  if (const std::optional<SharedFile>& kept = domain->file) by_file_.emplace(kept->identity, domain);
   return domain;
 }
 

@@ -29,4 +29,11 @@ struct Adapter {
 /// A deque, because devices never move.
 using Adapters = std::deque<Adapter>;
 
+/// Throws a refusal if there is none, or it has been removed.
+device::Device& find_device(Adapters& adapters, std::uint64_t guid);
+/// Whose an address is.
+faults::Station station_with(const Adapters& adapters, const wire::IpAddress& address);
+/// Returns the first one's id. Throws `std::invalid_argument` if one is bad, and then adds none.
+std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> texts, const Adapters& adapters);
+
 }  // namespace rocemu::host

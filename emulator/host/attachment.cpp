@@ -9,9 +9,11 @@
 
 namespace rocemu::host {
 
-Attachment::Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller)
+Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
+                       Monitor& monitor)
     : device_{device},
-      pid_{pid},
+      owner_{owner},
+      monitor_{monitor},
       poller_{poller},
       memory_{std::move(memory)},
       doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
@@ -41,7 +43,7 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
     device_.port().counters.add(transport::Counter::kLostEvents);
     if (lost_events_++ == 0)
       os::log(os::LogLevel::kWarn, fmt::format("{}: process {} leaves its events unread, and is losing them",
-                                               device_.name(), pid_));
+                                               device_.name(), owner_.pid));
     return;
   }
   std::vector<abi::Handle>& used = channels_by_source_[event.object];
@@ -49,8 +51,9 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
 }
 
 void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
-  os::log(os::LogLevel::kInfo,
-          fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(), qpn, pid_, reason));
+  os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
+                                           qpn, owner_.pid, reason));
+  monitor_.on_failure(device_, qpn, owner_);
 }
 
 abi::Handle Attachment::create_channel() {

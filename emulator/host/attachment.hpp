@@ -6,6 +6,7 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/device/context.hpp"
 #include "emulator/host/event_socket.hpp"
+#include "emulator/host/monitor.hpp"
 #include "emulator/host/process_memory.hpp"
 #include "emulator/host/ring_arenas.hpp"
 
@@ -13,7 +14,7 @@ namespace rocemu::host {
 
 class Attachment final : public device::Client {
  public:
-  Attachment(device::Device& device, ProcessMemory memory, pid_t pid, Poller& poller);
+  Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller, Monitor& monitor);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment() override { revoke(); }
@@ -28,7 +29,7 @@ class Attachment final : public device::Client {
   std::uint64_t timestamp() const override;
 
   std::uint64_t lost_events() const { return lost_events_; }
-  pid_t pid() const { return pid_; }
+  Owner owner() const { return owner_; }
   bool has_direct_access() const { return memory_.has_direct_access(); }
   device::Context& context() { return context_; }
   const device::Context& context() const { return context_; }
@@ -54,7 +55,8 @@ class Attachment final : public device::Client {
   std::unique_ptr<EventSocket> make_socket() const;
 
   device::Device& device_;
-  pid_t pid_;
+  Owner owner_;
+  Monitor& monitor_;
   std::uint64_t lost_events_ = 0;
   Poller& poller_;
   ProcessMemory memory_;

@@ -1,7 +1,7 @@
 // Records what a port sends.
 #pragma once
 
-#include "emulator/capture/capture_writer.hpp"
+#include "emulator/host/live_capture.hpp"
 #include "emulator/net/port.hpp"
 
 namespace rocemu::host {
@@ -10,7 +10,7 @@ namespace rocemu::host {
 /// disk holds traffic back, like a busy link, and so the capture has no gaps.
 class CapturingPort final : public net::Port {
  public:
-  CapturingPort(net::Port& port, capture::CaptureWriter& writer) : port_{port}, writer_{writer} {}
+  CapturingPort(net::Port& port, const LiveCapture& capture) : port_{port}, capture_{capture} {}
 
   std::span<const Bytes> receive() override { return port_.receive(); }
 
@@ -18,17 +18,21 @@ class CapturingPort final : public net::Port {
     return holds_network() ? std::span<MutableBytes>{} : port_.transmit_buffers();
   }
 
-  bool holds_network() const override { return writer_.is_behind(); }
+  bool holds_network() const override {
+    return capture_.writer() != nullptr && capture_.writer()->is_behind();
+  }
 
   void transmit(std::span<const MutableBytes> frames) override {
-    const auto now = std::chrono::system_clock::now();
-    for (const Bytes frame : frames) writer_.record(frame, now);
+    if (capture::CaptureWriter* writer = capture_.writer()) {
+      const auto now = std::chrono::system_clock::now();
+      for (const Bytes frame : frames) writer->record(frame, now);
+    }
     port_.transmit(frames);
   }
 
  private:
   net::Port& port_;
-  capture::CaptureWriter& writer_;
+  const LiveCapture& capture_;
 };
 
 }  // namespace rocemu::host

@@ -1,6 +1,7 @@
 // One process's use of rdma_cm: its channels, and the requests that act on them and on their ids.
 #pragma once
 
+#include "emulator/host/monitor.hpp"
 #include "emulator/host/poller.hpp"
 #include "emulator/rdmacm/channel.hpp"
 
@@ -9,7 +10,8 @@ namespace rocemu::host {
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class CmClient {
  public:
-  CmClient(rdmacm::Service& service, Poller& poller) : service_{service}, poller_{poller} {}
+  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, Owner owner)
+      : service_{service}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
   std::pair<abi::CmChannel, os::UniqueFd> open_channel();
@@ -38,9 +40,13 @@ class CmClient {
   struct Channel : rdmacm::Channel {
     Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
 
+    void observe(const rdmacm::Id& id, const abi::CmEvent& event) override {
+      process.monitor_.on_cm_event(id, event, process.owner_);
+    }
     void send_token();
     abi::SpentTokens spend_tokens();
 
+    const CmClient& process;
     os::UniqueFd socket;
     std::uint32_t tokens = 0;
     Poller::Watch hang_up;
@@ -58,6 +64,8 @@ class CmClient {
 
   rdmacm::Service& service_;
   Poller& poller_;
+  Monitor& monitor_;
+  Owner owner_;
   std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
   /// The same channels, by which an id is known to be this client's.
   std::set<const rdmacm::Channel*> own_;

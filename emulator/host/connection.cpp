@@ -14,23 +14,13 @@ using abi::Refusal;
 using abi::RequestType;
 using os::bytes_of;
 
-constexpr abi::Done kDone;
-
-template <abi::Message T>
-T decode(Bytes bytes) {
-  if (bytes.size() != sizeof(T)) throw Refusal{EPROTO, "a control message has the wrong size"};
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
-
 }  // namespace
 
 Connection::Connection(os::UniqueFd socket, const Services& services)
     : socket_{std::move(socket)},
       services_{services},
       peer_{os::peer_credentials(socket_)},
-      cm_{services.cm, services.poller},
+      cm_{services.cm, services.poller, services.monitor, owner()},
       watch_{services.poller, socket_, EPOLLIN, [this] { on_readable(); }} {}
 
 void Connection::on_readable() {
@@ -48,6 +38,8 @@ void Connection::on_readable() {
     refuse(refusal.error(), refusal.what());
   } catch (const std::system_error& error) {
     refuse(error.code().value(), fmt::format("the daemon {}", error.what()));
+  } catch (const std::invalid_argument& error) {
+    refuse(EINVAL, error.what());
   } catch (const std::bad_alloc&) {
     refuse(ENOMEM, "the daemon is out of memory");
   }
@@ -81,9 +73,17 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kCreateCq: return pass_to_context<abi::CreateCq>(body);
     case RequestType::kCreateSrq: return pass_to_context<abi::CreateSrq>(body);
     case RequestType::kCreateQp: return pass_to_context<abi::CreateQp>(body);
-    case RequestType::kModifyQp: return pass_to_context<abi::ModifyQp>(body);
+    case RequestType::kModifyQp: {
+      const auto request = decode<abi::ModifyQp>(body);
+      const bool has_primary = request.mask.has(abi::QpAttribute::kPath);
+      return pass_with_path(
+          request, has_primary ? request.attributes.path : request.attributes.alternate.vector, request.qp);
+    }
     case RequestType::kQueryQp: return pass_to_context<abi::QueryQp>(body);
-    case RequestType::kCreateAddressHandle: return pass_to_context<abi::CreateAddressHandle>(body);
+    case RequestType::kCreateAddressHandle: {
+      const auto request = decode<abi::CreateAddressHandle>(body);
+      return pass_with_path(request, request.destination, abi::Handle::kNone);
+    }
     case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
     case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
     case RequestType::kReregisterRegion: return pass_to_context<abi::ReregisterRegion>(body);
@@ -101,21 +101,19 @@ void Connection::dispatch(os::Message& message) {
       const abi::Created created{attached().create_channel()};
       return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
     }
-    case RequestType::kDestroy: attached().destroy(decode<abi::Destroy>(body)); return reply(bytes_of(kDone));
-    case RequestType::kCloseDevice: end(); return reply(bytes_of(kDone));
+    case RequestType::kDestroy: attached().destroy(decode<abi::Destroy>(body)); return reply_done();
+    case RequestType::kCloseDevice: end(); return reply_done();
 
-    case RequestType::kKillQp: {
-      const auto request = decode<abi::KillQp>(body);
-      find_device(request.guid).kill_qp(wire::Qpn{request.qpn});
-      return reply(bytes_of(kDone));
-    }
+    case RequestType::kKillQp:
+    case RequestType::kBreakCq:
     case RequestType::kRemoveDevice:
-      services_.remove(find_device(decode<abi::RemoveDevice>(body).guid));
-      return reply(bytes_of(kDone));
-
-    case RequestType::kSetLink: return set_link(decode<abi::SetLink>(body));
+    case RequestType::kSetLink:
+    case RequestType::kAddRules:
+    case RequestType::kClearRules:
+    case RequestType::kStartCapture:
+    case RequestType::kStopCapture: return steer(header.type, body, message);
+    case RequestType::kOpenTrace: return open_trace(decode<abi::OpenTrace>(body));
     case RequestType::kOpenTap: return open_tap(decode<abi::OpenTap>(body));
-
     case RequestType::kOpenCmChannel: {
       const auto [channel, socket] = cm_.open_channel();
       return reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
@@ -148,6 +146,20 @@ void Connection::pass_to_context(Bytes body) {
 }
 
 template <abi::Request Request>
+void Connection::pass_with_path(const Request& request, const abi::AddressVector& path, abi::Handle qp) {
+  device::Context& context = attached().context();
+  try {
+    reply(bytes_of(context.serve(request)));
+  } catch (const Refusal& refusal) {
+    if (refusal.error() != ETIMEDOUT) throw;
+    const wire::Qpn qpn = qp != abi::Handle::kNone ? context.number_of(qp) : wire::Qpn{};
+    services_.monitor.record(
+        diagnosis::Examiner::missing_neighbour(context.device(), qpn, {path.destination}), owner());
+    throw;
+  }
+}
+
+template <abi::Request Request>
 void Connection::pass_to_cm(Bytes body) {
   reply(bytes_of(cm_.serve(decode<Request>(body))));
 }
@@ -166,16 +178,9 @@ void Connection::list_ports() {
   reply(bytes_of(list));
 }
 
-device::Device& Connection::find_device(std::uint64_t guid) const {
-  for (Adapter& adapter : services_.adapters) {
-    if (adapter.device.guid() == guid && !adapter.device.is_removed()) return adapter.device;
-  }
-  throw Refusal{ENODEV, "the daemon has no such device"};
-}
-
 // A report can be larger than any socket buffer, so it travels as a file.
 void Connection::report(const abi::Report& request) {
-  const std::string text = services_.report(request.subject);
+  const std::string text = services_.report(request, peer_.uid);
   const os::UniqueFd file = os::create_sealed_memory("rocemu-report", text.size());
   std::memcpy(os::Mapping{file}.data(), text.data(), text.size());
   reply_with(file);
@@ -185,11 +190,12 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
   if (attachment_) throw Refusal{EINVAL, "this connection already has a device open"};
   if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
   if (message.descriptors.size() != 1) throw Refusal{EINVAL, "opening a device takes one descriptor"};
-  device::Device& device = find_device(request.guid);
+  device::Device& device = find_device(services_.adapters, request.guid);
 
   ProcessMemory memory{std::move(message.descriptors.front()),
                        DirectAccess::offer(peer_.pid, request.canary)};
-  attachment_ = std::make_unique<Attachment>(device, std::move(memory), peer_.pid, services_.poller);
+  attachment_ =
+      std::make_unique<Attachment>(device, std::move(memory), owner(), services_.poller, services_.monitor);
   os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
   const abi::OpenDevice::Reply facts{.limits = device.limits(),
                                      .pkeys = device.port().pkey_table(),
@@ -201,21 +207,6 @@ void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const os::Me
   if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
   reply(bytes_of(attached().open_xrc_domain(
       request, message.descriptors.empty() ? nullptr : &message.descriptors.front())));
-}
-
-void Connection::set_link(const abi::SetLink& request) {
-  device::Device& device = find_device(request.guid);
-  device.set_cut(device.port(request.port), request.is_up == 0);
-  reply(bytes_of(kDone));
-}
-
-// Whoever has a tap can speak for any QP of its device.
-void Connection::open_tap(const abi::OpenTap& request) {
-  if (peer_.uid != geteuid() && peer_.uid != 0)
-    throw Refusal{EACCES, "only root and the user who started the daemon may send raw packets through it"};
-  auto [ours, theirs] = os::open_socket_pair();
-  tap_ = std::make_unique<TapSocket>(services_.adapters, request, std::move(ours), services_.poller);
-  reply(bytes_of(tap_->description()), std::array{theirs.get()});
 }
 
 Attachment& Connection::attached() const {
@@ -242,7 +233,7 @@ void Connection::reply(Bytes body, std::span<const int> descriptors) {
 }
 
 void Connection::reply_with(const os::UniqueFd& descriptor) {
-  reply(bytes_of(kDone), std::array{descriptor.get()});
+  reply(bytes_of(abi::Done{}), std::array{descriptor.get()});
 }
 
 void Connection::refuse(int error, std::string_view reason) {

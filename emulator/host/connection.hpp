@@ -1,11 +1,14 @@
 // One connection to the control socket: reads its requests and answers them.
 #pragma once
 
+#include <cstring>
 #include <functional>
 
+#include "emulator/abi/refusal.hpp"
 #include "emulator/host/adapter.hpp"
 #include "emulator/host/attachment.hpp"
 #include "emulator/host/cm_client.hpp"
+#include "emulator/host/live_capture.hpp"
 #include "emulator/host/tap_socket.hpp"
 #include "emulator/os/socket.hpp"
 
@@ -16,11 +19,23 @@ struct Services {
   Adapters& adapters;
   Poller& poller;
   rdmacm::Service& cm;
-  std::function<std::string(abi::Report::Subject)> report;
+  faults::RuleSet& rules;
+  LiveCapture& capture;
+  Monitor& monitor;
+  std::function<std::string(const abi::Report&, uid_t viewer)> report;
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
 };
+
+/// Throws a refusal if the bytes are too few or too many.
+template <abi::Message T>
+T decode(Bytes bytes) {
+  if (bytes.size() != sizeof(T)) throw abi::Refusal{EPROTO, "a control message has the wrong size"};
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
 
 class Connection {
  public:
@@ -30,7 +45,7 @@ class Connection {
   Attachment* attachment() const { return has_ended_ ? nullptr : attachment_.get(); }
 
   const CmClient& cm() const { return cm_; }
-  pid_t pid() const { return peer_.pid; }
+  Owner owner() const { return {peer_.pid, peer_.uid}; }
 
   /// The client finds its daemon gone.
   void end();
@@ -48,15 +63,25 @@ class Connection {
   template <abi::Request Request>
   void pass_to_cm(Bytes body);
   void list_ports();
-  device::Device& find_device(std::uint64_t guid) const;
   void report(const abi::Report& request);
   void open_device(const abi::OpenDevice& request, os::Message& message);
   void open_xrc_domain(const abi::OpenXrcDomain& request, const os::Message& message);
-  void set_link(const abi::SetLink& request);
+  template <abi::Request Request>
+  void pass_with_path(const Request& request, const abi::AddressVector& path, abi::Handle qp);
+
+  // What only an operator may ask for: connection_steering.cpp
+  void steer(abi::RequestType type, Bytes body, const os::Message& message);
+  void add_rules(const abi::AddRules& request);
+  void clear_rules(const abi::ClearRules& request);
+  void start_capture(const abi::StartCapture& request, const os::Message& message);
+  void open_trace(const abi::OpenTrace& request);
   void open_tap(const abi::OpenTap& request);
+  void require_operator(std::string_view deed) const;
+
   Attachment& attached() const;
 
   void reply(Bytes body, std::span<const int> descriptors = {});
+  void reply_done() { reply(os::bytes_of(abi::Done{})); }
   void reply_with(const os::UniqueFd& descriptor);
   void refuse(int error, std::string_view reason);
 

@@ -1,6 +1,5 @@
 #include "emulator/host/control_server.hpp"
 
-#include "emulator/abi/refusal.hpp"
 #include "emulator/host/reports.hpp"
 #include "emulator/os/log.hpp"
 
@@ -19,15 +18,24 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 }  // namespace
 
 ControlServer::ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters,
-                             Poller& poller, std::function<std::uint32_t()> random)
+                             faults::RuleSet& rules, LiveCapture& capture, Poller& poller,
+                             std::function<std::uint32_t()> random)
     : listener_{std::move(socket_path), group},
+      monitor_{adapters, poller},
       cm_{devices_of(adapters), std::move(random)},
-      services_{.adapters = adapters,
-                .poller = poller,
-                .cm = cm_,
-                .report = [this](abi::Report::Subject subject) { return report(subject); },
-                .remove = [this](device::Device& device) { remove(device); },
-                .admits = [this](uid_t user) { return listener_.admits(user); }},
+      services_{
+          .adapters = adapters,
+          .poller = poller,
+          .cm = cm_,
+          .rules = rules,
+          .capture = capture,
+          .monitor = monitor_,
+          .report =
+              [this](const abi::Report& request, uid_t viewer) {
+                return make_report({request, viewer, listener_.path(), services_, connections_, clock_()});
+              },
+          .remove = [this](device::Device& device) { remove(device); },
+          .admits = [this](uid_t user) { return listener_.admits(user); }},
       watch_{poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
 
 void ControlServer::accept() {
@@ -58,12 +66,6 @@ bool ControlServer::clean_up() {
   if (found == connections_.end()) return false;
   if (found->dismantle(kObjectsFreedPerTurn)) connections_.erase(found);
   return true;
-}
-
-std::string ControlServer::report(abi::Report::Subject subject) const {
-  if (subject == abi::Report::Subject::kCounters) return counters_report(services_.adapters);
-  if (subject != abi::Report::Subject::kStatus) throw abi::Refusal{EINVAL, "no such report"};
-  return status_report(listener_.path(), services_, connections_);
 }
 
 }  // namespace rocemu::host

@@ -10,7 +10,8 @@ namespace rocemu::host {
 
 class ControlServer {
  public:
-  ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters, Poller& poller,
+  ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters,
+                faults::RuleSet& rules, LiveCapture& capture, Poller& poller,
                 std::function<std::uint32_t()> random);
 
   template <typename Visit>
@@ -21,6 +22,8 @@ class ControlServer {
   }
 
   rdmacm::Service& cm() { return cm_; }
+  /// Gives the devices' time, for reports.
+  void set_clock(std::function<Time()> clock) { clock_ = std::move(clock); }
   void end_all();
   /// Frees a bounded part of what departed clients left. True if there was any.
   bool clean_up();
@@ -28,9 +31,10 @@ class ControlServer {
  private:
   void accept();
   void remove(device::Device& device);
-  std::string report(abi::Report::Subject subject) const;
 
   Listener listener_;
+  std::function<Time()> clock_;
+  Monitor monitor_;
   rdmacm::Service cm_;
   Services services_;
   std::list<Connection> connections_;

@@ -46,6 +46,7 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller)
       poller_{poller},
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
+  server.set_clock([this] { return read_clock(); });
   for (Adapter& adapter : adapters_) {
     for (const Cable& cable : adapter.cables) {
       paths_.push_back({cable, adapter.device});
@@ -106,6 +107,7 @@ bool Engine::turn(Time now) {
   bool worked = server_.clean_up();
   for (const Path& path : paths_) path.link.tick(now);
   server_.cm().expire(now);
+  for (Adapter& adapter : adapters_) worked |= adapter.device.resume(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
   worked |= receive(now);
@@ -139,6 +141,7 @@ bool Engine::transmit(Time now) {
 bool Engine::receive(Time now) {
   bool worked = false;
   for (const Path& path : paths_) {
+    if (!path.port.takes_frames(now)) continue;
     const std::span<const Bytes> frames = path.link.receive();
     if (frames.empty()) continue;
     path.device.receive(path.port, frames, now);

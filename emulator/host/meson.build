@@ -1,21 +1,28 @@
 host_lib = static_library(
   'host',
   [
+    'adapter.cpp',
     'attachment.cpp',
     'cm_client.cpp',
     'connection.cpp',
+    'connection_steering.cpp',
     'control_server.cpp',
     'direct_access.cpp',
     'engine.cpp',
     'event_socket.cpp',
+    'incident_report.cpp',
     'listener.cpp',
+    'live_capture.cpp',
+    'monitor.cpp',
     'poller.cpp',
     'process_memory.cpp',
+    'qp_report.cpp',
     'reports.cpp',
     'ring_arenas.cpp',
     'tap_socket.cpp',
+    'trace_feed.cpp',
     'wire_adapter.cpp',
   ],
-  dependencies: [rdmacm_core_dep, net_dep, capture_dep, os_dep, json_dep],
+  dependencies: [rdmacm_core_dep, diagnosis_dep, net_dep, capture_dep, os_dep, json_dep],
 )
-host_dep = declare_dependency(link_with: host_lib, dependencies: [rdmacm_core_dep, net_dep, capture_dep, os_dep])
+host_dep = declare_dependency(link_with: host_lib, dependencies: [rdmacm_core_dep, diagnosis_dep, net_dep, capture_dep, os_dep])

@@ -1,14 +1,13 @@
 #include "emulator/host/reports.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "emulator/abi/names.hpp"
+#include "emulator/abi/refusal.hpp"
+#include "emulator/host/incident_report.hpp"
+#include "emulator/host/qp_report.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::host {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 /// By `abi::ObjectKind`.
 constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{
@@ -30,7 +29,7 @@ Json port_status(const device::Port& port) {
           {"gids", gids},
           {"mtu", port.mtu},
           {"state", port.is_up ? "ACTIVE" : "DOWN"},
-          {"interface", port.interface.empty() ? Json{} : Json(port.interface)}};
+          {"interface", text_or_null(port.interface)}};
 }
 
 Json device_status(const device::Device& device) {
@@ -70,9 +69,9 @@ Json client_status(const Attachment& client) {
     const transport::QpContext& qp = pair->context();
     qps.push_back(
         {{"qpn", raw(qp.qpn)}, {"type", describe(qp.type)}, {"state", describe(qp.attributes.state)}});
-    if (!qp.failure.empty()) failed.push_back({{"qpn", raw(qp.qpn)}, {"reason", qp.failure}});
+    if (!qp.failure.reason.empty()) failed.push_back({{"qpn", raw(qp.qpn)}, {"reason", qp.failure.reason}});
   }
-  return {{"pid", client.pid()},
+  return {{"pid", client.owner().pid},
           {"device", context.device().name()},
           {"memory_access", client.has_direct_access() ? "process_vm" : "descriptor"},
           {"objects", object_counts([&](abi::ObjectKind kind) { return context.count(kind); })},
@@ -88,31 +87,31 @@ Json listener_status(pid_t pid, const rdmacm::Binding& binding) {
           {"port", binding.service.port}};
 }
 
-/// A socket's path need not be UTF-8.
-std::string to_text(const Json& report) {
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-}  // namespace
-
-std::string status_report(const std::string& socket_path, const Services& services,
-                          const std::list<Connection>& connections) {
-  Json report{{"version", ROCEMU_VERSION},       {"pid", getpid()},          {"socket", socket_path},
-              {"devices", Json::array()},        {"clients", Json::array()}, {"listeners", Json::array()},
-              {"cm_ids", services.cm.id_count()}};
+Json status_report(const Inquiry& inquiry) {
+  const Services& services = inquiry.services;
+  Json report{{"version", ROCEMU_VERSION},
+              {"pid", getpid()},
+              {"socket", inquiry.socket_path},
+              {"devices", Json::array()},
+              {"clients", Json::array()},
+              {"listeners", Json::array()},
+              {"cm_ids", services.cm.id_count()},
+              {"capture", text_or_null(services.capture.path())},
+              {"fault_rules", services.rules.entries().size()}};
   for (const Adapter& adapter : services.adapters) {
     if (!adapter.device.is_removed()) report["devices"].push_back(device_status(adapter.device));
   }
-  for (const Connection& connection : connections) {
+  for (const Connection& connection : inquiry.connections) {
+    if (!connection.owner().is_visible_to(inquiry.viewer)) continue;
     if (const Attachment* client = connection.attachment())
       report["clients"].push_back(client_status(*client));
     for (const rdmacm::Binding* binding : connection.cm().listeners())
-      report["listeners"].push_back(listener_status(connection.pid(), *binding));
+      report["listeners"].push_back(listener_status(connection.owner().pid, *binding));
   }
-  return to_text(report);
+  return report;
 }
 
-std::string counters_report(const Adapters& adapters) {
+Json counters_report(const Adapters& adapters) {
   Json devices = Json::array();
   for (const Adapter& adapter : adapters) {
     Json ports = Json::array();
@@ -121,7 +120,100 @@ std::string counters_report(const Adapters& adapters) {
     devices.push_back(
         {{"name", adapter.device.name()}, {"counters", named(adapter.device.counters())}, {"ports", ports}});
   }
-  return to_text({{"devices", devices}});
+  return {{"devices", devices}};
+}
+
+/// Those that were asked for, and may be seen. One that processes share comes once.
+template <typename Visit>
+void for_each_qp(const Inquiry& inquiry, Visit visit) {
+  std::set<const transport::QueuePair*> shared;
+  for (const Connection& connection : inquiry.connections) {
+    const Attachment* client = connection.attachment();
+    if (client == nullptr || !client->owner().is_visible_to(inquiry.viewer)) continue;
+    const device::Device& device = client->context().device();
+    if (inquiry.request.guid != 0 && inquiry.request.guid != device.guid()) continue;
+    for (const transport::QueuePair* pair : client->context().queue_pairs()) {
+      const transport::QpContext& qp = pair->context();
+      if (inquiry.request.qpn != 0 && inquiry.request.qpn != raw(qp.qpn)) continue;
+      if (qp.type != abi::QpType::kXrcReceive || shared.insert(pair).second)
+        visit(device, *pair, client->owner());
+    }
+  }
+}
+
+// The engine waits while a report is made, so one lists only so many.
+Json qps_report(const Inquiry& inquiry) {
+  constexpr std::size_t kMostListed = 1024;
+  const bool is_whole = inquiry.request.subject == abi::Report::Subject::kQps;
+  Json qps = Json::array();
+  std::size_t unlisted = 0;
+  for_each_qp(inquiry, [&](const device::Device& /*device*/, const transport::QueuePair& pair, Owner owner) {
+    const transport::Counters& counters = pair.context().counters;
+    if (!is_whole &&
+        counters[transport::Counter::kSentPackets] + counters[transport::Counter::kReceivedPackets] == 0)
+      return;
+    if (qps.size() == kMostListed) {
+      ++unlisted;
+    } else {
+      qps.push_back(is_whole ? qp_context(pair, owner.pid, inquiry.now)
+                             : qp_summary(pair.context(), owner.pid));
+    }
+  });
+  return {{"qps", qps}, {"unlisted", unlisted}};
+}
+
+Json incidents_report(const Inquiry& inquiry) {
+  const Monitor& monitor = inquiry.services.monitor;
+  const std::string wanted =
+      inquiry.request.guid != 0 ? find_device(inquiry.services.adapters, inquiry.request.guid).name() : "";
+  const auto wall_clock = std::chrono::system_clock::now();
+  Json incidents = Json::array();
+  const auto add = [&](const Recorded& recorded) {
+    const diagnosis::Incident& incident = recorded.incident;
+    if (recorded.owner.is_visible_to(inquiry.viewer) && (wanted.empty() || wanted == incident.device) &&
+        (inquiry.request.qpn == 0 || inquiry.request.qpn == raw(incident.qpn)))
+      incidents.push_back(incident_json(recorded));
+  };
+  for (const Adapter& adapter : inquiry.services.adapters) {
+    for (const diagnosis::Incident& drops : diagnosis::Examiner::drops(adapter.device))
+      add({.incident = drops, .owner = {.user = geteuid()}, .when = wall_clock - (inquiry.now - drops.time)});
+  }
+  std::ranges::for_each(monitor.recorded(), add);
+  std::size_t stalls = 0;
+  for_each_qp(inquiry, [&](const device::Device& device, const transport::QueuePair& pair, Owner owner) {
+    std::optional<diagnosis::Incident> stall =
+        stalls < Monitor::kMostRecorded ? monitor.examiner().stall(device, pair, inquiry.now) : std::nullopt;
+    if (!stall) return;
+    ++stalls;
+    add({std::move(*stall), owner, wall_clock});
+  });
+  return {{"incidents", incidents}, {"forgotten", monitor.forgotten()}};
+}
+
+Json rules_report(const faults::RuleSet& rules) {
+  Json list = Json::array();
+  for (const faults::RuleSet::Entry& entry : rules.entries())
+    list.push_back({{"id", entry.id},
+                    {"rule", entry.rule.text},
+                    {"matches", entry.matches},
+                    {"hits", entry.hits},
+                    {"overflows", entry.overflows}});
+  return {{"seed", rules.seed()}, {"rules", list}};
+}
+
+}  // namespace
+
+std::string make_report(const Inquiry& inquiry) {
+  switch (inquiry.request.subject) {
+    using enum abi::Report::Subject;
+    case kStatus: return to_text(status_report(inquiry));
+    case kCounters: return to_text(counters_report(inquiry.services.adapters));
+    case kQps:
+    case kBusyQps: return to_text(qps_report(inquiry));
+    case kIncidents: return to_text(incidents_report(inquiry));
+    case kRules: return to_text(rules_report(inquiry.services.rules));
+  }
+  throw abi::Refusal{EINVAL, "no such report"};
 }
 
 }  // namespace rocemu::host

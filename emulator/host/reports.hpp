@@ -1,4 +1,4 @@
-// What `rocemu status` and `rocemu counters` show, as JSON. The field names are a public interface.
+// What the commands that look at a daemon show, as JSON. The field names are a public interface.
 #pragma once
 
 #include <list>
@@ -8,8 +8,17 @@
 
 namespace rocemu::host {
 
-std::string status_report(const std::string& socket_path, const Services& services,
-                          const std::list<Connection>& connections);
-std::string counters_report(const Adapters& adapters);
+struct Inquiry {
+  abi::Report request;
+  /// Who asks. What belongs to other users is left out, unless this one is an operator.
+  uid_t viewer = 0;
+  const std::string& socket_path;
+  const Services& services;
+  const std::list<Connection>& connections;
+  Time now{};
+};
+
+/// Throws a refusal.
+std::string make_report(const Inquiry& inquiry);
 
 }  // namespace rocemu::host

@@ -2,6 +2,7 @@
 
 #include "emulator/device/gid_table.hpp"
 #include "emulator/os/log.hpp"
+#include "wire/congestion.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::host {
@@ -24,7 +25,7 @@ Counter counter_of(net::WirePort::Loss loss) {
 }  // namespace
 
 WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net::Link& link,
-                         net::IpLayer& layer, capture::CaptureWriter* capture)
+                         net::IpLayer& layer, const LiveCapture& capture)
     : largest_mtu_{config.mtu},
       capture_{capture},
       wire_{link,
@@ -32,8 +33,7 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net:
             {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
              .on_loss = [this](auto loss,
                                std::uint64_t frames) { port_->counters.add(counter_of(loss), frames); },
-             .on_frame = capture != nullptr ? [this](Bytes frame) { record(frame); }
-                                            : std::function<void(Bytes)>{}}} {
+             .on_frame = [this](Bytes frame) { record(frame); }}} {
   config.mac = link.state().mac;
   config.is_up = false;
   config.offloads_ip_checksum = link.offloads_ip_checksum();
@@ -68,8 +68,18 @@ void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpA
 
 // Peers do not wait as the built-in switch can, so a slow file gets gaps.
 void WireAdapter::record(Bytes frame) {
-  if (capture_->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
-  capture_->record(frame, std::chrono::system_clock::now());
+  capture::CaptureWriter* writer = capture_.writer();
+  if (writer == nullptr) return;
+  if (writer->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
+  const auto now = std::chrono::system_clock::now();
+  wire::Packet packet;
+  const bool lacks_checksum = port_->offloads_ip_checksum &&
+                              parse(frame, packet) == wire::ParseError::kBadIpChecksum &&
+                              packet.route.source_mac == port_->mac;
+  if (!lacks_checksum) return writer->record(frame, now);
+  std::vector<std::byte> as_sent{frame.begin(), frame.end()};
+  wire::fill_in_ip_checksum(as_sent);
+  writer->record(as_sent, now);
 }
 
 }  // namespace rocemu::host

@@ -1,8 +1,8 @@
 // Plugs a port of a device into a real wire.
 #pragma once
 
-#include "emulator/capture/capture_writer.hpp"
 #include "emulator/host/adapter.hpp"
+#include "emulator/host/live_capture.hpp"
 #include "emulator/net/wire_port.hpp"
 
 namespace rocemu::host {
@@ -13,9 +13,9 @@ class WireAdapter {
   /// Gives the port to a device, and returns that device.
   using Install = std::function<Adapter&(device::PortConfig config, net::Port& link)>;
 
-  /// `config` has the largest MTU to use. `capture` may be null.
+  /// `config` has the largest MTU to use.
   WireAdapter(const Install& install, device::PortConfig config, net::Link& link, net::IpLayer& layer,
-              capture::CaptureWriter* capture);
+              const LiveCapture& capture);
   WireAdapter(const WireAdapter&) = delete;
   WireAdapter& operator=(const WireAdapter&) = delete;
 
@@ -24,7 +24,7 @@ class WireAdapter {
   void record(Bytes frame);
 
   std::uint32_t largest_mtu_;
-  capture::CaptureWriter* capture_;
+  const LiveCapture& capture_;
   net::WirePort wire_;
   device::Device* device_ = nullptr;
   device::Port* port_ = nullptr;

@@ -14,6 +14,7 @@ class Channel {
       : service_{service}, on_event_{std::move(on_event)} {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
 
   Id& create_id(abi::PortSpace port_space, abi::QpType type);
   /// With its unread events. The requests among those are rejected.
@@ -29,6 +30,9 @@ class Channel {
 
  private:
   friend class Id;
+
+  /// Sees each event once, with the id that it is about.
+  virtual void observe(const Id& /*id*/, const abi::CmEvent& /*event*/) {}
 
   struct Unread {
     abi::CmEvent event;

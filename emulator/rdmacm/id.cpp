@@ -53,6 +53,7 @@ void Id::lose(const device::Port& local_port) {
 void Id::report(abi::CmEvent event) {
   if (awaits_accept_) return;
   event.id = handle_;
+  channel_->observe(*this, event);
   channel_->post(event);
 }
 
@@ -104,6 +105,7 @@ cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceH
                            .new_id = id->handle(),
                            .parameters = cm::with_private_data(call.parameters, private_data)};
   ++unread_requests_;
+  channel_->observe(*id, event);
   channel_->post(event, std::move(id));
   return cm::Acceptor::Verdict::kAdmitted;
 }

@@ -24,6 +24,11 @@ class Id final : public cm::Owner {
   /// Null until the connect request that brings this id has been read.
   Channel* channel() const { return channel_; }
   const Binding& binding() const { return binding_; }
+  bool is_datagram() const { return type_ == abi::QpType::kUd; }
+  /// Null while it has no device.
+  const device::Port* local_port() const { return local_port_; }
+  /// Also while that is still being resolved.
+  const abi::SocketAddress& peer() const { return remote_.is_set != 0 ? remote_ : resolution_.destination; }
   /// Throws a refusal once the id's device is removed. From then on it can only be destroyed.
   void check_alive() const;
 

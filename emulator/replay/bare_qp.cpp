@@ -103,7 +103,7 @@ void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time 
 }
 
 void BareQp::transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet) {
-  if (qp_.deadline() != kNever) qp_.expire(qp_.deadline());
+  if (qp_.deadline() != kNever) qp_.expire();
   for (std::size_t count = transport::kBurstSize; count == transport::kBurstSize;) {
     std::array<MutableBytes, transport::kBurstSize> buffers;
     for (std::size_t index = 0; index < buffers.size(); ++index)

@@ -62,7 +62,7 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
   std::optional<abi::Completion> take_completion();
 
   bool has_failed() const { return qp_.context().is_in_error(); }
-  const std::string& failure() const { return qp_.context().failure; }
+  const std::string& failure() const { return qp_.context().failure.reason; }
 
  private:
   /// Room for a ring of one entry with one segment.

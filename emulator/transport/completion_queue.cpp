@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "emulator/abi/refusal.hpp"
 
 namespace rocemu::transport {
@@ -12,18 +14,19 @@ void HeldEvents::release_due() {
 
 void CompletionQueue::push(abi::Completion completion, bool solicited) {
   if (overrun_) return;
-  if (!has_room()) {
-    overrun_ = true;
-    counters.add(Counter::kCqOverruns);
-    events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
-    return;
-  }
+  if (!has_room()) return overrun();
   if (has_timestamps) completion.timestamp = events.timestamp();
   const std::uint32_t index = produced_++;
   ring.store(index, completion);
   ring.header().produced.store(produced_, std::memory_order_release);
   if (channel != abi::Handle::kNone)
     notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
+}
+
+void CompletionQueue::overrun() {
+  if (std::exchange(overrun_, true)) return;
+  counters.add(Counter::kCqOverruns);
+  events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
 }
 
 bool CompletionQueue::has_room() {

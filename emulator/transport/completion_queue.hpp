@@ -45,6 +45,12 @@ class CompletionQueue : private CqSetup {
   void push(abi::Completion completion, bool solicited);
   /// An overrun CQ takes no more completions, and the QPs that use it must fail.
   bool has_overrun() const { return overrun_; }
+  /// As if it had overrun.
+  void break_on_purpose() {
+    is_broken_on_purpose_ = !overrun_;
+    overrun();
+  }
+  bool is_broken_on_purpose() const { return is_broken_on_purpose_; }
 
   /// Throws a refusal if the unpolled completions do not fit.
   void move_to(abi::CompletionRing new_ring, std::uint32_t new_depth);
@@ -53,6 +59,7 @@ class CompletionQueue : private CqSetup {
 
  private:
   bool has_room();
+  void overrun();
   void notify_if_armed(std::uint32_t index, bool solicited);
   void stop_holding();
 
@@ -60,6 +67,7 @@ class CompletionQueue : private CqSetup {
   /// The client's index as last seen. Reading it costs a cache miss, so that waits until it matters.
   std::uint32_t consumed_ = 0;
   bool overrun_ = false;
+  bool is_broken_on_purpose_ = false;
 
   abi::Moderation moderation_;
   std::uint32_t held_completions_ = 0;

@@ -28,6 +28,15 @@ std::string_view describe(Counter counter) {
     case kRnrRetriesExceeded: return "retry_rnr_exceeded_err";
     case kQpFailures: return "qp_failures";
     case kPathMigrations: return "path_migrations";
+    case kMarkedPackets: return "np_ecn_marked_roce_packets";
+    case kNoticesSent: return "np_cnp_sent";
+    case kNoticesHandled: return "rp_cnp_handled";
+    case kNoticesIgnored: return "rp_cnp_ignored";
+    case kAcceptedBadIcrc: return "accepted_bad_icrc";
+    case kTraceGaps: return "trace_gaps";
+    case kQueueMarks: return "switch_ecn_marks";
+    case kDropByRule: return "drop_by_rule";
+    case kDropQueueFull: return "drop_queue_full";
     case kCqOverruns: return "cq_overruns";
     case kLostEvents: return "lost_events";
     case kLinkDowned: return "link_downed";
@@ -74,7 +83,7 @@ std::string_view describe(Counter counter) {
     case kDropBadMigration: return "drop_bad_migration";
     case kDropBadPkey: return "drop_bad_pkey";
     case kDropBadQkey: return "drop_bad_qkey";
-    case kDropCongestionNotice: return "drop_congestion_notice";
+
     case kDropStaleResponse: return "drop_stale_response";
     case kDropOutOfSequenceResponse: return "drop_out_of_seq_response";
     case kDropForgottenDuplicate: return "drop_forgotten_duplicate";

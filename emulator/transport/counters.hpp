@@ -31,10 +31,18 @@ enum class Counter : std::uint8_t {
   kRnrRetriesExceeded,
   kQpFailures,
   kPathMigrations,
+  kMarkedPackets,
+  kNoticesSent,
+  kNoticesHandled,
+  kNoticesIgnored,
+  // From here on, none but the drops is counted for a QP as well.
+  kAcceptedBadIcrc,
   kCqOverruns,
   kLostEvents,
   kLinkDowned,
   kCaptureGaps,
+  kTraceGaps,
+  kQueueMarks,
   kMulticastPackets,
   // One for each kind of message, in the order of `wire::CmMessage`.
   kCmSentRequests,
@@ -78,7 +86,6 @@ enum class Counter : std::uint8_t {
   kDropBadMigration,
   kDropBadPkey,
   kDropBadQkey,
-  kDropCongestionNotice,
   kDropStaleResponse,
   kDropOutOfSequenceResponse,
   kDropForgottenDuplicate,
@@ -92,6 +99,8 @@ enum class Counter : std::uint8_t {
   kDropCmUnexpected,
   kDropCmBacklogFull,
   kDropCmOutboxFull,
+  kDropByRule,
+  kDropQueueFull,
   kDropLinkDown,
   kDropNoNeighbour,
   kDropTooLarge,
@@ -100,6 +109,8 @@ enum class Counter : std::uint8_t {
 };
 
 inline constexpr std::size_t kCounterCount = static_cast<std::size_t>(Counter::kDropUnsent) + 1;
+
+constexpr bool is_drop(Counter counter) { return counter >= Counter::kDropNotRoce; }
 
 /// The name in reports: that of a Linux device's counter, where one means the same.
 std::string_view describe(Counter counter);

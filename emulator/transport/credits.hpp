@@ -25,6 +25,10 @@ class Credits {
     if (limit_) limit_ = completed_;
   }
 
+  /// Nothing if the peer does not count.
+  std::optional<std::uint64_t> left() const {
+    return limit_ ? std::optional{*limit_ - std::min(*limit_, numbered_)} : std::nullopt;
+  }
   bool cover(const SendWork& work) const { return !limit_ || work.receive_number <= *limit_; }
 
  private:

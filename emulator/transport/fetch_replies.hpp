@@ -29,6 +29,7 @@ class FetchReplies {
   /// Queues the answer again. False if no record matches the duplicate.
   bool repeat(const wire::Packet& duplicate);
 
+  std::size_t pending() const { return pending_; }
   bool has_pending() const { return pending_ > 0; }
   bool has_pending_read() const { return pending_reads_ > 0; }
   /// Adds responses in PSN order, until there is no room for the next, none is left or one fails.

@@ -35,7 +35,19 @@ class FrameBatch {
   std::size_t bytes() const { return bytes_; }
   std::size_t room() const { return buffers_.size() - size_; }
 
+  /// What a frame is, without parsing it.
+  struct Summary {
+    wire::Psn psn;
+    /// Zero unless a QP has claimed it.
+    wire::Qpn sender{};
+    wire::Opcode opcode;
+    wire::Syndrome syndrome;
+  };
+  Summary& summary(std::size_t index) { return summaries_[index]; }
+  MutableBytes frame(std::size_t index) const { return buffers_[index]; }
+
   void add(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
+    summarise(size_, headers);
     commit(wire::build_frame(buffers_[size_], route, headers, payload));
   }
 
@@ -53,7 +65,9 @@ class FrameBatch {
       const std::uint32_t index = run.first + i;
       const std::uint32_t size = std::min(run.mtu, run.message_length - (index * run.mtu));
       const wire::Position position = wire::position_in_message(index == 0, index == last);
-      drafts_[i] = {buffers_[size_ + i], route, headers_for(index, position), size};
+      const wire::TransportHeaders& headers = headers_for(index, position);
+      summarise(size_ + i, headers);
+      drafts_[i] = {buffers_[size_ + i], route, headers, size};
       payloads_[i] = drafts_[i].payload();
     }
     const memory::Transfer transfer =
@@ -64,6 +78,10 @@ class FrameBatch {
   }
 
  private:
+  void summarise(std::size_t index, const wire::TransportHeaders& headers) {
+    summaries_[index] = {
+        .psn = headers.bth.psn, .opcode = headers.bth.opcode, .syndrome = headers.aeth.syndrome};
+  }
   void commit(MutableBytes frame) {
     buffers_[size_++] = frame;
     bytes_ += frame.size();
@@ -74,6 +92,7 @@ class FrameBatch {
   std::size_t bytes_ = 0;
   std::array<wire::FrameDraft, kBurstSize> drafts_;
   std::array<MutableBytes, kBurstSize> payloads_;
+  std::array<Summary, kBurstSize> summaries_;
 };
 
 }  // namespace rocemu::transport

@@ -107,9 +107,11 @@ abi::Completion receive_completion(const wire::Packet& last, std::uint64_t lengt
 void drop_unreliably(QpContext& qp, const Rejection& rejection) {
   const Consequence consequence = consequence_of(rejection.cause);
   qp.count(consequence.counter);
+  qp.arrival.rejection = rejection;
   // A bad receive is the program's own fault. A message that is too large is not, and any sender
   // could otherwise end an unreliable QP.
-  if (rejection.cause == Cause::kReceiveFault) qp.fail(describe(rejection));
+  if (rejection.cause == Cause::kReceiveFault)
+    qp.fail({.reason = describe(rejection), .rejection = rejection});
   if (consequence.counter == Counter::kDropReceiveError && consequence.receive_status) {
     qp.fail_receive(*consequence.receive_status);
   }

@@ -4,7 +4,9 @@
 
 #include "emulator/abi/rates.hpp"
 #include "emulator/abi/refusal.hpp"
+#include "wire/congestion.hpp"
 #include "wire/format.hpp"
+#include "wire/mad.hpp"
 
 namespace rocemu::transport {
 namespace {
@@ -28,6 +30,21 @@ LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view fi
                        fmt::format("{} is {}, and {}", field, number,
                                    ports.size() == 1 ? "the only port is 1" : "the ports are 1 and 2")};
   return *ports[number - abi::kFirstPort];
+}
+
+void LocalPort::trace_packet(std::string_view verb, wire::Qpn qpn, const wire::Packet& packet) const {
+  trace(abi::TraceKind::kPacket, qpn, [&] {
+    return TraceText{describe(packet.opcode()),
+                     fmt::format("{} {} > {} QP {} PSN {} payload={}{}{}", verb, packet.route.source,
+                                 packet.route.destination, packet.headers.bth.dest_qp, packet.psn(),
+                                 packet.payload.size(), is_marked_congested(packet.route) ? " congested" : "",
+                                 describe_extensions(packet.headers))};
+  });
+}
+
+Drop& LocalPort::note_drop(Counter reason, const wire::Packet& packet, Time now) {
+  trace_packet(describe(reason), packet.headers.bth.dest_qp, packet);
+  return drops.note(reason, packet, now);
 }
 
 std::uint8_t LocalPort::index_of(const wire::IpAddress& address) const {
@@ -78,6 +95,7 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
   if (!neighbour)
     throw abi::Refusal{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
 
+  const bool is_ecn_capable = tuning.uses_dcqcn && local != wire::kManagementQp;
   const std::uint32_t flow_label = vector.flow_label & wire::kFlowLabelMask;
   return {
       .source_mac = mac,
@@ -85,12 +103,28 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
       .vlan = vlan,
       .source = source,
       .destination = destination,
-      .traffic_class = vector.traffic_class,
+      .traffic_class = is_ecn_capable ? static_cast<std::uint8_t>((vector.traffic_class & ~wire::kEcnMask) |
+                                                                  wire::kEcnCapable)
+                                      : vector.traffic_class,
       .hop_limit = vector.hop_limit != 0 ? vector.hop_limit : kDefaultHopLimit,
       .flow_label = flow_label,
       .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote)),
       // What comes straight back to us passes no NIC.
       .leaves_ip_checksum = offloads_ip_checksum && !destination.is_multicast() && !has_address(destination)};
+}
+
+wire::Route LocalPort::way_back(const wire::Route& route) const {
+  return {.source_mac = mac,
+          // No ICRC covers the MAC address, and a connection keeps this route.
+          .destination_mac = find_neighbour(route.source).value_or(route.source_mac),
+          .vlan = vlan,
+          .source = route.destination,
+          .destination = route.source,
+          // Without the two ECN bits, which were about the way here.
+          .traffic_class = static_cast<std::uint8_t>(route.traffic_class & ~wire::kEcnMask),
+          .hop_limit = kDefaultHopLimit,
+          .flow_label = route.flow_label,
+          .source_port = route.source_port};
 }
 
 }  // namespace rocemu::transport

@@ -6,6 +6,9 @@
 
 #include "emulator/abi/work.hpp"
 #include "emulator/transport/counters.hpp"
+#include "emulator/transport/drop_log.hpp"
+#include "emulator/transport/trace_sink.hpp"
+#include "emulator/transport/tuning.hpp"
 #include "wire/route.hpp"
 #include "wire/transport_headers.hpp"
 
@@ -32,9 +35,30 @@ struct LocalPort {
   /// For a port that is one of a host's several interfaces: whether the host's routes lead through it.
   std::function<bool(const wire::IpAddress&)> is_preferred_for{};
   std::vector<std::uint16_t> pkeys{wire::kDefaultPkey, wire::kDefaultPkey & ~wire::kFullMemberBit};
-  /// The device gives it this.
+  Tuning tuning{};
+  // The device gives it these two.
+  std::string device_name{};
   std::uint8_t number = abi::kFirstPort;
   Counters counters{};
+  DropLog drops{};
+  /// What `tracer` wants to hear of.
+  abi::Flags<abi::TraceKind> traced{};
+  TraceSink* tracer = nullptr;
+
+  /// `describe` gives a `TraceText`, and is called only if somebody is listening.
+  template <typename Describe>
+  void trace(abi::TraceKind kind, wire::Qpn qpn, Describe describe) const {
+    if (traced.has(kind)) [[unlikely]]
+      tracer->write(*this, kind, qpn, describe());
+  }
+  /// `verb` says what happens to it.
+  void trace_packet(std::string_view verb, wire::Qpn qpn, const wire::Packet& packet) const;
+  /// For a packet that has been counted as dropped.
+  Drop& note_drop(Counter reason, const wire::Packet& packet, Time now);
+  Drop& drop(Counter reason, const wire::Packet& packet, Time now) {
+    counters.add(reason);
+    return note_drop(reason, packet, now);
+  }
 
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};
@@ -52,6 +76,8 @@ struct LocalPort {
   /// for.
   void check_path(const abi::AddressVector& vector) const;
 
+  /// To the sender of a packet that has come by this route.
+  wire::Route way_back(const wire::Route& route) const;
   /// Throws a refusal that names the field at fault. The QP numbers only choose the UDP source port.
   wire::Route route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const;
 };

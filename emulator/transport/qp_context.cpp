@@ -18,23 +18,26 @@ wire::Service QpContext::service() const {
 }
 
 void QpContext::set_state(abi::QpState state) {
+  port->trace(abi::TraceKind::kState, qpn,
+              [&] { return TraceText{std::string{describe(state)}, std::string{describe(type)}}; });
   attributes.state = state;
   send_queue.publish(state);
 }
 
-void QpContext::fail(std::string reason) {
+void QpContext::fail(Failure why) {
   if (is_in_error()) return;
   set_state(abi::QpState::kError);
-  explain(std::move(reason));
+  explain(std::move(why));
 }
 
-void QpContext::explain(std::string reason) {
-  failure = std::move(reason);
+void QpContext::explain(Failure why) {
+  failure = std::move(why);
   count(Counter::kQpFailures);
-  events.explain_failure(qpn, failure);
+  events.explain_failure(qpn, failure.reason);
 }
 
 void QpContext::raise(abi::EventType event_type) const {
+  port->trace(abi::TraceKind::kEvent, qpn, [&] { return TraceText{std::string{describe(event_type)}}; });
   events.deliver(abi::Handle::kNone, {.type = event_type, .object = handle});
 }
 
@@ -56,17 +59,44 @@ void QpContext::migrate() {
   raise(abi::EventType::kPathMigrated);
 }
 
+SendWork* QpContext::take_send() {
+  SendWork* work = send_queue.take();
+  if (work == nullptr) return nullptr;
+  port->trace(abi::TraceKind::kWork, qpn, [&] {
+    const abi::SendRequest& request = work->request;
+    const bool is_remote =
+        work->kind() != abi::OperationKind::kSend && work->kind() != abi::OperationKind::kLocal;
+    return TraceText{std::string{describe(request.opcode)},
+                     fmt::format("index={} length={}{}{}", work->ring_index, work->length,
+                                 is_remote ? fmt::format(" address={:#x} rkey={:#010x}",
+                                                         request.remote_address, request.rkey)
+                                           : "",
+                                 request.flags.has(abi::SendFlag::kSignalled) ? " signaled" : "")};
+  });
+  return work;
+}
+
+void QpContext::complete(CompletionQueue& cq, const abi::Completion& completion, bool solicited) const {
+  port->trace(abi::TraceKind::kCompletion, qpn, [&] {
+    return TraceText{
+        std::string{describe(completion.opcode)},
+        fmt::format("{} index={} length={}", completion.status, completion.tag, completion.byte_length)};
+  });
+  cq.push(completion, solicited);
+}
+
 void QpContext::complete_oldest_send(abi::Status status) {
   const SendWork& work = send_queue[0];
   const bool succeeded = status == abi::Status::kSuccess;
   if (succeeded) count(Counter::kCompletedSends);
   if (!succeeded || work.request.flags.has(abi::SendFlag::kSignalled)) {
-    send_cq->push({.tag = work.ring_index,
-                   .qpn = raw(qpn),
-                   .byte_length = succeeded ? work.length : 0,
-                   .status = status,
-                   .opcode = traits_of(work.request.opcode).completion},
-                  /*solicited=*/false);
+    complete(*send_cq,
+             {.tag = work.ring_index,
+              .qpn = raw(qpn),
+              .byte_length = succeeded ? work.length : 0,
+              .status = status,
+              .opcode = traits_of(work.request.opcode).completion},
+             /*solicited=*/false);
   }
   send_queue.pop_oldest();
 }
@@ -75,14 +105,20 @@ void QpContext::fail_oldest_send(const WorkFailure& work_failure) {
   const SendWork& work = send_queue[0];
   // The state changes first, so that a client that sees the completion also sees the state.
   set_state(is_reliable(type) ? abi::QpState::kError : abi::QpState::kSendQueueError);
-  explain(fmt::format("{} of {} bytes failed with {}: {}", work.request.opcode, work.length,
-                      work_failure.status, work_failure.reason));
+  explain({.reason = fmt::format("{} of {} bytes failed with {}: {}", work.request.opcode, work.length,
+                                 work_failure.status, work_failure.reason),
+           .status = work_failure.status});
   complete_oldest_send(work_failure.status);
 }
 
 bool QpContext::acquire_receive() {
-  if (!holds_receive) holds_receive = receive_queue->take(receive);
-  return holds_receive;
+  if (holds_receive) return true;
+  holds_receive = receive_queue->take(receive);
+  if (!holds_receive) return false;
+  port->trace(abi::TraceKind::kWork, qpn, [&] {
+    return TraceText{"RECV", fmt::format("index={} length={}", receive.tag, receive.capacity)};
+  });
+  return true;
 }
 
 void QpContext::complete_receive(abi::Completion completion, bool solicited) {
@@ -91,7 +127,7 @@ void QpContext::complete_receive(abi::Completion completion, bool solicited) {
   completion.xrc_srq = selected_srq;
   holds_receive = false;
   if (completion.status == abi::Status::kSuccess) count(Counter::kCompletedReceives);
-  receive_cq->push(completion, solicited);
+  complete(*receive_cq, completion, solicited);
 }
 
 void QpContext::fail_receive(abi::Status status) {

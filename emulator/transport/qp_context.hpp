@@ -5,8 +5,10 @@
 #include <string>
 
 #include "emulator/transport/completion_queue.hpp"
+#include "emulator/transport/dcqcn.hpp"
 #include "emulator/transport/local_port.hpp"
 #include "emulator/transport/pacer.hpp"
+#include "emulator/transport/packet_history.hpp"
 #include "emulator/transport/receive_queue.hpp"
 #include "emulator/transport/send_queue.hpp"
 
@@ -41,6 +43,28 @@ struct QpSetup {
   FirstRequestSink& first_requests;
 };
 
+/// Why a QP has failed without being asked to.
+struct Failure {
+  /// In words.
+  std::string reason;
+  /// The status of the oldest send, if that is what has failed.
+  std::optional<abi::Status> status{};
+  /// Or the peer's request.
+  std::optional<Rejection> rejection{};
+  /// Somebody has brought it about on purpose.
+  bool is_injected = false;
+};
+
+/// What is known about the packet that a QP is working on.
+struct Arrival {
+  const wire::Packet* packet = nullptr;
+  /// The responder is to refuse it for this cause.
+  std::optional<Cause> forced{};
+  /// Set once it is dropped.
+  std::optional<Counter> drop{};
+  std::optional<Rejection> rejection{};
+};
+
 struct QpContext : QpSetup {
   explicit QpContext(const QpSetup& setup);
 
@@ -56,13 +80,23 @@ struct QpContext : QpSetup {
   /// The receive that the message in progress uses. After a dropped UC message it serves the next.
   ReceiveWork receive;
   bool holds_receive = false;
-  /// Why the QP failed; empty if it did not, or if it was asked to enter the error state.
-  std::string failure;
+  /// It has no reason if the QP has not failed, or was asked to enter the error state.
+  Failure failure;
+  Arrival arrival;
+  PacketHistory history;
+  Counters counters;
+  Dcqcn congestion;
+  /// Its last RNR NAK was for a fault rule.
+  bool has_forced_rnr = false;
 
   wire::Service service() const;
   std::uint32_t mtu() const { return type == abi::QpType::kUd ? port->mtu : attributes.path_mtu; }
   std::uint16_t pkey() const { return port->pkeys[attributes.pkey_index]; }
-  void count(Counter counter, std::uint64_t amount = 1) const { port->counters.add(counter, amount); }
+  void count(Counter counter, std::uint64_t amount = 1) {
+    port->counters.add(counter, amount);
+    counters.add(counter, amount);
+    if (is_drop(counter)) arrival.drop = counter;
+  }
   std::size_t room_in(const FrameBatch& batch) { return pacer.room_in(batch, mtu()); }
   /// Of the peer's memory access.
   memory::Buffer remote_buffer(const abi::Segment& segment, abi::Flags<abi::Access> rights) const {
@@ -81,13 +115,15 @@ struct QpContext : QpSetup {
   bool may_start_sends() const { return attributes.state == abi::QpState::kReadyToSend; }
   void set_state(abi::QpState state);
   /// Enters the error state. The QP flushes its work once the half that called this has returned.
-  void fail(std::string reason);
+  void fail(Failure why);
   void raise(abi::EventType event_type) const;
   /// The port and the rate follow from the attributes.
   void follow_attributes();
   /// The alternate path becomes the only one.
   void migrate();
 
+  /// Null if none is posted, or there is no room for it yet.
+  SendWork* take_send();
   void complete_oldest_send(abi::Status status);
   /// Completes the oldest send with the failure's status. That fails a reliable QP, and only the sends of
   /// another.
@@ -110,7 +146,8 @@ struct QpContext : QpSetup {
   std::uint32_t selected_srq = 0;
 
  private:
-  void explain(std::string reason);
+  void explain(Failure why);
+  void complete(CompletionQueue& cq, const abi::Completion& completion, bool solicited) const;
 
   std::weak_ptr<XrcSrq> selected_;
 };

@@ -9,6 +9,7 @@
 #include "emulator/transport/uc_responder.hpp"
 #include "emulator/transport/ud_responder.hpp"
 #include "emulator/transport/unreliable_requester.hpp"
+#include "wire/congestion.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::transport {
@@ -32,7 +33,11 @@ std::unique_ptr<Requester> make_requester(QpContext& qp) {
   return std::make_unique<UnreliableRequester>(qp);
 }
 
-bool has_overrun(const CompletionQueue* cq) { return cq != nullptr && cq->has_overrun(); }
+Failure failure_from(const CompletionQueue& overrun) {
+  if (overrun.is_broken_on_purpose())
+    return {.reason = "one of its CQs was broken by `rocemu fault cq-error`", .is_injected = true};
+  return {"one of its CQs overran, because it was too small or was not polled"};
+}
 
 }  // namespace
 
@@ -68,7 +73,7 @@ void QueuePair::enter(QpState state, QpState previous) {
   if (state == QpState::kReadyToReceive) responder_ = make_responder(context_);
   if (state == QpState::kReadyToSend && previous == QpState::kReadyToReceive)
     requester_ = make_requester(context_);
-  if (state == QpState::kReadyToSend) context_.failure.clear();
+  if (state == QpState::kReadyToSend) context_.failure = {};
   if (state == QpState::kSendQueueDrained) context_.attributes.is_draining = 1;
   context_.set_state(state);
 }
@@ -82,7 +87,10 @@ void QueuePair::reset() {
   context_.send_queue.discard_all();
   context_.attributes = {};
   context_.pacer = {};
-  context_.failure.clear();
+  context_.congestion = {};
+  context_.history = {};
+  context_.failure = {};
+  notice_.reset();
   stopped_ = has_had_request_ = false;
 }
 
@@ -97,8 +105,8 @@ abi::QpAttributes QueuePair::query() const {
   abi::QpAttributes attributes = context_.attributes;
   attributes.current_state = attributes.state;
   if (attributes.state != QpState::kSendQueueDrained) attributes.is_draining = 0;
-  if (requester_) attributes.send_psn = requester_->next_psn().raw();
-  if (responder_) attributes.receive_psn = responder_->expected_psn().raw();
+  if (requester_) attributes.send_psn = requester_->view().next_psn.raw();
+  if (responder_) attributes.receive_psn = responder_->view().expected_psn.raw();
   return attributes;
 }
 
@@ -108,25 +116,50 @@ void QueuePair::check_queues() {
     return;
   }
   if (context_.send_queue.is_corrupt()) {
-    fail_fatally("the client overwrote the index of its send ring");
+    fail_fatally({"the client overwrote the index of its send ring"});
   }
   settle();
 }
 
-void QueuePair::fail_fatally(std::string reason) {
-  context_.fail(std::move(reason));
+void QueuePair::fail_fatally(Failure why) {
+  context_.fail(std::move(why));
   context_.raise(abi::EventType::kQpFatal);
 }
 
 void QueuePair::kill() {
   if (context_.attributes.state == QpState::kReset || context_.is_in_error())
     throw abi::Refusal{EINVAL, fmt::format("QP {} is in {}", context_.qpn, context_.attributes.state)};
-  fail_fatally("it was killed by `rocemu fault kill-qp`");
+  fail_fatally({.reason = "it was killed by `rocemu fault kill-qp`", .is_injected = true});
   settle();
 }
 
-void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now) {
-  if (const std::optional<Counter> reason = admit(packet, port)) return port.counters.add(*reason);
+bool QueuePair::expects(const wire::Packet& packet) const {
+  return responder_ && is_reliable(context_.type) && !context_.is_in_error() &&
+         !packet.opcode().is_response() && packet.psn() == responder_->view().expected_psn;
+}
+
+void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, std::optional<Cause> forced) {
+  context_.history.note(
+      {now, packet.psn(), 1, packet.opcode(), packet.headers.aeth.syndrome, /*is_sent=*/false});
+  context_.counters.add(Counter::kReceivedPackets);
+  context_.counters.add(Counter::kReceivedBytes,
+                        ethernet_size(packet.route) + packet.covered.size() + wire::kIcrcSize);
+  if (packet.opcode() == wire::kCongestionNotice) return on_congestion_notice(now);
+
+  context_.arrival = {.packet = &packet, .forced = forced};
+  if (const std::optional<Counter> reason = admit(packet, port)) {
+    port.counters.add(*reason);
+    context_.counters.add(*reason);
+    log_drop(*reason, port, now);
+  } else {
+    dispatch(packet, now);
+    if (context_.arrival.drop) log_drop(*context_.arrival.drop, port, now);
+  }
+  context_.arrival.packet = nullptr;
+}
+
+void QueuePair::dispatch(const wire::Packet& packet, Time now) {
+  if (is_marked_congested(packet.route)) on_congestion_mark(packet, now);
   context_.forget_srq_if_gone();
   if (packet.opcode().is_response()) {
     requester_->receive(packet, now);
@@ -135,6 +168,14 @@ void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now) {
     responder_->receive(packet);
   }
   settle();
+}
+
+void QueuePair::log_drop(Counter reason, LocalPort& port, Time now) const {
+  Drop& drop = port.note_drop(reason, *context_.arrival.packet, now);
+  drop.rejection = context_.arrival.rejection;
+  if (reason == Counter::kDropBadQkey) drop.own_value = context_.attributes.qkey;
+  if (reason == Counter::kDropBadPkey) drop.own_value = context_.pkey();
+  if (reason == Counter::kDropQpState) drop.own_value = static_cast<std::uint32_t>(context_.attributes.state);
 }
 
 // A QP in RTR waits for this event. One that rdma_cm has already taken to RTS needs it only if its RTU is
@@ -153,7 +194,10 @@ void QueuePair::end_burst() {
 }
 
 bool QueuePair::transmit(FrameBatch& batch, Time now) {
+  const std::size_t first = batch.size();
+  if (notice_) transmit_notice(batch);
   context_.pacer.begin_turn(batch, now);
+  if (context_.congestion.is_limiting()) follow_congestion(now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
   responder_goes_first_ = !responder_goes_first_;
   if (responder_ && responder_goes_first_) responder_->transmit(batch);
@@ -162,12 +206,28 @@ bool QueuePair::transmit(FrameBatch& batch, Time now) {
   if (responder_ && !responder_goes_first_) responder_->transmit(batch);
   settle();
   context_.pacer.charge(batch);
+  claim(batch, first, now);
   return std::exchange(context_.wants_another_turn, false) || batch.room() == 0;
 }
 
-void QueuePair::expire(Time now) {
-  context_.pacer.expire(now);
-  if (requester_ && requester_->deadline() <= now) requester_->expire();
+void QueuePair::transmit_acknowledgement(FrameBatch& batch, Time now) {
+  const std::size_t first = batch.size();
+  responder_->transmit(batch);
+  claim(batch, first, now);
+}
+
+void QueuePair::claim(FrameBatch& batch, std::size_t first, Time now) {
+  for (std::size_t index = first; index < batch.size(); ++index) {
+    FrameBatch::Summary& frame = batch.summary(index);
+    frame.sender = context_.qpn;
+    context_.history.note({now, frame.psn, 1, frame.opcode, frame.syndrome, /*is_sent=*/true});
+    context_.counters.add(Counter::kSentPackets);
+    context_.counters.add(Counter::kSentBytes, batch.frame(index).size());
+  }
+}
+
+void QueuePair::expire() {
+  requester_->expire();
   settle();
 }
 
@@ -176,8 +236,9 @@ void QueuePair::settle() {
   if (stopped_ || attributes.state == QpState::kReset) return;
   context_.forget_srq_if_gone();
   if (attributes.state == QpState::kSendQueueError) flush_sends();
-  if (!context_.is_in_error() && (has_overrun(context_.send_cq) || has_overrun(context_.receive_cq)))
-    fail_fatally("one of its CQs overran, because it was too small or was not polled");
+  for (const CompletionQueue* cq : {context_.send_cq, context_.receive_cq}) {
+    if (cq != nullptr && cq->has_overrun() && !context_.is_in_error()) fail_fatally(failure_from(*cq));
+  }
   if (context_.is_in_error()) return stop();
 
   if (attributes.is_draining == 0 || attributes.state != QpState::kSendQueueDrained ||
@@ -191,7 +252,7 @@ void QueuePair::stop() {
   // An ACK that is due will still be sent, so the payload that it vouches for must be placed.
   if (responder_) responder_->end_burst();
   stopped_ = true;
-  if (requester_) context_.attributes.send_psn = requester_->next_psn().raw();
+  if (requester_) context_.attributes.send_psn = requester_->view().next_psn.raw();
   requester_.reset();
   if (responder_) responder_->stop();
   flush();
@@ -202,7 +263,7 @@ void QueuePair::stop() {
 void QueuePair::flush_sends() {
   SendQueue& sends = context_.send_queue;
   while (sends.size() > 0) context_.complete_oldest_send(abi::Status::kFlushed);
-  for (std::uint32_t left = sends.posted_count(); left > 0 && sends.take() != nullptr; --left) {
+  for (std::uint32_t left = sends.posted_count(); left > 0 && context_.take_send() != nullptr; --left) {
     context_.complete_oldest_send(abi::Status::kFlushed);
   }
 }

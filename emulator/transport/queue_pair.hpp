@@ -21,14 +21,24 @@ class QueuePair {
   /// Throws a refusal, and then nothing has changed.
   void modify(AttributeMask mask, const abi::QpAttributes& given);
   abi::QpAttributes query() const;
+  // Nothing for a half that does not exist in this state.
+  std::optional<RequesterView> requester() const {
+    return requester_ ? std::optional{requester_->view()} : std::nullopt;
+  }
+  std::optional<ResponderView> responder() const {
+    return responder_ ? std::optional{responder_->view()} : std::nullopt;
+  }
 
   /// Looks at the client's rings and CQs: fails the QP if they are broken, and flushes it if it has failed.
   void check_queues();
   /// As a fault in the hardware would. Throws a refusal if the QP is not running.
   void kill();
 
-  /// The packet's ICRC is good. Its frame must stay valid until `end_burst`.
-  void receive(const wire::Packet& packet, LocalPort& port, Time now);
+  /// Whether it is the request that a reliable responder is waiting for.
+  bool expects(const wire::Packet& packet) const;
+  /// The packet's ICRC is good. Its frame must stay valid until `end_burst`. With `forced`, a request that is
+  /// expected is refused for that cause.
+  void receive(const wire::Packet& packet, LocalPort& port, Time now, std::optional<Cause> forced = {});
   void end_burst();
 
   /// Stops when the batch is full, or when there is nothing more to send for now. True if it needs another
@@ -36,12 +46,10 @@ class QueuePair {
   bool transmit(FrameBatch& batch, Time now);
   bool owes_acknowledgement() const { return responder_ && responder_->owes_acknowledgement(); }
   /// Only if one is owed.
-  void transmit_acknowledgement(FrameBatch& batch) { responder_->transmit(batch); }
+  void transmit_acknowledgement(FrameBatch& batch, Time now);
 
-  Time deadline() const {
-    return std::min(requester_ ? requester_->deadline() : kNever, context_.pacer.deadline());
-  }
-  void expire(Time now);
+  Time deadline() const { return requester_ ? requester_->deadline() : kNever; }
+  void expire();
 
  private:
   // Paths: queue_pair_paths.cpp
@@ -51,8 +59,18 @@ class QueuePair {
   void migrate();
   void announce();
 
+  // Congestion: queue_pair_congestion.cpp
+  void on_congestion_notice(Time now);
+  void on_congestion_mark(const wire::Packet& packet, Time now);
+  void follow_congestion(Time now);
+  void transmit_notice(FrameBatch& batch);
+
+  void dispatch(const wire::Packet& packet, Time now);
+  void log_drop(Counter reason, LocalPort& port, Time now) const;
+  /// The frames from `first` on are this QP's.
+  void claim(FrameBatch& batch, std::size_t first, Time now);
   void on_first_request();
-  void fail_fatally(std::string reason);
+  void fail_fatally(Failure why);
   void enter(abi::QpState state, abi::QpState previous);
   void reset();
   void release_receive();
@@ -65,6 +83,13 @@ class QueuePair {
   QpContext context_;
   std::unique_ptr<Requester> requester_;
   std::unique_ptr<Responder> responder_;
+  /// The CNP that is to be sent.
+  struct Notice {
+    wire::Route route;
+    wire::Qpn qpn;
+  };
+  std::optional<Notice> notice_;
+  Time next_notice_{};
   bool stopped_ = false;
   bool has_had_request_ = false;
   bool has_reported_bad_migration_ = false;

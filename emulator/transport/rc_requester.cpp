@@ -22,6 +22,7 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
     const std::uint64_t start = next_;
     next_ += work->is_fetch() ? emit_fetch(*work, batch) : emit_data(*work, batch);
     if (next_ == start) break;
+    if (start == unacked_ && attempts_++ == 0) waiting_since_ = now;
     if (start < sent_) {
       qp_.count(Counter::kRetransmittedPackets, work->is_fetch() ? 1 : std::min(next_, sent_) - start);
     } else if (work->is_fetch()) {
@@ -38,11 +39,12 @@ SendWork* RcRequester::next_sendable() {
   if (cursor_ == qp_.send_queue.size() && !take_new_work()) return nullptr;
   SendWork& work = qp_.send_queue[cursor_];
   if (work.failure || (cursor_ > 0 && is_probe(qp_.send_queue[cursor_ - 1]))) return nullptr;
-  return (has_started(work) ? next_ < sendable_end(work) : may_start(work)) ? &work : nullptr;
+  const bool is_sendable = has_started(work) ? next_ < sendable_end(work) : may_start(work);
+  return is_sendable ? &work : nullptr;
 }
 
 bool RcRequester::take_new_work() {
-  SendWork* work = qp_.may_start_sends() ? qp_.send_queue.take() : nullptr;
+  SendWork* work = qp_.may_start_sends() ? qp_.take_send() : nullptr;
   if (work == nullptr) return false;
   work->first_packet = assigned_;
   if (work->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(work->length, qp_.mtu());
@@ -92,6 +94,22 @@ std::uint64_t RcRequester::emit_fetch(SendWork& work, FrameBatch& batch) {
 void RcRequester::report_local_failure() {
   if (qp_.is_in_error() || qp_.send_queue.size() == 0 || (!qp_.may_start_sends() && is_drained())) return;
   if (const std::optional<WorkFailure>& failure = oldest().failure) qp_.fail_oldest_send(*failure);
+}
+
+RequesterView RcRequester::view() const {
+  return {.next_psn = psn_of(next_),
+          .unacknowledged_psn = psn_of(unacked_),
+          .acknowledged_packets = unacked_,
+          .outstanding_packets = sent_ - unacked_,
+          .outstanding_fetches = fetches_outstanding_,
+          .attempts = attempts_,
+          .waiting_since = waiting_since_,
+          .retries_left = retries_left_,
+          .rnr_retries_left = rnr_retries_left_,
+          .is_refused_for_receive = not_received_ == unacked_,
+          .waits_for_receiver = waiting_ == Waiting::kForReceiver,
+          .deadline = deadline_,
+          .credits = credits_.left()};
 }
 
 }  // namespace rocemu::transport

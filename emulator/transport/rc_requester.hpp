@@ -17,7 +17,7 @@ class RcRequester final : public Requester {
   explicit RcRequester(QpContext& qp);
 
   void transmit(FrameBatch& batch, Time now) override;
-  wire::Psn next_psn() const override { return psn_of(next_); }
+  RequesterView view() const override;
   void receive(const wire::Packet& response, Time now) override;
   void end_burst() override;
   Time deadline() const override { return deadline_; }
@@ -73,6 +73,10 @@ class RcRequester final : public Requester {
 
   unsigned retries_left_;
   unsigned rnr_retries_left_;
+  /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
+  unsigned attempts_ = 0;
+  Time waiting_since_{};
+  unsigned timeouts_in_a_row_ = 0;
   /// From a retry until the next progress. The responses that were already on their way show the same gap.
   bool recovering_ = false;
   /// The packet that last found no receive.

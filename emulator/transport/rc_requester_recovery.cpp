@@ -57,6 +57,7 @@ void RcRequester::expire() {
     return;
   }
   qp_.count(Counter::kAckTimeouts);
+  ++timeouts_in_a_row_;
   retry("no response came");
 }
 
@@ -189,12 +190,15 @@ void RcRequester::advance_to(std::uint64_t packet) {
     credits_.note_completed(oldest());
     qp_.complete_oldest_send(abi::Status::kSuccess);
   }
+  attempts_ = sent_ > unacked_ ? 1 : 0;
+  waiting_since_ = now_;
   refill_retries();
   recovering_ = false;
   restart_timer();
 }
 
 void RcRequester::refill_retries() {
+  timeouts_in_a_row_ = 0;
   retries_left_ = qp_.attributes.retry_count;
   rnr_retries_left_ = qp_.attributes.rnr_retry;
 }
@@ -238,7 +242,8 @@ void RcRequester::rewind() {
 void RcRequester::restart_timer() {
   const bool runs = next_ > unacked_ && qp_.attributes.timeout != 0;
   waiting_ = runs ? Waiting::kForResponse : Waiting::kForNothing;
-  deadline_ = runs ? now_ + wire::ack_timeout(qp_.attributes.timeout) : kNever;
+  const unsigned doublings = qp_.port->tuning.backs_off ? timeouts_in_a_row_ : 0;
+  deadline_ = runs ? now_ + (wire::ack_timeout(qp_.attributes.timeout) * (1U << doublings)) : kNever;
 }
 
 void RcRequester::fail_oldest(abi::Status status, std::string reason) {

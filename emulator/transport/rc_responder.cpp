@@ -41,6 +41,7 @@ bool RcResponder::select_srq(const wire::Packet& request) {
 }
 
 RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
+  if (qp_.arrival.forced) return Rejection{.cause = *qp_.arrival.forced, .psn = request.psn()};
   if (request.opcode().has(wire::Extension::kXrcEth) && !select_srq(request))
     return Rejection{.cause = Cause::kUnknownSrq, .psn = request.psn()};
   switch (request.opcode().family()) {
@@ -170,6 +171,7 @@ void RcResponder::report_gap() {
 void RcResponder::reject(const Rejection& rejection) {
   if (rejection.cause == Cause::kNoReceive) {
     qp_.count(Counter::kRnrNaksSent);
+    qp_.has_forced_rnr = qp_.arrival.forced.has_value();
     queue_nak(rejection.psn, Syndrome::receiver_not_ready(qp_.attributes.min_rnr_timer));
     return;
   }
@@ -186,7 +188,9 @@ void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   if (qp_.is_in_error()) return;
 
   failed_qp_ = true;
-  qp_.fail(describe(rejection));
+  qp_.fail({.reason = describe(rejection),
+            .rejection = rejection,
+            .is_injected = rejection.cause == Cause::kForced});
   if (used_receive && consequence.receive_status) {
     qp_.fail_receive(*consequence.receive_status);
   } else {

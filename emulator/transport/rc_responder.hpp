@@ -20,7 +20,9 @@ class RcResponder final : public Responder {
 
   void receive(const wire::Packet& request) override;
   void end_burst() override;
-  wire::Psn expected_psn() const override { return expected_; }
+  ResponderView view() const override {
+    return {expected_, msn_ & wire::kMask24, message_.in_progress(), awaiting_retry_, replies_.pending()};
+  }
   void transmit(FrameBatch& batch) override;
   bool owes_acknowledgement() const override {
     return (nak_ || ack_due_ || replies_.has_pending()) && !replies_.has_pending_read();

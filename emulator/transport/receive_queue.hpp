@@ -33,6 +33,8 @@ class ReceiveQueue {
   const memory::ProtectionDomain& domain() const { return domain_; }
 
   std::size_t available() const { return returned_.size() + posted_.available(); }
+  /// The index in the ring of the next receive to be taken.
+  std::uint32_t next_index() const { return posted_.next_index(); }
   /// False if no receive is posted.
   bool take(ReceiveWork& work);
   /// For a receive that was taken by a QP which will never complete it.

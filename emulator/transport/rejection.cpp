@@ -38,6 +38,9 @@ Consequence consequence_of(Cause cause) {
     case Cause::kBadInvalidation:
       return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError, Status::kBindError,
               kQpAccessError, kDropAccessDenied};
+    case Cause::kForced:
+      return {"a fault rule says so", NakCode::kRemoteAccessError, Status::kLocalAccessError, kQpAccessError,
+              kDropAccessDenied};
     case Cause::kBadFlush: return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
     case Cause::kUnknownSrq:
       return {"the QP's XRC domain has no SRQ with its number, or the number changes within a message",

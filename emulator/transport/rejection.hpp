@@ -25,6 +25,8 @@ enum class Cause : std::uint8_t {
   kBadInvalidation,
   kBadFlush,
   kUnknownSrq,
+  /// A fault rule asks for a remote access error.
+  kForced,
 };
 
 struct Rejection {

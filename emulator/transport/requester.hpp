@@ -8,14 +8,33 @@
 
 namespace rocemu::transport {
 
+/// A requester's state, for reports. An unreliable one has only its next PSN.
+struct RequesterView {
+  wire::Psn next_psn{};
+  wire::Psn unacknowledged_psn = next_psn;
+  std::uint64_t acknowledged_packets = 0;
+  std::uint64_t outstanding_packets = 0;
+  unsigned outstanding_fetches = 0;
+  /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
+  unsigned attempts = 0;
+  Time waiting_since{};
+  unsigned retries_left = 0;
+  unsigned rnr_retries_left = 0;
+  /// That packet has had an RNR NAK.
+  bool is_refused_for_receive = false;
+  /// Which of its two timers runs until the deadline.
+  bool waits_for_receiver = false;
+  Time deadline = kNever;
+  std::optional<std::uint64_t> credits{};
+};
+
 class Requester {
  public:
   virtual ~Requester() = default;
 
   /// Adds packets until the batch is full or nothing more may be sent.
   virtual void transmit(FrameBatch& batch, Time now) = 0;
-  /// The PSN of the next packet.
-  virtual wire::Psn next_psn() const = 0;
+  virtual RequesterView view() const = 0;
 
   /// No work has begun and is still to complete.
   virtual bool is_drained() const = 0;

@@ -7,6 +7,16 @@
 
 namespace rocemu::transport {
 
+/// A responder's state, for reports.
+struct ResponderView {
+  wire::Psn expected_psn{};
+  std::uint32_t msn = 0;
+  bool is_in_message = false;
+  /// It has sent a NAK, and is silent until the expected PSN comes.
+  bool awaits_retry = false;
+  std::size_t unanswered_fetches = 0;
+};
+
 class Responder {
  public:
   virtual ~Responder() = default;
@@ -14,7 +24,7 @@ class Responder {
   virtual void receive(const wire::Packet& request) = 0;
   /// The frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
-  virtual wire::Psn expected_psn() const = 0;
+  virtual ResponderView view() const = 0;
 
   // Only a reliable responder ever answers.
   virtual void transmit(FrameBatch& /*batch*/) {}

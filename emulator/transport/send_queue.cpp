@@ -23,11 +23,13 @@ std::optional<WorkFailure> check_length(const SendWork& work) {
 }  // namespace
 
 void SendWork::fail_on(memory::Fault fault) {
-  failure = {.status = abi::Status::kLocalProtectionError, .reason = fmt::format("sg_list: {}", fault)};
+  failure = {.status = abi::Status::kLocalProtectionError,
+             .reason = fmt::format("sg_list: {}", fault),
+             .fault = fault};
 }
 
 void SendWork::fail_to_change_key(memory::Fault fault) {
-  failure = {.status = abi::Status::kBindError, .reason = std::string{describe(fault)}};
+  failure = {.status = abi::Status::kBindError, .reason = std::string{describe(fault)}, .fault = fault};
 }
 
 SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,

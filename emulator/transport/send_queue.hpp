@@ -14,6 +14,8 @@ namespace rocemu::transport {
 struct WorkFailure {
   abi::Status status{};
   std::string reason;
+  /// If it is about a key.
+  std::optional<memory::Fault> fault{};
 };
 
 /// A private, checked copy of one send work request.
@@ -58,7 +60,11 @@ class SendQueue {
   SendWork* take();
   std::size_t size() const { return size_; }
   SendWork& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
+  /// Null if there is none.
+  const SendWork* oldest() const { return size_ > 0 ? &slots_[oldest_ & (slots_.size() - 1)] : nullptr; }
   void pop_oldest();
+  /// The index in the ring of the next request to be taken.
+  std::uint32_t next_index() const { return posted_.next_index(); }
 
   std::uint32_t posted_count() const { return posted_.available(); }
   bool is_corrupt() const { return posted_.is_corrupt(); }

@@ -80,15 +80,6 @@ std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
               .optional = required | row->optional.of(type)};
 }
 
-std::string names_of(AttributeMask mask) {
-  std::string names;
-  for (std::uint32_t bits = mask.bits(); bits != 0; bits &= bits - 1) {
-    if (!names.empty()) names += ", ";
-    names += describe(static_cast<abi::QpAttribute>(bits & -bits));
-  }
-  return names;
-}
-
 void check_transition(QpType type, QpState from, QpState to, AttributeMask mask) {
   const std::optional<Rule> rule = rule_for(type, from, to);
   if (!rule) throw Refusal{EINVAL, fmt::format("qp_state: a QP cannot go from {} to {}", from, to)};
@@ -96,7 +87,7 @@ void check_transition(QpType type, QpState from, QpState to, AttributeMask mask)
   const auto refuse_if_any = [&](AttributeMask bits, std::string_view complaint) {
     if (bits.empty()) return;
     throw Refusal{EINVAL, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
-                                      names_of(bits))};
+                                      fmt::join(names_in(bits), ", "))};
   };
   refuse_if_any(rule->required.without(mask), "lacks");
   refuse_if_any(mask.without(rule->optional | AttributeMask{kState, kRateLimit}), "must not have");

@@ -12,7 +12,9 @@ class UcResponder final : public Responder {
 
   void receive(const wire::Packet& request) override;
   void end_burst() override { drop_if(message_.place()); }
-  wire::Psn expected_psn() const override { return expected_; }
+  ResponderView view() const override {
+    return {.expected_psn = expected_, .is_in_message = message_.in_progress()};
+  }
 
  private:
   void drop_if(const InboundMessage::Outcome& rejection);

@@ -12,7 +12,7 @@ class UdResponder final : public Responder {
 
   void receive(const wire::Packet& request) override;
   /// Datagrams are not sequenced.
-  wire::Psn expected_psn() const override { return {}; }
+  ResponderView view() const override { return {}; }
 
  private:
   std::optional<Rejection> deliver(const wire::Packet& datagram);

@@ -24,7 +24,7 @@ void UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
 
 SendWork* UnreliableRequester::next_work() {
   if (is_drained() && !qp_.may_start_sends()) return nullptr;
-  return qp_.send_queue.size() > 0 ? &qp_.send_queue[0] : qp_.send_queue.take();
+  return qp_.send_queue.size() > 0 ? &qp_.send_queue[0] : qp_.take_send();
 }
 
 bool UnreliableRequester::emit(SendWork& work, FrameBatch& batch) {

@@ -10,7 +10,7 @@ class UnreliableRequester final : public Requester {
   explicit UnreliableRequester(QpContext& qp) : qp_{qp}, next_psn_{qp.attributes.send_psn} {}
 
   void transmit(FrameBatch& batch, Time now) override;
-  wire::Psn next_psn() const override { return next_psn_; }
+  RequesterView view() const override { return {.next_psn = next_psn_}; }
   bool is_drained() const override { return packets_sent_ == 0; }
 
  private:

@@ -36,7 +36,7 @@ Result read_field(ibv_cq_ex* cq) {
 
 std::uint64_t nanoseconds_of(clockid_t clock) {
   timespec now{};
-  clock_gettime(clock, &now);
+  std::ignore = clock_gettime(clock, &now);
   return (static_cast<std::uint64_t>(now.tv_sec) * 1'000'000'000) + static_cast<std::uint64_t>(now.tv_nsec);
 }
 

@@ -77,7 +77,8 @@ Run run_from(const Given& given) {
   return {.socket = given.text("socket"),
           .log_level = log_level_from(given),
           .device_options = DeviceOptions::from(given),
-          .command = {given.command.begin(), given.command.end()}};
+          .command = {given.command.begin(), given.command.end()},
+          .is_quiet = given.has("quiet")};
 }
 
 Command build_run(const Given& given) {
@@ -99,47 +100,19 @@ Command build_daemon(const Given& given) {
                                                 : std::nullopt};
 }
 
-template <abi::Report::Subject Subject>
-Command build_show(const Given& given) {
-  return Show{.subject = Subject,
-              .socket = given.text("socket").value_or(os::socket_path_from_environment()),
-              .json = given.has("json")};
-}
-
-std::uint32_t parse_qpn(const std::string& text) {
-  const std::optional<std::uint32_t> qpn = parse_number<std::uint32_t>(text);
-  if (!qpn || *qpn > wire::kMask24)
-    throw std::invalid_argument{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
-  return *qpn;
-}
-
-Command build_fault(const Given& given) {
-  const std::vector<std::string>& words = given.operands;
-  const std::string socket = given.text("socket").value_or(os::socket_path_from_environment());
-  if (words.size() == 3 && words[0] == "kill-qp")
-    return KillQp{.socket = socket, .device = words[1], .qpn = parse_qpn(words[2])};
-  if (words.size() == 2 && words[0] == "remove-device")
-    return RemoveDevice{.socket = socket, .device = words[1]};
-  throw std::invalid_argument{"the fault must be `kill-qp DEVICE QPN` or `remove-device DEVICE`"};
-}
-
-Command build_link(const Given& given) {
-  const std::vector<std::string>& words = given.operands;
-  const std::optional<std::uint32_t> port =
-      words.size() == 3 ? parse_number<std::uint32_t>(words[2]) : abi::kFirstPort;
-  if (words.size() < 2 || words.size() > 3 || (words[0] != "up" && words[0] != "down") || !port)
-    throw std::invalid_argument{"it takes `down` or `up`, a device, and optionally the number of a port"};
-  return SetLink{.socket = given.text("socket").value_or(os::socket_path_from_environment()),
-                 .device = words[1],
-                 .port = *port,
-                 .is_up = words[0] == "up"};
-}
-
 template <typename Options>
 Command build_from(const Given& given) {
-  return Options::from(given, given.operands);
+  return Options{Options::from(given, given.operands)};
 }
 
+Command build_fault(const Given& given) { return fault_from(given, given.operands); }
+
+constexpr std::array kRunOptions{OptionSpec{"quiet", nullptr, "do not explain the command's failed QPs"}};
+constexpr std::array kRunGroups{OptionGroup{"Messages", kRunOptions}};
+constexpr std::array kSelectionGroups{OptionGroup{"What to show", kSelectionOptions}};
+constexpr std::array kCountersGroups{OptionGroup{"What to show", kCountersOptions}};
+constexpr std::array kTopGroups{OptionGroup{"What to show", kTopOptions}};
+constexpr std::array kTraceGroups{OptionGroup{"What to show", kTraceOptions}};
 constexpr std::array kInspectGroups{OptionGroup{"What to report", kAnalysisOptions}};
 constexpr std::array kReplayGroups{kInspectGroups[0],
                                    OptionGroup{"Through our state machines", kReplayOptions},
@@ -148,23 +121,49 @@ constexpr std::array kReplayGroups{kInspectGroups[0],
 constexpr const char* kAttachHelp = "use the daemon at PATH, and start none";
 constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrounding `rocemu run`)";
 
+constexpr std::string_view kSelectionUsage = "[OPTIONS] [DEVICE] [QPN]";
+constexpr std::string_view kFaultUsage =
+    R"([OPTIONS] add RULE... | list | clear [NUMBER] | partition DEVICE DEVICE
+       rocemu fault [OPTIONS] kill-qp DEVICE QPN | cq-error DEVICE QPN | remove-device DEVICE
+
+A rule is one action and any selectors, joined by commas.
+  Actions:   drop, duplicate, reorder, corrupt, ecn, rnr-nak, access-nak, each optionally =SHARE;
+             delay=TIME with jitter=TIME; rate=RATE with queue=SIZE
+  Selectors: device=NAME, port=N, peer=NAME|ADDRESS, direction=tx|rx, qp=N, opcode=NAME, psn=N[-N],
+             nth=N, burst=N, probability=SHARE)";
+
 constexpr std::array kSubcommands{
     Subcommand{"run", "Run a command with RDMA devices visible to it", "[OPTIONS] -- COMMAND...",
-               "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run},
+               "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run, false, kRunGroups},
     Subcommand{"daemon", "Serve devices until SIGTERM or SIGINT", "[OPTIONS]",
                "daemon --socket rdma.sock --devices 4",
                "listen at PATH (default: $XDG_RUNTIME_DIR/rocemu.sock)", true, false, build_daemon},
     Subcommand{"demo", "Try every transport and operation, and show the rates", "[OPTIONS]",
                "demo --mtu 1024", kAttachHelp, true, true, build_demo},
     Subcommand{"status", "Show a daemon's devices and clients", "[OPTIONS]", "status --socket rdma.sock",
-               kAskHelp, false, true, build_show<abi::Report::Subject::kStatus>},
-    Subcommand{"counters", "Show each device's counters", "[OPTIONS]", "counters --socket rdma.sock --json",
-               kAskHelp, false, true, build_show<abi::Report::Subject::kCounters>},
-    Subcommand{"fault", "Kill a QP, or remove a device",
-               "[OPTIONS] kill-qp DEVICE QPN | remove-device DEVICE",
-               "fault --socket rdma.sock kill-qp rocemu0 0x100", kAskHelp, false, false, build_fault, true},
+               kAskHelp, false, true, build_from<ShowStatus>},
+    Subcommand{"counters", "Show the counters of devices and QPs", kSelectionUsage,
+               "counters --socket rdma.sock --qps --prometheus", kAskHelp, false, true,
+               build_from<ShowCounters>, true, kCountersGroups},
+    Subcommand{"qp", "Show the whole context of QPs", kSelectionUsage, "qp --socket rdma.sock rocemu0 0x100",
+               kAskHelp, false, true, build_from<ShowQps>, true, kSelectionGroups},
+    Subcommand{"why", "Explain failed and stalled QPs, failed connections and dropped datagrams",
+               kSelectionUsage, "why --socket rdma.sock", kAskHelp, false, true, build_from<ShowWhy>, true,
+               kSelectionGroups},
+    Subcommand{"top", "Show the rates of devices and their busiest QPs", "[OPTIONS]",
+               "top --socket rdma.sock --interval 500ms", kAskHelp, false, true, build_from<Top>, false,
+               kTopGroups},
+    Subcommand{"trace", "Follow work requests, packets, completions, states and events", kSelectionUsage,
+               "trace --socket rdma.sock --kind work,completion rocemu0", kAskHelp, false, true,
+               build_from<Trace>, true, kTraceGroups},
+    Subcommand{"capture", "Start or stop a capture on a running daemon", "[OPTIONS] start FILE | stop",
+               "capture --socket rdma.sock start link.pcap", kAskHelp, false, false,
+               build_from<SwitchCapture>, true},
+    Subcommand{"fault", "Make packets, QPs, CQs or devices fail", kFaultUsage,
+               "fault --socket rdma.sock add drop,opcode=write-middle,nth=3", kAskHelp, false, true,
+               build_fault, true},
     Subcommand{"link", "Cut a port off, or connect it again", "[OPTIONS] down|up DEVICE [PORT]",
-               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_link, true},
+               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_from<SetLink>, true},
     Subcommand{"inspect", "Explain a capture: its connections, losses, errors and violations",
                "[OPTIONS] FILE", "inspect link.pcapng --html link.html", nullptr, false, true,
                build_from<Inspect>, true, kInspectGroups},

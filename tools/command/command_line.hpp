@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "emulator/abi/control.hpp"
 #include "tools/command/capture_options.hpp"
+#include "tools/command/steering_options.hpp"
 
 namespace rocemu::command {
 
@@ -34,6 +34,8 @@ struct Run {
   std::optional<std::string> log_level;
   DeviceOptions device_options;
   std::vector<std::string> command;
+  /// It does not say why the command's QPs fail.
+  bool is_quiet = false;
 };
 
 /// `run`, with the demonstration program as the command.
@@ -42,31 +44,8 @@ struct Demo {
   bool json = false;
 };
 
-struct Show {
-  abi::Report::Subject subject{};
-  std::string socket;
-  bool json = false;
-};
-
-struct KillQp {
-  std::string socket;
-  std::string device;
-  std::uint32_t qpn = 0;
-};
-
-struct RemoveDevice {
-  std::string socket;
-  std::string device;
-};
-
-struct SetLink {
-  std::string socket;
-  std::string device;
-  std::uint32_t port = abi::kFirstPort;
-  bool is_up = false;
-};
-
-using Command = std::variant<Print, Daemon, Run, Demo, Show, KillQp, RemoveDevice, SetLink, Inspect, Replay>;
+using Command = std::variant<Print, Daemon, Run, Demo, ShowStatus, ShowCounters, ShowQps, ShowWhy, Top, Trace,
+                             Fault, SetLink, SwitchCapture, Inspect, Replay>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 Command parse_command_line(std::span<const std::string> arguments);

@@ -33,19 +33,17 @@ int execute(const Daemon& daemon) {
 
   // First, so that a second daemon started by mistake does not overwrite the first one's capture.
   host::Listener::clear_name(daemon.socket);
-  std::optional<capture::CaptureWriter> capture;
-  if (options.capture) {
-    capture.emplace(*options.capture,
-                    [](const std::string& message) { os::log(os::LogLevel::kError, message); });
-  }
+  host::LiveCapture capture;
+  if (options.capture) capture.start(*options.capture);
 
   // Only now, because opening a pipe waits for its reader, and that wait must be interruptible.
   const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
 
   host::Poller poller;
-  Network network{options, poller, capture ? &*capture : nullptr};
+  Network network{options, poller, capture};
   host::Adapters& adapters = network.adapters();
-  host::ControlServer server{daemon.socket, daemon.group, adapters, poller, random_word};
+  host::ControlServer server{daemon.socket, daemon.group, adapters,   network.rules(),
+                             capture,       poller,       random_word};
   host::Engine engine{adapters, server, poller};
   const auto stop = [&engine] { engine.stop(); };
   const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};

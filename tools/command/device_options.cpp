@@ -154,6 +154,10 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
                         .addresses = addresses_from(settings),
                         .more_pkeys = pkeys_from(settings),
                         .limits = limits_from(settings),
+                        .rules = rules_from(settings),
+                        .seed = seed_from(settings),
+                        .switch_queue = switch_from(settings),
+                        .tuning = tuning_from(settings),
                         .capture = settings.text("capture")};
   options.gateways = gateways_from(settings, options.addresses);
   if (const Setting* devices = settings.find("devices")) {

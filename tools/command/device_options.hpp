@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/abi/limits.hpp"
-#include "tools/command/settings.hpp"
+#include "tools/command/tuning_options.hpp"
 #include "wire/route.hpp"
 
 namespace rocemu::command {
@@ -21,6 +21,18 @@ inline constexpr std::array kDeviceOptions{
                "the RDMA MTU, from 256 to 4096 (default: what the link allows; 1024 on --pci and --vdev)"},
     OptionSpec{"pkey", "P_KEY", "one more P_Key after 0xffff and 0x7fff; repeat it for more", true},
     OptionSpec{"limit", "NAME=N", "lower a limit, as in max_qp=64; repeat it for more", true},
+    OptionSpec{"fault", "RULE", "harm packets, as in drop=1%; repeat it for more (see `rocemu fault --help`)",
+               true},
+    OptionSpec{"seed", "N", "make the rules choose the same packets on every run"},
+    OptionSpec{"icrc", "MODE", "for a wrong ICRC: enforce (the default), count or ignore"},
+    OptionSpec{"backoff", "KIND", "of ACK timeouts in a row: none (the default) or exponential"},
+    OptionSpec{"congestion-control", "KIND", "none (the default) or dcqcn"},
+    OptionSpec{"dcqcn", "NAME=VALUE", "set one of its parameters, as in min-rate=10Mb/s; repeat it for more",
+               true},
+    OptionSpec{"switch-rate", "RATE", "of each port of the switch, as in 1Gb/s (default: no limit)"},
+    OptionSpec{"switch-queue", "SIZE", "drop what a port's queue has no room for (default: push back)"},
+    OptionSpec{"switch-ecn", "MIN,MAX,SHARE",
+               "mark up to SHARE between two depths of that queue, and all beyond (default: 20KB,200KB,5%)"},
     OptionSpec{"eal", "ARGUMENTS", "more arguments for DPDK, separated by spaces", true},
     OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
 };
@@ -44,6 +56,10 @@ struct DeviceOptions {
   std::optional<unsigned> mtu;
   std::vector<std::uint16_t> more_pkeys;
   abi::Limits limits;
+  std::vector<std::string> rules;
+  std::optional<std::uint64_t> seed;
+  std::optional<faults::SwitchSettings> switch_queue;
+  transport::Tuning tuning;
   std::vector<std::string> eal;
   std::optional<std::string> capture;
 

@@ -12,6 +12,7 @@
 #include "tools/command/installation.hpp"
 #include "tools/command/private_daemon.hpp"
 #include "tools/command/processes.hpp"
+#include "tools/command/why.hpp"
 #include "tools/sysfs/server.hpp"
 
 namespace rocemu::command {
@@ -88,17 +89,20 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
 }
 
 int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
-              const SignalQueue& signals) {
+              const SignalQueue& signals, std::optional<FailureNotices>& notices) {
   while (true) {
-    std::array<pollfd, 2> watched{
-        {{.fd = relay.get(), .events = POLLIN}, {.fd = signals.descriptor().get(), .events = POLLIN}}};
+    std::array<pollfd, 3> watched{{{.fd = relay.get(), .events = POLLIN},
+                                   {.fd = signals.descriptor().get(), .events = POLLIN},
+                                   {.fd = notices ? notices->descriptor().get() : -1, .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
       pass_on(*signal, command);
       if (signal->number == SIGKILL) return kExitRunFailed;
     }
     if (watched[1].revents != 0) signals.take();
-    if (const std::optional<int> status = reap(command, daemon)) return *status;
+    const std::optional<int> status = reap(command, daemon);
+    if (notices) notices->tell();
+    if (status) return *status;
   }
 }
 
@@ -120,12 +124,14 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
   if (!is_ready) return kExitRunFailed;
 
+  std::optional<FailureNotices> notices;
+  if (!run.is_quiet) notices.emplace(socket);
   sysfs::Server sysfs{socket};
   const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
-  return supervise(command, daemon, relay, signals);
+  return supervise(command, daemon, relay, signals, notices);
 }
 
 }  // namespace

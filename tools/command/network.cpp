@@ -43,8 +43,11 @@ std::uint32_t random_word() {
   return word;
 }
 
-Network::Network(const DeviceOptions& options, host::Poller& poller, capture::CaptureWriter* capture)
-    : options_{options}, capture_{capture} {
+Network::Network(const DeviceOptions& options, host::Poller& poller, const host::LiveCapture& capture)
+    : options_{options},
+      capture_{capture},
+      rules_{options.seed.value_or(random_word()),
+             [this](const wire::IpAddress& address) { return station_with(adapters_, address); }} {
   if (!options.interfaces.empty()) {
     share_interfaces(poller);
   } else if (options.pci || options.vdev) {
@@ -52,10 +55,13 @@ Network::Network(const DeviceOptions& options, host::Poller& poller, capture::Ca
   } else {
     build_switch();
   }
+  add_rules(rules_, options.rules, adapters_);
 }
 
 host::Adapter& Network::install(device::PortConfig config, net::Port& link) {
   config.pkeys.insert(config.pkeys.end(), options_.more_pkeys.begin(), options_.more_pkeys.end());
+  config.tuning = options_.tuning;
+  config.switch_queue = options_.switch_queue;
   if (!adapters_.empty() && adapters_.back().cables.size() < options_.ports) {
     adapters_.back().add_port(std::move(config), link);
     return adapters_.back();
@@ -69,7 +75,8 @@ host::Adapter& Network::install(device::PortConfig config, net::Port& link) {
                                                      .port = std::move(config),
                                                      .random = random_word,
                                                      .first_qpn = first_qpn,
-                                                     .limits = options_.limits},
+                                                     .limits = options_.limits,
+                                                     .rules = &rules_},
                                 link);
 }
 
@@ -86,7 +93,7 @@ void Network::build_switch() {
                 .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
                 .mtu = options_.mtu.value_or(wire::kMaxMtu),
                 .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)}},
-              capture_ != nullptr ? capturing_ports_.emplace_back(link, *capture_) : link);
+              capturing_ports_.emplace_back(link, capture_));
     }
   }
 }
@@ -128,8 +135,7 @@ void Network::own_port() {
       .pci_device = options_.pci ? std::optional{dpdk::check_pci_device(*options_.pci)} : std::nullopt,
       .more_arguments = options_.eal});
   const std::uint32_t mtu = options_.mtu.value_or(wire::mtu_within(kEthernetMtu));
-  const dpdk::OwnedLink::Settings settings{.mtu = std::max(kEthernetMtu, mtu + wire::kLongestHeaders),
-                                           .may_offload = capture_ == nullptr};
+  const dpdk::OwnedLink::Settings settings{.mtu = std::max(kEthernetMtu, mtu + wire::kLongestHeaders)};
   const std::uint16_t port =
       options_.vdev ? eal.add_virtual_device(dpdk::fit_to_mtu(*options_.vdev, settings.mtu)) : eal.pci_port();
   plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);

@@ -17,10 +17,11 @@ std::uint32_t random_word();
 
 class Network {
  public:
-  /// Throws with the cause and the remedy. `capture` may be null.
-  Network(const DeviceOptions& options, host::Poller& poller, capture::CaptureWriter* capture);
+  /// Throws with the cause and the remedy.
+  Network(const DeviceOptions& options, host::Poller& poller, const host::LiveCapture& capture);
 
   host::Adapters& adapters() { return adapters_; }
+  faults::RuleSet& rules() { return rules_; }
 
  private:
   void build_switch();
@@ -32,7 +33,8 @@ class Network {
   host::Adapter& install(device::PortConfig config, net::Port& link);
 
   const DeviceOptions& options_;
-  capture::CaptureWriter* capture_;
+  const host::LiveCapture& capture_;
+  faults::RuleSet rules_;
   std::list<kernel::Interface> interfaces_;
   std::list<host::Poller::Watch> news_watches_;
   std::optional<dpdk::Eal> eal_;

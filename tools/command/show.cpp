@@ -1,29 +1,17 @@
-// The commands that only print: `status`, `counters`, and help.
+// `rocemu status`, and help.
 #include <fmt/format.h>
 
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "emulator/os/control_client.hpp"
-#include "emulator/os/shared_memory.hpp"
 #include "tools/command/commands.hpp"
+#include "tools/command/remote_daemon.hpp"
 
 namespace rocemu::command {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr std::size_t kListedQps = 8;
-
-Json fetch_report(const Show& show) {
-  std::array<os::UniqueFd, 1> file;
-  os::ControlClient{show.socket}.call(abi::Report{.subject = show.subject}, {}, file);
-  const os::Mapping mapping{file.front()};
-  return Json::parse(std::string_view{reinterpret_cast<const char*>(mapping.data()), mapping.size()});
-}
-
-std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 
 std::string client_lines(const Json& client) {
   std::string text = fmt::format("  process {}:", text_of(client.at("pid")));
@@ -74,37 +62,25 @@ std::string status_text(const Json& status) {
                         text_of(listener.at("address")), text_of(listener.at("port_space")),
                         text_of(listener.at("port")));
   }
-  return text;
-}
-
-/// One row for each counter, and one column for each device.
-std::string counters_text(const Json& report) {
-  const Json& devices = report.at("devices");
-  const auto row = [&](std::string_view label, const auto& cell_for) {
-    std::string line = fmt::format("{:<26}", label);
-    for (const Json& device : devices) line += fmt::format(" {:>14}", text_of(cell_for(device)));
-    return line + '\n';
-  };
-  std::string text = row("counter", [](const Json& device) { return device.at("name"); });
-  for (const auto& counter : devices.at(0).at("counters").items()) {
-    text += row(counter.key(), [&](const Json& device) { return device.at("counters").at(counter.key()); });
-  }
+  if (!status.at("capture").is_null())
+    text += fmt::format("capturing to {}\n", text_of(status.at("capture")));
+  if (status.at("fault_rules") != 0)
+    text +=
+        fmt::format("fault rules: {}, which `rocemu fault list` shows\n", text_of(status.at("fault_rules")));
   return text;
 }
 
 }  // namespace
 
-int execute(const Print& print) {
-  if (std::fputs(print.text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
-    os::throw_errno("cannot write the output");
+int execute(const Print& help) {
+  print(help.text);
   return 0;
 }
 
-int execute(const Show& show) {
-  const Json report = fetch_report(show);
-  if (show.json) return execute(Print{report.dump(2) + '\n'});
-  return execute(
-      Print{show.subject == abi::Report::Subject::kStatus ? status_text(report) : counters_text(report)});
+int execute(const ShowStatus& show) {
+  const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kStatus);
+  show.json ? print_json(report) : print(status_text(report));
+  return 0;
 }
 
 }  // namespace rocemu::command

@@ -3,7 +3,7 @@
 
 #include "wire/address.hpp"
 
-namespace rocemu::capture {
+namespace rocemu::wire {
 
 class Mixer {
  public:
@@ -22,4 +22,4 @@ class Mixer {
   std::uint64_t state_ = 1;
 };
 
-}  // namespace rocemu::capture
+}  // namespace rocemu::wire

@@ -1,0 +1,43 @@
+// Works out why something has failed, from both ends where both are ours.
+#pragma once
+
+#include <deque>
+
+#include "emulator/abi/cm.hpp"
+#include "emulator/device/device.hpp"
+#include "emulator/diagnosis/incident.hpp"
+
+namespace rocemu::diagnosis {
+
+/// It only reads, so it can be asked in the middle of a device's work.
+class Examiner {
+ public:
+  /// Gives what was found when that QP last failed, or null.
+  using Earlier = std::function<const Incident*(const std::string& device, wire::Qpn qpn)>;
+
+  Examiner(std::vector<const device::Device*> devices, Earlier earlier)
+      : devices_{std::move(devices)}, earlier_{std::move(earlier)} {}
+
+  /// At the moment when the QP says so, while its work is still there.
+  Incident failure(const device::Device& device, const transport::QueuePair& pair) const;
+  /// Nothing unless the QP has been trying one packet for a while.
+  std::optional<Incident> stall(const device::Device& device, const transport::QueuePair& pair,
+                                Time now) const;
+  /// One for each flow of UC or UD packets that the device has lately dropped.
+  static std::vector<Incident> drops(const device::Device& device);
+
+  /// A path to `peer` was refused, since nothing answers there. The QP is zero for an address handle.
+  static Incident missing_neighbour(const device::Device& device, wire::Qpn qpn, const wire::IpAddress& peer);
+  /// Nothing unless the event ends an attempt to connect.
+  static std::optional<Incident> connection(const abi::CmEvent& event, const abi::SocketAddress& peer,
+                                            bool is_datagram);
+
+ private:
+  Verdict judge_send(const device::Device& device, const transport::QueuePair& pair,
+                     abi::Status status) const;
+
+  std::vector<const device::Device*> devices_;
+  Earlier earlier_;
+};
+
+}  // namespace rocemu::diagnosis

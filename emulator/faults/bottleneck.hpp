@@ -1,0 +1,34 @@
+// A link of some rate, with the queue in front of it.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "wire/time.hpp"
+
+namespace rocemu::faults {
+
+/// It keeps no frames, only the time at which the last of them will have left.
+class Bottleneck {
+ public:
+  /// In bit/s.
+  explicit Bottleneck(double rate) : seconds_per_byte_{8 / rate} {}
+
+  std::size_t queued_bytes(Time now) const {
+    return static_cast<std::size_t>(std::max(busy_until_ - now, Time{}) / seconds_per_byte_);
+  }
+
+  /// When the frame will have left. Nothing if the queue has no room; an empty one takes a frame of any size.
+  std::optional<Time> enqueue(std::size_t bytes, std::size_t capacity, Time now) {
+    if (busy_until_ > now && queued_bytes(now) + bytes > capacity) return std::nullopt;
+    busy_until_ =
+        std::max(busy_until_, now) + std::chrono::round<Time>(seconds_per_byte_ * static_cast<double>(bytes));
+    return busy_until_;
+  }
+
+ private:
+  std::chrono::duration<double> seconds_per_byte_;
+  Time busy_until_{};
+};
+
+}  // namespace rocemu::faults

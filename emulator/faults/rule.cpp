@@ -1,0 +1,36 @@
+#include "emulator/faults/rule.hpp"
+
+#include "wire/mad.hpp"
+
+namespace rocemu::faults {
+namespace {
+
+/// A responder can only refuse for want of what the packet asks for.
+bool can_be_refused(Action action, wire::Opcode opcode) {
+  using wire::Extension;
+  if (action == Action::kAccessNak) return opcode.has(Extension::kReth) || opcode.has(Extension::kAtomicEth);
+  return opcode.family() == wire::Family::kSend ? opcode.starts_message() : opcode.has(Extension::kImmediate);
+}
+
+}  // namespace
+
+bool PacketKinds::contain(const wire::Packet& packet) const {
+  const bool is_ack = packet.headers.aeth.syndrome.kind() == wire::SyndromeKind::kAck;
+  if ((only == Only::kAcks && !is_ack) || (only == Only::kNaks && is_ack)) return false;
+  return opcodes[packet.opcode().raw()] &&
+         (only != Only::kCmMessages || packet.headers.bth.dest_qp == wire::kManagementQp);
+}
+
+bool Rule::selects(const wire::Packet& packet, Direction way, const Station& here,
+                   const Station& there) const {
+  const bool is_at_place = direction.value_or(way) == way && (device.empty() || device == here.device) &&
+                           port.value_or(here.port) == here.port;
+  const bool is_between = (peer_device.empty() || peer_device == there.device) &&
+                          peer_address.value_or(there.address) == there.address &&
+                          (!qpn || qpn == here.qpn || qpn == there.qpn);
+  return is_at_place && is_between && (!kinds || kinds->contain(packet)) &&
+         (!psns || packet.psn().since(psns->first) <= psns->second.since(psns->first)) &&
+         (!forces_nak() || can_be_refused(action, packet.opcode()));
+}
+
+}  // namespace rocemu::faults

@@ -1,0 +1,43 @@
+#include "emulator/host/adapter.hpp"
+
+#include <fmt/format.h>
+
+#include "emulator/abi/refusal.hpp"
+
+namespace rocemu::host {
+
+device::Device& find_device(Adapters& adapters, std::uint64_t guid) {
+  for (Adapter& adapter : adapters) {
+    if (adapter.device.guid() == guid && !adapter.device.is_removed()) return adapter.device;
+  }
+  throw abi::Refusal{ENODEV, "the daemon has no such device"};
+}
+
+faults::Station station_with(const Adapters& adapters, const wire::IpAddress& address) {
+  for (const Adapter& adapter : adapters) {
+    for (const device::Port& port : adapter.device.ports()) {
+      if (port.has_address(address))
+        return {.device = port.device_name, .port = port.number, .address = address};
+    }
+  }
+  return {.address = address};
+}
+
+std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> texts,
+                        const Adapters& adapters) {
+  std::vector<std::string> names;
+  for (const Adapter& adapter : adapters) names.push_back(adapter.device.name());
+  std::vector<faults::Rule> parsed;
+  for (const std::string& text : texts) {
+    const faults::Rule& rule = parsed.emplace_back(faults::Rule::parse(text));
+    for (const std::string& name : {rule.device, rule.peer_device}) {
+      if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
+      throw std::invalid_argument{
+          fmt::format("in the rule '{}', '{}' is no device: the daemon has {}. Example: drop,device={}",
+                      rule.text, name, fmt::join(names, ", "), names.front())};
+    }
+  }
+  return rules.add(parsed);
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,32 @@
+// The daemon's capture, which can start and stop while it runs.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "emulator/capture/capture_writer.hpp"
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::host {
+
+/// Its end waits until every file is whole.
+class LiveCapture {
+ public:
+  /// Null while nothing is being captured.
+  capture::CaptureWriter* writer() const { return writer_.get(); }
+  /// Empty likewise.
+  const std::string& path() const { return path_; }
+
+  /// With no descriptor it creates the file. Throws if it cannot, or is already capturing.
+  void start(const std::string& path, const os::UniqueFd* file = nullptr);
+  /// Returns a socket that ends once the file is whole. Throws a refusal if nothing is being captured.
+  os::UniqueFd stop();
+
+ private:
+  std::string path_;
+  std::unique_ptr<capture::CaptureWriter> writer_;
+  /// Those that are still writing out their backlog, or were when they were last looked at.
+  std::list<std::unique_ptr<capture::CaptureWriter>> stopped_;
+};
+
+}  // namespace rocemu::host

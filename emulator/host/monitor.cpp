@@ -1,0 +1,166 @@
+#include "emulator/host/monitor.hpp"
+
+#include <fstream>
+#include <sstream>
+#include <utility>
+
+#include "emulator/abi/names.hpp"
+#include "emulator/abi/refusal.hpp"
+#include "emulator/host/incident_report.hpp"
+#include "emulator/os/socket.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::host {
+namespace {
+
+using diagnosis::Incident;
+
+/// Each can have 4 MiB waiting.
+constexpr std::size_t kMostTraces = 16;
+
+std::vector<const device::Device*> devices_in(const Adapters& adapters) {
+  std::vector<const device::Device*> devices;
+  for (const Adapter& adapter : adapters) devices.push_back(&adapter.device);
+  return devices;
+}
+
+std::vector<pid_t> lineage_of(pid_t process) {
+  constexpr std::size_t kLongest = 64;
+  std::vector<pid_t> lineage;
+  while (process > 0 && lineage.size() < kLongest) {
+    lineage.push_back(process);
+    // The name comes before the state and the parent, and can hold anything.
+    std::string status;
+    std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');
+    std::istringstream fields{status.substr(status.rfind(')') + 1)};
+    char state = 0;
+    if (!(fields >> state >> process)) break;
+  }
+  return lineage;
+}
+
+}  // namespace
+
+Monitor::Monitor(Adapters& adapters, Poller& poller)
+    : adapters_{adapters},
+      poller_{poller},
+      examiner_{devices_in(adapters), [this](const std::string& device, wire::Qpn qpn) -> const Incident* {
+                  const auto found =
+                      std::find_if(recorded_.rbegin(), recorded_.rend(), [&](const Recorded& each) {
+                        return each.incident.qpn == qpn && each.incident.device == device;
+                      });
+                  return found != recorded_.rend() ? &found->incident : nullptr;
+                }} {}
+
+Monitor::~Monitor() {
+  readers_.clear();
+  switch_tracing();
+}
+
+os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device, Owner reader) {
+  std::erase_if(readers_, [](const Reader& each) { return !each.feed.is_open(); });
+  const auto traces =
+      std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
+  if (!request.kinds.empty() && std::cmp_greater_equal(traces, kMostTraces))
+    throw abi::Refusal{EBUSY, fmt::format("the daemon already has {} traces", kMostTraces)};
+  const auto is_twin = [&](const Reader& each) {
+    return each.request.kinds.empty() && each.owner.pid == reader.pid;
+  };
+  if (request.kinds.empty()) std::erase_if(readers_, is_twin);
+
+  auto [ours, theirs] = os::open_socket_pair();
+  readers_.emplace_back(request, std::move(device), reader, std::move(ours), *this);
+  lineage_.clear();
+  switch_tracing();
+  return std::move(theirs);
+}
+
+void Monitor::switch_tracing() {
+  abi::Flags<abi::TraceKind> wanted;
+  for (const Reader& reader : readers_) {
+    if (reader.feed.is_open()) wanted = wanted | reader.request.kinds;
+  }
+  for (Adapter& adapter : adapters_) {
+    for (device::Port& port : adapter.device.ports()) {
+      port.traced = wanted;
+      port.tracer = this;
+    }
+  }
+}
+
+void Monitor::write(const transport::LocalPort& port, abi::TraceKind kind, wire::Qpn qpn,
+                    const transport::TraceText& text) {
+  broadcast(port.device_name, kind, qpn, text);
+}
+
+void Monitor::broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
+                        const transport::TraceText& text) {
+  std::string line;
+  for (Reader& reader : readers_) {
+    const abi::OpenTrace& wanted = reader.request;
+    if (!wanted.kinds.has(kind) || (!reader.device.empty() && reader.device != device) ||
+        (wanted.qpn != 0 && wanted.qpn != raw(qpn)))
+      continue;
+    if (line.empty()) {
+      line = to_text({{"kind", describe(kind)},
+                      {"time", in_seconds(std::chrono::system_clock::now().time_since_epoch())},
+                      {"device", text_or_null(device)},
+                      {"qpn", number_or_null(qpn)},
+                      {"name", text.name},
+                      {"detail", text.detail}});
+    }
+    send(reader, line);
+  }
+}
+
+void Monitor::send(Reader& reader, std::string_view line) {
+  if (reader.feed.is_open() && !reader.feed.write(line))
+    adapters_.front().device.port().counters.add(transport::Counter::kTraceGaps);
+}
+
+void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, Owner owner) {
+  if (const transport::QueuePair* pair = device.find_qp(qpn)) record(examiner_.failure(device, *pair), owner);
+}
+
+void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner) {
+  const std::string device = id.local_port() != nullptr ? id.local_port()->device_name : "";
+  if (adapters_.front().device.port().traced.has(abi::TraceKind::kCm)) {
+    broadcast(device, abi::TraceKind::kCm, {},
+              {std::string{describe(event.type)},
+               fmt::format("process={} local={} port {} peer={} port {} status={}", owner.pid,
+                           id.binding().address, id.binding().service.port,
+                           wire::IpAddress{id.peer().address}, id.peer().port, event.status)});
+  }
+  std::optional<Incident> incident = diagnosis::Examiner::connection(event, id.peer(), id.is_datagram());
+  if (!incident) return;
+  incident->device = device;
+  record(std::move(*incident), owner);
+}
+
+void Monitor::record(Incident incident, Owner owner) {
+  if (recorded_.size() == kMostRecorded) {
+    recorded_.pop_front();
+    ++forgotten_;
+  }
+  const Recorded& recorded =
+      recorded_.emplace_back(Recorded{std::move(incident), owner, std::chrono::system_clock::now()});
+  const Incident& kept = recorded.incident;
+  broadcast(kept.device, abi::TraceKind::kFailure, kept.qpn,
+            {std::string{describe(kept.verdict.cause)}, kept.verdict.explanation});
+  if (kept.kind == Incident::Kind::kFailure && !kept.is_orderly) tell_nearest_ancestor(recorded);
+}
+
+// Now, because the process is often gone a moment after it has seen its completion.
+void Monitor::tell_nearest_ancestor(const Recorded& recorded) {
+  if (readers_.empty()) return;
+  if (lineage_.empty() || lineage_.front() != recorded.owner.pid) lineage_ = lineage_of(recorded.owner.pid);
+  for (const pid_t ancestor : lineage_) {
+    for (Reader& reader : readers_) {
+      if (reader.request.kinds.empty() && reader.owner.pid == ancestor &&
+          recorded.owner.is_visible_to(reader.owner.user))
+        return send(reader, to_text(incident_json(recorded)));
+    }
+  }
+}
+
+}  // namespace rocemu::host

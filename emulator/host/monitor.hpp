@@ -1,0 +1,75 @@
+// What the daemon tells of itself while it runs, and what it remembers of failures.
+#pragma once
+
+#include <list>
+
+#include "emulator/diagnosis/examiner.hpp"
+#include "emulator/host/adapter.hpp"
+#include "emulator/host/owner.hpp"
+#include "emulator/host/trace_feed.hpp"
+#include "emulator/rdmacm/id.hpp"
+
+namespace rocemu::host {
+
+/// An incident that outlasts its QP and its process.
+struct Recorded {
+  diagnosis::Incident incident;
+  Owner owner;
+  std::chrono::system_clock::time_point when;
+};
+
+class Monitor final : private transport::TraceSink {
+ public:
+  static constexpr std::size_t kMostRecorded = 1024;
+
+  Monitor(Adapters& adapters, Poller& poller);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor() override;
+
+  /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
+  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, Owner reader);
+
+  void on_failure(const device::Device& device, wire::Qpn qpn, Owner owner);
+  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner);
+  void record(diagnosis::Incident incident, Owner owner);
+
+  const diagnosis::Examiner& examiner() const { return examiner_; }
+  /// The oldest first.
+  const std::deque<Recorded>& recorded() const { return recorded_; }
+  std::uint64_t forgotten() const { return forgotten_; }
+
+ private:
+  struct Reader {
+    Reader(const abi::OpenTrace& asked, std::string named, Owner who, os::UniqueFd socket, Monitor& monitor)
+        : request{asked},
+          device{std::move(named)},
+          owner{who},
+          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.switch_tracing(); }} {}
+
+    abi::OpenTrace request;
+    std::string device;
+    Owner owner;
+    TraceFeed feed;
+  };
+
+  void write(const transport::LocalPort& port, abi::TraceKind kind, wire::Qpn qpn,
+             const transport::TraceText& text) override;
+  void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
+                 const transport::TraceText& text);
+  void tell_nearest_ancestor(const Recorded& recorded);
+  void send(Reader& reader, std::string_view line);
+  /// The ports say only what somebody is listening for.
+  void switch_tracing();
+
+  Adapters& adapters_;
+  Poller& poller_;
+  diagnosis::Examiner examiner_;
+  std::list<Reader> readers_;
+  std::deque<Recorded> recorded_;
+  std::uint64_t forgotten_ = 0;
+  /// The process that failed last, and then those that it descends from. Its other QPs often follow.
+  std::vector<pid_t> lineage_;
+};
+
+}  // namespace rocemu::host

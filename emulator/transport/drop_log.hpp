@@ -1,0 +1,70 @@
+// Why a port has lately dropped packets, by where they came from and which QP they were for.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "emulator/transport/rejection.hpp"
+#include "wire/packet.hpp"
+#include "wire/time.hpp"
+
+namespace rocemu::transport {
+
+/// All the packets of one flow that were dropped for one reason.
+struct Drop {
+  Counter reason{};
+  wire::IpAddress source{};
+  wire::IpAddress destination{};
+  /// Of the last of them.
+  wire::TransportHeaders headers{};
+  /// The QP's own Q_Key, P_Key or state, where that is the reason.
+  std::uint32_t own_value = 0;
+  std::optional<Rejection> rejection{};
+  std::uint64_t packets = 0;
+  Time last_time{};
+};
+
+class DropLog {
+ public:
+  Drop& note(Counter reason, const wire::Packet& packet, Time now) {
+    if (recent_.size() == kGeneration) older_ = std::exchange(recent_, {});
+    const Key key{packet.headers.bth.dest_qp, packet.route.source, reason};
+    if (auto known = older_.extract(key)) recent_.insert(std::move(known));
+    Drop& drop = recent_[key];
+    drop = {.reason = reason,
+            .source = packet.route.source,
+            .destination = packet.route.destination,
+            .headers = packet.headers,
+            .packets = drop.packets + 1,
+            .last_time = now};
+    return drop;
+  }
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (const Drops* drops : {&older_, &recent_}) {
+      for (const auto& [key, drop] : *drops) visit(drop);
+    }
+  }
+
+  /// Those from one address for one QP.
+  template <typename Visit>
+  void for_each(const wire::IpAddress& source, wire::Qpn qpn, Visit visit) const {
+    for (const Drops* drops : {&older_, &recent_}) {
+      for (auto next = drops->lower_bound({qpn, source, {}});
+           next != drops->end() && next->first == Key{qpn, source, next->second.reason}; ++next)
+        visit(next->second);
+    }
+  }
+
+ private:
+  using Key = std::tuple<wire::Qpn, wire::IpAddress, Counter>;
+  using Drops = std::map<Key, Drop>;
+  /// Whatever has not recurred for two generations is forgotten.
+  static constexpr std::size_t kGeneration = 512;
+
+  Drops recent_;
+  Drops older_;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,55 @@
+// The last packets of a QP, for when it has failed.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "wire/time.hpp"
+#include "wire/transport_headers.hpp"
+
+namespace rocemu::transport {
+
+class PacketHistory {
+ public:
+  /// One packet, or a run of middle packets.
+  struct Entry {
+    Time time{};
+    wire::Psn psn{};
+    std::uint32_t packets = 0;
+    wire::Opcode opcode{};
+    /// If the opcode has an AETH.
+    wire::Syndrome syndrome{};
+    bool is_sent = false;
+  };
+
+  void note(const Entry& packet) {
+    if (!packet.is_sent && packet.opcode.is_response()) last_reply_ = packet;
+    Entry& newest = entries_[(count_ - 1) % kSize];
+    if (packet.opcode.position() == wire::Position::kMiddle && packet.opcode == newest.opcode &&
+        packet.is_sent == newest.is_sent && packet.psn == newest.psn + newest.packets) {
+      ++newest.packets;
+    } else {
+      entries_[count_++ % kSize] = packet;
+    }
+  }
+
+  const std::optional<Entry>& last_reply() const { return last_reply_; }
+
+  std::vector<Entry> oldest_first() const {
+    std::vector<Entry> entries;
+    for (std::size_t index = count_ - std::min(count_, kSize); index < count_; ++index)
+      entries.push_back(entries_[index % kSize]);
+    return entries;
+  }
+
+ private:
+  static constexpr std::size_t kSize = 8;
+
+  std::array<Entry, kSize> entries_{};
+  std::size_t count_ = 0;
+  std::optional<Entry> last_reply_;
+};
+
+}  // namespace rocemu::transport

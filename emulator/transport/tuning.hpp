@@ -1,0 +1,40 @@
+// How a device behaves where the protocol leaves it a choice.
+#pragma once
+
+#include <optional>
+
+#include "wire/time.hpp"
+
+namespace rocemu::transport {
+
+/// What becomes of a packet with a wrong ICRC.
+enum class IcrcMode : std::uint8_t { kEnforce, kCount, kIgnore };
+
+/// Rates are in bit/s.
+struct DcqcnParameters {
+  double line_rate = 25e9;
+  double min_rate = 1e6;
+  /// How much one period counts in the estimate of congestion.
+  double gain = 1.0 / 256;
+  Time gain_period = std::chrono::microseconds{55};
+  /// The rate is cut at most this often.
+  Time cut_period = std::chrono::microseconds{50};
+  Time increase_period = std::chrono::microseconds{300};
+  /// Increases that only go back towards the rate before the cut. As many then add the small step.
+  unsigned recovery_steps = 5;
+  double small_step = 40e6;
+  double large_step = 200e6;
+};
+
+struct Tuning {
+  IcrcMode icrc = IcrcMode::kEnforce;
+  /// Each timeout in a row doubles the next.
+  bool backs_off = false;
+  /// Packets are then ECN-capable, and a CNP slows its QP down.
+  bool uses_dcqcn = false;
+  DcqcnParameters dcqcn{};
+  /// A QP answers marked packets with at most one CNP in this time, with DCQCN or without.
+  Time cnp_interval = std::chrono::microseconds{50};
+};
+
+}  // namespace rocemu::transport
