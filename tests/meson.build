@@ -28,6 +28,7 @@ core_test = executable(
     'analysis/poor_captures_test.cpp',
     'analysis/soft_roce_test.cpp',
     'core/cm_test.cpp',
+    'core/congestion_test.cpp',
     'core/credits_test.cpp',
     'core/device_test.cpp',
     'core/drain_test.cpp',
@@ -39,6 +40,7 @@ core_test = executable(
     'core/rc_requester_test.cpp',
     'core/rc_responder_errors_test.cpp',
     'core/rc_responder_test.cpp',
+    'core/rules_test.cpp',
     'core/script.cpp',
     'core/unreliable_test.cpp',
     'core/wire_port_test.cpp',
@@ -75,6 +77,9 @@ simulator = executable(
 )
 test('simulator', simulator, args: '500', suite: 'core', timeout: 300)
 
+incast = executable('incast', 'simulator/incast.cpp', dependencies: test_host_dep, build_by_default: false)
+test('eight senders into one port', incast, suite: 'large', timeout: 300)
+
 verbs_test = executable(
   'verbs_test',
   [
@@ -86,6 +91,7 @@ verbs_test = executable(
     'verbs/lifetime_test.cpp',
     'verbs/limits_test.cpp',
     'verbs/memory_test.cpp',
+    'verbs/missteps_test.cpp',
     'verbs/objects_test.cpp',
     'verbs/paths_test.cpp',
     'verbs/queues_test.cpp',

@@ -70,10 +70,6 @@ TEST_CASE("A malformed or misaddressed frame is dropped with no reply, and count
         kWriteOnly};
     expected = rebuilt(Counter::kDropWrongTransport);
   }
-  SECTION("congestion notice") {
-    headers.bth.opcode = wire::Opcode{0x81};
-    expected = rebuilt(Counter::kDropCongestionNotice);
-  }
 
   s.inject_bytes(frame);
   s.expect_silence(1s);
@@ -82,6 +78,19 @@ TEST_CASE("A malformed or misaddressed frame is dropped with no reply, and count
   CHECK(s.memory_is_untouched());
   s.inject(write);
   s.expect_ack(100, 1);
+}
+
+TEST_CASE("A wrong ICRC is refused, counted or ignored") {
+  using enum transport::IcrcMode;
+  const transport::IcrcMode mode = GENERATE(kEnforce, kCount, kIgnore);
+  Script s{{.tuning = {.icrc = mode}}};
+  std::vector<std::byte> frame =
+      s.build({.operation = kWriteOnly, .psn = 100, .length = 8, .reth = s.reth(0, 8)});
+  frame.back() ^= std::byte{1};
+  s.inject_bytes(frame);
+  CHECK(s.memory_is_untouched() == (mode == kEnforce));
+  CHECK(s.count(Counter::kDropBadIcrc) == (mode == kEnforce ? 1 : 0));
+  CHECK(s.count(Counter::kAcceptedBadIcrc) == (mode == kCount ? 1 : 0));
 }
 
 TEST_CASE("Frames are exchanged over IPv6 and a VLAN, also with a limited member of the partition") {

@@ -133,6 +133,20 @@ TEST_CASE("The ACK timeout is 4.096 us times 2 to the exponent, and restarts on 
   s.expect_psns(101, 102);
 }
 
+TEST_CASE("With back-off, each timeout in a row doubles the next, and progress starts afresh") {
+  Script s{{.tuning = {.backs_off = true}}};
+  for (const std::uint32_t psn : {100U, 101U}) {
+    s.post({});
+    for (const int factor : {1, 2, 4}) {
+      s.expect(kSendOnly, psn);
+      s.expect_silence((factor * kAckTimeout) - 1ns);
+      s.advance(1ns);
+    }
+    s.expect(kSendOnly, psn);
+    s.inject_ack(psn);
+  }
+}
+
 TEST_CASE("Timeout 0 waits for ever") {
   Script s{{.timeout = 0}};
   s.post({});

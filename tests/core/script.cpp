@@ -26,6 +26,7 @@ Script::Script(const Setup& options)
               ? std::optional{host.create_srq(kQueueDepth, setup.type == QpType::kXrcReceive ? &cq : nullptr)}
               : std::nullopt},
       qp{host.create_qp(setup.type, cq, kQueueDepth, srq ? srq->handle : abi::Handle::kNone)} {
+  host.device.port().tuning = setup.tuning;
   host.bring_up(qp, attributes());
 }
 
@@ -106,8 +107,9 @@ wire::TransportHeaders Script::headers_of(const Frame& frame) const {
 }
 
 std::vector<std::byte> Script::build(const Frame& frame) const {
-  return build_frame(peer_route(frame.port), headers_of(frame),
-                     std::vector(frame.length, payload_byte(frame.psn)));
+  wire::Route route = peer_route(frame.port);
+  if (frame.is_marked) route.traffic_class = wire::kEcnCongested;
+  return build_frame(route, headers_of(frame), std::vector(frame.length, payload_byte(frame.psn)));
 }
 
 void Script::inject_burst(std::initializer_list<Frame> frames) {
@@ -119,6 +121,12 @@ void Script::inject_burst(std::initializer_list<Frame> frames) {
 void Script::advance(Time duration) {
   now_ += duration;
   host.device.expire(now_);
+}
+
+std::vector<std::vector<std::byte>> Script::drain() {
+  std::vector<std::vector<std::byte>> frames;
+  while (host.wants_to_transmit()) std::ranges::move(host.transmit(now_), std::back_inserter(frames));
+  return frames;
 }
 
 std::optional<Sent> Script::next_sent() {

@@ -5,6 +5,7 @@
 
 #include "tests/support/host.hpp"
 #include "tests/support/test.hpp"
+#include "wire/congestion.hpp"
 
 namespace rocemu::test {
 
@@ -41,6 +42,7 @@ struct Setup {
   bool ipv6 = false;
   std::uint8_t ports = 1;
   std::optional<wire::VlanTag> vlan{};
+  transport::Tuning tuning{};
 };
 
 /// A packet from the peer. Every byte of its payload is `payload_byte(psn)`.
@@ -60,6 +62,7 @@ struct Frame {
   wire::Feth feth{};
   std::uint32_t invalidated_key = 0;
   bool migrated = false;
+  bool is_marked = false;
   /// It comes from the peer's port with that number.
   std::uint8_t port = abi::kFirstPort;
   /// By default, that of the script's SRQ.
@@ -123,6 +126,8 @@ class Script {
   void expect_nak(std::uint32_t psn, Syndrome syndrome);
   void expect_nak(std::uint32_t psn, NakCode code) { expect_nak(psn, Syndrome::nak(code)); }
   void expect_silence(Time duration = {});
+  /// The frames that the device has ready, whatever is in them.
+  std::vector<std::vector<std::byte>> drain();
   abi::Completion expect_completion(std::uint32_t tag, Status status = Status::kSuccess);
   void expect_no_completion();
   /// Exactly these since the last call.

@@ -1,11 +1,15 @@
-"""What the tests of rocemu-traffic and rocemu-rds share."""
+"""What the tests of the programs that verify their data share."""
 
 import functools
 import json
 import subprocess
 from pathlib import Path
 
+import pytest
 from program_pairs import PATIENCE_SECONDS, wait_for
+
+BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%", "--fault=reorder=2%",
+               "--fault=duplicate=1%", "--fault=corrupt=0.5%"]
 
 
 @functools.cache
@@ -63,3 +67,28 @@ def await_more_data(daemon, size=1 << 20):
 
 def inject(daemon, *fault):
     daemon.shell.output("rocemu", "fault", *fault, "--socket", daemon.socket)
+
+
+def assert_counters_agree_with_capture(daemon):
+    """For a daemon with BAD_NETWORK, whose programs have ended. Its capture has the frames as they arrive."""
+    def settled():
+        hits = [rule["hits"] for rule in daemon.report("fault list")["rules"]]
+        counted = daemon.counters()
+        has_all_arrived = counted["rcvd_pkts"] == counted["sent_pkts"] - hits[0] + hits[2]
+        is_quiet = not any(device["cm_exchanges"] for device in daemon.report("status")["devices"])
+        return has_all_arrived and is_quiet and counted == daemon.counters() and (hits, counted)
+
+    (drops, reorders, duplicates, corruptions), counted = wait_for("the last frames to arrive", settled)
+    daemon.stop()
+    assert min(drops, reorders, duplicates, corruptions, counted["retransmitted_pkts"]) > 0
+    assert (counted["drop_by_rule"], counted["drop_bad_icrc"], counted["qp_failures"]) == (drops, corruptions, 0)
+
+    report = json.loads(daemon.shell.run("rocemu", "inspect", "--json", "--all", "bad.pcap").stdout)
+    directions = [direction for connection in report["connections"] for direction in connection["directions"]]
+    assert (report["frames"], report["icrc_bad"]) == (counted["rcvd_pkts"], counted["drop_bad_icrc"])
+    assert [finding["text"] for finding in report["findings"] if finding["severity"] == "violation"] == []
+    # The capture alone cannot always tell a duplicate or a late packet from one that was sent again.
+    naks = sum(direction["naks_sent"]["sequence"] for direction in directions)
+    resent = sum(sum(direction["retransmissions"].values()) for direction in directions)
+    assert 0 < naks == pytest.approx(counted["rcvd_seq_err"], rel=0.2, abs=5)
+    assert resent == pytest.approx(counted["retransmitted_pkts"], rel=0.15)

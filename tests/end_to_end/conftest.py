@@ -76,12 +76,19 @@ class Daemon:
         return [outcome.output for outcome in outcomes]
 
     def report(self, subject):
-        return json.loads(self.shell.output("rocemu", subject, "--socket", self.socket, "--json"))
+        return json.loads(self.shell.output("rocemu", *subject.split(), "--socket", self.socket, "--json"))
+
+    def command(self, *words):
+        return self.shell.output("rocemu", *words, "--socket", self.socket)
+
+    def counters(self):
+        """Summed over all devices."""
+        devices = [device["counters"] for device in self.report("counters")["devices"]]
+        return {name: sum(counters[name] for counters in devices) for name in devices[0]}
 
     def count(self, prefix):
-        """The sum of the counters whose names start so, over all devices."""
-        devices = self.report("counters")["devices"]
-        return sum(value for each in devices for name, value in each["counters"].items() if name.startswith(prefix))
+        """The sum of the counters whose names start so."""
+        return sum(value for name, value in self.counters().items() if name.startswith(prefix))
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

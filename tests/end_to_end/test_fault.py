@@ -1,7 +1,7 @@
 """`rocemu fault`, as a user sees it."""
 
 import pytest
-from program_pairs import finish, start_pair, wait_for
+from program_pairs import finish, run_pair, start_pair, wait_for
 
 
 def fault(daemon, *words):
@@ -27,6 +27,28 @@ def test_a_killed_qp_fails_its_program(daemon):
     assert daemon.count("qp_failures") == 1
 
 
+def test_a_broken_cq_is_explained(daemon):
+    _, qpn = start_traffic(daemon)
+    assert fault(daemon, "cq-error", "rocemu1", qpn).returncode == 0
+    (incident,) = daemon.report("why")["incidents"]
+    assert (incident["cause"], incident["qpn"], incident["status"]) == ("injected", qpn, "QP_FATAL")
+    assert daemon.count("cq_overruns") == 1
+
+
+def test_a_partition_parts_two_devices_and_no_others_until_it_is_cleared(start_daemon):
+    daemon = start_daemon("--devices", 3)
+    assert fault(daemon, "partition", "rocemu0", "rocemu1").stdout == "rule 1: drop,device=rocemu0,peer=rocemu1\n"
+
+    def writes(target, source):
+        command = ["ib_write_bw", "-n", 5, "-u", 10]
+        return run_pair([*command, "-d", target], [*command, "-d", source], daemon.start)[1].status == 0
+
+    assert [writes("rocemu0", "rocemu1"), writes("rocemu1", "rocemu0")] == [False, False]
+    assert [writes("rocemu0", "rocemu2"), writes("rocemu2", "rocemu1"), writes("rocemu0", "rocemu0")] == [True] * 3
+    assert fault(daemon, "clear", 1).returncode == 0
+    assert writes("rocemu0", "rocemu1")
+
+
 def test_a_removed_device_is_gone_for_everyone(daemon):
     sender, _ = start_traffic(daemon)
     assert fault(daemon, "remove-device", "rocemu1").returncode == 0
@@ -44,6 +66,10 @@ def test_a_removed_device_is_gone_for_everyone(daemon):
 @pytest.mark.parametrize("words, complaint", [
     ([], "the fault must be"),
     (["kill-qp", "rocemu0"], "the fault must be"),
+    (["add"], "the fault must be"),
+    (["clear", "7"], "there is no rule 7"),
+    (["partition", "rocemu0", "mlx5_0"], "'mlx5_0' is no device: the daemon has rocemu0, rocemu1"),
+    (["cq-error", "rocemu0", "256"], "rocemu0 has no QP 0x000100"),
     (["kill-qp", "rocemu0", "0x1000000"], "'0x1000000' is no QP number"),
     (["kill-qp", "rocemu0", "256"], "rocemu0 has no QP 0x000100"),
     (["remove-device", "mlx5_0"], "there is no device 'mlx5_0': the daemon has rocemu0, rocemu1"),

@@ -14,19 +14,22 @@ MAY_INCLUDE = {
     "emulator/transport": ["wire", "emulator/abi", "emulator/memory"],
     "emulator/cm": ["wire", "emulator/abi", "emulator/transport"],
     "emulator/net": ["wire"],
-    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm"],
+    "emulator/faults": ["wire", "emulator/abi"],
+    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm",
+                        "emulator/faults"],
+    "emulator/diagnosis": ["wire", "emulator/abi", "emulator/transport", "emulator/device"],
     "emulator/rdmacm": ["wire", "emulator/abi", "emulator/device"],
     "emulator/capture": ["wire"],
     "emulator/analysis": ["wire", "emulator/capture"],
     "emulator/replay": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/analysis"],
     "emulator/kernel": ["wire", "emulator/net", "emulator/os"],
     "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
-                      "emulator/device", "emulator/rdmacm", "emulator/capture"],
+                      "emulator/device", "emulator/rdmacm", "emulator/capture", "emulator/diagnosis"],
     "emulator/verbs": ["emulator/abi", "emulator/os", "emulator/verbs/cm", "emulator/verbs/surroundings"],
     "dpdk_port": ["wire", "emulator/net", "emulator/os"],
 }
 CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm", "emulator/device",
-        "emulator/rdmacm"]
+        "emulator/rdmacm", "emulator/faults", "emulator/diagnosis"]
 HOOKS = """
     dlopen write fstat fstat64 __fxstat __fxstat64 read __read_chk pread pread64 getifaddrs freeifaddrs
     open open64 openat openat64 __open_2 __open64_2 __openat_2 __openat64_2 fopen fopen64 freopen freopen64

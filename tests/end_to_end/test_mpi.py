@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from client_support import BAD_NETWORK, assert_counters_agree_with_capture
 
 RANKS = 4
 LARGE_BYTES = 256 * 1024
@@ -42,6 +43,13 @@ def test_collectives_and_one_sided_operations_cross_the_devices(daemon, mpi_chec
         assert counters["qp_failures"] == 0
         if "rc_verbs" in transports:
             assert counters["rx_write_requests"] > 0 and counters["rx_read_requests"] > 0
+
+
+def test_a_bad_network_changes_no_result(start_daemon, mpi_check):
+    daemon = start_daemon(*BAD_NETWORK)
+    run_ranks(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms",
+              "sh", "-c", ON_OWN_DEVICE, mpi_check)
+    assert_counters_agree_with_capture(daemon)
 
 
 def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from client_support import BAD_NETWORK, assert_counters_agree_with_capture
 from program_pairs import PATIENCE_SECONDS, finish, free_port, is_listening, wait_for
 
 SERVER, CLIENT = "127.77.0.1", "127.77.0.2"
@@ -183,6 +184,15 @@ def test_fi_pingpong(daemon, provider, endpoint, size):
     client = daemon.start([*command, "-P", port, SERVER])
     assert all("=20 " in succeed(process) for process in (client, server))
     assert daemon.count("rcvd_bytes") > 2 * 20 * size
+
+
+def test_rping_verifies_its_data_over_a_bad_network(start_daemon):
+    daemon = start_daemon(*BAD_NETWORK)
+    options = f"-a {SERVER} -C 20 -S 65000 -V"
+    for output in run_both(daemon, f"rping -s {options}", f"rping -c -I {CLIENT} {options}"):
+        assert "mismatch" not in output and "failed" not in output
+    assert daemon.count("rx_write_requests") == daemon.count("rx_read_requests") == 20
+    assert_counters_agree_with_capture(daemon)
 
 
 def test_ten_thousand_connections(daemon):

@@ -136,6 +136,22 @@ def test_killed_qps_lose_and_double_nothing(daemon):
     assert first["duplicates_dropped"] + second["duplicates_dropped"] > 0
 
 
+def test_a_link_flap_loses_and_doubles_nothing(daemon):
+    peers, pids = start_streaming(daemon, "--size 0-20K")
+    daemon.command("link", "down", "rocemu1")
+    wait_for("retries to run out", lambda: daemon.count("retry_exceeded_err"))
+    daemon.command("link", "up", "rocemu1")
+    wait_for("a new connection", lambda: daemon.count("cm_rx_rtu") > 1)
+    await_more_data(daemon)
+    for pid in pids:
+        os.kill(pid, signal.SIGTERM)
+
+    first, second = (peer.report() for peer in peers)
+    for sender, receiver in ((first, second), (second, first)):
+        assert sender["sent"] == receiver["received"] > 0
+        assert sender["connections"] > 1
+
+
 def test_damage_is_found(daemon):
     for kind, offset, finding in [
             ("flip", HEADER_SIZE + 57, "datagram 2 of 100 bytes: offset 57 holds"),

@@ -1,11 +1,13 @@
 """rocemu-traffic, from rocemu1 to rocemu0."""
 
+import json
 import os
 import re
 import signal
 
 import pytest
-from client_support import Program, await_more_data, connected_qps, inject, sabotage
+from client_support import (BAD_NETWORK, Program, assert_counters_agree_with_capture, await_more_data, connected_qps,
+                            inject, sabotage)
 
 PORT = 18600
 IPV4 = ["--bind", "127.77.0.2", "127.77.0.1"]
@@ -45,6 +47,23 @@ def test_every_operation_crosses_between_devices_on_several_qps(daemon):
     assert report["bytes"] < server["sent_bytes"] + client["sent_bytes"] < 1.2 * report["bytes"]
     # The reads are a fifth of the data.
     assert report["bytes"] / 8 < server["sent_bytes"] < report["bytes"] / 3
+
+
+def test_a_bad_network_changes_no_data(start_daemon):
+    daemon = start_daemon(*BAD_NETWORK)
+    report = agreed_totals(daemon, "--qps 4 --count 300 --size 0,1-64,1K-40K --ack-timeout 12")
+    assert (report["messages"], report["lost"], len(report["operations"])) == (1200, 0, 7)
+    assert_counters_agree_with_capture(daemon)
+
+
+def test_dcqcn_slows_senders_down_to_a_port_of_the_switch(start_daemon):
+    daemon = start_daemon("--switch-rate", "200Mb/s", "--congestion-control", "dcqcn", "--capture", "cnp.pcap")
+    agreed_totals(daemon, "--qps 4 --count 20 --size 64K --mix write")
+    marks, notices = daemon.count("switch_ecn_marks"), daemon.count("np_cnp_sent")
+    assert daemon.count("np_ecn_marked_roce_packets") == marks >= notices >= daemon.count("rp_cnp_handled") > 0
+    assert daemon.count("drop_queue_full") == 0
+    daemon.stop()
+    assert json.loads(daemon.shell.output("rocemu", "inspect", "--json", "cnp.pcap"))["opcodes"]["CNP notification"] == notices
 
 
 def test_weights_are_kept_and_a_seed_repeats_a_run(daemon):

@@ -25,6 +25,8 @@ constexpr std::uint32_t kWordSize = sizeof(std::uint64_t);
 constexpr std::uint64_t kOperand = 0x0102'0304'0506'0708;
 constexpr std::uint64_t kRequesterSeed = 1;
 constexpr std::uint64_t kResponderSeed = 2;
+/// Soft-RoCE passes on the kernel's flag, which in verbs is that of a good checksum.
+constexpr unsigned kWithInvalidate = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
 
 enum class Fault { kNone, kLateReceive, kNoReceive, kWrongKey, kPastTheEnd, kNoRight, kInvalidated };
 
@@ -162,7 +164,7 @@ class End {
       const ibv_wc received = await_completions(cq_.get(), 1).front();
       require(received.status == IBV_WC_SUCCESS && received.byte_len == case_.size(), case_, "a bad receive");
       require(
-          ((received.wc_flags & IBV_WC_WITH_INV) != 0 && received.invalidated_rkey == key_) == invalidates,
+          ((received.wc_flags & kWithInvalidate) != 0 && received.invalidated_rkey == key_) == invalidates,
           case_, "the receive names the wrong key");
     }
     require(is_responder_memory_right(), case_, "the responder's memory is wrong");

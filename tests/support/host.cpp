@@ -22,22 +22,9 @@ class HeapRing final : public device::RingMemory {
 
 std::byte* memory_at(abi::RingLocation location) { return std::bit_cast<std::byte*>(location.offset); }
 
-device::PortConfig port_config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
-  const net::SwitchPlan::Station& self = Host::network().stations().at(station);
-  return {{.mac = self.mac,
-           .vlan = vlan,
-           .gids = {self.ipv4, self.ipv6},
-           .find_neighbour = [](const wire::IpAddress& address) {
-             return Host::network().find_neighbour(address);
-           }}};
-}
-
-device::DeviceConfig config_for(std::size_t station, std::optional<wire::VlanTag> vlan) {
-  return {
-      .name = "test" + std::to_string(station),
-      .port = port_config_for(station, vlan),
-      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
-      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
+device::DeviceConfig with_rules(device::DeviceConfig config, faults::RuleSet& rules) {
+  config.rules = &rules;
+  return config;
 }
 
 }  // namespace
@@ -99,14 +86,31 @@ abi::AddressVector Host::path_to(std::size_t station, bool ipv6, std::uint8_t po
           .port = port};
 }
 
+device::DeviceConfig Host::config_for(const net::SwitchPlan& plan, std::size_t station,
+                                      std::optional<wire::VlanTag> vlan) {
+  const net::SwitchPlan::Station& self = plan.stations().at(station);
+  return {
+      .name = "test" + std::to_string(station),
+      .port = {{.mac = self.mac,
+                .vlan = vlan,
+                .gids = {self.ipv4, self.ipv6},
+                .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)}},
+      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
+      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
+}
+
 Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan,
            std::uint8_t ports)
-    : memory{memory_size},
-      device{config_for(station, vlan)},
-      context{device, *this},
-      domain{context.serve(abi::CreateDomain{}).handle} {
-  if (ports > 1) device.add_port(port_config_for(station + 2, vlan));
+    : Host{config_for(network(), station, vlan), memory_size} {
+  if (ports > 1) device.add_port(config_for(network(), station + 2, vlan).port);
 }
+
+Host::Host(device::DeviceConfig config, std::size_t memory_size)
+    : memory{memory_size},
+      rules{1, [](const wire::IpAddress& address) { return faults::Station{.address = address}; }},
+      device{with_rules(std::move(config), rules)},
+      context{device, *this},
+      domain{context.serve(abi::CreateDomain{}).handle} {}
 
 abi::Handle Host::xrc_domain() {
   if (xrc_domain_ == abi::Handle::kNone)

@@ -83,12 +83,17 @@ class Host final : public device::Client {
 
   Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan = {},
        std::uint8_t ports = 1);
+  Host(device::DeviceConfig config, std::size_t memory_size);
+  /// The plan must outlive the device.
+  static device::DeviceConfig config_for(const net::SwitchPlan& plan, std::size_t station,
+                                         std::optional<wire::VlanTag> vlan = {});
 
   memory::AddressSpace& address_space() override { return memory; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override;
   void deliver(abi::Handle /*channel*/, abi::Event event) override { events.push_back(event); }
   void explain_failure(wire::Qpn /*qpn*/, std::string_view reason) override { last_failure = reason; }
 
+  void add_rule(std::string_view text) { rules.add(std::array{faults::Rule::parse(text)}); }
   abi::RegisterRegion::Reply register_region(Range range, abi::Flags<abi::Access> access = kAllAccess);
   Cq create_cq(std::uint32_t depth);
   /// With a CQ, it is for XRC.
@@ -118,6 +123,7 @@ class Host final : public device::Client {
   PlainMemory memory;
   std::deque<abi::Event> events;
   std::string last_failure;
+  faults::RuleSet rules;
   device::Device device;
   device::Context context;
   abi::Handle domain;

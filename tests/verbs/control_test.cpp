@@ -69,7 +69,7 @@ TEST_CASE("Random requests and a scribbled doorbell do not harm another client")
                               sizeof(abi::ResolveAddress), sizeof(abi::Connect),
                               sizeof(abi::Reject),         sizeof(abi::ReregisterRegion),
                               sizeof(abi::LocateOnDemand), sizeof(abi::Resize),
-                              sizeof(abi::CreateCq)};
+                              sizeof(abi::CreateCq),       sizeof(abi::Report)};
   constexpr auto kTypes = static_cast<unsigned>(abi::RequestType::kLeaveGroup) + 2;
   std::mt19937 random{GENERATE(1U, 2U)};
   int served = 0;

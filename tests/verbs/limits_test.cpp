@@ -10,7 +10,7 @@ ibv_device_attr_ex attributes_of(const End& end) {
   return device;
 }
 
-const Options kModest{
+constexpr Options kModest{
     .link = {.reads_and_atomics = 1}, .memory_size = 4096, .capacity = {.max_send_wr = 1, .max_recv_wr = 1}};
 
 /// How many can be made before one is refused. After one has gone, there must be room for another.
@@ -47,7 +47,7 @@ TEST_CASE("Each advertised size can be had, and one more cannot", "[sizes]") {
                                0)) == expected);
   CHECK(errno_of(ibv_create_cq(end.context.get(), 0, nullptr, nullptr, 0)) == EINVAL);
   CHECK(errno_of(ibv_reg_mr(end.domain.get(), &end.qp->qp_num, device.max_mr_size + extra,
-                            IBV_ACCESS_ON_DEMAND)) == expected);
+                            unsigned{IBV_ACCESS_ON_DEMAND})) == expected);
   ibv_alloc_dm_attr memory{.length = attributes_of(end).max_dm_size + extra};
   CHECK(errno_of(ibv_alloc_dm(end.context.get(), &memory)) == expected);
 
@@ -78,7 +78,7 @@ TEST_CASE("Each advertised count can be reached, over all contexts and after fai
   CHECK(errno_of(ibv_create_srq(domain, &empty_srq)) == EINVAL);
   CHECK(errno_of(ibv_create_ah(domain, &nowhere)) == EINVAL);
   CHECK(errno_of(ibv_create_cq(context, 1, nullptr, other.channel.get(), 0)) == EINVAL);
-  CHECK(errno_of(ibv_reg_mr(domain, &qp, 1, IBV_ACCESS_REMOTE_WRITE)) == EINVAL);
+  CHECK(errno_of(ibv_reg_mr(domain, &qp, 1, unsigned{IBV_ACCESS_REMOTE_WRITE})) == EINVAL);
   CHECK(errno_of(ibv_alloc_mw(domain, ibv_mw_type{})) == EINVAL);
 
   CHECK(room_for([&] { return ibv_alloc_pd(context); }) == device.max_pd - kInUse);

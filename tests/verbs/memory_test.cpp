@@ -152,7 +152,7 @@ TEST_CASE("Registration fails where pinning would") {
 }
 
 TEST_CASE("Memory that is unmapped while registered gives an access error") {
-  Pair pair;
+  const Pair pair;
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto region = register_memory(pair.b.domain.get(), pages.bytes());
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);

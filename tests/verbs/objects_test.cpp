@@ -173,7 +173,8 @@ TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") 
   CHECK(errno_of(ibv_create_qp(end.domain.get(), &raw_qp)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_srq_ex(context, &tagged)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_cq_ex(context, &lenient)) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_reg_mr(end.domain.get(), nullptr, SIZE_MAX, IBV_ACCESS_ON_DEMAND)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_reg_mr(end.domain.get(), nullptr, SIZE_MAX, unsigned{IBV_ACCESS_ON_DEMAND})) ==
+        EOPNOTSUPP);
   CHECK(errno_of(ibv_import_pd(context, end.domain->handle)) == EOPNOTSUPP);
 
   ibv_device_attr_ex device{};

@@ -1,4 +1,5 @@
 // Two ports, migration between them, partitions and rates.
+#include "emulator/abi/steering.hpp"
 #include "tests/verbs/fixture.hpp"
 
 namespace rocemu::test {

@@ -14,8 +14,8 @@ TEST_CASE("Re-registration changes the range, the rights or the domain, and a fa
   ibv_mr* region = pair.b.region.get();
   const std::uint32_t key = region->rkey;
   CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE) != 0);
-  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, &pair.b.memory[0], SIZE_MAX / 4, 0) !=
-        0);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, pair.b.memory.data(), SIZE_MAX / 4,
+                     0) != 0);
   CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, pair.a.domain.get(), nullptr, 0, 0) != 0);
   pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), key, pair.b.memory.size());
 

@@ -117,7 +117,7 @@ TEST_CASE("An XRC_RECV QP lasts while any context has it open, and each gets its
 
 TEST_CASE("An XRC request has the protection domain of its SRQ, which must be in the QP's XRC domain") {
   const DomainFile file;
-  SharingPair pair{file};
+  const SharingPair pair{file};
   End other{1, {}};
   const bool is_in_domain = GENERATE(true, false);
   other.xrc_domain = open_xrc_domain(other.context.get(), is_in_domain ? file.descriptor : -1);

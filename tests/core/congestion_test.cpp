@@ -1,0 +1,90 @@
+// ECN, CNPs and DCQCN, packet by packet.
+#include "tests/core/script.hpp"
+
+namespace rocemu::test {
+namespace {
+
+constexpr Frame kNotice{
+    .operation = wire::kCongestionNotice.operation(), .length = 16, .service = wire::Service::kCnp};
+
+std::vector<wire::Packet> notices_in(const std::vector<std::vector<std::byte>>& frames) {
+  std::vector<wire::Packet> notices;
+  for (const Bytes frame : frames) {
+    wire::Packet packet;
+    REQUIRE_FALSE(parse(frame, packet));
+    if (packet.opcode() == wire::kCongestionNotice) notices.push_back(packet);
+  }
+  return notices;
+}
+
+double rate_of(const Script& s) { return s.host.device.find_qp(s.qp.qpn)->context().congestion.rate(); }
+
+TEST_CASE("Packets are ECN-capable only with DCQCN") {
+  const bool uses_dcqcn = GENERATE(false, true);
+  Script s{{.ipv6 = GENERATE(false, true), .tuning = {.uses_dcqcn = uses_dcqcn}}};
+  s.post({});
+  CHECK(s.expect(kSendOnly, 100).route.traffic_class == (uses_dcqcn ? wire::kEcnCapable : 0));
+}
+
+TEST_CASE("Marked packets get one CNP in each interval, on every transport") {
+  Script s{{.type = GENERATE(QpType::kRc, QpType::kUc, QpType::kUd)}};
+  std::uint32_t psn = 100;
+  const auto notices_after = [&](Time pause, bool is_marked) {
+    s.advance(pause);
+    s.post_receive(1, {0, 64});
+    s.inject({.operation = kSendOnly, .psn = psn++, .is_marked = is_marked});
+    s.expect_completion(1);
+    const auto frames = s.drain();
+    const std::vector<wire::Packet> notices = notices_in(frames);
+    for (const wire::Packet& notice : notices) {
+      CHECK(std::tuple{notice.headers.bth.dest_qp, notice.headers.bth.becn, notice.payload.size(),
+                       notice.route.traffic_class} == std::tuple{kPeerQpn, true, 16U, 0xC0});
+      CHECK((notice.has_good_icrc() && notice.route.destination == s.peer_route().source));
+    }
+    return notices.size();
+  };
+  CHECK(std::array{notices_after(0us, false), notices_after(0us, true), notices_after(49us, true),
+                   notices_after(1us, true)} == std::array<std::size_t, 4>{0, 1, 0, 1});
+  CHECK(s.count(Counter::kMarkedPackets) == 3);
+}
+
+TEST_CASE("Without DCQCN a CNP is only counted") {
+  Script s;
+  s.inject(kNotice);
+  s.expect_silence();
+  CHECK(std::pair{s.count(Counter::kNoticesIgnored), rate_of(s)} == std::pair{1UL, 0.0});
+}
+
+TEST_CASE("A CNP halves the rate, which then climbs back by halves until the QP is free again") {
+  Script s{{.type = QpType::kUc, .tuning = {.uses_dcqcn = true, .dcqcn = {.line_rate = 8e9}}}};
+  const auto rate_after = [&](Time pause) {
+    s.advance(pause);
+    s.post({});
+    s.drain();
+    return rate_of(s);
+  };
+  s.inject(kNotice);
+  s.inject(kNotice);
+  CHECK(rate_after(0us) == 4e9);
+  CHECK(rate_after(300us) == 6e9);
+  CHECK(rate_after(300us) == 7e9);
+  CHECK(rate_after(10ms) == 0);
+}
+
+TEST_CASE("However many CNPs come, a QP keeps its least rate, and keeps to it") {
+  Script s{{.type = QpType::kUc, .tuning = {.uses_dcqcn = true, .dcqcn = {.min_rate = 80e6}}}};
+  const auto congest_for = [&](Time duration) {
+    for (; duration > Time{}; duration -= 50us) {
+      s.inject(kNotice);
+      s.advance(50us);
+      s.drain();
+    }
+  };
+  congest_for(1ms);
+  s.post({.opcode = SendOpcode::kWrite, .length = Script::kMemorySize});
+  congest_for(10ms);
+  CHECK(static_cast<double>(s.count(Counter::kSentBytes)) == Approx(100'000).epsilon(0.1));
+}
+
+}  // namespace
+}  // namespace rocemu::test
