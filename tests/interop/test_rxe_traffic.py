@@ -59,3 +59,26 @@ def test_rc_with_loss(trial):
         assert counted["out_of_seq_request"] > 0 and counted["duplicate_request"] > 0
     else:
         assert counted["retransmitted_pkts"] > 0 and counted["rcvd_seq_err"] > 0
+
+
+@pytest.mark.basic
+def test_rc_under_our_own_fault_rules(trial):
+    rocemu = trial.link.rocemu
+    capture = rocemu.machine.folder / "faults.pcap"
+
+    def steer(words):
+        rocemu.machine.run(f"rocemu {words} --socket {rocemu.socket}")
+
+    rules = ["drop,opcode=ack,nth=9", "ecn,opcode=send", "delay=1ms,opcode=ack"]
+    steer("fault add " + " ".join(f"{rule},direction={way}" for way in ("tx", "rx") for rule in rules))
+    steer(f"capture start {capture}")
+    try:
+        exchange(trial, "rc", 200, f"--size 0-{4 * trial.mtu} --depth 2 --ack-timeout 15")
+        hits = [rule["hits"] for rule in rocemu.report("fault list")["rules"]]
+    finally:
+        steer("fault clear")
+        steer("capture stop")
+    counted = trial.counted()
+    assert min(hits) > 0 and counted["drop_by_rule"] == 2
+    assert counted["np_cnp_sent"] > 0
+    assert json.loads(rocemu.machine.run(f"rocemu inspect --json {capture}"))["opcodes"]["CNP notification"] > 0
