@@ -187,6 +187,8 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
 std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
   held_events_.now = now;
   const bool is_held = has_rules() || !port.held_out_.is_empty();
+  if (port.switch_queue_)
+    buffers = buffers.first(std::min(buffers.size(), port.switch_queue_->room_to_send()));
   // What is due goes first, and leaves less room for new frames. Those would pile up otherwise.
   const std::size_t released = is_held ? release_departures(port, buffers, now) : 0;
   buffers = buffers.subspan(released);
@@ -195,9 +197,9 @@ std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time n
 
   transport::FrameBatch batch{buffers};
   fill(port, batch, now);
-  if (is_held || port.traced.has(abi::TraceKind::kPacket)) {
+  if (is_held || port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) {
     for (std::size_t index = 0; index < batch.size(); ++index)
-      see_off(port, batch.frame(index), batch.summary(index).sender, is_held && !port.is_cut_, now);
+      see_off(port, batch.frame(index), batch.summary(index).sender, is_held, now);
   }
   if (port.is_cut_) {
     port.counters.add(Counter::kDropLinkDown, released + batch.size());
@@ -205,6 +207,7 @@ std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time n
   }
   port.counters.add(Counter::kSentPackets, batch.size());
   port.counters.add(Counter::kSentBytes, batch.bytes());
+  if (port.switch_queue_) port.switch_queue_->note_sent(batch.bytes(), now);
   if (!is_held) return batch.size();
   std::ranges::copy(whole, buffers.begin());
   return released + release_departures(port, buffers, now);
@@ -228,6 +231,8 @@ Time Device::next_deadline() const {
     const Time departure = port.held_out_.next_due();
     deadline = std::min({deadline, port.cm_.next_deadline(), port.held_in_.next_due(),
                          departure > now() ? departure : kNever});
+    if (port.sends_again_at() > now() && has_frames_for(port))
+      deadline = std::min(deadline, port.sends_again_at());
   }
   return deadline;
 }

@@ -79,6 +79,8 @@ class Device final : private transport::FirstRequestSink {
   /// A port that is cut off is down, and loses every frame either way.
   void set_cut(Port& port, bool is_cut);
 
+  /// Every frame that is held back goes on at once.
+  void hasten_held_frames();
   /// Throws a refusal if there is no such QP, or if it is not running.
   void kill_qp(wire::Qpn qpn);
   /// The CQ of that QP's sends fails. Throws a refusal if there is none.
@@ -92,9 +94,7 @@ class Device final : private transport::FirstRequestSink {
   void receive(Port& port, std::span<const Bytes> frames, Time now);
 
   bool wants_to_transmit(const Port& port) const {
-    return scheduler_.has_ready_qps(port.number) || port.held_out_.next_due() <= now() ||
-           !port.last_words_.empty() || port.cm_.wants_to_transmit() ||
-           std::ranges::any_of(port.taps_, &Tap::wants_to_transmit);
+    return port.sends_again_at() <= now() && has_frames_for(port);
   }
   /// Builds frames in the first buffers, shrinks those to size, and returns how many there are.
   std::size_t transmit(Port& port, std::span<MutableBytes> buffers, Time now);
@@ -110,6 +110,11 @@ class Device final : private transport::FirstRequestSink {
   friend class Context;
 
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
+  bool has_frames_for(const Port& port) const {
+    return scheduler_.has_ready_qps(port.number) || port.held_out_.next_due() <= now() ||
+           !port.last_words_.empty() || port.cm_.wants_to_transmit() ||
+           std::ranges::any_of(port.taps_, &Tap::wants_to_transmit);
+  }
   bool update_state(Port& port);
   void raise(const Port& port, abi::EventType type);
 

@@ -42,6 +42,13 @@ void Device::break_cq(wire::Qpn qpn) {
   fail_qps_of_overrun_cqs();
 }
 
+void Device::hasten_held_frames() {
+  for (Port& port : ports_) {
+    port.held_in_.hasten(now());
+    port.held_out_.hasten(now());
+  }
+}
+
 faults::Passage Device::passage_in(const Port& port, const wire::Packet& packet,
                                    std::size_t frame_size) const {
   const wire::Qpn qpn = packet.headers.bth.dest_qp;
@@ -92,7 +99,8 @@ void Device::see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_h
   if (parse(frame, packet)) return;
   if (packet.opcode().has(wire::Extension::kDeth)) sender = packet.headers.deth.source_qp;
   port.trace_packet("tx", sender, packet);
-  if (!is_held) return;
+  if (port.is_cut_) port.note_drop(transport::Counter::kDropLinkDown, packet, now);
+  if (!is_held || port.is_cut_) return;
   const faults::Passage passage{.packet = packet,
                                 .frame_size = frame.size(),
                                 .direction = faults::Direction::kOut,

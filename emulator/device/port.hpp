@@ -47,6 +47,11 @@ class Port : public transport::LocalPort {
   /// False while the switch pushes back.
   bool takes_frames(Time now) const { return !switch_queue_ || !switch_queue_->pushes_back(now); }
 
+  /// When its link to the switch takes more.
+  Time sends_again_at() const { return switch_queue_ ? switch_queue_->sends_again_at() : Time{}; }
+  /// By rules, and by the switch's queue.
+  std::size_t held_frames() const { return held_in_.size() + held_out_.size(); }
+
   void attach(Tap& tap) { taps_.push_back(&tap); }
   void detach(Tap& tap) { std::erase(taps_, &tap); }
 

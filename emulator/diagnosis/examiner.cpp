@@ -149,9 +149,10 @@ Verdict Examiner::judge_send(const device::Device& device, const transport::Queu
                              Status status) const {
   const QpContext& qp = pair.context();
   const Peer peer = Peer::of(qp, devices_);
-  const Incident* peer_failure = peer.qp != nullptr && !peer.qp->failure.reason.empty()
-                                     ? earlier_(peer.device->name(), peer.qpn)
-                                     : nullptr;
+  const bool may_have_failed = peer.qp != nullptr ? !peer.qp->failure.reason.empty() : peer.device != nullptr;
+  const Incident* peer_failure = may_have_failed ? earlier_(peer.device->name(), peer.qpn) : nullptr;
+  if (peer.qp == nullptr && peer_failure != nullptr && peer_failure->peer_qpn != qp.qpn)
+    peer_failure = nullptr;
   const transport::SendWork* work = qp.send_queue.oldest();
   const transport::WorkFailure* local = work != nullptr && work->failure ? &*work->failure : nullptr;
   if (local != nullptr)
@@ -188,24 +189,24 @@ std::vector<Incident> Examiner::drops(const device::Device& device) {
     port.drops.for_each([&](const transport::Drop& drop) {
       const wire::Bth& bth = drop.headers.bth;
       const bool is_datagram = bth.opcode.service() == wire::Service::kUd;
-      // Frames of ours that never left, and those for the connection manager, are not a QP's to miss.
-      if ((!is_datagram && bth.opcode.service() != wire::Service::kUc) ||
-          bth.dest_qp == wire::kManagementQp ||
-          (!port.has_address(drop.destination) && port.has_address(drop.source)))
+      if ((!is_datagram && bth.opcode.service() != wire::Service::kUc) || bth.dest_qp == wire::kManagementQp)
         return;
+      const bool was_leaving = !port.has_address(drop.destination) && port.has_address(drop.source);
+      const wire::Qpn sender = drop.headers.deth.source_qp;
       const std::optional<Verdict> verdict = judge_drop(device, drop);
       if (!verdict) return;
-      incidents.push_back({.kind = Incident::Kind::kDrops,
-                           .verdict = *verdict,
-                           .device = device.name(),
-                           .qpn = bth.dest_qp,
-                           .type = is_datagram ? abi::QpType::kUd : abi::QpType::kUc,
-                           .peer = drop.source,
-                           .peer_qpn = drop.headers.deth.source_qp,
-                           .operation = fmt::format("the peer's {}", bth.opcode.name()),
-                           .psn = bth.psn,
-                           .attempts = drop.packets,
-                           .time = drop.last_time});
+      incidents.push_back(
+          {.kind = Incident::Kind::kDrops,
+           .verdict = *verdict,
+           .device = device.name(),
+           .qpn = was_leaving ? sender : bth.dest_qp,
+           .type = is_datagram ? abi::QpType::kUd : abi::QpType::kUc,
+           .peer = was_leaving ? drop.destination : drop.source,
+           .peer_qpn = was_leaving ? bth.dest_qp : sender,
+           .operation = fmt::format("{} {}", was_leaving ? "its own" : "the peer's", bth.opcode.name()),
+           .psn = bth.psn,
+           .attempts = drop.packets,
+           .time = drop.last_time});
     });
   }
   return incidents;
@@ -226,37 +227,6 @@ Incident Examiner::missing_neighbour(const device::Device& device, wire::Qpn qpn
       .operation = is_for_qp ? "ibv_modify_qp" : "ibv_create_ah",
       .status = "ETIMEDOUT",
       .time = device.now()};
-}
-
-std::optional<Incident> Examiner::connection(const abi::CmEvent& event, const abi::SocketAddress& peer,
-                                             bool is_datagram) {
-  Verdict verdict;
-  switch (event.type) {
-    using enum abi::CmEventType;
-    case kAddressError:
-    case kRouteError:
-      verdict = {Cause::kNoNeighbour, "no device has a route to that address, or nothing answers there"};
-      break;
-    case kRejected:
-      verdict = {Cause::kRejected,
-                 fmt::format("the peer rejects the connection with reason {}: {}", event.status,
-                             explain(static_cast<wire::RejectReason>(event.status)))};
-      break;
-    case kUnreachable:
-      verdict =
-          is_datagram && event.status > 0
-              ? Verdict{Cause::kRejected, fmt::format("the peer refuses the lookup: {}",
-                                                      explain(static_cast<wire::LookupStatus>(event.status)))}
-              : Verdict{Cause::kNoAnswer,
-                        "the peer's connection manager has not answered, after all retries"};
-      break;
-    default: return std::nullopt;
-  }
-  return Incident{.kind = Incident::Kind::kConnection,
-                  .verdict = verdict,
-                  .peer = {peer.address},
-                  .operation = fmt::format("connecting to port {}", peer.port),
-                  .status = std::string{describe(event.type)}};
 }
 
 }  // namespace rocemu::diagnosis

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "emulator/abi/cm.hpp"
 #include "emulator/device/device.hpp"
 #include "emulator/diagnosis/incident.hpp"
+#include "emulator/rdmacm/id.hpp"
 
 namespace rocemu::diagnosis {
 
@@ -29,8 +29,9 @@ class Examiner {
   /// A path to `peer` was refused, since nothing answers there. The QP is zero for an address handle.
   static Incident missing_neighbour(const device::Device& device, wire::Qpn qpn, const wire::IpAddress& peer);
   /// Nothing unless the event ends an attempt to connect.
-  static std::optional<Incident> connection(const abi::CmEvent& event, const abi::SocketAddress& peer,
-                                            bool is_datagram);
+  std::optional<Incident> connection(const rdmacm::Id& id, const abi::CmEvent& event) const;
+  /// Nothing unless the id's last message has been lost, or has had to be repeated.
+  std::optional<Incident> stall(const rdmacm::Id& id) const;
 
  private:
   Verdict judge_send(const device::Device& device, const transport::QueuePair& pair,

@@ -62,6 +62,7 @@ Verdict judge_rejection(const device::Device& device, const transport::Rejection
     using enum transport::Cause;
     case kNoReceive: verdict.cause = Cause::kNoReceive; break;
     case kReceiveTooSmall: verdict.cause = Cause::kReceiveTooSmall; break;
+    case kAfterGap: verdict.cause = Cause::kLoss; break;
     case kForced: verdict.cause = Cause::kInjected; break;
     case kNotEnabled:
       verdict.cause = Cause::kMissingRight;

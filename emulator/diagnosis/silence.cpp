@@ -19,6 +19,7 @@ class Silence {
   Silence(const transport::QueuePair& pair, const Peer& peer, const Incident* peer_failure, Devices devices)
       : qp_{pair.context()},
         requester_{pair.requester().value_or(transport::RequesterView{})},
+        has_served_{pair.responder().value_or(transport::ResponderView{}).msn > 0},
         peer_{peer},
         peer_failure_{peer_failure},
         devices_{devices} {}
@@ -37,7 +38,14 @@ class Silence {
   static std::string packets(const transport::Drop& drop) {
     return fmt::format("{} packet{}", drop.packets, drop.packets == 1 ? "" : "s");
   }
-  bool has_worked() const { return requester_.acknowledged_packets > 0; }
+  /// A peer that had not got this QP's ACKs would have sent its requests again.
+  bool has_worked() const {
+    return requester_.acknowledged_packets > 0 ||
+           (has_served_ && qp_.counters[Counter::kDuplicateRequests] == 0);
+  }
+  std::pair<std::ptrdiff_t, Time> weight(const transport::Drop* drop) const {
+    return drop != nullptr ? drop->weight_since(requester_.waiting_since) : std::pair{0L, Time::min()};
+  }
 
   Verdict find_cause(const transport::Drop* at_peer) const {
     if (const Finding found = check_links()) return *found;
@@ -47,10 +55,19 @@ class Silence {
     const transport::Drop* answers =
         peer_.port != nullptr ? worst_drop(*peer_.port, peer_.address, qp_.qpn) : nullptr;
     const transport::Drop* going = worst_drop(*qp_.port, qp_.route.source, peer_.qpn);
-    const auto weight = [](const transport::Drop* drop) { return drop != nullptr ? drop->packets : 0; };
-    if (const transport::Drop* worst = std::ranges::max({at_peer, coming, going, answers}, {}, weight)) {
+
+    if (const transport::Drop* worst = std::ranges::max({at_peer, coming, going, answers}, {},
+                                                        [&](auto* drop) { return weight(drop); })) {
       if (const Finding found = explain(*worst, worst == coming || worst == answers)) return *found;
     }
+    if (const std::size_t held =
+            own_port_.held_frames() +
+            (peer_.port != nullptr && peer_.port != &own_port_ ? peer_.port->held_frames() : 0);
+        held > 0)
+      return blame(Cause::kLoss,
+                   "a fault rule or the switch's queue is holding back {} packet{}, for longer than timeout "
+                   "and retry_cnt allow",
+                   held, held == 1 ? "" : "s");
     if (peer_.device != nullptr)
       return blame(Cause::kLoss,
                    "both QPs are set up alike, so the packets or their answers were lost or held up for "
@@ -80,6 +97,9 @@ class Silence {
     if (peer_.device->is_removed())
       return blame(Cause::kPeerGone, "{} has been removed", peer_.device->name());
     if (const Finding found = has_worked() ? std::nullopt : check_for_better_peer()) return found;
+    if (peer_.qp == nullptr && peer_failure_ != nullptr)
+      return check_failure(peer_failure_->status == describe(abi::Status::kRetryExceeded),
+                           peer_failure_->verdict.explanation);
     if (peer_.qp == nullptr) {
       if (has_worked())
         return blame(Cause::kPeerGone, "{} has been destroyed, or its program has exited", peer_.name());
@@ -120,11 +140,16 @@ class Silence {
     if (!other.is_in_error()) return std::nullopt;
     if (other.failure.reason.empty())
       return blame(Cause::kPeerGone, "its program has moved {} to the error state", peer_.name());
+    return check_failure(
+        other.failure.status == abi::Status::kRetryExceeded,
+        peer_failure_ != nullptr ? peer_failure_->verdict.explanation : other.failure.reason);
+  }
+
+  Finding check_failure(bool ran_out_of_retries, const std::string& reason) const {
     // Two ends that cannot reach each other fail one after the other, for the same cause.
-    if (other.failure.status == abi::Status::kRetryExceeded) return std::nullopt;
+    if (ran_out_of_retries) return std::nullopt;
     Verdict verdict = blame(Cause::kPeerFailed, "{} has failed, and answers no more", peer_.name());
-    verdict.peer_reason =
-        peer_failure_ != nullptr ? peer_failure_->verdict.explanation : other.failure.reason;
+    verdict.peer_reason = reason;
     return verdict;
   }
 
@@ -173,8 +198,7 @@ class Silence {
     port.drops.for_each(source, qpn, [&](const transport::Drop& drop) {
       const bool is_consequence =
           drop.reason == Counter::kDropStaleResponse || drop.reason == Counter::kDropOutOfSequenceResponse;
-      if (!is_consequence && drop.last_time >= requester_.waiting_since &&
-          (worst == nullptr || drop.packets > worst->packets))
+      if (!is_consequence && drop.last_time >= requester_.waiting_since && weight(&drop) > weight(worst))
         worst = &drop;
     });
     return worst;
@@ -202,7 +226,9 @@ class Silence {
   }
 
   const transport::QpContext& qp_;
+  const device::Port& own_port_ = static_cast<const device::Port&>(*qp_.port);
   transport::RequesterView requester_;
+  bool has_served_;
   const Peer& peer_;
   const Incident* peer_failure_;
   Devices devices_;

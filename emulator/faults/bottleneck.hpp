@@ -14,6 +14,7 @@ class Bottleneck {
   /// In bit/s.
   explicit Bottleneck(double rate) : seconds_per_byte_{8 / rate} {}
 
+  Time busy_until() const { return busy_until_; }
   std::size_t queued_bytes(Time now) const {
     return static_cast<std::size_t>(std::max(busy_until_ - now, Time{}) / seconds_per_byte_);
   }

@@ -56,4 +56,13 @@ HeldFrames::Frame HeldFrames::take() {
   return frame;
 }
 
+void HeldFrames::hasten(Time now) {
+  for (Queue late = std::exchange(frames_, {}); !late.empty();) {
+    Queue::node_type node = late.extract(late.begin());
+    node.key() = std::min(node.key(), now);
+    frames_.insert(frames_.end(), std::move(node));
+  }
+  for (auto& [hash, flow] : flows_) flow = {.frames = flow.frames};
+}
+
 }  // namespace rocemu::faults

@@ -16,6 +16,10 @@ class HeldFrames {
   /// there is no room for them.
   bool hold(Bytes frame, const wire::Packet& packet, const Fate& fate);
 
+  /// Makes them all due, in their order.
+  void hasten(Time now);
+
+  std::size_t size() const { return frames_.size(); }
   bool is_empty() const { return frames_.empty(); }
   Time next_due() const { return is_empty() ? kNever : frames_.begin()->first; }
   /// The one that is due next.

@@ -1,5 +1,8 @@
 #include "emulator/faults/rule.hpp"
 
+#include <algorithm>
+#include <ranges>
+
 #include "wire/mad.hpp"
 
 namespace rocemu::faults {
@@ -19,6 +22,13 @@ bool PacketKinds::contain(const wire::Packet& packet) const {
   if ((only == Only::kAcks && !is_ack) || (only == Only::kNaks && is_ack)) return false;
   return opcodes[packet.opcode().raw()] &&
          (only != Only::kCmMessages || packet.headers.bth.dest_qp == wire::kManagementQp);
+}
+
+bool Rule::can_select_an_opcode() const {
+  if (!kinds || !forces_nak()) return true;
+  return std::ranges::any_of(std::views::iota(std::size_t{0}, kinds->opcodes.size()), [&](std::size_t raw) {
+    return kinds->opcodes[raw] && can_be_refused(action, wire::Opcode{static_cast<std::uint8_t>(raw)});
+  });
 }
 
 bool Rule::selects(const wire::Packet& packet, Direction way, const Station& here,

@@ -52,6 +52,8 @@ struct Rule {
 
   /// Whether the responder acts on it, and not the port.
   bool forces_nak() const { return action >= Action::kRnrNak; }
+  /// False if it forces a NAK that none of its opcodes can get.
+  bool can_select_an_opcode() const;
   /// By its selectors, at the end `here`. That leaves out chance and counting.
   bool selects(const wire::Packet& packet, Direction way, const Station& here, const Station& there) const;
 

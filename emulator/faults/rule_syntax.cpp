@@ -63,7 +63,8 @@ bool read_psns(Rule& rule, Value value) {
                         ? first
                         : count_within<std::uint32_t>(text.substr(dash + 1), 0, wire::kMask24);
   if (first && last) rule.psns = {wire::Psn{*first}, wire::Psn{*last}};
-  return rule.psns.has_value();
+  // A range may wrap round, but one that is backwards would be nearly all PSNs.
+  return rule.psns && (first <= last || !rule.psns->second.is_behind(rule.psns->first));
 }
 
 bool read_kinds(Rule& rule, Value value) {
@@ -131,7 +132,7 @@ constexpr auto kWords = std::to_array<Word>({
      "an opcode as `rocemu inspect` names it, its number, or one of send, write, read, read-response, "
      "atomic, ack, nak, cnp and cm",
      "drop,opcode=write-middle", read_kinds},
-    {"psn", "a PSN, or a range of them", "drop,psn=100-103", read_psns},
+    {"psn", "a PSN, or a range from the first to the last", "drop,psn=100-103", read_psns},
     {"nth", kCount, "drop,nth=3",
      [](Rule& r, Value v) { return assign(r.nth, count_within<std::uint64_t>(v, 1, UINT64_MAX)); }},
     {"burst", kCount, "drop=0.1%,burst=5",
@@ -162,6 +163,8 @@ class RuleReader {
     refuse_unless("nth", !rule_.probability, "cannot go with a probability");
     refuse_unless("direction", !rule_.forces_nak() || rule_.direction != Direction::kOut,
                   "cannot be tx, since the receiver sends the NAK");
+    refuse_unless("opcode", rule_.can_select_an_opcode(),
+                  "names no packet that can get this NAK: rnr-nak needs a receive, and access-nak an rkey");
     return rule_;
   }
 

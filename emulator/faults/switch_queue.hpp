@@ -5,6 +5,7 @@
 
 #include "emulator/faults/rule_set.hpp"
 #include "wire/congestion.hpp"
+#include "wire/frame_draft.hpp"
 
 namespace rocemu::faults {
 
@@ -22,7 +23,8 @@ struct SwitchSettings {
 
 class SwitchQueue {
  public:
-  explicit SwitchQueue(const SwitchSettings& settings) : settings_{settings}, link_{settings.rate} {}
+  explicit SwitchQueue(const SwitchSettings& settings)
+      : settings_{settings}, link_{settings.rate}, uplink_{settings.rate} {}
 
   /// True while the switch takes no more frames for this port.
   bool pushes_back(Time now) const {
@@ -30,6 +32,17 @@ class SwitchQueue {
     return !settings_.queue_bytes &&
            link_.queued_bytes(now) >
                std::max(kLeastDepth, std::min(2 * settings_.marks_all_from, kMostHeldBytes / 2));
+  }
+
+  // A switch that loses nothing also takes frames only at its rate. They then wait in their QPs, where no
+  // retry timer runs for them.
+  Time sends_again_at() const { return uplink_.busy_until() - kUplinkLead; }
+  std::size_t room_to_send() const {
+    const double bytes = settings_.rate / 8 * std::chrono::duration<double>{kUplinkLead}.count();
+    return settings_.queue_bytes ? SIZE_MAX : 1 + (static_cast<std::size_t>(bytes) / wire::kMaxFrameSize);
+  }
+  void note_sent(std::size_t bytes, Time now) {
+    if (!settings_.queue_bytes) uplink_.enqueue(bytes, SIZE_MAX, now);
   }
 
   /// True if it is the switch that marks the packet.
@@ -49,6 +62,8 @@ class SwitchQueue {
   }
 
  private:
+  static constexpr Time kUplinkLead = std::chrono::microseconds{500};
+
   double share_marked_at(std::size_t depth) const {
     if (depth <= settings_.marks_from) return 0;
     if (depth >= settings_.marks_all_from) return 1;
@@ -58,6 +73,7 @@ class SwitchQueue {
 
   SwitchSettings settings_;
   Bottleneck link_;
+  Bottleneck uplink_;
   std::minstd_rand random_{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp): runs are to repeat.
 };
 

@@ -8,7 +8,9 @@ namespace rocemu::host {
 
 device::Device& find_device(Adapters& adapters, std::uint64_t guid) {
   for (Adapter& adapter : adapters) {
-    if (adapter.device.guid() == guid && !adapter.device.is_removed()) return adapter.device;
+    if (adapter.device.guid() != guid) continue;
+    if (adapter.device.is_removed()) throw abi::Refusal{ENODEV, adapter.device.name() + " has been removed"};
+    return adapter.device;
   }
   throw abi::Refusal{ENODEV, "the daemon has no such device"};
 }
@@ -36,6 +38,9 @@ std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> tex
           fmt::format("in the rule '{}', '{}' is no device: the daemon has {}. Example: drop,device={}",
                       rule.text, name, fmt::join(names, ", "), names.front())};
     }
+    if (rule.port > adapters.front().device.ports().size())
+      throw std::invalid_argument{fmt::format(
+          "in the rule '{}', 'port' names none: a second takes --ports 2. Example: drop,port=1", rule.text)};
   }
   return rules.add(parsed);
 }

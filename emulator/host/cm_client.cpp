@@ -79,14 +79,12 @@ rdmacm::Id& CmClient::find_alive(abi::CmId handle) {
   return id;
 }
 
-std::vector<const rdmacm::Binding*> CmClient::listeners() const {
-  std::vector<const rdmacm::Binding*> bindings;
+std::vector<const rdmacm::Id*> CmClient::ids() const {
+  std::vector<const rdmacm::Id*> all;
   for (const auto& [handle, channel] : open_) {
-    for (const auto& [id_handle, id] : channel->ids()) {
-      if (id->binding().listener != nullptr) bindings.push_back(&id->binding());
-    }
+    for (const auto& [id_handle, id] : channel->ids()) all.push_back(id.get());
   }
-  return bindings;
+  return all;
 }
 
 void CmClient::close(abi::CmChannel handle) {

@@ -27,7 +27,7 @@ class CmClient {
     return find_alive(request.id).serve(request);
   }
 
-  std::vector<const rdmacm::Binding*> listeners() const;
+  std::vector<const rdmacm::Id*> ids() const;
 
   void close_all();
   bool has_closed_channels() const { return !closed_.empty(); }

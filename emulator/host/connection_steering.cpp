@@ -50,6 +50,7 @@ void Connection::clear_rules(const abi::ClearRules& request) {
     throw abi::Refusal{ENOENT,
                        fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
   }
+  for (Adapter& adapter : services_.adapters) adapter.device.hasten_held_frames();
   reply_done();
 }
 

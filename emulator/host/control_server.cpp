@@ -62,6 +62,7 @@ void ControlServer::end_all() {
 }
 
 bool ControlServer::clean_up() {
+  monitor_.clean_up();
   const auto found = std::ranges::find_if(connections_, &Connection::has_leftovers);
   if (found == connections_.end()) return false;
   if (found->dismantle(kObjectsFreedPerTurn)) connections_.erase(found);

@@ -58,7 +58,7 @@ Monitor::~Monitor() {
 }
 
 os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device, Owner reader) {
-  std::erase_if(readers_, [](const Reader& each) { return !each.feed.is_open(); });
+  clean_up();
   const auto traces =
       std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
   if (!request.kinds.empty() && std::cmp_greater_equal(traces, kMostTraces))
@@ -73,6 +73,12 @@ os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string devi
   lineage_.clear();
   switch_tracing();
   return std::move(theirs);
+}
+
+void Monitor::clean_up() {
+  if (!std::exchange(has_departed_readers_, false)) return;
+  std::erase_if(readers_, [](const Reader& each) { return !each.feed.is_open(); });
+  switch_tracing();
 }
 
 void Monitor::switch_tracing() {
@@ -131,10 +137,7 @@ void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner
                            id.binding().address, id.binding().service.port,
                            wire::IpAddress{id.peer().address}, id.peer().port, event.status)});
   }
-  std::optional<Incident> incident = diagnosis::Examiner::connection(event, id.peer(), id.is_datagram());
-  if (!incident) return;
-  incident->device = device;
-  record(std::move(*incident), owner);
+  if (std::optional<Incident> incident = examiner_.connection(id, event)) record(std::move(*incident), owner);
 }
 
 void Monitor::record(Incident incident, Owner owner) {

@@ -30,6 +30,9 @@ class Monitor final : private transport::TraceSink {
   /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
   os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, Owner reader);
 
+  /// A reader cannot be freed from its own handler.
+  void clean_up();
+
   void on_failure(const device::Device& device, wire::Qpn qpn, Owner owner);
   void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner);
   void record(diagnosis::Incident incident, Owner owner);
@@ -45,7 +48,7 @@ class Monitor final : private transport::TraceSink {
         : request{asked},
           device{std::move(named)},
           owner{who},
-          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.switch_tracing(); }} {}
+          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.has_departed_readers_ = true; }} {}
 
     abi::OpenTrace request;
     std::string device;
@@ -66,6 +69,7 @@ class Monitor final : private transport::TraceSink {
   Poller& poller_;
   diagnosis::Examiner examiner_;
   std::list<Reader> readers_;
+  bool has_departed_readers_ = false;
   std::deque<Recorded> recorded_;
   std::uint64_t forgotten_ = 0;
   /// The process that failed last, and then those that it descends from. Its other QPs often follow.

@@ -105,8 +105,10 @@ Json status_report(const Inquiry& inquiry) {
     if (!connection.owner().is_visible_to(inquiry.viewer)) continue;
     if (const Attachment* client = connection.attachment())
       report["clients"].push_back(client_status(*client));
-    for (const rdmacm::Binding* binding : connection.cm().listeners())
-      report["listeners"].push_back(listener_status(connection.owner().pid, *binding));
+    for (const rdmacm::Id* id : connection.cm().ids()) {
+      if (id->binding().listener != nullptr)
+        report["listeners"].push_back(listener_status(connection.owner().pid, id->binding()));
+    }
   }
   return report;
 }
@@ -117,8 +119,11 @@ Json counters_report(const Adapters& adapters) {
     Json ports = Json::array();
     for (const device::Port& port : adapter.device.ports())
       ports.push_back({{"counters", named(port.counters)}});
-    devices.push_back(
-        {{"name", adapter.device.name()}, {"counters", named(adapter.device.counters())}, {"ports", ports}});
+    devices.push_back({{"name", adapter.device.name()},
+                       {"guid", fmt::format("{:016x}", adapter.device.guid())},
+                       {"removed", adapter.device.is_removed()},
+                       {"counters", named(adapter.device.counters())},
+                       {"ports", ports}});
   }
   return {{"devices", devices}};
 }
@@ -164,8 +169,10 @@ Json qps_report(const Inquiry& inquiry) {
 
 Json incidents_report(const Inquiry& inquiry) {
   const Monitor& monitor = inquiry.services.monitor;
-  const std::string wanted =
-      inquiry.request.guid != 0 ? find_device(inquiry.services.adapters, inquiry.request.guid).name() : "";
+  std::string wanted;
+  for (const Adapter& adapter : inquiry.services.adapters) {
+    if (adapter.device.guid() == inquiry.request.guid) wanted = adapter.device.name();
+  }
   const auto wall_clock = std::chrono::system_clock::now();
   Json incidents = Json::array();
   const auto add = [&](const Recorded& recorded) {
@@ -180,13 +187,19 @@ Json incidents_report(const Inquiry& inquiry) {
   }
   std::ranges::for_each(monitor.recorded(), add);
   std::size_t stalls = 0;
-  for_each_qp(inquiry, [&](const device::Device& device, const transport::QueuePair& pair, Owner owner) {
+  const auto add_stall = [&](Owner owner, const auto&... subject) {
     std::optional<diagnosis::Incident> stall =
-        stalls < Monitor::kMostRecorded ? monitor.examiner().stall(device, pair, inquiry.now) : std::nullopt;
+        stalls < Monitor::kMostRecorded ? monitor.examiner().stall(subject...) : std::nullopt;
     if (!stall) return;
     ++stalls;
     add({std::move(*stall), owner, wall_clock});
+  };
+  for_each_qp(inquiry, [&](const device::Device& device, const transport::QueuePair& pair, Owner owner) {
+    add_stall(owner, device, pair, inquiry.now);
   });
+  for (const Connection& connection : inquiry.connections) {
+    for (const rdmacm::Id* id : connection.cm().ids()) add_stall(connection.owner(), *id);
+  }
   return {{"incidents", incidents}, {"forgotten", monitor.forgotten()}};
 }
 

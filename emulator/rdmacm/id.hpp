@@ -29,6 +29,7 @@ class Id final : public cm::Owner {
   const device::Port* local_port() const { return local_port_; }
   /// Also while that is still being resolved.
   const abi::SocketAddress& peer() const { return remote_.is_set != 0 ? remote_ : resolution_.destination; }
+  cm::Waiting waiting() const { return exchange_ ? exchange_->waiting() : cm::Waiting{}; }
   /// Throws a refusal once the id's device is removed. From then on it can only be destroyed.
   void check_alive() const;
 

@@ -1,6 +1,7 @@
 // Why a port has lately dropped packets, by where they came from and which QP they were for.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -22,6 +23,13 @@ struct Drop {
   std::optional<Rejection> rejection{};
   std::uint64_t packets = 0;
   Time last_time{};
+  /// Of the last few, in no order.
+  std::array<Time, 16> times{};
+
+  /// Orders reasons by how often they have struck since then.
+  std::pair<std::ptrdiff_t, Time> weight_since(Time start) const {
+    return {std::ranges::count_if(times, [&](Time time) { return time >= start; }), std::ranges::min(times)};
+  }
 };
 
 class DropLog {
@@ -36,7 +44,10 @@ class DropLog {
             .destination = packet.route.destination,
             .headers = packet.headers,
             .packets = drop.packets + 1,
-            .last_time = now};
+            .last_time = now,
+            .times = drop.times};
+    if (drop.packets == 1) drop.times.fill(Time::min());
+    drop.times[drop.packets % drop.times.size()] = now;
     return drop;
   }
 

@@ -197,7 +197,7 @@ bool QueuePair::transmit(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
   if (notice_) transmit_notice(batch);
   context_.pacer.begin_turn(batch, now);
-  if (context_.congestion.is_limiting()) follow_congestion(now);
+  if (context_.port->tuning.uses_dcqcn) follow_congestion(now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
   responder_goes_first_ = !responder_goes_first_;
   if (responder_ && responder_goes_first_) responder_->transmit(batch);

@@ -12,8 +12,11 @@ void QueuePair::on_congestion_notice(Time now) {
 }
 
 void QueuePair::follow_congestion(Time now) {
-  context_.congestion.advance(context_.port->tuning.dcqcn, now);
-  context_.pacer.set_congested_rate(context_.congestion.rate());
+  const DcqcnParameters& parameters = context_.port->tuning.dcqcn;
+  Dcqcn& congestion = context_.congestion;
+  congestion.advance(parameters, now);
+  // Nothing else keeps a QP to the line rate, as its link does on hardware.
+  context_.pacer.set_congested_rate(congestion.is_limiting() ? congestion.rate() : parameters.line_rate);
 }
 
 void QueuePair::on_congestion_mark(const wire::Packet& packet, Time now) {

@@ -22,6 +22,8 @@ Consequence consequence_of(Cause cause) {
       return invalid("its opcode is not supported", std::nullopt, kQpRequestError);
     case Cause::kOpcodeOutOfOrder:
       return invalid("its opcode does not follow the one before", std::nullopt, kQpRequestError);
+    case Cause::kAfterGap:
+      return invalid("an earlier packet of its message was lost", std::nullopt, kQpRequestError);
     case Cause::kBadLength:
       return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError,
                      kQpRequestError);

@@ -15,6 +15,8 @@ enum class Cause : std::uint8_t {
   kNoReceive,
   kUnsupportedOpcode,
   kOpcodeOutOfOrder,
+  /// Of UC: earlier packets of the message never came.
+  kAfterGap,
   kBadLength,
   kNotEnabled,
   kMisalignedAtomic,

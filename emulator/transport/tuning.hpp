@@ -1,6 +1,7 @@
 // How a device behaves where the protocol leaves it a choice.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "wire/time.hpp"
@@ -35,6 +36,16 @@ struct Tuning {
   DcqcnParameters dcqcn{};
   /// A QP answers marked packets with at most one CNP in this time, with DCQCN or without.
   Time cnp_interval = std::chrono::microseconds{50};
+
+  /// The defaults suit 10 Gb/s and more. A slower line behaves alike if its steps are smaller and its periods
+  /// longer in proportion.
+  void fit_to_line(double rate) {
+    const double scale = std::min(rate / 10e9, 1.0);
+    dcqcn.line_rate = rate;
+    for (double* each : {&dcqcn.min_rate, &dcqcn.small_step, &dcqcn.large_step}) *each *= scale;
+    for (Time* each : {&dcqcn.gain_period, &dcqcn.cut_period, &dcqcn.increase_period, &cnp_interval})
+      *each = std::chrono::round<Time>(*each / scale);
+  }
 };
 
 }  // namespace rocemu::transport

@@ -8,8 +8,12 @@ void UcResponder::receive(const wire::Packet& request) {
   if (!in_sequence) qp_.count(Counter::kOutOfSequenceRequests);
   if (!in_sequence || request.opcode().starts_message()) message_.abandon();
 
+  skips_message_ = (skips_message_ || !in_sequence) && !request.opcode().starts_message();
+
   if (request.opcode().family() == wire::Family::kUndefined) {
     drop_if(Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()});
+  } else if (skips_message_) {
+    drop_if(Rejection{.cause = Cause::kAfterGap, .psn = request.psn()});
   } else {
     drop_if(message_.accept(request));
   }

@@ -21,6 +21,8 @@ class UcResponder final : public Responder {
 
   QpContext& qp_;
   wire::Psn expected_;
+  /// From a gap in the PSNs until the next message starts.
+  bool skips_message_ = false;
   InboundMessage message_;
 };
 

@@ -71,6 +71,16 @@ TEST_CASE("A CNP halves the rate, which then climbs back by halves until the QP 
   CHECK(rate_after(10ms) == 0);
 }
 
+TEST_CASE("With DCQCN a QP that has had no CNP keeps to the line rate") {
+  Script s{{.type = QpType::kUc, .tuning = {.uses_dcqcn = true, .dcqcn = {.line_rate = 80e6}}}};
+  s.post({.opcode = SendOpcode::kWrite, .length = Script::kMemorySize});
+  for (Time left = 10ms; left > Time{}; left -= 50us) {
+    s.advance(50us);
+    s.drain();
+  }
+  CHECK(static_cast<double>(s.count(Counter::kSentBytes)) == Approx(100'000).epsilon(0.1));
+}
+
 TEST_CASE("However many CNPs come, a QP keeps its least rate, and keeps to it") {
   Script s{{.type = QpType::kUc, .tuning = {.uses_dcqcn = true, .dcqcn = {.min_rate = 80e6}}}};
   const auto congest_for = [&](Time duration) {

@@ -56,6 +56,9 @@ TEST_CASE("A bad rule is refused with the word at fault and an example") {
                                                 {"drop,queue=1KB", "'queue'"},
                                                 {"rate=1Gb/s,queue=1000MB", "'queue=1000MB'"},
                                                 {"rnr-nak,direction=tx", "'direction'"},
+                                                {"rnr-nak,opcode=read", "'opcode'"},
+                                                {"access-nak,opcode=send", "'opcode'"},
+                                                {"drop,psn=10-5", "'psn=10-5'"},
                                                 {"drop,", "''"},
                                                 {"drop,device", "'device'"}}));
   CHECK_THROWS_WITH(faults::Rule::parse(rule),
@@ -73,7 +76,7 @@ TEST_CASE("Selectors choose packets") {
       {"drop,opcode=send", {0, 1, 2, 3, 4, 5}},
       {"drop,nth=2,burst=3", {0, 4, 5}},
       {"drop,psn=101", {0, 2, 3, 4, 5}},
-      {"drop,psn=104-101", {2, 3}},
+      {"drop,psn=0xfffff0-101", {2, 3, 4, 5}},
       {"drop,qp=0x100", {}},
       {"drop,qp=0x77", {}},
       {"drop,qp=0x101", {0, 1, 2, 3, 4, 5}},
@@ -114,7 +117,7 @@ TEST_CASE("A corrupted frame fails only its ICRC, and a marked one passes") {
   }
 }
 
-TEST_CASE("A delay applies each way, also once its rule is gone") {
+TEST_CASE("A delay applies each way, until the held frames are let go") {
   Script s;
   s.host.add_rule("delay=2ms");
   s.inject({.operation = kWriteOnly, .psn = 100, .length = 8, .reth = s.reth(0, 8)});
@@ -123,8 +126,9 @@ TEST_CASE("A delay applies each way, also once its rule is gone") {
   s.expect_silence(1us);
   CHECK_FALSE(s.memory_is_untouched());
   CHECK(s.host.device.next_deadline() == 4ms);
+  s.expect_silence(1ms);
   s.host.rules.clear();
-  s.advance(2ms);
+  s.host.device.hasten_held_frames();
   s.expect_ack(100, 1);
 }
 

@@ -17,7 +17,7 @@ MAY_INCLUDE = {
     "emulator/faults": ["wire", "emulator/abi"],
     "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm",
                         "emulator/faults"],
-    "emulator/diagnosis": ["wire", "emulator/abi", "emulator/transport", "emulator/device"],
+    "emulator/diagnosis": ["wire", "emulator/abi", "emulator/transport", "emulator/device", "emulator/rdmacm"],
     "emulator/rdmacm": ["wire", "emulator/abi", "emulator/device"],
     "emulator/capture": ["wire"],
     "emulator/analysis": ["wire", "emulator/capture"],

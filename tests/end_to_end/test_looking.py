@@ -30,7 +30,8 @@ def test_a_qps_whole_context_is_shown_by_name(busy):
     target, writer = sorted(busy.report("qp")["qps"], key=lambda qp: qp["qpn"])
     assert [writer[field] for field in ("type", "state", "dest_qp_num", "path_mtu", "path_mig_state", "retry_cnt")] == [
         "RC", "RTS", 0x100, 1024, "MIGRATED", 7]
-    assert (writer["path"]["sgid"], writer["path"]["dgid"], writer["alternate_path"]) == ("127.77.0.2", "127.77.0.1", None)
+    assert (writer["path"]["sgid"], writer["path"]["dgid"]) == ("127.77.0.2", "127.77.0.1")
+    assert writer["alternate_path"] is None
     assert "REMOTE_WRITE" in target["qp_access_flags"]
     queue = writer["send_queue"]
     assert queue["completed"] <= queue["started"] <= queue["posted"] <= queue["completed"] + 4
@@ -69,7 +70,8 @@ def test_a_trace_follows_a_connection_from_its_request_to_its_completions(daemon
     narrow = start_trace(daemon, "--kind", "work,completion", "--count", 2, "rocemu1")
     server = daemon.start("rping -s -a 127.77.0.1 -C 1".split())
     wait_for("the server to listen", lambda: daemon.report("status")["listeners"])
-    assert finish(daemon.start("rping -c -a 127.77.0.1 -I 127.77.0.2 -C 1".split())).status == finish(server).status == 0
+    client = daemon.start("rping -c -a 127.77.0.1 -I 127.77.0.2 -C 1".split())
+    assert finish(client).status == finish(server).status == 0
     daemon.stop()
 
     records = [json.loads(line) for line in finish(everything).output.splitlines()]

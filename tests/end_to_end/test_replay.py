@@ -64,7 +64,8 @@ class LiveQp:
         self.daemon, self.shell = daemon, daemon.shell
         self.address = "fd77::1" if ipv6 else "127.77.0.1"
         gids = (2, "fd77::2") if ipv6 else (0, "::ffff:127.77.0.2")
-        self.process = daemon.start(["idle_qp", transport, *gids, "memory"])
+        self.process = daemon.shell.start(
+            ["rocemu", "run", "--socket", daemon.socket, "--", "idle_qp", transport, *gids, "memory"])
         self.numbers = json.loads(self.process.stdout.readline())
 
     def replay(self, content, *options, status=0, **changes):
@@ -78,7 +79,8 @@ class LiveQp:
     def stop(self):
         """Returns the memory for RDMA, and what each receive has got."""
         self.process.terminate()
-        lengths = map(int, self.process.communicate(timeout=PATIENCE_SECONDS)[0].split())
+        output, _ = self.process.communicate(timeout=PATIENCE_SECONDS)
+        lengths = map(int, output.split())
         memory = (self.shell.folder / "memory").read_bytes()
         received = [memory[SLOT * slot:][:size] for slot, size in enumerate(lengths, RDMA_SLOTS)]
         return memory[:RDMA_SLOTS * SLOT], received

@@ -31,6 +31,7 @@ def test_rules_come_from_options_the_config_file_and_the_command(start_daemon, s
 @pytest.mark.parametrize("rules, complaint", [
     (["delay=2ms", "dorp=1%"], "'dorp' is no action"),
     (["delay=2ms", "drop,device=rocemu7"], "'rocemu7' is no device"),
+    (["drop,port=2"], "'port' names none"),
     (["drop"] * 256, "at most 256 rules"),
 ])
 def test_a_bad_rule_leaves_the_running_ones_as_they_were(start_daemon, shell, rules, complaint):
@@ -42,7 +43,8 @@ def test_a_bad_rule_leaves_the_running_ones_as_they_were(start_daemon, shell, ru
 
 
 @pytest.mark.parametrize("options, complaint", [
-    ("--fault drop=often", "'drop=often' is wrong: drop takes one share of the packets, from 0% to 100%. Example: drop=1%"),
+    ("--fault drop=often",
+     "'drop=often' is wrong: drop takes one share of the packets, from 0% to 100%. Example: drop=1%"),
     ("--fault drop,peer=nobody", "'nobody' is no device"),
     ("--seed x", "--seed must be a whole number"),
     ("--icrc off", "--icrc must be one of enforce, count, ignore"),
@@ -97,6 +99,31 @@ def test_a_slow_switch_loses_packets_only_with_a_finite_queue(start_daemon, queu
     daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
     wait_for("the queue to empty", lambda: daemon.count("rcvd_pkts") + daemon.count("drop_queue_full") == 1600)
     assert (daemon.count("drop_queue_full") > 0) == bool(queue)
+
+
+def test_clearing_a_delay_lets_its_frames_go(start_daemon):
+    daemon = start_daemon("--fault", "delay=600s")
+    command = ["ib_write_bw", "-c", "UC", "-n", 10]
+    daemon.pair(command, command)
+    assert daemon.count("rcvd_pkts") == 0
+    daemon.command("fault", "clear")
+    wait_for("the frames", lambda: daemon.count("rcvd_pkts") == 160)
+    daemon.command("fault", "add", "duplicate=0%")
+    daemon.pair(WRITES, WRITES)
+
+
+def test_a_slow_switch_that_loses_nothing_uses_up_no_retries(start_daemon):
+    daemon = start_daemon("--switch-rate", "5Mb/s")
+    command = ["ib_write_bw", "-n", 8]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+    assert daemon.count("sent_pkts") == daemon.count("rcvd_pkts") < 2 * 8 * 16 + 1
+
+
+def test_dcqcn_keeps_a_daemon_from_overrunning_a_slow_switch(start_daemon):
+    daemon = start_daemon("--switch-rate", "200Mb/s", "--switch-queue", "256KiB", "--congestion-control", "dcqcn")
+    command = ["ib_write_bw", "-n", 300]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+    assert daemon.count("drop_queue_full") == 0
 
 
 def test_a_wrong_icrc_can_be_let_through(start_daemon):

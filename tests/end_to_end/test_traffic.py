@@ -63,7 +63,8 @@ def test_dcqcn_slows_senders_down_to_a_port_of_the_switch(start_daemon):
     assert daemon.count("np_ecn_marked_roce_packets") == marks >= notices >= daemon.count("rp_cnp_handled") > 0
     assert daemon.count("drop_queue_full") == 0
     daemon.stop()
-    assert json.loads(daemon.shell.output("rocemu", "inspect", "--json", "cnp.pcap"))["opcodes"]["CNP notification"] == notices
+    report = json.loads(daemon.shell.output("rocemu", "inspect", "--json", "cnp.pcap"))
+    assert report["opcodes"]["CNP notification"] == notices
 
 
 def test_weights_are_kept_and_a_seed_repeats_a_run(daemon):

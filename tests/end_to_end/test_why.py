@@ -31,7 +31,7 @@ def misstep(name):
     ("none of its own", ["--fault=corrupt,opcode=ack"], "bad-icrc", "3 packets to this QP"),
     ("none of its own", ["--fault=drop"], "loss", "a fault rule has dropped 3 packets from"),
     ("none of its own", ["--fault=drop,opcode=ack"], "loss", "a fault rule has dropped 3 packets to"),
-    ("none of its own", ["--fault=delay=10s"], "loss", "lost or held up"),
+    ("none of its own", ["--fault=delay=10s"], "loss", "is holding back 3 packets"),
 ])
 def test_each_cause_is_named_after_its_program_has_exited(start_daemon, name, options, cause, words):
     daemon = start_daemon(*options)
@@ -50,7 +50,8 @@ def test_it_gives_the_operation_the_attempts_the_packets_and_the_peers_reason(da
     for name in ("no receive", "peer in INIT"):
         assert finish(daemon.start(misstep(name))).status == 0
     refused, unheard = daemon.report("why")["incidents"]
-    assert [refused[field] for field in ("device", "qpn", "peer", "peer_qpn", "operation", "status", "psn", "attempts")] == [
+    fields = ("device", "qpn", "peer", "peer_qpn", "operation", "status", "psn", "attempts")
+    assert [refused[field] for field in fields] == [
         "rocemu0", 0x100, "127.77.0.2", 0x200, "SEND of 8 bytes", "RNR_RETRY_EXC_ERR", 0, 3]
     assert refused["last_reply"]["syndrome"] == "RNR-NAK(10us)"
     assert [(packet["direction"], packet["opcode"]) for packet in refused["packets"]] == [
@@ -78,6 +79,53 @@ def test_a_link_that_is_down_is_named(daemon):
     wait_for("traffic", lambda: daemon.count("rx_write_requests"))
     daemon.command("link", "down", "rocemu0")
     assert "port 1 of rocemu0 is down [link-down]" in finish(sender).output
+
+
+def test_the_cause_is_what_has_struck_last_and_not_most(start_daemon):
+    daemon = start_daemon("--fault=drop=2%")
+    command = ["ib_write_bw", "-D", 600, "-t", 1, "-s", 4096, "-u", 10]
+    _, sender = start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
+    wait_for("losses", lambda: daemon.count("drop_by_rule") > 50)
+    daemon.command("fault", "add", "drop,opcode=write,nth=1", "corrupt,opcode=write")
+    assert "[bad-icrc]" in finish(sender).output
+
+
+def test_loss_is_named_also_by_the_end_whose_peer_gave_up_first(start_daemon):
+    daemon = start_daemon("--fault=drop,opcode=ack")
+    command = ["ibv_rc_pingpong", "-g", 0, "-n", 1]
+    run_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
+    assert [incident["cause"] for incident in daemon.report("why")["incidents"]] == ["loss", "loss"]
+
+
+@pytest.mark.parametrize("transport, fault, cause, devices", [
+    ("ud", "fault add drop", "loss", {"rocemu1"}),
+    ("ud", "fault add drop,direction=rx", "loss", {"rocemu0"}),
+    ("uc", "fault add drop,nth=2", "loss", {"rocemu0", "rocemu1"}),
+])
+def test_lost_datagrams_and_uc_packets_are_named(daemon, transport, fault, cause, devices):
+    daemon.command(*fault.split())
+    command = [f"ibv_{transport}_pingpong", "-g", 0]
+    start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
+    wait_for("the drops", lambda: {incident["device"] for incident in daemon.report("why")["incidents"]} == devices)
+    assert {(incident["kind"], incident["cause"]) for incident in daemon.report("why")["incidents"]} == {
+        ("drops", cause)}
+
+
+@pytest.mark.parametrize("fault, cause", [("fault add drop,opcode=cm", "loss"), ("fault add corrupt", "bad-icrc"),
+                                          ("link down rocemu0", "link-down")])
+def test_a_connection_that_gets_nowhere_is_explained_while_it_tries(daemon, fault, cause):
+    daemon.command(*fault.split())
+    daemon.start("rping -c -a 127.77.0.1 -I 127.77.0.2 -C 1".split())
+    (stall,) = wait_for("a stall", lambda: daemon.report("why")["incidents"])
+    assert (stall["kind"], stall["cause"], stall["device"]) == ("stall", cause, "rocemu1")
+    assert "from 127.77.0.2 to 127.77.0.1" in stall["explanation"]
+    assert "rocemu1 connection of process" in daemon.command("why")
+
+
+def test_a_removed_device_can_still_be_asked_about(daemon):
+    assert finish(daemon.start(misstep("no receive"))).status == 0
+    daemon.command("fault", "remove-device", "rocemu0")
+    assert [incident["cause"] for incident in daemon.report("why rocemu0")["incidents"]] == ["no-receive"]
 
 
 def test_failed_connections_are_explained_but_not_printed(daemon):

@@ -67,9 +67,15 @@ void inflict(const RemoveDevice& fault) {
 void start_capture(RemoteDaemon& daemon, const std::string& path) {
   const std::string failure = "cannot write the capture " + path;
   // It is not emptied until the daemon has agreed, since it may be the very one that is being written.
+  const bool is_new = !std::filesystem::exists(path);
   const os::UniqueFd file{
       os::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), failure.c_str())};
-  daemon.call(abi::StartCapture{as_text(std::filesystem::absolute(path).string())}, std::array{file.get()});
+  try {
+    daemon.call(abi::StartCapture{as_text(std::filesystem::absolute(path).string())}, std::array{file.get()});
+  } catch (const abi::Refusal&) {
+    if (is_new) std::filesystem::remove(path);
+    throw;
+  }
 }
 
 }  // namespace

@@ -12,12 +12,13 @@ namespace rocemu::command {
 RemoteDaemon::RemoteDaemon(const Selection& selection)
     : ControlClient{selection.socket}, qpn_{selection.qpn} {
   if (selection.device.empty()) return;
-  const abi::ListPorts::Reply list = call(abi::ListPorts{});
+  // Only this report has the devices that were removed, whose failures can still be asked about.
+  const Json counters = report(abi::Report::Subject::kCounters);
   std::string known;
-  for (const abi::PortIdentity& port : std::span{list.ports}.first(list.count)) {
-    if (selection.device == port.device_name.data()) guid_ = port.guid;
-    if (port.number == abi::kFirstPort)
-      known += fmt::format("{} {}", known.empty() ? "" : ",", port.device_name.data());
+  for (const Json& device : counters.at("devices")) {
+    const std::string name = device.at("name");
+    if (name == selection.device) guid_ = std::stoull(device.at("guid").get<std::string>(), nullptr, 16);
+    if (!device.at("removed")) known += fmt::format("{} {}", known.empty() ? "" : ",", name);
   }
   if (guid_ != 0) return;
   throw std::invalid_argument{fmt::format("there is no device '{}': the daemon has{}", selection.device,

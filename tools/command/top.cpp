@@ -47,6 +47,7 @@ Json compare(const Reading& before, const Reading& after) {
   Json devices = Json::array();
   for (std::size_t index = 0; index < after.devices.size(); ++index) {
     const Json& device = after.devices.at(index);
+    if (device.at("removed")) continue;
     devices.push_back({{"name", device.at("name")},
                        {"per_second", rates_between(before.devices.at(index).at("counters"),
                                                     device.at("counters"), seconds)}});

@@ -115,7 +115,7 @@ Tuning tuning_from(const Settings& settings) {
       .backs_off = choice_from(settings, "backoff", {"none", "exponential"}) != 0,
       .uses_dcqcn = choice_from(settings, "congestion-control", {"none", "dcqcn"}) != 0};
   if (const std::optional<faults::SwitchSettings> queue = switch_from(settings))
-    tuning.dcqcn.line_rate = queue->rate;
+    tuning.fit_to_line(queue->rate);
   for (const Setting& setting : settings.all("dcqcn")) {
     read_dcqcn_parameter(setting, tuning);
     if (!tuning.uses_dcqcn) setting.complain("needs --congestion-control dcqcn");

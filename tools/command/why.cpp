@@ -13,7 +13,8 @@ bool has(const Json& incident, const char* field) { return !incident.at(field).i
 
 std::string subject_of(const Json& incident) {
   std::string subject = has(incident, "device") ? text_of(incident.at("device")) : "";
-  if (incident.at("kind") == "connection") subject += subject.empty() ? "a connection" : " connection";
+  if (incident.at("kind") != "drops" && !has(incident, "qpn"))
+    subject += subject.empty() ? "a connection" : " connection";
   if (has(incident, "qpn"))
     subject += fmt::format("{} QP {}", has(incident, "type") ? ' ' + text_of(incident.at("type")) : "",
                            in_hex(incident.at("qpn")));
