@@ -17,6 +17,11 @@ namespace {
 /// The cache hands back the buffers that were used last, which are still in the CPU's cache.
 constexpr unsigned kPoolCacheSize = 64;
 constexpr std::uint16_t kQueue = 0;
+/// That of a middle packet. Frames start this far before a cache line, since the kernel copies an aligned
+/// payload a fifth faster.
+constexpr std::uint16_t kUsualHeaderSize =
+    wire::kEthernetHeaderSize + wire::kIpv4HeaderSize + wire::kUdpHeaderSize + wire::Bth::kSize;
+static_assert(kUsualHeaderSize <= RTE_PKTMBUF_HEADROOM);
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
 
@@ -109,6 +114,7 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
   const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
   if (!missing.empty() &&
       rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
+    for (rte_mbuf* mbuf : missing) mbuf->data_off -= kUsualHeaderSize;
     outgoing_.size = kBurstSize;
   }
   for (std::size_t i = 0; i < outgoing_.size; ++i)

@@ -1,3 +1,4 @@
+dpdk_dep = dependency('libdpdk', include_type: 'system')
 # DPDK loads its drivers at run time, and pkg-config lists none. The switch calls this one directly.
 ring_driver_dep = cxx.find_library('rte_net_ring')
 
@@ -40,8 +41,10 @@ dpdk_port_lib = static_library(
     os_dep,
     pcap_dep,
     dependency('libbpf', include_type: 'system'),
-    dependency('libdpdk', include_type: 'system'),
+    dpdk_dep,
     ring_driver_dep,
   ],
 )
 dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: net_dep)
+
+executable('bare-dpdk', 'bare_start.cpp', dependencies: dpdk_dep, build_by_default: false)

@@ -63,3 +63,5 @@ executable(
   install: true,
   install_dir: demo_dir,
 )
+
+executable('probe', 'bench/probe.cpp', dependencies: [clients_dep, isal_dep], build_by_default: false)

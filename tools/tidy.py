@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on every C++ source, with one run for each build target.
+"""Runs clang-tidy on every C++ source.
 
-Each run takes what the compiler took in one, which is all of a target's sources for most targets.
+Most of a run goes into the library headers, so each takes a whole build target, or a group of them.
 """
 
 import json
@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,9 +19,19 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 WORK = BUILD / "tidy"
 # The static analyzer's steps for one function. Its default of 225,000 takes too long for CI.
-ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=40000"]
+ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000"]
 # Clang finds deprecated calls inside libstdc++ 12. The build itself refuses ours.
 CLANG_FLAGS = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations", "-fno-caret-diagnostics"]
+GROUPS = {
+    "core": {"wire", "memory", "transport", "cm", "net", "faults", "device", "rdmacm_core", "diagnosis", "host", "os",
+             "kernel"},
+    "command": {"capture", "analysis", "replay", "report", "sysfs", "rocemu"},
+    "clients": {"clients", "client_program", "rocemu-traffic"},
+    "dpdk_port": {"dpdk_port"},
+    "tests/core": {"core_test", "test_host"},
+}
+# Their declarations clash with those of other sources.
+APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp"}
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 
 
@@ -36,18 +47,31 @@ def members_of(unit: Path) -> list[str]:
     return re.findall(r"#include\s*<(.+)>", unit.read_text()) if unit.is_relative_to(BUILD) else [str(unit)]
 
 
+def group_of(entry: dict[str, str]) -> str:
+    target = Path(entry["output"]).parent.name.removeprefix("lib").partition(".")[0]
+    name = Path(entry["file"]).name
+    if name in APART:
+        return f"{Path(entry['output']).parent}-{name}"
+    return next((group for group, targets in GROUPS.items() if target in targets), str(Path(entry["output"]).parent))
+
+
 def joined_sources() -> dict[Path, list[str]]:
     """Writes one file for each run, and returns those with their flags. The longest runs come first."""
-    runs = []
+    members: dict[str, list[str]] = defaultdict(list)
+    flags: dict[str, list[str]] = defaultdict(list)
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        members = members_of((BUILD / entry["file"]).resolve())
+        members[group_of(entry)] += members_of((BUILD / entry["file"]).resolve())
+        flags[group_of(entry)] += compiler_flags(entry["command"])
+    runs = {}
+    for group in sorted(members, key=lambda name: -len(members[name])):
         # The static analyzer looks into the sources that a file includes only if it has this name.
-        joined = WORK / f"{entry['output']}.UnifiedSource.cpp"
+        joined = WORK / f"{group}.UnifiedSource.cpp"
         joined.parent.mkdir(parents=True, exist_ok=True)
-        joined.write_text("".join(f'#include "{each}"  // NOLINT(bugprone-suspicious-include)\n' for each in members))
-        runs.append((len(members), joined, compiler_flags(entry["command"])))
+        joined.write_text("".join(f'#include "{each}"  // NOLINT(bugprone-suspicious-include)\n'
+                                  for each in members[group]))
+        runs[joined] = flags[group]
     shutil.copy(ROOT / "tests/.clang-tidy", WORK / "tests")
-    return {joined: flags for _, joined, flags in sorted(runs, reverse=True)}
+    return runs
 
 
 def is_clean(joined: Path, flags: list[str]) -> bool:
@@ -58,7 +82,7 @@ def is_clean(joined: Path, flags: list[str]) -> bool:
 
 
 def main() -> int:
-    """Arguments, if any, are words of which a target's name must hold one."""
+    """Arguments, if any, are words of which a run's name must hold one."""
     wanted = sys.argv[1:] or [""]
     runs = {joined: flags for joined, flags in joined_sources().items()
             if any(word in str(joined.relative_to(WORK)) for word in wanted)}

@@ -27,14 +27,14 @@ inline constexpr std::uint8_t kCongestionNoticeClass = 48U << 2U;
 inline void fill_in_ip_checksum(MutableBytes frame) {
   constexpr std::size_t kChecksumOffset = 10;
   const MutableBytes header = frame.subspan(ethernet_size_of_own_frame(frame), kIpv4HeaderSize);
-  if (header.front() >> 4U != std::byte{4}) return;
+  if ((header.front() >> 4U) != std::byte{4}) return;
   Writer{header.subspan(kChecksumOffset)}.write<2>(0);
   Writer{header.subspan(kChecksumOffset)}.write<2>(internet_checksum(header));
 }
 
 inline void mark_congested(MutableBytes frame) {
   const MutableBytes header = frame.subspan(ethernet_size_of_own_frame(frame));
-  header[1] |= std::byte{kEcnCongested} << (header.front() >> 4U == std::byte{4} ? 0U : 4U);
+  header[1] |= std::byte{kEcnCongested} << ((header.front() >> 4U) == std::byte{4} ? 0U : 4U);
   fill_in_ip_checksum(frame);
 }
 

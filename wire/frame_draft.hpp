@@ -18,6 +18,7 @@ class FrameDraft {
   FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
              std::size_t payload_size);
 
+  MutableBytes bytes() const { return frame_; }
   MutableBytes payload() const { return payload_; }
   /// Adds the ICRC once the payload is in place, and returns the whole frame.
   MutableBytes seal() const;

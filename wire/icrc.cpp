@@ -1,11 +1,11 @@
 #include "wire/icrc.hpp"
 
 #include <endian.h>
-#include <isa-l/crc.h>
 
 #include <array>
 #include <cstring>
 
+#include "wire/crc32.hpp"
 #include "wire/route.hpp"
 #include "wire/transport_headers.hpp"
 
@@ -16,16 +16,6 @@ constexpr std::size_t kLongestMaskedPart = kLrhSize + kIpv6HeaderSize + kUdpHead
 constexpr unsigned char kOnes = 0xFF;
 
 using Headers = std::span<unsigned char>;
-
-// ISA-L 2.30 leaves the upper halves of the vector registers in use. On recent processors the next SSE
-// instruction then takes longer than the whole CRC.
-std::uint32_t crc32_of(std::uint32_t crc, const void* bytes, std::size_t size) {
-  crc = crc32_gzip_refl(crc, static_cast<const unsigned char*>(bytes), size);
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx")) asm volatile("vzeroupper");
-#endif
-  return crc;
-}
 
 void mask_ipv4(Headers ip) { ip[1] = ip[8] = ip[10] = ip[11] = kOnes; }  // TOS, TTL, checksum
 
@@ -47,9 +37,8 @@ std::uint32_t masked_crc(Bytes covered, std::size_t prefix_size, std::size_t env
   mask(headers.first(envelope_size));
   headers[envelope_size + 4] = kOnes;  // the BTH's congestion bits
 
-  const std::uint32_t crc = crc32_of(0, masked.data(), prefix_size + header_size);
-  const Bytes rest = covered.subspan(header_size);
-  return crc32_of(crc, rest.data(), rest.size());
+  return crc32(crc32(0, std::as_bytes(std::span{masked}.first(prefix_size + header_size))),
+               covered.subspan(header_size));
 }
 
 }  // namespace

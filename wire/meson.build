@@ -2,6 +2,7 @@ wire_lib = static_library(
   'wire',
   [
     'address.cpp',
+    'crc32.cpp',
     'format.cpp',
     'frame_draft.cpp',
     'host_frames.cpp',

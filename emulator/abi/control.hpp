@@ -16,7 +16,7 @@
 namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
-inline constexpr std::uint32_t kVersion = 3;
+inline constexpr std::uint32_t kVersion = 4;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
@@ -59,6 +59,7 @@ enum class RequestType : std::uint32_t {
   kStartCapture,
   kStopCapture,
   kOpenTrace,
+  kMapRegion,
   // Those of cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -159,7 +160,9 @@ struct OpenDevice {
   struct Reply {
     Limits limits{};
     PkeyTable pkeys{};
-    std::uint32_t port_count = 0;
+    std::uint16_t port_count = 0;
+    /// The daemon has `--map-private`.
+    std::uint16_t moves_private_pages = 0;
   };
 };
 
@@ -218,6 +221,19 @@ struct ReregisterRegion {
   Handle region{};
   std::uint32_t unused = 0;
   RegisterRegion anew{};
+  using Reply = Done;
+};
+
+/// Carries a descriptor of the shared memory that lies under a part of the region. After a refusal, that is
+/// reached like any other memory.
+struct MapRegion {
+  static constexpr RequestType kType = RequestType::kMapRegion;
+  Handle region{};
+  std::uint32_t is_writable = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  /// Of that address, in the file.
+  std::uint64_t offset = 0;
   using Reply = Done;
 };
 

@@ -41,9 +41,10 @@ PcapFile::PcapFile(std::string path)
       })} {}
 
 PcapFile::PcapFile(std::string path, int descriptor)
-    : path_{std::move(path)},
-      dumper_{open_dumper([&](pcap_t* format) { return pcap_dump_fopen(format, stream_onto(descriptor)); })} {
-}
+    : path_{std::move(path)}, dumper_{open_dumper([&](pcap_t* format) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Stream): libpcap closes it.
+        return pcap_dump_fopen(format, stream_onto(descriptor));
+      })} {}
 
 void PcapFile::append(Bytes frame, Time since_epoch) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(since_epoch);

@@ -24,6 +24,7 @@ class Context {
   abi::Created serve(const abi::CreateDomain& request);
   abi::CreatedKey serve(const abi::RegisterRegion& request);
   abi::Done serve(const abi::ReregisterRegion& request);
+  void map_region(abi::Handle handle, std::unique_ptr<memory::AddressSpace> mapping);
   abi::LocateOnDemand::Reply serve(const abi::LocateOnDemand& request) const;
   abi::CreatedKey serve(const abi::CreateWindow& request);
   abi::Created serve(const abi::AllocateDeviceMemory& request);

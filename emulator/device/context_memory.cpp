@@ -51,8 +51,17 @@ abi::Done Context::serve(const abi::ReregisterRegion& request) {
     throw Refusal{EINVAL, "neither the null region nor one of device memory can be registered again"};
   if (region->bound_windows > 0) throw Refusal{EBUSY, "windows are bound to the region"};
   region->region = describe_region(request.anew);
+  region->mapping.reset();
   region->is_valid = true;
   return {};
+}
+
+void Context::map_region(Handle handle, std::unique_ptr<memory::AddressSpace> mapping) {
+  const std::shared_ptr<Region> region = find<Region>(handle);
+  if (region->region.space != &client_.address_space() || region->bound_windows > 0)
+    throw Refusal{EINVAL, "only a new, plain region can be mapped"};
+  region->mapping = std::move(mapping);
+  region->region.space = region->mapping.get();
 }
 
 abi::LocateOnDemand::Reply Context::serve(const abi::LocateOnDemand& request) const {

@@ -33,6 +33,8 @@ struct Region : memory::KeyTable::Entry {
 
   std::shared_ptr<DeviceMemory> device_memory;
   bool is_null = false;
+  /// A faster way to it than the client's own address space, if there is one.
+  std::unique_ptr<memory::AddressSpace> mapping;
 };
 
 struct Window : memory::KeyTable::Entry {

@@ -10,12 +10,13 @@
 namespace rocemu::host {
 
 Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
-                       Monitor& monitor)
+                       Monitor& monitor, MappingBudget& mappings)
     : device_{device},
       owner_{owner},
       monitor_{monitor},
       poller_{poller},
       memory_{std::move(memory)},
+      mappings_{mappings.for_client()},
       doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
       doorbell_memory_{doorbell_file_},
       wake_up_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")},
@@ -73,6 +74,20 @@ abi::Created Attachment::open_xrc_domain(const abi::OpenXrcDomain& request, cons
     os::throw_errno("cannot look at the XRC domain's file");
   const std::uint64_t file_system = std::uint64_t{status.stx_dev_major} << 32U | status.stx_dev_minor;
   return context_.serve(request, device::SharedFile{.identity = {file_system, status.stx_ino}, .pin = pin});
+}
+
+void Attachment::map_region(const abi::MapRegion& request, const os::UniqueFd& file) {
+  os::UniqueFd opened;
+  // A client that had opened the file itself would lose its locks on it as it closed that again.
+  if ((fcntl(file.get(), F_GETFL) & O_PATH) != 0) {
+    if (!has_direct_access())
+      throw abi::Refusal{EACCES, "the daemon opens files only for a client with its own privileges"};
+    const int mode = (request.is_writable != 0 ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    opened = os::UniqueFd{os::checked(open(fmt::format("/proc/self/fd/{}", file.get()).c_str(), mode),
+                                      "cannot open the region's file")};
+  }
+  context_.map_region(request.region,
+                      std::make_unique<MappedMemory>(memory_, mappings_, request, opened ? opened : file));
 }
 
 void Attachment::destroy(const abi::Destroy& request) {

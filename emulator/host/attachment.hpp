@@ -6,15 +6,16 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/device/context.hpp"
 #include "emulator/host/event_socket.hpp"
+#include "emulator/host/mapped_memory.hpp"
 #include "emulator/host/monitor.hpp"
-#include "emulator/host/process_memory.hpp"
 #include "emulator/host/ring_arenas.hpp"
 
 namespace rocemu::host {
 
 class Attachment final : public device::Client {
  public:
-  Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller, Monitor& monitor);
+  Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller, Monitor& monitor,
+             MappingBudget& mappings);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment() override { revoke(); }
@@ -31,6 +32,7 @@ class Attachment final : public device::Client {
   std::uint64_t lost_events() const { return lost_events_; }
   Owner owner() const { return owner_; }
   bool has_direct_access() const { return memory_.has_direct_access(); }
+  std::uint64_t mapped_regions() const { return mappings_.mappings; }
   device::Context& context() { return context_; }
   const device::Context& context() const { return context_; }
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
@@ -42,6 +44,7 @@ class Attachment final : public device::Client {
   abi::Handle create_channel();
   const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
   void destroy(const abi::Destroy& request);
+  void map_region(const abi::MapRegion& request, const os::UniqueFd& file);
   /// `file` is null for a domain that is not to be shared.
   abi::Created open_xrc_domain(const abi::OpenXrcDomain& request, const os::UniqueFd* file);
 
@@ -60,6 +63,7 @@ class Attachment final : public device::Client {
   std::uint64_t lost_events_ = 0;
   Poller& poller_;
   ProcessMemory memory_;
+  MappingBudget mappings_;
   RingArenas arenas_;
   os::UniqueFd doorbell_file_;
   os::Mapping doorbell_memory_;

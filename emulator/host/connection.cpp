@@ -87,6 +87,10 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
     case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
     case RequestType::kReregisterRegion: return pass_to_context<abi::ReregisterRegion>(body);
+    case RequestType::kMapRegion:
+      if (message.descriptors.size() != 1) throw Refusal{EINVAL, "mapping a region takes one descriptor"};
+      attached().map_region(decode<abi::MapRegion>(body), message.descriptors.front());
+      return reply_done();
     case RequestType::kLocateOnDemand: return pass_to_context<abi::LocateOnDemand>(body);
     case RequestType::kCreateWindow: return pass_to_context<abi::CreateWindow>(body);
     case RequestType::kAllocateDeviceMemory: return pass_to_context<abi::AllocateDeviceMemory>(body);
@@ -194,12 +198,13 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
 
   ProcessMemory memory{std::move(message.descriptors.front()),
                        DirectAccess::offer(peer_.pid, request.canary)};
-  attachment_ =
-      std::make_unique<Attachment>(device, std::move(memory), owner(), services_.poller, services_.monitor);
+  attachment_ = std::make_unique<Attachment>(device, std::move(memory), owner(), services_.poller,
+                                             services_.monitor, services_.mappings);
   os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
   const abi::OpenDevice::Reply facts{.limits = device.limits(),
                                      .pkeys = device.port().pkey_table(),
-                                     .port_count = static_cast<std::uint32_t>(device.ports().size())};
+                                     .port_count = static_cast<std::uint16_t>(device.ports().size()),
+                                     .moves_private_pages = services_.maps_private};
   reply(bytes_of(facts), attachment_->descriptors());
 }
 

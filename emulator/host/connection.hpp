@@ -22,6 +22,8 @@ struct Services {
   faults::RuleSet& rules;
   LiveCapture& capture;
   Monitor& monitor;
+  MappingBudget& mappings;
+  bool maps_private;
   std::function<std::string(const abi::Report&, uid_t viewer)> report;
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.

@@ -17,10 +17,9 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 
 }  // namespace
 
-ControlServer::ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters,
-                             faults::RuleSet& rules, LiveCapture& capture, Poller& poller,
-                             std::function<std::uint32_t()> random)
-    : listener_{std::move(socket_path), group},
+ControlServer::ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules,
+                             LiveCapture& capture, Poller& poller, std::function<std::uint32_t()> random)
+    : listener_{settings.socket_path, settings.group},
       monitor_{adapters, poller},
       cm_{devices_of(adapters), std::move(random)},
       services_{
@@ -30,6 +29,8 @@ ControlServer::ControlServer(std::string socket_path, std::optional<gid_t> group
           .rules = rules,
           .capture = capture,
           .monitor = monitor_,
+          .mappings = mappings_,
+          .maps_private = settings.maps_private,
           .report =
               [this](const abi::Report& request, uid_t viewer) {
                 return make_report({request, viewer, listener_.path(), services_, connections_, clock_()});

@@ -10,9 +10,14 @@ namespace rocemu::host {
 
 class ControlServer {
  public:
-  ControlServer(std::string socket_path, std::optional<gid_t> group, Adapters& adapters,
-                faults::RuleSet& rules, LiveCapture& capture, Poller& poller,
-                std::function<std::uint32_t()> random);
+  struct Settings {
+    std::string socket_path;
+    std::optional<gid_t> group;
+    bool maps_private = false;
+  };
+
+  ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules, LiveCapture& capture,
+                Poller& poller, std::function<std::uint32_t()> random);
 
   template <typename Visit>
   void for_each_attachment(Visit visit) const {
@@ -36,6 +41,7 @@ class ControlServer {
   std::function<Time()> clock_;
   Monitor monitor_;
   rdmacm::Service cm_;
+  MappingBudget mappings_ = MappingBudget::for_daemon();
   Services services_;
   std::list<Connection> connections_;
   Poller::Watch watch_;

@@ -2,13 +2,20 @@
 
 #include <sys/uio.h>
 
-#include <array>
+#include <boost/container/static_vector.hpp>
 #include <filesystem>
 #include <fstream>
 #include <string>
 
 namespace rocemu::host {
 namespace {
+
+/// The kernel makes one copy for each local range, and x86 keeps those in order without a barrier.
+#ifdef __x86_64__
+constexpr bool kCopiesLandInOrder = true;
+#else
+constexpr bool kCopiesLandInOrder = false;
+#endif
 
 /// Everything that the kernel shows of what a process may do. Empty if that cannot be read.
 std::string privileges_of(const std::filesystem::path& process) {
@@ -42,29 +49,36 @@ std::optional<DirectAccess> DirectAccess::offer(pid_t client, std::uint64_t cana
     return std::nullopt;
   // Yama, or a container's seccomp filter, may still forbid the calls.
   const DirectAccess access{client, canary};
-  return access.read(canary, {}) ? std::optional{access} : std::nullopt;
+  return access.transfer<MutableBytes>(process_vm_readv, {}) ? std::optional{access} : std::nullopt;
 }
 
 template <typename Piece, typename Call>
-bool DirectAccess::transfer(Call call, std::uint64_t address, std::span<const Piece> pieces) const {
+std::optional<std::size_t> DirectAccess::transfer(Call call,
+                                                  std::span<const memory::Move<Piece>> moves) const {
   std::byte canary_byte{};
-  std::array<iovec, memory::kMaxPieces + 1> local;
-  local[0] = {.iov_base = &canary_byte, .iov_len = 1};
-  const std::size_t size = memory::total_size(pieces);
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    local.at(i + 1) = {.iov_base = const_cast<std::byte*>(pieces[i].data()), .iov_len = pieces[i].size()};
+  boost::container::static_vector<iovec, kMostMoves + 1> local{{.iov_base = &canary_byte, .iov_len = 1}};
+  boost::container::static_vector<iovec, kMostMoves + 1> remote{remote_range(canary_, 1)};
+  std::uint64_t end = 0;
+  for (const memory::Move<Piece>& move : moves) {
+    local.push_back({.iov_base = const_cast<std::byte*>(move.bytes.data()), .iov_len = move.bytes.size()});
+    // Each remote range costs a walk of the page tables, and a local one next to nothing.
+    if (remote.size() > 1 && move.address == end && (kCopiesLandInOrder || !move.is_ordered)) {
+      remote.back().iov_len += move.bytes.size();
+    } else {
+      remote.push_back(remote_range(move.address, move.bytes.size()));
+    }
+    end = move.end();
   }
-  const std::array remote{remote_range(canary_, 1), remote_range(address, size)};
-  return call(client_, local.data(), pieces.size() + 1, remote.data(), remote.size(), 0) ==
-         static_cast<ssize_t>(size + 1);
+  const ssize_t moved = call(client_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  return moved > 0 ? std::optional{static_cast<std::size_t>(moved - 1)} : std::nullopt;
 }
 
-bool DirectAccess::read(std::uint64_t address, std::span<const MutableBytes> pieces) const {
-  return transfer(process_vm_readv, address, pieces);
+std::size_t DirectAccess::move(std::span<const memory::ReadMove> moves) const {
+  return transfer(process_vm_readv, moves).value_or(0);
 }
 
-bool DirectAccess::write(std::uint64_t address, std::span<const Bytes> pieces) const {
-  return transfer(process_vm_writev, address, pieces);
+std::size_t DirectAccess::move(std::span<const memory::WriteMove> moves) const {
+  return transfer(process_vm_writev, moves).value_or(0);
 }
 
 }  // namespace rocemu::host

@@ -19,15 +19,17 @@ class DirectAccess {
   /// Nothing if the client has no canary, differs from the daemon in privilege, or cannot be reached.
   static std::optional<DirectAccess> offer(pid_t client, std::uint64_t canary);
 
-  /// False unless every byte was moved.
-  bool read(std::uint64_t address, std::span<const MutableBytes> pieces) const;
-  bool write(std::uint64_t address, std::span<const Bytes> pieces) const;
+  static constexpr std::size_t kMostMoves = 128;
+
+  /// One call, for up to `kMostMoves`. Returns how many bytes it has moved.
+  std::size_t move(std::span<const memory::ReadMove> moves) const;
+  std::size_t move(std::span<const memory::WriteMove> moves) const;
 
  private:
   DirectAccess(pid_t client, std::uint64_t canary) : client_{client}, canary_{canary} {}
 
   template <typename Piece, typename Call>
-  bool transfer(Call call, std::uint64_t address, std::span<const Piece> pieces) const;
+  std::optional<std::size_t> transfer(Call call, std::span<const memory::Move<Piece>> moves) const;
 
   pid_t client_;
   std::uint64_t canary_;

@@ -13,6 +13,7 @@ host_lib = static_library(
     'incident_report.cpp',
     'listener.cpp',
     'live_capture.cpp',
+    'mapped_memory.cpp',
     'monitor.cpp',
     'poller.cpp',
     'process_memory.cpp',

@@ -11,8 +11,30 @@
 namespace rocemu::host {
 namespace {
 
-/// Below this, checking the canary costs more than the second copy.
-constexpr std::size_t kSmallestDirectAccess = 8192;
+/// For one small piece, checking the canary costs more than the descriptor's second copy.
+constexpr std::size_t kSmallestDirectMove = 2048;
+
+/// Returns how many bytes it has moved, and leaves in `moves` those that it has not finished.
+template <typename Piece>
+std::size_t move_directly(const DirectAccess& direct, std::span<const memory::Move<Piece>>& moves) {
+  std::size_t done = 0;
+  while (!moves.empty()) {
+    const auto part = moves.first(std::min(moves.size(), DirectAccess::kMostMoves));
+    std::size_t moved = direct.move(part);
+    for (const memory::Move<Piece>& move : part) {
+      if (moved < move.bytes.size()) return done;
+      moved -= move.bytes.size();
+      done += move.bytes.size();
+      moves = moves.subspan(1);
+    }
+  }
+  return done;
+}
+
+template <typename Piece>
+bool is_worth_direct_access(std::span<const memory::Move<Piece>> moves) {
+  return moves.size() > 1 || moves.front().bytes.size() >= kSmallestDirectMove;
+}
 
 /// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
 /// through a buffer that stays in the cache, is much cheaper than that.
@@ -47,8 +69,6 @@ std::size_t ProcessMemory::bytes_moved(ssize_t result) {
 
 std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
   const std::size_t size = memory::total_size(pieces);
-  if (size >= kSmallestDirectAccess && direct_ && direct_->read(address, pieces)) return size;
-
   const MutableBytes whole = pieces.size() == 1 ? pieces.front() : bounce_buffer(size);
   const std::size_t moved =
       bytes_moved(pread(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
@@ -62,17 +82,24 @@ std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBy
 }
 
 std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
-  const std::size_t size = memory::total_size(pieces);
-  if (size >= kSmallestDirectAccess && direct_ && direct_->write(address, pieces)) return size;
-
   Bytes whole = pieces.front();
   if (pieces.size() > 1) {
-    const MutableBytes buffer = bounce_buffer(size);
+    const MutableBytes buffer = bounce_buffer(memory::total_size(pieces));
     wire::Writer out{buffer};
     for (const Bytes piece : pieces) out.write(piece);
     whole = buffer;
   }
   return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+}
+
+std::size_t ProcessMemory::gather(std::span<const memory::ReadMove> moves) {
+  const std::size_t done = direct_ && is_worth_direct_access(moves) ? move_directly(*direct_, moves) : 0;
+  return done + RunwiseSpace::gather(moves);
+}
+
+std::size_t ProcessMemory::scatter(std::span<const memory::WriteMove> moves) {
+  const std::size_t done = direct_ && is_worth_direct_access(moves) ? move_directly(*direct_, moves) : 0;
+  return done + RunwiseSpace::scatter(moves);
 }
 
 // Made on first use, since this object is moved into its place.
@@ -82,12 +109,12 @@ memory::AddressSpace& ProcessMemory::on_demand() {
   return *protected_;
 }
 
-std::size_t ProcessMemory::Protected::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
-  return memory_.direct_ && memory_.direct_->read(address, pieces) ? memory::total_size(pieces) : 0;
+std::size_t ProcessMemory::Protected::gather(std::span<const memory::ReadMove> moves) {
+  return memory_.direct_ ? move_directly(*memory_.direct_, moves) : 0;
 }
 
-std::size_t ProcessMemory::Protected::write(std::uint64_t address, std::span<const Bytes> pieces) {
-  return memory_.direct_ && memory_.direct_->write(address, pieces) ? memory::total_size(pieces) : 0;
+std::size_t ProcessMemory::Protected::scatter(std::span<const memory::WriteMove> moves) {
+  return memory_.direct_ ? move_directly(*memory_.direct_, moves) : 0;
 }
 
 // Only the descriptor can tell an address space that has ended from a bad address.

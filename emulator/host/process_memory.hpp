@@ -11,13 +11,16 @@ namespace rocemu::host {
 /// The descriptor works across users and containers and dies with the client's address space, which a
 /// process id does not. It ignores page protection, so the client checks that at registration.
 /// Runs of packets go by direct access where that is on offer; the descriptor has the last word on failure.
-class ProcessMemory final : public memory::AddressSpace {
+class ProcessMemory final : public memory::RunwiseSpace {
  public:
   /// Throws a refusal for a descriptor of any other kind.
   ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess> direct);
 
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
+
+  std::size_t gather(std::span<const memory::ReadMove> moves) override;
+  std::size_t scatter(std::span<const memory::WriteMove> moves) override;
 
   bool is_gone() const override { return !descriptor_; }
 
@@ -37,8 +40,8 @@ class ProcessMemory final : public memory::AddressSpace {
    public:
     explicit Protected(ProcessMemory& memory) : memory_{memory} {}
 
-    std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
-    std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
+    std::size_t gather(std::span<const memory::ReadMove> moves) override;
+    std::size_t scatter(std::span<const memory::WriteMove> moves) override;
     bool is_gone() const override;
 
    private:

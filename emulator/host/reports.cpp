@@ -74,6 +74,7 @@ Json client_status(const Attachment& client) {
   return {{"pid", client.owner().pid},
           {"device", context.device().name()},
           {"memory_access", client.has_direct_access() ? "process_vm" : "descriptor"},
+          {"mapped_regions", client.mapped_regions()},
           {"objects", object_counts([&](abi::ObjectKind kind) { return context.count(kind); })},
           {"qps", qps},
           {"failed_qps", failed},

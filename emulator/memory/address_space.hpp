@@ -18,22 +18,45 @@ std::size_t total_size(std::span<const Piece> pieces) {
   return size;
 }
 
+/// A piece of a frame, and its place in the client's memory.
+template <typename Piece>
+struct Move {
+  std::uint64_t address;
+  Piece bytes;
+  /// For a write: nothing of it may show before all the earlier moves have landed.
+  bool is_ordered;
+
+  std::uint64_t end() const { return address + bytes.size(); }
+};
+
+using ReadMove = Move<MutableBytes>;
+using WriteMove = Move<Bytes>;
+
 /// An access may cost a system call, and may fail at any byte, since the client can unmap its memory
-/// or die. Each returns how many bytes it moved before that. The bytes of one write land in no
-/// promised order, but all before those of the next.
+/// or die. Each returns how many bytes it moved before that, and all of it lands before the next.
 class AddressSpace {
  public:
   virtual ~AddressSpace() = default;
 
-  /// Fills `pieces`, one after another, from the memory that starts at `address`.
-  virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;
-  virtual std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) = 0;
+  virtual std::size_t gather(std::span<const ReadMove> moves) = 0;
+  virtual std::size_t scatter(std::span<const WriteMove> moves) = 0;
 
   /// After a failed access: whether the client as a whole is gone.
   virtual bool is_gone() const = 0;
 
   /// For pages that nobody checked at registration: the same memory, by a way that heeds their protection.
   virtual AddressSpace& on_demand() { return *this; }
+};
+
+/// One that is reached a range at a time, and so takes each run of adjacent moves as one.
+class RunwiseSpace : public AddressSpace {
+ public:
+  /// Fills `pieces`, one after another, from the memory that starts at `address`.
+  virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;
+  virtual std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) = 0;
+
+  std::size_t gather(std::span<const ReadMove> moves) override;
+  std::size_t scatter(std::span<const WriteMove> moves) override;
 };
 
 }  // namespace rocemu::memory

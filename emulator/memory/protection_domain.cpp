@@ -1,41 +1,16 @@
 #include "emulator/memory/protection_domain.hpp"
 
-#include <array>
+#include "emulator/memory/move_list.hpp"
 
 namespace rocemu::memory {
 namespace {
 
-/// Hands out a list of pieces in portions of any size, cutting a piece where a portion ends.
 template <typename Piece>
-class Portions {
- public:
-  explicit Portions(std::span<const Piece> pieces) : pieces_{pieces}, remaining_{total_size(pieces)} {}
-
-  std::size_t remaining() const { return remaining_; }
-
-  std::span<const Piece> take(std::size_t size) {
-    remaining_ -= size;
-    std::size_t count = 0;
-    while (size > 0) {
-      const Piece rest = pieces_.front().subspan(used_);
-      const std::size_t taken = std::min(size, rest.size());
-      portion_.at(count++) = rest.first(taken);
-      size -= taken;
-      used_ += taken;
-      if (taken == rest.size()) {
-        pieces_ = pieces_.subspan(1);
-        used_ = 0;
-      }
-    }
-    return std::span{portion_}.first(count);
-  }
-
- private:
-  std::span<const Piece> pieces_;
-  std::size_t remaining_;
-  std::size_t used_ = 0;
-  std::array<Piece, kMaxPieces> portion_;
-};
+Transfer move_at_once(const ProtectionDomain& domain, const Buffer& buffer, Piece bytes) {
+  MoveList<Piece, 2> moves;
+  const Transfer checked = moves.add(domain, buffer, 0, {&bytes, 1});
+  return checked.fault ? Transfer{.fault = checked.fault} : moves.run();
+}
 
 }  // namespace
 
@@ -86,43 +61,12 @@ std::optional<Fault> ProtectionDomain::check(const Buffer& buffer) const {
   return std::nullopt;
 }
 
-template <typename Piece, typename Move>
-Transfer ProtectionDomain::transfer(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces,
-                                    Move move) const {
-  Portions<Piece> portions{pieces};
-  std::size_t done = 0;
-  for (const abi::Segment& segment : buffer.segments) {
-    if (portions.remaining() == 0) break;
-    if (offset >= segment.length) {
-      offset -= segment.length;
-      continue;
-    }
-    const Translation target = translate(segment, buffer);
-    if (target.fault) return {.bytes = done, .fault = target.fault};
-    const std::size_t wanted = std::min<std::size_t>(segment.length - offset, portions.remaining());
-    AddressSpace& space = *target.region->space;
-    const std::size_t moved = move(space, target.address + offset, portions.take(wanted));
-    done += moved;
-    if (moved < wanted)
-      return {.bytes = done, .fault = space.is_gone() ? Fault::kClientGone : Fault::kUnreachable};
-    offset = 0;
-  }
-  if (portions.remaining() > 0) return {.bytes = done, .fault = Fault::kOutOfRange};
-  return {.bytes = done};
+Transfer ProtectionDomain::read(const Buffer& buffer, MutableBytes bytes) const {
+  return move_at_once(*this, buffer, bytes);
 }
 
-Transfer ProtectionDomain::read(const Buffer& buffer, std::uint64_t offset,
-                                std::span<const MutableBytes> pieces) const {
-  return transfer(buffer, offset, pieces, [](AddressSpace& space, std::uint64_t address, auto portion) {
-    return space.read(address, portion);
-  });
-}
-
-Transfer ProtectionDomain::write(const Buffer& buffer, std::uint64_t offset,
-                                 std::span<const Bytes> pieces) const {
-  return transfer(buffer, offset, pieces, [](AddressSpace& space, std::uint64_t address, auto portion) {
-    return space.write(address, portion);
-  });
+Transfer ProtectionDomain::write(const Buffer& buffer, Bytes bytes) const {
+  return move_at_once(*this, buffer, bytes);
 }
 
 }  // namespace rocemu::memory

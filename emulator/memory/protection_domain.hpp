@@ -32,6 +32,11 @@ enum class Fault : std::uint8_t {
 
 std::string_view describe(Fault fault);
 
+/// For an access that has stopped short.
+inline Fault fault_of(const AddressSpace& space) {
+  return space.is_gone() ? Fault::kClientGone : Fault::kUnreachable;
+}
+
 /// A message's place in memory, and the rights that its use needs. A local read needs none.
 struct Buffer {
   std::span<const abi::Segment> segments;
@@ -66,12 +71,14 @@ class ProtectionDomain {
   /// Checks key, domain, range and rights without touching memory. Empty segments always pass.
   std::optional<Fault> check(const Buffer& buffer) const;
 
-  /// Moves bytes between `pieces` and the buffer, starting `offset` bytes into it.
-  Transfer read(const Buffer& buffer, std::uint64_t offset, std::span<const MutableBytes> pieces) const;
-  Transfer write(const Buffer& buffer, std::uint64_t offset, std::span<const Bytes> pieces) const;
+  /// Lays `pieces` over the buffer from `offset` on, and calls `visit(space, address, part)` for each part of
+  /// one that lies in one segment.
+  template <typename Piece, typename Visit>
+  Transfer walk(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces, Visit visit) const;
 
-  Transfer read(const Buffer& buffer, MutableBytes bytes) const { return read(buffer, 0, {&bytes, 1}); }
-  Transfer write(const Buffer& buffer, Bytes bytes) const { return write(buffer, 0, {&bytes, 1}); }
+  /// At once, at the start of the buffer. For more than a word there is `MoveList`.
+  Transfer read(const Buffer& buffer, MutableBytes bytes) const;
+  Transfer write(const Buffer& buffer, Bytes bytes) const;
 
   // These change nothing if they give a fault. They are in key_changes.cpp.
   std::optional<Fault> bind(std::uint32_t next_key, std::uint64_t address, const abi::WindowBinding& binding,
@@ -84,12 +91,41 @@ class ProtectionDomain {
   std::optional<Fault> check_base(const KeyTable::Entry* base, std::uint64_t address,
                                   const abi::WindowBinding& binding) const;
 
-  template <typename Piece, typename Move>
-  Transfer transfer(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces,
-                    Move move) const;
-
   const KeyTable& keys_;
   std::shared_ptr<const ProtectionDomain> base_;
 };
+
+template <typename Piece, typename Visit>
+Transfer ProtectionDomain::walk(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces,
+                                Visit visit) const {
+  std::span<const abi::Segment> segments = buffer.segments;
+  AddressSpace* space = nullptr;
+  std::uint64_t start = 0;
+  std::size_t done = 0;
+  for (Piece piece : pieces) {
+    while (!piece.empty()) {
+      if (segments.empty()) return {.bytes = done, .fault = Fault::kOutOfRange};
+      const abi::Segment& segment = segments.front();
+      if (offset >= segment.length) {
+        offset -= segment.length;
+        segments = segments.subspan(1);
+        space = nullptr;
+        continue;
+      }
+      if (space == nullptr) {
+        const Translation target = translate(segment, buffer);
+        if (target.fault) return {.bytes = done, .fault = target.fault};
+        space = target.region->space;
+        start = target.address;
+      }
+      const std::size_t size = std::min<std::size_t>(segment.length - offset, piece.size());
+      visit(*space, start + offset, piece.first(size));
+      piece = piece.subspan(size);
+      offset += size;
+      done += size;
+    }
+  }
+  return {.bytes = done};
+}
 
 }  // namespace rocemu::memory

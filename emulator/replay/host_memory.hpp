@@ -31,7 +31,7 @@ struct Contradiction {
   std::uint64_t write_frame = 0;
 };
 
-class HostMemory final : public memory::AddressSpace {
+class HostMemory final : public memory::RunwiseSpace {
  public:
   /// Beyond `most_bytes`, the pages that were first written longest ago are forgotten.
   explicit HostMemory(std::size_t most_bytes) : most_pages_{most_bytes / sizeof(Page)} {}

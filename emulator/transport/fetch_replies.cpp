@@ -97,15 +97,10 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit(FrameBatch& batch) {
   return std::nullopt;
 }
 
-memory::Transfer FetchReplies::read(const Record& record, std::uint64_t offset,
-                                    std::span<const MutableBytes> payloads) const {
-  const memory::ProtectionDomain* domain = qp_.domain;
-  if (record.xrc_srq != 0) {
-    const std::shared_ptr<XrcSrq> srq = qp_.find_srq(record.xrc_srq);
-    if (!srq) return {.fault = memory::Fault::kWrongDomain};
-    domain = &srq->receives.domain();
-  }
-  return domain->read(qp_.remote_buffer(record.reply.memory, {abi::Access::kRemoteRead}), offset, payloads);
+const memory::ProtectionDomain* FetchReplies::domain_of(const Record& record) const {
+  if (record.xrc_srq == 0) return qp_.domain;
+  const std::shared_ptr<XrcSrq> srq = qp_.find_srq(record.xrc_srq);
+  return srq ? &srq->receives.domain() : nullptr;
 }
 
 std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record, FrameBatch& batch) {
@@ -124,8 +119,12 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
     headers.aeth = aeth;
     return headers;
   };
-  const Emitted emitted = batch.add_run(qp_.route, run, headers_for,
-                                        std::bind_front(&FetchReplies::read, this, std::cref(record)));
+  const Source source{.domain = domain_of(record),
+                      .buffer = qp_.remote_buffer(reply.memory, {abi::Access::kRemoteRead})};
+  Drafted emitted = source.domain != nullptr ? batch.draft(qp_.route, run, headers_for, source)
+                                             : Drafted{.fault = memory::Fault::kWrongDomain};
+  if (const std::optional<Unread> unread = batch.fill())
+    emitted = {.packets = unread->psn.since(reply.psn + run.first), .fault = unread->fault};
   record.packets_sent += emitted.packets;
   std::optional<Failure> failure;
   if (emitted.fault) {

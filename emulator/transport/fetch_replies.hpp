@@ -60,8 +60,8 @@ class FetchReplies {
 
   /// The newest has the age 1.
   std::size_t index_at(std::size_t age) const { return (oldest_ + records_.size() - age) % records_.size(); }
-  memory::Transfer read(const Record& record, std::uint64_t offset,
-                        std::span<const MutableBytes> payloads) const;
+  /// Null if its XRC SRQ is gone.
+  const memory::ProtectionDomain* domain_of(const Record& record) const;
   std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
   void schedule(Record& record, const Range& reply);
   void retire(Record& record);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <array>
+#include <boost/container/static_vector.hpp>
 
-#include "emulator/memory/protection_domain.hpp"
+#include "emulator/memory/move_list.hpp"
 #include "wire/frame_draft.hpp"
 
 namespace rocemu::transport {
@@ -19,10 +20,23 @@ struct PacketRun {
   std::uint32_t count = 0;
 };
 
-/// Fewer packets than were asked for means that the payload of the next could not be read.
-struct Emitted {
+/// Fewer packets than were asked for means that the payload of the next cannot be read.
+struct Drafted {
   std::uint32_t packets = 0;
   std::optional<memory::Fault> fault;
+};
+
+/// The first packet whose payload could not be read.
+struct Unread {
+  wire::Psn psn;
+  memory::Fault fault;
+};
+
+/// A message's bytes: in client memory, or else already at hand.
+struct Source {
+  const memory::ProtectionDomain* domain = nullptr;
+  memory::Buffer buffer{};
+  Bytes at_hand{};
 };
 
 class FrameBatch {
@@ -56,33 +70,68 @@ class FrameBatch {
     commit(buffers_[size_].first(frame.size()));
   }
 
-  /// Adds `run.count` packets, which must fit. `headers_for(index, position)` gives the headers of
-  /// each, and one call of `read(offset, payloads)` fills them all.
-  template <typename HeadersFor, typename Read>
-  Emitted add_run(const wire::Route& route, PacketRun run, HeadersFor headers_for, Read read) {
+  /// Adds `run.count` packets, which must fit. `headers_for(index, position)` gives the headers of each. They
+  /// are not whole until `fill`.
+  template <typename HeadersFor>
+  Drafted draft(const wire::Route& route, PacketRun run, HeadersFor headers_for, const Source& source) {
     const std::uint32_t last = wire::packets_for(run.message_length, run.mtu) - 1;
-    for (std::uint32_t i = 0; i < run.count; ++i) {
-      const std::uint32_t index = run.first + i;
-      const std::uint32_t size = std::min(run.mtu, run.message_length - (index * run.mtu));
-      const wire::Position position = wire::position_in_message(index == 0, index == last);
-      const wire::TransportHeaders& headers = headers_for(index, position);
-      summarise(size_ + i, headers);
-      drafts_[i] = {buffers_[size_ + i], route, headers, size};
-      payloads_[i] = drafts_[i].payload();
+    for (std::uint32_t index = run.first; index < run.first + run.count; ++index) {
+      const std::uint32_t offset = index * run.mtu;
+      const wire::TransportHeaders& headers =
+          headers_for(index, wire::position_in_message(index == 0, index == last));
+      const wire::FrameDraft frame{buffers_[size_], route, headers,
+                                   std::min(run.mtu, run.message_length - offset)};
+      const MutableBytes payload = frame.payload();
+      if (source.domain == nullptr) {
+        copy_bytes(source.at_hand.subspan(offset, payload.size()), payload);
+      } else if (const auto fault = reads_.add(*source.domain, source.buffer, offset, {&payload, 1}).fault) {
+        return {.packets = index - run.first, .fault = fault};
+      }
+      drafts_.push_back({.frame = frame, .index = size_, .reads_end = reads_.bytes()});
+      summarise(size_, headers);
+      commit(frame.bytes());
     }
-    const memory::Transfer transfer =
-        read(std::uint64_t{run.first} * run.mtu, std::span<const MutableBytes>{payloads_}.first(run.count));
-    const auto filled = transfer.fault ? static_cast<std::uint32_t>(transfer.bytes / run.mtu) : run.count;
-    for (std::uint32_t i = 0; i < filled; ++i) commit(drafts_[i].seal());
-    return {.packets = filled, .fault = transfer.fault};
+    return {.packets = run.count};
+  }
+
+  /// Reads the payloads of all drafts, and seals them. If one cannot be read, its frame and all later ones
+  /// are taken back.
+  std::optional<Unread> fill() {
+    const memory::Transfer transfer = reads_.run();
+    std::optional<Unread> unread;
+    for (const Draft& draft : drafts_) {
+      if (transfer.fault && draft.reads_end > transfer.bytes) {
+        unread = {.psn = summaries_[draft.index].psn, .fault = *transfer.fault};
+        take_back_from(draft.index);
+        break;
+      }
+      draft.frame.seal();
+    }
+    drafts_.clear();
+    return unread;
   }
 
  private:
+  struct Draft {
+    wire::FrameDraft frame;
+    std::size_t index;
+    /// How many bytes must have been read for it to be whole.
+    std::size_t reads_end;
+  };
+
   void summarise(std::size_t index, const wire::TransportHeaders& headers) {
     summaries_[index] = {
         .psn = headers.bth.psn, .opcode = headers.bth.opcode, .syndrome = headers.aeth.syndrome};
   }
+  void take_back_from(std::size_t index) {
+    while (size_ > index) {
+      MutableBytes& frame = buffers_[--size_];
+      bytes_ -= frame.size();
+      frame = {frame.data(), capacity_};
+    }
+  }
   void commit(MutableBytes frame) {
+    capacity_ = buffers_[size_].size();
     buffers_[size_++] = frame;
     bytes_ += frame.size();
   }
@@ -90,8 +139,10 @@ class FrameBatch {
   std::span<MutableBytes> buffers_;
   std::size_t size_ = 0;
   std::size_t bytes_ = 0;
-  std::array<wire::FrameDraft, kBurstSize> drafts_;
-  std::array<MutableBytes, kBurstSize> payloads_;
+  /// Of each buffer.
+  std::size_t capacity_ = 0;
+  boost::container::static_vector<Draft, kBurstSize> drafts_;
+  memory::MoveList<MutableBytes, 2 * kBurstSize> reads_;
   std::array<Summary, kBurstSize> summaries_;
 };
 

@@ -20,7 +20,9 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
   if (is_send && staged_.received() + packet.payload.size() > qp_.receive.capacity) {
     return Rejection{.cause = Cause::kReceiveTooSmall, .psn = packet.psn()};
   }
-  staged_.add(packet.payload);
+  const std::uint64_t offset = staged_.received();
+  if (const auto fault = staged_.add(domain(), buffer(), packet.payload))
+    return rejection_at(mark(), offset, *fault);
   return opcode.ends_message() ? finish(packet) : std::nullopt;
 }
 
@@ -58,24 +60,61 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   if (!is_write()) return std::nullopt;
   const wire::Reth& reth = first.headers.reth;
   target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
-  return rejection_for(qp_.domain->check(buffer()));
+  // The one packet of a message has its key checked as it is staged.
+  const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.domain->check(buffer());
+  return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
 }
 
+// Only RC lets a message wait for those behind it. UC would lose them all with one, XRC changes its SRQ, and
+// an invalidation changes keys.
 InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
-  const Outcome rejection =
-      is_write() ? rejection_for(staged_.place_last_byte_last(domain(), buffer())) : place();
-  if (rejection) return rejection;
+  if (is_write() && !last.payload.empty()) staged_.order_last_byte();
+  const bool invalidates = last.opcode().has(Extension::kIeth);
+  const bool waits = qp_.type == abi::QpType::kRc && !invalidates;
+  if (const Outcome rejection = waits ? std::nullopt : place()) return rejection;
+  if (const auto fault = invalidates
+                             ? qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
+                             : std::nullopt)
+    return Rejection{.cause = Cause::kBadInvalidation, .psn = last.psn(), .fault = fault};
 
-  if (last.opcode().has(Extension::kIeth)) {
-    if (const auto fault = qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true))
-      return Rejection{.cause = Cause::kBadInvalidation, .psn = last.psn(), .fault = fault};
-  }
-  if (is_write()) qp_.count(Counter::kWritesServed);
+  Ended message{mark()};
   if (!is_write() || last.opcode().has(Extension::kImmediate)) {
-    qp_.complete_receive(receive_completion(last, staged_.received()), last.headers.bth.solicited);
+    message.completion = qp_.give_up_receive(receive_completion(last, staged_.received()));
+    message.is_solicited = last.headers.bth.solicited;
   }
+  waits ? ended_.push_back(message) : complete(message);
   abandon();
   return std::nullopt;
+}
+
+InboundMessage::Outcome InboundMessage::place_staged() {
+  const Mark present = mark();
+  const memory::Transfer placed = staged_.place();
+  auto next = ended_.begin();
+  for (; next != ended_.end() && next->staged_end <= placed.bytes; ++next) complete(*next);
+  ended_.erase(ended_.begin(), next);
+  if (!placed.fault) return std::nullopt;
+  const Mark& failed = ended_.empty() ? present : ended_.front();
+  return rejection_at(failed, failed.length - (failed.staged_end - placed.bytes), *placed.fault);
+}
+
+void InboundMessage::complete(const Ended& message) {
+  if (message.is_write) qp_.count(Counter::kWritesServed);
+  if (message.completion) qp_.deliver_receive(*message.completion, message.is_solicited);
+}
+
+bool InboundMessage::fail_unplaced(abi::Status status) {
+  const bool has_receive = ended_.front().completion.has_value();
+  for (const Ended& message : std::exchange(ended_, {})) {
+    const abi::Status own = std::exchange(status, abi::Status::kFlushed);
+    if (message.completion)
+      qp_.deliver_receive({.tag = message.completion->tag,
+                           .qpn = message.completion->qpn,
+                           .status = own,
+                           .opcode = abi::CompletionOpcode::kReceive},
+                          /*solicited=*/false);
+  }
+  return has_receive;
 }
 
 memory::Buffer InboundMessage::buffer() const {
@@ -83,11 +122,10 @@ memory::Buffer InboundMessage::buffer() const {
   return qp_.remote_buffer(target_, {abi::Access::kRemoteWrite});
 }
 
-InboundMessage::Outcome InboundMessage::rejection_for(std::optional<memory::Fault> fault) const {
-  if (!fault) return std::nullopt;
-  return Rejection{.cause = is_write() ? Cause::kRemoteAccess : Cause::kReceiveFault,
-                   .psn = first_psn_ + (staged_.placed() / qp_.mtu()),
-                   .fault = fault};
+Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const {
+  return {.cause = message.is_write ? Cause::kRemoteAccess : Cause::kReceiveFault,
+          .psn = message.first_psn + (offset / qp_.mtu()),
+          .fault = fault};
 }
 
 abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {

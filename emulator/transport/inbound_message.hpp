@@ -17,17 +17,41 @@ class InboundMessage {
 
   bool in_progress() const { return family_ != wire::Family::kUndefined; }
 
-  /// Takes the next packet of a send or write. With the last one, the message is placed and completed.
-  /// After `kNoReceive` nothing has changed, and the same packet may be offered again.
+  /// Takes the next packet of a send or write. After `kNoReceive` nothing has changed, and the same packet
+  /// may be offered again.
   [[nodiscard]] Outcome accept(const wire::Packet& packet);
-  /// Writes what is staged to memory.
+  /// Writes what is staged to memory, and completes the messages that have ended. Those that have failed are
+  /// not tried again.
   [[nodiscard]] Outcome place() {
-    return staged_.is_empty() ? std::nullopt : rejection_for(staged_.place(domain(), buffer()));
+    return staged_.size() == 0 && (ended_.empty() || ended_.front().staged_end > 0) ? std::nullopt
+                                                                                    : place_staged();
   }
-  /// Forgets the message. Its receive stays with the QP.
+  /// Forgets the message in progress. Its receive stays with the QP.
   void abandon();
 
+  /// Messages that have ended, and that `place` could not complete.
+  std::size_t unplaced() const { return ended_.size(); }
+  /// The receive of the first of those gets `status`, and the others are flushed. False if the first has
+  /// none.
+  bool fail_unplaced(abi::Status status);
+
  private:
+  /// Where the staged bytes of a message end.
+  struct Mark {
+    wire::Psn first_psn;
+    bool is_write = false;
+    std::uint64_t length = 0;
+    std::size_t staged_end = 0;
+  };
+  struct Ended : Mark {
+    std::optional<abi::Completion> completion{};
+    bool is_solicited = false;
+  };
+
+  Mark mark() const { return {first_psn_, is_write(), staged_.received(), staged_.size()}; }
+  Outcome place_staged();
+  void complete(const Ended& message);
+  Rejection rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const;
   std::optional<Cause> check(const wire::Packet& packet) const;
   bool has_legal_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);
@@ -38,7 +62,6 @@ class InboundMessage {
     return is_write() ? *qp_.domain : qp_.receive_queue->domain();
   }
   memory::Buffer buffer() const;
-  Outcome rejection_for(std::optional<memory::Fault> fault) const;
 
   QpContext& qp_;
   wire::Family family_ = wire::Family::kUndefined;
@@ -46,6 +69,7 @@ class InboundMessage {
   /// Where a write goes.
   abi::Segment target_;
   StagedPayload staged_;
+  std::vector<Ended> ended_;
 };
 
 /// The completion of a receive whose message ended with `last`.

@@ -44,7 +44,8 @@ void Pacer::apply_rates() {
 }
 
 void Pacer::charge(const FrameBatch& batch) {
-  const std::size_t bytes = batch.bytes() - std::exchange(charged_, batch.bytes());
+  // Frames can be taken back.
+  const std::size_t bytes = batch.bytes() - std::min(std::exchange(charged_, batch.bytes()), batch.bytes());
   if (kbps_ != 0) busy_until_ = std::max(busy_until_, idle_until_) + time_for(bytes);
 }
 

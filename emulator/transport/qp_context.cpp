@@ -121,11 +121,15 @@ bool QpContext::acquire_receive() {
   return true;
 }
 
-void QpContext::complete_receive(abi::Completion completion, bool solicited) {
+abi::Completion QpContext::give_up_receive(abi::Completion completion) {
   completion.tag = receive.tag;
   completion.qpn = raw(qpn);
   completion.xrc_srq = selected_srq;
   holds_receive = false;
+  return completion;
+}
+
+void QpContext::deliver_receive(const abi::Completion& completion, bool solicited) {
   if (completion.status == abi::Status::kSuccess) count(Counter::kCompletedReceives);
   complete(*receive_cq, completion, solicited);
 }

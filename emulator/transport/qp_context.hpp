@@ -131,8 +131,12 @@ struct QpContext : QpSetup {
 
   /// Makes sure that `receive` is valid. False if none is posted.
   bool acquire_receive();
-  /// Fills in what identifies the held receive, and gives it up.
-  void complete_receive(abi::Completion completion, bool solicited);
+  /// Fills in what identifies the held receive.
+  abi::Completion give_up_receive(abi::Completion completion);
+  void deliver_receive(const abi::Completion& completion, bool solicited);
+  void complete_receive(const abi::Completion& completion, bool solicited) {
+    deliver_receive(give_up_receive(completion), solicited);
+  }
   void fail_receive(abi::Status status);
   /// With the credits of the receives that are posted, unless other QPs can take those too.
   wire::Aeth acknowledgement(std::uint32_t msn) const;

@@ -261,7 +261,7 @@ void QueuePair::stop() {
 }
 
 void QueuePair::flush_sends() {
-  SendQueue& sends = context_.send_queue;
+  const SendQueue& sends = context_.send_queue;
   while (sends.size() > 0) context_.complete_oldest_send(abi::Status::kFlushed);
   for (std::uint32_t left = sends.posted_count(); left > 0 && context_.take_send() != nullptr; --left) {
     context_.complete_oldest_send(abi::Status::kFlushed);

@@ -11,6 +11,7 @@ RcRequester::RcRequester(QpContext& qp)
 void RcRequester::transmit(FrameBatch& batch, Time now) {
   if (waiting_ == Waiting::kForReceiver) return;
   now_ = now;
+  const std::uint64_t sent_before = sent_;
   for (std::size_t local_budget = kBurstSize; next_ - unacked_ < kWindow && qp_.room_in(batch) > 0;) {
     SendWork* work = next_sendable();
     if (work == nullptr) break;
@@ -19,20 +20,39 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
       break;
     }
 
-    const std::uint64_t start = next_;
-    next_ += work->is_fetch() ? emit_fetch(*work, batch) : emit_data(*work, batch);
-    if (next_ == start) break;
-    if (start == unacked_ && attempts_++ == 0) waiting_since_ = now;
-    if (start < sent_) {
-      qp_.count(Counter::kRetransmittedPackets, work->is_fetch() ? 1 : std::min(next_, sent_) - start);
-    } else if (work->is_fetch()) {
-      ++fetches_outstanding_;
-    }
-    sent_ = std::max(sent_, next_);
-    if (next_ == work->end_packet) ++cursor_;
+    if (!emit(*work, batch)) break;
   }
+  if (const std::optional<Unread> unread = batch.fill()) take_back(*unread, sent_before);
   if (waiting_ == Waiting::kForNothing) restart_timer();
   report_local_failure();
+}
+
+bool RcRequester::emit(SendWork& work, FrameBatch& batch) {
+  const std::uint64_t start = next_;
+  next_ += work.is_fetch() ? emit_fetch(work, batch) : emit_data(work, batch);
+  if (next_ == start) return false;
+  if (start == unacked_ && attempts_++ == 0) waiting_since_ = now_;
+  if (start < sent_) {
+    qp_.count(Counter::kRetransmittedPackets, work.is_fetch() ? 1 : std::min(next_, sent_) - start);
+  } else if (work.is_fetch()) {
+    ++fetches_outstanding_;
+  }
+  sent_ = std::max(sent_, next_);
+  if (next_ == work.end_packet) ++cursor_;
+  return true;
+}
+
+void RcRequester::take_back(const Unread& unread, std::uint64_t sent_before) {
+  next_ = unacked_ + unread.psn.since(psn_of(unacked_));
+  sent_ = std::max(sent_before, next_);
+  if (next_ == unacked_) --attempts_;
+  cursor_ = fetches_outstanding_ = 0;
+  for (std::size_t position = 0; position < qp_.send_queue.size(); ++position) {
+    const SendWork& work = qp_.send_queue[position];
+    if (work.is_fetch() && has_started(work)) ++fetches_outstanding_;
+    if (work.end_packet <= next_) ++cursor_;
+  }
+  qp_.send_queue[cursor_].fail_on(unread.fault);
 }
 
 SendWork* RcRequester::next_sendable() {
@@ -83,7 +103,7 @@ std::uint64_t RcRequester::emit_data(SendWork& work, FrameBatch& batch) {
   const DataRun run{.psn = psn_of(next_),
                     .first = static_cast<std::uint32_t>(next_ - work.first_packet),
                     .count = static_cast<std::uint32_t>(count)};
-  return emit_data_packets(qp_, work, qp_.route, run, batch);
+  return draft_data_packets(qp_, work, qp_.route, run, batch);
 }
 
 std::uint64_t RcRequester::emit_fetch(SendWork& work, FrameBatch& batch) {

@@ -39,8 +39,12 @@ class RcRequester final : public Requester {
   bool may_start(SendWork& work) const;
   bool is_probe(const SendWork& work) const;
   std::uint64_t sendable_end(const SendWork& work) const;
+  /// False if it has added no packet.
+  bool emit(SendWork& work, FrameBatch& batch);
   std::uint64_t emit_data(SendWork& work, FrameBatch& batch);
   std::uint64_t emit_fetch(SendWork& work, FrameBatch& batch);
+  /// For the packets that were drafted from that one on.
+  void take_back(const Unread& unread, std::uint64_t sent_before);
   void report_local_failure();
 
   // Responses and recovery: rc_requester_recovery.cpp

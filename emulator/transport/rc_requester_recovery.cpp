@@ -47,7 +47,7 @@ void RcRequester::receive(const wire::Packet& response, Time now) {
 
 void RcRequester::end_burst() {
   if (qp_.is_in_error() || qp_.send_queue.size() == 0) return;
-  if (const auto fault = staged_.place(*qp_.domain, oldest().buffer())) oldest().fail_on(*fault);
+  if (const auto fault = staged_.place().fault) oldest().fail_on(*fault);
   report_local_failure();
 }
 
@@ -147,9 +147,12 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
                             response.payload.size(), expected));
     return;
   }
-  staged_.add(response.payload);
+  if (const auto fault = staged_.add(*qp_.domain, work.buffer(), response.payload)) {
+    work.fail_on(*fault);
+    return report_local_failure();
+  }
   if (is_last) {
-    if (const auto fault = staged_.place(*qp_.domain, work.buffer())) work.fail_on(*fault);
+    if (const auto fault = staged_.place().fault) work.fail_on(*fault);
     if (!work.failure && work.request.opcode == abi::SendOpcode::kReadWithInvalidate) {
       if (const auto fault =
               qp_.domain->invalidate(work.segments.front().key, qp_.serial, /*is_remote=*/false))

@@ -44,9 +44,10 @@ RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
   if (qp_.arrival.forced) return Rejection{.cause = *qp_.arrival.forced, .psn = request.psn()};
   if (request.opcode().has(wire::Extension::kXrcEth) && !select_srq(request))
     return Rejection{.cause = Cause::kUnknownSrq, .psn = request.psn()};
-  switch (request.opcode().family()) {
-    case Family::kSend:
-    case Family::kWrite: return execute_data(request);
+  const Family family = request.opcode().family();
+  if (family == Family::kSend || family == Family::kWrite) return execute_data(request);
+  if (const Outcome rejection = message_.place()) return rejection;
+  switch (family) {
     case Family::kReadRequest: return execute_read(request);
     case Family::kAtomic: return execute_atomic(request);
     case Family::kAtomicWrite: return execute_atomic_write(request);
@@ -182,20 +183,26 @@ void RcResponder::reject(const Rejection& rejection) {
 void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   const Consequence consequence = consequence_of(rejection.cause);
   qp_.count(consequence.counter);
+  msn_ -= static_cast<std::uint32_t>(message_.unplaced());
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
   // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.
   if (rejection.fault == memory::Fault::kClientGone) nak_.reset();
-  if (qp_.is_in_error()) return;
 
-  failed_qp_ = true;
-  qp_.fail({.reason = describe(rejection),
-            .rejection = rejection,
-            .is_injected = rejection.cause == Cause::kForced});
-  if (used_receive && consequence.receive_status) {
-    qp_.fail_receive(*consequence.receive_status);
-  } else {
-    qp_.raise(consequence.event);
+  const bool is_first_failure = !qp_.is_in_error();
+  if (is_first_failure) {
+    failed_qp_ = true;
+    qp_.fail({.reason = describe(rejection),
+              .rejection = rejection,
+              .is_injected = rejection.cause == Cause::kForced});
   }
+  bool has_told = false;
+  if (message_.unplaced() > 0) {
+    has_told = message_.fail_unplaced(consequence.receive_status.value_or(abi::Status::kFlushed));
+  } else if (is_first_failure && used_receive && consequence.receive_status) {
+    qp_.fail_receive(*consequence.receive_status);
+    has_told = true;
+  }
+  if (is_first_failure && !has_told) qp_.raise(consequence.event);
 }
 
 void RcResponder::queue_nak(wire::Psn psn, Syndrome syndrome) {

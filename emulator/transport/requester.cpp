@@ -24,13 +24,9 @@ wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work
   return headers;
 }
 
-memory::Transfer read_payload(const QpContext& qp, const SendWork& work, std::uint64_t offset,
-                              std::span<const MutableBytes> payloads) {
-  if (!work.request.flags.has(abi::SendFlag::kInline))
-    return qp.domain->read(work.buffer(), offset, payloads);
-  wire::Reader in{work.inline_data.subspan(offset)};
-  for (const MutableBytes payload : payloads) copy_bytes(in.take(payload.size()), payload);
-  return {.bytes = memory::total_size(payloads)};
+Source source_of(const QpContext& qp, const SendWork& work) {
+  if (work.request.flags.has(abi::SendFlag::kInline)) return {.at_hand = work.inline_data};
+  return {.domain = qp.domain, .buffer = work.buffer()};
 }
 
 wire::Opcode data_opcode(wire::Service service, abi::SendOpcode opcode, wire::Position position) {
@@ -67,8 +63,8 @@ wire::AtomicEth atomic_header(const abi::SendRequest& request) {
 
 }  // namespace
 
-std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
-                                FrameBatch& batch) {
+std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
+                                 FrameBatch& batch) {
   const abi::SendRequest& request = work.request;
   const bool solicited = request.flags.has(abi::SendFlag::kSolicited) && takes_receive(request.opcode);
 
@@ -83,15 +79,11 @@ std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire:
     bth.ack_request = is_reliable(qp.type) && index + 1 == run.first + run.count;
     return headers;
   };
-  const auto read = [&](std::uint64_t offset, std::span<const MutableBytes> payloads) {
-    return read_payload(qp, work, offset, payloads);
-  };
-
-  const Emitted emitted = batch.add_run(
+  const Drafted drafted = batch.draft(
       route, {.message_length = work.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
-      headers_for, read);
-  if (emitted.fault) work.fail_on(*emitted.fault);
-  return emitted.packets;
+      headers_for, source_of(qp, work));
+  if (drafted.fault) work.fail_on(*drafted.fault);
+  return drafted.packets;
 }
 
 bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std::uint32_t received,
@@ -106,8 +98,10 @@ bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std:
 
   std::array<std::byte, wire::kAtomicSize> word{};
   const MutableBytes payload = work.kind() == abi::OperationKind::kAtomicWrite ? word : MutableBytes{};
-  if (!payload.empty()) {
-    if (const auto fault = read_payload(qp, work, 0, {&payload, 1}).fault) work.fail_on(*fault);
+  if (!payload.empty() && request.flags.has(abi::SendFlag::kInline)) {
+    copy_bytes(work.inline_data, payload);
+  } else if (!payload.empty()) {
+    if (const auto fault = qp.domain->read(work.buffer(), payload).fault) work.fail_on(*fault);
   } else if (work.kind() == abi::OperationKind::kAtomic) {
     headers.atomic = atomic_header(request);
   } else if (work.kind() == abi::OperationKind::kFlush) {

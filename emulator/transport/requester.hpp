@@ -57,9 +57,9 @@ struct DataRun {
 };
 
 /// Derives each packet from the work and its index alone, so a retry only has to ask again.
-/// Returns how many were emitted; if that is fewer than asked, `work.failure` says why.
-std::uint32_t emit_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
-                                FrameBatch& batch);
+/// Returns how many were drafted; if that is fewer than asked, `work.failure` says why.
+std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
+                                 FrameBatch& batch);
 
 /// The one request of a read, an atomic or a flush. `received` bytes of a read are not asked for again. False
 /// if the work has failed.

@@ -1,58 +1,35 @@
 // Received payload that waits to be written to client memory in one access.
 #pragma once
 
-#include <array>
-
-#include "emulator/memory/protection_domain.hpp"
+#include "emulator/memory/move_list.hpp"
 
 namespace rocemu::transport {
 
-/// Holds consecutive payloads of one message. They still lie in their frames, so they must be placed
-/// before the burst ends.
+/// It still lies in its frames, so it must be placed before the burst ends. It may hold the end of one
+/// message, whole ones, and the start of the present one.
 class StagedPayload {
  public:
-  /// Forgets what is staged. The next payload goes to the start of its buffer.
-  void start_message() {
-    count_ = 0;
-    placed_ = received_ = 0;
-  }
+  /// The next payload goes to the start of its buffer.
+  void start_message() { received_ = 0; }
 
-  void add(Bytes payload) {
-    if (payload.empty()) return;
-    pieces_.at(count_++) = payload;
-    received_ += payload.size();
+  std::optional<memory::Fault> add(const memory::ProtectionDomain& domain, const memory::Buffer& buffer,
+                                   Bytes payload) {
+    const memory::Transfer checked = moves_.add(domain, buffer, received_, {&payload, 1}, received_ == 0);
+    received_ += checked.bytes;
+    return checked.fault;
   }
+  /// For a message that is complete, and not empty.
+  void order_last_byte() { moves_.order_last_byte(); }
 
-  bool is_empty() const { return count_ == 0; }
-  /// Bytes of the message so far, staged ones included.
+  /// Of all messages.
+  std::size_t size() const { return moves_.bytes(); }
+  /// Bytes of the present message so far, staged ones included.
   std::uint64_t received() const { return received_; }
-  /// Bytes of the message that are in memory.
-  std::uint64_t placed() const { return placed_; }
 
-  std::optional<memory::Fault> place(const memory::ProtectionDomain& domain, const memory::Buffer& buffer) {
-    if (count_ == 0) return std::nullopt;
-    const memory::Transfer transfer = domain.write(buffer, placed_, std::span{pieces_}.first(count_));
-    count_ = 0;
-    placed_ += transfer.bytes;
-    return transfer.fault;
-  }
-
-  /// Programs poll on the last byte of an RDMA write, and a copy promises no order within itself.
-  std::optional<memory::Fault> place_last_byte_last(const memory::ProtectionDomain& domain,
-                                                    const memory::Buffer& buffer) {
-    if (count_ == 0) return std::nullopt;
-    Bytes& final_piece = pieces_[count_ - 1];
-    const Bytes last_byte = final_piece.last(1);
-    final_piece = final_piece.first(final_piece.size() - 1);
-    if (const auto fault = place(domain, buffer)) return fault;
-    pieces_[count_++] = last_byte;
-    return place(domain, buffer);
-  }
+  memory::Transfer place() { return size() > 0 ? moves_.run() : memory::Transfer{}; }
 
  private:
-  std::array<Bytes, memory::kMaxPieces> pieces_;
-  std::size_t count_ = 0;
-  std::uint64_t placed_ = 0;
+  memory::MoveList<Bytes, 2> moves_;
   std::uint64_t received_ = 0;
 };
 

@@ -6,7 +6,7 @@ void UcResponder::receive(const wire::Packet& request) {
   const bool in_sequence = request.psn() == expected_;
   expected_ = request.psn() + 1;
   if (!in_sequence) qp_.count(Counter::kOutOfSequenceRequests);
-  if (!in_sequence || request.opcode().starts_message()) message_.abandon();
+  if (!in_sequence || request.opcode().starts_message()) abandon_message();
 
   skips_message_ = (skips_message_ || !in_sequence) && !request.opcode().starts_message();
 
@@ -19,9 +19,15 @@ void UcResponder::receive(const wire::Packet& request) {
   }
 }
 
+// What has come of it may land, as on hardware, but not after the next message has begun.
+void UcResponder::abandon_message() {
+  std::ignore = message_.place();
+  message_.abandon();
+}
+
 void UcResponder::drop_if(const InboundMessage::Outcome& rejection) {
   if (!rejection) return;
-  message_.abandon();
+  abandon_message();
   drop_unreliably(qp_, *rejection);
 }
 

@@ -17,6 +17,7 @@ class UcResponder final : public Responder {
   }
 
  private:
+  void abandon_message();
   void drop_if(const InboundMessage::Outcome& rejection);
 
   QpContext& qp_;

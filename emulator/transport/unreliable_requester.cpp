@@ -33,8 +33,12 @@ bool UnreliableRequester::emit(SendWork& work, FrameBatch& batch) {
       static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, qp_.room_in(batch)));
   if (count == 0) return false;
   const wire::Route& route = qp_.type == abi::QpType::kUd ? datagram_route_ : qp_.route;
-  const std::uint32_t emitted =
-      emit_data_packets(qp_, work, route, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
+  std::uint32_t emitted =
+      draft_data_packets(qp_, work, route, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
+  if (const std::optional<Unread> unread = batch.fill()) {
+    emitted = unread->psn.since(next_psn_);
+    work.fail_on(unread->fault);
+  }
   next_psn_ = next_psn_ + emitted;
   packets_sent_ += emitted;
   if (packets_sent_ == packets) {

@@ -99,6 +99,7 @@ class Context {
   /// Throws a refusal.
   void check_owns(const Context& home, const std::string& field) const;
 
+  bool moves_private_pages() const { return facts_.moves_private_pages != 0; }
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);

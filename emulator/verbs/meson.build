@@ -1,4 +1,5 @@
 subdir('cm')
+subdir('pages')
 subdir('surroundings')
 
 verbs_headers_deps = [
@@ -34,7 +35,6 @@ verbs_lib = shared_library(
     'objects.cpp',
     'open_device.cpp',
     'operations.cpp',
-    'page_check.cpp',
     'post.cpp',
     'post_batch.cpp',
     'process.cpp',
@@ -47,11 +47,12 @@ verbs_lib = shared_library(
     'signal_proof_mutex.cpp',
     'window.cpp',
     cm_file_sources,
+    pages_sources,
     surroundings_sources,
   ],
   cpp_args: '-fno-semantic-interposition',
   objects: compiled_apart.extract_all_objects(recursive: false),
-  dependencies: [os_dep, threads_dep, verbs_headers_deps],
+  dependencies: [os_dep, boost_headers_dep, threads_dep, verbs_headers_deps],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'symbols.map',
     # The library is preloaded into programs of any age, so it must not choose their C++ runtime for them.

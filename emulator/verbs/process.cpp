@@ -1,13 +1,32 @@
 #include "emulator/verbs/process.hpp"
 
+#include "emulator/os/log.hpp"
 #include "emulator/verbs/context.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
+void before_fork() {
+  Process& process = Process::get();
+  process.mutex.lock();
+  try {
+    if (process.pages.has_moved_any) process.pages.for_child.copy();
+  } catch (const std::exception& error) {
+    os::log(os::LogLevel::kError, std::string{"a forked child shares registered pages: "} + error.what());
+  }
+}
+
+void after_fork_in_parent() {
+  Process& process = Process::get();
+  process.pages.for_child.discard();
+  process.mutex.unlock();
+}
+
 // A child that kept its parent's connections would keep the parent's QPs alive after its death.
 void after_fork_in_child() {
   Process& process = Process::get();
+  process.pages.for_child.put_in_place();
+  process.pages = {};
   const NoCancellation no_cancellation;
   for (Context* context : process.contexts) context->disown();
   process.contexts.clear();
@@ -24,7 +43,7 @@ void after_fork_in_child() {
 Process& Process::get() {
   static Process* const process = [] {
     auto* created = new Process;
-    pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); }, after_fork_in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return created;
   }();
   return *process;

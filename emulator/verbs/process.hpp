@@ -8,6 +8,7 @@
 
 #include "emulator/verbs/cm/session.hpp"
 #include "emulator/verbs/device_list.hpp"
+#include "emulator/verbs/pages/page_claim.hpp"
 
 namespace rocemu::verbs {
 
@@ -31,6 +32,7 @@ struct Process {
   std::set<Context*> contexts;
   /// By the address that the program has.
   std::unordered_map<const void*, Enrolment> objects;
+  ClaimedPages pages;
   std::shared_ptr<CmSession> cm_session;
   /// By descriptor. An entry stays after its channel is closed, until another channel gets the number.
   std::map<int, CmFile> cm_files;

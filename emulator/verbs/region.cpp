@@ -2,9 +2,10 @@
 
 #include <rocemu/dv.h>
 
+#include "emulator/os/log.hpp"
 #include "emulator/verbs/domain.hpp"
 #include "emulator/verbs/operations.hpp"
-#include "emulator/verbs/page_check.hpp"
+#include "emulator/verbs/pages/page_check.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -13,6 +14,46 @@ void check_pages_of(const abi::RegisterRegion& request) {
   if (!request.access.has(abi::Access::kOnDemand))
     check_pages(request.address, request.length, request.access.has(abi::Access::kLocalWrite));
 }
+
+/// A region's pages, from before the daemon knows it.
+class Backing {
+ public:
+  Backing(Context& home, const abi::RegisterRegion& request) : home_{home} {
+    if (request.is_null != 0 || request.device_memory != abi::Handle::kNone) return;
+    claim_ = std::make_unique<PageClaim>(Range{request.address, request.address + request.length},
+                                         home.moves_private_pages());
+    // The general path always works, so what fails here is only slower.
+    try {
+      if (!request.access.has(abi::Access::kOnDemand)) pages_ = claim_->share();
+    } catch (const std::system_error& error) {
+      explain(error);
+    }
+  }
+
+  std::unique_ptr<PageClaim> hand_over_to(abi::Handle region) {
+    try {
+      if (pages_)
+        home_.call(abi::MapRegion{.region = region,
+                                  .is_writable = pages_->is_writable ? 1U : 0U,
+                                  .address = pages_->range.start,
+                                  .length = pages_->range.size(),
+                                  .offset = pages_->offset},
+                   {}, {&pages_->descriptor, 1});
+    } catch (const std::exception& error) {
+      explain(error);
+    }
+    return std::move(claim_);
+  }
+
+ private:
+  static void explain(const std::exception& error) {
+    os::log(os::LogLevel::kInfo, std::string{"a region takes the general path: "} + error.what());
+  }
+
+  Context& home_;
+  std::unique_ptr<PageClaim> claim_;
+  std::optional<SharedPages> pages_;
+};
 
 ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access) {
   return object_from("ibv_reg_mr", [&] {
@@ -46,7 +87,9 @@ void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::
     anew.length = length;
   }
   if (anew.is_null == 0) check_pages_of(anew);
+  Backing backing{region.home, anew};
   region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
+  region.claim = backing.hand_over_to(abi::Handle{region.handle});
 
   region.registration = anew;
   if (changes_domain) region.pd = pd;
@@ -65,6 +108,7 @@ abi::Flags<abi::Access> to_rights(unsigned access) {
 std::unique_ptr<Region> make_region(ibv_pd* pd, void* address, abi::RegisterRegion request) {
   const Domain& domain = Domain::in_this_process(pd);
   request.domain = domain.id();
+  Backing backing{domain.device(), request};
   const abi::CreatedKey created = domain.device().call(request);
   const ibv_mr visible{.context = pd->context,
                        .pd = pd,
@@ -73,8 +117,10 @@ std::unique_ptr<Region> make_region(ibv_pd* pd, void* address, abi::RegisterRegi
                        .handle = raw(created.handle),
                        .lkey = created.key,
                        .rkey = created.key};
-  return adopt<Region>(domain.device(), created.handle,
-                       [&] { return std::make_unique<Region>(Region{visible, domain.device(), request}); });
+  return adopt<Region>(domain.device(), created.handle, [&] {
+    return std::make_unique<Region>(
+        Region{visible, domain.device(), request, backing.hand_over_to(created.handle)});
+  });
 }
 
 ibv_mr* alloc_null_mr(ibv_pd* pd) {

@@ -11,6 +11,7 @@ struct Region : ibv_mr {
   Context& home;
   /// What it was registered with, for `ibv_rereg_mr` to change a part of.
   abi::RegisterRegion registration;
+  std::unique_ptr<PageClaim> claim{};
 };
 
 /// Leaves out the hints.

@@ -20,7 +20,7 @@ struct Range {
 };
 
 /// Addresses are offsets into `bytes`.
-class PlainMemory final : public memory::AddressSpace {
+class PlainMemory final : public memory::RunwiseSpace {
  public:
   explicit PlainMemory(std::size_t size) : bytes(size) {}
 

@@ -14,7 +14,6 @@ from program_pairs import run_pair, start_plainly, wait_for
 PACKETS_IN_MESSAGE = 8
 MILLION = 1_000_000
 # The client library is for the verbs programs, and would slow the others' start.
-PLAIN_ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class Cost:
 def make_capture(folder: Path, packets: int, mtu: int) -> Path:
     """It has that many packets of RDMA writes, and their ACKs."""
     capture, socket = folder / f"{packets}-{mtu}.pcap", folder / "socket"
-    daemon = subprocess.Popen(["rocemu", "daemon", "--socket", socket, "--capture", capture], env=PLAIN_ENVIRONMENT)
+    daemon = subprocess.Popen(["rocemu", "daemon", "--socket", socket, "--capture", capture])
     try:
         wait_for("the daemon", socket.exists)
         size, count = mtu * PACKETS_IN_MESSAGE, packets // PACKETS_IN_MESSAGE
         writes = ["ib_write_bw", "-F", f"-m{mtu}", f"-s{size}", f"-n{count}"]
         outcomes = run_pair([*writes, "-d", "rocemu0"], [*writes, "-d", "rocemu1"],
-                            lambda command: start_plainly(["env", f"ROCEMU_SOCKET={socket}", *command]))
+                            lambda command: start_plainly(["rocemu", "run", f"--socket={socket}", "--", *command]))
     finally:
         daemon.terminate()
         daemon.wait()
@@ -46,7 +45,7 @@ def make_capture(folder: Path, packets: int, mtu: int) -> Path:
 def cost_of(command: Sequence[str | Path]) -> Cost:
     """GNU time gives the peak memory, since a child of Python would count Python's own."""
     start = time.perf_counter()
-    result = subprocess.run(["time", "--format=%M", *command], env=PLAIN_ENVIRONMENT, text=True,
+    result = subprocess.run(["time", "--format=%M", *command], text=True,
                             stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     seconds = time.perf_counter() - start
     if result.returncode != 0:

@@ -42,8 +42,12 @@ int execute(const Daemon& daemon) {
   host::Poller poller;
   Network network{options, poller, capture};
   host::Adapters& adapters = network.adapters();
-  host::ControlServer server{daemon.socket, daemon.group, adapters,   network.rules(),
-                             capture,       poller,       random_word};
+  host::ControlServer server{{daemon.socket, daemon.group, options.maps_private},
+                             adapters,
+                             network.rules(),
+                             capture,
+                             poller,
+                             random_word};
   host::Engine engine{adapters, server, poller};
   const auto stop = [&engine] { engine.stop(); };
   const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};

@@ -158,6 +158,7 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
                         .seed = seed_from(settings),
                         .switch_queue = switch_from(settings),
                         .tuning = tuning_from(settings),
+                        .maps_private = settings.is_on("map-private"),
                         .capture = settings.text("capture")};
   options.gateways = gateways_from(settings, options.addresses);
   if (const Setting* devices = settings.find("devices")) {
@@ -179,8 +180,12 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
   }
 
   for (const OptionSpec& spec : kDeviceOptions) {
-    for (const Setting& setting : settings.all(spec.name))
-      options.arguments.push_back("--" + setting.name + '=' + setting.value);
+    for (const Setting& setting : settings.all(spec.name)) {
+      if (spec.value_name != nullptr)
+        options.arguments.push_back("--" + setting.name + '=' + setting.value);
+      else if (settings.is_on(spec.name))
+        options.arguments.push_back("--" + setting.name);
+    }
   }
   return options;
 }

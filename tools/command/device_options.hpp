@@ -33,6 +33,7 @@ inline constexpr std::array kDeviceOptions{
     OptionSpec{"switch-queue", "SIZE", "drop what a port's queue has no room for (default: push back)"},
     OptionSpec{"switch-ecn", "MIN,MAX,SHARE",
                "mark up to SHARE between two depths of that queue, and all beyond (default: 20KB,200KB,5%)"},
+    OptionSpec{"map-private", nullptr, "move registered private pages onto shared memory, which is faster"},
     OptionSpec{"eal", "ARGUMENTS", "more arguments for DPDK, separated by spaces", true},
     OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
 };
@@ -60,6 +61,7 @@ struct DeviceOptions {
   std::optional<std::uint64_t> seed;
   std::optional<faults::SwitchSettings> switch_queue;
   transport::Tuning tuning;
+  bool maps_private = false;
   std::vector<std::string> eal;
   std::optional<std::string> capture;
 

@@ -1,7 +1,9 @@
 #include "tools/command/settings.hpp"
 
 #include <fmt/format.h>
+#include <strings.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace rocemu::command {
@@ -27,6 +29,18 @@ void Settings::fill_in_from(const Settings& other) {
 const Setting* Settings::find(std::string_view name) const {
   const std::span<const Setting> values = all(name);
   return values.empty() ? nullptr : &values.front();
+}
+
+bool Settings::is_on(std::string_view name) const {
+  const Setting* setting = find(name);
+  if (setting == nullptr) return false;
+  const auto is_among = [&](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(
+        words, [&](const char* word) { return strcasecmp(word, setting->value.c_str()) == 0; });
+  };
+  if (is_among({"yes", "true", "on", "1"})) return true;
+  if (!is_among({"no", "false", "off", "0"})) setting->must_be("yes or no");
+  return false;
 }
 
 std::span<const Setting> Settings::all(std::string_view name) const {

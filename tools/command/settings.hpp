@@ -56,6 +56,8 @@ class Settings {
   /// Null if it is not given.
   const Setting* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }
+  /// For an option with no value, which a config file sets to yes or no. Throws for anything else.
+  bool is_on(std::string_view name) const;
   std::span<const Setting> all(std::string_view name) const;
   std::optional<std::string> text(std::string_view name) const;
 

@@ -65,7 +65,7 @@ Top Top::from(const Settings& settings, Operands operands) {
 
 Trace Trace::from(const Settings& settings, Operands operands) {
   using Kinds = abi::Flags<abi::TraceKind>;
-  constexpr auto& kNames = abi::kTraceKindNames;
+  constexpr const auto& kNames = abi::kTraceKindNames;
   Trace trace{Selection::from(settings, operands)};
   trace.count = count_from(settings);
   for (const Setting& setting : settings.all("kind")) {

@@ -1,14 +1,11 @@
-#include "emulator/verbs/page_check.hpp"
+#include "emulator/verbs/pages/page_check.hpp"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include <cinttypes>
-#include <cstdio>
-#include <memory>
-
 #include "emulator/abi/refusal.hpp"
 #include "emulator/os/unique_fd.hpp"
+#include "emulator/verbs/pages/memory_map.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -19,24 +16,14 @@ namespace {
 
 /// Slow, but it works on any kernel, and it can say what is wrong.
 void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool writable) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/thread-self/maps", "re"), std::fclose};
-  if (!maps) os::throw_errno("cannot read /proc/self/maps");
-
-  std::uintptr_t first = 0;
-  std::uintptr_t last = 0;
-  char read = 0;
-  char write = 0;
-  // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers, and they fit.
-  while (std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %c%c%*[^\n]", &first, &last, &read, &write) ==
-         4) {
-    if (last <= start) continue;
-    if (first > start) break;
-    if (read != 'r') refuse_range("is not readable");
-    if (writable && write != 'w') refuse_range("is read-only, while access has IBV_ACCESS_LOCAL_WRITE");
-    if (last >= end) return;
-    start = last;
+  for (MemoryMap map; start < end;) {
+    const std::optional<Area> area = map.from(start);
+    if (!area || area->start > start) refuse_range("is not mapped");
+    if ((area->protection & PROT_READ) == 0) refuse_range("is not readable");
+    if (writable && (area->protection & PROT_WRITE) == 0)
+      refuse_range("is read-only, while access has IBV_ACCESS_LOCAL_WRITE");
+    start = area->end;
   }
-  refuse_range("is not mapped");
 }
 
 }  // namespace
@@ -44,7 +31,7 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
 void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   if (length == 0) return;
   if (start + length < start) throw abi::Refusal{EINVAL, "addr + length overflows"};
-  const std::uintptr_t first_page = start - (start % static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE)));
+  const std::uintptr_t first_page = Range{start, start}.outer_pages().start;
 
   // Like pinning, this also faults the pages in, which the engine would otherwise wait for. It is called
   // directly, because middleware hooks madvise() to learn that memory is going away.

@@ -1,0 +1,8 @@
+pages_sources = files(
+  'memory_map.cpp',
+  'page_check.cpp',
+  'page_claim.cpp',
+  'page_moves.cpp',
+  'shared_pages.cpp',
+  'stillness.cpp',
+)

@@ -1,0 +1,48 @@
+"""A daemon for the length of one measurement."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from program_pairs import Process, wait_for
+
+MODES = {"default": (), "map-private": ("--map-private",)}
+
+
+@dataclass(frozen=True)
+class Daemon:
+    pid: int
+    socket: Path
+
+    def attach(self, *command: object) -> list[str]:
+        return ["rocemu", "run", "--quiet", "--socket", str(self.socket), "--", *map(str, command)]
+
+    def is_up(self) -> bool:
+        status = subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket])
+        return all(device["state"] == "ACTIVE" for device in json.loads(status)["devices"])
+
+    def client_pids(self) -> set[int]:
+        status = subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket])
+        return {client["pid"] for client in json.loads(status)["clients"]}
+
+
+@contextmanager
+def running(command: Sequence[str]) -> Iterator[Process]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def daemon_with(*options: str) -> Iterator[Daemon]:
+    with tempfile.TemporaryDirectory() as folder:
+        socket = Path(folder) / "rocemu.sock"
+        with running(["rocemu", "daemon", "--socket", str(socket), *options]) as process:
+            wait_for("the daemon", lambda: socket.exists() or process.poll() is not None)
+            yield Daemon(process.pid, socket)

@@ -1,0 +1,156 @@
+// What the benchmark measures that no stock program does. Each prints one number.
+//
+//   probe limit            Gb/s of two copies and two CRCs (ISA-L) on one core, in packets of 4 KiB
+//   probe idle COUNT       connects that many small QPs, and keeps them until standard input ends
+//   probe scattered        millions of 64-byte writes a second, to random places in 64 MiB
+//   probe register BYTES   microseconds to register and deregister that much
+#include <isa-l/crc.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <iostream>
+#include <random>
+
+#include "tools/clients/plain_verbs.hpp"
+
+namespace {
+
+using namespace rocemu::clients;
+
+constexpr std::size_t kPageSize = 4096;
+
+template <typename Step>
+double seconds_for_each(Step step) {
+  using Clock = std::chrono::steady_clock;
+  step();
+  const Clock::time_point start = Clock::now();
+  double steps = 0;
+  for (; Clock::now() - start < std::chrono::milliseconds{300}; ++steps) step();
+  return std::chrono::duration<double>{Clock::now() - start}.count() / steps;
+}
+
+/// Whole pages, all of which are there.
+class Pages {
+ public:
+  explicit Pages(std::size_t size) : storage_(size + kPageSize), size_{size} {}
+
+  std::span<std::byte> bytes() {
+    return std::span{storage_}.subspan(-reinterpret_cast<std::uintptr_t>(storage_.data()) % kPageSize, size_);
+  }
+
+ private:
+  std::vector<std::byte> storage_;
+  std::size_t size_;
+};
+
+struct Adapter {
+  explicit Adapter(std::size_t index)
+      : context{open_device(index)},
+        domain{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
+        cq{own(ibv_create_cq(context.get(), 256, nullptr, nullptr, 0), "ibv_create_cq")} {}
+
+  Owned<ibv_qp> create_qp(std::uint32_t depth) const {
+    ibv_qp_init_attr init{
+        .send_cq = cq.get(),
+        .recv_cq = cq.get(),
+        .cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC};
+    return own(ibv_create_qp(domain.get(), &init), "ibv_create_qp");
+  }
+
+  Owned<ibv_context> context;
+  Owned<ibv_pd> domain;
+  Owned<ibv_cq> cq;
+};
+
+double measure_limit() {
+  constexpr std::size_t kMessage = 65536;
+  Pages source{kMessage};
+  Pages frames{kMessage};
+  Pages target{kMessage};
+  const auto crc_of = [](const std::byte* packet) {
+    return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(packet), kPageSize);
+  };
+  return kMessage * 8e-9 / seconds_for_each([&] {
+           for (std::size_t offset = 0; offset < kMessage; offset += kPageSize) {
+             std::byte* packet = &frames.bytes()[offset];
+             std::memcpy(packet, &source.bytes()[offset], kPageSize);
+             const std::uint32_t sent = crc_of(packet);
+             if (crc_of(packet) == sent) std::memcpy(&target.bytes()[offset], packet, kPageSize);
+           }
+         });
+}
+
+[[noreturn]] void keep_idle_qps(std::size_t count) {
+  const Adapter adapter{0};
+  std::vector<Owned<ibv_qp>> qps;
+  for (QpAddress itself; qps.size() < count;) {
+    ibv_qp* qp = qps.emplace_back(adapter.create_qp(16)).get();
+    if (qps.size() == 1) itself = address_of(qp, {});
+    itself.qpn = qp->qp_num;
+    connect(qp, itself, {});
+  }
+  std::cout << count << std::endl;  // NOLINT(performance-avoid-endl): the benchmark waits for it.
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  std::quick_exit(0);
+}
+
+double measure_scattered_writes() {
+  constexpr std::uint32_t kSize = 64;
+  constexpr std::size_t kInFlight = 128;
+  Pages source{kPageSize};
+  Pages target{std::size_t{64} << 20U};
+  const Adapter sender{0};
+  const Adapter receiver{1};
+  const auto from = register_memory(sender.domain.get(), source.bytes());
+  const auto to = register_memory(receiver.domain.get(), target.bytes());
+  const auto qp = sender.create_qp(kInFlight);
+  const auto peer = receiver.create_qp(1);
+  connect(qp.get(), address_of(peer.get(), {}), {});
+  connect(peer.get(), address_of(qp.get(), {}), {});
+
+  std::minstd_rand random{std::random_device{}()};
+  ibv_sge segment{reinterpret_cast<std::uintptr_t>(from->addr), kSize, from->lkey};
+  return kInFlight * 1e-6 / seconds_for_each([&] {
+           for (std::size_t left = kInFlight; left > 0; --left) {
+             ibv_send_wr write{.sg_list = &segment,
+                               .num_sge = 1,
+                               .opcode = IBV_WR_RDMA_WRITE,
+                               .send_flags = left == 1 ? unsigned{IBV_SEND_SIGNALED} : 0U};
+             write.wr.rdma = {
+                 reinterpret_cast<std::uintptr_t>(to->addr) + (random() % (to->length / kSize) * kSize),
+                 to->rkey};
+             ibv_send_wr* refused = nullptr;
+             check(ibv_post_send(qp.get(), &write, &refused), "ibv_post_send");
+           }
+           if (await_completions(sender.cq.get(), 1).front().status != IBV_WC_SUCCESS)
+             throw std::runtime_error{"a write has failed"};
+         });
+}
+
+double measure_registration(std::size_t size) {
+  Pages memory{size};
+  const Adapter adapter{0};
+  return 1e6 * seconds_for_each([&] { register_memory(adapter.domain.get(), memory.bytes()); });
+}
+
+double measure(const std::vector<std::string>& words) {
+  if (words.at(1) == "limit") return measure_limit();
+  if (words.at(1) == "idle") keep_idle_qps(std::stoul(words.at(2)));
+  if (words.at(1) == "scattered") return measure_scattered_writes();
+  if (words.at(1) == "register") return measure_registration(std::stoul(words.at(2)));
+  throw std::invalid_argument{"there is no such measurement"};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    std::cout << measure({argv, argv + argc}) << '\n';
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "probe: " << error.what() << '\n';
+    return 2;
+  }
+}

@@ -1,0 +1,77 @@
+"""The rows for many QPs, for doing nothing, and for starting."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from daemons import Daemon, daemon_with, running
+from programs import our_rate
+from table import Table, Target
+
+IDLE_QPS = 100_000
+IDLE_SECONDS = 5
+
+
+def memory_kib(pid: int, field: str) -> int:
+    return int(re.findall(rf"^{field}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)[0])
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+@contextmanager
+def idle_qps(daemon: Daemon, count: int) -> Iterator[None]:
+    with running(daemon.attach("probe", "idle", count)) as holder:
+        if holder.stdout is None or holder.stdout.readline() != f"{count}\n":
+            raise SystemExit(f"cannot create {count} QPs")
+        yield
+
+
+def writes(daemon: Daemon, qps: int = 1) -> float:
+    return our_rate([daemon], "ib_write_bw", 65536, "-q", qps, iterations=32768 // qps).gbits
+
+
+def among_idle_qps(table: Table, alone: Daemon, name: str) -> None:
+    with daemon_with() as crowded:
+        before = memory_kib(crowded.pid, "Pss")
+        with idle_qps(crowded, IDLE_QPS):
+            table.compare(name, "default", "Gb/s", lambda: writes(crowded), "one QP alone", lambda: writes(alone),
+                          Target(0.95))
+            used = sum(memory_kib(pid, "Pss") for pid in {crowded.pid, *crowded.client_pids()}) - before
+            table.show_alone("Each of those, in daemon and client", "default", "KiB", used / IDLE_QPS,
+                             Target(16, is_upper=True))
+
+
+def while_idle(table: Table, name: str) -> None:
+    with daemon_with() as daemon, idle_qps(daemon, 16), idle_qps(daemon, 16):
+        writes(daemon)
+        before = cpu_seconds(daemon.pid)
+        time.sleep(IDLE_SECONDS)
+        share = (cpu_seconds(daemon.pid) - before) / IDLE_SECONDS
+        table.show_alone(name, "default", "% of a core", 100 * share, Target(1, is_upper=True))
+        table.show_alone("Its resident memory", "default", "MB", memory_kib(daemon.pid, "Rss") * 1.024e-3,
+                         Target(150, is_upper=True))
+
+
+def milliseconds_of(*command: str) -> float:
+    start = time.monotonic()
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True,
+                   env={**os.environ, "RUNTIME_DIRECTORY": "/dev/null"})
+    return 1000 * (time.monotonic() - start)
+
+
+def run(table: Table) -> None:
+    with daemon_with() as daemon:
+        table.compare("1,024 busy QPs", "default", "Gb/s", lambda: writes(daemon, 1024), "one QP",
+                      lambda: writes(daemon), Target(0.7))
+        if table.wants(name := "One busy QP among 100,000 idle ones"):
+            among_idle_qps(table, daemon, name)
+    if table.wants(name := "Idle daemon with two clients"):
+        while_idle(table, name)
+    table.compare("`rocemu run -- true`", "default", "ms", lambda: milliseconds_of("rocemu", "run", "--", "true"),
+                  "a bare DPDK start", lambda: milliseconds_of("bare-dpdk"), Target(2, is_upper=True))
