@@ -6,7 +6,7 @@ project(
   default_options: [
     'cpp_std=c++20',
     'optimization=2',
-    'debug=true',
+    'debug=false',
     'warning_level=2',
     # Most of a file's time goes into the library headers, so a target's sources are compiled as one.
     'unity=on',
@@ -23,10 +23,25 @@ add_project_arguments(
     '-Wimplicit-fallthrough',
     # Designated initialisers name only the fields that matter.
     '-Wno-missing-field-initializers',
+    # GCC would clear each packet's headers with `rep stos`, which takes longer to start than they take to parse.
+    '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign',
   ),
+  # Enough for a backtrace. All of it makes the build half as long again.
+  get_option('debug') ? [] : '-g1',
   '-DROCEMU_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
+
+# A packet passes through many small functions, and at the usual limits calling them is a fifth of its cost.
+per_packet_args = []
+if get_option('optimization') == '2'
+  per_packet_args = cxx.get_supported_arguments(
+    '--param=max-inline-insns-auto=120',
+    '--param=max-inline-insns-single=400',
+    '--param=inline-unit-growth=150',
+    '--param=early-inlining-insns=30',
+  )
+endif
 
 # Every include is spelled from the top of the tree, so that each shows the layer it comes from.
 root_dep = declare_dependency(include_directories: '.')

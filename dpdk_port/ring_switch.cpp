@@ -20,7 +20,7 @@ using Ring = std::unique_ptr<rte_ring, decltype(&rte_ring_free)>;
 
 Ring make_ring(const std::string& name, std::size_t capacity) {
   Ring ring{rte_ring_create(name.c_str(), static_cast<unsigned>(capacity), SOCKET_ID_ANY,
-                            RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ),
+                            RING_F_SC_DEQ | RING_F_EXACT_SZ),
             rte_ring_free};
   if (!ring) throw_last_error("cannot make a ring");
   return ring;
@@ -31,6 +31,11 @@ std::uint16_t make_ring_device(std::size_t index, rte_ring* inbound, rte_ring* o
       rte_eth_from_rings(fmt::format("switch{}", index).c_str(), &inbound, 1, &outbound, 1, rte_socket_id());
   if (id < 0) throw_last_error("cannot make a ring port");
   return static_cast<std::uint16_t>(id);
+}
+
+Bytes frame_in(const void* entry) {
+  const auto* mbuf = static_cast<const rte_mbuf*>(entry);
+  return {static_cast<const std::byte*>(mbuf->buf_addr) + mbuf->data_off, mbuf->data_len};
 }
 
 std::size_t buffers_on(const net::SwitchPlan& plan) {
@@ -55,8 +60,9 @@ class RingSwitch::Link final : public net::Port {
     owner_.forward_from(*this);
   }
 
-  void deliver(rte_mbuf* frame) const {
-    if (rte_ring_enqueue(inbound_.get(), frame) != 0)
+  void deliver(std::span<void* const> frames) const {
+    if (rte_ring_enqueue_bulk(inbound_.get(), frames.data(), static_cast<unsigned>(frames.size()), nullptr) ==
+        0)
       throw std::logic_error{"the switch has more frames than buffers"};
   }
   rte_ring* outbound() const { return outbound_.get(); }
@@ -89,16 +95,21 @@ net::Port& RingSwitch::port(std::size_t index) { return *links_.at(index); }
 void RingSwitch::forward_from(Link& link) {
   std::array<void*, EthernetPort::kBurstSize> burst;
   const unsigned count = rte_ring_dequeue_burst(link.outbound(), burst.data(), burst.size(), nullptr);
-  for (void* entry : std::span{burst}.first(count)) {
-    auto* mbuf = static_cast<rte_mbuf*>(entry);
-    const Bytes frame{static_cast<const std::byte*>(mbuf->buf_addr) + mbuf->data_off, mbuf->data_len};
-    if (net::SwitchPlan::is_flooded(frame)) {
-      rte_mbuf_refcnt_set(mbuf, static_cast<std::uint16_t>(links_.size()));
-      for (const auto& target : links_) target->deliver(mbuf);
+  for (std::span<void*> rest = std::span{burst}.first(count); !rest.empty();) {
+    const Bytes first = frame_in(rest.front());
+    const auto goes_elsewhere = [&](const void* entry) {
+      return std::memcmp(frame_in(entry).data(), first.data(), wire::MacAddress::kSize) != 0;
+    };
+    const std::span<void*> run{rest.begin(), std::ranges::find_if(rest, goes_elsewhere)};
+    rest = rest.subspan(run.size());
+    if (net::SwitchPlan::is_flooded(first)) {
+      for (void* entry : run)
+        rte_mbuf_refcnt_set(static_cast<rte_mbuf*>(entry), static_cast<std::uint16_t>(links_.size()));
+      for (const auto& target : links_) target->deliver(run);
     } else {
       // A frame for nobody goes back to its sender, which drops it and counts it.
-      const std::optional<std::size_t> egress = plan_.egress_port(frame);
-      (egress ? *links_[*egress] : link).deliver(mbuf);
+      const std::optional<std::size_t> egress = plan_.egress_port(first);
+      (egress ? *links_[*egress] : link).deliver(run);
     }
   }
 }

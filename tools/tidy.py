@@ -39,7 +39,7 @@ def compiler_flags(command: str) -> list[str]:
     words = shlex.split(command)
     words = words[next(index for index, word in enumerate(words) if word.startswith("-")):]
     kept = [word for before, word in zip(["", *words], words) if not {before, word} & OPTIONS_WITH_A_FILE]
-    return [word for word in kept if word != "-MD"] + CLANG_FLAGS
+    return [word for word in kept if not word.startswith(("-MD", "-mmemset", "--param"))] + CLANG_FLAGS
 
 
 def members_of(unit: Path) -> list[str]:

@@ -29,7 +29,9 @@ struct MacAddress {
   /// The modified EUI-64, from which come a GUID and a link-local address.
   std::uint64_t eui64() const;
   bool is_multicast() const { return (bytes.front() & std::byte{1}) != std::byte{}; }
-  bool operator==(const MacAddress&) const = default;
+  bool operator==(const MacAddress& other) const {
+    return std::memcmp(bytes.data(), other.bytes.data(), kSize) == 0;
+  }
 };
 
 /// An IP address in the form of a RoCEv2 GID, where IPv4 is `::ffff:a.b.c.d`.

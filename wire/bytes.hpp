@@ -56,7 +56,9 @@ class Writer {
   template <std::size_t Size>
   constexpr void write(std::uint64_t value) {
     const MutableBytes field = take(Size);
-    for (std::size_t i = 0; i < Size; ++i) field[i] = static_cast<std::byte>(value >> (8 * (Size - 1 - i)));
+    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      ((field[Index] = static_cast<std::byte>(value >> (8 * (Size - 1 - Index)))), ...);
+    }(std::make_index_sequence<Size>{});
   }
 
   constexpr void write(Bytes bytes) { copy_bytes(bytes, take(bytes.size())); }
@@ -66,6 +68,8 @@ class Writer {
     rest_ = rest_.subspan(size);
     return taken;
   }
+
+  constexpr MutableBytes rest() const { return rest_; }
 
  private:
   MutableBytes rest_;

@@ -16,7 +16,7 @@ void write_udp(Writer& out, const Route& route, std::size_t datagram_size) {
 }  // namespace
 
 FrameDraft::FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
-                       std::size_t payload_size) {
+                       std::size_t payload_size, const FrameDraft* before) {
   const std::size_t pad_count = -payload_size % 4;
   const std::size_t link_size = ethernet_size(route);
   const std::size_t ip_size = ip_header_size(route);
@@ -26,12 +26,18 @@ FrameDraft::FrameDraft(MutableBytes buffer, const Route& route, const TransportH
   ip_packet_ = frame_.subspan(link_size, ip_size + datagram_size);
 
   Writer out{frame_};
-  write_ethernet_and_ip(out, route, kIpProtocolUdp, datagram_size);
-  write_udp(out, route, datagram_size);
-  write_transport_headers(out, headers, pad_count);
+  constexpr std::size_t kUsualEnvelope = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
+  if (before != nullptr && before->ip_packet_.size() == ip_packet_.size() &&
+      link_size + ip_size + kUdpHeaderSize == kUsualEnvelope) {
+    std::memcpy(out.take(kUsualEnvelope).data(), before->frame_.data(), kUsualEnvelope);
+  } else {
+    write_ethernet_and_ip(out, route, kIpProtocolUdp, datagram_size);
+    write_udp(out, route, datagram_size);
+  }
+  write_transport_headers(Writer{out.take(headers.size())}, headers, pad_count);
   payload_ = out.take(payload_size);
   // Buffers are reused, and both kinds of padding would otherwise leak an earlier frame's bytes.
-  std::fill(payload_.data() + payload_.size(), frame_.data() + frame_.size(), std::byte{});
+  if (out.rest().size() > kIcrcSize) std::ranges::fill(out.rest(), std::byte{});
 }
 
 MutableBytes FrameDraft::seal() const {

@@ -15,8 +15,9 @@ class FrameDraft {
  public:
   FrameDraft() = default;
   /// `buffer` must hold `kMaxFrameSize` bytes, or as many more as the payload exceeds `kMaxMtu`.
+  /// `before` may be a draft on the same route, whose headers up to UDP are copied if it is as long.
   FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
-             std::size_t payload_size);
+             std::size_t payload_size, const FrameDraft* before = nullptr);
 
   MutableBytes bytes() const { return frame_; }
   MutableBytes payload() const { return payload_; }

@@ -17,7 +17,12 @@ constexpr unsigned char kOnes = 0xFF;
 
 using Headers = std::span<unsigned char>;
 
-void mask_ipv4(Headers ip) { ip[1] = ip[8] = ip[10] = ip[11] = kOnes; }  // TOS, TTL, checksum
+/// TOS, TTL, the two checksums, and the BTH's congestion bits.
+constexpr CrcMask kIpv4Mask = [] {
+  CrcMask mask{};
+  mask[1] = mask[8] = mask[10] = mask[11] = mask[26] = mask[27] = mask[32] = kOnes;
+  return mask;
+}();
 
 /// An IPv6 header has the same layout.
 void mask_grh(Headers grh) {
@@ -44,11 +49,10 @@ std::uint32_t masked_crc(Bytes covered, std::size_t prefix_size, std::size_t env
 }  // namespace
 
 std::uint32_t compute_icrc(Bytes covered) {
-  const bool is_v4 = std::to_integer<unsigned>(covered[0]) >> 4U == 4;
-  const std::size_t ip_size = is_v4 ? kIpv4HeaderSize : kIpv6HeaderSize;
-  return masked_crc(covered, kLrhSize, ip_size + kUdpHeaderSize, [&](Headers envelope) {
-    is_v4 ? mask_ipv4(envelope) : mask_grh(envelope);
-    envelope[ip_size + 6] = envelope[ip_size + 7] = kOnes;  // the UDP checksum
+  if (std::to_integer<unsigned>(covered[0]) >> 4U == 4) return masked_crc32(kIpv4Mask, covered);
+  return masked_crc(covered, kLrhSize, kIpv6HeaderSize + kUdpHeaderSize, [](Headers envelope) {
+    mask_grh(envelope);
+    envelope[kIpv6HeaderSize + 6] = envelope[kIpv6HeaderSize + 7] = kOnes;  // the UDP checksum
   });
 }
 

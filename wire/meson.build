@@ -12,6 +12,7 @@ wire_lib = static_library(
     'packet.cpp',
     'transport_headers.cpp',
   ],
+  cpp_args: per_packet_args,
   dependencies: [root_dep, fmt_dep, isal_dep],
 )
 wire_dep = declare_dependency(link_with: wire_lib, dependencies: [root_dep, fmt_dep])

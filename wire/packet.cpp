@@ -47,4 +47,16 @@ Outcome parse(Bytes frame, Packet& packet) {
   return parse_transport(in, packet);
 }
 
+Outcome parse_after(Bytes before, Bytes frame, Packet& packet) {
+  constexpr std::size_t kEnvelope = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
+  const bool is_alike = !before.empty() && frame.size() == before.size() &&
+                        packet.ip_header.size() == kIpv4HeaderSize && !packet.route.vlan &&
+                        std::memcmp(frame.data(), before.data(), kEnvelope) == 0;
+  if (!is_alike) return parse(frame, packet);
+  Reader in{frame.first(kEthernetHeaderSize + packet.covered.size() + kIcrcSize).subspan(kEnvelope)};
+  packet.ip_header = frame.subspan(kEthernetHeaderSize, kIpv4HeaderSize);
+  packet.headers = {};
+  return parse_transport(in, packet);
+}
+
 }  // namespace rocemu::wire

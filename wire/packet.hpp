@@ -39,4 +39,8 @@ struct Packet {
 /// Fills `packet`, or says why it cannot. Bytes past the IP length (padding, an FCS) are ignored.
 [[nodiscard]] std::optional<ParseError> parse(Bytes frame, Packet& packet);
 
+/// The same, where `packet` is that of the frame `before`. Most frames of a burst differ from the last only
+/// from the BTH on, and this does not parse the rest again.
+[[nodiscard]] std::optional<ParseError> parse_after(Bytes before, Bytes frame, Packet& packet);
+
 }  // namespace rocemu::wire

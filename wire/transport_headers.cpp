@@ -13,13 +13,12 @@ constexpr unsigned kSecondBit = 0x40;
 constexpr unsigned bit_if(bool set, unsigned bit) { return set ? bit : 0; }
 
 void write_bth(Writer& out, const Bth& bth, std::size_t pad_count) {
-  out.write<1>(bth.opcode.raw());
-  out.write<1>(bit_if(bth.solicited, kTopBit) | bit_if(bth.migrated, kSecondBit) | pad_count << 4U);
-  out.write<2>(bth.pkey);
-  out.write<1>(bit_if(bth.fecn, kTopBit) | bit_if(bth.becn, kSecondBit));
-  out.write<3>(raw(bth.dest_qp));
-  out.write<1>(bit_if(bth.ack_request, kTopBit));
-  out.write<3>(bth.psn.raw());
+  const std::size_t flags =
+      bit_if(bth.solicited, kTopBit) | bit_if(bth.migrated, kSecondBit) | pad_count << 4U;
+  const unsigned congestion = bit_if(bth.fecn, kTopBit) | bit_if(bth.becn, kSecondBit);
+  out.write<4>(uint32_t{bth.opcode.raw()} << 24U | flags << 16U | bth.pkey);
+  out.write<4>(congestion << 24U | (raw(bth.dest_qp) & kMask24));
+  out.write<4>(bit_if(bth.ack_request, kTopBit) << 24U | bth.psn.raw());
 }
 
 }  // namespace
@@ -71,7 +70,9 @@ void read_extensions(Reader& in, TransportHeaders& headers) {
   if (opcode.has(kIeth)) headers.ieth = {.rkey = in.read<uint32_t>()};
 }
 
-void write_transport_headers(Writer& out, const TransportHeaders& headers, std::size_t pad_count) {
+// Cursors are passed by value, since a store of bytes could otherwise change them for all that the compiler
+// knows.
+void write_transport_headers(Writer out, const TransportHeaders& headers, std::size_t pad_count) {
   using enum Extension;
   const Opcode opcode = headers.bth.opcode;
   write_bth(out, headers.bth, pad_count);

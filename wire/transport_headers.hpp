@@ -179,6 +179,6 @@ struct BthFraming {
 BthFraming read_bth(Reader& in, Bth& bth);
 /// `in` must hold the extension bytes of the opcode in `headers`.
 void read_extensions(Reader& in, TransportHeaders& headers);
-void write_transport_headers(Writer& out, const TransportHeaders& headers, std::size_t pad_count);
+void write_transport_headers(Writer out, const TransportHeaders& headers, std::size_t pad_count);
 
 }  // namespace rocemu::wire

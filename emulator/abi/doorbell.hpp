@@ -17,17 +17,22 @@ class Doorbell {
  public:
   /// Client side. Returns true if the caller must wake the engine.
   bool ring(std::uint32_t qpn) {
+    std::uint32_t first = 0;
     // Whoever finds a word empty marks the level above it, so the others need not.
-    return mark(leaves_[qpn / kFanOut], qpn) && mark(branches_[qpn / kFanOut / kFanOut], qpn / kFanOut) &&
-           mark(root_, qpn / kFanOut / kFanOut) && engine_asleep_.load() != 0 &&
-           engine_asleep_.exchange(0) != 0;
+    const bool is_news =
+        first_.compare_exchange_strong(first, qpn) ||
+        (first != qpn && mark(leaves_[qpn / kFanOut], qpn) &&
+         mark(branches_[qpn / kFanOut / kFanOut], qpn / kFanOut) && mark(root_, qpn / kFanOut / kFanOut));
+    return is_news && engine_asleep_.load() != 0 && engine_asleep_.exchange(0) != 0;
   }
 
-  bool is_ringing() const { return root_.load() != 0; }
+  bool is_ringing() const { return first_.load() != 0 || root_.load() != 0; }
 
   /// Engine side. Empties the set into `visit`.
   template <typename Visit>
   void collect(Visit visit) {
+    if (const std::uint32_t first = first_.exchange(0); first != 0) visit(first);
+    if (root_.load() == 0) return;
     drain(root_, 0, [&](std::uint32_t branch) {
       drain(branches_[branch], branch, [&](std::uint32_t leaf) { drain(leaves_[leaf], leaf, visit); });
     });
@@ -53,6 +58,8 @@ class Doorbell {
   }
 
   alignas(kCacheLine) Word root_;
+  /// One QP stands here instead, so that a single one costs a single cache line.
+  std::atomic<std::uint32_t> first_;
   std::atomic<std::uint32_t> engine_asleep_;
   std::array<Word, kFanOut> branches_;
   std::array<Word, std::size_t{kFanOut} * kFanOut> leaves_;

@@ -90,6 +90,11 @@ class Ring {
     return head;
   }
 
+  void prefetch(std::uint32_t index) const {
+    __builtin_prefetch(entry(index));
+    __builtin_prefetch(entry(index) + sizeof(Head));
+  }
+
   void store(std::uint32_t index, const Head& head) const { std::memcpy(entry(index), &head, sizeof head); }
 
   std::span<std::byte> body(std::uint32_t index) const {

@@ -118,10 +118,19 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
   };
 
   wire::Packet packet;
+  Bytes before;
   for (const Bytes frame : frames) {
-    if (!admit(port, frame, packet, now)) continue;
-    ScheduledQp* qp =
-        packet.route.destination_mac == port.mac ? find_qp(packet.headers.bth.dest_qp) : nullptr;
+    port.counters.add(Counter::kReceivedPackets);
+    port.counters.add(Counter::kReceivedBytes, frame.size());
+    if (const auto error = wire::parse_after(std::exchange(before, {}), frame, packet)) {
+      port.counters.add(counter_for(*error));
+      continue;
+    }
+    before = frame;
+    if (!admit(port, packet, now)) continue;
+    const wire::Qpn qpn = packet.headers.bth.dest_qp;
+    ScheduledQp* qp = current != nullptr && current->context().qpn == qpn ? current : find_qp(qpn);
+    if (packet.route.destination_mac != port.mac) qp = nullptr;
     if (qp != current) end_run();
     current = qp;
     if (qp != nullptr) {
@@ -133,13 +142,7 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
   end_run();
 }
 
-bool Device::admit(Port& port, Bytes frame, wire::Packet& packet, Time now) const {
-  port.counters.add(Counter::kReceivedPackets);
-  port.counters.add(Counter::kReceivedBytes, frame.size());
-  if (const auto error = wire::parse(frame, packet)) {
-    port.counters.add(counter_for(*error));
-    return false;
-  }
+bool Device::admit(Port& port, const wire::Packet& packet, Time now) const {
   if (port.traced.has(abi::TraceKind::kPacket)) port.trace_packet("rx", packet.headers.bth.dest_qp, packet);
   const std::optional<Counter> reason = reason_to_drop(port, packet);
   if (reason) port.drop(*reason, packet, now);

@@ -132,7 +132,7 @@ class Device final : private transport::FirstRequestSink {
   ScheduledQp& qp_to_fault(wire::Qpn qpn) const;
   void fill(Port& port, transport::FrameBatch& batch, Time now);
   void receive_burst(Port& port, std::span<const Bytes> frames, Time now);
-  bool admit(Port& port, Bytes frame, wire::Packet& packet, Time now) const;
+  bool admit(Port& port, const wire::Packet& packet, Time now) const;
   /// For a packet that is not for one QP of a client.
   void receive_otherwise(Port& port, const wire::Packet& packet, Time now);
   std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;

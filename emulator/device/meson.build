@@ -13,6 +13,7 @@ device_lib = static_library(
     'sizing.cpp',
     'xrc_domains.cpp',
   ],
+  cpp_args: per_packet_args,
   dependencies: [cm_dep, faults_dep, boost_headers_dep],
 )
 device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, faults_dep, boost_headers_dep])

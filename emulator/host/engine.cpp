@@ -1,8 +1,6 @@
 #include "emulator/host/engine.hpp"
 
 #include <fcntl.h>
-#include <sched.h>
-#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include "emulator/os/log.hpp"
@@ -19,24 +17,6 @@ constexpr Time kTimerGrace = 2ms;
 constexpr Time kLongestLeave = 200ms;
 /// A port that pushes back has no way to wake the engine.
 constexpr Time kBackPressureRetry = 500us;
-
-/// A thread with a short time slice is let in ahead of a client that spins on the same core. This needs
-/// no privilege; kernels before 6.12 ignore it.
-void ask_for_prompt_wake_ups() {
-  // The kernel's `sched_attr`, which the C library does not declare.
-  struct {
-    std::uint32_t size, policy;
-    std::uint64_t flags;
-    std::int32_t nice;
-    std::uint32_t priority;
-    std::uint64_t runtime, deadline, period;
-  } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
-      attributes.policy != SCHED_OTHER)
-    return;
-  attributes.runtime = Time{100us}.count();
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
 
 }  // namespace
 
@@ -76,12 +56,11 @@ Time Engine::read_clock() {
 }
 
 void Engine::run() {
-  ask_for_prompt_wake_ups();
   while (!stopping_) {
     const Time now = read_clock();
     if (turn(now)) {
       policy_.note_work();
-    } else if (!policy_.keep_polling(now)) {
+    } else if (!policy_.keep_polling(now, [this] { return is_memory_awaited(); })) {
       sleep();
       read_clock();
       last_control_check_ = last_reading_;
@@ -93,6 +72,26 @@ void Engine::run() {
     }
   }
   take_leave();
+}
+
+// A few writes that complete nothing at their target, and then a pause, are what a program that spins on
+// memory looks like. That holds until something completes there, or data comes in bulk.
+bool Engine::is_memory_awaited() {
+  using transport::Counter;
+  constexpr std::uint64_t kBulk = 24;
+  Arrivals now;
+  for (const Path& path : paths_) {
+    const transport::Counters& counters = path.port.counters;
+    now.packets += counters[Counter::kReceivedPackets];
+    now.writes += counters[Counter::kWritesServed];
+    now.others += counters[Counter::kCompletedReceives] + counters[Counter::kReadsServed] +
+                  counters[Counter::kAtomicsServed];
+  }
+  const Arrivals before = std::exchange(arrivals_, now);
+  if (now.writes != before.writes || now.others != before.others)
+    is_memory_awaited_ =
+        now.writes - before.writes > now.others - before.others && now.packets - before.packets < kBulk;
+  return is_memory_awaited_;
 }
 
 // Peers on a wire get their disconnects, and need not find out by running out of retries.

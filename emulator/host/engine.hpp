@@ -32,6 +32,7 @@ class Engine {
   bool transmit(Time now);
   bool receive(Time now);
   bool expire_timers(Time up_to);
+  bool is_memory_awaited();
   void sleep();
   void take_leave();
   void set_alarm(Time when);
@@ -40,12 +41,20 @@ class Engine {
     device::Device& device;
   };
 
+  struct Arrivals {
+    std::uint64_t packets = 0;
+    std::uint64_t writes = 0;
+    std::uint64_t others = 0;
+  };
+
   Adapters& adapters_;
   /// Those of all the adapters.
   std::vector<Path> paths_;
   ControlServer& server_;
   Poller& poller_;
   PollingPolicy policy_;
+  Arrivals arrivals_;
+  bool is_memory_awaited_ = false;
   os::UniqueFd alarm_;
   Time alarm_time_ = kNever;
   Poller::Watch alarm_watch_;

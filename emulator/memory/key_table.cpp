@@ -37,6 +37,7 @@ KeyTable::Entry::Entry(KeyTable& table, Region first, std::optional<abi::WindowT
 KeyTable::Entry::~Entry() {
   set_free();
   table_.entries_.erase(index_of(key_));
+  table_.recent_[index_of(key_) % table_.recent_.size()] = nullptr;
 }
 
 void KeyTable::Entry::set_free() {
@@ -49,11 +50,6 @@ void KeyTable::Entry::set_free() {
 KeyTable::Entry* KeyTable::find_by_index(std::uint32_t key) const {
   const auto found = entries_.find(index_of(key));
   return found != entries_.end() ? found->second : nullptr;
-}
-
-KeyTable::Entry* KeyTable::find(std::uint32_t key) const {
-  Entry* entry = find_by_index(key);
-  return entry != nullptr && entry->key() == key ? entry : nullptr;
 }
 
 std::uint32_t KeyTable::insert(Entry& entry) {

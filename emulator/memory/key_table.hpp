@@ -4,6 +4,7 @@
 // is not bound. It is invalid when no entry has it.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <unordered_map>
@@ -72,7 +73,11 @@ class KeyTable {
   explicit KeyTable(RandomSource random) : random_{std::move(random)} {}
 
   /// Null for an invalid key.
-  Entry* find(std::uint32_t key) const;
+  Entry* find(std::uint32_t key) const {
+    Entry*& recent = recent_[(key >> 8U) % recent_.size()];
+    if (recent == nullptr || recent->key() != key) recent = find_by_index(key);
+    return recent != nullptr && recent->key() == key ? recent : nullptr;
+  }
   /// Whatever its low byte is at present.
   Entry* find_by_index(std::uint32_t key) const;
 
@@ -83,6 +88,8 @@ class KeyTable {
   /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
   /// key that is off by a little opens nothing.
   std::unordered_map<std::uint32_t, Entry*> entries_;
+  /// Each packet looks its key up, and this saves it the hashing.
+  mutable std::array<Entry*, 256> recent_{};
 };
 
 }  // namespace rocemu::memory

@@ -20,7 +20,7 @@ class MoveList {
                std::span<const Piece> pieces, bool is_ordered = false) {
     return domain.walk(buffer, offset, pieces, [&](AddressSpace& space, std::uint64_t address, Piece piece) {
       if (runs_.empty() || runs_.back().space != &space) runs_.push_back({&space, moves_.size(), bytes_});
-      moves_.push_back({address, piece, std::exchange(is_ordered, false)});
+      moves_.emplace_back(address, piece, std::exchange(is_ordered, false));
       bytes_ += piece.size();
     });
   }
@@ -28,10 +28,11 @@ class MoveList {
   /// Programs poll on the last byte of an RDMA write, and a copy promises no order within itself.
   void order_last_byte() {
     Move<Piece>& last = moves_.back();
-    const Move<Piece> byte{last.end() - 1, last.bytes.last(1), true};
-    last.bytes = last.bytes.first(last.bytes.size() - 1);
-    if (last.bytes.empty()) moves_.pop_back();
-    moves_.push_back(byte);
+    const std::size_t before = last.bytes.size() - 1;
+    last.is_ordered |= before == 0;
+    if (before == 0) return;
+    const Piece whole = std::exchange(last.bytes, last.bytes.first(before));
+    moves_.emplace_back(last.end(), whole.last(1), true);
   }
 
   /// Empties the list. It stops at the first fault.

@@ -39,20 +39,6 @@ std::string_view describe(Fault fault) {
   return "unknown fault";
 }
 
-ProtectionDomain::Translation ProtectionDomain::translate(const abi::Segment& segment,
-                                                          const Buffer& buffer) const {
-  const KeyTable::Entry* entry = keys_.find(segment.key);
-  if (entry == nullptr) return {.fault = Fault::kUnknownKey};
-  if (!owns(*entry)) return {.fault = Fault::kWrongDomain};
-  if (!entry->is_valid) return {.fault = Fault::kFreeKey};
-  if (entry->window && buffer.through == QpSerial::kNone) return {.fault = Fault::kWindowAsLocalKey};
-  if (entry->owner != QpSerial::kNone && entry->owner != buffer.through) return {.fault = Fault::kOtherQp};
-  const Region& region = entry->region;
-  if (!buffer.rights.without(region.access).empty()) return {.fault = Fault::kMissingRight};
-  if (!region.contains(segment.address, segment.length)) return {.fault = Fault::kOutOfRange};
-  return {.region = &region, .address = region.address + (segment.address - region.iova)};
-}
-
 std::optional<Fault> ProtectionDomain::check(const Buffer& buffer) const {
   for (const abi::Segment& segment : buffer.segments) {
     if (segment.length == 0) continue;

@@ -128,4 +128,18 @@ Transfer ProtectionDomain::walk(const Buffer& buffer, std::uint64_t offset, std:
   return {.bytes = done};
 }
 
+inline ProtectionDomain::Translation ProtectionDomain::translate(const abi::Segment& segment,
+                                                                 const Buffer& buffer) const {
+  const KeyTable::Entry* entry = keys_.find(segment.key);
+  if (entry == nullptr) return {.fault = Fault::kUnknownKey};
+  if (!owns(*entry)) return {.fault = Fault::kWrongDomain};
+  if (!entry->is_valid) return {.fault = Fault::kFreeKey};
+  if (entry->window && buffer.through == QpSerial::kNone) return {.fault = Fault::kWindowAsLocalKey};
+  if (entry->owner != QpSerial::kNone && entry->owner != buffer.through) return {.fault = Fault::kOtherQp};
+  const Region& region = entry->region;
+  if (!buffer.rights.without(region.access).empty()) return {.fault = Fault::kMissingRight};
+  if (!region.contains(segment.address, segment.length)) return {.fault = Fault::kOutOfRange};
+  return {.region = &region, .address = region.address + (segment.address - region.iova)};
+}
+
 }  // namespace rocemu::memory

@@ -18,13 +18,14 @@ void CompletionQueue::push(abi::Completion completion, bool solicited) {
   if (has_timestamps) completion.timestamp = events.timestamp();
   const std::uint32_t index = produced_++;
   ring.store(index, completion);
-  ring.header().produced.store(produced_, std::memory_order_release);
+  if (!is_batching_) publish();
   if (channel != abi::Handle::kNone)
     notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
 }
 
 void CompletionQueue::overrun() {
   if (std::exchange(overrun_, true)) return;
+  publish();
   counters.add(Counter::kCqOverruns);
   events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
 }

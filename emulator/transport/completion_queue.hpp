@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/transport/counters.hpp"
@@ -43,6 +44,21 @@ class CompletionQueue : private CqSetup {
   ~CompletionQueue() { stop_holding(); }
 
   void push(abi::Completion completion, bool solicited);
+  /// The client polls the ring's index, so each store to that takes the line away from it. While one of these
+  /// lives, completions are published together.
+  class Batch {
+   public:
+    explicit Batch(CompletionQueue& cq) : cq_{cq} { cq_.is_batching_ = cq_.channel == abi::Handle::kNone; }
+    Batch(const Batch&) = delete;
+    Batch& operator=(const Batch&) = delete;
+    ~Batch() {
+      if (std::exchange(cq_.is_batching_, false)) cq_.publish();
+    }
+
+   private:
+    CompletionQueue& cq_;
+  };
+
   /// An overrun CQ takes no more completions, and the QPs that use it must fail.
   bool has_overrun() const { return overrun_; }
   /// As if it had overrun.
@@ -58,6 +74,7 @@ class CompletionQueue : private CqSetup {
   void raise_event();
 
  private:
+  void publish() const { ring.header().produced.store(produced_, std::memory_order_release); }
   bool has_room();
   void overrun();
   void notify_if_armed(std::uint32_t index, bool solicited);
@@ -66,6 +83,7 @@ class CompletionQueue : private CqSetup {
   std::uint32_t produced_ = 0;
   /// The client's index as last seen. Reading it costs a cache miss, so that waits until it matters.
   std::uint32_t consumed_ = 0;
+  bool is_batching_ = false;
   bool overrun_ = false;
   bool is_broken_on_purpose_ = false;
 

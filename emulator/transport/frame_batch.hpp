@@ -71,7 +71,7 @@ class FrameBatch {
   }
 
   /// Adds `run.count` packets, which must fit. `headers_for(index, position)` gives the headers of each. They
-  /// are not whole until `fill`.
+  /// are not whole until `fill`, and until then all must take one route.
   template <typename HeadersFor>
   Drafted draft(const wire::Route& route, PacketRun run, HeadersFor headers_for, const Source& source) {
     const std::uint32_t last = wire::packets_for(run.message_length, run.mtu) - 1;
@@ -80,7 +80,8 @@ class FrameBatch {
       const wire::TransportHeaders& headers =
           headers_for(index, wire::position_in_message(index == 0, index == last));
       const wire::FrameDraft frame{buffers_[size_], route, headers,
-                                   std::min(run.mtu, run.message_length - offset)};
+                                   std::min(run.mtu, run.message_length - offset),
+                                   drafts_.empty() ? nullptr : &drafts_.back().frame};
       const MutableBytes payload = frame.payload();
       if (source.domain == nullptr) {
         copy_bytes(source.at_hand.subspan(offset, payload.size()), payload);

@@ -77,12 +77,15 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
                              : std::nullopt)
     return Rejection{.cause = Cause::kBadInvalidation, .psn = last.psn(), .fault = fault};
 
-  Ended message{mark()};
+  Ended& message = ended_.emplace_back(mark());
   if (!is_write() || last.opcode().has(Extension::kImmediate)) {
     message.completion = qp_.give_up_receive(receive_completion(last, staged_.received()));
     message.is_solicited = last.headers.bth.solicited;
   }
-  waits ? ended_.push_back(message) : complete(message);
+  if (!waits) {
+    complete(message);
+    ended_.pop_back();
+  }
   abandon();
   return std::nullopt;
 }
@@ -90,6 +93,8 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
 InboundMessage::Outcome InboundMessage::place_staged() {
   const Mark present = mark();
   const memory::Transfer placed = staged_.place();
+  std::optional<CompletionQueue::Batch> together;
+  if (ended_.size() > 1 && ended_.front().completion) together.emplace(*qp_.receive_cq);
   auto next = ended_.begin();
   for (; next != ended_.end() && next->staged_end <= placed.bytes; ++next) complete(*next);
   ended_.erase(ended_.begin(), next);

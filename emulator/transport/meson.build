@@ -24,6 +24,7 @@ transport_lib = static_library(
     'ud_responder.cpp',
     'unreliable_requester.cpp',
   ],
+  cpp_args: per_packet_args,
   dependencies: memory_dep,
 )
 transport_dep = declare_dependency(link_with: transport_lib, dependencies: memory_dep)

@@ -24,7 +24,8 @@ class PacketHistory {
     bool is_sent = false;
   };
 
-  void note(const Entry& packet) {
+  void note(Time time, wire::Psn psn, wire::Opcode opcode, wire::Syndrome syndrome, bool is_sent) {
+    const Entry packet{time, psn, 1, opcode, syndrome, is_sent};
     if (!packet.is_sent && packet.opcode.is_response()) last_reply_ = packet;
     Entry& newest = entries_[(count_ - 1) % kSize];
     if (packet.opcode.position() == wire::Position::kMiddle && packet.opcode == newest.opcode &&

@@ -23,20 +23,34 @@ class PostedEntries {
     return count <= ring_.capacity() ? count : 0;
   }
 
+  /// The client keeps writing its index, so reading that is a cache miss, and is put off while there are
+  /// entries.
+  bool has_next() {
+    if (known_ == 0) known_ = available();
+    return known_ > 0;
+  }
+
   /// Takes one of the available entries. `body` receives as many bytes as both sides have room for.
   Head take(std::span<abi::Segment> body) {
+    constexpr std::uint32_t kLookAhead = 4;
+    if (known_ > 0) --known_;
+    if (known_ >= kLookAhead) ring_.prefetch(taken_ + kLookAhead);
     const std::span<const std::byte> source = ring_.body(taken_);
     std::copy_n(source.begin(), std::min(source.size(), body.size_bytes()),
                 std::as_writable_bytes(body).begin());
     return ring_.load(taken_++);
   }
 
-  void discard_all() { taken_ = published(); }
+  void discard_all() {
+    taken_ = published();
+    known_ = 0;
+  }
 
   /// Takes along the first `count` of the available entries, which must fit.
   void move_to(abi::Ring<Head> ring, std::uint32_t count) {
     ring.take_over(ring_, taken_, count);
     ring_ = ring;
+    known_ = 0;
   }
 
  private:
@@ -44,6 +58,8 @@ class PostedEntries {
 
   abi::Ring<Head> ring_;
   std::uint32_t taken_ = 0;
+  /// How many are available at least.
+  std::uint32_t known_ = 0;
 };
 
 }  // namespace rocemu::transport

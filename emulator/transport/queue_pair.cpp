@@ -139,8 +139,7 @@ bool QueuePair::expects(const wire::Packet& packet) const {
 }
 
 void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, std::optional<Cause> forced) {
-  context_.history.note(
-      {now, packet.psn(), 1, packet.opcode(), packet.headers.aeth.syndrome, /*is_sent=*/false});
+  context_.history.note(now, packet.psn(), packet.opcode(), packet.headers.aeth.syndrome, /*is_sent=*/false);
   context_.counters.add(Counter::kReceivedPackets);
   context_.counters.add(Counter::kReceivedBytes,
                         ethernet_size(packet.route) + packet.covered.size() + wire::kIcrcSize);
@@ -220,7 +219,7 @@ void QueuePair::claim(FrameBatch& batch, std::size_t first, Time now) {
   for (std::size_t index = first; index < batch.size(); ++index) {
     FrameBatch::Summary& frame = batch.summary(index);
     frame.sender = context_.qpn;
-    context_.history.note({now, frame.psn, 1, frame.opcode, frame.syndrome, /*is_sent=*/true});
+    context_.history.note(now, frame.psn, frame.opcode, frame.syndrome, /*is_sent=*/true);
     context_.counters.add(Counter::kSentPackets);
     context_.counters.add(Counter::kSentBytes, batch.frame(index).size());
   }

@@ -14,7 +14,7 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
   const std::uint64_t sent_before = sent_;
   for (std::size_t local_budget = kBurstSize; next_ - unacked_ < kWindow && qp_.room_in(batch) > 0;) {
     SendWork* work = next_sendable();
-    if (work == nullptr) break;
+    if (work == nullptr || waits_for_credits(*work)) break;
     if (work->kind() == abi::OperationKind::kLocal) {
       if (do_local_work(qp_, local_budget)) continue;
       break;
@@ -25,6 +25,17 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
   if (const std::optional<Unread> unread = batch.fill()) take_back(*unread, sent_before);
   if (waiting_ == Waiting::kForNothing) restart_timer();
   report_local_failure();
+}
+
+// The ACKs that are still to come may bring some.
+bool RcRequester::waits_for_credits(const SendWork& work) {
+  if (has_started(work) || credits_.cover(work) || !credits_.is_wary()) return false;
+  if (next_ > unacked_) return true;
+  const Time pause = credits_.pause_before_probing(work);
+  if (pause == Time{}) return false;
+  waiting_ = Waiting::kForReceiver;
+  deadline_ = now_ + pause;
+  return true;
 }
 
 bool RcRequester::emit(SendWork& work, FrameBatch& batch) {

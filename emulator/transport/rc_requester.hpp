@@ -39,6 +39,7 @@ class RcRequester final : public Requester {
   bool may_start(SendWork& work) const;
   bool is_probe(const SendWork& work) const;
   std::uint64_t sendable_end(const SendWork& work) const;
+  bool waits_for_credits(const SendWork& work);
   /// False if it has added no packet.
   bool emit(SendWork& work, FrameBatch& batch);
   std::uint64_t emit_data(SendWork& work, FrameBatch& batch);

@@ -98,7 +98,7 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
     return;
   }
   not_received_ = packet;
-  credits_.note_receiver_not_ready();
+  credits_.note_receiver_not_ready(wire::rnr_delay(timer));
   if (waiting_ == Waiting::kForReceiver) return;
   if (rnr_retries_left_ == 0) {
     qp_.count(Counter::kRnrRetriesExceeded);

@@ -12,7 +12,7 @@ bool ReceiveQueue::take(ReceiveWork& work) {
   if (!returned_.empty()) {
     work = returned_.back();
     returned_.pop_back();
-  } else if (posted_.available() > 0) {
+  } else if (posted_.has_next()) {
     take_posted(work);
   } else {
     return false;

@@ -43,17 +43,25 @@ SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity
       bodies_(slots_.size() * segments_per_slot_) {}
 
 SendWork* SendQueue::take() {
-  if (size_ == slots_.size() || posted_.available() == 0) return nullptr;
+  if (size_ == slots_.size() || !posted_.has_next()) return nullptr;
   SendWork& work = (*this)[size_++];
   const auto slot = static_cast<std::size_t>(&work - slots_.data());
   const auto body = std::span{bodies_}.subspan(slot * segments_per_slot_, segments_per_slot_);
 
-  work = {};
+  work.segments = {};
+  work.inline_data = {};
+  work.length = 0;
+  work.first_packet = work.end_packet = work.receive_number = 0;
   work.ring_index = posted_.next_index();
   work.request = posted_.take(body);
-  work.failure = decode(work, body);
-  if (!work.failure) work.failure = check_length(work);
-  if (!work.failure) {
+  work.failure.reset();
+  if (std::optional<WorkFailure> malformed = decode(work, body))
+    work.failure = std::move(malformed);
+  else if (std::optional<WorkFailure> misfit = check_length(work))
+    work.failure = std::move(misfit);
+  // One packet with one key has that checked as it is built.
+  const bool is_checked_later = work.segments.size() == 1 && work.length <= wire::kMinMtu && !work.is_fetch();
+  if (!work.failure && !is_checked_later) {
     if (const auto fault = domain_->check(work.buffer())) work.fail_on(*fault);
   }
   return &work;

@@ -1,8 +1,8 @@
 #include <endian.h>
-#include <sched.h>
 
 #include <memory>
 
+#include "emulator/os/courtesy.hpp"
 #include "emulator/verbs/domain.hpp"
 #include "emulator/verbs/operations.hpp"
 #include "emulator/verbs/queues.hpp"
@@ -80,7 +80,8 @@ int Cq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
 
   home.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
-  if (is_spinning) sched_yield();
+  thread_local os::Courtesy courtesy;
+  if (is_spinning) courtesy.give_way();
   return 0;
 }
 

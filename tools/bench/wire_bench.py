@@ -28,7 +28,7 @@ def ours(mode: str, ports: Sequence[Sequence[str]]) -> float:
 def testpmd(device: str, cpu: int, *options: str) -> list[str]:
     return ["stdbuf", "-oL", "dpdk-testpmd", "--no-pci", "--no-huge", "--no-shconf", "--no-telemetry", "-m256",
             "--log-level=*:error", f"--lcores=0@{cpu},1@{cpu}", f"--vdev={device}", "--", "--mbuf-size=8320",
-            "--total-num-mbufs=8191", "--stats-period=1", *options]
+            "--total-num-mbufs=8191", "--stats-period=1", "--port-topology=loop", "--no-numa", *options]
 
 
 def theirs(devices: Sequence[str]) -> float:
