@@ -11,6 +11,10 @@
 #include "wire/envelope.hpp"
 #include "wire/frame_draft.hpp"
 
+#ifdef ROCEMU_TELLS_TSAN
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace rocemu::dpdk {
 namespace {
 
@@ -22,6 +26,15 @@ constexpr std::uint16_t kQueue = 0;
 constexpr std::uint16_t kUsualHeaderSize =
     wire::kEthernetHeaderSize + wire::kIpv4HeaderSize + wire::kUdpHeaderSize + wire::Bth::kSize;
 static_assert(kUsualHeaderSize <= RTE_PKTMBUF_HEADROOM);
+
+// The thread sanitizer cannot see into DPDK's rings and pools, so it is told when a buffer changes hands.
+#ifdef ROCEMU_TELLS_TSAN
+void let_go(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_release); }
+void take_on(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_acquire); }
+#else
+void let_go(std::span<rte_mbuf* const> /*mbufs*/) {}
+void take_on(std::span<rte_mbuf* const> /*mbufs*/) {}
+#endif
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
 
@@ -96,6 +109,7 @@ EthernetPort::~EthernetPort() {
 }
 
 void EthernetPort::release_received() {
+  let_go(std::span{received_.mbufs}.first(received_.size));
   if (received_.size > 0) rte_pktmbuf_free_bulk(received_.mbufs.data(), std::exchange(received_.size, 0));
 }
 
@@ -103,6 +117,7 @@ std::span<const Bytes> EthernetPort::receive() {
   release_received();
   send_filled();  // Every turn comes here, also one with nothing new to send.
   received_.size = rte_eth_rx_burst(id_, kQueue, received_.mbufs.data(), kBurstSize);
+  take_on(std::span{received_.mbufs}.first(received_.size));
   for (std::size_t i = 0; i < received_.size; ++i) {
     received_.views[i] = {data_of(received_.mbufs[i]), received_.mbufs[i]->data_len};
   }
@@ -114,6 +129,7 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
   const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
   if (!missing.empty() &&
       rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
+    take_on(missing);
     for (rte_mbuf* mbuf : missing) mbuf->data_off -= kUsualHeaderSize;
     outgoing_.size = kBurstSize;
   }
@@ -138,6 +154,7 @@ void EthernetPort::transmit(std::span<const MutableBytes> frames) {
 
 void EthernetPort::send_filled() {
   if (filled_ == 0) return;
+  let_go(std::span{outgoing_.mbufs}.first(filled_));
   const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, outgoing_.mbufs.data(), filled_);
   std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);
   outgoing_.size -= sent;

@@ -33,7 +33,7 @@ dpdk_port_lib = static_library(
     'xdp_link.cpp',
     xdp_program,
   ],
-  cpp_args: xdp_arguments,
+  cpp_args: [xdp_arguments, get_option('b_sanitize') == 'thread' ? ['-fno-sanitize=thread', '-DROCEMU_TELLS_TSAN'] : []],
   # libbpf and libpcap each declare their own `bpf_insn`.
   override_options: ['unity=off'],
   dependencies: [

@@ -27,6 +27,7 @@ core_test = executable(
     'analysis/pairing_test.cpp',
     'analysis/poor_captures_test.cpp',
     'analysis/soft_roce_test.cpp',
+    'core/batches_test.cpp',
     'core/cm_test.cpp',
     'core/congestion_test.cpp',
     'core/credits_test.cpp',
@@ -45,11 +46,12 @@ core_test = executable(
     'core/unreliable_test.cpp',
     'core/wire_port_test.cpp',
     'wire/captures_test.cpp',
+    'wire/crc32_test.cpp',
     'wire/mad_test.cpp',
     'wire/packet_test.cpp',
   ],
   cpp_args: '-DROCEMU_TEST_CAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
-  dependencies: [test_main_dep, test_host_dep, pcap_dep],
+  dependencies: [test_main_dep, test_host_dep, pcap_dep, zlib_dep],
   override_options: quick_build,
   build_by_default: false,
 )
@@ -93,9 +95,11 @@ verbs_test = executable(
     'verbs/memory_test.cpp',
     'verbs/missteps_test.cpp',
     'verbs/objects_test.cpp',
+    'verbs/pages_test.cpp',
     'verbs/paths_test.cpp',
     'verbs/queues_test.cpp',
     'verbs/regions_test.cpp',
+    'verbs/small_messages_test.cpp',
     'verbs/states_test.cpp',
     'verbs/windows_test.cpp',
     'verbs/xrc_test.cpp',
@@ -132,6 +136,7 @@ endforeach
 # Name, then the daemon's options, then the program and which of its tests.
 verbs_runs = [
   ['verbs', [], [verbs_test]],
+  ['verbs on moved pages', ['--map-private'], [verbs_test, '~[.],[map-private]']],
   ['two ports', ['--ports', '2', '--pkey', '0x8001'], [verbs_test, '[two-ports]']],
   ['small adapter', small_adapter, [verbs_test, '[small],[sizes]']],
   ['largest message', [], [verbs_test, '[largest]']],
@@ -163,12 +168,15 @@ end_to_end_helpers = [
   ),
 ]
 
+with_rocemu = environment()
+with_rocemu.prepend('PATH', meson.project_build_root() / 'tools')
 foreach run : verbs_runs
   test(
     run[0],
     rocemu,
     args: ['run', run[1], '--', run[2]],
     depends: [verbs_lib, end_to_end_helpers],
+    env: with_rocemu,
     suite: 'verbs',
     timeout: 300,
   )

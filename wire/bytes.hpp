@@ -2,9 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <boost/endian/conversion.hpp>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <utility>
 
@@ -28,12 +32,10 @@ class Reader {
   explicit constexpr Reader(Bytes bytes) : rest_{bytes} {}
 
   template <std::unsigned_integral T, std::size_t Size = sizeof(T)>
-  constexpr T read() {
-    // Unlike a loop, this form compiles to one load and a swap.
-    const auto join = [field = take(Size)]<std::size_t... Index>(std::index_sequence<Index...>) {
-      return (... | static_cast<T>(std::to_integer<T>(field[Index]) << (8 * (Size - 1 - Index))));
-    };
-    return static_cast<T>(join(std::make_index_sequence<Size>{}));
+  T read() {
+    std::uint64_t word = 0;
+    std::memcpy(&word, take(Size).data(), Size);
+    return static_cast<T>(boost::endian::big_to_native(word) >> (8 * (sizeof word - Size)));
   }
 
   constexpr Bytes take(std::size_t size) {
@@ -55,10 +57,8 @@ class Writer {
 
   template <std::size_t Size>
   constexpr void write(std::uint64_t value) {
-    const MutableBytes field = take(Size);
-    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
-      ((field[Index] = static_cast<std::byte>(value >> (8 * (Size - 1 - Index)))), ...);
-    }(std::make_index_sequence<Size>{});
+    const std::uint64_t word = boost::endian::native_to_big(value << (8 * (sizeof value - Size)));
+    std::copy_n(std::bit_cast<std::array<std::byte, sizeof word>>(word).begin(), Size, take(Size).begin());
   }
 
   constexpr void write(Bytes bytes) { copy_bytes(bytes, take(bytes.size())); }

@@ -24,7 +24,7 @@ Outcome parse_transport(Reader& in, Packet& packet) {
   const BthFraming framing = read_bth(in, packet.headers.bth);
   if (framing.version != 0) return ParseError::kBadTransportVersion;
   if (in.rest().size() < packet.opcode().extension_bytes() + kIcrcSize) return ParseError::kTruncated;
-  read_extensions(in, packet.headers);
+  if (packet.opcode().extension_bytes() > 0) read_extensions(in, packet.headers);
 
   const std::size_t padded_size = in.rest().size() - kIcrcSize;
   if (padded_size < framing.pad_count) return ParseError::kBadLength;

@@ -73,7 +73,7 @@ constexpr std::uint16_t source_port_for(std::uint32_t flow_label) {
 }
 
 /// Zero for bytes that hold their correct checksum. `sum` is that of any bytes before them.
-constexpr std::uint16_t internet_checksum(Bytes bytes, std::uint32_t sum = 0) {
+inline std::uint16_t internet_checksum(Bytes bytes, std::uint32_t sum = 0) {
   Reader in{bytes};
   while (in.rest().size() >= 2) sum += in.read<std::uint16_t>();
   if (!in.rest().empty()) sum += in.read<unsigned, 1>() << 8U;

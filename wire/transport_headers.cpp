@@ -24,17 +24,19 @@ void write_bth(Writer& out, const Bth& bth, std::size_t pad_count) {
 }  // namespace
 
 BthFraming read_bth(Reader& in, Bth& bth) {
-  bth.opcode = Opcode{in.read<uint8_t>()};
-  const auto flags = in.read<unsigned, 1>();
-  bth.solicited = (flags & kTopBit) != 0;
-  bth.migrated = (flags & kSecondBit) != 0;
-  bth.pkey = in.read<std::uint16_t>();
-  const auto congestion = in.read<unsigned, 1>();
-  bth.fecn = (congestion & kTopBit) != 0;
-  bth.becn = (congestion & kSecondBit) != 0;
-  bth.dest_qp = Qpn{in.read<uint32_t, 3>()};
-  bth.ack_request = (in.read<unsigned, 1>() & kTopBit) != 0;
-  bth.psn = Psn{in.read<uint32_t, 3>()};
+  const auto first = in.read<uint32_t>();
+  const auto second = in.read<uint32_t>();
+  const auto third = in.read<uint32_t>();
+  const unsigned flags = first >> 16U;
+  bth = {.opcode = Opcode{static_cast<uint8_t>(first >> 24U)},
+         .solicited = (flags & kTopBit) != 0,
+         .migrated = (flags & kSecondBit) != 0,
+         .pkey = static_cast<std::uint16_t>(first),
+         .fecn = (second >> 24U & kTopBit) != 0,
+         .becn = (second >> 24U & kSecondBit) != 0,
+         .dest_qp = Qpn{second & kMask24},
+         .ack_request = (third >> 24U & kTopBit) != 0,
+         .psn = Psn{third & kMask24}};
   return {.pad_count = static_cast<uint8_t>(flags >> 4U & 3U), .version = static_cast<uint8_t>(flags & 0xFU)};
 }
 
@@ -76,6 +78,7 @@ void write_transport_headers(Writer out, const TransportHeaders& headers, std::s
   using enum Extension;
   const Opcode opcode = headers.bth.opcode;
   write_bth(out, headers.bth, pad_count);
+  if (opcode.extension_bytes() == 0) return;
   if (opcode.has(kXrcEth)) out.write<4>(headers.xrceth.srq_number & kMask24);
   if (opcode.has(kDeth)) {
     out.write<4>(headers.deth.qkey);

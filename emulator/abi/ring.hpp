@@ -46,10 +46,12 @@ struct RingShape {
 
 constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 0 : std::bit_ceil(depth); }
 
-/// Entries of a send ring have one body, which holds either segments or inline data.
+/// Entries of a send ring have one body, which holds either segments or inline data. It fills two cache lines
+/// at least.
 constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
   constexpr std::uint32_t kUnit = sizeof(Segment);
-  return std::max(capacity.send.segments, (capacity.inline_bytes + kUnit - 1) / kUnit) * kUnit;
+  constexpr std::uint32_t kLeast = ((2 * kCacheLine) - sizeof(SendRequest)) / kUnit;
+  return std::max({capacity.send.segments, (capacity.inline_bytes + kUnit - 1) / kUnit, kLeast}) * kUnit;
 }
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {

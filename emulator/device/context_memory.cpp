@@ -33,6 +33,9 @@ memory::Region Context::describe_region(const abi::RegisterRegion& request) cons
   check_region(region);
   if (const std::uint64_t most = device_.limits().max_mr_size; region.length > most)
     throw Refusal{EINVAL, fmt::format("length is {}, and max_mr_size is {}", region.length, most)};
+  if (!(region.access & (abi::kRemoteRights | abi::Flags{abi::Access::kBind, abi::Access::kOnDemand}))
+           .empty())
+    space.expose();
   return region;
 }
 

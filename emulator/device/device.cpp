@@ -90,6 +90,7 @@ void Device::remove() {
 }
 
 bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
+  const auto alone = act_alone();
   return std::ranges::any_of(ports_,
                              [&](Port& port) { return port.cm_.note_first_request(qpn, peer, peer_qpn); });
 }
@@ -176,7 +177,10 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
       port.drop(Counter::kDropUnknownQp, packet, now);
     return;
   }
-  if (!is_multicast) return port.cm_.receive(packet, now);
+  if (!is_multicast) {
+    const auto alone = act_alone();
+    return port.cm_.receive(packet, now);
+  }
 
   port.counters.add(Counter::kMulticastPackets);
   for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {
@@ -251,7 +255,11 @@ void Device::expire(Time now) {
   if (is_removed()) return;
   resume(now);
   held_events_.release_due();
-  for (Port& port : ports_) port.cm_.expire(now);
+  for (Port& port : ports_) {
+    if (port.cm_.next_deadline() > now) continue;
+    const auto alone = act_alone();
+    port.cm_.expire(now);
+  }
   scheduler_.expire(now);
   fail_qps_of_overrun_cqs();
 }

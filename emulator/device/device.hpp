@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "emulator/abi/control.hpp"
+#include "emulator/device/gate.hpp"
 #include "emulator/device/multicast_groups.hpp"
 #include "emulator/device/port.hpp"
 #include "emulator/device/scheduler.hpp"
@@ -90,6 +91,13 @@ class Device final : private transport::FirstRequestSink {
   void remove();
   bool is_removed() const { return ports_.front().is_removed(); }
 
+  /// Null while one thread runs all the devices.
+  void set_gate(Gate* gate) { gate_ = gate; }
+  [[nodiscard]] Gate::Passage act_alone() const {
+    if (gate_ != nullptr) gate_->enter();
+    return Gate::Passage{gate_};
+  }
+
   /// Frames of any content. When this returns, all their payload is placed.
   void receive(Port& port, std::span<const Bytes> frames, Time now);
 
@@ -144,6 +152,7 @@ class Device final : private transport::FirstRequestSink {
   std::uint64_t guid_;
   abi::Limits limits_;
   faults::RuleSet* rules_;
+  Gate* gate_ = nullptr;
   memory::KeyTable::RandomSource random_;
   std::deque<Port> ports_;
   std::vector<transport::LocalPort*> local_ports_;

@@ -25,6 +25,7 @@ Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner
       wake_up_watch_{poller, wake_up_, EPOLLIN | EPOLLET, [] {}},
       context_{device, *this} {
   channels_.emplace(abi::Handle::kNone, make_socket());
+  memory_.offer_writes_to_client(doorbell().has_carried_payloads);
 }
 
 std::unique_ptr<EventSocket> Attachment::make_socket() const {
@@ -54,6 +55,7 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
 void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
   os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
                                            qpn, owner_.pid, reason));
+  const auto alone = device_.act_alone();
   monitor_.on_failure(device_, qpn, owner_);
 }
 

@@ -58,6 +58,12 @@ void ControlServer::remove(device::Device& device) {
   }
 }
 
+bool ControlServer::lets_devices_run_apart() const {
+  return services_.rules.is_empty() && services_.capture.writer() == nullptr &&
+         services_.adapters.front().device.port().traced.empty() &&
+         std::ranges::none_of(connections_, &Connection::has_leftovers);
+}
+
 void ControlServer::end_all() {
   for (Connection& connection : connections_) connection.end();
 }

@@ -29,6 +29,8 @@ class ControlServer {
   rdmacm::Service& cm() { return cm_; }
   /// Gives the devices' time, for reports.
   void set_clock(std::function<Time()> clock) { clock_ = std::move(clock); }
+  /// False while the devices share more than `device::Gate` covers, or there is something to clean up.
+  bool lets_devices_run_apart() const;
   void end_all();
   /// Frees a bounded part of what departed clients left. True if there was any.
   bool clean_up();

@@ -7,6 +7,8 @@ host_lib = static_library(
     'connection.cpp',
     'connection_steering.cpp',
     'control_server.cpp',
+    'crew.cpp',
+    'data_path.cpp',
     'direct_access.cpp',
     'engine.cpp',
     'event_socket.cpp',
@@ -24,6 +26,6 @@ host_lib = static_library(
     'trace_feed.cpp',
     'wire_adapter.cpp',
   ],
-  dependencies: [rdmacm_core_dep, diagnosis_dep, net_dep, capture_dep, os_dep, json_dep],
+  dependencies: [rdmacm_core_dep, diagnosis_dep, net_dep, capture_dep, os_dep, json_dep, threads_dep],
 )
 host_dep = declare_dependency(link_with: host_lib, dependencies: [rdmacm_core_dep, diagnosis_dep, net_dep, capture_dep, os_dep])

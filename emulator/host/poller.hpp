@@ -40,6 +40,8 @@ class Poller {
 
   Poller();
 
+  /// Readable while anything is ready.
+  const os::UniqueFd& descriptor() const { return epoll_; }
   /// Runs the handlers of what is ready now.
   void poll() { dispatch(0); }
   /// The same, but sleeps until something is.

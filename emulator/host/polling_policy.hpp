@@ -20,6 +20,7 @@ class PollingPolicy {
   template <typename Ask>
   bool keep_polling(Time now, Ask is_memory_awaited) {
     if (deadline_ == kNever) {
+      if (!std::exchange(has_worked_, false)) return false;
       const bool gives_way = !is_memory_awaited() && now >= wary_until_;
       if (std::exchange(gives_way_, gives_way) != gives_way) os::set_short_time_slice(!gives_way);
       if (!gives_way_ && spells_to_skip_ > 0) {
@@ -36,6 +37,7 @@ class PollingPolicy {
 
   /// Call on each turn that found work.
   void note_work() {
+    has_worked_ = true;
     if (std::exchange(deadline_, kNever) != kNever && !gives_way_) penalty_ /= 2;
   }
 
@@ -57,6 +59,7 @@ class PollingPolicy {
   os::Courtesy courtesy_;
   /// Of the present spell of polling, if there is one.
   Time deadline_ = kNever;
+  bool has_worked_ = false;
   bool gives_way_ = true;
   Time wary_until_{};
   unsigned spells_to_skip_ = 0;

@@ -1,6 +1,7 @@
 // A client's memory, through the descriptor that it opened on its own /proc/self/mem.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "emulator/host/direct_access.hpp"
@@ -23,6 +24,11 @@ class ProcessMemory final : public memory::RunwiseSpace {
   std::size_t scatter(std::span<const memory::WriteMove> moves) override;
 
   bool is_gone() const override { return !descriptor_; }
+
+  /// Until it is exposed, writes may be left to the client, which `flag` tells of the first.
+  void offer_writes_to_client(std::atomic<std::uint32_t>& flag) { has_left_writes_ = &flag; }
+  bool leave_write_to_client() override;
+  void expose() override { has_left_writes_ = nullptr; }
 
   memory::AddressSpace& on_demand() override;
 
@@ -52,6 +58,7 @@ class ProcessMemory final : public memory::RunwiseSpace {
   os::UniqueFd descriptor_;
   std::optional<DirectAccess> direct_;
   std::unique_ptr<Protected> protected_;
+  std::atomic<std::uint32_t>* has_left_writes_ = nullptr;
 };
 
 }  // namespace rocemu::host

@@ -20,6 +20,10 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
   if (is_send && staged_.received() + packet.payload.size() > qp_.receive.capacity) {
     return Rejection{.cause = Cause::kReceiveTooSmall, .psn = packet.psn()};
   }
+  if (const std::optional<std::uint64_t> address = is_send ? place_for_carried(packet) : std::nullopt) {
+    carry(packet, *address);
+    return std::nullopt;
+  }
   const std::uint64_t offset = staged_.received();
   if (const auto fault = staged_.add(domain(), buffer(), packet.payload))
     return rejection_at(mark(), offset, *fault);
@@ -63,6 +67,28 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   // The one packet of a message has its key checked as it is staged.
   const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.domain->check(buffer());
   return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
+}
+
+std::optional<std::uint64_t> InboundMessage::place_for_carried(const wire::Packet& packet) {
+  const memory::Buffer target = qp_.receive.buffer();
+  const std::size_t size = packet.payload.size();
+  if (size == 0 || size > sizeof abi::Completion::carried ||
+      packet.opcode().position() != wire::Position::kOnly || packet.opcode().has(Extension::kIeth) ||
+      qp_.type != abi::QpType::kRc || size > target.segments.front().length ||
+      !small_receives_.extend(target.segments.front().key))
+    return std::nullopt;
+  const auto found = domain().translate(target.segments.front(), target);
+  return !found.fault && found.region->space->leave_write_to_client() ? std::optional{found.address}
+                                                                      : std::nullopt;
+}
+
+void InboundMessage::carry(const wire::Packet& packet, std::uint64_t address) {
+  abi::Completion completion = receive_completion(packet, packet.payload.size());
+  completion.carried_length = completion.byte_length;
+  completion.carried_to = address;
+  copy_bytes(packet.payload, completion.carried);
+  ended_.push_back({mark(), qp_.give_up_receive(completion), packet.headers.bth.solicited});
+  abandon();
 }
 
 // Only RC lets a message wait for those behind it. UC would lose them all with one, XRC changes its SRQ, and

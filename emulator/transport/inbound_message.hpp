@@ -2,6 +2,7 @@
 // only in what they do about a rejection.
 #pragma once
 
+#include "emulator/abi/streak.hpp"
 #include "emulator/transport/qp_context.hpp"
 #include "emulator/transport/rejection.hpp"
 #include "emulator/transport/staged_payload.hpp"
@@ -55,6 +56,9 @@ class InboundMessage {
   std::optional<Cause> check(const wire::Packet& packet) const;
   bool has_legal_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);
+  /// Where the client is to put the payload, if its completion can carry that.
+  std::optional<std::uint64_t> place_for_carried(const wire::Packet& packet);
+  void carry(const wire::Packet& packet, std::uint64_t address);
   Outcome finish(const wire::Packet& last);
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
@@ -70,6 +74,8 @@ class InboundMessage {
   abi::Segment target_;
   StagedPayload staged_;
   std::vector<Ended> ended_;
+  /// Of small sends into one region.
+  abi::Streak small_receives_;
 };
 
 /// The completion of a receive whose message ended with `last`.

@@ -25,7 +25,7 @@ wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work
 }
 
 Source source_of(const QpContext& qp, const SendWork& work) {
-  if (work.request.flags.has(abi::SendFlag::kInline)) return {.at_hand = work.inline_data};
+  if (!work.inline_data.empty()) return {.at_hand = work.inline_data};
   return {.domain = qp.domain, .buffer = work.buffer()};
 }
 
@@ -98,7 +98,7 @@ bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std:
 
   std::array<std::byte, wire::kAtomicSize> word{};
   const MutableBytes payload = work.kind() == abi::OperationKind::kAtomicWrite ? word : MutableBytes{};
-  if (!payload.empty() && request.flags.has(abi::SendFlag::kInline)) {
+  if (!payload.empty() && !work.inline_data.empty()) {
     copy_bytes(work.inline_data, payload);
   } else if (!payload.empty()) {
     if (const auto fault = qp.domain->read(work.buffer(), payload).fault) work.fail_on(*fault);

@@ -37,6 +37,7 @@ SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity
     : posted_{ring},
       type_{type},
       domain_{domain},
+      most_segments_{capacity.send.segments},
       segments_per_slot_{abi::send_body_size(capacity) / sizeof(abi::Segment)},
       // The unreliable transports finish one request before they start the next.
       slots_(is_reliable(type) ? std::clamp(ring.capacity(), 1U, kMaxInProgress) : 1),
@@ -60,7 +61,8 @@ SendWork* SendQueue::take() {
   else if (std::optional<WorkFailure> misfit = check_length(work))
     work.failure = std::move(misfit);
   // One packet with one key has that checked as it is built.
-  const bool is_checked_later = work.segments.size() == 1 && work.length <= wire::kMinMtu && !work.is_fetch();
+  const bool is_checked_later = work.segments.size() == 1 && work.length <= wire::kMinMtu &&
+                                !work.is_fetch() && work.inline_data.empty();
   if (!work.failure && !is_checked_later) {
     if (const auto fault = domain_->check(work.buffer())) work.fail_on(*fault);
   }
@@ -84,7 +86,8 @@ std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi
     return std::nullopt;
   }
 
-  if (request.segment_count > body.size()) return WorkFailure{kLocalQpOperationError, "num_sge is too large"};
+  if (request.segment_count > std::min(body.size(), most_segments_))
+    return WorkFailure{kLocalQpOperationError, "num_sge is too large"};
   work.segments = body.first(request.segment_count);
   std::uint64_t length = 0;
   for (const abi::Segment& segment : work.segments) length += segment.length;
@@ -93,6 +96,9 @@ std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi
                        fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
   }
   work.length = static_cast<std::uint32_t>(length);
+  if (request.flags.has(abi::SendFlag::kCopied) && request.segment_count == 1 &&
+      length <= body.subspan(1).size_bytes())
+    work.inline_data = std::as_bytes(body.subspan(1)).first(length);
   return std::nullopt;
 }
 

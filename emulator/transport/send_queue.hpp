@@ -78,6 +78,7 @@ class SendQueue {
   abi::QpType type_;
   /// Null for a QP that has no sends.
   const memory::ProtectionDomain* domain_;
+  std::size_t most_segments_;
   std::size_t segments_per_slot_;
   std::vector<SendWork> slots_;
   std::vector<abi::Segment> bodies_;

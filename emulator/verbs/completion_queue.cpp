@@ -23,6 +23,12 @@ ibv_wc to_work_completion(const abi::Completion& completion, std::uint64_t wr_id
           .sl = completion.service_level};
 }
 
+void place(const abi::Completion& completion) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
+  std::copy_n(completion.carried.begin(), completion.carried_length,
+              reinterpret_cast<std::byte*>(completion.carried_to));
+}
+
 }  // namespace
 
 std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& init) {
@@ -52,6 +58,7 @@ Cq::Cq(const ibv_cq_ex& visible, std::byte* memory)
       home{Context::of(context)},
       id{visible.handle},
       ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
+  home.add(*this);
   home.event_sources().add(id, this);
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
@@ -61,6 +68,7 @@ Cq::Cq(const ibv_cq_ex& visible, std::byte* memory)
 }
 
 Cq::~Cq() {
+  home.remove(*this);
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
     events->cqs.erase(this);
@@ -90,6 +98,7 @@ std::size_t Cq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
     const abi::Completion completion = ring_.load(consumed_++);
+    place(completion);
     out = to_work_completion(completion, settle(completion));
     if (timestamp != nullptr) *timestamp = completion.timestamp;
   }
@@ -177,6 +186,16 @@ void Cq::prepare_to_destroy() {
   home.event_sources().remove(id);
 }
 
+void Cq::place_carried() {
+  const std::scoped_lock lock{mutex_};
+  const std::uint32_t produced = ring_.header().produced.load(std::memory_order_acquire);
+  for (std::uint32_t index = consumed_; index != produced; ++index) {
+    abi::Completion completion = ring_.load(index);
+    place(completion);
+    if (std::exchange(completion.carried_length, 0) != 0) ring_.store(index, completion);
+  }
+}
+
 // Entries that are produced and not consumed are ours to rearrange. The others close up towards the newest.
 template <typename Predicate>
 void Cq::remove_if(Predicate is_removed) {
@@ -190,6 +209,7 @@ void Cq::remove_if(Predicate is_removed) {
 }
 
 void Cq::purge(const Qp& qp) {
+  place_carried();
   const std::scoped_lock lock{mutex_};
   remove_if([&](const abi::Completion& completion) {
     if (completion.qpn != qp.qp_base.qp_num || completion.xrc_srq != 0) return false;

@@ -8,6 +8,8 @@
 #include <thread>
 #include <tuple>
 
+#include "emulator/verbs/queues.hpp"
+
 namespace rocemu::verbs {
 namespace {
 
@@ -61,6 +63,22 @@ std::byte* Context::ring_memory(abi::RingLocation location) {
     arena = arenas_.emplace(location.arena, file.front()).first;
   }
   return arena->second.data() + location.offset;
+}
+
+void Context::place_carried_payloads() {
+  if (reinterpret_cast<const abi::Doorbell*>(doorbell_.data())->has_carried_payloads.load() == 0) return;
+  const std::scoped_lock lock{cqs_mutex_};
+  for (Cq* cq : cqs_) cq->place_carried();
+}
+
+void Context::add(Cq& cq) {
+  const std::scoped_lock lock{cqs_mutex_};
+  cqs_.insert(&cq);
+}
+
+void Context::remove(Cq& cq) {
+  const std::scoped_lock lock{cqs_mutex_};
+  cqs_.erase(&cq);
 }
 
 // Posting and polling are no cancellation points, so both make their rare system calls directly.

@@ -19,6 +19,8 @@
 
 namespace rocemu::verbs {
 
+class Cq;
+
 /// A context's completion channels, and its asynchronous events under `kNone`. This is shared with the
 /// threads that wait on them, who may wake up after the channel or the context is gone. They touch either
 /// only while they hold the mutex and their channel is listed.
@@ -100,6 +102,14 @@ class Context {
   void check_owns(const Context& home, const std::string& field) const;
 
   bool moves_private_pages() const { return facts_.moves_private_pages != 0; }
+  /// Once it has had a region whose addresses need not be mapped as they stand.
+  bool has_indirect_regions() const { return has_indirect_regions_.load(std::memory_order_relaxed); }
+  void note_indirect_region() { has_indirect_regions_ = true; }
+  /// Completions must not write to a region that is gone, so this is for when one has just been given up.
+  void place_carried_payloads();
+  void add(Cq& cq);
+  void remove(Cq& cq);
+
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);
@@ -140,6 +150,9 @@ class Context {
   os::Mapping doorbell_;
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
+  std::mutex cqs_mutex_;
+  std::set<Cq*> cqs_;
+  std::atomic<bool> has_indirect_regions_ = false;
   EventSources event_sources_;
   std::shared_ptr<OpenChannels> open_channels_ = std::make_shared<OpenChannels>();
   std::atomic<bool> lost_ = false;

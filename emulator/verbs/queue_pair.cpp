@@ -94,6 +94,7 @@ std::uint64_t Qp::settle(const abi::Completion& completion) {
 
 void Qp::forget_work() {
   for_each_cq([&](Cq& cq) { cq.purge(*this); });
+  small_sends = {};
   sends.ledger.clear();
   receives.ledger.clear();
 }

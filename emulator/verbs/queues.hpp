@@ -1,6 +1,7 @@
 // The library's side of CQs, SRQs and QPs. Each extends the structure that the program sees.
 #pragma once
 
+#include "emulator/abi/streak.hpp"
 #include "emulator/verbs/ledgers.hpp"
 #include "emulator/verbs/objects.hpp"
 
@@ -79,6 +80,8 @@ class Qp : public ibv_qp_ex {
   WorkQueue<abi::SendRequest, OrderedLedger> sends;
   /// Empty for a QP on a shared receive queue.
   WorkQueue<abi::ReceiveRequest, OrderedLedger> receives;
+  /// Of small sends from one page, each of which has completed before the next.
+  abi::Streak small_sends;
   /// Null unless it is extended.
   std::shared_ptr<SendBatch> batch;
 
@@ -139,6 +142,8 @@ class Cq : public ibv_cq_ex {
   void detach(Srq& srq);
   /// Waits for the threads that have an event of this CQ, since they may use its ring until they acknowledge.
   void prepare_to_destroy();
+  /// For the payloads that unpolled completions carry.
+  void place_carried();
   /// Removes the QP's completions.
   void purge(const Qp& qp);
 

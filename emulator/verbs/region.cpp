@@ -19,7 +19,11 @@ void check_pages_of(const abi::RegisterRegion& request) {
 class Backing {
  public:
   Backing(Context& home, const abi::RegisterRegion& request) : home_{home} {
-    if (request.is_null != 0 || request.device_memory != abi::Handle::kNone) return;
+    const bool is_in_program = request.is_null == 0 && request.device_memory == abi::Handle::kNone;
+    if (!is_in_program || request.iova != request.address || request.access.has(abi::Access::kZeroBased) ||
+        request.access.has(abi::Access::kOnDemand))
+      home.note_indirect_region();
+    if (!is_in_program) return;
     claim_ = std::make_unique<PageClaim>(Range{request.address, request.address + request.length},
                                          home.moves_private_pages());
     // The general path always works, so what fails here is only slower.
@@ -89,6 +93,7 @@ void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::
   if (anew.is_null == 0) check_pages_of(anew);
   Backing backing{region.home, anew};
   region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
+  region.home.place_carried_payloads();
   region.claim = backing.hand_over_to(abi::Handle{region.handle});
 
   region.registration = anew;

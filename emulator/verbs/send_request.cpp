@@ -161,16 +161,34 @@ void encode_body(const ibv_send_wr& request, abi::SendRequest& encoded, std::spa
   }
 }
 
+/// For a QP with nothing outstanding, so that no read can still be filling the buffer. Had the earlier sends
+/// from this page failed, it would not be in RTS.
+void copy_if_small(Qp& qp, const ibv_sge& segment, abi::SendRequest& encoded, std::span<std::byte> room) {
+  constexpr std::uint64_t kPageSize = 4096;
+  if (segment.length == 0 || segment.length > std::min(room.size(), kPageSize - (segment.addr % kPageSize)))
+    return;
+  if (!qp.small_sends.extend(segment.addr / kPageSize) || qp.live_state() != abi::QpState::kReadyToSend ||
+      qp.home.has_indirect_regions())
+    return;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
+  std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length, room.begin());
+  encoded.flags.set(abi::SendFlag::kCopied);
+}
+
 }  // namespace
 
 Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
   const std::optional<SendOpcode> opcode = opcode_of(request);
   if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
   if (const Verdict problem = check_send(qp, request, *opcode, window_type)) return problem;
+  const bool is_idle = qp.sends.ledger.empty();
   if (!qp.sends.ledger.record(request.wr_id)) return Problem{ENOMEM, "the send queue is full"};
 
   abi::SendRequest encoded = encode_send(qp, request, *opcode);
-  if (has_segments(*opcode)) encode_body(request, encoded, qp.sends.ring.body(qp.sends.produced));
+  const std::span<std::byte> body = qp.sends.ring.body(qp.sends.produced);
+  if (has_segments(*opcode)) encode_body(request, encoded, body);
+  if (is_idle && encoded.segment_count == 1 && is_reliable(qp.type()) && !abi::is_fetch(*opcode))
+    copy_if_small(qp, *request.sg_list, encoded, body.subspan(sizeof(abi::Segment)));
   qp.sends.ring.store(qp.sends.produced++, encoded);
   return std::nullopt;
 }

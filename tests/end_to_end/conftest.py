@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -23,8 +24,27 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--map-private", action="store_true", help="start every daemon with that option")
+    parser.addoption("--daemon", metavar="PROGRAM", help="another build of rocemu, for `start_daemon`")
+
+
+def pytest_configure(config):
+    Shell.daemon_options = ["--map-private"] if config.getoption("map_private") else []
+    Daemon.program = config.getoption("daemon") or "rocemu"
+
+
+def starts_daemon(command):
+    own_words = list(takewhile(lambda word: word != "--", map(str, command)))
+    is_attached = any(word.startswith("--socket") for word in own_words)
+    return own_words[:2] in (["rocemu", "daemon"], ["rocemu", "demo"]) or (
+        own_words[:2] == ["rocemu", "run"] and not is_attached)
+
+
 class Shell:
     """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
+
+    daemon_options = ()
 
     def __init__(self, installation, folder):
         self.folder = folder
@@ -34,6 +54,8 @@ class Shell:
     def start(self, command, *, env=(), as_ordinary_user=True, **options):
         environment = {"PATH": f"{self.installation}/bin:/usr/bin:/bin", "HOME": str(self.folder), **dict(env)}
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        if starts_daemon(command):
+            command = [*command[:2], *(each for each in self.daemon_options if each not in command), *command[2:]]
         process = subprocess.Popen(
             [str(word) for word in command], cwd=self.folder, env=environment, text=True, start_new_session=True,
             **(AS_ORDINARY_USER if as_ordinary_user else {}), **{**defaults, **options})
@@ -58,10 +80,12 @@ class Shell:
 
 
 class Daemon:
+    program = "rocemu"
+
     def __init__(self, shell, *options, **start_options):
         self.shell = shell
         self.socket = shell.folder / "rdma.sock"
-        self.process = shell.start(["rocemu", "daemon", "--socket", self.socket, *options], **start_options)
+        self.process = shell.start([self.program, "daemon", "--socket", self.socket, *options], **start_options)
         wait_for("the daemon's socket", lambda: self.socket.exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.process.stderr.read()
 

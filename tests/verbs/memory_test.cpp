@@ -10,27 +10,12 @@
 
 #include "emulator/os/unique_fd.hpp"
 #include "tests/verbs/fixture.hpp"
+#include "tests/verbs/pages.hpp"
 
 namespace rocemu::test {
 namespace {
 
-constexpr std::size_t kSize = 32768;
-
-class Pages {
- public:
-  explicit Pages(int protection, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1)
-      : start_{mmap(nullptr, kSize, protection, flags, file, 0)} {
-    REQUIRE(start_ != MAP_FAILED);
-  }
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-  ~Pages() { munmap(start_, kSize); }
-
-  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(start_), kSize}; }
-
- private:
-  void* start_;
-};
+constexpr std::size_t kSize = Pages::kSize;
 
 os::UniqueFd temporary_file(off_t size) {
   std::string name = "/tmp/rocemu-test-XXXXXX";
@@ -38,10 +23,6 @@ os::UniqueFd temporary_file(off_t size) {
   unlink(name.c_str());
   REQUIRE(ftruncate(file.get(), size) == 0);
   return file;
-}
-
-std::uint64_t start_of(std::span<const std::byte> bytes) {
-  return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
 void check_remote_access(Pair& pair, std::span<std::byte> memory) {
@@ -151,13 +132,14 @@ TEST_CASE("Registration fails where pinning would") {
   CHECK(result(pages.bytes(), 0) == EFAULT);
 }
 
-TEST_CASE("Memory that is unmapped while registered gives an access error") {
+TEST_CASE("Memory that is unmapped while registered gives an access error, unless it was moved") {
   const Pair pair;
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto region = register_memory(pair.b.domain.get(), pages.bytes());
+  const bool is_moved = moved_among(pages.bytes()) == "11111111";
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
   pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), region->rkey, kSize,
-                IBV_WC_REM_ACCESS_ERR);
+                is_moved ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_CASE("Once deregistration or closing returns, a transfer in progress touches nothing more") {

@@ -48,7 +48,7 @@ int execute(const Daemon& daemon) {
                              capture,
                              poller,
                              random_word};
-  host::Engine engine{adapters, server, poller};
+  host::Engine engine{adapters, server, poller, {{options.cpus, options.polls_purely}, options.has_threads}};
   const auto stop = [&engine] { engine.stop(); };
   const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};
 

@@ -1,8 +1,10 @@
 #include "tools/command/device_options.hpp"
 
 #include <fmt/format.h>
+#include <sched.h>
 #include <sys/auxv.h>
 
+#include <boost/algorithm/string.hpp>
 #include <boost/program_options/parsers.hpp>
 
 #include "wire/transport_headers.hpp"
@@ -119,6 +121,25 @@ std::vector<std::uint16_t> pkeys_from(const Settings& settings) {
   return pkeys;
 }
 
+std::vector<unsigned> cpus_from(const Settings& settings) {
+  const Setting* setting = settings.find("cpus");
+  if (setting == nullptr) return {};
+  std::vector<unsigned> cpus;
+  std::vector<std::string> words;
+  for (const std::string& word : boost::split(words, setting->value, boost::is_any_of(","))) {
+    const std::size_t dash = word.find('-');
+    const unsigned first = parse_number<unsigned>(word.substr(0, dash)).value_or(CPU_SETSIZE);
+    const unsigned last = dash == std::string::npos
+                              ? first
+                              : parse_number<unsigned>(word.substr(dash + 1)).value_or(CPU_SETSIZE);
+    if (first > last || last >= CPU_SETSIZE) setting->must_be("numbers of CPUs, as in 2,3 or 2-5");
+    for (unsigned cpu = first; cpu <= last; ++cpu) cpus.push_back(cpu);
+  }
+  if (cpus.size() > 1 && !settings.is_on("threads"))
+    setting->complain("takes one CPU, unless there are --threads");
+  return cpus;
+}
+
 abi::Limits limits_from(const Settings& settings) {
   using abi::Limits;
   constexpr Limits kMost;
@@ -159,6 +180,9 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
                         .switch_queue = switch_from(settings),
                         .tuning = tuning_from(settings),
                         .maps_private = settings.is_on("map-private"),
+                        .has_threads = settings.is_on("threads"),
+                        .polls_purely = settings.is_on("poll"),
+                        .cpus = cpus_from(settings),
                         .capture = settings.text("capture")};
   options.gateways = gateways_from(settings, options.addresses);
   if (const Setting* devices = settings.find("devices")) {

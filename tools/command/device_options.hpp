@@ -34,6 +34,10 @@ inline constexpr std::array kDeviceOptions{
     OptionSpec{"switch-ecn", "MIN,MAX,SHARE",
                "mark up to SHARE between two depths of that queue, and all beyond (default: 20KB,200KB,5%)"},
     OptionSpec{"map-private", nullptr, "move registered private pages onto shared memory, which is faster"},
+    OptionSpec{"threads", nullptr, "give each device an engine thread of its own"},
+    OptionSpec{"cpus", "LIST",
+               "pin the engine to a CPU, or with --threads each device to the next, as in 2,3"},
+    OptionSpec{"poll", nullptr, "never sleep or yield, for an engine with cores to itself"},
     OptionSpec{"eal", "ARGUMENTS", "more arguments for DPDK, separated by spaces", true},
     OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
 };
@@ -62,6 +66,9 @@ struct DeviceOptions {
   std::optional<faults::SwitchSettings> switch_queue;
   transport::Tuning tuning;
   bool maps_private = false;
+  bool has_threads = false;
+  bool polls_purely = false;
+  std::vector<unsigned> cpus;
   std::vector<std::string> eal;
   std::optional<std::string> capture;
 

@@ -1,0 +1,94 @@
+#include "emulator/host/data_path.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// While frames are moving, the answer that a timer waits for may be among them. Timers then fire this late.
+constexpr Time kTimerGrace = std::chrono::milliseconds{2};
+
+}  // namespace
+
+void DataPath::add(Adapter& adapter) {
+  devices_.push_back(&adapter.device);
+  for (const Cable& cable : adapter.cables) paths_.push_back({cable, adapter.device});
+}
+
+bool DataPath::turn(Time now) {
+  bool worked = false;
+  for (const Path& path : paths_) path.link.tick(now);
+  for (device::Device* device : devices_) worked |= device->resume(now);
+  worked |= collect_doorbells();
+  worked |= transmit(now);
+  worked |= receive(now);
+  worked |= expire_timers(worked ? now - kTimerGrace : now);
+  return worked;
+}
+
+bool DataPath::collect_doorbells() {
+  bool rang = false;
+  server_.for_each_attachment([&](Attachment& client) {
+    if (!client.doorbell().is_ringing() ||
+        std::ranges::find(devices_, &client.context().device()) == devices_.end())
+      return;
+    rang = true;
+    client.doorbell().collect([&](std::uint32_t qpn) { client.context().ring_doorbell(wire::Qpn{qpn}); });
+  });
+  return rang;
+}
+
+bool DataPath::transmit(Time now) {
+  bool worked = false;
+  for (const Path& path : paths_) {
+    if (!path.device.wants_to_transmit(path.port)) continue;
+    const std::span<MutableBytes> buffers = path.link.transmit_buffers();
+    if (buffers.empty()) continue;
+    const std::size_t count = path.device.transmit(path.port, buffers, now);
+    if (count > 0) path.link.transmit(buffers.first(count));
+    worked |= count > 0 || path.device.wants_to_transmit(path.port);
+  }
+  return worked;
+}
+
+bool DataPath::receive(Time now) {
+  bool worked = false;
+  for (const Path& path : paths_) {
+    if (!path.port.takes_frames(now)) continue;
+    const std::span<const Bytes> frames = path.link.receive();
+    if (frames.empty()) continue;
+    path.device.receive(path.port, frames, now);
+    worked = true;
+  }
+  return worked;
+}
+
+bool DataPath::expire_timers(Time up_to) {
+  bool worked = false;
+  for (device::Device* device : devices_) {
+    if (device->next_deadline() > up_to) continue;
+    device->expire(up_to);
+    worked = true;
+  }
+  return worked;
+}
+
+// A few writes that complete nothing at their target, and then a pause, are what a program that spins on
+// memory looks like. That holds until something completes there, or data comes in bulk.
+bool DataPath::is_memory_awaited() {
+  using transport::Counter;
+  constexpr std::uint64_t kBulk = 24;
+  Arrivals now;
+  for (const Path& path : paths_) {
+    const transport::Counters& counters = path.port.counters;
+    now.packets += counters[Counter::kReceivedPackets];
+    now.writes += counters[Counter::kWritesServed];
+    now.others += counters[Counter::kCompletedReceives] + counters[Counter::kReadsServed] +
+                  counters[Counter::kAtomicsServed];
+  }
+  const Arrivals before = std::exchange(arrivals_, now);
+  if (now.writes != before.writes || now.others != before.others)
+    is_memory_awaited_ =
+        now.writes - before.writes > now.others - before.others && now.packets - before.packets < kBulk;
+  return is_memory_awaited_;
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,42 @@
+// The turns of some devices, which one thread takes.
+#pragma once
+
+#include "emulator/host/control_server.hpp"
+
+namespace rocemu::host {
+
+class DataPath {
+ public:
+  struct Path : Cable {
+    device::Device& device;
+  };
+
+  explicit DataPath(const ControlServer& server) : server_{server} {}
+  void add(Adapter& adapter);
+
+  const std::vector<Path>& paths() const { return paths_; }
+  /// One bounded step for every device. True if there was anything to do.
+  bool turn(Time now);
+  /// Whether a program seems to be spinning on memory, by what has arrived since the last call.
+  bool is_memory_awaited();
+
+ private:
+  struct Arrivals {
+    std::uint64_t packets = 0;
+    std::uint64_t writes = 0;
+    std::uint64_t others = 0;
+  };
+
+  bool collect_doorbells();
+  bool transmit(Time now);
+  bool receive(Time now);
+  bool expire_timers(Time up_to);
+
+  const ControlServer& server_;
+  std::vector<device::Device*> devices_;
+  std::vector<Path> paths_;
+  Arrivals arrivals_;
+  bool is_memory_awaited_ = false;
+};
+
+}  // namespace rocemu::host
