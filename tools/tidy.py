@@ -36,7 +36,7 @@ OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 
 
 def compiler_flags(command: str) -> list[str]:
-    words = shlex.split(command)
+    words = shlex.split(command.replace(" -include ", " -include"))
     words = words[next(index for index, word in enumerate(words) if word.startswith("-")):]
     kept = [word for before, word in zip(["", *words], words) if not {before, word} & OPTIONS_WITH_A_FILE]
     return [word for word in kept if not word.startswith(("-MD", "-mmemset", "--param"))] + CLANG_FLAGS
@@ -69,13 +69,13 @@ def joined_sources() -> dict[Path, list[str]]:
         joined.parent.mkdir(parents=True, exist_ok=True)
         joined.write_text("".join(f'#include "{each}"  // NOLINT(bugprone-suspicious-include)\n'
                                   for each in members[group]))
-        runs[joined] = flags[group]
+        runs[joined] = list(dict.fromkeys(flags[group]))
     shutil.copy(ROOT / "tests/.clang-tidy", WORK / "tests")
     return runs
 
 
 def is_clean(joined: Path, flags: list[str]) -> bool:
-    result = subprocess.run(["clang-tidy-19", "--quiet", joined, "--", *flags, *ANALYZER_BUDGET], cwd=BUILD,
+    result = subprocess.run(["clang-tidy-22", "--quiet", joined, "--", *flags, *ANALYZER_BUDGET], cwd=BUILD,
                             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(result.stdout, end="", flush=True)
     return result.returncode == 0

@@ -19,6 +19,7 @@ Context::Context(Device& device, Client& client) : device_{device}, client_{clie
   device_.clients_.insert(&client_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it looks up only handles that its tables hold.
 Context::~Context() {
   dismantle(std::numeric_limits<std::size_t>::max());
   device_.clients_.erase(&client_);

@@ -112,6 +112,7 @@ Fate RuleSet::judge(const Passage& passage, Time now) {
     const Rule& rule = entry.rule;
     if (rule.forces_nak() || !rule.selects(passage.packet, passage.direction, here, there)) continue;
     // Between two ports of ours, a rule that fits both ends must not get two tries.
+    // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
     if (!is_leaving && !there.device.empty() && rule.selects(passage.packet, Direction::kOut, there, here))
       continue;
     if (is_hit(entry, identity.packet)) apply(entry, passage, draw(entry.salt, identity.packet, 1), fate);

@@ -26,7 +26,7 @@ struct Word {
 
 template <typename Field, typename Parsed>
 bool assign(Field& field, const std::optional<Parsed>& parsed) {
-  if (parsed) field = *parsed;
+  if (parsed) field = Parsed{*parsed};
   return parsed.has_value();
 }
 
@@ -154,7 +154,7 @@ class RuleReader {
 
   Rule read() {
     std::vector<std::string> words;
-    for (const std::string& word : boost::split(words, rule_.text, boost::is_any_of(",")))
+    for (const std::string& word : boost::split(words, rule_.text, [](char c) { return c == ','; }))
       read_word(boost::trim_copy(word));
     if (!has_action_)
       refuse(words.front(), "has no action beside it: add one of " + names_of_words(true), kUsualExample);

@@ -74,7 +74,8 @@ class SwitchQueue {
   SwitchSettings settings_;
   Bottleneck link_;
   Bottleneck uplink_;
-  std::minstd_rand random_{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp): runs are to repeat.
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
+  std::minstd_rand random_{1};
 };
 
 }  // namespace rocemu::faults

@@ -201,10 +201,11 @@ void Connection::open_device(const abi::OpenDevice& request, os::Message& messag
   attachment_ = std::make_unique<Attachment>(device, std::move(memory), owner(), services_.poller,
                                              services_.monitor, services_.mappings);
   os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
-  const abi::OpenDevice::Reply facts{.limits = device.limits(),
-                                     .pkeys = device.port().pkey_table(),
-                                     .port_count = static_cast<std::uint16_t>(device.ports().size()),
-                                     .moves_private_pages = services_.maps_private};
+  const abi::OpenDevice::Reply facts{
+      .limits = device.limits(),
+      .pkeys = device.port().pkey_table(),
+      .port_count = static_cast<std::uint16_t>(device.ports().size()),
+      .moves_private_pages = static_cast<std::uint16_t>(services_.maps_private)};
   reply(bytes_of(facts), attachment_->descriptors());
 }
 

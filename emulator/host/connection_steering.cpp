@@ -39,7 +39,7 @@ void Connection::steer(abi::RequestType type, Bytes body, const os::Message& mes
 
 void Connection::add_rules(const abi::AddRules& request) {
   std::vector<std::string> texts;
-  boost::split(texts, abi::text_in(request.rules), boost::is_any_of("\n"));
+  boost::split(texts, abi::text_in(request.rules), [](char c) { return c == '\n'; });
   reply(os::bytes_of(abi::AddRules::Reply{host::add_rules(services_.rules, texts, services_.adapters)}));
 }
 

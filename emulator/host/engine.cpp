@@ -64,7 +64,7 @@ void Engine::run() {
     const Time now = read_clock();
     const bool worked = turn(now);
     if (crew_ && (worked || polls_purely_) && server_.lets_devices_run_apart()) {
-      leave_work_to_crew();
+      leave_work_to(*crew_);
       continue;
     }
     if (worked) {
@@ -86,9 +86,9 @@ void Engine::run() {
   take_leave();
 }
 
-void Engine::leave_work_to_crew() {
+void Engine::leave_work_to(Crew& crew) {
   for (PortWatch& port : port_watches_) port.watch.set_events(EPOLLET);
-  crew_->work_until(poller_.descriptor(), server_.cm().next_deadline(), time_held_);
+  crew.work_until(poller_.descriptor(), server_.cm().next_deadline(), time_held_);
   for (PortWatch& port : port_watches_) port.watch.set_events(port.events());
   poller_.poll();
 }

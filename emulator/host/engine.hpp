@@ -33,7 +33,7 @@ class Engine {
   /// The monotonic clock, less the time for which the network has been held.
   Time read_clock();
   bool turn(Time now);
-  void leave_work_to_crew();
+  void leave_work_to(Crew& crew);
   void sleep();
   void take_leave();
   void set_alarm(Time when);

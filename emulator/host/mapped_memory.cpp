@@ -132,7 +132,7 @@ template <typename Piece>
 std::size_t MappedMemory::copy_covered(std::span<const memory::Move<Piece>> moves) {
   volatile std::size_t made = 0;
   sigjmp_buf landing;
-  // NOLINTNEXTLINE(cert-err52-cpp): a signal cannot throw, and nothing in between has a destructor.
+  // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): a signal cannot throw. No destructor is skipped.
   if (sigsetjmp(landing, 0) == 0) {
     way_out = &landing;
     std::atomic_signal_fence(std::memory_order_seq_cst);

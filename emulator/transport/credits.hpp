@@ -27,7 +27,7 @@ class Credits {
   void note_receiver_not_ready(Time delay) {
     if (!limit_) return;
     limit_ = completed_;
-    probe_pause_ = std::min(std::max(2 * probe_pause_, kShortestPause), std::min(delay / 2, kLongestPause));
+    probe_pause_ = std::min({std::max(2 * probe_pause_, kShortestPause), delay / 2, kLongestPause});
   }
 
   bool is_wary() const { return probe_pause_ > kShortestPause / 8; }

@@ -8,7 +8,7 @@
 #include "emulator/verbs/entry.hpp"
 
 /// Opaque to programs.
-struct ibv_buf {
+struct ibv_buf {  // NOLINT(misc-use-internal-linkage): exported functions take it.
   ibv_buf(const ibv_pd* owner, std::size_t length)
       : domain{owner},
         size{length},
@@ -42,6 +42,7 @@ void* ibv_alloc_buf(ibv_pd* pd, std::size_t size, ibv_buf** buf) {
 void ibv_free_buf(ibv_buf* buf) { delete buf; }
 
 ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length, int access) {
+  // NOLINTNEXTLINE(readability-redundant-parentheses): they keep the macro of that name away.
   if (buf->domain == pd && buf->contains(addr, length)) return (ibv_reg_mr)(pd, addr, length, access);
   refuse(__func__, EINVAL, buf->domain == pd ? "addr and length are not inside buf" : "buf is of another pd");
   return nullptr;

@@ -25,8 +25,8 @@ ibv_wc to_work_completion(const abi::Completion& completion, std::uint64_t wr_id
 
 void place(const abi::Completion& completion) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-  std::copy_n(completion.carried.begin(), completion.carried_length,
-              reinterpret_cast<std::byte*>(completion.carried_to));
+  auto* target = reinterpret_cast<std::byte*>(completion.carried_to);
+  std::copy_n(completion.carried.begin(), completion.carried_length, target);
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ int Cq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
 
   home.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
-  thread_local os::Courtesy courtesy;
+  static thread_local os::Courtesy courtesy;
   if (is_spinning) courtesy.give_way();
   return 0;
 }

@@ -58,6 +58,7 @@ ibv_device** ibv_get_device_list(int* num_devices) {
   return object_from(__func__, [&] {
     const std::string socket = rocemu::os::socket_path_from_environment();
     const rocemu::abi::ListPorts::Reply reply = ask_for_devices(socket);
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): verbs returns one.
     auto list = std::make_unique<ibv_device*[]>(reply.count + 1);
     std::size_t count = 0;
     for (const rocemu::abi::PortIdentity& port : std::span{reply.ports}.first(reply.count)) {

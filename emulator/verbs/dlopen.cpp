@@ -33,7 +33,7 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Redirection rocemu_redirect_
 
 // The real dlopen() searches the RUNPATH of whoever its return address belongs to, so it must be jumped
 // to and not called. GCC has no way to demand that.
-#if defined(__x86_64__)
+#ifdef __x86_64__
 asm(R"(
   .text
   .globl dlopen

@@ -31,14 +31,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Shell.daemon_options = ["--map-private"] if config.getoption("map_private") else []
-    Daemon.program = config.getoption("daemon") or "rocemu"
 
 
 def starts_daemon(command):
     own_words = list(takewhile(lambda word: word != "--", map(str, command)))
     is_attached = any(word.startswith("--socket") for word in own_words)
-    return own_words[:2] in (["rocemu", "daemon"], ["rocemu", "demo"]) or (
-        own_words[:2] == ["rocemu", "run"] and not is_attached)
+    return own_words[:2] == ["rocemu", "daemon"] or (
+        own_words[:2] in (["rocemu", "run"], ["rocemu", "demo"]) and not is_attached)
 
 
 class Shell:
@@ -134,13 +133,15 @@ def scratch():
 
 
 @pytest.fixture(scope="session")
-def installation(scratch):
+def installation(scratch, pytestconfig):
     subprocess.run(["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", scratch], check=True)
     prefix = next(scratch.glob("**/bin/rocemu")).parents[1]
     (prefix / "bin/plugins").mkdir()
     shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
     for program in ("dlopen_user", "idle_qp", "verbs_test", "rdmacm_test"):
         shutil.copy(BUILD / "tests" / program, prefix / "bin")
+    if pytestconfig.getoption("daemon"):
+        Daemon.program = shutil.copy(pytestconfig.getoption("daemon"), prefix / "bin/rocemu-other")
     subprocess.run(["chmod", "-R", "a+rX", scratch], check=True)
     return prefix
 

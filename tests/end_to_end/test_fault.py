@@ -59,7 +59,7 @@ def test_a_removed_device_is_gone_for_everyone(daemon):
         assert "rocemu0" in listing and "rocemu1" not in listing
     assert finish(daemon.start(["ibv_devinfo", "-d", "rocemu0"])).status == 0
     assert fault(daemon, "remove-device", "rocemu0").returncode == 0
-    assert "the daemon has none" in fault(daemon, "remove-device", "rocemu0").stderr
+    assert fault(daemon, "remove-device", "rocemu0").stderr == "rocemu: rocemu0 has been removed\n"
     assert "drop_device_removed" in daemon.shell.output("rocemu", "counters", "--socket", daemon.socket)
 
 

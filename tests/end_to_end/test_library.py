@@ -25,7 +25,8 @@ MAY_INCLUDE = {
     "emulator/kernel": ["wire", "emulator/net", "emulator/os"],
     "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
                       "emulator/device", "emulator/rdmacm", "emulator/capture", "emulator/diagnosis"],
-    "emulator/verbs": ["emulator/abi", "emulator/os", "emulator/verbs/cm", "emulator/verbs/surroundings"],
+    "emulator/verbs": ["emulator/abi", "emulator/os", "emulator/verbs/cm", "emulator/verbs/pages",
+                       "emulator/verbs/surroundings"],
     "dpdk_port": ["wire", "emulator/net", "emulator/os"],
 }
 CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm", "emulator/device",

@@ -55,3 +55,11 @@ def test_a_bad_network_changes_no_result(start_daemon, mpi_check):
 def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):
     over_tcp = "--mca pml ob1 --mca osc pt2pt --mca btl tcp,self --mca btl_tcp_if_include lo".split()
     assert [counters["sent_pkts"] for counters in run_ranks(daemon, *over_tcp, mpi_check)] == [0, 0]
+
+
+def test_pages_are_moved_under_the_memory_hooks_of_ucx(start_daemon, mpi_check):
+    """UCX keeps regions after their memory is freed, until its hooks see it unmapped. Here each block is, at once."""
+    daemon = start_daemon("--map-private")
+    devices = run_ranks(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_REG_METHODS=rcache",
+                        "-x", "MALLOC_MMAP_THRESHOLD_=65536", "sh", "-c", ON_OWN_DEVICE, mpi_check)
+    assert all(counters["rx_read_requests"] > 0 and counters["qp_failures"] == 0 for counters in devices)

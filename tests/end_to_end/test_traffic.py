@@ -8,6 +8,7 @@ import signal
 import pytest
 from client_support import (BAD_NETWORK, Program, assert_counters_agree_with_capture, await_more_data, connected_qps,
                             inject, sabotage)
+from program_pairs import wait_for
 
 PORT = 18600
 IPV4 = ["--bind", "127.77.0.2", "127.77.0.1"]
@@ -57,8 +58,18 @@ def test_a_bad_network_changes_no_data(start_daemon):
 
 
 def test_dcqcn_slows_senders_down_to_a_port_of_the_switch(start_daemon):
-    daemon = start_daemon("--switch-rate", "200Mb/s", "--congestion-control", "dcqcn", "--capture", "cnp.pcap")
-    agreed_totals(daemon, "--qps 4 --count 20 --size 64K --mix write")
+    daemon = start_daemon("--devices=3", "--switch-rate=200Mb/s", "--congestion-control=dcqcn", "--capture=cnp.pcap")
+    # A sender's own link has the rate of the port, so it takes two.
+    servers = {port: Program(daemon, "rocemu-traffic", "--port", port) for port in (PORT, PORT + 1)}
+    pids = [server.await_listening(port) for port, server in servers.items()]
+    options = "--qps 2 --duration 600 --size 64K --mix write 127.77.0.1".split()
+    senders = [Program(daemon, "rocemu-traffic", "--port", port, "--bind", f"127.77.0.{port - PORT + 2}", *options)
+               for port in servers]
+    wait_for("both to connect", lambda: all(len(connected_qps(daemon, pid)) >= 2 for pid in pids))
+    await_more_data(daemon, 8 << 20)
+    for sender in senders:
+        sender.process.send_signal(signal.SIGINT)
+    assert list(map(totals, senders)) == list(map(totals, servers.values()))
     marks, notices = daemon.count("switch_ecn_marks"), daemon.count("np_cnp_sent")
     assert daemon.count("np_ecn_marked_roce_packets") == marks >= notices >= daemon.count("rp_cnp_handled") > 0
     assert daemon.count("drop_queue_full") == 0

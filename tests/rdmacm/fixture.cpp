@@ -167,7 +167,7 @@ std::uint64_t counter(const std::string& name) {
 }
 
 int run_rocemu(const std::string& arguments) {
-  // NOLINTNEXTLINE(cert-env33-c): as a user would.
+  // NOLINTNEXTLINE(bugprone-command-processor): as a user would.
   return WEXITSTATUS(std::system(fmt::format("/proc/{}/exe {}", daemon_pid(), arguments).c_str()));
 }
 

@@ -23,6 +23,7 @@ void skip(const std::string& reason) {
 
 }  // namespace rocemu::test
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an abort fails the run too.
 int main(int argc, char** argv) {
   if (Catch::Session{}.run(argc, argv) != 0) return 1;
   return rocemu::test::any_skipped() ? rocemu::test::kExitSkipped : 0;

@@ -19,7 +19,7 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 /// Of all this daemon's clients.
 std::size_t regions_mapped_by_daemon() {
   const std::unique_ptr<FILE, int (*)(FILE*)> status{
-      // NOLINTNEXTLINE(cert-env33-c): it is the public way to ask.
+      // NOLINTNEXTLINE(bugprone-command-processor): it is the public way to ask.
       popen("rocemu status --json | awk '/\"mapped_regions\"/ { sum += $2 } END { print sum }'", "r"),
       pclose};
   std::array<char, 32> line{};

@@ -27,7 +27,8 @@ def draw(path: str, runs: int) -> None:
                          for name, each in ours.items()}
         rates["UCX over TCP"] = lambda size: ucx_rate("tag_bw", size).gbits
         times["UCX over TCP"] = partial(ucx_latency, "tag_lat")
-        for panel, curves, title, unit in zip(panels, (rates, times), ("ib_send_bw and tag_bw", "ib_send_lat and tag_lat"),
+        titles = ("ib_send_bw and tag_bw", "ib_send_lat and tag_lat")
+        for panel, curves, title, unit in zip(panels, (rates, times), titles,
                                               ("Gb/s", "µs, one way")):
             for name, values in zip(curves, zip(*(medians(curves, size, runs) for size in SIZES))):
                 panel.loglog(list(SIZES), values, marker="o", label=name)

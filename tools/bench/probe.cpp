@@ -25,7 +25,7 @@ double seconds_for_each(Step step) {
   using Clock = std::chrono::steady_clock;
   step();
   const Clock::time_point start = Clock::now();
-  double steps = 0;
+  unsigned steps = 0;
   for (; Clock::now() - start < std::chrono::milliseconds{300}; ++steps) step();
   return std::chrono::duration<double>{Clock::now() - start}.count() / steps;
 }

@@ -46,8 +46,8 @@ def without_targets(table: Table, daemon: Daemon, mode: str) -> None:
     for loss in ("0.1%", "1%"):
         if table.wants(name := f"{loss} loss"):
             with daemon_with(*MODES[mode], f"--fault=drop={loss}") as lossy:
-                table.compare(name, mode, "Gb/s", lambda: our_rate([lossy], "ib_write_bw", LARGE, iterations=3000).gbits,
-                              "no loss", writes)
+                table.compare(name, mode, "Gb/s",
+                              lambda: our_rate([lossy], "ib_write_bw", LARGE, iterations=3000).gbits, "no loss", writes)
     table.measure("Scattered writes, 64 B", mode, "M/s", lambda: probe(daemon, "scattered"))
     for name, size in (("4 KiB", 1 << 12), ("1 MiB", 1 << 20), ("64 MiB", 1 << 26)):
         table.measure(f"Register and deregister {name}", mode, "µs", lambda: probe(daemon, "register", size))

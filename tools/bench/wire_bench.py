@@ -19,7 +19,8 @@ SECONDS = 3
 
 
 def ours(mode: str, ports: Sequence[Sequence[str]]) -> float:
-    first, second = ([*MODES[mode], *port, "--mtu=4096", f"--ip=192.0.2.{host}/24"] for host, port in enumerate(ports, 1))
+    first, second = ([*MODES[mode], *port, "--mtu=4096", f"--ip=192.0.2.{host}/24"]
+                     for host, port in enumerate(ports, 1))
     with daemon_with(*first) as one, daemon_with(*second) as other:
         wait_for("the link", lambda: one.is_up() and other.is_up())
         return our_rate([one, other], "ib_write_bw", 65536, iterations=8000).gbits

@@ -10,7 +10,7 @@ namespace {
 constexpr std::chrono::seconds kPatience{30};
 
 std::uint64_t pattern_word(std::uint64_t seed, std::size_t offset) {
-  const std::uint64_t mixed = (seed * 0x9E37'79B9'7F4A'7C15U + offset + 1) * 0xBF58'476D'1CE4'E5B9U;
+  const std::uint64_t mixed = ((seed * 0x9E37'79B9'7F4A'7C15U) + offset + 1) * 0xBF58'476D'1CE4'E5B9U;
   return mixed ^ (mixed >> 29U);
 }
 

@@ -45,7 +45,7 @@ std::vector<std::string> lines_of(std::string text) {
   boost::replace_all(text, "\r\n", "\n");
   boost::replace_all(text, "\xC2\xA0", " ");  // What a web page leaves in pasted text.
   std::vector<std::string> lines;
-  return boost::split(lines, text, boost::is_any_of("\r\n"));
+  return boost::split(lines, text, [](char c) { return c == '\r' || c == '\n'; });
 }
 
 /// Quotes keep spaces and '#'. Otherwise a '#' after a space starts a comment.

@@ -126,7 +126,7 @@ std::vector<unsigned> cpus_from(const Settings& settings) {
   if (setting == nullptr) return {};
   std::vector<unsigned> cpus;
   std::vector<std::string> words;
-  for (const std::string& word : boost::split(words, setting->value, boost::is_any_of(","))) {
+  for (const std::string& word : boost::split(words, setting->value, [](char c) { return c == ','; })) {
     const std::size_t dash = word.find('-');
     const unsigned first = parse_number<unsigned>(word.substr(0, dash)).value_or(CPU_SETSIZE);
     const unsigned last = dash == std::string::npos

@@ -70,7 +70,7 @@ Trace Trace::from(const Settings& settings, Operands operands) {
   trace.count = count_from(settings);
   for (const Setting& setting : settings.all("kind")) {
     std::vector<std::string> names;
-    for (const std::string& name : boost::split(names, setting.value, boost::is_any_of(","))) {
+    for (const std::string& name : boost::split(names, setting.value, [](char c) { return c == ','; })) {
       const auto* known = std::ranges::find(kNames, name);
       if (known == kNames.end())
         setting.complain(fmt::format("has '{}', which is none of {}", name, fmt::join(kNames, ", ")));

@@ -30,7 +30,7 @@ std::size_t choice_from(const Settings& settings, const char* name,
 void read_marking(const Setting& setting, faults::SwitchSettings& queue) {
   constexpr std::string_view kForm = "MIN,MAX,SHARE with MIN up to MAX, as in 20KB,200KB,5%";
   std::vector<std::string> words;
-  if (boost::split(words, setting.value, boost::is_any_of(",")).size() != 3) setting.must_be(kForm);
+  if (boost::split(words, setting.value, [](char c) { return c == ','; }).size() != 3) setting.must_be(kForm);
   queue.marks_from = required(setting, faults::parse_size(words[0]), kForm);
   queue.marks_all_from = required(setting, faults::parse_size(words[1]), kForm);
   queue.most_marked = required(setting, faults::parse_share(words[2]), kForm);

@@ -66,13 +66,14 @@ std::optional<Area> MemoryMap::from(std::uintptr_t address) {
 
 std::optional<Area> MemoryMap::read_next() {
   std::array<char, PATH_MAX + 256> line{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the kernel answers at once.
   if (std::fgets(line.data(), line.size(), file_.get()) == nullptr) return std::nullopt;
   Area area;
   std::array<char, 4> rights{};
   unsigned major = 0;
   unsigned minor = 0;
   int name_at = 0;
-  // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers, and they fit.
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel's numbers fit.
   if (std::sscanf(line.data(), "%" SCNxPTR "-%" SCNxPTR " %4c %" SCNx64 " %x:%x %" SCNu64 " %n", &area.start,
                   &area.end, rights.data(), &area.offset, &major, &minor, &area.inode, &name_at) != 7)
     return std::nullopt;

@@ -76,7 +76,7 @@ std::vector<Area> our_areas_in(Range range) {
 }  // namespace
 
 /// Private pages that are to take the place of shared ones.
-struct Substitute {
+struct Substitute {  // NOLINT(misc-use-internal-linkage): `PagesForChild::Copy` holds one.
   /// `fresh` is empty if there is no memory.
   explicit Substitute(const Area& area) : place{area}, protection{area.protection} {
     const long mapped = syscall(SYS_mmap, nullptr, area.size(), kReadWrite,

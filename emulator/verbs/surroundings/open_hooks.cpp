@@ -76,7 +76,7 @@ FILE* open_stream(const char* path, const char* mode, Open open) {
     return open_stream(path, mode, [&](const char* target) { return ROCEMU_NEXT(name)(__VA_ARGS__); }); \
   }
 
-// NOLINTBEGIN(cert-dcl50-cpp, bugprone-reserved-identifier): the C library has chosen these forms.
+// NOLINTBEGIN(modernize-avoid-variadic-functions, bugprone-reserved-identifier): as in the C library.
 ROCEMU_OPEN_HOOK(open, (const char* path, int flags, ...), AT_FDCWD, target, flags)
 ROCEMU_OPEN_HOOK(open64, (const char* path, int flags, ...), AT_FDCWD, target, flags)
 ROCEMU_OPEN_HOOK(openat, (int at, const char* path, int flags, ...), at, at, target, flags)
@@ -86,7 +86,7 @@ ROCEMU_FORTIFIED_OPEN_HOOK(__open_2, (const char* path, int flags), AT_FDCWD, ta
 ROCEMU_FORTIFIED_OPEN_HOOK(__open64_2, (const char* path, int flags), AT_FDCWD, target, flags)
 ROCEMU_FORTIFIED_OPEN_HOOK(__openat_2, (int at, const char* path, int flags), at, at, target, flags)
 ROCEMU_FORTIFIED_OPEN_HOOK(__openat64_2, (int at, const char* path, int flags), at, at, target, flags)
-// NOLINTEND(cert-dcl50-cpp, bugprone-reserved-identifier)
+// NOLINTEND(modernize-avoid-variadic-functions, bugprone-reserved-identifier)
 
 ROCEMU_STREAM_HOOK(fopen, (const char* path, const char* mode), target, mode)
 ROCEMU_STREAM_HOOK(fopen64, (const char* path, const char* mode), target, mode)
