@@ -15,7 +15,7 @@ namespace rocemu::dpdk {
 
 class EthernetPort final : public net::Port {
  public:
-  static constexpr std::uint16_t kBurstSize = 32;
+  static constexpr std::uint16_t kBurstSize = 64;
 
   struct Settings {
     unsigned pool_size = 0;

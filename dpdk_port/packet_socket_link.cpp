@@ -20,7 +20,8 @@ constexpr std::size_t kSlotSize = EthernetLink::kSettings.buffer_size;
 /// The driver assumes that slots fill their blocks exactly, and a block is whole pages.
 constexpr std::size_t kSlotsInBlock = 4;
 constexpr std::size_t kMostSlots = 2048;
-constexpr std::size_t kFewestSlots = 64;
+/// A burst must leave room in the ring.
+constexpr std::size_t kFewestSlots = 2 * std::size_t{EthernetPort::kBurstSize};
 constexpr Time kPushInterval = std::chrono::microseconds{200};
 
 /// The driver locks its two rings in memory, and without CAP_IPC_LOCK there is a limit to that.

@@ -9,7 +9,7 @@
 namespace rocemu::memory {
 
 /// The most pieces that one access may have. A run of packets is never longer.
-inline constexpr std::size_t kMaxPieces = 32;
+inline constexpr std::size_t kMaxPieces = 64;
 
 template <typename Piece>
 std::size_t total_size(std::span<const Piece> pieces) {

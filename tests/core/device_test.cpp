@@ -247,9 +247,9 @@ TEST_CASE("Busy QPs take turns, so a small message does not wait for a large one
   s.host.bring_up(other, s.attributes());
   s.post({.length = 400 * kMtu});
   s.host.post_send(other, {.opcode = SendOpcode::kSend}, {});
-  s.expect_psns(100, 131);
+  s.expect_psns(100, 163);
   s.expect(kSendOnly, 9000);
-  s.expect_psns(132, 499);
+  s.expect_psns(164, 499);
 }
 
 TEST_CASE("A client that overwrites its send ring's index fails only its own QP") {

@@ -82,9 +82,9 @@ TEST_CASE("Stale ACKs and NAKs, and those for what was never sent, are ignored")
 TEST_CASE("The send window holds 128 packets, and asks for ACKs on the way") {
   Script s;
   s.post({.length = 200 * kMtu});
-  s.expect_psns(100, 130);
-  CHECK(s.expect(kSendMiddle, 131).bth.ack_request);
-  s.expect_psns(132, 227);
+  s.expect_psns(100, 162);
+  CHECK(s.expect(kSendMiddle, 163).bth.ack_request);
+  s.expect_psns(164, 227);
   s.expect_silence();
   s.inject_ack(109);
   s.expect_psns(228, 236);

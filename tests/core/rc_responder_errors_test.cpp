@@ -236,9 +236,9 @@ TEST_CASE("A region that is deregistered in mid-message is never touched again")
   }
   SECTION("by a read") {
     s.inject({.operation = kReadRequest, .psn = 100, .reth = s.reth(0, 100 * kMtu)});
-    s.expect_psns(100, 131);
+    s.expect_psns(100, 163);
     take_away();
-    expect_fatal(s, 132, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
+    expect_fatal(s, 164, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
   }
 }
 

@@ -6,13 +6,13 @@ namespace {
 
 TEST_CASE("UC work completes once it is sent, and asks for no ACK") {
   Script s{{.type = QpType::kUc}};
-  s.post({.opcode = SendOpcode::kWrite, .length = 40 * kMtu});
+  s.post({.opcode = SendOpcode::kWrite, .length = 80 * kMtu});
   s.post({.opcode = SendOpcode::kSendWithImmediate});
   s.expect(kWriteFirst, 100);
   s.expect_no_completion();
-  s.expect_psns(101, 138);
-  CHECK_FALSE(s.expect(kWriteLast, 139).bth.ack_request);
-  s.expect(kSendOnlyImmediate, 140);
+  s.expect_psns(101, 178);
+  CHECK_FALSE(s.expect(kWriteLast, 179).bth.ack_request);
+  s.expect(kSendOnlyImmediate, 180);
   s.expect_completion(0);
   s.expect_completion(1);
   s.expect_silence(1h);
