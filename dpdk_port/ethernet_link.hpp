@@ -17,6 +17,7 @@ class EthernetLink : public net::Link {
   std::span<const Bytes> receive() override { return port_.receive(); }
   std::span<MutableBytes> transmit_buffers() override { return port_.transmit_buffers(); }
   void transmit(std::span<const MutableBytes> frames) override { port_.transmit(frames); }
+  std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
   void tick(Time now) override;
   Time next_deadline() const override;
   net::LinkLosses take_losses() override;

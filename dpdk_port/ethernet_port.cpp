@@ -139,6 +139,10 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
   return std::span{outgoing_.views}.first(outgoing_.size);
 }
 
+std::size_t EthernetPort::buffers_in_use() const {
+  return std::size_t{rte_mempool_in_use_count(pool_.get())} + filled_ - outgoing_.size;
+}
+
 void EthernetPort::transmit(std::span<const MutableBytes> frames) {
   for (std::size_t index = 0; index < frames.size(); ++index) {
     const MutableBytes frame = frames[index];

@@ -40,6 +40,7 @@ class EthernetPort final : public net::Port {
   std::span<MutableBytes> transmit_buffers() override;
   /// Passes over a buffer that is shrunk to nothing.
   void transmit(std::span<const MutableBytes> frames) override;
+  std::size_t buffers_in_use() const override;
 
   std::uint16_t id() const { return id_; }
   bool offloads_ip_checksum() const { return offloads_ip_checksum_; }

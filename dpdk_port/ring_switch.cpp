@@ -59,6 +59,7 @@ class RingSwitch::Link final : public net::Port {
     port_.transmit(frames);
     owner_.forward_from(*this);
   }
+  std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
 
   void deliver(std::span<void* const> frames) const {
     if (rte_ring_enqueue_bulk(inbound_.get(), frames.data(), static_cast<unsigned>(frames.size()), nullptr) ==

@@ -40,6 +40,12 @@ std::vector<int> Attachment::descriptors() const {
   return {doorbell_file_.get(), wake_up_.get(), channel(abi::Handle::kNone).get()};
 }
 
+std::size_t Attachment::descriptors_held() const {
+  constexpr std::size_t kMemoryDoorbellAndWakeUp = 3;
+  return kMemoryDoorbellAndWakeUp + (2 * channels_.size()) + arenas_.count() +
+         context_.count(abi::ObjectKind::kXrcDomain);
+}
+
 void Attachment::deliver(abi::Handle channel, abi::Event event) {
   if (!channels_.at(channel)->send(event)) {
     device_.port().counters.add(transport::Counter::kLostEvents);

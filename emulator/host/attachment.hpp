@@ -38,6 +38,7 @@ class Attachment final : public device::Client {
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
   /// For the reply to `OpenDevice`.
   std::vector<int> descriptors() const;
+  std::size_t descriptors_held() const;
   const os::UniqueFd& arena(std::uint64_t index) const { return arenas_.descriptor(index); }
 
   // The requests that also concern a descriptor.

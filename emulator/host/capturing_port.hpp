@@ -30,6 +30,8 @@ class CapturingPort final : public net::Port {
     port_.transmit(frames);
   }
 
+  std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
+
  private:
   net::Port& port_;
   const LiveCapture& capture_;

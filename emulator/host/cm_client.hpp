@@ -28,6 +28,7 @@ class CmClient {
   }
 
   std::vector<const rdmacm::Id*> ids() const;
+  std::size_t descriptors_held() const { return open_.size(); }
 
   void close_all();
   bool has_closed_channels() const { return !closed_.empty(); }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "emulator/abi/refusal.hpp"
+#include "emulator/host/listener.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::host {
@@ -13,6 +14,14 @@ namespace {
 using abi::Refusal;
 using abi::RequestType;
 using os::bytes_of;
+
+bool may_take_descriptors(RequestType type) {
+  using enum RequestType;
+  constexpr std::array kTypes{kOpenDevice, kCreateChannel, kOpenCmChannel, kOpenXrcDomain,
+                              kOpenTrace,  kOpenTap,       kCreateCq,      kResizeCq,
+                              kCreateSrq,  kResizeSrq,     kCreateQp};
+  return std::ranges::find(kTypes, type) != kTypes.end();
+}
 
 }  // namespace
 
@@ -61,6 +70,7 @@ void Connection::dispatch(os::Message& message) {
                                       abi::kVersion)};
   }
   const Bytes body = message.bytes.subspan(sizeof header);
+  if (may_take_descriptors(header.type)) services_.require_room(peer_.pid);
 
   switch (header.type) {
     case RequestType::kListPorts: return list_ports();
@@ -220,6 +230,11 @@ Attachment& Connection::attached() const {
   return *attachment_;
 }
 
+std::size_t Connection::descriptors_held() const {
+  if (has_ended_) return 0;
+  return (tap_ ? 2 : 1) + cm_.descriptors_held() + (attachment_ ? attachment_->descriptors_held() : 0);
+}
+
 void Connection::end() {
   cm_.close_all();
   tap_.reset();
@@ -243,7 +258,7 @@ void Connection::reply_with(const os::UniqueFd& descriptor) {
 }
 
 void Connection::refuse(int error, std::string_view reason) {
-  if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}))) end();
+  if (!send_refusal(socket_, error, reason)) end();
 }
 
 }  // namespace rocemu::host

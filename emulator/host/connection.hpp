@@ -28,6 +28,8 @@ struct Services {
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
+  /// Throws a refusal if that process has its share of descriptors.
+  std::function<void(pid_t)> require_room;
 };
 
 /// Throws a refusal if the bytes are too few or too many.
@@ -48,6 +50,7 @@ class Connection {
 
   const CmClient& cm() const { return cm_; }
   Owner owner() const { return {peer_.pid, peer_.uid}; }
+  std::size_t descriptors_held() const;
 
   /// The client finds its daemon gone.
   void end();

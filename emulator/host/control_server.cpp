@@ -1,6 +1,7 @@
 #include "emulator/host/control_server.hpp"
 
 #include "emulator/host/reports.hpp"
+#include "emulator/host/shares.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::host {
@@ -36,14 +37,31 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fault
                 return make_report({request, viewer, listener_.path(), services_, connections_, clock_()});
               },
           .remove = [this](device::Device& device) { remove(device); },
-          .admits = [this](uid_t user) { return listener_.admits(user); }},
+          .admits = [this](uid_t user) { return listener_.admits(user); },
+          .require_room = [this](pid_t process) { require_room(process); }},
       watch_{poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
 
 void ControlServer::accept() {
+  os::UniqueFd socket = listener_.accept();
+  if (!socket) return;
   try {
-    if (os::UniqueFd socket = listener_.accept()) connections_.emplace_back(std::move(socket), services_);
+    require_room(os::peer_credentials(socket).pid);
+    connections_.emplace_back(std::move(socket), services_);
+  } catch (const abi::Refusal& refusal) {
+    send_refusal(socket, refusal.error(), refusal.what());
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kWarn, std::string{"a client is turned away: "} + error.what());
+  }
+}
+
+void ControlServer::require_room(pid_t process) const {
+  std::uint64_t held = 0;
+  for (const Connection& connection : connections_)
+    held += connection.owner().pid == process ? connection.descriptors_held() : 0;
+  if (const std::uint64_t most = most_descriptors(); held >= most) {
+    throw abi::Refusal{
+        EMFILE,
+        fmt::format("one process may hold {} of the daemon's descriptors, half of its `ulimit -n`", most)};
   }
 }
 

@@ -37,6 +37,7 @@ class ControlServer {
 
  private:
   void accept();
+  void require_room(pid_t process) const;
   void remove(device::Device& device);
 
   Listener listener_;

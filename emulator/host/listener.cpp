@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "emulator/abi/control.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
@@ -19,6 +20,10 @@ std::optional<struct stat> status_of(const std::string& path) {
 }
 
 }  // namespace
+
+bool send_refusal(const os::UniqueFd& socket, int error, std::string_view reason) {
+  return os::send_message(socket, os::bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}));
+}
 
 void Listener::clear_name(const std::string& path) {
   const os::SocketAddress address{path};
@@ -98,7 +103,7 @@ os::UniqueFd Listener::accept() {
   // Left in the queue, the connection would hang its client and keep the engine awake.
   os::log(os::LogLevel::kWarn, "a client is turned away, because the daemon has too many open files");
   spare_.reset();
-  next();
+  send_refusal(next(), EMFILE, "the daemon has too many open files");
   spare_ = os::UniqueFd{dup(socket_.get())};
   return {};
 }

@@ -10,6 +10,9 @@
 
 namespace rocemu::host {
 
+/// False if it was not sent.
+bool send_refusal(const os::UniqueFd& socket, int error, std::string_view reason);
+
 class Listener {
  public:
   /// Throws if a daemon or another file has the name. A socket that nobody listens on is removed.

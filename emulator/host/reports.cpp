@@ -1,5 +1,7 @@
 #include "emulator/host/reports.hpp"
 
+#include <malloc.h>
+
 #include "emulator/abi/names.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "emulator/host/incident_report.hpp"
@@ -88,6 +90,15 @@ Json listener_status(pid_t pid, const rdmacm::Binding& binding) {
           {"port", binding.service.port}};
 }
 
+Json resources(const Adapters& adapters) {
+  std::size_t buffers = 0;
+  for (const Adapter& adapter : adapters) {
+    for (const Cable& cable : adapter.cables) buffers += cable.link.buffers_in_use();
+  }
+  const struct mallinfo2 heap = mallinfo2();
+  return {{"buffers", buffers}, {"heap_bytes", heap.uordblks + heap.hblkhd}};
+}
+
 Json status_report(const Inquiry& inquiry) {
   const Services& services = inquiry.services;
   Json report{{"version", ROCEMU_VERSION},
@@ -98,7 +109,8 @@ Json status_report(const Inquiry& inquiry) {
               {"listeners", Json::array()},
               {"cm_ids", services.cm.id_count()},
               {"capture", text_or_null(services.capture.path())},
-              {"fault_rules", services.rules.entries().size()}};
+              {"fault_rules", services.rules.entries().size()},
+              {"resources", resources(services.adapters)}};
   for (const Adapter& adapter : services.adapters) {
     if (!adapter.device.is_removed()) report["devices"].push_back(device_status(adapter.device));
   }

@@ -1,10 +1,12 @@
 #include "emulator/host/ring_arenas.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <bit>
 
 #include "emulator/abi/refusal.hpp"
+#include "emulator/host/shares.hpp"
 
 namespace rocemu::host {
 namespace {
@@ -54,8 +56,14 @@ abi::RingLocation RingArenas::find_space(std::size_t size) {
   }
   if (arenas_.empty() || arenas_.back().mapping.size() - arenas_.back().used < size) {
     const std::size_t usual_size = kFirstArenaSize << std::min(arenas_.size(), kLargestGrowth);
-    os::UniqueFd file = os::create_sealed_memory("rocemu-rings", std::max(size, usual_size));
+    const std::size_t arena_size = std::max(size, usual_size);
+    if (const std::uint64_t most = most_ring_bytes(); total_size_ + arena_size > most) {
+      throw abi::Refusal{
+          ENOMEM, fmt::format("the rings of one open device may take {} MiB of the daemon", most >> 20U)};
+    }
+    os::UniqueFd file = os::create_sealed_memory("rocemu-rings", arena_size);
     os::Mapping mapping{file};
+    total_size_ += arena_size;
     arenas_.push_back({.file = std::move(file), .mapping = std::move(mapping)});
   }
   Arena& arena = arenas_.back();

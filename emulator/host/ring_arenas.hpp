@@ -18,6 +18,7 @@ class RingArenas {
 
   /// Throws a refusal for an index that no ring has named.
   const os::UniqueFd& descriptor(std::uint64_t index) const;
+  std::size_t count() const { return arenas_.size(); }
 
   /// Blocks that are destroyed from now on keep their contents, for a client that still reads them.
   void keep_contents() { keeps_contents_ = true; }
@@ -36,6 +37,7 @@ class RingArenas {
 
   std::vector<Arena> arenas_;
   std::map<std::size_t, std::vector<abi::RingLocation>> free_by_size_;
+  std::size_t total_size_ = 0;
   bool keeps_contents_ = false;
 };
 

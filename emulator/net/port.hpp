@@ -38,6 +38,9 @@ class Port {
   /// Sends the first of those buffers, each of which the caller has shrunk to its frame.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
 
+  /// Of its pool, those that hold a frame or wait in a NIC for one.
+  virtual std::size_t buffers_in_use() const { return 0; }
+
   virtual WakeUp wake_up() const { return {}; }
   /// On every turn, and no later than the deadline.
   virtual void tick(Time /*now*/) {}

@@ -33,6 +33,7 @@ class WirePort final : public Port, private IpLayer::Listener {
   std::span<const Bytes> receive() override;
   std::span<MutableBytes> transmit_buffers() override;
   void transmit(std::span<const MutableBytes> frames) override;
+  std::size_t buffers_in_use() const override { return link_.buffers_in_use(); }
   WakeUp wake_up() const override { return link_.wake_up(); }
   void tick(Time now) override;
   Time next_deadline() const override;

@@ -65,11 +65,13 @@ void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> r
                              std::span<std::byte> reply, std::span<const int> send,
                              std::span<UniqueFd> receive) {
   if (!send_message(socket_, bytes_of(abi::RequestHeader{.type = type}), request, send)) {
-    if (errno == EPIPE || errno == ECONNRESET || !socket_) throw DaemonGone{};
-    throw_errno("cannot send to the daemon");
+    if (!socket_) throw DaemonGone{};
+    // A daemon that turns a client away says why, and hangs up without reading.
+    if (errno != EPIPE && errno != ECONNRESET) throw_errno("cannot send to the daemon");
   }
   std::array<std::byte, abi::kMaxMessageSize> buffer;
   std::optional<Message> message = receive_message(socket_, buffer);
+  if (!message && errno == ECONNRESET) message = receive_message(socket_, buffer);
   for (; !message && errno == EAGAIN && on_slow_reply_ != nullptr; message = receive_message(socket_, buffer))
     on_slow_reply_();
   abi::ReplyHeader header;

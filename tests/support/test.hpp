@@ -1,11 +1,26 @@
 // Catch2, taught to print the project's types and to skip.
 #pragma once
 
+#if __has_include(<catch2/catch_test_macros.hpp>)
+#include <catch2/catch_all.hpp>
+#else
 #include <catch2/catch.hpp>
+#endif
 #include <string>
 
 #include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
+
+namespace rocemu {
+
+#ifdef CATCH_VERSION_MACROS_HPP_INCLUDED
+using Catch::Approx;
+inline auto has_text(const std::string& text) { return Catch::Matchers::ContainsSubstring(text); }
+#else
+inline auto has_text(const std::string& text) { return Catch::Matchers::Contains(text); }
+#endif
+
+}  // namespace rocemu
 
 namespace rocemu::test {
 

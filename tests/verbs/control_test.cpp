@@ -7,37 +7,11 @@
 
 #include "emulator/abi/cm.hpp"
 #include "emulator/abi/doorbell.hpp"
-#include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
-#include "tests/verbs/fixture.hpp"
+#include "tests/verbs/raw_client.hpp"
 
 namespace rocemu::test {
 namespace {
-
-/// A client that speaks the control protocol itself.
-struct RawClient {
-  std::array<os::UniqueFd, 3> open(const char* memory_file = "/proc/self/mem") {
-    const os::UniqueFd memory{::open(memory_file, O_RDONLY | O_CLOEXEC)};
-    std::array<os::UniqueFd, 3> descriptors;
-    control.call(abi::OpenDevice{.guid = control.call(abi::ListPorts{}).ports[0].guid},
-                 std::array{memory.get()}, descriptors);
-    return descriptors;
-  }
-
-  /// Returns the reply's errno and the rest of it.
-  std::pair<int, std::string> exchange(std::span<const std::byte> head,
-                                       std::span<const std::byte> body = {}) const {
-    REQUIRE(os::send_message(control.socket(), head, body));
-    std::array<std::byte, abi::kMaxMessageSize> buffer{};
-    const std::size_t size = os::receive_message(control.socket(), buffer).value().bytes.size();
-    abi::ReplyHeader header;
-    REQUIRE(size >= sizeof header);
-    std::memcpy(&header, buffer.data(), sizeof header);
-    return {header.error, {reinterpret_cast<const char*>(&buffer[sizeof header]), size - sizeof header}};
-  }
-
-  os::ControlClient control{os::socket_path_from_environment()};
-};
 
 TEST_CASE("A malformed request is refused with its reason") {
   RawClient client;
@@ -48,9 +22,9 @@ TEST_CASE("A malformed request is refused with its reason") {
                                                       abi::kVersion + 1, abi::kVersion)});
   CHECK(client.exchange(os::bytes_of('x')).first == EPROTO);
   CHECK(client.exchange(os::bytes_of(abi::RequestHeader{.type = abi::RequestType{99}})).first == EPROTO);
-  CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), Catch::Contains("no device open"));
-  CHECK_THROWS_WITH(client.open("/proc/self/status"), Catch::Contains("not one of /proc/self/mem"));
-  CHECK_THROWS_WITH(client.open("/dev/null"), Catch::Contains("not one of /proc/self/mem"));
+  CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), has_text("no device open"));
+  CHECK_THROWS_WITH(client.open("/proc/self/status"), has_text("not one of /proc/self/mem"));
+  CHECK_THROWS_WITH(client.open("/dev/null"), has_text("not one of /proc/self/mem"));
 }
 
 TEST_CASE("Random requests and a scribbled doorbell do not harm another client") {
@@ -94,7 +68,7 @@ TEST_CASE("A client cannot reach another's rdma_cm ids") {
   const abi::CmChannel others =
       other.control.call(abi::OpenCmChannel{}, {}, std::span{sockets}.last(1)).channel;
   const abi::CmId id = owner.control.call(abi::CreateCmId{channel, abi::PortSpace::kTcp}).id;
-  const auto is_unknown = Catch::Contains("no such id");
+  const auto is_unknown = has_text("no such id");
   CHECK_THROWS_WITH(other.control.call(abi::Listen{id}), is_unknown);
   CHECK_THROWS_WITH(other.control.call(abi::MigrateCmId{id, others}), is_unknown);
   CHECK_THROWS_WITH(other.control.call(abi::DestroyCmId{id}), is_unknown);

@@ -216,7 +216,7 @@ TEST_CASE("A program that was built with rdma-core 45 or later has ibv_wr_flush"
 
 TEST_CASE("A QP has only the batch operations of its transport") {
   CHECK_THROWS_WITH((End{0, {.type = IBV_QPT_UD, .send_operations = IBV_QP_EX_WITH_RDMA_WRITE}}),
-                    Catch::Contains("not supported"));
+                    has_text("not supported"));
   CHECK(ibv_qp_to_qp_ex(End{0, {}}.qp.get()) == nullptr);
 }
 

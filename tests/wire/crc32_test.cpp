@@ -11,7 +11,7 @@ namespace rocemu::wire {
 namespace {
 
 TEST_CASE("The CRC is right at every length and alignment, with a mask and without") {
-  std::minstd_rand random{Catch::rngSeed() + 1};
+  std::minstd_rand random{GENERATE(1U, 2U)};
   const auto next_byte = [&] { return static_cast<unsigned char>(random()); };
   const auto by_zlib = [](std::uint32_t crc, const std::vector<unsigned char>& bytes) {
     return bytes.empty() ? crc : ::crc32(crc, bytes.data(), static_cast<unsigned>(bytes.size()));

@@ -160,7 +160,7 @@ TEST_CASE("Headers and enums print with their names") {
   REQUIRE_FALSE(parse(frame, packet));
   CHECK_THAT(
       fmt::format("{}", packet),
-      Catch::StartsWith(
+      Catch::Matchers::StartsWith(
           "Ethernet{source=02:00:00:00:00:01, destination=02:00:00:00:00:02} VLAN{id=4094, priority=5} "
           "IPv6{source=2001:db8::1, destination=2001:db8::2, traffic_class=166, hop_limit=17, "
           "flow_label=0xf1234} UDP{source_port=49443} BTH{opcode=RC write-only-immediate, solicited=1, "

@@ -1,0 +1,26 @@
+// How much of the daemon one client may take, so that the others always find some left.
+#pragma once
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace rocemu::host {
+
+/// For one process: half of `ulimit -n`.
+inline std::uint64_t most_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur / 2;
+}
+
+/// For one open device. It is address space, of which a ring uses only what it touches.
+inline std::uint64_t most_ring_bytes() {
+  constexpr std::uint64_t kMost = std::uint64_t{256} << 30U;
+  rlimit limit{};
+  getrlimit(RLIMIT_AS, &limit);
+  return std::min<std::uint64_t>(kMost, limit.rlim_cur / 4);
+}
+
+}  // namespace rocemu::host
