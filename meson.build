@@ -32,6 +32,10 @@ add_project_arguments(
   language: 'cpp',
 )
 
+if get_option('fuzzers')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
+
 # A packet passes through many small functions, and at the usual limits calling them is a fifth of its cost.
 per_packet_args = []
 if get_option('optimization') == '2'
@@ -77,4 +81,5 @@ subdir('emulator/host')
 subdir('emulator/verbs')
 subdir('dpdk_port')
 subdir('tools')
+subdir('packaging')
 subdir('tests')

@@ -1,14 +1,15 @@
 # Tests are long and run briefly, so they build faster without optimisation.
 quick_build = ['optimization=0']
 
+catch2_dep = dependency('catch2', include_type: 'system')
 test_main_lib = static_library(
   'test_main',
   'support/main.cpp',
-  dependencies: [wire_dep, dependency('catch2', include_type: 'system')],
+  dependencies: [wire_dep, catch2_dep],
   override_options: quick_build + ['debug=false', 'b_sanitize=none'],
   build_by_default: false,
 )
-test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: wire_dep)
+test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: [wire_dep, catch2_dep])
 
 core_deps = [rdmacm_core_dep, net_dep, replay_dep]
 test_host_lib = static_library(
@@ -90,6 +91,7 @@ verbs_test = executable(
     'verbs/events_test.cpp',
     'verbs/extensions_test.cpp',
     'verbs/fixture.cpp',
+    'verbs/isolation_test.cpp',
     'verbs/lifetime_test.cpp',
     'verbs/limits_test.cpp',
     'verbs/memory_test.cpp',
@@ -183,3 +185,4 @@ foreach run : verbs_runs
 endforeach
 
 subdir('interop')
+subdir('fuzz')

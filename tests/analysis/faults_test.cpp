@@ -140,7 +140,7 @@ TEST_CASE("A divergence says what was expected, what was seen, and what our stat
   CHECK(finding.kind == Kind::kBadLength);
   CHECK(finding.expected == "the path MTU of 1024 bytes");
   CHECK(finding.seen == "1000 bytes");
-  CHECK_THAT(finding.engine, Catch::StartsWith("Our responder fails on it: "));
+  CHECK_THAT(finding.engine, Catch::Matchers::StartsWith("Our responder fails on it: "));
 }
 
 TEST_CASE("A repeated atomic must be answered with the value of its first answer") {

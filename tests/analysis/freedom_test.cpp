@@ -30,7 +30,7 @@ TEST_CASE("Loss is told apart by the side of the capture point") {
   const auto check = [&](std::string_view words, RetryCause cause, std::uint64_t count) {
     const Replayed replayed{recording};
     CHECK(replayed.violations().empty());
-    CHECK_THAT(replayed.text(), Catch::Contains(std::string{words}));
+    CHECK_THAT(replayed.text(), has_text(std::string{words}));
     CHECK(retries(replayed, cause) == count);
   };
   SECTION("a request before it") {
@@ -63,7 +63,7 @@ TEST_CASE("A read that contradicts a write is a note, unless the memory is passi
   CHECK(lenient.frames_of(Kind::kChangedData) == Frames{8});
   const Replayed strict{recording, {.has_passive_memory = true}};
   CHECK(strict.violations() == Frames{8});
-  CHECK_THAT(strict.text(), Catch::Contains("Expected 0xaa; seen 0xbb"));
+  CHECK_THAT(strict.text(), has_text("Expected 0xaa; seen 0xbb"));
 }
 
 TEST_CASE("So is an atomic that does not find what the one before left") {

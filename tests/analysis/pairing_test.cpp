@@ -90,7 +90,7 @@ TEST_CASE("The limit on connections can be reached, and one more is refused") {
   const Recording recording = crowd(10, 50'000, one_port);
   check_pairs(Replayed{recording, {}, {.most_connections = 10}}, 10);
   CHECK_THROWS_WITH((Replayed{recording, {}, {.most_connections = 9}}),
-                    Catch::StartsWith("at frame 10 it has more than 9 connections"));
+                    Catch::Matchers::StartsWith("at frame 10 it has more than 9 connections"));
 }
 
 TEST_CASE("A connection that migrates is named, and may answer what it was asked on the path before") {

@@ -17,7 +17,7 @@ TEST_CASE("A draining QP finishes what has begun, with retries, and starts nothi
   drain(s);
   CHECK(s.host.context.serve(abi::QueryQp{s.qp.handle}).is_draining == 1);
   CHECK_THROWS_WITH(s.host.modify(s.qp, {abi::QpAttribute::kTimeout}, {.timeout = 1}),
-                    Catch::Contains("not drained"));
+                    has_text("not drained"));
 
   s.inject_ack(200, Syndrome::nak(NakCode::kSequenceError));
   s.expect_psns(200, 299);

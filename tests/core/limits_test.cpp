@@ -11,7 +11,7 @@ TEST_CASE("A device holds as many objects of each kind as it advertises, and no 
   const auto check = [&](abi::ObjectKind kind, std::uint64_t limit, const auto& request) {
     CAPTURE(kind);
     while (host.device.count(kind) < limit) host.context.serve(request);
-    CHECK_THROWS_WITH(host.context.serve(request), Catch::Contains("has reached its"));
+    CHECK_THROWS_WITH(host.context.serve(request), has_text("has reached its"));
     CHECK(host.device.count(kind) == limit);
   };
   using enum abi::ObjectKind;

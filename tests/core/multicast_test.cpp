@@ -72,10 +72,10 @@ TEST_CASE("Both multicast limits can be reached, and a client that leaves gives 
   };
   const Qp first = host.create_qp(QpType::kUd, cq, 1);
   for (std::uint32_t group = 0; group < abi::kMaxGroups; ++group) attach(first, group);
-  CHECK_THROWS_WITH(attach(first, abi::kMaxGroups), Catch::Contains("limit of 8192 groups"));
+  CHECK_THROWS_WITH(attach(first, abi::kMaxGroups), has_text("limit of 8192 groups"));
   for (std::uint32_t members = 1; members < abi::Limits{}.max_mcast_qp_attach; ++members)
     attach(host.create_qp(QpType::kUd, cq, 1), 0);
-  CHECK_THROWS_WITH(attach(host.create_qp(QpType::kUd, cq, 1), 0), Catch::Contains("limit of 256 QPs"));
+  CHECK_THROWS_WITH(attach(host.create_qp(QpType::kUd, cq, 1), 0), has_text("limit of 256 QPs"));
   REQUIRE(host.context.dismantle(1000));
   CHECK(host.device.groups().all().empty());
 }

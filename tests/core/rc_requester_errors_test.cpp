@@ -66,7 +66,7 @@ TEST_CASE("A read fails if the initiator depth is 0") {
   s.post({.opcode = SendOpcode::kRead, .length = 8});
   s.expect_silence();
   s.expect_completion(0, Status::kLocalQpOperationError);
-  CHECK_THAT(s.host.last_failure, Catch::Contains("max_rd_atomic"));
+  CHECK_THAT(s.host.last_failure, has_text("max_rd_atomic"));
 }
 
 TEST_CASE("The wrong kind of response is a bad response") {

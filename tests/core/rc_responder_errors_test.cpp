@@ -53,7 +53,7 @@ TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touche
   s.inject(request_with(operation, address, key));
   expect_fatal(s, 100, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
   s.expect_completion(1, Status::kFlushed);
-  CHECK_THAT(s.host.last_failure, Catch::Contains(reason));
+  CHECK_THAT(s.host.last_failure, has_text(reason));
 }
 
 TEST_CASE("A write whose end is outside the region places not even its first packet") {

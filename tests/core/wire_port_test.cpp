@@ -6,6 +6,7 @@
 #include "emulator/device/gid_table.hpp"
 #include "emulator/net/own_stack.hpp"
 #include "tests/support/frames.hpp"
+#include "tests/support/scripted_link.hpp"
 #include "tests/support/test.hpp"
 #include "wire/envelope.hpp"
 
@@ -18,35 +19,10 @@ using wire::MacAddress;
 using wire::Reach;
 using Frame = std::vector<std::byte>;
 
-constexpr MacAddress kOurMac = MacAddress::from_number(0x0200'0000'0001);
+constexpr MacAddress kOurMac = ScriptedLink::kMac;
 constexpr MacAddress kPeerMac = MacAddress::from_number(0x0200'0000'0002);
 
 wire::IpAddress ip(const std::string& text) { return wire::IpAddress::parse(text).value(); }
-
-struct ScriptedLink final : Link {
-  std::span<const Bytes> receive() override {
-    taken = std::exchange(inbound, {});
-    views.assign(taken.begin(), taken.end());
-    return views;
-  }
-  std::span<MutableBytes> transmit_buffers() override {
-    buffer = storage;
-    return {&buffer, 1};
-  }
-  void transmit(std::span<const MutableBytes> frames) override {
-    if (!frames.front().empty()) sent.emplace_back(frames.front().begin(), frames.front().end());
-  }
-  WakeUp wake_up() const override { return {.kind = wakes}; }
-  LinkState state() override { return now; }
-  LinkLosses take_losses() override { return {}; }
-
-  LinkState now{.mac = kOurMac, .mtu = 1500, .is_up = true};
-  WakeUp::Kind wakes = WakeUp::Kind::kOnArrival;
-  std::vector<Frame> inbound, taken, sent;
-  std::vector<Bytes> views;
-  Frame storage = Frame(wire::kMaxFrameSize);
-  MutableBytes buffer;
-};
 
 struct Wire {
   explicit Wire(std::optional<wire::VlanTag> tag = {})

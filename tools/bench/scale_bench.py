@@ -47,6 +47,14 @@ def among_idle_qps(table: Table, alone: Daemon, name: str) -> None:
                              Target(16, is_upper=True))
 
 
+def cost_of(count: int) -> tuple[float, float]:
+    """In milliseconds to create that many QPs, and in MB that the daemon grows by."""
+    with daemon_with() as daemon:
+        start, before = time.monotonic(), memory_kib(daemon.pid, "Pss")
+        with idle_qps(daemon, count):
+            return 1000 * (time.monotonic() - start), (memory_kib(daemon.pid, "Pss") - before) * 1.024e-3
+
+
 def while_idle(table: Table, name: str) -> None:
     with daemon_with() as daemon, idle_qps(daemon, 16), idle_qps(daemon, 16):
         writes(daemon)
@@ -71,6 +79,10 @@ def run(table: Table) -> None:
                       lambda: writes(daemon), Target(0.7))
         if table.wants(name := "One busy QP among 100,000 idle ones"):
             among_idle_qps(table, daemon, name)
+    if table.wants(name := "Creating 100,000 QPs"):
+        times, sizes = zip(*(zip(cost_of(IDLE_QPS), cost_of(IDLE_QPS // 10)) for _ in range(table.runs)))
+        table.show(name, "default", "ms", "10,000", times, None)
+        table.show("Their memory in the daemon", "default", "MB", "10,000", sizes, None)
     if table.wants(name := "Idle daemon with two clients"):
         while_idle(table, name)
     table.compare("`rocemu run -- true`", "default", "ms", lambda: milliseconds_of("rocemu", "run", "--", "true"),

@@ -1,0 +1,46 @@
+// Capture files, through the analysis, the replay and every kind of report.
+#include <sys/mman.h>
+
+#include <sstream>
+
+#include "emulator/capture/batch_reader.hpp"
+#include "emulator/os/unique_fd.hpp"
+#include "tests/fuzz/input.hpp"
+#include "tools/report/html_page.hpp"
+#include "tools/report/listing.hpp"
+
+namespace rocemu::fuzz {
+
+void captures(Bytes bytes) {
+  const os::UniqueFd file{memfd_create("fuzz", MFD_CLOEXEC)};
+  insist(std::cmp_equal(write(file.get(), bytes.data(), bytes.size()), bytes.size()),
+         "cannot write the file");
+
+  std::ostringstream out;
+  report::JsonWriter json{out};
+  analysis::Analyser analyser{{}};
+  report::Trace trace;
+  replay::Replayer replayer{{.has_passive_memory = true}, analyser.findings()};
+  const auto subject =
+      bytes.size() % 2 == 0 ? report::Listing::Subject::kPackets : report::Listing::Subject::kMessages;
+  report::Listing listing{subject, analyser.totals(), out, bytes.size() % 4 < 2 ? &json : nullptr};
+  analyser.add_observer(trace);
+  analyser.add_observer(replayer);
+  analyser.add_observer(listing);
+  try {
+    capture::CaptureReader reader{"/proc/self/fd/" + std::to_string(file.get())};
+    capture::BatchReader batches{reader, true};
+    for (auto batch = batches.next(); !batch.empty(); batch = batches.next()) {
+      for (const capture::Dissected& frame : batch) analyser.add(frame);
+    }
+    analyser.finish(reader.why_broken_off());
+  } catch (const capture::Unreadable&) {
+    return;
+  }
+  const report::Report report{.file_name = "fuzz", .analyser = analyser, .coverage = replayer.coverage()};
+  write_text(out, report, true);
+  write_json(json, report);
+  write_html(out, report, trace);
+}
+
+}  // namespace rocemu::fuzz

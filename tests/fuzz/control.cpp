@@ -1,0 +1,161 @@
+// Control messages, over a real socket into a server in this process.
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "emulator/abi/steering.hpp"
+#include "emulator/host/data_path.hpp"
+#include "tests/fuzz/input.hpp"
+#include "tests/support/host.hpp"
+#include "tests/support/scripted_link.hpp"
+
+namespace rocemu::fuzz {
+namespace {
+
+using namespace abi;
+
+struct Form {
+  RequestType type;
+  std::size_t size;
+};
+
+template <typename... Requests>
+constexpr std::array<Form, sizeof...(Requests)> kFormsOf{Form{Requests::kType, sizeof(Requests)}...};
+
+constexpr auto kForms =
+    kFormsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, CreateDomain, RegisterRegion,
+             CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAddressHandle, Destroy,
+             AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterRegion,
+             LocateOnDemand, CreateWindow, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq,
+             QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
+             OpenTrace, MapRegion, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId,
+             SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
+             Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup>;
+static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kLeaveGroup) + 1);
+
+class Conversation {
+ public:
+  Conversation() {
+    device::DeviceConfig config = test::Host::config_for(test::Host::network(), 0);
+    config.rules = &rules_;
+    config.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64};
+    const std::uint64_t guid = adapters_.emplace_back(std::move(config), link_).device.guid();
+    const std::string name = "@rocemu-fuzz-" + std::to_string(getpid());
+    server_ = std::make_unique<host::ControlServer>(host::ControlServer::Settings{name}, adapters_, rules_,
+                                                    capture_, poller_, [] { return 1; });
+    server_->set_clock([this] { return now_; });
+    data_path_ = std::make_unique<host::DataPath>(*server_);
+    data_path_->add(adapters_.front());
+    const os::SocketAddress address{name};
+    insist(connect(socket_.get(), address.get(), address.size()) == 0 && ftruncate(file_.get(), 8192) == 0,
+           "cannot set up");
+    create_one_of_each(guid);
+  }
+
+  /// Sends a new request, or one of those before it again, with some words changed.
+  void step(Input& input) {
+    const Form form = kForms.at(input.below(kForms.size()));
+    std::vector<std::uint32_t>& body = bodies_[form.type];
+    body.resize(form.size / 4);
+    for (unsigned count = input.below(8); count > 0; --count) {
+      body.at(input.below(std::min<std::size_t>(body.size(), 64))) =
+          input.flag() ? input.likely({0, 1, 2, 3, 4, 5, 6, 7, 8, 0x100})
+                       : known_.at(input.below(known_.size()));
+    }
+    const std::size_t size = input.below(32) == 31 ? input.below(form.size) : form.size;
+    exchange(form.type, std::as_bytes(std::span{body}).first(size), input.below(4) != 3);
+    now_ += input.pause();
+  }
+
+ private:
+  template <typename Request>
+  Request::Reply call(const Request& request) {
+    std::vector<std::uint32_t>& body = bodies_[Request::kType];
+    body.resize(sizeof request / 4);
+    std::memcpy(body.data(), &request, sizeof request);
+    return host::decode<typename Request::Reply>(exchange(Request::kType, os::bytes_of(request), true));
+  }
+
+  template <typename Request>
+  void suggest(const Request& request) {
+    const auto words = std::bit_cast<std::array<std::uint32_t, sizeof request / 4>>(request);
+    bodies_[Request::kType].assign(words.begin(), words.end());
+  }
+
+  void create_one_of_each(std::uint64_t guid) {
+    known_ = {static_cast<std::uint32_t>(guid), static_cast<std::uint32_t>(guid >> 32U), 0xFFFF'0000};
+    call(OpenDevice{.guid = guid});
+    const Handle domain = call(CreateDomain{}).handle;
+    const Handle cq = call(CreateCq{.depth = 4, .channel = call(CreateChannel{}).handle}).handle;
+    const auto qp = call(CreateQp{.type = QpType::kRc,
+                                  .domain = domain,
+                                  .send_cq = cq,
+                                  .receive_cq = cq,
+                                  .capacity = {{4, 1}, {4, 1}}});
+    call(CreateSrq{.domain = domain, .size = {4, 1}});
+    const Handle region = call(RegisterRegion{.domain = domain, .address = 4096, .length = 4096}).handle;
+    const CmId id = call(CreateCmId{call(OpenCmChannel{}).channel, PortSpace::kTcp}).id;
+    const AddressVector path = test::Host::path_to(0, false);
+    const auto mask = transport::required_attributes(QpType::kRc, QpState::kReset, QpState::kInit);
+    suggest(ModifyQp{qp.handle, mask, {.state = QpState::kInit, .path = path, .path_mtu = 256}});
+    suggest(CreateAddressHandle{domain, path});
+    suggest(MapRegion{.region = region, .address = 4096, .length = 4096});
+    suggest(ResolveAddress{.id = id, .destination = {path.destination, 1, 1}});
+    suggest(BindCmId{id, {path.destination, 1, 1}});
+    suggest(OpenTap{.destination = path.destination});
+    suggest(KillQp{guid, qp.qpn});
+    suggest(BreakCq{{guid, qp.qpn}});
+    suggest(SetLink{guid, 1});
+    suggest(AddRules{{"drop=50%"}});
+  }
+
+  Bytes exchange(RequestType type, Bytes body, bool has_descriptor) {
+    const std::array descriptor{type == RequestType::kOpenDevice ? memory_.get() : file_.get()};
+    os::send_message(socket_, os::bytes_of(RequestHeader{.type = type}), body,
+                     std::span{descriptor}.first(has_descriptor ? 1 : 0));
+    for (int turn = 0; turn < 2; ++turn) {
+      poller_.poll();
+      server_->clean_up();
+      server_->cm().expire(now_);
+      link_.inbound = std::exchange(link_.sent, {});
+      data_path_->turn(now_);
+    }
+    std::optional<os::Message> reply = os::receive_message(socket_, buffer_);
+    insist(reply || errno != EAGAIN, "a request is not answered");
+    if (!reply || reply->bytes.empty()) return {};
+    if (kept_.size() < 64) std::ranges::move(reply->descriptors, std::back_inserter(kept_));
+    const Bytes rest = reply->bytes.subspan(sizeof(ReplyHeader));
+    if (host::decode<ReplyHeader>(reply->bytes.first(sizeof(ReplyHeader))).error == 0)
+      known_.push_back(host::decode<std::uint32_t>(rest.first(4)));
+    return rest;
+  }
+
+  Time now_{};
+  host::Poller poller_;
+  host::LiveCapture capture_;
+  faults::RuleSet rules_{1,
+                         [](const wire::IpAddress& address) { return faults::Station{.address = address}; }};
+  net::ScriptedLink link_;
+  host::Adapters adapters_;
+  std::unique_ptr<host::ControlServer> server_;
+  std::unique_ptr<host::DataPath> data_path_;
+
+  os::UniqueFd socket_ = os::open_socket(SOCK_NONBLOCK);
+  /// Read-only, since it is this process's own.
+  os::UniqueFd memory_{open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
+  os::UniqueFd file_{memfd_create("fuzz", MFD_CLOEXEC)};
+  std::vector<os::UniqueFd> kept_;
+  std::array<std::byte, kMaxMessageSize> buffer_{};
+  std::map<RequestType, std::vector<std::uint32_t>> bodies_;
+  /// Handles and the like, from the replies.
+  std::vector<std::uint32_t> known_;
+};
+
+}  // namespace
+
+void control(Bytes bytes) {
+  Input input{bytes};
+  Conversation conversation;
+  while (input.has_more()) conversation.step(input);
+}
+
+}  // namespace rocemu::fuzz

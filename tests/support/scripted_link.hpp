@@ -1,0 +1,39 @@
+// A link whose frames come from the test and go to it.
+#pragma once
+
+#include <utility>
+
+#include "emulator/net/link.hpp"
+#include "wire/frame_draft.hpp"
+
+namespace rocemu::net {
+
+struct ScriptedLink final : Link {
+  using Frame = std::vector<std::byte>;
+  static constexpr wire::MacAddress kMac = wire::MacAddress::from_number(0x0200'0000'0001);
+
+  std::span<const Bytes> receive() override {
+    taken = std::exchange(inbound, {});
+    views.assign(taken.begin(), taken.end());
+    return views;
+  }
+  std::span<MutableBytes> transmit_buffers() override {
+    buffer = storage;
+    return {&buffer, 1};
+  }
+  void transmit(std::span<const MutableBytes> frames) override {
+    if (!frames.front().empty()) sent.emplace_back(frames.front().begin(), frames.front().end());
+  }
+  WakeUp wake_up() const override { return {.kind = wakes}; }
+  LinkState state() override { return now; }
+  LinkLosses take_losses() override { return {}; }
+
+  LinkState now{.mac = kMac, .mtu = 1500, .is_up = true};
+  WakeUp::Kind wakes = WakeUp::Kind::kOnArrival;
+  std::vector<Frame> inbound, taken, sent;
+  std::vector<Bytes> views;
+  Frame storage = Frame(wire::kMaxFrameSize);
+  MutableBytes buffer;
+};
+
+}  // namespace rocemu::net

@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Runs verified traffic through one daemon under faults, churn and kills, and checks that nothing is left over."""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from daemons import Daemon, daemon_with
+from program_pairs import PATIENCE_SECONDS, Process, wait_for
+
+FIRST_PORT = 18600
+# UC and UD count a doubled or overtaken message as wrong, so they meet only the first three.
+RULES = ["drop=0.2%", "corrupt=0.1%", "ecn=5%", "duplicate=1%", "reorder=1%", "delay=200us,jitter=100us"]
+# The daemon keeps its last incidents and drops, to explain them.
+HEAP_ALLOWANCE = 2 << 20
+
+
+@dataclass
+class Pair:
+    """A server and its client. The first of the `pids` is the server's own."""
+
+    processes: list[Process]
+    pids: list[int]
+    is_reliable: bool
+
+
+class Soak:
+    def __init__(self, daemon: Daemon, seed: int) -> None:
+        self.daemon = daemon
+        self.random = random.Random(seed)
+        self.totals: Counter[str] = Counter()
+
+    def ask(self, *words: object) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["rocemu", *map(str, words), "--socket", self.daemon.socket], capture_output=True,
+                              text=True)
+
+    def status(self) -> Any:
+        return json.loads(self.ask("status", "--json").stdout)
+
+    def start(self, *command: object) -> Process:
+        return subprocess.Popen(self.daemon.attach("rocemu-traffic", "--json", *command), stdout=subprocess.PIPE,
+                                stderr=subprocess.PIPE, text=True)
+
+    def start_pair(self, port: int, transport: str, *length: object) -> Pair:
+        server = self.start("--port", port)
+        pid = wait_for("a listener", lambda: [each["pid"] for each in self.status()["listeners"]
+                                              if each["port"] == port])[0]
+        source, target = (self.random.choice(["127.77.0.1", "127.77.0.2"]) for _ in range(2))
+        size = "0-1K" if transport == "ud" else self.random.choice(["0-64", "0-16K", "0,1-64,1K-200K"])
+        qps = self.random.randint(1, 8)
+        self.totals["connections"] += qps + 1
+        client = self.start("--port", port, "--bind", source, "--transport", transport, "--size", size, "--qps", qps,
+                            "--ack-timeout", 15, "--seed", self.random.randrange(1 << 30), *length,
+                            *(() if transport == "rc" else ("--allow-loss",)), target)
+        return Pair([server, client], [pid], transport == "rc")
+
+    def finish(self, pair: Pair, may_fail: bool) -> None:
+        outputs = [process.communicate(timeout=PATIENCE_SECONDS) for process in pair.processes]
+        complaints = "".join(errors for _, errors in outputs)
+        has_failed = any(process.returncode != 0 for process in pair.processes)
+        if "holds 0x" in complaints or has_failed != may_fail:
+            raise SystemExit(f"{pair.processes[1].args!r}: {complaints or 'it should have failed'}")
+        if has_failed:
+            return
+        served, asked = (json.loads(output) for output, _ in outputs)
+        if pair.is_reliable and served["bytes"] != asked["bytes"]:
+            raise SystemExit(f"the two ends disagree: {served} and {asked}")
+        self.totals.update({"messages verified": served["messages"], "bytes verified": served["bytes"]})
+
+    def running_qps(self, pid: int) -> list[tuple[str, int]]:
+        return [(client["device"], qp["qpn"]) for client in self.status()["clients"] if client["pid"] == pid
+                for qp in client["qps"] if qp["state"] == "RTS"]
+
+    def start_victim(self) -> Callable[[], None]:
+        """Returns what ends it in mid-transfer."""
+        before = self.daemon.client_pids()
+        pair = self.start_pair(FIRST_PORT, "rc", "--duration", 3600, "--timeout", 2)
+        qps = wait_for("the victim to connect", lambda: self.running_qps(pair.pids[0])[1:])
+        pid = self.random.choice(sorted(self.daemon.client_pids() - before))
+        deed = self.random.choice(["kills", "stops", "killed QPs"])
+
+        def end() -> None:
+            self.totals[deed] += 1
+            if deed == "killed QPs":
+                self.ask("fault", "kill-qp", *qps[0])
+            else:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGSTOP if deed == "stops" else signal.SIGKILL)
+                    self.status()
+                    os.kill(pid, signal.SIGKILL)
+            self.finish(pair, may_fail=True)
+        return end
+
+    def run_round(self) -> None:
+        end_victim = self.start_victim()
+        is_mixed = self.random.random() < 0.6
+        transports = [self.random.choice(["rc", "uc", "ud"]) if is_mixed else "rc" for _ in range(2)]
+        pairs = [self.start_pair(FIRST_PORT + 1 + index, transport, "--count", 300)
+                 for index, transport in enumerate(transports)]
+        if rules := self.random.sample(RULES[:3] if is_mixed else RULES, self.random.randint(0, 3)):
+            self.ask("fault", "add", *rules).check_returncode()
+        end_victim()
+        for pair in pairs:
+            self.finish(pair, may_fail=False)
+        self.ask("fault", "clear").check_returncode()
+        self.totals.update({"rounds": 1, "fault rules": len(rules)})
+
+    def resources_at_rest(self) -> dict[str, int]:
+        def at_rest() -> Any:
+            status = self.status()
+            is_busy = any(device["cm_exchanges"] or any(device["objects"].values()) for device in status["devices"])
+            return None if is_busy or status["clients"] or status["cm_ids"] else status["resources"]
+
+        def descriptors() -> int:
+            return len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
+
+        # The connection that asks takes a moment to go.
+        return {**wait_for("the daemon to come to rest", at_rest),
+                "descriptors": min(descriptors() for _ in range(1000))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--rounds", type=int, help="stop after this many, if that is sooner")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("options", nargs="*", help="for the daemon, after --")
+    options = parser.parse_args()
+
+    with daemon_with(f"--seed={options.seed}", *options.options) as daemon:
+        soak = Soak(daemon, options.seed)
+        first = soak.resources_at_rest()
+        end = time.monotonic() + 60 * options.minutes
+        for _ in itertools.islice(itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()),
+                                  options.rounds):
+            soak.run_round()
+        last = soak.resources_at_rest()
+    print(", ".join(f"{count:,} {name}" for name, count in soak.totals.items()))
+    print(", ".join(f"{name}: {first[name]:,} to {last[name]:,}" for name in first))
+    if any(last[name] > first[name] + (HEAP_ALLOWANCE if name == "heap_bytes" else 0) for name in first):
+        raise SystemExit("the daemon has kept something")
+    print("The daemon is as at the start.")
+
+
+if __name__ == "__main__":
+    main()
