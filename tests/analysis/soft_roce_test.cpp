@@ -69,12 +69,12 @@ TEST_CASE("A fatal NAK is put in words, beside the request that it refuses") {
 TEST_CASE("A UC gap names the message that it has cost") {
   const Replayed replayed{soft_roce("uc-loss")};
   CHECK(replayed.frames_of(Kind::kGap) == Frames{2});
-  CHECK_THAT(replayed.text(), has_text("PSN 0x001001 is missing") && Catch::Contains("began at frame 1"));
+  CHECK_THAT(replayed.text(), has_text("PSN 0x001001 is missing") && has_text("began at frame 1"));
 }
 
 TEST_CASE("The connection manager's refusals, and a peer that has gone, are events") {
   CHECK_THAT(Replayed{soft_roce("cm-reject")}.text(),
-             has_text("TCP port 7175") && Catch::Contains("nothing listens there"));
+             has_text("TCP port 7175") && has_text("nothing listens there"));
   const Replayed gone{soft_roce("rds-datagrams")};
   INFO(gone.text());
   CHECK(gone.frames_of(Kind::kUnanswered).size() == 1);

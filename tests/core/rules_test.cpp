@@ -61,7 +61,7 @@ TEST_CASE("A bad rule is refused with the word at fault and an example") {
                                                 {"drop,psn=10-5", "'psn=10-5'"},
                                                 {"drop,", "''"},
                                                 {"drop,device", "'device'"}}));
-  CHECK_THROWS_WITH(faults::Rule::parse(rule), has_text("', " + word + ' ') && Catch::Contains("Example: "));
+  CHECK_THROWS_WITH(faults::Rule::parse(rule), has_text("', " + word + ' ') && has_text("Example: "));
 }
 
 TEST_CASE("Selectors choose packets") {
