@@ -41,11 +41,14 @@ class Crew {
     /// Held for each turn, except while it waits at the gate.
     std::mutex turn;
     unsigned depth = 0;
+    /// When the last turn that it has finished began.
+    alignas(abi::kCacheLine) std::atomic<Time> last_turn{};
     std::jthread thread;
   };
 
   void serve(Member& member);
   void take_turns(Member& member);
+  Time time_of_slowest() const;
   void call_off();
   void end();
 

@@ -13,14 +13,14 @@ void DataPath::add(Adapter& adapter) {
   for (const Cable& cable : adapter.cables) paths_.push_back({cable, adapter.device});
 }
 
-bool DataPath::turn(Time now) {
+bool DataPath::turn(Time now, Time latest_timer) {
   bool worked = false;
   for (const Path& path : paths_) path.link.tick(now);
   for (device::Device* device : devices_) worked |= device->resume(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
   worked |= receive(now);
-  worked |= expire_timers(worked ? now - kTimerGrace : now);
+  worked |= expire_timers(std::min(worked ? now - kTimerGrace : now, latest_timer));
   return worked;
 }
 

@@ -15,8 +15,9 @@ class DataPath {
   void add(Adapter& adapter);
 
   const std::vector<Path>& paths() const { return paths_; }
-  /// One bounded step for every device. True if there was anything to do.
-  bool turn(Time now);
+  /// One bounded step for every device. True if there was anything to do. No timer later than `latest_timer`
+  /// fires.
+  bool turn(Time now, Time latest_timer = kNever);
   /// Whether a program seems to be spinning on memory, by what has arrived since the last call.
   bool is_memory_awaited();
 

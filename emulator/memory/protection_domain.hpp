@@ -113,7 +113,12 @@ Transfer ProtectionDomain::walk(const Buffer& buffer, std::uint64_t offset, std:
         continue;
       }
       if (space == nullptr) {
-        const Translation target = translate(segment, buffer);
+        Translation target = translate(segment, buffer);
+        // A receive may reach past its region if the message does not. Hardware allows it, and perftest does
+        // it.
+        if (const std::uint64_t used = offset + (target.fault ? total_size(pieces) - done : segment.length);
+            used < segment.length)
+          target = translate({segment.address, static_cast<std::uint32_t>(used), segment.key}, buffer);
         if (target.fault) return {.bytes = done, .fault = target.fault};
         space = target.region->space;
         start = target.address;

@@ -87,12 +87,22 @@ TEST_CASE("A send larger than the receive is an invalid request and a local leng
 TEST_CASE("A receive with a bad key, range or right is a remote operational error") {
   Script s;
   SECTION("key") { s.post_receive(1, {0, 64}, s.region.key + 1); }
-  SECTION("range") { s.post_receive(1, {Script::kMemorySize - 63, 64}); }
+  SECTION("range") { s.post_receive(1, {Script::kMemorySize - 7, 64}); }
   SECTION("right") { s.post_receive(1, {0, 64}, s.host.register_region({0, 64}, {}).key); }
   s.inject({.operation = kSendOnly, .psn = 100, .length = 8});
   expect_fatal(s, 100, NakCode::kRemoteOperationalError, {});
   s.expect_completion(1, Status::kLocalProtectionError);
   CHECK(s.memory_is_untouched());
+}
+
+TEST_CASE("A receive may reach past its region, as long as its message does not") {
+  Script s;
+  s.post_receive(1, {Script::kMemorySize - kMtu - 8, 4096});
+  s.inject({.operation = kSendFirst, .psn = 100, .length = kMtu, .ack_request = false});
+  const bool fits = GENERATE(true, false);
+  s.inject({.operation = kSendLast, .psn = 101, .length = fits ? 8U : 9U});
+  s.expect_completion(1, fits ? Status::kSuccess : Status::kLocalProtectionError);
+  CHECK(s.holds({Script::kMemorySize - 8, 8}, fits ? payload_byte(101) : std::byte{}));
 }
 
 TEST_CASE("A message cannot start with its middle or end, nor with an opcode that the device lacks") {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections import Counter
 
@@ -32,8 +33,10 @@ def test_every_opcode_is_decoded_as_we_meant_it(shell):
     fetches = ["rdma read request", "compare swap", "fetch add", "atomic acknowledge", "acknowledge",
                *(f"rdma read response {position}" for position in ("first", "middle", "last", "only"))]
     names = set(opcode_names(shell, "all.pcap"))
+    version = tuple(map(int, re.search(r"(\d+)\.(\d+)", shell.output("tshark", "--version")).groups()))
+    newer = ["rc flush", "rc atomic write"] if version >= (4, 2) else []
     assert {name for name in names if name.startswith(("rc ", "uc ", "ud "))} == {
-        *(f"rc {name}" for name in data + fetches), *(f"uc {name}" for name in data),
+        *newer, *(f"rc {name}" for name in data + fetches), *(f"uc {name}" for name in data),
         "rc send only invalidate", "rc send last invalidate", "ud send only", "ud send only immediate"}
 
 

@@ -11,6 +11,8 @@ LARGE_BYTES = 256 * 1024
 KINDS = ["all-reduce", "all-to-all", "put", "get", "fetch-and-add"]
 # Debian's configuration turns UCX off, and Open MPI would then take it only for Mellanox devices.
 OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
+# The strong fence of later versions needs a key that only Mellanox devices have. Earlier ones lack the setting.
+UCX_SETTINGS = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 # Even and odd ranks get different devices.
 ON_OWN_DEVICE = 'UCX_NET_DEVICES=rocemu$((OMPI_COMM_WORLD_RANK % 2)):1 exec "$0"'
 
@@ -28,7 +30,7 @@ def run_ranks(daemon, *options):
     # The default way of packing host names fails on some, such as the "(none)" of a machine that has none.
     mpirun = ["mpirun", "--mca", "regx", "naive", "--oversubscribe", "-np", RANKS, *options]
     output = daemon.shell.output("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
-                                 env={"TMPDIR": daemon.shell.folder})
+                                 env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS})
     assert output.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]
     return [device["counters"] for device in daemon.report("counters")["devices"]]
 
@@ -53,7 +55,8 @@ def test_a_bad_network_changes_no_result(start_daemon, mpi_check):
 
 
 def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):
-    over_tcp = "--mca pml ob1 --mca osc pt2pt --mca btl tcp,self --mca btl_tcp_if_include lo".split()
+    one_sided = "pt2pt" if "osc: pt2pt" in daemon.shell.output("ompi_info") else "rdma"
+    over_tcp = f"--mca pml ob1 --mca osc {one_sided} --mca btl tcp,self --mca btl_tcp_if_include lo".split()
     assert [counters["sent_pkts"] for counters in run_ranks(daemon, *over_tcp, mpi_check)] == [0, 0]
 
 

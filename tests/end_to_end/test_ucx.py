@@ -1,8 +1,13 @@
 """UCX, unmodified. It could fall back to TCP or shared memory, so the counters must show the data."""
 
+import subprocess
+
 import pytest
 
 ROUNDS = 200
+# Where it is built with MPI, it would take itself for a rank.
+HELP = subprocess.run(["ucx_perftest", "-h"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+PERFTEST = ["ucx_perftest", *(["-P", 0] if "MPI mode" in HELP else [])]
 
 
 def test_it_lists_both_transports_on_each_device(shell):
@@ -22,8 +27,8 @@ def test_it_lists_both_transports_on_each_device(shell):
 ])
 def test_transports(daemon, transport, test, layout, size, counter):
     # At this level the client names one device for both sides.
-    command = ["ucx_perftest", "-d", "rocemu1:1", "-x", transport, "-t", test, "-D", layout, "-s", size, "-n", ROUNDS]
-    _, output = daemon.pair(["ucx_perftest"], [*command, "-w", 2])
+    command = [*PERFTEST, "-d", "rocemu1:1", "-x", transport, "-t", test, "-D", layout, "-s", size, "-n", ROUNDS]
+    _, output = daemon.pair(PERFTEST, [*command, "-w", 2])
     assert "Final:" in output
     assert daemon.count(counter) >= ROUNDS
     assert daemon.count("rcvd_bytes") >= ROUNDS * size
@@ -34,7 +39,7 @@ def test_transports(daemon, transport, test, layout, size, counter):
 @pytest.mark.parametrize("test, size", [("tag_lat", 8), ("tag_bw", 262144)])
 def test_tagged_messages_between_two_devices(daemon, transports, test, size):
     def on_device(name):
-        return ["env", f"UCX_TLS={transports}", f"UCX_NET_DEVICES={name}:1", "UCX_RNDV_THRESH=64k", "ucx_perftest"]
+        return ["env", f"UCX_TLS={transports}", f"UCX_NET_DEVICES={name}:1", "UCX_RNDV_THRESH=64k", *PERFTEST]
 
     workload = ["-t", test, "-s", size, "-n", ROUNDS, "-w", 2]
     _, output = daemon.pair(on_device("rocemu0"), [*on_device("rocemu1"), *workload])
