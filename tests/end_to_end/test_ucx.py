@@ -26,9 +26,9 @@ def test_it_lists_both_transports_on_each_device(shell):
     ("ud_verbs", "am_bw", "bcopy", 2048, "completed_recvs"),
 ])
 def test_transports(daemon, transport, test, layout, size, counter):
-    # At this level the client names one device for both sides.
+    # At this level, earlier versions use the client's device on both sides.
     command = [*PERFTEST, "-d", "rocemu1:1", "-x", transport, "-t", test, "-D", layout, "-s", size, "-n", ROUNDS]
-    _, output = daemon.pair(PERFTEST, [*command, "-w", 2])
+    _, output = daemon.pair(command, [*command, "-w", 2])
     assert "Final:" in output
     assert daemon.count(counter) >= ROUNDS
     assert daemon.count("rcvd_bytes") >= ROUNDS * size
