@@ -170,15 +170,12 @@ end_to_end_helpers = [
   ),
 ]
 
-with_rocemu = environment()
-with_rocemu.prepend('PATH', meson.project_build_root() / 'tools')
 foreach run : verbs_runs
   test(
     run[0],
     rocemu,
     args: ['run', run[1], '--', run[2]],
     depends: [verbs_lib, end_to_end_helpers],
-    env: with_rocemu,
     suite: 'verbs',
     timeout: 300,
   )

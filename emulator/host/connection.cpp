@@ -70,7 +70,7 @@ void Connection::dispatch(os::Message& message) {
                                       abi::kVersion)};
   }
   const Bytes body = message.bytes.subspan(sizeof header);
-  if (may_take_descriptors(header.type)) services_.require_room(peer_.pid);
+  if (may_take_descriptors(header.type)) services_.require_room(peer_.pid, descriptors_held());
 
   switch (header.type) {
     case RequestType::kListPorts: return list_ports();

@@ -28,8 +28,8 @@ struct Services {
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
-  /// Throws a refusal if that process has its share of descriptors.
-  std::function<void(pid_t)> require_room;
+  /// Throws a refusal if that process has its share of descriptors. The count is of the connection that asks.
+  std::function<void(pid_t, std::size_t)> require_room;
 };
 
 /// Throws a refusal if the bytes are too few or too many.

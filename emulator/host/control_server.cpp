@@ -38,14 +38,14 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fault
               },
           .remove = [this](device::Device& device) { remove(device); },
           .admits = [this](uid_t user) { return listener_.admits(user); },
-          .require_room = [this](pid_t process) { require_room(process); }},
+          .require_room = std::bind_front(&ControlServer::require_room, this)},
       watch_{poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
 
 void ControlServer::accept() {
   os::UniqueFd socket = listener_.accept();
   if (!socket) return;
   try {
-    require_room(os::peer_credentials(socket).pid);
+    require_room(os::peer_credentials(socket).pid, 0);
     connections_.emplace_back(std::move(socket), services_);
   } catch (const abi::Refusal& refusal) {
     send_refusal(socket, refusal.error(), refusal.what());
@@ -54,10 +54,12 @@ void ControlServer::accept() {
   }
 }
 
-void ControlServer::require_room(pid_t process) const {
+void ControlServer::require_room(pid_t process, std::size_t held_by_asker) const {
   std::uint64_t held = 0;
   for (const Connection& connection : connections_)
     held += connection.owner().pid == process ? connection.descriptors_held() : 0;
+  // Processes outside our pid namespace cannot be told apart.
+  if (process == 0) held = held_by_asker;
   if (const std::uint64_t most = most_descriptors(); held >= most) {
     throw abi::Refusal{
         EMFILE,

@@ -37,7 +37,7 @@ class ControlServer {
 
  private:
   void accept();
-  void require_room(pid_t process) const;
+  void require_room(pid_t process, std::size_t held_by_asker) const;
   void remove(device::Device& device);
 
   Listener listener_;

@@ -29,8 +29,15 @@ void on_bus_error(int signal) {
 void catch_bus_errors() {
   struct sigaction action{};
   action.sa_handler = on_bus_error;
-  action.sa_flags = SA_NODEFER;
   os::checked(sigaction(SIGBUS, &action, nullptr), "cannot catch SIGBUS");
+}
+
+/// Jumping out of the handler leaves the signal blocked. Saving the mask would cost each copy a system call.
+void unblock_bus_errors() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGBUS);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 }
 
 /// A fault in any other file could wait for a disk, or for the client. Seals are asked for first, because
@@ -143,6 +150,7 @@ std::size_t MappedMemory::copy_covered(std::span<const memory::Move<Piece>> move
       made = made + 1;
     }
   } else {
+    unblock_bus_errors();
     start_ = nullptr;
   }
   way_out = nullptr;

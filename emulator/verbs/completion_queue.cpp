@@ -209,7 +209,6 @@ void Cq::remove_if(Predicate is_removed) {
 }
 
 void Cq::purge(const Qp& qp) {
-  place_carried();
   const std::scoped_lock lock{mutex_};
   remove_if([&](const abi::Completion& completion) {
     if (completion.qpn != qp.qp_base.qp_num || completion.xrc_srq != 0) return false;

@@ -65,7 +65,8 @@ std::byte* Context::ring_memory(abi::RingLocation location) {
   return arena->second.data() + location.offset;
 }
 
-void Context::place_carried_payloads() {
+void Context::note_region_change() {
+  ++region_changes_;
   if (reinterpret_cast<const abi::Doorbell*>(doorbell_.data())->has_carried_payloads.load() == 0) return;
   const std::scoped_lock lock{cqs_mutex_};
   for (Cq* cq : cqs_) cq->place_carried();

@@ -104,9 +104,11 @@ class Context {
   bool moves_private_pages() const { return facts_.moves_private_pages != 0; }
   /// Once it has had a region whose addresses need not be mapped as they stand.
   bool has_indirect_regions() const { return has_indirect_regions_.load(std::memory_order_relaxed); }
+  /// Counts the calls of `note_region_change`, and wraps.
+  std::uint16_t region_changes() const { return region_changes_.load(std::memory_order_relaxed); }
   void note_indirect_region() { has_indirect_regions_ = true; }
   /// Completions must not write to a region that is gone, so this is for when one has just been given up.
-  void place_carried_payloads();
+  void note_region_change();
   void add(Cq& cq);
   void remove(Cq& cq);
 
@@ -153,6 +155,7 @@ class Context {
   std::mutex cqs_mutex_;
   std::set<Cq*> cqs_;
   std::atomic<bool> has_indirect_regions_ = false;
+  std::atomic<std::uint16_t> region_changes_ = 0;
   EventSources event_sources_;
   std::shared_ptr<OpenChannels> open_channels_ = std::make_shared<OpenChannels>();
   std::atomic<bool> lost_ = false;

@@ -75,7 +75,7 @@ int destroy_object(std::string_view verb, Visible* visible) {
     if (home.is_inherited()) return;
     if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
     home.undo(abi::Destroy{.kind = enrolment.kind, .object = enrolment.handle});
-    if constexpr (Object::kKind == abi::ObjectKind::kRegion) home.place_carried_payloads();
+    if constexpr (Object::kKind == abi::ObjectKind::kRegion) home.note_region_change();
     strike_off(visible);
     delete object;
   });

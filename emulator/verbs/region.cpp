@@ -93,7 +93,7 @@ void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::
   if (anew.is_null == 0) check_pages_of(anew);
   Backing backing{region.home, anew};
   region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
-  region.home.place_carried_payloads();
+  region.home.note_region_change();
   region.claim = backing.hand_over_to(abi::Handle{region.handle});
 
   region.registration = anew;

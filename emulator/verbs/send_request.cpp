@@ -167,7 +167,9 @@ void copy_if_small(Qp& qp, const ibv_sge& segment, abi::SendRequest& encoded, st
   constexpr std::uint64_t kPageSize = 4096;
   if (segment.length == 0 || segment.length > std::min(room.size(), kPageSize - (segment.addr % kPageSize)))
     return;
-  if (!qp.small_sends.extend(segment.addr / kPageSize) || qp.live_state() != abi::QpState::kReadyToSend ||
+  // After a deregistration, the same address may be another page or none.
+  const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (segment.addr / kPageSize);
+  if (!qp.small_sends.extend(page) || qp.live_state() != abi::QpState::kReadyToSend ||
       qp.home.has_indirect_regions())
     return;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.

@@ -18,10 +18,11 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 /// Of all this daemon's clients.
 std::size_t regions_mapped_by_daemon() {
-  const std::unique_ptr<FILE, int (*)(FILE*)> status{
-      // NOLINTNEXTLINE(bugprone-command-processor): it is the public way to ask.
-      popen("rocemu status --json | awk '/\"mapped_regions\"/ { sum += $2 } END { print sum }'", "r"),
-      pclose};
+  const std::string command =
+      "/proc/" + std::to_string(daemon_pid()) +
+      R"(/exe status --json | awk '/"mapped_regions"/ { sum += $2 } END { print sum }')";
+  // NOLINTNEXTLINE(bugprone-command-processor): it is the public way to ask.
+  const std::unique_ptr<FILE, int (*)(FILE*)> status{popen(command.c_str(), "r"), pclose};
   std::array<char, 32> line{};
   REQUIRE(std::fgets(line.data(), line.size(), status.get()) != nullptr);
   return std::stoul(line.data());

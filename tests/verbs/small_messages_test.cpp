@@ -1,5 +1,6 @@
 // Small messages from and to the same buffers over and over, which the library then copies by itself.
 #include "tests/verbs/fixture.hpp"
+#include "tests/verbs/pages.hpp"
 
 namespace rocemu::test {
 namespace {
@@ -33,17 +34,42 @@ TEST_CASE("Each small message arrives whole, and touches nothing beside it") {
   CHECK((is_zero(exchange.pair.b.bytes(0, 8)) && is_zero(exchange.pair.b.bytes(8 + size, 100))));
 }
 
-TEST_CASE("A small message is in memory once its region or QP is given up, and is not written again") {
+TEST_CASE("A small message is in memory once its region is given up, and is not written again") {
   Exchange exchange;
   exchange.warm_up();
   End& b = exchange.pair.b;
   exchange.send(kRounds, 8);
-  const bool keeps_qp = GENERATE(true, false);
-  keeps_qp ? b.region.reset() : b.qp.reset();
+  b.region.reset();
   CHECK(has_pattern(b.bytes(8, 8), kRounds));
   b.word(8) = 0;
-  if (keeps_qp) b.expect(kRounds);
+  b.expect(kRounds);
   CHECK((b.cq_is_empty() && b.word(8) == 0));
+}
+
+TEST_CASE("A small message that is never polled is not written as its QP goes, when its buffer may be gone") {
+  Exchange exchange;
+  exchange.warm_up();
+  End& b = exchange.pair.b;
+  exchange.send(kRounds, 8);
+  b.word(8) = 0;
+  b.qp.reset();
+  b.region.reset();
+  CHECK((b.cq_is_empty() && b.word(8) == 0));
+}
+
+TEST_CASE("A small send from memory that was deregistered and unmapped fails with a completion") {
+  const Pair pair;
+  std::optional<Pages> pages{std::in_place, PROT_READ | PROT_WRITE};
+  auto region = register_memory(pair.a.domain.get(), pages->bytes());
+  const ibv_sge source{start_of(pages->bytes()), 8, region->lkey};
+  for (std::uint64_t round = 0; round < kRounds; ++round) {
+    REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {source}) == 0);
+    pair.a.expect(1);
+  }
+  region.reset();
+  pages.reset();
+  REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {source}) == 0);
+  pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
 }
 
 TEST_CASE("Once a peer can reach the memory, a small message is there before its completion is polled") {

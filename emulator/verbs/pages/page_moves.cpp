@@ -120,7 +120,14 @@ std::optional<SharedPages> share_pages(Range pages) {
 void unshare_pages(Range pages) {
   for (const Area& area : our_areas_in(pages)) {
     const Stillness still{area};
-    if (!still) return;
+    if (!still) {
+      if (static bool has_warned = false; !std::exchange(has_warned, true)) {
+        os::log(os::LogLevel::kWarn,
+                "--map-private cannot move pages back once a program has threads and no userfaultfd, so they "
+                "stay shared");
+      }
+      return;
+    }
     const Substitute substitute{area};
     if (substitute.fresh.is_empty()) return;
     substitute.fill();

@@ -1,8 +1,10 @@
 #include "emulator/verbs/pages/shared_pages.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <filesystem>
 #include <sstream>
@@ -14,6 +16,12 @@ bool is_file_of(const Area& area, int descriptor) {
   struct stat status{};
   return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == area.inode &&
          status.st_dev == area.device;
+}
+
+/// Opening any other could make the daemon wait for a disk or a server.
+bool is_in_memory(int descriptor) {
+  struct statfs file_system{};
+  return fstatfs(descriptor, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC;
 }
 
 /// Only files in memory have seals to ask for, and asking disturbs no others.
@@ -43,7 +51,8 @@ std::optional<SharedPages> find_shared_pages(const Area& area, Range range) {
   for (const std::string& name : {area.name, by_address.str()}) {
     if (pages.descriptor >= 0) break;
     pages.opened = os::UniqueFd{open(name.c_str(), O_PATH | O_CLOEXEC)};
-    if (is_file_of(area, pages.opened.get())) pages.descriptor = pages.opened.get();
+    if (is_file_of(area, pages.opened.get()) && is_in_memory(pages.opened.get()))
+      pages.descriptor = pages.opened.get();
   }
   return pages.descriptor >= 0 ? std::optional{std::move(pages)} : std::nullopt;
 }
