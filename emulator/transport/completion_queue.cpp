@@ -7,6 +7,14 @@
 #include "emulator/abi/refusal.hpp"
 
 namespace rocemu::transport {
+namespace {
+
+bool is_wanted(abi::ArmRequest request, bool solicited) {
+  return request.arming == abi::Arming::kEveryCompletion ||
+         (request.arming == abi::Arming::kSolicitedOnly && solicited);
+}
+
+}  // namespace
 
 void HeldEvents::release_due() {
   while (next_deadline() <= now) deadlines.begin()->second->raise_event();
@@ -18,9 +26,17 @@ void CompletionQueue::push(abi::Completion completion, bool solicited) {
   if (has_timestamps) completion.timestamp = events.timestamp();
   const std::uint32_t index = produced_++;
   ring.store(index, completion);
-  if (!is_batching_) publish();
   if (channel != abi::Handle::kNone)
-    notify_if_armed(index, solicited || completion.status != abi::Status::kSuccess);
+    return publish_and_notify(index, solicited || completion.status != abi::Status::kSuccess);
+  if (!is_batching_) publish();
+}
+
+void CompletionQueue::publish_and_notify(std::uint32_t index, bool solicited) {
+  // A client may arm again as soon as it sees the entry. That must not be taken for the request served here.
+  const bool is_served = moderation_.period_us == 0 && is_wanted(ring.header().arm.load(), solicited);
+  if (is_served) ring.header().arm.store({});
+  publish();
+  is_served ? deliver_event() : notify_if_armed(index, solicited);
 }
 
 void CompletionQueue::overrun() {
@@ -50,10 +66,8 @@ void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
   // The client arms and then polls. With this fence, it sees the entry or we see the request.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const abi::ArmRequest request = ring.header().arm.load();
-  const bool wanted = request.arming == abi::Arming::kEveryCompletion ||
-                      (request.arming == abi::Arming::kSolicitedOnly && solicited);
   const bool predates_request = request.from == index + 1;
-  if (!wanted || predates_request) return;
+  if (!is_wanted(request, solicited) || predates_request) return;
 
   const bool has_enough = moderation_.count != 0 && ++held_completions_ >= moderation_.count;
   if (has_enough || moderation_.period_us == 0) return raise_event();
@@ -63,8 +77,12 @@ void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
 }
 
 void CompletionQueue::raise_event() {
-  stop_holding();
   ring.header().arm.store({});
+  deliver_event();
+}
+
+void CompletionQueue::deliver_event() {
+  stop_holding();
   events.deliver(channel, {.type = abi::EventType::kCompletion, .object = handle});
 }
 

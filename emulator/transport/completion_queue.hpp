@@ -77,6 +77,8 @@ class CompletionQueue : private CqSetup {
   void publish() const { ring.header().produced.store(produced_, std::memory_order_release); }
   bool has_room();
   void overrun();
+  void publish_and_notify(std::uint32_t index, bool solicited);
+  void deliver_event();
   void notify_if_armed(std::uint32_t index, bool solicited);
   void stop_holding();
 
