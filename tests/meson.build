@@ -79,6 +79,8 @@ simulator = executable(
   build_by_default: false,
 )
 test('simulator', simulator, args: '500', suite: 'core', timeout: 300)
+test('two connections with nearly the same PSNs', simulator, args: ['1', '5926'], suite: 'core')
+test('a read whose MTU the capture hides', simulator, args: ['1', '6663'], suite: 'core')
 
 incast = executable('incast', 'simulator/incast.cpp', dependencies: test_host_dep, build_by_default: false)
 test('eight senders into one port', incast, suite: 'large', timeout: 300)

@@ -99,7 +99,9 @@ void Pairing::choose_among_candidates(Flow& flow) {
   if (flow.partner != nullptr) return;
   const std::vector<Candidate>& candidates = sketches_[flow.index].candidates;
   const auto merit = [&](const Candidate& candidate) {
-    return std::tuple{candidate.hits > 0, port_likeness(flow, *candidate.flow),
+    // The port of that very pair outweighs PSNs that fit by chance, on a flow with another port.
+    const int likeness = port_likeness(flow, *candidate.flow);
+    return std::tuple{candidate.hits > 0 && likeness > 0, likeness == 2, candidate.hits > 0, likeness,
                       std::int64_t{candidate.hits} - candidate.misses};
   };
 

@@ -302,6 +302,9 @@ bool RcChannel::check_read_response(const Sighting& response, Position position,
                            fmt::format("response {} of {} to the read of frame {} has the wrong {}.",
                                        index + 1, request.span, request.frame, flaw));
   };
+  // The first response would have shown the MTU. Without it, where this one belongs is a guess.
+  if (index > 0 && !mtu_.is_certain && opcode.ends_message() && !opcode.starts_message() && !is_last)
+    return false;
   if (!starts_well || !ends_well) {
     const wire::Position wanted = wire::position_in_message(index == 0, is_last);
     blame(Kind::kBadOpcode, "opcode or PSN")
