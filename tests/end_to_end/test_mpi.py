@@ -1,5 +1,6 @@
 """Open MPI over UCX, unmodified, with four ranks that verify their data."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -25,12 +26,12 @@ def mpi_check(scratch):
     return program
 
 
-def run_ranks(daemon, *options):
+def run_ranks(daemon, *options, **start_options):
     """Returns each device's counters."""
     # The default way of packing host names fails on some, such as the "(none)" of a machine that has none.
     mpirun = ["mpirun", "--mca", "regx", "naive", "--oversubscribe", "-np", RANKS, *options]
     output = daemon.shell.output("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
-                                 env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS})
+                                 env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS}, **start_options)
     assert output.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]
     return [device["counters"] for device in daemon.report("counters")["devices"]]
 
@@ -60,9 +61,11 @@ def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):
     assert [counters["sent_pkts"] for counters in run_ranks(daemon, *over_tcp, mpi_check)] == [0, 0]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="UCX has threads, so its pages are moved only with privileges")
 def test_pages_are_moved_under_the_memory_hooks_of_ucx(start_daemon, mpi_check):
     """UCX keeps regions after their memory is freed, until its hooks see it unmapped. Here each block is, at once."""
-    daemon = start_daemon("--map-private")
+    daemon = start_daemon("--map-private", as_ordinary_user=False)
     devices = run_ranks(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_REG_METHODS=rcache",
-                        "-x", "MALLOC_MMAP_THRESHOLD_=65536", "sh", "-c", ON_OWN_DEVICE, mpi_check)
+                        "-x", "MALLOC_MMAP_THRESHOLD_=65536", "--allow-run-as-root", "sh", "-c", ON_OWN_DEVICE,
+                        mpi_check, as_ordinary_user=False)
     assert all(counters["rx_read_requests"] > 0 and counters["qp_failures"] == 0 for counters in devices)
