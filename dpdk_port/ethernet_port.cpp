@@ -23,8 +23,7 @@ constexpr unsigned kPoolCacheSize = 64;
 constexpr std::uint16_t kQueue = 0;
 /// That of a middle packet. Frames start this far before a cache line, since the kernel copies an aligned
 /// payload a fifth faster.
-constexpr std::uint16_t kUsualHeaderSize =
-    wire::kEthernetHeaderSize + wire::kIpv4HeaderSize + wire::kUdpHeaderSize + wire::Bth::kSize;
+constexpr std::uint16_t kUsualHeaderSize = wire::kUsualEnvelopeSize + wire::Bth::kSize;
 static_assert(kUsualHeaderSize <= RTE_PKTMBUF_HEADROOM);
 
 // The thread sanitizer cannot see into DPDK's rings and pools, so it is told when a buffer changes hands.

@@ -26,10 +26,9 @@ FrameDraft::FrameDraft(MutableBytes buffer, const Route& route, const TransportH
   ip_packet_ = frame_.subspan(link_size, ip_size + datagram_size);
 
   Writer out{frame_};
-  constexpr std::size_t kUsualEnvelope = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
   if (before != nullptr && before->ip_packet_.size() == ip_packet_.size() &&
-      link_size + ip_size + kUdpHeaderSize == kUsualEnvelope) {
-    std::memcpy(out.take(kUsualEnvelope).data(), before->frame_.data(), kUsualEnvelope);
+      link_size + ip_size + kUdpHeaderSize == kUsualEnvelopeSize) {
+    std::memcpy(out.take(kUsualEnvelopeSize).data(), before->frame_.data(), kUsualEnvelopeSize);
   } else {
     write_ethernet_and_ip(out, route, kIpProtocolUdp, datagram_size);
     write_udp(out, route, datagram_size);

@@ -21,6 +21,8 @@ inline constexpr std::size_t kVlanTagSize = 4;
 inline constexpr std::size_t kIpv4HeaderSize = 20;
 inline constexpr std::size_t kIpv6HeaderSize = 40;
 inline constexpr std::size_t kUdpHeaderSize = 8;
+/// All that comes before the BTH over IPv4, with no VLAN tag.
+inline constexpr std::size_t kUsualEnvelopeSize = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
 /// InfiniBand's local and global route headers.
 inline constexpr std::size_t kLrhSize = 8;
 inline constexpr std::size_t kGrhSize = 40;

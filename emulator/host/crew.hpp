@@ -65,7 +65,7 @@ class Crew {
   std::uint64_t shift_ = 0;
   std::size_t at_work_ = 0;
   bool is_ending_ = false;
-  /// The first that a thread has met, for the engine's own to throw.
+  /// What a thread has met, for the engine's own to throw.
   std::exception_ptr failure_;
 
   std::deque<Member> members_;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include <atomic>
@@ -12,6 +11,7 @@
 #include <cstring>
 
 #include "emulator/abi/refusal.hpp"
+#include "emulator/host/shares.hpp"
 
 namespace rocemu::host {
 namespace {
@@ -72,10 +72,7 @@ void copy(const memory::WriteMove& move, std::byte* mapped) {
 }  // namespace
 
 MappingBudget MappingBudget::for_daemon() {
-  rlimit address_space{};
-  getrlimit(RLIMIT_AS, &address_space);
-  return {.most_mappings = 32768,
-          .most_bytes = std::min<std::uint64_t>(address_space.rlim_cur / 4, std::uint64_t{1} << 44U)};
+  return {.most_mappings = 32768, .most_bytes = share_of_address_space(std::uint64_t{1} << 44U)};
 }
 
 MappingBudget MappingBudget::for_client() {

@@ -15,12 +15,14 @@ inline std::uint64_t most_descriptors() {
   return limit.rlim_cur / 2;
 }
 
-/// For one open device. It is address space, of which a ring uses only what it touches.
-inline std::uint64_t most_ring_bytes() {
-  constexpr std::uint64_t kMost = std::uint64_t{256} << 30U;
+/// A quarter of `ulimit -v`, if that is less than `most`.
+inline std::uint64_t share_of_address_space(std::uint64_t most) {
   rlimit limit{};
   getrlimit(RLIMIT_AS, &limit);
-  return std::min<std::uint64_t>(kMost, limit.rlim_cur / 4);
+  return std::min<std::uint64_t>(most, limit.rlim_cur / 4);
 }
+
+/// For one open device. It is address space, of which a ring uses only what it touches.
+inline std::uint64_t most_ring_bytes() { return share_of_address_space(std::uint64_t{256} << 30U); }
 
 }  // namespace rocemu::host

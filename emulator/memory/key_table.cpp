@@ -7,8 +7,6 @@
 namespace rocemu::memory {
 namespace {
 
-constexpr std::uint32_t index_of(std::uint32_t key) { return key >> 8U; }
-
 bool wraps(std::uint64_t start, std::uint64_t length) {
   return length != 0 && length - 1 > std::numeric_limits<std::uint64_t>::max() - start;
 }
@@ -37,7 +35,7 @@ KeyTable::Entry::Entry(KeyTable& table, Region first, std::optional<abi::WindowT
 KeyTable::Entry::~Entry() {
   set_free();
   table_.entries_.erase(index_of(key_));
-  table_.recent_[index_of(key_) % table_.recent_.size()] = nullptr;
+  table_.recent_for(key_) = nullptr;
 }
 
 void KeyTable::Entry::set_free() {

@@ -74,7 +74,7 @@ class KeyTable {
 
   /// Null for an invalid key.
   Entry* find(std::uint32_t key) const {
-    Entry*& recent = recent_[(key >> 8U) % recent_.size()];
+    Entry*& recent = recent_for(key);
     if (recent == nullptr || recent->key() != key) recent = find_by_index(key);
     return recent != nullptr && recent->key() == key ? recent : nullptr;
   }
@@ -82,6 +82,8 @@ class KeyTable {
   Entry* find_by_index(std::uint32_t key) const;
 
  private:
+  static constexpr std::uint32_t index_of(std::uint32_t key) { return key >> 8U; }
+  Entry*& recent_for(std::uint32_t key) const { return recent_[index_of(key) % recent_.size()]; }
   std::uint32_t insert(Entry& entry);
 
   RandomSource random_;

@@ -6,9 +6,9 @@ namespace rocemu::memory {
 namespace {
 
 template <typename Piece>
-Transfer move_at_once(const ProtectionDomain& domain, const Buffer& buffer, Piece bytes) {
-  MoveList<Piece, 2> moves;
-  const Transfer checked = moves.add(domain, buffer, 0, {&bytes, 1});
+Transfer move_at_once(const ProtectionDomain& domain, const Buffer& buffer, std::span<const Piece> pieces) {
+  MoveList<Piece, 4> moves;
+  const Transfer checked = moves.add(domain, buffer, 0, pieces);
   return checked.fault ? Transfer{.fault = checked.fault} : moves.run();
 }
 
@@ -48,11 +48,11 @@ std::optional<Fault> ProtectionDomain::check(const Buffer& buffer) const {
 }
 
 Transfer ProtectionDomain::read(const Buffer& buffer, MutableBytes bytes) const {
-  return move_at_once(*this, buffer, bytes);
+  return move_at_once<MutableBytes>(*this, buffer, {&bytes, 1});
 }
 
-Transfer ProtectionDomain::write(const Buffer& buffer, Bytes bytes) const {
-  return move_at_once(*this, buffer, bytes);
+Transfer ProtectionDomain::write(const Buffer& buffer, std::span<const Bytes> pieces) const {
+  return move_at_once(*this, buffer, pieces);
 }
 
 }  // namespace rocemu::memory

@@ -76,9 +76,10 @@ class ProtectionDomain {
   template <typename Piece, typename Visit>
   Transfer walk(const Buffer& buffer, std::uint64_t offset, std::span<const Piece> pieces, Visit visit) const;
 
-  /// At once, at the start of the buffer. For more than a word there is `MoveList`.
+  /// At once, at the start of the buffer. For a run of packets there is `MoveList`.
   Transfer read(const Buffer& buffer, MutableBytes bytes) const;
-  Transfer write(const Buffer& buffer, Bytes bytes) const;
+  Transfer write(const Buffer& buffer, std::span<const Bytes> pieces) const;
+  Transfer write(const Buffer& buffer, Bytes bytes) const { return write(buffer, {&bytes, 1}); }
 
   // These change nothing if they give a fault. They are in key_changes.cpp.
   std::optional<Fault> bind(std::uint32_t next_key, std::uint64_t address, const abi::WindowBinding& binding,
@@ -114,11 +115,11 @@ Transfer ProtectionDomain::walk(const Buffer& buffer, std::uint64_t offset, std:
       }
       if (space == nullptr) {
         Translation target = translate(segment, buffer);
-        // A receive may reach past its region if the message does not. Hardware allows it, and perftest does
-        // it.
-        if (const std::uint64_t used = offset + (target.fault ? total_size(pieces) - done : segment.length);
-            used < segment.length)
+        if (target.fault) {
+          // A receive may reach past its region if the message does not, as on hardware.
+          const auto used = std::min<std::uint64_t>(segment.length, offset + total_size(pieces) - done);
           target = translate({segment.address, static_cast<std::uint32_t>(used), segment.key}, buffer);
+        }
         if (target.fault) return {.bytes = done, .fault = target.fault};
         space = target.region->space;
         start = target.address;

@@ -34,11 +34,7 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   std::array<std::byte, kGrhSize> grh{};
   copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
-  memory::MoveList<Bytes, 4> moves;
-  std::optional<memory::Fault> fault =
-      moves.add(qp_.receive_queue->domain(), qp_.receive.buffer(), 0, pieces).fault;
-  if (!fault) fault = moves.run().fault;
-  if (fault) {
+  if (const auto fault = qp_.receive_queue->domain().write(qp_.receive.buffer(), pieces).fault) {
     return Rejection{.cause = Cause::kReceiveFault, .psn = datagram.psn(), .fault = fault};
   }
 

@@ -69,9 +69,7 @@ class Conversation {
  private:
   template <typename Request>
   Request::Reply call(const Request& request) {
-    std::vector<std::uint32_t>& body = bodies_[Request::kType];
-    body.resize(sizeof request / 4);
-    std::memcpy(body.data(), &request, sizeof request);
+    suggest(request);
     return host::decode<typename Request::Reply>(exchange(Request::kType, os::bytes_of(request), true));
   }
 

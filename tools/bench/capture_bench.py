@@ -13,7 +13,6 @@ from program_pairs import run_pair, start_plainly, wait_for
 
 PACKETS_IN_MESSAGE = 8
 MILLION = 1_000_000
-# The client library is for the verbs programs, and would slow the others' start.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from program_pairs import Process, wait_for
 
@@ -21,13 +22,14 @@ class Daemon:
     def attach(self, *command: object) -> list[str]:
         return ["rocemu", "run", "--quiet", "--socket", str(self.socket), "--", *map(str, command)]
 
+    def status(self) -> Any:
+        return json.loads(subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket]))
+
     def is_up(self) -> bool:
-        status = subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket])
-        return all(device["state"] == "ACTIVE" for device in json.loads(status)["devices"])
+        return all(device["state"] == "ACTIVE" for device in self.status()["devices"])
 
     def client_pids(self) -> set[int]:
-        status = subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket])
-        return {client["pid"] for client in json.loads(status)["clients"]}
+        return {client["pid"] for client in self.status()["clients"]}
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 """Runs verified traffic through one daemon under faults, churn and kills, and checks that nothing is left over."""
 
 import argparse
-import itertools
 import json
 import os
 import random
@@ -27,10 +26,10 @@ HEAP_ALLOWANCE = 2 << 20
 
 @dataclass
 class Pair:
-    """A server and its client. The first of the `pids` is the server's own."""
+    """A server and its client."""
 
     processes: list[Process]
-    pids: list[int]
+    server_pid: int
     is_reliable: bool
 
 
@@ -44,16 +43,13 @@ class Soak:
         return subprocess.run(["rocemu", *map(str, words), "--socket", self.daemon.socket], capture_output=True,
                               text=True)
 
-    def status(self) -> Any:
-        return json.loads(self.ask("status", "--json").stdout)
-
     def start(self, *command: object) -> Process:
         return subprocess.Popen(self.daemon.attach("rocemu-traffic", "--json", *command), stdout=subprocess.PIPE,
                                 stderr=subprocess.PIPE, text=True)
 
     def start_pair(self, port: int, transport: str, *length: object) -> Pair:
         server = self.start("--port", port)
-        pid = wait_for("a listener", lambda: [each["pid"] for each in self.status()["listeners"]
+        pid = wait_for("a listener", lambda: [each["pid"] for each in self.daemon.status()["listeners"]
                                               if each["port"] == port])[0]
         source, target = (self.random.choice(["127.77.0.1", "127.77.0.2"]) for _ in range(2))
         size = "0-1K" if transport == "ud" else self.random.choice(["0-64", "0-16K", "0,1-64,1K-200K"])
@@ -62,13 +58,13 @@ class Soak:
         client = self.start("--port", port, "--bind", source, "--transport", transport, "--size", size, "--qps", qps,
                             "--ack-timeout", 15, "--seed", self.random.randrange(1 << 30), *length,
                             *(() if transport == "rc" else ("--allow-loss",)), target)
-        return Pair([server, client], [pid], transport == "rc")
+        return Pair([server, client], pid, transport == "rc")
 
-    def finish(self, pair: Pair, may_fail: bool) -> None:
+    def finish(self, pair: Pair, must_fail: bool) -> None:
         outputs = [process.communicate(timeout=PATIENCE_SECONDS) for process in pair.processes]
         complaints = "".join(errors for _, errors in outputs)
         has_failed = any(process.returncode != 0 for process in pair.processes)
-        if "holds 0x" in complaints or has_failed != may_fail:
+        if "holds 0x" in complaints or has_failed != must_fail:
             raise SystemExit(f"{pair.processes[1].args!r}: {complaints or 'it should have failed'}")
         if has_failed:
             return
@@ -78,14 +74,14 @@ class Soak:
         self.totals.update({"messages verified": served["messages"], "bytes verified": served["bytes"]})
 
     def running_qps(self, pid: int) -> list[tuple[str, int]]:
-        return [(client["device"], qp["qpn"]) for client in self.status()["clients"] if client["pid"] == pid
+        return [(client["device"], qp["qpn"]) for client in self.daemon.status()["clients"] if client["pid"] == pid
                 for qp in client["qps"] if qp["state"] == "RTS"]
 
     def start_victim(self) -> Callable[[], None]:
         """Returns what ends it in mid-transfer."""
         before = self.daemon.client_pids()
         pair = self.start_pair(FIRST_PORT, "rc", "--duration", 3600, "--timeout", 2)
-        qps = wait_for("the victim to connect", lambda: self.running_qps(pair.pids[0])[1:])
+        qps = wait_for("the victim to connect", lambda: self.running_qps(pair.server_pid)[1:])
         pid = self.random.choice(sorted(self.daemon.client_pids() - before))
         deed = self.random.choice(["kills", "stops", "killed QPs"])
 
@@ -96,9 +92,9 @@ class Soak:
             else:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGSTOP if deed == "stops" else signal.SIGKILL)
-                    self.status()
+                    self.daemon.status()
                     os.kill(pid, signal.SIGKILL)
-            self.finish(pair, may_fail=True)
+            self.finish(pair, must_fail=True)
         return end
 
     def run_round(self) -> None:
@@ -111,13 +107,13 @@ class Soak:
             self.ask("fault", "add", *rules).check_returncode()
         end_victim()
         for pair in pairs:
-            self.finish(pair, may_fail=False)
+            self.finish(pair, must_fail=False)
         self.ask("fault", "clear").check_returncode()
         self.totals.update({"rounds": 1, "fault rules": len(rules)})
 
     def resources_at_rest(self) -> dict[str, int]:
         def at_rest() -> Any:
-            status = self.status()
+            status = self.daemon.status()
             is_busy = any(device["cm_exchanges"] or any(device["objects"].values()) for device in status["devices"])
             return None if is_busy or status["clients"] or status["cm_ids"] else status["resources"]
 
@@ -141,8 +137,7 @@ def main() -> None:
         soak = Soak(daemon, options.seed)
         first = soak.resources_at_rest()
         end = time.monotonic() + 60 * options.minutes
-        for _ in itertools.islice(itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()),
-                                  options.rounds):
+        while time.monotonic() < end and soak.totals["rounds"] != options.rounds:
             soak.run_round()
         last = soak.resources_at_rest()
     print(", ".join(f"{count:,} {name}" for name, count in soak.totals.items()))

@@ -35,8 +35,8 @@ def latencies(table: Table, daemon: Daemon, mode: str, column: int) -> None:
 
 
 def without_targets(table: Table, daemon: Daemon, mode: str) -> None:
-    def writes(*options: object, through: Daemon = daemon) -> float:
-        return our_rate([through], "ib_write_bw", LARGE, *options).gbits
+    def writes(*options: object) -> float:
+        return our_rate([daemon], "ib_write_bw", LARGE, *options).gbits
 
     table.compare("`ib_write_bw`, 64 KiB, again", mode, "Gb/s", writes, "UCX shared memory `tag_bw`",
                   lambda: ucx_rate("tag_bw", LARGE, "sm").gbits)
