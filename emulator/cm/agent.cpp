@@ -9,8 +9,8 @@ namespace {
 
 /// Bounds one turn when very many exchanges time out together. The rest follow in the next.
 constexpr unsigned kMaxExpiriesPerTurn = 256;
-/// Programs such as qperf tell their peer a port between binding it and listening. On hardware the peer
-/// cannot be quick enough to notice. Here it can, by taking the program's core.
+/// qperf tells its peer a port before it listens, and perftest's client calls again before its server listens
+/// again. On hardware the peer is seldom quick enough to notice. Here it can be, by taking the server's core.
 constexpr Time kGraceForListener = std::chrono::milliseconds{250};
 constexpr std::size_t kMaxEarlyRequests = 64;
 

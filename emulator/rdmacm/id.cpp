@@ -95,6 +95,7 @@ cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceH
   id->awaits_accept_ = true;
   id->local_port_ = &local_port;
   id->binding_ = {.service = binding_.service, .address = header.destination};
+  service_.ports_.add_admitted(id->binding_);
   id->remote_ = {.address = call.path.vector.destination, .port = header.source_port, .is_set = 1};
   id->path_ = call.path;
   id->exchange_ = open(*id);

@@ -98,7 +98,7 @@ class Id final : public cm::Owner {
   Channel* channel_ = nullptr;
   State state_ = State::kIdle;
   device::Port* local_port_ = nullptr;
-  /// An id that a request has brought has its listener's address and port here, but is not in the table.
+  /// An id that a request has brought has its listener's address and port here, but does not hold them.
   Binding binding_;
   Resolution resolution_;
   abi::SocketAddress remote_;

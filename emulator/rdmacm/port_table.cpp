@@ -36,6 +36,7 @@ void PortTable::add(Binding& binding) {
 }
 
 void PortTable::remove(const Binding& binding) {
+  admitted_.erase({binding.service, &binding});
   for (auto [entry, end] = bindings_.equal_range(binding.service); entry != end; ++entry) {
     if (entry->second != &binding) continue;
     bindings_.erase(entry);
@@ -83,6 +84,11 @@ const Binding* PortTable::find_server(wire::IpService service, const wire::IpAdd
     if (matches && (binding.listener != nullptr || binding.may_listen_soon)) return &binding;
   }
   return nullptr;
+}
+
+bool PortTable::has_admitted(wire::IpService service) const {
+  const auto first = admitted_.lower_bound({service, nullptr});
+  return first != admitted_.end() && first->first == service;
 }
 
 }  // namespace rocemu::rdmacm

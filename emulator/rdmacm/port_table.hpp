@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "wire/ip_service.hpp"
 
@@ -35,18 +36,23 @@ class PortTable {
 
   /// Port zero is replaced by a free one. The binding stays in place until it is removed. Throws a refusal.
   void add(Binding& binding);
+  /// For an id that a request has brought. It conflicts with nobody.
+  void add_admitted(const Binding& binding) { admitted_.emplace(binding.service, &binding); }
   void remove(const Binding& binding);
   /// A listener shares its port with nobody. Throws a refusal.
   void make_exclusive(Binding& binding) const;
 
   /// That of a listener, or of an id that may become one.
   const Binding* find_server(wire::IpService service, const wire::IpAddress& destination) const;
+  /// Whether a server is still there for a caller that it has let in, so that it may listen again.
+  bool has_admitted(wire::IpService service) const;
 
  private:
   void check_conflicts(const Binding& binding) const;
   std::uint16_t unused_port(std::uint16_t port_space);
 
   std::multimap<wire::IpService, Binding*> bindings_;
+  std::set<std::pair<wire::IpService, const Binding*>> admitted_;
   std::uint32_t next_ephemeral_;
 };
 

@@ -43,7 +43,7 @@ Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& ca
   const auto header = wire::IpServiceHeader::parse(cm::private_data_of(call.parameters));
   if (!service || !header || header->destination != local) return Verdict::kNoSuchService;
   const Binding* server = ports_.find_server(*service, local);
-  if (server == nullptr) return Verdict::kNoSuchService;
+  if (server == nullptr) return ports_.has_admitted(*service) ? Verdict::kNotYet : Verdict::kNoSuchService;
   if (server->listener == nullptr) return Verdict::kNotYet;
   if (ids_.size() == abi::kMaxCmIds) return Verdict::kBacklogFull;
   device::Port* local_port = port_with(local);

@@ -246,6 +246,36 @@ TEST_CASE("A request for a port that is bound waits a moment for the listen") {
   s.expect_silence(1h);
 }
 
+TEST_CASE("A server that has stopped listening is waited for only while it has a caller") {
+  CmScript s;
+  const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort);
+  s.inject(CmScript::request());
+  rdmacm::Id& first = *s.user.service.find(s.expect_event(CmEventType::kConnectRequest).new_id);
+  s.establish(first);
+  s.user.channel.destroy_id(listener);
+  const ConnectRequest second = CmScript::request(CommId{5}, wire::Qpn{5});
+
+  SECTION("It listens again") {
+    s.inject(second);
+    s.expect_silence(249ms);
+    s.user.listen(abi::PortSpace::kTcp, kServicePort);
+    s.expect_event(CmEventType::kConnectRequest);
+    s.expect_silence(1h);
+  }
+  SECTION("It does not") {
+    s.inject(second);
+    s.expect_silence(249ms);
+    s.advance(1ms);
+    CHECK(s.expect<ConnectReject>().reason == RejectReason::kNoSuchService);
+  }
+  SECTION("Its caller is gone too") {
+    s.user.channel.destroy_id(first);
+    s.expect<DisconnectRequest>();
+    s.inject(second);
+    CHECK(s.expect<ConnectReject>().reason == RejectReason::kNoSuchService);
+  }
+}
+
 TEST_CASE("A flood of requests is bounded by the backlog, and a caller gets in when there is room") {
   CmScript s;
   const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort, 3);

@@ -103,9 +103,7 @@ def test_rdma_server_and_client(daemon):
     *[f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic") for kind in ("bw", "lat")],
     "ib_send_bw -c UD", "ib_write_bw -q 16",
 ])
-def test_perftest(start_daemon, program):
-    # Its client connects a second time without waiting for the server to listen again.
-    daemon = start_daemon("--fault=delay=250ms,qp=1")
+def test_perftest(daemon, program):
     command = f"{program} -R -n 200 -p {free_port()}"
     _, output = run_both(daemon, command, f"{command} {SERVER}")
     size, iterations = output.split("#bytes")[1].splitlines()[1].split()[:2]
