@@ -45,6 +45,9 @@ class Syndrome {
   /// The credit code, RNR timer code or NAK code, as `kind()` says.
   constexpr std::uint8_t code() const { return raw_ & 0x1FU; }
   constexpr NakCode nak_code() const { return static_cast<NakCode>(code()); }
+  constexpr bool is_sequence_nak() const { return *this == nak(NakCode::kSequenceError); }
+  /// One that ends the connection.
+  constexpr bool is_fatal_nak() const { return kind() == SyndromeKind::kNak && !is_sequence_nak(); }
   /// The receives that the responder has for the messages after its MSN, if it says.
   constexpr std::optional<std::uint32_t> credits() const {
     return kind() == SyndromeKind::kAck && code() != kNoCredits ? std::optional{kCredits[code()]}

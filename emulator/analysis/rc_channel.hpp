@@ -81,22 +81,11 @@ class RcChannel final : public Channel {
   /// Requests from before the capture may still be answered, even such with higher PSNs than it has seen.
   bool has_unseen_past() const { return starts_late_ && next_ < kLargestWindow; }
 
-  // Requests: rc_channel.cpp
+  // Requests in order: rc_channel.cpp
   std::uint32_t span_of(const Sighting& request) const;
   void extend_unsized_read(Position end);
-  void weigh_jump(Jump& jump, Position position);
-  void note_jump(const Sighting& request, Position position, bool is_blamed);
-  void blame_jump(bool is_certain = false);
-  /// For a violation that missing packets would explain.
-  void note_doubt(Finding& finding);
-  void compare_with_held(const Sighting& request, Position position);
   void drop_held(std::map<Position, Held>::iterator held);
-  Finding& blame_psn(const Sighting& request, Position expected);
-  void blame_leftover(Time end);
   bool take_repeat(const Sighting& request, Position position);
-  bool is_faithful_repeat(const Sighting& request, Position position, const LoggedRequest& first) const;
-  void blame_repeat(const Sighting& request, Position position, const std::string& first,
-                    std::uint64_t first_frame);
   bool take_unaccepted(const Sighting& request, Position position);
   void hold(const Sighting& request, Position position, bool is_damaged);
   void accept(const Sighting& request, bool is_late);
@@ -106,7 +95,28 @@ class RcChannel final : public Channel {
   void give_up_on_gaps();
   void report_unanswered(Time end);
 
-  // Responses: rc_channel_responses.cpp
+  // rc_channel_wrong_psns.cpp
+  void note_jump(const Sighting& request, Position position, bool is_blamed);
+  void weigh_jump(Jump& jump, Position position);
+  Finding& blame_psn(const Sighting& request, Position expected);
+  void blame_jump(bool is_certain = false);
+  /// For a violation that missing packets would explain.
+  void note_doubt(Finding& finding);
+  void compare_with_held(const Sighting& request, Position position);
+  bool is_faithful_repeat(const Sighting& request, Position position, const LoggedRequest& first) const;
+  void blame_repeat(const Sighting& request, Position position, const std::string& first,
+                    std::uint64_t first_frame);
+  void blame_leftover(Time end);
+
+  // rc_channel_responses.cpp
+  void judge(const Sighting& response, Position position);
+  void take_effect(const Sighting& response, Position position, LoggedRequest* fetch);
+  void take_fetched(const Sighting& response, Position position, LoggedRequest& request);
+  void pass_before(const Sighting& response, Position end);
+  void report_missing_responses(const Sighting& response, LoggedRequest& request, Position end);
+
+  // rc_channel_premature.cpp
+  bool may_be_from_before_capture(const Sighting& response, Position position) const;
   bool admit(const Sighting& response, Position position);
   bool refutes(const Jump& jump, const Sighting& response, Position position) const;
   void vouch_for_next(Position end, const Sighting& response);
@@ -115,20 +125,16 @@ class RcChannel final : public Channel {
   void refute_premature(Position answered);
   void settle_premature();
   bool may_answer_missed_requests(const Sighting& response) const;
-  bool may_be_from_before_capture(const Sighting& response, Position position) const;
   void blame_unsent(const Sighting& response, Position high);
+
+  // rc_channel_checks.cpp
   bool check_place(const Sighting& response, Position position, const LoggedRequest* request);
-  void judge(const Sighting& response, Position position);
-  void take_effect(const Sighting& response, Position position, LoggedRequest* fetch);
   bool check_read_response(const Sighting& response, Position position, LoggedRequest& request);
   bool check_response_sequence(const Sighting& response, Position position, const LoggedRequest& request);
   bool check_atomic_result(const Sighting& response, LoggedRequest& request);
-  std::optional<MsnJudge::Claim> claim_of(const Sighting& response, Position position) const;
   std::optional<MsnJudge::Claim> claim_with_no_request(MsnJudge::Claim claim, const Sighting& response,
                                                        Position position) const;
-  void take_fetched(const Sighting& response, Position position, LoggedRequest& request);
-  void pass_before(const Sighting& response, Position end);
-  void report_missing_responses(const Sighting& response, LoggedRequest& request, Position end);
+  std::optional<MsnJudge::Claim> claim_of(const Sighting& response, Position position) const;
   void blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset);
   Finding& blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,
                            const std::string& what);

@@ -55,6 +55,7 @@ struct Sighting {
   bool has_all_headers() const { return extension_bytes_captured == opcode().extension_bytes(); }
   /// An AETH is always the first extension.
   bool shows_aeth() const { return opcode().has(wire::Extension::kAeth) && extension_bytes_captured >= 4; }
+  wire::Syndrome syndrome() const { return headers.aeth.syndrome; }
   bool has_all_payload() const { return payload.size() == payload_size; }
   bool is_ecn_marked() const { return (route.traffic_class & 3U) == 3 || headers.bth.fecn; }
   /// As it was before any switch marked it.

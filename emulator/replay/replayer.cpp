@@ -41,9 +41,7 @@ void Replayer::on_response(const ResponseEvent& response) {
       response.request != nullptr && !response.request->lacks_headers && !response.request->is_violation
           ? shadow->responder.work_at(response.position)
           : nullptr;
-  const bool is_our_nak =
-      packet.headers.aeth.syndrome == wire::Syndrome::nak(wire::NakCode::kSequenceError) &&
-      shadow->responder.expects(response.position);
+  const bool is_our_nak = packet.syndrome().is_sequence_nak() && shadow->responder.expects(response.position);
   if (work != nullptr || is_our_nak || response.is_violation) ++coverage_.responses;
   if (response.is_violation) shadow->msn_offset.reset();
   if (work == nullptr || response.flow.evidence == analysis::Evidence::kGuess) return;

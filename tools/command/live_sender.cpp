@@ -12,8 +12,7 @@ constexpr std::chrono::seconds kLongestSilence{1};
 constexpr std::chrono::duration<double> kLongestDelay{1e9};
 
 bool is_fatal(const std::optional<wire::TransportHeaders>& nak) {
-  return nak && nak->aeth.syndrome.kind() == wire::SyndromeKind::kNak &&
-         nak->aeth.syndrome.nak_code() != wire::NakCode::kSequenceError;
+  return nak && nak->aeth.syndrome.is_fatal_nak();
 }
 
 std::string_view advice_on(wire::Syndrome syndrome) {
