@@ -26,13 +26,20 @@ def mpi_check(scratch):
     return program
 
 
-def run_ranks(daemon, *options, **start_options):
-    """Returns each device's counters."""
+def run_job(daemon, *options, **start_options):
+    """Returns its standard error."""
     # The default way of packing host names fails on some, such as the "(none)" of a machine that has none.
     mpirun = ["mpirun", "--mca", "regx", "naive", "--oversubscribe", "-np", RANKS, *options]
-    output = daemon.shell.output("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
-                                 env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS}, **start_options)
-    assert output.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]
+    job = daemon.shell.run("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
+                           env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS}, **start_options)
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert job.stdout.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]
+    return job.stderr
+
+
+def run_ranks(daemon, *options):
+    """Returns each device's counters."""
+    run_job(daemon, *options)
     return [device["counters"] for device in daemon.report("counters")["devices"]]
 
 
@@ -64,8 +71,9 @@ def test_a_job_over_tcp_is_left_alone(daemon, mpi_check):
 @pytest.mark.skipif(os.geteuid() != 0, reason="UCX has threads, so its pages are moved only with privileges")
 def test_pages_are_moved_under_the_memory_hooks_of_ucx(start_daemon, mpi_check):
     """UCX keeps regions after their memory is freed, until its hooks see it unmapped. Here each block is, at once."""
-    daemon = start_daemon("--map-private", as_ordinary_user=False)
-    devices = run_ranks(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_REG_METHODS=rcache",
-                        "-x", "MALLOC_MMAP_THRESHOLD_=65536", "--allow-run-as-root", "sh", "-c", ON_OWN_DEVICE,
-                        mpi_check, as_ordinary_user=False)
-    assert all(counters["rx_read_requests"] > 0 and counters["qp_failures"] == 0 for counters in devices)
+    daemon = start_daemon("--map-private")
+    log = run_job(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_REG_METHODS=rcache",
+                  "-x", "MALLOC_MMAP_THRESHOLD_=65536", "-x", "ROCEMU_LOG=debug", "--allow-run-as-root",
+                  "sh", "-c", ON_OWN_DEVICE, mpi_check, as_ordinary_user=False)
+    assert log.count("moved the pages of a region") >= RANKS
+    assert daemon.count("rx_read_requests") > 0 and daemon.count("qp_failures") == 0

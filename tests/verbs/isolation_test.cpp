@@ -1,8 +1,7 @@
 // One client misbehaves, and the others keep their service and their bytes.
-#include <fstream>
-#include <map>
 #include <random>
 
+#include "tests/verbs/mappings.hpp"
 #include "tests/verbs/raw_client.hpp"
 
 namespace rocemu::test {
@@ -10,15 +9,8 @@ namespace {
 
 /// The rings and doorbells of this process, by their addresses.
 std::map<std::byte*, std::size_t> shared_with_daemon() {
-  std::map<std::byte*, std::size_t> found;
-  std::ifstream maps{"/proc/self/maps"};
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find("rocemu-rings") == std::string::npos && line.find("rocemu-doorbell") == std::string::npos)
-      continue;
-    const std::uint64_t start = std::stoull(line, nullptr, 16);
-    found[std::bit_cast<std::byte*>(start)] =
-        std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - start;
-  }
+  auto found = mappings_named("rocemu-rings");
+  found.merge(mappings_named("rocemu-doorbell"));
   return found;
 }
 

@@ -3,11 +3,11 @@
 
 #include <sys/mman.h>
 
-#include <fstream>
 #include <span>
 #include <string>
 
 #include "tests/support/test.hpp"
+#include "tests/verbs/mappings.hpp"
 
 namespace rocemu::test {
 
@@ -36,13 +36,9 @@ inline std::uint64_t start_of(std::span<const std::byte> bytes) {
 /// For each 4 KiB, '1' if --map-private has moved it, and '0' if not.
 inline std::string moved_among(std::span<const std::byte> bytes) {
   std::string marks(bytes.size() / 4096, '0');
-  std::ifstream maps{"/proc/self/maps"};
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find("rocemu-pages") == std::string::npos) continue;
-    const std::uint64_t start = std::stoull(line, nullptr, 16);
-    const std::uint64_t end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+  for (const auto& [start, size] : mappings_named("rocemu-pages")) {
     for (std::size_t page = 0; page < marks.size(); ++page) {
-      if (const std::uint64_t address = start_of(bytes) + (page * 4096); start <= address && address < end)
+      if (const std::byte* address = &bytes[page * 4096]; start <= address && address < start + size)
         marks[page] = '1';
     }
   }

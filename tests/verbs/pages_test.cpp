@@ -16,17 +16,21 @@ namespace {
 constexpr std::size_t kPage = 4096;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
-/// Of all this daemon's clients.
-std::size_t regions_mapped_by_daemon() {
-  const std::string command =
-      "/proc/" + std::to_string(daemon_pid()) +
-      R"(/exe status --json | awk '/"mapped_regions"/ { sum += $2 } END { print sum }')";
+std::size_t number_from_status(const std::string& filter) {
+  const std::string command = "/proc/" + std::to_string(daemon_pid()) + "/exe status --json | " + filter;
   // NOLINTNEXTLINE(bugprone-command-processor): it is the public way to ask.
   const std::unique_ptr<FILE, int (*)(FILE*)> status{popen(command.c_str(), "r"), pclose};
   std::array<char, 32> line{};
   REQUIRE(std::fgets(line.data(), line.size(), status.get()) != nullptr);
   return std::stoul(line.data());
 }
+
+/// Of all this daemon's clients.
+std::size_t regions_mapped_by_daemon() {
+  return number_from_status(R"(awk '/"mapped_regions"/ { sum += $2 } END { print sum }')");
+}
+
+bool daemon_has_direct_access() { return number_from_status("grep -c process_vm") > 0; }
 
 bool can_hold_threads() {
   return os::UniqueFd{static_cast<int>(syscall(SYS_userfaultfd, 0))} || access("/dev/userfaultfd", W_OK) == 0;
@@ -76,8 +80,7 @@ TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[p
 
   const auto region = register_memory(pair.b.domain.get(), pages.bytes());
   check_transfers(pair, *region, pages.bytes());
-  if (regions_mapped_by_daemon() == before)
-    WARN("not mapped: this daemon has no direct access to its clients");
+  CHECK(regions_mapped_by_daemon() == before + (daemon_has_direct_access() ? 1 : 0));
   lock = {.l_type = F_WRLCK};
   CHECK((fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_RDLCK));
 }

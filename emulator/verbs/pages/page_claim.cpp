@@ -34,7 +34,12 @@ std::optional<SharedPages> PageClaim::share() {
   const auto [first, last] = process.pages.counts.equal_range(as_interval(pages));
   if (std::any_of(first, last, [](const auto& claimed) { return claimed.second > 1; })) return std::nullopt;
   process.pages.has_moved_any = true;
-  return share_pages(pages);
+  std::optional<SharedPages> moved = share_pages(pages);
+  if (os::is_logged(os::LogLevel::kDebug))
+    os::log(os::LogLevel::kDebug, std::string{moved ? "moved" : "could not move"} +
+                                      " the pages of a region of " + std::to_string(region_.size()) +
+                                      " bytes");
+  return moved;
 }
 
 PageClaim::~PageClaim() {
