@@ -3,13 +3,23 @@
 
 #include <sstream>
 
-#include "emulator/capture/batch_reader.hpp"
+#include "emulator/capture/capture_reader.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tools/report/html_page.hpp"
 #include "tools/report/listing.hpp"
 
 namespace rocemu::fuzz {
+namespace {
+
+// In the reader's buffer, the sanitizer would miss a read past the frame's end, or after its time.
+void add_alone(capture::Record record, analysis::Analyser& analyser) {
+  const std::vector<std::byte> copy{record.bytes.begin(), record.bytes.end()};
+  record.bytes = copy;
+  analyser.add(capture::Dissected{record});
+}
+
+}  // namespace
 
 void captures(Bytes bytes) {
   const os::UniqueFd file{memfd_create("fuzz", MFD_CLOEXEC)};
@@ -29,10 +39,7 @@ void captures(Bytes bytes) {
   analyser.add_observer(listing);
   try {
     capture::CaptureReader reader{"/proc/self/fd/" + std::to_string(file.get())};
-    capture::BatchReader batches{reader, true};
-    for (auto batch = batches.next(); !batch.empty(); batch = batches.next()) {
-      for (const capture::Dissected& frame : batch) analyser.add(frame);
-    }
+    while (const capture::Record* record = reader.next()) add_alone(*record, analyser);
     analyser.finish(reader.why_broken_off());
   } catch (const capture::Unreadable&) {
     return;
