@@ -5,30 +5,51 @@
 namespace rocemu::capture {
 namespace {
 
-/// Enough work for the start of a thread not to count.
-constexpr std::size_t kFramesInBatch = 8192;
-constexpr std::size_t kPayloadInBatch = std::size_t{4} << 20U;
+/// Enough work for waking a thread not to count.
+constexpr std::size_t kFramesInBatch = 2048;
+constexpr std::size_t kPayloadInBatch = std::size_t{1} << 20U;
 
 }  // namespace
 
 BatchReader::BatchReader(CaptureReader& reader, bool keeps_payload)
     : reader_{reader}, keeps_payload_{keeps_payload} {
-  start_filling();
-}
-
-void BatchReader::start_filling() {
-  // Where no thread can be had, the work is done when it is waited for.
-  filling_ = std::async(std::launch::async | std::launch::deferred,
-                        [this, &batch = batches_.at(1 - current_)] { fill(batch); });
+  try {
+    filler_ = std::jthread{[this](const std::stop_token& stop) { fill_ahead(stop); }};
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): `next` then does the work itself
+  }
 }
 
 std::span<const Dissected> BatchReader::next() {
-  if (!filling_.valid()) return {};
-  filling_.get();
-  current_ = 1 - current_;
-  const std::vector<Dissected>& frames = batches_.at(current_).frames;
-  if (!frames.empty()) start_filling();
-  return frames;
+  std::unique_lock lock{mutex_};
+  Batch& batch = batch_at(taken_++);
+  if (filler_.joinable()) {
+    changed_.notify_one();
+    changed_.wait(lock, [this] { return filled_ >= taken_; });
+    if (batch.failure) std::rethrow_exception(batch.failure);
+  } else {
+    fill(batch);
+  }
+  fraction_read_ = batch.fraction_read;
+  return batch.frames;
+}
+
+void BatchReader::fill_ahead(const std::stop_token& stop) {
+  // The caller still holds the last batch that it took.
+  const auto has_room = [this] { return filled_ + 1 < taken_ + batches_.size(); };
+  std::unique_lock lock{mutex_};
+  while (changed_.wait(lock, stop, has_room) && !stop.stop_requested()) {
+    Batch& batch = batch_at(filled_);
+    lock.unlock();
+    try {
+      fill(batch);
+    } catch (...) {
+      batch.failure = std::current_exception();
+    }
+    lock.lock();
+    ++filled_;
+    changed_.notify_one();
+    if (batch.frames.empty() || batch.failure) return;
+  }
 }
 
 void BatchReader::fill(Batch& batch) const {

@@ -164,6 +164,18 @@ def test_standard_input(shell, pipe):
     assert piped == {**clean, "file": "standard input"}
 
 
+def test_a_long_capture_gives_the_same_report_where_no_thread_can_start(shell):
+    frames = soft_roce("rc-loss")
+    spread = [one for frame in frames for one in [frame, *[Frame(frame[0], bytes(60))] * 1500]]
+    report = examine(shell, pcap(spread), command="replay")
+    assert report["frames"] == len(spread) > 40_000
+    assert report["coverage"] == examine(shell, pcap(frames), command="replay")["coverage"]
+    (shell.folder / "input").write_bytes(pcap(spread))
+    # A thread's stack would not fit into the address space.
+    limited = shell.output("prlimit", f"--stack={2 << 30}", f"--as={1 << 30}", "rocemu", "replay", "input", "--json")
+    assert json.loads(limited) == report
+
+
 def test_unrelated_traffic_only_moves_the_frame_numbers(shell):
     frames = soft_roce("rc-loss")
     others = [forms.over_udp(53, bytes(40)), forms.over_ipv4(6, bytes(20)), b"\xff" * 60, b"", forms.vxlan(bytes(9))]
