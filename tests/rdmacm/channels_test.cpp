@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -149,37 +148,31 @@ TEST_CASE("A signal handler can make calls while its thread is inside another") 
 
 TEST_CASE("A program that waits for a stopped daemon can still be ended") {
   const pid_t daemon = daemon_pid();
-  const pid_t child = fork();
-  if (child == 0) {
+  const pid_t child = start_child([&] {
     std::ignore = std::signal(SIGTERM, SIG_DFL);
     const Channel channel;
     kill(daemon, SIGSTOP);
     wait_until([&] { return scheduling_state(daemon) == 'T'; });
     const Id id{channel};
-    _exit(0);
-  }
+    return true;
+  });
   wait_until([&] { return scheduling_state(daemon) == 'T' && scheduling_state(child) == 'S'; });
   kill(child, SIGTERM);
-  int status = 0;
-  waitpid(child, &status, 0);
+  const int status = status_of(child);
   kill(daemon, SIGCONT);
   CHECK(WTERMSIG(status) == SIGTERM);
 }
 
 TEST_CASE("A program that has closed all its descriptors can start again") {
-  const pid_t child = fork();
-  if (child == 0) {
+  CHECK(holds_in_child([] {
     std::ignore = Channel{};
     closefrom(3);
     std::array<int, 2> ends{};
     for (int pairs = 0; pairs < 50; ++pairs) socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data());
     alarm(30);
     const Channel channel;
-    _exit(Id{channel}.bind({"0.0.0.0"}));
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+    return Id{channel}.bind({"0.0.0.0"}) == 0;
+  }));
 }
 
 TEST_CASE("Destroying an id waits until its events are acknowledged") {

@@ -1,5 +1,4 @@
 // Connections, from the request to the end of time-wait.
-#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -164,8 +163,7 @@ TEST_CASE("What is posted just before a disconnect still arrives") {
 
 TEST_CASE("A forked child connects to its parent, and its death is a disconnect") {
   Meeting m;
-  const pid_t child = fork();
-  if (child == 0) {
+  const pid_t child = start_child([&] {
     // librdmacm hands the child the context and the domain that it has opened for the parent.
     const Channel channel;
     Id id{channel};
@@ -175,13 +173,14 @@ TEST_CASE("A forked child connects to its parent, and its death is a disconnect"
     channel.expect(RDMA_CM_EVENT_ESTABLISHED);
     id.send(m.caller->connect() == EACCES ? "the parent's id is out of reach" : "oops");
     pause();
-  }
+    return false;
+  });
   m.take_request();
   REQUIRE(m.callee->accept() == 0);
   m.server.expect(RDMA_CM_EVENT_ESTABLISHED);
   CHECK(m.callee->await_text() == "the parent's id is out of reach");
   kill(child, SIGKILL);
-  waitpid(child, nullptr, 0);
+  REQUIRE(WTERMSIG(status_of(child)) == SIGKILL);
   m.server.expect(RDMA_CM_EVENT_DISCONNECTED);
   m.callee.reset();
   m.establish();

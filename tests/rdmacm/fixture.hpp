@@ -6,6 +6,7 @@
 #include <deque>
 #include <optional>
 
+#include "tests/support/children.hpp"
 #include "tests/support/test.hpp"
 #include "tests/support/waiting.hpp"
 #include "tools/clients/plain_verbs.hpp"

@@ -3,10 +3,10 @@
 
 #include <fcntl.h>
 #include <rocemu/dv.h>
-#include <sys/wait.h>
 
 #include <optional>
 
+#include "tests/support/children.hpp"
 #include "tests/support/test.hpp"
 #include "tests/support/waiting.hpp"
 #include "tools/clients/plain_verbs.hpp"
@@ -103,16 +103,6 @@ Owned<ibv_xrcd> open_xrc_domain(ibv_context* context, int file = -1, int flags =
 std::uint32_t number_of(ibv_srq* srq);
 int post_shared(ibv_srq* srq, std::uint64_t id, std::vector<ibv_sge> segments = {});
 bool is_zero(std::span<const std::byte> bytes);
-
-/// Runs `body` in a forked child, and returns whether it returned true there.
-template <typename Body>
-bool holds_in_child(Body body) {
-  const pid_t child = fork();
-  if (child == 0) _exit(body() ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
-}
 
 /// The errno of a verb that returns null, or zero if it returned an object.
 template <typename Object>

@@ -3,7 +3,6 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -39,16 +38,18 @@ TEST_CASE("A killed client's QPs go with it, even if its forked child lives on")
   const End survivor{0, options};
   const QpAddress survivor_address = address_of(survivor.qp.get(), options.link);
   auto [ours, theirs] = os::open_socket_pair();
-  const pid_t victim = fork();
-  if (victim == 0) {
+  const pid_t victim = start_child([&] {
     ours.reset();
     const End end{1, options};
     connect(end.qp.get(), survivor_address, options.link);
     QpAddress address = address_of(end.qp.get(), options.link);
-    if (fork() == 0) os::send_message(theirs, os::bytes_of(address));
-    recv(theirs.get(), &address, sizeof address, 0);  // Until the test ends.
-    _exit(0);
-  }
+    const auto outlast_test = [&] { return recv(theirs.get(), &address, sizeof address, 0) == 0; };
+    start_child([&] {
+      os::send_message(theirs, os::bytes_of(address));
+      return outlast_test();
+    });
+    return outlast_test();
+  });
   theirs.reset();
   QpAddress address;
   REQUIRE(recv(ours.get(), &address, sizeof address, 0) == sizeof address);
@@ -58,7 +59,7 @@ TEST_CASE("A killed client's QPs go with it, even if its forked child lives on")
   survivor.expect(1);
 
   kill(victim, SIGKILL);
-  waitpid(victim, nullptr, 0);
+  REQUIRE(WTERMSIG(status_of(victim)) == SIGKILL);
   // The daemon has seen the connection end by the time that it has answered two requests of ours.
   REQUIRE(survivor.state() == survivor.state());
   REQUIRE(survivor.post(empty_write) == 0);

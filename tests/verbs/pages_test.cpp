@@ -182,19 +182,16 @@ TEST_CASE("A forked child has its own copy of moved pages, and the parent keeps 
   REQUIRE(pipe(ends.data()) == 0);
   os::UniqueFd go{ends[1]};
   const os::UniqueFd wait{ends[0]};
-  const pid_t child = fork();
-  if (child == 0) {
+  const pid_t child = start_child([&] {
     go.reset();
     char none = 0;
     const bool is_unchanged = read(wait.get(), &none, 1) == 0 && has_pattern(pages.bytes(), 3);
     fill_pattern(pages.bytes(), 4);
-    _exit(is_unchanged ? 0 : 1);
-  }
+    return is_unchanged;
+  });
   check_transfers(pair, *region, pages.bytes());
   go.reset();
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+  CHECK(status_of(child) == 0);
   CHECK(has_pattern(pages.bytes(), 2));
 }
 
