@@ -1,6 +1,7 @@
 """The options for machines with more cores. `tools/dev threads` runs these on a daemon with the thread sanitizer."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -72,9 +73,13 @@ def test_threads_carry_traffic_while_connections_come_and_fail_and_the_daemon_is
     assert daemon.stop() == ""
 
 
-def test_the_verbs_and_rdma_cm_tests_pass_on_threads(start_daemon):
+@pytest.mark.parametrize("program", ["verbs_test", "rdmacm_test"])
+def test_the_verbs_and_rdma_cm_tests_pass_on_threads(start_daemon, program):
+    """A source file at a time, so that the limit for a hang does not also time the sum of a hundred cases."""
     daemon = start_daemon("--threads")
-    for program in ("verbs_test", "rdmacm_test"):
-        outcome = finish(daemon.start([program]))
-        assert outcome.status == 0, outcome.output
+    files = re.findall(r"\[#\w+\]", finish(daemon.start([program, "-#", "--list-tags"])).output)
+    assert files
+    for file in files:
+        outcome = finish(daemon.start([program, "-#", "--durations=yes", f"{file}~[.]"]))
+        assert outcome.status == 0 and "All tests passed" in outcome.output, outcome.output
     assert "ThreadSanitizer" not in daemon.stop()

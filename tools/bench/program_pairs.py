@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 PATIENCE_SECONDS = 90
+LINES_OF_A_HUNG_PROGRAM = 20
 TCP_LISTEN = "0A"
 
 T = TypeVar("T")
@@ -53,6 +54,10 @@ def is_listening(port: int) -> bool:
 def finish(process: Process) -> Outcome:
     try:
         output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired as timeout:
+        last_lines = (timeout.output or b"").decode(errors="replace").splitlines()[-LINES_OF_A_HUNG_PROGRAM:]
+        timeout.add_note("\n".join(["Its output ends:", *last_lines]))
+        raise
     finally:
         process.kill()
     return Outcome(process.returncode, output)
