@@ -164,7 +164,7 @@ TEST_CASE("A program that waits for a stopped daemon can still be ended") {
 }
 
 TEST_CASE("A program that has closed all its descriptors can start again") {
-  CHECK(holds_in_child([] {
+  const bool has_started_again = holds_in_child([] {
     std::ignore = Channel{};
     closefrom(3);
     std::array<int, 2> ends{};
@@ -172,7 +172,8 @@ TEST_CASE("A program that has closed all its descriptors can start again") {
     alarm(30);
     const Channel channel;
     return Id{channel}.bind({"0.0.0.0"}) == 0;
-  }));
+  });
+  CHECK(has_started_again);
 }
 
 TEST_CASE("Destroying an id waits until its events are acknowledged") {
