@@ -11,6 +11,11 @@ test_main_lib = static_library(
 )
 test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: [wire_dep, catch2_dep])
 
+subdir('analysis')
+subdir('core')
+subdir('simulator')
+subdir('rdmacm')
+
 core_deps = [rdmacm_core_dep, net_dep, replay_dep]
 test_host_lib = static_library(
   'test_host',
@@ -23,29 +28,8 @@ test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: core_
 core_test = executable(
   'core_test',
   [
-    'analysis/faults_test.cpp',
-    'analysis/freedom_test.cpp',
-    'analysis/pairing_test.cpp',
-    'analysis/poor_captures_test.cpp',
-    'analysis/soft_roce_test.cpp',
-    'core/batches_test.cpp',
-    'core/cm_test.cpp',
-    'core/congestion_test.cpp',
-    'core/credits_test.cpp',
-    'core/device_test.cpp',
-    'core/drain_test.cpp',
-    'core/extended_operations_test.cpp',
-    'core/limits_test.cpp',
-    'core/multicast_test.cpp',
-    'core/paths_test.cpp',
-    'core/rc_requester_errors_test.cpp',
-    'core/rc_requester_test.cpp',
-    'core/rc_responder_errors_test.cpp',
-    'core/rc_responder_test.cpp',
-    'core/rules_test.cpp',
-    'core/script.cpp',
-    'core/unreliable_test.cpp',
-    'core/wire_port_test.cpp',
+    analysis_tests,
+    core_tests,
     'wire/captures_test.cpp',
     'wire/crc32_test.cpp',
     'wire/mad_test.cpp',
@@ -62,19 +46,7 @@ test('extra captures', core_test, args: '[extra-captures]', suite: 'core')
 
 simulator = executable(
   'simulator',
-  [
-    'simulator/call.cpp',
-    'simulator/call_simulation.cpp',
-    'simulator/capture_point.cpp',
-    'simulator/connection.cpp',
-    'simulator/flow.cpp',
-    'simulator/link.cpp',
-    'simulator/main.cpp',
-    'simulator/reliable_flow.cpp',
-    'simulator/reliable_plan.cpp',
-    'simulator/simulation.cpp',
-    'simulator/unreliable_flow.cpp',
-  ],
+  simulator_sources,
   dependencies: test_host_dep,
   build_by_default: false,
 )
@@ -115,15 +87,7 @@ verbs_test = executable(
 
 rdmacm_test = executable(
   'rdmacm_test',
-  [
-    'rdmacm/addresses_test.cpp',
-    'rdmacm/channels_test.cpp',
-    'rdmacm/churn_test.cpp',
-    'rdmacm/connections_test.cpp',
-    'rdmacm/datagrams_test.cpp',
-    'rdmacm/faults_test.cpp',
-    'rdmacm/fixture.cpp',
-  ],
+  rdmacm_tests,
   dependencies: [test_main_dep, clients_dep, rdmacm_dep, os_dep, threads_dep],
   override_options: quick_build,
   build_by_default: false,
