@@ -1,5 +1,7 @@
 #include "emulator/diagnosis/examiner.hpp"
 
+#include <cstring>
+
 #include "emulator/abi/names.hpp"
 #include "emulator/diagnosis/peer.hpp"
 #include "wire/format.hpp"
@@ -126,6 +128,7 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
   const transport::Failure& failure = qp.failure;
   Incident incident = about(device, qp, Incident::Kind::kFailure, device.now());
   incident.is_orderly = device.port(qp.port->number).cm().is_disconnecting(incident.peer, incident.peer_qpn);
+  incident.has_stopped_qp = true;
   if (failure.status) {
     add_oldest_send(pair, incident);
     incident.status = describe(*failure.status);
@@ -210,6 +213,27 @@ std::vector<Incident> Examiner::drops(const device::Device& device) {
     });
   }
   return incidents;
+}
+
+Incident Examiner::refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                           const abi::Refusal& refusal) {
+  const abi::QpAttributes& given = request.attributes;
+  const wire::IpAddress peer{
+      (request.mask.has(abi::QpAttribute::kPath) ? given.path : given.alternate.vector).destination};
+  if (refusal.error() == ETIMEDOUT) return missing_neighbour(device, qpn, peer);
+  const transport::QueuePair* pair = device.find_qp(qpn);
+  return {.kind = Incident::Kind::kFailure,
+          .verdict = {Cause::kRefused, refusal.what()},
+          .device = device.name(),
+          .qpn = qpn,
+          .type = pair != nullptr ? std::optional{pair->context().type} : std::nullopt,
+          .peer = peer,
+          .peer_qpn = wire::Qpn{given.remote_qpn},
+          .operation = request.mask.has(abi::QpAttribute::kState)
+                           ? fmt::format("ibv_modify_qp to {}", given.state)
+                           : "ibv_modify_qp",
+          .status = strerrorname_np(refusal.error()),
+          .time = device.now()};
 }
 
 Incident Examiner::missing_neighbour(const device::Device& device, wire::Qpn qpn,

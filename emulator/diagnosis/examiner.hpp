@@ -3,6 +3,8 @@
 
 #include <deque>
 
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/refusal.hpp"
 #include "emulator/device/device.hpp"
 #include "emulator/diagnosis/incident.hpp"
 #include "emulator/rdmacm/id.hpp"
@@ -26,6 +28,9 @@ class Examiner {
   /// One for each flow of UC or UD packets that the device has lately dropped.
   static std::vector<Incident> drops(const device::Device& device);
 
+  /// Of `ibv_modify_qp`.
+  static Incident refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                          const abi::Refusal& refusal);
   /// A path to `peer` was refused, since nothing answers there. The QP is zero for an address handle.
   static Incident missing_neighbour(const device::Device& device, wire::Qpn qpn, const wire::IpAddress& peer);
   /// Nothing unless the event ends an attempt to connect.

@@ -38,6 +38,7 @@ enum class Cause : std::uint8_t {
   kFatalEvent,
   kInjected,
   kRejected,
+  kRefused,
 };
 
 constexpr std::string_view describe(Cause cause) {
@@ -47,8 +48,8 @@ constexpr std::string_view describe(Cause cause) {
        "qkey-mismatch",     "pkey-mismatch", "bad-icrc",     "loss",          "link-down",
        "peer-gone",         "peer-failed",   "no-answer",    "remote-access", "invalid-request",
        "receive-too-small", "bad-work",      "bad-response", "fatal-event",   "injected",
-       "rejected"});
-  static_assert(kNames.size() == static_cast<std::size_t>(Cause::kRejected) + 1);
+       "rejected",          "refused"});
+  static_assert(kNames.size() == static_cast<std::size_t>(Cause::kRefused) + 1);
   return kNames.at(static_cast<std::size_t>(cause));
 }
 
@@ -62,7 +63,7 @@ struct Verdict {
 
 struct Incident {
   enum class Kind : std::uint8_t {
-    /// A QP has failed, or could not be given its path.
+    /// A QP has failed, or was refused a change of state.
     kFailure,
     /// A QP is still trying.
     kStall,
@@ -91,6 +92,10 @@ struct Incident {
   Time time{};
   /// The peer was already disconnecting, so this is no news to the program.
   bool is_orderly = false;
+  /// The QP has entered ERR or SQE, which a refused change of state does not do.
+  bool has_stopped_qp = false;
+  /// Of a stall: the program has gone, or has given the QP up.
+  bool has_ended = false;
 };
 
 constexpr std::string_view describe(Incident::Kind kind) {

@@ -38,7 +38,8 @@ Json incident_json(const Recorded& recorded) {
           {"attempts", incident.attempts},
           {"last_reply", incident.last_reply ? packet_json(*incident.last_reply, incident.time) : Json{}},
           {"peer_reason", text_or_null(incident.verdict.peer_reason)},
-          {"packets", packets}};
+          {"packets", packets},
+          {"has_ended", incident.kind != diagnosis::Incident::Kind::kStall || incident.has_ended}};
 }
 
 }  // namespace rocemu::host

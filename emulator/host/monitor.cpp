@@ -47,7 +47,8 @@ Monitor::Monitor(Adapters& adapters, Poller& poller)
       examiner_{devices_in(adapters), [this](const std::string& device, wire::Qpn qpn) -> const Incident* {
                   const auto found =
                       std::find_if(recorded_.rbegin(), recorded_.rend(), [&](const Recorded& each) {
-                        return each.incident.qpn == qpn && each.incident.device == device;
+                        return each.incident.has_stopped_qp && each.incident.qpn == qpn &&
+                               each.incident.device == device;
                       });
                   return found != recorded_.rend() ? &found->incident : nullptr;
                 }} {}
@@ -128,6 +129,18 @@ void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, Owner owne
   if (const transport::QueuePair* pair = device.find_qp(qpn)) record(examiner_.failure(device, *pair), owner);
 }
 
+void Monitor::on_departure(const device::Device& device, const transport::QueuePair& pair, Owner owner) {
+  std::optional<Incident> stall = examiner_.stall(device, pair, device.now());
+  if (!stall) return;
+  stall->has_ended = true;
+  record(std::move(*stall), owner);
+}
+
+void Monitor::on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                         const abi::Refusal& refusal, Owner owner) {
+  record(diagnosis::Examiner::refusal(device, qpn, request, refusal), owner);
+}
+
 void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner) {
   const std::string device = id.local_port() != nullptr ? id.local_port()->device_name : "";
   if (adapters_.front().device.port().traced.has(abi::TraceKind::kCm)) {
@@ -150,7 +163,7 @@ void Monitor::record(Incident incident, Owner owner) {
   const Incident& kept = recorded.incident;
   broadcast(kept.device, abi::TraceKind::kFailure, kept.qpn,
             {std::string{describe(kept.verdict.cause)}, kept.verdict.explanation});
-  if (kept.kind == Incident::Kind::kFailure && !kept.is_orderly) tell_nearest_ancestor(recorded);
+  if (kept.kind != Incident::Kind::kConnection && !kept.is_orderly) tell_nearest_ancestor(recorded);
 }
 
 // Now, because the process is often gone a moment after it has seen its completion.

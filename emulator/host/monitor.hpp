@@ -34,6 +34,10 @@ class Monitor final : private transport::TraceSink {
   void clean_up();
 
   void on_failure(const device::Device& device, wire::Qpn qpn, Owner owner);
+  /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
+  void on_departure(const device::Device& device, const transport::QueuePair& pair, Owner owner);
+  void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                  const abi::Refusal& refusal, Owner owner);
   void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner);
   void record(diagnosis::Incident incident, Owner owner);
 

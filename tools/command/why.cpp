@@ -31,7 +31,7 @@ std::string peer_of(const Json& incident) {
 std::string headline_of(const Json& incident) {
   const std::string kind = incident.at("kind");
   std::string what = "failed";
-  if (kind == "stall") what = "is stalled";
+  if (kind == "stall") what = incident.at("has_ended") == true ? "was left stalled" : "is stalled";
   if (kind == "drops")
     what = "dropped " + analysis::counted(incident.at("attempts").get<std::uint64_t>(), "packet");
   if (has(incident, "status")) what += " with " + text_of(incident.at("status"));
@@ -62,9 +62,8 @@ std::string attempt_of(const Json& incident) {
 std::string short_form(const Json& incident) {
   std::string text = fmt::format("{}: {} [{}]", headline_of(incident), text_of(incident.at("explanation")),
                                  text_of(incident.at("cause")));
-  return has(incident, "operation")
-             ? fmt::format("{}\n        {}; peer {}", text, attempt_of(incident), peer_of(incident))
-             : text;
+  if (has(incident, "operation")) text += "\n        " + attempt_of(incident);
+  return has(incident, "operation") && has(incident, "peer") ? text + "; peer " + peer_of(incident) : text;
 }
 
 std::string long_form(const Json& incident) {
