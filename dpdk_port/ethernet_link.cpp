@@ -21,7 +21,7 @@ void EthernetLink::tick(Time now) {
   if (has_moved || !port_.has_unsent()) stalled_since_ = kNever;
   if (!port_.has_unsent()) return;
   stalled_since_ = std::min(stalled_since_, now);
-  if (now - stalled_since_ > kLongestStall) discarded_ += port_.discard_unsent();
+  if (now - stalled_since_ > kLongestStall) port_.discard_unsent(losses_);
 }
 
 Time EthernetLink::next_deadline() const { return port_.has_unsent() ? now_ + kRetryInterval : kNever; }
@@ -29,7 +29,8 @@ Time EthernetLink::next_deadline() const { return port_.has_unsent() ? now_ + kR
 net::LinkLosses EthernetLink::take_losses() {
   rte_eth_stats totals{};
   const std::uint64_t missed = rte_eth_stats_get(port_.id(), &totals) == 0 ? totals.imissed : missed_;
-  return {.missed = missed - std::exchange(missed_, missed), .unsent = std::exchange(discarded_, 0)};
+  losses_.missed = missed - std::exchange(missed_, missed);
+  return std::exchange(losses_, {});
 }
 
 }  // namespace rocemu::dpdk

@@ -24,6 +24,7 @@ class EthernetLink : public net::Link {
 
  protected:
   const EthernetPort& port() const { return port_; }
+  void note_unsent(Bytes frame) { losses_.add_unsent(frame); }
 
  private:
   EthernetPort port_;
@@ -31,7 +32,7 @@ class EthernetLink : public net::Link {
   Time stalled_since_ = kNever;
   std::uint64_t taken_ = 0;
   std::uint64_t missed_ = 0;
-  std::uint64_t discarded_ = 0;
+  net::LinkLosses losses_;
 };
 
 }  // namespace rocemu::dpdk

@@ -37,19 +37,6 @@ void take_on(std::span<rte_mbuf* const> /*mbufs*/) {}
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
 
-/// The buffer is reused, so the request is set or cleared each time.
-void ask_for_ip_checksum(rte_mbuf& mbuf, Bytes frame) {
-  constexpr std::size_t kChecksumOffset = 10;
-  const std::size_t link_size = wire::ethernet_size_of_own_frame(frame);
-  const auto word_at = [&](std::size_t offset) {
-    return wire::Reader{frame.subspan(offset)}.read<std::uint16_t>();
-  };
-  const bool lacks_it =
-      word_at(link_size - 2) == wire::kEtherTypeIpv4 && word_at(link_size + kChecksumOffset) == 0;
-  mbuf.ol_flags = lacks_it ? RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM : 0;
-  mbuf.tx_offload = rte_mbuf_tx_offload(link_size, wire::kIpv4HeaderSize, 0, 0, 0, 0, 0);
-}
-
 void check(int result, std::string_view what) {
   if (result >= 0) return;
   rte_errno = -result;
@@ -69,7 +56,6 @@ void EthernetPort::FreePool::operator()(rte_mempool* pool) const { rte_mempool_f
 EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
     : id_{port_id},
       buffer_size_{settings.buffer_size},
-      offloads_ip_checksum_{settings.offloads_ip_checksum},
       pool_{rte_pktmbuf_pool_create(fmt::format("port{}", port_id).c_str(), settings.pool_size,
                                     kPoolCacheSize, 0, RTE_PKTMBUF_HEADROOM + settings.buffer_size,
                                     SOCKET_ID_ANY)} {
@@ -85,7 +71,6 @@ EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
 void EthernetPort::start(const Settings& settings) {
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = settings.mtu;
-  configuration.txmode.offloads = settings.offloads_ip_checksum ? RTE_ETH_TX_OFFLOAD_IPV4_CKSUM : 0;
   configuration.intr_conf.rxq = settings.has_interrupts ? 1 : 0;
   const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
   check(rte_eth_dev_configure(id_, 1, 1, &configuration), "cannot configure a port");
@@ -148,11 +133,15 @@ void EthernetPort::transmit(std::span<const MutableBytes> frames) {
     if (frame.empty()) continue;
     std::swap(outgoing_.mbufs.at(filled_), outgoing_.mbufs.at(index));
     rte_mbuf* mbuf = outgoing_.mbufs.at(filled_++);
-    if (offloads_ip_checksum_) ask_for_ip_checksum(*mbuf, frame);
     mbuf->data_len = static_cast<std::uint16_t>(frame.size());
     mbuf->pkt_len = mbuf->data_len;
   }
   send_filled();
+}
+
+void EthernetPort::discard_unsent(net::LinkLosses& losses) {
+  for (rte_mbuf* mbuf : std::span{outgoing_.mbufs}.first(std::exchange(filled_, 0)))
+    losses.add_unsent({data_of(mbuf), mbuf->data_len});
 }
 
 void EthernetPort::send_filled() {

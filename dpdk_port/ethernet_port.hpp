@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "emulator/net/port.hpp"
+#include "emulator/net/link.hpp"
 
 struct rte_mbuf;
 struct rte_mempool;
@@ -23,7 +23,6 @@ class EthernetPort final : public net::Port {
     std::uint16_t descriptors = 0;
     /// Zero leaves it as it is.
     std::uint32_t mtu = 0;
-    bool offloads_ip_checksum = false;
     bool has_interrupts = false;
   };
 
@@ -43,12 +42,10 @@ class EthernetPort final : public net::Port {
   std::size_t buffers_in_use() const override;
 
   std::uint16_t id() const { return id_; }
-  bool offloads_ip_checksum() const { return offloads_ip_checksum_; }
   /// By the device, since it started.
   std::uint64_t frames_taken() const { return frames_taken_; }
   bool has_unsent() const { return filled_ > 0; }
-  /// Returns how many there were.
-  std::uint16_t discard_unsent() { return std::exchange(filled_, 0); }
+  void discard_unsent(net::LinkLosses& losses);
 
   /// Gives back the frames of the last `receive`, which may be from another port's pool.
   void release_received();
@@ -71,7 +68,6 @@ class EthernetPort final : public net::Port {
 
   std::uint16_t id_;
   std::uint16_t buffer_size_;
-  bool offloads_ip_checksum_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
   Burst<Bytes> received_;
   Burst<MutableBytes> outgoing_;

@@ -31,7 +31,6 @@ EthernetPort::Settings port_settings(std::uint16_t port_id, const OwnedLink::Set
     }
     settings.mtu = wanted.mtu;
   }
-  settings.offloads_ip_checksum = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) != 0;
   settings.has_interrupts = has_driver(info, "net_tap");
   return settings;
 }

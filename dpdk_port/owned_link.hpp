@@ -24,7 +24,6 @@ class OwnedLink final : public EthernetLink {
 
   net::LinkState state() override;
   net::WakeUp wake_up() const override { return wake_up_; }
-  bool offloads_ip_checksum() const override { return port().offloads_ip_checksum(); }
 
  private:
   std::uint32_t mtu_;

@@ -19,6 +19,9 @@ namespace {
 constexpr std::size_t kSlotSize = EthernetLink::kSettings.buffer_size;
 /// The driver assumes that slots fill their blocks exactly, and a block is whole pages.
 constexpr std::size_t kSlotsInBlock = 4;
+/// Where a frame to be sent starts in its slot.
+constexpr std::size_t kDataOffset = sizeof(tpacket2_hdr);
+static_assert(kDataOffset % TPACKET_ALIGNMENT == 0);
 constexpr std::size_t kMostSlots = 2048;
 /// A burst must leave room in the ring.
 constexpr std::size_t kFewestSlots = 2 * std::size_t{EthernetPort::kBurstSize};
@@ -138,8 +141,10 @@ void PacketSocketLink::push_waiting() {
     // too long.
     const std::optional<std::uint64_t> dropped = oldest_waiting();
     if (!dropped) return;
-    slot(*dropped).tp_len = 2 * kSlotSize;
-    ++refused_;
+    tpacket2_hdr& refused = slot(*dropped);
+    const Bytes data = Bytes{reinterpret_cast<const std::byte*>(&refused), kSlotSize}.subspan(kDataOffset);
+    if (refused.tp_len <= data.size()) note_unsent(data.first(refused.tp_len));
+    refused.tp_len = 2 * kSlotSize;
   }
 }
 
@@ -157,8 +162,9 @@ net::LinkLosses PacketSocketLink::take_losses() {
   tpacket_stats since_last{};
   socklen_t size = sizeof since_last;
   getsockopt(socket_.get(), SOL_PACKET, PACKET_STATISTICS, &since_last, &size);
-  return {.missed = since_last.tp_drops,
-          .unsent = EthernetLink::take_losses().unsent + std::exchange(refused_, 0)};
+  net::LinkLosses losses = EthernetLink::take_losses();
+  losses.missed = since_last.tp_drops;
+  return losses;
 }
 
 }  // namespace rocemu::dpdk

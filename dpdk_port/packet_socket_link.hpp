@@ -47,7 +47,6 @@ class PacketSocketLink final : public EthernetLink {
   const net::LinkState& state_;
   std::unique_ptr<std::byte, Unmap> rings_;
   Time now_{};
-  std::uint64_t refused_ = 0;
 };
 
 }  // namespace rocemu::dpdk

@@ -115,7 +115,7 @@ inline void write_ipv4(MutableBytes header, const Route& route, std::uint8_t pro
   out.write<2>(0);
   out.write(Bytes{route.source.gid}.last<IpAddress::kV4Size>());
   out.write(Bytes{route.destination.gid}.last<IpAddress::kV4Size>());
-  if (!route.leaves_ip_checksum) Writer{header.subspan(kChecksumOffset)}.write<2>(internet_checksum(header));
+  Writer{header.subspan(kChecksumOffset)}.write<2>(internet_checksum(header));
 }
 
 inline void write_ipv6(MutableBytes header, const Route& route, std::uint8_t protocol,
@@ -137,11 +137,19 @@ inline void write_ethernet_and_ip(Writer& out, const Route& route, std::uint8_t 
                                     payload_size);
 }
 
-// These two trust the frame, so they are only for those that we have built.
+// These trust the frame, so they are only for those that we have built.
 
 inline std::size_t ethernet_size_of_own_frame(Bytes frame) {
   const bool is_tagged = Reader{frame.subspan(2 * MacAddress::kSize)}.read<std::uint16_t>() == kEtherTypeVlan;
   return kEthernetHeaderSize + (is_tagged ? kVlanTagSize : 0);
+}
+
+inline IpAddress source_of_own_frame(Bytes frame) {
+  const Bytes packet = frame.subspan(ethernet_size_of_own_frame(frame));
+  const bool is_v4 = std::to_integer<unsigned>(packet.front()) >> 4U == 4;
+  const std::size_t size = is_v4 ? IpAddress::kV4Size : IpAddress::kSize;
+  return IpAddress::from_bytes(
+      packet.first(is_v4 ? kIpv4HeaderSize : kIpv6HeaderSize).last(2 * size).first(size));
 }
 
 inline IpAddress destination_of_own_frame(Bytes frame) {

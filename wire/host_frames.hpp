@@ -7,6 +7,8 @@
 
 namespace rocemu::wire {
 
+inline constexpr IpAddress kAllNodes = IpAddress::from_halves(0xFF02'0000'0000'0000, 1);
+
 inline constexpr MacAddress kBroadcastMac = MacAddress::from_number(0xFFFF'FFFF'FFFF);
 
 /// The route's addresses are the sender's and the target's.

@@ -56,8 +56,6 @@ struct Route {
   /// On the wire with IPv6 only.
   std::uint32_t flow_label = 0;
   std::uint16_t source_port = 0;
-  /// For a port that fills the IPv4 header checksum in.
-  bool leaves_ip_checksum = false;
   bool operator==(const Route&) const = default;
 };
 

@@ -2,7 +2,6 @@
 
 #include "emulator/device/gid_table.hpp"
 #include "emulator/os/log.hpp"
-#include "wire/congestion.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::host {
@@ -31,17 +30,16 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net:
       wire_{link,
             layer,
             {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
-             .on_loss = [this](auto loss,
-                               std::uint64_t frames) { port_->counters.add(counter_of(loss), frames); },
+             .on_loss = [this](auto loss, std::uint64_t frames,
+                               Bytes /*frame*/) { port_->counters.add(counter_of(loss), frames); },
              .on_frame = [this](Bytes frame) { record(frame); }}} {
   config.mac = link.state().mac;
   config.is_up = false;
-  config.offloads_ip_checksum = link.offloads_ip_checksum();
   // The port fills the address in as each frame leaves.
   config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
   config.probe = std::bind_front(&net::WirePort::reach, &wire_);
   config.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
-  config.on_membership = std::bind_front(&net::IpLayer::set_membership, &layer);
+  config.on_membership = std::bind_front(&net::WirePort::set_membership, &wire_);
   device_ = &install(std::move(config), wire_).device;
   port_ = &device_->ports().back();
   wire_.tick({});
@@ -71,15 +69,7 @@ void WireAdapter::record(Bytes frame) {
   capture::CaptureWriter* writer = capture_.writer();
   if (writer == nullptr) return;
   if (writer->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
-  const auto now = std::chrono::system_clock::now();
-  wire::Packet packet;
-  const bool lacks_checksum = port_->offloads_ip_checksum &&
-                              parse(frame, packet) == wire::ParseError::kBadIpChecksum &&
-                              packet.route.source_mac == port_->mac;
-  if (!lacks_checksum) return writer->record(frame, now);
-  std::vector<std::byte> as_sent{frame.begin(), frame.end()};
-  wire::fill_in_ip_checksum(as_sent);
-  writer->record(as_sent, now);
+  writer->record(frame, std::chrono::system_clock::now());
 }
 
 }  // namespace rocemu::host

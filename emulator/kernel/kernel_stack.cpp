@@ -33,6 +33,34 @@ sockaddr_storage to_socket_address(int family, const wire::IpAddress& address, s
   return storage;
 }
 
+template <typename Value>
+void put_control(msghdr& message, int level, int type, const Value& value) {
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  *header = {.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+  std::memcpy(CMSG_DATA(header), &value, sizeof value);
+  message.msg_controllen = CMSG_SPACE(sizeof value);
+}
+
+/// The source selects the routing table, which may be the only one that knows the neighbour's subnet.
+void send_from(const os::UniqueFd& socket, const wire::IpAddress& source, sockaddr_storage target,
+               MutableBytes payload) {
+  const auto full = std::bit_cast<in6_addr>(source.gid);
+  iovec data{payload.data(), payload.size()};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo))> control{};
+  msghdr message{.msg_name = &target,
+                 .msg_namelen = sizeof target,
+                 .msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  if (target.ss_family == AF_INET) {
+    put_control(message, IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {full.s6_addr32[3]}});
+  } else {
+    put_control(message, IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = full});
+  }
+  sendmsg(socket.get(), &message, MSG_DONTROUTE);
+}
+
 }  // namespace
 
 KernelStack::KernelStack(Interface& interface)
@@ -76,7 +104,7 @@ os::UniqueFd KernelStack::occupy_roce_port(int family) const {
 
 // Asking the kernel to resolve an address takes CAP_NET_ADMIN, but sending to it does not. An echo reply is
 // the packet that no host answers.
-void KernelStack::solicit(const wire::IpAddress& neighbour) {
+void KernelStack::solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) {
   const std::optional<Neighbour> known = interface_.queries().neighbour(neighbour);
   if (known) listener_->on_neighbour(neighbour, known->mac);
   if (known && known->is_confirmed) return;
@@ -84,9 +112,9 @@ void KernelStack::solicit(const wire::IpAddress& neighbour) {
   std::array<std::byte, 8> reply{
       std::byte{neighbour.is_v4() ? wire::Icmp::kEchoReplyV4 : wire::Icmp::kEchoReplyV6}};
   wire::Writer{MutableBytes{reply}.subspan(2)}.write<2>(wire::internet_checksum(reply));
-  const sockaddr_storage target = to_socket_address(family_for(neighbour), neighbour, 0, interface_.index());
-  sendto(icmp_.like(neighbour).get(), reply.data(), reply.size(), 0,
-         reinterpret_cast<const sockaddr*>(&target), sizeof target);
+  // An IPv4 route can lead through an IPv6 router.
+  send_from(icmp_.like(neighbour), source.is_v4() == neighbour.is_v4() ? source : wire::IpAddress{},
+            to_socket_address(family_for(neighbour), neighbour, 0, interface_.index()), reply);
 }
 
 // The kernel then opens the interface's filter, and tells the switches with IGMP or MLD.

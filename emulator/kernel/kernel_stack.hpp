@@ -15,13 +15,14 @@ class KernelStack final : public net::IpLayer {
 
   void attach(Listener& listener) override;
   std::vector<wire::IpAddress> addresses() override { return interface_.queries().addresses(); }
-  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) override {
-    return interface_.queries().next_hop(destination, /*is_forced=*/true);
+  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
+                                          const wire::IpAddress& source) override {
+    return interface_.queries().next_hop(destination, source);
   }
   bool is_preferred_for(const wire::IpAddress& destination) override {
-    return interface_.queries().next_hop(destination, /*is_forced=*/false).has_value();
+    return interface_.queries().has_best_route_to(destination);
   }
-  void solicit(const wire::IpAddress& neighbour) override;
+  void solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) override;
   void set_membership(const wire::IpAddress& group, bool is_member) override;
 
  private:

@@ -100,6 +100,23 @@ std::optional<wire::IpAddress> parse_next_hop(nlmsghdr& message, int interface_i
   return std::nullopt;
 }
 
+// With the interface alone, the kernel would assume that any IPv4 address is on the link. So it is asked
+// for the entry of its table that matches. The source and the interface may be zero.
+void ask_for_route(const NetlinkSocket& socket, const wire::IpAddress& destination,
+                   const wire::IpAddress& source, int interface_index, const OnMessage& on_answer) {
+  const auto bits = static_cast<std::uint8_t>(8 * destination.bytes().size());
+  const bool has_source = source != wire::IpAddress{};
+  Question question{RTM_GETROUTE, 0,
+                    rtmsg{.rtm_family = family_of(destination),
+                          .rtm_dst_len = bits,
+                          .rtm_src_len = has_source ? bits : std::uint8_t{0},
+                          .rtm_flags = RTM_F_FIB_MATCH}};
+  if (has_source) question.with(RTA_SRC, source.bytes());
+  question.with(RTA_DST, destination.bytes())
+      .with(RTA_OIF, std::as_bytes(std::span{&interface_index, 1}))
+      .ask(socket, on_answer);
+}
+
 /// A route that goes may uncover one through this interface, so all routes count.
 bool may_concern(nlmsghdr& message, int interface_index) {
   switch (message.nlmsg_type) {
@@ -110,7 +127,9 @@ bool may_concern(nlmsghdr& message, int interface_index) {
     case RTM_DELADDR:
       return std::cmp_equal(static_cast<const ifaddrmsg*>(nlmsg_data(&message))->ifa_index, interface_index);
     case RTM_NEWROUTE:
-    case RTM_DELROUTE: return true;
+    case RTM_DELROUTE:
+    case RTM_NEWRULE:
+    case RTM_DELRULE: return true;
     default: return false;
   }
 }
@@ -155,20 +174,25 @@ std::vector<wire::IpAddress> NetlinkQueries::addresses() const {
   return found;
 }
 
-// With the interface alone, the kernel would assume that any IPv4 address is on the link. So it is asked
-// for the entry of its table that matches.
 std::optional<wire::IpAddress> NetlinkQueries::next_hop(const wire::IpAddress& destination,
-                                                        bool is_forced) const {
-  const rtmsg header{.rtm_family = family_of(destination),
-                     .rtm_dst_len = static_cast<std::uint8_t>(8 * destination.bytes().size()),
-                     .rtm_flags = RTM_F_FIB_MATCH};
-  const int through = is_forced ? index_ : 0;
+                                                        const wire::IpAddress& source) const {
+  bool has_route = false;
   std::optional<wire::IpAddress> hop;
-  Question{RTM_GETROUTE, 0, header}
-      .with(RTA_DST, destination.bytes())
-      .with(RTA_OIF, std::as_bytes(std::span{&through, 1}))
-      .ask(socket_, [&](nlmsghdr& answer) { hop = parse_next_hop(answer, index_, destination); });
+  const auto on_answer = [&](nlmsghdr& answer) {
+    has_route = true;
+    hop = parse_next_hop(answer, index_, destination);
+  };
+  ask_for_route(socket_, destination, source, index_, on_answer);
+  // Given a source, IPv6 takes the interface only as a hint, and may answer with a route through another.
+  if (has_route && !hop && !source.is_v4()) ask_for_route(socket_, destination, {}, index_, on_answer);
   return hop;
+}
+
+bool NetlinkQueries::has_best_route_to(const wire::IpAddress& destination) const {
+  bool has_it = false;
+  ask_for_route(socket_, destination, {}, 0,
+                [&](nlmsghdr& answer) { has_it = parse_next_hop(answer, index_, destination).has_value(); });
+  return has_it;
 }
 
 std::optional<Neighbour> NetlinkQueries::neighbour(const wire::IpAddress& address) const {
@@ -182,7 +206,7 @@ std::optional<Neighbour> NetlinkQueries::neighbour(const wire::IpAddress& addres
 NetlinkNews::NetlinkNews(int interface_index) : index_{interface_index}, socket_{open_route_socket()} {
   nl_socket_set_nonblocking(socket_.get());
   for (const int group : {RTNLGRP_LINK, RTNLGRP_NEIGH, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
-                          RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE}) {
+                          RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE}) {
     nl_socket_add_membership(socket_.get(), group);
   }
 }

@@ -32,8 +32,10 @@ class NetlinkQueries {
   std::optional<net::LinkState> link() const;
   /// Those that are ready for use.
   std::vector<wire::IpAddress> addresses() const;
-  /// Unless the interface is forced, there is none where the kernel has a better route through another.
-  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination, bool is_forced) const;
+  /// Through this interface, even where another has a better route. The source may be zero.
+  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
+                                          const wire::IpAddress& source) const;
+  bool has_best_route_to(const wire::IpAddress& destination) const;
   std::optional<Neighbour> neighbour(const wire::IpAddress& address) const;
 
  private:
@@ -47,7 +49,7 @@ class NetlinkNews {
 
   /// Readable while there is news.
   int descriptor() const;
-  /// True if the link, its addresses or its routes may have changed.
+  /// True if the link, its addresses, its routes or the routing rules may have changed.
   bool read(const std::function<void(const Neighbour&)>& on_neighbour);
 
  private:

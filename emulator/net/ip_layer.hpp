@@ -26,12 +26,16 @@ class IpLayer {
   /// The link's state, at first and after each change.
   virtual void follow(const LinkState& /*link*/) {}
   virtual std::vector<wire::IpAddress> addresses() = 0;
-  /// The destination itself or a router. Nothing if no route leads there through this link.
-  virtual std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) = 0;
+  /// The destination itself or a router. Nothing if no route leads there through this link. The source may
+  /// select the routing table, and is zero if none has been chosen yet.
+  virtual std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
+                                                  const wire::IpAddress& source) = 0;
   /// Whether the host would choose this link over its others.
   virtual bool is_preferred_for(const wire::IpAddress& /*destination*/) { return true; }
-  /// Asks once for a neighbour's MAC address. Any answer goes to the listener.
-  virtual void solicit(const wire::IpAddress& neighbour) = 0;
+  /// Asks once for a neighbour's MAC address, on behalf of that source. Any answer goes to the listener.
+  virtual void solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) = 0;
+  /// Another interface that answers ARP for this link's addresses, so that peers may send to the wrong one.
+  virtual std::optional<std::string> arp_rival() { return std::nullopt; }
   /// True if the frame was for this layer.
   virtual bool consume(Bytes /*frame*/) { return false; }
   /// Throws if the group cannot be joined.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "emulator/net/port.hpp"
 #include "wire/address.hpp"
@@ -20,10 +21,19 @@ struct LinkState {
 };
 
 struct LinkLosses {
+  static constexpr std::size_t kMostKept = 64;
+
+  void add_unsent(Bytes frame) {
+    ++unsent;
+    if (unsent_frames.size() < kMostKept) unsent_frames.emplace_back(frame.begin(), frame.end());
+  }
+
   /// Arrived, and found no room.
   std::uint64_t missed = 0;
   /// Were handed over, and never left.
   std::uint64_t unsent = 0;
+  /// The first few of those.
+  std::vector<std::vector<std::byte>> unsent_frames{};
 };
 
 /// A buffer that is shrunk to nothing is passed over by `transmit`.
@@ -32,8 +42,8 @@ class Link : public Port {
   virtual LinkState state() = 0;
   /// Since the last call.
   virtual LinkLosses take_losses() = 0;
-  /// It then fills in each IPv4 header checksum that is zero.
-  virtual bool offloads_ip_checksum() const { return false; }
+  /// All the multicast addresses that are needed from now on, for a link that filters them.
+  virtual void listen_to(std::span<const wire::MacAddress> /*groups*/) {}
 };
 
 }  // namespace rocemu::net

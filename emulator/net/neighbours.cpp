@@ -16,11 +16,11 @@ constexpr std::size_t kMaxEntries = 16384;
 
 }  // namespace
 
-Neighbours::Answer Neighbours::find(const wire::IpAddress& destination) {
-  auto route = next_hops_.find(destination);
+Neighbours::Answer Neighbours::find(const wire::IpAddress& destination, const wire::IpAddress& source) {
+  auto route = next_hops_.find({destination, source});
   if (route == next_hops_.end()) {
     if (next_hops_.size() == kMaxEntries) next_hops_.clear();
-    route = next_hops_.emplace(destination, layer_.next_hop(destination)).first;
+    route = next_hops_.emplace(std::pair{destination, source}, layer_.next_hop(destination, source)).first;
   }
   const std::optional<wire::IpAddress> hop = route->second;
   if (!hop || (entries_.size() == kMaxEntries && !entries_.contains(*hop)))
@@ -28,6 +28,7 @@ Neighbours::Answer Neighbours::find(const wire::IpAddress& destination) {
 
   const auto [found, is_new] = entries_.try_emplace(*hop);
   Entry& entry = found->second;
+  entry.source = source;
   if (is_new) ask(*hop, entry);
   entry.is_used = true;
   if (entry.mac) return {wire::Reach::kReachable, *entry.mac};
@@ -56,7 +57,7 @@ void Neighbours::doubt_all() {
 void Neighbours::ask(const wire::IpAddress& neighbour, Entry& entry) {
   ++entry.asked;
   schedule(entry);
-  layer_.solicit(neighbour);
+  layer_.solicit(neighbour, entry.source);
 }
 
 void Neighbours::schedule(Entry& entry) {

@@ -21,7 +21,7 @@ class Neighbours {
   explicit Neighbours(IpLayer& layer) : layer_{layer} {}
 
   /// Starts asking, if that is needed.
-  Answer find(const wire::IpAddress& destination);
+  Answer find(const wire::IpAddress& destination, const wire::IpAddress& source);
   /// Ignores a neighbour that nobody has asked for.
   void learn(const wire::IpAddress& neighbour, const wire::MacAddress& mac);
   /// Routes are looked up anew, and known neighbours asked again.
@@ -35,6 +35,8 @@ class Neighbours {
  private:
   struct Entry {
     std::optional<wire::MacAddress> mac;
+    /// The last to have needed it.
+    wire::IpAddress source;
     /// Questions since the last answer.
     unsigned asked = 0;
     bool has_failed = false;
@@ -49,7 +51,8 @@ class Neighbours {
   bool renew(const wire::IpAddress& neighbour, Entry& entry);
 
   IpLayer& layer_;
-  std::map<wire::IpAddress, std::optional<wire::IpAddress>> next_hops_;
+  /// By destination and source.
+  std::map<std::pair<wire::IpAddress, wire::IpAddress>, std::optional<wire::IpAddress>> next_hops_;
   std::map<wire::IpAddress, Entry> entries_;
   Time deadline_ = kNever;
   bool has_news_ = false;

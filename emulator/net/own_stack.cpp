@@ -5,9 +5,9 @@ namespace {
 
 using wire::Icmp;
 using wire::IpAddress;
+using wire::kAllNodes;
 
 constexpr std::uint8_t kPingHopLimit = 64;
-constexpr IpAddress kAllNodes = IpAddress::from_halves(0xFF02'0000'0000'0000, 1);
 
 }  // namespace
 
@@ -39,14 +39,14 @@ std::vector<IpAddress> OwnStack::addresses() {
   return all;
 }
 
-std::optional<IpAddress> OwnStack::next_hop(const IpAddress& destination) {
+std::optional<IpAddress> OwnStack::next_hop(const IpAddress& destination, const IpAddress& /*source*/) {
   const auto holds_it = [&](const wire::IpPrefix& prefix) { return prefix.contains(destination); };
   if (std::ranges::any_of(prefixes_, holds_it)) return destination;
   const auto gateway = std::ranges::find(settings_.gateways, destination.is_v4(), &IpAddress::is_v4);
   return gateway != settings_.gateways.end() ? std::optional{*gateway} : std::nullopt;
 }
 
-void OwnStack::solicit(const IpAddress& neighbour) {
+void OwnStack::solicit(const IpAddress& neighbour, const IpAddress& /*source*/) {
   const auto own =
       std::ranges::find_if(prefixes_, [&](const auto& prefix) { return prefix.contains(neighbour); });
   if (own == prefixes_.end()) return;

@@ -21,8 +21,9 @@ class OwnStack final : public IpLayer {
   void follow(const LinkState& link) override;
   /// With any IPv6 address comes a link-local one.
   std::vector<wire::IpAddress> addresses() override;
-  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination) override;
-  void solicit(const wire::IpAddress& neighbour) override;
+  std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
+                                          const wire::IpAddress& source) override;
+  void solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) override;
   bool consume(Bytes frame) override;
 
  private:

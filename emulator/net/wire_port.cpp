@@ -1,6 +1,7 @@
 #include "emulator/net/wire_port.hpp"
 
 #include "wire/envelope.hpp"
+#include "wire/host_frames.hpp"
 
 namespace rocemu::net {
 namespace {
@@ -24,8 +25,32 @@ WirePort::WirePort(Link& link, IpLayer& layer, Hooks hooks)
   layer_.attach(*this);
 }
 
-wire::Reach WirePort::reach(const wire::IpAddress& destination) {
-  return is_local(destination) ? wire::Reach::kReachable : neighbours_.find(destination).reach;
+wire::Reach WirePort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) {
+  return is_local(destination) ? wire::Reach::kReachable : neighbours_.find(destination, source).reach;
+}
+
+void WirePort::set_membership(const wire::IpAddress& group, bool is_member) {
+  layer_.set_membership(group, is_member);
+  if (is_member) {
+    groups_.insert(group);
+  } else {
+    groups_.erase(group);
+  }
+  update_multicast_filter();
+}
+
+void WirePort::update_multicast_filter() {
+  std::vector<wire::MacAddress> macs;
+  const auto add = [&](const wire::IpAddress& group) {
+    if (std::ranges::find(macs, group.group_mac()) == macs.end()) macs.push_back(group.group_mac());
+  };
+  for (const wire::IpAddress& address : addresses_) {
+    if (address.is_v4()) continue;
+    add(wire::kAllNodes);
+    add(solicited_node_group(address));
+  }
+  std::ranges::for_each(groups_, add);
+  link_.listen_to(macs);
 }
 
 std::span<const Bytes> WirePort::receive() {
@@ -62,7 +87,7 @@ void WirePort::transmit(std::span<const MutableBytes> frames) {
   outgoing_.clear();
   for (const MutableBytes frame : frames) {
     Fate fate = address(frame);
-    if (fate == Fate::kHold && held_.size() == kMaxWaitingFrames) fate = drop(Loss::kNoNeighbour);
+    if (fate == Fate::kHold && held_.size() == kMaxWaitingFrames) fate = drop(Loss::kNoNeighbour, frame);
     if (fate == Fate::kHold) held_.emplace_back(frame.begin(), frame.end());
     if (fate == Fate::kSend && hooks_.on_frame) hooks_.on_frame(frame);
     outgoing_.push_back(fate == Fate::kSend ? frame : frame.first(0));
@@ -90,21 +115,21 @@ WirePort::Fate WirePort::address(MutableBytes frame) {
     return admit_to_wire(frame);
   }
   if (admit_to_wire(frame) == Fate::kDrop) return Fate::kDrop;
-  const Neighbours::Answer answer = neighbours_.find(destination);
-  if (answer.reach == wire::Reach::kUnreachable) return drop(Loss::kNoNeighbour);
+  const Neighbours::Answer answer = neighbours_.find(destination, wire::source_of_own_frame(frame));
+  if (answer.reach == wire::Reach::kUnreachable) return drop(Loss::kNoNeighbour, frame);
   stamp(answer.mac);
   return answer.reach == wire::Reach::kReachable ? Fate::kSend : Fate::kHold;
 }
 
-WirePort::Fate WirePort::drop(Loss loss) const {
-  hooks_.on_loss(loss, 1);
+WirePort::Fate WirePort::drop(Loss loss, Bytes frame) const {
+  hooks_.on_loss(loss, 1, frame);
   return Fate::kDrop;
 }
 
 WirePort::Fate WirePort::admit_to_wire(Bytes frame) const {
-  if (!state_.is_up) return drop(Loss::kLinkDown);
+  if (!state_.is_up) return drop(Loss::kLinkDown, frame);
   const bool fits = frame.size() - wire::ethernet_size_of_own_frame(frame) <= state_.mtu;
-  return fits ? Fate::kSend : drop(Loss::kTooLarge);
+  return fits ? Fate::kSend : drop(Loss::kTooLarge, frame);
 }
 
 void WirePort::release_held() {
@@ -117,7 +142,7 @@ void WirePort::release_held() {
 
 void WirePort::send(Frame frame) {
   if (!state_.is_up || admit_to_wire(frame) == Fate::kDrop) return;
-  if (queued_.size() >= kMaxWaitingFrames) return hooks_.on_loss(Loss::kUnsent, 1);
+  if (queued_.size() >= kMaxWaitingFrames) return hooks_.on_loss(Loss::kUnsent, 1, frame);
   queued_.push_back(std::move(frame));
 }
 
@@ -132,7 +157,7 @@ void WirePort::send_queued() {
       // The answer to a ping is as long as its sender likes.
       if (frame.size() > buffer.size()) {
         buffer = {};
-        drop(Loss::kTooLarge);
+        drop(Loss::kTooLarge, frame);
         continue;
       }
       buffer = buffer.first(frame.size());
@@ -162,18 +187,26 @@ Time WirePort::next_deadline() const {
                   now_ + std::clamp((now_ - last_traffic_) / kQuietToPollRatio, kShortestPoll, kLongestPoll));
 }
 
+void WirePort::report_link_losses() {
+  const LinkLosses losses = link_.take_losses();
+  hooks_.on_loss(Loss::kMissed, losses.missed, {});
+  for (const Frame& frame : losses.unsent_frames) drop(Loss::kUnsent, frame);
+  hooks_.on_loss(Loss::kUnsent, losses.unsent - losses.unsent_frames.size(), {});
+}
+
 void WirePort::check_link() {
   next_check_ = now_ + kCheckInterval;
-  const LinkLosses losses = link_.take_losses();
-  hooks_.on_loss(Loss::kMissed, losses.missed);
-  hooks_.on_loss(Loss::kUnsent, losses.unsent);
+  report_link_losses();
 
   const LinkState state = link_.state();
   if (!std::exchange(has_changed_, false) && state == state_) return;
   state_ = state;
-  if (!state_.is_up) hooks_.on_loss(Loss::kLinkDown, std::exchange(queued_, {}).size());
+  if (!state_.is_up) {
+    for (const Frame& frame : std::exchange(queued_, {})) drop(Loss::kLinkDown, frame);
+  }
   layer_.follow(state_);
   addresses_ = layer_.addresses();
+  update_multicast_filter();
   neighbours_.doubt_all();
   hooks_.on_change(state_, addresses_);
 }

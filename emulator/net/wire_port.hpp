@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <set>
 
 #include "emulator/net/neighbours.hpp"
 
@@ -18,7 +19,8 @@ class WirePort final : public Port, private IpLayer::Listener {
   struct Hooks {
     /// At the first tick, and after each change.
     std::function<void(const LinkState&, const std::vector<wire::IpAddress>&)> on_change;
-    std::function<void(Loss, std::uint64_t frames)> on_loss;
+    /// With the bytes if they are known, and then for one frame. It may be ARP or ICMP as well as RoCE.
+    std::function<void(Loss, std::uint64_t frames, Bytes frame)> on_loss;
     /// Sees each frame once, in either direction. May be empty.
     std::function<void(Bytes frame)> on_frame;
   };
@@ -27,8 +29,10 @@ class WirePort final : public Port, private IpLayer::Listener {
   WirePort(const WirePort&) = delete;
   WirePort& operator=(const WirePort&) = delete;
 
-  /// Starts resolving, if that is needed.
-  wire::Reach reach(const wire::IpAddress& destination);
+  /// Starts resolving, if that is needed. The source is zero if none has been chosen yet.
+  wire::Reach reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
+  /// Throws if the group cannot be joined.
+  void set_membership(const wire::IpAddress& group, bool is_member);
 
   std::span<const Bytes> receive() override;
   std::span<MutableBytes> transmit_buffers() override;
@@ -47,9 +51,11 @@ class WirePort final : public Port, private IpLayer::Listener {
   void send(Frame frame) override;
 
   void check_link();
+  void report_link_losses();
+  void update_multicast_filter();
   /// Makes the local copy of a frame that needs one.
   Fate address(MutableBytes frame);
-  Fate drop(Loss loss) const;
+  Fate drop(Loss loss, Bytes frame) const;
   Fate admit_to_wire(Bytes frame) const;
   void release_held();
   void send_queued();
@@ -61,6 +67,7 @@ class WirePort final : public Port, private IpLayer::Listener {
   Neighbours neighbours_;
   LinkState state_;
   std::vector<wire::IpAddress> addresses_;
+  std::set<wire::IpAddress> groups_;
   bool has_changed_ = true;
 
   /// Waiting for a neighbour's answer.

@@ -79,7 +79,7 @@ bool Id::finish_resolving(std::optional<Time> now) {
   if (state_ != State::kResolvingAddress) return true;
   const wire::IpAddress destination{resolution_.destination.address};
   const wire::Reach reach = resolution_.local_port != nullptr
-                                ? service_.reach(*resolution_.local_port, destination)
+                                ? service_.reach(*resolution_.local_port, destination, binding_.address)
                                 : wire::Reach::kUnreachable;
   if (now) resolution_.deadline = std::min(resolution_.deadline, *now + resolution_.timeout);
   if (reach == wire::Reach::kResolving && now < resolution_.deadline) return false;
@@ -103,7 +103,7 @@ abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
   require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
   require_room_for_event();
   const wire::IpAddress destination{remote_.address};
-  if (service_.reach(*local_port_, destination) == wire::Reach::kUnreachable) {
+  if (service_.reach(*local_port_, destination, binding_.address) == wire::Reach::kUnreachable) {
     report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
     return {};
   }

@@ -90,14 +90,15 @@ device::Port* Service::port_for(const wire::IpAddress& destination, std::string_
   return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
 }
 
-wire::Reach Service::reach(const device::Port& local_port, const wire::IpAddress& destination) const {
+wire::Reach Service::reach(const device::Port& local_port, const wire::IpAddress& destination,
+                           const wire::IpAddress& source) const {
   const auto had_it = [&](const device::Port* other) {
     return other->is_removed() && other->has_address(destination);
   };
   if (local_port.is_removed() || std::ranges::any_of(local_ports_, had_it) ||
       !local_port.address_like(destination))
     return wire::Reach::kUnreachable;
-  return local_port.reach(destination);
+  return local_port.reach(destination, local_port.has_address(source) ? source : wire::IpAddress{});
 }
 
 std::optional<wire::IpAddress> Service::first_address_like(const wire::IpAddress& address) const {

@@ -45,7 +45,9 @@ class Service final : public cm::Acceptor {
   device::Port* port_on_loopback(const wire::IpAddress& address) const;
   /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
   device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
-  wire::Reach reach(const device::Port& local_port, const wire::IpAddress& destination) const;
+  /// The source may be a wildcard.
+  wire::Reach reach(const device::Port& local_port, const wire::IpAddress& destination,
+                    const wire::IpAddress& source = {}) const;
   /// What loopback stands for.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
 

@@ -22,6 +22,12 @@ void check_destination(const wire::IpAddress& source, const wire::IpAddress& des
   }
 }
 
+/// The priority is the low three bits of the service level, as on ConnectX.
+std::optional<wire::VlanTag> with_priority(std::optional<wire::VlanTag> tag, unsigned service_level) {
+  if (tag && service_level != 0) tag->priority = service_level & 7U;
+  return tag;
+}
+
 }  // namespace
 
 LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view field) {
@@ -60,14 +66,15 @@ std::optional<wire::IpAddress> LocalPort::address_like(const wire::IpAddress& ad
   return best != gids.end() && std::get<0>(fitness(*best)) ? std::optional{*best} : std::nullopt;
 }
 
-wire::Reach LocalPort::reach(const wire::IpAddress& destination) const {
-  if (probe && !destination.is_multicast()) return probe(destination);
+wire::Reach LocalPort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) const {
+  if (probe && !destination.is_multicast()) return probe(destination, source);
   return next_hop(destination) ? wire::Reach::kReachable : wire::Reach::kUnreachable;
 }
 
 void LocalPort::check_path(const abi::AddressVector& vector) const {
-  const wire::IpAddress destination = route_to(vector, {}, {}).destination;
-  const wire::Reach state = reach(destination);
+  const wire::Route route = route_to(vector, {}, {});
+  const wire::IpAddress& destination = route.destination;
+  const wire::Reach state = reach(destination, route.source);
   if (state == wire::Reach::kResolving)
     throw abi::Refusal{EINPROGRESS, fmt::format("grh.dgid {} has not answered yet", destination)};
   if (state == wire::Reach::kUnreachable)
@@ -100,7 +107,7 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
   return {
       .source_mac = mac,
       .destination_mac = *neighbour,
-      .vlan = vlan,
+      .vlan = with_priority(vlan, vector.service_level),
       .source = source,
       .destination = destination,
       .traffic_class = is_ecn_capable ? static_cast<std::uint8_t>((vector.traffic_class & ~wire::kEcnMask) |
@@ -108,16 +115,14 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
                                       : vector.traffic_class,
       .hop_limit = vector.hop_limit != 0 ? vector.hop_limit : kDefaultHopLimit,
       .flow_label = flow_label,
-      .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote)),
-      // What comes straight back to us passes no NIC.
-      .leaves_ip_checksum = offloads_ip_checksum && !destination.is_multicast() && !has_address(destination)};
+      .source_port = wire::source_port_for(flow_label != 0 ? flow_label : default_flow_label(local, remote))};
 }
 
 wire::Route LocalPort::way_back(const wire::Route& route) const {
   return {.source_mac = mac,
           // No ICRC covers the MAC address, and a connection keeps this route.
           .destination_mac = find_neighbour(route.source).value_or(route.source_mac),
-          .vlan = vlan,
+          .vlan = with_priority(vlan, route.vlan ? route.vlan->priority : 0),
           .source = route.destination,
           .destination = route.source,
           // Without the two ECN bits, which were about the way here.

@@ -5,6 +5,7 @@
 
 #include "emulator/device/gid_table.hpp"
 #include "emulator/net/own_stack.hpp"
+#include "emulator/transport/local_port.hpp"
 #include "tests/support/frames.hpp"
 #include "tests/support/scripted_link.hpp"
 #include "tests/support/test.hpp"
@@ -33,7 +34,12 @@ struct Wire {
         port{link,
              stack,
              {.on_change = [](auto&&...) {},
-              .on_loss = [this](auto loss, auto frames) { lost[loss] += frames; }}} {
+              .on_loss =
+                  [this](auto loss, auto frames, Bytes frame) {
+                    lost[loss] += frames;
+                    if (wire::Packet packet; !parse(frame, packet))
+                      lost_psns[loss].push_back(packet.psn().raw());
+                  }}} {
     advance({});
     announcements = std::exchange(link.sent, {}).size();
   }
@@ -93,6 +99,7 @@ struct Wire {
   ScriptedLink link;
   OwnStack stack;
   std::map<WirePort::Loss, std::uint64_t> lost;
+  std::map<WirePort::Loss, std::vector<std::uint32_t>> lost_psns;
   WirePort port;
   Time now{};
   std::size_t announcements = 0;
@@ -146,6 +153,7 @@ TEST_CASE("A neighbour that never answers is given up after three seconds, and c
   w.advance(1ms);
   CHECK(
       (w.lost[WirePort::Loss::kNoNeighbour] == 300 && w.port.reach(ip("192.0.2.9")) == Reach::kUnreachable));
+  CHECK(w.lost_psns[WirePort::Loss::kNoNeighbour].size() == 300);
   w.advance(200ms);
   CHECK(w.port.reach(ip("192.0.2.9")) == Reach::kResolving);
   CHECK(w.port.reach(ip("2001:db8:9::9")) == Reach::kUnreachable);
@@ -171,12 +179,27 @@ TEST_CASE("Local frames stay off the wire, a group's go both ways, and what cann
   CHECK((w.port.receive().size() == 1 && w.link.sent.empty()));
   w.send("239.1.1.1");
   CHECK((w.port.receive().size() == 1 && w.link.sent.size() == 1));
-  w.send("192.0.2.2", 0, 2048);
+  w.send("192.0.2.2", 5, 2048);
   w.link.now.is_up = false;
   w.advance(100ms);
-  w.send("192.0.2.2");
+  w.send("192.0.2.2", 6);
   CHECK(std::pair{w.lost[WirePort::Loss::kTooLarge], w.lost[WirePort::Loss::kLinkDown]} ==
         std::pair{1UL, 1UL});
+  CHECK(w.lost_psns[WirePort::Loss::kTooLarge] == std::vector{5U});
+  CHECK(w.lost_psns[WirePort::Loss::kLinkDown] == std::vector{6U});
+}
+
+TEST_CASE("A frame's VLAN priority is the low three bits of its service level, and a reply keeps it") {
+  const transport::LocalPort port{
+      .vlan = wire::VlanTag{.id = 7},
+      .gids = {ip("192.0.2.1")},
+      .find_neighbour = [](const wire::IpAddress& /*address*/) { return kPeerMac; }};
+  const auto [level, priority] =
+      GENERATE(table<std::uint8_t, std::uint8_t>({{0, 0}, {3, 3}, {8, 0}, {15, 7}}));
+  const wire::Route route =
+      port.route_to({.destination = ip("192.0.2.2").gid, .service_level = level}, {}, {});
+  CHECK(route.vlan == wire::VlanTag{.id = 7, .priority = priority});
+  CHECK(port.way_back(route).vlan == route.vlan);
 }
 
 TEST_CASE("A link that cannot wake the engine is polled less often as it stays quiet") {

@@ -302,6 +302,37 @@ def test_own_addresses_use_their_gateway_and_two_interfaces_are_two_devices(lan,
     assert [device["counters"]["cm_tx_req"] for device in devices] == [1, 2]
 
 
+@pytest.mark.parametrize("family, near_net, far_net, length", [
+    ("ipv4", "192.0.2.", "203.0.113.", 24), ("ipv6", "2001:db8::", "2001:db8:2::", 64)], ids=["ipv4", "ipv6"])
+def test_a_route_is_chosen_by_the_source_address_too(scratch, keep, family, near_net, far_net, length):
+    host, router, beyond = (keep(Namespace(scratch)) for _ in range(3))
+    for end, name, net in [(host, "near", near_net), (beyond, "far", far_net)]:
+        router.connect(name, end, "eth0", mtu=1500)
+        router.add_addresses(name, [f"{net}9/{length}"])
+    router.script("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding")
+    ip = f"ip -{family[-1]}"
+    beyond.script(f"ip address add {far_net}1/{length} dev eth0; {ip} route add default via {far_net}9")
+    # The main table knows not even the subnet.
+    routed, unrouted = f"{near_net}1", f"{near_net}2"
+    host.add_addresses("eth0", [f"{routed}/{length} noprefixroute", f"{unrouted}/{length} noprefixroute"])
+    host.script(f"{ip} route add {near_net}0/{length} dev eth0 table 101; "
+                f"{ip} route add default via {near_net}9 dev eth0 onlink table 101")
+    near, far = keep(Rocemu(host, "--iface eth0", [routed])), keep(Rocemu(beyond, "--iface eth0", [f"{far_net}1"]))
+    near.await_link()
+    far.await_link()
+    client = f"rping -c -C 3 -V -a {far_net}1 -I"
+
+    def is_refused(source):
+        job = near.start(f"{client} {source}")
+        return job.finish() != 0 and "ADDR_ERROR, error -113" in job.transcript()
+
+    assert is_refused(routed)
+    host.run(f"{ip} rule add from {routed} table 101")
+    both_succeed(far.serve_over_cm(f"rping -s -C 3 -V -a {far_net}1", RPING_PORT), near.start(f"{client} {routed}"))
+    assert is_refused(unrouted)
+    rping(near, far, family)
+
+
 @pytest.mark.parametrize("first, second, mtu", [
     ("net_vhost0,iface={0}/vhost.sock", "net_virtio_user0,path={0}/vhost.sock", 1024),
     ("net_memif0,role=server,socket={0}/jumbo.sock", "net_memif0,role=client,socket={0}/jumbo.sock", 4096),
