@@ -32,6 +32,14 @@ void Service::remove(device::Device& device) {
   }
 }
 
+abi::CmId Service::tell_next_of_removal(const device::Device& device, abi::CmId after) {
+  const auto next = ids_.upper_bound(after);
+  if (next == ids_.end()) return abi::CmId::kNone;
+  const auto [handle, id] = *next;
+  for (const device::Port& port : device.ports()) id->lose(port);
+  return handle;
+}
+
 void Service::expire(Time now) {
   if (now < next_deadline()) return;
   next_look_ = now + std::chrono::milliseconds{1};

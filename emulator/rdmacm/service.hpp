@@ -21,6 +21,9 @@ class Service final : public cm::Acceptor {
   std::size_t id_count() const { return ids_.size(); }
   /// Removes the device, and tells each id that has it.
   void remove(device::Device& device);
+  /// For a device that has been removed: tells the id that follows `after`, and returns it. `kNone` at the
+  /// end.
+  abi::CmId tell_next_of_removal(const device::Device& device, abi::CmId after);
 
   /// When `expire` next has work.
   Time next_deadline() const { return resolving_.empty() ? kNever : next_look_; }

@@ -25,6 +25,8 @@ inline constexpr std::array kDeviceOptions{
                true},
     OptionSpec{"seed", "N", "make the rules choose the same packets on every run"},
     OptionSpec{"icrc", "MODE", "for a wrong ICRC: enforce (the default), count or ignore"},
+    OptionSpec{"min-ack-timeout", "N",
+               "the least exponent of a QP's ACK timeout (default: 14 on a wire, 0 on the switch)"},
     OptionSpec{"backoff", "KIND", "of ACK timeouts in a row: none (the default) or exponential"},
     OptionSpec{"congestion-control", "KIND", "none (the default) or dcqcn"},
     OptionSpec{"dcqcn", "NAME=VALUE", "set one of its parameters, as in min-rate=10Mb/s; repeat it for more",
