@@ -1,6 +1,7 @@
 #include "dpdk_port/eal.hpp"
 
 #include <fmt/format.h>
+#include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -19,6 +20,7 @@
 #include <utility>
 #include <vector>
 
+#include "dpdk_port/locked_memory.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::dpdk {
@@ -48,6 +50,11 @@ struct LoggedError {
   void note(std::string_view line) {
     const std::scoped_lock lock{mutex};
     if (text.empty()) text = line;
+  }
+
+  bool is_empty() {
+    const std::scoped_lock lock{mutex};
+    return text.empty();
   }
 
   std::string take() {
@@ -123,7 +130,9 @@ std::vector<std::uint16_t> port_ids() {
 
 Eal::Eal(const Settings& settings)
     : pci_device_{settings.pci_device},
-      has_hugepages_{settings.wants_hugepages && free_hugepage_bytes() >> 20U >= megabytes_for(settings)} {
+      megabytes_{megabytes_for(settings)},
+      has_hugepages_{settings.wants_hugepages && free_hugepage_bytes() >> 20U >= megabytes_} {
+  if (pci_device_) raise_memlock_limit();
   redirect_log();
   // DPDK makes a runtime directory even when it will put nothing there, and carries on if it cannot.
   setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
@@ -141,6 +150,7 @@ Eal::Eal(const Settings& settings)
   const int result = rte_eal_init(static_cast<int>(pointers.size()), pointers.data());
   stdout = output;
   stderr = errors;
+  if (result < 0 && pci_device_ && settings.more_arguments.empty()) throw_pci_error();
   if (result < 0)
     throw_last_error(settings.more_arguments.empty() ? "cannot start DPDK"
                                                      : "cannot start DPDK with that --eal");
@@ -167,14 +177,29 @@ std::uint16_t Eal::add_virtual_device(const std::string& specification) const {
 
 std::uint16_t Eal::pci_port() const {
   const std::vector<std::uint16_t> ids = port_ids();
-  if (ids.empty()) {
-    rte_errno = ENODEV;
-    throw_last_error(fmt::format(
-        "DPDK cannot drive {}{}", pci_device_.value_or(""),
-        has_hugepages_ ? "" : ", perhaps for want of hugepages (`dpdk-hugepages.py --setup 128M`)"));
-  }
+  if (ids.empty()) throw_pci_error();
   LoggedError::get().take();
   return ids.front();
+}
+
+void Eal::throw_pci_error() const {
+  const std::string device = pci_device_.value_or("");
+  // A driver that has tried and failed says why.
+  if (rte_bus_find_by_name("pci") == nullptr || LoggedError::get().is_empty()) {
+    throw std::runtime_error{
+        fmt::format("DPDK has no driver for {}: its drivers are plugins, and the package librte-meta-allpmds "
+                    "has them all",
+                    device)};
+  }
+  if (!can_lock(megabytes_ << 20U)) {
+    throw_last_error(
+        fmt::format("DPDK cannot drive {}, as vfio must lock {} MiB or more: raise the limit with "
+                    "`ulimit -l unlimited`, or LimitMEMLOCK=infinity for a service",
+                    device, megabytes_));
+  }
+  throw_last_error(fmt::format(
+      "DPDK cannot drive {}{}", device,
+      has_hugepages_ ? "" : ", perhaps for want of hugepages (`dpdk-hugepages.py --setup 128M`)"));
 }
 
 void throw_last_error(std::string_view what) {

@@ -30,7 +30,11 @@ class Eal {
   std::uint16_t pci_port() const;
 
  private:
+  /// Names what the machine lacks, where DPDK would give only an error number.
+  [[noreturn]] void throw_pci_error() const;
+
   std::optional<std::string> pci_device_;
+  std::size_t megabytes_;
   bool has_hugepages_;
 };
 

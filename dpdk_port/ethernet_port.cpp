@@ -60,10 +60,11 @@ EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
                                     kPoolCacheSize, 0, RTE_PKTMBUF_HEADROOM + settings.buffer_size,
                                     SOCKET_ID_ANY)} {
   if (!pool_) throw_last_error("cannot make a pool of packet buffers");
+  if (settings.needs_interrupt_gate) gate_.emplace();
   try {
     start(settings);
   } catch (const std::runtime_error&) {
-    rte_eth_dev_close(id_);  // A driver may already have left its mark on an interface.
+    close();  // A driver may already have left its mark on an interface.
     throw;
   }
 }
@@ -71,6 +72,7 @@ EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
 void EthernetPort::start(const Settings& settings) {
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = settings.mtu;
+  configuration.rxmode.offloads = settings.vlan_id != 0 ? RTE_ETH_RX_OFFLOAD_VLAN_FILTER : 0;
   configuration.intr_conf.rxq = settings.has_interrupts ? 1 : 0;
   const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
   check(rte_eth_dev_configure(id_, 1, 1, &configuration), "cannot configure a port");
@@ -82,14 +84,30 @@ void EthernetPort::start(const Settings& settings) {
         "cannot set up a receive queue");
   check(rte_eth_tx_queue_setup(id_, kQueue, tx_descriptors, socket, nullptr),
         "cannot set up a transmit queue");
+  if (settings.mtu != 0) set_mtu(settings.mtu);
   check(rte_eth_dev_start(id_), "cannot start a port");
+  if (settings.vlan_id != 0)
+    check(rte_eth_dev_vlan_filter(id_, settings.vlan_id, 1), "cannot add --vlan to the NIC's filter");
+}
+
+// Some drivers take the MTU from the configuration. Others, such as ena, gve and mlx4, act only on this call.
+void EthernetPort::set_mtu(std::uint32_t mtu) const {
+  const int result = rte_eth_dev_set_mtu(id_, static_cast<std::uint16_t>(mtu));
+  // A VF may have no right to set it, and carries Ethernet's usual frames all the same.
+  if (result != -ENOTSUP && mtu > RTE_ETHER_MTU)
+    check(result, fmt::format("the NIC refuses IP packets of {} bytes, so use --mtu 1024", mtu));
+}
+
+void EthernetPort::close() {
+  const std::unique_lock held = hold_interrupts();
+  rte_eth_dev_stop(id_);
+  rte_eth_dev_close(id_);
 }
 
 EthernetPort::~EthernetPort() {
   release_received();
   rte_pktmbuf_free_bulk(outgoing_.mbufs.data(), outgoing_.size);
-  rte_eth_dev_stop(id_);
-  rte_eth_dev_close(id_);
+  close();
 }
 
 void EthernetPort::release_received() {
@@ -100,9 +118,13 @@ void EthernetPort::release_received() {
 std::span<const Bytes> EthernetPort::receive() {
   release_received();
   send_filled();  // Every turn comes here, also one with nothing new to send.
+  const std::unique_lock held = hold_interrupts();
   received_.size = rte_eth_rx_burst(id_, kQueue, received_.mbufs.data(), kBurstSize);
   take_on(std::span{received_.mbufs}.first(received_.size));
   for (std::size_t i = 0; i < received_.size; ++i) {
+    // e1000 uses only 4096 bytes of a buffer, and chains another unasked. A frame that is too long to be
+    // joined is no RoCE frame, and is passed on cut short.
+    rte_pktmbuf_linearize(received_.mbufs[i]);
     received_.views[i] = {data_of(received_.mbufs[i]), received_.mbufs[i]->data_len};
   }
   return std::span{received_.views}.first(received_.size);
@@ -147,6 +169,7 @@ void EthernetPort::discard_unsent(net::LinkLosses& losses) {
 void EthernetPort::send_filled() {
   if (filled_ == 0) return;
   let_go(std::span{outgoing_.mbufs}.first(filled_));
+  const std::unique_lock held = hold_interrupts();
   const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, outgoing_.mbufs.data(), filled_);
   std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);
   outgoing_.size -= sent;

@@ -4,8 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <utility>
+#include <optional>
 
+#include "dpdk_port/interrupt_gate.hpp"
 #include "emulator/net/link.hpp"
 
 struct rte_mbuf;
@@ -23,7 +24,11 @@ class EthernetPort final : public net::Port {
     std::uint16_t descriptors = 0;
     /// Zero leaves it as it is.
     std::uint32_t mtu = 0;
+    /// For the NIC's filter. Zero leaves that off.
+    std::uint16_t vlan_id = 0;
     bool has_interrupts = false;
+    /// The driver changes its queues on DPDK's interrupt thread.
+    bool needs_interrupt_gate = false;
   };
 
   /// What one port takes of the EAL's memory.
@@ -64,11 +69,17 @@ class EthernetPort final : public net::Port {
   };
 
   void start(const Settings& settings);
+  void set_mtu(std::uint32_t mtu) const;
+  void close();
   void send_filled();
+  std::unique_lock<std::mutex> hold_interrupts() {
+    return gate_ ? gate_->hold() : std::unique_lock<std::mutex>{};
+  }
 
   std::uint16_t id_;
   std::uint16_t buffer_size_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
+  std::optional<InterruptGate> gate_;
   Burst<Bytes> received_;
   Burst<MutableBytes> outgoing_;
   /// The first outgoing buffers, which hold frames that the device has not taken yet.

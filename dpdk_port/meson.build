@@ -26,6 +26,7 @@ dpdk_port_lib = static_library(
     'eal.cpp',
     'ethernet_link.cpp',
     'ethernet_port.cpp',
+    'interrupt_gate.cpp',
     'owned_link.cpp',
     'packet_socket_link.cpp',
     'ring_switch.cpp',

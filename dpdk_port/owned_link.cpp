@@ -7,7 +7,9 @@
 #include <bit>
 #include <filesystem>
 
+#include "emulator/os/log.hpp"
 #include "wire/route.hpp"
+#include "wire/transport_headers.hpp"
 
 namespace rocemu::dpdk {
 namespace {
@@ -20,18 +22,37 @@ rte_eth_dev_info info_of(std::uint16_t port_id) {
 
 bool has_driver(const rte_eth_dev_info& info, std::string_view name) { return info.driver_name == name; }
 
+/// These two report Ethernet's usual limit, and carry more.
+bool ignores_mtu(const rte_eth_dev_info& info) {
+  return has_driver(info, "net_memif") || has_driver(info, "net_af_packet");
+}
+
+std::uint32_t largest_ip_packet(const rte_eth_dev_info& info) {
+  if (ignores_mtu(info)) return UINT16_MAX;
+  // It reports far more than it agrees on with the hypervisor.
+  if (has_driver(info, "net_netvsc")) return RTE_ETHER_MTU;
+  const bool states_mtu = info.max_mtu != UINT16_MAX;
+  return states_mtu ? info.max_mtu : info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
+}
+
+/// A NIC in a cloud may carry less than 1500 bytes, and still has room for an RDMA MTU of 1024.
+std::uint32_t link_mtu_for(const rte_eth_dev_info& info, const OwnedLink::Settings& wanted) {
+  const std::uint32_t mtu = std::min(wanted.link_mtu(), largest_ip_packet(info));
+  if (wire::mtu_within(mtu) >= wanted.mtu) return mtu;
+  throw std::runtime_error{fmt::format("{} takes IP packets of at most {} bytes: use --mtu {}",
+                                       info.driver_name, mtu, wire::mtu_within(mtu))};
+}
+
 EthernetPort::Settings port_settings(std::uint16_t port_id, const OwnedLink::Settings& wanted) {
   const rte_eth_dev_info info = info_of(port_id);
   EthernetPort::Settings settings = EthernetLink::kSettings;
-  // These two report Ethernet's usual limit, and carry more.
-  if (wanted.mtu > RTE_ETHER_MTU && !has_driver(info, "net_memif") && !has_driver(info, "net_af_packet")) {
-    if (info.max_rx_pktlen < wanted.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN) {
-      throw std::runtime_error{fmt::format("{} takes frames of at most {} bytes: use --mtu 1024",
-                                           info.driver_name, info.max_rx_pktlen)};
-    }
-    settings.mtu = wanted.mtu;
-  }
+  const std::uint32_t mtu = link_mtu_for(info, wanted);
+  // A virtual device may stand for a kernel interface, whose MTU is not ours to lower.
+  if (wanted.is_pci || (mtu > RTE_ETHER_MTU && !ignores_mtu(info))) settings.mtu = mtu;
+  // virtio filters VLANs even when it is not asked to.
+  if ((info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0) settings.vlan_id = wanted.vlan_id;
   settings.has_interrupts = has_driver(info, "net_tap");
+  settings.needs_interrupt_gate = has_driver(info, "net_memif");
   return settings;
 }
 
@@ -69,13 +90,19 @@ std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu) {
   throw std::runtime_error{fmt::format("at this MTU, memif needs bsize={} or more", needed)};
 }
 
+std::uint32_t OwnedLink::Settings::link_mtu() const {
+  return std::max<std::uint32_t>(RTE_ETHER_MTU, mtu + wire::kLongestHeaders);
+}
+
 OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)
-    : EthernetLink{port_id, port_settings(port_id, settings)}, mtu_{settings.mtu} {
+    : EthernetLink{port_id, port_settings(port_id, settings)},
+      mtu_{link_mtu_for(info_of(port_id), settings)} {
   rte_ether_addr mac{};
   if (rte_eth_macaddr_get(port_id, &mac) != 0) throw_last_error("cannot read the port's MAC address");
   mac_ = wire::MacAddress::from_bytes(std::as_bytes(std::span{mac.addr_bytes}));
   // For neighbour discovery and groups. A driver that cannot do this has no filter to open.
-  rte_eth_allmulticast_enable(port_id);
+  const int result = rte_eth_allmulticast_enable(port_id);
+  refuses_all_multicast_ = result != 0 && result != -ENOTSUP;
   if (!has_driver(info_of(port_id), "net_tap")) return;
 
   // The driver gives the kernel's end of the tap the same address, and a bridge would keep our frames for
@@ -84,6 +111,24 @@ OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)
   // It reads only once a signal has told it to, and that may come after the descriptor has woken the engine.
   const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, 0);
   if (descriptor >= 0) wake_up_ = {.kind = net::WakeUp::Kind::kWhileReadable, .descriptor = descriptor};
+}
+
+// A VF that is not trusted gets only the groups that it lists, and is not always told so.
+void OwnedLink::listen_to(std::span<const wire::MacAddress> groups) {
+  if (std::ranges::equal(groups, groups_)) return;
+  groups_.assign(groups.begin(), groups.end());
+  std::vector<rte_ether_addr> list;
+  list.reserve(groups.size());
+  for (const wire::MacAddress& group : groups) list.push_back(std::bit_cast<rte_ether_addr>(group.bytes));
+  const int result = rte_eth_dev_set_mc_addr_list(port().id(), list.empty() ? nullptr : list.data(),
+                                                  static_cast<std::uint32_t>(list.size()));
+  if (result == 0 || list.empty() || !refuses_all_multicast_) return;
+  os::log(
+      os::LogLevel::kWarn,
+      fmt::format(
+          "the NIC refuses to receive {} multicast addresses, so IPv6 and groups may not work: for a VF, run "
+          "`ip link set PF vf N trust on` on its host",
+          list.size()));
 }
 
 net::LinkState OwnedLink::state() {

@@ -16,18 +16,28 @@ std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu);
 class OwnedLink final : public EthernetLink {
  public:
   struct Settings {
-    /// The largest IP packet.
+    /// The RDMA MTU.
     std::uint32_t mtu = 0;
+    /// Zero for none.
+    std::uint16_t vlan_id = 0;
+    bool is_pci = false;
+
+    /// The largest IP packet that is wanted: never less than Ethernet's usual, for the sake of pings.
+    std::uint32_t link_mtu() const;
   };
 
+  /// Throws if the device cannot carry the MTU.
   OwnedLink(std::uint16_t port_id, const Settings& settings);
 
   net::LinkState state() override;
   net::WakeUp wake_up() const override { return wake_up_; }
+  void listen_to(std::span<const wire::MacAddress> groups) override;
 
  private:
   std::uint32_t mtu_;
   wire::MacAddress mac_;
+  bool refuses_all_multicast_ = false;
+  std::vector<wire::MacAddress> groups_;
   net::WakeUp wake_up_{.kind = net::WakeUp::Kind::kNone};
 };
 

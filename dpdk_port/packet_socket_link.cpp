@@ -6,19 +6,18 @@
 #include <net/if.h>
 #include <pcap/pcap.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <atomic>
+#include <numeric>
 
+#include "dpdk_port/locked_memory.hpp"
 #include "dpdk_port/shared_interface.hpp"
 
 namespace rocemu::dpdk {
 namespace {
 
 constexpr std::size_t kSlotSize = EthernetLink::kSettings.buffer_size;
-/// The driver assumes that slots fill their blocks exactly, and a block is whole pages.
-constexpr std::size_t kSlotsInBlock = 4;
 /// Where a frame to be sent starts in its slot.
 constexpr std::size_t kDataOffset = sizeof(tpacket2_hdr);
 static_assert(kDataOffset % TPACKET_ALIGNMENT == 0);
@@ -27,19 +26,16 @@ constexpr std::size_t kMostSlots = 2048;
 constexpr std::size_t kFewestSlots = 2 * std::size_t{EthernetPort::kBurstSize};
 constexpr Time kPushInterval = std::chrono::microseconds{200};
 
+/// The driver assumes that slots fill their blocks exactly, and a block is whole pages.
+constexpr std::size_t block_size_for(std::size_t page_size) { return std::lcm(kSlotSize, page_size); }
+static_assert(kFewestSlots * kSlotSize % block_size_for(64 << 10U) == 0,
+              "a ring must be whole blocks, with any size of page");
+
 /// The driver locks its two rings in memory, and without CAP_IPC_LOCK there is a limit to that.
 std::size_t slots_that_can_be_locked() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_MEMLOCK, &limit);
-  }
+  raise_memlock_limit();
   for (std::size_t slots = kMostSlots; slots >= kFewestSlots; slots -= kFewestSlots) {
-    const std::size_t size = 2 * slots * kSlotSize;
-    void* trial = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
-    if (trial == MAP_FAILED) continue;
-    munmap(trial, size);
-    return slots;
+    if (can_lock(2 * slots * kSlotSize)) return slots;
   }
   throw std::runtime_error{
       "--iface needs some memory that it may lock: raise the limit with `ulimit -l 8192`"};
@@ -69,26 +65,31 @@ std::uint32_t status_of(tpacket2_hdr& slot) {
 }
 
 /// For as long as the socket is open.
-void receive_all_multicast(const os::UniqueFd& socket, const std::string& interface) {
+void open_filter(const os::UniqueFd& socket, const std::string& interface, unsigned short kind) {
   const packet_mreq request{.mr_ifindex = static_cast<int>(if_nametoindex(interface.c_str())),
-                            .mr_type = PACKET_MR_ALLMULTI};
+                            .mr_type = kind};
   os::checked(setsockopt(socket.get(), SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request, sizeof request),
-              "cannot receive multicast");
+              "cannot open the interface's filter");
 }
 
 }  // namespace
 
 std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const net::LinkState& state,
-                                                         bool is_own_host) {
+                                                         Settings settings) {
   const std::size_t slots = slots_that_can_be_locked();
   const SocketFinder finder{AF_PACKET};
   // Through the qdisc, so that tcpdump sees our frames and tc applies to them.
-  const std::uint16_t port_id = eal.add_virtual_device(
-      fmt::format("net_af_packet{},iface={},blocksz={},framesz={},framecnt={},qdisc_bypass=0",
-                  finder.count_before(), state.interface, kSlotsInBlock * kSlotSize, kSlotSize, slots));
+  const std::string specification = fmt::format(
+      "net_af_packet{},iface={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", finder.count_before(),
+      state.interface, block_size_for(static_cast<std::size_t>(getpagesize())), kSlotSize, slots);
+  std::uint16_t port_id = 0;
+  without_changing_interfaces([&] { port_id = eal.add_virtual_device(specification); });
   os::UniqueFd socket = finder.copy_new_socket();
-  accept_only(socket, is_own_host ? "udp dst port 4791 or arp or icmp or icmp6" : "udp dst port 4791");
-  if (is_own_host) receive_all_multicast(socket, state.interface);
+  accept_only(socket,
+              settings.is_own_host ? "udp dst port 4791 or arp or icmp or icmp6" : "udp dst port 4791");
+  if (settings.is_own_host) open_filter(socket, state.interface, PACKET_MR_ALLMULTI);
+  // A NIC drops the VLANs that the kernel has not asked for, unless it is promiscuous.
+  if (settings.is_tagged) open_filter(socket, state.interface, PACKET_MR_PROMISC);
   std::unique_ptr<PacketSocketLink> link;
   without_changing_interfaces(
       [&] { link = std::make_unique<PacketSocketLink>(port_id, std::move(socket), slots, state); });

@@ -15,9 +15,16 @@ namespace rocemu::dpdk {
 /// So this finds the socket and makes up for all that.
 class PacketSocketLink final : public EthernetLink {
  public:
-  /// `state` is kept up to date by its owner. With `is_own_host`, ARP and ICMP are received too.
+  struct Settings {
+    /// The daemon has addresses of its own, and so needs ARP and ICMP too.
+    bool is_own_host = false;
+    /// It has a VLAN that the kernel does not know of.
+    bool is_tagged = false;
+  };
+
+  /// `state` is kept up to date by its owner.
   static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const net::LinkState& state,
-                                                bool is_own_host);
+                                                Settings settings);
   PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
                    const net::LinkState& state);
 

@@ -25,7 +25,8 @@ class SocketFinder {
 };
 
 /// As they start, the drivers set the interface's MAC address and flags, and fail if they have no right to.
-/// This runs `start` on a thread where both calls succeed and do nothing.
+/// af_packet also joins the fanout group `pid ^ ifindex`, which may be another daemon's: it then fails, or
+/// shares that daemon's frames. This runs `start` on a thread where those calls succeed and do nothing.
 void without_changing_interfaces(const std::function<void()>& start);
 
 }  // namespace rocemu::dpdk

@@ -77,9 +77,10 @@ std::unique_ptr<XdpLink> XdpLink::open(const Eal& eal, const net::LinkState& sta
   const os::UniqueFd program = xdp_program_as_file();
   const SocketFinder finder{AF_XDP};
   // Busy polling would have the kernel wait for us before it receives anything, its own traffic included.
-  const std::uint16_t port_id =
-      eal.add_virtual_device(fmt::format("net_af_xdp{},iface={},busy_budget=0,xdp_prog=/proc/self/fd/{}",
-                                         finder.count_before(), state.interface, program.get()));
+  // Without it, DPDK waits up to a second whenever a NIC in zero-copy mode asks to be woken.
+  const std::uint16_t port_id = eal.add_virtual_device(
+      fmt::format("net_af_xdp{},iface={},busy_budget=0,force_copy=1,xdp_prog=/proc/self/fd/{}",
+                  finder.count_before(), state.interface, program.get()));
   std::unique_ptr<XdpLink> link;
   try {
     without_changing_interfaces([&] { link = std::make_unique<XdpLink>(port_id, state); });

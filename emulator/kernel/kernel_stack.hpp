@@ -4,6 +4,7 @@
 #include <map>
 
 #include "emulator/kernel/interface.hpp"
+#include "emulator/kernel/rivals.hpp"
 
 namespace rocemu::kernel {
 
@@ -23,6 +24,7 @@ class KernelStack final : public net::IpLayer {
     return interface_.queries().has_best_route_to(destination);
   }
   void solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) override;
+  std::optional<std::string> arp_rival() override { return arp_rival_of(interface_.state().interface); }
   void set_membership(const wire::IpAddress& group, bool is_member) override;
 
  private:

@@ -352,6 +352,59 @@ def test_ports_between_two_processes(scratch, keep, first, second, mtu):
     assert counted["drop_not_roce"] == counted["drop_truncated"] == counted["drop_bad_icrc"] == 0
 
 
+@pytest.mark.parametrize("leaver", ["server", "client"])
+def test_a_daemon_outlives_its_memif_peer_and_a_server_takes_the_next(scratch, keep, leaver):
+    host = keep(Namespace(scratch))
+
+    def options(role, addresses):
+        return f"--vdev net_memif0,role={role},socket=/link --mtu 4096 {ip_options(addresses)}"
+
+    server = keep(Rocemu(host, options("server", NEAR), NEAR))
+    client = keep(Rocemu(host, options("client", FAR), FAR))
+    leaving, staying = (server, client) if leaver == "server" else (client, server)
+    staying.await_link()
+    # UC, so that the daemon that stays goes on sending.
+    command = "ib_write_bw -c UC -b -F -D 600 -x 0"
+    leaving.serve_over_tcp(command)
+    stream = staying.start(f"{command} 127.0.0.1")
+    stream.await_that("frames flow", lambda: staying.counters()["rcvd_pkts"] > 1000)
+    leaving.daemon.terminate()
+    leaving.daemon.succeed()
+    wait_for("the port to go down", lambda: staying.port()["state"] == "DOWN")
+    staying.end_jobs()
+    if staying is server:
+        following = keep(Rocemu(host, options("client", FAR), FAR))
+        for rocemu in (server, following):
+            rocemu.await_link()
+        rping(server, following)
+
+
+def test_daemons_with_equal_pids_each_get_their_frames_and_start_on_an_interface_that_is_down(lan):
+    lan.host.run("ip link set eth0 down")
+    # Each is process 1 of its own namespace, so DPDK would choose one fanout group for both.
+    daemons = []
+    for number in (11, 12):
+        daemon = Rocemu(SimpleNamespace(folder=lan.host.folder,
+                                        start=lambda command: lan.host.start(f"unshare --pid --fork {command}")),
+                        f"--iface eth0 --ip 192.0.2.{number}/24", [f"192.0.2.{number}/24"], programs_on=lan.host)
+        daemon.daemon.await_that("the socket appears", daemon.socket.exists)
+        daemons.append(daemon)
+    lan.host.run("ip link set eth0 up")
+    for daemon in daemons:
+        daemon.await_link()
+        assert "3 packets received" in lan.far.machine.run(f"busybox ping -A -c 3 {daemon.addresses['ipv4']}")
+
+
+def test_the_service_level_is_the_vlan_priority(lan):
+    lan.host.add_addresses("eth0", NEAR)
+    tagged = [lan.keep(Rocemu(machine, f"--iface eth0 --ip {address} --vlan 5", [address]))
+              for machine, address in [(lan.host, "203.0.113.1/24"), (lan.far.machine, "203.0.113.2/24")]]
+    with lan.switch.watching("vlan pcp 3 ip saddr 203.0.113.1", "vlan pcp 5 ip saddr 203.0.113.2", "") as counts:
+        both_succeed(tagged[0].serve_over_tcp("ibv_rc_pingpong -g 0 -n 5 -l 3"),
+                     tagged[1].start("ibv_rc_pingpong -g 0 -n 5 -l 13 192.0.2.1"))
+    assert min(counts) > 0 and counts[0] + counts[1] == counts[2]
+
+
 @pytest.mark.parametrize("launcher, options, complaint", [
     ("", "--iface eth7", "there is no interface 'eth7' here: `ip link` lists"),
     ("", "--iface lo", "lo is no Ethernet interface"),

@@ -10,6 +10,7 @@
 #include "dpdk_port/xdp_link.hpp"
 #include "emulator/device/gid_table.hpp"
 #include "emulator/kernel/kernel_stack.hpp"
+#include "emulator/kernel/rivals.hpp"
 #include "emulator/net/own_stack.hpp"
 #include "emulator/os/log.hpp"
 
@@ -33,6 +34,40 @@ void warn_if_forwarding(const std::string& interface) {
           fmt::format("the kernel forwards on {0}, and so will also route what is meant for --ip: "
                       "set net.ipv4.conf.{0}.forwarding to 0, or use a macvlan that has it off",
                       interface));
+}
+
+void warn_of_arp_rival(const std::string& interface, net::IpLayer& layer) {
+  const std::optional<std::string> rival = layer.arp_rival();
+  if (!rival) return;
+  os::log(
+      os::LogLevel::kWarn,
+      fmt::format("{} shares a subnet with {} and answers ARP for it, so peers may send to the wrong one: "
+                  "run `sysctl net.ipv4.conf.all.arp_ignore=1`",
+                  *rival, interface));
+}
+
+void warn_of_roce_nic(const std::string& pci_address) {
+  os::log(os::LogLevel::kWarn,
+          fmt::format(
+              "the NIC {0} does RoCE itself, and may keep all frames for UDP port 4791: turn that off with "
+              "`devlink dev param set pci/{0} name enable_roce value false cmode driverinit` and "
+              "`devlink dev reload pci/{0}`",
+              pci_address));
+}
+
+/// Returns its full address.
+std::string check_nic(const std::string& given) {
+  std::string address = dpdk::check_pci_device(given);
+  // Only a Mellanox NIC still has interfaces here. DPDK would take all their frames, and reset their MTU.
+  if (const std::optional<std::string> interface = kernel::interface_in_use_on(address)) {
+    throw std::runtime_error{
+        fmt::format("--pci {0} would take all frames away from {1}, which the kernel is using: share it with "
+                    "--iface {1}, "
+                    "or remove its addresses and the interfaces on top of it",
+                    address, *interface)};
+  }
+  if (kernel::does_roce_itself(address)) warn_of_roce_nic(address);
+  return address;
 }
 
 }  // namespace
@@ -109,6 +144,8 @@ void Network::share_interfaces(host::Poller& poller) {
     if (is_own_host) warn_if_forwarding(name);
     layers.push_back(is_own_host ? own_stack_for(options_)
                                  : std::make_unique<kernel::KernelStack>(interface));
+    warn_of_arp_rival(name, *layers.back());
+    if (const std::optional<std::string> nic = kernel::roce_nic_below(name)) warn_of_roce_nic(*nic);
   }
 
   const std::size_t memory = interfaces_.size() * dpdk::EthernetPort::memory_needed(
@@ -123,21 +160,26 @@ void Network::share_interfaces(host::Poller& poller) {
       plug_in(dpdk::XdpLink::open(eal, interface.state()), std::move(layer),
               std::min(mtu, dpdk::XdpLink::kLargestMtu));
     } else {
-      plug_in(dpdk::PacketSocketLink::open(eal, interface.state(), is_own_host), std::move(layer), mtu);
+      plug_in(
+          dpdk::PacketSocketLink::open(eal, interface.state(),
+                                       {.is_own_host = is_own_host, .is_tagged = options_.vlan.has_value()}),
+          std::move(layer), mtu);
     }
   }
 }
 
 void Network::own_port() {
-  const dpdk::Eal& eal = eal_.emplace(dpdk::Eal::Settings{
-      .memory_bytes = dpdk::EthernetPort::memory_needed(dpdk::EthernetLink::kSettings),
-      .wants_hugepages = true,
-      .pci_device = options_.pci ? std::optional{dpdk::check_pci_device(*options_.pci)} : std::nullopt,
-      .more_arguments = options_.eal});
+  const dpdk::Eal& eal = eal_.emplace(
+      dpdk::Eal::Settings{.memory_bytes = dpdk::EthernetPort::memory_needed(dpdk::EthernetLink::kSettings),
+                          .wants_hugepages = true,
+                          .pci_device = options_.pci ? std::optional{check_nic(*options_.pci)} : std::nullopt,
+                          .more_arguments = options_.eal});
   const std::uint32_t mtu = options_.mtu.value_or(wire::mtu_within(kEthernetMtu));
-  const dpdk::OwnedLink::Settings settings{.mtu = std::max(kEthernetMtu, mtu + wire::kLongestHeaders)};
+  const dpdk::OwnedLink::Settings settings{
+      .mtu = mtu, .vlan_id = vlan_id(options_.vlan), .is_pci = options_.pci.has_value()};
   const std::uint16_t port =
-      options_.vdev ? eal.add_virtual_device(dpdk::fit_to_mtu(*options_.vdev, settings.mtu)) : eal.pci_port();
+      options_.vdev ? eal.add_virtual_device(dpdk::fit_to_mtu(*options_.vdev, settings.link_mtu()))
+                    : eal.pci_port();
   plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);
 }
 

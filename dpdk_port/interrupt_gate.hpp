@@ -1,0 +1,34 @@
+// Keeps DPDK's interrupt thread from running while a port is in use.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+namespace rocemu::dpdk {
+
+/// The memif driver unmaps its rings on that thread when the peer leaves, even in the middle of a burst. It
+/// offers no lock, but alarms run on the same thread. So an alarm's callback keeps the thread waiting, and
+/// lets it do its work for a moment a hundred times a second.
+class InterruptGate {
+ public:
+  /// Needs a running EAL.
+  InterruptGate();
+  InterruptGate(const InterruptGate&) = delete;
+  InterruptGate& operator=(const InterruptGate&) = delete;
+  ~InterruptGate();
+
+  /// Waits until the interrupt thread is idle, and keeps it so for as long as the lock is held.
+  [[nodiscard]] std::unique_lock<std::mutex> hold();
+
+ private:
+  static void on_alarm(void* gate);
+  bool set_alarm();
+  void park();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool is_parked_ = false;
+  bool is_ending_ = false;
+};
+
+}  // namespace rocemu::dpdk
