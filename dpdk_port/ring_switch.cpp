@@ -5,6 +5,7 @@
 #include <rte_mbuf.h>
 #include <rte_ring.h>
 
+#include <atomic>
 #include <stdexcept>
 
 #include "dpdk_port/ethernet_port.hpp"
@@ -60,8 +61,11 @@ class RingSwitch::Link final : public net::Port {
     owner_.forward_from(*this);
   }
   std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
+  std::optional<std::uint64_t> frames_forwarded() const override { return forwarded_; }
 
-  void deliver(std::span<void* const> frames) const {
+  void deliver(std::span<void* const> frames) {
+    // First, so that the count never falls short of a frame's place in the ring.
+    forwarded_ += frames.size();
     if (rte_ring_enqueue_bulk(inbound_.get(), frames.data(), static_cast<unsigned>(frames.size()), nullptr) ==
         0)
       throw std::logic_error{"the switch has more frames than buffers"};
@@ -74,6 +78,7 @@ class RingSwitch::Link final : public net::Port {
   Ring inbound_;
   Ring outbound_;
   EthernetPort port_;
+  std::atomic<std::uint64_t> forwarded_ = 0;
 };
 
 std::size_t RingSwitch::memory_needed(const net::SwitchPlan& plan) {

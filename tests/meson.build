@@ -13,7 +13,6 @@ test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: [wire
 
 subdir('analysis')
 subdir('core')
-subdir('simulator')
 subdir('rdmacm')
 
 core_deps = [rdmacm_core_dep, net_dep, replay_dep]
@@ -46,7 +45,20 @@ test('extra captures', core_test, args: '[extra-captures]', suite: 'core')
 
 simulator = executable(
   'simulator',
-  simulator_sources,
+  [
+    'simulator/call.cpp',
+    'simulator/call_simulation.cpp',
+    'simulator/capture_point.cpp',
+    'simulator/connection.cpp',
+    'simulator/flow.cpp',
+    'simulator/link.cpp',
+    'simulator/load_simulation.cpp',
+    'simulator/main.cpp',
+    'simulator/reliable_flow.cpp',
+    'simulator/reliable_plan.cpp',
+    'simulator/simulation.cpp',
+    'simulator/unreliable_flow.cpp',
+  ],
   dependencies: test_host_dep,
   build_by_default: false,
 )

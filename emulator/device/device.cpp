@@ -24,6 +24,18 @@ Counter counter_for(wire::ParseError error) {
   return Counter::kDropNotRoce;
 }
 
+// A switch that loses nothing takes frames only at its rate. With DCQCN the port's QPs share the line rate,
+// as on hardware, and a long burst would fill the queue that they are to keep short.
+std::optional<faults::Uplink> uplink_for(const transport::Tuning& tuning,
+                                         const std::optional<faults::SwitchSettings>& queue) {
+  constexpr std::size_t kDcqcnBurst = std::size_t{64} << 10U;
+  const bool is_lossless = queue && !queue->queue_bytes;
+  if (!tuning.uses_dcqcn)
+    return is_lossless ? std::optional{faults::Uplink{queue->rate, SIZE_MAX}} : std::nullopt;
+  return faults::Uplink{is_lossless ? std::min(queue->rate, tuning.dcqcn.line_rate) : tuning.dcqcn.line_rate,
+                        kDcqcnBurst};
+}
+
 }  // namespace
 
 Device::Device(DeviceConfig config)
@@ -34,7 +46,7 @@ Device::Device(DeviceConfig config)
       random_{config.random},
       keys_{config.random},
       groups_{limits_},
-      next_qpn_{config.first_qpn} {
+      first_qpn_{config.first_qpn} {
   add_port(std::move(config.port));
 }
 
@@ -45,6 +57,8 @@ Port& Device::add_port(PortConfig config) {
   const std::optional<faults::SwitchSettings> queue = config.switch_queue;
   Port& port = ports_.emplace_back(std::move(config), guid_, random_);
   if (queue) port.switch_queue_.emplace(*queue);
+  port.uplink_ = uplink_for(port.tuning, queue);
+  scheduler_.limit_port(port.number, port.tuning.port_window);
   local_ports_.push_back(&port);
   return port;
 }
@@ -97,6 +111,7 @@ bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire
 
 void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
   held_events_.now = now;
+  port.taken_ += frames.size();
   if (has_rules() || port.switch_queue_ || !port.held_in_.is_empty()) {
     for (const Bytes frame : std::exchange(frames, {})) hold_arrival(port, frame, now);
     release_arrivals(port, now);
@@ -106,6 +121,7 @@ void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
     receive_burst(port, frames.first(count), now);
     frames = frames.subspan(count);
   }
+  count_handled(port, now);
   fail_qps_of_overrun_cqs();
 }
 
@@ -194,8 +210,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
 std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
   held_events_.now = now;
   const bool is_held = has_rules() || !port.held_out_.is_empty();
-  if (port.switch_queue_)
-    buffers = buffers.first(std::min(buffers.size(), port.switch_queue_->room_to_send()));
+  if (port.uplink_) buffers = buffers.first(std::min(buffers.size(), port.uplink_->room(now)));
   // What is due goes first, and leaves less room for new frames. Those would pile up otherwise.
   const std::size_t released = is_held ? release_departures(port, buffers, now) : 0;
   buffers = buffers.subspan(released);
@@ -214,13 +229,14 @@ std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time n
   }
   port.counters.add(Counter::kSentPackets, batch.size());
   port.counters.add(Counter::kSentBytes, batch.bytes());
-  if (port.switch_queue_) port.switch_queue_->note_sent(batch.bytes(), now);
+  if (port.uplink_) port.uplink_->note_sent(batch.bytes(), now);
   if (!is_held) return batch.size();
   std::ranges::copy(whole, buffers.begin());
   return released + release_departures(port, buffers, now);
 }
 
 void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
+  port.is_transmitting_ = true;
   for (; !port.last_words_.empty() && batch.room() > 0; port.last_words_.pop_front())
     batch.add_copy(port.last_words_.front());
   // Before the QPs, so that data does not overtake the RTU of its connection.
@@ -228,6 +244,7 @@ void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
   scheduler_.transmit(port.number, batch, now);
   for (Tap* tap : port.taps_) tap->transmit(batch);
   fail_qps_of_overrun_cqs();
+  port.is_transmitting_ = false;
 }
 
 Time Device::next_deadline() const {
@@ -248,7 +265,13 @@ bool Device::resume(Time now) {
   held_events_.now = std::max(held_events_.now, now);
   bool has_resumed = scheduler_.resume(now);
   for (Port& port : ports_) has_resumed |= port.held_in_.next_due() <= now && release_arrivals(port, now);
-  return has_resumed;
+  return settle_overdue() || has_resumed;
+}
+
+bool Device::settle_overdue() {
+  if (is_removed() || !overdue_.advance(now())) return false;
+  fail_qps_of_overrun_cqs();
+  return true;
 }
 
 void Device::expire(Time now) {
@@ -260,7 +283,13 @@ void Device::expire(Time now) {
     const auto alone = act_alone();
     port.cm_.expire(now);
   }
-  scheduler_.expire(now);
+  scheduler_.reopen_windows(now);
+  for (unsigned count = 0; count < kMaxVisitsPerTurn; ++count) {
+    ScheduledQp* qp = scheduler_.take_expired(now);
+    if (qp == nullptr) break;
+    overdue_.add(*qp);
+  }
+  settle_overdue();
   fail_qps_of_overrun_cqs();
 }
 
@@ -269,12 +298,23 @@ ScheduledQp* Device::find_qp(wire::Qpn qpn) const {
   return found != qps_.end() ? found->second : nullptr;
 }
 
+bool Device::has_had_qp(wire::Qpn qpn) const {
+  return raw(qpn) >= abi::kFirstQpNumber && raw(qpn) < abi::kQpNumberLimit &&
+         (raw(qpn) + abi::kMaxQps - first_qpn_) % abi::kMaxQps < qps_created_;
+}
+
 // Numbers are reused as late as possible, since packets for a destroyed QP may still be on their way.
 wire::Qpn Device::unused_qpn() {
+  // A large table that grew would hold the engine while it moved all its QPs, so it grows for good while
+  // small.
+  constexpr std::size_t kSmallTable = 4096;
+  if (qps_.size() == kSmallTable && qps_.bucket_count() < limits_.max_qp) qps_.reserve(limits_.max_qp);
   while (true) {
     const wire::Qpn qpn{next_qpn_++};
     if (next_qpn_ == abi::kQpNumberLimit) next_qpn_ = abi::kFirstQpNumber;
-    if (!qps_.contains(qpn)) return qpn;
+    if (qps_.contains(qpn)) continue;
+    if (rules_ != nullptr) rules_->note_new_qp(name_, qpn);
+    return qpn;
   }
 }
 

@@ -8,6 +8,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/device/gate.hpp"
 #include "emulator/device/multicast_groups.hpp"
+#include "emulator/device/overdue_qps.hpp"
 #include "emulator/device/port.hpp"
 #include "emulator/device/scheduler.hpp"
 #include "emulator/device/xrc_domains.hpp"
@@ -51,6 +52,9 @@ class Device final : private transport::FirstRequestSink {
   /// Only before the first context.
   Port& add_port(PortConfig config);
 
+  /// For the built-in switch, once each port is plugged into that: all its devices, this one included.
+  void set_neighbours(std::vector<const Device*> devices) { overdue_.set_neighbours(std::move(devices)); }
+
   const std::string& name() const { return name_; }
   /// From the first MAC address, as Linux gives it to RoCE devices.
   std::uint64_t guid() const { return guid_; }
@@ -72,6 +76,8 @@ class Device final : private transport::FirstRequestSink {
   const std::unordered_map<wire::Qpn, ScheduledQp*>& qps() const { return qps_; }
   /// Null if there is none.
   ScheduledQp* find_qp(wire::Qpn qpn) const;
+  /// Whether that number has been given to a QP, which may be gone.
+  bool has_had_qp(wire::Qpn qpn) const;
   /// The last time that it has been given.
   Time now() const { return held_events_.now; }
 
@@ -108,10 +114,10 @@ class Device final : private transport::FirstRequestSink {
   std::size_t transmit(Port& port, std::span<MutableBytes> buffers, Time now);
 
   Time next_deadline() const;
-  /// Lets frames and QPs go on that were only waiting for their time. Unlike a timeout, that is never put
-  /// off. True if there were any.
+  /// Lets frames and QPs go on that were only waiting for their time, or for frames to be handled. True if
+  /// there were any.
   bool resume(Time now);
-  /// That, and the timers.
+  /// That, and the timers. On a wire, all the frames that arrived before `now` should have been received.
   void expire(Time now);
 
  private:
@@ -131,6 +137,7 @@ class Device final : private transport::FirstRequestSink {
   faults::Passage passage_in(const Port& port, const wire::Packet& packet, std::size_t frame_size) const;
   void hold_arrival(Port& port, Bytes frame, Time now);
   bool release_arrivals(Port& port, Time now);
+  void count_handled(Port& port, Time now) const;
   std::optional<transport::Cause> forced_refusal(const Port& port, const ScheduledQp& qp,
                                                  const wire::Packet& packet);
   /// Traces the frame, and holds it back if `is_held`.
@@ -144,6 +151,7 @@ class Device final : private transport::FirstRequestSink {
   /// For a packet that is not for one QP of a client.
   void receive_otherwise(Port& port, const wire::Packet& packet, Time now);
   std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;
+  bool settle_overdue();
   wire::Qpn unused_qpn();
   void save_last_words(ScheduledQp& qp) const;
   void fail_qps_of_overrun_cqs();
@@ -160,12 +168,14 @@ class Device final : private transport::FirstRequestSink {
   memory::ZeroSpace null_space_;
   transport::HeldEvents held_events_;
   Scheduler scheduler_;
+  OverdueQps overdue_{*this, scheduler_};
   MulticastGroups groups_;
   XrcDomains xrc_domains_;
   std::set<transport::EventSink*> clients_;
 
   std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
-  std::uint32_t next_qpn_;
+  std::uint32_t first_qpn_;
+  std::uint32_t next_qpn_ = first_qpn_;
   std::uint64_t qps_created_ = 0;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
   std::uint64_t device_memory_in_use_ = 0;

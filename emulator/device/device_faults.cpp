@@ -11,6 +11,13 @@ faults::Station station_of(const Port& port, const wire::IpAddress& address, wir
   return {.device = port.device_name, .port = port.number, .address = address, .qpn = qpn};
 }
 
+wire::Psn first_psn_of(const ScheduledQp* qp, const wire::Packet& packet, faults::Direction direction) {
+  if (qp == nullptr) return {};
+  const abi::QpAttributes& attributes = qp->context().attributes;
+  const bool is_requester = packet.opcode().is_response() == (direction == faults::Direction::kIn);
+  return wire::Psn{is_requester ? attributes.send_psn : attributes.receive_psn};
+}
+
 void meet_fate(Port& port, faults::HeldFrames& held, Bytes frame, const wire::Packet& packet,
                const faults::Fate& fate, Time now) {
   using Loss = faults::Fate::Loss;
@@ -58,7 +65,8 @@ faults::Passage Device::passage_in(const Port& port, const wire::Packet& packet,
           .direction = faults::Direction::kIn,
           .here = station_of(port, packet.route.destination, qpn),
           .remote_qpn =
-              qp != nullptr ? wire::Qpn{qp->context().attributes.remote_qpn} : packet.headers.deth.source_qp};
+              qp != nullptr ? wire::Qpn{qp->context().attributes.remote_qpn} : packet.headers.deth.source_qp,
+          .first_psn = first_psn_of(qp, packet, faults::Direction::kIn)};
 }
 
 void Device::hold_arrival(Port& port, Bytes frame, Time now) {
@@ -81,8 +89,21 @@ bool Device::release_arrivals(Port& port, Time now) {
   for (std::size_t first = 0; first < views.size(); first += transport::kBurstSize)
     receive_burst(
         port, std::span{views}.subspan(first, std::min(transport::kBurstSize, views.size() - first)), now);
+  count_handled(port, now);
   fail_qps_of_overrun_cqs();
   return !frames.empty();
+}
+
+// A frame in a queue that loses nothing is still on its way. The delay of a rule or of a finite queue is the
+// network's, which an ACK timer must see, so there a frame counts as handled unless it is overdue.
+void Device::count_handled(Port& port, Time now) const {
+  std::uint64_t handled = port.handled_.load(std::memory_order_relaxed);
+  if (port.switch_queue_ && port.switch_queue_->is_lossless() && !has_rules()) {
+    handled = std::max(handled, port.taken_ - std::min(port.taken_, port.held_in_.size()));
+  } else if (port.held_in_.next_due() > now) {
+    handled = port.taken_;
+  }
+  port.handled_.store(handled, std::memory_order_release);
 }
 
 std::optional<transport::Cause> Device::forced_refusal(const Port& port, const ScheduledQp& qp,
@@ -94,7 +115,6 @@ std::optional<transport::Cause> Device::forced_refusal(const Port& port, const S
 }
 
 void Device::see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_held, Time now) {
-  if (port.offloads_ip_checksum) wire::fill_in_ip_checksum(frame);
   wire::Packet packet;
   if (parse(frame, packet)) return;
   if (packet.opcode().has(wire::Extension::kDeth)) sender = packet.headers.deth.source_qp;
@@ -105,7 +125,8 @@ void Device::see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_h
                                 .frame_size = frame.size(),
                                 .direction = faults::Direction::kOut,
                                 .here = station_of(port, packet.route.source, sender),
-                                .remote_qpn = packet.headers.bth.dest_qp};
+                                .remote_qpn = packet.headers.bth.dest_qp,
+                                .first_psn = first_psn_of(find_qp(sender), packet, faults::Direction::kOut)};
   // Once the rules are gone, new frames only wait behind those that are already due.
   meet_fate(port, port.held_out_, frame, packet,
             has_rules() ? rules_->judge(passage, now) : faults::Fate{.due = now}, now);

@@ -9,6 +9,7 @@ device_lib = static_library(
     'device_faults.cpp',
     'gid_table.cpp',
     'multicast_groups.cpp',
+    'overdue_qps.cpp',
     'scheduler.cpp',
     'sizing.cpp',
     'xrc_domains.cpp',

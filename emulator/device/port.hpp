@@ -1,11 +1,13 @@
 // One port of a device, with its QP 1 and whatever else sends through it without a client's QP.
 #pragma once
 
+#include <atomic>
 #include <deque>
 
 #include "emulator/cm/agent.hpp"
 #include "emulator/faults/held_frames.hpp"
 #include "emulator/faults/switch_queue.hpp"
+#include "emulator/faults/uplink.hpp"
 
 namespace rocemu::device {
 
@@ -48,9 +50,17 @@ class Port : public transport::LocalPort {
   bool takes_frames(Time now) const { return !switch_queue_ || !switch_queue_->pushes_back(now); }
 
   /// When its link to the switch takes more.
-  Time sends_again_at() const { return switch_queue_ ? switch_queue_->sends_again_at() : Time{}; }
+  Time sends_again_at() const { return uplink_ ? uplink_->sends_again_at() : Time{}; }
   /// By rules, and by the switch's queue.
   std::size_t held_frames() const { return held_in_.size() + held_out_.size(); }
+
+  /// For a port of the built-in switch: gives the number of frames that the switch has queued for it so far.
+  void plug_into_switch(std::function<std::uint64_t()> forwarded) { forwarded_ = std::move(forwarded); }
+  // Any thread may ask for these two. Frames are handled in the order in which they are forwarded.
+  std::uint64_t frames_forwarded() const { return forwarded_(); }
+  std::uint64_t frames_handled() const { return handled_.load(std::memory_order_acquire); }
+  /// Such responses are no longer owed by any QP, and have not yet reached the link.
+  bool has_unsent_responses() const { return is_transmitting_ || !last_words_.empty(); }
 
   void attach(Tap& tap) { taps_.push_back(&tap); }
   void detach(Tap& tap) { std::erase(taps_, &tap); }
@@ -64,6 +74,12 @@ class Port : public transport::LocalPort {
   /// Acknowledgements that QPs still owed when they were destroyed or reset.
   std::deque<std::vector<std::byte>> last_words_;
   std::optional<faults::SwitchQueue> switch_queue_;
+  std::optional<faults::Uplink> uplink_;
+  std::function<std::uint64_t()> forwarded_;
+  std::uint64_t taken_ = 0;
+  std::atomic<std::uint64_t> handled_ = 0;
+  /// Another thread can see this, since a QP that fails stops its device in the middle of a batch.
+  bool is_transmitting_ = false;
   faults::HeldFrames held_in_;
   faults::HeldFrames held_out_;
   /// It is up while it has a link, and has not been cut off on purpose.

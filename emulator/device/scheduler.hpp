@@ -5,9 +5,13 @@
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
 
+#include "emulator/device/port_window.hpp"
 #include "emulator/transport/queue_pair.hpp"
 
 namespace rocemu::device {
+
+/// Bounds one turn when very many QPs become ready or time out together. The rest follow in the next.
+inline constexpr unsigned kMaxVisitsPerTurn = 256;
 
 /// A QP with the links that the scheduler needs. It leaves the scheduler when it is destroyed.
 class ScheduledQp : public transport::QueuePair {
@@ -20,8 +24,12 @@ class ScheduledQp : public transport::QueuePair {
 
   boost::intrusive::list_member_hook<AutoUnlink> acknowledging_link_;
   boost::intrusive::list_member_hook<AutoUnlink> ready_link_;
+  boost::intrusive::list_member_hook<AutoUnlink> window_link_;
   boost::intrusive::set_member_hook<AutoUnlink> paced_link_;
   boost::intrusive::set_member_hook<AutoUnlink> timer_link_;
+  PortWindow::Share share_;
+  /// Since when it has been in the ready list.
+  Time ready_since_{};
   /// While its rate holds it back.
   Time resume_at_ = kNever;
   /// Never later than the QP's deadline. Progress postpones deadlines all the time, so the timer is
@@ -33,19 +41,30 @@ class ScheduledQp : public transport::QueuePair {
 
 class Scheduler {
  public:
+  /// Only before the port's first QP.
+  void limit_port(std::uint8_t port, std::uint64_t window) { lists_of(port).window = PortWindow{window}; }
+
   /// Something has happened to the QP, so it may have packets to send or a new deadline.
   void activate(ScheduledQp& qp);
 
-  bool has_ready_qps(std::uint8_t port) const { return !lists_[port - abi::kFirstPort].ready.empty(); }
+  bool has_ready_qps(std::uint8_t port) const {
+    const Lists& lists = lists_[port - abi::kFirstPort];
+    return !lists.ready.empty() || lists.admits_waiting_qp();
+  }
   /// Acknowledgements go first, since they are small and a peer's timer waits on them. Then the QPs
   /// take turns, each for as much of a batch as it can use.
   void transmit(std::uint8_t port, transport::FrameBatch& batch, Time now);
 
   /// Nothing is due before this.
-  Time next_deadline() const { return std::min(next_timer(), next_resumption()); }
+  Time next_deadline() const;
   /// Gives a turn to the QPs that their rates have held back. True if there were any.
   bool resume(Time now);
-  void expire(Time now);
+  void reopen_windows(Time now);
+  /// The next QP whose deadline has come, if any is found in a bounded search. Its timer is not watched again
+  /// until one of the two calls below.
+  ScheduledQp* take_expired(Time now);
+  void expire(ScheduledQp& qp);
+  void watch_again(ScheduledQp& qp);
 
  private:
   template <auto When>
@@ -65,14 +84,25 @@ class Scheduler {
 
   Time next_timer() const { return timers_.empty() ? kNever : timers_.begin()->wake_at_; }
   Time next_resumption() const { return paced_.empty() ? kNever : paced_.begin()->resume_at_; }
-  void watch_pace(ScheduledQp& qp);
-  void watch_deadline(ScheduledQp& qp);
 
   struct Lists {
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::acknowledging_link_>, NoSize> acknowledging;
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::ready_link_>, NoSize> ready;
+    /// They have new requests, for which the window has had no room.
+    boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::window_link_>, NoSize> waiting;
+    PortWindow window;
+
+    bool admits_waiting_qp() const { return !waiting.empty() && window.has_room(); }
   };
 
+  Lists& lists_of(std::uint8_t port) { return lists_[port - abi::kFirstPort]; }
+  void make_ready(Lists& lists, ScheduledQp& qp) const;
+  void give_turn(Lists& lists, ScheduledQp& qp, transport::FrameBatch& batch, bool has_new_requests);
+  void watch_pace(ScheduledQp& qp);
+  void watch_deadline(ScheduledQp& qp);
+
+  /// The last that it has been given.
+  Time now_{};
   /// By port.
   std::array<Lists, abi::kMaxPorts> lists_;
   Agenda<&ScheduledQp::timer_link_, &ScheduledQp::wake_at_> timers_;

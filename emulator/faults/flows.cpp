@@ -5,7 +5,7 @@
 namespace rocemu::faults {
 namespace {
 
-constexpr std::size_t kMostFlows = 1 << 16;
+constexpr std::uint32_t kNoRank = UINT32_MAX;
 constexpr std::size_t kMostRepeats = 1024;
 
 }  // namespace
@@ -22,7 +22,8 @@ std::uint64_t Flows::Trail::attempt_at(std::int64_t position) {
   return std::uint64_t{generation} << 32U | ++repeats[position];
 }
 
-Flows::Identity Flows::identify(const wire::Packet& packet, const Station& from, const Station& to) {
+Flows::Identity Flows::identify(const wire::Packet& packet, const Station& from, const Station& to,
+                                wire::Psn first_psn) {
   if (flows_.size() == kMostFlows) {
     flows_.clear();
     flow_counts_.clear();
@@ -32,17 +33,16 @@ Flows::Identity Flows::identify(const wire::Packet& packet, const Station& from,
   const Station& requester = is_response ? to : from;
   const Station& responder = is_response ? from : to;
   const Hosts hosts{requester.address, responder.address};
-  const auto [entry, is_new] = flows_.try_emplace({hosts, requester.qpn, responder.qpn});
+  const auto [entry, is_new] = flows_.try_emplace({hosts, requester.qpn, responder.qpn, first_psn.raw()});
   Flow& flow = entry->second;
   if (is_new) {
-    flow = {.hash = wire::Mixer{}
-                        .add(hosts.first)
-                        .add(hosts.second)
-                        .add(flow_counts_[hosts]++)
-                        .add(generation_)
-                        .hash(),
-            .origin = packet.psn()};
+    wire::Mixer ends;
+    for (const Station* end : {&requester, &responder})
+      ends.add(end->address).add(end->qp_rank.value_or(kNoRank));
+    const std::uint64_t earlier = flow_counts_[ends.hash()]++;
+    flow = {.hash = ends.add(earlier).add(generation_).hash(), .origin = packet.psn()};
   }
+
   const std::uint64_t direction = wire::Mixer{}.add(flow.hash).add(is_response ? 1 : 0).hash();
   Trail& trail = flow.trails.at(is_response ? 1 : 0);
   const wire::Psn highest = flow.origin + static_cast<std::uint64_t>(trail.highest);

@@ -8,19 +8,23 @@
 
 namespace rocemu::faults {
 
-/// QP numbers, first PSNs and timing all differ between runs. So a packet is known by its two hosts, by which
-/// of their flows it is in, by how far its PSN is from that flow's first, and by how often it has come
-/// before.
+/// QP numbers, first PSNs and timing all differ between runs. So a packet is known by its two hosts, by the
+/// order in which its QPs were created, by how far its PSN is from its flow's first, and by how often it has
+/// come before.
 class Flows {
  public:
+  /// Beyond this, all are forgotten.
+  static constexpr std::size_t kMostFlows = 1 << 19;
+
   struct Identity {
     /// The same for all packets that go one way between two QPs.
     std::uint64_t flow = 0;
     std::uint64_t packet = 0;
   };
 
-  /// Once for each time that a packet passes.
-  Identity identify(const wire::Packet& packet, const Station& from, const Station& to);
+  /// Once for each time that a packet passes. A QP that is used again with another `first_psn` starts a new
+  /// flow.
+  Identity identify(const wire::Packet& packet, const Station& from, const Station& to, wire::Psn first_psn);
 
  private:
   /// The requests of a flow, or the responses to them.
@@ -39,8 +43,9 @@ class Flows {
   };
   using Hosts = std::pair<wire::IpAddress, wire::IpAddress>;
 
-  std::map<std::tuple<Hosts, wire::Qpn, wire::Qpn>, Flow> flows_;
-  std::map<Hosts, std::uint64_t> flow_counts_;
+  std::map<std::tuple<Hosts, wire::Qpn, wire::Qpn, std::uint32_t>, Flow> flows_;
+  /// By the hash of two hosts and two ranks. Several flows share one if a QP is not ours, or is used again.
+  std::map<std::uint64_t, std::uint64_t> flow_counts_;
   /// The same, for when all flows are forgotten.
   std::uint64_t generation_ = 0;
 };

@@ -34,6 +34,8 @@ struct Station {
   wire::IpAddress address{};
   /// Zero if it is not known.
   wire::Qpn qpn{};
+  /// For a client's QP of ours: its place in the order in which its device has created them.
+  std::optional<std::uint32_t> qp_rank{};
 };
 
 /// Which packets `opcode=` stands for.

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "emulator/abi/limits.hpp"
 #include "wire/mixer.hpp"
 
 namespace rocemu::faults {
@@ -17,17 +18,21 @@ std::uint64_t draw(std::uint64_t salt, std::uint64_t packet, std::uint64_t purpo
 double as_share(std::uint64_t random) { return static_cast<double>(random >> 11U) * 0x1p-53; }
 
 /// For a packet that the rule selects.
-bool is_hit(RuleSet::Entry& entry, std::uint64_t packet) {
+bool is_hit(RuleSet::Entry& entry, Flows::Identity identity) {
   const Rule& rule = entry.rule;
   ++entry.matches;
-  if (entry.left_in_burst == 0) {
+  // How flows interleave depends on timing, so a burst that spread over several would not repeat.
+  const std::uint64_t scope = rule.probability ? identity.flow : 0;
+  if (const auto burst = entry.left_in_burst.find(scope); burst != entry.left_in_burst.end()) {
+    if (--burst->second == 0) entry.left_in_burst.erase(burst);
+  } else {
     const bool starts = rule.probability
-                            ? as_share(draw(entry.salt, packet, 0)) < *rule.probability
+                            ? as_share(draw(entry.salt, identity.packet, 0)) < *rule.probability
                             : (!rule.nth && !rule.burst) || entry.matches == rule.nth.value_or(1);
     if (!starts) return false;
-    entry.left_in_burst = rule.burst.value_or(1);
+    if (entry.left_in_burst.size() == Flows::kMostFlows) entry.left_in_burst.clear();
+    if (rule.burst > 1) entry.left_in_burst.emplace(scope, *rule.burst - 1);
   }
-  --entry.left_in_burst;
   ++entry.hits;
   return true;
 }
@@ -69,6 +74,9 @@ void apply(RuleSet::Entry& entry, const Passage& passage, std::uint64_t random, 
 std::uint32_t RuleSet::add(std::span<const Rule> rules) {
   if (entries_.size() + rules.size() > kMostRules)
     throw std::invalid_argument{fmt::format("a daemon has at most {} rules", kMostRules)};
+  if (entries_.empty()) {
+    for (auto& [device, numbering] : numberings_) numbering.origin = numbering.newest;
+  }
   const std::uint32_t first_id = last_id_ + 1;
   for (const Rule& rule : rules) {
     // From its text, so that other rules do not change its choices.
@@ -94,19 +102,32 @@ void RuleSet::clear() {
   leaving_ = arriving_ = executed_ = {};
 }
 
+void RuleSet::note_new_qp(const std::string& device, wire::Qpn qpn) {
+  numberings_.try_emplace(device, Numbering{.origin = wire::Qpn{raw(qpn) - 1}}).first->second.newest = qpn;
+}
+
+Station RuleSet::ranked(Station station) const {
+  const auto numbering = numberings_.find(station.device);
+  const std::uint32_t qpn = raw(station.qpn);
+  if (numbering != numberings_.end() && qpn >= abi::kFirstQpNumber && qpn < abi::kQpNumberLimit)
+    station.qp_rank = (qpn + abi::kMaxQps - raw(numbering->second.origin)) % abi::kMaxQps;
+  return station;
+}
+
 Station RuleSet::other_end(const Passage& passage) const {
   const wire::Route& route = passage.packet.route;
   Station there = locate_(passage.direction == Direction::kOut ? route.destination : route.source);
   there.qpn = passage.remote_qpn;
-  return there;
+  return ranked(std::move(there));
 }
 
 Fate RuleSet::judge(const Passage& passage, Time now) {
-  const Station& here = passage.here;
+  const Station here = ranked(passage.here);
   const Station there = other_end(passage);
   const bool is_leaving = passage.direction == Direction::kOut;
-  const Flows::Identity identity = is_leaving ? leaving_.identify(passage.packet, here, there)
-                                              : arriving_.identify(passage.packet, there, here);
+  const Flows::Identity identity = is_leaving
+                                       ? leaving_.identify(passage.packet, here, there, passage.first_psn)
+                                       : arriving_.identify(passage.packet, there, here, passage.first_psn);
   Fate fate{.flow = identity.flow, .due = now};
   for (Entry& entry : entries_) {
     const Rule& rule = entry.rule;
@@ -115,7 +136,7 @@ Fate RuleSet::judge(const Passage& passage, Time now) {
     // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
     if (!is_leaving && !there.device.empty() && rule.selects(passage.packet, Direction::kOut, there, here))
       continue;
-    if (is_hit(entry, identity.packet)) apply(entry, passage, draw(entry.salt, identity.packet, 1), fate);
+    if (is_hit(entry, identity)) apply(entry, passage, draw(entry.salt, identity.packet, 1), fate);
     if (fate.loss != Fate::Loss::kNone) break;
   }
   return fate;
@@ -124,10 +145,11 @@ Fate RuleSet::judge(const Passage& passage, Time now) {
 std::optional<Action> RuleSet::judge_request(const Passage& passage) {
   if (std::ranges::none_of(entries_, &Rule::forces_nak, &Entry::rule)) return std::nullopt;
   const Station there = other_end(passage);
-  const std::uint64_t packet = executed_.identify(passage.packet, there, passage.here).packet;
+  const Flows::Identity identity =
+      executed_.identify(passage.packet, there, ranked(passage.here), passage.first_psn);
   for (Entry& entry : entries_) {
     if (entry.rule.forces_nak() && entry.rule.selects(passage.packet, Direction::kIn, passage.here, there) &&
-        is_hit(entry, packet))
+        is_hit(entry, identity))
       return entry.rule.action;
   }
   return std::nullopt;

@@ -19,6 +19,8 @@ struct Passage {
   Station here;
   /// The QP at the other end, if it is known.
   wire::Qpn remote_qpn{};
+  /// The `sq_psn` or `rq_psn` that the QP here was given for this flow.
+  wire::Psn first_psn{};
 };
 
 struct Fate {
@@ -47,7 +49,8 @@ class RuleSet {
     std::uint64_t matches = 0;
     std::uint64_t hits = 0;
     std::uint64_t overflows = 0;
-    std::uint64_t left_in_burst = 0;
+    /// Of each burst that has not ended. Those that chance starts are by flow, and any other is under zero.
+    std::map<std::uint64_t, std::uint64_t> left_in_burst{};
     std::uint64_t salt = 0;
     /// For a rate, one at each port in each direction.
     std::map<std::tuple<std::string, std::uint8_t, Direction>, Bottleneck> bottlenecks{};
@@ -67,17 +70,30 @@ class RuleSet {
   bool remove(std::uint32_t id);
   void clear();
 
+  /// For every QP, also while there is no rule.
+  void note_new_qp(const std::string& device, wire::Qpn qpn);
+
   Fate judge(const Passage& passage, Time now);
   /// For a request that its responder is about to execute.
   std::optional<Action> judge_request(const Passage& passage);
 
  private:
+  /// A device numbers its QPs in a circle.
+  struct Numbering {
+    wire::Qpn newest{};
+    /// The newest when the first of the present rules was added. Ranks count from it, so that what the daemon
+    /// did before changes nothing.
+    wire::Qpn origin{};
+  };
+
+  Station ranked(Station station) const;
   Station other_end(const Passage& passage) const;
 
   std::uint64_t seed_;
   std::function<Station(const wire::IpAddress&)> locate_;
   std::list<Entry> entries_;
   std::uint32_t last_id_ = 0;
+  std::map<std::string, Numbering> numberings_;
   /// A packet can pass each of these once on its way.
   Flows leaving_;
   Flows arriving_;

@@ -5,7 +5,6 @@
 
 #include "emulator/faults/rule_set.hpp"
 #include "wire/congestion.hpp"
-#include "wire/frame_draft.hpp"
 
 namespace rocemu::faults {
 
@@ -23,26 +22,16 @@ struct SwitchSettings {
 
 class SwitchQueue {
  public:
-  explicit SwitchQueue(const SwitchSettings& settings)
-      : settings_{settings}, link_{settings.rate}, uplink_{settings.rate} {}
+  explicit SwitchQueue(const SwitchSettings& settings) : settings_{settings}, link_{settings.rate} {}
+
+  bool is_lossless() const { return !settings_.queue_bytes; }
 
   /// True while the switch takes no more frames for this port.
   bool pushes_back(Time now) const {
     constexpr std::size_t kLeastDepth = std::size_t{256} << 10U;
-    return !settings_.queue_bytes &&
+    return is_lossless() &&
            link_.queued_bytes(now) >
                std::max(kLeastDepth, std::min(2 * settings_.marks_all_from, kMostHeldBytes / 2));
-  }
-
-  // A switch that loses nothing also takes frames only at its rate. They then wait in their QPs, where no
-  // retry timer runs for them.
-  Time sends_again_at() const { return uplink_.busy_until() - kUplinkLead; }
-  std::size_t room_to_send() const {
-    const double bytes = settings_.rate / 8 * std::chrono::duration<double>{kUplinkLead}.count();
-    return settings_.queue_bytes ? SIZE_MAX : 1 + (static_cast<std::size_t>(bytes) / wire::kMaxFrameSize);
-  }
-  void note_sent(std::size_t bytes, Time now) {
-    if (!settings_.queue_bytes) uplink_.enqueue(bytes, SIZE_MAX, now);
   }
 
   /// True if it is the switch that marks the packet.
@@ -62,8 +51,6 @@ class SwitchQueue {
   }
 
  private:
-  static constexpr Time kUplinkLead = std::chrono::microseconds{500};
-
   double share_marked_at(std::size_t depth) const {
     if (depth <= settings_.marks_from) return 0;
     if (depth >= settings_.marks_all_from) return 1;
@@ -73,7 +60,6 @@ class SwitchQueue {
 
   SwitchSettings settings_;
   Bottleneck link_;
-  Bottleneck uplink_;
   // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
   std::minstd_rand random_{1};
 };

@@ -31,6 +31,7 @@ class CapturingPort final : public net::Port {
   }
 
   std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
+  std::optional<std::uint64_t> frames_forwarded() const override { return port_.frames_forwarded(); }
 
  private:
   net::Port& port_;

@@ -102,14 +102,6 @@ void Crew::serve(Member& member) {
   }
 }
 
-// A thread that has lost its core must not look like a lost packet to the others.
-Time Crew::time_of_slowest() const {
-  Time slowest = kNever;
-  for (const Member& member : members_)
-    slowest = std::min(slowest, member.last_turn.load(std::memory_order_relaxed));
-  return slowest;
-}
-
 void Crew::take_turns(Member& member) {
   for (os::Courtesy courtesy; is_working_;) {
     // A mutex is not fair, and this thread would have its own again before the waiting one woke up.
@@ -119,9 +111,8 @@ void Crew::take_turns(Member& member) {
     }
     const Time now = read_monotonic_clock() - time_held_;
     std::unique_lock lock{member.turn};
-    const bool worked = member.data_path.turn(now, time_of_slowest());
+    const bool worked = member.data_path.turn(now);
     lock.unlock();
-    member.last_turn.store(now, std::memory_order_relaxed);
     if (polls_purely_) continue;
     const Time since_work = now - last_work_.load(std::memory_order_relaxed);
     if (worked && since_work > kCrewPatience / 8) last_work_.store(now, std::memory_order_relaxed);

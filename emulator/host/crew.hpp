@@ -31,7 +31,7 @@ class Crew {
   void work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held);
 
  private:
-  struct Member final : device::Gate {
+  struct alignas(abi::kCacheLine) Member final : device::Gate {
     Member(Crew& of, const ControlServer& server) : crew{of}, data_path{server} {}
     void enter() override;
     void leave() override;
@@ -41,14 +41,11 @@ class Crew {
     /// Held for each turn, except while it waits at the gate.
     std::mutex turn;
     unsigned depth = 0;
-    /// When the last turn that it has finished began.
-    alignas(abi::kCacheLine) std::atomic<Time> last_turn{};
     std::jthread thread;
   };
 
   void serve(Member& member);
   void take_turns(Member& member);
-  Time time_of_slowest() const;
   void call_off();
   void end();
 

@@ -1,26 +1,23 @@
 #include "emulator/host/data_path.hpp"
 
 namespace rocemu::host {
-namespace {
-
-/// While frames are moving, the answer that a timer waits for may be among them. Timers then fire this late.
-constexpr Time kTimerGrace = std::chrono::milliseconds{2};
-
-}  // namespace
 
 void DataPath::add(Adapter& adapter) {
   devices_.push_back(&adapter.device);
-  for (const Cable& cable : adapter.cables) paths_.push_back({cable, adapter.device});
+  for (const Cable& cable : adapter.cables)
+    paths_.push_back({cable, adapter.device,
+                      cable.link.frames_forwarded() ? std::nullopt : std::optional{TimerHorizon{}}});
 }
 
-bool DataPath::turn(Time now, Time latest_timer) {
+bool DataPath::turn(Time now) {
   bool worked = false;
   for (const Path& path : paths_) path.link.tick(now);
   for (device::Device* device : devices_) worked |= device->resume(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
   worked |= receive(now);
-  worked |= expire_timers(std::min(worked ? now - kTimerGrace : now, latest_timer));
+  worked |= expire_timers(now);
+  has_worked_ = worked;
   return worked;
 }
 
@@ -51,9 +48,10 @@ bool DataPath::transmit(Time now) {
 
 bool DataPath::receive(Time now) {
   bool worked = false;
-  for (const Path& path : paths_) {
+  for (Path& path : paths_) {
     if (!path.port.takes_frames(now)) continue;
     const std::span<const Bytes> frames = path.link.receive();
+    if (path.horizon) path.horizon->note_turn(now, frames.size(), has_worked_);
     if (frames.empty()) continue;
     path.device.receive(path.port, frames, now);
     worked = true;
@@ -61,7 +59,9 @@ bool DataPath::receive(Time now) {
   return worked;
 }
 
-bool DataPath::expire_timers(Time up_to) {
+bool DataPath::expire_timers(Time now) {
+  Time up_to = now;
+  for (const Path& path : paths_) up_to = path.horizon ? std::min(up_to, path.horizon->get()) : up_to;
   bool worked = false;
   for (device::Device* device : devices_) {
     if (device->next_deadline() > up_to) continue;

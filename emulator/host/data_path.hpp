@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emulator/host/control_server.hpp"
+#include "emulator/host/timer_horizon.hpp"
 
 namespace rocemu::host {
 
@@ -9,15 +10,16 @@ class DataPath {
  public:
   struct Path : Cable {
     device::Device& device;
+    /// None on the built-in switch, where a device can see what is still on its way.
+    std::optional<TimerHorizon> horizon;
   };
 
   explicit DataPath(const ControlServer& server) : server_{server} {}
   void add(Adapter& adapter);
 
   const std::vector<Path>& paths() const { return paths_; }
-  /// One bounded step for every device. True if there was anything to do. No timer later than `latest_timer`
-  /// fires.
-  bool turn(Time now, Time latest_timer = kNever);
+  /// One bounded step for every device. True if there was anything to do.
+  bool turn(Time now);
   /// Whether a program seems to be spinning on memory, by what has arrived since the last call.
   bool is_memory_awaited();
 
@@ -31,11 +33,12 @@ class DataPath {
   bool collect_doorbells();
   bool transmit(Time now);
   bool receive(Time now);
-  bool expire_timers(Time up_to);
+  bool expire_timers(Time now);
 
   const ControlServer& server_;
   std::vector<device::Device*> devices_;
   std::vector<Path> paths_;
+  bool has_worked_ = false;
   Arrivals arrivals_;
   bool is_memory_awaited_ = false;
 };

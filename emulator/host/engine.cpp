@@ -17,6 +17,17 @@ constexpr Time kLongestLeave = 200ms;
 /// A port that pushes back has no way to wake the engine.
 constexpr Time kBackPressureRetry = 500us;
 
+void introduce_neighbours(Adapters& adapters) {
+  std::vector<const device::Device*> on_switch;
+  for (const Adapter& adapter : adapters) {
+    if (!adapter.cables.front().link.frames_forwarded()) continue;
+    on_switch.push_back(&adapter.device);
+    for (const Cable& cable : adapter.cables)
+      cable.port.plug_into_switch([&link = cable.link] { return link.frames_forwarded().value_or(0); });
+  }
+  for (Adapter& adapter : adapters) adapter.device.set_neighbours(on_switch);
+}
+
 }  // namespace
 
 Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings)
@@ -26,6 +37,7 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const 
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
   server.set_clock([this] { return read_clock(); });
+  introduce_neighbours(adapters);
   for (Adapter& adapter : adapters) data_path_.add(adapter);
   for (const DataPath::Path& path : data_path_.paths()) {
     if (path.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, path.device, path.link);

@@ -1,6 +1,7 @@
 // An Ethernet port that moves frames in bursts and never blocks.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "wire/bytes.hpp"
@@ -40,6 +41,9 @@ class Port {
 
   /// Of its pool, those that hold a frame or wait in a NIC for one.
   virtual std::size_t buffers_in_use() const { return 0; }
+
+  /// Only on the built-in switch: how many frames it has queued for this port so far. Any thread may ask.
+  virtual std::optional<std::uint64_t> frames_forwarded() const { return std::nullopt; }
 
   virtual WakeUp wake_up() const { return {}; }
   /// On every turn, and no later than the deadline.

@@ -17,6 +17,8 @@ class Dcqcn {
 
   void on_notice(const DcqcnParameters& parameters, Time now);
   void advance(const DcqcnParameters& parameters, Time now);
+  /// A QP that could send nothing could get no CNP, so that time does not show that the congestion has eased.
+  void postpone_increase(Time by) { next_increase_ += by; }
 
  private:
   void increase(const DcqcnParameters& parameters);

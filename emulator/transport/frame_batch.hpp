@@ -47,7 +47,25 @@ class FrameBatch {
 
   std::size_t size() const { return size_; }
   std::size_t bytes() const { return bytes_; }
-  std::size_t room() const { return buffers_.size() - size_; }
+  std::size_t room() const { return end_ - size_; }
+
+  /// What one QP may add in its turn.
+  struct Allowance {
+    std::size_t frames = kBurstSize;
+    /// Without it, the QP only answers its peer, and repeats what it has sent before.
+    bool has_new_requests = true;
+  };
+  void allow(Allowance allowance) {
+    end_ = std::min(buffers_.size(), size_ + allowance.frames);
+    admits_new_requests_ = allowance.has_new_requests;
+    has_refused_request_ = false;
+  }
+  bool admits_new_request() {
+    has_refused_request_ = !admits_new_requests_;
+    return admits_new_requests_;
+  }
+  /// Since the last allowance.
+  bool has_refused_request() const { return has_refused_request_; }
 
   /// What a frame is, without parsing it.
   struct Summary {
@@ -139,6 +157,9 @@ class FrameBatch {
 
   std::span<MutableBytes> buffers_;
   std::size_t size_ = 0;
+  std::size_t end_ = buffers_.size();
+  bool admits_new_requests_ = true;
+  bool has_refused_request_ = false;
   std::size_t bytes_ = 0;
   /// Of each buffer.
   std::size_t capacity_ = 0;

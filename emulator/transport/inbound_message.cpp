@@ -175,7 +175,7 @@ abi::Completion receive_completion(const wire::Packet& last, std::uint64_t lengt
 
 void drop_unreliably(QpContext& qp, const Rejection& rejection) {
   const Consequence consequence = consequence_of(rejection.cause);
-  qp.count(consequence.counter);
+  qp.count(counter_of(rejection));
   qp.arrival.rejection = rejection;
   // A bad receive is the program's own fault. A message that is too large is not, and any sender
   // could otherwise end an unreliable QP.

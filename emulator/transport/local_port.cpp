@@ -24,7 +24,7 @@ void check_destination(const wire::IpAddress& source, const wire::IpAddress& des
 
 /// The priority is the low three bits of the service level, as on ConnectX.
 std::optional<wire::VlanTag> with_priority(std::optional<wire::VlanTag> tag, unsigned service_level) {
-  if (tag && service_level != 0) tag->priority = service_level & 7U;
+  if (tag) tag->priority = service_level & 7U;
   return tag;
 }
 

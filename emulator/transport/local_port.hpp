@@ -27,7 +27,6 @@ struct LocalPort {
   bool is_up = true;
   /// The kernel interface that it shares, if any.
   std::string interface{};
-  bool offloads_ip_checksum = false;
   /// The MAC address of the next hop towards an IP address, if there is one.
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
   /// For a port that has to ask for its neighbours. It starts that, and tells how far it has come.

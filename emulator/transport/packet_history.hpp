@@ -26,7 +26,6 @@ class PacketHistory {
 
   void note(Time time, wire::Psn psn, wire::Opcode opcode, wire::Syndrome syndrome, bool is_sent) {
     const Entry packet{time, psn, 1, opcode, syndrome, is_sent};
-    if (!packet.is_sent && packet.opcode.is_response()) last_reply_ = packet;
     Entry& newest = entries_[(count_ - 1) % kSize];
     if (packet.opcode.position() == wire::Position::kMiddle && packet.opcode == newest.opcode &&
         packet.is_sent == newest.is_sent && packet.psn == newest.psn + newest.packets) {
@@ -34,6 +33,11 @@ class PacketHistory {
     } else {
       entries_[count_++ % kSize] = packet;
     }
+  }
+
+  /// Only for one that has come from the QP's peer.
+  void note_reply(Time time, wire::Psn psn, wire::Opcode opcode, wire::Syndrome syndrome) {
+    last_reply_ = {time, psn, 1, opcode, syndrome};
   }
 
   const std::optional<Entry>& last_reply() const { return last_reply_; }

@@ -31,8 +31,11 @@ void QpContext::fail(Failure why) {
 }
 
 void QpContext::explain(Failure why) {
+  if (events.has_departed()) return events.explain_failure(qpn, {});
   failure = std::move(why);
   count(Counter::kQpFailures);
+  if (failure.status == abi::Status::kRetryExceeded) count(Counter::kRetriesExceeded);
+  if (failure.status == abi::Status::kRnrRetryExceeded) count(Counter::kRnrRetriesExceeded);
   events.explain_failure(qpn, failure.reason);
 }
 

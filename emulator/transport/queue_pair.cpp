@@ -143,7 +143,6 @@ void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, s
   context_.counters.add(Counter::kReceivedPackets);
   context_.counters.add(Counter::kReceivedBytes,
                         ethernet_size(packet.route) + packet.covered.size() + wire::kIcrcSize);
-  if (packet.opcode() == wire::kCongestionNotice) return on_congestion_notice(now);
 
   context_.arrival = {.packet = &packet, .forced = forced};
   if (const std::optional<Counter> reason = admit(packet, port)) {
@@ -158,9 +157,11 @@ void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, s
 }
 
 void QueuePair::dispatch(const wire::Packet& packet, Time now) {
+  if (packet.opcode() == wire::kCongestionNotice) return on_congestion_notice(now);
   if (is_marked_congested(packet.route)) on_congestion_mark(packet, now);
   context_.forget_srq_if_gone();
   if (packet.opcode().is_response()) {
+    context_.history.note_reply(now, packet.psn(), packet.opcode(), packet.headers.aeth.syndrome);
     requester_->receive(packet, now);
   } else {
     if (!std::exchange(has_had_request_, true) && context_.type != QpType::kUd) on_first_request();

@@ -44,17 +44,26 @@ class QueuePair {
   /// Stops when the batch is full, or when there is nothing more to send for now. True if it needs another
   /// turn.
   bool transmit(FrameBatch& batch, Time now);
+  bool owes_response() const { return responder_ && responder_->owes_response(); }
   bool owes_acknowledgement() const { return responder_ && responder_->owes_acknowledgement(); }
   /// Only if one is owed.
   void transmit_acknowledgement(FrameBatch& batch, Time now);
 
   Time deadline() const { return requester_ ? requester_->deadline() : kNever; }
+  bool awaits_response() const { return requester_ && requester_->awaits_response(); }
+  // Only at its deadline.
   void expire();
+  void postpone_timeout(Time now) { requester_->postpone_timeout(now); }
+
+  std::uint64_t outstanding_packets() const { return requester_ ? requester_->outstanding_packets() : 0; }
+  /// For this long it had packets to send, and its port gave it no turn.
+  void note_wait(Time wait) { context_.congestion.postpone_increase(wait); }
 
  private:
   // Paths: queue_pair_paths.cpp
   wire::Route route_for(const abi::AddressVector& vector, std::uint32_t port, std::uint32_t remote_qpn) const;
   std::optional<Counter> admit(const wire::Packet& packet, const LocalPort& port);
+  std::optional<Counter> check_path(const wire::Packet& packet, const LocalPort& port) const;
   bool is_on_alternate_path(const wire::Packet& packet, const LocalPort& port) const;
   void migrate();
   void announce();

@@ -5,6 +5,7 @@
 // follow.
 #include "emulator/abi/refusal.hpp"
 #include "emulator/transport/queue_pair.hpp"
+#include "wire/congestion.hpp"
 
 namespace rocemu::transport {
 namespace {
@@ -32,12 +33,23 @@ bool QueuePair::is_on_alternate_path(const wire::Packet& packet, const LocalPort
          wire::pkeys_match(packet.headers.bth.pkey, port.pkeys.at(alternate.pkey_index));
 }
 
+std::optional<Counter> QueuePair::check_path(const wire::Packet& packet, const LocalPort& port) const {
+  if (&port != context_.port) return Counter::kDropWrongPort;
+  if (!wire::pkeys_match(packet.headers.bth.pkey, context_.pkey())) return Counter::kDropBadPkey;
+  if (context_.type != abi::QpType::kUd && !answers(packet.route, context_.route))
+    return Counter::kDropWrongPeer;
+  return std::nullopt;
+}
+
 std::optional<Counter> QueuePair::admit(const wire::Packet& packet, const LocalPort& port) {
   const wire::Bth& bth = packet.headers.bth;
   abi::QpAttributes& attributes = context_.attributes;
-  if (bth.opcode.service() != context_.service()) return Counter::kDropWrongTransport;
+  const bool is_cnp = bth.opcode == wire::kCongestionNotice;
+  if (!is_cnp && bth.opcode.service() != context_.service()) return Counter::kDropWrongTransport;
   if (attributes.state < abi::QpState::kReadyToReceive || context_.is_in_error())
     return Counter::kDropQpState;
+  // Whoever could forge one could slow the QP down. Its MigReq bit means nothing.
+  if (is_cnp) return check_path(packet, port);
 
   if (attributes.migration_state == MigrationState::kArmed && bth.migrated) {
     if (!is_on_alternate_path(packet, port)) {
@@ -47,10 +59,7 @@ std::optional<Counter> QueuePair::admit(const wire::Packet& packet, const LocalP
     }
     migrate();
   }
-  if (&port != context_.port) return Counter::kDropWrongPort;
-  if (!wire::pkeys_match(bth.pkey, context_.pkey())) return Counter::kDropBadPkey;
-  if (context_.type != abi::QpType::kUd && !answers(packet.route, context_.route))
-    return Counter::kDropWrongPeer;
+  if (const std::optional<Counter> reason = check_path(packet, port)) return reason;
 
   if (attributes.migration_state == MigrationState::kRearm && !bth.migrated) {
     attributes.migration_state = MigrationState::kArmed;

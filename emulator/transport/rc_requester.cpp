@@ -20,7 +20,7 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
       break;
     }
 
-    if (!emit(*work, batch)) break;
+    if ((next_ == sent_ && !batch.admits_new_request()) || !emit(*work, batch)) break;
   }
   if (const std::optional<Unread> unread = batch.fill()) take_back(*unread, sent_before);
   if (waiting_ == Waiting::kForNothing) restart_timer();

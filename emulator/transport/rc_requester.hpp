@@ -21,7 +21,10 @@ class RcRequester final : public Requester {
   void receive(const wire::Packet& response, Time now) override;
   void end_burst() override;
   Time deadline() const override { return deadline_; }
+  bool awaits_response() const override { return waiting_ == Waiting::kForResponse; }
   void expire() override;
+  void postpone_timeout(Time now) override;
+  std::uint64_t outstanding_packets() const override { return sent_ - unacked_; }
   bool is_drained() const override { return qp_.send_queue.size() == 0 || !has_started(qp_.send_queue[0]); }
   void on_new_path() override;
 
@@ -62,6 +65,7 @@ class RcRequester final : public Requester {
   void rewind();
   void refill_retries();
   void restart_timer();
+  Time ack_timeout() const;
   void fail_oldest(abi::Status status, std::string reason);
 
   QpContext& qp_;

@@ -61,6 +61,12 @@ void RcRequester::expire() {
   retry("no response came");
 }
 
+void RcRequester::postpone_timeout(Time now) {
+  // A timeout of microseconds would otherwise have the daemon do little but look at it again.
+  constexpr Time kLeastPostponement = std::chrono::milliseconds{1};
+  deadline_ = now + std::max(ack_timeout(), kLeastPostponement);
+}
+
 void RcRequester::on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet) {
   switch (syndrome.kind()) {
     case wire::SyndromeKind::kAck:
@@ -101,7 +107,6 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
   credits_.note_receiver_not_ready(wire::rnr_delay(timer));
   if (waiting_ == Waiting::kForReceiver) return;
   if (rnr_retries_left_ == 0) {
-    qp_.count(Counter::kRnrRetriesExceeded);
     fail_oldest(abi::Status::kRnrRetryExceeded,
                 fmt::format("the peer has no receive posted, and rnr_retry is {}", qp_.attributes.rnr_retry));
     return;
@@ -223,7 +228,6 @@ void RcRequester::retry(std::string_view cause) {
     return on_new_path();
   }
   if (retries_left_ == 0) {
-    qp_.count(Counter::kRetriesExceeded);
     fail_oldest(
         abi::Status::kRetryExceeded,
         fmt::format("{} (PSN {} to QP {} at {}), and retry_cnt is {}", cause, psn_of(unacked_),
@@ -245,8 +249,13 @@ void RcRequester::rewind() {
 void RcRequester::restart_timer() {
   const bool runs = next_ > unacked_ && qp_.attributes.timeout != 0;
   waiting_ = runs ? Waiting::kForResponse : Waiting::kForNothing;
-  const unsigned doublings = qp_.port->tuning.backs_off ? timeouts_in_a_row_ : 0;
-  deadline_ = runs ? now_ + (wire::ack_timeout(qp_.attributes.timeout) * (1U << doublings)) : kNever;
+  deadline_ = runs ? now_ + ack_timeout() : kNever;
+}
+
+Time RcRequester::ack_timeout() const {
+  const Tuning& tuning = qp_.port->tuning;
+  const unsigned doublings = tuning.backs_off ? timeouts_in_a_row_ : 0;
+  return wire::ack_timeout(std::max(qp_.attributes.timeout, tuning.min_ack_timeout)) * (1U << doublings);
 }
 
 void RcRequester::fail_oldest(abi::Status status, std::string reason) {

@@ -1,5 +1,7 @@
 #include "emulator/transport/rc_responder.hpp"
 
+#include <mutex>
+
 namespace rocemu::transport {
 
 using wire::Family;
@@ -10,6 +12,13 @@ namespace {
 
 abi::Segment segment_of(const wire::Reth& reth) {
   return {.address = reth.address, .length = reth.length, .key = reth.rkey};
+}
+
+/// An atomic is a read and then a write. Two devices can have one word registered and run on two threads, so
+/// all the devices of a process take turns at it.
+std::mutex& atomics_mutex() {
+  static std::mutex mutex;
+  return mutex;
 }
 
 Rejection denial(const wire::Packet& request, memory::Fault fault) {
@@ -99,7 +108,6 @@ RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   return std::nullopt;
 }
 
-// One thread runs every QP of a device, which is what makes the read and the write below atomic.
 RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteAtomic};
   if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
@@ -108,6 +116,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   const memory::Buffer target = qp_.remote_buffer(word, kRight);
 
   std::uint64_t original = 0;
+  const std::scoped_lock lock{atomics_mutex()};
   auto fault = qp_.domain->read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
   if (!fault && result != original)
@@ -121,6 +130,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
 RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
   if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
+  const std::scoped_lock lock{atomics_mutex()};
   if (const auto fault =
           qp_.domain->write(qp_.remote_buffer(segment_of(request.headers.reth), kRight), request.payload)
               .fault)
@@ -182,7 +192,7 @@ void RcResponder::reject(const Rejection& rejection) {
 
 void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   const Consequence consequence = consequence_of(rejection.cause);
-  qp_.count(consequence.counter);
+  qp_.count(counter_of(rejection));
   msn_ -= static_cast<std::uint32_t>(message_.unplaced());
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
   // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.

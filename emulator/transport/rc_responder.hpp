@@ -24,9 +24,8 @@ class RcResponder final : public Responder {
     return {expected_, msn_ & wire::kMask24, message_.in_progress(), awaiting_retry_, replies_.pending()};
   }
   void transmit(FrameBatch& batch) override;
-  bool owes_acknowledgement() const override {
-    return (nak_ || ack_due_ || replies_.has_pending()) && !replies_.has_pending_read();
-  }
+  bool owes_response() const override { return nak_ || ack_due_ || replies_.has_pending(); }
+  bool owes_acknowledgement() const override { return owes_response() && !replies_.has_pending_read(); }
   void announce() override { ack_due_ = true; }
   void stop() override;
 

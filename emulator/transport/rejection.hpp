@@ -51,6 +51,11 @@ struct Consequence {
 
 Consequence consequence_of(Cause cause);
 
+/// A request that meets a program which has just gone counts as it would a moment later, when its QP is gone.
+inline Counter counter_of(const Rejection& rejection) {
+  return rejection.fault == memory::Fault::kClientGone ? Counter::kDropUnknownQp
+                                                       : consequence_of(rejection.cause).counter;
+}
 std::string describe(const Rejection& rejection);
 
 }  // namespace rocemu::transport

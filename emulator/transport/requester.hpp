@@ -44,7 +44,13 @@ class Requester {
   /// The frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
   virtual Time deadline() const { return kNever; }
+  /// Whether that is the deadline of an ACK timeout, and not the end of an RNR delay.
+  virtual bool awaits_response() const { return false; }
   virtual void expire() {}
+  /// The response is known to be on its way, so the ACK timer starts again.
+  virtual void postpone_timeout(Time /*now*/) {}
+  /// Those that have been sent or asked for, and are not yet acknowledged or received.
+  virtual std::uint64_t outstanding_packets() const { return 0; }
   /// The path or the retry counts are new, so it starts afresh with what is unacknowledged.
   virtual void on_new_path() {}
 };

@@ -28,6 +28,7 @@ class Responder {
 
   // Only a reliable responder ever answers.
   virtual void transmit(FrameBatch& /*batch*/) {}
+  virtual bool owes_response() const { return false; }
   /// True if there are answers to send, and none of them has to read memory.
   virtual bool owes_acknowledgement() const { return false; }
   /// Sends a packet if it can, which shows the peer the QP's path and its migration state.

@@ -60,9 +60,11 @@ SendWork* SendQueue::take() {
     work.failure = std::move(malformed);
   else if (std::optional<WorkFailure> misfit = check_length(work))
     work.failure = std::move(misfit);
-  // One packet with one key has that checked as it is built.
-  const bool is_checked_later = work.segments.size() == 1 && work.length <= wire::kMinMtu &&
-                                !work.is_fetch() && work.inline_data.empty();
+  // One packet with one key has that checked as it is built. As on hardware, the lkey of a read or an atomic
+  // is not looked at until the response arrives, so the peer has executed the request by then.
+  const bool is_checked_later =
+      brings_data(work.request.opcode) || (work.segments.size() == 1 && work.length <= wire::kMinMtu &&
+                                           !work.is_fetch() && work.inline_data.empty());
   if (!work.failure && !is_checked_later) {
     if (const auto fault = domain_->check(work.buffer())) work.fail_on(*fault);
   }

@@ -29,6 +29,11 @@ struct DcqcnParameters {
 
 struct Tuning {
   IcrcMode icrc = IcrcMode::kEnforce;
+  /// A QP that asks for a shorter ACK timeout gets this one, as on hardware. Zero still means none.
+  std::uint8_t min_ack_timeout = 0;
+  /// The packets that all of a port's QPs together may wait for before none starts a new request. Zero is no
+  /// limit.
+  std::uint32_t port_window = 0;
   /// Each timeout in a row doubles the next.
   bool backs_off = false;
   /// Packets are then ECN-capable, and a CNP slows its QP down.

@@ -94,7 +94,7 @@ TEST_CASE("A wrong ICRC is refused, counted or ignored") {
 }
 
 TEST_CASE("Frames are exchanged over IPv6 and a VLAN, also with a limited member of the partition") {
-  Script s{{.ipv6 = GENERATE(false, true), .vlan = wire::VlanTag{.id = 100, .priority = 3}}};
+  Script s{{.ipv6 = GENERATE(false, true), .vlan = wire::VlanTag{.id = 100}}};
   s.inject({.operation = kWriteOnly, .psn = 100, .pkey = 0x7FFF});
   const Sent ack = s.expect(kAcknowledge, 100);
   CHECK(ack.route.vlan == s.setup.vlan);

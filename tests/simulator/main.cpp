@@ -21,7 +21,12 @@ bool report(const Totals& totals, std::uint64_t count) {
   fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.calls, totals.lost_rtus);
   fmt::print("replay checked {} of {} captured RC packets, and {} bytes read\n", totals.replayed_packets,
              totals.captured_packets, totals.compared_bytes);
-  bool is_thorough = totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0 &&
+  fmt::print(
+      "under load, {} healthy QPs finished, {} of them later than their retries allow; {} with no peer "
+      "failed\n",
+      totals.healthy_qps, totals.long_waits, totals.unanswered_qps);
+  bool is_thorough = totals.long_waits > 0 && totals.unanswered_qps > 0 &&
+                     totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0 &&
                      totals.replayed_packets >= totals.captured_packets * 95 / 100 &&
                      totals.compared_bytes > 0;
   for (const transport::Counter counter : kHardCases) {
@@ -40,6 +45,7 @@ int run(std::uint64_t count, std::uint64_t first) {
     try {
       simulate_traffic(seed, totals);
       simulate_calls(seed, totals);
+      simulate_load(seed, totals);
     } catch (const std::exception& broken) {
       ++failures;
       fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0}`\n", seed,

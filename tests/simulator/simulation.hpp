@@ -18,11 +18,17 @@ struct Totals {
   std::uint64_t captured_packets = 0;
   std::uint64_t replayed_packets = 0;
   std::uint64_t compared_bytes = 0;
+  /// Under load: healthy QPs, those of them that waited longer than all their retries allow, and QPs with no
+  /// peer.
+  std::uint64_t healthy_qps = 0;
+  std::uint64_t long_waits = 0;
+  std::uint64_t unanswered_qps = 0;
   transport::Counters counters;
 };
 
-// Both throw with the promise that was broken. The same seed always does the same.
+// Each throws with the promise that was broken. The same seed always does the same.
 void simulate_traffic(std::uint64_t seed, Totals& totals);
 void simulate_calls(std::uint64_t seed, Totals& totals);
+void simulate_load(std::uint64_t seed, Totals& totals);
 
 }  // namespace rocemu::test

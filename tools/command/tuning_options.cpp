@@ -11,6 +11,16 @@ namespace {
 
 using transport::Tuning;
 
+/// About 67 ms. The peer can be a process on a busy machine, and firmware has a floor too.
+constexpr std::uint8_t kWireAckTimeout = 14;
+constexpr std::uint8_t kLastTimeoutExponent = 31;
+/// Half of what a port's receive ring holds.
+constexpr std::uint32_t kWireWindow = 1024;
+
+bool has_wire(const Settings& settings) {
+  return settings.has("iface") || settings.has("pci") || settings.has("vdev");
+}
+
 template <typename Value>
 Value required(const Setting& setting, const std::optional<Value>& parsed, std::string_view expected) {
   if (!parsed) setting.must_be(expected);
@@ -95,8 +105,7 @@ std::optional<faults::SwitchSettings> switch_from(const Settings& settings) {
       setting->complain("needs --switch-rate, without which no queue builds up");
   }
   if (rate == nullptr) return std::nullopt;
-  if (settings.has("iface") || settings.has("pci") || settings.has("vdev"))
-    rate->complain("is for the built-in switch: on a wire, use --fault rate=RATE");
+  if (has_wire(settings)) rate->complain("is for the built-in switch: on a wire, use --fault rate=RATE");
 
   faults::SwitchSettings queue{.rate =
                                    required(*rate, faults::parse_rate(rate->value), "a rate such as 1Gb/s")};
@@ -114,6 +123,15 @@ Tuning tuning_from(const Settings& settings) {
       .icrc = static_cast<transport::IcrcMode>(choice_from(settings, "icrc", {"enforce", "count", "ignore"})),
       .backs_off = choice_from(settings, "backoff", {"none", "exponential"}) != 0,
       .uses_dcqcn = choice_from(settings, "congestion-control", {"none", "dcqcn"}) != 0};
+  if (has_wire(settings)) {
+    tuning.min_ack_timeout = kWireAckTimeout;
+    tuning.port_window = kWireWindow;
+  }
+  if (const Setting* floor = settings.find("min-ack-timeout")) {
+    const auto exponent = parse_number<std::uint8_t>(floor->value);
+    if (!exponent || *exponent > kLastTimeoutExponent) floor->must_be("an exponent from 0 to 31");
+    tuning.min_ack_timeout = *exponent;
+  }
   if (const std::optional<faults::SwitchSettings> queue = switch_from(settings))
     tuning.fit_to_line(queue->rate);
   for (const Setting& setting : settings.all("dcqcn")) {

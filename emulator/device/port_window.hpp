@@ -1,0 +1,73 @@
+// A bound on the packets that all the QPs of one port wait for.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+
+#include "wire/time.hpp"
+
+namespace rocemu::device {
+
+/// A virtual wire has no PFC. Thousands of QPs that each fill their own window overflow a receive ring again
+/// and again, until some run out of retries. So new requests wait in their QPs, where no timer runs for them.
+class PortWindow {
+ public:
+  /// One QP's part of what is outstanding.
+  class Share {
+   public:
+    Share() = default;
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+    ~Share() { shrink_to(0); }
+
+    void shrink_to(std::uint64_t packets) {
+      if (packets >= packets_) return;
+      if (epoch_ == window_->epoch_) window_->used_ -= packets_ - packets;
+      packets_ = packets;
+    }
+
+   private:
+    friend class PortWindow;
+
+    PortWindow* window_ = nullptr;
+    std::uint64_t epoch_ = 0;
+    std::uint64_t packets_ = 0;
+  };
+
+  /// Zero is no limit.
+  explicit PortWindow(std::uint64_t size = 0) : size_{size} {}
+
+  bool is_limited() const { return size_ != 0; }
+  bool has_room() const { return !is_limited() || used_ < size_; }
+
+  void grow(Share& share, std::uint64_t packets, Time now) {
+    if (share.window_ != this || share.epoch_ != epoch_) share.shrink_to(0);
+    // One long read must not take it all.
+    packets = std::min(packets, (size_ / kFewestQps) - share.packets_);
+    share.window_ = this;
+    share.epoch_ = epoch_;
+    share.packets_ += packets;
+    used_ += packets;
+    lapses_at_ = now + kLongestClosure;
+  }
+
+  /// QPs whose peers are gone would keep the window full until they fail. So once it has let nothing new pass
+  /// for a while, what is outstanding no longer counts.
+  Time lapses_at() const { return lapses_at_; }
+  void lapse() {
+    ++epoch_;
+    used_ = 0;
+  }
+
+ private:
+  static constexpr std::uint64_t kFewestQps = 4;
+  static constexpr Time kLongestClosure = std::chrono::milliseconds{10};
+
+  std::uint64_t size_;
+  std::uint64_t used_ = 0;
+  std::uint64_t epoch_ = 0;
+  Time lapses_at_{};
+};
+
+}  // namespace rocemu::device

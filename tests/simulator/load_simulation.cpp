@@ -1,0 +1,250 @@
+// One seed of the built-in switch under load: many QPs, short timeouts, slow turns and pauses, and no loss.
+#include <deque>
+#include <list>
+
+#include "tests/simulator/dice.hpp"
+#include "tests/simulator/simulation.hpp"
+#include "tests/support/host.hpp"
+
+namespace rocemu::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Like the daemon's: a frame holds one of its sender's buffers until it is received.
+class LosslessSwitch {
+ public:
+  LosslessSwitch(const net::SwitchPlan& plan, std::size_t buffers)
+      : plan_{plan}, ports_(plan.stations().size(), {.free_buffers = buffers}) {}
+
+  std::uint64_t frames_forwarded(std::size_t station) const { return ports_.at(station).forwarded; }
+  bool is_empty() const {
+    return std::ranges::all_of(ports_, [](const Port& port) { return port.queue.empty(); });
+  }
+
+  void take_from(Host& host, std::size_t station, std::size_t most, Time now) {
+    if (!host.wants_to_transmit()) return;
+    for (auto& frame : host.transmit(now, std::min(most, ports_.at(station).free_buffers))) {
+      --ports_.at(station).free_buffers;
+      Port& egress = ports_.at(plan_.egress_port(frame).value());
+      ++egress.forwarded;
+      egress.queue.emplace_back(std::move(frame), station);
+    }
+  }
+
+  void give_to(Host& host, std::size_t station, std::size_t most, Time now) {
+    if (!host.device.port().takes_frames(now)) return;
+    std::vector<std::vector<std::byte>> frames;
+    for (auto& queue = ports_.at(station).queue; !queue.empty() && frames.size() < most; queue.pop_front()) {
+      ++ports_.at(queue.front().second).free_buffers;
+      frames.push_back(std::move(queue.front().first));
+    }
+    if (!frames.empty()) host.receive(std::vector<Bytes>(frames.begin(), frames.end()), now);
+  }
+
+ private:
+  struct Port {
+    std::size_t free_buffers = 0;
+    std::uint64_t forwarded = 0;
+    /// Each frame, with its sender.
+    std::deque<std::pair<std::vector<std::byte>, std::size_t>> queue{};
+  };
+
+  const net::SwitchPlan& plan_;
+  std::vector<Port> ports_;
+};
+
+/// Each device's steps come in any order and after any delay, as with `--threads` on a busy machine.
+class LoadSimulation {
+ public:
+  explicit LoadSimulation(std::uint64_t seed) : dice_{seed} {
+    const bool has_rate = dice_.percent(25);
+    std::vector<const device::Device*> devices;
+    for (std::size_t station = 0; station < plan_.stations().size(); ++station) {
+      device::DeviceConfig config = Host::config_for(plan_, station);
+      if (has_rate) config.port.switch_queue = {.rate = 100e6};
+      Host& host = hosts_.emplace_back(std::move(config), kMemorySize);
+      host.device.port().plug_into_switch([this, station] { return switch_.frames_forwarded(station); });
+      keys_.push_back(host.register_region({0, kMemorySize}).key);
+      idle_cqs_.push_back(host.create_cq(4 * kMostQps * kDepth));
+      devices.push_back(&host.device);
+    }
+    for (Host& host : hosts_) host.device.set_neighbours(devices);
+    stopped_until_.resize(hosts_.size());
+  }
+
+  void run(Totals& totals) {
+    for (std::uint32_t left = dice_.one_of({1U, 4U, 30U, 30U, kMostQps}); left > 0; --left)
+      add_sender(draw_peer());
+    run_until_done(/*is_busy=*/true, totals);
+
+    // With the machine idle again, nothing delays a timeout.
+    const Time start = now_;
+    const Time patience = add_sender(dice_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).patience;
+    const Time end = run_until_done(/*is_busy=*/false, totals);
+    insist(end - start <= patience + 2ms, "a QP with no peer fails at about the time that hardware would");
+  }
+
+ private:
+  static constexpr std::uint32_t kMemorySize = 16 << 10;
+  static constexpr std::uint32_t kMostQps = 300;
+  static constexpr std::uint32_t kDepth = 2;
+
+  /// One that leaves early is destroyed as soon as it has received its last message.
+  enum class Peer : std::uint8_t { kHealthy, kLeavesEarly, kGone, kNotReady, kInError };
+
+  struct Sender {
+    std::size_t station = 0;
+    Cq cq;
+    Qp qp;
+    Peer peer{};
+    std::size_t peer_station = 0;
+    std::optional<Qp> peer_qp;
+    Time posted{};
+    /// All its attempts together.
+    Time patience{};
+    std::uint32_t outstanding = 0;
+
+    bool is_answered() const { return peer <= Peer::kLeavesEarly; }
+  };
+
+  Peer draw_peer() {
+    return dice_.percent(90)
+               ? Peer::kHealthy
+               : dice_.one_of({Peer::kLeavesEarly, Peer::kGone, Peer::kNotReady, Peer::kInError});
+  }
+
+  const Sender& add_sender(Peer peer) {
+    const auto draw_station = [&] { return dice_.between(0, static_cast<std::uint32_t>(hosts_.size()) - 1); };
+    const std::size_t near = draw_station();
+    const std::size_t far = dice_.percent(70) ? 0 : draw_station();
+    const Cq cq = hosts_[near].create_cq(kDepth);
+    const Qp qp = hosts_[near].create_qp(abi::QpType::kRc, cq, kDepth);
+    const Qp other = hosts_[far].create_qp(abi::QpType::kRc, idle_cqs_[far], kDepth);
+    abi::QpAttributes attributes{.state = abi::QpState::kReadyToSend,
+                                 .access = Host::kAllAccess,
+                                 .path = {.destination = plan_.stations()[far].ipv4.gid},
+                                 .path_mtu = wire::kMinMtu,
+                                 .remote_qpn = raw(other.qpn),
+                                 .timeout = dice_.one_of<std::uint8_t>({1, 4, 8, 10, 14}),
+                                 .retry_count = dice_.one_of<std::uint8_t>({0, 0, 1, 7}),
+                                 .initiator_depth = kDepth,
+                                 .responder_resources = kDepth};
+    hosts_[near].bring_up(qp, attributes);
+    attributes.path.destination = plan_.stations()[near].ipv4.gid;
+    attributes.remote_qpn = raw(qp.qpn);
+    if (peer == Peer::kNotReady) attributes.state = abi::QpState::kInit;
+    hosts_[far].bring_up(other, attributes);
+    if (peer == Peer::kInError) hosts_[far].move_to(other, abi::QpState::kError);
+
+    Sender& sender =
+        senders_.emplace_back(Sender{near, cq, qp, peer, far, other, now_,
+                                     wire::ack_timeout(attributes.timeout) * (attributes.retry_count + 1)});
+    for (; sender.outstanding < kDepth; ++sender.outstanding) post(sender, other);
+    if (peer == Peer::kGone) destroy_peer(sender);
+    return sender;
+  }
+
+  void post(const Sender& sender, const Qp& other) {
+    using enum abi::SendOpcode;
+    const abi::SendOpcode opcode =
+        sender.peer == Peer::kLeavesEarly ? kSend : dice_.one_of({kRead, kRead, kWrite, kSend, kFetchAdd});
+    const std::uint32_t length =
+        opcode == kFetchAdd ? 8 : dice_.one_of({1U, 300U, 2000U, 2000U, kMemorySize});
+    const abi::Segment own{0, length, keys_[sender.station]};
+    const abi::Segment target{0, kMemorySize, keys_[sender.peer_station]};
+    if (opcode == kSend && sender.is_answered()) other.receives.post(0, {&target, 1});
+    hosts_[sender.station].post_send(
+        sender.qp, {.opcode = opcode, .flags = {abi::SendFlag::kSignalled}, .rkey = target.key},
+        std::as_bytes(std::span{&own, 1}));
+  }
+
+  void destroy_peer(Sender& sender) {
+    hosts_[sender.peer_station].context.serve(
+        abi::Destroy{abi::ObjectKind::kQp, sender.peer_qp.value().handle});
+    sender.peer_qp.reset();
+  }
+
+  /// Returns the time of the last completion.
+  Time run_until_done(bool is_busy, Totals& totals) {
+    Time end{};
+    for (unsigned rounds = 0; !senders_.empty() || !switch_.is_empty(); ++rounds) {
+      insist(rounds < 1'000'000, "every QP finishes or fails");
+      for (std::size_t station = 0; station < hosts_.size(); ++station)
+        is_busy ? take_busy_turn(station) : take_turn(station);
+      if (!senders_.empty()) end = now_;
+      std::erase_if(senders_, [&](Sender& sender) { return poll(sender, totals); });
+      now_ = std::max(now_ + 1us, next_event());
+    }
+    return end;
+  }
+
+  Time next_event() const {
+    if (!switch_.is_empty() || std::ranges::any_of(hosts_, &Host::wants_to_transmit)) return now_;
+    Time next = kNever;
+    for (const Host& host : hosts_) next = std::min(next, host.device.next_deadline());
+    return next == kNever ? now_ : next;
+  }
+
+  void take_turn(std::size_t station) {
+    Host& host = hosts_[station];
+    switch_.take_from(host, station, transport::kBurstSize, now_);
+    switch_.give_to(host, station, transport::kBurstSize, now_);
+    host.device.expire(now_);
+  }
+
+  void take_busy_turn(std::size_t station) {
+    // The whole daemon is stopped, or this device's thread loses its core.
+    if (dice_.percent(1)) now_ += 1ms * dice_.between(1, 700);
+    if (dice_.percent(2)) stopped_until_[station] = now_ + (1us * dice_.between(100, 20'000));
+    now_ += 1us * dice_.one_of({1U, 10U, 300U});
+    if (now_ < stopped_until_[station]) return;
+    Host& host = hosts_[station];
+    if (dice_.percent(70)) switch_.take_from(host, station, dice_.between(1, transport::kBurstSize), now_);
+    if (dice_.percent(70)) switch_.give_to(host, station, dice_.between(1, transport::kBurstSize), now_);
+    if (dice_.percent(90)) host.device.expire(now_);
+  }
+
+  /// True once all its work has completed.
+  bool poll(Sender& sender, Totals& totals) {
+    using transport::Counter;
+    const auto counted = [&](std::size_t station, const Qp& qp, Counter counter) {
+      return hosts_[station].device.find_qp(qp.qpn)->context().counters[counter];
+    };
+    if (sender.peer == Peer::kLeavesEarly && sender.peer_qp &&
+        counted(sender.peer_station, *sender.peer_qp, Counter::kCompletedReceives) == kDepth)
+      destroy_peer(sender);
+    while (const std::optional<abi::Completion> completion = sender.cq.poll()) {
+      const bool is_first = sender.outstanding-- == kDepth;
+      if (sender.is_answered()) {
+        insist(completion->status == abi::Status::kSuccess &&
+                   counted(sender.station, sender.qp, Counter::kAckTimeouts) == 0,
+               "on the switch, a QP whose peer is healthy never times out");
+      } else if (is_first) {
+        insist(completion->status == abi::Status::kRetryExceeded && now_ - sender.posted >= sender.patience,
+               "a QP with no peer runs out of retries, and no sooner than on hardware");
+      }
+    }
+    if (sender.outstanding > 0) return false;
+    ++(sender.is_answered() ? totals.healthy_qps : totals.unanswered_qps);
+    if (sender.is_answered() && now_ - sender.posted > kDepth * sender.patience) ++totals.long_waits;
+    return true;
+  }
+
+  Dice dice_;
+  const net::SwitchPlan plan_{dice_.between(1, 4)};
+  LosslessSwitch switch_{plan_, dice_.one_of({8U, 511U})};
+  std::deque<Host> hosts_;
+  // By station.
+  std::vector<std::uint32_t> keys_;
+  std::vector<Cq> idle_cqs_;
+  std::vector<Time> stopped_until_;
+  std::list<Sender> senders_;
+  Time now_{};
+};
+
+}  // namespace
+
+void simulate_load(std::uint64_t seed, Totals& totals) { LoadSimulation{seed}.run(totals); }
+
+}  // namespace rocemu::test
