@@ -52,9 +52,9 @@ struct LoggedError {
     if (text.empty()) text = line;
   }
 
-  bool is_empty() {
+  std::string peek() {
     const std::scoped_lock lock{mutex};
-    return text.empty();
+    return text;
   }
 
   std::string take() {
@@ -184,14 +184,15 @@ std::uint16_t Eal::pci_port() const {
 
 void Eal::throw_pci_error() const {
   const std::string device = pci_device_.value_or("");
+  const std::string logged = LoggedError::get().peek();
   // A driver that has tried and failed says why.
-  if (rte_bus_find_by_name("pci") == nullptr || LoggedError::get().is_empty()) {
+  if (rte_bus_find_by_name("pci") == nullptr || logged.empty()) {
     throw std::runtime_error{
         fmt::format("DPDK has no driver for {}: its drivers are plugins, and the package librte-meta-allpmds "
                     "has them all",
                     device)};
   }
-  if (!can_lock(megabytes_ << 20U)) {
+  if (logged.find("DMA") != std::string::npos && !can_lock(megabytes_ << 20U)) {
     throw_last_error(
         fmt::format("DPDK cannot drive {}, as vfio must lock {} MiB or more: raise the limit with "
                     "`ulimit -l unlimited`, or LimitMEMLOCK=infinity for a service",

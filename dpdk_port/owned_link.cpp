@@ -7,6 +7,7 @@
 #include <bit>
 #include <filesystem>
 
+#include "dpdk_port/shared_interface.hpp"
 #include "emulator/os/log.hpp"
 #include "wire/route.hpp"
 #include "wire/transport_headers.hpp"
@@ -56,6 +57,17 @@ EthernetPort::Settings port_settings(std::uint16_t port_id, const OwnedLink::Set
   return settings;
 }
 
+// memif garbles frames that take several of its buffers, once its ring is full.
+std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu) {
+  if (!specification.starts_with("net_memif")) return specification;
+  const std::size_t needed = std::bit_ceil(mtu + wire::kEthernetHeaderSize + wire::kVlanTagSize);
+  constexpr std::string_view kKey = ",bsize=";
+  const std::size_t given = specification.find(kKey);
+  if (given == std::string::npos) return fmt::format("{}{}{}", specification, kKey, needed);
+  if (std::strtoul(specification.c_str() + given + kKey.size(), nullptr, 10) >= needed) return specification;
+  throw std::runtime_error{fmt::format("at this MTU, memif needs bsize={} or more", needed)};
+}
+
 }  // namespace
 
 std::string check_pci_device(const std::string& address) {
@@ -79,15 +91,9 @@ std::string check_pci_device(const std::string& address) {
       driver.empty() ? "no driver" : driver, driver.empty() ? "" : ", or share its interface with --iface")};
 }
 
-// memif garbles frames that take several of its buffers, once its ring is full.
-std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu) {
-  if (!specification.starts_with("net_memif")) return specification;
-  const std::size_t needed = std::bit_ceil(mtu + wire::kEthernetHeaderSize + wire::kVlanTagSize);
-  constexpr std::string_view kKey = ",bsize=";
-  const std::size_t given = specification.find(kKey);
-  if (given == std::string::npos) return fmt::format("{}{}{}", specification, kKey, needed);
-  if (std::strtoul(specification.c_str() + given + kKey.size(), nullptr, 10) >= needed) return specification;
-  throw std::runtime_error{fmt::format("at this MTU, memif needs bsize={} or more", needed)};
+std::uint16_t add_owned_device(const Eal& eal, const std::string& specification, std::uint32_t mtu) {
+  if (specification.starts_with("net_af_packet")) return add_packet_device(eal, specification);
+  return eal.add_virtual_device(fit_to_mtu(specification, mtu));
 }
 
 std::uint32_t OwnedLink::Settings::link_mtu() const {

@@ -9,9 +9,9 @@ namespace rocemu::dpdk {
 /// Throws with the cause and the remedy unless DPDK could drive the device. Returns its full address.
 std::string check_pci_device(const std::string& address);
 
-/// A virtual device's specification, with what it needs for IP packets of this size. Throws if it cannot have
-/// it.
-std::string fit_to_mtu(const std::string& specification, std::uint32_t mtu);
+/// Makes a virtual device, with what it needs for IP packets of this size, and returns its port. Throws if it
+/// cannot have that.
+std::uint16_t add_owned_device(const Eal& eal, const std::string& specification, std::uint32_t mtu);
 
 class OwnedLink final : public EthernetLink {
  public:

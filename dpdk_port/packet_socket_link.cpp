@@ -82,8 +82,7 @@ std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const n
   const std::string specification = fmt::format(
       "net_af_packet{},iface={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", finder.count_before(),
       state.interface, block_size_for(static_cast<std::size_t>(getpagesize())), kSlotSize, slots);
-  std::uint16_t port_id = 0;
-  without_changing_interfaces([&] { port_id = eal.add_virtual_device(specification); });
+  const std::uint16_t port_id = add_packet_device(eal, specification);
   os::UniqueFd socket = finder.copy_new_socket();
   accept_only(socket,
               settings.is_own_host ? "udp dst port 4791 or arp or icmp or icmp6" : "udp dst port 4791");

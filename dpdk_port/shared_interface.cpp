@@ -67,4 +67,10 @@ void without_changing_interfaces(const std::function<void()>& start) {
   }).get();
 }
 
+std::uint16_t add_packet_device(const Eal& eal, const std::string& specification) {
+  std::uint16_t port_id = 0;
+  without_changing_interfaces([&] { port_id = eal.add_virtual_device(specification); });
+  return port_id;
+}
+
 }  // namespace rocemu::dpdk

@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "dpdk_port/eal.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::dpdk {
@@ -28,5 +29,8 @@ class SocketFinder {
 /// af_packet also joins the fanout group `pid ^ ifindex`, which may be another daemon's: it then fails, or
 /// shares that daemon's frames. This runs `start` on a thread where those calls succeed and do nothing.
 void without_changing_interfaces(const std::function<void()>& start);
+
+/// Makes an af_packet device in that way, and returns its port.
+std::uint16_t add_packet_device(const Eal& eal, const std::string& specification);
 
 }  // namespace rocemu::dpdk

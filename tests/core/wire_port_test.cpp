@@ -202,6 +202,52 @@ TEST_CASE("A frame's VLAN priority is the low three bits of its service level, a
   CHECK(port.way_back(route).vlan == route.vlan);
 }
 
+/// A link that carries nothing, but has a multicast filter and losses.
+struct FilteringLink final : Link {
+  std::span<const Bytes> receive() override { return {}; }
+  std::span<MutableBytes> transmit_buffers() override { return {}; }
+  void transmit(std::span<const MutableBytes> /*frames*/) override {}
+  LinkState state() override { return {.mac = kOurMac, .mtu = 1500, .is_up = true}; }
+  LinkLosses take_losses() override { return std::exchange(losses, {}); }
+  void listen_to(std::span<const MacAddress> groups) override {
+    filter = fmt::format("{}", fmt::join(groups, " "));
+  }
+
+  LinkLosses losses;
+  std::string filter;
+};
+
+TEST_CASE("A link is told the multicast addresses of neighbour discovery and of each group") {
+  FilteringLink link;
+  OwnStack stack{{.addresses = {{ip("2001:db8::ab:cdef"), 64}}}};
+  WirePort port{link, stack, {.on_change = [](auto&&...) {}, .on_loss = [](auto&&...) {}}};
+  port.tick({});
+  const std::string for_discovery = "33:33:00:00:00:01 33:33:ff:ab:cd:ef 33:33:ff:00:00:01";
+  CHECK(link.filter == for_discovery);
+  // These two share a MAC address.
+  port.set_membership(ip("239.1.1.1"), true);
+  port.set_membership(ip("238.1.1.1"), true);
+  port.set_membership(ip("239.1.1.1"), false);
+  CHECK(link.filter == for_discovery + " 01:00:5e:01:01:01");
+  port.set_membership(ip("238.1.1.1"), false);
+  CHECK(link.filter == for_discovery);
+}
+
+TEST_CASE("All the frames that a link has not sent are counted, and the first come with their bytes") {
+  FilteringLink link;
+  OwnStack stack{{}};
+  std::uint64_t counted = 0;
+  std::size_t bytes = 0;
+  const auto on_loss = [&](WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
+    if (loss == WirePort::Loss::kUnsent) counted += frames;
+    bytes += frame.size();
+  };
+  WirePort port{link, stack, {.on_change = [](auto&&...) {}, .on_loss = on_loss}};
+  for (int frame = 0; frame < 100; ++frame) link.losses.add_unsent(Frame(70));
+  port.tick({});
+  CHECK(std::pair{counted, bytes} == std::pair{100UL, LinkLosses::kMostKept * 70});
+}
+
 TEST_CASE("A link that cannot wake the engine is polled less often as it stays quiet") {
   Wire w;
   CHECK(w.port.next_deadline() - w.now == 100ms);

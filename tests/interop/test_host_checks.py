@@ -41,7 +41,8 @@ def warnings_of(host, options, *steps):
 
 def test_a_nic_that_does_roce_itself_gets_a_warning_with_the_remedy(host):
     assert DEVLINK in warnings_of(host, "--iface eth0", CONNECTX, ROCE_IS_ON)
-    assert DEVLINK in warnings_of(host, "--iface eth1", CONNECTX, ROCE_IS_ON, "ln -s ../eth0 /sys/class/net/eth1/lower_eth0")
+    as_vlan = "ln -s ../eth0 /sys/class/net/eth1/lower_eth0"
+    assert DEVLINK in warnings_of(host, "--iface eth1", CONNECTX, ROCE_IS_ON, as_vlan)
     assert warnings_of(host, "--iface eth0", CONNECTX) == ""
 
 

@@ -178,8 +178,7 @@ void Network::own_port() {
   const dpdk::OwnedLink::Settings settings{
       .mtu = mtu, .vlan_id = vlan_id(options_.vlan), .is_pci = options_.pci.has_value()};
   const std::uint16_t port =
-      options_.vdev ? eal.add_virtual_device(dpdk::fit_to_mtu(*options_.vdev, settings.link_mtu()))
-                    : eal.pci_port();
+      options_.vdev ? dpdk::add_owned_device(eal, *options_.vdev, settings.link_mtu()) : eal.pci_port();
   plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);
 }
 
