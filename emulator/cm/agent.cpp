@@ -48,22 +48,23 @@ Lease Agent::call(const Call& call, Owner& owner) {
   return keep(std::make_unique<Connection>(setup, call));
 }
 
-void Agent::receive(const wire::Packet& packet, Time now) {
+Agent::Dropped Agent::take(const wire::Packet& packet, Time now) {
   Arrival arrival{.way_back = station_.port.way_back(packet.route), .patient_until = now + kGraceForListener};
-  if (const auto reason = reason_to_drop(packet, arrival.mad)) return station_.counters.add(*reason);
+  if (const auto reason = reason_to_drop(packet, arrival.mad)) return drop(*reason);
   station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));
-  dispatch(arrival);
+  return dispatch(arrival);
 }
 
 void Agent::offer_early_requests() {
   for (const Arrival& arrival : std::exchange(early_, {})) dispatch(arrival);
 }
 
-void Agent::dispatch(const Arrival& arrival) {
+Agent::Dropped Agent::dispatch(const Arrival& arrival) {
   Exchange* exchange = addressee_of(arrival);
   if (exchange == nullptr) return receive_from_stranger(arrival);
-  if (!exchange->receive(arrival.mad)) station_.counters.add(transport::Counter::kDropCmUnexpected);
+  const bool is_expected = exchange->receive(arrival.mad);
   forget_if_finished(*exchange);
+  return is_expected ? std::nullopt : drop(transport::Counter::kDropCmUnexpected);
 }
 
 Exchange* Agent::addressee_of(const Arrival& arrival) const {
@@ -77,7 +78,7 @@ Exchange* Agent::addressee_of(const Arrival& arrival) const {
 }
 
 // A peer that waits for an exchange which is long gone is answered, so that it need not run out of retries.
-void Agent::receive_from_stranger(const Arrival& arrival) {
+Agent::Dropped Agent::receive_from_stranger(const Arrival& arrival) {
   const wire::Mad& mad = arrival.mad;
   if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message))
     return receive_request(arrival, *request);
@@ -92,18 +93,21 @@ void Agent::receive_from_stranger(const Arrival& arrival) {
                                         .subject = wire::CmSubject::kReply,
                                         .reason = wire::RejectReason::kInvalidCommId});
   } else {
-    station_.counters.add(transport::Counter::kDropCmUnexpected);
+    return drop(transport::Counter::kDropCmUnexpected);
   }
+  return std::nullopt;
 }
 
-void Agent::receive_request(const Arrival& arrival, const wire::ConnectRequest& request) {
+Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::ConnectRequest& request) {
   std::optional<wire::RejectReason> reason = reason_to_reject(arrival, request);
   if (!reason) {
     const Acceptor::Verdict verdict = offer<Connection>(arrival, call_from(request, station_.port), request);
+    if (verdict == Acceptor::Verdict::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
     if (verdict == Acceptor::Verdict::kNoSuchService) reason = wire::RejectReason::kNoSuchService;
     if (verdict == Acceptor::Verdict::kWrongTransport) reason = wire::RejectReason::kInvalidTransport;
   }
   if (reason) answer(arrival, wire::ConnectReject{.receiver = request.sender, .reason = *reason});
+  return std::nullopt;
 }
 
 std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival,
@@ -121,7 +125,7 @@ std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival
   return wire::RejectReason::kStaleConnection;
 }
 
-void Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& request) {
+Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& request) {
   const wire::Route& route = arrival.way_back;
   const Call call{.service_id = request.service_id,
                   .type = abi::QpType::kUd,
@@ -133,10 +137,13 @@ void Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& r
                            .mtu = station_.port.mtu},
                   .parameters = with_private_data({}, request.private_data)};
   const Acceptor::Verdict verdict = offer<Lookup>(arrival, call, request);
-  if (verdict != Acceptor::Verdict::kNoSuchService && verdict != Acceptor::Verdict::kWrongTransport) return;
+  if (verdict == Acceptor::Verdict::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
+  if (verdict != Acceptor::Verdict::kNoSuchService && verdict != Acceptor::Verdict::kWrongTransport)
+    return std::nullopt;
   answer(arrival, wire::LookupReply{.receiver = request.sender,
                                     .status = wire::LookupStatus::kNoSuchService,
                                     .service_id = request.service_id});
+  return std::nullopt;
 }
 
 // A full backlog is not answered. The caller repeats its request, and by then there may be room.
@@ -151,13 +158,16 @@ Acceptor::Verdict Agent::offer(const Arrival& arrival, const Call& call, const R
                                 .transaction = arrival.mad.transaction};
     return keep(std::make_unique<Kind>(setup, request));
   });
-  if (verdict == Acceptor::Verdict::kBacklogFull)
-    station_.counters.add(transport::Counter::kDropCmBacklogFull);
   if (verdict != Acceptor::Verdict::kNotYet) return verdict;
   if (arrival.patient_until == kNever || early_.size() == kMaxEarlyRequests)
     return Acceptor::Verdict::kNoSuchService;
   early_.push_back(arrival);
   return verdict;
+}
+
+Agent::Dropped Agent::drop(transport::Counter reason) {
+  station_.counters.add(reason);
+  return reason;
 }
 
 void Agent::answer(const Arrival& arrival, const wire::CmMessage& message) {

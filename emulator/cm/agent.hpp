@@ -44,12 +44,19 @@ class Agent final : public transport::FirstRequestSink {
   /// Those that have an owner, and those that are winding up without one.
   std::size_t exchange_count() const { return exchanges_.size(); }
 
+  /// Why a packet was dropped, if it was. It has been counted under that.
+  using Dropped = std::optional<transport::Counter>;
+
   /// A packet for QP 1 with a good ICRC.
-  void receive(const wire::Packet& packet, Time now);
+  Dropped take(const wire::Packet& packet, Time now);
+  void receive(const wire::Packet& packet, Time now) { take(packet, now); }
   /// A service has appeared. Offers again the requests for which the verdict was "not yet".
   void offer_early_requests();
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
 
+  bool has_connection(const wire::IpAddress& peer, wire::Qpn peer_qpn) const {
+    return station_.by_peer_qp.find(peer, peer_qpn) != nullptr;
+  }
   /// Whether the connection to that QP has had a DREQ, in either direction.
   bool is_disconnecting(const wire::IpAddress& peer, wire::Qpn peer_qpn) const {
     const Connection* connection = station_.by_peer_qp.find(peer, peer_qpn);
@@ -74,15 +81,16 @@ class Agent final : public transport::FirstRequestSink {
     Time patient_until = kNever;
   };
 
-  void dispatch(const Arrival& arrival);
+  Dropped dispatch(const Arrival& arrival);
   Exchange* addressee_of(const Arrival& arrival) const;
-  void receive_from_stranger(const Arrival& arrival);
-  void receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
-  void receive_request(const Arrival& arrival, const wire::LookupRequest& request);
+  Dropped receive_from_stranger(const Arrival& arrival);
+  Dropped receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
+  Dropped receive_request(const Arrival& arrival, const wire::LookupRequest& request);
   std::optional<wire::RejectReason> reason_to_reject(const Arrival& arrival,
                                                      const wire::ConnectRequest& request) const;
   template <typename Kind, typename Request>
   Acceptor::Verdict offer(const Arrival& arrival, const Call& call, const Request& request);
+  Dropped drop(transport::Counter reason);
   void answer(const Arrival& arrival, const wire::CmMessage& message);
 
   wire::CommId unused_id();

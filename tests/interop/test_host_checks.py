@@ -14,7 +14,8 @@ SLOT = "fffe:03:00.0"
 NIC = f"/sys/bus/pci/devices/{SLOT}"
 CONNECTX = f"""mount -t tmpfs none /sys/bus; mount -t tmpfs none /sys/class/net
     mkdir -p {NIC}/net/eth0 {NIC}/infiniband/mlx5_0/ports/1/gids /sys/class/net/eth1
-    ln -s ../../drivers/mlx5_core {NIC}/driver; ln -s {NIC} {NIC}/net/eth0/device; ln -s {NIC}/net/eth0 /sys/class/net"""
+    ln -s ../../drivers/mlx5_core {NIC}/driver
+    ln -s {NIC} {NIC}/net/eth0/device; ln -s {NIC}/net/eth0 /sys/class/net"""
 ROCE_IS_ON = f"touch {NIC}/infiniband/mlx5_0/ports/1/gids/0"
 DEVLINK = f"devlink dev param set pci/{SLOT} name enable_roce value false"
 
