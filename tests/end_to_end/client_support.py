@@ -1,30 +1,19 @@
 """What the tests of the programs that verify their data share."""
 
-import functools
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
+from conftest import build_preload
 from program_pairs import PATIENCE_SECONDS, wait_for
 
 BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%", "--fault=reorder=2%",
                "--fault=duplicate=1%", "--fault=corrupt=0.5%"]
 
 
-@functools.cache
-def build_saboteur(installation):
-    library = installation / "libsaboteur.so"
-    source = Path(__file__).with_name("saboteur.cpp")
-    subprocess.run(["c++", "-std=c++20", "-Wall", "-Werror", "-shared", "-fPIC", source, "-o", library], check=True)
-    library.chmod(0o755)
-    return library
-
-
 def sabotage(daemon, kind, size=100, offset=0):
     """The words that go before a command to run it with saboteur.cpp preloaded."""
     return ["env", f"SABOTAGE={kind}", f"VICTIM_SIZE={size}", f"FLIP_OFFSET={offset}",
-            "sh", "-c", 'LD_PRELOAD="$0:$LD_PRELOAD" exec "$@"', build_saboteur(daemon.shell.installation)]
+            "sh", "-c", 'LD_PRELOAD="$0:$LD_PRELOAD" exec "$@"', build_preload(daemon.shell.installation, "saboteur")]
 
 
 class Program:

@@ -1,5 +1,6 @@
 """The product is installed in a scratch folder and, if the tests run as root, used as the user nobody."""
 
+import functools
 import json
 import os
 import shutil
@@ -40,6 +41,15 @@ def starts_daemon(command):
         own_words[:2] in (["rocemu", "run"], ["rocemu", "demo"]) and not is_attached)
 
 
+@functools.cache
+def build_preload(installation, name):
+    library = installation / f"lib{name}.so"
+    source = Path(__file__).with_name(f"{name}.cpp")
+    subprocess.run(["c++", "-std=c++20", "-Wall", "-Werror", "-shared", "-fPIC", source, "-o", library], check=True)
+    library.chmod(0o755)
+    return library
+
+
 class Shell:
     """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
 
@@ -53,6 +63,8 @@ class Shell:
     def start(self, command, *, env=(), as_ordinary_user=True, **options):
         environment = {"PATH": f"{self.installation}/bin:/usr/bin:/bin", "HOME": str(self.folder), **dict(env)}
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        if {"XRC", "ibv_xsrq_pingpong"} & set(command):
+            environment.setdefault("LD_PRELOAD", build_preload(self.installation, "own_xrc_files"))
         if starts_daemon(command):
             command = [*command[:2], *(each for each in self.daemon_options if each not in command), *command[2:]]
         process = subprocess.Popen(
