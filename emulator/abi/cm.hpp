@@ -50,6 +50,9 @@ enum class CmEventType : std::uint32_t {
   kDeviceRemoval = 11,
   kMulticastJoin = 12,
   kTimeWaitExit = 15,
+  // From rdma-core 60 on, a program and librdmacm write these to themselves.
+  kUser = 18,
+  kInternal = 19,
 };
 
 struct CmEvent {
@@ -64,6 +67,8 @@ struct CmEvent {
   CmParameters parameters{};
   /// For a datagram service or a multicast group, where to send.
   AddressVector destination{};
+  /// Of an event that was written. Two halves, since nothing else here needs an alignment of eight.
+  std::array<std::uint32_t, 2> argument{};
 };
 
 /// The reply carries the channel's socket. The daemon makes that readable by sending it tokens, and the
@@ -234,5 +239,19 @@ struct LeaveGroup {
   CmGroup group{};
   using Reply = SpentTokens;
 };
+
+/// Queues an event of type `kUser` or `kInternal` behind the id's others.
+struct WriteCmEvent {
+  static constexpr RequestType kType = RequestType::kWriteCmEvent;
+  CmId id{};
+  CmEventType type{};
+  std::int32_t status = 0;
+  std::array<std::uint32_t, 2> argument{};
+  using Reply = Done;
+};
+
+constexpr bool is_written(CmEventType type) {
+  return type == CmEventType::kUser || type == CmEventType::kInternal;
+}
 
 }  // namespace rocemu::abi

@@ -16,7 +16,7 @@
 namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
-inline constexpr std::uint32_t kVersion = 4;
+inline constexpr std::uint32_t kVersion = 5;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
@@ -80,6 +80,7 @@ enum class RequestType : std::uint32_t {
   kDisconnect,
   kJoinGroup,
   kLeaveGroup,
+  kWriteCmEvent,
 };
 
 struct RequestHeader {
@@ -155,7 +156,7 @@ struct Report {
 struct OpenDevice {
   static constexpr RequestType kType = RequestType::kOpenDevice;
   std::uint64_t guid = 0;
-  /// A writable byte at an address that no other address space has mapped, or zero.
+  /// Eight bytes that the daemon overwrites, at an address that no other address space has mapped. Or zero.
   std::uint64_t canary = 0;
   struct Reply {
     Limits limits{};

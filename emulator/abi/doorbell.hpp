@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <utility>
 
 #include "emulator/abi/limits.hpp"
 #include "emulator/abi/ring.hpp"
@@ -28,14 +29,29 @@ class Doorbell {
 
   bool is_ringing() const { return first_.load() != 0 || root_.load() != 0; }
 
-  /// Engine side. Empties the set into `visit`.
+  /// Where the engine goes on collecting. It lies in the engine's own memory.
+  struct Cursor {
+    std::uint32_t leaf = 0;
+  };
+  static constexpr std::uint32_t kMostCollected = 1024;
+
+  /// Engine side. Moves QPs from the set into `visit`, and stops at the first word after `kMostCollected`.
+  /// The rest keep it ringing, and go first the next time.
   template <typename Visit>
-  void collect(Visit visit) {
+  void collect(Cursor& cursor, Visit visit) {
     if (const std::uint32_t first = first_.exchange(0); first != 0) visit(first);
     if (root_.load() == 0) return;
-    drain(root_, 0, [&](std::uint32_t branch) {
-      drain(branches_[branch], branch, [&](std::uint32_t leaf) { drain(leaves_[leaf], leaf, visit); });
-    });
+    std::uint32_t count = 0;
+    const auto take_leaf = [&](std::uint32_t leaf) {
+      const std::uint64_t qps = leaves_[leaf].exchange(0);
+      for (std::uint64_t bits = qps; bits != 0; bits &= bits - 1) visit((leaf * kFanOut) + lowest(bits));
+      // An empty word costs something too.
+      count += std::max(1U, static_cast<std::uint32_t>(std::popcount(qps)));
+      if (count >= kMostCollected) cursor.leaf = (leaf + 1) % (kFanOut * kFanOut);
+      return count < kMostCollected;
+    };
+    const std::uint32_t start = std::exchange(cursor.leaf, 0);
+    if (take_leaves(start, kFanOut * kFanOut, take_leaf)) take_leaves(0, start, take_leaf);
   }
 
   /// Engine side. After announcing sleep, check `is_ringing` once more before really sleeping.
@@ -53,11 +69,30 @@ class Doorbell {
     return word.fetch_or(std::uint64_t{1} << (index % kFanOut)) == 0;
   }
 
-  template <typename Visit>
-  static void drain(Word& word, std::uint32_t word_index, Visit visit) {
-    for (std::uint64_t bits = word.exchange(0); bits != 0; bits &= bits - 1) {
-      visit((word_index * kFanOut) + static_cast<std::uint32_t>(std::countr_zero(bits)));
+  static std::uint32_t lowest(std::uint64_t bits) {
+    return static_cast<std::uint32_t>(std::countr_zero(bits));
+  }
+
+  /// Hands `take` the marked leaves from `begin` up to `end`. False as soon as that returns false.
+  template <typename Take>
+  bool take_leaves(std::uint32_t begin, std::uint32_t end, Take take) {
+    bool has_room = true;
+    for (std::uint64_t marked = root_.load(); marked != 0 && has_room; marked &= marked - 1) {
+      const std::uint32_t branch = lowest(marked);
+      if ((branch + 1) * kFanOut <= begin || branch * kFanOut >= end) continue;
+      root_.fetch_and(~(std::uint64_t{1} << branch));
+      std::uint64_t left = branches_[branch].exchange(0);
+      for (std::uint64_t bits = left; bits != 0 && has_room; bits &= bits - 1) {
+        const std::uint32_t leaf = (branch * kFanOut) + lowest(bits);
+        if (leaf < begin || leaf >= end) continue;
+        left &= ~(std::uint64_t{1} << lowest(bits));
+        has_room = take(leaf);
+      }
+      if (left == 0) continue;
+      branches_[branch].fetch_or(left);
+      mark(root_, branch);
     }
+    return has_room;
   }
 
   alignas(kCacheLine) Word root_;

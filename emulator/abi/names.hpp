@@ -154,6 +154,8 @@ constexpr std::string_view describe(CmEventType type) {
     case CmEventType::kDeviceRemoval: return "DEVICE_REMOVAL";
     case CmEventType::kMulticastJoin: return "MULTICAST_JOIN";
     case CmEventType::kTimeWaitExit: return "TIMEWAIT_EXIT";
+    case CmEventType::kUser: return "USER";
+    case CmEventType::kInternal: return "INTERNAL";
   }
   return "unknown";
 }

@@ -114,11 +114,15 @@ bool Context::dismantle(std::size_t budget) {
   return true;
 }
 
-std::vector<const transport::QueuePair*> Context::queue_pairs() const {
-  std::vector<const transport::QueuePair*> pairs;
-  for (const auto& [handle, qp] : table(ObjectKind::kQp))
-    pairs.push_back(&static_cast<const Qp*>(qp.get())->pair());
-  return pairs;
+const transport::QueuePair* Context::find_qp(Handle handle) const {
+  return table(ObjectKind::kQp).contains(handle) ? &find<Qp>(handle)->pair() : nullptr;
+}
+
+const transport::QueuePair* Context::next_qp(Handle& place) const {
+  const auto found = table(ObjectKind::kQp).upper_bound(place);
+  if (found == table(ObjectKind::kQp).end()) return nullptr;
+  place = found->first;
+  return &static_cast<const Qp*>(found->second.get())->pair();
 }
 
 }  // namespace rocemu::device

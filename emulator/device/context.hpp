@@ -55,9 +55,11 @@ class Context {
   bool dismantle(std::size_t budget);
 
   const Device& device() const { return device_; }
-  wire::Qpn number_of(abi::Handle qp) const { return find<Qp>(qp)->pair().context().qpn; }
   std::size_t count(abi::ObjectKind kind) const { return table(kind).size(); }
-  std::vector<const transport::QueuePair*> queue_pairs() const;
+  /// Null if there is none.
+  const transport::QueuePair* find_qp(abi::Handle handle) const;
+  /// Moves `place` on to the next handle, and returns its QP. Null at the end.
+  const transport::QueuePair* next_qp(abi::Handle& place) const;
 
  private:
   /// Holds objects of one kind, which is what makes the cast in `find` safe.

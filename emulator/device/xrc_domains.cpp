@@ -3,6 +3,13 @@
 #include "emulator/abi/refusal.hpp"
 
 namespace rocemu::device {
+namespace {
+
+bool is_departed(const std::pair<transport::EventSink*, abi::Handle>& opener) {
+  return opener.first->has_departed();
+}
+
+}  // namespace
 
 XrcReceiver::XrcReceiver(std::shared_ptr<XrcDomain> domain, const transport::QpSetup& setup)
     : domain_{std::move(domain)},
@@ -25,8 +32,11 @@ void XrcReceiver::deliver(abi::Handle channel, abi::Event event) {
 }
 
 void XrcReceiver::explain_failure(wire::Qpn qpn, std::string_view reason) {
-  if (is_open()) openers_.front().first->explain_failure(qpn, reason);
+  const auto present = std::ranges::find_if_not(openers_, is_departed);
+  if (present != openers_.end()) present->first->explain_failure(qpn, reason);
 }
+
+bool XrcReceiver::has_departed() const { return std::ranges::all_of(openers_, is_departed); }
 
 // The errnos are those of Linux.
 std::shared_ptr<XrcDomain> XrcDomains::open(const abi::OpenXrcDomain& request,

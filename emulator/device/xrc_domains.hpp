@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <unordered_set>
+#include <set>
 
 #include "emulator/device/scheduler.hpp"
 
@@ -44,6 +44,7 @@ class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, priv
  private:
   void deliver(abi::Handle channel, abi::Event event) override;
   void explain_failure(wire::Qpn qpn, std::string_view reason) override;
+  bool has_departed() const override;
 
   std::shared_ptr<XrcDomain> domain_;
   std::vector<std::pair<transport::EventSink*, abi::Handle>> openers_;
@@ -78,7 +79,7 @@ class XrcDomains {
   std::uint32_t take_srq_number();
 
   std::map<SharedFile::Identity, std::weak_ptr<XrcDomain>> by_file_;
-  std::unordered_set<std::uint32_t> srq_numbers_;
+  std::set<std::uint32_t> srq_numbers_;
   std::uint32_t last_srq_number_ = 0;
 };
 

@@ -1,22 +1,23 @@
 #include "emulator/host/attachment.hpp"
 
-#include <fcntl.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
 
+#include "emulator/abi/refusal.hpp"
 #include "emulator/os/log.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::host {
 
 Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
-                       Monitor& monitor, MappingBudget& mappings)
+                       Workers& workers, Monitor& monitor, MappingBudget& mappings)
     : device_{device},
-      owner_{owner},
+      owner_{std::move(owner)},
       monitor_{monitor},
       poller_{poller},
+      workers_{workers},
       memory_{std::move(memory)},
       mappings_{mappings.for_client()},
+      arenas_{workers.adopt(owner_, RingArenas{})},
       doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
       doorbell_memory_{doorbell_file_},
       wake_up_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")},
@@ -36,17 +37,18 @@ std::uint64_t Attachment::timestamp() const {
   return static_cast<std::uint64_t>(Time{std::chrono::steady_clock::now().time_since_epoch()}.count());
 }
 
-std::vector<int> Attachment::descriptors() const {
-  return {doorbell_file_.get(), wake_up_.get(), channel(abi::Handle::kNone).get()};
+void Attachment::collect_doorbell() {
+  doorbell().collect(doorbell_cursor_, [this](std::uint32_t qpn) { context_.ring_doorbell(wire::Qpn{qpn}); });
 }
 
 std::size_t Attachment::descriptors_held() const {
-  constexpr std::size_t kMemoryDoorbellAndWakeUp = 3;
-  return kMemoryDoorbellAndWakeUp + (2 * channels_.size()) + arenas_.count() +
+  constexpr std::size_t kMemoryPidfdAndWakeUp = 3;
+  return kMemoryPidfdAndWakeUp + (2 * channels_.size()) + arenas_->count() +
          context_.count(abi::ObjectKind::kXrcDomain);
 }
 
 void Attachment::deliver(abi::Handle channel, abi::Event event) {
+  if (memory_.is_gone()) return;
   if (!channels_.at(channel)->send(event)) {
     device_.port().counters.add(transport::Counter::kLostEvents);
     if (lost_events_++ == 0)
@@ -59,6 +61,15 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
 }
 
 void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
+  // A program's memory goes a moment before its socket. The QP has then not failed, but it may have been
+  // stalled.
+  if (has_departed()) {
+    memory_.revoke();
+    const auto alone = device_.act_alone();
+    const transport::QueuePair* pair = device_.find_qp(qpn);
+    if (pair != nullptr && pair->context().handle > last_examined_) note_departure(pair);
+    return;
+  }
   os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
                                            qpn, owner_.pid, reason));
   const auto alone = device_.act_alone();
@@ -72,33 +83,58 @@ abi::Handle Attachment::create_channel() {
   return handle;
 }
 
-abi::Created Attachment::open_xrc_domain(const abi::OpenXrcDomain& request, const os::UniqueFd* file) {
-  if (file == nullptr) return context_.serve(request);
-  // The client's own descriptor would keep its locks, and could be one whose closing blocks.
-  const auto pin = std::make_shared<os::UniqueFd>(
-      open(fmt::format("/proc/self/fd/{}", file->get()).c_str(), O_PATH | O_CLOEXEC));
-  struct statx status{};
-  if (!*pin || statx(pin->get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) != 0)
-    os::throw_errno("cannot look at the XRC domain's file");
-  const std::uint64_t file_system = std::uint64_t{status.stx_dev_major} << 32U | status.stx_dev_minor;
-  return context_.serve(request, device::SharedFile{.identity = {file_system, status.stx_ino}, .pin = pin});
+void Attachment::map_region(const abi::MapRegion& request, const os::UniqueFd& file) {
+  context_.map_region(request.region,
+                      std::make_unique<MappedMemory>(memory_, mappings_, request, file, workers_, owner_));
 }
 
-void Attachment::map_region(const abi::MapRegion& request, const os::UniqueFd& file) {
-  os::UniqueFd opened;
-  // A client that had opened the file itself would lose its locks on it as it closed that again.
-  if ((fcntl(file.get(), F_GETFL) & O_PATH) != 0) {
-    if (!has_direct_access())
-      throw abi::Refusal{EACCES, "the daemon opens files only for a client with its own privileges"};
-    const int mode = (request.is_writable != 0 ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-    opened = os::UniqueFd{os::checked(open(fmt::format("/proc/self/fd/{}", file.get()).c_str(), mode),
-                                      "cannot open the region's file")};
+void Attachment::modify_qp(const abi::ModifyQp& request) {
+  const transport::QueuePair* pair = context_.find_qp(request.qp);
+  if (stops_qp(request)) note_departure(pair);
+  try {
+    context_.serve(request);
+  } catch (const abi::Refusal& refusal) {
+    if (pair != nullptr && refusal.error() != EINPROGRESS)
+      monitor_.on_refusal(device_, pair->context().qpn, request, refusal, owner_);
+    throw;
   }
-  context_.map_region(request.region,
-                      std::make_unique<MappedMemory>(memory_, mappings_, request, opened ? opened : file));
+}
+
+abi::Created Attachment::create_address_handle(const abi::CreateAddressHandle& request) {
+  try {
+    return context_.serve(request);
+  } catch (const abi::Refusal& refusal) {
+    if (refusal.error() == ETIMEDOUT)
+      monitor_.record(diagnosis::Examiner::missing_neighbour(device_, {}, {request.destination.destination}),
+                      owner_);
+    throw;
+  }
+}
+
+void Attachment::note_departure(const transport::QueuePair* pair) {
+  if (pair != nullptr) monitor_.on_departure(device_, *pair, owner_);
+}
+
+void Attachment::examine(std::size_t budget) {
+  for (; budget > 0 && !is_examined_; --budget) {
+    const transport::QueuePair* pair = context_.next_qp(last_examined_);
+    note_departure(pair);
+    is_examined_ = pair == nullptr;
+  }
+}
+
+bool Attachment::dismantle(std::size_t budget) {
+  constexpr std::size_t kCostOfSockets = 16;
+  if (!context_.dismantle(budget)) return false;
+  for (; budget > 0 && !channels_by_source_.empty(); --budget)
+    channels_by_source_.erase(channels_by_source_.begin());
+  for (; budget >= kCostOfSockets && !channels_.empty(); budget -= kCostOfSockets)
+    channels_.erase(channels_.begin());
+  return channels_by_source_.empty() && channels_.empty();
 }
 
 void Attachment::destroy(const abi::Destroy& request) {
+  if (request.kind == abi::ObjectKind::kQp) note_departure(context_.find_qp(request.object));
   context_.serve(request);
   channels_.erase(request.object);
   if (const auto source = channels_by_source_.extract(request.object)) {

@@ -79,12 +79,15 @@ rdmacm::Id& CmClient::find_alive(abi::CmId handle) {
   return id;
 }
 
-std::vector<const rdmacm::Id*> CmClient::ids() const {
-  std::vector<const rdmacm::Id*> all;
-  for (const auto& [handle, channel] : open_) {
-    for (const auto& [id_handle, id] : channel->ids()) all.push_back(id.get());
+const rdmacm::Id* CmClient::next_id(Place& place) const {
+  for (auto channel = open_.lower_bound(place.channel); channel != open_.end(); ++channel) {
+    const auto& ids = channel->second->ids();
+    const auto found = channel->first == place.channel ? ids.upper_bound(place.id) : ids.begin();
+    if (found == ids.end()) continue;
+    place = {channel->first, found->first};
+    return found->second.get();
   }
-  return all;
+  return nullptr;
 }
 
 void CmClient::close(abi::CmChannel handle) {
@@ -99,9 +102,10 @@ void CmClient::close_all() {
 }
 
 bool CmClient::dismantle(std::size_t budget) {
+  constexpr std::size_t kCostOfSocket = 8;
   while (!closed_.empty() && budget > 0) {
     Channel& channel = *closed_.back();
-    const std::size_t cost = channel.ids().size() + channel.unread() + 1;
+    const std::size_t cost = channel.ids().size() + channel.unread() + kCostOfSocket;
     if (!channel.dismantle(budget)) break;
     budget -= std::min(budget, cost);
     closed_.pop_back();

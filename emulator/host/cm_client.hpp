@@ -10,7 +10,7 @@ namespace rocemu::host {
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class CmClient {
  public:
-  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, Owner owner)
+  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, const Owner& owner)
       : service_{service}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
@@ -27,7 +27,13 @@ class CmClient {
     return find_alive(request.id).serve(request);
   }
 
-  std::vector<const rdmacm::Id*> ids() const;
+  /// A place in a walk over the ids. It stays valid while they come and go.
+  struct Place {
+    abi::CmChannel channel{};
+    abi::CmId id{};
+  };
+  /// Moves the place on to the next id. Null at the end.
+  const rdmacm::Id* next_id(Place& place) const;
   std::size_t descriptors_held() const { return open_.size(); }
 
   void close_all();
@@ -42,7 +48,11 @@ class CmClient {
     Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
 
     void observe(const rdmacm::Id& id, const abi::CmEvent& event) override {
-      process.monitor_.on_cm_event(id, event, process.owner_);
+      // An id whose program has gone has not failed.
+      if (process.own_.contains(this)) process.monitor_.on_cm_event(id, event, process.owner_);
+    }
+    void observe_departure(const rdmacm::Id& id) override {
+      process.monitor_.on_departure(id, process.owner_);
     }
     void send_token();
     abi::SpentTokens spend_tokens();
@@ -66,7 +76,7 @@ class CmClient {
   rdmacm::Service& service_;
   Poller& poller_;
   Monitor& monitor_;
-  Owner owner_;
+  const Owner& owner_;
   std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
   /// The same channels, by which an id is known to be this client's.
   std::set<const rdmacm::Channel*> own_;

@@ -1,11 +1,14 @@
 #include "emulator/host/connection.hpp"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <cstring>
 
 #include "emulator/abi/refusal.hpp"
 #include "emulator/host/listener.hpp"
+#include "emulator/host/reports.hpp"
+#include "emulator/host/shares.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::host {
@@ -23,30 +26,75 @@ bool may_take_descriptors(RequestType type) {
   return std::ranges::find(kTypes, type) != kTypes.end();
 }
 
+/// Nothing for a message of another type or size.
+template <abi::Request Request>
+std::optional<Request> as_request(Bytes message) {
+  constexpr std::size_t kHeaderSize = sizeof(abi::RequestHeader);
+  if (message.size() != kHeaderSize + sizeof(Request) ||
+      decode<abi::RequestHeader>(message.first(kHeaderSize)).type != Request::kType)
+    return std::nullopt;
+  return decode<Request>(message.subspan(kHeaderSize));
+}
+
+/// With no room for descriptors, the kernel drops those that the message has.
+ssize_t drop_message(const os::UniqueFd& socket) { return recv(socket.get(), nullptr, 0, MSG_DONTWAIT); }
+
+std::string describe_failure(const std::system_error& error) {
+  if (error.code() == std::errc::too_many_files_open) return too_many_files();
+  const bool is_size_limited = error.code() == std::errc::file_too_large;
+  return fmt::format("the daemon {}{}", error.what(), is_size_limited ? " for its `ulimit -f`" : "");
+}
+
+std::size_t heap_in_use() {
+  const struct mallinfo2 heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
 }  // namespace
 
-Connection::Connection(os::UniqueFd socket, const Services& services)
+Connection::Connection(std::shared_ptr<const os::UniqueFd> socket, Owner owner, const Services& services)
     : socket_{std::move(socket)},
       services_{services},
-      peer_{os::peer_credentials(socket_)},
-      cm_{services.cm, services.poller, services.monitor, owner()},
-      watch_{services.poller, socket_, EPOLLIN, [this] { on_readable(); }} {}
+      owner_{std::move(owner)},
+      cm_{services.cm, services.poller, services.monitor, owner_},
+      watch_{services.poller, *socket_, EPOLLIN, [this] { on_readable(); }} {}
 
+// Receiving a message closes those of its descriptors that find no room, and such a close can block. So the
+// engine only peeks, and drops the message itself only if it has got a copy of each.
 void Connection::on_readable() {
-  if (has_ended_ || lets_posted_work_go_first()) return;
+  if (is_paused_ && (watch_.ready() & EPOLLHUP) != 0) end();
+  if (has_ended() || is_paused_) return;
   std::array<std::byte, abi::kMaxMessageSize> buffer;
-  std::optional<os::Message> message = os::receive_message(socket_, buffer);
+  std::optional<os::Message> message = os::receive_message(*socket_, buffer, MSG_PEEK);
   if (!message && errno == EAGAIN) return;
-  if (!message || message->bytes.empty()) {
-    end();
-    return;
+  if (!message) return end();
+
+  SharedPassed passed;
+  if (!message->descriptors.empty() || message->lost_descriptors)
+    passed =
+        services_.workers.adopt(owner_, Passed{std::move(message->descriptors), message->lost_descriptors});
+  const Bytes request = message->bytes;
+  if (!passed && lets_work_go_first(request)) return;
+  if (request.empty()) return end();
+
+  // A client whose earlier descriptors are still being closed waits for that, or they would pile up.
+  if (passed && (passed->are_incomplete || services_.workers.is_backed_up(owner_))) {
+    return off_engine([socket = socket_] { return drop_message(*socket); },
+                      [this, passed, kept = std::vector(request.begin(), request.end())](ssize_t /*size*/) {
+                        dispatch(kept, passed);
+                      });
   }
+  drop_message(*socket_);
+  refuse_failure_of([&] { dispatch(request, passed); });
+}
+
+void Connection::refuse_failure_of(const std::function<void()>& serve) {
   try {
-    dispatch(*message);
+    serve();
   } catch (const Refusal& refusal) {
     refuse(refusal.error(), refusal.what());
   } catch (const std::system_error& error) {
-    refuse(error.code().value(), fmt::format("the daemon {}", error.what()));
+    refuse(error.code().value(), describe_failure(error));
   } catch (const std::invalid_argument& error) {
     refuse(EINVAL, error.what());
   } catch (const std::bad_alloc&) {
@@ -54,28 +102,52 @@ void Connection::on_readable() {
   }
 }
 
-// Hardware acts on a doorbell at once, so programs post and then disconnect with no wait in between. The
-// request waits for one turn only, or a busy thread could starve it.
-bool Connection::lets_posted_work_go_first() {
-  has_put_request_off_ = !has_put_request_off_ && attachment_ && attachment_->doorbell().is_ringing();
-  return has_put_request_off_;
+// A hang-up is still reported, once.
+void Connection::pause() {
+  is_paused_ = true;
+  watch_.set_events(EPOLLET);
 }
 
-void Connection::dispatch(os::Message& message) {
-  if (!services_.admits(peer_.uid)) throw Refusal{EACCES, "this daemon serves only the user who started it"};
-  const auto header = decode<abi::RequestHeader>(
-      message.bytes.first(std::min(message.bytes.size(), sizeof(abi::RequestHeader))));
+void Connection::resume() {
+  is_paused_ = false;
+  watch_.set_events(EPOLLIN);
+}
+
+// Hardware acts on a doorbell at once, and has its ACK before the program can make a system call. So programs
+// post and then disconnect with no wait in between. Here the message takes one turn, and its ACK the next. A
+// request waits no longer than that, or a busy thread or a dead peer could starve it.
+bool Connection::lets_work_go_first(Bytes request) {
+  constexpr unsigned kTurnsOfRoundTrip = 2;
+  const bool waits = attachment_ && ((turns_put_off_ == 0 && attachment_->doorbell().is_ringing()) ||
+                                     (turns_put_off_ < kTurnsOfRoundTrip && stops_busy_qp(request)));
+  turns_put_off_ = waits ? turns_put_off_ + 1 : 0;
+  return waits;
+}
+
+bool Connection::stops_busy_qp(Bytes request) const {
+  abi::Handle qp = abi::Handle::kNone;
+  if (const auto modify = as_request<abi::ModifyQp>(request); modify && stops_qp(*modify)) qp = modify->qp;
+  if (const auto destroy = as_request<abi::Destroy>(request)) qp = destroy->object;
+  const transport::QueuePair* pair = attachment_->context().find_qp(qp);
+  return pair != nullptr && pair->requester().value_or(transport::RequesterView{}).outstanding_packets > 0;
+}
+
+void Connection::dispatch(Bytes request, const SharedPassed& passed) {
+  if (!services_.admits(owner_.user))
+    throw Refusal{EACCES, "this daemon serves only the user who started it"};
+  const auto header =
+      decode<abi::RequestHeader>(request.first(std::min(request.size(), sizeof(abi::RequestHeader))));
   if (header.version != abi::kVersion) {
     throw Refusal{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}", header.version,
                                       abi::kVersion)};
   }
-  const Bytes body = message.bytes.subspan(sizeof header);
-  if (may_take_descriptors(header.type)) services_.require_room(peer_.pid, descriptors_held());
+  const Bytes body = request.subspan(sizeof header);
+  if (may_take_descriptors(header.type)) services_.require_room(owner_, descriptors_held());
 
   switch (header.type) {
     case RequestType::kListPorts: return list_ports();
     case RequestType::kReport: return report(decode<abi::Report>(body));
-    case RequestType::kOpenDevice: return open_device(decode<abi::OpenDevice>(body), message);
+    case RequestType::kOpenDevice: return open_device(decode<abi::OpenDevice>(body), passed);
     case RequestType::kGetArena: return reply_with(attached().arena(decode<abi::GetArena>(body).arena));
     case RequestType::kQueryPort: return pass_to_context<abi::QueryPort>(body);
     case RequestType::kCreateDomain: return pass_to_context<abi::CreateDomain>(body);
@@ -83,24 +155,14 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kCreateCq: return pass_to_context<abi::CreateCq>(body);
     case RequestType::kCreateSrq: return pass_to_context<abi::CreateSrq>(body);
     case RequestType::kCreateQp: return pass_to_context<abi::CreateQp>(body);
-    case RequestType::kModifyQp: {
-      const auto request = decode<abi::ModifyQp>(body);
-      const bool has_primary = request.mask.has(abi::QpAttribute::kPath);
-      return pass_with_path(
-          request, has_primary ? request.attributes.path : request.attributes.alternate.vector, request.qp);
-    }
+    case RequestType::kModifyQp: attached().modify_qp(decode<abi::ModifyQp>(body)); return reply_done();
     case RequestType::kQueryQp: return pass_to_context<abi::QueryQp>(body);
-    case RequestType::kCreateAddressHandle: {
-      const auto request = decode<abi::CreateAddressHandle>(body);
-      return pass_with_path(request, request.destination, abi::Handle::kNone);
-    }
+    case RequestType::kCreateAddressHandle:
+      return reply(bytes_of(attached().create_address_handle(decode<abi::CreateAddressHandle>(body))));
     case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
     case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
     case RequestType::kReregisterRegion: return pass_to_context<abi::ReregisterRegion>(body);
-    case RequestType::kMapRegion:
-      if (message.descriptors.size() != 1) throw Refusal{EINVAL, "mapping a region takes one descriptor"};
-      attached().map_region(decode<abi::MapRegion>(body), message.descriptors.front());
-      return reply_done();
+    case RequestType::kMapRegion: return map_region(decode<abi::MapRegion>(body), passed);
     case RequestType::kLocateOnDemand: return pass_to_context<abi::LocateOnDemand>(body);
     case RequestType::kCreateWindow: return pass_to_context<abi::CreateWindow>(body);
     case RequestType::kAllocateDeviceMemory: return pass_to_context<abi::AllocateDeviceMemory>(body);
@@ -110,7 +172,7 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kArmSrq: return pass_to_context<abi::ArmSrq>(body);
     case RequestType::kQuerySrq: return pass_to_context<abi::QuerySrq>(body);
     case RequestType::kOpenQp: return pass_to_context<abi::OpenQp>(body);
-    case RequestType::kOpenXrcDomain: return open_xrc_domain(decode<abi::OpenXrcDomain>(body), message);
+    case RequestType::kOpenXrcDomain: return open_xrc_domain(decode<abi::OpenXrcDomain>(body), passed);
     case RequestType::kCreateChannel: {
       const abi::Created created{attached().create_channel()};
       return reply(bytes_of(created), std::array{attached().channel(created.handle).get()});
@@ -125,13 +187,10 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kAddRules:
     case RequestType::kClearRules:
     case RequestType::kStartCapture:
-    case RequestType::kStopCapture: return steer(header.type, body, message);
+    case RequestType::kStopCapture: return steer(header.type, body, passed);
     case RequestType::kOpenTrace: return open_trace(decode<abi::OpenTrace>(body));
     case RequestType::kOpenTap: return open_tap(decode<abi::OpenTap>(body));
-    case RequestType::kOpenCmChannel: {
-      const auto [channel, socket] = cm_.open_channel();
-      return reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
-    }
+    case RequestType::kOpenCmChannel: return open_cm_channel();
     case RequestType::kTakeCmEvent: return pass_to_cm<abi::TakeCmEvent>(body);
     case RequestType::kCreateCmId: return pass_to_cm<abi::CreateCmId>(body);
     case RequestType::kDestroyCmId: return pass_to_cm<abi::DestroyCmId>(body);
@@ -150,6 +209,7 @@ void Connection::dispatch(os::Message& message) {
     case RequestType::kDisconnect: return pass_to_cm<abi::Disconnect>(body);
     case RequestType::kJoinGroup: return pass_to_cm<abi::JoinGroup>(body);
     case RequestType::kLeaveGroup: return pass_to_cm<abi::LeaveGroup>(body);
+    case RequestType::kWriteCmEvent: return pass_to_cm<abi::WriteCmEvent>(body);
   }
   throw Refusal{EPROTO, "no such control message"};
 }
@@ -157,20 +217,6 @@ void Connection::dispatch(os::Message& message) {
 template <abi::Request Request>
 void Connection::pass_to_context(Bytes body) {
   reply(bytes_of(attached().context().serve(decode<Request>(body))));
-}
-
-template <abi::Request Request>
-void Connection::pass_with_path(const Request& request, const abi::AddressVector& path, abi::Handle qp) {
-  device::Context& context = attached().context();
-  try {
-    reply(bytes_of(context.serve(request)));
-  } catch (const Refusal& refusal) {
-    if (refusal.error() != ETIMEDOUT) throw;
-    const wire::Qpn qpn = qp != abi::Handle::kNone ? context.number_of(qp) : wire::Qpn{};
-    services_.monitor.record(
-        diagnosis::Examiner::missing_neighbour(context.device(), qpn, {path.destination}), owner());
-    throw;
-  }
 }
 
 template <abi::Request Request>
@@ -192,37 +238,39 @@ void Connection::list_ports() {
   reply(bytes_of(list));
 }
 
-// A report can be larger than any socket buffer, so it travels as a file.
 void Connection::report(const abi::Report& request) {
-  const std::string text = services_.report(request, peer_.uid);
-  const os::UniqueFd file = os::create_sealed_memory("rocemu-report", text.size());
-  std::memcpy(os::Mapping{file}.data(), text.data(), text.size());
-  reply_with(file);
+  const auto start = [this, request](std::size_t heap_bytes) {
+    pause();
+    services_.schedule(answer_in_steps(request, heap_bytes, lifetime_));
+  };
+  request.subject == abi::Report::Subject::kStatus ? off_engine(heap_in_use, start) : start(0);
 }
 
-void Connection::open_device(const abi::OpenDevice& request, os::Message& message) {
-  if (attachment_) throw Refusal{EINVAL, "this connection already has a device open"};
-  if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
-  if (message.descriptors.size() != 1) throw Refusal{EINVAL, "opening a device takes one descriptor"};
-  device::Device& device = find_device(services_.adapters, request.guid);
-
-  ProcessMemory memory{std::move(message.descriptors.front()),
-                       DirectAccess::offer(peer_.pid, request.canary)};
-  attachment_ = std::make_unique<Attachment>(device, std::move(memory), owner(), services_.poller,
-                                             services_.monitor, services_.mappings);
-  os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), peer_.pid));
-  const abi::OpenDevice::Reply facts{
-      .limits = device.limits(),
-      .pkeys = device.port().pkey_table(),
-      .port_count = static_cast<std::uint16_t>(device.ports().size()),
-      .moves_private_pages = static_cast<std::uint16_t>(services_.maps_private)};
-  reply(bytes_of(facts), attachment_->descriptors());
+Steps Connection::answer_in_steps(abi::Report request, std::size_t heap_bytes,
+                                  std::weak_ptr<const void> lifetime) {
+  if (lifetime.expired()) co_return;
+  try {
+    const Inquiry inquiry{request, owner_.user, services_, heap_bytes};
+    const std::shared_ptr<JsonFile> file = services_.workers.adopt(owner_, JsonFile{});
+    for (const Cost cost : write_report(inquiry, *file)) {
+      co_yield cost;
+      if (lifetime.expired()) co_return;
+    }
+    reply_with(file->finish());
+  } catch (const std::exception&) {
+    refuse_failure_of([] { throw; });
+  }
+  resume();
 }
 
-void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const os::Message& message) {
-  if (message.lost_descriptors) throw Refusal{EMFILE, "the daemon has too many open files"};
-  reply(bytes_of(attached().open_xrc_domain(
-      request, message.descriptors.empty() ? nullptr : &message.descriptors.front())));
+void Connection::open_cm_channel() {
+  const auto open = [this](const Lineage& lineage) {
+    owner_.lineage = lineage;
+    const auto [channel, socket] = cm_.open_channel();
+    reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
+  };
+  if (owner_.lineage) return open(owner_.lineage);
+  off_engine([process = Process{owner_}] { return lineage_of(process); }, open);
 }
 
 Attachment& Connection::attached() const {
@@ -231,26 +279,34 @@ Attachment& Connection::attached() const {
 }
 
 std::size_t Connection::descriptors_held() const {
-  if (has_ended_) return 0;
+  if (has_ended()) return 0;
   return (tap_ ? 2 : 1) + cm_.descriptors_held() + (attachment_ ? attachment_->descriptors_held() : 0);
 }
 
 void Connection::end() {
   cm_.close_all();
   tap_.reset();
-  if (std::exchange(has_ended_, true) || !attachment_) return;
+  if (!std::exchange(lifetime_, nullptr) || !attachment_) return;
   attachment_->revoke();
   os::log(os::LogLevel::kDebug,
-          fmt::format("{}: process {} left", attachment_->context().device().name(), peer_.pid));
+          fmt::format("{}: process {} left", attachment_->context().device().name(), owner_.pid));
+}
+
+void Connection::examine(std::size_t budget) {
+  end();
+  attachment_->examine(budget);
 }
 
 bool Connection::dismantle(std::size_t budget) {
-  return cm_.dismantle(budget) && has_ended_ && (!attachment_ || attachment_->context().dismantle(budget));
+  if (!cm_.dismantle(budget)) return false;
+  if (has_ended()) return !attachment_ || attachment_->dismantle(budget);
+  if (attachment_ && attachment_->has_pages_to_return()) attachment_->return_some_pages();
+  return false;
 }
 
 // A client has one request open at a time, so a socket with no room belongs to one that does not read.
 void Connection::reply(Bytes body, std::span<const int> descriptors) {
-  if (!os::send_message(socket_, bytes_of(abi::ReplyHeader{}), body, descriptors)) end();
+  if (!os::send_message(*socket_, bytes_of(abi::ReplyHeader{}), body, descriptors)) end();
 }
 
 void Connection::reply_with(const os::UniqueFd& descriptor) {
@@ -258,7 +314,10 @@ void Connection::reply_with(const os::UniqueFd& descriptor) {
 }
 
 void Connection::refuse(int error, std::string_view reason) {
-  if (!send_refusal(socket_, error, reason)) end();
+  // The machine is short of something. A program would pass on the errno at most, and that misleads.
+  if ((error == EMFILE || error == ENFILE || error == EFBIG) && !std::exchange(has_warned_, true))
+    os::log(os::LogLevel::kWarn, fmt::format("a request of process {} is refused: {}", owner_.pid, reason));
+  if (!send_refusal(*socket_, error, reason)) end();
 }
 
 }  // namespace rocemu::host

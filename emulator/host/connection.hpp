@@ -3,33 +3,46 @@
 
 #include <cstring>
 #include <functional>
+#include <future>
 
 #include "emulator/abi/refusal.hpp"
 #include "emulator/host/adapter.hpp"
 #include "emulator/host/attachment.hpp"
 #include "emulator/host/cm_client.hpp"
+#include "emulator/host/json_file.hpp"
 #include "emulator/host/live_capture.hpp"
+#include "emulator/host/steps.hpp"
 #include "emulator/host/tap_socket.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::host {
 
+class Connection;
+/// By a number that grows, so that a walk can go on after its connection has ended.
+using Connections = std::map<std::uint64_t, Connection>;
+
 /// What a connection needs from the rest of the daemon.
 struct Services {
   Adapters& adapters;
+  const Connections& connections;
+  const std::string& socket_path;
   Poller& poller;
+  Workers& workers;
   rdmacm::Service& cm;
   faults::RuleSet& rules;
   LiveCapture& capture;
   Monitor& monitor;
   MappingBudget& mappings;
   bool maps_private;
-  std::function<std::string(const abi::Report&, uid_t viewer)> report;
+  /// The devices' time.
+  std::function<Time()> clock;
+  /// Has the engine do the work between its turns.
+  std::function<void(Steps)> schedule;
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
   /// Throws a refusal if that process has its share of descriptors. The count is of the connection that asks.
-  std::function<void(pid_t, std::size_t)> require_room;
+  std::function<void(const Owner&, std::size_t)> require_room;
 };
 
 /// Throws a refusal if the bytes are too few or too many.
@@ -43,25 +56,67 @@ T decode(Bytes bytes) {
 
 class Connection {
  public:
-  Connection(os::UniqueFd socket, const Services& services);
+  /// The workers have adopted the socket, since unread messages in it can hold any descriptor.
+  Connection(std::shared_ptr<const os::UniqueFd> socket, Owner owner, const Services& services);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { shutdown(socket_->get(), SHUT_RDWR); }
 
   /// Null unless the client has a device open.
-  Attachment* attachment() const { return has_ended_ ? nullptr : attachment_.get(); }
+  Attachment* attachment() const { return has_ended() ? nullptr : attachment_.get(); }
 
+  bool had_device() const { return attachment_ != nullptr; }
   const CmClient& cm() const { return cm_; }
-  Owner owner() const { return {peer_.pid, peer_.uid}; }
+  const Owner& owner() const { return owner_; }
   std::size_t descriptors_held() const;
 
   /// The client finds its daemon gone.
   void end();
-  bool has_leftovers() const { return has_ended_ || cm_.has_closed_channels(); }
+  /// The client has gone, and the monitor has not yet seen all its QPs.
+  bool awaits_examination() const {
+    return attachment_ && attachment_->memory().is_gone() && !attachment_->is_examined();
+  }
+  void examine(std::size_t budget);
+  bool has_leftovers() const {
+    return has_ended() || cm_.has_closed_channels() || (attachment_ && attachment_->has_pages_to_return());
+  }
   /// Frees some of those. True if the connection has ended, and nothing is left of it.
   bool dismantle(std::size_t budget);
 
  private:
+  /// The descriptors that have come with a request. The engine neither closes them nor looks them up.
+  struct Passed {
+    std::vector<os::UniqueFd> descriptors;
+    /// There were more than the daemon had room for.
+    bool are_incomplete = false;
+  };
+  /// Null if there are none.
+  using SharedPassed = std::shared_ptr<Passed>;
+
+  bool has_ended() const { return lifetime_ == nullptr; }
   void on_readable();
-  bool lets_posted_work_go_first();
-  void dispatch(os::Message& message);
+  bool lets_work_go_first(Bytes request);
+  bool stops_busy_qp(Bytes request) const;
+  void dispatch(Bytes request, const SharedPassed& passed);
+
+  /// Turns whatever `serve` throws into a refusal.
+  void refuse_failure_of(const std::function<void()>& serve);
+  /// No request is read in between.
+  void pause();
+  void resume();
+  /// A worker runs `job`. Unless the connection has ended by then, the engine calls `then` with the result.
+  template <typename Job, typename Then>
+  void off_engine(Job job, Then then) {
+    const auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Job>()>>(std::move(job));
+    pause();
+    services_.workers.run(
+        owner_, [task] { (*task)(); },
+        [this, lifetime = std::weak_ptr{lifetime_}, result = task->get_future().share(), then] {
+          if (lifetime.expired()) return;
+          resume();
+          refuse_failure_of([&] { then(result.get()); });
+        });
+  }
 
   template <abi::Request Request>
   void pass_to_context(Bytes body);
@@ -69,16 +124,21 @@ class Connection {
   void pass_to_cm(Bytes body);
   void list_ports();
   void report(const abi::Report& request);
-  void open_device(const abi::OpenDevice& request, os::Message& message);
-  void open_xrc_domain(const abi::OpenXrcDomain& request, const os::Message& message);
-  template <abi::Request Request>
-  void pass_with_path(const Request& request, const abi::AddressVector& path, abi::Handle qp);
+  Steps answer_in_steps(abi::Report request, std::size_t heap_bytes, std::weak_ptr<const void> lifetime);
+  void open_cm_channel();
+
+  // The requests that carry a descriptor: connection_files.cpp
+  void open_device(const abi::OpenDevice& request, const SharedPassed& passed);
+  void open_xrc_domain(const abi::OpenXrcDomain& request, const SharedPassed& passed);
+  void map_region(const abi::MapRegion& request, const SharedPassed& passed);
+  void start_capture(const abi::StartCapture& request, const SharedPassed& passed);
+  /// Throws a refusal unless there is just one.
+  static void require_descriptor(const SharedPassed& passed, std::string_view deed);
 
   // What only an operator may ask for: connection_steering.cpp
-  void steer(abi::RequestType type, Bytes body, const os::Message& message);
+  void steer(abi::RequestType type, Bytes body, const SharedPassed& passed);
   void add_rules(const abi::AddRules& request);
   void clear_rules(const abi::ClearRules& request);
-  void start_capture(const abi::StartCapture& request, const os::Message& message);
   void open_trace(const abi::OpenTrace& request);
   void open_tap(const abi::OpenTap& request);
   void require_operator(std::string_view deed) const;
@@ -90,14 +150,17 @@ class Connection {
   void reply_with(const os::UniqueFd& descriptor);
   void refuse(int error, std::string_view reason);
 
-  os::UniqueFd socket_;
+  std::shared_ptr<const os::UniqueFd> socket_;
   const Services& services_;
-  ucred peer_;
+  Owner owner_;
   std::unique_ptr<Attachment> attachment_;
   std::unique_ptr<TapSocket> tap_;
   CmClient cm_;
-  bool has_ended_ = false;
-  bool has_put_request_off_ = false;
+  /// Null once it has ended. Work that may outlast the connection watches this.
+  std::shared_ptr<const void> lifetime_ = std::make_shared<bool>();
+  bool is_paused_ = false;
+  bool has_warned_ = false;
+  unsigned turns_put_off_ = 0;
   Poller::Watch watch_;
 };
 

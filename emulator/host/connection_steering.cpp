@@ -8,18 +8,18 @@
 namespace rocemu::host {
 
 void Connection::require_operator(std::string_view deed) const {
-  if (!is_operator(peer_.uid))
+  if (!is_operator(owner_.user))
     throw abi::Refusal{EACCES, fmt::format("only root and the user who started the daemon may {}", deed)};
 }
 
-void Connection::steer(abi::RequestType type, Bytes body, const os::Message& message) {
+void Connection::steer(abi::RequestType type, Bytes body, const SharedPassed& passed) {
   require_operator("steer it");
   Adapters& adapters = services_.adapters;
   switch (type) {
     using enum abi::RequestType;
     case kAddRules: return add_rules(decode<abi::AddRules>(body));
     case kClearRules: return clear_rules(decode<abi::ClearRules>(body));
-    case kStartCapture: return start_capture(decode<abi::StartCapture>(body), message);
+    case kStartCapture: return start_capture(decode<abi::StartCapture>(body), passed);
     case kStopCapture: return reply_with(services_.capture.stop());
     case kRemoveDevice: services_.remove(find_device(adapters, decode<abi::RemoveDevice>(body).guid)); break;
     case kSetLink: {
@@ -51,12 +51,6 @@ void Connection::clear_rules(const abi::ClearRules& request) {
                        fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
   }
   for (Adapter& adapter : services_.adapters) adapter.device.hasten_held_frames();
-  reply_done();
-}
-
-void Connection::start_capture(const abi::StartCapture& request, const os::Message& message) {
-  if (message.descriptors.size() != 1) throw abi::Refusal{EINVAL, "starting a capture takes one descriptor"};
-  services_.capture.start(std::string{abi::text_in(request.path)}, &message.descriptors.front());
   reply_done();
 }
 

@@ -28,7 +28,7 @@ bool DataPath::collect_doorbells() {
         std::ranges::find(devices_, &client.context().device()) == devices_.end())
       return;
     rang = true;
-    client.doorbell().collect([&](std::uint32_t qpn) { client.context().ring_doorbell(wire::Qpn{qpn}); });
+    client.collect_doorbell();
   });
   return rang;
 }

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "emulator/abi/control.hpp"
+#include "emulator/host/shares.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
@@ -17,6 +18,10 @@ std::optional<struct stat> status_of(const std::string& path) {
   struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return std::nullopt;
   return status;
+}
+
+os::UniqueFd next_connection(const os::UniqueFd& listener) {
+  return os::UniqueFd{accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
 }
 
 }  // namespace
@@ -93,19 +98,29 @@ void Listener::publish_file(std::optional<gid_t> group) {
   inode_ = status->st_ino;
 }
 
-os::UniqueFd Listener::accept() {
-  const auto next = [&] {
-    return os::UniqueFd{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-  };
-  os::UniqueFd connection = next();
-  if (connection || (errno != EMFILE && errno != ENFILE)) return connection;
-
+os::UniqueFd Listener::accept(Workers* workers) {
+  os::UniqueFd connection = next_connection(socket_);
   // Left in the queue, the connection would hang its client and keep the engine awake.
-  os::log(os::LogLevel::kWarn, "a client is turned away, because the daemon has too many open files");
+  if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) turn_away(workers);
+  return connection;
+}
+
+void Listener::turn_away(Workers* workers) {
+  const std::string reason = too_many_files();
+  os::log(os::LogLevel::kWarn, "a client is turned away, because " + reason);
   spare_.reset();
-  send_refusal(next(), EMFILE, "the daemon has too many open files");
-  spare_ = os::UniqueFd{dup(socket_.get())};
-  return {};
+  const auto connection = std::make_shared<os::UniqueFd>(next_connection(socket_));
+  if (!*connection) {
+    spare_ = os::UniqueFd{fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)};
+    return;
+  }
+  send_refusal(*connection, EMFILE, reason);
+  // This closes the connection, and yet leaves its number to nobody else.
+  const auto close = [connection] { dup3(STDERR_FILENO, connection->get(), O_CLOEXEC); };
+  const auto keep = [this, connection] { spare_ = std::move(*connection); };
+  if (workers != nullptr) return workers->run(Owner::peer_of(*connection), close, keep);
+  close();
+  keep();
 }
 
 bool Listener::admits(uid_t user) const {

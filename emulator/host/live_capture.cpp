@@ -6,14 +6,16 @@
 
 namespace rocemu::host {
 
-void LiveCapture::start(const std::string& path, const os::UniqueFd* file) {
+void LiveCapture::check_idle() {
   constexpr std::size_t kMostUnfinished = 8;
   if (writer_) throw abi::Refusal{EBUSY, "the daemon is already capturing to " + path_};
   std::erase_if(stopped_, [](const auto& writer) { return writer->is_finished(); });
   if (stopped_.size() >= kMostUnfinished)
     throw abi::Refusal{EBUSY, "earlier captures are still waiting for their readers"};
-  // It fails for a pipe, which has nothing to cut.
-  if (file != nullptr) std::ignore = ftruncate(file->get(), 0);
+}
+
+void LiveCapture::start(const std::string& path, const os::UniqueFd* file) {
+  check_idle();
   writer_ = std::make_unique<capture::CaptureWriter>(
       file != nullptr ? capture::PcapFile{path, file->get()} : capture::PcapFile{path},
       [](const std::string& message) { os::log(os::LogLevel::kError, message); });

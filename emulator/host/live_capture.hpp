@@ -17,7 +17,10 @@ class LiveCapture {
   /// Empty likewise.
   const std::string& path() const { return path_; }
 
-  /// With no descriptor it creates the file. Throws if it cannot, or is already capturing.
+  /// Throws a refusal if no capture can start now.
+  void check_idle();
+  /// With no descriptor it creates the file, and one that it is given must be empty. Throws if it cannot
+  /// start.
   void start(const std::string& path, const os::UniqueFd* file = nullptr);
   /// Returns a socket that ends once the file is whole. Throws a refusal if nothing is being captured.
   os::UniqueFd stop();

@@ -12,6 +12,7 @@
 
 #include "emulator/abi/refusal.hpp"
 #include "emulator/host/shares.hpp"
+#include "emulator/os/shared_memory.hpp"
 
 namespace rocemu::host {
 namespace {
@@ -101,7 +102,7 @@ void MappingBudget::give_back(std::uint64_t size) {
 }
 
 MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapRegion& request,
-                           const os::UniqueFd& file)
+                           const os::UniqueFd& file, Workers& workers, const Owner& owner)
     : usual_{usual},
       budget_{budget},
       address_{request.address},
@@ -114,16 +115,14 @@ MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const ab
   void* memory = mmap(nullptr, lead + length_, is_writable_ ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
                       file.get(), static_cast<off_t>(request.offset - lead));
   if (memory == MAP_FAILED) os::throw_errno("cannot map the region");
-  pages_ = {static_cast<std::byte*>(memory), lead + length_};
-  start_ = &pages_[lead];
-  madvise(memory, pages_.size(), MADV_DONTDUMP);
+  auto* first = static_cast<std::byte*>(memory);
+  pages_ = workers.adopt(owner, std::unique_ptr<std::byte, os::Unmap>{first, {lead + length_}});
+  start_ = first + lead;
+  madvise(memory, lead + length_, MADV_DONTDUMP);
   budget.take(length_);
 }
 
-MappedMemory::~MappedMemory() {
-  munmap(pages_.data(), pages_.size());
-  budget_.give_back(length_);
-}
+MappedMemory::~MappedMemory() { budget_.give_back(length_); }
 
 template <typename Piece>
 bool MappedMemory::covers(const memory::Move<Piece>& move) const {

@@ -3,6 +3,7 @@
 
 #include "emulator/abi/control.hpp"
 #include "emulator/host/process_memory.hpp"
+#include "emulator/host/workers.hpp"
 
 namespace rocemu::host {
 
@@ -29,7 +30,7 @@ class MappedMemory final : public memory::AddressSpace {
  public:
   /// Throws a refusal, or the system's error.
   MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapRegion& request,
-               const os::UniqueFd& file);
+               const os::UniqueFd& file, Workers& workers, const Owner& owner);
   MappedMemory(const MappedMemory&) = delete;
   MappedMemory& operator=(const MappedMemory&) = delete;
   ~MappedMemory() override;
@@ -52,7 +53,8 @@ class MappedMemory final : public memory::AddressSpace {
   std::uint64_t address_;
   std::uint64_t length_;
   bool is_writable_;
-  MutableBytes pages_;
+  /// A worker unmaps them.
+  std::shared_ptr<const void> pages_;
   /// Where `address_` is among those.
   std::byte* start_ = nullptr;
 };

@@ -1,7 +1,5 @@
 #include "emulator/host/monitor.hpp"
 
-#include <fstream>
-#include <sstream>
 #include <utility>
 
 #include "emulator/abi/names.hpp"
@@ -24,21 +22,6 @@ std::vector<const device::Device*> devices_in(const Adapters& adapters) {
   return devices;
 }
 
-std::vector<pid_t> lineage_of(pid_t process) {
-  constexpr std::size_t kLongest = 64;
-  std::vector<pid_t> lineage;
-  while (process > 0 && lineage.size() < kLongest) {
-    lineage.push_back(process);
-    // The name comes before the state and the parent, and can hold anything.
-    std::string status;
-    std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');
-    std::istringstream fields{status.substr(status.rfind(')') + 1)};
-    char state = 0;
-    if (!(fields >> state >> process)) break;
-  }
-  return lineage;
-}
-
 }  // namespace
 
 Monitor::Monitor(Adapters& adapters, Poller& poller)
@@ -58,20 +41,19 @@ Monitor::~Monitor() {
   switch_tracing();
 }
 
-os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device, Owner reader) {
+os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device, const Owner& reader) {
   clean_up();
   const auto traces =
       std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
   if (!request.kinds.empty() && std::cmp_greater_equal(traces, kMostTraces))
     throw abi::Refusal{EBUSY, fmt::format("the daemon already has {} traces", kMostTraces)};
   const auto is_twin = [&](const Reader& each) {
-    return each.request.kinds.empty() && each.owner.pid == reader.pid;
+    return each.request.kinds.empty() && each.owner.is_same_as(reader);
   };
   if (request.kinds.empty()) std::erase_if(readers_, is_twin);
 
   auto [ours, theirs] = os::open_socket_pair();
   readers_.emplace_back(request, std::move(device), reader, std::move(ours), *this);
-  lineage_.clear();
   switch_tracing();
   return std::move(theirs);
 }
@@ -125,23 +107,31 @@ void Monitor::send(Reader& reader, std::string_view line) {
     adapters_.front().device.port().counters.add(transport::Counter::kTraceGaps);
 }
 
-void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, Owner owner) {
+void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, const Owner& owner) {
   if (const transport::QueuePair* pair = device.find_qp(qpn)) record(examiner_.failure(device, *pair), owner);
 }
 
-void Monitor::on_departure(const device::Device& device, const transport::QueuePair& pair, Owner owner) {
-  std::optional<Incident> stall = examiner_.stall(device, pair, device.now());
+void Monitor::on_departure(const device::Device& device, const transport::QueuePair& pair,
+                           const Owner& owner) {
+  record_ended(examiner_.stall(device, pair, device.now()), owner);
+}
+
+void Monitor::on_departure(const rdmacm::Id& id, const Owner& owner) {
+  record_ended(examiner_.stall(id), owner);
+}
+
+void Monitor::record_ended(std::optional<Incident> stall, const Owner& owner) {
   if (!stall) return;
   stall->has_ended = true;
   record(std::move(*stall), owner);
 }
 
 void Monitor::on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                         const abi::Refusal& refusal, Owner owner) {
+                         const abi::Refusal& refusal, const Owner& owner) {
   record(diagnosis::Examiner::refusal(device, qpn, request, refusal), owner);
 }
 
-void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner) {
+void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner) {
   const std::string device = id.local_port() != nullptr ? id.local_port()->device_name : "";
   if (adapters_.front().device.port().traced.has(abi::TraceKind::kCm)) {
     broadcast(device, abi::TraceKind::kCm, {},
@@ -153,7 +143,7 @@ void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner
   if (std::optional<Incident> incident = examiner_.connection(id, event)) record(std::move(*incident), owner);
 }
 
-void Monitor::record(Incident incident, Owner owner) {
+void Monitor::record(Incident incident, const Owner& owner) {
   if (recorded_.size() == kMostRecorded) {
     recorded_.pop_front();
     ++forgotten_;
@@ -166,13 +156,11 @@ void Monitor::record(Incident incident, Owner owner) {
   if (kept.kind != Incident::Kind::kConnection && !kept.is_orderly) tell_nearest_ancestor(recorded);
 }
 
-// Now, because the process is often gone a moment after it has seen its completion.
 void Monitor::tell_nearest_ancestor(const Recorded& recorded) {
-  if (readers_.empty()) return;
-  if (lineage_.empty() || lineage_.front() != recorded.owner.pid) lineage_ = lineage_of(recorded.owner.pid);
-  for (const pid_t ancestor : lineage_) {
+  if (!recorded.owner.lineage) return;
+  for (const Process& ancestor : *recorded.owner.lineage) {
     for (Reader& reader : readers_) {
-      if (reader.request.kinds.empty() && reader.owner.pid == ancestor &&
+      if (reader.request.kinds.empty() && ancestor.is_same_as(reader.owner) &&
           recorded.owner.is_visible_to(reader.owner.user))
         return send(reader, to_text(incident_json(recorded)));
     }

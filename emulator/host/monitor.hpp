@@ -28,18 +28,20 @@ class Monitor final : private transport::TraceSink {
   ~Monitor() override;
 
   /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
-  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, Owner reader);
+  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const Owner& reader);
 
   /// A reader cannot be freed from its own handler.
   void clean_up();
 
-  void on_failure(const device::Device& device, wire::Qpn qpn, Owner owner);
+  void on_failure(const device::Device& device, wire::Qpn qpn, const Owner& owner);
   /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
-  void on_departure(const device::Device& device, const transport::QueuePair& pair, Owner owner);
+  void on_departure(const device::Device& device, const transport::QueuePair& pair, const Owner& owner);
   void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                  const abi::Refusal& refusal, Owner owner);
-  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, Owner owner);
-  void record(diagnosis::Incident incident, Owner owner);
+                  const abi::Refusal& refusal, const Owner& owner);
+  /// The id is about to be destroyed. If it is stalled, that is remembered.
+  void on_departure(const rdmacm::Id& id, const Owner& owner);
+  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner);
+  void record(diagnosis::Incident incident, const Owner& owner);
 
   const diagnosis::Examiner& examiner() const { return examiner_; }
   /// The oldest first.
@@ -51,7 +53,7 @@ class Monitor final : private transport::TraceSink {
     Reader(const abi::OpenTrace& asked, std::string named, Owner who, os::UniqueFd socket, Monitor& monitor)
         : request{asked},
           device{std::move(named)},
-          owner{who},
+          owner{std::move(who)},
           feed{std::move(socket), monitor.poller_, [&monitor] { monitor.has_departed_readers_ = true; }} {}
 
     abi::OpenTrace request;
@@ -64,6 +66,7 @@ class Monitor final : private transport::TraceSink {
              const transport::TraceText& text) override;
   void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
                  const transport::TraceText& text);
+  void record_ended(std::optional<diagnosis::Incident> stall, const Owner& owner);
   void tell_nearest_ancestor(const Recorded& recorded);
   void send(Reader& reader, std::string_view line);
   /// The ports say only what somebody is listening for.
@@ -76,8 +79,6 @@ class Monitor final : private transport::TraceSink {
   bool has_departed_readers_ = false;
   std::deque<Recorded> recorded_;
   std::uint64_t forgotten_ = 0;
-  /// The process that failed last, and then those that it descends from. Its other QPs often follow.
-  std::vector<pid_t> lineage_;
 };
 
 }  // namespace rocemu::host

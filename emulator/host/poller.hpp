@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 
 #include <functional>
-#include <unordered_map>
+#include <map>
 
 #include "emulator/os/unique_fd.hpp"
 
@@ -52,7 +52,7 @@ class Poller {
 
   os::UniqueFd epoll_;
   /// By token, because an event may already be fetched for a watch that an earlier handler has ended.
-  std::unordered_map<std::uint64_t, Watch*> watches_;
+  std::map<std::uint64_t, Watch*> watches_;
   std::uint64_t next_token_ = 0;
 };
 

@@ -1,6 +1,8 @@
 #include "emulator/host/process_memory.hpp"
 
+#include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <filesystem>
@@ -14,26 +16,34 @@ namespace {
 /// For one small piece, checking the canary costs more than the descriptor's second copy.
 constexpr std::size_t kSmallestDirectMove = 2048;
 
-/// Returns how many bytes it has moved, and leaves in `moves` those that it has not finished.
+struct DirectResult {
+  std::size_t bytes = 0;
+  /// It has met a page that it may not touch, in an address space that it has reached.
+  bool has_faulted = false;
+};
+
+/// Leaves in `moves` those that it has not finished.
 template <typename Piece>
-std::size_t move_directly(const DirectAccess& direct, std::span<const memory::Move<Piece>>& moves) {
+DirectResult move_directly(const DirectAccess* direct, std::span<const memory::Move<Piece>>& moves) {
   std::size_t done = 0;
-  while (!moves.empty()) {
+  while (direct != nullptr && !moves.empty()) {
     const auto part = moves.first(std::min(moves.size(), DirectAccess::kMostMoves));
-    std::size_t moved = direct.move(part);
+    const std::optional<std::size_t> result = direct->move(part);
+    if (!result) break;
+    std::size_t moved = *result;
     for (const memory::Move<Piece>& move : part) {
-      if (moved < move.bytes.size()) return done;
+      if (moved < move.bytes.size()) return {.bytes = done, .has_faulted = true};
       moved -= move.bytes.size();
       done += move.bytes.size();
       moves = moves.subspan(1);
     }
   }
-  return done;
+  return {.bytes = done};
 }
 
 template <typename Piece>
 bool is_worth_direct_access(std::span<const memory::Move<Piece>> moves) {
-  return moves.size() > 1 || moves.front().bytes.size() >= kSmallestDirectMove;
+  return moves.size() > 1 || (!moves.empty() && moves.front().bytes.size() >= kSmallestDirectMove);
 }
 
 /// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
@@ -44,20 +54,23 @@ MutableBytes bounce_buffer(std::size_t size) {
   return std::span{buffer}.first(size);
 }
 
-/// Any other file could stall the engine, or be written with the daemon's privileges.
+/// Any other file could stall the engine, or be written with the daemon's privileges. One that is mounted by
+/// itself can have any name.
 bool is_process_memory(const os::UniqueFd& descriptor) {
   std::error_code error;
   const auto path = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor.get()), error);
   struct statfs file_system{};
+  struct statx status{};
   return path.filename() == "mem" && fstatfs(descriptor.get(), &file_system) == 0 &&
-         file_system.f_type == PROC_SUPER_MAGIC;
+         file_system.f_type == PROC_SUPER_MAGIC &&
+         statx(descriptor.get(), "", AT_EMPTY_PATH, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0;
 }
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess> direct)
-    : descriptor_{std::move(descriptor)}, direct_{direct} {
-  if (!is_process_memory(descriptor_))
+void ProcessMemory::check(const os::UniqueFd& descriptor) {
+  if (!is_process_memory(descriptor))
     throw abi::Refusal{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
 }
 
@@ -65,6 +78,11 @@ ProcessMemory::ProcessMemory(os::UniqueFd descriptor, std::optional<DirectAccess
 std::size_t ProcessMemory::bytes_moved(ssize_t result) {
   if (result == 0) revoke();
   return result < 0 ? 0 : static_cast<std::size_t>(result);
+}
+
+bool ProcessMemory::has_ended() const {
+  std::byte byte{};
+  return is_gone() || pread(descriptor_.get(), &byte, 1, 0) == 0;
 }
 
 std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
@@ -93,12 +111,12 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
 }
 
 std::size_t ProcessMemory::gather(std::span<const memory::ReadMove> moves) {
-  const std::size_t done = direct_ && is_worth_direct_access(moves) ? move_directly(*direct_, moves) : 0;
+  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
   return done + RunwiseSpace::gather(moves);
 }
 
 std::size_t ProcessMemory::scatter(std::span<const memory::WriteMove> moves) {
-  const std::size_t done = direct_ && is_worth_direct_access(moves) ? move_directly(*direct_, moves) : 0;
+  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
   return done + RunwiseSpace::scatter(moves);
 }
 
@@ -115,20 +133,16 @@ memory::AddressSpace& ProcessMemory::on_demand() {
   return *protected_;
 }
 
+// The id of a program that is being killed stops reaching its memory before the last of its threads has gone.
+// That must not look like a bad page.
 std::size_t ProcessMemory::Protected::gather(std::span<const memory::ReadMove> moves) {
-  return memory_.direct_ ? move_directly(*memory_.direct_, moves) : 0;
+  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(moves));
 }
 
 std::size_t ProcessMemory::Protected::scatter(std::span<const memory::WriteMove> moves) {
-  return memory_.direct_ ? move_directly(*memory_.direct_, moves) : 0;
-}
-
-// Only the descriptor can tell an address space that has ended from a bad address.
-bool ProcessMemory::Protected::is_gone() const {
-  std::byte byte{};
-  const MutableBytes probe{&byte, 1};
-  memory_.read(0, {&probe, 1});
-  return memory_.is_gone();
+  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(moves));
 }
 
 }  // namespace rocemu::host

@@ -15,6 +15,7 @@ constexpr std::size_t kFirstArenaSize = std::size_t{4} << 20U;
 constexpr std::size_t kLargestGrowth = 6;
 /// Below this, giving pages back costs more than it saves.
 constexpr std::size_t kSmallestReturnedBlock = std::size_t{64} << 10U;
+constexpr std::size_t kMostReturnedAtOnce = std::size_t{1} << 20U;
 
 }  // namespace
 
@@ -49,9 +50,12 @@ const os::UniqueFd& RingArenas::descriptor(std::uint64_t index) const {
 }
 
 abi::RingLocation RingArenas::find_space(std::size_t size) {
-  if (std::vector<abi::RingLocation>& spare = free_by_size_[size]; !spare.empty()) {
+  if (std::deque<abi::RingLocation>& spare = free_by_size_[size]; !spare.empty()) {
     const abi::RingLocation location = spare.back();
     spare.pop_back();
+    std::erase_if(unreturned_, [&](const Extent& extent) {
+      return extent.start.arena == location.arena && extent.start.offset == location.offset;
+    });
     return location;
   }
   if (arenas_.empty() || arenas_.back().mapping.size() - arenas_.back().used < size) {
@@ -71,11 +75,25 @@ abi::RingLocation RingArenas::find_space(std::size_t size) {
 }
 
 void RingArenas::release(abi::RingLocation location, std::size_t size) {
-  if (size >= kSmallestReturnedBlock && !keeps_contents_) {
-    fallocate(arenas_[location.arena].file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-              static_cast<off_t>(location.offset), static_cast<off_t>(size));
+  if (keeps_contents_) return;
+  if (size > kMostReturnedAtOnce) {
+    unreturned_.push_back({location, size});
+  } else if (size >= kSmallestReturnedBlock) {
+    return_pages({location, size});
   }
   free_by_size_[size].push_back(location);
+}
+
+void RingArenas::return_some_pages() {
+  Extent& extent = unreturned_.back();
+  extent.size -= kMostReturnedAtOnce;
+  return_pages({{extent.start.arena, extent.start.offset + extent.size}, kMostReturnedAtOnce});
+  if (extent.size == 0) unreturned_.pop_back();
+}
+
+void RingArenas::return_pages(const Extent& extent) const {
+  fallocate(arenas_[extent.start.arena].file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(extent.start.offset), static_cast<off_t>(extent.size));
 }
 
 }  // namespace rocemu::host

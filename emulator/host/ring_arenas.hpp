@@ -1,6 +1,7 @@
 // One client's rings, carved from a few large shared files.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <vector>
 
@@ -23,6 +24,10 @@ class RingArenas {
   /// Blocks that are destroyed from now on keep their contents, for a client that still reads them.
   void keep_contents() { keeps_contents_ = true; }
 
+  /// A large block's pages go back to the system a part at a time.
+  bool has_pages_to_return() const { return !unreturned_.empty(); }
+  void return_some_pages();
+
  private:
   class Block;
 
@@ -32,11 +37,19 @@ class RingArenas {
     std::size_t used = 0;
   };
 
+  struct Extent {
+    abi::RingLocation start;
+    std::size_t size = 0;
+  };
+
+  void return_pages(const Extent& extent) const;
   abi::RingLocation find_space(std::size_t size);
   void release(abi::RingLocation location, std::size_t size);
 
   std::vector<Arena> arenas_;
-  std::map<std::size_t, std::vector<abi::RingLocation>> free_by_size_;
+  std::map<std::size_t, std::deque<abi::RingLocation>> free_by_size_;
+  /// Each starts where its block does, and shrinks from its end.
+  std::vector<Extent> unreturned_;
   std::size_t total_size_ = 0;
   bool keeps_contents_ = false;
 };

@@ -5,14 +5,22 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 
 namespace rocemu::host {
 
-/// For one process: half of `ulimit -n`.
-inline std::uint64_t most_descriptors() {
+inline std::uint64_t descriptor_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur / 2;
+  return limit.rlim_cur;
+}
+
+/// For one process.
+inline std::uint64_t most_descriptors() { return descriptor_limit() / 2; }
+
+inline std::string too_many_files() {
+  return "the daemon has too many open files: its `ulimit -n` allows " + std::to_string(descriptor_limit()) +
+         " descriptors";
 }
 
 /// A quarter of `ulimit -v`, if that is less than `most`.

@@ -27,6 +27,10 @@ Mapping::Mapping(const UniqueFd& file) : memory_{nullptr, Unmap{file_size(file)}
   madvise(memory, size(), MADV_DONTFORK);
 }
 
-void Mapping::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
+void unmap(std::span<std::byte> pages) {
+  constexpr std::size_t kPiece = std::size_t{8} << 20U;
+  for (std::size_t start = 0; start < pages.size(); start += kPiece)
+    munmap(&pages[start], std::min(kPiece, pages.size() - start));
+}
 
 }  // namespace rocemu::os

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 #include "emulator/os/unique_fd.hpp"
 
@@ -13,6 +14,14 @@ UniqueFd create_sealed_memory(const char* name, std::size_t size);
 
 std::size_t file_size(const UniqueFd& file);
 
+/// In pieces, so that another thread of this process that maps or allocates waits for one piece at most.
+void unmap(std::span<std::byte> pages);
+
+struct Unmap {
+  std::size_t size = 0;
+  void operator()(std::byte* memory) const { unmap({memory, size}); }
+};
+
 /// A shared, writable mapping of a whole file. A forked child does not inherit it.
 class Mapping {
  public:
@@ -22,11 +31,6 @@ class Mapping {
   std::size_t size() const { return memory_.get_deleter().size; }
 
  private:
-  struct Unmap {
-    std::size_t size;
-    void operator()(std::byte* memory) const;
-  };
-
   std::unique_ptr<std::byte, Unmap> memory_;
 };
 

@@ -87,12 +87,13 @@ bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::
   return without_interruption([&] { return sendmsg(socket.get(), &message, MSG_NOSIGNAL); }) >= 0;
 }
 
-std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer) {
+std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer, int flags) {
   iovec part = to_iovec(buffer);
   ControlBuffer control{};
   msghdr header{
       .msg_iov = &part, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  const ssize_t size = without_interruption([&] { return recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC); });
+  const ssize_t size =
+      without_interruption([&] { return recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | flags); });
   if (size < 0) return std::nullopt;
 
   Message message{.bytes = buffer.first(static_cast<std::size_t>(size)),

@@ -52,6 +52,7 @@ struct Message {
 };
 
 /// Nothing, with errno set, if the call failed. A longer message is cut to the buffer.
-std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer);
+/// `flags` are those of recvmsg().
+std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer, int flags = 0);
 
 }  // namespace rocemu::os

@@ -17,6 +17,7 @@ void Channel::adopt(std::unique_ptr<Id> id) {
 
 void Channel::destroy_id(const Id& id) {
   const abi::CmId handle = id.handle();
+  observe_departure(id);
   extract(handle);
   ids_.erase(handle);
 }
@@ -29,7 +30,10 @@ void Channel::take_over(Id& id) {
 }
 
 bool Channel::dismantle(std::size_t budget) {
-  for (; budget > 0 && !ids_.empty(); --budget) ids_.erase(ids_.begin());
+  for (; budget > 0 && !ids_.empty(); --budget) {
+    observe_departure(*ids_.begin()->second);
+    ids_.erase(ids_.begin());
+  }
   for (; budget > 0 && !events_.empty(); --budget) extract_oldest();
   return ids_.empty() && events_.empty();
 }

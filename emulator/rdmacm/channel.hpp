@@ -33,6 +33,8 @@ class Channel {
 
   /// Sees each event once, with the id that it is about.
   virtual void observe(const Id& /*id*/, const abi::CmEvent& /*event*/) {}
+  /// Sees each id just before it is destroyed, unless that is with the channel.
+  virtual void observe_departure(const Id& /*id*/) {}
 
   struct Unread {
     abi::CmEvent event;

@@ -57,6 +57,14 @@ void Id::report(abi::CmEvent event) {
   channel_->post(event);
 }
 
+abi::Done Id::serve(const abi::WriteCmEvent& request) {
+  require(is_written(request.type), "event must be RDMA_CM_EVENT_USER");
+  require(!awaits_accept_, "an id that a request has brought gets no events until it is accepted");
+  require_room_for_event();
+  report({.type = request.type, .status = request.status, .argument = request.argument});
+  return {};
+}
+
 void Id::require(bool holds, const char* complaint) {
   if (!holds) throw Refusal{EINVAL, complaint};
 }

@@ -51,6 +51,7 @@ class Id final : public cm::Owner {
   abi::Done serve(const abi::Disconnect& request);
   abi::PlanQpState::Reply serve(const abi::PlanQpState& request) const;
 
+  abi::Done serve(const abi::WriteCmEvent& request);
   void report(abi::CmEvent event) override;
 
  private:

@@ -1,5 +1,7 @@
 """Clients that stop, die or take too much, beside a pair that verifies its data."""
 
+import contextlib
+import ctypes
 import os
 import resource
 import signal
@@ -9,6 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
+import program_pairs
 import pytest
 from client_support import Program, await_more_data, connected_qps
 from program_pairs import finish, wait_for
@@ -94,3 +97,71 @@ def test_a_short_soak(shell):
     report = shell.output(sys.executable, "-B", ROOT / "tools/bench/soak.py", "--rounds", 6, env=tools,
                           as_ordinary_user=False)
     assert "6 rounds" in report and "as at the start" in report
+
+
+def test_a_process_id_is_used_only_for_the_process_that_connected(shell):
+    is_root = os.geteuid() == 0
+    own_pids = ["unshare", *([] if is_root else ["--map-root-user"]), "--pid", "--kill-child", "--mount-proc"]
+    if shell.run(*own_pids, "true", as_ordinary_user=False).returncode != 0:
+        pytest.skip("this user may make no pid namespace")
+    tags = "[own-pids],[own-pids-as-root]" if is_root else "[own-pids]"
+    output = shell.output(*own_pids, "rocemu", "run", "--", "verbs_test", tags, as_ordinary_user=False)
+    assert f"{3 if is_root else 1} test case" in output
+
+
+@contextlib.contextmanager
+def descriptors_of(pid):
+    pidfd_getfd = 438
+    process = os.pidfd_open(pid)
+    copies = [ctypes.CDLL(None).syscall(pidfd_getfd, process, int(name), 0) for name in os.listdir(f"/proc/{pid}/fd")]
+    if max(copies) < 0:
+        pytest.skip("this user may not take another process's descriptors")
+    try:
+        yield
+    finally:
+        for each in (process, *(copy for copy in copies if copy >= 0)):
+            os.close(each)
+
+
+def kill_memory_first(daemon, device):
+    """A program's memory goes a moment before its socket. This keeps the socket open until the daemon has found
+    the memory gone. Returns the process ids of the victim and of its peer."""
+    pids = {client["device"]: client["pid"] for client in daemon.report("status")["clients"]}
+    victim = pids.pop(device)
+    with descriptors_of(victim):
+        os.kill(victim, signal.SIGKILL)
+        wait_for("its QPs to go", lambda: not connected_qps(daemon, victim))
+    return victim, *pids.values()
+
+
+def start_perftest(daemon, operation, transport):
+    command = [f"ib_{operation}_bw", "-c", transport, "-D", 600, "-s", 4000]
+    program_pairs.start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
+
+
+def skip_if_mapped(daemon):
+    if "--map-private" in daemon.shell.daemon_options:
+        pytest.skip("pages that the daemon maps last until the socket closes")
+
+
+def test_a_program_that_is_killed_while_it_waits_for_a_receive_was_stalled_and_has_not_failed(start_daemon):
+    daemon = start_daemon("--fault", "rnr-nak")
+    skip_if_mapped(daemon)
+    start_perftest(daemon, "send", "RC")
+    wait_for("the stall", lambda: daemon.report("why")["incidents"])
+    victim, _ = kill_memory_first(daemon, "rocemu1")
+    assert [(each["kind"], each["pid"]) for each in daemon.report("why")["incidents"]] == [("stall", victim)]
+    assert daemon.count("qp_failures") == 0
+
+
+@pytest.mark.parametrize("transport, operation", [("RC", "write"), ("RC", "read"), ("UC", "write")])
+def test_a_target_that_is_killed_has_not_failed_and_its_peer_finds_it_gone(daemon, transport, operation):
+    skip_if_mapped(daemon)
+    start_perftest(daemon, operation, transport)
+    await_more_data(daemon)
+    _, peer = kill_memory_first(daemon, "rocemu0")
+    expected = [(peer, "peer-gone")] if transport == "RC" else []
+    wait_for("the peer to fail", lambda: daemon.count("qp_failures") == len(expected))
+    incidents = daemon.report("why")["incidents"]
+    assert [(each["pid"], each["cause"]) for each in incidents if each["kind"] == "failure"] == expected
+    assert daemon.count("drop_access_denied") + daemon.count("drop_receive_error") == 0

@@ -138,3 +138,11 @@ def test_another_user_can_neither_steer_nor_see_other_clients(shell):
     assert [incident["qpn"] for incident in daemon.report("why")["incidents"]] == [0x101]
     assert shell.output("rocemu", "why", "--socket", daemon.socket, as_ordinary_user=False).count("no-receive") == 2
     daemon.stop()
+
+
+def test_perftest_finds_the_counter_that_its_help_names(start_daemon):
+    daemon = start_daemon("--fault", "rnr-nak,nth=3")
+    command = ["ib_send_bw", "-n", 20, "-W", "counters/port_xmit_data,hw_counters/out_of_buffer"]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+    counters = daemon.counters()
+    assert counters["out_of_buffer"] == counters["rnr_nak_retry_err"] == counters["send_rnr_err"] == 1

@@ -226,3 +226,14 @@ def test_wireshark_reads_the_connection_managers_messages(start_daemon):
         check=True, capture_output=True, text=True).stdout.splitlines()
     assert lines[0].split() == ["CM:", "ConnectRequest", f"{7000:#06x}", CLIENT]
     assert [line.split()[1] for line in lines[1:4]] == ["ConnectReply", "ReadyToUse", "DisconnectRequest"]
+
+
+def test_a_connection_that_was_stalled_when_its_program_was_killed_is_remembered(start_daemon):
+    daemon = start_daemon("--fault", "drop")
+    client = daemon.start(f"rping -c -a {SERVER} -I {CLIENT} -C 1".split())
+    stalled, = wait_for("the stall", lambda: daemon.report("why")["incidents"])
+    client.terminate()
+    output = finish(client).output
+    remembered, = daemon.report("why")["incidents"]
+    assert (remembered["kind"], remembered["cause"]) == ("stall", stalled["cause"])
+    assert f"[{stalled['cause']}]" in output

@@ -1,5 +1,6 @@
 // Control messages, over a real socket into a server in this process.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 
 #include "emulator/abi/steering.hpp"
@@ -29,8 +30,8 @@ constexpr auto kForms =
              QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
              OpenTrace, MapRegion, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId,
              SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
-             Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup>;
-static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kLeaveGroup) + 1);
+             Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
+static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
 class Conversation {
  public:
@@ -40,8 +41,9 @@ class Conversation {
     config.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64};
     const std::uint64_t guid = adapters_.emplace_back(std::move(config), link_).device.guid();
     const std::string name = "@rocemu-fuzz-" + std::to_string(getpid());
-    server_ = std::make_unique<host::ControlServer>(host::ControlServer::Settings{name}, adapters_, rules_,
-                                                    capture_, poller_, [] { return 1; });
+    server_ = std::make_unique<host::ControlServer>(
+        host::ControlServer::Settings{.socket_path = name, .has_worker_threads = false}, adapters_, rules_,
+        capture_, poller_, [] { return 1; });
     server_->set_clock([this] { return now_; });
     data_path_ = std::make_unique<host::DataPath>(*server_);
     data_path_->add(adapters_.front());
@@ -106,11 +108,17 @@ class Conversation {
     suggest(AddRules{{"drop=50%"}});
   }
 
+  bool has_reply() const {
+    pollfd watched{.fd = socket_.get(), .events = POLLIN};
+    return poll(&watched, 1, 0) > 0;
+  }
+
   Bytes exchange(RequestType type, Bytes body, bool has_descriptor) {
+    constexpr int kMostTurns = 10000;
     const std::array descriptor{type == RequestType::kOpenDevice ? memory_.get() : file_.get()};
     os::send_message(socket_, os::bytes_of(RequestHeader{.type = type}), body,
                      std::span{descriptor}.first(has_descriptor ? 1 : 0));
-    for (int turn = 0; turn < 2; ++turn) {
+    for (int turn = 0; turn < 2 || (turn < kMostTurns && !has_reply()); ++turn) {
       poller_.poll();
       server_->clean_up();
       server_->cm().expire(now_);

@@ -232,5 +232,39 @@ TEST_CASE("Closing a channel ends its ids, and its number then serves any other 
   wait_until([&] { return Id{survivor}.bind(address) == 0; });
 }
 
+/// Writes a command to the file as librdmacm does, and returns the errno. The installed library may be too
+/// old to have a function for it.
+int write_command(const Channel& channel, std::uint32_t command, std::vector<std::uint64_t> words) {
+  constexpr std::uint64_t kRoomForResponse = 512;
+  words.insert(words.begin(), command | (words.size() * 8) << 32U | kRoomForResponse << 48U);
+  return write(channel.get()->fd, words.data(), words.size() * 8) > 0 ? 0 : errno;
+}
+
+TEST_CASE("A program can write an event to its own id") {
+  constexpr std::uint32_t kCreateId = 0;
+  constexpr std::uint32_t kGetEvent = 12;
+  constexpr std::uint32_t kWriteEvent = 24;
+  constexpr std::uint32_t kTag = 77;
+  constexpr std::uint64_t kStatus = 0xFFFF'FFFB;
+  const Channel channel;
+  std::array<std::uint32_t, 128> response{};
+  const auto to_response = reinterpret_cast<std::uintptr_t>(response.data());
+  REQUIRE(write_command(channel, kCreateId, {kTag, to_response, GENERATE(RDMA_PS_TCP, RDMA_PS_UDP)}) == 0);
+  const std::uint32_t id = response[0];
+
+  CHECK(write_command(channel, kWriteEvent, {id, RDMA_CM_EVENT_ESTABLISHED, 0}) == EINVAL);
+  CHECK(write_command(channel, kWriteEvent, {id + 1, 18, 0}) == ENOENT);
+  CHECK_FALSE(channel.has_event());
+  // RDMA_CM_EVENT_USER, and RDMA_CM_EVENT_INTERNAL for rdma_resolve_addrinfo.
+  for (const std::uint32_t type : {18U, 19U}) {
+    REQUIRE(write_command(channel, kWriteEvent, {id, type | kStatus << 32U, 0x1122'3344'5566'7788}) == 0);
+    CHECK(channel.has_event());
+    REQUIRE(write_command(channel, kGetEvent, {to_response}) == 0);
+    CHECK(std::vector(response.begin(), response.begin() + 7) ==
+          std::vector<std::uint32_t>{kTag, 0, id, type, kStatus, 0x5566'7788, 0x1122'3344});
+    CHECK_FALSE(channel.has_event());
+  }
+}
+
 }  // namespace
 }  // namespace rocemu::test

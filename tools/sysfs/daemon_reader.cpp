@@ -23,7 +23,7 @@ nlohmann::json counters_report(os::ControlClient& daemon) {
   return nlohmann::json::parse(std::string_view{reinterpret_cast<const char*>(text.data()), text.size()});
 }
 
-// The status report would do too, but the engine visits every QP to write it.
+// The status report would do too, but it lists every QP.
 std::vector<PortView> list_ports(os::ControlClient& daemon) {
   const abi::ListPorts::Reply list = daemon.call(abi::ListPorts{});
   std::vector<PortView> ports;

@@ -18,6 +18,13 @@ constexpr std::array kReceiveErrors{"drop_truncated",  "drop_bad_ip_header", "dr
 constexpr std::array kPhysicalErrors{"symbol_error", "link_error_recovery", "local_link_integrity_errors",
                                      "port_rcv_remote_physical_errors"};
 
+/// The counters of frames that the port could not send.
+constexpr std::array kTransmitDiscards{"drop_no_neighbour", "drop_too_large", "drop_unsent"};
+/// Standard counters of what only an InfiniBand link has. RoCE adapters show them as zero.
+constexpr std::array kInfinibandOnly{"VL15_dropped", "excessive_buffer_overrun_errors",
+                                     "port_rcv_switch_relay_errors", "port_xmit_constraint_errors",
+                                     "port_xmit_wait"};
+
 /// A directory that is being filled.
 class Folder {
  public:
@@ -68,6 +75,12 @@ void add_gids(const Folder& port, const PortView& view) {
   }
 }
 
+std::uint64_t sum_of(const Counters& counters, std::span<const char* const> names) {
+  std::uint64_t sum = 0;
+  for (const char* name : names) sum += counters.at(name);
+  return sum;
+}
+
 void add_standard_counters(const Folder& folder, const Counters& counters) {
   constexpr std::uint64_t kBytesInDataUnit = 4;
   folder.file("port_xmit_data", counters.at("sent_bytes") / kBytesInDataUnit);
@@ -76,9 +89,10 @@ void add_standard_counters(const Folder& folder, const Counters& counters) {
   folder.file("port_rcv_packets", counters.at("rcvd_pkts"));
   folder.file("port_rcv_constraint_errors", counters.at("drop_bad_pkey"));
   folder.file("link_downed", counters.at("link_downed"));
-  std::uint64_t errors = 0;
-  for (const char* name : kReceiveErrors) errors += counters.at(name);
-  folder.file("port_rcv_errors", errors);
+  folder.file("port_rcv_errors", sum_of(counters, kReceiveErrors));
+  folder.file("port_xmit_discards", sum_of(counters, kTransmitDiscards));
+  folder.file("multicast_rcv_packets", counters.at("multicast_rcv_packets"));
+  for (const char* name : kInfinibandOnly) folder.file(name, 0);
   for (const char* name : kPhysicalErrors) folder.file(name, 0);
 }
 

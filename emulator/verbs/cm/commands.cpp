@@ -166,6 +166,14 @@ void leave_group(const Command& command) {
                   rdma_ucm_destroy_id_resp{command.session().leave(command.file, abi::CmGroup{given.id})});
 }
 
+void write_event(const Command& command) {
+  const auto given = command.arguments<KernelWrittenEvent>();
+  command.session().call(abi::WriteCmEvent{.id = CmId{given.id},
+                                           .type = abi::CmEventType{given.event},
+                                           .status = given.status,
+                                           .argument = given.argument});
+}
+
 struct Handler {
   std::uint32_t number;
   /// The function that the program has called, for the log.
@@ -173,7 +181,7 @@ struct Handler {
   void (*run)(const Command&);
 };
 
-constexpr std::array<Handler, 17> kHandlers{{
+constexpr std::array<Handler, 18> kHandlers{{
     {RDMA_USER_CM_CMD_CREATE_ID, "rdma_create_id", create_id},
     {RDMA_USER_CM_CMD_DESTROY_ID, "rdma_destroy_id", destroy_id},
     {RDMA_USER_CM_CMD_MIGRATE_ID, "rdma_migrate_id", migrate_id},
@@ -191,6 +199,7 @@ constexpr std::array<Handler, 17> kHandlers{{
     {RDMA_USER_CM_CMD_DISCONNECT, "rdma_disconnect", end_connection},
     {RDMA_USER_CM_CMD_JOIN_MCAST, "rdma_join_multicast", join_group},
     {RDMA_USER_CM_CMD_LEAVE_MCAST, "rdma_leave_multicast", leave_group},
+    {kWriteCmEventCommand, "rdma_write_cm_event", write_event},
 }};
 
 /// On Linux a wait holds its file open. rping relies on that: it closes the channel under its waiting

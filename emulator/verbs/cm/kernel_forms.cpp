@@ -172,7 +172,9 @@ rdma_ucm_event_resp to_kernel(const CmSession::Delivery& delivery) {
                                .id = static_cast<std::uint32_t>(id),
                                .event = static_cast<std::uint32_t>(event.type),
                                .status = static_cast<std::uint32_t>(event.status)};
-  if (delivery.is_datagram) {
+  if (is_written(event.type)) {
+    std::memcpy(&response.param, event.argument.data(), sizeof event.argument);
+  } else if (delivery.is_datagram) {
     response.param.ud = {.qp_num = given.qpn, .qkey = given.qkey};
     if (event.destination.destination != abi::Gid{}) response.param.ud.ah_attr = to_kernel(event.destination);
     copy_private_data(given, response.param.ud);

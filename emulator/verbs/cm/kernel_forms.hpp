@@ -17,6 +17,17 @@ struct KernelPaths {
   ibv_path_data path{};
 };
 
+/// The command behind `rdma_write_cm_event`, which older headers lack, and as much of its structure as is
+/// used.
+inline constexpr std::uint32_t kWriteCmEventCommand = 24;
+struct KernelWrittenEvent {
+  std::uint32_t id = 0;
+  std::uint32_t reserved = 0;
+  std::uint32_t event = 0;
+  std::int32_t status = 0;
+  std::array<std::uint32_t, 2> argument{};
+};
+
 /// The AF_IB wildcard with no port, which holds nothing.
 bool is_probe_for_native_addresses(const __kernel_sockaddr_storage& address);
 /// Throws a refusal unless it is an IP address.
