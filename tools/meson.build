@@ -30,6 +30,7 @@ rocemu = executable(
     'command/remote_daemon.cpp',
     'command/run.cpp',
     'command/settings.cpp',
+    'command/shortages.cpp',
     'command/show.cpp',
     'command/show_counters.cpp',
     'command/show_qps.cpp',

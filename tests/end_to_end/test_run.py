@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from program_pairs import PATIENCE_SECONDS, free_port, wait_for
 
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
 
 def processes_of(shell):
     """Every live process that this test has started, however indirectly."""
@@ -105,6 +107,51 @@ def test_nothing_is_left_when_it_is_killed(shell, kill):
     kill(process.pid, signal.SIGKILL)
     wait_for("every process to end", lambda: processes_of(shell) == [])
     assert list(shell.folder.iterdir()) == []
+
+
+def test_a_daemon_that_waits_for_a_pipes_reader_does_not_outlive_it(shell):
+    shell.output("mkfifo", "pipe")
+    process = shell.start(["rocemu", "run", "--capture", "pipe", "--", "true"])
+    wait_for("the daemon to start", lambda: len({os.getsid(pid) for pid in processes_of(shell)}) == 2)
+    os.killpg(process.pid, signal.SIGKILL)
+    wait_for("every process to end", lambda: processes_of(shell) == [])
+
+
+def test_too_few_descriptors_are_named(shell):
+    for limit in range(6, 40, 3):
+        result = shell.run("prlimit", f"--nofile={limit}", "rocemu", "run", "--", "ibv_devinfo")
+        assert result.returncode == 0 or "`ulimit -n`" in result.stderr, (limit, result.stderr)
+    assert result.returncode == 0
+
+
+@needs_root
+def test_it_makes_do_with_few_threads_or_names_them(shell):
+    # The limit counts all of a user's threads, so this needs a user that has none.
+    as_new_user = ["setpriv", f"--reuid={2_000_000 + os.getpid()}"]
+    command = ["rocemu", "run", "--", "ibv_devinfo"]
+    results = [shell.run(*as_new_user, "prlimit", f"--nproc={limit}", *command, as_ordinary_user=False)
+               for limit in range(1, 8)]
+    assert all(result.returncode == 0 or "`ulimit -u`" in result.stderr for result in results), results
+    assert results[-1].returncode == 0
+
+
+def run_after_mounts(shell, mounts, *command):
+    if shell.run("unshare", "--mount", "true", as_ordinary_user=False).returncode != 0:
+        pytest.skip("this user may make no mount namespace")
+    return shell.run("unshare", "--mount", "sh", "-ec", f'{mounts}; exec "$@"', "sh", *command, as_ordinary_user=False)
+
+
+@pytest.mark.parametrize("missing", ["/proc", "/sys"])
+def test_a_missing_file_system_is_named(shell, missing):
+    result = run_after_mounts(shell, f"mount -t tmpfs none {missing}", "rocemu", "run", "--", "true")
+    assert result.returncode == 125 and f"{missing} is not mounted" in result.stderr
+
+
+@pytest.mark.parametrize("option", ["size=16k", "nr_inodes=20", "ro"])
+def test_sysfs_moves_on_from_a_temporary_folder_that_cannot_hold_it(shell, option):
+    result = run_after_mounts(shell, f"mkdir small; mount -t tmpfs -o {option} none small; export TMPDIR=$PWD/small",
+                              "rocemu", "run", "--", "cat", "/sys/class/infiniband/rocemu1/node_desc")
+    assert (result.stdout, result.stderr) == ("rocemu1\n", "")
 
 
 def test_the_command_outlives_its_daemon_and_is_told(shell):

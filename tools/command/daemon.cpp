@@ -1,11 +1,16 @@
 // `rocemu daemon`: puts devices, ports and the control socket together, and runs the engine.
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
+#include <poll.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "emulator/host/engine.hpp"
 #include "emulator/os/log.hpp"
 #include "tools/command/commands.hpp"
 #include "tools/command/network.hpp"
+#include "tools/command/shortages.hpp"
 #include "tools/command/signals.hpp"
 
 namespace rocemu::command {
@@ -17,6 +22,46 @@ void raise_descriptor_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  // Once a process has threads, the kernel takes many milliseconds each time that it enlarges the table.
+  constexpr rlim_t kMostPrepared = 65536;
+  const os::UniqueFd highest{fcntl(STDERR_FILENO, F_DUPFD, std::min(limit.rlim_cur, kMostPrepared) - 1)};
+}
+
+/// By default one `free` may give back all that a large client has left, or merge all its small blocks.
+/// Either holds the engine for long. The control server trims the heap when that harms nobody.
+void bound_work_of_free() {
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  mallopt(M_MXFAST, 0);
+  // Setting the first also stops this one from growing by itself.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+}
+
+void restore_default_action(std::initializer_list<int> signals) {
+  sigset_t set{};
+  sigemptyset(&set);
+  for (const int signal : signals) {
+    std::ignore = std::signal(signal, SIG_DFL);
+    sigaddset(&set, signal);
+  }
+  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+}
+
+/// Only the engine watches the lifeline, and a capture's pipe can hold the daemon up before that runs or
+/// after. So when the starter dies, the daemon has a moment to stop in good order, and then an alarm ends it.
+void never_outlive_starter(const os::UniqueFd& lifeline) {
+  constexpr unsigned kGraceSeconds = 2;
+  restore_default_action({SIGTERM, SIGINT, SIGALRM, SIGUSR1});
+  std::ignore = std::signal(SIGUSR1, [](int /*signal*/) { alarm(kGraceSeconds); });
+  prctl(PR_SET_PDEATHSIG, SIGUSR1);
+  pollfd hung_up{.fd = lifeline.get()};
+  if (poll(&hung_up, 1, 0) > 0) alarm(kGraceSeconds);
+}
+
+Network start_network(const DeviceOptions& options, host::Poller& poller,
+                      const host::LiveCapture& capture) try {
+  return Network{options, poller, capture};
+} catch (const std::exception& error) {
+  rethrow_with_shortage(error);
 }
 
 }  // namespace
@@ -26,10 +71,13 @@ int execute(const Daemon& daemon) {
   const DeviceOptions& options = daemon.device_options;
   // Closed last, which tells its other end that the capture is whole.
   const os::UniqueFd lifeline{daemon.lifeline.value_or(-1)};
+  if (lifeline) never_outlive_starter(lifeline);
+  require_proc();
 
   // A capture that cannot be written must end with a message, and not end the daemon.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(signal, SIG_IGN);
   raise_descriptor_limit();
+  bound_work_of_free();
 
   // First, so that a second daemon started by mistake does not overwrite the first one's capture.
   host::Listener::clear_name(daemon.socket);
@@ -40,7 +88,7 @@ int execute(const Daemon& daemon) {
   const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
 
   host::Poller poller;
-  Network network{options, poller, capture};
+  Network network = start_network(options, poller, capture);
   host::Adapters& adapters = network.adapters();
   host::ControlServer server{{daemon.socket, daemon.group, options.maps_private},
                              adapters,

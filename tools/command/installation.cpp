@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "tools/command/shortages.hpp"
+
 namespace rocemu::command {
 namespace {
 
@@ -20,7 +22,10 @@ fs::path find(const std::string& name, const char* built_in, const char* install
 
 }  // namespace
 
-fs::path own_executable() { return fs::read_symlink("/proc/self/exe"); }
+fs::path own_executable() {
+  require_proc();
+  return fs::read_symlink("/proc/self/exe");
+}
 
 fs::path verbs_library() {
   return find("librocemu-verbs.so.0", "../emulator/verbs", ROCEMU_LIBDIR_FROM_BINDIR);

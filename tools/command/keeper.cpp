@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "emulator/os/control_client.hpp"
+#include "emulator/os/log.hpp"
 #include "emulator/verbs/surroundings/tree_protocol.hpp"
 #include "tools/command/commands.hpp"
 #include "tools/command/installation.hpp"
@@ -89,12 +90,15 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
 }
 
 int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
-              const SignalQueue& signals, std::optional<FailureNotices>& notices) {
+              const SignalQueue& signals, std::optional<FailureNotices>& notices, sysfs::Server& sysfs) {
   while (true) {
-    std::array<pollfd, 3> watched{{{.fd = relay.get(), .events = POLLIN},
+    std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
                                    {.fd = signals.descriptor().get(), .events = POLLIN},
-                                   {.fd = notices ? notices->descriptor().get() : -1, .events = POLLIN}}};
+                                   {.fd = notices ? notices->descriptor().get() : -1, .events = POLLIN},
+                                   {.fd = sysfs.unserved_sockets()[0], .events = POLLIN},
+                                   {.fd = sysfs.unserved_sockets()[1], .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
+    sysfs.answer_waiting();
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
       pass_on(*signal, command);
       if (signal->number == SIGKILL) return kExitRunFailed;
@@ -104,6 +108,18 @@ int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::Uni
     if (notices) notices->tell();
     if (status) return *status;
   }
+}
+
+/// The daemon makes a report only after it has examined the programs that have gone. So once one has come, so
+/// have the notices of their stalls.
+void await_last_notices(const std::string& socket) try {
+  constexpr timeval kPatience{.tv_sec = 1};
+  os::ControlClient daemon{socket};
+  setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  os::UniqueFd report;
+  daemon.call(abi::Report{.subject = abi::Report::Subject::kRules}, {}, {&report, 1});
+} catch (const std::exception& error) {
+  os::log(os::LogLevel::kDebug, fmt::format("the last notices may be missing: {}", error.what()));
 }
 
 int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
@@ -131,7 +147,12 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
-  return supervise(command, daemon, relay, signals, notices);
+  const int status = supervise(command, daemon, relay, signals, notices, sysfs);
+  if (notices) {
+    await_last_notices(socket);
+    notices->tell();
+  }
+  return status;
 }
 
 }  // namespace
@@ -139,7 +160,7 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
 int keep(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
-  const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE}};
+  const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};
   const int status = run_command(run, relay, signals);
   end_descendants();
   return status;

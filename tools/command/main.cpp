@@ -3,6 +3,7 @@
 
 #include "emulator/os/log.hpp"
 #include "tools/command/commands.hpp"
+#include "tools/command/shortages.hpp"
 
 namespace {
 
@@ -10,7 +11,8 @@ namespace {
 /// close on exec, so the command of `run` finds its streams as they were.
 void occupy_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) < 0)
+      open("/", O_PATH | O_CLOEXEC);
   }
 }
 
@@ -24,7 +26,7 @@ int main(int argc, char** argv) {
     const std::vector<std::string> arguments{argv + 1, argv + argc};
     return std::visit([](const auto& command) { return execute(command); }, parse_command_line(arguments));
   } catch (const std::exception& error) {
-    rocemu::os::log(rocemu::os::LogLevel::kError, error.what());
+    rocemu::os::log(rocemu::os::LogLevel::kError, explain(error));
     return is_run ? kExitRunFailed : kExitBadUsage;
   }
 }

@@ -25,9 +25,8 @@ std::string unique_socket_name() {
 
 int become_daemon(const DeviceOptions& options, const std::string& socket, const os::UniqueFd& lifeline) {
   setsid();
-  // The command owns standard input and output.
-  const os::UniqueFd null{os::checked(open("/dev/null", O_RDWR | O_CLOEXEC), "cannot open /dev/null")};
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) dup2(null.get(), stream);
+  // The command owns standard input and output. The daemon puts something harmless in their place.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) close(stream);
   fcntl(lifeline.get(), F_SETFD, 0);
   // An enclosing `rocemu run` has preloaded the client library, which DPDK's Mellanox drivers would bind to.
   unsetenv("LD_PRELOAD");

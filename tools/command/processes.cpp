@@ -13,6 +13,7 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tools/command/commands.hpp"
+#include "tools/command/shortages.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -81,7 +82,7 @@ pid_t start_child(const std::function<int()>& body) {
   try {
     _exit(body());
   } catch (const std::exception& error) {
-    os::log(os::LogLevel::kError, error.what());
+    os::log(os::LogLevel::kError, explain(error));
     _exit(kExitRunFailed);
   }
 }

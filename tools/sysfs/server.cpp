@@ -34,12 +34,18 @@ class Server::Service {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     while (true) {
-      std::array<pollfd, 2> watched{{{.fd = for_names_.socket().get(), .events = POLLIN},
-                                     {.fd = for_contents_.socket().get(), .events = POLLIN}}};
+      std::array<pollfd, 2> watched{
+          {{.fd = sockets()[0], .events = POLLIN}, {.fd = sockets()[1], .events = POLLIN}}};
       poll(watched.data(), watched.size(), -1);
-      answer(for_names_, surroundings::Need::kNames);
-      answer(for_contents_, surroundings::Need::kContents);
+      answer_waiting();
     }
+  }
+
+  std::array<int, 2> sockets() const { return {for_names_.socket().get(), for_contents_.socket().get()}; }
+
+  void answer_waiting() {
+    answer(for_names_, surroundings::Need::kNames);
+    answer(for_contents_, surroundings::Need::kContents);
   }
 
   void close() {
@@ -68,13 +74,20 @@ class Server::Service {
     if (is_closed_) return {};
     if (tree_ && !tree_->exists()) tree_.reset();
     if (!tree_ || ports != shown_) {
-      // If this fails, the tree goes, and the next request starts afresh.
-      std::unique_ptr<TreeOnDisk> tree = tree_ ? std::move(tree_) : std::make_unique<TreeOnDisk>();
-      tree->update(lay_out(ports));
-      tree_ = std::move(tree);
+      write_tree(lay_out(ports));
       shown_ = ports;
     }
     return tree_->location();
+  }
+
+  void write_tree(const Entries& entries) {
+    try {
+      if (tree_) tree_->update(entries);
+    } catch (const std::system_error&) {
+      // Its folder has filled up, and another may have room.
+      tree_.reset();
+    }
+    if (!tree_) tree_ = TreeOnDisk::create(entries);
   }
 
   host::Listener for_names_{unique_tree_socket()};
@@ -95,6 +108,19 @@ Server::~Server() { service_->close(); }
 
 const std::string& Server::socket() const { return service_->socket(); }
 
-void Server::start() { std::thread{&Service::serve, service_}.detach(); }
+void Server::start() try {
+  std::thread{&Service::serve, service_}.detach();
+  has_thread_ = true;
+} catch (const std::system_error& error) {
+  os::log(os::LogLevel::kDebug, fmt::format("sysfs is served without a thread: {}", error.what()));
+}
+
+std::array<int, 2> Server::unserved_sockets() const {
+  return has_thread_ ? std::array{-1, -1} : service_->sockets();
+}
+
+void Server::answer_waiting() {
+  if (!has_thread_) service_->answer_waiting();
+}
 
 }  // namespace rocemu::sysfs

@@ -1,6 +1,7 @@
 // Keeps the directory that stands in for sysfs, for the programs under one `rocemu run`.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -20,9 +21,15 @@ class Server {
   /// that is stuck. The process should have done its forking.
   void start();
 
+  /// If no thread could be started, the caller polls these, and calls `answer_waiting`. Otherwise they are
+  /// -1.
+  std::array<int, 2> unserved_sockets() const;
+  void answer_waiting();
+
  private:
   class Service;
   std::shared_ptr<Service> service_;
+  bool has_thread_ = false;
 };
 
 }  // namespace rocemu::sysfs

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <filesystem>
+#include <vector>
 
 #include "emulator/os/unique_fd.hpp"
 #include "emulator/verbs/surroundings/tree_protocol.hpp"
@@ -36,18 +37,13 @@ class UnlockedParent {
   mode_t mode_ = 0;
 };
 
-/// Those that are usually in memory come first, since counters are rewritten often.
-std::string make_temporary_directory() {
-  const std::array<const char*, 4> parents{std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR"), "/dev/shm",
-                                           "/tmp"};
-  for (const char* parent : parents) {
-    if (parent == nullptr || *parent != '/') continue;
-    std::string path = fmt::format("{}{}XXXXXX", parent, surroundings::kTreeNamePrefix);
-    if (path.size() > surroundings::kMaxTreeLocation || mkdtemp(path.data()) == nullptr) continue;
-    chmod(path.c_str(), S_IRWXU);  // Whatever the umask is.
-    return path;
-  }
-  os::throw_errno("cannot make a temporary directory");
+std::string make_temporary_directory(const std::string& parent) {
+  std::string path = fmt::format("{}{}XXXXXX", parent, surroundings::kTreeNamePrefix);
+  errno = ENAMETOOLONG;
+  if (path.size() > surroundings::kMaxTreeLocation || mkdtemp(path.data()) == nullptr)
+    os::throw_errno("cannot make a directory");
+  chmod(path.c_str(), S_IRWXU);  // Whatever the umask is.
+  return path;
 }
 
 void write_read_only_file(const std::string& path, const std::string& text) {
@@ -59,7 +55,27 @@ void write_read_only_file(const std::string& path, const std::string& text) {
 
 }  // namespace
 
-TreeOnDisk::TreeOnDisk() : location_{make_temporary_directory()} {}
+// Those that are usually in memory come first, since counters are rewritten often.
+std::unique_ptr<TreeOnDisk> TreeOnDisk::create(const Entries& entries) {
+  const std::array<const char*, 5> parents{std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR"), "/dev/shm",
+                                           "/tmp", "/var/tmp"};
+  std::vector<std::string> complaints;
+  for (const char* parent : parents) {
+    if (parent == nullptr || *parent != '/') continue;
+    try {
+      auto tree = std::make_unique<TreeOnDisk>(parent);
+      tree->update(entries);
+      return tree;
+    } catch (const std::system_error& error) {
+      if (error.code() == std::errc::too_many_files_open) throw;
+      complaints.push_back(fmt::format("{}: {}", parent, error.code().message()));
+    }
+  }
+  throw std::runtime_error{
+      fmt::format("no temporary folder can hold them ({}). Name one in TMPDIR", fmt::join(complaints, "; "))};
+}
+
+TreeOnDisk::TreeOnDisk(const std::string& parent) : location_{make_temporary_directory(parent)} {}
 
 TreeOnDisk::~TreeOnDisk() {
   if (!exists()) return;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 
 namespace rocemu::sysfs {
@@ -21,7 +22,11 @@ using Entries = std::map<std::string, Entry>;
 
 class TreeOnDisk {
  public:
-  TreeOnDisk();
+  /// In the first temporary folder that can hold it. Throws what was wrong with each, if none can.
+  static std::unique_ptr<TreeOnDisk> create(const Entries& entries);
+
+  /// An empty one, in that folder.
+  explicit TreeOnDisk(const std::string& parent);
   TreeOnDisk(const TreeOnDisk&) = delete;
   TreeOnDisk& operator=(const TreeOnDisk&) = delete;
   ~TreeOnDisk();
