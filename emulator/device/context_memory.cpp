@@ -17,8 +17,9 @@ abi::Created Context::serve(const abi::CreateDomain& request) {
 
 memory::Region Context::describe_region(const abi::RegisterRegion& request) const {
   if (request.is_null != 0) {
-    return {.domain = find_domain(request.domain),
-            .access = {abi::Access::kLocalWrite},
+    // As on mlx5, where one key serves the whole device: it holds no PD, and peers can use it too.
+    find_domain(request.domain);
+    return {.access = {abi::Access::kLocalWrite, abi::Access::kRemoteWrite, abi::Access::kRemoteRead},
             .length = std::numeric_limits<std::uint64_t>::max(),
             .space = &device_.null_space_};
   }

@@ -34,7 +34,7 @@ KeyTable::Entry::Entry(KeyTable& table, Region first, std::optional<abi::WindowT
 
 KeyTable::Entry::~Entry() {
   set_free();
-  table_.entries_.erase(index_of(key_));
+  table_.shards_[shard_of(key_)].erase(index_of(key_));
   table_.recent_for(key_) = nullptr;
 }
 
@@ -46,19 +46,21 @@ void KeyTable::Entry::set_free() {
 }
 
 KeyTable::Entry* KeyTable::find_by_index(std::uint32_t key) const {
-  const auto found = entries_.find(index_of(key));
-  return found != entries_.end() ? found->second : nullptr;
+  const Shard& shard = shards_[shard_of(key)];
+  const auto found = shard.find(index_of(key));
+  return found != shard.end() ? found->second : nullptr;
 }
 
 std::uint32_t KeyTable::insert(Entry& entry) {
   // Programs use keys near zero and near all ones to mean "no key".
-  const auto is_free = [&](std::uint32_t index) {
+  const auto is_free = [&](std::uint32_t key) {
+    const std::uint32_t index = index_of(key);
     return index != 0 && index != index_of(std::numeric_limits<std::uint32_t>::max()) &&
-           !entries_.contains(index);
+           find_by_index(key) == nullptr;
   };
   std::uint32_t key = random_();
-  while (!is_free(index_of(key))) key = random_();
-  entries_.emplace(index_of(key), &entry);
+  while (!is_free(key)) key = random_();
+  shards_[shard_of(key)].emplace(index_of(key), &entry);
   return key;
 }
 

@@ -21,6 +21,7 @@ enum class QpSerial : std::uint64_t { kNone = 0 };
 
 /// The part of a client's memory that a key opens, and for what.
 struct Region {
+  /// Null for the null region, which every PD may use.
   std::shared_ptr<const ProtectionDomain> domain;
   abi::Flags<abi::Access> access;
   std::uint64_t address = 0;
@@ -82,14 +83,19 @@ class KeyTable {
   Entry* find_by_index(std::uint32_t key) const;
 
  private:
+  /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
+  /// key that is off by a little opens nothing.
+  using Shard = std::unordered_map<std::uint32_t, Entry*>;
+  static constexpr std::size_t kShards = 256;
+
+  static constexpr std::size_t shard_of(std::uint32_t key) { return index_of(key) % kShards; }
   static constexpr std::uint32_t index_of(std::uint32_t key) { return key >> 8U; }
   Entry*& recent_for(std::uint32_t key) const { return recent_[index_of(key) % recent_.size()]; }
   std::uint32_t insert(Entry& entry);
 
   RandomSource random_;
-  /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
-  /// key that is off by a little opens nothing.
-  std::unordered_map<std::uint32_t, Entry*> entries_;
+  /// Split, because growing one map of a million keys would hold the engine for tens of milliseconds.
+  std::array<Shard, kShards> shards_;
   /// Each packet looks its key up, and this saves it the hashing.
   mutable std::array<Entry*, 256> recent_{};
 };

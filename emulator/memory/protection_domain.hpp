@@ -88,7 +88,9 @@ class ProtectionDomain {
 
  private:
   const ProtectionDomain* root() const { return base_ ? base_.get() : this; }
-  bool owns(const KeyTable::Entry& entry) const { return entry.region.domain->root() == root(); }
+  bool owns(const KeyTable::Entry& entry) const {
+    return !entry.region.domain || entry.region.domain->root() == root();
+  }
   std::optional<Fault> check_base(const KeyTable::Entry* base, std::uint64_t address,
                                   const abi::WindowBinding& binding) const;
 
