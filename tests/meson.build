@@ -74,12 +74,14 @@ verbs_test = executable(
   [
     'verbs/control_test.cpp',
     'verbs/data_test.cpp',
+    'verbs/descriptors_test.cpp',
     'verbs/events_test.cpp',
     'verbs/extensions_test.cpp',
     'verbs/fixture.cpp',
     'verbs/isolation_test.cpp',
     'verbs/lifetime_test.cpp',
     'verbs/limits_test.cpp',
+    'verbs/log_test.cpp',
     'verbs/memory_test.cpp',
     'verbs/missteps_test.cpp',
     'verbs/objects_test.cpp',
@@ -99,7 +101,7 @@ verbs_test = executable(
 
 rdmacm_test = executable(
   'rdmacm_test',
-  rdmacm_tests,
+  [rdmacm_tests, 'rdmacm/misuse_test.cpp'],
   dependencies: [test_main_dep, clients_dep, rdmacm_dep, os_dep, threads_dep],
   override_options: quick_build,
   build_by_default: false,
@@ -122,7 +124,9 @@ verbs_runs = [
   ['largest message', [], [verbs_test, '[largest]']],
   ['daemon dies while polled', [], [verbs_test, '[death-polling]']],
   ['daemon dies while awaited', [], [verbs_test, '[death-waiting]']],
+  ['verbs explain mistakes', [], ['env', 'ROCEMU_LOG=info', verbs_test, '[log]']],
   ['rdma_cm', [], [rdmacm_test]],
+  ['rdma_cm explains mistakes', [], ['env', 'ROCEMU_LOG=info', rdmacm_test, '[log]']],
   ['device is removed under rdma_cm', [], [rdmacm_test, '[removal]']],
   ['daemon dies under rdma_cm', [], [rdmacm_test, '[death]']],
 ]
@@ -133,6 +137,7 @@ endforeach
 # For tests/end_to_end, which pytest runs.
 end_to_end_helpers = [
   shared_library('test_plugin', 'end_to_end/plugin.cpp', build_by_default: false),
+  shared_library('own_xrc_files', 'end_to_end/own_xrc_files.cpp', build_by_default: false),
   executable(
     'dlopen_user',
     'end_to_end/dlopen_user.cpp',
@@ -152,7 +157,7 @@ foreach run : verbs_runs
   test(
     run[0],
     rocemu,
-    args: ['run', run[1], '--', run[2]],
+    args: ['run', run[1], '--', files('support/with-library'), run[2]],
     depends: [verbs_lib, end_to_end_helpers],
     suite: 'verbs',
     timeout: 300,

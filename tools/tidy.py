@@ -31,7 +31,7 @@ GROUPS = {
     "tests/core": {"core_test", "test_host"},
 }
 # Their declarations clash with those of other sources.
-APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp"}
+APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp", "first_abi.cpp", "misuse_hooks.cpp"}
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 
 

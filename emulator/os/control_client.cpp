@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "emulator/os/log.hpp"
+
 namespace rocemu::os {
 namespace {
 
@@ -11,19 +13,12 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-UniqueFd connect_to(const std::string& path) {
-  UniqueFd socket = open_socket();
-  const SocketAddress address{path};
-  while (connect(socket.get(), address.get(), address.size()) < 0) {
-    const int error = errno;
-    if (error == EINTR) continue;
-    if (error == ENOENT || error == ECONNREFUSED) {
-      throw abi::Refusal{error,
-                         "no daemon listens at " + path + ": use `rocemu run`, or start `rocemu daemon`"};
-    }
+[[noreturn]] void refuse_connection(int error, const std::string& path) {
+  if (error != ENOENT && error != ECONNREFUSED)
     throw abi::Refusal{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
-  }
-  return socket;
+  const char* const scope = SocketAddress::is_abstract(path) ? " in this network namespace" : "";
+  throw abi::Refusal{error,
+                     "no daemon listens at " + path + scope + ": use `rocemu run`, or start `rocemu daemon`"};
 }
 
 }  // namespace
@@ -39,41 +34,67 @@ std::string socket_path_from_environment() {
   return path.empty() ? default_socket_path() : path;
 }
 
+SocketClosed::SocketClosed(int descriptor)
+    : Refusal{EBADF, "the program has closed or replaced descriptor " + std::to_string(descriptor) +
+                         ", which was its connection to the daemon"} {}
+
 ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
-    : socket_{connect_to(path)}, inode_{socket_inode(socket_.get())}, on_slow_reply_{on_slow_reply} {
+    : socket_{open_socket()}, on_slow_reply_{on_slow_reply} {
   constexpr timeval kSlow{.tv_sec = 1};
-  if (on_slow_reply != nullptr) setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &kSlow, sizeof kSlow);
+  if (on_slow_reply != nullptr) {
+    for (const int timeout : {SO_RCVTIMEO, SO_SNDTIMEO})
+      setsockopt(socket().get(), SOL_SOCKET, timeout, &kSlow, sizeof kSlow);
+  }
+  connect_to(path);
   // A client gives its daemon its whole address space, and anyone could have taken these names first.
   if (SocketAddress::is_abstract(path) || path == default_socket_path()) {
-    const uid_t owner = peer_credentials(socket_).uid;
+    const uid_t owner = peer_credentials(socket()).uid;
     if (owner != geteuid() && owner != 0) {
       throw abi::Refusal{EACCES, path + " belongs to another user (" + std::to_string(owner) + ")"};
     }
   }
 }
 
-void ControlClient::disconnect() {
-  forget_if_closed();
-  socket_.reset();
+const UniqueFd& ControlClient::checked_socket() const {
+  if (!socket()) throw DaemonGone{};
+  if (!is_intact()) throw SocketClosed{socket().get()};
+  return socket();
 }
 
-void ControlClient::forget_if_closed() {
-  if (socket_inode(socket_.get()) != inode_) socket_.release();
+void ControlClient::connect_to(const std::string& path) {
+  const SocketAddress address{path};
+  while (connect(checked_socket().get(), address.get(), address.size()) < 0) {
+    if (errno == EAGAIN && on_slow_reply_ != nullptr) {
+      on_slow_reply_();
+    } else if (errno != EINTR) {
+      refuse_connection(errno, path);
+    }
+  }
+}
+
+// Another thread may close the socket during the wait, so each try checks it again.
+std::optional<Message> ControlClient::await_reply(std::span<std::byte> buffer) {
+  constexpr unsigned kSecondsBeforeTelling = 3;
+  std::optional<Message> message = receive_message(checked_socket(), buffer);
+  if (!message && errno == ECONNRESET) message = receive_message(checked_socket(), buffer);
+  for (unsigned seconds = 1; !message && errno == EAGAIN && on_slow_reply_ != nullptr; ++seconds) {
+    on_slow_reply_();
+    if (seconds == kSecondsBeforeTelling)
+      log(LogLevel::kInfo, "a call is waiting for the daemon, which is stopped or very slow");
+    message = receive_message(checked_socket(), buffer);
+  }
+  return message;
 }
 
 void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> request,
                              std::span<std::byte> reply, std::span<const int> send,
                              std::span<UniqueFd> receive) {
-  if (!send_message(socket_, bytes_of(abi::RequestHeader{.type = type}), request, send)) {
-    if (!socket_) throw DaemonGone{};
-    // A daemon that turns a client away says why, and hangs up without reading.
-    if (errno != EPIPE && errno != ECONNRESET) throw_errno("cannot send to the daemon");
-  }
+  // A daemon that turns a client away says why, and hangs up without reading.
+  if (!send_message(checked_socket(), bytes_of(abi::RequestHeader{.type = type}), request, send) &&
+      errno != EPIPE && errno != ECONNRESET)
+    throw_errno("cannot send to the daemon");
   std::array<std::byte, abi::kMaxMessageSize> buffer;
-  std::optional<Message> message = receive_message(socket_, buffer);
-  if (!message && errno == ECONNRESET) message = receive_message(socket_, buffer);
-  for (; !message && errno == EAGAIN && on_slow_reply_ != nullptr; message = receive_message(socket_, buffer))
-    on_slow_reply_();
+  std::optional<Message> message = await_reply(buffer);
   abi::ReplyHeader header;
   if (!message || message->bytes.size() < sizeof header) throw DaemonGone{};
 
@@ -81,7 +102,8 @@ void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> r
   const std::span<const std::byte> body = message->bytes.subspan(sizeof header);
   if (header.error != 0)
     throw abi::Refusal{header.error, {reinterpret_cast<const char*>(body.data()), body.size()}};
-  if (message->lost_descriptors) throw abi::Refusal{EMFILE, "this process has too many open files"};
+  if (message->lost_descriptors)
+    throw abi::Refusal{EMFILE, "this process has too many open files: raise `ulimit -n`"};
   if (body.size() != reply.size() || message->descriptors.size() != receive.size()) {
     throw abi::Refusal{EPROTO, "the daemon's reply is malformed"};
   }

@@ -5,6 +5,7 @@
 
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/refusal.hpp"
+#include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::os {
@@ -22,6 +23,12 @@ class DaemonGone : public abi::Refusal {
   DaemonGone() : Refusal{EIO, "the daemon is gone, or has removed the device"} {}
 };
 
+/// The program has closed the socket, or put another file in its place.
+class SocketClosed : public abi::Refusal {
+ public:
+  explicit SocketClosed(int descriptor);
+};
+
 /// One call at a time. Every failure is a refusal.
 class ControlClient {
  public:
@@ -36,18 +43,20 @@ class ControlClient {
     return reply;
   }
 
-  const UniqueFd& socket() const { return socket_; }
-  void disconnect();
-  /// A program that closes all its descriptors closes this one too, and may use the number again. This
-  /// finds that out, and the next call then finds the daemon gone.
-  void forget_if_closed();
+  const UniqueFd& socket() const { return socket_.unchecked(); }
+  /// False once the program has closed the socket. Any thread may ask.
+  bool is_intact() const { return socket_.is_intact(); }
+  void disconnect() { socket_.reset(); }
 
  private:
+  /// Throws unless it is intact.
+  const UniqueFd& checked_socket() const;
+  void connect_to(const std::string& path);
+  std::optional<Message> await_reply(std::span<std::byte> buffer);
   void exchange(abi::RequestType type, std::span<const std::byte> request, std::span<std::byte> reply,
                 std::span<const int> send, std::span<UniqueFd> receive);
 
-  UniqueFd socket_;
-  ino_t inode_;
+  GuardedFd socket_;
   void (*on_slow_reply_)();
 };
 

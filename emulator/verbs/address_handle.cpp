@@ -73,7 +73,8 @@ std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVecto
           .handle;
   const AddressHandle made{
       {.context = pd->context, .pd = pd, .handle = raw(handle)}, domain.device(), destination};
-  return adopt<AddressHandle>(domain.device(), handle, [&] { return std::make_unique<AddressHandle>(made); });
+  return adopt<AddressHandle>(domain.device(), handle, {domain.id()},
+                              [&] { return std::make_unique<AddressHandle>(made); });
 }
 
 }  // namespace

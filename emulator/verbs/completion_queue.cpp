@@ -37,19 +37,20 @@ std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& 
   constexpr std::uint64_t kTimestamps =
       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   const bool has_domain = (init.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
-  const auto created = device.call(abi::CreateCq{
+  const abi::CreateCq request{
       .depth = init.cqe,
       .channel = handle_if_given<Channel>(device, init.channel, "channel"),
       .parent_domain = has_domain ? handle_in<Domain>(device, &Domain::in_this_process(init.parent_domain),
                                                       "parent_domain")
                                   : abi::Handle::kNone,
-      .has_timestamps = (init.wc_flags & kTimestamps) != 0 ? 1U : 0U});
+      .has_timestamps = (init.wc_flags & kTimestamps) != 0 ? 1U : 0U};
+  const auto created = device.call(request);
   const ibv_cq_ex visible{.context = context,
                           .channel = init.channel,
                           .cq_context = init.cq_context,
                           .handle = raw(created.handle),
                           .cqe = static_cast<int>(created.depth)};
-  return adopt<Cq>(device, created.handle,
+  return adopt<Cq>(device, created.handle, {request.channel, request.parent_domain},
                    [&] { return std::make_unique<Cq>(visible, device.ring_memory(created.ring)); });
 }
 
@@ -69,6 +70,7 @@ Cq::Cq(const ibv_cq_ex& visible, std::byte* memory)
 
 Cq::~Cq() {
   home.remove(*this);
+  home.event_sources().forget(id);
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
     events->cqs.erase(this);
@@ -80,7 +82,7 @@ int Cq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   // Read first: if the daemon is gone, everything that it ever wrote is in the ring by now.
   const bool is_lost = home.is_lost();
   std::unique_lock lock{mutex_};
-  const std::size_t count = take(completions, timestamp);
+  const std::size_t count = is_flushing_ ? 0 : take(completions, timestamp);
   const bool is_spinning = std::exchange(was_empty_, count == 0);
   if (count > 0) return static_cast<int>(count);
   if (is_lost) return flush(completions);
@@ -114,7 +116,31 @@ std::uint64_t Cq::settle(const abi::Completion& completion) {
   return last_user_->settle(completion);
 }
 
+const void* Cq::queue_of(const abi::Completion& completion) const {
+  if (completion.xrc_srq != 0) return &xrc_srqs_.at(completion.xrc_srq)->receives;
+  const Qp& qp = *users_.at(completion.qpn);
+  if (!completion.is_receive()) return &qp.sends;
+  if (qp.shared_receives() != nullptr) return &qp.shared_receives()->receives;
+  return &qp.receives;
+}
+
+std::uint32_t Cq::count_unpolled(const void* queue) {
+  const std::scoped_lock lock{mutex_};
+  const std::uint32_t produced = ring_.header().produced.load(std::memory_order_acquire);
+  if (queue == nullptr) return produced - consumed_;
+  std::uint32_t count = 0;
+  for (std::uint32_t index = consumed_; index != produced; ++index)
+    count += queue_of(ring_.load(index)) == queue ? 1U : 0U;
+  return count;
+}
+
+abi::Arming Cq::arming() {
+  const std::scoped_lock lock{mutex_};
+  return ring_.header().arm.load().arming;
+}
+
 int Cq::flush(std::span<ibv_wc> completions) {
+  is_flushing_ |= !completions.empty();
   std::size_t count = 0;
   bool waits_on_srq = !xrc_srqs_.empty();
   for (const auto& [qpn, qp] : users_) {
@@ -131,7 +157,10 @@ int Cq::flush(std::span<ibv_wc> completions) {
     waits_on_srq |= is(qp->qp_base.recv_cq) && qp->shared_receives() != nullptr;
   }
   // Shared receives belong to no QP and are never flushed, so nothing else would end the wait for one.
-  if (count == 0 && waits_on_srq) return -refuse("ibv_poll_cq", EIO, "the daemon is gone");
+  if (count == 0 && waits_on_srq) {
+    const abi::Refusal cause = home.cause_of_loss();
+    return -refuse("ibv_poll_cq", cause.error(), cause.what());
+  }
   return static_cast<int>(count);
 }
 
@@ -183,7 +212,8 @@ void Cq::prepare_to_destroy() {
     const std::scoped_lock lock{mutex_};
     refuse_if_in_use(!users_.empty() || !xrc_srqs_.empty());
   }
-  home.event_sources().remove(id);
+  home.event_sources().remove(id, "ibv_destroy_cq");
+  home.remove(*this);
 }
 
 void Cq::place_carried() {

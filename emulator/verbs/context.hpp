@@ -64,6 +64,9 @@ class Context {
     } catch (const os::DaemonGone&) {
       mark_lost();
       throw;
+    } catch (const os::SocketClosed&) {
+      mark_lost();
+      throw;
     }
   }
 
@@ -111,16 +114,23 @@ class Context {
   void note_region_change();
   void add(Cq& cq);
   void remove(Cq& cq);
+  /// The completions of that work queue that wait in any CQ.
+  std::uint32_t count_unpolled(const void* queue);
+  /// The daemon may give out the number of a QP or an XRC SRQ as soon as it has destroyed one. Whoever
+  /// creates or destroys one holds this, so that no CQ ever lists two under one number.
+  std::unique_lock<SignalProofMutex> lock_numbers() { return std::unique_lock{numbers_mutex_}; }
 
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn);
-  int async_descriptor() const { return descriptors_[kAsyncEvents].get(); }
+  const os::GuardedFd& async_events() const { return async_events_; }
   EventSources& event_sources() { return event_sources_; }
   std::shared_ptr<OpenChannels> open_channels() const { return open_channels_; }
 
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
   void mark_lost();
+  /// For a context that is lost.
+  abi::Refusal cause_of_loss() const;
   /// For a program that only polls. Cheap enough for every empty poll: it rarely asks the kernel.
   void check_daemon();
   /// True for one caller only, who then reports the fatal event.
@@ -130,26 +140,34 @@ class Context {
   void disown();
   /// The program may have noted the old number, or made it non-blocking.
   void take_over_async_descriptor(Context& inherited);
+  /// `newer` has just been opened, so any number that both have was closed under this one.
+  void note_descriptors_of(const Context& newer) { wake_up_.note_reuse_of(newer.wake_up_.unchecked().get()); }
   bool is_inherited() const { return inherited_; }
   static constexpr const char* kInheritedReason =
       "the object was created before fork(): create another in this process";
 
  private:
-  enum Descriptor : std::uint8_t { kDoorbellMemory, kWakeUp, kAsyncEvents, kDescriptorCount };
-  using Descriptors = std::array<os::UniqueFd, kDescriptorCount>;
-
-  Descriptors open(std::uint64_t guid);
+  void keep_spare_descriptor();
+  os::Mapping map_arena(std::uint64_t index);
+  void wake_engine();
   /// Returns how long it has paused, or throws once that has been too long.
   static std::chrono::microseconds pause_for_neighbour(std::chrono::microseconds waited,
                                                        const abi::Refusal& refusal);
 
+  abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_->data()); }
+
+  const Device& device_;
+  SignalProofMutex numbers_mutex_;
   SignalProofMutex control_mutex_;
   os::ControlClient control_;
   Canary canary_;
   abi::OpenDevice::Reply facts_;
-  Descriptors descriptors_;
-  ino_t async_inode_ = os::socket_inode(async_descriptor());
-  os::Mapping doorbell_;
+  os::GuardedFd wake_up_;
+  os::GuardedFd async_events_;
+  /// On hardware a queue takes no descriptor, so this is given up for the moment that an arena needs one.
+  os::GuardedFd spare_;
+  os::FileIdentity standard_error_ = os::FileIdentity::of(STDERR_FILENO);
+  std::unique_ptr<os::Mapping> doorbell_;
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
   std::mutex cqs_mutex_;

@@ -14,6 +14,14 @@
 namespace rocemu::verbs {
 namespace {
 
+/// Longer than any socket's name, so one that is cut short is still refused.
+constinit std::array<char, 128> socket_at_start{};
+
+[[gnu::constructor]] void note_socket_at_start() {
+  if (const char* name = std::getenv(os::kSocketVariable))
+    std::string_view{name}.copy(socket_at_start.data(), socket_at_start.size() - 1);
+}
+
 void set_text(std::span<char> field, const std::string& text) { text.copy(field.data(), field.size() - 1); }
 
 Device* intern(const std::string& socket, const abi::PortIdentity& identity) {
@@ -43,12 +51,20 @@ abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
     // A program would only say that there is no device, so this is shown without being asked for.
     static std::atomic_flag reported;
     if (!reported.test_and_set()) os::log(os::LogLevel::kError, error.what());
+    const auto* failure = dynamic_cast<const std::system_error*>(&error);
+    if (failure != nullptr && (failure->code().value() == EMFILE || failure->code().value() == ENFILE)) throw;
     // Programs know this errno as "no RDMA here".
-    throw abi::Refusal{ENOSYS, "there is no daemon to ask"};
+    throw abi::Refusal{ENOSYS, "no daemon could be asked"};
   }
 }
 
 }  // namespace
+
+std::string daemon_socket() {
+  const bool is_cleared = std::getenv(os::kSocketVariable) == nullptr && socket_at_start.front() != '\0';
+  return is_cleared ? socket_at_start.data() : os::socket_path_from_environment();
+}
+
 }  // namespace rocemu::verbs
 
 using namespace rocemu::verbs;
@@ -56,7 +72,7 @@ using namespace rocemu::verbs;
 ibv_device** ibv_get_device_list(int* num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
   return object_from(__func__, [&] {
-    const std::string socket = rocemu::os::socket_path_from_environment();
+    const std::string socket = daemon_socket();
     const rocemu::abi::ListPorts::Reply reply = ask_for_devices(socket);
     // NOLINTNEXTLINE(modernize-avoid-c-arrays): verbs returns one.
     auto list = std::make_unique<ibv_device*[]>(reply.count + 1);

@@ -19,4 +19,7 @@ struct Device : ibv_device {
   static const Device& of(const ibv_device* device) { return *static_cast<const Device*>(device); }
 };
 
+/// ROCEMU_SOCKET. A program that has cleared its environment keeps the daemon that it was started with.
+std::string daemon_socket();
+
 }  // namespace rocemu::verbs

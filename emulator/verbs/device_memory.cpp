@@ -51,7 +51,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* init) {
                          .memcpy_from_dm = memcpy_from_dm,
                          .comp_mask = IBV_DM_MASK_HANDLE,
                          .handle = raw(handle)};
-    return adopt<DeviceMemory>(device, handle, [&] {
+    return adopt<DeviceMemory>(device, handle, {}, [&] {
       return std::make_unique<DeviceMemory>(
           DeviceMemory{visible, device, std::vector<std::byte>(init->length)});
     });

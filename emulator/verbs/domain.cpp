@@ -25,6 +25,7 @@ void Domain::renew_if_inherited(Context& device, Process& process) {
   Enrolment& enrolment = process.objects.at(this);
   enrolment.handle = created;
   enrolment.home = &device;
+  if (base != nullptr) enrolment.uses = {base->id()};
 }
 
 Domain& Domain::in_this_process(ibv_pd* pd) {
@@ -49,7 +50,9 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* init) {
 int dealloc_td(ibv_td* td) {
   return status_of("ibv_dealloc_td", [&] {
     auto* threads = static_cast<ThreadDomain*>(td);
-    refuse_if_in_use(threads->users > 0);
+    if (threads->users > 0)
+      throw abi::Refusal{EBUSY,
+                         "the thread domain is still used by " + counted(threads->users, "parent domain")};
     delete threads;
   });
 }
@@ -69,7 +72,7 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* i
     const auto build = [&] {
       return std::make_unique<Domain>(context, device, handle, &base, static_cast<ThreadDomain*>(init->td));
     };
-    return adopt<Domain>(device, handle, build, abi::ObjectKind::kParentDomain);
+    return adopt<Domain>(device, handle, {base.id()}, build, abi::ObjectKind::kParentDomain);
   });
 }
 
@@ -83,7 +86,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
     const abi::OpenXrcDomain request{.may_create = (init->oflags & O_CREAT) != 0,
                                      .must_create = (init->oflags & O_EXCL) != 0};
     const abi::Handle handle = device.call(request, {}, {&init->fd, has_file ? 1U : 0U}).handle;
-    return adopt<XrcDomain>(device, handle,
+    return adopt<XrcDomain>(device, handle, {},
                             [&] { return std::make_unique<XrcDomain>(XrcDomain{{context}, device}); });
   });
 }
@@ -99,7 +102,8 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return object_from(__func__, [&] {
     Context& device = Context::of(context);
     const abi::Handle handle = device.call(abi::CreateDomain{}).handle;
-    return adopt<Domain>(device, handle, [&] { return std::make_unique<Domain>(context, device, handle); });
+    return adopt<Domain>(device, handle, {},
+                         [&] { return std::make_unique<Domain>(context, device, handle); });
   });
 }
 

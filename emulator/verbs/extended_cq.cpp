@@ -23,7 +23,8 @@ int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
     return refuse("ibv_start_poll", EIO, Context::kInheritedReason);
   if (attributes != nullptr && attributes->comp_mask != 0)
     return refuse("ibv_start_poll", EINVAL, "comp_mask must be 0");
-  std::unique_lock lock{cursor_of(cq).mutex};
+  std::unique_lock lock = lock_or_explain(cursor_of(cq).mutex, "ibv_start_poll",
+                                          "an earlier ibv_start_poll succeeded, and has had no ibv_end_poll");
   const int error = next_poll(cq);
   if (error == 0) lock.release();
   return error;

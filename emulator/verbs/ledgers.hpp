@@ -38,6 +38,7 @@ class OrderedLedger {
     return wr_id;
   }
 
+  std::uint32_t depth() const { return depth_; }
   bool empty() const { return settled_.load() == posted_.load(); }
   std::uint64_t settle_oldest() { return settle(settled_.load()); }
   void clear() { settled_.store(posted_.load()); }
@@ -67,6 +68,9 @@ class SharedLedger {
     for (; wr_ids_.size() < depth; wr_ids_.push_back(0))
       free_tags_.push_back(static_cast<std::uint32_t>(wr_ids_.size()));
   }
+
+  /// It changes only under the mutex of its queue.
+  std::uint32_t depth() const { return depth_; }
 
   /// To no more than has been reserved.
   void resize(std::uint32_t depth) {

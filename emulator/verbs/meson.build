@@ -11,8 +11,8 @@ verbs_headers_deps = [
 # Their declarations would clash with those of the other sources.
 compiled_apart = static_library(
   'compiled_apart',
-  ['abi_matches_verbs.cpp', 'unsupported.cpp'],
-  dependencies: [root_dep, verbs_headers_deps],
+  ['abi_matches_verbs.cpp', 'cm/misuse_hooks.cpp', 'first_abi.cpp', 'unsupported.cpp'],
+  dependencies: [root_dep, boost_headers_dep, verbs_headers_deps],
   override_options: ['unity=off'],
 )
 
@@ -37,6 +37,7 @@ verbs_lib = shared_library(
     'operations.cpp',
     'post.cpp',
     'post_batch.cpp',
+    'post_problems.cpp',
     'process.cpp',
     'query.cpp',
     'queue_pair.cpp',
@@ -45,6 +46,7 @@ verbs_lib = shared_library(
     'send_request.cpp',
     'shared_receives.cpp',
     'signal_proof_mutex.cpp',
+    'stock_libraries.cpp',
     'window.cpp',
     cm_file_sources,
     pages_sources,

@@ -1,5 +1,7 @@
 #include "emulator/verbs/objects.hpp"
 
+#include "emulator/abi/names.hpp"
+
 namespace rocemu::verbs {
 
 void enrol(const void* object, const Enrolment& enrolment) {
@@ -25,6 +27,32 @@ Enrolment look_up(const void* object, abi::ObjectKind kind, std::string_view fie
   if (found == process.objects.end() || !fits(found->second.kind))
     throw abi::Refusal{error, std::string{field} + " has been destroyed, or was never created"};
   return found->second;
+}
+
+std::string describe_users(const Enrolment& used, const char* otherwise) {
+  // Binding is work on a send queue, of which the library keeps no record.
+  if (used.kind == abi::ObjectKind::kRegion)
+    return "a memory window is still bound to the region: invalidate or deallocate that first";
+  struct Users {
+    std::uint64_t count = 0;
+    const void* example = nullptr;
+  };
+  std::map<abi::ObjectKind, Users> by_kind;
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  for (const auto& [object, other] : process.objects) {
+    if (other.home != used.home || std::ranges::find(other.uses, used.handle) == other.uses.end()) continue;
+    Users& users = by_kind[other.kind];
+    users = {.count = users.count + 1, .example = object};
+  }
+  std::string list;
+  for (const auto& [kind, users] : by_kind) {
+    list += (list.empty() ? "" : ", ") + counted(users.count, describe(kind));
+    if (kind != abi::ObjectKind::kQp) continue;
+    list += (users.count == 1 ? " (qp_num " : " (one has qp_num ") +
+            std::to_string(static_cast<const ibv_qp*>(users.example)->qp_num) + ')';
+  }
+  return list.empty() ? otherwise : "the " + std::string{describe(used.kind)} + " is still used by " + list;
 }
 
 }  // namespace rocemu::verbs

@@ -47,11 +47,11 @@ abi::Handle handle_if_given(const Context& context, const Visible* visible, std:
 /// Makes the library's side of an object that the daemon has just created. If that fails, the daemon's side
 /// is destroyed again.
 template <typename Object, typename Build>
-std::unique_ptr<Object> adopt(Context& home, abi::Handle handle, Build build,
+std::unique_ptr<Object> adopt(Context& home, abi::Handle handle, const UsedHandles& uses, Build build,
                               abi::ObjectKind kind = Object::kKind) {
   try {
     std::unique_ptr<Object> object = build();
-    enrol(object.get(), {.kind = kind, .handle = handle, .home = &home});
+    enrol(object.get(), {.kind = kind, .handle = handle, .home = &home, .uses = uses});
     return object;
   } catch (const std::exception&) {
     home.undo(abi::Destroy{.kind = kind, .object = handle});
@@ -64,20 +64,36 @@ inline void refuse_if_in_use(bool in_use) {
   if (in_use) throw abi::Refusal{EBUSY, "it is still in use"};
 }
 
+/// Names the objects that keep this one busy, or else gives `otherwise`.
+std::string describe_users(const Enrolment& used, const char* otherwise);
+
+template <typename Object>
+void dispose_of(Object* object, const Enrolment& enrolment) {
+  Context& home = object->home;
+  if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
+  std::unique_lock<SignalProofMutex> numbers;
+  if (enrolment.kind == abi::ObjectKind::kQp || enrolment.kind == abi::ObjectKind::kSrq)
+    numbers = home.lock_numbers();
+  home.undo(abi::Destroy{.kind = enrolment.kind, .object = enrolment.handle});
+  if constexpr (Object::kKind == abi::ObjectKind::kRegion) home.note_region_change();
+  strike_off(object);
+  delete object;
+}
+
 /// The body of every verb that destroys an object.
 template <typename Object, typename Visible>
 int destroy_object(std::string_view verb, Visible* visible) {
   return status_of(verb, [&] {
     const Enrolment enrolment = check_object<Object>(visible, "the object", ENOENT);
     auto* object = reinterpret_cast<Object*>(visible);
-    Context& home = object->home;
     // Exit handlers of a forked child do this. The object is its parent's, and stays.
-    if (home.is_inherited()) return;
-    if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
-    home.undo(abi::Destroy{.kind = enrolment.kind, .object = enrolment.handle});
-    if constexpr (Object::kKind == abi::ObjectKind::kRegion) home.note_region_change();
-    strike_off(visible);
-    delete object;
+    if (enrolment.home->is_inherited()) return;
+    try {
+      dispose_of(object, enrolment);
+    } catch (const abi::Refusal& refusal) {
+      if (refusal.error() != EBUSY || !os::is_logged(os::LogLevel::kInfo)) throw;
+      throw abi::Refusal{EBUSY, describe_users(enrolment, refusal.what())};
+    }
   });
 }
 

@@ -19,8 +19,9 @@ struct OpenDevice : verbs_context {
   void connect(Process& process) {
     auto connected = std::make_unique<Context>(Device::of(context.device));
     if (Context* inherited = current.load()) connected->take_over_async_descriptor(*inherited);
+    for (Context* older : process.contexts) older->note_descriptors_of(*connected);
     process.contexts.insert(connected.get());
-    context.async_fd = connected->async_descriptor();
+    context.async_fd = connected->async_events().unchecked().get();
     // Nothing takes commands, but programs duplicate this before they find out that importing is refused.
     context.cmd_fd = context.async_fd;
     current.store(connected.release());

@@ -13,33 +13,35 @@ struct Posted {
 
 /// Posts each request of a list until one fails, and publishes those before it.
 template <typename Queue, typename WorkRequest, typename PostOne>
-Posted post_list(std::string_view verb, const Context& home, Queue& queue, WorkRequest* request,
+Posted post_list(std::string_view verb, Context& home, Queue& queue, WorkRequest* request,
                  WorkRequest** bad_request, PostOne post_one) {
+  const auto refuse_rest = [&](int error, std::string_view reason) {
+    if (bad_request != nullptr) *bad_request = request;
+    return refuse(verb, error, reason);
+  };
+  if (home.is_inherited()) return {.error = refuse_rest(EIO, Context::kInheritedReason)};
+
+  const std::unique_lock lock = lock_or_explain(
+      queue.mutex, verb, std::is_same_v<Queue, SendQueue> ? kBatchIsOpen : "another call is using the queue");
   Verdict problem;
   bool any = false;
-  if (home.is_inherited()) {
-    problem = {EIO, Context::kInheritedReason};
-  } else {
-    const std::scoped_lock lock{queue.mutex};
-    for (; request != nullptr; request = request->next) {
-      problem = post_one(*request);
-      if (problem) break;
-      any = true;
-    }
-    if (any) queue.publish();
+  for (; request != nullptr; request = request->next) {
+    problem = post_one(*request);
+    if (problem) break;
+    any = true;
   }
+  if (any) queue.publish();
   if (!problem) return {.any = any};
-  if (bad_request != nullptr) *bad_request = request;
-  return {.any = any, .error = refuse(verb, problem->error, problem->reason)};
+  return {.any = any, .error = refuse_rest(problem->error, explain(*problem, home, queue))};
 }
 
 template <typename Queue>
 Verdict post_one_receive(Queue& queue, abi::QueueSize size, const ibv_recv_wr& request) {
-  if (request.num_sge < 0 || segments_of(request).size() > size.segments) {
-    return Problem{EINVAL, "num_sge is negative, or above what the queue was created for"};
-  }
+  if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
+  if (const std::size_t count = segments_of(request).size(); count > size.segments)
+    return Problem{EINVAL, "num_sge is above what the queue was created for", count, size.segments};
   const std::optional<std::uint32_t> tag = queue.ledger.record(request.wr_id);
-  if (!tag) return Problem{ENOMEM, "the receive queue is full"};
+  if (!tag) return kQueueFull;
   copy_segments(request, queue.ring.body(queue.produced));
   queue.ring.store(queue.produced++,
                    {.tag = *tag, .segment_count = static_cast<std::uint32_t>(request.num_sge)});
@@ -72,8 +74,8 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
 int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
   Qp& ours = Qp::of(qp);
   const auto post_one = [&](const ibv_recv_wr& request) -> Verdict {
-    if (qp->srq != nullptr || qp->recv_cq == nullptr)
-      return Problem{EINVAL, "the QP has no receive queue of its own"};
+    if (qp->srq != nullptr) return Problem{EINVAL, "the QP is on an SRQ: use ibv_post_srq_recv"};
+    if (qp->recv_cq == nullptr) return Problem{EINVAL, "the QP has no receive queue of its own"};
     if (ours.live_state() == abi::QpState::kReset) return Problem{EINVAL, "the QP is not yet in INIT"};
     return post_one_receive(ours.receives, ours.capacity.receive, request);
   };

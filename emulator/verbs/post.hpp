@@ -12,7 +12,20 @@ namespace rocemu::verbs {
 struct Problem {
   int error = 0;
   const char* reason = nullptr;
+  /// For a size that is too large.
+  std::uint64_t given = 0;
+  std::uint64_t most = 0;
 };
+
+/// Its reason takes time to find, so that is done only for the log.
+inline constexpr Problem kQueueFull{ENOMEM};
+inline constexpr const char* kBatchIsOpen =
+    "an ibv_wr_start on this QP has had no ibv_wr_complete or ibv_wr_abort";
+
+/// These are for the log, and are called under the queue's mutex. They give nothing while it is off.
+std::string explain(const Problem& problem, Context& home, const SendQueue& queue);
+std::string explain(const Problem& problem, Context& home, const ReceiveQueue& queue);
+std::string explain(const Problem& problem, Context& home, const SharedReceiveQueue& queue);
 
 using Verdict = std::optional<Problem>;
 

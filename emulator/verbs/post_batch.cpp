@@ -37,7 +37,7 @@ class SendBatch {
       problem_ = {EIO, Context::kInheritedReason};
       return;
     }
-    qp_.sends.mutex.lock();
+    lock_or_explain(qp_.sends.mutex, "ibv_wr_start", kBatchIsOpen).release();
     first_ = qp_.sends.produced;
     problem_.reset();
     is_gathering_ = false;
@@ -63,7 +63,8 @@ class SendBatch {
   }
 
   void set_segments(std::span<const ibv_sge> segments) {
-    if (segments.size() > segments_.size()) return fail({ENOMEM, "num_sge is above cap.max_send_sge"});
+    if (segments.size() > segments_.size())
+      return fail({ENOMEM, "num_sge is above cap.max_send_sge", segments.size(), segments_.size()});
     std::copy(segments.begin(), segments.end(), segments_.begin());
     request().num_sge = static_cast<int>(segments.size());
   }
@@ -73,7 +74,8 @@ class SendBatch {
     std::size_t size = 0;
     for (const ibv_data_buf& buffer : buffers) {
       if (buffer.length > inline_data_.size() - size)
-        return fail({ENOMEM, "the inline data is longer than cap.max_inline_data"});
+        return fail({ENOMEM, "the inline data is longer than cap.max_inline_data", size + buffer.length,
+                     qp_.capacity.inline_bytes});
       std::copy_n(static_cast<const std::byte*>(buffer.addr), buffer.length, inline_data_.data() + size);
       size += buffer.length;
     }
@@ -89,8 +91,9 @@ class SendBatch {
   int complete() {
     stage();
     if (const Verdict problem = problem_) {
+      const std::string reason = explain(*problem, qp_.home, qp_.sends);
       abort();
-      return refuse("ibv_wr_complete", problem->error, problem->reason);
+      return refuse("ibv_wr_complete", problem->error, reason);
     }
     const bool has_any = qp_.sends.produced != first_;
     if (has_any) qp_.sends.publish();

@@ -35,6 +35,7 @@ void after_fork_in_child() {
     process.inherited_cm_sessions.push_back(std::move(process.cm_session));
   }
   process.cm_files.clear();
+  process.unacknowledged_cm_events.clear();
   process.mutex.unlock();
 }
 

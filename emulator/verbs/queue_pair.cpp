@@ -45,9 +45,12 @@ std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
     request.srq = handle_if_given<Srq>(device, init.srq, "srq");
   }
 
+  const auto numbers = device.lock_numbers();
   const abi::CreateQp::Reply created = device.call(request);
   init.cap = to_verbs(created.capacity);
-  return adopt<Qp>(device, created.handle, [&] {
+  const UsedHandles uses{request.domain, request.send_cq, request.receive_cq, request.srq,
+                         request.xrc_domain};
+  return adopt<Qp>(device, created.handle, uses, [&] {
     auto qp = std::make_unique<Qp>(visible, created, init.sq_sig_all != 0);
     if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) qp->extend(init.send_ops_flags);
     return qp;
@@ -83,7 +86,18 @@ Qp::~Qp() {
   forget_work();
   for_each_cq([&](Cq& cq) { cq.detach(*this); });
   if (shared_receives() != nullptr) --shared_receives()->users;
-  home.event_sources().remove(id);
+  home.event_sources().forget(id);
+}
+
+void Qp::prepare_to_destroy() {
+  {
+    const std::scoped_lock lock{Process::get().mutex};
+    if (!groups.empty() && !home.is_lost()) {
+      throw abi::Refusal{EBUSY, "the QP is still attached to " + counted(groups.size(), "multicast group") +
+                                    ": call ibv_detach_mcast or rdma_leave_multicast first"};
+    }
+  }
+  home.event_sources().remove(id, "ibv_destroy_qp");
 }
 
 std::uint64_t Qp::settle(const abi::Completion& completion) {
@@ -119,7 +133,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
                                            : nullptr,
                          .state = IBV_QPS_UNKNOWN,
                          .qp_type = IBV_QPT_XRC_RECV};
-    return adopt<Qp>(device, opened.handle, [&] { return std::make_unique<Qp>(visible, opened, false); });
+    return adopt<Qp>(device, opened.handle, {request.xrc_domain},
+                     [&] { return std::make_unique<Qp>(visible, opened, false); });
   }));
 }
 

@@ -16,11 +16,15 @@ struct WorkQueue {
   void publish() const { ring.header().produced.store(produced); }
 
   /// Held while posting.
-  std::mutex mutex;
+  std::timed_mutex mutex;
   abi::Ring<Head> ring;
   Ledger ledger;
   std::uint32_t produced = 0;
 };
+
+using SendQueue = WorkQueue<abi::SendRequest, OrderedLedger>;
+using ReceiveQueue = WorkQueue<abi::ReceiveRequest, OrderedLedger>;
+using SharedReceiveQueue = WorkQueue<abi::ReceiveRequest, SharedLedger>;
 
 class Cq;
 
@@ -34,13 +38,13 @@ class Srq : public ibv_srq {
   Srq& operator=(const Srq&) = delete;
   ~Srq();
 
-  void prepare_to_destroy() const { refuse_if_in_use(users > 0); }
+  void prepare_to_destroy() const;
 
   Context& home;
   const abi::Handle id;
   /// Changes only under the mutex of `receives`.
   abi::QueueSize size;
-  WorkQueue<abi::ReceiveRequest, SharedLedger> receives;
+  SharedReceiveQueue receives;
   const std::uint32_t xrc_number;
   Cq* const cq;
   std::atomic<unsigned> users = 0;
@@ -64,6 +68,7 @@ class Qp : public ibv_qp_ex {
   Srq* shared_receives() const { return static_cast<Srq*>(qp_base.srq); }
   /// As the daemon last set it. Not for XRC_RECV.
   abi::QpState live_state() const { return sends.ring.header().qp_state.load(); }
+  void prepare_to_destroy();
   /// Frees the request's place in its queue, and returns its `wr_id`.
   std::uint64_t settle(const abi::Completion& completion);
   /// After a reset, none of the QP's work may show up in a CQ.
@@ -77,13 +82,15 @@ class Qp : public ibv_qp_ex {
   const abi::Handle id;
   const abi::QpCapacity capacity;
   const bool signals_all;
-  WorkQueue<abi::SendRequest, OrderedLedger> sends;
+  SendQueue sends;
   /// Empty for a QP on a shared receive queue.
-  WorkQueue<abi::ReceiveRequest, OrderedLedger> receives;
+  ReceiveQueue receives;
   /// Of small sends from one page, each of which has completed before the next.
   abi::Streak small_sends;
   /// Null unless it is extended.
   std::shared_ptr<SendBatch> batch;
+  /// The multicast groups that it is attached to. Under the process's mutex.
+  std::set<abi::Gid> groups;
 
  private:
   template <typename Visit>
@@ -101,14 +108,17 @@ struct Channel : ibv_comp_channel {
     home.open_channels()->add(id);
   }
 
-  void prepare_to_destroy() const {
-    refuse_if_in_use(refcnt > 0);
+  void prepare_to_destroy() {
+    {
+      const std::scoped_lock lock{mutex};
+      refuse_if_in_use(refcnt > 0);
+    }
     home.open_channels()->remove(id);
   }
 
   Context& home;
   const abi::Handle id;
-  os::UniqueFd socket;
+  os::GuardedFd socket;
   std::mutex mutex;
   std::set<Cq*> cqs;
 };
@@ -131,6 +141,9 @@ class Cq : public ibv_cq_ex {
   /// `timestamp`, unless null, gets that of the last completion.
   int poll(std::span<ibv_wc> completions, std::uint64_t* timestamp = nullptr);
   void arm(bool solicited_only);
+  abi::Arming arming();
+  /// Those of one work queue, or all of them.
+  std::uint32_t count_unpolled(const void* queue = nullptr);
   void resize(std::uint32_t depth);
   /// Stands in for a dead daemon: disarms the CQ and returns true if it would have raised an event.
   bool fire_if_armed();
@@ -140,7 +153,7 @@ class Cq : public ibv_cq_ex {
   /// For an XRC SRQ. Detaching removes its completions.
   void attach(Srq& srq);
   void detach(Srq& srq);
-  /// Waits for the threads that have an event of this CQ, since they may use its ring until they acknowledge.
+  /// Afterwards no other thread can reach its ring.
   void prepare_to_destroy();
   /// For the payloads that unpolled completions carry.
   void place_carried();
@@ -152,7 +165,7 @@ class Cq : public ibv_cq_ex {
 
   /// From `ibv_start_poll` to `ibv_end_poll`, the completion that the program is reading.
   struct Cursor {
-    std::mutex mutex;
+    std::timed_mutex mutex;
     ibv_wc completion{};
     std::uint64_t timestamp = 0;
   } cursor;
@@ -160,6 +173,7 @@ class Cq : public ibv_cq_ex {
  private:
   std::size_t take(std::span<ibv_wc> completions, std::uint64_t* timestamp);
   std::uint64_t settle(const abi::Completion& completion);
+  const void* queue_of(const abi::Completion& completion) const;
   int flush(std::span<ibv_wc> completions);
   template <typename Predicate>
   void remove_if(Predicate is_removed);
@@ -168,6 +182,8 @@ class Cq : public ibv_cq_ex {
   abi::CompletionRing ring_;
   std::uint32_t consumed_ = 0;
   bool was_empty_ = false;
+  /// The ring is no longer read, since what a daemon still adds to it would complete flushed work again.
+  bool is_flushing_ = false;
   /// By their numbers, which is how completions name them.
   std::map<std::uint32_t, Qp*> users_;
   std::map<std::uint32_t, Srq*> xrc_srqs_;

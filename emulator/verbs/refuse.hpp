@@ -10,6 +10,9 @@ namespace rocemu::verbs {
 /// Logs why a verb failed, sets errno, and returns it.
 int refuse(std::string_view verb, int error, std::string_view reason);
 
+/// For what healthy programs try only to learn whether the device has it. Logs at the debug level.
+int decline_probe(std::string_view verb, int error, std::string_view reason);
+
 /// A thread that is cancelled between a request and its reply would leave the socket out of step.
 class NoCancellation {
  public:

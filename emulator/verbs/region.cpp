@@ -51,13 +51,62 @@ class Backing {
 
  private:
   static void explain(const std::exception& error) {
-    os::log(os::LogLevel::kInfo, std::string{"a region takes the general path: "} + error.what());
+    os::log(os::LogLevel::kDebug, std::string{"a region takes the general path: "} + error.what());
   }
 
   Context& home_;
   std::unique_ptr<PageClaim> claim_;
   std::optional<SharedPages> pages_;
 };
+
+/// What libibverbs checks before it asks the device.
+void check_reregistration(const Region& region, unsigned flags, const void* address, std::size_t length,
+                          unsigned access) {
+  if (region.registration.is_null != 0)
+    throw abi::Refusal{EINVAL, "the null region cannot be registered again"};
+  if ((flags & ~unsigned{IBV_REREG_MR_FLAGS_SUPPORTED}) != 0)
+    throw abi::Refusal{EINVAL, "flags has an unknown bit"};
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0))
+    throw abi::Refusal{EINVAL, "addr and length must not be zero"};
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0)
+    throw abi::Refusal{EINVAL, "access needs IBV_REREG_MR_CHANGE_ACCESS"};
+}
+
+UsedHandles handles_used_by(const abi::RegisterRegion& region) {
+  return region.is_null != 0 ? UsedHandles{} : UsedHandles{region.domain, region.device_memory};
+}
+
+void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::size_t length,
+                unsigned access) {
+  if (flags == 0) throw abi::Refusal{EINVAL, "flags must name what to change"};
+  const bool changes_domain = (flags & IBV_REREG_MR_CHANGE_PD) != 0;
+  const bool changes_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  const bool changes_access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0;
+
+  abi::RegisterRegion anew = region.registration;
+  if (changes_domain) anew.domain = handle_in<Domain>(region.home, pd, "pd");
+  if (changes_access) anew.access = to_rights(access);
+  if (changes_range) {
+    anew.address = anew.iova = reinterpret_cast<std::uintptr_t>(address);
+    anew.length = length;
+  }
+  check_pages_of(anew);
+  Backing backing{region.home, anew};
+  region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
+  region.home.note_region_change();
+  region.claim = backing.hand_over_to(abi::Handle{region.handle});
+
+  enrol(&region, {.kind = Region::kKind,
+                  .handle = abi::Handle{region.handle},
+                  .home = &region.home,
+                  .uses = handles_used_by(anew)});
+  region.registration = anew;
+  if (changes_domain) region.pd = pd;
+  if (changes_range) region.addr = address;
+  region.length = anew.length;
+}
+
+}  // namespace
 
 ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access) {
   return object_from("ibv_reg_mr", [&] {
@@ -71,38 +120,6 @@ ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint
     return make_region(pd, address, request);
   });
 }
-
-void reregister(Region& region, unsigned flags, ibv_pd* pd, void* address, std::size_t length,
-                unsigned access) {
-  if (flags == 0 || (flags & ~unsigned{IBV_REREG_MR_FLAGS_SUPPORTED}) != 0)
-    throw abi::Refusal{EINVAL, "flags must name what to change"};
-  const bool changes_domain = (flags & IBV_REREG_MR_CHANGE_PD) != 0;
-  const bool changes_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
-  const bool changes_access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0;
-  if (changes_range && (address == nullptr || length == 0))
-    throw abi::Refusal{EINVAL, "addr and length must not be zero"};
-  if (!changes_access && access != 0) throw abi::Refusal{EINVAL, "access needs IBV_REREG_MR_CHANGE_ACCESS"};
-
-  abi::RegisterRegion anew = region.registration;
-  if (changes_domain) anew.domain = handle_in<Domain>(region.home, pd, "pd");
-  if (changes_access) anew.access = to_rights(access);
-  if (changes_range) {
-    anew.address = anew.iova = reinterpret_cast<std::uintptr_t>(address);
-    anew.length = length;
-  }
-  if (anew.is_null == 0) check_pages_of(anew);
-  Backing backing{region.home, anew};
-  region.home.call(abi::ReregisterRegion{.region = abi::Handle{region.handle}, .anew = anew});
-  region.home.note_region_change();
-  region.claim = backing.hand_over_to(abi::Handle{region.handle});
-
-  region.registration = anew;
-  if (changes_domain) region.pd = pd;
-  if (changes_range) region.addr = address;
-  region.length = anew.length;
-}
-
-}  // namespace
 
 abi::Flags<abi::Access> to_rights(unsigned access) {
   constexpr unsigned kHints =
@@ -122,7 +139,7 @@ std::unique_ptr<Region> make_region(ibv_pd* pd, void* address, abi::RegisterRegi
                        .handle = raw(created.handle),
                        .lkey = created.key,
                        .rkey = created.key};
-  return adopt<Region>(domain.device(), created.handle, [&] {
+  return adopt<Region>(domain.device(), created.handle, handles_used_by(request), [&] {
     return std::make_unique<Region>(
         Region{visible, domain.device(), request, backing.hand_over_to(created.handle)});
   });
@@ -176,13 +193,18 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   return register_region(pd, addr, length, iova, access);
 }
 
-// A failure changes nothing, and of the error codes only this one says that the region is still valid.
+// A failure changes nothing here, although after ERR_CMD a program may not count on that.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::size_t length, int access) {
+  int failure = IBV_REREG_MR_ERR_INPUT;
   const int error = status_of(__func__, [&] {
+    look_up(mr, Region::kKind, "mr", EINVAL);
+    check_reregistration(*static_cast<Region*>(mr), static_cast<unsigned>(flags), addr, length,
+                         static_cast<unsigned>(access));
+    failure = IBV_REREG_MR_ERR_CMD;
     reregister(live<Region>(mr, "mr"), static_cast<unsigned>(flags), pd, addr, length,
                static_cast<unsigned>(access));
   });
-  return error != 0 ? IBV_REREG_MR_ERR_INPUT : 0;
+  return error != 0 ? failure : 0;
 }
 
 int ibv_dereg_mr(ibv_mr* mr) { return destroy_object<Region>(__func__, mr); }

@@ -14,6 +14,8 @@ struct Region : ibv_mr {
   std::unique_ptr<PageClaim> claim{};
 };
 
+ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access);
+
 /// Leaves out the hints.
 abi::Flags<abi::Access> to_rights(unsigned access);
 

@@ -40,7 +40,8 @@ bool has_segments(SendOpcode opcode) {
 Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
   if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
   if (segments_of(request).size() > qp.capacity.send.segments)
-    return Problem{ENOMEM, "num_sge is above cap.max_send_sge"};
+    return Problem{ENOMEM, "num_sge is above cap.max_send_sge", segments_of(request).size(),
+                   qp.capacity.send.segments};
   if (opcode == SendOpcode::kReadWithInvalidate && request.num_sge != 1)
     return Problem{EINVAL, "a read that invalidates needs exactly one segment"};
   if (!is_inline(request)) return std::nullopt;
@@ -49,12 +50,16 @@ Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opco
     return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
   std::uint64_t length = 0;
   for (const ibv_sge& segment : segments_of(request)) length += segment.length;
-  if (length > (opcode == SendOpcode::kAtomicWrite ? sizeof(std::uint64_t) : qp.capacity.inline_bytes))
-    return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data"};
+  const std::uint64_t most =
+      opcode == SendOpcode::kAtomicWrite ? sizeof(std::uint64_t) : qp.capacity.inline_bytes;
+  if (length > most)
+    return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data", length, most};
   return std::nullopt;
 }
 
-Verdict check_bind(const ibv_send_wr& request, ibv_mw_type window_type) {
+Verdict check_bind(const Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
+  if (window_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
+    return Problem{EINVAL, "a UD QP cannot bind a window"};
   const auto& bind = request.bind_mw;
   if (bind.mw == nullptr || bind.mw->type != window_type)
     return Problem{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
@@ -70,14 +75,27 @@ Verdict check_flush(const rocemudv_flush& flush) {
   return is_known ? std::nullopt : Verdict{{EINVAL, "the flush has no such placement or scope"}};
 }
 
+/// In any other request, that member of the union holds something else.
+bool has_address_handle(const Qp& qp, SendOpcode opcode) {
+  return qp.type() == abi::QpType::kUd && abi::supports(qp.type(), opcode);
+}
+
+const char* describe_early_send(abi::QpState state) {
+  if (state == abi::QpState::kReset) return "the QP is in RESET, and not yet in RTS";
+  return state == abi::QpState::kInit ? "the QP is in INIT, and not yet in RTS"
+                                      : "the QP is in RTR, and not yet in RTS";
+}
+
+// An opcode that the QP's type lacks is posted, and completes with LOC_QP_OP_ERR, as on hardware.
 Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, ibv_mw_type window_type) {
-  if (!abi::supports(qp.type(), opcode)) return Problem{EINVAL, "opcode does not exist for this qp_type"};
-  if (qp.live_state() < abi::QpState::kReadyToSend) return Problem{EINVAL, "the QP is not yet in RTS"};
+  if (qp.type() == abi::QpType::kXrcReceive) return Problem{EINVAL, "an XRC_RECV QP has no send queue"};
+  if (const abi::QpState state = qp.live_state(); state < abi::QpState::kReadyToSend)
+    return Problem{EINVAL, describe_early_send(state)};
   if ((request.send_flags & ~kKnownSendFlags) != 0)
     return Problem{EINVAL, "send_flags has a flag that is not supported"};
-  if (qp.type() == abi::QpType::kUd && request.wr.ud.ah == nullptr)
+  if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
     return Problem{EINVAL, "wr.ud.ah is null"};
-  if (opcode == SendOpcode::kBind) return check_bind(request, window_type);
+  if (opcode == SendOpcode::kBind) return check_bind(qp, request, window_type);
   if (opcode == SendOpcode::kFlush) return check_flush(extension_of(request).op.flush);
   return has_segments(opcode) ? check_segments(qp, request, opcode) : std::nullopt;
 }
@@ -140,7 +158,7 @@ abi::SendRequest encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcod
   encode_target(request, encoded);
   encode_operands(request, encoded);
   if (qp.type() == abi::QpType::kXrcSend) encoded.remote_qpn = request.qp_type.xrc.remote_srqn;
-  if (qp.type() == abi::QpType::kUd) {
+  if (has_address_handle(qp, opcode)) {
     encoded.remote_qpn = request.wr.ud.remote_qpn;
     encoded.remote_qkey = request.wr.ud.remote_qkey;
     encoded.destination = static_cast<const AddressHandle*>(request.wr.ud.ah)->destination;
@@ -184,7 +202,7 @@ Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) 
   if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
   if (const Verdict problem = check_send(qp, request, *opcode, window_type)) return problem;
   const bool is_idle = qp.sends.ledger.empty();
-  if (!qp.sends.ledger.record(request.wr_id)) return Problem{ENOMEM, "the send queue is full"};
+  if (!qp.sends.ledger.record(request.wr_id)) return kQueueFull;
 
   abi::SendRequest encoded = encode_send(qp, request, *opcode);
   const std::span<std::byte> body = qp.sends.ring.body(qp.sends.produced);

@@ -18,6 +18,7 @@ std::unique_ptr<Srq> create_srq(ibv_srq_init_attr_ex& init) {
     request.cq =
         handle_in<Cq>(device, (init.comp_mask & IBV_SRQ_INIT_ATTR_CQ) != 0 ? init.cq : nullptr, "cq");
   }
+  const auto numbers = device.lock_numbers();
   const abi::CreateSrq::Reply created = device.call(request);
   init.attr.max_wr = created.size.depth;
   init.attr.max_sge = created.size.segments;
@@ -25,7 +26,7 @@ std::unique_ptr<Srq> create_srq(ibv_srq_init_attr_ex& init) {
                         .srq_context = init.srq_context,
                         .pd = init.pd,
                         .handle = raw(created.handle)};
-  return adopt<Srq>(device, created.handle, [&] {
+  return adopt<Srq>(device, created.handle, {request.domain, request.xrc_domain, request.cq}, [&] {
     return std::make_unique<Srq>(visible, created, is_xrc ? &Cq::of(init.cq) : nullptr);
   });
 }
@@ -66,7 +67,12 @@ Srq::Srq(const ibv_srq& visible, const abi::CreateSrq::Reply& created, Cq* xrc_c
 
 Srq::~Srq() {
   if (cq != nullptr) cq->detach(*this);
-  home.event_sources().remove(id);
+  home.event_sources().forget(id);
+}
+
+void Srq::prepare_to_destroy() const {
+  refuse_if_in_use(users > 0);
+  home.event_sources().remove(id, "ibv_destroy_srq");
 }
 
 ibv_srq* create_srq_ex(ibv_context* /*context*/, ibv_srq_init_attr_ex* init) {

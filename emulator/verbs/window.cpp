@@ -19,7 +19,7 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
         abi::CreateWindow{.domain = domain.id(), .type = static_cast<abi::WindowType>(type)});
     const ibv_mw visible{
         .context = pd->context, .pd = pd, .rkey = created.key, .handle = raw(created.handle), .type = type};
-    return adopt<Window>(domain.device(), created.handle,
+    return adopt<Window>(domain.device(), created.handle, {domain.id()},
                          [&] { return std::make_unique<Window>(Window{visible, domain.device()}); });
   });
 }

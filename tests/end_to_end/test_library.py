@@ -38,6 +38,7 @@ HOOKS = """
     access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir
     readlink readlinkat __readlink_chk __readlinkat_chk realpath __realpath_chk canonicalize_file_name
     getxattr lgetxattr listxattr llistxattr
+    rdma_create_qp rdma_create_qp_ex rdma_get_cm_event rdma_ack_cm_event rdma_destroy_id rdma_migrate_id
 """.split()
 
 
@@ -53,16 +54,35 @@ def library(installation):
 
 def test_it_exports_every_public_verb_at_its_version_and_little_else(library):
     stock_path = subprocess.run(["g++", "-print-file-name=libibverbs.so"], check=True, capture_output=True, text=True)
-    stock = {name for name in exported(stock_path.stdout.strip()) if "@@IBVERBS_1" in name and "_kern" not in name}
+    stock = {name for name in exported(stock_path.stdout.strip()) if re.search(r"@IBVERBS_1\.0|@@IBVERBS_1", name)}
+    stock = {name for name in stock if "_kern" not in name}
     ours = exported(library)
     assert len(stock) > 60
     assert stock - ours == set()
-    assert {name for name in ours if not re.match(r"_?ibv_\w+@@", name)} - stock == {*HOOKS, "ibv_query_gid_type"}
+    assert {name for name in ours if not re.match(r"_?ibv_\w+@", name)} - stock == {*HOOKS, "ibv_query_gid_type"}
 
 
 @pytest.mark.parametrize("name", ["libibverbs.so.1", "libibverbs.so", "/opt/anywhere/libibverbs.so.1"])
 def test_dlopen_finds_the_devices_and_keeps_the_callers_runpath(shell, name):
     assert shell.output("rocemu", "run", "--", "dlopen_user", name).split() == ["rocemu0", "rocemu1"]
+
+
+def test_dlvsym_finds_verbs_of_the_first_version_that_work(shell):
+    source = """
+        #include <dlfcn.h>
+        #include <cstdio>
+        void* library = dlopen("libibverbs.so.1", RTLD_NOW);
+        template <typename Result> Result call(const char* name, void* argument) {
+          return reinterpret_cast<Result (*)(void*)>(dlvsym(library, name, "IBVERBS_1.0"))(argument);
+        }
+        int main() {
+          int count = 0;
+          void* device = call<void**>("ibv_get_device_list", &count)[1];
+          void* pd = call<void*>("ibv_alloc_pd", call<void*>("ibv_open_device", device));
+          std::printf("%d %s %d", count, call<char*>("ibv_get_device_name", device), call<int>("ibv_dealloc_pd", pd));
+        }"""
+    shell.output("g++", "-x", "c++", "-", input=source)
+    assert shell.output("rocemu", "run", "--", "./a.out") == "2 rocemu1 0"
 
 
 def test_a_program_can_be_linked_with_it_instead(daemon, library):

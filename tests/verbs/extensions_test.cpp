@@ -160,8 +160,11 @@ TEST_CASE("Extensions that are unknown, malformed or not for the transport are r
   CHECK(pair.a.post_extension(flush_of(pair, 0, {.placement = ROCEMUDV_FLUSH_GLOBAL, .scope = 2})) == EINVAL);
   pair.deliver();
   const Pair unreliable{{.type = IBV_QPT_UC}};
-  CHECK(unreliable.a.post_extension(flush_of(pair, 0, {.placement = ROCEMUDV_FLUSH_GLOBAL})) == EINVAL);
-  CHECK(unreliable.a.post(unreliable.request(IBV_WR_ATOMIC_WRITE)) == EINVAL);
+  REQUIRE(unreliable.a.post_extension(flush_of(pair, 0, {.placement = ROCEMUDV_FLUSH_GLOBAL})) == 0);
+  unreliable.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
+  unreliable.reconnect();
+  REQUIRE(unreliable.a.post(unreliable.request(IBV_WR_ATOMIC_WRITE)) == 0);
+  unreliable.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
 }
 
 TEST_CASE("A batch is posted whole or not at all") {

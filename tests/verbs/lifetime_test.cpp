@@ -115,6 +115,14 @@ TEST_CASE("A program that has closed a standard stream cannot reach our sockets 
   }));
 }
 
+TEST_CASE("A program that has cleared its environment keeps its daemon") {
+  CHECK(holds_in_child([] {
+    clearenv();
+    Pair{}.deliver();
+    return true;
+  }));
+}
+
 // Each of these ends its daemon, so each needs a run of its own.
 
 TEST_CASE("When the daemon dies, a program that polls gets its completions and then flushes",

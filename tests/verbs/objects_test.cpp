@@ -45,7 +45,6 @@ TEST_CASE("Each kind of object keeps its protection domain busy") {
   CHECK(is_busy_with(ibv_create_srq(domain.get(), &srq)));
   CHECK(is_busy_with(ibv_create_ah(domain.get(), &path)));
   CHECK(is_busy_with(ibv_reg_mr(domain.get(), end.memory.data(), 1, 0)));
-  CHECK(is_busy_with(ibv_alloc_null_mr(domain.get())));
   CHECK(is_busy_with(ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2)));
   CHECK(is_busy_with(ibv_alloc_parent_domain(end.context.get(), &parent)));
   CHECK(ibv_dealloc_pd(domain.release()) == 0);
@@ -83,6 +82,20 @@ TEST_CASE("A handle that is stale, corrupted or another context's is refused") {
   CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == EINVAL);
 }
 
+TEST_CASE("An opcode that the QP's type lacks is posted, and completes in error") {
+  const auto [type, opcode] =
+      GENERATE(table<ibv_qp_type, ibv_wr_opcode>({{IBV_QPT_UD, IBV_WR_RDMA_WRITE},
+                                                  {IBV_QPT_UD, IBV_WR_RDMA_READ},
+                                                  {IBV_QPT_UD, IBV_WR_LOCAL_INV},
+                                                  {IBV_QPT_UC, IBV_WR_RDMA_READ},
+                                                  {IBV_QPT_UC, IBV_WR_ATOMIC_CMP_AND_SWP}}));
+  const Pair pair{{.type = type}};
+  ibv_send_wr request{.wr_id = 1, .opcode = opcode};
+  request.wr.rdma = {.remote_addr = 8, .rkey = pair.b.region->rkey};
+  REQUIRE(pair.a.post(request, {pair.a.at(0, 8)}) == 0);
+  pair.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
+}
+
 TEST_CASE("Bad work is refused when it is posted") {
   const Pair pair;
   const End& a = pair.a;
@@ -97,8 +110,6 @@ TEST_CASE("Bad work is refused when it is posted") {
   for (const int reserved : {10, 11, 12, 13, 14, 16, 64, 255, 256 + IBV_WR_SEND})
     CHECK(a.post(pair.request(static_cast<ibv_wr_opcode>(reserved))) == EINVAL);
   CHECK(a.post_receive(1, std::vector(5, a.at(0, 1))) == EINVAL);
-  CHECK(Pair{{.type = IBV_QPT_UC}}.a.post(pair.request(IBV_WR_RDMA_READ)) == EINVAL);
-  CHECK(Pair{{.type = IBV_QPT_UD}}.a.post(pair.request(IBV_WR_RDMA_WRITE)) == EINVAL);
 
   const End fresh{0, {}};
   CHECK(fresh.post_receive(1, {}) == EINVAL);

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <thread>
 
+#include "emulator/os/map_limit.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tests/verbs/fixture.hpp"
 
@@ -257,6 +258,26 @@ TEST_CASE("Pages go back with the protection that they have by then", "[.map-pri
   };
   CHECK(std::array{refusal(0, kAllAccess), refusal(1, kAllAccess), refusal(1, 0), refusal(3, 0)} ==
         std::array{0, EFAULT, 0, EFAULT});
+}
+
+TEST_CASE("Moving pages leaves the program most of its mappings, whether the regions stay or go",
+          "[.map-private]") {
+  const std::size_t limit = os::max_map_count();
+  if (limit > 100'000) return skip("vm.max_map_count is too high to be approached quickly");
+  const bool keeps_regions = GENERATE(true, false);
+  CHECK(holds_in_child([&] {
+    const End end{0, {}};
+    // Each of these would add two.
+    const std::size_t count = limit / 6;
+    auto* const memory = static_cast<std::byte*>(
+        mmap(nullptr, 2 * count * kPage, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    for (std::size_t index = 0; index < count; ++index) {
+      auto region = register_memory(end.domain.get(), {memory + (2 * index * kPage), kPage});
+      if (index == 0) REQUIRE(moved_among({memory, kPage}) == "1");
+      if (keeps_regions) std::ignore = region.release();
+    }
+    return mappings_named("").size() < (limit / 4) + 100;
+  }));
 }
 
 TEST_CASE("Stacks are never moved", "[.map-private]") {

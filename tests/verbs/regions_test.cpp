@@ -1,4 +1,6 @@
 // Regions that are more than plain memory, and parent domains.
+#include <dlfcn.h>
+
 #include "tests/verbs/fixture.hpp"
 
 namespace rocemu::test {
@@ -13,10 +15,18 @@ TEST_CASE("Re-registration changes the range, the rights or the domain, and a fa
   Pair pair;
   ibv_mr* region = pair.b.region.get();
   const std::uint32_t key = region->rkey;
-  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE) != 0);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE) ==
+        IBV_REREG_MR_ERR_CMD);
   CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, pair.b.memory.data(), SIZE_MAX / 4,
-                     0) != 0);
-  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, pair.a.domain.get(), nullptr, 0, 0) != 0);
+                     0) == IBV_REREG_MR_ERR_CMD);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, pair.a.domain.get(), nullptr, 0, 0) ==
+        IBV_REREG_MR_ERR_CMD);
+  // These are the ones that libibverbs finds by itself.
+  CHECK(ibv_rereg_mr(region, 1 << 10, nullptr, nullptr, 0, 0) == IBV_REREG_MR_ERR_INPUT);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, nullptr, 1, 0) ==
+        IBV_REREG_MR_ERR_INPUT);
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, region->pd, nullptr, 0, kAllAccess) ==
+        IBV_REREG_MR_ERR_INPUT);
   pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), key, pair.b.memory.size());
 
   fill_pattern(pair.a.memory, 1);
@@ -50,7 +60,7 @@ TEST_CASE("A zero-based region is addressed by offset") {
   pair.expect_denial(IBV_WR_RDMA_WRITE, GENERATE(false, true) ? 256 : pair.b.address(64), region->rkey, 1);
 }
 
-TEST_CASE("The null region sends zeros and swallows what it receives, and no peer can use it") {
+TEST_CASE("The null region sends zeros and swallows what it receives, also for a peer") {
   Pair pair;
   const auto source = own(ibv_alloc_null_mr(pair.a.domain.get()), "ibv_alloc_null_mr");
   const auto sink = own(ibv_alloc_null_mr(pair.b.domain.get()), "ibv_alloc_null_mr");
@@ -63,8 +73,54 @@ TEST_CASE("The null region sends zeros and swallows what it receives, and no pee
   CHECK(pair.b.expect(2).byte_len == 8000);
   CHECK(has_pattern(pair.b.bytes(0, 3000), 2));
   CHECK(is_zero(pair.b.bytes(3000, 5000)));
-  CHECK(ibv_rereg_mr(sink.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess) != 0);
-  pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(), sink->lkey, 1);
+  CHECK(ibv_rereg_mr(sink.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess) ==
+        IBV_REREG_MR_ERR_INPUT);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), sink->lkey, 3000);
+  pair.transfer(IBV_WR_RDMA_READ, pair.b.address(), sink->lkey, 3000);
+  CHECK((has_pattern(pair.b.bytes(0, 3000), 2) && is_zero(pair.a.bytes(0, 3000))));
+  pair.expect_denial(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), sink->lkey, 8);
+}
+
+TEST_CASE("The null region outlives its protection domain") {
+  const Pair pair;
+  auto domain = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
+  auto null = own(ibv_alloc_null_mr(domain.get()), "ibv_alloc_null_mr");
+  CHECK(ibv_dealloc_pd(domain.release()) == 0);
+  pair.transfer(IBV_WR_RDMA_WRITE, 0, null->lkey, 64);
+  CHECK(ibv_dereg_mr(null.release()) == 0);
+}
+
+TEST_CASE("ibv_reg_mr_ex registers by address, with an iova or without") {
+  struct Attributes {
+    std::size_t length;
+    int access;
+    std::uint64_t comp_mask, iova;
+    void* addr;
+    int fd;
+    std::uint64_t fd_offset;
+  };
+  constexpr std::uint64_t kIova = 1;
+  constexpr std::uint64_t kAddress = 2;
+  constexpr std::uint64_t kFileAndOffset = 12;
+  constexpr std::uint64_t kDmaHandle = 16;
+  auto* const reg_mr_ex = reinterpret_cast<ibv_mr* (*)(ibv_pd*, Attributes*)>(
+      dlvsym(RTLD_DEFAULT, "ibv_reg_mr_ex", "IBVERBS_1.15"));
+  Pair pair;
+  const auto register_with = [&](std::uint64_t mask) {
+    Attributes init{
+        .length = 64, .access = kAllAccess, .comp_mask = mask, .iova = 4096, .addr = &pair.b.memory[64]};
+    return reg_mr_ex(pair.b.domain.get(), &init);
+  };
+  CHECK(errno_of(register_with(kIova)) == EINVAL);
+  CHECK(errno_of(register_with(kAddress | kFileAndOffset | kIova)) == EINVAL);
+  CHECK(errno_of(register_with(kFileAndOffset | kIova)) == EOPNOTSUPP);
+  CHECK(errno_of(register_with(kAddress | kDmaHandle)) == EOPNOTSUPP);
+
+  const bool has_iova = GENERATE(false, true);
+  const auto region = own(register_with(kAddress | (has_iova ? kIova : 0)), "ibv_reg_mr_ex");
+  fill_pattern(pair.a.memory, 1);
+  pair.transfer(IBV_WR_RDMA_WRITE, has_iova ? 4096 : pair.b.address(64), region->rkey, 64);
+  CHECK(has_pattern(pair.b.bytes(64, 64), 1));
 }
 
 TEST_CASE("A peer reaches device memory through a region of it") {

@@ -1,4 +1,6 @@
 // Small messages from and to the same buffers over and over, which the library then copies by itself.
+#include <csignal>
+
 #include "tests/verbs/fixture.hpp"
 #include "tests/verbs/pages.hpp"
 
@@ -55,6 +57,65 @@ TEST_CASE("A small message that is never polled is not written as its QP goes, w
   b.qp.reset();
   b.region.reset();
   CHECK((b.cq_is_empty() && b.word(8) == 0));
+}
+
+/// Holds a thread at the moment when its verb has had the daemon's reply, which is when it takes signals
+/// again.
+class PauseAfterReply {
+ public:
+  template <typename Verb>
+  explicit PauseAfterReply(Verb verb) : previous_{std::signal(SIGUSR1, pause_thread)} {
+    const pid_t daemon = daemon_pid();
+    kill(daemon, SIGSTOP);
+    wait_until([&] { return scheduling_state(daemon) == 'T'; });
+    thread_ = std::jthread{[this, verb] {
+      id_ = gettid();
+      verb();
+    }};
+    wait_until([&] { return id_ != 0 && scheduling_state(id_) == 'S'; });
+    pthread_kill(thread_.native_handle(), SIGUSR1);
+    kill(daemon, SIGCONT);
+    wait_until([] { return is_paused.load(); });
+  }
+  PauseAfterReply(const PauseAfterReply&) = delete;
+  PauseAfterReply& operator=(const PauseAfterReply&) = delete;
+  ~PauseAfterReply() {
+    is_paused = false;
+    thread_.join();
+    std::ignore = std::signal(SIGUSR1, previous_);
+  }
+
+ private:
+  static void pause_thread(int /*signal*/) {
+    for (is_paused = true; is_paused;) poll(nullptr, 0, 1);
+  }
+
+  static inline std::atomic<bool> is_paused = false;
+  sighandler_t previous_;
+  std::atomic<pid_t> id_ = 0;
+  std::jthread thread_;
+};
+
+TEST_CASE("Deregistering does not read the ring of a CQ that another thread is destroying") {
+  Exchange exchange;
+  End& b = exchange.pair.b;
+  const auto create_cq = [&] {
+    return own(ibv_create_cq(b.context.get(), 16, nullptr, nullptr, 0), "ibv_create_cq");
+  };
+  b.qp.reset();
+  b.cq = create_cq();
+  ibv_qp_init_attr init = b.qp_init();
+  b.qp = own(ibv_create_qp(b.domain.get(), &init), "ibv_create_qp");
+  exchange.pair.reconnect();
+  exchange.warm_up();
+  b.qp.reset();
+  b.word(8) = 0;
+
+  const PauseAfterReply destroying{[&] { b.cq.reset(); }};
+  // This takes the ring over, with a fresh header above the old completions and their payloads.
+  const auto successor = create_cq();
+  b.region.reset();
+  CHECK(b.word(8) == 0);
 }
 
 TEST_CASE("A small send from memory that was deregistered and unmapped fails with a completion") {

@@ -134,7 +134,7 @@ TEST_CASE("A region with a bound window can neither go nor change") {
   window.bind(window.usual());
   CHECK(ibv_dereg_mr(pair.b.region.get()) == EBUSY);
   CHECK(ibv_rereg_mr(pair.b.region.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0) ==
-        IBV_REREG_MR_ERR_INPUT);
+        IBV_REREG_MR_ERR_CMD);
   pair.transfer(IBV_WR_RDMA_READ, pair.b.address(kWindowStart), window.key, 1);
   window.window.reset();
   CHECK(ibv_dereg_mr(pair.b.region.release()) == 0);
@@ -237,10 +237,13 @@ TEST_CASE("UC binds windows too, and UD does not") {
   pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(kWindowStart), window.key, kWindowSize);
   pair.deliver();
   CHECK(has_pattern(pair.b.bytes(kWindowStart, kWindowSize), 4));
-  CHECK(pair.a.post(pair.request(IBV_WR_SEND_WITH_INV)) == EINVAL);
+  REQUIRE(pair.a.post(pair.request(IBV_WR_SEND_WITH_INV)) == 0);
+  pair.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
 
   const Pair datagrams{{.type = IBV_QPT_UD}};
-  CHECK(datagrams.a.post(datagrams.request(IBV_WR_LOCAL_INV)) == EINVAL);
+  const auto unbound = own(ibv_alloc_mw(datagrams.a.domain.get(), IBV_MW_TYPE_1), "ibv_alloc_mw");
+  ibv_mw_bind bind{};
+  CHECK(ibv_bind_mw(datagrams.a.qp.get(), unbound.get(), &bind) == EINVAL);
 }
 
 }  // namespace

@@ -31,12 +31,12 @@ void mark_as_channel(int descriptor) {
   (*channel_inodes.load())[index].store(os::socket_inode(descriptor));
 }
 
-/// `failed` is one whose daemon has gone. Another may have taken its place.
+/// `failed` is one whose daemon has gone, or whose socket the program has closed. Another may have taken its
+/// place.
 std::shared_ptr<CmSession> current_session(const std::shared_ptr<CmSession>& failed = nullptr) {
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
-  if (process.cm_session == failed)
-    process.cm_session = std::make_shared<CmSession>(os::socket_path_from_environment());
+  if (process.cm_session == failed) process.cm_session = std::make_shared<CmSession>(daemon_socket());
   return process.cm_session;
 }
 
@@ -45,7 +45,10 @@ os::UniqueFd open_in(const std::shared_ptr<CmSession>& session) {
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
   mark_as_channel(socket.get());
-  process.cm_files[socket.get()] = {.session = session, .channel = channel, .descriptor = socket.get()};
+  process.cm_files[socket.get()] = {.session = session,
+                                    .channel = channel,
+                                    .descriptor = socket.get(),
+                                    .identity = os::FileIdentity::of(socket.get())};
   return std::move(socket);
 }
 
@@ -71,6 +74,23 @@ CmFile find_cm_file(int descriptor) {
   return found->second;
 }
 
+HeldChannel::HeldChannel(const CmFile& file)
+    : original_{file.descriptor},
+      identity_{file.identity},
+      copy_{os::UniqueFd{fcntl(original_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}} {}
+
+HeldChannel::~HeldChannel() {
+  const NoCancellation no_cancellation;
+  copy_.reset();
+}
+
+int HeldChannel::descriptor() const {
+  for (const int candidate : {copy_.unchecked().get(), original_}) {
+    if (os::FileIdentity::of(candidate) == identity_) return candidate;
+  }
+  return -1;
+}
+
 int open_cm_channel(int flags) {
   os::UniqueFd socket;
   const int error = status_of("rdma_create_event_channel", [&] {
@@ -78,6 +98,8 @@ int open_cm_channel(int flags) {
     try {
       socket = open_in(session);
     } catch (const os::DaemonGone&) {
+      socket = open_in(current_session(session));
+    } catch (const os::SocketClosed&) {
       socket = open_in(current_session(session));
     }
   });

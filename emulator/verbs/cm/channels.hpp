@@ -14,4 +14,22 @@ bool is_cm_channel(int descriptor);
 /// Throws a refusal, as Linux does, for a channel that was inherited across fork().
 CmFile find_cm_file(int descriptor);
 
+/// On Linux a wait holds its file open. rping relies on that: it closes the channel under its waiting
+/// thread, and would exit with an error if that thread noticed.
+class HeldChannel {
+ public:
+  explicit HeldChannel(const CmFile& file);
+  HeldChannel(const HeldChannel&) = delete;
+  HeldChannel& operator=(const HeldChannel&) = delete;
+  ~HeldChannel();
+
+  /// Ask before each use. It is -1 once the program has closed both its own descriptor and the copy.
+  int descriptor() const;
+
+ private:
+  int original_;
+  os::FileIdentity identity_;
+  os::GuardedFd copy_;
+};
+
 }  // namespace rocemu::verbs

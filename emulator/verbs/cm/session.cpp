@@ -4,6 +4,7 @@ namespace rocemu::verbs {
 namespace {
 
 void discard(const CmFile& file, abi::SpentTokens tokens) {
+  if (tokens.count == 0 || os::FileIdentity::of(file.descriptor) != file.identity) return;
   std::byte token{};
   for (; tokens.count > 0; --tokens.count) recv(file.descriptor, &token, sizeof token, MSG_DONTWAIT);
 }
@@ -12,7 +13,6 @@ void discard(const CmFile& file, abi::SpentTokens tokens) {
 
 std::pair<abi::CmChannel, os::UniqueFd> CmSession::open_channel() {
   const std::scoped_lock lock{mutex_};
-  control_.forget_if_closed();
   os::UniqueFd socket;
   const abi::CmChannel channel = control_.call(abi::OpenCmChannel{}, {}, {&socket, 1}).channel;
   return {channel, std::move(socket)};
@@ -84,6 +84,8 @@ void CmSession::withdraw(const CmFile& file, const Request& request) {
   try {
     discard(file, control_.call(request));
   } catch (const os::DaemonGone&) {
+    return;
+  } catch (const os::SocketClosed&) {
     return;
   }
 }

@@ -19,6 +19,7 @@ struct CmFile {
   std::shared_ptr<CmSession> session;
   abi::CmChannel channel{};
   int descriptor = -1;
+  os::FileIdentity identity{};
 };
 
 /// librdmacm names its objects by a tag of its own, and before it frees one, waits until the program has
@@ -41,7 +42,7 @@ class CmSession {
   abi::CmId create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type, std::uint64_t tag);
   void accept(const abi::Accept& request, std::optional<std::uint64_t> tag);
   abi::CmGroup join(const abi::JoinGroup& request, std::uint64_t tag);
-  // These return how many events have been reported. They succeed once the daemon is gone.
+  // These return how many events have been reported. They succeed once the connection has ended.
   std::uint32_t destroy_id(const CmFile& file, abi::CmId id);
   std::uint32_t migrate_id(const CmFile& from, const CmFile& to, abi::CmId id);
   std::uint32_t leave(const CmFile& file, abi::CmGroup group);

@@ -1,4 +1,5 @@
 pages_sources = files(
+  'map_budget.cpp',
   'memory_map.cpp',
   'page_check.cpp',
   'page_claim.cpp',

@@ -26,6 +26,15 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
   }
 }
 
+/// For a process with no /proc, or no descriptor to spare. `error` is that of populating the pages.
+void check_without_memory_map(Range pages, bool writable, int error) {
+  if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) refuse_range("is not mapped");
+  const bool has_advice = syscall(SYS_madvise, pages.start, 0, MADV_POPULATE_READ) == 0;
+  if (!has_advice) throw abi::Refusal{ENOSYS, "checking memory takes Linux 5.14, or else /proc/self/maps"};
+  if (error == EINVAL)
+    refuse_range(writable ? "is not writable, while access has IBV_ACCESS_LOCAL_WRITE" : "is not readable");
+}
+
 }  // namespace
 
 void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
@@ -41,7 +50,11 @@ void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   }
   // Before Linux 5.14 the advice itself is invalid.
   const int error = errno;
-  check_against_memory_map(start, start + length, writable);
+  try {
+    check_against_memory_map(start, start + length, writable);
+  } catch (const std::system_error&) {
+    check_without_memory_map({first_page, start + length}, writable, error);
+  }
   if (error == EFAULT) refuse_range("has no backing, such as a mapping beyond the end of its file");
   if (error == ENOMEM) throw abi::Refusal{ENOMEM, "there is not enough memory to back the region"};
 }

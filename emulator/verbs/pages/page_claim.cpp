@@ -34,7 +34,7 @@ std::optional<SharedPages> PageClaim::share() {
   const auto [first, last] = process.pages.counts.equal_range(as_interval(pages));
   if (std::any_of(first, last, [](const auto& claimed) { return claimed.second > 1; })) return std::nullopt;
   process.pages.has_moved_any = true;
-  std::optional<SharedPages> moved = share_pages(pages);
+  std::optional<SharedPages> moved = share_pages(pages, process.pages.maps);
   if (os::is_logged(os::LogLevel::kDebug))
     os::log(os::LogLevel::kDebug, std::string{moved ? "moved" : "could not move"} +
                                       " the pages of a region of " + std::to_string(region_.size()) +
@@ -52,10 +52,11 @@ PageClaim::~PageClaim() {
     if (!process.pages.has_moved_any || rest.is_empty()) return;
     const auto [first, last] = process.pages.counts.equal_range(as_interval(rest));
     for (auto claimed = first; claimed != last; ++claimed) {
-      if (claimed->first.lower() > rest.start) unshare_pages({rest.start, claimed->first.lower()});
+      if (claimed->first.lower() > rest.start)
+        unshare_pages({rest.start, claimed->first.lower()}, process.pages.maps);
       rest.start = claimed->first.upper();
     }
-    if (!rest.is_empty()) unshare_pages(rest);
+    if (!rest.is_empty()) unshare_pages(rest, process.pages.maps);
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kInfo, std::string{"a region's pages stay shared: "} + error.what());
   }

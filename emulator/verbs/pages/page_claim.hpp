@@ -12,6 +12,7 @@ struct ClaimedPages {
   /// How many regions touch each page.
   boost::icl::interval_map<std::uintptr_t, int> counts;
   bool has_moved_any = false;
+  MapBudget maps;
   PagesForChild for_child;
 };
 

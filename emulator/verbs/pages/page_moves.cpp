@@ -59,16 +59,21 @@ bool write_out(Range pages, const os::UniqueFd& file) {
   return true;
 }
 
+struct MovedArea : Area {
+  /// It is all of one mapping.
+  bool is_whole = false;
+};
+
 /// Those that can be read, cut to the range.
-std::vector<Area> our_areas_in(Range range) {
-  std::vector<Area> areas;
+std::vector<MovedArea> our_areas_in(Range range) {
+  std::vector<MovedArea> areas;
   MemoryMap map;
   for (std::optional<Area> area; !range.is_empty() && (area = map.from(range.start));
        range.start = area->end) {
     const Range part = range.within(*area);
     if (!part.is_empty() && is_ours(*area) && (area->protection & PROT_READ) != 0 &&
         !part.contains(stack_pointer()))
-      areas.push_back({part, area->protection});
+      areas.push_back({{part, area->protection}, part.size() == area->size()});
   }
   return areas;
 }
@@ -105,9 +110,11 @@ struct Substitute {  // NOLINT(misc-use-internal-linkage): `PagesForChild::Copy`
   Range fresh;
 };
 
-std::optional<SharedPages> share_pages(Range pages) {
-  if (!can_be_shared(pages)) return std::nullopt;
+std::optional<SharedPages> share_pages(Range pages, MapBudget& budget) {
+  if (!budget.take_split() || !can_be_shared(pages)) return std::nullopt;
   os::UniqueFd file = os::create_sealed_memory(kFileName, pages.size() + kRoomToGrow);
+  // If a standard stream is closed, the file has its number. What is printed there must not reach the pages.
+  lseek(file.get(), 0, SEEK_END);
   const Stillness still{pages};
   if (!still || !write_out(pages, file) ||
       syscall(SYS_mmap, pages.start, pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
@@ -117,8 +124,9 @@ std::optional<SharedPages> share_pages(Range pages) {
       .range = pages, .is_writable = true, .descriptor = file.get(), .opened = std::move(file)};
 }
 
-void unshare_pages(Range pages) {
-  for (const Area& area : our_areas_in(pages)) {
+void unshare_pages(Range pages, MapBudget& budget) {
+  for (const MovedArea& area : our_areas_in(pages)) {
+    if (!area.is_whole && !budget.take_split()) continue;
     const Stillness still{area};
     if (!still) {
       if (static bool has_warned = false; !std::exchange(has_warned, true)) {

@@ -4,15 +4,16 @@
 // of this is called with the process's mutex held, and so with no signals.
 #pragma once
 
+#include "emulator/verbs/pages/map_budget.hpp"
 #include "emulator/verbs/pages/shared_pages.hpp"
 
 namespace rocemu::verbs {
 
-/// Nothing unless all the pages are plain private memory, and can be moved safely.
-std::optional<SharedPages> share_pages(Range pages);
+/// Nothing unless all the pages are plain private memory, and can be moved safely and within the budget.
+std::optional<SharedPages> share_pages(Range pages, MapBudget& budget);
 
 /// Moves back those among the pages that are still ours. What cannot be moved safely stays shared.
-void unshare_pages(Range pages);
+void unshare_pages(Range pages, MapBudget& budget);
 
 /// A forked child must not share its parent's pages, so it gets copies that were made just before.
 class PagesForChild {

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "emulator/os/control_client.hpp"
+#include "emulator/verbs/device_list.hpp"
 #include "emulator/verbs/refuse.hpp"
 #include "emulator/verbs/surroundings/hook.hpp"
 
@@ -72,7 +73,7 @@ void add_devices(ifaddrs** list) {
   const ErrnoKeeper errno_keeper;
   const verbs::NoCancellation no_cancellation;
   try {
-    os::ControlClient daemon{os::socket_path_from_environment()};
+    os::ControlClient daemon{verbs::daemon_socket()};
     setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatienceWithDaemon,
                sizeof kPatienceWithDaemon);
     const abi::ListPorts::Reply reply = daemon.call(abi::ListPorts{});

@@ -1,0 +1,58 @@
+// A descriptor that the client library keeps between calls, in a process that may close it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::os {
+
+/// Tells a file from whatever later gets its number. All zeros for a number that is not open.
+struct FileIdentity {
+  /// Keeps errno, is no cancellation point, and passes by any hook on fstat().
+  static FileIdentity of(int descriptor);
+  bool operator==(const FileIdentity&) const = default;
+
+  dev_t device = 0;
+  ino_t inode = 0;
+};
+
+/// Programs call closefrom() or dup2() without knowing of this descriptor, and then open files of their own
+/// under its number. So each use must follow a check, and it is closed only if it is still the same file.
+/// Hooks on close() would not do, because raw system calls and io_uring pass them by.
+class GuardedFd {
+ public:
+  enum class Kind : std::uint8_t { kSocket, kEventFd };
+
+  GuardedFd() = default;
+  explicit GuardedFd(UniqueFd descriptor, Kind kind = Kind::kSocket);
+  GuardedFd(GuardedFd&& other) noexcept { *this = std::move(other); }
+  GuardedFd& operator=(GuardedFd&& other) noexcept;
+  ~GuardedFd() { reset(); }
+
+  /// Takes one system call.
+  bool is_intact() const;
+  /// The number, or -1 unless it is intact. Every system call refuses that with EBADF.
+  int get() const { return is_intact() ? descriptor_.get() : -1; }
+  const UniqueFd& unchecked() const { return descriptor_; }
+  FileIdentity identity() const { return identity_; }
+
+  /// For when the kernel has given the library that number anew. Two eventfds of ours look alike.
+  void note_reuse_of(int number) {
+    if (number == descriptor_.get()) is_reused_ = true;
+  }
+  /// Gives the number up without closing it.
+  int release() { return descriptor_.release(); }
+  void reset();
+
+ private:
+  UniqueFd descriptor_;
+  Kind kind_ = Kind::kSocket;
+  FileIdentity identity_;
+  std::atomic<bool> is_reused_ = false;
+};
+
+}  // namespace rocemu::os
