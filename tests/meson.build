@@ -137,7 +137,6 @@ endforeach
 # For tests/end_to_end, which pytest runs.
 end_to_end_helpers = [
   shared_library('test_plugin', 'end_to_end/plugin.cpp', build_by_default: false),
-  shared_library('own_xrc_files', 'end_to_end/own_xrc_files.cpp', build_by_default: false),
   executable(
     'dlopen_user',
     'end_to_end/dlopen_user.cpp',

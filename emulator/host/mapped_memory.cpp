@@ -12,6 +12,7 @@
 
 #include "emulator/abi/refusal.hpp"
 #include "emulator/host/shares.hpp"
+#include "emulator/os/map_limit.hpp"
 #include "emulator/os/shared_memory.hpp"
 
 namespace rocemu::host {
@@ -73,7 +74,8 @@ void copy(const memory::WriteMove& move, std::byte* mapped) {
 }  // namespace
 
 MappingBudget MappingBudget::for_daemon() {
-  return {.most_mappings = 32768, .most_bytes = share_of_address_space(std::uint64_t{1} << 44U)};
+  return {.most_mappings = std::min<std::uint64_t>(32768, os::max_map_count() / 5 * 3),
+          .most_bytes = share_of_address_space(std::uint64_t{1} << 44U)};
 }
 
 MappingBudget MappingBudget::for_client() {

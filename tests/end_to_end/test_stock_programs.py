@@ -1,18 +1,9 @@
 """Debian's own verbs programs, unmodified and unprivileged."""
 
-import shutil
-
 import pytest
-from conftest import BUILD
 from program_pairs import run_pair
 
 PLACES = pytest.mark.parametrize("client_device", ["rocemu1", "rocemu0"], ids=["two-devices", "one-device"])
-
-
-@pytest.fixture
-def own_xrc_files(folder):
-    """The environment that keeps a program's XRC files in the test's folder."""
-    return {"LD_PRELOAD": shutil.copy(BUILD / "tests/libown_xrc_files.so", folder)}
 
 
 def test_ibv_devices(shell):
@@ -53,9 +44,9 @@ def test_rc_pingpong_on_demand_with_timestamps_device_memory_and_batches(daemon,
     assert daemon.count("rcvd_bytes") > 2 * 200 * 20000
 
 
-def test_xsrq_pingpong(daemon, folder, own_xrc_files):
+def test_xsrq_pingpong(daemon, folder):
     command = ["ibv_xsrq_pingpong", "-g", 0, "-n", 50]
-    for output in daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], env=own_xrc_files):
+    for output in daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]):
         assert "success" in output
     assert (folder / "xrc_domain").exists()
     assert daemon.count("completed_recvs") >= 100
@@ -81,9 +72,9 @@ PERFTESTS = [
 @PLACES
 @pytest.mark.parametrize("kind", ["bw", "lat"])
 @pytest.mark.parametrize("operation, transport", PERFTESTS)
-def test_perftest(daemon, operation, transport, kind, client_device, own_xrc_files):
+def test_perftest(daemon, operation, transport, kind, client_device):
     command = [f"ib_{operation}_{kind}", "-c", transport, "-n", 300]
-    environment = {**own_xrc_files, "ROCEMU_LOG": "info"}
+    environment = {"ROCEMU_LOG": "info"}
     _, output = daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", client_device], env=environment)
     assert "rocemu: " not in output
     size, iterations = output.split("#bytes")[1].splitlines()[1].split()[:2]

@@ -1,7 +1,5 @@
 #include "emulator/verbs/cm/commands.hpp"
 
-#include <fcntl.h>
-
 #include <cstring>
 
 #include "emulator/verbs/cm/channels.hpp"
@@ -202,31 +200,11 @@ constexpr std::array<Handler, 18> kHandlers{{
     {kWriteCmEventCommand, "rdma_write_cm_event", write_event},
 }};
 
-/// On Linux a wait holds its file open. rping relies on that: it closes the channel under its waiting
-/// thread, and would exit with an error if that thread noticed.
-class HeldOpen {
- public:
-  explicit HeldOpen(int descriptor)
-      : original_{descriptor}, copy_{fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)} {}
-  HeldOpen(const HeldOpen&) = delete;
-  HeldOpen& operator=(const HeldOpen&) = delete;
-  ~HeldOpen() {
-    const NoCancellation no_cancellation;
-    copy_.reset();
-  }
-
-  int descriptor() const { return copy_ ? copy_.get() : original_; }
-
- private:
-  int original_;
-  os::UniqueFd copy_;
-};
-
 bool await_cm_event(Command command) {
-  const HeldOpen channel{command.file.descriptor};
-  command.file.descriptor = channel.descriptor();
+  const HeldChannel channel{command.file};
   bool is_delivered = false;
   while (!is_delivered) {
+    command.file.descriptor = channel.descriptor();
     std::byte token{};
     // The end of the socket counts as a token: the daemon is gone, and that is an event too.
     if (recv(command.file.descriptor, &token, sizeof token, MSG_PEEK) < 0 && errno != ECONNRESET)
