@@ -1,7 +1,6 @@
 #include "dpdk_port/eal.hpp"
 
 #include <fmt/format.h>
-#include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -186,7 +185,7 @@ void Eal::throw_pci_error() const {
   const std::string device = pci_device_.value_or("");
   const std::string logged = LoggedError::get().peek();
   // A driver that has tried and failed says why.
-  if (rte_bus_find_by_name("pci") == nullptr || logged.empty()) {
+  if (logged.empty()) {
     throw std::runtime_error{
         fmt::format("DPDK has no driver for {}: its drivers are plugins, and the package librte-meta-allpmds "
                     "has them all",

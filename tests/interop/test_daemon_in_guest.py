@@ -108,10 +108,9 @@ def test_a_device_that_dpdk_cannot_have_gets_one_message(guest, driver, cause):
     assert SLOTS["e1000"] in message and cause in message and "vfio-pci" in message
 
 
-@pytest.mark.parametrize("others", ["", "librte_bus_pci.* librte_net_virtio.*"], ids=["no-bus", "no-driver"])
-def test_a_plugin_that_is_missing_is_named_by_its_package(guest, others):
+def test_a_plugin_that_is_missing_is_named_by_its_package(guest):
     bind(guest, SLOTS["e1000"], "vfio-pci")
-    keep_only = (f"cd /usr/lib/*/dpdk/pmds-*; few=$(mktemp -d); cp -P librte_*_ring.* {others} $few; "
+    keep_only = ("cd /usr/lib/*/dpdk/pmds-*; few=$(mktemp -d); cp -P librte_*_ring.* librte_bus_{pci,vdev}.* $few; "
                  'mount --bind $few $PWD; exec "$@"')
     assert "librte-meta-allpmds" in refusal_of(guest, SLOTS["e1000"], f"unshare --mount bash -ec '{keep_only}' -")
 

@@ -363,6 +363,7 @@ def test_a_daemon_outlives_its_memif_peer_and_a_server_takes_the_next(scratch, k
     client = keep(Rocemu(host, options("client", FAR), FAR))
     leaving, staying = (server, client) if leaver == "server" else (client, server)
     staying.await_link()
+    leaving.await_link()
     # UC, so that the daemon that stays goes on sending.
     command = "ib_write_bw -c UC -b -F -D 600 -x 0"
     leaving.serve_over_tcp(command)

@@ -6,6 +6,7 @@ import pytest
 from devices import Rocemu, ip_options
 from links import both_succeed
 from machines import Namespace
+from program_pairs import wait_for
 
 PORT = 18515
 ITERATIONS = 200
@@ -84,3 +85,27 @@ def perftest(daemons):
 ])
 def test_perftest(perftest, command):
     perftest(command)
+
+
+def test_a_sender_outlives_one_memif_peer_after_another(scratch, keep):
+    """Each that leaves has the driver unmap its rings, which must never happen in the middle of a burst."""
+    host = keep(Namespace(scratch))
+
+    def start(role, addresses):
+        return Rocemu(host, f"--vdev net_memif0,role={role},socket=/link --mtu 4096 --ip {addresses[0]}", addresses)
+
+    def await_frames(receiver):
+        sender.daemon.await_that("frames flow", lambda: receiver.counters()["rcvd_pkts"] > 1000)
+
+    sender = keep(start("server", NEIGHBOURS[0]))
+    command = "ib_write_bw -c UC -F -D 600 -x 0"
+    with start("client", NEIGHBOURS[1]) as first:
+        sender.await_link()
+        first.await_link()
+        first.serve_over_tcp(command)
+        sender.start(f"{command} 127.0.0.1")
+        await_frames(first)
+    for _ in range(60):
+        wait_for("the port to go down", lambda: sender.port()["state"] == "DOWN")
+        with start("client", NEIGHBOURS[1]) as following:
+            await_frames(following)
