@@ -156,9 +156,12 @@ Eal::Eal(const Settings& settings)
   if (!pci_device_) LoggedError::get().take();
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+// memif never takes its listening socket back from the interrupt thread, which would crash on it once DPDK's
+// memory is unmapped. The process is about to end, and that frees the same.
+Eal::~Eal() {
+  if (!has_had_memif_) rte_eal_cleanup();
+}
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs a running EAL.
 std::uint16_t Eal::add_virtual_device(const std::string& specification) const {
   const std::vector<std::uint16_t> before = port_ids();
   const std::size_t comma = specification.find(',');
@@ -168,6 +171,7 @@ std::uint16_t Eal::add_virtual_device(const std::string& specification) const {
   for (const std::uint16_t id : port_ids()) {
     if (std::ranges::find(before, id) != before.end()) continue;
     LoggedError::get().take();
+    has_had_memif_ |= name.starts_with("net_memif");
     return id;
   }
   throw_last_error(fmt::format("cannot make the port {}{}", name,

@@ -36,6 +36,7 @@ class Eal {
   std::optional<std::string> pci_device_;
   std::size_t megabytes_;
   bool has_hugepages_;
+  mutable bool has_had_memif_ = false;
 };
 
 /// With what DPDK has logged about it, or else its errno.

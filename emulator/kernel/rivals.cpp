@@ -106,7 +106,7 @@ bool does_roce_itself(const std::string& pci_address) { return has_gid_table(pci
 std::optional<std::string> interface_in_use_on(const std::string& pci_address) {
   const std::vector<HostAddress> addresses = host_addresses();
   for (const Path& folder : entries_of(pci_folder(pci_address) / "net")) {
-    const std::string name = folder.filename();
+    std::string name = folder.filename();
     const auto is_given_to_it = [&](const HostAddress& address) {
       return address.interface == name && !address.prefix.address.is_link_local();
     };

@@ -87,19 +87,30 @@ def test_perftest(perftest, command):
     perftest(command)
 
 
+def over_shared_memory(host, role):
+    addresses = NEIGHBOURS[role == "client"]
+    return Rocemu(host, f"--vdev net_memif0,role={role},socket=/link --mtu 4096 --ip {addresses[0]}", addresses)
+
+
+def test_two_memif_daemons_that_are_stopped_together_both_end_well(scratch, keep):
+    host = keep(Namespace(scratch))
+    for _ in range(60):
+        with over_shared_memory(host, "server") as server, over_shared_memory(host, "client") as client:
+            client.await_link()
+            for rocemu in (client, server):
+                rocemu.daemon.terminate()
+
+
 def test_a_sender_outlives_one_memif_peer_after_another(scratch, keep):
     """Each that leaves has the driver unmap its rings, which must never happen in the middle of a burst."""
     host = keep(Namespace(scratch))
 
-    def start(role, addresses):
-        return Rocemu(host, f"--vdev net_memif0,role={role},socket=/link --mtu 4096 --ip {addresses[0]}", addresses)
-
     def await_frames(receiver):
         sender.daemon.await_that("frames flow", lambda: receiver.counters()["rcvd_pkts"] > 1000)
 
-    sender = keep(start("server", NEIGHBOURS[0]))
+    sender = keep(over_shared_memory(host, "server"))
     command = "ib_write_bw -c UC -F -D 600 -x 0"
-    with start("client", NEIGHBOURS[1]) as first:
+    with over_shared_memory(host, "client") as first:
         sender.await_link()
         first.await_link()
         first.serve_over_tcp(command)
@@ -107,5 +118,5 @@ def test_a_sender_outlives_one_memif_peer_after_another(scratch, keep):
         await_frames(first)
     for _ in range(60):
         wait_for("the port to go down", lambda: sender.port()["state"] == "DOWN")
-        with start("client", NEIGHBOURS[1]) as following:
+        with over_shared_memory(host, "client") as following:
             await_frames(following)
