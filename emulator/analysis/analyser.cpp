@@ -41,19 +41,25 @@ void Analyser::add(const capture::Dissected& frame) {
   if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address)
     return;
 
-  if (queued_ - analysed_ == kLookahead) analyse(waiting_[analysed_++ % kLookahead]);
-  if (waiting_.size() == queued_ % kLookahead) waiting_.emplace_back();
-  Waiting& waiting = waiting_[queued_ % kLookahead];
+  if (queued_ - surveyed_ == MergedCopies::kLookahead) survey(waiting_[surveyed_++ % kMostWaiting]);
+  if (queued_ - analysed_ == kMostWaiting) analyse(waiting_[analysed_++ % kMostWaiting]);
+  if (waiting_.size() == queued_ % kMostWaiting) waiting_.emplace_back();
+  Waiting& waiting = waiting_[queued_++ % kMostWaiting];
   Sighting& packet = waiting.packet = given;
   waiting.dissection = frame.outcome;
-  waiting.flow = nullptr;
-  if (waiting.dissection == Dissection::kPacket && is_trusted(packet) && !is_foreign(packet.opcode()))
-    waiting.flow = &survey_.note(packet);
-  const bool is_wanted = keeps_payload_ || (waiting.flow != nullptr && waiting.flow->is_management());
+  if (waiting.dissection == Dissection::kPacket) merged_copies_.add(packet);
+  const bool is_wanted = keeps_payload_ || packet.headers.bth.dest_qp == wire::kManagementQp;
   const Bytes kept = is_wanted && packet.payload.size() <= wire::kMaxMtu ? packet.payload : Bytes{};
   waiting.payload.assign(kept.begin(), kept.end());
   packet.payload = waiting.payload;
-  ++queued_;
+}
+
+void Analyser::survey(Waiting& waiting) {
+  const Sighting& packet = waiting.packet;
+  const bool is_packet = waiting.dissection == Dissection::kPacket;
+  waiting.is_merged_copy = is_packet && merged_copies_.is_next_a_copy();
+  const bool is_sound = is_packet && is_trusted(packet) && !is_foreign(packet.opcode());
+  waiting.flow = is_sound && !waiting.is_merged_copy ? &survey_.note(packet) : nullptr;
 }
 
 bool Analyser::is_in_scope(const Flow& flow) const {
@@ -83,7 +89,7 @@ void Analyser::analyse(const Waiting& waiting) {
   if (waiting.dissection != Dissection::kPacket) return report_unusable(waiting);
   ++totals_.opcodes.at(packet.opcode().raw());
   if (packet.icrc == Sighting::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
-  if (doubles_.is_double(flow, packet)) {
+  if (waiting.is_merged_copy || doubles_.is_double(flow, packet)) {
     totals_.doubles.add(packet.frame);
     return surroundings_.tell(&Observer::on_packet, flow, packet, Marks{.is_double = true});
   }
@@ -128,7 +134,7 @@ void Analyser::count(Flow& flow, const Sighting& packet) {
   Tally& tally = flow.tally;
   if (tally.packets.count == 0) {
     tally.first_time = packet.time;
-    const bool is_new = flow.partner == nullptr || flow.partner->tally.packets.count == 0;
+    const bool is_new = flow.partner != nullptr ? flow.partner->tally.packets.count == 0 : !flow.has_rivals;
     if (is_new && !flow.is_management() && flow.key.service != wire::Service::kCnp) ++connections_;
     if (connections_ > scope_.most_connections || flow.index / 4 > scope_.most_connections + kLookahead)
       refuse_more_connections(scope_, packet.frame);
@@ -164,6 +170,7 @@ Marks Analyser::follow_response(Flow& flow, const Sighting& response) {
   Flow* requests = flow.partner;
   Channel* channel =
       requests != nullptr && !requests->opening_psns.empty() ? &channel_of(*requests) : nullptr;
+  if (channel == nullptr) flow.last_unmatched_response = response.frame;
   const Marks marks = channel != nullptr ? channel->on_response(response) : Marks{};
   if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
     report_nak(flow, response, channel != nullptr ? channel->request_at(response.psn()) : nullptr, findings_);
@@ -187,7 +194,9 @@ void Analyser::finish(const std::string& why_broken_off) {
                     "InfiniBand can be read",
                     unknown_link_)};
   }
-  while (analysed_ < queued_) analyse(waiting_[analysed_++ % kLookahead]);
+  merged_copies_.finish();
+  while (surveyed_ < queued_) survey(waiting_[surveyed_++ % kMostWaiting]);
+  while (analysed_ < queued_) analyse(waiting_[analysed_++ % kMostWaiting]);
   for (const std::unique_ptr<Channel>& channel : channels_) {
     if (channel) channel->finish(totals_.last_time);
   }
@@ -212,7 +221,8 @@ void Analyser::report_flow(const Flow& flow) {
   } else if (flow.evidence == Evidence::kGuess && flow.index < flow.partner->index) {
     findings_.add(
         Kind::kGuessedPair, place,
-        "QP {} at {} is taken for the peer of QP {} at {}, but other QPs use the same PSNs and fit as well.",
+        "QP {} at {} is taken for the peer of QP {} at {}, but other QPs use the same PSNs and fit as well. "
+        "So the responses are not checked against the requests.",
         flow.key.destination_qp, flow.receiver, flow.partner->key.destination_qp, flow.sender);
   }
 }
@@ -230,8 +240,9 @@ void Analyser::report_capture(const std::string& why_broken_off) {
   };
   note(Kind::kSnapLength, totals_.cut_packets, "the snap length has cut this packet short",
        "Their ICRCs and data are not checked.");
-  note(Kind::kDoubled, totals_.doubles, "the capture has doubled a packet here",
-       "A mirror port or a capture on several interfaces does that. The doubles are left out.");
+  note(
+      Kind::kDoubled, totals_.doubles, "the capture has doubled a packet here",
+      "A mirror port, a capture on several interfaces or a merged file does that. The doubles are left out.");
   note(Kind::kForeignOpcode, totals_.foreign_opcodes, "the opcode is a vendor's own or of RD",
        "They are only counted.");
   note(Kind::kUnknownLink, totals_.unknown_links,

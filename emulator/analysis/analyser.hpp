@@ -3,6 +3,7 @@
 
 #include "emulator/analysis/channel.hpp"
 #include "emulator/analysis/doubles.hpp"
+#include "emulator/analysis/merged_copies.hpp"
 #include "emulator/analysis/survey.hpp"
 #include "emulator/capture/dissect.hpp"
 
@@ -43,19 +44,24 @@ class Analyser {
   const Findings& findings() const { return findings_; }
   const std::deque<Flow>& flows() const { return survey_.flows(); }
   bool is_in_scope(const Flow& flow) const;
+  /// How often one flow has been held against another to find its partner.
+  std::uint64_t pairing_comparisons() const { return survey_.pairing().comparisons(); }
 
  private:
   /// Packets by which the survey runs ahead.
   static constexpr std::size_t kLookahead = 16'384;
+  static constexpr std::size_t kMostWaiting = MergedCopies::kLookahead + kLookahead;
 
   struct Waiting {
     Sighting packet;
     capture::Dissection dissection{};
     Flow* flow = nullptr;
+    bool is_merged_copy = false;
     std::vector<std::byte> payload;
   };
 
   bool is_trusted(const Sighting& packet) const;
+  void survey(Waiting& waiting);
   void analyse(const Waiting& waiting);
   bool is_in_scope(const Flow* flow, const Sighting& packet) const;
   void report_unusable(const Waiting& waiting);
@@ -70,15 +76,17 @@ class Analyser {
   Totals totals_;
   Findings findings_;
   Surroundings surroundings_{.findings = findings_};
+  MergedCopies merged_copies_;
   Survey survey_{scope_, findings_};
   Doubles doubles_;
   bool keeps_payload_ = false;
   capture::LinkType unknown_link_{};
   std::uint32_t connections_ = 0;
 
-  /// A ring.
+  /// A ring. Each packet is queued, later surveyed, and later still analysed.
   std::vector<Waiting> waiting_;
   std::uint64_t queued_ = 0;
+  std::uint64_t surveyed_ = 0;
   std::uint64_t analysed_ = 0;
   /// By the flows' indices.
   std::vector<std::unique_ptr<Channel>> channels_;

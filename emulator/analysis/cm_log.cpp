@@ -32,17 +32,36 @@ std::string CmExchange::service() const {
   return fmt::format("service {:#x}", service_id);
 }
 
+bool CmExchange::began_with(const Flow& carrier, const wire::Mad& mad) const {
+  if (mad.transaction != transaction || carrier.key.destination != flow->key.destination ||
+      messages.at(mad.message.index()).count == 0)
+    return false;
+  const auto* request = std::get_if<wire::ConnectRequest>(&mad.message);
+  if (request == nullptr) return std::get<wire::LookupRequest>(mad.message).service_id == service_id;
+  return request->service_id == service_id && request->qpn == active_qp &&
+         request->starting_psn == passive_psn;
+}
+
+// Each host chooses its own ids, so either id of a message may also stand for another exchange.
 CmExchange* CmLog::find(const Sighting& packet, const wire::Mad& mad) const {
-  for (const Key& key :
-       {Key{packet.route.destination, mad.receiver()}, Key{packet.route.source, mad.sender()}}) {
-    if (const auto found = by_active_side_.find(key); found != by_active_side_.end()) return found->second;
+  const Key receiver{packet.route.destination, mad.receiver()};
+  const Key sender{packet.route.source, mad.sender()};
+  const bool is_reply = std::holds_alternative<wire::ConnectReply>(mad.message);
+  CmExchange* likeliest = nullptr;
+  for (const auto& [active, passive] : {std::pair{receiver, sender}, std::pair{sender, receiver}}) {
+    const auto found = by_active_side_.find(active);
+    if (found == by_active_side_.end()) continue;
+    CmExchange* exchange = found->second;
+    if (is_reply && active != receiver) break;
+    if (is_reply || exchange->passive_id == passive.second) return exchange;
+    if (likeliest == nullptr || (likeliest->passive_id && !exchange->passive_id)) likeliest = exchange;
   }
-  return nullptr;
+  return likeliest;
 }
 
 CmExchange& CmLog::open(const Flow& flow, const Sighting& packet, const wire::Mad& mad) {
   CmExchange*& known = by_active_side_[{packet.route.source, mad.sender()}];
-  if (known != nullptr && known->transaction == mad.transaction) return *known;
+  if (known != nullptr && known->began_with(flow, mad)) return *known;
   if (exchanges_.size() == scope_.most_connections) refuse_more_connections(scope_, packet.frame);
 
   known = &exchanges_.emplace_back(CmExchange{.flow = &flow, .transaction = mad.transaction});
@@ -89,6 +108,7 @@ CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Ma
   if (const auto* found = std::get_if<wire::LookupReply>(&mad.message)) exchange->passive_qp = found->qpn;
   if (reply == nullptr || exchange->sendings<wire::ConnectRequest>().count == 0) return nullptr;
   exchange->passive_qp = reply->qpn;
+  exchange->passive_id = mad.sender();
   exchange->active_psn = reply->starting_psn;
   return exchange;
 }

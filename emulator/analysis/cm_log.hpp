@@ -28,6 +28,8 @@ struct CmExchange {
   // "Active" is the side that sent the REQ. Each side's first PSN is chosen by the other.
   wire::Qpn active_qp{};
   wire::Qpn passive_qp{};
+  /// From the first REP.
+  std::optional<wire::CommId> passive_id;
   /// A stale copy of the REQ has been answered too, and it is open which REP the active side takes.
   bool has_two_replies = false;
   wire::Psn active_psn;
@@ -41,6 +43,9 @@ struct CmExchange {
   }
   /// "TCP port 7174", or the service ID.
   std::string service() const;
+  /// Whether the message repeats the REQ or SIDR_REQ that began this. Ids are free for reuse after an
+  /// exchange.
+  bool began_with(const Flow& carrier, const wire::Mad& mad) const;
   bool has_qp(wire::Qpn qpn) const { return active_qp == qpn || passive_qp == qpn; }
 };
 

@@ -22,7 +22,7 @@ std::string Connection::title() const {
 
 std::optional<double> Connection::goodput_bits_per_second(const Flow& flow) const {
   if (last_time <= first_time) return std::nullopt;
-  const bool has_answers = flow.is_reliable() && flow.partner != nullptr;
+  const bool has_answers = flow.is_reliable() && flow.partner != nullptr && flow.evidence != Evidence::kGuess;
   const std::uint64_t bytes = has_answers ? flow.tally.confirmed_bytes : flow.tally.bytes;
   return 8 * static_cast<double>(bytes) / std::chrono::duration<double>{last_time - first_time}.count();
 }

@@ -47,7 +47,7 @@ enum class Evidence : std::uint8_t {
   kQpNumbers,
   /// No other flows run between the two hosts.
   kOnlyChoice,
-  /// Other flows fit as well, so neither side is blamed for disagreeing with the other.
+  /// Other flows fit as well, so neither has been held against the other.
   kGuess,
 };
 
@@ -64,6 +64,10 @@ struct Flow {
 
   Flow* partner = nullptr;
   Evidence evidence = Evidence::kNone;
+  /// Its responses fit the requests of several flows.
+  bool has_rivals = false;
+  /// The frame of its last response that was held against no request, for want of a partner.
+  std::uint64_t last_unmatched_response = 0;
   const CmExchange* exchange = nullptr;
   /// From the connection manager.
   std::optional<wire::Psn> agreed_psn;

@@ -75,6 +75,8 @@ class Observer {
   virtual void on_request(const RequestEvent& /*request*/) {}
   /// At its end, or when the rest of it cannot come any more.
   virtual void on_message(const Flow& /*flow*/, const Message& /*message*/) {}
+  /// The flow's last request is a read, which takes other PSNs than was assumed before the MTU showed.
+  virtual void on_read_resized(const Flow& /*flow*/, const LoggedRequest& /*read*/) {}
   virtual void on_response(const ResponseEvent& /*response*/) {}
   /// The flow's next request does not follow on from its last.
   virtual void on_discontinuity(const Flow& /*flow*/) {}

@@ -47,6 +47,29 @@ std::uint32_t RcChannel::span_of(const Sighting& request) const {
   return is_sized_read ? wire::packets_for(length, mtu_.bytes) : 1;
 }
 
+// Reads take their PSNs by the MTU, which may only show long after they were sent.
+void RcChannel::learn_mtu() {
+  const std::uint32_t assumed = std::exchange(mtu_, flow_.mtu()).bytes;
+  if (mtu_.bytes == assumed) return;
+  const auto span_by_mtu = [&](const LoggedRequest& request) {
+    const bool is_sized_read =
+        request.family() == wire::Family::kReadRequest && !request.lacks_headers && !request.is_violation;
+    return is_sized_read ? wire::packets_for(request.target.length, mtu_.bytes) : request.span;
+  };
+  for (auto& [position, held] : held_) held.span = span_of(held.packet);
+
+  LoggedRequest* newest = log_.newest();
+  if (newest != nullptr && newest->end() == next_ && newest->responses == 0 && held_.empty() &&
+      newest->span != span_by_mtu(*newest)) {
+    newest->span = span_by_mtu(*newest);
+    if (cursor_ == next_) cursor_ = newest->end();
+    next_ = newest->end();
+    surroundings_.tell(&Observer::on_read_resized, flow_, *newest);
+  }
+  // The others are hemmed in by later requests, and can no longer be checked.
+  for (LoggedRequest& request : log_.entries()) request.lacks_headers |= request.span != span_by_mtu(request);
+}
+
 // The snap length has cut off the read's length, or the MTU is not known, so only what follows shows its end.
 void RcChannel::extend_unsized_read(Position end) {
   LoggedRequest* read = log_.newest();
@@ -63,7 +86,7 @@ void RcChannel::extend_unsized_read(Position end) {
 }
 
 Marks RcChannel::on_request(const Sighting& request) {
-  if (!mtu_.is_certain) mtu_ = flow_.mtu();
+  if (!mtu_.is_certain) learn_mtu();
   const Position position = locate(request.psn());
   if (position == cursor_ && !held_.empty()) {
     const auto after = held_.lower_bound(position);
@@ -281,7 +304,9 @@ void RcChannel::finish(Time end) {
 void RcChannel::report_unanswered(Time end) {
   const LoggedRequest* first = log_.first_open();
   const LoggedRequest* last = log_.newest();
-  if (flow_.partner == nullptr || flow_.partner->tally.fatal_naks > 0 || first == nullptr) return;
+  if (flow_.partner == nullptr || flow_.partner->tally.fatal_naks > 0 || first == nullptr ||
+      may_be_answered_unseen(*last))
+    return;
   const bool wants_answer = last->is_fetch() || last->likeness.opcode.ends_message();
   if (!first->is_repeated && (!wants_answer || end - last->time < retries_.patience())) return;
   findings_.add(Kind::kUnanswered, {&flow_, first->frame},

@@ -80,9 +80,14 @@ class RcChannel final : public Channel {
   Position high() const;
   /// Requests from before the capture may still be answered, even such with higher PSNs than it has seen.
   bool has_unseen_past() const { return starts_late_ && next_ < kLargestWindow; }
+  /// Responses have passed since the request, before the two flows were known to be one connection.
+  bool may_be_answered_unseen(const LoggedRequest& request) const {
+    return flow_.partner->last_unmatched_response > request.frame;
+  }
 
   // Requests in order: rc_channel.cpp
   std::uint32_t span_of(const Sighting& request) const;
+  void learn_mtu();
   void extend_unsized_read(Position end);
   void drop_held(std::map<Position, Held>::iterator held);
   bool take_repeat(const Sighting& request, Position position);

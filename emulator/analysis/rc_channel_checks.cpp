@@ -196,10 +196,7 @@ void RcChannel::blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset) {
 
 Finding& RcChannel::blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,
                                     const std::string& what) {
-  if (flow_.evidence != Evidence::kGuess)
-    return findings_.add(kind, {flow_.partner, frame, related_frame}, "{}", what);
-  return findings_.add(Kind::kGuessedPair, {flow_.partner, frame, related_frame},
-                       "if the two directions are paired rightly, which the capture leaves open, {}", what);
+  return findings_.add(kind, {flow_.partner, frame, related_frame}, "{}", what);
 }
 
 }  // namespace rocemu::analysis

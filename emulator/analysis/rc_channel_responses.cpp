@@ -9,7 +9,7 @@ constexpr std::size_t kMostPremature = 64;
 }  // namespace
 
 Marks RcChannel::on_response(const Sighting& response) {
-  if (!mtu_.is_certain) mtu_ = flow_.mtu();
+  if (!mtu_.is_certain) learn_mtu();
   const Position position = locate(response.psn());
   if (may_be_from_before_capture(response, position)) {
     starts_late_ = true;
@@ -102,6 +102,7 @@ void RcChannel::pass_before(const Sighting& response, Position end) {
 
 void RcChannel::report_missing_responses(const Sighting& response, LoggedRequest& request, Position end) {
   const Position first = request.position + request.responses;
+  if (may_be_answered_unseen(request)) return;
   if (first >= end || request.is_violation || std::exchange(request.has_reported_gap, true)) return;
   ++flow_.tally.gaps;
   retries_.note_prompt(RetryTracker::Prompt::kMissingResponse, response);

@@ -78,6 +78,7 @@ class RequestLog {
     return const_cast<LoggedRequest*>(std::as_const(*this).find(position));
   }
   LoggedRequest* newest() { return entries_.empty() ? nullptr : &entries_.back(); }
+  auto entries() { return std::ranges::subrange{entries_}; }
   const LoggedRequest* oldest() const { return entries_.empty() ? nullptr : &entries_.front(); }
 
   /// The oldest that the responder has not been seen to pass, or null.

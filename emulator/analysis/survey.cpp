@@ -55,16 +55,27 @@ Flow& Survey::note(const Sighting& packet) {
   if (!flow->is_connected()) return *flow;
 
   watch_for_migration(*flow, packet);
-  if (const std::uint64_t frame = follow(*flow, packet)) flow = &take_over(*flow, packet, frame);
-  flow->mtu_estimate.note(packet);
-  const wire::Family family = packet.opcode().family();
-  flow->has_fetches |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
-  if (!packet.opcode().is_response() && flow->opening_psns.size() < kOpeningPsns &&
-      (flow->opening_psns.empty() || flow->opening_psns.back() != packet.psn())) {
-    flow->opening_psns.push_back(packet.psn());
+  if (flow->is_reliable()) flow = &watch_for_reuse(*flow, packet);
+  if (const std::uint64_t frame = follow(*flow, packet)) {
+    flow = &take_over(*flow, packet, frame);
+    follow(*flow, packet);
+    trails_[flow->index].reuse.note(packet, nullptr);
   }
-  if (flow->partner == nullptr) pairing_.note(*flow, packet);
+  learn_from(*flow, packet);
   return *flow;
+}
+
+void Survey::learn_from(Flow& flow, const Sighting& packet) {
+  // A successor may be made before a packet of its own shows its port.
+  if (!std::exchange(trails_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
+  flow.mtu_estimate.note(packet);
+  const wire::Family family = packet.opcode().family();
+  flow.has_fetches |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
+  if (!packet.opcode().is_response() && flow.opening_psns.size() < kOpeningPsns &&
+      (flow.opening_psns.empty() || flow.opening_psns.back() != packet.psn())) {
+    flow.opening_psns.push_back(packet.psn());
+  }
+  if (flow.partner == nullptr) pairing_.note(flow, packet);
 }
 
 // After a migration the same QP is reached between other addresses, with MigReq set and the PSNs going on.
@@ -105,7 +116,7 @@ std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
     return each.length > 0 && is_within_step(psn, each.last, reach, reach);
   };
   const auto strays_here = [&](const Trail& each) {
-    return each.stray && is_within_step(psn, *each.stray, 0, reach);
+    return each.stray && is_within_step(psn, each.stray->psn(), 0, reach);
   };
 
   // One response is too little to go by, since it may be the one that is wrong.
@@ -114,11 +125,11 @@ std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
     trail = {.length = trail.length + 1, .last = psn, .reach = reach};
     return 0;
   }
-  if (questions != nullptr && strays_here(*questions)) return questions->stray_frame;
+  if (questions != nullptr && strays_here(*questions)) return questions->stray->frame;
   // The same PSN again may be a double, or a NAK from a peer that was given another first PSN.
-  if (strays_here(trail) && psn != trail.stray) return trail.stray_frame;
-  trail.stray = psn;
-  trail.stray_frame = packet.frame;
+  if (strays_here(trail) && psn != trail.stray->psn()) return trail.stray->frame;
+  trail.stray = std::make_unique<Sighting>(packet);
+  trail.stray->payload = {};
   trail.reach = reach;
   return 0;
 }
@@ -138,7 +149,43 @@ bool Survey::starts_over(Flow& flow, const Sighting& packet) {
   const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
   const bool is_all_answered =
       answers != nullptr && answers->length > 0 && !answers->last.is_behind(trails.requests.last);
-  return is_all_answered || !flow.is_reliable();
+  return is_all_answered || !flow.is_reliable() ||
+         (flow.partner == nullptr && trails.reuse.contradicts_opening(packet));
+}
+
+Flow& Survey::watch_for_reuse(Flow& flow, const Sighting& packet) {
+  ReuseWatch& watch = trails_[flow.index].reuse;
+  if (flow.partner == nullptr && !packet.opcode().is_response() && watch.returns_to_start(packet))
+    pairing_.decide(flow);
+  const bool has_partner = flow.partner != nullptr && flow.partner->successor == nullptr;
+  ReuseWatch* partner = has_partner ? &trails_[flow.partner->index].reuse : nullptr;
+  Flow* next = nullptr;
+  if (partner != nullptr && watch.has_new_peer(packet, *partner)) {
+    next = &take_over(flow, packet, packet.frame);
+  } else if (const std::optional<ReuseWatch::Restart> first = watch.note(packet, partner)) {
+    next = &restart(flow, packet, *first);
+  } else {
+    return flow;
+  }
+  trails_[next->index].reuse.note(packet, nullptr);
+  return *next;
+}
+
+// The new connection's first requests have already passed, and were taken for the old one's.
+Flow& Survey::restart(Flow& responses, const Sighting& response, ReuseWatch::Restart first) {
+  const Flow& earlier = *responses.partner;
+  Flow& requests = replace(earlier.key, response, first.frame);
+  requests.source_port = earlier.source_port;
+  requests.opening_psns.push_back(first.psn);
+  requests.has_fetches = earlier.has_fetches;
+  const Trails& trails = trails_[earlier.index];
+  trails_[requests.index] = {.requests = {.length = 1, .last = first.psn, .reach = trails.requests.reach},
+                             .reuse = trails.reuse,
+                             .last_time = response.time};
+
+  Flow& next = replace(responses.key, response, first.frame);
+  join(requests, next, Evidence::kPsns);
+  return next;
 }
 
 Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame) {
@@ -146,6 +193,7 @@ Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t 
   Flow* earlier = found != latest_.end() ? found->second : nullptr;
   Flow& flow = create(key, packet);
   if (earlier != nullptr) {
+    pairing_.retire(*earlier);
     earlier->successor = &flow;
     earlier->successor_frame = frame;
   }
@@ -158,13 +206,13 @@ Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame)
   if (partner != nullptr && partner->successor == nullptr) replace(partner->key, packet, frame);
 
   // The request that turned out to be the first has already passed.
-  Flow* requester = packet.opcode().is_response() ? partner : &flow;
-  const std::optional<wire::Psn> first =
-      requester != nullptr ? trails_[requester->index].requests.stray : std::nullopt;
-  if (first && trails_[requester->index].requests.stray_frame == frame) {
+  const Flow* requester = packet.opcode().is_response() ? partner : &flow;
+  const Sighting* first = requester != nullptr ? trails_[requester->index].requests.stray.get() : nullptr;
+  if (first != nullptr && first->frame == frame) {
     Flow& opened = *requester->successor;
-    opened.opening_psns.push_back(*first);
-    pairing_.note(opened, {.headers = {.bth = {.psn = *first}}});
+    follow(opened, *first);
+    trails_[opened.index].reuse.note(*first, nullptr);
+    learn_from(opened, *first);
   }
   return next;
 }

@@ -2,8 +2,11 @@
 // time that its first packet is judged, even in a stream that can be read only once.
 #pragma once
 
+#include <memory>
+
 #include "emulator/analysis/cm_log.hpp"
 #include "emulator/analysis/pairing.hpp"
+#include "emulator/analysis/reuse_watch.hpp"
 
 namespace rocemu::analysis {
 
@@ -20,6 +23,7 @@ class Survey {
   void finish();
 
   const std::deque<Flow>& flows() const { return flows_; }
+  const Pairing& pairing() const { return pairing_; }
   const CmLog& cm() const { return cm_; }
 
  private:
@@ -29,23 +33,29 @@ class Survey {
     wire::Psn last;
     /// The most PSNs that one of its reads may take, by which any step can be longer.
     std::uint32_t reach = 0;
-    /// A PSN far from the last. It is a fault if it stays alone, and otherwise starts a new connection.
-    std::optional<wire::Psn> stray;
-    std::uint64_t stray_frame = 0;
+    /// A packet with a PSN far from the last, less its payload. It is a fault if it stays alone, and
+    /// otherwise starts a new connection.
+    std::unique_ptr<Sighting> stray{};
   };
 
   struct Trails {
     Trail requests;
-    Trail responses;
+    Trail responses{};
+    ReuseWatch reuse;
     Time last_time{};
     /// Its last packet had MigReq clear.
     bool is_armed = false;
+    bool has_packets = false;
   };
 
   Flow& create(const FlowKey& key, const Sighting& packet);
   /// Gives the frame at which a new connection took over this flow's key, or zero.
   std::uint64_t follow(Flow& flow, const Sighting& packet);
+  void learn_from(Flow& flow, const Sighting& packet);
   bool starts_over(Flow& flow, const Sighting& packet);
+  /// Gives the flow that the packet belongs to, which is a successor if it shows a new connection.
+  Flow& watch_for_reuse(Flow& flow, const Sighting& packet);
+  Flow& restart(Flow& responses, const Sighting& response, ReuseWatch::Restart first);
   void watch_for_migration(Flow& flow, const Sighting& packet);
   /// A new flow with this key, from that frame on.
   Flow& replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame);

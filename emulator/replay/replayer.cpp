@@ -28,6 +28,10 @@ void Replayer::on_request(const analysis::RequestEvent& request) {
   if (is_fed && request.is_violation) second(request.packet, "responder", responder.refusal());
 }
 
+void Replayer::on_read_resized(const Flow& flow, const analysis::LoggedRequest& read) {
+  if (Shadow* shadow = find(flow)) shadow->responder.resize(read);
+}
+
 void Replayer::on_discontinuity(const Flow& flow) {
   if (Shadow* shadow = find(flow)) shadow->responder.lose_step();
   if (flow.is_connected()) memory_.forget_all(flow);
@@ -44,7 +48,7 @@ void Replayer::on_response(const ResponseEvent& response) {
   const bool is_our_nak = packet.syndrome().is_sequence_nak() && shadow->responder.expects(response.position);
   if (work != nullptr || is_our_nak || response.is_violation) ++coverage_.responses;
   if (response.is_violation) shadow->msn_offset.reset();
-  if (work == nullptr || response.flow.evidence == analysis::Evidence::kGuess) return;
+  if (work == nullptr) return;
 
   if (!shadow->requester) shadow->requester = std::make_unique<ShadowRequester>(bench_);
   const std::string objection = shadow->requester->feed(shadow->responder.works(), *work, response);

@@ -34,6 +34,7 @@ class Replayer final : public analysis::Observer {
 
   bool needs_payload() const override { return true; }
   void on_request(const analysis::RequestEvent& request) override;
+  void on_read_resized(const Flow& flow, const analysis::LoggedRequest& read) override;
   void on_response(const analysis::ResponseEvent& response) override;
   void on_discontinuity(const Flow& flow) override;
 

@@ -61,6 +61,13 @@ bool ShadowResponder::feed(const RequestEvent& request) {
   return true;
 }
 
+void ShadowResponder::resize(const analysis::LoggedRequest& read) {
+  lose_step();
+  if (works_.empty() || works_.back().first != read.position) return;
+  works_.back().end = read.end();
+  works_.back().mtu = flow_.mtu().bytes;
+}
+
 void ShadowResponder::start_work(const RequestEvent& request) {
   const std::uint32_t mtu = flow_.mtu().bytes;
   if (!expects(request.position) || mtu != mtu_) {

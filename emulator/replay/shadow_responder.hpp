@@ -19,6 +19,8 @@ class ShadowResponder {
 
   /// False if our responder is not in step with the capture, and so has not been given the request.
   bool feed(const analysis::RequestEvent& request);
+  /// For the last request, which our responder has answered by another MTU than the flow now shows.
+  void resize(const analysis::LoggedRequest& read);
   /// It falls into step again with the next message.
   void lose_step() { is_in_step_ = false; }
 

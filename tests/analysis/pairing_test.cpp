@@ -47,9 +47,7 @@ TEST_CASE("Without it, many connections between two hosts are told apart by thei
 }
 
 TEST_CASE("Those that have the same PSNs are told apart by their UDP ports") {
-  const auto port_of_pair = [](std::uint32_t qp) {
-    return wire::source_port_for(default_flow_label(wire::Qpn{qp}, wire::Qpn{qp + kQpOffset}));
-  };
+  const auto port_of_pair = [](std::uint32_t qp) { return Talk::folded_port(qp, qp + kQpOffset); };
   check_pairs(Replayed{crowd(100, 0, port_of_pair)}, 100);
   check_pairs(
       Replayed{crowd(100, 0, [](std::uint32_t qp) { return static_cast<std::uint16_t>(0xD000 + qp); })}, 100);
@@ -75,6 +73,79 @@ TEST_CASE("QP numbers that are used again make a new connection") {
   REQUIRE(replayed.connections.size() == 2);
   CHECK(replayed.connections[1].first_frame == 9);
   CHECK(replayed.checked() == recording.size());
+}
+
+TEST_CASE("So do QPs that are reset and start again at once, as their MSNs show") {
+  const std::uint32_t second_psn = GENERATE(100U, 80U, 102U, 5000U);
+  const std::size_t second_size = GENERATE(8U, 20U);
+  Recording recording;
+  Talk talk{recording};
+  for (const auto& [psn, size] : {std::pair{100U, std::size_t{8}}, {second_psn, second_size}, {100U, 12}}) {
+    for (std::uint32_t index = 0; index < 10; ++index)
+      talk.send(psn + index, wire::Operation::kSendOnly, size).ack(psn + index, index + 1);
+  }
+  const Replayed replayed{recording};
+  CAPTURE(second_psn, second_size);
+  CHECK(replayed.text() == "");
+  REQUIRE(replayed.connections.size() == 3);
+  CHECK(replayed.connections[1].first_frame == 21);
+  CHECK(replayed.checked() == recording.size());
+}
+
+TEST_CASE("So does one QP number that is used again with another peer, as the UDP port shows") {
+  const auto [requester, responder] = GENERATE(std::pair{0x11U, 0x23U}, std::pair{0x12U, 0x22U});
+  Recording recording;
+  Talk{recording, {0x11, 0x22, Talk::folded_port(0x11, 0x22)}}.send(0).ack(0, 1).send(1).ack(1, 2);
+  Talk{recording, {requester, responder, Talk::folded_port(requester, responder)}}
+      .write(0, {})
+      .write(1, {})
+      .write(2, {})
+      .ack(2, 3);
+  const Replayed replayed{recording};
+  CHECK(replayed.text() == "");
+  REQUIRE(replayed.connections.size() == 2);
+  CHECK(replayed.connections[1].first().source_qp() == wire::Qpn{requester});
+  CHECK(replayed.checked() == recording.size());
+}
+
+/// The CM messages of rping, ten seconds after the end of the recording.
+void append_cm_exchange(Recording& recording, const std::function<void(wire::Mad&)>& change) {
+  const Recording rping = soft_roce("cm-rping");
+  const Time shift =
+      (recording.empty() ? Time{} : recording.back().time) + std::chrono::seconds{10} - rping.front().time;
+  for (RecordedFrame frame : rping) {
+    const std::optional<wire::Packet> packet = frame.packet();
+    if (!packet || packet->opcode().service() != wire::Service::kUd) continue;
+    frame.time += shift;
+    frame.alter([&](wire::TransportHeaders& /*headers*/, std::vector<std::byte>& payload) {
+      wire::Mad mad;
+      REQUIRE_FALSE(parse_mad(payload, mad));
+      change(mad);
+      copy_bytes(serialize(mad), payload);
+    });
+    recording.push_back(frame);
+  }
+}
+
+TEST_CASE("A communication id that is used again makes a new connection") {
+  const bool has_same_qps = GENERATE(false, true);
+  Recording recording;
+  for (const std::uint32_t run : {1U, 2U}) {
+    append_cm_exchange(recording, [&](wire::Mad& mad) {
+      const auto renew = [&](auto* message) {
+        if (message == nullptr) return;
+        if (has_same_qps) message->starting_psn = wire::Psn{run};
+        if (!has_same_qps) message->qpn = wire::Qpn{0x100 * run};
+      };
+      renew(std::get_if<wire::ConnectRequest>(&mad.message));
+      renew(std::get_if<wire::ConnectReply>(&mad.message));
+    });
+  }
+  const Replayed replayed{recording};
+  CHECK(replayed.text() == "");
+  REQUIRE(replayed.connections.size() == 2);
+  CHECK(replayed.connections[1].first().exchange->sendings<wire::DisconnectReply>().first_frame ==
+        recording.size());
 }
 
 TEST_CASE("A filter keeps both directions of what it names") {

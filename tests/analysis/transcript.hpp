@@ -35,7 +35,13 @@ class Talk {
     std::uint32_t requester_qp = 0x11;
     std::uint32_t responder_qp = 0x22;
     std::uint16_t udp_port = 0xC000;
+    /// If it has one of its own.
+    std::optional<std::uint16_t> responder_udp_port{};
   };
+
+  static std::uint16_t folded_port(std::uint32_t one_qp, std::uint32_t other_qp) {
+    return wire::source_port_for(default_flow_label(wire::Qpn{one_qp}, wire::Qpn{other_qp}));
+  }
 
   Talk(Recording& recording, Ends ends) : recording_{recording}, ends_{ends} {}
   explicit Talk(Recording& recording) : Talk{recording, {}} {}
@@ -99,11 +105,12 @@ class Talk {
     };
     headers.bth.migrated = has_migrated_;
     headers.bth.dest_qp = wire::Qpn{comes_back ? ends_.requester_qp : ends_.responder_qp};
-    const wire::Route route{.source = host(comes_back),
-                            .destination = host(!comes_back),
-                            .traffic_class = std::exchange(traffic_class_, 0),
-                            .hop_limit = 64,
-                            .source_port = ends_.udp_port};
+    const wire::Route route{
+        .source = host(comes_back),
+        .destination = host(!comes_back),
+        .traffic_class = std::exchange(traffic_class_, 0),
+        .hop_limit = 64,
+        .source_port = comes_back ? ends_.responder_udp_port.value_or(ends_.udp_port) : ends_.udp_port};
     const Time last = recording_.empty() ? Time{} : recording_.back().time;
     recording_.push_back({last + std::exchange(pause_, kStep), build_frame(route, headers, payload)});
     return *this;
