@@ -209,6 +209,7 @@ MergedCopies::Sample MergedCopies::take_sample(Serial first, std::optional<std::
       sample.twins.push_back({serial, copy});
       at(copy).state = State::kCopy;
     } else if (!is_finished_ && entry.time + lag.time + lag.tolerance >= newest) {
+      sample.is_cut_short = true;
       break;
     } else {
       ++sample.misses;
@@ -247,7 +248,7 @@ bool MergedCopies::repeats_what_no_sender_would(const Sample& sample) const {
              other.fingerprint != entry.fingerprint;
     });
   };
-  return sample.twins.size() >= kSmallestSample &&
+  return !sample.is_cut_short && sample.twins.size() >= kSmallestSample &&
          std::ranges::count_if(sample.twins, is_never_repeated) >= 2;
 }
 

@@ -69,6 +69,8 @@ class MergedCopies {
     std::size_t misses = 0;
     /// Twins that come a third time after the same lag, as retries do.
     std::size_t periodic = 0;
+    /// It ends at a packet whose copy may be still to come.
+    bool is_cut_short = false;
   };
 
   const Entry& at(Serial serial) const { return entries_[serial & (entries_.size() - 1)]; }

@@ -50,7 +50,7 @@ std::optional<RetryCause> RetryTracker::explain(const Sighting& request, const H
   findings_.add(
       Kind::kRetransmission, {&flow_, request.frame, history.frame},
       "{} sends again from PSN {}, after {}. {}", flow_.sender, request.psn(), describe_duration(wait),
-      flow_.partner == nullptr ? "No responses to its requests are known, to tell why."
+      flow_.partner == nullptr ? "The capture has no responses that are known to be for it."
                                : "No NAK asked for it, so the network may have repeated the packet.");
   return RetryCause::kUnknown;
 }
