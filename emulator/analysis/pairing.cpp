@@ -262,18 +262,18 @@ void Pairing::join_by_qp_numbers(const std::vector<Flow*>& flows, const std::vec
 }
 
 void Pairing::decide_the_rest() {
-  std::unordered_map<const HostPair*, std::vector<Flow*>> singles;
   for (Sketch& sketch : sketches_) {
     if (sketch.flow != nullptr && sketch.flow->partner == nullptr && sketch.flow->has_rivals) guess(sketch);
   }
+  std::unordered_map<FlowKey, std::vector<Flow*>, HashFlowKey> singles;
   for (const Sketch& sketch : sketches_) {
     if (sketch.flow != nullptr && sketch.flow->partner == nullptr)
-      singles[sketch.outward].push_back(sketch.flow);
+      singles[hosts_of(sketch.flow->key)].push_back(sketch.flow);
   }
   for (auto& [hosts, flows] : singles) std::ranges::stable_sort(flows, {}, &Flow::source_port);
 
   for (const auto& [hosts, flows] : singles) {
-    const auto reverse = singles.find(sketches_[flows.front()->index].inward);
+    const auto reverse = singles.find(hosts.reversed());
     if (reverse == singles.end()) continue;
     const std::vector<Flow*>& others = reverse->second;
     join_by_qp_numbers(flows, others);
