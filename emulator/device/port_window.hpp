@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <utility>
 
 #include "wire/time.hpp"
 
@@ -24,6 +25,7 @@ class PortWindow {
     void shrink_to(std::uint64_t packets) {
       if (packets >= packets_) return;
       if (epoch_ == window_->epoch_) window_->used_ -= packets_ - packets;
+      window_->has_moved_ = true;
       packets_ = packets;
     }
 
@@ -50,24 +52,28 @@ class PortWindow {
     share.packets_ += packets;
     used_ += packets;
     lapses_at_ = now + kLongestClosure;
+    has_moved_ = false;
   }
 
-  /// QPs whose peers are gone would keep the window full until they fail. So once it has let nothing new pass
-  /// for a while, what is outstanding no longer counts.
+  /// QPs whose peers are gone would keep the window full until they fail. So once nothing has entered or left
+  /// it for a while, what is outstanding no longer counts.
   Time lapses_at() const { return lapses_at_; }
-  void lapse() {
+  void lapse(Time now) {
+    lapses_at_ = now + kLongestClosure;
+    if (std::exchange(has_moved_, false)) return;
     ++epoch_;
     used_ = 0;
   }
 
  private:
-  static constexpr std::uint64_t kFewestQps = 4;
-  static constexpr Time kLongestClosure = std::chrono::milliseconds{10};
+  static constexpr std::uint64_t kFewestQps = 8;
+  static constexpr Time kLongestClosure = std::chrono::milliseconds{40};
 
   std::uint64_t size_;
   std::uint64_t used_ = 0;
   std::uint64_t epoch_ = 0;
   Time lapses_at_{};
+  bool has_moved_ = false;
 };
 
 }  // namespace rocemu::device

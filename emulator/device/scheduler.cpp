@@ -25,6 +25,7 @@ void Scheduler::activate(ScheduledQp& qp) {
 void Scheduler::make_ready(Lists& lists, ScheduledQp& qp) const {
   if (qp.ready_link_.is_linked()) return;
   qp.ready_since_ = now_;
+  qp.ready_since_turn_ = lists.turns;
   lists.ready.push_back(qp);
 }
 
@@ -44,7 +45,7 @@ void Scheduler::transmit(std::uint8_t port, transport::FrameBatch& batch, Time n
     } else if (!lists.ready.empty()) {
       ScheduledQp& qp = lists.ready.front();
       lists.ready.pop_front();
-      qp.note_wait(now - qp.ready_since_);
+      qp.note_wait(now - qp.ready_since_, lists.turns - qp.ready_since_turn_);
       give_turn(lists, qp, batch, lists.window.has_room());
     } else {
       break;
@@ -61,7 +62,10 @@ void Scheduler::give_turn(Lists& lists, ScheduledQp& qp, transport::FrameBatch& 
   const bool is_short = is_limited && qp.owes_response() && now_ - qp.ready_since_ > kLongestRound;
   batch.allow(
       {.frames = is_short ? kShortTurn : transport::kBurstSize, .has_new_requests = has_new_requests});
-  if (qp.transmit(batch, now_)) make_ready(lists, qp);
+  const std::size_t frames = batch.size();
+  const bool wants_more = qp.transmit(batch, now_);
+  if (batch.size() > frames) ++lists.turns;
+  if (wants_more) make_ready(lists, qp);
   if (batch.has_refused_request() && !qp.window_link_.is_linked()) lists.waiting.push_back(qp);
   batch.allow({});
   if (is_limited && qp.outstanding_packets() > outstanding)
@@ -94,7 +98,7 @@ bool Scheduler::resume(Time now) {
 // Like a timeout, this waits until the port has read what has arrived.
 void Scheduler::reopen_windows(Time now) {
   for (Lists& lists : lists_) {
-    if (!lists.window.has_room() && lists.window.lapses_at() <= now) lists.window.lapse();
+    if (!lists.window.has_room() && lists.window.lapses_at() <= now) lists.window.lapse(now);
   }
 }
 

@@ -28,8 +28,9 @@ class ScheduledQp : public transport::QueuePair {
   boost::intrusive::set_member_hook<AutoUnlink> paced_link_;
   boost::intrusive::set_member_hook<AutoUnlink> timer_link_;
   PortWindow::Share share_;
-  /// Since when it has been in the ready list.
+  /// When it joined the ready list, and its port's count of turns then.
   Time ready_since_{};
+  std::uint64_t ready_since_turn_ = 0;
   /// While its rate holds it back.
   Time resume_at_ = kNever;
   /// Never later than the QP's deadline. Progress postpones deadlines all the time, so the timer is
@@ -91,6 +92,8 @@ class Scheduler {
     /// They have new requests, for which the window has had no room.
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::window_link_>, NoSize> waiting;
     PortWindow window;
+    /// In which a QP has sent.
+    std::uint64_t turns = 0;
 
     bool admits_waiting_qp() const { return !waiting.empty() && window.has_room(); }
   };

@@ -77,8 +77,9 @@ Json receive_queue_json(const QpContext& qp) {
           {"in_use", qp.holds_receive}};
 }
 
-Json congestion_json(transport::Dcqcn congestion, const transport::DcqcnParameters& parameters, Time now) {
-  congestion.advance(parameters, now);
+Json congestion_json(transport::Dcqcn congestion, const transport::DcqcnParameters& parameters,
+                     std::uint32_t mtu, Time now) {
+  congestion.advance(parameters, mtu, now);
   if (!congestion.is_limiting()) return {};
   return {{"rate_bits_per_second", congestion.rate()},
           {"target_bits_per_second", congestion.target_rate()},
@@ -140,7 +141,7 @@ Json qp_context(const transport::QueuePair& pair, pid_t pid, Time now) {
            {"responder", responder ? responder_json(*responder) : Json{}},
            {"send_queue", send_queue_json(qp)},
            {"receive_queue", receive_queue_json(qp)},
-           {"congestion", congestion_json(qp.congestion, qp.port->tuning.dcqcn, now)},
+           {"congestion", congestion_json(qp.congestion, qp.port->tuning.dcqcn, qp.mtu(), now)},
            {"counters", counters}});
   return context;
 }

@@ -57,7 +57,8 @@ std::size_t Pacer::paced_room_in(const FrameBatch& batch, std::uint32_t mtu) {
   const Time spare = now_ + lead - busy_until_;
   if (spare >= Time{})
     return std::min(batch.room(), 1 + static_cast<std::size_t>(spare / std::max(time_for(frame_size), 1ns)));
-  resume_at_ = std::min(busy_until_ - (lead / 2), congested_kbps_ != 0 ? now_ + kCongestedPause : kNever);
+  resume_at_ = std::min(busy_until_ - (lead / 2),
+                        congested_kbps_ != 0 ? now_ + std::max(kCongestedPause, -spare / 2) : kNever);
   return 0;
 }
 

@@ -56,8 +56,8 @@ class QueuePair {
   void postpone_timeout(Time now) { requester_->postpone_timeout(now); }
 
   std::uint64_t outstanding_packets() const { return requester_ ? requester_->outstanding_packets() : 0; }
-  /// For this long it had packets to send, and its port gave it no turn.
-  void note_wait(Time wait) { context_.congestion.postpone_increase(wait); }
+  /// Before its turn: how long it has waited for that, and for how many turns in which other QPs sent.
+  void note_wait(Time wait, std::uint64_t other_turns) { context_.congestion.note_wait(wait, other_turns); }
 
  private:
   // Paths: queue_pair_paths.cpp

@@ -8,13 +8,13 @@ namespace rocemu::transport {
 void QueuePair::on_congestion_notice(Time now) {
   const Tuning& tuning = context_.port->tuning;
   context_.count(tuning.uses_dcqcn ? Counter::kNoticesHandled : Counter::kNoticesIgnored);
-  if (tuning.uses_dcqcn) context_.congestion.on_notice(tuning.dcqcn, now);
+  if (tuning.uses_dcqcn) context_.congestion.on_notice(tuning.dcqcn, context_.mtu(), now);
 }
 
 void QueuePair::follow_congestion(Time now) {
   const DcqcnParameters& parameters = context_.port->tuning.dcqcn;
   Dcqcn& congestion = context_.congestion;
-  congestion.advance(parameters, now);
+  congestion.advance(parameters, context_.mtu(), now);
   // Nothing else keeps a QP to the line rate, as its link does on hardware.
   context_.pacer.set_congested_rate(congestion.is_limiting() ? congestion.rate() : parameters.line_rate);
 }
