@@ -68,7 +68,9 @@ struct AlternatePath {
   /// Its port is zero while none is loaded.
   AddressVector vector{.port = 0};
   std::uint16_t pkey_index = 0;
-  std::uint16_t timeout = 0;
+  std::uint8_t timeout = 0;
+  /// `alt_port_num` is not the vector's port, which the daemon refuses.
+  std::uint8_t names_two_ports = 0;
 
   constexpr bool is_loaded() const { return vector.port != 0; }
 };

@@ -48,7 +48,9 @@ struct AddressVector {
   std::uint8_t service_level = 0;
   std::uint16_t port = kFirstPort;
   /// An `ibv_rate`. Zero is no limit.
-  std::uint16_t static_rate = 0;
+  std::uint8_t static_rate = 0;
+  /// RoCE needs a GRH, so the daemon refuses a vector without one.
+  std::uint8_t is_global = 1;
 };
 
 enum class SendOpcode : std::uint8_t {

@@ -48,7 +48,7 @@ Lease Agent::call(const Call& call, Owner& owner) {
   return keep(std::make_unique<Connection>(setup, call));
 }
 
-Agent::Dropped Agent::take(const wire::Packet& packet, Time now) {
+Agent::Dropped Agent::receive(const wire::Packet& packet, Time now) {
   Arrival arrival{.way_back = station_.port.way_back(packet.route), .patient_until = now + kGraceForListener};
   if (const auto reason = reason_to_drop(packet, arrival.mad)) return drop(*reason);
   station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));

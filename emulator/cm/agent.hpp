@@ -48,8 +48,7 @@ class Agent final : public transport::FirstRequestSink {
   using Dropped = std::optional<transport::Counter>;
 
   /// A packet for QP 1 with a good ICRC.
-  Dropped take(const wire::Packet& packet, Time now);
-  void receive(const wire::Packet& packet, Time now) { take(packet, now); }
+  Dropped receive(const wire::Packet& packet, Time now);
   /// A service has appeared. Offers again the requests for which the verdict was "not yet".
   void offer_early_requests();
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;

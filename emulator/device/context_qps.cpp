@@ -98,6 +98,7 @@ void Context::release(const Qp& qp, Handle handle) {
   device_.save_last_words(qp.pair());
   device_.groups_.detach_from_all(qpn);
   device_.qps_.erase(qpn);
+  device_.destroyed_qps_.note(qpn, wire::Qpn{qp.pair().context().attributes.remote_qpn});
 }
 
 abi::Done Context::serve(const abi::ModifyQp& request) {

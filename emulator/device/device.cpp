@@ -46,7 +46,7 @@ Device::Device(DeviceConfig config)
       random_{config.random},
       keys_{config.random},
       groups_{limits_},
-      first_qpn_{config.first_qpn} {
+      next_qpn_{config.first_qpn} {
   add_port(std::move(config.port));
 }
 
@@ -140,7 +140,7 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
     port.counters.add(Counter::kReceivedPackets);
     port.counters.add(Counter::kReceivedBytes, frame.size());
     if (const auto error = wire::parse_after(std::exchange(before, {}), frame, packet)) {
-      port.counters.add(counter_for(*error));
+      port.drop_unread(counter_for(*error), 1, now);
       continue;
     }
     before = frame;
@@ -195,7 +195,9 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
   }
   if (!is_multicast) {
     const auto alone = act_alone();
-    return port.cm_.receive(packet, now);
+    if (const std::optional<Counter> reason = port.cm_.receive(packet, now))
+      port.note_drop(*reason, packet, now);
+    return;
   }
 
   port.counters.add(Counter::kMulticastPackets);
@@ -296,11 +298,6 @@ void Device::expire(Time now) {
 ScheduledQp* Device::find_qp(wire::Qpn qpn) const {
   const auto found = qps_.find(qpn);
   return found != qps_.end() ? found->second : nullptr;
-}
-
-bool Device::has_had_qp(wire::Qpn qpn) const {
-  return raw(qpn) >= abi::kFirstQpNumber && raw(qpn) < abi::kQpNumberLimit &&
-         (raw(qpn) + abi::kMaxQps - first_qpn_) % abi::kMaxQps < qps_created_;
 }
 
 // Numbers are reused as late as possible, since packets for a destroyed QP may still be on their way.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "emulator/abi/control.hpp"
+#include "emulator/device/destroyed_qps.hpp"
 #include "emulator/device/gate.hpp"
 #include "emulator/device/multicast_groups.hpp"
 #include "emulator/device/overdue_qps.hpp"
@@ -76,8 +77,8 @@ class Device final : private transport::FirstRequestSink {
   const std::unordered_map<wire::Qpn, ScheduledQp*>& qps() const { return qps_; }
   /// Null if there is none.
   ScheduledQp* find_qp(wire::Qpn qpn) const;
-  /// Whether that number has been given to a QP, which may be gone.
-  bool has_had_qp(wire::Qpn qpn) const;
+  const DestroyedQps& destroyed_qps() const { return destroyed_qps_; }
+  bool has_rules() const { return rules_ != nullptr && !rules_->is_empty(); }
   /// The last time that it has been given.
   Time now() const { return held_events_.now; }
 
@@ -133,7 +134,6 @@ class Device final : private transport::FirstRequestSink {
   void raise(const Port& port, abi::EventType type);
 
   // Frames that pass fault rules or a switch's queue: device_faults.cpp
-  bool has_rules() const { return rules_ != nullptr && !rules_->is_empty(); }
   faults::Passage passage_in(const Port& port, const wire::Packet& packet, std::size_t frame_size) const;
   void hold_arrival(Port& port, Bytes frame, Time now);
   bool release_arrivals(Port& port, Time now);
@@ -174,8 +174,8 @@ class Device final : private transport::FirstRequestSink {
   std::set<transport::EventSink*> clients_;
 
   std::unordered_map<wire::Qpn, ScheduledQp*> qps_;
-  std::uint32_t first_qpn_;
-  std::uint32_t next_qpn_ = first_qpn_;
+  DestroyedQps destroyed_qps_;
+  std::uint32_t next_qpn_;
   std::uint64_t qps_created_ = 0;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
   std::uint64_t device_memory_in_use_ = 0;

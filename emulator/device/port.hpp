@@ -51,6 +51,7 @@ class Port : public transport::LocalPort {
 
   /// When its link to the switch takes more.
   Time sends_again_at() const { return uplink_ ? uplink_->sends_again_at() : Time{}; }
+  bool has_finite_queue() const { return switch_queue_ && !switch_queue_->is_lossless(); }
   /// By rules, and by the switch's queue.
   std::size_t held_frames() const { return held_in_.size() + held_out_.size(); }
 

@@ -1,28 +1,11 @@
 // Why an attempt of rdma_cm has failed, or is getting nowhere.
 #include "emulator/abi/names.hpp"
 #include "emulator/diagnosis/examiner.hpp"
-#include "emulator/diagnosis/peer.hpp"
+#include "emulator/diagnosis/verdicts.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::diagnosis {
 namespace {
-
-using transport::Counter;
-
-std::optional<Verdict> judge_cm_drop(const transport::Drop& drop) {
-  const std::string what = fmt::format("connection messages from {} to {}", drop.source, drop.destination);
-  switch (drop.reason) {
-    case Counter::kDropByRule: return Verdict{Cause::kLoss, "a fault rule has dropped " + what};
-    case Counter::kDropQueueFull: return Verdict{Cause::kLoss, "a full queue has dropped " + what};
-    case Counter::kDropBadIcrc: return Verdict{Cause::kBadIcrc, what + " came with a wrong ICRC"};
-    case Counter::kDropLinkDown: return Verdict{Cause::kLinkDown, what + " met a port that was down"};
-    case Counter::kDropBadPkey:
-      return Verdict{Cause::kPkeyMismatch, what + " had a P_Key that the port lacks"};
-    case Counter::kDropDeviceRemoved:
-      return Verdict{Cause::kPeerGone, what + " met a device that has been removed"};
-    default: return std::nullopt;
-  }
-}
 
 /// The last thing that a port of ours has done to a message between the two ends, while the id was waiting.
 std::optional<Verdict> find_lost_message(const rdmacm::Id& id, Devices devices) {
@@ -39,7 +22,10 @@ std::optional<Verdict> find_lost_message(const rdmacm::Id& id, Devices devices) 
             drop.headers.bth.dest_qp == wire::kManagementQp &&
             (is_between(drop.source, drop.destination) || is_between(drop.destination, drop.source)) &&
             drop.last_time >= std::max(latest, device->now() - id.waiting().at_most);
-        if (const std::optional<Verdict> found = is_relevant ? judge_cm_drop(drop) : std::nullopt) {
+        if (!is_relevant) return;
+        if (const std::optional<Verdict> found =
+                judge_drop(*device, port, drop,
+                           fmt::format("connection messages from {} to {}", drop.source, drop.destination))) {
           verdict = found;
           latest = drop.last_time;
         }
@@ -58,7 +44,10 @@ Incident about(const rdmacm::Id& id, Verdict verdict) {
           .attempts = id.waiting().attempts};
 }
 
-Verdict no_answer() { return {Cause::kNoAnswer, "the peer's connection manager has not answered"}; }
+Verdict no_answer(const rdmacm::Id& id) {
+  return blame(Cause::kNoAnswer, "the peer's connection manager has not answered{}",
+               id.local_port() != nullptr ? arp_advice(*id.local_port()) : "");
+}
 
 }  // namespace
 
@@ -80,7 +69,7 @@ std::optional<Incident> Examiner::connection(const rdmacm::Id& id, const abi::Cm
           id.is_datagram() && event.status > 0
               ? Verdict{Cause::kRejected, fmt::format("the peer refuses the lookup: {}",
                                                       explain(static_cast<wire::LookupStatus>(event.status)))}
-              : find_lost_message(id, devices_).value_or(no_answer());
+              : find_lost_message(id, devices_).value_or(no_answer(id));
       break;
     default: return std::nullopt;
   }
@@ -94,7 +83,7 @@ std::optional<Incident> Examiner::stall(const rdmacm::Id& id) const {
   if (!id.waiting().goes_on) return std::nullopt;
   const std::optional<Verdict> verdict = find_lost_message(id, devices_);
   if (!verdict && id.waiting().attempts == 1) return std::nullopt;
-  Incident incident = about(id, verdict.value_or(no_answer()));
+  Incident incident = about(id, verdict.value_or(no_answer(id)));
   incident.kind = Incident::Kind::kStall;
   return incident;
 }

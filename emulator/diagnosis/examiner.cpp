@@ -3,14 +3,13 @@
 #include <cstring>
 
 #include "emulator/abi/names.hpp"
-#include "emulator/diagnosis/peer.hpp"
+#include "emulator/diagnosis/verdicts.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::diagnosis {
 namespace {
 
 using abi::Status;
-using transport::Counter;
 using transport::QpContext;
 
 /// A QP that has waited for less may just be meeting a loss, or a slow receiver.
@@ -47,20 +46,35 @@ std::optional<Verdict> compare_mtus(const QpContext& qp, const Peer& peer) {
                              qp.port->device_name, qp.mtu(), peer.name(), peer.qp->mtu())};
 }
 
+/// Placement can fail while a later packet is at hand, or none.
+std::optional<wire::Opcode> opcode_of(const QpContext& qp, const transport::Rejection& rejection) {
+  const wire::Packet* packet = qp.arrival.packet;
+  return packet != nullptr && packet->psn() == rejection.psn ? std::optional{packet->opcode()} : std::nullopt;
+}
+
+Verdict unexplained_loss() {
+  return {Cause::kLoss,
+          "both QPs are set up alike, so the packets or their answers were lost or held up for longer than "
+          "timeout "
+          "and retry_cnt allow"};
+}
+
+std::optional<Incident> lost_path(const device::Device& device, const QpContext& qp, Time now) {
+  const std::optional<Verdict> verdict = qp.is_in_error() ? std::nullopt : judge_port_change(qp);
+  if (!verdict) return std::nullopt;
+  Incident incident = about(device, qp, Incident::Kind::kPath, now);
+  incident.verdict = *verdict;
+  incident.is_orderly = true;
+  return incident;
+}
+
 Verdict judge_refusal(const device::Device& device, const QpContext& qp,
                       const transport::Rejection& rejection, const Peer& peer) {
-  const wire::Packet* packet = qp.arrival.packet;
-  if (rejection.cause == transport::Cause::kBadLength && packet != nullptr) {
-    if (const std::optional<Verdict> verdict = compare_mtus(qp, peer)) return *verdict;
-    const std::size_t size = packet->payload.size();
-    if (packet->opcode().ends_message() ? size > qp.mtu() : size != qp.mtu())
-      return {Cause::kMtuMismatch, fmt::format("a {} has {} bytes, and this QP's path_mtu is {}",
-                                               packet->opcode().name(), size, qp.mtu())};
-  }
-  Verdict verdict = judge_rejection(device, rejection, packet != nullptr ? &packet->headers : nullptr);
-  if (verdict.cause == Cause::kReceiveTooSmall)
-    verdict.explanation += fmt::format(" of {} bytes", qp.receive.capacity);
-  return verdict;
+  const bool is_about_length =
+      rejection.cause == transport::Cause::kWrongMtu || rejection.cause == transport::Cause::kBadLength;
+  if (const std::optional<Verdict> verdict = is_about_length ? compare_mtus(qp, peer) : std::nullopt)
+    return *verdict;
+  return judge_rejection(device, qp.qpn, rejection, opcode_of(qp, rejection));
 }
 
 Verdict judge_want_of_receives(const Peer& peer) {
@@ -73,8 +87,9 @@ Verdict judge_want_of_receives(const Peer& peer) {
 
 /// For a NAK. Only a peer of ours can tell more than its code does.
 Verdict judge_nak(const QpContext& qp, Status status, const Peer& peer, const Incident* peer_failure) {
-  if (peer_failure != nullptr && peer.qp != nullptr && peer.qp->failure.rejection)
-    return {peer_failure->verdict.cause, peer_failure->verdict.explanation, peer.qp->failure.reason};
+  if (peer_failure != nullptr && peer_failure->has_sent_nak)
+    return {peer_failure->verdict.cause, peer_failure->verdict.explanation,
+            peer.qp != nullptr ? peer.qp->failure.reason : ""};
   if (status == Status::kRemoteAccessError)
     return {Cause::kRemoteAccess,
             "the peer refuses the rkey, the range or the rights, and does not say which"};
@@ -84,41 +99,6 @@ Verdict judge_nak(const QpContext& qp, Status status, const Peer& peer, const In
           fmt::format("the peer refuses the request as invalid: check its qp_access_flags, the size of its "
                       "receive, and that its path_mtu is {} too",
                       qp.mtu())};
-}
-
-std::optional<Verdict> judge_drop(const device::Device& device, const transport::Drop& drop) {
-  const wire::TransportHeaders& headers = drop.headers;
-  const auto verdict = [&](Cause cause, std::string explanation) {
-    return Verdict{cause, std::move(explanation), std::string{describe(drop.reason)}};
-  };
-  if (drop.rejection) return judge_rejection(device, *drop.rejection, &headers);
-  switch (drop.reason) {
-    case Counter::kDropBadQkey:
-      return verdict(Cause::kQkeyMismatch,
-                     fmt::format("they have the Q_Key {:#010x}, and this QP has {:#010x}", headers.deth.qkey,
-                                 drop.own_value));
-    case Counter::kDropBadPkey:
-      return verdict(Cause::kPkeyMismatch, fmt::format("they have the P_Key {:#06x}, and this QP has {:#06x}",
-                                                       headers.bth.pkey, drop.own_value));
-    case Counter::kDropUnknownQp:
-      return verdict(Cause::kWrongQpNumber, fmt::format("{} has no such QP", device.name()));
-    case Counter::kDropWrongTransport: return verdict(Cause::kWrongQpNumber, "this QP is of another type");
-    case Counter::kDropQpState: {
-      const auto state = static_cast<abi::QpState>(drop.own_value);
-      return verdict(state == abi::QpState::kError ? Cause::kPeerGone : Cause::kPeerNotReady,
-                     fmt::format("this QP was in {}", state));
-    }
-    case Counter::kDropWrongPeer:
-    case Counter::kDropWrongPort:
-    case Counter::kDropWrongIp:
-      return verdict(Cause::kWrongGid, fmt::format("they go from {} to {}, which is not this QP's path",
-                                                   drop.source, drop.destination));
-    case Counter::kDropBadIcrc: return verdict(Cause::kBadIcrc, "they have a wrong ICRC");
-    case Counter::kDropLinkDown: return verdict(Cause::kLinkDown, "the port was down");
-    case Counter::kDropByRule: return verdict(Cause::kLoss, "a fault rule says so");
-    case Counter::kDropQueueFull: return verdict(Cause::kLoss, "a queue was full");
-    default: return std::nullopt;
-  }
 }
 
 }  // namespace
@@ -134,13 +114,12 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
     incident.status = describe(*failure.status);
     incident.verdict = judge_send(device, pair, *failure.status);
   } else if (failure.rejection) {
-    const wire::Packet* packet = qp.arrival.packet;
-    incident.operation =
-        fmt::format("the peer's {}", packet != nullptr ? packet->opcode().name() : "request");
+    const std::optional<wire::Opcode> opcode = opcode_of(qp, *failure.rejection);
+    incident.operation = fmt::format("the peer's {}", opcode ? opcode->name() : "request");
+    incident.has_sent_nak = true;
     incident.status = describe(wire::Syndrome::nak(consequence_of(failure.rejection->cause).nak));
     incident.psn = failure.rejection->psn;
     incident.verdict = judge_refusal(device, qp, *failure.rejection, Peer::of(qp, devices_));
-    incident.is_orderly |= failure.rejection->fault == memory::Fault::kClientGone;
   } else {
     incident.status = describe(abi::EventType::kQpFatal);
     incident.verdict = {failure.is_injected ? Cause::kInjected : Cause::kFatalEvent, failure.reason};
@@ -148,25 +127,30 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
   return incident;
 }
 
+const Incident* Examiner::failure_of(const Peer& peer, const QpContext& qp) const {
+  const bool may_have_failed = peer.qp != nullptr ? !peer.qp->failure.reason.empty() : peer.device != nullptr;
+  const Incident* failure = may_have_failed ? earlier_(peer.device->name(), peer.qpn) : nullptr;
+  return failure != nullptr && (peer.qp != nullptr || failure->peer_qpn == qp.qpn) ? failure : nullptr;
+}
+
 Verdict Examiner::judge_send(const device::Device& device, const transport::QueuePair& pair,
                              Status status) const {
   const QpContext& qp = pair.context();
-  const Peer peer = Peer::of(qp, devices_);
-  const bool may_have_failed = peer.qp != nullptr ? !peer.qp->failure.reason.empty() : peer.device != nullptr;
-  const Incident* peer_failure = may_have_failed ? earlier_(peer.device->name(), peer.qpn) : nullptr;
-  if (peer.qp == nullptr && peer_failure != nullptr && peer_failure->peer_qpn != qp.qpn)
-    peer_failure = nullptr;
   const transport::SendWork* work = qp.send_queue.oldest();
-  const transport::WorkFailure* local = work != nullptr && work->failure ? &*work->failure : nullptr;
-  if (local != nullptr)
-    return {local->fault ? cause_of(*local->fault) : Cause::kBadWork,
-            fmt::format("{} refuses the work request: {}", device.name(), local->reason)};
+  if (work != nullptr && work->failure && work->failure->status == status)
+    return judge_local_failure(device, qp, *work, *work->failure);
+
+  const Peer peer = Peer::of(qp, devices_);
+  const bool is_for_want_of_answer = status == Status::kRetryExceeded || status == Status::kRnrRetryExceeded;
+  if (is_for_want_of_answer && peer.qp != nullptr && peer.qp->events.has_departed())
+    return blame(Cause::kPeerGone, "the program of {} has exited", peer.name());
   switch (status) {
-    case Status::kRetryExceeded: return judge_silence(pair, peer, peer_failure, devices_);
+    case Status::kRetryExceeded:
+      return judge_silence(pair, peer, failure_of(peer, qp), devices_).value_or(unexplained_loss());
     case Status::kRnrRetryExceeded: return judge_want_of_receives(peer);
     case Status::kRemoteAccessError:
     case Status::kRemoteInvalidRequest:
-    case Status::kRemoteOperationError: return judge_nak(qp, status, peer, peer_failure);
+    case Status::kRemoteOperationError: return judge_nak(qp, status, peer, failure_of(peer, qp));
     default:
       return compare_mtus(qp, peer).value_or(
           Verdict{status == Status::kLocalLengthError ? Cause::kMtuMismatch : Cause::kBadResponse,
@@ -176,43 +160,21 @@ Verdict Examiner::judge_send(const device::Device& device, const transport::Queu
 
 std::optional<Incident> Examiner::stall(const device::Device& device, const transport::QueuePair& pair,
                                         Time now) const {
+  const QpContext& qp = pair.context();
   const std::optional<transport::RequesterView> requester = pair.requester();
   if (!requester || requester->attempts == 0 || now - requester->waiting_since < kLeastStall)
-    return std::nullopt;
-  Incident incident = about(device, pair.context(), Incident::Kind::kStall, now);
-  add_oldest_send(pair, incident);
-  incident.verdict = judge_send(
-      device, pair, requester->is_refused_for_receive ? Status::kRnrRetryExceeded : Status::kRetryExceeded);
-  return incident;
-}
+    return lost_path(device, qp, now);
 
-std::vector<Incident> Examiner::drops(const device::Device& device) {
-  std::vector<Incident> incidents;
-  for (const device::Port& port : device.ports()) {
-    port.drops.for_each([&](const transport::Drop& drop) {
-      const wire::Bth& bth = drop.headers.bth;
-      const bool is_datagram = bth.opcode.service() == wire::Service::kUd;
-      if ((!is_datagram && bth.opcode.service() != wire::Service::kUc) || bth.dest_qp == wire::kManagementQp)
-        return;
-      const bool was_leaving = !port.has_address(drop.destination) && port.has_address(drop.source);
-      const wire::Qpn sender = drop.headers.deth.source_qp;
-      const std::optional<Verdict> verdict = judge_drop(device, drop);
-      if (!verdict) return;
-      incidents.push_back(
-          {.kind = Incident::Kind::kDrops,
-           .verdict = *verdict,
-           .device = device.name(),
-           .qpn = was_leaving ? sender : bth.dest_qp,
-           .type = is_datagram ? abi::QpType::kUd : abi::QpType::kUc,
-           .peer = was_leaving ? drop.destination : drop.source,
-           .peer_qpn = was_leaving ? bth.dest_qp : sender,
-           .operation = fmt::format("{} {}", was_leaving ? "its own" : "the peer's", bth.opcode.name()),
-           .psn = bth.psn,
-           .attempts = drop.packets,
-           .time = drop.last_time});
-    });
-  }
-  return incidents;
+  const Peer peer = Peer::of(qp, devices_);
+  const std::optional<Verdict> verdict = requester->is_refused_for_receive
+                                             ? judge_want_of_receives(peer)
+                                             : judge_silence(pair, peer, failure_of(peer, qp), devices_);
+  // Its packet or the answer is only waiting for its turn in a busy daemon.
+  if (!verdict && requester->attempts == 1) return std::nullopt;
+  Incident incident = about(device, qp, Incident::Kind::kStall, now);
+  add_oldest_send(pair, incident);
+  incident.verdict = verdict.value_or(unexplained_loss());
+  return incident;
 }
 
 Incident Examiner::refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,

@@ -6,7 +6,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/refusal.hpp"
 #include "emulator/device/device.hpp"
-#include "emulator/diagnosis/incident.hpp"
+#include "emulator/diagnosis/peer.hpp"
 #include "emulator/rdmacm/id.hpp"
 
 namespace rocemu::diagnosis {
@@ -22,10 +22,11 @@ class Examiner {
 
   /// At the moment when the QP says so, while its work is still there.
   Incident failure(const device::Device& device, const transport::QueuePair& pair) const;
-  /// Nothing unless the QP has been trying one packet for a while.
+  /// Nothing unless the QP has been trying one packet for a while, or has lost its path.
   std::optional<Incident> stall(const device::Device& device, const transport::QueuePair& pair,
                                 Time now) const;
-  /// One for each flow of UC or UD packets that the device has lately dropped.
+  /// One for each flow that the device has lately dropped packets of, unless a QP of this daemon tells of
+  /// that.
   static std::vector<Incident> drops(const device::Device& device);
 
   /// Of `ibv_modify_qp`.
@@ -39,6 +40,8 @@ class Examiner {
   std::optional<Incident> stall(const rdmacm::Id& id) const;
 
  private:
+  /// Null unless the peer is ours and has failed.
+  const Incident* failure_of(const Peer& peer, const transport::QpContext& qp) const;
   Verdict judge_send(const device::Device& device, const transport::QueuePair& pair,
                      abi::Status status) const;
 

@@ -1,6 +1,8 @@
 // One thing that has gone wrong, with all that is known about it.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <string>
 #include <vector>
 
@@ -39,17 +41,19 @@ enum class Cause : std::uint8_t {
   kInjected,
   kRejected,
   kRefused,
+  kVlanMismatch,
+  kBadPacket,
 };
 
 constexpr std::string_view describe(Cause cause) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"wrong-qp-number",   "wrong-gid",     "no-neighbour", "psn-mismatch",  "mtu-mismatch",
-       "peer-not-ready",    "no-receive",    "bad-key",      "bad-range",     "missing-right",
-       "qkey-mismatch",     "pkey-mismatch", "bad-icrc",     "loss",          "link-down",
-       "peer-gone",         "peer-failed",   "no-answer",    "remote-access", "invalid-request",
-       "receive-too-small", "bad-work",      "bad-response", "fatal-event",   "injected",
-       "rejected",          "refused"});
-  static_assert(kNames.size() == static_cast<std::size_t>(Cause::kRefused) + 1);
+      {"wrong-qp-number",   "wrong-gid",     "no-neighbour",  "psn-mismatch",  "mtu-mismatch",
+       "peer-not-ready",    "no-receive",    "bad-key",       "bad-range",     "missing-right",
+       "qkey-mismatch",     "pkey-mismatch", "bad-icrc",      "loss",          "link-down",
+       "peer-gone",         "peer-failed",   "no-answer",     "remote-access", "invalid-request",
+       "receive-too-small", "bad-work",      "bad-response",  "fatal-event",   "injected",
+       "rejected",          "refused",       "vlan-mismatch", "bad-packet"});
+  static_assert(kNames.size() == static_cast<std::size_t>(Cause::kBadPacket) + 1);
   return kNames.at(static_cast<std::size_t>(cause));
 }
 
@@ -61,16 +65,28 @@ struct Verdict {
   std::string peer_reason{};
 };
 
+template <typename... Arguments>
+Verdict blame(Cause cause, fmt::format_string<Arguments...> text, Arguments&&... arguments) {
+  return {cause, fmt::format(text, std::forward<Arguments>(arguments)...)};
+}
+
+/// Such as "1 packet" and "3 packets".
+inline std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 struct Incident {
   enum class Kind : std::uint8_t {
     /// A QP has failed, or was refused a change of state.
     kFailure,
     /// A QP is still trying.
     kStall,
-    /// Packets of UC or UD, whose loss no program is told of.
+    /// Packets of whose loss no program of this daemon is told.
     kDrops,
     /// Of rdma_cm.
     kConnection,
+    /// A port has changed under a QP, so that some or all of its packets can no longer pass.
+    kPath,
   };
 
   Kind kind{};
@@ -90,16 +106,19 @@ struct Incident {
   std::vector<transport::PacketHistory::Entry> packets{};
   /// On the same clock as those.
   Time time{};
-  /// The peer was already disconnecting, so this is no news to the program.
+  /// It is no news to the program, or may do it no harm, so `run` does not print it.
   bool is_orderly = false;
   /// The QP has entered ERR or SQE, which a refused change of state does not do.
   bool has_stopped_qp = false;
-  /// Of a stall: the program has gone, or has given the QP up.
+  /// It has done so on refusing a request of its peer.
+  bool has_sent_nak = false;
+  /// Of a stall or a lost path: the program has gone, or has given the QP up.
   bool has_ended = false;
 };
 
 constexpr std::string_view describe(Incident::Kind kind) {
-  constexpr auto kNames = std::to_array<std::string_view>({"failure", "stall", "drops", "connection"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"failure", "stall", "drops", "connection", "path"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -25,15 +25,4 @@ struct Peer {
 /// Whether `one` sends to `other`.
 bool aims_at(const transport::QpContext& one, const transport::QpContext& other);
 
-/// For a QP whose retries bring no answer. `peer_failure` is what was found when the peer failed, or null.
-Verdict judge_silence(const transport::QueuePair& pair, const Peer& peer, const Incident* peer_failure,
-                      Devices devices);
-
-/// For a request that the QP has refused. `headers` are the request's, or null if they are no longer at hand.
-Verdict judge_rejection(const device::Device& device, const transport::Rejection& rejection,
-                        const wire::TransportHeaders* headers);
-
-/// The cause that a fault in the use of a key stands for.
-Cause cause_of(memory::Fault fault);
-
 }  // namespace rocemu::diagnosis

@@ -1,6 +1,7 @@
 // Why a QP's packets get no answer. What is wrong for good is looked for first, and loss is what remains.
 #include "emulator/abi/names.hpp"
-#include "emulator/diagnosis/peer.hpp"
+#include "emulator/diagnosis/verdicts.hpp"
+#include "wire/congestion.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::diagnosis {
@@ -9,35 +10,29 @@ namespace {
 using transport::Counter;
 using Finding = std::optional<Verdict>;
 
-template <typename... Arguments>
-Verdict blame(Cause cause, fmt::format_string<Arguments...> text, Arguments&&... arguments) {
-  return {cause, fmt::format(text, std::forward<Arguments>(arguments)...)};
-}
-
 class Silence {
  public:
   Silence(const transport::QueuePair& pair, const Peer& peer, const Incident* peer_failure, Devices devices)
-      : qp_{pair.context()},
+      : pair_{pair},
+        qp_{pair.context()},
         requester_{pair.requester().value_or(transport::RequesterView{})},
         has_served_{pair.responder().value_or(transport::ResponderView{}).msn > 0},
         peer_{peer},
         peer_failure_{peer_failure},
         devices_{devices} {}
 
-  Verdict judge() const {
-    const transport::Drop* at_peer =
-        peer_.port != nullptr ? worst_drop(*peer_.port, qp_.route.source, peer_.qpn) : nullptr;
-    Verdict verdict = find_cause(at_peer);
-    if (at_peer != nullptr && verdict.peer_reason.empty())
-      verdict.peer_reason = fmt::format("{} has dropped {} from this QP under {}", peer_.device->name(),
-                                        packets(*at_peer), at_peer->reason);
+  Finding judge() const {
+    const transport::Drop* at_peer = worst_drop(peer_.port, Way::kGoing);
+    Finding verdict = find_cause(at_peer);
+    if (verdict && at_peer != nullptr && verdict->peer_reason.empty())
+      verdict->peer_reason = fmt::format("{} has dropped {} from this QP under {}", peer_.device->name(),
+                                         count_of(at_peer->packets, "packet"), at_peer->reason);
     return verdict;
   }
 
  private:
-  static std::string packets(const transport::Drop& drop) {
-    return fmt::format("{} packet{}", drop.packets, drop.packets == 1 ? "" : "s");
-  }
+  enum class Way : std::uint8_t { kGoing, kComing };
+
   /// A peer that had not got this QP's ACKs would have sent its requests again.
   bool has_worked() const {
     return requester_.acknowledged_packets > 0 ||
@@ -47,39 +42,60 @@ class Silence {
     return drop != nullptr ? drop->weight_since(requester_.waiting_since) : std::pair{0L, Time::min()};
   }
 
-  Verdict find_cause(const transport::Drop* at_peer) const {
-    if (const Finding found = check_links()) return *found;
-    if (const Finding found = peer_.device != nullptr ? check_own_peer() : check_foreign_peer())
-      return *found;
-    const transport::Drop* coming = worst_drop(*qp_.port, peer_.address, qp_.qpn);
-    const transport::Drop* answers =
-        peer_.port != nullptr ? worst_drop(*peer_.port, peer_.address, qp_.qpn) : nullptr;
-    const transport::Drop* going = worst_drop(*qp_.port, qp_.route.source, peer_.qpn);
+  Finding find_cause(const transport::Drop* at_peer) const {
+    if (const Finding found = check_links()) return found;
+    if (const Finding found = peer_.device != nullptr ? check_own_peer(at_peer) : std::nullopt) return found;
+    if (const Finding found = check_drops()) return found;
+    if (const Finding found = check_held_frames()) return found;
+    if (peer_.device != nullptr) return check_unread_frames();
+    Verdict verdict = judge_silent_wire(pair_, peer_, has_worked());
+    // Whose frames those were is not known, so they are not given as the cause.
+    if (const Finding unread = check_unread_frames())
+      verdict.explanation += "; meanwhile, " + unread->explanation;
+    return verdict;
+  }
 
-    if (const transport::Drop* worst = std::ranges::max({at_peer, coming, going, answers}, {},
-                                                        [&](auto* drop) { return weight(drop); })) {
-      if (const Finding found = explain(*worst, worst == coming || worst == answers)) return *found;
+  Finding check_drops() const {
+    Finding verdict;
+    const transport::Drop* worst = nullptr;
+    for (const auto& [device, port] :
+         {std::pair{peer_.device, peer_.port}, std::pair{&own_device(), &own_port_}}) {
+      for (const Way way : {Way::kGoing, Way::kComing}) {
+        const transport::Drop* drop = worst_drop(port, way);
+        const Finding found =
+            weight(drop) > weight(worst) ? explain(*device, *port, *drop, way) : std::nullopt;
+        if (!found) continue;
+        verdict = found;
+        worst = drop;
+      }
     }
-    if (const std::size_t held =
-            own_port_.held_frames() +
-            (peer_.port != nullptr && peer_.port != &own_port_ ? peer_.port->held_frames() : 0);
-        held > 0)
-      return blame(Cause::kLoss,
-                   "a fault rule or the switch's queue is holding back {} packet{}, for longer than timeout "
-                   "and retry_cnt allow",
-                   held, held == 1 ? "" : "s");
-    if (peer_.device != nullptr)
-      return blame(Cause::kLoss,
-                   "both QPs are set up alike, so the packets or their answers were lost or held up for "
-                   "longer than timeout and retry_cnt allow");
-    if (has_worked())
-      return blame(
-          Cause::kLoss,
-          "the peer has answered before, so the packets or their answers were lost, or its QP is gone");
-    return blame(Cause::kNoAnswer,
-                 "nothing has ever come back from {}: check dest_qp_num, the GIDs and the P_Key, and that "
-                 "the peer is in RTR",
-                 peer_.name());
+    return verdict;
+  }
+
+  Finding check_held_frames() const {
+    if (!own_device().has_rules() && !own_port_.has_finite_queue()) return std::nullopt;
+    const std::size_t held =
+        own_port_.held_frames() +
+        (peer_.port != nullptr && peer_.port != &own_port_ ? peer_.port->held_frames() : 0);
+    if (held == 0) return std::nullopt;
+    return blame(
+        Cause::kLoss,
+        "a fault rule or the switch's queue is holding back {}, for longer than timeout and retry_cnt allow",
+        count_of(held, "packet"));
+  }
+
+  Finding check_unread_frames() const {
+    for (const device::Port* port : {&own_port_, peer_.port}) {
+      if (port == nullptr) continue;
+      for (const auto& [reason, unread] : port->drops.unread()) {
+        if (unread.last_time >= requester_.waiting_since) return judge_unread(*port, reason, unread.frames);
+      }
+    }
+    return std::nullopt;
+  }
+
+  const device::Device& own_device() const {
+    return **std::ranges::find(devices_, own_port_.guid(), &device::Device::guid);
   }
 
   Finding check_links() const {
@@ -88,26 +104,36 @@ class Silence {
       if (port != nullptr && !port->is_up)
         return blame(Cause::kLinkDown, "port {} of {} is down", port->number, port->device_name);
     }
-    if (qp_.port->reach(peer_.address) == wire::Reach::kReachable) return std::nullopt;
+    if (!own_port_.has_address(qp_.route.source)) return judge_port_change(qp_);
+    if (const Finding found = check_link_mtu(pair_)) return found;
+    if (qp_.port->reach(peer_.address, qp_.route.source) != wire::Reach::kUnreachable) return std::nullopt;
     return blame(Cause::kNoNeighbour, "there is no route to {}, or its next hop does not answer",
                  peer_.address);
   }
 
-  Finding check_own_peer() const {
+  Finding check_own_peer(const transport::Drop* at_peer) const {
     if (peer_.device->is_removed())
       return blame(Cause::kPeerGone, "{} has been removed", peer_.device->name());
     if (const Finding found = has_worked() ? std::nullopt : check_for_better_peer()) return found;
-    if (peer_.qp == nullptr && peer_failure_ != nullptr)
-      return check_failure(peer_failure_->status == describe(abi::Status::kRetryExceeded),
-                           peer_failure_->verdict.explanation);
-    if (peer_.qp == nullptr) {
-      if (has_worked())
-        return blame(Cause::kPeerGone, "{} has been destroyed, or its program has exited", peer_.name());
-      return blame(Cause::kWrongQpNumber, "{} has no QP {}: dest_qp_num is wrong, or that QP is gone",
-                   peer_.device->name(), peer_.qpn);
-    }
+    if (peer_.qp == nullptr) return check_missing_peer(at_peer);
     if (const Finding found = check_state(*peer_.qp)) return found;
     return check_terms(*peer_.qp);
+  }
+
+  Finding check_missing_peer(const transport::Drop* at_peer) const {
+    if (peer_failure_ != nullptr)
+      return check_failure(peer_failure_->status == describe(abi::Status::kRetryExceeded),
+                           peer_failure_->verdict.explanation);
+    // If no packet has found it missing, then it went only after whatever has stalled this QP.
+    if ((at_peer == nullptr || at_peer->reason != Counter::kDropUnknownQp) && check_drops())
+      return std::nullopt;
+    const std::optional<wire::Qpn> its_peer = peer_.device->destroyed_qps().peer_of(peer_.qpn);
+    if (has_worked() || its_peer == qp_.qpn || its_peer == wire::Qpn{})
+      return blame(Cause::kPeerGone, "{} has been destroyed, or its program has exited", peer_.name());
+    if (its_peer)
+      return blame(Cause::kWrongQpNumber, "{} is gone, and had the dest_qp_num {}", peer_.name(), *its_peer);
+    return blame(Cause::kWrongQpNumber, "{} has no QP {}: dest_qp_num is wrong, or that QP is long gone",
+                 peer_.device->name(), peer_.qpn);
   }
 
   /// A QP that names this one as its peer is most likely the one that was meant.
@@ -138,6 +164,8 @@ class Silence {
                    other.attributes.state);
     }
     if (!other.is_in_error()) return std::nullopt;
+    if (other.failure.reason.empty() && other.events.has_departed())
+      return blame(Cause::kPeerGone, "the program of {} has exited", peer_.name());
     if (other.failure.reason.empty())
       return blame(Cause::kPeerGone, "its program has moved {} to the error state", peer_.name());
     return check_failure(
@@ -178,53 +206,40 @@ class Silence {
     return std::nullopt;
   }
 
-  // An answer to a PSN that was never sent shows where the peer believes the stream to be.
-  Finding check_foreign_peer() const {
-    const std::optional<transport::PacketHistory::Entry>& reply = qp_.history.last_reply();
-    if (!reply || has_worked() ||
-        reply->psn.since(requester_.unacknowledged_psn) < requester_.outstanding_packets)
-      return std::nullopt;
-    const wire::Psn wanted = reply->psn + (reply->syndrome.kind() == wire::SyndromeKind::kAck ? 1 : 0);
-    if (wanted == requester_.unacknowledged_psn) return std::nullopt;
-    return blame(Cause::kPsnMismatch,
-                 "this QP's sq_psn is {}, but the peer's answers show that it expects {}",
-                 requester_.unacknowledged_psn, wanted);
-  }
-
   /// Of those since the QP last made progress. What only follows from a loss is left out.
-  const transport::Drop* worst_drop(const transport::LocalPort& port, const wire::IpAddress& source,
-                                    wire::Qpn qpn) const {
+  const transport::Drop* worst_drop(const device::Port* port, Way way) const {
+    if (port == nullptr) return nullptr;
     const transport::Drop* worst = nullptr;
-    port.drops.for_each(source, qpn, [&](const transport::Drop& drop) {
+    const auto consider = [&](const transport::Drop& drop) {
+      const wire::Opcode opcode = drop.headers.bth.opcode;
       const bool is_consequence =
           drop.reason == Counter::kDropStaleResponse || drop.reason == Counter::kDropOutOfSequenceResponse;
-      if (!is_consequence && drop.last_time >= requester_.waiting_since && weight(&drop) > weight(worst))
+      if (!is_consequence && opcode != wire::kCongestionNotice &&
+          drop.last_time >= requester_.waiting_since && weight(&drop) > weight(worst))
         worst = &drop;
-    });
+    };
+    if (way == Way::kGoing) {
+      port->drops.for_each(qp_.route.source, peer_.address, peer_.qpn, consider);
+    } else {
+      port->drops.for_each(peer_.address, qp_.route.source, qp_.qpn, consider);
+    }
     return worst;
   }
 
-  Finding explain(const transport::Drop& drop, bool is_from_peer) const {
-    const std::string what = fmt::format("{} {} this QP", packets(drop), is_from_peer ? "to" : "from");
-    switch (drop.reason) {
-      case Counter::kDropBadIcrc:
-        return blame(
-            Cause::kBadIcrc,
-            "{} came with a wrong ICRC: something on the way damages them, or the sender computes it wrongly",
-            what);
-      case Counter::kDropByRule: return blame(Cause::kLoss, "a fault rule has dropped {}", what);
-      case Counter::kDropQueueFull: return blame(Cause::kLoss, "a full queue has dropped {}", what);
-      case Counter::kDropLinkDown: return blame(Cause::kLinkDown, "{} met a port that was down", what);
-      case Counter::kDropBadPkey:
-        return blame(Cause::kPkeyMismatch, "{} had the P_Key {:#06x}, where {:#06x} is expected", what,
-                     drop.headers.bth.pkey, drop.own_value);
-      case Counter::kDropQpState:
-        if (static_cast<abi::QpState>(drop.own_value) >= abi::QpState::kReadyToReceive) return std::nullopt;
-        return blame(Cause::kPeerNotReady, "{} came before {} was in RTR", what, peer_.name());
-      default: return std::nullopt;
-    }
+  static Finding explain(const device::Device& device, const device::Port& port, const transport::Drop& drop,
+                         Way way) {
+    // A request that came to this QP too early says nothing about why its own get no answer, and a peer in
+    // ERR has been judged by its failure.
+    const bool is_beside_the_point =
+        drop.reason == Counter::kDropQpState &&
+        (way == Way::kComing || static_cast<abi::QpState>(drop.own_value) == abi::QpState::kError);
+    if (is_beside_the_point || drop.reason == Counter::kDropUnknownQp) return std::nullopt;
+    return judge_drop(
+        device, port, drop,
+        fmt::format("{} {} this QP", count_of(drop.packets, "packet"), way == Way::kComing ? "to" : "from"));
   }
 
+  const transport::QueuePair& pair_;
   const transport::QpContext& qp_;
   const device::Port& own_port_ = static_cast<const device::Port&>(*qp_.port);
   transport::RequesterView requester_;
@@ -236,8 +251,8 @@ class Silence {
 
 }  // namespace
 
-Verdict judge_silence(const transport::QueuePair& pair, const Peer& peer, const Incident* peer_failure,
-                      Devices devices) {
+std::optional<Verdict> judge_silence(const transport::QueuePair& pair, const Peer& peer,
+                                     const Incident* peer_failure, Devices devices) {
   return Silence{pair, peer, peer_failure, devices}.judge();
 }
 

@@ -31,7 +31,8 @@ bool is_hit(RuleSet::Entry& entry, Flows::Identity identity) {
                             : (!rule.nth && !rule.burst) || entry.matches == rule.nth.value_or(1);
     if (!starts) return false;
     if (entry.left_in_burst.size() == Flows::kMostFlows) entry.left_in_burst.clear();
-    if (rule.burst > 1) entry.left_in_burst.emplace(scope, *rule.burst - 1);
+    if (const std::uint64_t left = rule.burst.value_or(1) - 1; left > 0)
+      entry.left_in_burst.emplace(scope, left);
   }
   ++entry.hits;
   return true;

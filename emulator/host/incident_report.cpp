@@ -39,7 +39,7 @@ Json incident_json(const Recorded& recorded) {
           {"last_reply", incident.last_reply ? packet_json(*incident.last_reply, incident.time) : Json{}},
           {"peer_reason", text_or_null(incident.verdict.peer_reason)},
           {"packets", packets},
-          {"has_ended", incident.kind != diagnosis::Incident::Kind::kStall || incident.has_ended}};
+          {"has_ended", incident.has_ended}};
 }
 
 }  // namespace rocemu::host

@@ -30,8 +30,7 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net:
       wire_{link,
             layer,
             {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
-             .on_loss = [this](auto loss, std::uint64_t frames,
-                               Bytes /*frame*/) { port_->counters.add(counter_of(loss), frames); },
+             .on_loss = std::bind_front(&WireAdapter::note_loss, this),
              .on_frame = [this](Bytes frame) { record(frame); }}} {
   config.mac = link.state().mac;
   config.is_up = false;
@@ -39,6 +38,7 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net:
   config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
   config.probe = std::bind_front(&net::WirePort::reach, &wire_);
   config.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
+  config.find_arp_rival = std::bind_front(&net::IpLayer::arp_rival, &layer);
   config.on_membership = std::bind_front(&net::WirePort::set_membership, &wire_);
   device_ = &install(std::move(config), wire_).device;
   port_ = &device_->ports().back();
@@ -52,6 +52,7 @@ void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpA
                                   .mtu = std::max(mtu, wire::kMinMtu),
                                   .is_up = link.is_up && mtu != 0,
                                   .interface = link.interface};
+  port_->link_mtu = link.mtu;
   if (!device_->update_port(*port_, status)) return;
   const std::string name = port_->number == abi::kFirstPort
                                ? device_->name()
@@ -62,6 +63,19 @@ void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpA
   const auto has_no_gid = [&](const wire::IpAddress& address) { return !port_->has_address(address); };
   if (std::ranges::any_of(addresses, has_no_gid))
     os::log(os::LogLevel::kWarn, fmt::format("{} has more addresses than its GID table holds", name));
+}
+
+void WireAdapter::note_loss(net::WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
+  const Counter reason = counter_of(loss);
+  wire::Packet packet;
+  if (frame.empty()) {
+    port_->drop_unread(reason, frames, device_->now());
+  } else if (parse(frame, packet)) {
+    // ARP or ICMP, whose loss shows as a neighbour that does not answer.
+    port_->counters.add(reason, frames);
+  } else {
+    port_->drop(reason, packet, device_->now());
+  }
 }
 
 // Peers do not wait as the built-in switch can, so a slow file gets gaps.

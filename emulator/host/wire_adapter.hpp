@@ -21,6 +21,7 @@ class WireAdapter {
 
  private:
   void follow(const net::LinkState& link, const std::vector<wire::IpAddress>& addresses);
+  void note_loss(net::WirePort::Loss loss, std::uint64_t frames, Bytes frame);
   void record(Bytes frame);
 
   std::uint32_t largest_mtu_;

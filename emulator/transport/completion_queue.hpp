@@ -43,6 +43,8 @@ class CompletionQueue : private CqSetup {
   CompletionQueue& operator=(const CompletionQueue&) = delete;
   ~CompletionQueue() { stop_holding(); }
 
+  using CqSetup::depth;
+
   void push(abi::Completion completion, bool solicited);
   /// The client polls the ring's index, so each store to that takes the line away from it. While one of these
   /// lives, completions are published together.

@@ -128,8 +128,10 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
   record.packets_sent += emitted.packets;
   std::optional<Failure> failure;
   if (emitted.fault) {
-    failure = {
-        .psn = reply.psn + record.packets_sent, .fault = *emitted.fault, .was_answered = record.answered};
+    failure = {.psn = reply.psn + record.packets_sent,
+               .fault = *emitted.fault,
+               .memory = reply.memory,
+               .was_answered = record.answered};
   }
   if (failure || record.packets_sent == packets) retire(record);
   return failure;

@@ -16,6 +16,7 @@ class FetchReplies {
   struct Failure {
     wire::Psn psn;
     memory::Fault fault{};
+    abi::Segment memory{};
     /// The read had been answered in full before, so the peer may no longer be waiting for it.
     bool was_answered = false;
   };

@@ -7,7 +7,7 @@ using wire::Family;
 
 InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
   const wire::Opcode opcode = packet.opcode();
-  if (const auto cause = check(packet)) return Rejection{.cause = *cause, .psn = packet.psn()};
+  if (const Outcome rejection = check(packet)) return rejection;
 
   // A write only needs a receive for its immediate, and shows that in its last packet.
   const bool is_send = opcode.family() == Family::kSend;
@@ -18,15 +18,21 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
     if (const Outcome rejection = start(packet)) return rejection;
   }
   if (is_send && staged_.received() + packet.payload.size() > qp_.receive.capacity) {
-    return Rejection{.cause = Cause::kReceiveTooSmall, .psn = packet.psn()};
+    return Rejection{.cause = Cause::kReceiveTooSmall,
+                     .psn = packet.psn(),
+                     .size = staged_.received() + packet.payload.size(),
+                     .limit = qp_.receive.capacity};
   }
   if (const std::optional<std::uint64_t> address = is_send ? place_for_carried(packet) : std::nullopt) {
     carry(packet, *address);
     return std::nullopt;
   }
   const std::uint64_t offset = staged_.received();
-  if (const auto fault = staged_.add(domain(), buffer(), packet.payload))
-    return rejection_at(mark(), offset, *fault);
+  if (const auto fault = staged_.add(domain(), buffer(), packet.payload)) {
+    Rejection rejection = rejection_at(mark(), offset, *fault);
+    if (is_send) rejection.target = qp_.receive.sge_at_fault(domain());
+    return rejection;
+  }
   return opcode.ends_message() ? finish(packet) : std::nullopt;
 }
 
@@ -35,27 +41,30 @@ void InboundMessage::abandon() {
   staged_.start_message();
 }
 
-std::optional<Cause> InboundMessage::check(const wire::Packet& packet) const {
+InboundMessage::Outcome InboundMessage::check(const wire::Packet& packet) const {
   const wire::Opcode opcode = packet.opcode();
-  if (opcode.starts_message() ? in_progress() : opcode.family() != family_) return Cause::kOpcodeOutOfOrder;
-  if (opcode.family() == Family::kWrite && !qp_.attributes.access.has(abi::Access::kRemoteWrite)) {
-    return Cause::kNotEnabled;
-  }
-  if (!has_legal_length(packet)) return Cause::kBadLength;
-  return std::nullopt;
+  if (opcode.starts_message() ? in_progress() : opcode.family() != family_)
+    return Rejection{.cause = Cause::kOpcodeOutOfOrder, .psn = packet.psn()};
+  if (opcode.family() == Family::kWrite && !qp_.attributes.access.has(abi::Access::kRemoteWrite))
+    return Rejection{.cause = Cause::kNotEnabled, .psn = packet.psn(), .rights = {abi::Access::kRemoteWrite}};
+  return check_length(packet);
 }
 
-bool InboundMessage::has_legal_length(const wire::Packet& packet) const {
+InboundMessage::Outcome InboundMessage::check_length(const wire::Packet& packet) const {
   const wire::Opcode opcode = packet.opcode();
   const std::size_t size = packet.payload.size();
-  if (opcode.ends_message() ? size > qp_.mtu() : size != qp_.mtu()) return false;
-  if (opcode.position() == wire::Position::kLast && size == 0) return false;
+  if (opcode.ends_message() ? size > qp_.mtu() : size != qp_.mtu())
+    return Rejection{.cause = Cause::kWrongMtu, .psn = packet.psn(), .size = size, .limit = qp_.mtu()};
 
+  const bool is_send = opcode.family() == Family::kSend;
   const std::uint64_t total = staged_.received() + size;
-  if (opcode.family() == Family::kSend) return total <= wire::kMaxMessageSize;
   const std::uint32_t announced = opcode.starts_message() ? packet.headers.reth.length : target_.length;
-  return announced <= wire::kMaxMessageSize &&
-         (opcode.ends_message() ? total == announced : total < announced);
+  const bool fits = is_send ? total <= wire::kMaxMessageSize
+                            : announced <= wire::kMaxMessageSize &&
+                                  (opcode.ends_message() ? total == announced : total < announced);
+  if (fits && (opcode.position() != wire::Position::kLast || size != 0)) return std::nullopt;
+  return Rejection{
+      .cause = Cause::kBadLength, .psn = packet.psn(), .size = total, .limit = is_send ? 0 : announced};
 }
 
 InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
@@ -101,7 +110,10 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
   if (const auto fault = invalidates
                              ? qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
                              : std::nullopt)
-    return Rejection{.cause = Cause::kBadInvalidation, .psn = last.psn(), .fault = fault};
+    return Rejection{.cause = Cause::kBadInvalidation,
+                     .psn = last.psn(),
+                     .fault = fault,
+                     .target = {.key = last.headers.ieth.rkey}};
 
   Ended& message = ended_.emplace_back(mark());
   if (!is_write() || last.opcode().has(Extension::kImmediate)) {
@@ -156,7 +168,9 @@ memory::Buffer InboundMessage::buffer() const {
 Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const {
   return {.cause = message.is_write ? Cause::kRemoteAccess : Cause::kReceiveFault,
           .psn = message.first_psn + (offset / qp_.mtu()),
-          .fault = fault};
+          .fault = fault,
+          .target = message.target,
+          .rights = {message.is_write ? abi::Access::kRemoteWrite : abi::Access::kLocalWrite}};
 }
 
 abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {

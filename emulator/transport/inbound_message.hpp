@@ -43,18 +43,23 @@ class InboundMessage {
     bool is_write = false;
     std::uint64_t length = 0;
     std::size_t staged_end = 0;
+    /// A write's target, or a receive's first SGE.
+    abi::Segment target{};
   };
   struct Ended : Mark {
     std::optional<abi::Completion> completion{};
     bool is_solicited = false;
   };
 
-  Mark mark() const { return {first_psn_, is_write(), staged_.received(), staged_.size()}; }
+  Mark mark() const {
+    return {first_psn_, is_write(), staged_.received(), staged_.size(),
+            is_write() ? target_ : qp_.receive.segments.front()};
+  }
   Outcome place_staged();
   void complete(const Ended& message);
   Rejection rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const;
-  std::optional<Cause> check(const wire::Packet& packet) const;
-  bool has_legal_length(const wire::Packet& packet) const;
+  Outcome check(const wire::Packet& packet) const;
+  Outcome check_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);
   /// Where the client is to put the payload, if its completion can carry that.
   std::optional<std::uint64_t> place_for_carried(const wire::Packet& packet);

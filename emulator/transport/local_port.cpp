@@ -30,6 +30,13 @@ std::optional<wire::VlanTag> with_priority(std::optional<wire::VlanTag> tag, uns
 
 }  // namespace
 
+void require_grh(const abi::AddressVector& vector) {
+  if (vector.is_global == 0)
+    throw abi::Refusal{
+        EINVAL,
+        "ah_attr.is_global is 0, but RoCE has no LIDs and needs a GID (for ibv_*_pingpong, add -g 0)"};
+}
+
 LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view field) {
   if (number < abi::kFirstPort || number > ports.size())
     throw abi::Refusal{EINVAL,
@@ -50,7 +57,9 @@ void LocalPort::trace_packet(std::string_view verb, wire::Qpn qpn, const wire::P
 
 Drop& LocalPort::note_drop(Counter reason, const wire::Packet& packet, Time now) {
   trace_packet(describe(reason), packet.headers.bth.dest_qp, packet);
-  return drops.note(reason, packet, now);
+  Drop& drop = drops.note(reason, packet, now);
+  if (reason == Counter::kDropTooLarge) drop.own_value = link_mtu;
+  return drop;
 }
 
 std::uint8_t LocalPort::index_of(const wire::IpAddress& address) const {
@@ -84,6 +93,7 @@ void LocalPort::check_path(const abi::AddressVector& vector) const {
 }
 
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
+  require_grh(vector);
   if (vector.port != number)
     throw abi::Refusal{EINVAL, fmt::format("the address has port_num {}, and the QP sends from port {}",
                                            vector.port, number)};

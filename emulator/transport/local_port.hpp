@@ -24,6 +24,8 @@ struct LocalPort {
   std::vector<wire::IpAddress> gids{};
   /// The largest payload of one packet.
   std::uint32_t mtu = wire::kMaxMtu;
+  /// The largest IP packet that its link takes, if it is on a wire.
+  std::uint32_t link_mtu = 0;
   bool is_up = true;
   /// The kernel interface that it shares, if any.
   std::string interface{};
@@ -33,6 +35,8 @@ struct LocalPort {
   std::function<wire::Reach(const wire::IpAddress& destination, const wire::IpAddress& source)> probe{};
   /// For a port that is one of a host's several interfaces: whether the host's routes lead through it.
   std::function<bool(const wire::IpAddress&)> is_preferred_for{};
+  /// Gives another interface of the host that answers ARP for this port's addresses, if there is one.
+  std::function<std::optional<std::string>()> find_arp_rival{};
   std::vector<std::uint16_t> pkeys{wire::kDefaultPkey, wire::kDefaultPkey & ~wire::kFullMemberBit};
   Tuning tuning{};
   // The device gives it these two.
@@ -59,6 +63,13 @@ struct LocalPort {
     return note_drop(reason, packet, now);
   }
 
+  /// For frames that cannot be read, or that were never seen.
+  void drop_unread(Counter reason, std::uint64_t frames, Time now) {
+    counters.add(reason, frames);
+    drops.note_unread(reason, frames, now);
+  }
+
+  bool is_on_wire() const { return probe != nullptr; }
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};
   }
@@ -81,6 +92,10 @@ struct LocalPort {
   /// Throws a refusal that names the field at fault. The QP numbers only choose the UDP source port.
   wire::Route route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const;
 };
+
+/// Throws a refusal. This comes before any other check, since a program that means LIDs fills in nothing
+/// else.
+void require_grh(const abi::AddressVector& vector);
 
 /// A device's ports, from the first.
 using LocalPorts = std::span<LocalPort* const>;

@@ -54,7 +54,7 @@ void QpContext::migrate() {
   attributes.path = alternate.vector;
   attributes.port = alternate.vector.port;
   attributes.pkey_index = alternate.pkey_index;
-  attributes.timeout = static_cast<std::uint8_t>(alternate.timeout);
+  attributes.timeout = alternate.timeout;
   attributes.migration_state = abi::MigrationState::kMigrated;
   route = alternate_route;
   follow_attributes();

@@ -36,7 +36,8 @@ std::unique_ptr<Requester> make_requester(QpContext& qp) {
 Failure failure_from(const CompletionQueue& overrun) {
   if (overrun.is_broken_on_purpose())
     return {.reason = "one of its CQs was broken by `rocemu fault cq-error`", .is_injected = true};
-  return {"one of its CQs overran, because it was too small or was not polled"};
+  return {fmt::format("one of its CQs overran, because its {} entries are too few or it was not polled",
+                      overrun.depth)};
 }
 
 }  // namespace
@@ -172,7 +173,9 @@ void QueuePair::dispatch(const wire::Packet& packet, Time now) {
 
 void QueuePair::log_drop(Counter reason, LocalPort& port, Time now) const {
   Drop& drop = port.note_drop(reason, *context_.arrival.packet, now);
-  drop.rejection = context_.arrival.rejection;
+  // The rest of a message only follows its first packet, whose cause is the one to keep.
+  const std::optional<Rejection>& rejection = context_.arrival.rejection;
+  if (!drop.rejection || !rejection || rejection->cause != Cause::kRestOfMessage) drop.rejection = rejection;
   if (reason == Counter::kDropBadQkey) drop.own_value = context_.attributes.qkey;
   if (reason == Counter::kDropBadPkey) drop.own_value = context_.pkey();
   if (reason == Counter::kDropQpState) drop.own_value = static_cast<std::uint32_t>(context_.attributes.state);

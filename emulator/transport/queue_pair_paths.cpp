@@ -20,6 +20,7 @@ bool answers(const wire::Route& theirs, const wire::Route& ours) {
 
 wire::Route QueuePair::route_for(const abi::AddressVector& vector, std::uint32_t port,
                                  std::uint32_t remote_qpn) const {
+  require_grh(vector);
   if (wire::IpAddress{vector.destination}.is_multicast())
     throw abi::Refusal{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
   const LocalPort& from = find_port(context_.ports, port, "port_num");

@@ -132,6 +132,7 @@ RequesterView RcRequester::view() const {
           .unacknowledged_psn = psn_of(unacked_),
           .acknowledged_packets = unacked_,
           .outstanding_packets = sent_ - unacked_,
+          .largest_passed = largest_passed_,
           .outstanding_fetches = fetches_outstanding_,
           .attempts = attempts_,
           .waiting_since = waiting_since_,

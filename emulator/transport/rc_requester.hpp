@@ -78,6 +78,7 @@ class RcRequester final : public Requester {
   /// The position in the send queue of the work that holds `next_`.
   std::size_t cursor_ = 0;
   unsigned fetches_outstanding_ = 0;
+  std::uint32_t largest_passed_ = 0;
   Credits credits_;
 
   unsigned retries_left_;

@@ -191,6 +191,7 @@ bool RcRequester::acknowledge_before(std::uint64_t packet) {
 
 void RcRequester::advance_to(std::uint64_t packet) {
   unacked_ = packet;
+  largest_passed_ = std::max(largest_passed_, std::min(oldest().length, qp_.mtu()));
   next_ = std::max(next_, unacked_);
   if (unacked_ == oldest().end_packet) {
     if (oldest().is_fetch()) --fetches_outstanding_;

@@ -21,8 +21,18 @@ std::mutex& atomics_mutex() {
   return mutex;
 }
 
-Rejection denial(const wire::Packet& request, memory::Fault fault) {
-  return {.cause = Cause::kRemoteAccess, .psn = request.psn(), .fault = fault};
+abi::Segment target_of(const wire::Packet& request) {
+  const wire::AtomicEth& atomic = request.headers.atomic;
+  if (request.opcode().family() != Family::kAtomic) return segment_of(request.headers.reth);
+  return {.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
+}
+
+Rejection denial(const wire::Packet& request, abi::Flags<abi::Access> rights, memory::Fault fault) {
+  return {.cause = Cause::kRemoteAccess,
+          .psn = request.psn(),
+          .fault = fault,
+          .target = target_of(request),
+          .rights = rights};
 }
 
 }  // namespace
@@ -52,7 +62,9 @@ bool RcResponder::select_srq(const wire::Packet& request) {
 RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
   if (qp_.arrival.forced) return Rejection{.cause = *qp_.arrival.forced, .psn = request.psn()};
   if (request.opcode().has(wire::Extension::kXrcEth) && !select_srq(request))
-    return Rejection{.cause = Cause::kUnknownSrq, .psn = request.psn()};
+    return Rejection{.cause = Cause::kUnknownSrq,
+                     .psn = request.psn(),
+                     .target = {.key = request.headers.xrceth.srq_number}};
   const Family family = request.opcode().family();
   if (family == Family::kSend || family == Family::kWrite) return execute_data(request);
   if (const Outcome rejection = message_.place()) return rejection;
@@ -77,12 +89,15 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
 
 RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request,
                                               abi::Flags<abi::Access> rights) const {
-  const auto reject = [&](Cause cause) { return Rejection{.cause = cause, .psn = request.psn()}; };
+  const auto reject = [&](Cause cause, std::uint64_t limit = 0) {
+    return Rejection{
+        .cause = cause, .psn = request.psn(), .target = target_of(request), .rights = rights, .limit = limit};
+  };
   const wire::TransportHeaders& headers = request.headers;
   const bool has_word = request.opcode().family() == Family::kAtomicWrite;
   if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
   if (!rights.without(qp_.attributes.access).empty()) return reject(Cause::kNotEnabled);
-  if (!replies_.has_room()) return reject(Cause::kTooManyFetches);
+  if (!replies_.has_room()) return reject(Cause::kTooManyFetches, qp_.attributes.responder_resources);
   const bool has_legal_length =
       has_word ? request.payload.size() == wire::kAtomicSize && headers.reth.length == wire::kAtomicSize
                : request.payload.empty() && headers.reth.length <= wire::kMaxMessageSize;
@@ -103,7 +118,7 @@ RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteRead};
   if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
   if (const auto fault = qp_.domain->check(qp_.remote_buffer(segment_of(request.headers.reth), kRight)))
-    return denial(request, *fault);
+    return denial(request, kRight, *fault);
   accept_fetch(request, Counter::kReadsServed);
   return std::nullopt;
 }
@@ -112,7 +127,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteAtomic};
   if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
   const wire::AtomicEth& atomic = request.headers.atomic;
-  const abi::Segment word{.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
+  const abi::Segment word = target_of(request);
   const memory::Buffer target = qp_.remote_buffer(word, kRight);
 
   std::uint64_t original = 0;
@@ -121,7 +136,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
   if (!fault && result != original)
     fault = qp_.domain->write(target, std::as_bytes(std::span{&result, 1})).fault;
-  if (fault) return denial(request, *fault);
+  if (fault) return denial(request, kRight, *fault);
   accept_fetch(request, Counter::kAtomicsServed, original);
   return std::nullopt;
 }
@@ -134,7 +149,7 @@ RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& reque
   if (const auto fault =
           qp_.domain->write(qp_.remote_buffer(segment_of(request.headers.reth), kRight), request.payload)
               .fault)
-    return denial(request, *fault);
+    return denial(request, kRight, *fault);
   accept_fetch(request, Counter::kAtomicWritesServed);
   return std::nullopt;
 }
@@ -154,7 +169,7 @@ RcResponder::Outcome RcResponder::execute_flush(const wire::Packet& request) {
   const abi::Segment range = segment_of(request.headers.reth);
   const auto fault = qp_.domain->translate(range, qp_.remote_buffer(range, rights)).fault;
   if (fault && (fault != memory::Fault::kOutOfRange || feth.scope == Feth::kRange))
-    return denial(request, *fault);
+    return denial(request, rights, *fault);
   accept_fetch(request, Counter::kFlushesServed);
   return std::nullopt;
 }
@@ -257,7 +272,12 @@ void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBat
   }
   replies_.cancel_pending();
   // If a receive is held, it belongs to a later send.
-  fail({.cause = Cause::kRemoteAccess, .psn = failure.psn, .fault = failure.fault}, /*used_receive=*/false);
+  fail({.cause = Cause::kRemoteAccess,
+        .psn = failure.psn,
+        .fault = failure.fault,
+        .target = failure.memory,
+        .rights = {abi::Access::kRemoteRead}},
+       /*used_receive=*/false);
 }
 
 void RcResponder::emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const {

@@ -12,6 +12,14 @@
 
 namespace rocemu::transport {
 
+/// For a buffer whose use has failed: the first SGE that its key does not open, or else the first of all.
+inline std::size_t index_at_fault(const memory::ProtectionDomain& domain, const memory::Buffer& buffer) {
+  const auto found = std::ranges::find_if(buffer.segments, [&](const abi::Segment& sge) {
+    return sge.length != 0 && domain.translate(sge, buffer).fault;
+  });
+  return found != buffer.segments.end() ? static_cast<std::size_t>(found - buffer.segments.begin()) : 0;
+}
+
 /// A private copy of one receive.
 struct ReceiveWork {
   std::uint32_t tag = 0;
@@ -21,6 +29,9 @@ struct ReceiveWork {
 
   memory::Buffer buffer() const {
     return {.segments = std::span{segments}.first(segment_count), .rights = {abi::Access::kLocalWrite}};
+  }
+  abi::Segment sge_at_fault(const memory::ProtectionDomain& domain) const {
+    return segments.at(index_at_fault(domain, buffer()));
   }
 };
 

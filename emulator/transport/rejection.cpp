@@ -24,7 +24,10 @@ Consequence consequence_of(Cause cause) {
       return invalid("its opcode does not follow the one before", std::nullopt, kQpRequestError);
     case Cause::kAfterGap:
       return invalid("an earlier packet of its message was lost", std::nullopt, kQpRequestError);
-    case Cause::kBadLength:
+    case Cause::kRestOfMessage:
+      return invalid("an earlier packet of its message was refused", std::nullopt, kQpRequestError);
+    case Cause::kBadLength: return invalid("its length is wrong", Status::kLocalLengthError, kQpRequestError);
+    case Cause::kWrongMtu:
       return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError,
                      kQpRequestError);
     case Cause::kNotEnabled:

@@ -17,7 +17,11 @@ enum class Cause : std::uint8_t {
   kOpcodeOutOfOrder,
   /// Of UC: earlier packets of the message never came.
   kAfterGap,
+  /// Of UC: an earlier packet of the message was refused.
+  kRestOfMessage,
   kBadLength,
+  /// The payload is larger than the path MTU, or is smaller and does not end its message.
+  kWrongMtu,
   kNotEnabled,
   kMisalignedAtomic,
   kTooManyFetches,
@@ -36,6 +40,12 @@ struct Rejection {
   /// The first packet that was not executed.
   wire::Psn psn;
   std::optional<memory::Fault> fault{};
+  /// The memory that it names, or the receive's SGE at fault, and the rights that it needs there.
+  abi::Segment target{};
+  abi::Flags<abi::Access> rights{};
+  /// Where something is too large or too small: how large it is, and what it had to be.
+  std::uint64_t size = 0;
+  std::uint64_t limit = 0;
 };
 
 struct Consequence {

@@ -14,6 +14,8 @@ struct RequesterView {
   wire::Psn unacknowledged_psn = next_psn;
   std::uint64_t acknowledged_packets = 0;
   std::uint64_t outstanding_packets = 0;
+  /// The largest payload that is known to have passed, in either direction.
+  std::uint32_t largest_passed = 0;
   unsigned outstanding_fetches = 0;
   /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
   unsigned attempts = 0;

@@ -108,6 +108,8 @@ void check_values(const QpContext& qp, const abi::QpAttributes& next) {
   constexpr unsigned kLastExponent = 31;
   constexpr unsigned kMostRetries = 7;
   const std::size_t last_pkey = qp.port->pkeys.size() - 1;
+  if (next.alternate.names_two_ports != 0)
+    throw Refusal{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
   check_at_most("dest_qp_num", next.remote_qpn, wire::kMask24);
   check_at_most("pkey_index", next.pkey_index, last_pkey);
   check_at_most("alt_pkey_index", next.alternate.pkey_index, last_pkey);

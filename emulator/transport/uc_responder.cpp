@@ -14,7 +14,10 @@ void UcResponder::receive(const wire::Packet& request) {
     drop_if(Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()});
   } else if (skips_message_) {
     drop_if(Rejection{.cause = Cause::kAfterGap, .psn = request.psn()});
+  } else if (has_refused_message_ && !request.opcode().starts_message()) {
+    drop_if(Rejection{.cause = Cause::kRestOfMessage, .psn = request.psn()});
   } else {
+    has_refused_message_ = false;
     drop_if(message_.accept(request));
   }
 }
@@ -28,6 +31,7 @@ void UcResponder::abandon_message() {
 void UcResponder::drop_if(const InboundMessage::Outcome& rejection) {
   if (!rejection) return;
   abandon_message();
+  has_refused_message_ = true;
   drop_unreliably(qp_, *rejection);
 }
 

@@ -24,6 +24,7 @@ class UcResponder final : public Responder {
   wire::Psn expected_;
   /// From a gap in the PSNs until the next message starts.
   bool skips_message_ = false;
+  bool has_refused_message_ = false;
   InboundMessage message_;
 };
 

@@ -23,19 +23,25 @@ void UdResponder::receive(const wire::Packet& request) {
 }
 
 std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
-  const auto reject = [&](Cause cause) { return Rejection{.cause = cause, .psn = datagram.psn()}; };
+  const auto reject = [&](Cause cause, std::uint64_t limit = 0) {
+    return Rejection{.cause = cause, .psn = datagram.psn(), .size = datagram.payload.size(), .limit = limit};
+  };
   if (datagram.opcode().family() != wire::Family::kSend) return reject(Cause::kUnsupportedOpcode);
-  if (datagram.payload.size() > qp_.mtu()) return reject(Cause::kBadLength);
+  if (datagram.payload.size() > qp_.mtu()) return reject(Cause::kWrongMtu, qp_.mtu());
   if (!qp_.acquire_receive()) return reject(Cause::kNoReceive);
   const std::size_t length = kGrhSize + datagram.payload.size();
-  if (length > qp_.receive.capacity) return reject(Cause::kReceiveTooSmall);
+  if (length > qp_.receive.capacity) return reject(Cause::kReceiveTooSmall, qp_.receive.capacity);
 
   // An IPv6 header fills the area. An IPv4 header stands at its end.
   std::array<std::byte, kGrhSize> grh{};
   copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
   if (const auto fault = qp_.receive_queue->domain().write(qp_.receive.buffer(), pieces).fault) {
-    return Rejection{.cause = Cause::kReceiveFault, .psn = datagram.psn(), .fault = fault};
+    return Rejection{.cause = Cause::kReceiveFault,
+                     .psn = datagram.psn(),
+                     .fault = fault,
+                     .target = qp_.receive.sge_at_fault(qp_.receive_queue->domain()),
+                     .rights = qp_.receive.buffer().rights};
   }
 
   abi::Completion completion = receive_completion(datagram, length);

@@ -17,11 +17,6 @@ abi::Gid ipv4_gid(__be32 address) {
 }
 
 abi::AddressVector to_address_vector(const ibv_ah_attr& attributes) {
-  if (attributes.is_global == 0) {
-    throw abi::Refusal{
-        EINVAL,
-        "ah_attr.is_global is 0, but RoCE has no LIDs and needs a GID (for ibv_*_pingpong, add -g 0)"};
-  }
   const ibv_global_route& route = attributes.grh;
   return {.destination = std::bit_cast<abi::Gid>(route.dgid),
           .flow_label = route.flow_label,
@@ -30,7 +25,8 @@ abi::AddressVector to_address_vector(const ibv_ah_attr& attributes) {
           .traffic_class = route.traffic_class,
           .service_level = attributes.sl,
           .port = attributes.port_num,
-          .static_rate = attributes.static_rate};
+          .static_rate = attributes.static_rate,
+          .is_global = attributes.is_global};
 }
 
 ibv_ah_attr to_verbs(const abi::AddressVector& vector) {
@@ -40,7 +36,7 @@ ibv_ah_attr to_verbs(const abi::AddressVector& vector) {
                   .hop_limit = vector.hop_limit,
                   .traffic_class = vector.traffic_class},
           .sl = vector.service_level,
-          .static_rate = static_cast<std::uint8_t>(vector.static_rate),
+          .static_rate = vector.static_rate,
           .is_global = 1,
           .port_num = static_cast<std::uint8_t>(vector.port)};
 }
@@ -86,11 +82,11 @@ abi::QpAttributes to_attributes(const ibv_qp_attr& attributes, abi::Flags<abi::Q
   if (mask.has(kPathMtu)) ours.path_mtu = mtu_bytes(attributes.path_mtu);
   if (mask.has(kPath)) ours.path = to_address_vector(attributes.ah_attr);
   if (mask.has(kAlternatePath)) {
-    if (attributes.alt_port_num != attributes.alt_ah_attr.port_num)
-      throw abi::Refusal{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
     ours.alternate = {.vector = to_address_vector(attributes.alt_ah_attr),
                       .pkey_index = attributes.alt_pkey_index,
-                      .timeout = attributes.alt_timeout};
+                      .timeout = attributes.alt_timeout,
+                      .names_two_ports = static_cast<std::uint8_t>(attributes.alt_port_num !=
+                                                                   attributes.alt_ah_attr.port_num)};
   }
   return ours;
 }

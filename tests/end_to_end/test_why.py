@@ -3,6 +3,8 @@
 import pytest
 from program_pairs import finish, run_pair, start_pair, wait_for
 
+UNRELIABLE_MISSTEPS = ("Q_Key", "no room for the GRH", "no receive for a long UC message")
+
 
 def misstep(name):
     return ["verbs_test", "misstep", "-c", name]
@@ -24,7 +26,15 @@ def misstep(name):
     ("bad range", [], "bad-range", "is not inside the 65536 bytes"),
     ("missing right", [], "missing-right", "lacks the right REMOTE_ATOMIC, and has only [REMOTE_READ]"),
     ("missing right in the QP", [], "missing-right", "qp_access_flags of QP 0x000200 on rocemu1 lack REMOTE_WRITE"),
-    ("bad lkey", [], "bad-key", "sg_list"),
+    ("bad lkey", [], "bad-key", "in sg_list[0], lkey 0x00000001 on rocemu0 does not open the 8 bytes at 0x"),
+    ("lkey range", [], "bad-range", "in sg_list[1], the range of 64 bytes at 0x"),
+    ("bad lkey in the receive", [], "bad-key", "lkey 0x00000001 on rocemu1 does not open the 64 bytes at 0x1000"),
+    ("misaligned atomic", [], "invalid-request", "a multiple of 8, and is 0x1004"),
+    ("no room for the GRH", [], "receive-too-small", "takes 104 bytes, which is its own 64 and 40 for the GRH"),
+    ("no receive for a long UC message", [], "no-receive", "no receive is posted"),
+    ("peer destroyed unused", [], "peer-gone", "has been destroyed"),
+    ("state change out of order", [], "refused", "cannot go from RTS to INIT"),
+    ("no GRH", [], "refused", "is_global is 0"),
     ("P_Key", [], "pkey-mismatch", "0x7fff"),
     ("Q_Key", [], "qkey-mismatch", "Q_Key 0x11111112, and this QP has 0x11111111"),
     ("none of its own", ["--fault=corrupt"], "bad-icrc", "3 packets from this QP came with a wrong ICRC"),
@@ -37,12 +47,12 @@ def test_each_cause_is_named_after_its_program_has_exited(start_daemon, name, op
     daemon = start_daemon(*options)
     outcome = finish(daemon.start(misstep(name)))
     assert outcome.status == 0, outcome.output
-    incidents = daemon.report("why")["incidents"]
+    incidents = wait_for("an incident", lambda: daemon.report("why")["incidents"])
     assert {incident["cause"] for incident in incidents} == {cause}
     assert all(words in incident["explanation"] for incident in incidents), incidents
     assert f"{cause}: " in daemon.command("why")
-    # A datagram that is dropped fails no QP.
-    assert (f"[{cause}]" in outcome.output) == (name != "Q_Key")
+    # A UC or UD packet that is dropped fails no QP.
+    assert (f"[{cause}]" in outcome.output) == (name not in UNRELIABLE_MISSTEPS)
 
 
 def test_it_gives_the_operation_the_attempts_the_packets_and_the_peers_reason(daemon):
@@ -71,6 +81,20 @@ def test_a_qp_that_retries_for_ever_is_explained_while_it_does(start_daemon):
     daemon.command("fault", "clear")
     assert [finish(process).status for process in pair] == [0, 0]
     assert daemon.report("why")["incidents"] == []
+
+
+def test_a_stall_is_remembered_after_its_program_was_killed(start_daemon):
+    daemon = start_daemon("--fault=rnr-nak")
+    command = ["ib_send_bw", "-n", 5]
+    pair = start_pair(command, command, daemon.start)
+    wait_for("a stall", lambda: daemon.report("why")["incidents"])
+    for process in reversed(pair):
+        process.terminate()
+        finish(process)
+    wait_for("the programs to leave", lambda: not daemon.report("status")["clients"])
+    assert [(each["kind"], each["cause"], each["has_ended"]) for each in daemon.report("why")["incidents"]] == [
+        ("stall", "injected", True)]
+    assert "was left stalled" in daemon.command("why")
 
 
 def test_a_link_that_is_down_is_named(daemon):

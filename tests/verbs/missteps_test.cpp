@@ -90,6 +90,43 @@ TEST_CASE("misstep", "[.]") {
     REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {{pair.a.address(), 8, 1}}) == 0);
     pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
   }
+  SECTION("lkey range") {
+    const ibv_wr_opcode opcode = GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ);
+    REQUIRE(pair.a.post(pair.request(opcode),
+                        {pair.a.at(0, 8), {pair.a.address(65'500), 64, pair.a.region->lkey}}) == 0);
+    pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
+  }
+  SECTION("bad lkey in the receive") {
+    REQUIRE(pair.b.post_receive(2, {pair.b.at(0, 4), {0x1000, 64, 1}}) == 0);
+    pair.transfer(IBV_WR_SEND, 0, 0, 8, IBV_WC_REM_OP_ERR);
+  }
+  SECTION("misaligned atomic") {
+    pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, 0x1004, rkey, 8, IBV_WC_REM_INV_REQ_ERR);
+  }
+  SECTION("no room for the GRH") {
+    const Pair datagrams{{.type = IBV_QPT_UD}};
+    REQUIRE(datagrams.b.post_receive(2, {datagrams.b.at(0, 64)}) == 0);
+    REQUIRE(datagrams.a.post(datagrams.request(IBV_WR_SEND), {datagrams.a.at(0, 64)}) == 0);
+    datagrams.b.expect(2, IBV_WC_LOC_LEN_ERR);
+  }
+  SECTION("no receive for a long UC message") {
+    const Pair unreliable{{.type = IBV_QPT_UC}};
+    unreliable.transfer(IBV_WR_SEND, 0, 0, 20'000);
+    unreliable.transfer(IBV_WR_RDMA_WRITE, unreliable.b.address(), unreliable.b.region->rkey, 8);
+  }
+  SECTION("peer destroyed unused") {
+    pair.b.qp.reset();
+    write_with(pair, IBV_WC_RETRY_EXC_ERR);
+  }
+  SECTION("state change out of order") { CHECK(pair.a.move_to(IBV_QPS_INIT) == EINVAL); }
+  SECTION("no GRH") {
+    REQUIRE(pair.a.move_to(IBV_QPS_RESET) == 0);
+    pair.a.bring_to(IBV_QPS_INIT);
+    CHECK(pair.a.modify(
+              {.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .ah_attr = {.dlid = 1, .port_num = 1}},
+              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) == EINVAL);
+  }
   SECTION("P_Key") {
     pair.a.settings.link.pkey_index = 1;
     pair.reconnect();

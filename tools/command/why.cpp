@@ -32,6 +32,7 @@ std::string headline_of(const Json& incident) {
   const std::string kind = incident.at("kind");
   std::string what = "failed";
   if (kind == "stall") what = incident.at("has_ended") == true ? "was left stalled" : "is stalled";
+  if (kind == "path") what = "has lost its path";
   if (kind == "drops")
     what = "dropped " + analysis::counted(incident.at("attempts").get<std::uint64_t>(), "packet");
   if (has(incident, "status")) what += " with " + text_of(incident.at("status"));
