@@ -96,5 +96,22 @@ TEST_CASE("However many CNPs come, a QP keeps its least rate, and keeps to it") 
   CHECK(static_cast<double>(s.count(Counter::kSentBytes)) == Approx(100'000).epsilon(0.1));
 }
 
+TEST_CASE("A CNP counts only from the QP's peer, and with its P_Key") {
+  Script s{{.tuning = {.uses_dcqcn = true}}};
+  wire::Route route = s.peer_route();
+  wire::TransportHeaders headers = s.headers_of(kNotice);
+  Counter reason = Counter::kDropWrongPeer;
+  SECTION("another source") { route.source.gid.back() = std::byte{99}; }
+  SECTION("another partition") {
+    headers.bth.pkey = 0x8001;
+    reason = Counter::kDropBadPkey;
+  }
+  std::array<std::byte, wire::kMaxFrameSize> buffer{};
+  s.inject_bytes(
+      wire::build_frame(buffer, route, headers, std::array<std::byte, wire::kCongestionNoticeSize>{}));
+  CHECK(std::tuple{s.count(reason), s.count(Counter::kNoticesHandled), rate_of(s)} ==
+        std::tuple{1UL, 0UL, 0.0});
+}
+
 }  // namespace
 }  // namespace rocemu::test

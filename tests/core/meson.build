@@ -17,4 +17,5 @@ core_tests = files(
   'script.cpp',
   'unreliable_test.cpp',
   'wire_port_test.cpp',
+  'wire_timing_test.cpp',
 )

@@ -30,10 +30,6 @@ TEST_CASE("Bad local work sends nothing, and fails only after the work before it
   Status status = Status::kLocalProtectionError;
   SECTION("key") { bad.lkey = s.region.key + 1; }
   SECTION("range") { bad.address = Script::kMemorySize - 7; }
-  SECTION("a read into memory that is not writable") {
-    bad.opcode = SendOpcode::kRead;
-    bad.lkey = s.host.register_region({0, 8}, {}).key;
-  }
   SECTION("memory that has been unmapped") { s.host.memory.unreachable = {7, 1}; }
   SECTION("more than 2 GiB") {
     bad.length = wire::kMaxMessageSize + 1;
@@ -107,6 +103,29 @@ TEST_CASE("Local memory that is deregistered while work is outstanding is never 
   if (opcode == SendOpcode::kFetchAdd) s.inject({.operation = kAtomicAcknowledge, .psn = 100});
   s.expect_silence();
   s.expect_completion(0, Status::kLocalProtectionError);
+}
+
+TEST_CASE("The lkey of a read or an atomic is checked only when the response arrives") {
+  Script s;
+  const bool reads = GENERATE(true, false);
+  const bool is_unknown = GENERATE(true, false);
+  const std::uint32_t tag =
+      s.post({.opcode = reads ? SendOpcode::kRead : SendOpcode::kCompareSwap,
+              .length = 8,
+              .lkey = is_unknown ? s.region.key + 1 : s.host.register_region({0, 8}, {}).key});
+  s.expect(reads ? kReadRequest : kCompareSwap, 100);
+  s.expect_no_completion();
+  SECTION("so a refusal by the peer comes first") {
+    s.inject_ack(100, Syndrome::nak(NakCode::kRemoteAccessError));
+    s.expect_completion(tag, Status::kRemoteAccessError);
+  }
+  SECTION("and then fails the QP") {
+    s.inject(
+        {.operation = reads ? kReadResponseOnly : kAtomicAcknowledge, .psn = 100, .length = reads ? 8U : 0U});
+    s.expect_completion(tag, Status::kLocalProtectionError);
+  }
+  s.expect_state(QpState::kError);
+  CHECK(s.memory_is_untouched());
 }
 
 }  // namespace

@@ -247,5 +247,34 @@ TEST_CASE("A CQ that is broken on purpose raises the events of an overrun") {
   s.expect_state(QpState::kError);
 }
 
+TEST_CASE("Chance follows the order in which QPs were created, however their packets interleave") {
+  constexpr std::size_t kQps = 6;
+  const std::string rule = GENERATE("drop=20%", "drop=5%,burst=4");
+  const auto survivors = [&](bool is_reversed, std::uint32_t packets_a_turn) {
+    Script s{{.type = QpType::kUd}};
+    s.host.add_rule(rule);
+    std::vector<Qp> qps;
+    while (qps.size() < kQps)
+      s.host.bring_up(qps.emplace_back(s.host.create_qp(QpType::kUd, s.cq, 64)), s.attributes());
+    if (is_reversed) std::ranges::reverse(qps);
+    std::set<std::pair<wire::Qpn, std::uint32_t>> left;
+    for (std::uint32_t sent = 0; sent < 60; sent += packets_a_turn) {
+      for (const Qp& qp : qps) {
+        s.qp = qp;
+        for (std::uint32_t count = 0; count < packets_a_turn; ++count) s.post({.flags = {}});
+      }
+      for (const Bytes frame : s.drain()) {
+        wire::Packet packet;
+        REQUIRE_FALSE(parse(frame, packet));
+        left.emplace(packet.headers.deth.source_qp, packet.psn().raw());
+      }
+    }
+    return left;
+  };
+  const auto expected = survivors(false, 1);
+  CHECK((expected.size() > kQps * 30 && expected.size() < kQps * 60));
+  CHECK((survivors(true, 20) == expected));
+}
+
 }  // namespace
 }  // namespace rocemu::test

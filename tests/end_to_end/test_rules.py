@@ -47,6 +47,7 @@ def test_a_bad_rule_leaves_the_running_ones_as_they_were(start_daemon, shell, ru
      "'drop=often' is wrong: drop takes one share of the packets, from 0% to 100%. Example: drop=1%"),
     ("--fault drop,peer=nobody", "'nobody' is no device"),
     ("--seed x", "--seed must be a whole number"),
+    ("--min-ack-timeout 32", "--min-ack-timeout must be an exponent from 0 to 31"),
     ("--icrc off", "--icrc must be one of enforce, count, ignore"),
     ("--switch-queue 1MB", "needs --switch-rate"),
     ("--switch-rate fast", "--switch-rate must be a rate"),
