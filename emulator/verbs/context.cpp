@@ -137,7 +137,7 @@ void Context::wake_engine() {
 // A dying daemon's sockets close one by one, and flushed work must not show before the fatal event can.
 void Context::mark_lost() {
   if (is_lost()) return;
-  shutdown(async_events_.get(), SHUT_RD);
+  if (const int events = async_events_.get(); events >= 0) shutdown(events, SHUT_RD);
   if (lost_.exchange(true) || control_.is_intact()) return;
   // Nothing else would explain the flushes. But descriptor 2 may be a data file of the program's by now.
   const bool is_same_stream = os::FileIdentity::of(STDERR_FILENO) == standard_error_;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "emulator/abi/ring.hpp"
@@ -33,6 +34,8 @@ class OrderedLedger {
 
   /// Also settles the unsignalled requests before it.
   std::uint64_t settle(std::uint32_t tag) {
+    // The daemon's completion orders this after `record` too, but by a way that ThreadSanitizer cannot see.
+    std::ignore = posted_.load(std::memory_order_acquire);
     const std::uint64_t wr_id = slot(tag);
     settled_.store(tag + 1, std::memory_order_release);
     return wr_id;

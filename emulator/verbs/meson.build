@@ -16,6 +16,10 @@ compiled_apart = static_library(
   override_options: ['unity=off'],
 )
 
+# Programs in C may put any int into an enum, and the verbs refuse those that they do not know. And UBSan's check of
+# dynamic types needs a pipe, so it reports a false error in a process that is out of descriptors.
+unsuitable_checks = '-fno-sanitize=enum,vptr'
+
 verbs_lib = shared_library(
   'rocemu-verbs',
   [
@@ -52,7 +56,7 @@ verbs_lib = shared_library(
     pages_sources,
     surroundings_sources,
   ],
-  cpp_args: '-fno-semantic-interposition',
+  cpp_args: ['-fno-semantic-interposition', get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
   objects: compiled_apart.extract_all_objects(recursive: false),
   dependencies: [os_dep, boost_headers_dep, threads_dep, verbs_headers_deps],
   link_args: [

@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include <atomic>
-#include <span>
 #include <vector>
 
 #include "emulator/os/log.hpp"
@@ -90,12 +88,13 @@ struct Substitute {  // NOLINT(misc-use-internal-linkage): `PagesForChild::Copy`
       fresh = {static_cast<std::uintptr_t>(mapped), static_cast<std::uintptr_t>(mapped) + area.size()};
   }
 
-  // Word by word, since a sanitizer would object to memcpy from memory that has been freed.
-  void fill() const {
-    auto* from = static_cast<std::uint64_t*>(place.data());
-    for (std::uint64_t& word :
-         std::span{static_cast<std::uint64_t*>(fresh.data()), fresh.size() / sizeof(std::uint64_t)})
-      word = std::atomic_ref{*from++}.load(std::memory_order_relaxed);
+  // The pages may hold memory that has been freed, or that another thread is writing. So sanitizers must not
+  // see the copy, neither here nor in memcpy or any other function.
+  [[gnu::no_sanitize_address, gnu::no_sanitize_thread]] void fill() const {
+    const auto* from = static_cast<const std::uint64_t*>(place.data());
+    auto* to = static_cast<std::uint64_t*>(fresh.data());
+    for (std::size_t left = fresh.size() / sizeof *to; left > 0; --left)
+      *to++ = *static_cast<const volatile std::uint64_t*>(from++);
   }
   void put_in_place() const {
     if (protection != kReadWrite) syscall(SYS_mprotect, fresh.start, fresh.size(), protection);
