@@ -148,9 +148,10 @@ def test_a_program_that_is_killed_while_it_waits_for_a_receive_was_stalled_and_h
     daemon = start_daemon("--fault", "rnr-nak")
     skip_if_mapped(daemon)
     start_perftest(daemon, "send", "RC")
-    wait_for("the stall", lambda: daemon.report("why")["incidents"])
+    stall, = wait_for("the stall", lambda: daemon.report("why")["incidents"])
     victim, _ = kill_memory_first(daemon, "rocemu1")
-    assert [(each["kind"], each["pid"]) for each in daemon.report("why")["incidents"]] == [("stall", victim)]
+    remembered, = daemon.report("why")["incidents"]
+    assert (remembered["kind"], remembered["pid"], remembered["cause"]) == ("stall", victim, stall["cause"])
     assert daemon.count("qp_failures") == 0
 
 
@@ -165,3 +166,10 @@ def test_a_target_that_is_killed_has_not_failed_and_its_peer_finds_it_gone(daemo
     incidents = daemon.report("why")["incidents"]
     assert [(each["pid"], each["cause"]) for each in incidents if each["kind"] == "failure"] == expected
     assert daemon.count("drop_access_denied") + daemon.count("drop_receive_error") == 0
+
+
+def test_a_disconnect_does_not_overtake_an_ack_inside_the_daemon(start_daemon):
+    daemon = start_daemon("--poll")
+    outcome = finish(daemon.start(["verbs_test", "[overtaking]"]))
+    assert outcome.status == 0 and "1 test case" in outcome.output, outcome.output
+    assert daemon.count("drop_") == 0

@@ -130,8 +130,11 @@ TEST_CASE("Other clients are served while a long report is made") {
   }
 }
 
-// On hardware the ACK is back long before a program can have made that system call.
-TEST_CASE("A request that stops a QP does not overtake the ACK of a message that has arrived") {
+// On hardware the ACK is back long before a program can have made that system call. An engine that has lost
+// its core while it polled looks for requests after its very next turn, so this bites under --poll.
+TEST_CASE("A request that stops a QP does not overtake the ACK of a message that has arrived",
+          "[overtaking]") {
+  CAPTURE(GENERATE(range(0, 8)));
   Pair pair;
   REQUIRE(pair.b.post_receive(2, {}) == 0);
   std::jthread stopper;
