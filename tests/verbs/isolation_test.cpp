@@ -207,6 +207,9 @@ bool connect_to_daemon(const os::UniqueFd& socket) {
 class Sleeper {
  public:
   explicit Sleeper(pid_t wanted) {
+    std::string first_process;
+    std::ifstream{"/proc/1/comm"} >> first_process;
+    REQUIRE(first_process == "rocemu");
     std::ofstream{"/proc/sys/kernel/ns_last_pid"} << wanted - 1;
     pid_ = start_child([] { return pause() == 0; });
     CHECK(pid_ == wanted);
