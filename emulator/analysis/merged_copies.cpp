@@ -8,6 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMostEntries = 1U << 18U;
+constexpr std::size_t kPrefetchDistance = 8;
 /// Identical packets, such as the NAKs of an RNR loop, make one bucket's chain long.
 constexpr std::size_t kLongestSearch = 128;
 /// So many packets may have been lost between the two places of capture.
@@ -56,21 +57,40 @@ void MergedCopies::add(const Sighting& packet) {
                   .vantage = static_cast<std::uint16_t>(packet.vantage ^ packet.vantage >> 16U),
                   .ip_id = packet.ip_id,
                   .role = role};
-  link(added_);
+  // A bucket is seldom in the cache, so it is only used some packets later.
+  __builtin_prefetch(&bucket_of(at(added_).fingerprint));
+  if (last_linked() != 0) link(last_linked());
+}
+
+void MergedCopies::finish() {
+  for (Serial serial = last_linked() + 1; serial <= added_; ++serial) link(serial);
+  is_finished_ = true;
+}
+
+MergedCopies::Serial MergedCopies::last_linked() const {
+  return is_finished_ ? added_ : added_ - std::min<Serial>(added_, kPrefetchDistance);
 }
 
 void MergedCopies::link(Serial serial) {
   Entry& entry = at(serial);
-  const Serial previous = std::exchange(bucket_of(entry.fingerprint), serial);
-  entry.previous =
-      previous != 0 && serial - previous < kMostEntries ? static_cast<std::uint32_t>(serial - previous) : 0;
+  Bucket& bucket = bucket_of(entry.fingerprint);
+  const bool has_chain = bucket.newest != 0 && serial - bucket.newest < kMostEntries;
+  const std::uint64_t filter = has_chain ? std::uint64_t{bucket.filter} : 0;
+  const auto bit = [&](unsigned shift) {
+    return std::uint64_t{1} << ((entry.fingerprint >> shift) % Bucket::kFilterBits);
+  };
+  const std::uint64_t bits = bit(32) | bit(48);
+  entry.previous = has_chain ? (serial - bucket.newest) % kMostEntries : 0;
+  entry.is_unique = (filter & bits) != bits ? 1 : 0;
+  bucket = {.newest = serial & (~Serial{} >> Bucket::kFilterBits),
+            .filter = (filter | bits) & ((1U << Bucket::kFilterBits) - 1)};
 }
 
 // The ring has not wrapped yet, so the entries keep their places.
 void MergedCopies::grow() {
   entries_.resize(std::min(8 * entries_.size(), kMostEntries));
-  buckets_.assign(entries_.size(), 0);
-  for (Serial serial = 1; serial <= added_; ++serial) link(serial);
+  buckets_.assign(entries_.size(), {});
+  for (Serial serial = 1; serial <= last_linked(); ++serial) link(serial);
 }
 
 MergedCopies::Serial MergedCopies::before(Serial serial) const {
@@ -94,12 +114,13 @@ MergedCopies::Serial MergedCopies::find_twin(Serial from, Serial after, std::uin
 
 MergedCopies::Serial MergedCopies::find_copy(Serial original, const Lag& lag) {
   const Entry& entry = at(original);
-  return find_twin(bucket_of(entry.fingerprint), original, entry.fingerprint, entry.time + lag.time,
+  return find_twin(bucket_of(entry.fingerprint).newest, original, entry.fingerprint, entry.time + lag.time,
                    lag.tolerance);
 }
 
 MergedCopies::Identical MergedCopies::identical_before(Serial packet) const {
   Identical identical;
+  if (at(packet).is_unique) return identical;
   std::size_t steps = 0;
   for (Serial serial = before(packet);
        serial != 0 && identical.size() < Identical::static_capacity && steps++ < kLongestSearch;
@@ -182,7 +203,7 @@ std::optional<MergedCopies::Lag> MergedCopies::learn_lag(Serial original, Serial
 // Whether a flow goes on with new requests between those that come again.
 bool MergedCopies::alternates_with_new_requests(Serial copy) const {
   std::set<std::uint16_t> flows_gone_on;
-  for (Serial serial = copy; serial <= std::min(added_, copy + kLookahead); ++serial) {
+  for (Serial serial = copy; serial <= std::min(last_linked(), copy + kLookahead); ++serial) {
     const Entry& entry = at(serial);
     if (entry.hosts != at(copy).hosts || (entry.role != Role::kRequest && entry.role != Role::kUnreliable))
       continue;
@@ -198,9 +219,9 @@ bool MergedCopies::alternates_with_new_requests(Serial copy) const {
 MergedCopies::Sample MergedCopies::take_sample(Serial first, std::optional<std::uint32_t> hosts,
                                                const Lag& lag, std::size_t most) {
   const std::size_t spare_misses = lag.tolerance == kRounding ? 0 : 2;
-  const Time newest = at(added_).time;
+  const Time newest = at(last_linked()).time;
   Sample sample;
-  for (Serial serial = first; serial <= std::min(added_, first + kLookahead); ++serial) {
+  for (Serial serial = first; serial <= std::min(last_linked(), first + kLookahead); ++serial) {
     const Entry& entry = at(serial);
     if ((hosts && entry.hosts != hosts) || entry.state != State::kSingle || entry.role == Role::kCnp)
       continue;

@@ -13,12 +13,12 @@ namespace rocemu::analysis {
 
 class MergedCopies {
  public:
-  /// Packets by which `add` should run ahead of `is_next_a_copy`.
+  /// Packets by which `add` must run ahead of `is_next_a_copy`.
   static constexpr std::size_t kLookahead = 2048;
 
   void add(const Sighting& packet);
   /// No more packets will be added.
-  void finish() { is_finished_ = true; }
+  void finish();
   /// Once for each added packet, in the same order.
   bool is_next_a_copy();
 
@@ -35,7 +35,9 @@ class MergedCopies {
     std::uint64_t fingerprint = 0;
     Time time{};
     /// How far back the entry before it in the same bucket is, or zero.
-    std::uint32_t previous = 0;
+    std::uint32_t previous : 31 = 0;
+    /// Certainly no earlier entry is identical, which saves walking the chain.
+    std::uint32_t is_unique : 1 = 0;
     /// Hashes: of its two addresses in either order, of its flow, and of the place of capture.
     std::uint32_t hosts = 0;
     std::uint16_t flow = 0;
@@ -43,6 +45,14 @@ class MergedCopies {
     std::uint16_t ip_id = 0;
     Role role{};
     State state{};
+  };
+
+  struct Bucket {
+    static constexpr unsigned kFilterBits = 24;
+
+    Serial newest : 64 - kFilterBits = 0;
+    /// A Bloom filter of the fingerprints in its chain.
+    std::uint64_t filter : kFilterBits = 0;
   };
 
   /// How the copies between two hosts follow their originals.
@@ -75,8 +85,10 @@ class MergedCopies {
 
   const Entry& at(Serial serial) const { return entries_[serial & (entries_.size() - 1)]; }
   Entry& at(Serial serial) { return entries_[serial & (entries_.size() - 1)]; }
-  Serial& bucket_of(std::uint64_t fingerprint) { return buckets_[fingerprint & (buckets_.size() - 1)]; }
+  Bucket& bucket_of(std::uint64_t fingerprint) { return buckets_[fingerprint & (buckets_.size() - 1)]; }
   void link(Serial serial);
+  /// The newest entry that can be found through its bucket.
+  Serial last_linked() const;
   void grow();
   /// The entry before it in its bucket, or zero.
   Serial before(Serial serial) const;
@@ -98,7 +110,7 @@ class MergedCopies {
 
   /// A ring that grows up to a limit, with a chain through each bucket.
   std::vector<Entry> entries_ = std::vector<Entry>(64);
-  std::vector<Serial> buckets_ = std::vector<Serial>(64);
+  std::vector<Bucket> buckets_ = std::vector<Bucket>(64);
   Serial added_ = 0;
   Serial judged_ = 0;
   bool is_finished_ = false;
