@@ -12,6 +12,12 @@
 
 namespace rocemu::verbs {
 
+/// For a call that only tries out what the device has.
+class DeclinedProbe : public abi::Refusal {
+ public:
+  using Refusal::Refusal;
+};
+
 /// Runs the body of a verb that returns zero or an errno.
 template <typename Body>
 int status_of(std::string_view verb, Body body) {
@@ -19,6 +25,8 @@ int status_of(std::string_view verb, Body body) {
   try {
     body();
     return 0;
+  } catch (const DeclinedProbe& probe) {
+    return decline_probe(verb, probe.error(), probe.what());
   } catch (const abi::Refusal& refusal) {
     return refuse(verb, refusal.error(), refusal.what());
   } catch (const std::system_error& error) {

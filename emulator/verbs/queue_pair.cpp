@@ -23,6 +23,13 @@ void check_extensions(const ibv_qp_init_attr_ex& init) {
     throw abi::Refusal{EOPNOTSUPP, "send_ops_flags has an operation that this qp_type lacks"};
 }
 
+/// No query gives the limit on inline data. libfabric searches for it with QPs of one request.
+void decline_search_for_inline_limit(ibv_context* context, const ibv_qp_cap& capacity) {
+  const std::uint64_t most = Context::facts_of(context).limits.max_inline_data;
+  if (capacity.max_send_wr == 1 && capacity.max_recv_wr <= 1 && capacity.max_inline_data > most)
+    throw DeclinedProbe{EINVAL, "cap.max_inline_data is above the limit of " + std::to_string(most)};
+}
+
 std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
   check_extensions(init);
   Context& device = Context::of(context);
@@ -36,6 +43,7 @@ std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
     visible.send_cq = init.send_cq;
     request.domain = handle_in<Domain>(device, visible.pd, "pd");
     request.send_cq = handle_in<Cq>(device, init.send_cq, "send_cq");
+    decline_search_for_inline_limit(context, init.cap);
     request.capacity = to_capacity(init.cap);
   }
   if (init.qp_type != IBV_QPT_XRC_RECV && init.qp_type != IBV_QPT_XRC_SEND) {
