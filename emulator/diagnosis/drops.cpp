@@ -41,7 +41,12 @@ std::optional<Verdict> judge_way(const device::Port& port, const Drop& drop, std
     case Counter::kDropByRule: return blame(Cause::kLoss, "a fault rule has dropped {}", what);
     case Counter::kDropQueueFull: return blame(Cause::kLoss, "a full queue has dropped {}", what);
     case Counter::kDropUnsent:
-      return blame(Cause::kLoss, "the link of {} has refused to send {}", port.device_name, what);
+      if (drop.payload_size <= wire::kMinMtu)
+        return blame(Cause::kLoss, "the link of {} has refused to send {}", port.device_name, what);
+      return blame(Cause::kLoss,
+                   "the link of {} has refused to send {}, as a veth does if its other end has a smaller "
+                   "MTU: the last was {}",
+                   port.device_name, what, name_ip_packet(drop.payload_size, drop.ip_size));
     case Counter::kDropLinkDown: return blame(Cause::kLinkDown, "{} met a port that was down", what);
     case Counter::kDropDeviceRemoved:
       return blame(Cause::kPeerGone, "{} met a device that has been removed", what);
@@ -50,11 +55,8 @@ std::optional<Verdict> judge_way(const device::Port& port, const Drop& drop, std
                    "{} could not leave: there was no route to {}, or its next hop did not answer", what,
                    drop.destination);
     case Counter::kDropTooLarge:
-      return blame(
-          Cause::kMtuMismatch,
-          "{} could not leave {}: {} bytes of payload and {} of headers make {}, and its link's MTU is {}",
-          what, port.device_name, drop.payload_size, drop.ip_size - drop.payload_size, drop.ip_size,
-          drop.own_value);
+      return blame(Cause::kMtuMismatch, "{} could not leave {}, whose link has the MTU {}: the last was {}",
+                   what, port.device_name, drop.own_value, name_ip_packet(drop.payload_size, drop.ip_size));
     case Counter::kDropWrongIp:
       return blame(Cause::kWrongGid, "{} went to {}, which is no address of {}", what, drop.destination,
                    port.device_name);

@@ -226,17 +226,22 @@ class Silence {
     return worst;
   }
 
-  static Finding explain(const device::Device& device, const device::Port& port, const transport::Drop& drop,
-                         Way way) {
+  Finding explain(const device::Device& device, const device::Port& port, const transport::Drop& drop,
+                  Way way) const {
     // A request that came to this QP too early says nothing about why its own get no answer, and a peer in
     // ERR has been judged by its failure.
     const bool is_beside_the_point =
         drop.reason == Counter::kDropQpState &&
         (way == Way::kComing || static_cast<abi::QpState>(drop.own_value) == abi::QpState::kError);
     if (is_beside_the_point || drop.reason == Counter::kDropUnknownQp) return std::nullopt;
-    return judge_drop(
+    Finding verdict = judge_drop(
         device, port, drop,
         fmt::format("{} {} this QP", count_of(drop.packets, "packet"), way == Way::kComing ? "to" : "from"));
+    // The link has never taken a packet so large from this QP.
+    if (verdict && drop.reason == Counter::kDropUnsent &&
+        drop.payload_size > std::max(requester_.largest_passed, wire::kMinMtu))
+      verdict->cause = Cause::kMtuMismatch;
+    return verdict;
   }
 
   const transport::QueuePair& pair_;

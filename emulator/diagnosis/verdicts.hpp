@@ -20,6 +20,7 @@ Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bo
 std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair);
 /// Nothing unless the port has lost the QP's address, or is no longer large enough for its path MTU.
 std::optional<Verdict> judge_port_change(const transport::QpContext& qp);
+std::string name_ip_packet(std::size_t payload, std::size_t ip_size);
 /// Empty, or a clause that starts with its semicolon.
 std::string arp_advice(const transport::LocalPort& port);
 

@@ -32,10 +32,7 @@ struct AwaitedPacket {
     return AwaitedPacket{payload, payload + headers};
   }
 
-  std::string name() const {
-    return fmt::format("an IP packet of {} bytes ({} of payload and {} of headers)", ip_size, payload,
-                       ip_size - payload);
-  }
+  std::string name() const { return name_ip_packet(payload, ip_size); }
 
   std::uint32_t payload = 0;
   std::size_t ip_size = 0;
@@ -130,6 +127,11 @@ std::optional<Verdict> judge_port_change(const transport::QpContext& qp) {
       "its headers",
       port.device_name, port.link_mtu, qp.attributes.path_mtu,
       qp.attributes.path_mtu + wire::kLongestHeaders);
+}
+
+std::string name_ip_packet(std::size_t payload, std::size_t ip_size) {
+  return fmt::format("an IP packet of {} bytes ({} of payload and {} of headers)", ip_size, payload,
+                     ip_size - payload);
 }
 
 std::string arp_advice(const transport::LocalPort& port) {

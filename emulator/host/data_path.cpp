@@ -35,12 +35,17 @@ bool DataPath::collect_doorbells() {
 
 bool DataPath::transmit(Time now) {
   bool worked = false;
-  for (const Path& path : paths_) {
+  // Whoever sends first gets the room in a full queue, so the next turn starts behind that port.
+  const std::size_t first = first_to_transmit_;
+  for (std::size_t step = 0; step < paths_.size(); ++step) {
+    const std::size_t index = (first + step) % paths_.size();
+    const Path& path = paths_[index];
     if (!path.device.wants_to_transmit(path.port)) continue;
     const std::span<MutableBytes> buffers = path.link.transmit_buffers();
     if (buffers.empty()) continue;
     const std::size_t count = path.device.transmit(path.port, buffers, now);
     if (count > 0) path.link.transmit(buffers.first(count));
+    if (count > 0 && first_to_transmit_ == first) first_to_transmit_ = index + 1;
     worked |= count > 0 || path.device.wants_to_transmit(path.port);
   }
   return worked;

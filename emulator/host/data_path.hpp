@@ -38,6 +38,7 @@ class DataPath {
   const ControlServer& server_;
   std::vector<device::Device*> devices_;
   std::vector<Path> paths_;
+  std::size_t first_to_transmit_ = 0;
   bool has_worked_ = false;
   Arrivals arrivals_;
   bool is_memory_awaited_ = false;

@@ -58,6 +58,9 @@ void RcRequester::expire() {
   }
   qp_.count(Counter::kAckTimeouts);
   ++timeouts_in_a_row_;
+  // A QP all of whose packets are dropped gets no CNP, and would go on feeding the congestion.
+  const Tuning& tuning = qp_.port->tuning;
+  if (tuning.uses_dcqcn) qp_.congestion.on_notice(tuning.dcqcn, qp_.mtu(), deadline_);
   retry("no response came");
 }
 

@@ -97,6 +97,14 @@ def test_a_smaller_mtu_on_the_way(wire, command, cause, evidence):
     assert found == cause and f"{evidence} an IP packet of 4156 bytes (4096 of payload and 60 of headers)" in words
 
 
+def test_a_smaller_mtu_at_the_other_end_of_the_link(wire):
+    link = wire()
+    link.bridge.run("ip link set eth1 mtu 1500")
+    link.start("ib_write_bw -x 1 -s 4096 -n 5")
+    cause, words = await_incident(link.client, "failure")
+    assert cause == "mtu-mismatch" and "refused to send" in words and "an IP packet of 4156 bytes" in words
+
+
 @pytest.mark.parametrize("client, command, cause, words", [
     pytest.param("", "ib_write_bw -x 1 --pkey_index=1", "pkey-mismatch", "two limited members",
                  marks=pytest.mark.short),
