@@ -89,6 +89,7 @@ verbs_test = executable(
     'verbs/paths_test.cpp',
     'verbs/queues_test.cpp',
     'verbs/regions_test.cpp',
+    'verbs/shared_word_test.cpp',
     'verbs/small_messages_test.cpp',
     'verbs/states_test.cpp',
     'verbs/windows_test.cpp',
@@ -101,7 +102,7 @@ verbs_test = executable(
 
 rdmacm_test = executable(
   'rdmacm_test',
-  [rdmacm_tests, 'rdmacm/misuse_test.cpp'],
+  rdmacm_tests,
   dependencies: [test_main_dep, clients_dep, rdmacm_dep, os_dep, threads_dep],
   override_options: quick_build,
   build_by_default: false,

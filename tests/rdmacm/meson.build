@@ -6,4 +6,5 @@ rdmacm_tests = files(
   'datagrams_test.cpp',
   'faults_test.cpp',
   'fixture.cpp',
+  'misuse_test.cpp',
 )
