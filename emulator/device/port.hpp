@@ -54,12 +54,16 @@ class Port : public transport::LocalPort {
   bool has_finite_queue() const { return switch_queue_ && !switch_queue_->is_lossless(); }
   /// By rules, and by the switch's queue.
   std::size_t held_frames() const { return held_in_.size() + held_out_.size(); }
+  Time holds_frames_until() const { return std::max(held_in_.last_due(), held_out_.last_due()); }
 
   /// For a port of the built-in switch: gives the number of frames that the switch has queued for it so far.
   void plug_into_switch(std::function<std::uint64_t()> forwarded) { forwarded_ = std::move(forwarded); }
   // Any thread may ask for these two. Frames are handled in the order in which they are forwarded.
   std::uint64_t frames_forwarded() const { return forwarded_(); }
-  std::uint64_t frames_handled() const { return handled_.load(std::memory_order_acquire); }
+  /// A removed port will act on none of those that are left, so nobody need wait for them.
+  std::uint64_t frames_handled() const {
+    return is_removed_ ? UINT64_MAX : handled_.load(std::memory_order_acquire);
+  }
   /// Such responses are no longer owed by any QP, and have not yet reached the link.
   bool has_unsent_responses() const { return is_transmitting_ || !last_words_.empty(); }
 

@@ -20,17 +20,24 @@ class PortWindow {
     Share() = default;
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
-    ~Share() { shrink_to(0); }
+    ~Share() { give_up(); }
 
+    /// The rest has been acknowledged.
     void shrink_to(std::uint64_t packets) {
       if (packets >= packets_) return;
-      if (epoch_ == window_->epoch_) window_->used_ -= packets_ - packets;
+      release(packets_ - packets);
       window_->has_moved_ = true;
-      packets_ = packets;
+      window_->limit_ = window_->size_;
     }
+    void give_up() { release(packets_); }
 
    private:
     friend class PortWindow;
+
+    void release(std::uint64_t packets) {
+      if (packets != 0 && epoch_ == window_->epoch_) window_->used_ -= packets;
+      packets_ -= packets;
+    }
 
     PortWindow* window_ = nullptr;
     std::uint64_t epoch_ = 0;
@@ -41,10 +48,10 @@ class PortWindow {
   explicit PortWindow(std::uint64_t size = 0) : size_{size} {}
 
   bool is_limited() const { return size_ != 0; }
-  bool has_room() const { return !is_limited() || used_ < size_; }
+  bool has_room() const { return !is_limited() || used_ < limit_; }
 
   void grow(Share& share, std::uint64_t packets, Time now) {
-    if (share.window_ != this || share.epoch_ != epoch_) share.shrink_to(0);
+    if (share.window_ != this || share.epoch_ != epoch_) share.give_up();
     // One long read must not take it all.
     packets = std::min(packets, (size_ / kFewestQps) - share.packets_);
     share.window_ = this;
@@ -55,21 +62,25 @@ class PortWindow {
     has_moved_ = false;
   }
 
-  /// QPs whose peers are gone would keep the window full until they fail. So once nothing has entered or left
-  /// it for a while, what is outstanding no longer counts.
+  /// QPs whose peers are gone would keep the window full until they fail. So once nothing has been sent or
+  /// acknowledged for a while, what is outstanding no longer counts. Until the next acknowledgement it
+  /// doubles each time, so that thousands of such QPs all start their timers soon.
   Time lapses_at() const { return lapses_at_; }
   void lapse(Time now) {
     lapses_at_ = now + kLongestClosure;
     if (std::exchange(has_moved_, false)) return;
     ++epoch_;
     used_ = 0;
+    limit_ = std::min(2 * limit_, kLargestLimit);
   }
 
  private:
   static constexpr std::uint64_t kFewestQps = 8;
+  static constexpr std::uint64_t kLargestLimit = 1ULL << 32U;
   static constexpr Time kLongestClosure = std::chrono::milliseconds{40};
 
   std::uint64_t size_;
+  std::uint64_t limit_ = size_;
   std::uint64_t used_ = 0;
   std::uint64_t epoch_ = 0;
   Time lapses_at_{};

@@ -16,7 +16,8 @@ void Scheduler::activate(ScheduledQp& qp) {
     qp.window_link_.unlink();
   }
   Lists& lists = lists_of(port);
-  if (lists.window.is_limited()) qp.share_.shrink_to(qp.outstanding_packets());
+  if (lists.window.is_limited())
+    qp.has_requester() ? qp.share_.shrink_to(qp.outstanding_packets()) : qp.share_.give_up();
   if (qp.owes_acknowledgement() && !qp.acknowledging_link_.is_linked()) lists.acknowledging.push_back(qp);
   make_ready(lists, qp);
   watch_deadline(qp);

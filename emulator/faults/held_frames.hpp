@@ -22,6 +22,7 @@ class HeldFrames {
   std::size_t size() const { return frames_.size(); }
   bool is_empty() const { return frames_.empty(); }
   Time next_due() const { return is_empty() ? kNever : frames_.begin()->first; }
+  Time last_due() const { return is_empty() ? Time{} : frames_.rbegin()->first; }
   /// The one that is due next.
   Frame take();
 

@@ -55,6 +55,7 @@ class QueuePair {
   void expire();
   void postpone_timeout(Time now) { requester_->postpone_timeout(now); }
 
+  bool has_requester() const { return requester_ != nullptr; }
   std::uint64_t outstanding_packets() const { return requester_ ? requester_->outstanding_packets() : 0; }
   /// Before its turn: how long it has waited for that, and for how many turns in which other QPs sent.
   void note_wait(Time wait, std::uint64_t other_turns) { context_.congestion.note_wait(wait, other_turns); }

@@ -76,7 +76,7 @@ TEST_CASE("QPs whose peers are gone do not keep the window shut") {
   const Time lapse = port.host.device.next_deadline();
   CHECK(lapse < kAckTimeout);
   CHECK(port.frames_sent_at(lapse - 1ns) == 0);
-  CHECK(port.frames_sent_at(lapse) == CrowdedPort::kWindow);
+  CHECK(port.frames_sent_at(lapse) == 2 * CrowdedPort::kWindow);
 }
 
 }  // namespace
