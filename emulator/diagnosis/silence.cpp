@@ -45,14 +45,46 @@ class Silence {
   Finding find_cause(const transport::Drop* at_peer) const {
     if (const Finding found = check_links()) return found;
     if (const Finding found = peer_.device != nullptr ? check_own_peer(at_peer) : std::nullopt) return found;
+    if (peer_.device == nullptr) return judge_foreign_peer();
     if (const Finding found = check_drops()) return found;
     if (const Finding found = check_held_frames()) return found;
-    if (peer_.device != nullptr) return check_unread_frames();
+    return check_unread_frames();
+  }
+
+  // A peer that cannot be seen may be silent for a cause of its own, so what this port has done is given as
+  // the cause only if it accounts for the whole silence.
+  Verdict judge_foreign_peer() const {
+    const Finding dropped = check_drops();
+    if (dropped && (dropped->cause != Cause::kLoss || drops_explain_silence())) return *dropped;
+    if (const Finding held = delay_explains_silence() ? check_held_frames() : std::nullopt) return *held;
     Verdict verdict = judge_silent_wire(pair_, peer_, has_worked());
-    // Whose frames those were is not known, so they are not given as the cause.
-    if (const Finding unread = check_unread_frames())
-      verdict.explanation += "; meanwhile, " + unread->explanation;
+    for (const Finding& aside : {dropped, check_unread_frames()}) {
+      if (aside) verdict.explanation += "; meanwhile, " + aside->explanation;
+    }
     return verdict;
+  }
+
+  /// The peer has shown that it is there, or else not even the last packet has left.
+  bool drops_explain_silence() const {
+    const std::optional<transport::PacketHistory::Entry>& reply = qp_.history.last_reply();
+    const bool has_had_nak = reply && reply->time >= requester_.waiting_since &&
+                             reply->syndrome.kind() != wire::SyndromeKind::kAck;
+    if (has_had_nak || worst_drop(&own_port_, Way::kComing) != nullptr) return true;
+    const transport::Drop* going = worst_drop(&own_port_, Way::kGoing);
+    const std::vector<transport::PacketHistory::Entry> packets = qp_.history.oldest_first();
+    const auto last =
+        std::find_if(packets.rbegin(), packets.rend(), [](const auto& packet) { return packet.is_sent; });
+    return going != nullptr && last != packets.rend() && going->last_time >= last->time &&
+           going->headers.bth.psn == last->psn + (last->packets - 1);
+  }
+
+  /// The last attempt has been held for one timeout, and a round trip is held twice.
+  bool delay_explains_silence() const {
+    constexpr Time kLeastDelay = std::chrono::milliseconds{10};
+    const Time now = own_device().now();
+    const Time left = own_port_.holds_frames_until() - now;
+    const Time waited = now - requester_.waiting_since;
+    return left > kLeastDelay && 2 * (left + (waited / std::max(requester_.attempts, 1U))) >= waited;
   }
 
   Finding check_drops() const {

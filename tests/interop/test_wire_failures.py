@@ -97,6 +97,14 @@ def test_a_smaller_mtu_on_the_way(wire, command, cause, evidence):
     assert found == cause and f"{evidence} an IP packet of 4156 bytes (4096 of payload and 60 of headers)" in words
 
 
+@pytest.mark.parametrize("rule, cause", [("drop", "loss"), ("drop,opcode=write,nth=3", "no-answer"),
+                                         ("delay=5s", "loss"), ("delay=1ms", "no-answer")])
+def test_a_rule_is_the_cause_only_if_it_explains_the_whole_silence(wire, rule, cause):
+    link = wire(server="--fault drop", client=f"--fault {rule}")
+    link.start("ib_write_bw -x 1 -n 5")
+    assert await_incident(link.client, "failure")[0] == cause
+
+
 def test_a_smaller_mtu_at_the_other_end_of_the_link(wire):
     link = wire()
     link.bridge.run("ip link set eth1 mtu 1500")
