@@ -118,7 +118,7 @@ def test_a_daemon_that_waits_for_a_pipes_reader_does_not_outlive_it(shell):
 
 
 def test_too_few_descriptors_are_named(shell):
-    for limit in range(6, 40, 3):
+    for limit in [*range(6, 18), 21, 24, 30, 39]:
         result = shell.run("prlimit", f"--nofile={limit}", "rocemu", "run", "--", "ibv_devinfo")
         assert result.returncode == 0 or "`ulimit -n`" in result.stderr, (limit, result.stderr)
     assert result.returncode == 0

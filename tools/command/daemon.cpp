@@ -88,6 +88,9 @@ int execute(const Daemon& daemon) {
   const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
 
   host::Poller poller;
+  // DPDK's interrupt thread aborts the process if it finds none left.
+  constexpr std::size_t kDescriptorsOfDpdk = 8;
+  require_descriptors(kDescriptorsOfDpdk);
   Network network = start_network(options, poller, capture);
   host::Adapters& adapters = network.adapters();
   host::ControlServer server{{daemon.socket, daemon.group, options.maps_private},

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <thread>
+#include <vector>
 
 #include "emulator/os/unique_fd.hpp"
 
@@ -23,17 +24,17 @@ std::string want_of_descriptors() {
 
 std::string want_of_threads() {
   return fmt::format(
-      "no more processes or threads can be started: `ulimit -u` is {}, and the cgroup's pids.max or `ulimit "
-      "-v` "
-      "may be in the way too",
+      "no more processes or threads can be started: `ulimit -u` is {}, and the cgroup's pids.max or "
+      "`ulimit -v` may be in the way too",
       limit_on(RLIMIT_NPROC));
 }
 
-bool can_open_descriptors() {
-  std::array<int, 2> ends{-1, -1};
-  const bool has_opened = pipe2(ends.data(), O_CLOEXEC) == 0;
-  const std::array closed{os::UniqueFd{ends[0]}, os::UniqueFd{ends[1]}};
-  return has_opened;
+bool can_open_descriptors(std::size_t count) {
+  std::vector<os::UniqueFd> opened;
+  while (opened.size() < count) {
+    if (!opened.emplace_back(open("/", O_PATH | O_CLOEXEC))) return false;
+  }
+  return true;
 }
 
 bool can_start_thread() try {
@@ -62,11 +63,15 @@ void require_proc() {
       "through it"};
 }
 
+void require_descriptors(std::size_t count) {
+  if (!can_open_descriptors(count)) throw std::runtime_error{want_of_descriptors()};
+}
+
 void rethrow_with_shortage(const std::exception& error) {
   const auto fail_for = [&](std::string_view shortage) {
     throw std::runtime_error{fmt::format("{}; {}", error.what(), shortage)};
   };
-  if (!can_open_descriptors()) fail_for(want_of_descriptors());
+  if (!can_open_descriptors(2)) fail_for(want_of_descriptors());
   if (!can_start_thread()) fail_for(want_of_threads());
   if (access("/sys/devices/system/cpu", F_OK) != 0)
     fail_for("/sys is not mounted, and DPDK finds the CPUs there");

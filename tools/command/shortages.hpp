@@ -11,6 +11,8 @@ std::string explain(const std::exception& error);
 
 /// Throws if /proc is missing. Nothing can stand in for it, since the daemon reaches memory through it.
 void require_proc();
+/// Throws unless that many more can be opened.
+void require_descriptors(std::size_t count);
 
 /// For after a library has failed without saying why. Tries what it may have needed, and throws the error
 /// again with what is lacking, if anything is.
