@@ -113,6 +113,7 @@ Recording record(const Crowd& crowd, unsigned seed = 1) {
   Recording recording;
   std::deque<Member> members;
   std::vector<Member*> order;
+  order.reserve(crowd.connections);
   for (std::uint32_t number = 0; number < crowd.connections; ++number)
     order.push_back(&members.emplace_back(recording, crowd, number));
   for (std::uint32_t round = 0; round < crowd.rounds; ++round) {
@@ -125,7 +126,7 @@ Recording record(const Crowd& crowd, unsigned seed = 1) {
   return recording;
 }
 
-std::size_t count_wrong_pairs_not_called_guesses(const Replayed& replayed) {
+std::ptrdiff_t count_wrong_pairs_not_called_guesses(const Replayed& replayed) {
   return std::ranges::count_if(replayed.connections, [](const analysis::Connection& connection) {
     const analysis::Flow& flow = connection.first();
     return flow.partner != nullptr && flow.evidence != analysis::Evidence::kGuess &&
@@ -142,17 +143,17 @@ TEST_CASE("A crowd is never accused, and its pairs are right or are called guess
   CAPTURE(crowd.psn_step, crowd.ports, crowd.depth);
   Recording recording = record(crowd);
   const Replayed whole{recording};
-  CHECK(whole.text(Severity::kEvent) == "");
+  CHECK_THAT(whole.text(Severity::kEvent), Catch::Matchers::Equals(""));
   CHECK(count_wrong_pairs_not_called_guesses(whole) == 0);
   if (crowd.ports == Ports::kFolded || crowd.psn_step == 100'000) {
-    CHECK(whole.text() == "");
+    CHECK_THAT(whole.text(), Catch::Matchers::Equals(""));
     CHECK(whole.connections.size() == crowd.connections);
     CHECK(whole.checked() == recording.size());
   }
 
   recording.erase(recording.begin(), recording.begin() + (std::ssize(recording) / 8));
   const Replayed late{recording};
-  CHECK(late.text(Severity::kDamage) == "");
+  CHECK_THAT(late.text(Severity::kDamage), Catch::Matchers::Equals(""));
   CHECK(count_wrong_pairs_not_called_guesses(late) == 0);
 }
 
@@ -165,7 +166,7 @@ TEST_CASE("Reads are checked by the right MTU, however long after them it shows"
                     .operations = {Family::kReadRequest}};
   Recording recording = record(crowd);
   const Replayed replayed{recording};
-  CHECK(replayed.text() == "");
+  CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   CHECK(replayed.checked() == recording.size());
 
   recording.back().alter(

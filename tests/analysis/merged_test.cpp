@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 
 /// The second capture has each frame `offset` later, and up to `jitter` more.
 Recording merged(const Recording& recording, Time offset, Time jitter = {}) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
   std::mt19937 random{1};
   Recording both = recording;
   Time last = -kNever;
@@ -38,6 +39,7 @@ void check_same_findings(const Recording& one_end, const Recording& both_ends) {
 /// Every IP id is zero, as rocemu sends them. The request in the middle is lost and sent again after
 /// `timeout`.
 Recording unnumbered_sends(Time timeout) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
   std::mt19937 random{1};
   Recording recording;
   Talk talk{recording};
@@ -53,7 +55,7 @@ TEST_CASE("A merged capture of soft-RoCE has the findings of one end, at any off
   const std::string name = GENERATE(from_range(soft_roce_names()));
   const Time offset = GENERATE(as<Time>{}, 30us, 5ms, -80ms, 3s, -1h);
   CAPTURE(name, offset.count());
-  Recording recording = soft_roce(name);
+  const Recording recording = soft_roce(name);
   check_same_findings(recording, merged(recording, offset));
   // IPv6 has no ids.
   if (name != "rc-ipv6") check_same_findings(recording, merged(recording, offset, 100us));

@@ -86,7 +86,7 @@ TEST_CASE("So do QPs that are reset and start again at once, as their MSNs show"
   }
   const Replayed replayed{recording};
   CAPTURE(second_psn, second_size);
-  CHECK(replayed.text() == "");
+  CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   REQUIRE(replayed.connections.size() == 3);
   CHECK(replayed.connections[1].first_frame == 21);
   CHECK(replayed.checked() == recording.size());
@@ -102,7 +102,7 @@ TEST_CASE("So does one QP number that is used again with another peer, as the UD
       .write(2, {})
       .ack(2, 3);
   const Replayed replayed{recording};
-  CHECK(replayed.text() == "");
+  CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   REQUIRE(replayed.connections.size() == 2);
   CHECK(replayed.connections[1].first().source_qp() == wire::Qpn{requester});
   CHECK(replayed.checked() == recording.size());
@@ -142,7 +142,7 @@ TEST_CASE("A communication id that is used again makes a new connection") {
     });
   }
   const Replayed replayed{recording};
-  CHECK(replayed.text() == "");
+  CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   REQUIRE(replayed.connections.size() == 2);
   CHECK(replayed.connections[1].first().exchange->sendings<wire::DisconnectReply>().first_frame ==
         recording.size());

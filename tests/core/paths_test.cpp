@@ -72,9 +72,9 @@ TEST_CASE("A QP keeps to the lower of its rate limit and its path's static rate"
   static constexpr std::uint8_t kCodeOf2500Mbps = 2;
   const auto [kbps, static_rate, expected_kbps] =
       GENERATE(table<std::uint32_t, std::uint8_t, double>({{100'000, 0, 100'000},
-                                                            {0, kCodeOf2500Mbps, 2'500'000},
-                                                            {100'000, kCodeOf2500Mbps, 100'000},
-                                                            {9'000'000, kCodeOf2500Mbps, 2'500'000}}));
+                                                           {0, kCodeOf2500Mbps, 2'500'000},
+                                                           {100'000, kCodeOf2500Mbps, 100'000},
+                                                           {9'000'000, kCodeOf2500Mbps, 2'500'000}}));
   Script s{{.type = QpType::kUc, .state = QpState::kReset}};
   abi::QpAttributes attributes = s.attributes();
   attributes.state = QpState::kReadyToSend;

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from conftest import build_preload
+from preloads import build_preload
 from program_pairs import PATIENCE_SECONDS, wait_for
 
 BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%", "--fault=reorder=2%",

@@ -1,6 +1,5 @@
 """The product is installed in a scratch folder and, if the tests run as root, used as the user nobody."""
 
-import functools
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import pytest
+from preloads import build_preload
 from program_pairs import PATIENCE_SECONDS, run_pair, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,15 +39,6 @@ def starts_daemon(command):
     is_attached = any(word.startswith("--socket") for word in own_words)
     return own_words[:2] == ["rocemu", "daemon"] or (
         own_words[:2] in (["rocemu", "run"], ["rocemu", "demo"]) and not is_attached)
-
-
-@functools.cache
-def build_preload(installation, name):
-    library = installation / f"lib{name}.so"
-    source = Path(__file__).with_name(f"{name}.cpp")
-    subprocess.run(["c++", "-std=c++20", "-Wall", "-Werror", "-shared", "-fPIC", source, "-o", library], check=True)
-    library.chmod(0o755)
-    return library
 
 
 class Shell:

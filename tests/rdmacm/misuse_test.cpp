@@ -52,16 +52,17 @@ TEST_CASE("rdma_destroy_id says which acknowledgement it waits for", "[.log]") {
   rdma_cm_event* event = nullptr;
   REQUIRE(rdma_get_cm_event(channel.get(), &event) == 0);
   CapturedLog log;
-  const auto destroyed = std::async(std::launch::async, [&] { id.reset(); });
+  auto destroyed = std::async(std::launch::async, [&] { id.reset(); });
   CHECK_THAT(log.await_line(),
              has_text("rdma_destroy_id is waiting: the program has not called rdma_ack_cm_event"));
   rdma_ack_cm_event(event);
+  destroyed.get();
 }
 
 TEST_CASE("A connection that works logs nothing", "[.log]") {
   CapturedLog log;
   Meeting{}.establish();
-  CHECK(log.take() == std::string{});
+  CHECK_THAT(log.take(), Catch::Matchers::Equals(""));
 }
 
 }  // namespace

@@ -74,11 +74,12 @@ class LoadSimulation {
   }
 
   void run(Totals& totals) {
-    for (std::uint32_t left = dice_.one_of({1U, 4U, 30U, 30U, kMostQps}); left > 0; --left)
+    for (std::uint32_t left = dice_.percent(8) ? kMostQps : dice_.one_of({1U, 4U, 30U}); left > 0; --left)
       add_sender(draw_peer());
     run_until_done(/*is_busy=*/true, totals);
 
-    // With the machine idle again, nothing delays a timeout.
+    // With the machine idle again, and messages that take no time on a slow link, nothing delays a timeout.
+    longest_message_ = 8;
     const Time start = now_;
     const Time patience = add_sender(dice_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).patience;
     const Time end = run_until_done(/*is_busy=*/false, totals);
@@ -150,7 +151,8 @@ class LoadSimulation {
     const abi::SendOpcode opcode =
         sender.peer == Peer::kLeavesEarly ? kSend : dice_.one_of({kRead, kRead, kWrite, kSend, kFetchAdd});
     const std::uint32_t length =
-        opcode == kFetchAdd ? 8 : dice_.one_of({1U, 300U, 2000U, 2000U, kMemorySize});
+        opcode == kFetchAdd ? 8
+                            : std::min(dice_.one_of({1U, 300U, 2000U, 2000U, kMemorySize}), longest_message_);
     const abi::Segment own{0, length, keys_[sender.station]};
     const abi::Segment target{0, kMemorySize, keys_[sender.peer_station]};
     if (opcode == kSend && sender.is_answered()) other.receives.post(0, {&target, 1});
@@ -168,7 +170,7 @@ class LoadSimulation {
   /// Returns the time of the last completion.
   Time run_until_done(bool is_busy, Totals& totals) {
     Time end{};
-    for (unsigned rounds = 0; !senders_.empty() || !switch_.is_empty(); ++rounds) {
+    for (unsigned rounds = 0; !senders_.empty() || has_frames_in_flight(); ++rounds) {
       insist(rounds < 1'000'000, "every QP finishes or fails");
       for (std::size_t station = 0; station < hosts_.size(); ++station)
         is_busy ? take_busy_turn(station) : take_turn(station);
@@ -177,6 +179,11 @@ class LoadSimulation {
       now_ = std::max(now_ + 1us, next_event());
     }
     return end;
+  }
+
+  bool has_frames_in_flight() const {
+    return !switch_.is_empty() ||
+           std::ranges::any_of(hosts_, [](const Host& host) { return host.device.port().held_frames() > 0; });
   }
 
   Time next_event() const {
@@ -240,6 +247,7 @@ class LoadSimulation {
   std::vector<Cq> idle_cqs_;
   std::vector<Time> stopped_until_;
   std::list<Sender> senders_;
+  std::uint32_t longest_message_ = kMemorySize;
   Time now_{};
 };
 

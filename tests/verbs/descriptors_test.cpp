@@ -59,7 +59,7 @@ TEST_CASE("Once the program has taken the library's descriptors over, verbs fail
 
 TEST_CASE("Losing any descriptor but the control socket stops no traffic") {
   const pid_t daemon = daemon_pid();
-  CHECK(holds_in_child([&] {
+  const bool holds = holds_in_child([&] {
     const NewDescriptors librarys;
     Pair pair;
     std::set<int> others = librarys.list();
@@ -78,7 +78,8 @@ TEST_CASE("Losing any descriptor but the control socket stops no traffic") {
     pair.path_to_b.reset();
     for (End* end : {&pair.a, &pair.b}) destroy_all_of(*end);
     return own_file.is_untouched();
-  }));
+  });
+  CHECK(holds);
 }
 
 TEST_CASE("Closing a device after closefrom leaves alone the one that has been opened since") {

@@ -152,7 +152,7 @@ void send_behind_six_others(const os::UniqueFd& socket, int descriptor) {
 TEST_CASE("A descriptor that is slow to close holds up no other client") {
   Pair bystanders;
   RawClient client;
-  RawClient unattached;
+  const RawClient unattached;
   client.open();
   const std::uint64_t guid = client.first_guid();
   const os::UniqueFd& socket = client.control.socket();

@@ -265,7 +265,7 @@ TEST_CASE("Moving pages leaves the program most of its mappings, whether the reg
   const std::size_t limit = os::max_map_count();
   if (limit > 100'000) return skip("vm.max_map_count is too high to be approached quickly");
   const bool keeps_regions = GENERATE(true, false);
-  CHECK(holds_in_child([&] {
+  const bool holds = holds_in_child([&] {
     const End end{0, {}};
     // Each of these would add two.
     const std::size_t count = limit / 6;
@@ -277,7 +277,8 @@ TEST_CASE("Moving pages leaves the program most of its mappings, whether the reg
       if (keeps_regions) std::ignore = region.release();
     }
     return mappings_named("").size() < (limit / 4) + 100;
-  }));
+  });
+  CHECK(holds);
 }
 
 TEST_CASE("Stacks are never moved", "[.map-private]") {
