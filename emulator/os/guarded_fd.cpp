@@ -20,7 +20,7 @@ bool has_mark(int descriptor) {
 
 }  // namespace
 
-FileIdentity FileIdentity::of(int descriptor) {
+FileIdentity FileIdentity::of(int descriptor) noexcept {
   const int kept_errno = errno;
   struct stat status{};
   syscall(SYS_fstat, descriptor, &status);

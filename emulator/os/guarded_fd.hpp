@@ -13,7 +13,7 @@ namespace rocemu::os {
 /// Tells a file from whatever later gets its number. All zeros for a number that is not open.
 struct FileIdentity {
   /// Keeps errno, is no cancellation point, and passes by any hook on fstat().
-  static FileIdentity of(int descriptor);
+  static FileIdentity of(int descriptor) noexcept;
   bool operator==(const FileIdentity&) const = default;
 
   dev_t device = 0;

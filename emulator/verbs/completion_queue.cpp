@@ -214,6 +214,11 @@ void Cq::prepare_to_destroy() {
   }
   home.event_sources().remove(id, "ibv_destroy_cq");
   home.remove(*this);
+  // A thread that waits on the channel may look at its CQs' rings, and this one's is about to be freed.
+  if (auto* events = static_cast<Channel*>(channel)) {
+    const std::scoped_lock lock{events->mutex};
+    events->cqs.erase(this);
+  }
 }
 
 void Cq::place_carried() {

@@ -101,15 +101,18 @@ struct Silence {
   std::string reason;
 };
 
-/// Whether read() would go on after any of the program's signal handlers, which poll() never does.
-bool every_handler_restarts() {
+/// read() goes on after a handler with SA_RESTART, and poll() never does. So those signals wait until it is
+/// over.
+sigset_t mask_with_restarting_signals() {
+  sigset_t mask{};
+  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
   for (int number = 1; number < NSIG; ++number) {
     struct sigaction action{};
     if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_DFL &&
-        action.sa_handler != SIG_IGN && (action.sa_flags & SA_RESTART) == 0)
-      return false;
+        (action.sa_flags & SA_RESTART) != 0)
+      sigaddset(&mask, number);
   }
-  return true;
+  return mask;
 }
 
 /// Watches the first second of a wait that looks wrong from the start. Returns false, with errno set, if the
@@ -119,10 +122,12 @@ bool explain_if_silent(Channel& channel, const EventFile& file) {
   if (!file.is_intact() || (fcntl(file.descriptor, F_GETFL) & O_NONBLOCK) != 0) return true;
   const std::shared_ptr<OpenChannels> open = channel.home.open_channels();
   pollfd events{.fd = file.descriptor, .events = POLLIN};
-  const int ready = poll(&events, 1, 1000);
+  const timespec second{.tv_sec = 1};
+  const sigset_t mask = mask_with_restarting_signals();
+  const int ready = ppoll(&events, 1, &second, &mask);
   const std::scoped_lock lock{open->mutex};
   if (!open->handles.contains(file.channel)) return refuse("ibv_get_cq_event", EBADF, kClosedDuringWait) == 0;
-  if (ready < 0 && !every_handler_restarts()) {
+  if (ready < 0) {
     errno = EINTR;
     return false;
   }

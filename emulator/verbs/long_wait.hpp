@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/verbs/refuse.hpp"
 
@@ -16,9 +17,15 @@ inline std::chrono::system_clock::time_point time_to_explain_wait() {
   return std::chrono::system_clock::now() + std::chrono::seconds{os::is_logged(os::LogLevel::kInfo) ? 1 : 10};
 }
 
+/// As the library was loaded.
+inline const os::FileIdentity first_standard_error = os::FileIdentity::of(STDERR_FILENO);
+
 inline void explain_wait(std::string_view verb, std::string_view reason) {
   const NoCancellation no_cancellation;
-  os::log(os::LogLevel::kWarn, std::string{verb} + " is waiting: " + std::string{reason});
+  // Descriptor 2 may be a data file of the program's by now.
+  const bool is_same_stream = os::FileIdentity::of(STDERR_FILENO) == first_standard_error;
+  os::log(is_same_stream ? os::LogLevel::kWarn : os::LogLevel::kInfo,
+          std::string{verb} + " is waiting: " + std::string{reason});
 }
 
 /// For a lock that the program holds from one call to another, and can forget to give back.

@@ -22,7 +22,7 @@ class Backing {
     const bool is_in_program = request.is_null == 0 && request.device_memory == abi::Handle::kNone;
     if (!is_in_program || request.iova != request.address || request.access.has(abi::Access::kZeroBased) ||
         request.access.has(abi::Access::kOnDemand))
-      home.note_indirect_region();
+      Context::note_indirect_region();
     if (!is_in_program) return;
     claim_ = std::make_unique<PageClaim>(Range{request.address, request.address + request.length},
                                          home.moves_private_pages());

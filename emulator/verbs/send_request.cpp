@@ -188,7 +188,7 @@ void copy_if_small(Qp& qp, const ibv_sge& segment, abi::SendRequest& encoded, st
   // After a deregistration, the same address may be another page or none.
   const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (segment.addr / kPageSize);
   if (!qp.small_sends.extend(page) || qp.live_state() != abi::QpState::kReadyToSend ||
-      qp.home.has_indirect_regions())
+      Context::has_indirect_regions())
     return;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
   std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length, room.begin());

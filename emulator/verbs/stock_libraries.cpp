@@ -32,12 +32,14 @@ std::string path_to_open(std::string_view soname) {
 }  // namespace
 
 void* find_stock_function(const char* soname, const char* name, const char* version) {
-  if (void* next = dlvsym(RTLD_NEXT, name, version)) return next;
-  // A plugin's dependencies are not in the global scope. Our own dlopen() would answer with this library.
+  // Our own dlopen() would answer with this library.
   auto* const next_dlopen = reinterpret_cast<decltype(&dlopen)>(dlsym(RTLD_NEXT, "dlopen"));
+  // It is never closed, since callers keep the address, and the plugin that loaded it may be unloaded.
   void* const library = next_dlopen(path_to_open(soname).c_str(), RTLD_LAZY);
+  if (void* next = dlvsym(RTLD_NEXT, name, version)) return next;
+  // A plugin's dependencies are not in the global scope.
   if (void* found = library != nullptr ? dlvsym(library, name, version) : nullptr) return found;
-  os::log(os::LogLevel::kError, std::string{name} + " needs " + soname + ": " + dlerror());
+  os::log(os::LogLevel::kError, std::string{name} + " needs " + soname + ", which is missing or lacks it");
   std::abort();
 }
 

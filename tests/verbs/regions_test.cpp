@@ -81,6 +81,16 @@ TEST_CASE("The null region sends zeros and swallows what it receives, also for a
   pair.expect_denial(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), sink->lkey, 8);
 }
 
+TEST_CASE("The null region of one context serves another of its device, however often") {
+  const Pair pair;
+  const End other{0, {}};
+  const auto null = own(ibv_alloc_null_mr(other.domain.get()), "ibv_alloc_null_mr");
+  for (int count = 0; count < 200; ++count) {
+    REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {{0, 8, null->lkey}}) == 0);
+    pair.a.expect(1);
+  }
+}
+
 TEST_CASE("The null region outlives its protection domain") {
   const Pair pair;
   auto domain = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
