@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dpdk_port/ethernet_port.hpp"
-#include "emulator/net/link.hpp"
+#include "emulator/daemon/netdev/link.hpp"
 
 namespace rocemu::dpdk {
 

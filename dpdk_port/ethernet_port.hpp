@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "dpdk_port/interrupt_gate.hpp"
-#include "emulator/net/link.hpp"
+#include "emulator/daemon/netdev/link.hpp"
 
 struct rte_mbuf;
 struct rte_mempool;

@@ -38,7 +38,8 @@ dpdk_port_lib = static_library(
   # libbpf and libpcap each declare their own `bpf_insn`.
   override_options: ['unity=off'],
   dependencies: [
-    net_dep,
+    fabric_dep,
+    netdev_dep,
     os_dep,
     pcap_dep,
     dependency('libbpf', include_type: 'system'),
@@ -46,6 +47,6 @@ dpdk_port_lib = static_library(
     ring_driver_dep,
   ],
 )
-dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: net_dep)
+dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: netdev_dep)
 
 executable('bare-dpdk', 'bare_start.cpp', dependencies: dpdk_dep, build_by_default: false)

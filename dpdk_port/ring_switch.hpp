@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "dpdk_port/eal.hpp"
-#include "emulator/net/port.hpp"
-#include "emulator/net/switch_plan.hpp"
+#include "emulator/daemon/netdev/port.hpp"
+#include "emulator/fabric/switch_plan.hpp"
 
 namespace rocemu::dpdk {
 

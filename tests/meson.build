@@ -11,11 +11,11 @@ test_main_lib = static_library(
 )
 test_main_dep = declare_dependency(link_with: test_main_lib, dependencies: [wire_dep, catch2_dep])
 
-subdir('analysis')
+subdir('capture')
+subdir('client/ucma')
 subdir('core')
-subdir('rdmacm')
 
-core_deps = [rdmacm_core_dep, net_dep, replay_dep]
+core_deps = [rdmacm_core_dep, netdev_dep, replay_dep]
 test_host_lib = static_library(
   'test_host',
   ['support/host.cpp', 'support/recording.cpp'],
@@ -29,6 +29,8 @@ core_test = executable(
   [
     analysis_tests,
     core_tests,
+    'daemon/wire_port_test.cpp',
+    'fabric/rules_test.cpp',
     'wire/captures_test.cpp',
     'wire/crc32_test.cpp',
     'wire/mad_test.cpp',
@@ -72,28 +74,28 @@ test('eight senders into one port', incast, suite: 'large', timeout: 300)
 verbs_test = executable(
   'verbs_test',
   [
-    'verbs/control_test.cpp',
-    'verbs/data_test.cpp',
-    'verbs/descriptors_test.cpp',
-    'verbs/events_test.cpp',
-    'verbs/extensions_test.cpp',
-    'verbs/fixture.cpp',
-    'verbs/isolation_test.cpp',
-    'verbs/lifetime_test.cpp',
-    'verbs/limits_test.cpp',
-    'verbs/log_test.cpp',
-    'verbs/memory_test.cpp',
-    'verbs/missteps_test.cpp',
-    'verbs/objects_test.cpp',
-    'verbs/pages_test.cpp',
-    'verbs/paths_test.cpp',
-    'verbs/queues_test.cpp',
-    'verbs/regions_test.cpp',
-    'verbs/shared_word_test.cpp',
-    'verbs/small_messages_test.cpp',
-    'verbs/states_test.cpp',
-    'verbs/windows_test.cpp',
-    'verbs/xrc_test.cpp',
+    'client/verbs/control_test.cpp',
+    'client/verbs/data_test.cpp',
+    'client/verbs/descriptors_test.cpp',
+    'client/verbs/events_test.cpp',
+    'client/verbs/extensions_test.cpp',
+    'client/verbs/fixture.cpp',
+    'client/verbs/isolation_test.cpp',
+    'client/verbs/lifetime_test.cpp',
+    'client/verbs/limits_test.cpp',
+    'client/verbs/log_test.cpp',
+    'client/verbs/memory_test.cpp',
+    'client/verbs/missteps_test.cpp',
+    'client/verbs/mrs_test.cpp',
+    'client/verbs/mws_test.cpp',
+    'client/verbs/objects_test.cpp',
+    'client/verbs/pages_test.cpp',
+    'client/verbs/paths_test.cpp',
+    'client/verbs/queues_test.cpp',
+    'client/verbs/shared_word_test.cpp',
+    'client/verbs/small_messages_test.cpp',
+    'client/verbs/states_test.cpp',
+    'client/verbs/xrc_test.cpp',
   ],
   dependencies: [test_main_dep, clients_dep, dv_dep, os_dep, threads_dep],
   override_options: quick_build,

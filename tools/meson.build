@@ -6,54 +6,74 @@ endforeach
 bindir_to_prefix = '/'.join(bindir_to_prefix)
 demo_dir = get_option('libexecdir') / 'rocemu'
 
-subdir('clients')
-subdir('report')
-subdir('sysfs')
+subdir('common')
 
 rocemu = executable(
   'rocemu',
   [
-    'command/capture_options.cpp',
-    'command/command_line.cpp',
-    'command/config_file.cpp',
-    'command/daemon.cpp',
-    'command/device_options.cpp',
-    'command/fault.cpp',
-    'command/inspect.cpp',
-    'command/installation.cpp',
-    'command/keeper.cpp',
-    'command/live_sender.cpp',
-    'command/main.cpp',
-    'command/network.cpp',
-    'command/private_daemon.cpp',
-    'command/processes.cpp',
-    'command/remote_daemon.cpp',
-    'command/run.cpp',
-    'command/settings.cpp',
-    'command/shortages.cpp',
-    'command/show.cpp',
-    'command/show_counters.cpp',
-    'command/show_qps.cpp',
-    'command/steering_options.cpp',
-    'command/tap_client.cpp',
-    'command/top.cpp',
-    'command/trace.cpp',
-    'command/tuning_options.cpp',
-    'command/why.cpp',
+    'rocemu/admin_options.cpp',
+    'rocemu/capture_options.cpp',
+    'rocemu/command_line.cpp',
+    'rocemu/config_file.cpp',
+    'rocemu/daemon.cpp',
+    'rocemu/device_options.cpp',
+    'rocemu/fault.cpp',
+    'rocemu/inspect.cpp',
+    'rocemu/installation.cpp',
+    'rocemu/keeper.cpp',
+    'rocemu/live_sender.cpp',
+    'rocemu/main.cpp',
+    'rocemu/network.cpp',
+    'rocemu/private_daemon.cpp',
+    'rocemu/processes.cpp',
+    'rocemu/remote_daemon.cpp',
+    'rocemu/run.cpp',
+    'rocemu/settings.cpp',
+    'rocemu/shortages.cpp',
+    'rocemu/show.cpp',
+    'rocemu/show_counters.cpp',
+    'rocemu/show_qps.cpp',
+    'rocemu/tap_client.cpp',
+    'rocemu/top.cpp',
+    'rocemu/trace.cpp',
+    'rocemu/tuning_options.cpp',
+    'rocemu/why.cpp',
   ],
   cpp_args: [
     '-DROCEMU_LIBDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / get_option('libdir')),
     '-DROCEMU_LIBEXECDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / demo_dir),
   ],
   dependencies: [
-    host_dep,
+    daemon_dep,
     dpdk_port_dep,
     json_dep,
-    kernel_dep,
     report_dep,
     sysfs_dep,
     dependency('boost', modules: ['program_options'], include_type: 'system'),
   ],
+  install: true,
+)
+
+executable(
+  'rocemu-traffic',
+  [
+    'traffic/client.cpp',
+    'traffic/lane.cpp',
+    'traffic/main.cpp',
+    'traffic/requester.cpp',
+    'traffic/responder.cpp',
+    'traffic/server.cpp',
+    'traffic/session.cpp',
+    'traffic/workload.cpp',
+  ],
+  dependencies: client_program_dep,
+  install: true,
+)
+
+executable(
+  'rocemu-rds',
+  ['rds/exchange.cpp', 'rds/link.cpp', 'rds/main.cpp', 'rds/peer.cpp', 'rds/sequencer.cpp', 'rds/wire_format.cpp'],
+  dependencies: client_program_dep,
   install: true,
 )
 

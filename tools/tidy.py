@@ -23,8 +23,8 @@ ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000"]
 # Clang finds deprecated calls inside libstdc++ 12. The build itself refuses ours.
 CLANG_FLAGS = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations", "-fno-caret-diagnostics"]
 GROUPS = {
-    "core": {"wire", "memory", "transport", "cm", "net", "faults", "device", "rdmacm_core", "diagnosis", "host", "os",
-             "kernel"},
+    "core": {"wire", "memory", "transport", "cm", "netdev", "fabric", "device", "rdmacm_core", "diagnosis", "daemon",
+             "os"},
     "command": {"capture", "analysis", "replay", "report", "sysfs", "rocemu"},
     "clients": {"clients", "client_program", "rocemu-traffic"},
     "dpdk_port": {"dpdk_port"},

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "emulator/abi/control.hpp"
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/socket.hpp"
 

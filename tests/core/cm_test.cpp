@@ -1,5 +1,5 @@
 // The connection manager, message by message.
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "tests/core/cm_script.hpp"
 
 namespace rocemu::test {

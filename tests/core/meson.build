@@ -13,9 +13,7 @@ core_tests = files(
   'rc_requester_test.cpp',
   'rc_responder_errors_test.cpp',
   'rc_responder_test.cpp',
-  'rules_test.cpp',
   'script.cpp',
   'unreliable_test.cpp',
-  'wire_port_test.cpp',
   'wire_timing_test.cpp',
 )

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "tools/clients/plain_verbs.hpp"
+#include "tools/common/plain_verbs.hpp"
 
 namespace {
 

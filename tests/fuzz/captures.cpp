@@ -3,11 +3,11 @@
 
 #include <sstream>
 
-#include "emulator/capture/capture_reader.hpp"
+#include "emulator/capture/pcap/capture_reader.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tests/fuzz/input.hpp"
-#include "tools/report/html_page.hpp"
-#include "tools/report/listing.hpp"
+#include "emulator/capture/report/html_page.hpp"
+#include "emulator/capture/report/listing.hpp"
 
 namespace rocemu::fuzz {
 namespace {

@@ -1,5 +1,5 @@
 // Connection messages, into a device whose program listens, calls and hangs up.
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/cm_user.hpp"
 #include "tests/support/frames.hpp"

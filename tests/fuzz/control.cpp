@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/mman.h>
 
-#include "emulator/abi/steering.hpp"
-#include "emulator/host/data_path.hpp"
+#include "emulator/abi/admin.hpp"
+#include "emulator/daemon/engine/data_path.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/host.hpp"
 #include "tests/support/scripted_link.hpp"

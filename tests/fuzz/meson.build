@@ -1,7 +1,7 @@
 executable(
   'fuzz',
   ['captures.cpp', 'cm.cpp', 'control.cpp', 'device.cpp', 'main.cpp', 'neighbours.cpp', 'rig.cpp'],
-  dependencies: [test_host_dep, host_dep, report_dep],
+  dependencies: [test_host_dep, daemon_dep, report_dep],
   link_args: get_option('fuzzers') ? '-fsanitize=fuzzer' : [],
   # Other builds only list it, for the linter.
   build_by_default: false,

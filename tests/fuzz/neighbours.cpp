@@ -1,6 +1,6 @@
 // ARP, neighbour discovery and ping, into a port with addresses of its own.
-#include "emulator/net/own_stack.hpp"
-#include "emulator/net/wire_port.hpp"
+#include "emulator/daemon/netdev/own_stack.hpp"
+#include "emulator/daemon/netdev/wire_port.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/scripted_link.hpp"
 

@@ -1,6 +1,6 @@
 #include "tests/fuzz/rig.hpp"
 
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "wire/crc32.hpp"
 
 namespace rocemu::fuzz {

@@ -12,7 +12,7 @@ from program_pairs import PATIENCE_SECONDS, wait_for
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
-PROGRAM_FOLDERS = [BUILD / "tools", BUILD / "tools/clients", BUILD / "tests", BUILD / "tests/interop"]
+PROGRAM_FOLDERS = [BUILD / "tools", BUILD / "tests", BUILD / "tests/interop"]
 PATH = ":".join(map(str, [*PROGRAM_FOLDERS, "/usr/sbin", "/usr/bin", "/sbin", "/bin"]))
 # It bounds the life of a guest whose tests were killed outright.
 GUEST_SECONDS = 1800

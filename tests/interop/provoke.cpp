@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "tests/interop/side_channel.hpp"
-#include "tools/clients/program.hpp"
-#include "tools/clients/registered_memory.hpp"
+#include "tools/common/program.hpp"
+#include "tools/common/registered_memory.hpp"
 
 namespace rocemu::test {
 namespace {

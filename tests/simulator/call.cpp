@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "tests/simulator/capture_point.hpp"
 
-#include "emulator/capture/pcap_file.hpp"
+#include "emulator/capture/pcap/pcap_file.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "tests/simulator/flow.hpp"
 
-#include "emulator/abi/refusal.hpp"
+#include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::test {
 

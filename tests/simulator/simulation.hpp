@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "emulator/transport/counters.hpp"
+#include "emulator/core/transport/counters.hpp"
 
 namespace rocemu::test {
 

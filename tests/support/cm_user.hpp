@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "emulator/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/channel.hpp"
 #include "tests/support/host.hpp"
 
 namespace rocemu::test {

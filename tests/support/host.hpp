@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "emulator/device/context.hpp"
-#include "emulator/net/switch_plan.hpp"
+#include "emulator/core/device/context.hpp"
+#include "emulator/fabric/switch_plan.hpp"
 
 namespace rocemu::test {
 

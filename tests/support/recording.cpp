@@ -1,6 +1,6 @@
 #include "tests/support/recording.hpp"
 
-#include "emulator/capture/capture_reader.hpp"
+#include "emulator/capture/pcap/capture_reader.hpp"
 #include "tests/support/frames.hpp"
 
 namespace rocemu::test {

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <functional>
 
-#include "emulator/analysis/connections.hpp"
-#include "emulator/replay/replayer.hpp"
+#include "emulator/capture/analysis/connections.hpp"
+#include "emulator/capture/replay/replayer.hpp"
 
 namespace rocemu::test {
 

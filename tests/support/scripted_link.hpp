@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "emulator/net/link.hpp"
+#include "emulator/daemon/netdev/link.hpp"
 #include "wire/frame_draft.hpp"
 
 namespace rocemu::net {

@@ -12,7 +12,7 @@
 #include <iostream>
 #include <random>
 
-#include "tools/clients/plain_verbs.hpp"
+#include "tools/common/plain_verbs.hpp"
 
 namespace {
 

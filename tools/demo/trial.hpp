@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "emulator/os/unique_fd.hpp"
-#include "tools/clients/plain_verbs.hpp"
+#include "tools/common/plain_verbs.hpp"
 
 namespace rocemu::demo {
 

@@ -1,0 +1,252 @@
+#include "emulator/capture/analysis/analyser.hpp"
+
+#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/signals.hpp"
+#include "emulator/capture/analysis/unreliable_channel.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+using capture::Dissection;
+
+/// RD, and what vendors define for themselves.
+bool is_foreign(wire::Opcode opcode) {
+  using enum wire::Service;
+  const wire::Service service = opcode.service();
+  return service == kRd || service == kReserved || service == kVendor ||
+         (service == kCnp && opcode.family() == wire::Family::kUndefined);
+}
+
+}  // namespace
+
+void Analyser::add_observer(Observer& observer) {
+  surroundings_.observers.push_back(&observer);
+  keeps_payload_ |= observer.needs_payload();
+}
+
+bool Analyser::is_trusted(const Sighting& packet) const {
+  return packet.icrc != Sighting::Icrc::kBad || scope_.trusts_bad_icrcs;
+}
+
+void Analyser::add(const capture::Dissected& frame) {
+  const Sighting& given = frame.packet;
+  totals_.frames = given.frame;
+  if (given.frame == 1) totals_.first_time = given.time;
+  totals_.last_time = std::max(totals_.last_time, given.time);
+  if (frame.outcome == Dissection::kUnknownLink) {
+    totals_.unknown_links.add(given.frame);
+    unknown_link_ = frame.link;
+  }
+  if (frame.outcome == Dissection::kUnknownLink || frame.outcome == Dissection::kUnrelated) return;
+  if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address)
+    return;
+
+  if (queued_ - surveyed_ == MergedCopies::kLookahead) survey(waiting_[surveyed_++ % kMostWaiting]);
+  if (queued_ - analysed_ == kMostWaiting) analyse(waiting_[analysed_++ % kMostWaiting]);
+  if (waiting_.size() == queued_ % kMostWaiting) waiting_.emplace_back();
+  Waiting& waiting = waiting_[queued_++ % kMostWaiting];
+  Sighting& packet = waiting.packet = given;
+  waiting.dissection = frame.outcome;
+  if (waiting.dissection == Dissection::kPacket) merged_copies_.add(packet);
+  const bool is_wanted = keeps_payload_ || packet.headers.bth.dest_qp == wire::kManagementQp;
+  const Bytes kept = is_wanted && packet.payload.size() <= wire::kMaxMtu ? packet.payload : Bytes{};
+  waiting.payload.assign(kept.begin(), kept.end());
+  packet.payload = waiting.payload;
+}
+
+void Analyser::survey(Waiting& waiting) {
+  const Sighting& packet = waiting.packet;
+  const bool is_packet = waiting.dissection == Dissection::kPacket;
+  waiting.is_merged_copy = is_packet && merged_copies_.is_next_a_copy();
+  const bool is_sound = is_packet && is_trusted(packet) && !is_foreign(packet.opcode());
+  waiting.flow = is_sound && !waiting.is_merged_copy ? &survey_.note(packet) : nullptr;
+}
+
+bool Analyser::is_in_scope(const Flow& flow) const {
+  return !scope_.qp || flow.key.destination_qp == scope_.qp || flow.source_qp() == scope_.qp;
+}
+
+bool Analyser::is_in_scope(const Flow* flow, const Sighting& packet) const {
+  if (!scope_.qp || (flow != nullptr ? is_in_scope(*flow) : packet.headers.bth.dest_qp == scope_.qp))
+    return true;
+  const std::optional<wire::Mad> mad = cm_message_in(packet);
+  return mad && survey_.cm().is_in_scope(survey_.cm().find(packet, *mad));
+}
+
+void Analyser::analyse(const Waiting& waiting) {
+  const Sighting& packet = waiting.packet;
+  Flow* flow = waiting.flow;
+  if (flow == nullptr && waiting.dissection == Dissection::kPacket) flow = survey_.find(packet);
+  while (flow != nullptr && flow->successor != nullptr && packet.frame >= flow->successor_frame)
+    flow = flow->successor;
+  // Otherwise the choice of a partner waits for more evidence.
+  const bool needs_partner =
+      scope_.qp || packet.opcode().is_response() || packet.opcode().family() == wire::Family::kReadRequest;
+  if (waiting.flow != nullptr && flow->partner == nullptr && needs_partner) survey_.settle_partner(*flow);
+  if (!is_in_scope(flow, packet)) return;
+
+  ++totals_.rdma_packets;
+  if (waiting.dissection != Dissection::kPacket) return report_unusable(waiting);
+  ++totals_.opcodes.at(packet.opcode().raw());
+  if (packet.icrc == Sighting::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
+  if (waiting.is_merged_copy || doubles_.is_double(flow, packet)) {
+    totals_.doubles.add(packet.frame);
+    return surroundings_.tell(&Observer::on_packet, flow, packet, Marks{.is_double = true});
+  }
+
+  if (packet.icrc == Sighting::Icrc::kBad) {
+    ++totals_.bad_icrcs;
+    findings_
+        .add(Kind::kBadIcrc, {flow, packet.frame},
+             "the {} from {} has a bad ICRC, for which a receiver drops it.", packet.opcode(),
+             capture::name_of(packet.route.source))
+        .contrast(capture::describe_icrc(packet.computed_icrc), capture::describe_icrc(packet.stored_icrc));
+  } else if (is_foreign(packet.opcode())) {
+    totals_.foreign_opcodes.add(packet.frame);
+  }
+  Marks marks;
+  if (flow != nullptr) {
+    count(*flow, packet);
+    marks = follow(*flow, packet);
+  }
+  surroundings_.tell(&Observer::on_packet, flow, packet, marks);
+}
+
+void Analyser::report_unusable(const Waiting& waiting) {
+  const Sighting& packet = waiting.packet;
+  if (waiting.dissection == Dissection::kCutBeforeBth) return totals_.cut_packets.add(packet.frame);
+  // A packet that is malformed under a good ICRC left its sender so.
+  const bool is_as_sent = packet.icrc == Sighting::Icrc::kGood;
+  const bool is_length = waiting.dissection == Dissection::kBadLength;
+  const Kind violation = is_length ? Kind::kBadLength : Kind::kBadHeader;
+  findings_
+      .add(is_as_sent ? violation : Kind::kMalformed, {.frame = packet.frame},
+           "the packet from {} is malformed, for which a receiver drops it.",
+           capture::name_of(packet.route.source))
+      .contrast(
+          is_length ? "lengths that agree, in whole words, with room for all headers" : "transport version 0",
+          is_length ? "lengths that do not" : "another version");
+  // Its peer may have taken it all the same.
+  surroundings_.misses_packets = true;
+}
+
+void Analyser::count(Flow& flow, const Sighting& packet) {
+  Tally& tally = flow.tally;
+  if (tally.packets.count == 0) {
+    tally.first_time = packet.time;
+    const bool is_new = flow.partner != nullptr ? flow.partner->tally.packets.count == 0 : !flow.has_rivals;
+    if (is_new && !flow.is_management() && flow.key.service != wire::Service::kCnp) ++connections_;
+    if (connections_ > scope_.most_connections || flow.index / 4 > scope_.most_connections + kLookahead)
+      refuse_more_connections(scope_, packet.frame);
+  }
+  tally.packets.add(packet.frame);
+  tally.first_time = std::min(tally.first_time, packet.time);
+  tally.last_time = std::max(tally.last_time, packet.time);
+  ++tally.opcodes.at(static_cast<std::size_t>(packet.opcode().operation()));
+  if (packet.icrc == Sighting::Icrc::kBad) ++tally.bad_icrcs;
+  if (packet.is_ecn_marked()) tally.ecn_marks.add(packet.frame);
+  if (flow.is_reliable()) ++totals_.reliable_packets;
+}
+
+Marks Analyser::follow(Flow& flow, const Sighting& packet) {
+  if (flow.is_management() || flow.key.service == wire::Service::kCnp) return {};
+  const bool is_response = packet.opcode().is_response();
+  if (!is_trusted(packet)) {
+    if (!is_response) channel_of(flow).on_damaged_request(packet);
+    return {};
+  }
+  if (is_response) return follow_response(flow, packet);
+  const Marks marks = channel_of(flow).on_request(packet);
+  if (marks.is_retransmission && flow.partner != nullptr)
+    doubles_.expect_repetition(*flow.partner, packet.frame);
+  return marks;
+}
+
+Marks Analyser::follow_response(Flow& flow, const Sighting& response) {
+  const bool lacks_aeth = response.opcode().has(wire::Extension::kAeth) && !response.shows_aeth();
+  if (lacks_aeth && response.opcode().family() == wire::Family::kAcknowledge) return {};
+  if (!lacks_aeth && !check_response_form(flow, response, findings_)) return {};
+
+  Flow* requests = flow.partner;
+  Channel* channel =
+      requests != nullptr && !requests->opening_psns.empty() ? &channel_of(*requests) : nullptr;
+  if (channel == nullptr) flow.last_unmatched_response = response.frame;
+  const Marks marks = channel != nullptr ? channel->on_response(response) : Marks{};
+  if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
+    report_nak(flow, response, channel != nullptr ? channel->request_at(response.psn()) : nullptr, findings_);
+    if (requests != nullptr) doubles_.expect_repetition(*requests, response.frame);
+  }
+  return marks;
+}
+
+Channel& Analyser::channel_of(Flow& flow) {
+  if (channels_.size() <= flow.index) channels_.resize(flow.index + 1);
+  std::unique_ptr<Channel>& channel = channels_[flow.index];
+  if (channel) return *channel;
+  if (flow.is_reliable()) return *(channel = std::make_unique<RcChannel>(flow, surroundings_));
+  return *(channel = std::make_unique<UnreliableChannel>(flow, surroundings_));
+}
+
+void Analyser::finish(const std::string& why_broken_off) {
+  if (totals_.frames > 0 && totals_.unknown_links.count == totals_.frames) {
+    throw capture::Unreadable{
+        fmt::format("its link type is {}, and only Ethernet, Linux cooked, raw IP, ERF and "
+                    "InfiniBand can be read",
+                    unknown_link_)};
+  }
+  merged_copies_.finish();
+  while (surveyed_ < queued_) survey(waiting_[surveyed_++ % kMostWaiting]);
+  while (analysed_ < queued_) analyse(waiting_[analysed_++ % kMostWaiting]);
+  for (const std::unique_ptr<Channel>& channel : channels_) {
+    if (channel) channel->finish(totals_.last_time);
+  }
+  survey_.finish();
+  for (const Flow& flow : flows()) report_flow(flow);
+  report_capture(why_broken_off);
+  if (surroundings_.misses_packets) findings_.excuse_all();
+  findings_.sort();
+}
+
+void Analyser::report_flow(const Flow& flow) {
+  report_congestion(flow, findings_);
+  report_migration(flow, findings_);
+  const Place place{&flow, flow.tally.packets.first_frame};
+  if (!flow.is_reliable() || place.frame == 0) return;
+  if (flow.partner == nullptr || flow.partner->tally.packets.count == 0) {
+    findings_.add(
+        Kind::kOneDirection, place,
+        "the packets from {} to QP {} at {} have no counterpart. The capture has one direction only{}.",
+        flow.sender, flow.key.destination_qp, flow.receiver,
+        flow.opening_psns.empty() ? "" : ", or the peer never answered");
+  } else if (flow.evidence == Evidence::kGuess && flow.index < flow.partner->index) {
+    findings_.add(
+        Kind::kGuessedPair, place,
+        "QP {} at {} is taken for the peer of QP {} at {}, but other QPs use the same PSNs and fit as well. "
+        "So the responses are not checked against the requests.",
+        flow.key.destination_qp, flow.receiver, flow.partner->key.destination_qp, flow.sender);
+  }
+}
+
+void Analyser::report_capture(const std::string& why_broken_off) {
+  if (!why_broken_off.empty()) {
+    findings_.add(Kind::kFileCut, {.frame = totals_.frames + 1}, "the file cannot be read from here on: {}.",
+                  why_broken_off);
+  }
+  const auto note = [&](Kind kind, const Occurrences& occurrences, std::string_view what,
+                        std::string_view consequence) {
+    if (occurrences.count == 0) return;
+    findings_.add(kind, {.frame = occurrences.first_frame}, "{}, as with {} in all. {}", what,
+                  counted(occurrences.count, "frame"), consequence);
+  };
+  note(Kind::kSnapLength, totals_.cut_packets, "the snap length has cut this packet short",
+       "Their ICRCs and data are not checked.");
+  note(
+      Kind::kDoubled, totals_.doubles, "the capture has doubled a packet here",
+      "A mirror port, a capture on several interfaces or a merged file does that. The doubles are left out.");
+  note(Kind::kForeignOpcode, totals_.foreign_opcodes, "the opcode is a vendor's own or of RD",
+       "They are only counted.");
+  note(Kind::kUnknownLink, totals_.unknown_links,
+       fmt::format("the link type is unknown, such as {}", unknown_link_), "They are passed over.");
+}
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,51 @@
+// The requests of one flow, with the responses to them.
+#pragma once
+
+#include "emulator/capture/analysis/findings.hpp"
+#include "emulator/capture/analysis/observer.hpp"
+
+namespace rocemu::analysis {
+
+/// What all channels share.
+struct Surroundings {
+  Findings& findings;
+  std::vector<Observer*> observers;
+  /// Over all channels, which keep less when these grow large.
+  std::size_t logged_requests = 0;
+  std::size_t held_requests = 0;
+  /// The capture is known to miss packets that the peers had, so their absence proves nothing.
+  bool misses_packets = false;
+
+  template <typename... Parameters, typename... Arguments>
+  void tell(void (Observer::*event)(Parameters...), const Arguments&... arguments) const {
+    for (Observer* observer : observers) (observer->*event)(arguments...);
+  }
+};
+
+class Channel {
+ public:
+  virtual ~Channel() = default;
+
+  virtual Marks on_request(const Sighting& request) = 0;
+  /// Any of its fields may be wrong.
+  virtual void on_damaged_request(const Sighting& /*request*/) {}
+  virtual Marks on_response(const Sighting& /*response*/) { return {}; }
+  /// Null if it is not known.
+  virtual const LoggedRequest* request_at(wire::Psn /*psn*/) const { return nullptr; }
+  /// `end` is the time of the capture's last frame.
+  virtual void finish(Time end) = 0;
+};
+
+/// "PSN 0x000001 is", or "PSNs 0x000001 to 0x000003 are".
+inline std::string psns_are(wire::Psn first, Position count) {
+  if (count == 1) return fmt::format("PSN {} is", first);
+  return fmt::format("PSNs {} to {} are", first, first + static_cast<std::uint64_t>(count - 1));
+}
+
+/// The position nearest to `near` that has this PSN, where position 0 has `origin`.
+constexpr Position position_of(wire::Psn psn, wire::Psn origin, Position near) {
+  const wire::Psn reference = origin + static_cast<std::uint64_t>(near);
+  return psn.is_behind(reference) ? near - reference.since(psn) : near + psn.since(reference);
+}
+
+}  // namespace rocemu::analysis

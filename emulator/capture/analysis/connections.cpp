@@ -1,0 +1,95 @@
+#include "emulator/capture/analysis/connections.hpp"
+
+namespace rocemu::analysis {
+
+std::string_view describe(Evidence evidence) {
+  constexpr std::array kNames{"nothing", "cm", "psns", "qp-numbers", "only-choice", "guess"};
+  return kNames.at(static_cast<std::size_t>(evidence));
+}
+
+std::string_view describe(RetryCause cause) {
+  constexpr std::array kNames{"nak", "timeout", "rnr", "unknown"};
+  return kNames.at(static_cast<std::size_t>(cause));
+}
+
+std::string Connection::title() const {
+  const Flow& flow = first();
+  const std::optional<wire::Qpn> source = flow.source_qp();
+  return fmt::format("{} {}{} {} {} QP {}", flow.key.service, flow.sender,
+                     source ? fmt::format(" QP {}", *source) : "", flows[1] != nullptr ? "<->" : "->",
+                     flow.receiver, flow.key.destination_qp);
+}
+
+std::optional<double> Connection::goodput_bits_per_second(const Flow& flow) const {
+  if (last_time <= first_time) return std::nullopt;
+  const bool has_answers = flow.is_reliable() && flow.partner != nullptr && flow.evidence != Evidence::kGuess;
+  const std::uint64_t bytes = has_answers ? flow.tally.confirmed_bytes : flow.tally.bytes;
+  return 8 * static_cast<double>(bytes) / std::chrono::duration<double>{last_time - first_time}.count();
+}
+
+Connections::Connections(const Analyser& analyser) : numbers_(analyser.flows().size()) {
+  for (const Flow& flow : analyser.flows()) {
+    const bool is_second = flow.partner != nullptr && flow.partner->index < flow.index;
+    if (!is_second && !flow.is_management() && flow.key.service != wire::Service::kCnp &&
+        analyser.is_in_scope(flow))
+      add(flow);
+  }
+  std::ranges::stable_sort(connections_, {}, &Connection::first_frame);
+  std::uint32_t number = 0;
+  for (Connection& connection : connections_) {
+    connection.number = ++number;
+    for (const Flow* flow : connection.directions()) numbers_[flow->index] = number;
+  }
+  add_cnps(analyser.flows());
+}
+
+void Connections::add(const Flow& flow) {
+  Connection connection{.flows = {&flow, flow.partner}, .first_time = kNever};
+  // A flow that only answers comes second, even if a capture that starts late shows it first.
+  if (flow.partner != nullptr && flow.exchange == nullptr && flow.opening_psns.empty() && flow.is_connected())
+    std::swap(connection.flows[0], connection.flows[1]);
+  for (const Flow* direction : connection.directions()) {
+    const Tally& tally = direction->tally;
+    if (tally.packets.count == 0) continue;
+    if (connection.first_frame == 0 || tally.packets.first_frame < connection.first_frame)
+      connection.first_frame = tally.packets.first_frame;
+    connection.first_time = std::min(connection.first_time, tally.first_time);
+    connection.last_time = std::max(connection.last_time, tally.last_time);
+  }
+  if (connection.first_frame == 0) connection.first_time = {};
+  if (flow.exchange != nullptr)
+    connection.first_frame = flow.exchange->sendings<wire::ConnectRequest>().first_frame;
+  if (connection.first_frame != 0) connections_.push_back(connection);
+}
+
+// A CNP names the QP that is to slow down. Where no flow shows its own QP, it is for the only one that there
+// is.
+void Connections::add_cnps(const std::deque<Flow>& flows) {
+  std::unordered_map<FlowKey, const Flow*, HashFlowKey> senders;
+  for (const Flow& flow : flows) {
+    if (numbers_[flow.index] == 0) continue;
+    const FlowKey key{flow.key.destination,
+                      flow.key.source,
+                      flow.source_qp().value_or(wire::Qpn{}),
+                      {},
+                      wire::Service::kCnp};
+    const auto [known, is_new] = senders.try_emplace(key, &flow);
+    if (!is_new) known->second = flow.source_qp() ? &flow : nullptr;
+  }
+  for (const Flow& flow : flows) {
+    if (flow.key.service != wire::Service::kCnp) continue;
+    auto sender = senders.find(flow.key);
+    if (sender == senders.end()) sender = senders.find(hosts_of(flow.key));
+    if (sender == senders.end() || sender->second == nullptr) continue;
+    numbers_[flow.index] = numbers_[sender->second->index];
+    Connection& connection = connections_[numbers_[flow.index] - 1];
+    connection.cnps.at(connection.flows[0] == sender->second ? 0 : 1) += flow.tally.packets.count;
+  }
+}
+
+const Connection* Connections::of(const Flow* flow) const {
+  const std::uint32_t number = flow != nullptr ? numbers_[flow->index] : 0;
+  return number != 0 ? &connections_[number - 1] : nullptr;
+}
+
+}  // namespace rocemu::analysis

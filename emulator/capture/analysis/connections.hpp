@@ -1,0 +1,49 @@
+// The flows of a finished analysis, grouped for a report.
+#pragma once
+
+#include "emulator/capture/analysis/analyser.hpp"
+
+namespace rocemu::analysis {
+
+struct Connection {
+  /// From 1, in the order of their first frames.
+  std::uint32_t number = 0;
+  /// The flow that began it, and its partner or null.
+  std::array<const Flow*, 2> flows{};
+  /// By the flow that is asked to slow down.
+  std::array<std::uint64_t, 2> cnps{};
+  std::uint64_t first_frame = 0;
+  Time first_time{};
+  Time last_time{};
+
+  const Flow& first() const { return *flows[0]; }
+  std::span<const Flow* const> directions() const {
+    return std::span{flows}.first(flows[1] != nullptr ? 2 : 1);
+  }
+  /// "RC 192.0.2.1 QP 0x000011 <-> 192.0.2.2 QP 0x000012".
+  std::string title() const;
+  /// Bytes that arrived, each counted once, over the connection's time. Nothing if that is zero.
+  std::optional<double> goodput_bits_per_second(const Flow& flow) const;
+};
+
+class Connections {
+ public:
+  explicit Connections(const Analyser& analyser);
+
+  const std::vector<Connection>& all() const { return connections_; }
+  /// Null for management traffic, and for no flow.
+  const Connection* of(const Flow* flow) const;
+
+ private:
+  void add(const Flow& flow);
+  void add_cnps(const std::deque<Flow>& flows);
+
+  std::vector<Connection> connections_;
+  /// By the flows' indices; zero for none.
+  std::vector<std::uint32_t> numbers_;
+};
+
+std::string_view describe(Evidence evidence);
+std::string_view describe(RetryCause cause);
+
+}  // namespace rocemu::analysis

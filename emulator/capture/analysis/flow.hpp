@@ -1,0 +1,123 @@
+// All the packets from one address to one QP: its peer's requests, and the responses to its own.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "emulator/capture/analysis/mtu_estimate.hpp"
+#include "emulator/capture/analysis/tally.hpp"
+#include "wire/mad.hpp"
+#include "wire/mixer.hpp"
+
+namespace rocemu::analysis {
+
+using capture::Sighting;
+using wire::Mixer;
+
+/// A PSN that is counted from the start of its flow in the capture, and so never wraps.
+using Position = std::int64_t;
+
+struct FlowKey {
+  wire::IpAddress source;
+  wire::IpAddress destination;
+  wire::Qpn destination_qp{};
+  /// Only datagrams show this.
+  wire::Qpn source_qp{};
+  wire::Service service{};
+
+  static FlowKey of(const Sighting& packet) {
+    return {packet.route.source, packet.route.destination, packet.headers.bth.dest_qp,
+            packet.headers.deth.source_qp, packet.opcode().service()};
+  }
+  bool fits(const Sighting& packet) const {
+    return destination_qp == packet.headers.bth.dest_qp && source == packet.route.source &&
+           destination == packet.route.destination && source_qp == packet.headers.deth.source_qp &&
+           service == packet.opcode().service();
+  }
+  FlowKey reversed() const { return {destination, source, source_qp, destination_qp, service}; }
+  bool operator==(const FlowKey&) const = default;
+};
+
+/// What tells that two flows are one connection.
+enum class Evidence : std::uint8_t {
+  kNone,
+  kCm,
+  kPsns,
+  /// The headers name both QPs, or the UDP port follows from them.
+  kQpNumbers,
+  /// No other flows run between the two hosts.
+  kOnlyChoice,
+  /// Other flows fit as well, so neither has been held against the other.
+  kGuess,
+};
+
+struct CmExchange;
+
+struct Flow {
+  std::uint32_t index = 0;
+  FlowKey key;
+  /// The two addresses, as text.
+  std::string sender;
+  std::string receiver;
+  capture::Envelope envelope{};
+  std::uint16_t source_port = 0;
+
+  Flow* partner = nullptr;
+  Evidence evidence = Evidence::kNone;
+  /// Its responses fit the requests of several flows.
+  bool has_rivals = false;
+  /// The frame of its last response that was held against no request, for want of a partner.
+  std::uint64_t last_unmatched_response = 0;
+  const CmExchange* exchange = nullptr;
+  /// From the connection manager.
+  std::optional<wire::Psn> agreed_psn;
+  std::uint32_t agreed_mtu = 0;
+  MtuEstimate mtu_estimate;
+  /// Those of its first three requests.
+  std::vector<wire::Psn> opening_psns;
+  bool has_fetches = false;
+
+  /// The same connection's flow on the path before.
+  const Flow* migrated_from = nullptr;
+  /// A later connection has the same key, from that frame on.
+  Flow* successor = nullptr;
+  std::uint64_t successor_frame = 0;
+
+  Tally tally;
+  /// The PSN of its last NAK, if that was an RNR NAK.
+  std::optional<wire::Psn> not_ready_for;
+  /// The analysis has forgotten the requests before this, and so may its observers.
+  Position horizon = 0;
+
+  bool is_reliable() const { return key.service == wire::Service::kRc || key.service == wire::Service::kXrc; }
+  bool is_datagram() const { return key.service == wire::Service::kUd; }
+  bool is_connected() const { return is_reliable() || key.service == wire::Service::kUc; }
+  bool is_management() const { return is_datagram() && raw(key.destination_qp) <= raw(wire::kManagementQp); }
+  /// Nothing if the capture does not tell.
+  std::optional<wire::Qpn> source_qp() const {
+    if (is_datagram()) return key.source_qp;
+    return partner != nullptr ? std::optional{partner->key.destination_qp} : std::nullopt;
+  }
+  Mtu mtu() const {
+    if (agreed_mtu != 0) return {.bytes = agreed_mtu, .is_certain = true};
+    return mtu_estimate.together_with(partner != nullptr ? partner->mtu_estimate : MtuEstimate{});
+  }
+};
+
+inline void join(Flow& one, Flow& other, Evidence evidence) {
+  one.partner = &other;
+  other.partner = &one;
+  one.evidence = other.evidence = evidence;
+}
+
+struct HashFlowKey {
+  std::size_t operator()(const FlowKey& key) const {
+    const std::uint64_t qps = std::uint64_t{raw(key.destination_qp)} << 32U | raw(key.source_qp) << 8U;
+    return Mixer{}.add(key.source).add(key.destination).add(qps | static_cast<unsigned>(key.service)).hash();
+  }
+};
+
+/// The key with no QP numbers, which all flows from one host to another share.
+inline FlowKey hosts_of(const FlowKey& key) { return {key.source, key.destination, {}, {}, key.service}; }
+
+}  // namespace rocemu::analysis

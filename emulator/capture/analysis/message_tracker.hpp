@@ -1,0 +1,52 @@
+// Rebuilds messages from consecutive requests, and checks their opcodes and lengths.
+#pragma once
+
+#include "emulator/capture/analysis/channel.hpp"
+
+namespace rocemu::analysis {
+
+class MessageTracker {
+ public:
+  MessageTracker(Flow& flow, Surroundings& surroundings) : flow_{flow}, surroundings_{surroundings} {}
+
+  /// Takes the request that follows the last one, and tells the observers. False for a violation.
+  bool accept(const Sighting& request, Position position, std::uint32_t span, Mtu mtu, bool is_late = false);
+  /// The next request may be from anywhere in any message.
+  void lose_track();
+  /// No message can have begun before the first request.
+  void expect_start() { knows_boundary_ = true; }
+
+  /// Null between messages.
+  const Message* in_progress() const {
+    return message_.family != wire::Family::kUndefined ? &message_ : nullptr;
+  }
+
+ private:
+  /// What is remembered of the request before.
+  struct Previous {
+    std::uint64_t frame = 0;
+    wire::Opcode opcode;
+    bool ack_request = false;
+    std::uint32_t payload_size = 0;
+  };
+
+  bool check_order(const Sighting& request, Mtu mtu);
+  bool check_length(const Sighting& request, Mtu mtu);
+  bool check_write_length(const Sighting& request);
+  bool blame_length(const Sighting& request, const std::string& expected, std::uint64_t related_frame = 0);
+  void begin(const Sighting& request, Position position);
+  void extend(const Sighting& request, Position end);
+  void end();
+  void note_region(const wire::TransportHeaders& headers);
+
+  Flow& flow_;
+  Surroundings& surroundings_;
+  Message message_;
+  /// The first packet of the message in progress was seen with its RETH.
+  bool knows_length_ = false;
+  /// Whether a message ends or goes on after `previous_` is known.
+  bool knows_boundary_ = false;
+  Previous previous_;
+};
+
+}  // namespace rocemu::analysis

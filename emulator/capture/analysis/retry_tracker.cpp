@@ -1,0 +1,99 @@
+#include "emulator/capture/analysis/retry_tracker.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Time kLeastPatience = 10ms;
+constexpr Time kMostPatience = 1h;
+constexpr int kRoundTripsOfPatience = 20;
+
+}  // namespace
+
+void RetryTracker::note_prompt(Prompt prompt, const Sighting& response) {
+  // Soft-RoCE follows an RNR NAK with a sequence NAK, and it is still the first that counts.
+  if (prompting_ && prompting_->prompt == Prompt::kRnrNak && prompting_->psn == response.psn()) return;
+  prompting_ = {prompt, response.frame, response.time, response.psn()};
+}
+
+Time RetryTracker::patience() const {
+  const Time round_trip = std::min(flow_.tally.ack_latency.mean(), kMostPatience);
+  return std::max(kLeastPatience, kRoundTripsOfPatience * round_trip);
+}
+
+bool RetryTracker::note_old_request(const Sighting& request, bool goes_back, const History& history) {
+  if (goes_back || (!cause_ && history.frame != 0)) cause_ = explain(request, history);
+  last_request_time_ = request.time;
+  if (cause_) ++flow_.tally.retransmissions.at(static_cast<std::size_t>(*cause_));
+  return cause_.has_value();
+}
+
+std::optional<RetryCause> RetryTracker::explain(const Sighting& request, const History& history) {
+  const std::optional<Prompting> prompting = std::exchange(prompting_, std::nullopt);
+  if (prompting && (prompting->prompt == Prompt::kRnrNak || request.time - prompting->time <= patience())) {
+    constexpr std::array kReasons{"the NAK of", "the RNR NAK of", "the gap in the responses at"};
+    findings_.add(Kind::kRetransmission, {&flow_, request.frame, prompting->frame},
+                  "{} sends again from PSN {}, {} after {} frame {}.", flow_.sender, request.psn(),
+                  describe_duration(request.time - prompting->time),
+                  kReasons.at(static_cast<std::size_t>(prompting->prompt)), prompting->frame);
+    return prompting->prompt == Prompt::kRnrNak ? RetryCause::kRnr : RetryCause::kNak;
+  }
+
+  const bool was_seen = history.frame != 0;
+  const Time wait = request.time - (was_seen ? history.time : last_request_time_);
+  if (wait >= kShortestTimeout && flow_.partner != nullptr) {
+    report_timeout(request, history, wait);
+    return RetryCause::kTimeout;
+  }
+  if (!was_seen && wait < kShortestTimeout && flow_.partner != nullptr) return std::nullopt;
+  findings_.add(
+      Kind::kRetransmission, {&flow_, request.frame, history.frame},
+      "{} sends again from PSN {}, after {}. {}", flow_.sender, request.psn(), describe_duration(wait),
+      flow_.partner == nullptr ? "The capture has no responses that are known to be for it."
+                               : "No NAK asked for it, so the network may have repeated the packet.");
+  return RetryCause::kUnknown;
+}
+
+void RetryTracker::report_timeout(const Sighting& request, const History& history, Time wait) {
+  shortest_timeout_ = std::min(shortest_timeout_, wait);
+  std::string loss = "The first copy was lost before the capture point.";
+  if (history.is_answered) {
+    loss = fmt::format("Frame {} had been answered, so the answer was lost behind the capture point.",
+                       history.frame);
+  } else if (history.is_answered_in_part) {
+    loss = fmt::format("The responses to frame {} had broken off there.", history.frame);
+  } else if (history.frame != 0) {
+    loss = fmt::format("Frame {} was lost behind the capture point, or its answer before it.", history.frame);
+  }
+  findings_.add(Kind::kRetransmission, {&flow_, request.frame, history.frame},
+                "{} sends again from PSN {} after a timeout of {}. {}", flow_.sender, request.psn(),
+                describe_duration(wait), loss);
+}
+
+void RetryTracker::note_new_request(const Sighting& request, std::optional<Time> idle_since) {
+  cause_.reset();
+  last_request_time_ = request.time;
+  if (!idle_since) return;
+  prompting_.reset();
+  Pause& shortest = *std::ranges::min_element(pauses_, {}, &Pause::length);
+  if (request.time - *idle_since > shortest.length)
+    shortest = {request.time - *idle_since, request.frame, request.psn()};
+}
+
+// A lone request that is lost before the capture point leaves no gap, only a silence of one timeout.
+void RetryTracker::finish() {
+  if (shortest_timeout_ == kNever || shortest_timeout_ < patience()) return;
+  for (const Pause& pause : pauses_) {
+    if (pause.length < shortest_timeout_ - (shortest_timeout_ / 20) ||
+        pause.length > shortest_timeout_ + (shortest_timeout_ / 4))
+      continue;
+    findings_.add(Kind::kSuspectedLoss, {&flow_, pause.frame},
+                  "{} was silent for {} before PSN {}, about as long as its ACK timeout. A first copy was "
+                  "probably lost "
+                  "before the capture point.",
+                  flow_.sender, describe_duration(pause.length), pause.psn);
+  }
+}
+
+}  // namespace rocemu::analysis

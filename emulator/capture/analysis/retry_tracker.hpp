@@ -1,0 +1,65 @@
+// Counts an RC requester's retransmissions, and works out what made it go back.
+#pragma once
+
+#include "emulator/capture/analysis/channel.hpp"
+
+namespace rocemu::analysis {
+
+class RetryTracker {
+ public:
+  /// A quicker repetition is the network's doing.
+  static constexpr Time kShortestTimeout = std::chrono::microseconds{500};
+
+  /// A response that asks for a retry, or that shows an earlier one to be missing.
+  enum class Prompt : std::uint8_t { kSequenceNak, kRnrNak, kMissingResponse };
+
+  /// What the capture knows of a request that is not the newest.
+  struct History {
+    /// Zero if this is the first that it sees of it.
+    std::uint64_t frame = 0;
+    Time time{};
+    bool is_answered = false;
+    bool is_answered_in_part = false;
+  };
+
+  RetryTracker(Flow& flow, Findings& findings) : flow_{flow}, findings_{findings} {}
+
+  void note_prompt(Prompt prompt, const Sighting& response);
+  bool is_prompted() const { return prompting_.has_value(); }
+  /// For a request below the highest so far. False if it has only been overtaken.
+  bool note_old_request(const Sighting& request, bool goes_back, const History& history);
+  /// `idle_since` is when all earlier requests had been answered, if they have.
+  void note_new_request(const Sighting& request, std::optional<Time> idle_since);
+  /// An answer that takes longer than this is not coming.
+  Time patience() const;
+  void finish();
+
+ private:
+  struct Prompting {
+    Prompt prompt{};
+    std::uint64_t frame = 0;
+    Time time{};
+    wire::Psn psn;
+  };
+
+  struct Pause {
+    Time length{};
+    std::uint64_t frame = 0;
+    wire::Psn psn;
+  };
+
+  std::optional<RetryCause> explain(const Sighting& request, const History& history);
+  void report_timeout(const Sighting& request, const History& history, Time wait);
+
+  Flow& flow_;
+  Findings& findings_;
+  std::optional<Prompting> prompting_;
+  /// While the requester is going over old ground.
+  std::optional<RetryCause> cause_;
+  Time last_request_time_{};
+  Time shortest_timeout_ = kNever;
+  /// The longest so far.
+  std::array<Pause, 4> pauses_{};
+};
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,126 @@
+#include "emulator/capture/analysis/reuse_watch.hpp"
+
+#include "emulator/capture/analysis/request_log.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+/// A retry may go back this far before the first request of a capture that starts late.
+constexpr std::uint32_t kUnseenPast = 4096;
+
+std::uint32_t form_of(const Sighting& request) {
+  const RequestLikeness likeness = RequestLikeness::of(request);
+  return likeness.extensions_digest ^ (likeness.payload_size << 8U | likeness.opcode.raw());
+}
+
+}  // namespace
+
+void ReuseWatch::Messages::note(const Sighting& request) {
+  if (!first_psn_) first_psn_ = request.psn();
+  if (kept_ < opening_.size() && request.opcode().starts_message())
+    opening_.at(kept_++) = {request.psn(), form_of(request)};
+  if (request.opcode().ends_message()) ++count_;
+}
+
+bool ReuseWatch::Messages::contradicts(const Sighting& request) const {
+  const auto kept = std::span{opening_}.first(kept_);
+  const auto found = std::ranges::find(kept, request.psn(), &Opening::psn);
+  return found != kept.end() && found->form != form_of(request);
+}
+
+bool ReuseWatch::returns_to_start(const Sighting& request) const {
+  return messages_.first_psn() == request.psn() && breaks_sequence(request);
+}
+
+bool ReuseWatch::contradicts_opening(const Sighting& request) const { return messages_.contradicts(request); }
+
+bool ReuseWatch::breaks_sequence(const Sighting& request) const {
+  const std::uint32_t step = request.psn().since(last_request_);
+  return messages_.first_psn() && (step == 0 || step > last_span_) && request.opcode().starts_message();
+}
+
+bool ReuseWatch::may_have_used(wire::Psn psn, const ReuseWatch& partner) const {
+  const wire::Psn first = messages_.first_psn().value_or(psn);
+  const std::uint32_t past = partner.msn_ == messages_.count() ? 0 : kUnseenPast;
+  return (psn + past).since(first) < last_request_.since(first) + last_span_ + past;
+}
+
+bool ReuseWatch::is_answered_by(const ReuseWatch& partner) const {
+  return messages_.first_psn() && partner.answered_ && !partner.answered_->is_behind(last_request_);
+}
+
+bool ReuseWatch::has_new_peer(const Sighting& packet, const ReuseWatch& partner) const {
+  if (!port_ || port_ == packet.route.source_port || has_varied_port_ || partner.has_varied_port_)
+    return false;
+  if (packet.opcode().is_response())
+    return partner.is_answered_by(*this) && partner.last_request_frame_ < last_response_frame_;
+  if (!is_answered_by(partner) || !breaks_sequence(packet)) return false;
+  if (returns_to_start(packet)) return messages_.count() > 1 || contradicts_opening(packet);
+  return !may_have_used(packet.psn(), partner);
+}
+
+std::optional<ReuseWatch::Restart> ReuseWatch::note(const Sighting& packet, ReuseWatch* partner) {
+  has_varied_port_ |= port_ && port_ != packet.route.source_port;
+  port_ = packet.route.source_port;
+  if (packet.opcode().is_response()) return note_response(packet, partner);
+  note_request(packet, partner);
+  return std::nullopt;
+}
+
+void ReuseWatch::note_request(const Sighting& request, const ReuseWatch* partner) {
+  if (breaks_sequence(request)) {
+    suspicion_.reset();
+    if (partner != nullptr && is_answered_by(*partner)) {
+      suspicion_ = {.first = {request.frame, request.psn()},
+                    .earlier_msn = partner->msn_,
+                    .may_be_retry = may_have_used(request.psn(), *partner)};
+    }
+  }
+  if (suspicion_) {
+    suspicion_->messages.note(request);
+    if (suspicion_->first.psn == messages_.first_psn() && contradicts_opening(request)) {
+      ++suspicion_->contradictions;
+      suspicion_->may_be_retry = false;
+    }
+  }
+  messages_.note(request);
+  const bool is_read = request.opcode().family() == wire::Family::kReadRequest;
+  last_span_ = is_read ? wire::packets_for(request.headers.reth.length, wire::kMinMtu) : 1;
+  last_request_ = request.psn();
+  last_request_frame_ = request.frame;
+}
+
+std::optional<ReuseWatch::Restart> ReuseWatch::note_response(const Sighting& response, ReuseWatch* partner) {
+  const bool is_ack = response.syndrome().kind() == wire::SyndromeKind::kAck;
+  answered_ = is_ack ? std::optional{response.psn()} : std::nullopt;
+  last_response_frame_ = response.frame;
+  if (!response.shows_aeth()) return std::nullopt;
+  msn_ = response.headers.aeth.msn;
+  if (partner == nullptr || !partner->suspicion_) return std::nullopt;
+  return partner->weigh(*partner->suspicion_, response);
+}
+
+std::optional<ReuseWatch::Restart> ReuseWatch::weigh(Suspicion& suspicion, const Sighting& response) {
+  const Restart first = suspicion.first;
+  const std::uint32_t msn = response.headers.aeth.msn;
+  // One ACK for as many messages as before has the same MSN. It then takes more than one changed request.
+  const bool counts_anew = (msn < suspicion.earlier_msn || suspicion.contradictions > 1) &&
+                           msn <= suspicion.messages.count() &&
+                           response.syndrome().kind() == wire::SyndromeKind::kAck &&
+                           response.psn().since(first.psn) < last_request_.since(first.psn) + last_span_;
+  if (!counts_anew) {
+    suspicion_.reset();
+    return std::nullopt;
+  }
+  if (suspicion.may_be_retry) {
+    if (response.opcode().family() != wire::Family::kAcknowledge) return std::nullopt;
+    const std::optional<wire::Psn> earlier = std::exchange(suspicion.last_ack, response.psn());
+    if (!earlier || !earlier->is_behind(response.psn())) return std::nullopt;
+  }
+  messages_ = suspicion.messages;
+  answered_.reset();
+  suspicion_.reset();
+  return first;
+}
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,88 @@
+// Notices a new RC connection on the QP number of an old one, where neither the CM nor a pause nor a far PSN
+// shows it. Once all requests have been answered, two things do: an MSN that starts again, and a new UDP
+// port.
+#pragma once
+
+#include "emulator/capture/analysis/flow.hpp"
+
+namespace rocemu::analysis {
+
+/// One for each flow. Its partner's is null while that is not known.
+class ReuseWatch {
+ public:
+  /// The first request of a new connection between the same two QPs.
+  struct Restart {
+    std::uint64_t frame = 0;
+    wire::Psn psn;
+  };
+
+  /// Whether the request goes back to the flow's first PSN.
+  bool returns_to_start(const Sighting& request) const;
+  /// Whether it has the PSN of one of the flow's first messages, and is no repetition of that.
+  bool contradicts_opening(const Sighting& request) const;
+  /// Whether the packet is the first of a connection with another peer.
+  bool has_new_peer(const Sighting& packet, const ReuseWatch& partner) const;
+
+  /// Gives the restart that a response proves, if any. The partner's watch is then the new connection's.
+  std::optional<Restart> note(const Sighting& packet, ReuseWatch* partner);
+
+ private:
+  /// The messages of a connection, of which the first few are kept.
+  class Messages {
+   public:
+    void note(const Sighting& request);
+    bool contradicts(const Sighting& request) const;
+    /// Nothing before the first request.
+    std::optional<wire::Psn> first_psn() const { return first_psn_; }
+    std::uint32_t count() const { return count_; }
+
+   private:
+    struct Opening {
+      wire::Psn psn;
+      std::uint32_t form = 0;
+    };
+
+    std::optional<wire::Psn> first_psn_;
+    std::array<Opening, 4> opening_{};
+    std::uint32_t kept_ = 0;
+    std::uint32_t count_ = 0;
+  };
+
+  /// A request out of sequence, which the answers may show to be a restart.
+  struct Suspicion {
+    Restart first;
+    std::uint32_t earlier_msn = 0;
+    Messages messages{};
+    /// Requests that are unlike the old connection's first ones.
+    std::uint32_t contradictions = 0;
+    /// So far it looks like a retransmission. Then only plain ACKs count, since a repeated read or atomic may
+    /// be answered with its old MSN, and it takes two, since the network may repeat an old ACK.
+    bool may_be_retry = false;
+    std::optional<wire::Psn> last_ack{};
+  };
+
+  bool breaks_sequence(const Sighting& request) const;
+  bool may_have_used(wire::Psn psn, const ReuseWatch& partner) const;
+  bool is_answered_by(const ReuseWatch& partner) const;
+  void note_request(const Sighting& request, const ReuseWatch* partner);
+  std::optional<Restart> note_response(const Sighting& response, ReuseWatch* partner);
+  std::optional<Restart> weigh(Suspicion& suspicion, const Sighting& response);
+
+  Messages messages_;
+  wire::Psn last_request_;
+  /// The most PSNs that the last request may take.
+  std::uint32_t last_span_ = 0;
+  std::uint64_t last_request_frame_ = 0;
+  std::optional<Suspicion> suspicion_;
+
+  /// Of its last response, if that was no NAK.
+  std::optional<wire::Psn> answered_;
+  std::uint32_t msn_ = 0;
+  std::uint64_t last_response_frame_ = 0;
+
+  std::optional<std::uint16_t> port_;
+  /// Some NICs vary the port, to spread a connection over paths.
+  bool has_varied_port_ = false;
+};
+
+}  // namespace rocemu::analysis

@@ -1,0 +1,252 @@
+#include "emulator/capture/analysis/survey.hpp"
+
+namespace rocemu::analysis {
+namespace {
+
+/// No send window is this large, so a longer step is neither a retry nor a loss.
+constexpr std::uint32_t kLongestStep = 1U << 16U;
+constexpr Time kPauseBetweenRuns = std::chrono::seconds{1};
+constexpr std::size_t kOpeningPsns = 3;
+
+bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t reach_back, std::uint32_t reach_ahead) {
+  return (psn + kLongestStep + reach_back).since(last) <= (2 * kLongestStep) + reach_back + reach_ahead;
+}
+
+}  // namespace
+
+void refuse_more_connections(const Scope& scope, std::uint64_t frame) {
+  throw capture::Unreadable{
+      fmt::format("at frame {} it has more than {}, which is the limit: narrow it down with "
+                  "--address, or raise the limit with --max-connections",
+                  frame, counted(scope.most_connections, "connection"))};
+}
+
+Flow* Survey::find(const Sighting& packet) const {
+  const auto found = latest_.find(FlowKey::of(packet));
+  return found != latest_.end() ? found->second : nullptr;
+}
+
+Flow& Survey::create(const FlowKey& key, const Sighting& packet) {
+  Flow& flow = flows_.emplace_back(Flow{.index = static_cast<std::uint32_t>(flows_.size()),
+                                        .key = key,
+                                        .sender = capture::name_of(key.source),
+                                        .receiver = capture::name_of(key.destination),
+                                        .envelope = packet.envelope,
+                                        .source_port = packet.route.source_port});
+  trails_.emplace_back();
+  latest_[key] = &flow;
+  const auto reverse = flow.is_datagram() ? latest_.find(key.reversed()) : latest_.end();
+  if (reverse != latest_.end() && reverse->second != &flow)
+    join(flow, *reverse->second, Evidence::kQpNumbers);
+  return flow;
+}
+
+Flow& Survey::note(const Sighting& packet) {
+  // Packets come in runs.
+  const bool goes_on = last_ != nullptr && last_->successor == nullptr && last_->key.fits(packet);
+  Flow* flow = goes_on ? last_ : find(packet);
+  if (flow == nullptr) flow = &create(FlowKey::of(packet), packet);
+  last_ = flow;
+  if (flow->is_management()) {
+    const std::optional<wire::Mad> mad = cm_message_in(packet);
+    if (const CmExchange* exchange = mad ? cm_.note(*flow, packet, *mad) : nullptr)
+      connect(*exchange, packet);
+  }
+  if (!flow->is_connected()) return *flow;
+
+  watch_for_migration(*flow, packet);
+  if (flow->is_reliable()) flow = &watch_for_reuse(*flow, packet);
+  if (const std::uint64_t frame = follow(*flow, packet)) {
+    flow = &take_over(*flow, packet, frame);
+    follow(*flow, packet);
+    trails_[flow->index].reuse.note(packet, nullptr);
+  }
+  learn_from(*flow, packet);
+  return *flow;
+}
+
+void Survey::learn_from(Flow& flow, const Sighting& packet) {
+  // A successor may be made before a packet of its own shows its port.
+  if (!std::exchange(trails_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
+  flow.mtu_estimate.note(packet);
+  const wire::Family family = packet.opcode().family();
+  flow.has_fetches |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
+  if (!packet.opcode().is_response() && flow.opening_psns.size() < kOpeningPsns &&
+      (flow.opening_psns.empty() || flow.opening_psns.back() != packet.psn())) {
+    flow.opening_psns.push_back(packet.psn());
+  }
+  if (flow.partner == nullptr) pairing_.note(flow, packet);
+}
+
+// After a migration the same QP is reached between other addresses, with MigReq set and the PSNs going on.
+void Survey::watch_for_migration(Flow& flow, const Sighting& packet) {
+  Trails& trails = trails_[flow.index];
+  const bool is_armed = !packet.headers.bth.migrated;
+  const bool is_first = trails.requests.length + trails.responses.length == 0;
+  if (std::exchange(trails.is_armed, is_armed) == is_armed && !is_first) return;
+
+  const FlowKey qp{.destination_qp = flow.key.destination_qp, .service = flow.key.service};
+  if (is_armed) {
+    armed_[qp] = &flow;
+    return;
+  }
+  const auto found = armed_.find(qp);
+  if (!is_first || found == armed_.end() || found->second->key.source == flow.key.destination) return;
+  const Trails& earlier = trails_[found->second->index];
+  const Trail& trail = packet.opcode().is_response() ? earlier.responses : earlier.requests;
+  if (trail.length == 0 || is_within_step(packet.psn(), trail.last, trail.reach, trail.reach))
+    flow.migrated_from = found->second;
+}
+
+std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
+  if (starts_over(flow, packet)) return packet.frame;
+  const bool is_response = packet.opcode().is_response();
+  Trails& trails = trails_[flow.index];
+  trails.last_time = packet.time;
+  Trail& trail = is_response ? trails.responses : trails.requests;
+  const Trail* questions =
+      is_response && flow.partner != nullptr ? &trails_[flow.partner->index].requests : nullptr;
+
+  const wire::Psn psn = packet.psn();
+  const bool is_read = packet.opcode().family() == wire::Family::kReadRequest;
+  const std::uint32_t reach =
+      std::max(questions != nullptr ? questions->reach : trail.reach,
+               is_read ? std::min(packet.headers.reth.length / wire::kMinMtu, 1U << 22U) : 0);
+  const auto leads_here = [&](const Trail& each) {
+    return each.length > 0 && is_within_step(psn, each.last, reach, reach);
+  };
+  const auto strays_here = [&](const Trail& each) {
+    return each.stray && is_within_step(psn, each.stray->psn(), 0, reach);
+  };
+
+  // One response is too little to go by, since it may be the one that is wrong.
+  const bool is_new = trail.length < (is_response ? 2 : 1);
+  if (leads_here(trail) || (questions != nullptr ? leads_here(*questions) : is_new)) {
+    trail = {.length = trail.length + 1, .last = psn, .reach = reach};
+    return 0;
+  }
+  if (questions != nullptr && strays_here(*questions)) return questions->stray->frame;
+  // The same PSN again may be a double, or a NAK from a peer that was given another first PSN.
+  if (strays_here(trail) && psn != trail.stray->psn()) return trail.stray->frame;
+  trail.stray = std::make_unique<Sighting>(packet);
+  trail.stray->payload = {};
+  trail.reach = reach;
+  return 0;
+}
+
+// A program that always starts from the same PSN, and is run twice on the same QP numbers.
+bool Survey::starts_over(Flow& flow, const Sighting& packet) {
+  if (flow.opening_psns.size() < 2 || packet.psn() != flow.opening_psns.front() ||
+      packet.opcode().is_response() || !packet.opcode().starts_message()) {
+    return false;
+  }
+  const Trails& trails = trails_[flow.index];
+  const Time pause = packet.time - trails.last_time;
+  const bool has_wrapped = !packet.psn().is_behind(trails.requests.last);
+  if (has_wrapped || (pause < kPauseBetweenRuns && pause >= Time{})) return false;
+
+  pairing_.decide(flow);
+  const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
+  const bool is_all_answered =
+      answers != nullptr && answers->length > 0 && !answers->last.is_behind(trails.requests.last);
+  return is_all_answered || !flow.is_reliable() ||
+         (flow.partner == nullptr && trails.reuse.contradicts_opening(packet));
+}
+
+Flow& Survey::watch_for_reuse(Flow& flow, const Sighting& packet) {
+  ReuseWatch& watch = trails_[flow.index].reuse;
+  if (flow.partner == nullptr && !packet.opcode().is_response() && watch.returns_to_start(packet))
+    pairing_.decide(flow);
+  const bool has_partner = flow.partner != nullptr && flow.partner->successor == nullptr;
+  ReuseWatch* partner = has_partner ? &trails_[flow.partner->index].reuse : nullptr;
+  Flow* next = nullptr;
+  if (partner != nullptr && watch.has_new_peer(packet, *partner)) {
+    next = &take_over(flow, packet, packet.frame);
+  } else if (const std::optional<ReuseWatch::Restart> first = watch.note(packet, partner)) {
+    next = &restart(flow, packet, *first);
+  } else {
+    return flow;
+  }
+  trails_[next->index].reuse.note(packet, nullptr);
+  return *next;
+}
+
+// The new connection's first requests have already passed, and were taken for the old one's.
+Flow& Survey::restart(Flow& responses, const Sighting& response, ReuseWatch::Restart first) {
+  const Flow& earlier = *responses.partner;
+  Flow& requests = replace(earlier.key, response, first.frame);
+  requests.source_port = earlier.source_port;
+  requests.opening_psns.push_back(first.psn);
+  requests.has_fetches = earlier.has_fetches;
+  const Trails& trails = trails_[earlier.index];
+  trails_[requests.index] = {.requests = {.length = 1, .last = first.psn, .reach = trails.requests.reach},
+                             .reuse = trails.reuse,
+                             .last_time = response.time};
+
+  Flow& next = replace(responses.key, response, first.frame);
+  join(requests, next, Evidence::kPsns);
+  return next;
+}
+
+Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame) {
+  const auto found = latest_.find(key);
+  Flow* earlier = found != latest_.end() ? found->second : nullptr;
+  Flow& flow = create(key, packet);
+  if (earlier != nullptr) {
+    pairing_.retire(*earlier);
+    earlier->successor = &flow;
+    earlier->successor_frame = frame;
+  }
+  return flow;
+}
+
+Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame) {
+  Flow& next = replace(flow.key, packet, frame);
+  Flow* partner = flow.partner;
+  if (partner != nullptr && partner->successor == nullptr) replace(partner->key, packet, frame);
+
+  // The request that turned out to be the first has already passed.
+  const Flow* requester = packet.opcode().is_response() ? partner : &flow;
+  const Sighting* first = requester != nullptr ? trails_[requester->index].requests.stray.get() : nullptr;
+  if (first != nullptr && first->frame == frame) {
+    Flow& opened = *requester->successor;
+    follow(opened, *first);
+    trails_[opened.index].reuse.note(*first, nullptr);
+    learn_from(opened, *first);
+  }
+  return next;
+}
+
+void Survey::connect(const CmExchange& exchange, const Sighting& reply) {
+  constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
+                                 wire::Service::kXrc};
+  const wire::Service service = kServices.at(static_cast<std::size_t>(exchange.transport));
+  const FlowKey outward{reply.route.destination, reply.route.source, exchange.passive_qp, {}, service};
+  const FlowKey inward{reply.route.source, reply.route.destination, exchange.active_qp, {}, service};
+  if (exchange.has_two_replies) {
+    // Unless the first REP has already been acted on, the PSNs have to tell.
+    const auto is_in_use = [&](const FlowKey& key) {
+      return latest_.contains(key) && !latest_.at(key)->opening_psns.empty();
+    };
+    if (is_in_use(outward) || is_in_use(inward)) return;
+    for (const FlowKey& key : {outward, inward}) replace(key, reply, reply.frame);
+    return;
+  }
+  const auto open = [&](const FlowKey& key, wire::Psn first_psn) -> Flow& {
+    Flow& flow = replace(key, reply, reply.frame);
+    flow.exchange = &exchange;
+    flow.agreed_psn = first_psn;
+    flow.agreed_mtu = exchange.mtu;
+    trails_.back().requests = {.length = 1, .last = first_psn};
+    return flow;
+  };
+  Flow& first = open(outward, exchange.active_psn);
+  join(first, open(inward, exchange.passive_psn), Evidence::kCm);
+}
+
+void Survey::finish() {
+  pairing_.decide_the_rest();
+  cm_.finish();
+}
+
+}  // namespace rocemu::analysis

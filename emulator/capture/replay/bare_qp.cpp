@@ -1,0 +1,129 @@
+#include "emulator/capture/replay/bare_qp.hpp"
+
+#include <limits>
+
+namespace rocemu::replay {
+namespace {
+
+constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite,  abi::Access::kRemoteWrite,
+                                             abi::Access::kRemoteRead,  abi::Access::kRemoteAtomic,
+                                             abi::Access::kFlushGlobal, abi::Access::kFlushPersistent};
+constexpr abi::QpCapacity kCapacity{.send = {1, 1}, .receive = {1, 1}};
+/// A failure can complete a send and a receive at once.
+constexpr std::uint32_t kCompletions = 2;
+/// Every bare QP is its own peer as far as addresses go.
+constexpr wire::IpAddress kBenchAddress = wire::IpAddress::from_halves(0, 1);
+
+}  // namespace
+
+OpenDomain::OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space)
+    : domain_{std::make_shared<memory::ProtectionDomain>(keys)},
+      registration_{keys,
+                    {.domain = domain_,
+                     .access = kAllAccess,
+                     .length = std::numeric_limits<std::uint64_t>::max(),
+                     .space = &space}} {}
+
+Workbench::Workbench(memory::AddressSpace& target)
+    : keys{[next = 0U]() mutable { return next += 0x100; }},
+      target_domain{keys, target},
+      scratch_domain{keys, scratch},
+      port{.gids = {kBenchAddress},
+           .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }},
+      frames(transport::kBurstSize * wire::kMaxFrameSize) {}
+
+BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain)
+    : bench_{bench},
+      sends_{memory_[0].data(), abi::send_ring_shape(kCapacity)},
+      receives_{memory_[1].data(), abi::receive_ring_shape(kCapacity.receive)},
+      completions_{memory_[2].data(), abi::completion_ring_shape(kCompletions)},
+      cq_{{.ring = completions_,
+           .depth = kCompletions,
+           .events = *this,
+           .held_events = bench.held_events,
+           .counters = bench.port.counters}},
+      receive_queue_{receives_, 1, bench.scratch_domain.get()},
+      qp_{{.type = type,
+           .capacity = kCapacity,
+           .send_ring = sends_,
+           // So it gives no credits, which would tell of receives that the capture cannot show.
+           .shares_receives = true,
+           .receive_queue = &receive_queue_,
+           .send_cq = &cq_,
+           .receive_cq = &cq_,
+           .domain = &domain.get(),
+           .ports = bench.ports,
+           .limits = bench.limits,
+           .events = *this,
+           .first_requests = *this}} {
+  static_assert(abi::send_ring_shape(kCapacity).bytes() <= sizeof(RingMemory));
+}
+
+void BareQp::restart(const Start& start) {
+  using enum abi::QpState;
+  abi::QpAttributes attributes{.access = kAllAccess,
+                               .path = {.destination = kBenchAddress.gid},
+                               .path_mtu = start.mtu,
+                               .receive_psn = start.psn.raw(),
+                               .send_psn = start.psn.raw(),
+                               .port = abi::kFirstPort,
+                               .retry_count = 7,
+                               .rnr_retry = 7,
+                               .initiator_depth = 1,
+                               .responder_resources = start.responder_resources};
+  for (const abi::QpState state : {kReset, kInit, kReadyToReceive, kReadyToSend}) {
+    const abi::QpState from = qp_.context().attributes.state;
+    attributes.state = state;
+    qp_.modify(transport::required_attributes(qp_.context().type, from, state), attributes);
+  }
+  take_completion();
+}
+
+template <typename Head>
+void BareQp::post(const abi::Ring<Head>& ring, const Head& head, std::uint32_t length) {
+  const abi::Segment buffer{.length = length, .key = bench_.scratch_domain.key()};
+  ring.store(0, head);
+  copy_bytes(std::as_bytes(std::span{&buffer, 1}), ring.body(0));
+  ++ring.header().produced;
+}
+
+void BareQp::post_send(abi::SendRequest request, std::uint32_t length) {
+  request.flags.set(abi::SendFlag::kSignalled);
+  request.segment_count = 1;
+  post(sends_, request, length);
+}
+
+void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time now) {
+  if (!headers.bth.opcode.is_response() && !qp_.context().holds_receive && receive_queue_.available() == 0)
+    post(receives_, abi::ReceiveRequest{.segment_count = 1}, wire::kMaxMessageSize);
+  wire::Packet packet{.route = qp_.context().route, .headers = headers, .payload = payload};
+  packet.headers.bth.pkey = wire::kDefaultPkey;
+  qp_.receive(packet, bench_.port, now);
+  qp_.end_burst();
+}
+
+void BareQp::transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet) {
+  if (qp_.deadline() != kNever) qp_.expire();
+  for (std::size_t count = transport::kBurstSize; count == transport::kBurstSize;) {
+    std::array<MutableBytes, transport::kBurstSize> buffers;
+    for (std::size_t index = 0; index < buffers.size(); ++index)
+      buffers.at(index) =
+          MutableBytes{bench_.frames}.subspan(index * wire::kMaxFrameSize, wire::kMaxFrameSize);
+    transport::FrameBatch batch{buffers};
+    qp_.transmit(batch, now);
+    count = batch.size();
+    wire::Packet packet;
+    for (const Bytes frame : std::span{buffers}.first(count)) {
+      if (!parse(frame, packet)) on_packet(packet);
+    }
+  }
+}
+
+std::optional<abi::Completion> BareQp::take_completion() {
+  abi::RingHeader& header = completions_.header();
+  const std::uint32_t produced = header.produced;
+  if (header.consumed.exchange(produced) == produced) return std::nullopt;
+  return completions_.load(produced - 1);
+}
+
+}  // namespace rocemu::replay

@@ -1,0 +1,92 @@
+// One of the engine's QPs with no device and no client around it, driven a packet at a time.
+#pragma once
+
+#include <functional>
+
+#include "emulator/core/memory/zero_space.hpp"
+#include "emulator/core/transport/queue_pair.hpp"
+
+namespace rocemu::replay {
+
+/// A protection domain with one key, which opens all addresses for everything: a capture cannot show rights.
+class OpenDomain {
+ public:
+  OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space);
+
+  const memory::ProtectionDomain& get() const { return *domain_; }
+  std::uint32_t key() const { return registration_.key(); }
+
+ private:
+  std::shared_ptr<memory::ProtectionDomain> domain_;
+  memory::KeyTable::Entry registration_;
+};
+
+/// What all bare QPs share.
+struct Workbench {
+  /// `target` is what requests write and read. All other buffers hold zeros, and keep nothing.
+  explicit Workbench(memory::AddressSpace& target);
+  Workbench(const Workbench&) = delete;
+  Workbench& operator=(const Workbench&) = delete;
+
+  memory::ZeroSpace scratch;
+  memory::KeyTable keys;
+  OpenDomain target_domain;
+  OpenDomain scratch_domain;
+  transport::LocalPort port;
+  std::array<transport::LocalPort*, 1> ports{&port};
+  abi::Limits limits;
+  transport::HeldEvents held_events;
+  std::vector<std::byte> frames;
+};
+
+class BareQp final : private transport::EventSink, private transport::FirstRequestSink {
+ public:
+  struct Start {
+    wire::Psn psn;
+    std::uint32_t mtu = 0;
+    /// Reads and atomics that it remembers, to answer their duplicates.
+    std::uint8_t responder_resources = 1;
+  };
+
+  BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain);
+
+  /// Takes it through a reset to RTS.
+  void restart(const Start& start);
+  /// Only when all earlier work has completed.
+  void post_send(abi::SendRequest request, std::uint32_t length);
+  /// A receive of any size is always posted.
+  void receive(const wire::TransportHeaders& headers, Bytes payload, Time now);
+  /// Until it has nothing more to send. Virtual time first moves past any wait for a receiver.
+  void transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet);
+  /// The last one since the call before, if there was any.
+  std::optional<abi::Completion> take_completion();
+
+  bool has_failed() const { return qp_.context().is_in_error(); }
+  const std::string& failure() const { return qp_.context().failure.reason; }
+
+ private:
+  /// Room for a ring of one entry with one segment.
+  struct alignas(abi::kCacheLine) RingMemory
+      : std::array<std::byte, sizeof(abi::RingHeader) + (2 * abi::kCacheLine)> {};
+
+  void deliver(abi::Handle /*channel*/, abi::Event /*event*/) override {}
+  void explain_failure(wire::Qpn /*qpn*/, std::string_view /*reason*/) override {}
+  bool note_first_request(wire::Qpn /*qpn*/, const wire::IpAddress& /*peer*/,
+                          wire::Qpn /*peer_qpn*/) override {
+    return false;
+  }
+
+  template <typename Head>
+  void post(const abi::Ring<Head>& ring, const Head& head, std::uint32_t length);
+
+  std::array<RingMemory, 3> memory_{};
+  Workbench& bench_;
+  abi::SendRing sends_;
+  abi::ReceiveRing receives_;
+  abi::CompletionRing completions_;
+  transport::CompletionQueue cq_;
+  transport::ReceiveQueue receive_queue_;
+  transport::QueuePair qp_;
+};
+
+}  // namespace rocemu::replay

@@ -1,0 +1,137 @@
+#include "emulator/capture/replay/shadow_responder.hpp"
+
+namespace rocemu::replay {
+namespace {
+
+using analysis::RequestEvent;
+using wire::Family;
+
+abi::SendOpcode send_opcode_of(wire::Opcode last) {
+  using enum abi::SendOpcode;
+  const bool has_immediate = last.has(wire::Extension::kImmediate);
+  if (last.family() == Family::kSend) return has_immediate ? kSendWithImmediate : kSend;
+  if (last.family() == Family::kWrite) return has_immediate ? kWriteWithImmediate : kWrite;
+  switch (last.operation()) {
+    case wire::Operation::kCompareSwap: return kCompareSwap;
+    case wire::Operation::kFetchAdd: return kFetchAdd;
+    case wire::Operation::kMaskedCompareSwap: return kMaskedCompareSwap;
+    case wire::Operation::kMaskedFetchAdd: return kMaskedFetchAdd;
+    case wire::Operation::kFlush: return kFlush;
+    case wire::Operation::kAtomicWrite: return kAtomicWrite;
+    default: return kRead;
+  }
+}
+
+}  // namespace
+
+ShadowResponder::ShadowResponder(const Flow& flow, Workbench& bench, HostMemory& memory,
+                                 const OnAnswer& on_answer)
+    : flow_{flow},
+      bench_{bench},
+      memory_{memory},
+      on_answer_{on_answer},
+      qp_{bench, flow.is_reliable() ? abi::QpType::kRc : abi::QpType::kUc, bench.target_domain} {}
+
+const Work* ShadowResponder::work_at(Position position) const {
+  const auto found = std::ranges::upper_bound(works_, position, {}, &Work::end);
+  return found != works_.end() && found->first <= position ? &*found : nullptr;
+}
+
+bool ShadowResponder::feed(const RequestEvent& request) {
+  const Sighting& packet = request.packet;
+  const bool is_next = request.order == RequestEvent::Order::kNext;
+  if (is_next && !packet.has_all_headers()) lose_step();
+  if (is_next && packet.has_all_headers() && packet.opcode().starts_message()) start_work(request);
+  if (!is_in_step_ || !packet.has_all_headers() || request.position < run_start_ ||
+      (!is_next && request.is_violation)) {
+    if (is_next && packet.opcode().family() != Family::kSend) memory_.forget_all(flow_);
+    return false;
+  }
+
+  Work* work = is_next && flow_.is_reliable() && !works_.empty() ? &works_.back() : nullptr;
+  if (is_next) next_ = request.message->end;
+  if (work != nullptr) {
+    work->end = next_;
+    work->opcode = send_opcode_of(packet.opcode());
+    work->length = static_cast<std::uint32_t>(request.message->length);
+    work->is_complete = packet.opcode().ends_message() && !request.is_violation;
+  }
+  execute(request, work);
+  if (qp_.has_failed()) lose_step();
+  return true;
+}
+
+void ShadowResponder::resize(const analysis::LoggedRequest& read) {
+  lose_step();
+  if (works_.empty() || works_.back().first != read.position) return;
+  works_.back().end = read.end();
+  works_.back().mtu = flow_.mtu().bytes;
+}
+
+void ShadowResponder::start_work(const RequestEvent& request) {
+  const std::uint32_t mtu = flow_.mtu().bytes;
+  if (!expects(request.position) || mtu != mtu_) {
+    const auto resources = static_cast<std::uint8_t>(flow_.has_fetches ? abi::kMaxReadsAndAtomics : 1);
+    qp_.restart({.psn = request.packet.psn(), .mtu = mtu, .responder_resources = resources});
+    is_in_step_ = true;
+    run_start_ = request.position;
+    mtu_ = mtu;
+    msn_ = 0;
+    ++run_;
+  }
+  if (!flow_.is_reliable()) return;
+  while (!works_.empty() && works_.front().end <= flow_.horizon) works_.pop_front();
+  works_.push_back({.first = request.position,
+                    .first_psn = request.packet.psn(),
+                    .mtu = mtu,
+                    .run = run_,
+                    .msn_before = msn_,
+                    .atomic = request.packet.headers.atomic});
+}
+
+void ShadowResponder::execute(const RequestEvent& request, Work* work) {
+  const Sighting& packet = request.packet;
+  const Family family = packet.opcode().family();
+  const wire::TransportHeaders& opening =
+      request.message != nullptr ? request.message->headers : packet.headers;
+  Access access{&flow_, request.position, packet.frame, opening.reth.rkey | opening.atomic.rkey};
+  access.is_known = family == Family::kAtomic
+                        ? memory_.knows(access, opening.atomic.address, wire::kAtomicSize)
+                        : flow_.is_reliable() && packet.has_all_payload();
+  memory_.act_for(access);
+  // Ours may find that a comparison fails where the captured responder has swapped.
+  if (family == Family::kAtomic && work != nullptr && !access.is_known)
+    memory_.write(opening.atomic.address,
+                  std::array{Bytes{std::as_bytes(std::span{&opening.atomic.compare, 1})}});
+
+  wire::TransportHeaders headers = for_engine(packet.headers);
+  headers.reth.rkey = headers.atomic.rkey = bench_.target_domain.key();
+  // The captured responder may have answered this message unasked, so ours must too.
+  headers.bth.ack_request |= packet.opcode().ends_message();
+  qp_.receive(headers, whole_payload(packet), packet.time);
+  qp_.take_completion();
+  if (family == Family::kReadRequest && !on_answer_) ask_only_for_last_response(headers, packet.time);
+
+  qp_.transmit(packet.time, [&](const wire::Packet& answer) {
+    if (on_answer_) on_answer_(answer, request);
+    if (work == nullptr || !answer.opcode().has(wire::Extension::kAeth)) return;
+    work->answer = answer.opcode().family();
+    work->aeth = answer.headers.aeth;
+    msn_ = work->aeth.msn;
+    if (work->answer == Family::kAtomicAcknowledge && access.is_known)
+      work->original = answer.headers.atomic_ack.original;
+  });
+}
+
+// One small request can ask for 2 GiB. A duplicate replaces the response that is due, so this one saves
+// building it.
+void ShadowResponder::ask_only_for_last_response(wire::TransportHeaders headers, Time now) {
+  const std::uint32_t skipped = wire::packets_for(headers.reth.length, mtu_) - 1;
+  if (skipped == 0 || qp_.has_failed()) return;
+  headers.bth.psn = headers.bth.psn + skipped;
+  headers.reth.address += std::uint64_t{skipped} * mtu_;
+  headers.reth.length -= skipped * mtu_;
+  qp_.receive(headers, {}, now);
+}
+
+}  // namespace rocemu::replay

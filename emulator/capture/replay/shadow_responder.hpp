@@ -1,0 +1,53 @@
+// Gives one flow's captured requests to the engine's responder, and keeps its answers.
+#pragma once
+
+#include <deque>
+
+#include "emulator/capture/replay/bare_qp.hpp"
+#include "emulator/capture/replay/host_memory.hpp"
+#include "emulator/capture/replay/work.hpp"
+
+namespace rocemu::replay {
+
+class ShadowResponder {
+ public:
+  /// Gets each packet that our responder sends, and the request that it was given last.
+  using OnAnswer = std::function<void(const wire::Packet& answer, const analysis::RequestEvent& request)>;
+
+  /// `on_answer` may be empty.
+  ShadowResponder(const Flow& flow, Workbench& bench, HostMemory& memory, const OnAnswer& on_answer);
+
+  /// False if our responder is not in step with the capture, and so has not been given the request.
+  bool feed(const analysis::RequestEvent& request);
+  /// For the last request, which our responder has answered by another MTU than the flow now shows.
+  void resize(const analysis::LoggedRequest& read);
+  /// It falls into step again with the next message.
+  void lose_step() { is_in_step_ = false; }
+
+  /// Why it has refused the last request, or nothing.
+  const std::string& refusal() const { return qp_.failure(); }
+  /// In order, and as far back as the analysis remembers.
+  const std::deque<Work>& works() const { return works_; }
+  const Work* work_at(Position position) const;
+  bool expects(Position position) const { return is_in_step_ && position == next_; }
+
+ private:
+  void start_work(const analysis::RequestEvent& request);
+  void execute(const analysis::RequestEvent& request, Work* work);
+  void ask_only_for_last_response(wire::TransportHeaders headers, Time now);
+
+  const Flow& flow_;
+  Workbench& bench_;
+  HostMemory& memory_;
+  const OnAnswer& on_answer_;
+  BareQp qp_;
+  std::deque<Work> works_;
+  bool is_in_step_ = false;
+  Position run_start_ = 0;
+  Position next_ = 0;
+  std::uint32_t mtu_ = 0;
+  std::uint32_t run_ = 0;
+  std::uint32_t msn_ = 0;
+};
+
+}  // namespace rocemu::replay

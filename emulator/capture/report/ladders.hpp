@@ -1,0 +1,46 @@
+// The packets of a connection around each finding, drawn as arrows between its two hosts.
+#pragma once
+
+#include <map>
+
+#include "emulator/capture/analysis/connections.hpp"
+#include "emulator/capture/report/trace.hpp"
+
+namespace rocemu::report {
+
+class Ladders {
+ public:
+  Ladders(std::span<const analysis::Finding* const> findings, const analysis::Connections& connections,
+          Time origin);
+
+  /// Every row, in order.
+  void collect(const TraceRow& row);
+  /// For the finding at this index. Empty if it concerns no connection.
+  std::string svg(std::size_t index) const;
+
+ private:
+  struct Ladder {
+    const analysis::Finding* finding = nullptr;
+    /// By their number among the packets of the connection, which shows where some are left out.
+    std::map<std::uint64_t, TraceRow> rows;
+  };
+
+  struct Group {
+    /// By the frames of their findings, and by the related frames.
+    std::multimap<std::uint64_t, Ladder*> by_frame;
+    /// Those that still take rows, each with the number of its last.
+    std::vector<std::pair<Ladder*, std::uint64_t>> growing;
+    std::deque<TraceRow> recent;
+    std::uint64_t rows_seen = 0;
+  };
+
+  const analysis::Flow* first_flow_beside(const analysis::Flow& flow) const;
+  std::string arrow_svg(const TraceRow& row, const analysis::Finding& finding, int y) const;
+
+  const analysis::Connections& connections_;
+  Time origin_;
+  std::vector<Ladder> ladders_;
+  std::unordered_map<const analysis::Flow*, Group> groups_;
+};
+
+}  // namespace rocemu::report

@@ -1,0 +1,26 @@
+// Prints each packet, or each rebuilt message, as the analysis reaches it.
+#pragma once
+
+#include "emulator/capture/report/report.hpp"
+
+namespace rocemu::report {
+
+class Listing final : public analysis::Observer {
+ public:
+  enum class Subject : std::uint8_t { kPackets, kMessages };
+
+  /// It prints to `json` if that is not null.
+  Listing(Subject subject, const analysis::Totals& totals, std::ostream& text, JsonWriter* json);
+
+  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+                 const analysis::Marks& marks) override;
+  void on_message(const analysis::Flow& flow, const analysis::Message& message) override;
+
+ private:
+  Subject subject_;
+  const analysis::Totals& totals_;
+  std::ostream& text_;
+  JsonWriter* json_;
+};
+
+}  // namespace rocemu::report

@@ -1,0 +1,57 @@
+#include "emulator/capture/report/trace.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "emulator/capture/analysis/cm_log.hpp"
+
+namespace rocemu::report {
+namespace {
+
+TraceRow::Role role_of(const analysis::Sighting& packet, const analysis::Marks& marks) {
+  using enum TraceRow::Role;
+  if (packet.icrc == analysis::Sighting::Icrc::kBad && !marks.position) return kDamaged;
+  if (!packet.opcode().is_response()) return marks.is_retransmission ? kRetransmission : kRequest;
+  return packet.headers.aeth.syndrome.kind() == wire::SyndromeKind::kAck ? kResponse : kNak;
+}
+
+[[noreturn]] void fail_on_temporary_file() {
+  throw std::system_error{errno, std::generic_category(),
+                          "--html cannot write its temporary file; TMPDIR says where that goes"};
+}
+
+}  // namespace
+
+Trace::Trace() {
+  std::string path = std::filesystem::temp_directory_path() / "rocemu-trace-XXXXXX";
+  const int descriptor = mkstemp(path.data());
+  if (descriptor < 0) fail_on_temporary_file();
+  unlink(path.c_str());
+  file_.reset(fdopen(descriptor, "w+b"));
+  if (!file_) throw std::bad_alloc{};
+}
+
+void Trace::on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+                      const analysis::Marks& marks) {
+  if (flow == nullptr || marks.is_double) return;
+  const std::optional<wire::Mad> mad = analysis::cm_message_in(packet);
+  const TraceRow row{.flow = flow,
+                     .frame = packet.frame,
+                     .time = packet.time,
+                     .position = marks.position,
+                     .psn = packet.psn(),
+                     .aeth = packet.headers.aeth,
+                     .payload_size = packet.payload_size,
+                     .opcode = packet.opcode(),
+                     .role = role_of(packet, marks),
+                     .name = mad ? mad->name().data() : nullptr};
+  if (std::fwrite(&row, sizeof row, 1, file_.get()) != 1) fail_on_temporary_file();
+}
+
+void Trace::for_each(const std::function<void(const TraceRow&)>& visit) {
+  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) fail_on_temporary_file();
+  for (TraceRow row; std::fread(&row, sizeof row, 1, file_.get()) == 1;) visit(row);
+}
+
+}  // namespace rocemu::report

@@ -1,0 +1,50 @@
+// A short record of each packet, for the page. It goes to a temporary file, because what is worth drawing is
+// only known at the end, and memory must not grow with the capture.
+#pragma once
+
+#include <cstdio>
+#include <functional>
+#include <memory>
+
+#include "emulator/capture/analysis/observer.hpp"
+
+namespace rocemu::report {
+
+struct TraceRow {
+  enum class Role : std::uint8_t { kRequest, kResponse, kRetransmission, kNak, kDamaged };
+
+  const analysis::Flow* flow = nullptr;
+  std::uint64_t frame = 0;
+  Time time{};
+  std::optional<analysis::Position> position;
+  wire::Psn psn;
+  wire::Aeth aeth;
+  std::uint32_t payload_size = 0;
+  wire::Opcode opcode;
+  Role role{};
+  /// That of a CM message, which is a literal.
+  const char* name = nullptr;
+
+  /// The flow whose PSNs it has.
+  const analysis::Flow* requester() const { return opcode.is_response() ? flow->partner : flow; }
+};
+
+class Trace final : public analysis::Observer {
+ public:
+  /// Throws if it cannot make its file.
+  Trace();
+
+  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+                 const analysis::Marks& marks) override;
+  /// In the order of the capture. Throws if the file could not be written.
+  void for_each(const std::function<void(const TraceRow&)>& visit);
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const { std::ignore = std::fclose(file); }
+  };
+
+  std::unique_ptr<std::FILE, Close> file_;
+};
+
+}  // namespace rocemu::report

@@ -1,0 +1,8 @@
+interpose_sources = files(
+  'interface_list.cpp',
+  'lookup_hooks.cpp',
+  'open_hooks.cpp',
+  'redirection.cpp',
+  'rereading.cpp',
+  'tree_location.cpp',
+)

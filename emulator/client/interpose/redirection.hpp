@@ -1,0 +1,51 @@
+// Sends the paths of RDMA devices into the tree that `rocemu run` keeps.
+//
+// Nothing here allocates, locks, changes errno or is a cancellation point.
+#pragma once
+
+#include "emulator/client/interpose/path_buffer.hpp"
+#include "emulator/abi/sysfs_protocol.hpp"
+
+namespace rocemu::surroundings {
+
+/// Rules out nearly every path from its text alone. `directory` is as for openat().
+bool may_be_redirected(int directory, const char* path);
+
+/// From now on any relative path may be one of ours.
+void note_working_directory();
+
+class Redirection {
+ public:
+  Redirection(int directory, const char* path, Need need);
+  Redirection(const Redirection&) = delete;
+  Redirection& operator=(const Redirection&) = delete;
+
+  /// The absolute path that the program means, if it is one of ours. Otherwise empty.
+  std::string_view meant() const { return is_ours_ ? meant_.view() : std::string_view{}; }
+  /// What to hand to the C library, with the same `directory`.
+  const char* target() const { return target_; }
+  /// The target is in the tree, which is not for programs to change.
+  bool is_read_only() const { return target_ == in_tree_.c_str(); }
+
+ private:
+  PathBuffer meant_;
+  PathBuffer in_tree_;
+  const char* target_;
+  bool is_ours_ = false;
+};
+
+/// Apart, so that other paths do not pay for the buffers with their stack.
+template <typename Call>
+[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, Need need, Call call) {
+  return call(Redirection{directory, path, need});
+}
+
+/// Calls `call` with the path that stands for `path`.
+template <typename Call>
+auto redirected(int directory, const char* path, Call call, Need need = Need::kNames) {
+  if (!may_be_redirected(directory, path)) return call(path);
+  return with_redirection(directory, path, need,
+                          [&](const Redirection& found) { return call(found.target()); });
+}
+
+}  // namespace rocemu::surroundings

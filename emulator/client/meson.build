@@ -1,0 +1,74 @@
+subdir('interpose')
+subdir('pages')
+subdir('ucma')
+
+verbs_headers_deps = [
+  dv_dep,
+  ibverbs_dep.partial_dependency(compile_args: true, includes: true),
+  rdmacm_dep.partial_dependency(compile_args: true, includes: true),
+]
+
+# Their declarations would clash with those of the other sources.
+compiled_apart = static_library(
+  'compiled_apart',
+  ['verbs/abi_matches_verbs.cpp', 'ucma/misuse_hooks.cpp', 'verbs/first_abi.cpp', 'verbs/unsupported.cpp'],
+  dependencies: [root_dep, boost_headers_dep, verbs_headers_deps],
+  override_options: ['unity=off'],
+)
+
+# Programs in C may put any int into an enum, and the verbs refuse those that they do not know. And UBSan's check of
+# dynamic types needs a pipe, so it reports a false error in a process that is out of descriptors.
+unsuitable_checks = '-fno-sanitize=enum,vptr'
+
+verbs_lib = shared_library(
+  'rocemu-verbs',
+  [
+    'interpose/dlopen.cpp',
+    'interpose/stock_libraries.cpp',
+    'verbs/address_handle.cpp',
+    'verbs/buffers.cpp',
+    'verbs/completion_queue.cpp',
+    'verbs/context.cpp',
+    'verbs/convert.cpp',
+    'verbs/device_list.cpp',
+    'verbs/device_memory.cpp',
+    'verbs/events.cpp',
+    'verbs/extended_cq.cpp',
+    'verbs/helpers.cpp',
+    'verbs/mr.cpp',
+    'verbs/multicast.cpp',
+    'verbs/mw.cpp',
+    'verbs/objects.cpp',
+    'verbs/open_device.cpp',
+    'verbs/operations.cpp',
+    'verbs/pd.cpp',
+    'verbs/post.cpp',
+    'verbs/post_batch.cpp',
+    'verbs/post_problems.cpp',
+    'verbs/process.cpp',
+    'verbs/query.cpp',
+    'verbs/queue_pair.cpp',
+    'verbs/refuse.cpp',
+    'verbs/send_request.cpp',
+    'verbs/shared_receives.cpp',
+    'verbs/signal_proof_mutex.cpp',
+    ucma_sources,
+    pages_sources,
+    interpose_sources,
+  ],
+  cpp_args: ['-fno-semantic-interposition', get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
+  objects: compiled_apart.extract_all_objects(recursive: false),
+  dependencies: [os_dep, boost_headers_dep, threads_dep, verbs_headers_deps],
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'symbols.map',
+    # The library is preloaded into programs of any age, so it must not choose their C++ runtime for them.
+    '-static-libstdc++',
+    '-Wl,--exclude-libs,ALL',
+    '-Wl,--gc-sections',
+    # Its fork handlers and devices outlive a dlclose().
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: 'symbols.map',
+  soversion: 0,
+  install: true,
+)

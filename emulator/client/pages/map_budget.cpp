@@ -1,0 +1,27 @@
+#include "emulator/client/pages/map_budget.hpp"
+
+#include "emulator/os/map_limit.hpp"
+#include "emulator/client/pages/memory_map.hpp"
+
+namespace rocemu::verbs {
+
+bool MapBudget::take_split() {
+  if (splits_left_ == 0 && refusals_left_ == 0) recount();
+  const bool has_room = splits_left_ > 0;
+  --(has_room ? splits_left_ : refusals_left_);
+  return has_room;
+}
+
+void MapBudget::recount() {
+  // Counting takes some milliseconds near the ceiling.
+  constexpr std::size_t kDecisionsPerCount = 1024;
+  // A fork needs two more for each moved region, and the program must still have room then.
+  const std::size_t ceiling = os::max_map_count() / 4;
+  std::size_t count = 0;
+  MemoryMap map;
+  for (auto area = map.from(0); area && count < ceiling; area = map.from(area->end)) ++count;
+  splits_left_ = std::min((ceiling - count) / 2, kDecisionsPerCount);
+  refusals_left_ = splits_left_ == 0 ? kDecisionsPerCount : 0;
+}
+
+}  // namespace rocemu::verbs

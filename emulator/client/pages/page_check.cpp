@@ -1,0 +1,62 @@
+#include "emulator/client/pages/page_check.hpp"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/os/unique_fd.hpp"
+#include "emulator/client/pages/memory_map.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+[[noreturn]] void refuse_range(const char* reason) {
+  throw abi::Refusal{EFAULT, std::string{"addr and length name memory that "} + reason};
+}
+
+/// Slow, but it works on any kernel, and it can say what is wrong.
+void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool writable) {
+  for (MemoryMap map; start < end;) {
+    const std::optional<Area> area = map.from(start);
+    if (!area || area->start > start) refuse_range("is not mapped");
+    if ((area->protection & PROT_READ) == 0) refuse_range("is not readable");
+    if (writable && (area->protection & PROT_WRITE) == 0)
+      refuse_range("is read-only, while access has IBV_ACCESS_LOCAL_WRITE");
+    start = area->end;
+  }
+}
+
+/// For a process with no /proc, or no descriptor to spare. `error` is that of populating the pages.
+void check_without_memory_map(Range pages, bool writable, int error) {
+  if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) refuse_range("is not mapped");
+  const bool has_advice = syscall(SYS_madvise, pages.start, 0, MADV_POPULATE_READ) == 0;
+  if (!has_advice) throw abi::Refusal{ENOSYS, "checking memory takes Linux 5.14, or else /proc/self/maps"};
+  if (error == EINVAL)
+    refuse_range(writable ? "is not writable, while access has IBV_ACCESS_LOCAL_WRITE" : "is not readable");
+}
+
+}  // namespace
+
+void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
+  if (length == 0) return;
+  if (start + length < start) throw abi::Refusal{EINVAL, "addr + length overflows"};
+  const std::uintptr_t first_page = Range{start, start}.outer_pages().start;
+
+  // Like pinning, this also faults the pages in, which the engine would otherwise wait for. It is called
+  // directly, because middleware hooks madvise() to learn that memory is going away.
+  if (syscall(SYS_madvise, first_page, start + length - first_page,
+              writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0) {
+    return;
+  }
+  // Before Linux 5.14 the advice itself is invalid.
+  const int error = errno;
+  try {
+    check_against_memory_map(start, start + length, writable);
+  } catch (const std::system_error&) {
+    check_without_memory_map({first_page, start + length}, writable, error);
+  }
+  if (error == EFAULT) refuse_range("has no backing, such as a mapping beyond the end of its file");
+  if (error == ENOMEM) throw abi::Refusal{ENOMEM, "there is not enough memory to back the region"};
+}
+
+}  // namespace rocemu::verbs

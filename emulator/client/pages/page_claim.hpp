@@ -1,0 +1,37 @@
+// What the library does to a region's pages, for as long as it is registered.
+#pragma once
+
+#include <boost/icl/interval_map.hpp>
+
+#include "emulator/client/pages/page_moves.hpp"
+
+namespace rocemu::verbs {
+
+/// Of a whole process, with --map-private.
+struct ClaimedPages {
+  /// How many regions touch each page.
+  boost::icl::interval_map<std::uintptr_t, int> counts;
+  bool has_moved_any = false;
+  MapBudget maps;
+  PagesForChild for_child;
+};
+
+/// The daemon may write to a region at any moment, by a way that nothing here can hold up. So pages are moved
+/// only while no other region touches them, in either direction.
+class PageClaim {
+ public:
+  /// It is made before the daemon hears of the region, and destroyed after the daemon has let go of it.
+  PageClaim(Range region, bool moves_private_pages);
+  PageClaim(const PageClaim&) = delete;
+  PageClaim& operator=(const PageClaim&) = delete;
+  ~PageClaim();
+
+  /// Nothing if the daemon has to take the general path.
+  std::optional<SharedPages> share();
+
+ private:
+  Range region_;
+  bool moves_private_pages_;
+};
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,31 @@
+// For --map-private: moves private pages onto shared memory and back, without changing an address or a byte.
+//
+// The system calls are made directly, because middleware hooks them to learn that memory is going away. All
+// of this is called with the process's mutex held, and so with no signals.
+#pragma once
+
+#include "emulator/client/pages/map_budget.hpp"
+#include "emulator/client/pages/shared_pages.hpp"
+
+namespace rocemu::verbs {
+
+/// Nothing unless all the pages are plain private memory, and can be moved safely and within the budget.
+std::optional<SharedPages> share_pages(Range pages, MapBudget& budget);
+
+/// Moves back those among the pages that are still ours. What cannot be moved safely stays shared.
+void unshare_pages(Range pages, MapBudget& budget);
+
+/// A forked child must not share its parent's pages, so it gets copies that were made just before.
+class PagesForChild {
+ public:
+  void copy();
+  void put_in_place();
+  void discard();
+
+ private:
+  struct Copy;
+  /// Each is listed in a page of its own, since the heap may be among what is copied.
+  Copy* first_ = nullptr;
+};
+
+}  // namespace rocemu::verbs

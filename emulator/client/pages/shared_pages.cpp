@@ -1,0 +1,60 @@
+#include "emulator/client/pages/shared_pages.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <filesystem>
+#include <sstream>
+
+namespace rocemu::verbs {
+namespace {
+
+bool is_file_of(const Area& area, int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == area.inode &&
+         status.st_dev == area.device;
+}
+
+/// Opening any other could make the daemon wait for a disk or a server.
+bool is_in_memory(int descriptor) {
+  struct statfs file_system{};
+  return fstatfs(descriptor, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC;
+}
+
+/// Only files in memory have seals to ask for, and asking disturbs no others.
+int find_open_descriptor(const Area& area, bool writable) {
+  constexpr std::size_t kMostTried = 4096;
+  std::error_code error;
+  std::size_t tried = 0;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc/thread-self/fd", error}) {
+    if (++tried > kMostTried) break;
+    const int descriptor = std::stoi(entry.path().filename());
+    if (fcntl(descriptor, F_GET_SEALS) >= 0 && is_file_of(area, descriptor) &&
+        (!writable || (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR))
+      return descriptor;
+  }
+  return -1;
+}
+
+}  // namespace
+
+std::optional<SharedPages> find_shared_pages(const Area& area, Range range) {
+  SharedPages pages{.range = range.within(area), .is_writable = (area.protection & PROT_WRITE) != 0};
+  pages.offset = area.offset + (pages.range.start - area.start);
+  pages.descriptor = find_open_descriptor(area, pages.is_writable);
+  std::ostringstream by_address;
+  by_address << "/proc/self/map_files/" << std::hex << area.start << '-' << area.end;
+  // The second name needs CAP_CHECKPOINT_RESTORE, and also leads to what has no other.
+  for (const std::string& name : {area.name, by_address.str()}) {
+    if (pages.descriptor >= 0) break;
+    pages.opened = os::UniqueFd{open(name.c_str(), O_PATH | O_CLOEXEC)};
+    if (is_file_of(area, pages.opened.get()) && is_in_memory(pages.opened.get()))
+      pages.descriptor = pages.opened.get();
+  }
+  return pages.descriptor >= 0 ? std::optional{std::move(pages)} : std::nullopt;
+}
+
+}  // namespace rocemu::verbs

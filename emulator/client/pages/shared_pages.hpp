@@ -1,0 +1,22 @@
+// Pages that the daemon can map too, and how to find the file under those that a program shares by itself.
+#pragma once
+
+#include "emulator/os/unique_fd.hpp"
+#include "emulator/client/pages/memory_map.hpp"
+
+namespace rocemu::verbs {
+
+struct SharedPages {
+  Range range;
+  /// Of its start, in the file.
+  std::uint64_t offset = 0;
+  bool is_writable = false;
+  /// The program's own, or else that of `opened`.
+  int descriptor = -1;
+  os::UniqueFd opened{};
+};
+
+/// For the part of the range that lies in the area, which is shared. Nothing if its file cannot be had.
+std::optional<SharedPages> find_shared_pages(const Area& area, Range range);
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,112 @@
+#include "emulator/client/ucma/channels.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "emulator/client/ucma/device_node.hpp"
+#include "emulator/client/verbs/entry.hpp"
+#include "emulator/client/verbs/process.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+/// The kernel's default ceiling. Only the pages of the table that are written take memory.
+constexpr std::size_t kTrackedDescriptors = std::size_t{1} << 20U;
+using Inodes = std::array<std::atomic<ino_t>, kTrackedDescriptors>;
+
+/// By descriptor: the inode of the last channel that had that number.
+constinit std::atomic<Inodes*> channel_inodes = nullptr;
+
+/// Under the process's lock.
+void mark_as_channel(int descriptor) {
+  if (channel_inodes.load() == nullptr) {
+    void* table = mmap(nullptr, sizeof(Inodes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (table == MAP_FAILED) throw std::bad_alloc{};
+    channel_inodes.store(static_cast<Inodes*>(table));
+  }
+  const auto index = static_cast<std::size_t>(descriptor);
+  if (index >= kTrackedDescriptors) throw abi::Refusal{EMFILE, "this process has too many open files"};
+  (*channel_inodes.load())[index].store(os::socket_inode(descriptor));
+}
+
+/// `failed` is one whose daemon has gone, or whose socket the program has closed. Another may have taken its
+/// place.
+std::shared_ptr<CmSession> current_session(const std::shared_ptr<CmSession>& failed = nullptr) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  if (process.cm_session == failed) process.cm_session = std::make_shared<CmSession>(daemon_socket());
+  return process.cm_session;
+}
+
+os::UniqueFd open_in(const std::shared_ptr<CmSession>& session) {
+  auto [channel, socket] = session->open_channel();
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  mark_as_channel(socket.get());
+  process.cm_files[socket.get()] = {.session = session,
+                                    .channel = channel,
+                                    .descriptor = socket.get(),
+                                    .identity = os::FileIdentity::of(socket.get())};
+  return std::move(socket);
+}
+
+}  // namespace
+
+bool is_cm_channel(int descriptor) {
+  Inodes* const inodes = channel_inodes.load(std::memory_order_acquire);
+  const auto index = static_cast<std::size_t>(descriptor);
+  if (inodes == nullptr || index >= kTrackedDescriptors) return false;
+  ino_t known = (*inodes)[index].load();
+  if (known == 0) return false;
+  if (known == os::socket_inode(descriptor)) return true;
+  (*inodes)[index].compare_exchange_strong(known, 0);
+  return false;
+}
+
+CmFile find_cm_file(int descriptor) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  const auto found = process.cm_files.find(descriptor);
+  if (found == process.cm_files.end())
+    throw abi::Refusal{EACCES, "the event channel was created before fork(): create one in this process"};
+  return found->second;
+}
+
+HeldChannel::HeldChannel(const CmFile& file)
+    : original_{file.descriptor},
+      identity_{file.identity},
+      copy_{os::UniqueFd{fcntl(original_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}} {}
+
+HeldChannel::~HeldChannel() {
+  const NoCancellation no_cancellation;
+  copy_.reset();
+}
+
+int HeldChannel::descriptor() const {
+  for (const int candidate : {copy_.unchecked().get(), original_}) {
+    if (os::FileIdentity::of(candidate) == identity_) return candidate;
+  }
+  return -1;
+}
+
+int open_cm_channel(int flags) {
+  os::UniqueFd socket;
+  const int error = status_of("rdma_create_event_channel", [&] {
+    const std::shared_ptr<CmSession> session = current_session();
+    try {
+      socket = open_in(session);
+    } catch (const os::DaemonGone&) {
+      socket = open_in(current_session(session));
+    } catch (const os::SocketClosed&) {
+      socket = open_in(current_session(session));
+    }
+  });
+  if (error != 0) return -1;
+  if ((flags & O_NONBLOCK) != 0) fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  if ((flags & O_CLOEXEC) == 0) fcntl(socket.get(), F_SETFD, 0);
+  return socket.release();
+}
+
+}  // namespace rocemu::verbs

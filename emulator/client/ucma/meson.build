@@ -1,0 +1,7 @@
+ucma_sources = files(
+  'channels.cpp',
+  'commands.cpp',
+  'descriptor_hooks.cpp',
+  'kernel_forms.cpp',
+  'session.cpp',
+)

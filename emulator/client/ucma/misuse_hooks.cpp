@@ -1,0 +1,121 @@
+// Mistakes that librdmacm refuses or waits on by itself, so that no request ever shows them. These hooks only
+// add the reason to the log.
+#include <rdma/rdma_cma.h>
+
+#include <thread>
+
+#include "emulator/client/verbs/long_wait.hpp"
+#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/interpose/stock_libraries.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+template <auto Hook>
+auto* stock_cm(const char* name) {
+  static constinit std::atomic<void*> found = nullptr;
+  if (found.load() == nullptr) found = find_stock_function("librdmacm.so.1", name, "RDMACM_1.0");
+  return reinterpret_cast<decltype(Hook)>(found.load());
+}
+
+bool explains_misuse() { return os::is_logged(os::LogLevel::kInfo); }
+
+/// Empty if the mistake is not one of librdmacm's to find.
+std::string why_no_qp(const rdma_cm_id& id, const ibv_qp_init_attr_ex& init) {
+  if (id.qp != nullptr) return "the id has a QP already";
+  const ibv_pd* pd = (init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr;
+  if (pd != nullptr && id.verbs == nullptr)
+    return "the id has no device yet: resolve an address, or bind it to one that is no wildcard";
+  if (pd != nullptr && pd->context != id.verbs) {
+    const std::string theirs = pd->context->device->name;
+    const std::string owner =
+        pd->context->device == id.verbs->device
+            ? "another context, from the program's own ibv_open_device of " + theirs
+            : "another device: " + theirs + ", and the id is on " + id.verbs->device->name;
+    return "pd is of " + owner + ". Allocate it on id->verbs";
+  }
+  const auto differ = [](const ibv_cq* own, const ibv_cq* given) {
+    return own != nullptr && given != nullptr && own != given;
+  };
+  if (differ(id.send_cq, init.send_cq) || differ(id.recv_cq, init.recv_cq))
+    return "send_cq or recv_cq is not the CQ that librdmacm has made for the id";
+  return {};
+}
+
+/// The name of an event that the id must outlive, or null. librdmacm acknowledges the id's own by itself.
+const char* unacknowledged_event_of(const rdma_cm_id* id) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  for (const auto& [event, holder] : process.unacknowledged_cm_events) {
+    if (holder != id || event == id->event) continue;
+    return event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? "a connection request to this listener"
+                                                         : "an event of this id";
+  }
+  return nullptr;
+}
+
+void explain_if_unacknowledged(std::string_view function, const rdma_cm_id* id) {
+  if (!explains_misuse()) return;
+  const NoCancellation no_cancellation;
+  const auto deadline = time_to_explain_wait();
+  while (const char* event = unacknowledged_event_of(id)) {
+    if (std::chrono::system_clock::now() > deadline)
+      return explain_wait(function, std::string{"the program has not called rdma_ack_cm_event for "} + event);
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+}
+
+}  // namespace
+}  // namespace rocemu::verbs
+
+using namespace rocemu::verbs;
+
+int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
+  if (const std::string reason = explains_misuse() ? why_no_qp(*id, *qp_init_attr) : ""; !reason.empty()) {
+    refuse("rdma_create_qp", EINVAL, reason);
+    return -1;
+  }
+  return stock_cm<rdma_create_qp_ex>(__func__)(id, qp_init_attr);
+}
+
+// Some builds of librdmacm call the function above directly, past the hook.
+int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  const ibv_qp_init_attr_ex init{.send_cq = qp_init_attr->send_cq,
+                                 .recv_cq = qp_init_attr->recv_cq,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                 .pd = pd};
+  if (const std::string reason = explains_misuse() ? why_no_qp(*id, init) : ""; !reason.empty()) {
+    refuse(__func__, EINVAL, reason);
+    return -1;
+  }
+  return stock_cm<rdma_create_qp>(__func__)(id, pd, qp_init_attr);
+}
+
+int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  const int result = stock_cm<rdma_get_cm_event>(__func__)(channel, event);
+  if (result != 0 || !explains_misuse()) return result;
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  const bool is_request = (*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST;
+  process.unacknowledged_cm_events[*event] = is_request ? (*event)->listen_id : (*event)->id;
+  return 0;
+}
+
+int rdma_ack_cm_event(rdma_cm_event* event) {
+  if (explains_misuse()) {
+    Process& process = Process::get();
+    const std::scoped_lock lock{process.mutex};
+    process.unacknowledged_cm_events.erase(event);
+  }
+  return stock_cm<rdma_ack_cm_event>(__func__)(event);
+}
+
+int rdma_destroy_id(rdma_cm_id* id) {
+  explain_if_unacknowledged(__func__, id);
+  return stock_cm<rdma_destroy_id>(__func__)(id);
+}
+
+int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  explain_if_unacknowledged(__func__, id);
+  return stock_cm<rdma_migrate_id>(__func__)(id, channel);
+}

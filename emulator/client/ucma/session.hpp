@@ -1,0 +1,89 @@
+// A process's connection to the daemon's rdma_cm, with the books that librdmacm expects the kernel to keep.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "emulator/abi/cm.hpp"
+#include "emulator/os/control_client.hpp"
+#include "emulator/client/verbs/signal_proof_mutex.hpp"
+
+namespace rocemu::verbs {
+
+class CmSession;
+
+/// An event channel, and the descriptor by which the program knows it.
+struct CmFile {
+  std::shared_ptr<CmSession> session;
+  abi::CmChannel channel{};
+  int descriptor = -1;
+  os::FileIdentity identity{};
+};
+
+/// librdmacm names its objects by a tag of its own, and before it frees one, waits until the program has
+/// acknowledged as many events as were reported. Every failure is a refusal.
+class CmSession {
+ public:
+  struct Delivery {
+    abi::CmEvent event;
+    std::uint64_t tag = 0;
+    bool is_datagram = false;
+  };
+
+  explicit CmSession(const std::string& socket)
+      : control_{socket, SignalProofMutex::admit_unhandled_signals} {}
+
+  std::pair<abi::CmChannel, os::UniqueFd> open_channel();
+  /// Nothing if another thread has been quicker. Once the daemon is gone, each id gets a device removal.
+  std::optional<Delivery> take_event(const CmFile& file);
+
+  abi::CmId create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type, std::uint64_t tag);
+  void accept(const abi::Accept& request, std::optional<std::uint64_t> tag);
+  abi::CmGroup join(const abi::JoinGroup& request, std::uint64_t tag);
+  // These return how many events have been reported. They succeed once the connection has ended.
+  std::uint32_t destroy_id(const CmFile& file, abi::CmId id);
+  std::uint32_t migrate_id(const CmFile& from, const CmFile& to, abi::CmId id);
+  std::uint32_t leave(const CmFile& file, abi::CmGroup group);
+
+  /// For a request that changes nothing in the books.
+  template <abi::Request Request>
+  Request::Reply call(const Request& request) {
+    const std::scoped_lock lock{mutex_};
+    return control_.call(request);
+  }
+
+  /// In a forked child, whose copy of the lock may be held.
+  void disown() { control_.disconnect(); }
+
+ private:
+  struct Account {
+    abi::CmChannel channel{};
+    bool is_datagram = false;
+    /// Zero for an id that a request has brought, until it is accepted.
+    std::uint64_t tag = 0;
+    std::uint32_t events_reported = 0;
+    bool has_been_removed = false;
+  };
+
+  struct Membership {
+    abi::CmId id{};
+    std::uint64_t tag = 0;
+    std::uint32_t events_reported = 0;
+  };
+
+  Account& account_of(abi::CmId id);
+  Delivery deliver(const abi::CmEvent& event);
+  Delivery make_up_removal(abi::CmChannel channel);
+  /// For a request that takes events out of the file's channel.
+  template <abi::Request Request>
+  void withdraw(const CmFile& file, const Request& request);
+
+  SignalProofMutex mutex_;
+  os::ControlClient control_;
+  std::map<abi::CmId, Account> ids_;
+  std::map<abi::CmGroup, Membership> groups_;
+};
+
+}  // namespace rocemu::verbs

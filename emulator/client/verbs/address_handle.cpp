@@ -1,0 +1,99 @@
+#include "emulator/client/verbs/address_handle.hpp"
+
+#include <endian.h>
+#include <netinet/ip.h>
+
+#include <bit>
+#include <memory>
+
+#include "emulator/client/verbs/convert.hpp"
+#include "emulator/client/verbs/pd.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+/// The header before a received datagram, when it came over IPv4.
+struct Ipv4Grh {
+  std::array<std::uint8_t, 20> unused;
+  iphdr header;
+};
+
+struct Arrival {
+  abi::Gid sender;
+  abi::Gid receiver;
+  std::uint32_t flow_label = 0;
+  std::uint8_t traffic_class = 0;
+};
+
+bool is_ipv4(const abi::Gid& gid) { return std::equal(gid.begin(), gid.end() - 4, ipv4_gid(0).begin()); }
+
+bool is_group(const abi::Gid& gid) {
+  return is_ipv4(gid) ? (gid[12] >> 4) == std::byte{0xE} : gid[0] == std::byte{0xFF};
+}
+
+Arrival read_grh(const ibv_grh& grh) {
+  const std::uint32_t first_word = be32toh(grh.version_tclass_flow);
+  if (first_word >> 28U == 6) {
+    return {.sender = std::bit_cast<abi::Gid>(grh.sgid),
+            .receiver = std::bit_cast<abi::Gid>(grh.dgid),
+            .flow_label = first_word & 0xF'FFFFU,
+            .traffic_class = static_cast<std::uint8_t>(first_word >> 20U)};
+  }
+  const iphdr header = std::bit_cast<Ipv4Grh>(grh).header;
+  if (header.version != 4) throw abi::Refusal{EPROTONOSUPPORT, "grh holds no IP header"};
+  return {.sender = ipv4_gid(header.saddr), .receiver = ipv4_gid(header.daddr), .traffic_class = header.tos};
+}
+
+abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
+                            const ibv_grh* grh) {
+  if ((completion.wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
+    throw abi::Refusal{EINVAL, "the completion has no GRH, and RoCE needs one"};
+  }
+  const Arrival arrival = read_grh(*grh);
+  const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{port_number});
+  const auto own_gids = std::span{port.gids}.first(port.gid_count);
+  const auto source = std::ranges::find_if(own_gids, [&](const abi::Gid& own) {
+    return is_group(arrival.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(arrival.receiver)
+                                                           : own == arrival.receiver;
+  });
+  if (source == own_gids.end()) throw abi::Refusal{ENOENT, "the datagram was not addressed to this port"};
+  return {.destination = arrival.sender,
+          .flow_label = arrival.flow_label,
+          .source_index = static_cast<std::uint8_t>(source - own_gids.begin()),
+          .hop_limit = 0xFF,
+          .traffic_class = arrival.traffic_class,
+          .port = port_number};
+}
+
+std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
+  const Domain& domain = Domain::in_this_process(pd);
+  const abi::Handle handle =
+      domain.device()
+          .call_with_path(abi::CreateAddressHandle{.domain = domain.id(), .destination = destination})
+          .handle;
+  const AddressHandle made{
+      {.context = pd->context, .pd = pd, .handle = raw(handle)}, domain.device(), destination};
+  return adopt<AddressHandle>(domain.device(), handle, {domain.id()},
+                              [&] { return std::make_unique<AddressHandle>(made); });
+}
+
+}  // namespace
+}  // namespace rocemu::verbs
+
+using namespace rocemu;
+using namespace rocemu::verbs;
+
+ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  return object_from(__func__, [&] { return create_handle(pd, to_address_vector(*attr)); });
+}
+
+int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
+                        ibv_ah_attr* ah_attr) {
+  return sign_of(__func__, [&] { *ah_attr = to_verbs(way_back(context, port_num, *wc, grh)); });
+}
+
+ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t port_num) {
+  return object_from(__func__, [&] { return create_handle(pd, way_back(pd->context, port_num, *wc, grh)); });
+}
+
+int ibv_destroy_ah(ibv_ah* ah) { return destroy_object<AddressHandle>(__func__, ah); }

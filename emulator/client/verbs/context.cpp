@@ -1,0 +1,178 @@
+#include "emulator/client/verbs/context.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <ctime>
+#include <thread>
+#include <tuple>
+
+#include "emulator/os/log.hpp"
+#include "emulator/client/verbs/queues.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+/// Counts in steps of 50 ms, from a clock that costs no system call.
+std::int64_t current_tick() {
+  timespec now{};
+  std::ignore = clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return (now.tv_sec * 20) + (now.tv_nsec / 50'000'000);
+}
+
+os::UniqueFd open_own_memory() {
+  // Unlike /proc/self, this still works once the main thread has exited.
+  os::UniqueFd memory{open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)};
+  if (memory) return memory;
+  if (errno == ENOENT)
+    throw abi::Refusal{ENOENT, "the daemon needs /proc/self/mem, and this process has no /proc: mount it"};
+  if (errno == EACCES) {
+    throw abi::Refusal{
+        EACCES,
+        "cannot open /proc/self/mem, because the process is not dumpable: open the device before "
+        "changing user, or call prctl(PR_SET_DUMPABLE, 1)"};
+  }
+  os::throw_errno("cannot open /proc/self/mem");
+}
+
+}  // namespace
+
+Context::Context(const Device& device)
+    : device_{device}, control_{device.socket, SignalProofMutex::admit_unhandled_signals} {
+  std::array<os::UniqueFd, 3> descriptors;
+  facts_ = control_.call(abi::OpenDevice{.guid = device.guid, .canary = canary_.address()},
+                         std::array{open_own_memory().get()}, descriptors);
+  auto& [doorbell_memory, wake_up, async_events] = descriptors;
+  doorbell_ = std::make_unique<os::Mapping>(os::UniqueFd{std::move(doorbell_memory)});
+  wake_up_ = os::GuardedFd{std::move(wake_up), os::GuardedFd::Kind::kEventFd};
+  async_events_ = os::GuardedFd{std::move(async_events)};
+  keep_spare_descriptor();
+}
+
+void Context::keep_spare_descriptor() {
+  spare_ = os::GuardedFd{os::UniqueFd{fcntl(async_events_.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}};
+}
+
+// The daemon gives up after three seconds, but this thread may not get to run while it remembers that.
+std::chrono::microseconds Context::pause_for_neighbour(std::chrono::microseconds waited,
+                                                       const abi::Refusal& refusal) {
+  using namespace std::chrono_literals;
+  if (waited > 5s) throw abi::Refusal{ETIMEDOUT, refusal.what()};
+  const auto pause = std::clamp<std::chrono::microseconds>(waited, 100us, 10ms);
+  std::this_thread::sleep_for(pause);
+  return pause;
+}
+
+void Context::check_owns(const Context& home, const std::string& field) const {
+  if (home.is_inherited()) throw abi::Refusal{EIO, field + ": " + kInheritedReason};
+  if (&home == this) return;
+  const std::string theirs = home.device_.name;
+  if (&home.device_ != &device_)
+    throw abi::Refusal{EINVAL, field + " is of another device: " + theirs + ", and not " + device_.name};
+  throw abi::Refusal{EINVAL, field + " is of another context, from a second ibv_open_device of " + theirs +
+                                 ". With rdma_cm, create everything on id->verbs"};
+}
+
+os::Mapping Context::map_arena(std::uint64_t index) {
+  std::array<os::UniqueFd, 1> file;
+  call(abi::GetArena{.arena = index}, file);
+  return os::Mapping{file.front()};
+}
+
+std::byte* Context::ring_memory(abi::RingLocation location) {
+  const std::scoped_lock lock{arenas_mutex_};
+  if (!arenas_.contains(location.arena)) {
+    try {
+      arenas_.emplace(location.arena, map_arena(location.arena));
+    } catch (const abi::Refusal& refusal) {
+      if (refusal.error() != EMFILE) throw;
+      spare_.reset();
+      arenas_.emplace(location.arena, map_arena(location.arena));
+      keep_spare_descriptor();
+    }
+  }
+  return arenas_.at(location.arena).data() + location.offset;
+}
+
+void Context::note_region_change() {
+  ++region_changes_;
+  if (doorbell().has_carried_payloads.load() == 0) return;
+  const std::scoped_lock lock{cqs_mutex_};
+  for (Cq* cq : cqs_) cq->place_carried();
+}
+
+void Context::add(Cq& cq) {
+  const std::scoped_lock lock{cqs_mutex_};
+  cqs_.insert(&cq);
+}
+
+void Context::remove(Cq& cq) {
+  const std::scoped_lock lock{cqs_mutex_};
+  cqs_.erase(&cq);
+}
+
+std::uint32_t Context::count_unpolled(const void* queue) {
+  const std::scoped_lock lock{cqs_mutex_};
+  std::uint32_t count = 0;
+  for (Cq* cq : cqs_) count += cq->count_unpolled(queue);
+  return count;
+}
+
+void Context::ring_doorbell(std::uint32_t qpn) {
+  if (doorbell().ring(qpn)) wake_engine();
+}
+
+// Posting and polling are no cancellation points, so both make their rare system calls directly.
+void Context::wake_engine() {
+  if (const int descriptor = wake_up_.get(); descriptor >= 0) {
+    const std::uint64_t one = 1;
+    syscall(SYS_write, descriptor, &one, sizeof one);
+  } else {
+    // Any request wakes it too. If that fails, the context is lost and the work is flushed.
+    status_of("ibv_post_send", [&] { call(abi::QueryPort{}); });
+  }
+}
+
+// A dying daemon's sockets close one by one, and flushed work must not show before the fatal event can.
+void Context::mark_lost() {
+  if (is_lost()) return;
+  if (const int events = async_events_.get(); events >= 0) shutdown(events, SHUT_RD);
+  if (lost_.exchange(true) || control_.is_intact()) return;
+  // Nothing else would explain the flushes. But descriptor 2 may be a data file of the program's by now.
+  const bool is_same_stream = os::FileIdentity::of(STDERR_FILENO) == standard_error_;
+  const NoCancellation no_cancellation;
+  os::log(is_same_stream ? os::LogLevel::kWarn : os::LogLevel::kInfo,
+          std::string{device_.name} + " must be opened again: " + cause_of_loss().what());
+}
+
+abi::Refusal Context::cause_of_loss() const {
+  if (control_.is_intact()) return os::DaemonGone{};
+  return os::SocketClosed{control_.socket().get()};
+}
+
+void Context::check_daemon() {
+  const std::int64_t tick = current_tick();
+  if (last_check_tick_.load(std::memory_order_relaxed) == tick) return;
+  last_check_tick_.store(tick, std::memory_order_relaxed);
+  pollfd connection{.fd = control_.socket().get(), .events = POLLRDHUP};
+  timespec no_wait{};
+  if (!control_.is_intact() || syscall(SYS_ppoll, &connection, 1, &no_wait, nullptr, 0) > 0) mark_lost();
+}
+
+void Context::disown() {
+  inherited_ = true;
+  control_.disconnect();
+  wake_up_.reset();
+  spare_.reset();
+}
+
+void Context::take_over_async_descriptor(Context& inherited) {
+  const int old = inherited.async_events_.get();
+  if (old < 0) return;
+  fcntl(async_events_.get(), F_SETFL, fcntl(old, F_GETFL));
+  os::checked(dup3(async_events_.get(), old, O_CLOEXEC), "cannot replace async_fd");
+  async_events_ = os::GuardedFd{os::UniqueFd{inherited.async_events_.release()}};
+}
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,94 @@
+#include "emulator/client/verbs/device_list.hpp"
+
+#include <endian.h>
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/log.hpp"
+#include "emulator/client/verbs/entry.hpp"
+#include "emulator/client/verbs/process.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+/// Longer than any socket's name, so one that is cut short is still refused.
+constinit std::array<char, 128> socket_at_start{};
+
+[[gnu::constructor]] void note_socket_at_start() {
+  if (const char* name = std::getenv(os::kSocketVariable))
+    std::string_view{name}.copy(socket_at_start.data(), socket_at_start.size() - 1);
+}
+
+void set_text(std::span<char> field, const std::string& text) { text.copy(field.data(), field.size() - 1); }
+
+Device* intern(const std::string& socket, const abi::PortIdentity& identity) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  for (Device& known : process.devices) {
+    if (known.socket == socket && known.guid == identity.guid) return &known;
+  }
+  Device& device = process.devices.emplace_back();
+  device.socket = socket;
+  device.guid = identity.guid;
+  device.index = static_cast<int>(identity.device_index);
+  device.node_type = IBV_NODE_CA;
+  device.transport_type = IBV_TRANSPORT_IB;
+  const std::string name = identity.device_name.data();
+  set_text(device.name, name);
+  set_text(device.dev_name, "uverbs-" + name);
+  set_text(device.dev_path, "/sys/class/infiniband_verbs/uverbs-" + name);
+  set_text(device.ibdev_path, "/sys/class/infiniband/" + name);
+  return &device;
+}
+
+abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
+  try {
+    return os::ControlClient{socket}.call(abi::ListPorts{});
+  } catch (const std::runtime_error& error) {
+    // A program would only say that there is no device, so this is shown without being asked for.
+    static std::atomic_flag reported;
+    if (!reported.test_and_set()) os::log(os::LogLevel::kError, error.what());
+    const auto* failure = dynamic_cast<const std::system_error*>(&error);
+    if (failure != nullptr && (failure->code().value() == EMFILE || failure->code().value() == ENFILE)) throw;
+    // Programs know this errno as "no RDMA here".
+    throw abi::Refusal{ENOSYS, "no daemon could be asked"};
+  }
+}
+
+}  // namespace
+
+std::string daemon_socket() {
+  const bool is_cleared = std::getenv(os::kSocketVariable) == nullptr && socket_at_start.front() != '\0';
+  return is_cleared ? socket_at_start.data() : os::socket_path_from_environment();
+}
+
+}  // namespace rocemu::verbs
+
+using namespace rocemu::verbs;
+
+ibv_device** ibv_get_device_list(int* num_devices) {
+  if (num_devices != nullptr) *num_devices = 0;
+  return object_from(__func__, [&] {
+    const std::string socket = daemon_socket();
+    const rocemu::abi::ListPorts::Reply reply = ask_for_devices(socket);
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): verbs returns one.
+    auto list = std::make_unique<ibv_device*[]>(reply.count + 1);
+    std::size_t count = 0;
+    for (const rocemu::abi::PortIdentity& port : std::span{reply.ports}.first(reply.count)) {
+      if (port.number == rocemu::abi::kFirstPort) list[count++] = intern(socket, port);
+    }
+    if (num_devices != nullptr) *num_devices = static_cast<int>(count);
+    return list;
+  });
+}
+
+void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+__be64 ibv_get_device_guid(ibv_device* device) { return htobe64(Device::of(device).guid); }
+
+int ibv_get_device_index(ibv_device* device) { return Device::of(device).index; }

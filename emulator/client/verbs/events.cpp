@@ -1,0 +1,217 @@
+// Completion channels and asynchronous events.
+//
+// The waits here are plain reads with no lock held, so they obey O_NONBLOCK, signals and thread
+// cancellation exactly as the kernel's event files do.
+#include <fcntl.h>
+#include <poll.h>
+
+#include <csignal>
+#include <memory>
+
+#include "emulator/client/verbs/queues.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+constexpr const char* kClosedDuringWait = "the channel or the device was closed during the wait";
+
+/// What a wait needs of a channel, by value, since another thread may destroy that meanwhile.
+struct EventFile {
+  abi::Handle channel{};
+  int descriptor = -1;
+  os::FileIdentity identity;
+
+  bool is_intact() const { return os::FileIdentity::of(descriptor) == identity; }
+};
+
+/// Waits for one event, and returns 0 or -1. `on_event` gets it and its object. If the daemon is gone,
+/// `stand_in` may make one up, and says whether it did.
+template <typename OnEvent, typename StandIn>
+int await_event(std::string_view verb, Context& context, const EventFile& file, OnEvent on_event,
+                StandIn stand_in) {
+  const auto fail = [&](int error, std::string_view reason) {
+    refuse(verb, error, reason);
+    return -1;
+  };
+  if (context.is_inherited()) return fail(EIO, Context::kInheritedReason);
+
+  // Another thread may destroy the channel or close the device meanwhile. That ends the socket too.
+  const std::shared_ptr<OpenChannels> open = context.open_channels();
+  while (true) {
+    if (!file.is_intact()) {
+      return fail(EBADF, "the program has closed or replaced descriptor " + std::to_string(file.descriptor) +
+                             ", on which the events arrive");
+    }
+    abi::Event event;
+    const ssize_t size = read(file.descriptor, &event, sizeof event);
+    if (size < 0 && errno != ECONNRESET) return -1;
+
+    const std::scoped_lock lock{open->mutex};
+    if (!open->handles.contains(file.channel)) return fail(EBADF, kClosedDuringWait);
+    if (size != sizeof event) {
+      context.mark_lost();
+      const abi::Refusal cause = context.cause_of_loss();
+      return stand_in() ? 0 : fail(cause.error(), cause.what());
+    }
+    if (event.type == abi::EventType::kOverflow)
+      return fail(EOVERFLOW, "events were lost here, because too many were unread");
+    if (event.object == abi::Handle::kNone) {
+      on_event(event, nullptr);
+      return 0;
+    }
+    // The event's own object may be gone as well.
+    const EventKind kind = file.channel == abi::Handle::kNone ? EventKind::kAsync : EventKind::kCompletion;
+    if (void* object = context.event_sources().report(event.object, kind)) {
+      on_event(event, object);
+      return 0;
+    }
+  }
+}
+
+/// Flushed work would have raised an event on an armed CQ.
+void* fire_an_armed_cq(Channel& channel) {
+  const std::scoped_lock lock{channel.mutex};
+  for (Cq* cq : channel.cqs) {
+    if (cq->fire_if_armed()) return channel.home.event_sources().report(cq->id, EventKind::kCompletion);
+  }
+  return nullptr;
+}
+
+/// Why the channel's CQs raise no event, as far as the program is at fault.
+struct Silence {
+  explicit Silence(Channel& channel) {
+    const std::scoped_lock lock{channel.mutex};
+    for (Cq* cq : channel.cqs) {
+      const abi::Arming arming = cq->arming();
+      const std::uint32_t waiting = cq->count_unpolled();
+      is_any_armed |= arming != abi::Arming::kDisarmed;
+      if (waiting > 0) reason = "a CQ holds " + counted(waiting, "completion") + describe(arming);
+    }
+  }
+
+  static const char* describe(abi::Arming arming) {
+    if (arming == abi::Arming::kDisarmed)
+      return " and is not armed: call ibv_req_notify_cq before each wait, and then poll";
+    if (arming == abi::Arming::kSolicitedOnly)
+      return " and is armed for solicited ones only, which need IBV_SEND_SOLICITED at the sender";
+    return " from before ibv_req_notify_cq, which raise no event: poll after arming";
+  }
+
+  bool is_any_armed = false;
+  std::string reason;
+};
+
+/// read() goes on after a handler with SA_RESTART, and poll() never does. So those signals wait until it is
+/// over.
+sigset_t mask_with_restarting_signals() {
+  sigset_t mask{};
+  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_DFL &&
+        (action.sa_flags & SA_RESTART) != 0)
+      sigaddset(&mask, number);
+  }
+  return mask;
+}
+
+/// Watches the first second of a wait that looks wrong from the start. Returns false, with errno set, if the
+/// wait is over because of a signal or because the channel is gone.
+bool explain_if_silent(Channel& channel, const EventFile& file) {
+  if (const Silence before{channel}; before.is_any_armed && before.reason.empty()) return true;
+  if (!file.is_intact() || (fcntl(file.descriptor, F_GETFL) & O_NONBLOCK) != 0) return true;
+  const std::shared_ptr<OpenChannels> open = channel.home.open_channels();
+  pollfd events{.fd = file.descriptor, .events = POLLIN};
+  const timespec second{.tv_sec = 1};
+  const sigset_t mask = mask_with_restarting_signals();
+  const int ready = ppoll(&events, 1, &second, &mask);
+  const std::scoped_lock lock{open->mutex};
+  if (!open->handles.contains(file.channel)) return refuse("ibv_get_cq_event", EBADF, kClosedDuringWait) == 0;
+  if (ready < 0) {
+    errno = EINTR;
+    return false;
+  }
+  if (const Silence after{channel}; ready == 0 && !after.reason.empty())
+    explain_wait("ibv_get_cq_event", after.reason);
+  return true;
+}
+
+bool is_about_port(ibv_event_type type) {
+  return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE;
+}
+
+void acknowledge(const auto& object, EventKind kind = EventKind::kAsync, unsigned count = 1) {
+  if (!object.home.is_inherited()) object.home.event_sources().acknowledge(object.id, kind, count);
+}
+
+}  // namespace
+}  // namespace rocemu::verbs
+
+using namespace rocemu;
+using namespace rocemu::verbs;
+
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return object_from(__func__, [&] {
+    Context& device = Context::of(context);
+    os::UniqueFd socket;
+    const abi::Handle handle = device.call(abi::CreateChannel{}, {&socket, 1}).handle;
+    return adopt<Channel>(device, handle, {},
+                          [&] { return std::make_unique<Channel>(context, handle, std::move(socket)); });
+  });
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy_object<Channel>(__func__, channel); }
+
+int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  Channel& ours = *static_cast<Channel*>(channel);
+  const auto on_event = [&](const abi::Event& /*event*/, void* object) {
+    *cq = static_cast<ibv_cq*>(object);
+    *cq_context = Cq::of(*cq).cq_context;
+  };
+  const auto stand_in = [&] {
+    void* object = fire_an_armed_cq(ours);
+    if (object != nullptr) on_event({}, object);
+    return object != nullptr;
+  };
+  Context& home = ours.home;
+  const EventFile file{.channel = ours.id, .descriptor = channel->fd, .identity = ours.socket.identity()};
+  if (os::is_logged(os::LogLevel::kInfo) && !home.is_inherited() && !explain_if_silent(ours, file)) return -1;
+  return await_event(__func__, home, file, on_event, stand_in);
+}
+
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
+  acknowledge(Cq::of(cq), EventKind::kCompletion, nevents);
+}
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  Context* home = nullptr;
+  if (status_of(__func__, [&] { home = &Context::of(context); }) != 0) return -1;
+  const auto on_event = [&](const abi::Event& raised, void* object) {
+    *event = {.event_type = static_cast<ibv_event_type>(raised.type)};
+    if (event->event_type == IBV_EVENT_CQ_ERR) {
+      event->element.cq = static_cast<ibv_cq*>(object);
+    } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
+      event->element.srq = static_cast<ibv_srq*>(object);
+    } else if (is_about_port(event->event_type)) {
+      event->element.port_num = static_cast<int>(raised.port);
+    } else {
+      event->element.qp = static_cast<ibv_qp*>(object);
+    }
+  };
+  const auto stand_in = [&] {
+    on_event({.type = abi::EventType::kDeviceFatal}, nullptr);
+    return home->claim_fatal_event();
+  };
+  const EventFile file{.descriptor = context->async_fd, .identity = home->async_events().identity()};
+  return await_event(__func__, *home, file, on_event, stand_in);
+}
+
+void ibv_ack_async_event(ibv_async_event* event) {
+  if (event->event_type == IBV_EVENT_CQ_ERR) {
+    acknowledge(Cq::of(event->element.cq));
+  } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
+    acknowledge(*static_cast<Srq*>(event->element.srq));
+  } else if (event->event_type != IBV_EVENT_DEVICE_FATAL && !is_about_port(event->event_type)) {
+    acknowledge(Qp::of(event->element.qp));
+  }
+}

@@ -1,0 +1,58 @@
+#include "emulator/client/verbs/objects.hpp"
+
+#include "emulator/abi/names.hpp"
+
+namespace rocemu::verbs {
+
+void enrol(const void* object, const Enrolment& enrolment) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  process.objects[object] = enrolment;
+}
+
+void strike_off(const void* object) {
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  process.objects.erase(object);
+}
+
+Enrolment look_up(const void* object, abi::ObjectKind kind, std::string_view field, int error) {
+  if (object == nullptr) throw abi::Refusal{EINVAL, std::string{field} + " is null"};
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  const auto found = process.objects.find(object);
+  const auto fits = [&](abi::ObjectKind its) {
+    return its == kind || (its == abi::ObjectKind::kParentDomain && kind == abi::ObjectKind::kDomain);
+  };
+  if (found == process.objects.end() || !fits(found->second.kind))
+    throw abi::Refusal{error, std::string{field} + " has been destroyed, or was never created"};
+  return found->second;
+}
+
+std::string describe_users(const Enrolment& used, const char* otherwise) {
+  // Binding is work on a send queue, of which the library keeps no record.
+  if (used.kind == abi::ObjectKind::kRegion)
+    return "a memory window is still bound to the region: invalidate or deallocate that first";
+  struct Users {
+    std::uint64_t count = 0;
+    const void* example = nullptr;
+  };
+  std::map<abi::ObjectKind, Users> by_kind;
+  Process& process = Process::get();
+  const std::scoped_lock lock{process.mutex};
+  for (const auto& [object, other] : process.objects) {
+    if (other.home != used.home || std::ranges::find(other.uses, used.handle) == other.uses.end()) continue;
+    Users& users = by_kind[other.kind];
+    users = {.count = users.count + 1, .example = object};
+  }
+  std::string list;
+  for (const auto& [kind, users] : by_kind) {
+    list += (list.empty() ? "" : ", ") + counted(users.count, describe(kind));
+    if (kind != abi::ObjectKind::kQp) continue;
+    list += (users.count == 1 ? " (qp_num " : " (one has qp_num ") +
+            std::to_string(static_cast<const ibv_qp*>(users.example)->qp_num) + ')';
+  }
+  return list.empty() ? otherwise : "the " + std::string{describe(used.kind)} + " is still used by " + list;
+}
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,49 @@
+// What the two ways of posting sends have in common.
+// Where the errno is a matter of taste, it is the one that Mellanox hardware returns.
+#pragma once
+
+#include <rocemu/dv.h>
+
+#include "emulator/client/verbs/queues.hpp"
+
+namespace rocemu::verbs {
+
+/// A full queue is routine, so posting reports problems by value.
+struct Problem {
+  int error = 0;
+  const char* reason = nullptr;
+  /// For a size that is too large.
+  std::uint64_t given = 0;
+  std::uint64_t most = 0;
+};
+
+/// Its reason takes time to find, so that is done only for the log.
+inline constexpr Problem kQueueFull{ENOMEM};
+inline constexpr const char* kBatchIsOpen =
+    "an ibv_wr_start on this QP has had no ibv_wr_complete or ibv_wr_abort";
+
+/// These are for the log, and are called under the queue's mutex. They give nothing while it is off.
+std::string explain(const Problem& problem, Context& home, const SendQueue& queue);
+std::string explain(const Problem& problem, Context& home, const ReceiveQueue& queue);
+std::string explain(const Problem& problem, Context& home, const SharedReceiveQueue& queue);
+
+using Verdict = std::optional<Problem>;
+
+template <typename WorkRequest>
+std::span<const ibv_sge> segments_of(const WorkRequest& request) {
+  return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
+}
+
+template <typename WorkRequest>
+void copy_segments(const WorkRequest& request, std::span<std::byte> body) {
+  const std::span<const std::byte> bytes = std::as_bytes(segments_of(request));
+  std::copy_n(bytes.begin(), bytes.size(), body.begin());
+}
+
+/// Puts it into the ring, unpublished, under the queue's mutex. A bind must be of a window of that type.
+Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type = IBV_MW_TYPE_2);
+
+/// As `ibv_qp_create_send_ops_flags`.
+std::uint64_t send_operations_of(abi::QpType type);
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,237 @@
+// The `ibv_wr_*` calls. Each request is gathered as `ibv_post_send` would be given it, and none is published
+// unless all of the batch is good.
+#include <cstring>
+
+#include "emulator/abi/operations.hpp"
+#include "emulator/client/verbs/post.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+/// `IBV_QP_EX_WITH_FLUSH`, which headers before rdma-core 45 lack.
+constexpr std::uint64_t kWithFlush = 1U << 11U;
+
+constexpr std::uint64_t flag_for(abi::SendOpcode opcode) {
+  if (opcode == abi::SendOpcode::kFlush) return kWithFlush;
+  if (opcode == abi::SendOpcode::kAtomicWrite) return IBV_QP_EX_WITH_ATOMIC_WRITE;
+  return std::uint64_t{1} << static_cast<unsigned>(opcode);
+}
+
+static_assert(flag_for(abi::SendOpcode::kWrite) == IBV_QP_EX_WITH_RDMA_WRITE &&
+              flag_for(abi::SendOpcode::kSendWithInvalidate) == IBV_QP_EX_WITH_SEND_WITH_INV);
+
+}  // namespace
+
+class SendBatch {
+ public:
+  SendBatch(Qp& qp, std::uint64_t operations)
+      : qp_{qp},
+        operations_{operations},
+        segments_(qp.capacity.send.segments),
+        inline_data_(std::max<std::size_t>(qp.capacity.inline_bytes, sizeof(std::uint64_t))) {}
+
+  static SendBatch& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp)->batch; }
+
+  void start() {
+    if (qp_.home.is_inherited()) {
+      problem_ = {EIO, Context::kInheritedReason};
+      return;
+    }
+    lock_or_explain(qp_.sends.mutex, "ibv_wr_start", kBatchIsOpen).release();
+    first_ = qp_.sends.produced;
+    problem_.reset();
+    is_gathering_ = false;
+  }
+
+  rocemudv_send_wr& begin(abi::SendOpcode opcode) {
+    stage();
+    if ((operations_ & flag_for(opcode)) == 0)
+      fail({EINVAL, "the operation is not in the QP's send_ops_flags"});
+    request_ = {.wr = {.wr_id = qp_.wr_id,
+                       .sg_list = segments_.data(),
+                       .opcode = opcode == abi::SendOpcode::kFlush ? IBV_WR_DRIVER1
+                                                                   : static_cast<ibv_wr_opcode>(opcode),
+                       .send_flags = qp_.wr_flags & ~unsigned{IBV_SEND_INLINE}}};
+    is_gathering_ = true;
+    return request_;
+  }
+
+  /// The one that was begun last.
+  ibv_send_wr& request() {
+    if (!is_gathering_) fail({EINVAL, "a setter comes before any operation"});
+    return request_.wr;
+  }
+
+  void set_segments(std::span<const ibv_sge> segments) {
+    if (segments.size() > segments_.size())
+      return fail({ENOMEM, "num_sge is above cap.max_send_sge", segments.size(), segments_.size()});
+    std::copy(segments.begin(), segments.end(), segments_.begin());
+    request().num_sge = static_cast<int>(segments.size());
+  }
+
+  /// The program may reuse the buffers at once.
+  void set_inline_data(std::span<const ibv_data_buf> buffers) {
+    std::size_t size = 0;
+    for (const ibv_data_buf& buffer : buffers) {
+      if (buffer.length > inline_data_.size() - size)
+        return fail({ENOMEM, "the inline data is longer than cap.max_inline_data", size + buffer.length,
+                     qp_.capacity.inline_bytes});
+      std::copy_n(static_cast<const std::byte*>(buffer.addr), buffer.length, inline_data_.data() + size);
+      size += buffer.length;
+    }
+    set_segments(std::array{ibv_sge{.addr = reinterpret_cast<std::uintptr_t>(inline_data_.data()),
+                                    .length = static_cast<std::uint32_t>(size)}});
+    request().send_flags |= IBV_SEND_INLINE;
+  }
+
+  void fail(const Problem& problem) {
+    if (!problem_) problem_ = problem;
+  }
+
+  int complete() {
+    stage();
+    if (const Verdict problem = problem_) {
+      const std::string reason = explain(*problem, qp_.home, qp_.sends);
+      abort();
+      return refuse("ibv_wr_complete", problem->error, reason);
+    }
+    const bool has_any = qp_.sends.produced != first_;
+    if (has_any) qp_.sends.publish();
+    qp_.sends.mutex.unlock();
+    if (has_any) qp_.home.ring_doorbell(qp_.qp_base.qp_num);
+    return 0;
+  }
+
+  void abort() {
+    if (qp_.home.is_inherited()) return;
+    qp_.sends.ledger.retract(std::exchange(qp_.sends.produced, first_) - first_);
+    qp_.sends.mutex.unlock();
+  }
+
+ private:
+  void stage() {
+    if (std::exchange(is_gathering_, false) && !problem_) problem_ = stage_send(qp_, request_.wr);
+  }
+
+  Qp& qp_;
+  std::uint64_t operations_;
+  std::vector<ibv_sge> segments_;
+  std::vector<std::byte> inline_data_;
+  rocemudv_send_wr request_{};
+  bool is_gathering_ = false;
+  /// Where the batch starts in the ring.
+  std::uint32_t first_ = 0;
+  Verdict problem_;
+};
+
+namespace {
+
+using std::uint32_t;
+using std::uint64_t;
+
+ibv_send_wr& begin(ibv_qp_ex* qp, abi::SendOpcode opcode) { return SendBatch::of(qp).begin(opcode).wr; }
+
+ibv_send_wr& begin_rdma(ibv_qp_ex* qp, abi::SendOpcode opcode, uint32_t rkey, uint64_t address) {
+  ibv_send_wr& request = begin(qp, opcode);
+  request.wr.rdma = {.remote_addr = address, .rkey = rkey};
+  return request;
+}
+
+void set_inline_data(ibv_qp_ex* qp, void* data, std::size_t length) {
+  SendBatch::of(qp).set_inline_data(std::array{ibv_data_buf{data, length}});
+}
+
+void begin_flush(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, std::size_t length, std::uint8_t placement,
+                 std::uint8_t scope) {
+  rocemudv_send_wr& request = SendBatch::of(qp).begin(abi::SendOpcode::kFlush);
+  if (length > UINT32_MAX) SendBatch::of(qp).fail({EINVAL, "len does not fit a flush"});
+  request.wr.wr.rdma = {.remote_addr = address, .rkey = rkey};
+  request.opcode = ROCEMUDV_WR_FLUSH;
+  request.op.flush = {.length = static_cast<uint32_t>(length), .placement = placement, .scope = scope};
+}
+
+void install_builders(ibv_qp_ex& table) {
+  using enum abi::SendOpcode;
+  table.wr_send = [](ibv_qp_ex* qp) { begin(qp, kSend); };
+  table.wr_send_imm = [](ibv_qp_ex* qp, __be32 immediate) {
+    begin(qp, kSendWithImmediate).imm_data = immediate;
+  };
+  table.wr_send_inv = [](ibv_qp_ex* qp, uint32_t key) {
+    begin(qp, kSendWithInvalidate).invalidate_rkey = key;
+  };
+  table.wr_local_inv = [](ibv_qp_ex* qp, uint32_t key) { begin(qp, kLocalInvalidate).invalidate_rkey = key; };
+  table.wr_rdma_read = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address) {
+    begin_rdma(qp, kRead, rkey, address);
+  };
+  table.wr_rdma_write = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address) {
+    begin_rdma(qp, kWrite, rkey, address);
+  };
+  table.wr_rdma_write_imm = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, __be32 immediate) {
+    begin_rdma(qp, kWriteWithImmediate, rkey, address).imm_data = immediate;
+  };
+  table.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t compare,
+                               uint64_t swap) {
+    begin(qp, kCompareSwap).wr.atomic = {
+        .remote_addr = address, .compare_add = compare, .swap = swap, .rkey = rkey};
+  };
+  table.wr_atomic_fetch_add = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t add) {
+    begin(qp, kFetchAdd).wr.atomic = {.remote_addr = address, .compare_add = add, .rkey = rkey};
+  };
+  table.wr_atomic_write = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, const void* word) {
+    begin_rdma(qp, kAtomicWrite, rkey, address);
+    set_inline_data(qp, const_cast<void*>(word), sizeof(uint64_t));
+  };
+  table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info* info) {
+    begin(qp, kBind).bind_mw = {.mw = window, .rkey = rkey, .bind_info = *info};
+  };
+  table.wr_send_tso = [](ibv_qp_ex* qp, void* /*header*/, std::uint16_t /*size*/, std::uint16_t /*mss*/) {
+    SendBatch::of(qp).fail({EOPNOTSUPP, "TSO is not supported"});
+  };
+}
+
+void install_setters(ibv_qp_ex& table) {
+  table.wr_set_ud_addr = [](ibv_qp_ex* qp, ibv_ah* address, uint32_t qpn, uint32_t qkey) {
+    SendBatch::of(qp).request().wr.ud = {.ah = address, .remote_qpn = qpn, .remote_qkey = qkey};
+  };
+  table.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t number) {
+    SendBatch::of(qp).request().qp_type.xrc.remote_srqn = number;
+  };
+  table.wr_set_inline_data = set_inline_data;
+  table.wr_set_inline_data_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_data_buf* buffers) {
+    SendBatch::of(qp).set_inline_data({buffers, count});
+  };
+  table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t lkey, uint64_t address, uint32_t length) {
+    SendBatch::of(qp).set_segments(std::array{ibv_sge{address, length, lkey}});
+  };
+  table.wr_set_sge_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_sge* segments) {
+    SendBatch::of(qp).set_segments({segments, count});
+  };
+}
+
+}  // namespace
+
+std::uint64_t send_operations_of(abi::QpType type) {
+  std::uint64_t flags = 0;
+  for (unsigned number = 0; number <= static_cast<unsigned>(abi::SendOpcode::kAtomicWrite); ++number) {
+    if (const auto opcode = static_cast<abi::SendOpcode>(number); supports(type, opcode))
+      flags |= flag_for(opcode);
+  }
+  return flags;
+}
+
+void Qp::extend(std::uint64_t operations) {
+  batch = std::make_shared<SendBatch>(*this, operations);
+  wr_start = [](ibv_qp_ex* qp) { SendBatch::of(qp).start(); };
+  wr_complete = [](ibv_qp_ex* qp) { return SendBatch::of(qp).complete(); };
+  wr_abort = [](ibv_qp_ex* qp) { SendBatch::of(qp).abort(); };
+  install_builders(*this);
+  install_setters(*this);
+
+  // `wr_flush` comes next from rdma-core 45 on, so programs have it whichever header this was built with.
+  constexpr std::size_t kFlushOffset = offsetof(ibv_qp_ex, wr_atomic_write) + sizeof(void*);
+  auto* const flush = &begin_flush;
+  std::memcpy(reinterpret_cast<std::byte*>(this) + kFlushOffset, static_cast<const void*>(&flush),
+              sizeof flush);
+}
+
+}  // namespace rocemu::verbs

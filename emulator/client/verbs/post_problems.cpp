@@ -1,0 +1,75 @@
+// Why a work request was not posted. A queue can be full for several reasons, each a different mistake.
+#include "emulator/abi/names.hpp"
+#include "emulator/client/verbs/post.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+template <typename ExplainFullQueue>
+std::string explain_with(const Problem& problem, ExplainFullQueue explain_full_queue) {
+  if (!os::is_logged(os::LogLevel::kInfo)) return {};
+  if (problem.reason == nullptr) return explain_full_queue();
+  if (problem.given <= problem.most) return problem.reason;
+  return problem.reason + (": " + std::to_string(problem.given)) + ", and the most is " +
+         std::to_string(problem.most);
+}
+
+std::string full_at(const char* queue, const char* limit, std::uint32_t depth) {
+  return std::string{"the "} + queue + " is full (" + limit + " is " + std::to_string(depth) + "): ";
+}
+
+std::string advise_polling(std::uint32_t unpolled) {
+  return "a request keeps its place until its completion is polled, and the program has not polled " +
+         counted(unpolled, "completion");
+}
+
+bool has_signalled_request(const SendQueue& queue) {
+  for (std::uint32_t age = 1; age <= queue.ledger.depth(); ++age) {
+    if (queue.ring.load(queue.produced - age).flags.has(abi::SendFlag::kSignalled)) return true;
+  }
+  return false;
+}
+
+std::string why_sends_stay(Context& home, const SendQueue& queue) {
+  if (queue.ledger.depth() == 0) return "the QP was created with no room for sends";
+  if (queue.produced - queue.ring.header().produced.load() == queue.ledger.depth())
+    return "this one batch is longer than that";
+  if (const std::uint32_t unpolled = home.count_unpolled(&queue)) return advise_polling(unpolled);
+  if (!has_signalled_request(queue)) {
+    return "none of its requests is signalled, and an unsignalled one keeps its place until a later one's "
+           "completion is polled. Set IBV_SEND_SIGNALED on at least one in every max_send_wr, or sq_sig_all";
+  }
+  if (const abi::QpState state = queue.ring.header().qp_state.load(); state != abi::QpState::kReadyToSend)
+    return "the QP is in " + std::string{describe(state)} + ", where it sends nothing";
+  return "its signalled requests have not completed yet. If they never do, `rocemu why` tells the cause";
+}
+
+std::string why_receives_stay(Context& home, const void* queue, std::uint32_t depth) {
+  if (depth == 0) return "it was created with no room for receives";
+  if (const std::uint32_t unpolled = home.count_unpolled(queue)) return advise_polling(unpolled);
+  return "all its receives are still waiting for messages";
+}
+
+}  // namespace
+
+std::string explain(const Problem& problem, Context& home, const SendQueue& queue) {
+  return explain_with(problem, [&] {
+    return full_at("send queue", "max_send_wr", queue.ledger.depth()) + why_sends_stay(home, queue);
+  });
+}
+
+std::string explain(const Problem& problem, Context& home, const ReceiveQueue& queue) {
+  return explain_with(problem, [&] {
+    const std::uint32_t depth = queue.ledger.depth();
+    return full_at("receive queue", "max_recv_wr", depth) + why_receives_stay(home, &queue, depth);
+  });
+}
+
+std::string explain(const Problem& problem, Context& home, const SharedReceiveQueue& queue) {
+  return explain_with(problem, [&] {
+    const std::uint32_t depth = queue.ledger.depth();
+    return full_at("SRQ", "max_wr", depth) + why_receives_stay(home, &queue, depth);
+  });
+}
+
+}  // namespace rocemu::verbs

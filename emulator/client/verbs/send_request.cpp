@@ -1,0 +1,216 @@
+// Checks a send work request, and turns it into an entry of the ring.
+#include <endian.h>
+
+#include "emulator/abi/operations.hpp"
+#include "emulator/client/verbs/address_handle.hpp"
+#include "emulator/client/verbs/post.hpp"
+
+namespace rocemu::verbs {
+namespace {
+
+using abi::OperationKind;
+using abi::SendOpcode;
+
+constexpr unsigned kKnownSendFlags =
+    IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+
+bool is_inline(const ibv_send_wr& request) { return (request.send_flags & IBV_SEND_INLINE) != 0; }
+
+const rocemudv_send_wr& extension_of(const ibv_send_wr& request) {
+  return reinterpret_cast<const rocemudv_send_wr&>(request);
+}
+
+std::optional<SendOpcode> opcode_of(const ibv_send_wr& request) {
+  if (request.opcode <= IBV_WR_SEND_WITH_INV || request.opcode == IBV_WR_ATOMIC_WRITE)
+    return static_cast<SendOpcode>(request.opcode);
+  if (request.opcode != IBV_WR_DRIVER1) return std::nullopt;
+  switch (extension_of(request).opcode) {
+    case ROCEMUDV_WR_FLUSH: return SendOpcode::kFlush;
+    case ROCEMUDV_WR_MASKED_ATOMIC_CMP_AND_SWP: return SendOpcode::kMaskedCompareSwap;
+    case ROCEMUDV_WR_MASKED_ATOMIC_FETCH_AND_ADD: return SendOpcode::kMaskedFetchAdd;
+    case ROCEMUDV_WR_RDMA_READ_WITH_INV: return SendOpcode::kReadWithInvalidate;
+  }
+  return std::nullopt;
+}
+
+bool has_segments(SendOpcode opcode) {
+  return kind_of(opcode) != OperationKind::kLocal && opcode != SendOpcode::kFlush;
+}
+
+Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+  if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
+  if (segments_of(request).size() > qp.capacity.send.segments)
+    return Problem{ENOMEM, "num_sge is above cap.max_send_sge", segments_of(request).size(),
+                   qp.capacity.send.segments};
+  if (opcode == SendOpcode::kReadWithInvalidate && request.num_sge != 1)
+    return Problem{EINVAL, "a read that invalidates needs exactly one segment"};
+  if (!is_inline(request)) return std::nullopt;
+
+  if (brings_data(opcode))
+    return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
+  std::uint64_t length = 0;
+  for (const ibv_sge& segment : segments_of(request)) length += segment.length;
+  const std::uint64_t most =
+      opcode == SendOpcode::kAtomicWrite ? sizeof(std::uint64_t) : qp.capacity.inline_bytes;
+  if (length > most)
+    return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data", length, most};
+  return std::nullopt;
+}
+
+Verdict check_bind(const Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
+  if (window_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
+    return Problem{EINVAL, "a UD QP cannot bind a window"};
+  const auto& bind = request.bind_mw;
+  if (bind.mw == nullptr || bind.mw->type != window_type)
+    return Problem{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
+  if (bind.bind_info.mr == nullptr && bind.bind_info.length != 0)
+    return Problem{EINVAL, "bind_info.mr is null"};
+  return std::nullopt;
+}
+
+Verdict check_flush(const rocemudv_flush& flush) {
+  const bool is_known = flush.placement != 0 &&
+                        flush.placement <= (ROCEMUDV_FLUSH_GLOBAL | ROCEMUDV_FLUSH_PERSISTENT) &&
+                        flush.scope <= ROCEMUDV_FLUSH_MR;
+  return is_known ? std::nullopt : Verdict{{EINVAL, "the flush has no such placement or scope"}};
+}
+
+/// In any other request, that member of the union holds something else.
+bool has_address_handle(const Qp& qp, SendOpcode opcode) {
+  return qp.type() == abi::QpType::kUd && abi::supports(qp.type(), opcode);
+}
+
+const char* describe_early_send(abi::QpState state) {
+  if (state == abi::QpState::kReset) return "the QP is in RESET, and not yet in RTS";
+  return state == abi::QpState::kInit ? "the QP is in INIT, and not yet in RTS"
+                                      : "the QP is in RTR, and not yet in RTS";
+}
+
+// An opcode that the QP's type lacks is posted, and completes with LOC_QP_OP_ERR, as on hardware.
+Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, ibv_mw_type window_type) {
+  if (qp.type() == abi::QpType::kXrcReceive) return Problem{EINVAL, "an XRC_RECV QP has no send queue"};
+  if (const abi::QpState state = qp.live_state(); state < abi::QpState::kReadyToSend)
+    return Problem{EINVAL, describe_early_send(state)};
+  if ((request.send_flags & ~kKnownSendFlags) != 0)
+    return Problem{EINVAL, "send_flags has a flag that is not supported"};
+  if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
+    return Problem{EINVAL, "wr.ud.ah is null"};
+  if (opcode == SendOpcode::kBind) return check_bind(qp, request, window_type);
+  if (opcode == SendOpcode::kFlush) return check_flush(extension_of(request).op.flush);
+  return has_segments(opcode) ? check_segments(qp, request, opcode) : std::nullopt;
+}
+
+// The encoders read only the union members that the opcode uses.
+
+void encode_target(const ibv_send_wr& request, abi::SendRequest& encoded) {
+  const OperationKind kind = kind_of(encoded.opcode);
+  if (kind == OperationKind::kAtomic) {
+    encoded.rkey = request.wr.atomic.rkey;
+    encoded.remote_address = request.wr.atomic.remote_addr;
+    encoded.compare_or_add = request.wr.atomic.compare_add;
+    encoded.swap = request.wr.atomic.swap;
+  } else if (kind != OperationKind::kSend && kind != OperationKind::kLocal) {
+    encoded.rkey = request.wr.rdma.rkey;
+    encoded.remote_address = request.wr.rdma.remote_addr;
+  }
+}
+
+void encode_bind(const ibv_send_wr& request, abi::SendRequest& encoded) {
+  constexpr std::uint32_t kOwnersByte = 0xFF;
+  const ibv_mw_bind_info& info = request.bind_mw.bind_info;
+  encoded.rkey = (request.bind_mw.mw->rkey & ~kOwnersByte) | (request.bind_mw.rkey & kOwnersByte);
+  encoded.remote_address = info.addr;
+  encoded.binding = {.length = info.length,
+                     .region_key = info.mr != nullptr ? info.mr->lkey : 0,
+                     .access = info.mw_access_flags};
+}
+
+void encode_operands(const ibv_send_wr& request, abi::SendRequest& encoded) {
+  switch (encoded.opcode) {
+    using enum SendOpcode;
+    case kSendWithImmediate:
+    case kWriteWithImmediate: encoded.immediate = be32toh(request.imm_data); break;
+    case kSendWithInvalidate:
+    case kLocalInvalidate: encoded.immediate = request.invalidate_rkey; break;
+    case kBind: encode_bind(request, encoded); break;
+    case kFlush: {
+      const rocemudv_flush& flush = extension_of(request).op.flush;
+      encoded.flush = {.length = flush.length, .placement = flush.placement, .scope = flush.scope};
+      break;
+    }
+    case kMaskedCompareSwap: {
+      const rocemudv_cmp_swp_masks& masks = extension_of(request).op.masks;
+      encoded.masks = {.swap_or_boundary = masks.swap, .compare = masks.compare};
+      break;
+    }
+    case kMaskedFetchAdd:
+      encoded.masks = {.swap_or_boundary = extension_of(request).op.field_boundaries};
+      break;
+    default: break;
+  }
+}
+
+abi::SendRequest encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+  abi::SendRequest encoded{
+      .opcode = opcode,
+      .flags = abi::Flags<abi::SendFlag>::from_bits(static_cast<std::uint8_t>(request.send_flags))};
+  encoded.flags.set(abi::SendFlag::kSignalled, qp.signals_all);
+  encode_target(request, encoded);
+  encode_operands(request, encoded);
+  if (qp.type() == abi::QpType::kXrcSend) encoded.remote_qpn = request.qp_type.xrc.remote_srqn;
+  if (has_address_handle(qp, opcode)) {
+    encoded.remote_qpn = request.wr.ud.remote_qpn;
+    encoded.remote_qkey = request.wr.ud.remote_qkey;
+    encoded.destination = static_cast<const AddressHandle*>(request.wr.ud.ah)->destination;
+  }
+  return encoded;
+}
+
+void encode_body(const ibv_send_wr& request, abi::SendRequest& encoded, std::span<std::byte> body) {
+  if (!is_inline(request)) {
+    encoded.segment_count = static_cast<std::uint16_t>(request.num_sge);
+    return copy_segments(request, body);
+  }
+  for (const ibv_sge& segment : segments_of(request)) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
+    const auto* data = reinterpret_cast<const std::byte*>(segment.addr);
+    std::copy_n(data, segment.length, body.begin() + encoded.inline_length);
+    encoded.inline_length += segment.length;
+  }
+}
+
+/// For a QP with nothing outstanding, so that no read can still be filling the buffer. Had the earlier sends
+/// from this page failed, it would not be in RTS.
+void copy_if_small(Qp& qp, const ibv_sge& segment, abi::SendRequest& encoded, std::span<std::byte> room) {
+  constexpr std::uint64_t kPageSize = 4096;
+  if (segment.length == 0 || segment.length > std::min(room.size(), kPageSize - (segment.addr % kPageSize)))
+    return;
+  // After a deregistration, the same address may be another page or none.
+  const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (segment.addr / kPageSize);
+  if (!qp.small_sends.extend(page) || qp.live_state() != abi::QpState::kReadyToSend ||
+      Context::has_indirect_regions())
+    return;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
+  std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length, room.begin());
+  encoded.flags.set(abi::SendFlag::kCopied);
+}
+
+}  // namespace
+
+Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
+  const std::optional<SendOpcode> opcode = opcode_of(request);
+  if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
+  if (const Verdict problem = check_send(qp, request, *opcode, window_type)) return problem;
+  const bool is_idle = qp.sends.ledger.empty();
+  if (!qp.sends.ledger.record(request.wr_id)) return kQueueFull;
+
+  abi::SendRequest encoded = encode_send(qp, request, *opcode);
+  const std::span<std::byte> body = qp.sends.ring.body(qp.sends.produced);
+  if (has_segments(*opcode)) encode_body(request, encoded, body);
+  if (is_idle && encoded.segment_count == 1 && is_reliable(qp.type()) && !abi::is_fetch(*opcode))
+    copy_if_small(qp, *request.sg_list, encoded, body.subspan(sizeof(abi::Segment)));
+  qp.sends.ring.store(qp.sends.produced++, encoded);
+  return std::nullopt;
+}
+
+}  // namespace rocemu::verbs

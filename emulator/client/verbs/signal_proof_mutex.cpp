@@ -1,0 +1,42 @@
+#include "emulator/client/verbs/signal_proof_mutex.hpp"
+
+#include <csignal>
+
+namespace rocemu::verbs {
+namespace {
+
+constinit thread_local unsigned locks_held = 0;
+constinit thread_local sigset_t programs_mask{};
+
+}  // namespace
+
+void SignalProofMutex::lock() {
+  if (locks_held == 0) {
+    sigset_t all{};
+    sigfillset(&all);
+    // A fault cannot be put off, and sanitizers and debuggers need theirs.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_BLOCK, &all, &programs_mask);
+  }
+  ++locks_held;
+  mutex_.lock();
+}
+
+void SignalProofMutex::unlock() {
+  mutex_.unlock();
+  if (--locks_held == 0) pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
+}
+
+void SignalProofMutex::admit_unhandled_signals() {
+  sigset_t unhandled{};
+  sigemptyset(&unhandled);
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    if (sigismember(&programs_mask, number) == 0 && sigaction(number, nullptr, &action) == 0 &&
+        action.sa_handler == SIG_DFL)
+      sigaddset(&unhandled, number);
+  }
+  pthread_sigmask(SIG_UNBLOCK, &unhandled, nullptr);
+}
+
+}  // namespace rocemu::verbs

@@ -1,0 +1,46 @@
+#include "emulator/core/cm/outbox.hpp"
+
+namespace rocemu::cm {
+namespace {
+
+using transport::Counter;
+
+/// Only a port that cannot send, under a flood of requests, gets this far.
+constexpr std::size_t kMaxWaiting = 16384;
+
+constexpr bool is_one_for_each_message(Counter first, Counter last) {
+  return static_cast<std::size_t>(last) - static_cast<std::size_t>(first) + 1 ==
+         std::variant_size_v<wire::CmMessage>;
+}
+static_assert(is_one_for_each_message(Counter::kCmSentRequests, Counter::kCmSentLookupReplies));
+static_assert(is_one_for_each_message(Counter::kCmReceivedRequests, Counter::kCmReceivedLookupReplies));
+
+}  // namespace
+
+Counter counter_for(const wire::Mad& mad, Counter first) {
+  return static_cast<Counter>(static_cast<std::size_t>(first) + mad.message.index());
+}
+
+void Outbox::post(const wire::Route& route, const wire::Mad& mad) {
+  if (waiting_.size() == kMaxWaiting) {
+    counters_.add(Counter::kDropCmOutboxFull);
+    return;
+  }
+  waiting_.emplace_back(route, mad);
+}
+
+void Outbox::transmit(transport::FrameBatch& batch) {
+  for (; !waiting_.empty() && batch.room() > 0; waiting_.pop_front()) {
+    const auto& [route, mad] = waiting_.front();
+    const wire::TransportHeaders headers{
+        .bth = {.opcode = {wire::Service::kUd, wire::Operation::kSendOnly},
+                .dest_qp = wire::kManagementQp,
+                .psn = next_psn_},
+        .deth = {.qkey = wire::kManagementQkey, .source_qp = wire::kManagementQp}};
+    next_psn_ = next_psn_ + 1;
+    batch.add(route, headers, serialize(mad));
+    counters_.add(counter_for(mad, Counter::kCmSentRequests));
+  }
+}
+
+}  // namespace rocemu::cm

@@ -1,0 +1,32 @@
+// One service ID resolution (SIDR): a question for the UD QP behind a service, and its answer.
+#pragma once
+
+#include "emulator/core/cm/exchange.hpp"
+
+namespace rocemu::cm {
+
+class Lookup final : public Exchange {
+ public:
+  /// Asks.
+  Lookup(const Setup& setup, const Call& call);
+  /// Has been asked.
+  Lookup(const Setup& setup, const wire::LookupRequest& request);
+
+  void accept(const abi::CmParameters& parameters) override;
+  void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
+  bool awaits_answer() const override { return state_ == State::kAsked; }
+  bool receive(const wire::Mad& mad) override;
+
+ private:
+  enum class State : std::uint8_t { kAsking, kAsked, kAnswered, kClosed };
+
+  void wind_up() override;
+  void on_no_answer() override;
+  void answer(wire::LookupStatus status, const abi::CmParameters& parameters);
+
+  State state_;
+  std::uint64_t service_id_;
+  abi::AddressVector destination_;
+};
+
+}  // namespace rocemu::cm

@@ -1,0 +1,339 @@
+#include "emulator/core/device/device.hpp"
+
+#include <utility>
+
+#include "emulator/abi/names.hpp"
+#include "emulator/abi/errno_error.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::device {
+namespace {
+
+using transport::Counter;
+
+Counter counter_for(wire::ParseError error) {
+  switch (error) {
+    case wire::ParseError::kNotRoce: break;
+    case wire::ParseError::kTruncated: return Counter::kDropTruncated;
+    case wire::ParseError::kBadIpHeader: return Counter::kDropBadIpHeader;
+    case wire::ParseError::kBadIpChecksum: return Counter::kDropBadIpChecksum;
+    case wire::ParseError::kFragment: return Counter::kDropFragment;
+    case wire::ParseError::kBadLength: return Counter::kDropBadLength;
+    case wire::ParseError::kBadTransportVersion: return Counter::kDropBadVersion;
+  }
+  return Counter::kDropNotRoce;
+}
+
+// A switch that loses nothing takes frames only at its rate. With DCQCN the port's QPs share the line rate,
+// as on hardware, and a long burst would fill the queue that they are to keep short.
+std::optional<faults::Uplink> uplink_for(const transport::Tuning& tuning,
+                                         const std::optional<faults::SwitchSettings>& queue) {
+  constexpr std::size_t kDcqcnBurst = std::size_t{64} << 10U;
+  const bool is_lossless = queue && !queue->queue_bytes;
+  if (!tuning.uses_dcqcn)
+    return is_lossless ? std::optional{faults::Uplink{queue->rate, SIZE_MAX}} : std::nullopt;
+  return faults::Uplink{is_lossless ? std::min(queue->rate, tuning.dcqcn.line_rate) : tuning.dcqcn.line_rate,
+                        kDcqcnBurst};
+}
+
+}  // namespace
+
+Device::Device(DeviceConfig config)
+    : name_{std::move(config.name)},
+      guid_{config.port.mac.eui64()},
+      limits_{config.limits},
+      rules_{config.rules},
+      random_{config.random},
+      keys_{config.random},
+      groups_{limits_},
+      next_qpn_{config.first_qpn} {
+  add_port(std::move(config.port));
+}
+
+Port& Device::add_port(PortConfig config) {
+  if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
+  config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
+  config.device_name = name_;
+  const std::optional<faults::SwitchSettings> queue = config.switch_queue;
+  Port& port = ports_.emplace_back(std::move(config), guid_, random_);
+  if (queue) port.switch_queue_.emplace(*queue);
+  port.uplink_ = uplink_for(port.tuning, queue);
+  scheduler_.limit_port(port.number, port.tuning.port_window);
+  local_ports_.push_back(&port);
+  return port;
+}
+
+transport::Counters Device::counters() const {
+  transport::Counters sum;
+  for (const Port& port : ports_) sum += port.counters;
+  return sum;
+}
+
+void Device::raise(const Port& port, abi::EventType type) {
+  port.trace(abi::TraceKind::kEvent, {}, [&] { return transport::TraceText{std::string{describe(type)}}; });
+  for (transport::EventSink* client : clients_)
+    client->deliver(abi::Handle::kNone, {.type = type, .port = port.number});
+}
+
+bool Device::update_state(Port& port) {
+  const bool is_up = port.has_link_ && !port.is_cut_;
+  if (std::exchange(port.is_up, is_up) == is_up) return false;
+  raise(port, is_up ? abi::EventType::kPortActive : abi::EventType::kPortError);
+  if (!is_up) port.counters.add(Counter::kLinkDowned);
+  return true;
+}
+
+bool Device::update_port(Port& port, const PortStatus& status) {
+  const bool has_new_gids = std::exchange(port.gids, status.gids) != status.gids;
+  const bool has_new_mtu = std::exchange(port.mtu, status.mtu) != status.mtu;
+  port.mac = status.mac;
+  port.interface = status.interface;
+  port.has_link_ = status.is_up;
+  const bool has_new_state = update_state(port);
+  if (has_new_gids) raise(port, abi::EventType::kGidChange);
+  return has_new_state || has_new_gids || has_new_mtu;
+}
+
+void Device::set_cut(Port& port, bool is_cut) {
+  port.is_cut_ = is_cut;
+  update_state(port);
+}
+
+void Device::remove() {
+  for (Port& port : ports_) port.is_removed_ = true;
+}
+
+bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
+  const auto alone = act_alone();
+  return std::ranges::any_of(ports_,
+                             [&](Port& port) { return port.cm_.note_first_request(qpn, peer, peer_qpn); });
+}
+
+void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
+  held_events_.now = now;
+  port.taken_ += frames.size();
+  if (has_rules() || port.switch_queue_ || !port.held_in_.is_empty()) {
+    for (const Bytes frame : std::exchange(frames, {})) hold_arrival(port, frame, now);
+    release_arrivals(port, now);
+  }
+  while (!frames.empty()) {
+    const std::size_t count = std::min(frames.size(), transport::kBurstSize);
+    receive_burst(port, frames.first(count), now);
+    frames = frames.subspan(count);
+  }
+  count_handled(port, now);
+  fail_qps_of_overrun_cqs();
+}
+
+// Consecutive packets for one QP are a run, whose payload is placed with one memory access.
+void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) {
+  ScheduledQp* current = nullptr;
+  const auto end_run = [&] {
+    if (current == nullptr) return;
+    current->end_burst();
+    scheduler_.activate(*current);
+  };
+
+  wire::Packet packet;
+  Bytes before;
+  for (const Bytes frame : frames) {
+    port.counters.add(Counter::kReceivedPackets);
+    port.counters.add(Counter::kReceivedBytes, frame.size());
+    if (const auto error = wire::parse_after(std::exchange(before, {}), frame, packet)) {
+      port.drop_unread(counter_for(*error), 1, now);
+      continue;
+    }
+    before = frame;
+    if (!admit(port, packet, now)) continue;
+    const wire::Qpn qpn = packet.headers.bth.dest_qp;
+    ScheduledQp* qp = current != nullptr && current->context().qpn == qpn ? current : find_qp(qpn);
+    if (packet.route.destination_mac != port.mac) qp = nullptr;
+    if (qp != current) end_run();
+    current = qp;
+    if (qp != nullptr) {
+      qp->receive(packet, port, now, has_rules() ? forced_refusal(port, *qp, packet) : std::nullopt);
+    } else {
+      receive_otherwise(port, packet, now);
+    }
+  }
+  end_run();
+}
+
+bool Device::admit(Port& port, const wire::Packet& packet, Time now) const {
+  if (port.traced.has(abi::TraceKind::kPacket)) port.trace_packet("rx", packet.headers.bth.dest_qp, packet);
+  const std::optional<Counter> reason = reason_to_drop(port, packet);
+  if (reason) port.drop(*reason, packet, now);
+  return !reason;
+}
+
+std::optional<Counter> Device::reason_to_drop(Port& port, const wire::Packet& packet) const {
+  if (port.is_removed_) return Counter::kDropDeviceRemoved;
+  if (port.is_cut_) return Counter::kDropLinkDown;
+  const wire::IpAddress& destination = packet.route.destination;
+  const bool is_multicast = packet.route.destination_mac != port.mac;
+  if (is_multicast &&
+      !(destination.is_multicast() && packet.route.destination_mac == destination.group_mac()))
+    return Counter::kDropWrongMac;
+  if (vlan_id(packet.route.vlan) != vlan_id(port.vlan)) return Counter::kDropWrongVlan;
+  const auto is_on_port = [&](wire::Qpn member) { return qps_.at(member)->context().port == &port; };
+  if (is_multicast && std::ranges::none_of(groups_.members_of(destination), is_on_port))
+    return Counter::kDropNotJoined;
+  if (port.tuning.icrc != transport::IcrcMode::kIgnore && !packet.has_good_icrc()) {
+    if (port.tuning.icrc == transport::IcrcMode::kEnforce) return Counter::kDropBadIcrc;
+    port.counters.add(Counter::kAcceptedBadIcrc);
+  }
+  if (!is_multicast && !port.has_address(destination)) return Counter::kDropWrongIp;
+  return std::nullopt;
+}
+
+void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now) {
+  const bool is_multicast = packet.route.destination.is_multicast();
+  if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp)) {
+    if (std::ranges::none_of(port.taps_, [&](Tap* tap) { return tap->take(packet); }))
+      port.drop(Counter::kDropUnknownQp, packet, now);
+    return;
+  }
+  if (!is_multicast) {
+    const auto alone = act_alone();
+    if (const std::optional<Counter> reason = port.cm_.receive(packet, now))
+      port.note_drop(*reason, packet, now);
+    return;
+  }
+
+  port.counters.add(Counter::kMulticastPackets);
+  for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {
+    ScheduledQp& qp = *qps_.at(member);
+    if (qp.context().port != &port) continue;
+    qp.receive(packet, port, now);
+    qp.end_burst();
+  }
+}
+
+std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
+  held_events_.now = now;
+  const bool is_held = has_rules() || !port.held_out_.is_empty();
+  if (port.uplink_) buffers = buffers.first(std::min(buffers.size(), port.uplink_->room(now)));
+  // What is due goes first, and leaves less room for new frames. Those would pile up otherwise.
+  const std::size_t released = is_held ? release_departures(port, buffers, now) : 0;
+  buffers = buffers.subspan(released);
+  const std::vector<MutableBytes> whole =
+      is_held ? std::vector(buffers.begin(), buffers.end()) : std::vector<MutableBytes>{};
+
+  transport::FrameBatch batch{buffers};
+  fill(port, batch, now);
+  if (is_held || port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) {
+    for (std::size_t index = 0; index < batch.size(); ++index)
+      see_off(port, batch.frame(index), batch.summary(index).sender, is_held, now);
+  }
+  if (port.is_cut_) {
+    port.counters.add(Counter::kDropLinkDown, released + batch.size());
+    return 0;
+  }
+  port.counters.add(Counter::kSentPackets, batch.size());
+  port.counters.add(Counter::kSentBytes, batch.bytes());
+  if (port.uplink_) port.uplink_->note_sent(batch.bytes(), now);
+  if (!is_held) return batch.size();
+  std::ranges::copy(whole, buffers.begin());
+  return released + release_departures(port, buffers, now);
+}
+
+void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
+  port.is_transmitting_ = true;
+  for (; !port.last_words_.empty() && batch.room() > 0; port.last_words_.pop_front())
+    batch.add_copy(port.last_words_.front());
+  // Before the QPs, so that data does not overtake the RTU of its connection.
+  port.cm_.transmit(batch, now);
+  scheduler_.transmit(port.number, batch, now);
+  for (Tap* tap : port.taps_) tap->transmit(batch);
+  fail_qps_of_overrun_cqs();
+  port.is_transmitting_ = false;
+}
+
+Time Device::next_deadline() const {
+  if (is_removed()) return kNever;
+  Time deadline = std::min(scheduler_.next_deadline(), held_events_.next_deadline());
+  for (const Port& port : ports_) {
+    // A frame that is due to leave only waits for a buffer.
+    const Time departure = port.held_out_.next_due();
+    deadline = std::min({deadline, port.cm_.next_deadline(), port.held_in_.next_due(),
+                         departure > now() ? departure : kNever});
+    if (port.sends_again_at() > now() && has_frames_for(port))
+      deadline = std::min(deadline, port.sends_again_at());
+  }
+  return deadline;
+}
+
+bool Device::resume(Time now) {
+  held_events_.now = std::max(held_events_.now, now);
+  bool has_resumed = scheduler_.resume(now);
+  for (Port& port : ports_) has_resumed |= port.held_in_.next_due() <= now && release_arrivals(port, now);
+  return settle_overdue() || has_resumed;
+}
+
+bool Device::settle_overdue() {
+  if (is_removed() || !overdue_.advance(now())) return false;
+  fail_qps_of_overrun_cqs();
+  return true;
+}
+
+void Device::expire(Time now) {
+  if (is_removed()) return;
+  resume(now);
+  held_events_.release_due();
+  for (Port& port : ports_) {
+    if (port.cm_.next_deadline() > now) continue;
+    const auto alone = act_alone();
+    port.cm_.expire(now);
+  }
+  scheduler_.reopen_windows(now);
+  for (unsigned count = 0; count < kMaxVisitsPerTurn; ++count) {
+    ScheduledQp* qp = scheduler_.take_expired(now);
+    if (qp == nullptr) break;
+    overdue_.add(*qp);
+  }
+  settle_overdue();
+  fail_qps_of_overrun_cqs();
+}
+
+ScheduledQp* Device::find_qp(wire::Qpn qpn) const {
+  const auto found = qps_.find(qpn);
+  return found != qps_.end() ? found->second : nullptr;
+}
+
+// Numbers are reused as late as possible, since packets for a destroyed QP may still be on their way.
+wire::Qpn Device::unused_qpn() {
+  // A large table that grew would hold the engine while it moved all its QPs, so it grows for good while
+  // small.
+  constexpr std::size_t kSmallTable = 4096;
+  if (qps_.size() == kSmallTable && qps_.bucket_count() < limits_.max_qp) qps_.reserve(limits_.max_qp);
+  while (true) {
+    const wire::Qpn qpn{next_qpn_++};
+    if (next_qpn_ == abi::kQpNumberLimit) next_qpn_ = abi::kFirstQpNumber;
+    if (qps_.contains(qpn)) continue;
+    if (rules_ != nullptr) rules_->note_new_qp(name_, qpn);
+    return qpn;
+  }
+}
+
+// A program may destroy its QP as soon as its last message has arrived. Hardware has sent the ACK by
+// then; without it the peer would run out of retries on a message that was delivered.
+void Device::save_last_words(ScheduledQp& qp) const {
+  while (qp.owes_acknowledgement()) {
+    std::array<std::byte, wire::kMaxFrameSize> storage{};
+    MutableBytes frame{storage};
+    transport::FrameBatch batch{{&frame, 1}};
+    qp.transmit_acknowledgement(batch, now());
+    port(qp.context().port->number).last_words_.emplace_back(frame.begin(), frame.end());
+  }
+}
+
+// Overruns are rare, so CQs keep no list of their QPs. Flushing one QP can overrun another CQ.
+void Device::fail_qps_of_overrun_cqs() {
+  const transport::Counters& counted = ports_.front().counters;
+  while (overruns_handled_ != counted[Counter::kCqOverruns]) {
+    overruns_handled_ = counted[Counter::kCqOverruns];
+    for (const auto& [qpn, qp] : qps_) qp->check_queues();
+  }
+}
+
+}  // namespace rocemu::device

@@ -1,0 +1,86 @@
+// XRC domains, and the receiving QPs in them. Unlike all other objects, processes share these.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "emulator/core/device/scheduler.hpp"
+
+namespace rocemu::device {
+
+struct SharedFile {
+  using Identity = std::pair<std::uint64_t, std::uint64_t>;
+
+  /// Its device and inode numbers.
+  Identity identity;
+  /// Keeps another file from getting those.
+  std::shared_ptr<const void> pin;
+};
+
+class XrcReceiver;
+
+struct XrcDomain {
+  std::optional<SharedFile> file;
+  transport::XrcSrqs srqs;
+  std::map<wire::Qpn, XrcReceiver*> receivers;
+};
+
+/// An XRC_RECV QP. It lasts while any process has a handle to it, and each of those gets its events.
+class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, private transport::EventSink {
+ public:
+  /// Of `setup`, the ring, the events and the SRQs are replaced.
+  XrcReceiver(std::shared_ptr<XrcDomain> domain, const transport::QpSetup& setup);
+  XrcReceiver(const XrcReceiver&) = delete;
+  XrcReceiver& operator=(const XrcReceiver&) = delete;
+  ~XrcReceiver() override { domain_->receivers.erase(pair_.context().qpn); }
+
+  ScheduledQp& pair() { return pair_; }
+  void open(transport::EventSink& client, abi::Handle handle) { openers_.emplace_back(&client, handle); }
+  void close(transport::EventSink& client, abi::Handle handle) {
+    std::erase(openers_, std::pair{&client, handle});
+  }
+  bool is_open() const { return !openers_.empty(); }
+
+ private:
+  void deliver(abi::Handle channel, abi::Event event) override;
+  void explain_failure(wire::Qpn qpn, std::string_view reason) override;
+  bool has_departed() const override;
+
+  std::shared_ptr<XrcDomain> domain_;
+  std::vector<std::pair<transport::EventSink*, abi::Handle>> openers_;
+  /// It has no sends, so no client maps this.
+  abi::RingHeader empty_ring_{};
+  ScheduledQp pair_;
+};
+
+/// Those of one device. They must all be gone before this is.
+class XrcDomains {
+ public:
+  /// Throws a refusal if the flags do not fit whether the file has a domain.
+  std::shared_ptr<XrcDomain> open(const abi::OpenXrcDomain& request, std::optional<SharedFile> file);
+
+  /// An SRQ is in the domain, under a number that no other on the device has, for as long as this lives.
+  class Listing {
+   public:
+    Listing(XrcDomains& domains, XrcDomain& domain, const transport::XrcSrq& srq);
+    Listing(const Listing&) = delete;
+    Listing& operator=(const Listing&) = delete;
+    ~Listing();
+
+    std::uint32_t number() const { return number_; }
+
+   private:
+    XrcDomains& domains_;
+    XrcDomain& domain_;
+    std::uint32_t number_;
+  };
+
+ private:
+  std::uint32_t take_srq_number();
+
+  std::map<SharedFile::Identity, std::weak_ptr<XrcDomain>> by_file_;
+  std::set<std::uint32_t> srq_numbers_;
+  std::uint32_t last_srq_number_ = 0;
+};
+
+}  // namespace rocemu::device

@@ -1,0 +1,218 @@
+#include "emulator/core/diagnosis/examiner.hpp"
+
+#include <cstring>
+
+#include "emulator/abi/names.hpp"
+#include "emulator/core/diagnosis/verdicts.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::diagnosis {
+namespace {
+
+using abi::Status;
+using transport::QpContext;
+
+/// A QP that has waited for less may just be meeting a loss, or a slow receiver.
+constexpr Time kLeastStall = std::chrono::milliseconds{200};
+
+Incident about(const device::Device& device, const QpContext& qp, Incident::Kind kind, Time now) {
+  return {.kind = kind,
+          .device = device.name(),
+          .qpn = qp.qpn,
+          .type = qp.type,
+          .peer = qp.route.destination,
+          .peer_qpn = wire::Qpn{qp.attributes.remote_qpn},
+          .last_reply = qp.history.last_reply(),
+          .packets = qp.history.oldest_first(),
+          .time = now};
+}
+
+void add_oldest_send(const transport::QueuePair& pair, Incident& incident) {
+  const transport::SendWork* work = pair.context().send_queue.oldest();
+  const std::optional<transport::RequesterView> requester = pair.requester();
+  if (work == nullptr || !requester) return;
+  incident.operation = fmt::format("{} of {} bytes", work->request.opcode, work->length);
+  incident.psn = requester->unacknowledged_psn;
+  incident.attempts = requester->attempts;
+  if (pair.context().type != abi::QpType::kUd) return;
+  incident.peer = {work->request.destination.destination};
+  incident.peer_qpn = wire::Qpn{work->request.remote_qpn};
+}
+
+std::optional<Verdict> compare_mtus(const QpContext& qp, const Peer& peer) {
+  if (peer.qp == nullptr || peer.qp->mtu() == qp.mtu()) return std::nullopt;
+  return Verdict{Cause::kMtuMismatch,
+                 fmt::format("the path_mtu of QP {} on {} is {}, but that of {} is {}", qp.qpn,
+                             qp.port->device_name, qp.mtu(), peer.name(), peer.qp->mtu())};
+}
+
+/// Placement can fail while a later packet is at hand, or none.
+std::optional<wire::Opcode> opcode_of(const QpContext& qp, const transport::Rejection& rejection) {
+  const wire::Packet* packet = qp.arrival.packet;
+  return packet != nullptr && packet->psn() == rejection.psn ? std::optional{packet->opcode()} : std::nullopt;
+}
+
+Verdict unexplained_loss() {
+  return {Cause::kLoss,
+          "both QPs are set up alike, so the packets or their answers were lost or held up for longer than "
+          "timeout "
+          "and retry_cnt allow"};
+}
+
+std::optional<Incident> lost_path(const device::Device& device, const QpContext& qp, Time now) {
+  const std::optional<Verdict> verdict = qp.is_in_error() ? std::nullopt : judge_port_change(qp);
+  if (!verdict) return std::nullopt;
+  Incident incident = about(device, qp, Incident::Kind::kPath, now);
+  incident.verdict = *verdict;
+  incident.is_orderly = true;
+  return incident;
+}
+
+Verdict judge_refusal(const device::Device& device, const QpContext& qp,
+                      const transport::Rejection& rejection, const Peer& peer) {
+  const bool is_about_length =
+      rejection.cause == transport::Cause::kWrongMtu || rejection.cause == transport::Cause::kBadLength;
+  if (const std::optional<Verdict> verdict = is_about_length ? compare_mtus(qp, peer) : std::nullopt)
+    return *verdict;
+  return judge_rejection(device, qp.qpn, rejection, opcode_of(qp, rejection));
+}
+
+Verdict judge_want_of_receives(const Peer& peer) {
+  if (peer.qp != nullptr && peer.qp->has_forced_rnr)
+    return {Cause::kInjected, "a fault rule has the peer answer with RNR NAKs"};
+  const bool is_shared = peer.qp != nullptr && peer.qp->shares_receives;
+  return {Cause::kNoReceive,
+          fmt::format("{}{} has no receive posted", is_shared ? "the SRQ of " : "", peer.name())};
+}
+
+/// For a NAK. Only a peer of ours can tell more than its code does.
+Verdict judge_nak(const QpContext& qp, Status status, const Peer& peer, const Incident* peer_failure) {
+  if (peer_failure != nullptr && peer_failure->has_sent_nak)
+    return {peer_failure->verdict.cause, peer_failure->verdict.explanation,
+            peer.qp != nullptr ? peer.qp->failure.reason : ""};
+  if (status == Status::kRemoteAccessError)
+    return {Cause::kRemoteAccess,
+            "the peer refuses the rkey, the range or the rights, and does not say which"};
+  if (status == Status::kRemoteOperationError)
+    return {Cause::kPeerFailed, "the peer could not use its receive buffer"};
+  return {Cause::kInvalidRequest,
+          fmt::format("the peer refuses the request as invalid: check its qp_access_flags, the size of its "
+                      "receive, and that its path_mtu is {} too",
+                      qp.mtu())};
+}
+
+}  // namespace
+
+Incident Examiner::failure(const device::Device& device, const transport::QueuePair& pair) const {
+  const QpContext& qp = pair.context();
+  const transport::Failure& failure = qp.failure;
+  Incident incident = about(device, qp, Incident::Kind::kFailure, device.now());
+  incident.is_orderly = device.port(qp.port->number).cm().is_disconnecting(incident.peer, incident.peer_qpn);
+  incident.has_stopped_qp = true;
+  if (failure.status) {
+    add_oldest_send(pair, incident);
+    incident.status = describe(*failure.status);
+    incident.verdict = judge_send(device, pair, *failure.status);
+  } else if (failure.rejection) {
+    const std::optional<wire::Opcode> opcode = opcode_of(qp, *failure.rejection);
+    incident.operation = fmt::format("the peer's {}", opcode ? opcode->name() : "request");
+    incident.has_sent_nak = true;
+    incident.status = describe(wire::Syndrome::nak(consequence_of(failure.rejection->cause).nak));
+    incident.psn = failure.rejection->psn;
+    incident.verdict = judge_refusal(device, qp, *failure.rejection, Peer::of(qp, devices_));
+  } else {
+    incident.status = describe(abi::EventType::kQpFatal);
+    incident.verdict = {failure.is_injected ? Cause::kInjected : Cause::kFatalEvent, failure.reason};
+  }
+  return incident;
+}
+
+const Incident* Examiner::failure_of(const Peer& peer, const QpContext& qp) const {
+  const bool may_have_failed = peer.qp != nullptr ? !peer.qp->failure.reason.empty() : peer.device != nullptr;
+  const Incident* failure = may_have_failed ? earlier_(peer.device->name(), peer.qpn) : nullptr;
+  return failure != nullptr && (peer.qp != nullptr || failure->peer_qpn == qp.qpn) ? failure : nullptr;
+}
+
+Verdict Examiner::judge_send(const device::Device& device, const transport::QueuePair& pair,
+                             Status status) const {
+  const QpContext& qp = pair.context();
+  const transport::SendWork* work = qp.send_queue.oldest();
+  if (work != nullptr && work->failure && work->failure->status == status)
+    return judge_local_failure(device, qp, *work, *work->failure);
+
+  const Peer peer = Peer::of(qp, devices_);
+  const bool is_for_want_of_answer = status == Status::kRetryExceeded || status == Status::kRnrRetryExceeded;
+  if (is_for_want_of_answer && peer.qp != nullptr && peer.qp->events.has_departed())
+    return blame(Cause::kPeerGone, "the program of {} has exited", peer.name());
+  switch (status) {
+    case Status::kRetryExceeded:
+      return judge_silence(pair, peer, failure_of(peer, qp), devices_).value_or(unexplained_loss());
+    case Status::kRnrRetryExceeded: return judge_want_of_receives(peer);
+    case Status::kRemoteAccessError:
+    case Status::kRemoteInvalidRequest:
+    case Status::kRemoteOperationError: return judge_nak(qp, status, peer, failure_of(peer, qp));
+    default:
+      return compare_mtus(qp, peer).value_or(
+          Verdict{status == Status::kLocalLengthError ? Cause::kMtuMismatch : Cause::kBadResponse,
+                  qp.failure.reason});
+  }
+}
+
+std::optional<Incident> Examiner::stall(const device::Device& device, const transport::QueuePair& pair,
+                                        Time now) const {
+  const QpContext& qp = pair.context();
+  const std::optional<transport::RequesterView> requester = pair.requester();
+  if (!requester || requester->attempts == 0 || now - requester->waiting_since < kLeastStall)
+    return lost_path(device, qp, now);
+
+  const Peer peer = Peer::of(qp, devices_);
+  const std::optional<Verdict> verdict = requester->is_refused_for_receive
+                                             ? judge_want_of_receives(peer)
+                                             : judge_silence(pair, peer, failure_of(peer, qp), devices_);
+  // Its packet or the answer is only waiting for its turn in a busy daemon.
+  if (!verdict && requester->attempts == 1) return std::nullopt;
+  Incident incident = about(device, qp, Incident::Kind::kStall, now);
+  add_oldest_send(pair, incident);
+  incident.verdict = verdict.value_or(unexplained_loss());
+  return incident;
+}
+
+Incident Examiner::refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                           const abi::Refusal& refusal) {
+  const abi::QpAttributes& given = request.attributes;
+  const wire::IpAddress peer{
+      (request.mask.has(abi::QpAttribute::kPath) ? given.path : given.alternate.vector).destination};
+  if (refusal.error() == ETIMEDOUT) return missing_neighbour(device, qpn, peer);
+  const transport::QueuePair* pair = device.find_qp(qpn);
+  return {.kind = Incident::Kind::kFailure,
+          .verdict = {Cause::kRefused, refusal.what()},
+          .device = device.name(),
+          .qpn = qpn,
+          .type = pair != nullptr ? std::optional{pair->context().type} : std::nullopt,
+          .peer = peer,
+          .peer_qpn = wire::Qpn{given.remote_qpn},
+          .operation = request.mask.has(abi::QpAttribute::kState)
+                           ? fmt::format("ibv_modify_qp to {}", given.state)
+                           : "ibv_modify_qp",
+          .status = strerrorname_np(refusal.error()),
+          .time = device.now()};
+}
+
+Incident Examiner::missing_neighbour(const device::Device& device, wire::Qpn qpn,
+                                     const wire::IpAddress& peer) {
+  const bool is_for_qp = qpn != wire::Qpn{};
+  return {
+      .kind = is_for_qp ? Incident::Kind::kFailure : Incident::Kind::kConnection,
+      .verdict = {Cause::kNoNeighbour,
+                  fmt::format(
+                      "no neighbour answers for grh.dgid {}: the GID is wrong, or there is no route to it",
+                      peer)},
+      .device = device.name(),
+      .qpn = qpn,
+      .peer = peer,
+      .operation = is_for_qp ? "ibv_modify_qp" : "ibv_create_ah",
+      .status = "ETIMEDOUT",
+      .time = device.now()};
+}
+
+}  // namespace rocemu::diagnosis

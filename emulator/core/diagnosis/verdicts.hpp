@@ -1,0 +1,44 @@
+// The judgements that the examiner combines, each from one kind of evidence.
+#pragma once
+
+#include "emulator/core/diagnosis/peer.hpp"
+
+namespace rocemu::diagnosis {
+
+// silence.cpp
+
+/// For a QP that has had no answer. `peer_failure` is what was found when the peer failed, or null. Nothing
+/// if the peer is ours and nothing is wrong, so that the answer may just be waiting for its turn.
+std::optional<Verdict> judge_silence(const transport::QueuePair& pair, const Peer& peer,
+                                     const Incident* peer_failure, Devices devices);
+
+// wire_evidence.cpp
+
+/// What little a silence shows where the peer is not ours. `has_worked` is whether it has ever answered.
+Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bool has_worked);
+/// Nothing unless the port's link is too small for the packet that the QP waits for.
+std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair);
+/// Nothing unless the port has lost the QP's address, or is no longer large enough for its path MTU.
+std::optional<Verdict> judge_port_change(const transport::QpContext& qp);
+std::string name_ip_packet(std::size_t payload, std::size_t ip_size);
+/// Empty, or a clause that starts with its semicolon.
+std::string arp_advice(const transport::LocalPort& port);
+
+// drops.cpp
+
+/// `what` names the packets, as the subject of a sentence. Nothing if their loss only follows from another,
+/// or they were meant for another host.
+std::optional<Verdict> judge_drop(const device::Device& device, const device::Port& port,
+                                  const transport::Drop& drop, std::string_view what);
+Verdict judge_unread(const device::Port& port, transport::Counter reason, std::uint64_t frames);
+
+// rejections.cpp
+
+/// For a request that a QP of the device has refused. The opcode is the request's, if it is still known.
+Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const transport::Rejection& rejection,
+                        std::optional<wire::Opcode> opcode);
+/// For work that has failed by itself, and not by its peer.
+Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
+                            const transport::SendWork& work, const transport::WorkFailure& failure);
+
+}  // namespace rocemu::diagnosis

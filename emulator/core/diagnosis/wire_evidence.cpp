@@ -1,0 +1,146 @@
+// What a port on a wire can tell with no sight of the peer: from its own changes, and from which packets
+// pass.
+#include "emulator/core/diagnosis/verdicts.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::diagnosis {
+namespace {
+
+/// The oldest unacknowledged packet, or for a read the response that is awaited.
+struct AwaitedPacket {
+  static std::optional<AwaitedPacket> of(const transport::QueuePair& pair) {
+    const transport::QpContext& qp = pair.context();
+    const transport::SendWork* work = qp.send_queue.oldest();
+    const std::optional<transport::RequesterView> requester = pair.requester();
+    if (work == nullptr || !requester) return std::nullopt;
+    const abi::OperationKind kind = work->kind();
+    if (kind != abi::OperationKind::kRead && work->is_fetch()) return std::nullopt;
+
+    const std::uint64_t index = requester->acknowledged_packets - work->first_packet;
+    const auto payload =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(work->length - (index * qp.mtu()), qp.mtu()));
+    const wire::Family data = kind == abi::OperationKind::kSend ? wire::Family::kSend : wire::Family::kWrite;
+    // The response to a read that is resumed starts anew.
+    const wire::Position position = wire::position_in_message(
+        index == 0 || work->is_fetch(), work->first_packet + index + 1 == work->end_packet);
+    const auto opcode =
+        wire::Opcode::for_data(qp.service(), work->is_fetch() ? wire::Family::kReadResponse : data, position,
+                               has_immediate(work->request.opcode));
+    const std::size_t headers = (qp.route.source.is_v4() ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize) +
+                                wire::kUdpHeaderSize + wire::Bth::kSize + opcode.extension_bytes() +
+                                (-payload % 4) + wire::kIcrcSize;
+    return AwaitedPacket{payload, payload + headers};
+  }
+
+  std::string name() const { return name_ip_packet(payload, ip_size); }
+
+  std::uint32_t payload = 0;
+  std::size_t ip_size = 0;
+};
+
+/// An answer to a PSN that was never sent shows where the peer believes the stream to be.
+std::optional<Verdict> check_replies(const transport::QpContext& qp,
+                                     const transport::RequesterView& requester) {
+  const std::optional<transport::PacketHistory::Entry>& reply = qp.history.last_reply();
+  if (!reply || reply->psn.since(requester.unacknowledged_psn) < requester.outstanding_packets)
+    return std::nullopt;
+  const wire::Psn wanted = reply->psn + (reply->syndrome.kind() == wire::SyndromeKind::kAck ? 1 : 0);
+  if (wanted == requester.unacknowledged_psn) return std::nullopt;
+  return blame(Cause::kPsnMismatch, "this QP's sq_psn is {}, but the peer's answers show that it expects {}",
+               requester.unacknowledged_psn, wanted);
+}
+
+/// Such a NAK shows that a later packet has arrived without this one.
+bool was_overtaken(const transport::QpContext& qp, const transport::RequesterView& requester) {
+  const std::optional<transport::PacketHistory::Entry>& reply = qp.history.last_reply();
+  return reply && reply->psn == requester.unacknowledged_psn &&
+         reply->syndrome.kind() == wire::SyndromeKind::kNak &&
+         reply->syndrome.nak_code() == wire::NakCode::kSequenceError;
+}
+
+}  // namespace
+
+Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bool has_worked) {
+  const transport::QpContext& qp = pair.context();
+  const transport::RequesterView requester = pair.requester().value_or(transport::RequesterView{});
+  if (const std::optional<Verdict> verdict = has_worked ? std::nullopt : check_replies(qp, requester))
+    return *verdict;
+
+  const bool is_managed =
+      static_cast<const device::Port&>(*qp.port).cm().has_connection(peer.address, peer.qpn);
+  // Every link that can carry RoCE at all carries the smallest MTU, and so does a connection message.
+  const std::uint32_t passed = std::max(requester.largest_passed, wire::kMinMtu);
+  std::optional<AwaitedPacket> large = AwaitedPacket::of(pair);
+  if (large && large->payload <= passed) large.reset();
+
+  if (large && was_overtaken(qp, requester) && requester.attempts > 2)
+    return blame(
+        Cause::kMtuMismatch,
+        "a later packet has reached the peer, but {} has not in {} attempts, and none so large ever has: a "
+        "link on the way seems to have a smaller MTU",
+        large->name(), requester.attempts);
+  if (large && (has_worked || is_managed))
+    return blame(
+        has_worked ? Cause::kLoss : Cause::kNoAnswer,
+        "small packets have passed both ways, but nothing so large as {}: check the MTU of each link on "
+        "the way, and that the peer's QP is still there",
+        large->name());
+  if (has_worked)
+    return blame(
+        Cause::kLoss,
+        "the peer has answered before, so the packets or their answers were lost, or its QP is gone");
+  if (is_managed)
+    return blame(
+        Cause::kNoAnswer,
+        "rdma_cm has connected this QP to {}, but nothing has come back since: that QP is gone or was never "
+        "brought to RTR, or something on the way drops its packets",
+        peer.name());
+  return blame(
+      Cause::kNoAnswer,
+      "nothing has ever come back from {}: check dest_qp_num, the GIDs and the P_Key, and that the peer is "
+      "in RTR{}{}",
+      peer.name(), large ? fmt::format("; the MTU of each link must also allow {}", large->name()) : "",
+      arp_advice(*qp.port));
+}
+
+std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair) {
+  const transport::LocalPort& port = *pair.context().port;
+  const std::optional<AwaitedPacket> packet = AwaitedPacket::of(pair);
+  if (!port.is_on_wire() || !packet || packet->ip_size <= port.link_mtu ||
+      port.has_address(pair.context().route.destination))
+    return std::nullopt;
+  return blame(Cause::kMtuMismatch,
+               "the MTU of the link of {} has been lowered to {}, and this QP's path_mtu of {} makes {}",
+               port.device_name, port.link_mtu, pair.context().mtu(), packet->name());
+}
+
+std::optional<Verdict> judge_port_change(const transport::QpContext& qp) {
+  const transport::LocalPort& port = *qp.port;
+  if (!port.is_on_wire() || qp.attributes.path_mtu == 0) return std::nullopt;
+  if (!port.has_address(qp.route.source))
+    return blame(Cause::kWrongGid, "this QP sends from {}, and {} no longer has that address",
+                 qp.route.source, port.device_name);
+  if (qp.attributes.path_mtu <= port.mtu) return std::nullopt;
+  return blame(
+      Cause::kMtuMismatch,
+      "the MTU of the link of {} has been lowered to {}, and this QP's path_mtu of {} needs up to {} with "
+      "its headers",
+      port.device_name, port.link_mtu, qp.attributes.path_mtu,
+      qp.attributes.path_mtu + wire::kLongestHeaders);
+}
+
+std::string name_ip_packet(std::size_t payload, std::size_t ip_size) {
+  return fmt::format("an IP packet of {} bytes ({} of payload and {} of headers)", ip_size, payload,
+                     ip_size - payload);
+}
+
+std::string arp_advice(const transport::LocalPort& port) {
+  const std::optional<std::string> rival = port.find_arp_rival ? port.find_arp_rival() : std::nullopt;
+  if (!rival) return {};
+  return fmt::format(
+      "; {} also answers ARP for this port, so the peer may be sending there until "
+      "net.ipv4.conf.all.arp_ignore is 1",
+      *rival);
+}
+
+}  // namespace rocemu::diagnosis

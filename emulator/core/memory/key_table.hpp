@@ -1,0 +1,103 @@
+// The memory regions and windows of one device, by key.
+//
+// A key is valid while it opens memory. It is free once it has been invalidated, as is that of a window which
+// is not bound. It is invalid when no entry has it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+#include "emulator/abi/work.hpp"
+#include "emulator/core/memory/address_space.hpp"
+
+namespace rocemu::memory {
+
+class ProtectionDomain;
+
+/// Unlike a QP's number, this is never used again.
+enum class QpSerial : std::uint64_t { kNone = 0 };
+
+/// The part of a client's memory that a key opens, and for what.
+struct Region {
+  /// Null for the null region, which every PD may use.
+  std::shared_ptr<const ProtectionDomain> domain;
+  abi::Flags<abi::Access> access;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::uint64_t iova = 0;
+  AddressSpace* space = nullptr;
+
+  /// An address below the region wraps to an offset that is too large.
+  bool contains(std::uint64_t start, std::uint64_t size) const {
+    return start - iova <= length && size <= length - (start - iova);
+  }
+};
+
+/// Throws a refusal for rights or a range that make no sense.
+void check_region(const Region& region);
+
+class KeyTable {
+ public:
+  /// A peer that can predict a key can reach the memory, so outside tests this is true randomness.
+  using RandomSource = std::function<std::uint32_t()>;
+
+  /// Keeps its key in the table for as long as it lives.
+  class Entry : public std::enable_shared_from_this<Entry> {
+   public:
+    /// A region starts valid. A window starts free, and has only its domain.
+    Entry(KeyTable& table, Region first, std::optional<abi::WindowType> type = std::nullopt);
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry();
+
+    std::uint32_t key() const { return key_; }
+    /// The owner chooses only the low byte.
+    void vary_key(std::uint32_t wanted) { key_ = (key_ & ~0xFFU) | (wanted & 0xFFU); }
+    void set_free();
+
+    Region region;
+    const std::optional<abi::WindowType> window;
+    bool is_valid = !window;
+    /// The region under a window that is bound, which cannot go or change meanwhile.
+    std::shared_ptr<Entry> bound_to;
+    /// A window of type 2 opens only for the QP that bound it.
+    QpSerial owner = QpSerial::kNone;
+    std::uint32_t bound_windows = 0;
+
+   private:
+    KeyTable& table_;
+    std::uint32_t key_;
+  };
+
+  explicit KeyTable(RandomSource random) : random_{std::move(random)} {}
+
+  /// Null for an invalid key.
+  Entry* find(std::uint32_t key) const {
+    Entry*& recent = recent_for(key);
+    if (recent == nullptr || recent->key() != key) recent = find_by_index(key);
+    return recent != nullptr && recent->key() == key ? recent : nullptr;
+  }
+  /// Whatever its low byte is at present.
+  Entry* find_by_index(std::uint32_t key) const;
+
+ private:
+  /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
+  /// key that is off by a little opens nothing.
+  using Shard = std::unordered_map<std::uint32_t, Entry*>;
+  static constexpr std::size_t kShards = 256;
+
+  static constexpr std::size_t shard_of(std::uint32_t key) { return index_of(key) % kShards; }
+  static constexpr std::uint32_t index_of(std::uint32_t key) { return key >> 8U; }
+  Entry*& recent_for(std::uint32_t key) const { return recent_[index_of(key) % recent_.size()]; }
+  std::uint32_t insert(Entry& entry);
+
+  RandomSource random_;
+  /// Split, because growing one map of a million keys would hold the engine for tens of milliseconds.
+  std::array<Shard, kShards> shards_;
+  /// Each packet looks its key up, and this saves it the hashing.
+  mutable std::array<Entry*, 256> recent_{};
+};
+
+}  // namespace rocemu::memory

@@ -1,0 +1,120 @@
+#include "emulator/core/rdmacm/service.hpp"
+
+#include <fmt/format.h>
+
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/core/rdmacm/id.hpp"
+
+namespace rocemu::rdmacm {
+
+Service::Service(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random)
+    : random_{std::move(random)}, ports_{random_()} {
+  for (device::Device* device : devices) {
+    for (device::Port& port : device->ports()) local_ports_.push_back(&port);
+  }
+
+  for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(this);
+}
+
+Service::~Service() {
+  for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(nullptr);
+}
+
+Id* Service::find(abi::CmId handle) const {
+  const auto found = ids_.find(handle);
+  return found != ids_.end() ? found->second : nullptr;
+}
+
+void Service::remove(device::Device& device) {
+  device.remove();
+  for (const auto& [handle, id] : ids_) {
+    for (const device::Port& port : device.ports()) id->lose(port);
+  }
+}
+
+abi::CmId Service::tell_next_of_removal(const device::Device& device, abi::CmId after) {
+  const auto next = ids_.upper_bound(after);
+  if (next == ids_.end()) return abi::CmId::kNone;
+  const auto [handle, id] = *next;
+  for (const device::Port& port : device.ports()) id->lose(port);
+  return handle;
+}
+
+void Service::expire(Time now) {
+  if (now < next_deadline()) return;
+  next_look_ = now + std::chrono::milliseconds{1};
+  std::erase_if(resolving_, [&](abi::CmId handle) { return ids_.at(handle)->finish_resolving(now); });
+}
+
+Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) {
+  const auto service = wire::IpService::from_id(call.service_id);
+  const auto header = wire::IpServiceHeader::parse(cm::private_data_of(call.parameters));
+  if (!service || !header || header->destination != local) return Verdict::kNoSuchService;
+  const Binding* server = ports_.find_server(*service, local);
+  if (server == nullptr) return ports_.has_admitted(*service) ? Verdict::kNotYet : Verdict::kNoSuchService;
+  if (server->listener == nullptr) return Verdict::kNotYet;
+  if (ids_.size() == abi::kMaxCmIds) return Verdict::kBacklogFull;
+  device::Port* local_port = port_with(local);
+  return local_port != nullptr ? server->listener->admit(*local_port, *header, call, open)
+                               : Verdict::kNoSuchService;
+}
+
+abi::CmId Service::enrol(Id& id) {
+  if (ids_.size() == abi::kMaxCmIds)
+    throw abi::Refusal{ENOMEM, fmt::format("the daemon has reached its limit of {} ids", abi::kMaxCmIds)};
+  abi::CmId handle{};
+  while (handle == abi::CmId::kNone || ids_.contains(handle)) handle = abi::CmId{++last_handle_};
+  ids_.emplace(handle, &id);
+  return handle;
+}
+
+device::Port* Service::port_with(const wire::IpAddress& address) const {
+  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+    return !local_port->is_removed() && local_port->has_address(address);
+  });
+  return found != local_ports_.end() ? *found : nullptr;
+}
+
+device::Port* Service::port_on_loopback(const wire::IpAddress& address) const {
+  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+    return !local_port->is_removed() && local_port->interface.empty() && local_port->address_like(address);
+  });
+  return found != local_ports_.end() ? *found : nullptr;
+}
+
+device::Port* Service::port_for(const wire::IpAddress& destination, std::string_view scope) const {
+  if (device::Port* owner = port_with(destination)) return owner;
+  // Only the chosen ones are tried, since trying sends a question out.
+  const auto first_to_reach = [&](auto is_chosen) {
+    const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
+      return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reach::kUnreachable;
+    });
+    return found != local_ports_.end() ? *found : nullptr;
+  };
+  device::Port* best = first_to_reach([&](const transport::LocalPort& port) {
+    if (!scope.empty()) return port.interface == scope;
+    return !port.is_preferred_for || port.is_preferred_for(destination);
+  });
+  return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
+}
+
+wire::Reach Service::reach(const device::Port& local_port, const wire::IpAddress& destination,
+                           const wire::IpAddress& source) const {
+  const auto had_it = [&](const device::Port* other) {
+    return other->is_removed() && other->has_address(destination);
+  };
+  if (local_port.is_removed() || std::ranges::any_of(local_ports_, had_it) ||
+      !local_port.address_like(destination))
+    return wire::Reach::kUnreachable;
+  return local_port.reach(destination, local_port.has_address(source) ? source : wire::IpAddress{});
+}
+
+std::optional<wire::IpAddress> Service::first_address_like(const wire::IpAddress& address) const {
+  for (const device::Port* local_port : local_ports_) {
+    const std::optional<wire::IpAddress> own = local_port->address_like(address);
+    if (own && !local_port->is_removed()) return own;
+  }
+  return std::nullopt;
+}
+
+}  // namespace rocemu::rdmacm

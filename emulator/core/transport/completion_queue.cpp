@@ -1,0 +1,95 @@
+#include "emulator/core/transport/completion_queue.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "emulator/abi/errno_error.hpp"
+
+namespace rocemu::transport {
+namespace {
+
+bool is_wanted(abi::ArmRequest request, bool solicited) {
+  return request.arming == abi::Arming::kEveryCompletion ||
+         (request.arming == abi::Arming::kSolicitedOnly && solicited);
+}
+
+}  // namespace
+
+void HeldEvents::release_due() {
+  while (next_deadline() <= now) deadlines.begin()->second->raise_event();
+}
+
+void CompletionQueue::push(abi::Completion completion, bool solicited) {
+  if (overrun_) return;
+  if (!has_room()) return overrun();
+  if (has_timestamps) completion.timestamp = events.timestamp();
+  const std::uint32_t index = produced_++;
+  ring.store(index, completion);
+  if (channel != abi::Handle::kNone)
+    return publish_and_notify(index, solicited || completion.status != abi::Status::kSuccess);
+  if (!is_batching_) publish();
+}
+
+void CompletionQueue::publish_and_notify(std::uint32_t index, bool solicited) {
+  // A client may arm again as soon as it sees the entry. That must not be taken for the request served here.
+  const bool is_served = moderation_.period_us == 0 && is_wanted(ring.header().arm.load(), solicited);
+  if (is_served) ring.header().arm.store({});
+  publish();
+  is_served ? deliver_event() : notify_if_armed(index, solicited);
+}
+
+void CompletionQueue::overrun() {
+  if (std::exchange(overrun_, true)) return;
+  publish();
+  counters.add(Counter::kCqOverruns);
+  events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
+}
+
+bool CompletionQueue::has_room() {
+  if (produced_ - consumed_ >= depth) consumed_ = ring.header().consumed.load(std::memory_order_acquire);
+  return produced_ - consumed_ < depth;
+}
+
+void CompletionQueue::move_to(abi::CompletionRing new_ring, std::uint32_t new_depth) {
+  if (overrun_) throw abi::Refusal{EINVAL, "the CQ has overrun"};
+  const std::uint32_t unpolled = std::min(produced_ - ring.header().consumed.load(), depth);
+  if (unpolled > new_depth)
+    throw abi::Refusal{EINVAL, fmt::format("cqe is below the {} completions that the CQ holds", unpolled)};
+  consumed_ = produced_ - unpolled;
+  new_ring.take_over(ring, consumed_, unpolled);
+  ring = new_ring;
+  depth = new_depth;
+}
+
+void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
+  // The client arms and then polls. With this fence, it sees the entry or we see the request.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const abi::ArmRequest request = ring.header().arm.load();
+  const bool predates_request = request.from == index + 1;
+  if (!is_wanted(request, solicited) || predates_request) return;
+
+  const bool has_enough = moderation_.count != 0 && ++held_completions_ >= moderation_.count;
+  if (has_enough || moderation_.period_us == 0) return raise_event();
+  if (!held_until_)
+    held_until_ = held_events.deadlines.emplace(
+        held_events.now + std::chrono::microseconds{moderation_.period_us}, this);
+}
+
+void CompletionQueue::raise_event() {
+  ring.header().arm.store({});
+  deliver_event();
+}
+
+void CompletionQueue::deliver_event() {
+  stop_holding();
+  events.deliver(channel, {.type = abi::EventType::kCompletion, .object = handle});
+}
+
+void CompletionQueue::stop_holding() {
+  if (held_until_) held_events.deadlines.erase(*held_until_);
+  held_until_.reset();
+  held_completions_ = 0;
+}
+
+}  // namespace rocemu::transport

@@ -1,0 +1,59 @@
+// End-to-end credits: how many of a requester's messages the peer has said that it has receives for.
+#pragma once
+
+#include <utility>
+
+#include "emulator/core/transport/send_queue.hpp"
+#include "wire/syndrome.hpp"
+#include "wire/time.hpp"
+
+namespace rocemu::transport {
+
+/// They never stop a QP. A message with no credit goes as a probe, alone, and the answer to it is an RNR NAK
+/// or new credits. So they only save sending what would be thrown away.
+class Credits {
+ public:
+  void number(SendWork& work) {
+    if (takes_receive(work.request.opcode)) work.receive_number = ++numbered_;
+  }
+  void note_completed(const SendWork& work) { completed_ = std::max(completed_, work.receive_number); }
+
+  /// Once the work that the response covers has completed. Receives stay posted, so a late ACK takes nothing
+  /// back.
+  void note_acknowledgement(wire::Syndrome syndrome) {
+    const std::optional<std::uint32_t> receives = syndrome.credits();
+    limit_ = receives ? std::optional{std::max(limit_.value_or(0), completed_ + *receives)} : std::nullopt;
+  }
+  void note_receiver_not_ready(Time delay) {
+    if (!limit_) return;
+    limit_ = completed_;
+    probe_pause_ = std::min({std::max(2 * probe_pause_, kShortestPause), delay / 2, kLongestPause});
+  }
+
+  bool is_wary() const { return probe_pause_ > kShortestPause / 8; }
+  /// A probe that finds no receive costs a whole RNR delay. So once one has, the next leave the peer a moment
+  /// to post more. Returns how long, or zero if this work has had its pause.
+  Time pause_before_probing(const SendWork& work) {
+    if (std::exchange(paused_for_, work.receive_number) == work.receive_number) return {};
+    return std::exchange(probe_pause_, probe_pause_ * 31 / 32);
+  }
+
+  /// Nothing if the peer does not count.
+  std::optional<std::uint64_t> left() const {
+    return limit_ ? std::optional{*limit_ - std::min(*limit_, numbered_)} : std::nullopt;
+  }
+  bool cover(const SendWork& work) const { return !limit_ || work.receive_number <= *limit_; }
+
+ private:
+  static constexpr Time kShortestPause = std::chrono::microseconds{20};
+  static constexpr Time kLongestPause = std::chrono::microseconds{200};
+
+  Time probe_pause_{};
+  std::uint64_t paused_for_ = 0;
+  std::uint64_t numbered_ = 0;
+  std::uint64_t completed_ = 0;
+  /// Nothing until the peer counts. Soft-RoCE never does, nor does a QP on an SRQ.
+  std::optional<std::uint64_t> limit_;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,203 @@
+#include "emulator/core/transport/inbound_message.hpp"
+
+namespace rocemu::transport {
+
+using wire::Extension;
+using wire::Family;
+
+InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
+  const wire::Opcode opcode = packet.opcode();
+  if (const Outcome rejection = check(packet)) return rejection;
+
+  // A write only needs a receive for its immediate, and shows that in its last packet.
+  const bool is_send = opcode.family() == Family::kSend;
+  if ((is_send || opcode.has(Extension::kImmediate)) && !qp_.acquire_receive()) {
+    return Rejection{.cause = Cause::kNoReceive, .psn = packet.psn()};
+  }
+  if (opcode.starts_message()) {
+    if (const Outcome rejection = start(packet)) return rejection;
+  }
+  if (is_send && staged_.received() + packet.payload.size() > qp_.receive.capacity) {
+    return Rejection{.cause = Cause::kReceiveTooSmall,
+                     .psn = packet.psn(),
+                     .size = staged_.received() + packet.payload.size(),
+                     .limit = qp_.receive.capacity};
+  }
+  if (const std::optional<std::uint64_t> address = is_send ? place_for_carried(packet) : std::nullopt) {
+    carry(packet, *address);
+    return std::nullopt;
+  }
+  const std::uint64_t offset = staged_.received();
+  if (const auto fault = staged_.add(domain(), buffer(), packet.payload)) {
+    Rejection rejection = rejection_at(mark(), offset, *fault);
+    if (is_send) rejection.target = qp_.receive.sge_at_fault(domain());
+    return rejection;
+  }
+  return opcode.ends_message() ? finish(packet) : std::nullopt;
+}
+
+void InboundMessage::abandon() {
+  family_ = Family::kUndefined;
+  staged_.start_message();
+}
+
+InboundMessage::Outcome InboundMessage::check(const wire::Packet& packet) const {
+  const wire::Opcode opcode = packet.opcode();
+  if (opcode.starts_message() ? in_progress() : opcode.family() != family_)
+    return Rejection{.cause = Cause::kOpcodeOutOfOrder, .psn = packet.psn()};
+  if (opcode.family() == Family::kWrite && !qp_.attributes.access.has(abi::Access::kRemoteWrite))
+    return Rejection{.cause = Cause::kNotEnabled, .psn = packet.psn(), .rights = {abi::Access::kRemoteWrite}};
+  return check_length(packet);
+}
+
+InboundMessage::Outcome InboundMessage::check_length(const wire::Packet& packet) const {
+  const wire::Opcode opcode = packet.opcode();
+  const std::size_t size = packet.payload.size();
+  if (opcode.ends_message() ? size > qp_.mtu() : size != qp_.mtu())
+    return Rejection{.cause = Cause::kWrongMtu, .psn = packet.psn(), .size = size, .limit = qp_.mtu()};
+
+  const bool is_send = opcode.family() == Family::kSend;
+  const std::uint64_t total = staged_.received() + size;
+  const std::uint32_t announced = opcode.starts_message() ? packet.headers.reth.length : target_.length;
+  const bool fits = is_send ? total <= wire::kMaxMessageSize
+                            : announced <= wire::kMaxMessageSize &&
+                                  (opcode.ends_message() ? total == announced : total < announced);
+  if (fits && (opcode.position() != wire::Position::kLast || size != 0)) return std::nullopt;
+  return Rejection{
+      .cause = Cause::kBadLength, .psn = packet.psn(), .size = total, .limit = is_send ? 0 : announced};
+}
+
+InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
+  family_ = first.opcode().family();
+  first_psn_ = first.psn();
+  if (!is_write()) return std::nullopt;
+  const wire::Reth& reth = first.headers.reth;
+  target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
+  // The one packet of a message has its key checked as it is staged.
+  const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.domain->check(buffer());
+  return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
+}
+
+std::optional<std::uint64_t> InboundMessage::place_for_carried(const wire::Packet& packet) {
+  const memory::Buffer target = qp_.receive.buffer();
+  const std::size_t size = packet.payload.size();
+  if (size == 0 || size > sizeof abi::Completion::carried ||
+      packet.opcode().position() != wire::Position::kOnly || packet.opcode().has(Extension::kIeth) ||
+      qp_.type != abi::QpType::kRc || size > target.segments.front().length ||
+      !small_receives_.extend(target.segments.front().key))
+    return std::nullopt;
+  const auto found = domain().translate(target.segments.front(), target);
+  return !found.fault && found.region->space->leave_write_to_client() ? std::optional{found.address}
+                                                                      : std::nullopt;
+}
+
+void InboundMessage::carry(const wire::Packet& packet, std::uint64_t address) {
+  abi::Completion completion = receive_completion(packet, packet.payload.size());
+  completion.carried_length = completion.byte_length;
+  completion.carried_to = address;
+  copy_bytes(packet.payload, completion.carried);
+  ended_.push_back({mark(), qp_.give_up_receive(completion), packet.headers.bth.solicited});
+  abandon();
+}
+
+// Only RC lets a message wait for those behind it. UC would lose them all with one, XRC changes its SRQ, and
+// an invalidation changes keys.
+InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
+  if (is_write() && !last.payload.empty()) staged_.order_last_byte();
+  const bool invalidates = last.opcode().has(Extension::kIeth);
+  const bool waits = qp_.type == abi::QpType::kRc && !invalidates;
+  if (const Outcome rejection = waits ? std::nullopt : place()) return rejection;
+  if (const auto fault = invalidates
+                             ? qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
+                             : std::nullopt)
+    return Rejection{.cause = Cause::kBadInvalidation,
+                     .psn = last.psn(),
+                     .fault = fault,
+                     .target = {.key = last.headers.ieth.rkey}};
+
+  Ended& message = ended_.emplace_back(mark());
+  if (!is_write() || last.opcode().has(Extension::kImmediate)) {
+    message.completion = qp_.give_up_receive(receive_completion(last, staged_.received()));
+    message.is_solicited = last.headers.bth.solicited;
+  }
+  if (!waits) {
+    complete(message);
+    ended_.pop_back();
+  }
+  abandon();
+  return std::nullopt;
+}
+
+InboundMessage::Outcome InboundMessage::place_staged() {
+  const Mark present = mark();
+  const memory::Transfer placed = staged_.place();
+  std::optional<CompletionQueue::Batch> together;
+  if (ended_.size() > 1 && ended_.front().completion) together.emplace(*qp_.receive_cq);
+  auto next = ended_.begin();
+  for (; next != ended_.end() && next->staged_end <= placed.bytes; ++next) complete(*next);
+  ended_.erase(ended_.begin(), next);
+  if (!placed.fault) return std::nullopt;
+  const Mark& failed = ended_.empty() ? present : ended_.front();
+  return rejection_at(failed, failed.length - (failed.staged_end - placed.bytes), *placed.fault);
+}
+
+void InboundMessage::complete(const Ended& message) {
+  if (message.is_write) qp_.count(Counter::kWritesServed);
+  if (message.completion) qp_.deliver_receive(*message.completion, message.is_solicited);
+}
+
+bool InboundMessage::fail_unplaced(abi::Status status) {
+  const bool has_receive = ended_.front().completion.has_value();
+  for (const Ended& message : std::exchange(ended_, {})) {
+    const abi::Status own = std::exchange(status, abi::Status::kFlushed);
+    if (message.completion)
+      qp_.deliver_receive({.tag = message.completion->tag,
+                           .qpn = message.completion->qpn,
+                           .status = own,
+                           .opcode = abi::CompletionOpcode::kReceive},
+                          /*solicited=*/false);
+  }
+  return has_receive;
+}
+
+memory::Buffer InboundMessage::buffer() const {
+  if (!is_write()) return qp_.receive.buffer();
+  return qp_.remote_buffer(target_, {abi::Access::kRemoteWrite});
+}
+
+Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const {
+  return {.cause = message.is_write ? Cause::kRemoteAccess : Cause::kReceiveFault,
+          .psn = message.first_psn + (offset / qp_.mtu()),
+          .fault = fault,
+          .target = message.target,
+          .rights = {message.is_write ? abi::Access::kRemoteWrite : abi::Access::kLocalWrite}};
+}
+
+abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {
+  const bool is_send = last.opcode().family() == Family::kSend;
+  abi::Completion completion{.byte_length = static_cast<std::uint32_t>(length),
+                             .immediate = last.headers.immediate.value,
+                             .opcode = is_send ? abi::CompletionOpcode::kReceive
+                                               : abi::CompletionOpcode::kReceiveWriteWithImmediate};
+  completion.flags.set(abi::CompletionFlag::kImmediate, last.opcode().has(Extension::kImmediate));
+  if (last.opcode().has(Extension::kIeth)) {
+    completion.flags.set(abi::CompletionFlag::kInvalidate);
+    completion.immediate = last.headers.ieth.rkey;
+  }
+  return completion;
+}
+
+void drop_unreliably(QpContext& qp, const Rejection& rejection) {
+  const Consequence consequence = consequence_of(rejection.cause);
+  qp.count(counter_of(rejection));
+  qp.arrival.rejection = rejection;
+  // A bad receive is the program's own fault. A message that is too large is not, and any sender
+  // could otherwise end an unreliable QP.
+  if (rejection.cause == Cause::kReceiveFault)
+    qp.fail({.reason = describe(rejection), .rejection = rejection});
+  if (consequence.counter == Counter::kDropReceiveError && consequence.receive_status) {
+    qp.fail_receive(*consequence.receive_status);
+  }
+}
+
+}  // namespace rocemu::transport

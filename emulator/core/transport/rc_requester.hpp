@@ -1,0 +1,102 @@
+// The requester of RC and XRC: a send window, acknowledgements, and recovery by going back.
+#pragma once
+
+#include "emulator/core/transport/credits.hpp"
+#include "emulator/core/transport/requester.hpp"
+#include "emulator/core/transport/staged_payload.hpp"
+
+namespace rocemu::transport {
+
+/// Packets are numbered from the QP's first PSN, and always  unacked <= next <= sent.
+/// A retry sets `next` back to `unacked`; nothing else is saved for it.
+class RcRequester final : public Requester {
+ public:
+  /// New requests wait while this many PSNs are unacknowledged.
+  static constexpr std::uint64_t kWindow = SendQueue::kMaxInProgress;
+
+  explicit RcRequester(QpContext& qp);
+
+  void transmit(FrameBatch& batch, Time now) override;
+  RequesterView view() const override;
+  void receive(const wire::Packet& response, Time now) override;
+  void end_burst() override;
+  Time deadline() const override { return deadline_; }
+  bool awaits_response() const override { return waiting_ == Waiting::kForResponse; }
+  void expire() override;
+  void postpone_timeout(Time now) override;
+  std::uint64_t outstanding_packets() const override { return sent_ - unacked_; }
+  bool is_drained() const override { return qp_.send_queue.size() == 0 || !has_started(qp_.send_queue[0]); }
+  void on_new_path() override;
+
+ private:
+  enum class Waiting : std::uint8_t { kForNothing, kForResponse, kForReceiver };
+
+  wire::Psn psn_of(std::uint64_t packet) const { return first_psn_ + packet; }
+  SendWork& oldest() { return qp_.send_queue[0]; }
+
+  bool has_started(const SendWork& work) const { return work.first_packet < sent_; }
+
+  // Sending: rc_requester.cpp
+  SendWork* next_sendable();
+  bool take_new_work();
+  bool may_start(SendWork& work) const;
+  bool is_probe(const SendWork& work) const;
+  std::uint64_t sendable_end(const SendWork& work) const;
+  bool waits_for_credits(const SendWork& work);
+  /// False if it has added no packet.
+  bool emit(SendWork& work, FrameBatch& batch);
+  std::uint64_t emit_data(SendWork& work, FrameBatch& batch);
+  std::uint64_t emit_fetch(SendWork& work, FrameBatch& batch);
+  /// For the packets that were drafted from that one on.
+  void take_back(const Unread& unread, std::uint64_t sent_before);
+  void report_local_failure();
+
+  // Responses and recovery: rc_requester_recovery.cpp
+  void on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet);
+  void on_nak(wire::NakCode code, std::uint64_t packet);
+  void on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet);
+  void on_fetch_response(const wire::Packet& response, std::uint64_t packet);
+  void accept_read_response(const wire::Packet& response);
+  void accept_atomic_response(const wire::Packet& response);
+  bool acknowledge_before(std::uint64_t packet);
+  void advance_to(std::uint64_t packet);
+  void on_implicit_nak();
+  void retry(std::string_view cause);
+  void rewind();
+  void refill_retries();
+  void restart_timer();
+  Time ack_timeout() const;
+  void fail_oldest(abi::Status status, std::string reason);
+
+  QpContext& qp_;
+  wire::Psn first_psn_;
+  std::uint64_t unacked_ = 0;
+  std::uint64_t next_ = 0;
+  std::uint64_t sent_ = 0;
+  /// One past the packets of all the work that has been taken.
+  std::uint64_t assigned_ = 0;
+  /// The position in the send queue of the work that holds `next_`.
+  std::size_t cursor_ = 0;
+  unsigned fetches_outstanding_ = 0;
+  std::uint32_t largest_passed_ = 0;
+  Credits credits_;
+
+  unsigned retries_left_;
+  unsigned rnr_retries_left_;
+  /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
+  unsigned attempts_ = 0;
+  Time waiting_since_{};
+  unsigned timeouts_in_a_row_ = 0;
+  /// From a retry until the next progress. The responses that were already on their way show the same gap.
+  bool recovering_ = false;
+  /// The packet that last found no receive.
+  std::optional<std::uint64_t> not_received_;
+  Waiting waiting_ = Waiting::kForNothing;
+  Time deadline_ = kNever;
+  Time now_{};
+
+  /// Read responses for the oldest work.
+  StagedPayload staged_;
+};
+
+}  // namespace rocemu::transport

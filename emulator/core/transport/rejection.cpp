@@ -1,0 +1,69 @@
+#include "emulator/core/transport/rejection.hpp"
+
+#include <fmt/format.h>
+
+#include "wire/format.hpp"
+
+namespace rocemu::transport {
+
+Consequence consequence_of(Cause cause) {
+  using enum abi::EventType;
+  using enum Counter;
+  using abi::Status;
+  using wire::NakCode;
+  const auto invalid = [](std::string_view explanation, std::optional<Status> status, abi::EventType event) {
+    return Consequence{explanation, NakCode::kInvalidRequest, status, event, kDropInvalidRequest};
+  };
+
+  switch (cause) {
+    // RC answers this one with an RNR NAK, and nothing fails.
+    case Cause::kNoReceive: return {.explanation = "no receive is posted", .counter = kDropNoReceive};
+    case Cause::kUnsupportedOpcode:
+      return invalid("its opcode is not supported", std::nullopt, kQpRequestError);
+    case Cause::kOpcodeOutOfOrder:
+      return invalid("its opcode does not follow the one before", std::nullopt, kQpRequestError);
+    case Cause::kAfterGap:
+      return invalid("an earlier packet of its message was lost", std::nullopt, kQpRequestError);
+    case Cause::kRestOfMessage:
+      return invalid("an earlier packet of its message was refused", std::nullopt, kQpRequestError);
+    case Cause::kBadLength: return invalid("its length is wrong", Status::kLocalLengthError, kQpRequestError);
+    case Cause::kWrongMtu:
+      return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError,
+                     kQpRequestError);
+    case Cause::kNotEnabled:
+      return invalid("qp_access_flags does not allow the operation", std::nullopt, kQpRequestError);
+    case Cause::kMisalignedAtomic:
+      return invalid("an atomic's address must be a multiple of 8", std::nullopt, kQpAccessError);
+    case Cause::kTooManyFetches:
+      return invalid("more reads and atomics are outstanding than max_dest_rd_atomic", std::nullopt,
+                     kQpAccessError);
+    case Cause::kRemoteAccess:
+      return {"its rkey gives no access", NakCode::kRemoteAccessError, Status::kLocalAccessError,
+              kQpAccessError, kDropAccessDenied};
+    case Cause::kBadInvalidation:
+      return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError, Status::kBindError,
+              kQpAccessError, kDropAccessDenied};
+    case Cause::kForced:
+      return {"a fault rule says so", NakCode::kRemoteAccessError, Status::kLocalAccessError, kQpAccessError,
+              kDropAccessDenied};
+    case Cause::kBadFlush: return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
+    case Cause::kUnknownSrq:
+      return {"the QP's XRC domain has no SRQ with its number, or the number changes within a message",
+              NakCode::kRemoteAccessError, std::nullopt, kQpAccessError, kDropAccessDenied};
+    case Cause::kReceiveTooSmall:
+      return {"the message is larger than the receive buffer", NakCode::kInvalidRequest,
+              Status::kLocalLengthError, kQpRequestError, kDropReceiveError};
+    case Cause::kReceiveFault:
+      return {"the receive's sg_list gives no access", NakCode::kRemoteOperationalError,
+              Status::kLocalProtectionError, kQpFatal, kDropReceiveError};
+  }
+  return {};
+}
+
+std::string describe(const Rejection& rejection) {
+  return fmt::format("the peer's request at PSN {} was refused, because {}{}", rejection.psn,
+                     consequence_of(rejection.cause).explanation,
+                     rejection.fault ? fmt::format(": {}", *rejection.fault) : "");
+}
+
+}  // namespace rocemu::transport

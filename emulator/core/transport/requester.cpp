@@ -1,0 +1,130 @@
+#include "emulator/core/transport/requester.hpp"
+
+namespace rocemu::transport {
+namespace {
+
+/// In a work request, a Q_Key with this bit stands for the QP's own.
+constexpr std::uint32_t kControlledQkey = 1U << 31U;
+
+/// The fields that are the same in every packet of the message.
+wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work) {
+  const abi::SendRequest& request = work.request;
+  wire::TransportHeaders headers = qp.headers_for({}, {});
+  headers.reth = {.address = request.remote_address, .rkey = request.rkey, .length = work.length};
+  headers.immediate = {.value = request.immediate};
+  headers.ieth = {.rkey = request.immediate};
+  headers.xrceth = {.srq_number = request.remote_qpn};
+  if (qp.type == abi::QpType::kUd) {
+    const bool is_multicast = wire::IpAddress{request.destination.destination}.is_multicast();
+    headers.bth.dest_qp = is_multicast ? wire::kMulticastQp : wire::Qpn{request.remote_qpn};
+    headers.deth = {
+        .qkey = (request.remote_qkey & kControlledQkey) != 0 ? qp.attributes.qkey : request.remote_qkey,
+        .source_qp = qp.qpn};
+  }
+  return headers;
+}
+
+Source source_of(const QpContext& qp, const SendWork& work) {
+  if (!work.inline_data.empty()) return {.at_hand = work.inline_data};
+  return {.domain = qp.domain, .buffer = work.buffer()};
+}
+
+wire::Opcode data_opcode(wire::Service service, abi::SendOpcode opcode, wire::Position position) {
+  if (opcode == abi::SendOpcode::kSendWithInvalidate) {
+    if (position == wire::Position::kLast) return {service, wire::Operation::kSendLastInvalidate};
+    if (position == wire::Position::kOnly) return {service, wire::Operation::kSendOnlyInvalidate};
+  }
+  const wire::Family family =
+      kind_of(opcode) == abi::OperationKind::kSend ? wire::Family::kSend : wire::Family::kWrite;
+  return wire::Opcode::for_data(service, family, position, has_immediate(opcode));
+}
+
+wire::Operation fetch_operation(abi::SendOpcode opcode) {
+  switch (opcode) {
+    case abi::SendOpcode::kCompareSwap: return wire::Operation::kCompareSwap;
+    case abi::SendOpcode::kFetchAdd: return wire::Operation::kFetchAdd;
+    case abi::SendOpcode::kMaskedCompareSwap: return wire::Operation::kMaskedCompareSwap;
+    case abi::SendOpcode::kMaskedFetchAdd: return wire::Operation::kMaskedFetchAdd;
+    case abi::SendOpcode::kFlush: return wire::Operation::kFlush;
+    case abi::SendOpcode::kAtomicWrite: return wire::Operation::kAtomicWrite;
+    default: return wire::Operation::kReadRequest;
+  }
+}
+
+wire::AtomicEth atomic_header(const abi::SendRequest& request) {
+  const bool swaps = traits_of(request.opcode).completion == abi::CompletionOpcode::kCompareSwap;
+  return {.address = request.remote_address,
+          .rkey = request.rkey,
+          .swap_or_add = swaps ? request.swap : request.compare_or_add,
+          .compare = swaps ? request.compare_or_add : 0,
+          .masks = {.swap_or_boundary = request.masks.swap_or_boundary,
+                    .compare = swaps ? request.masks.compare : 0}};
+}
+
+}  // namespace
+
+std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
+                                 FrameBatch& batch) {
+  const abi::SendRequest& request = work.request;
+  const bool solicited = request.flags.has(abi::SendFlag::kSolicited) && takes_receive(request.opcode);
+
+  wire::TransportHeaders headers = message_headers(qp, work);
+  const auto headers_for = [&](std::uint32_t index,
+                               wire::Position position) -> const wire::TransportHeaders& {
+    wire::Bth& bth = headers.bth;
+    bth.opcode = data_opcode(qp.service(), request.opcode, position);
+    bth.psn = run.psn + (index - run.first);
+    bth.solicited = solicited && bth.opcode.ends_message();
+    // The QP may not get another turn soon, and its timer is running, so each run asks for an ACK.
+    bth.ack_request = is_reliable(qp.type) && index + 1 == run.first + run.count;
+    return headers;
+  };
+  const Drafted drafted = batch.draft(
+      route, {.message_length = work.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
+      headers_for, source_of(qp, work));
+  if (drafted.fault) work.fail_on(*drafted.fault);
+  return drafted.packets;
+}
+
+bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std::uint32_t received,
+                        FrameBatch& batch) {
+  const abi::SendRequest& request = work.request;
+  wire::TransportHeaders headers = message_headers(qp, work);
+  headers.bth.opcode = {qp.service(), fetch_operation(request.opcode)};
+  headers.bth.psn = psn;
+  headers.bth.ack_request = true;
+  headers.reth.address += received;
+  headers.reth.length -= received;
+
+  std::array<std::byte, wire::kAtomicSize> word{};
+  const MutableBytes payload = work.kind() == abi::OperationKind::kAtomicWrite ? word : MutableBytes{};
+  if (!payload.empty() && !work.inline_data.empty()) {
+    copy_bytes(work.inline_data, payload);
+  } else if (!payload.empty()) {
+    if (const auto fault = qp.domain->read(work.buffer(), payload).fault) work.fail_on(*fault);
+  } else if (work.kind() == abi::OperationKind::kAtomic) {
+    headers.atomic = atomic_header(request);
+  } else if (work.kind() == abi::OperationKind::kFlush) {
+    headers.feth = {.scope = request.flush.scope, .placement = request.flush.placement};
+    headers.reth.length = request.flush.length;
+  }
+  if (!work.failure) batch.add(qp.route, headers, payload);
+  return !work.failure;
+}
+
+bool do_local_work(QpContext& qp, std::size_t& budget) {
+  qp.wants_another_turn = budget == 0;
+  if (budget == 0) return false;
+  --budget;
+  SendWork& work = qp.send_queue[0];
+  const abi::SendRequest& request = work.request;
+  const std::optional<memory::Fault> fault =
+      request.opcode == abi::SendOpcode::kBind
+          ? qp.domain->bind(request.rkey, request.remote_address, request.binding, qp.serial)
+          : qp.domain->invalidate(request.immediate, qp.serial, /*is_remote=*/false);
+  if (fault) work.fail_to_change_key(*fault);
+  if (!fault) qp.complete_oldest_send(abi::Status::kSuccess);
+  return !fault;
+}
+
+}  // namespace rocemu::transport

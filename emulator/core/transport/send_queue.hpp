@@ -1,0 +1,89 @@
+// Send work from the moment it leaves the client's ring until it completes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emulator/abi/operations.hpp"
+#include "emulator/core/memory/pd.hpp"
+#include "emulator/core/transport/posted_entries.hpp"
+
+namespace rocemu::transport {
+
+struct WorkFailure {
+  abi::Status status{};
+  std::string reason;
+  /// If it is about a key.
+  std::optional<memory::Fault> fault{};
+};
+
+/// A private, checked copy of one send work request.
+struct SendWork {
+  abi::SendRequest request{};
+  std::uint32_t ring_index = 0;
+  std::span<const abi::Segment> segments;
+  Bytes inline_data;
+  std::uint32_t length = 0;
+  /// A local error. It is reported in order, once all earlier work has completed.
+  std::optional<WorkFailure> failure;
+
+  /// The work's PSNs, counted in packets from the QP's first. Unlike PSNs, these never wrap.
+  std::uint64_t first_packet = 0;
+  std::uint64_t end_packet = 0;
+
+  /// Its place among the QP's messages that take a receive, from 1. Zero if it takes none.
+  std::uint64_t receive_number = 0;
+
+  abi::OperationKind kind() const { return kind_of(request.opcode); }
+  bool is_fetch() const { return abi::is_fetch(request.opcode); }
+  memory::Buffer buffer() const {
+    return {.segments = segments,
+            .rights = brings_data(request.opcode) ? abi::Flags{abi::Access::kLocalWrite}
+                                                  : abi::Flags<abi::Access>{}};
+  }
+  void fail_on(memory::Fault fault);
+  /// For a bind or an invalidation.
+  void fail_to_change_key(memory::Fault fault);
+};
+
+/// Position 0 is the oldest work that has not completed.
+class SendQueue {
+ public:
+  /// Each piece of work takes at least one packet, so more than a send window's worth is never needed.
+  static constexpr std::uint32_t kMaxInProgress = 128;
+
+  SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
+            const memory::ProtectionDomain* domain);
+
+  /// Appends the next posted request. Null if there is none, or no room for it yet.
+  SendWork* take();
+  std::size_t size() const { return size_; }
+  SendWork& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
+  /// Null if there is none.
+  const SendWork* oldest() const { return size_ > 0 ? &slots_[oldest_ & (slots_.size() - 1)] : nullptr; }
+  void pop_oldest();
+  /// The index in the ring of the next request to be taken.
+  std::uint32_t next_index() const { return posted_.next_index(); }
+
+  std::uint32_t posted_count() const { return posted_.available(); }
+  bool is_corrupt() const { return posted_.is_corrupt(); }
+  void discard_all();
+  void publish(abi::QpState state) { posted_.ring().header().qp_state.store(state); }
+
+ private:
+  std::optional<WorkFailure> decode(SendWork& work, std::span<const abi::Segment> body) const;
+
+  PostedEntries<abi::SendRequest> posted_;
+  abi::QpType type_;
+  /// Null for a QP that has no sends.
+  const memory::ProtectionDomain* domain_;
+  std::size_t most_segments_;
+  std::size_t segments_per_slot_;
+  std::vector<SendWork> slots_;
+  std::vector<abi::Segment> bodies_;
+  std::size_t oldest_ = 0;
+  std::size_t size_ = 0;
+};
+
+}  // namespace rocemu::transport

@@ -1,0 +1,36 @@
+// Received payload that waits to be written to client memory in one access.
+#pragma once
+
+#include "emulator/core/memory/dma_batch.hpp"
+
+namespace rocemu::transport {
+
+/// It still lies in its frames, so it must be placed before the burst ends. It may hold the end of one
+/// message, whole ones, and the start of the present one.
+class StagedPayload {
+ public:
+  /// The next payload goes to the start of its buffer.
+  void start_message() { received_ = 0; }
+
+  std::optional<memory::Fault> add(const memory::ProtectionDomain& domain, const memory::Buffer& buffer,
+                                   Bytes payload) {
+    const memory::Transfer checked = moves_.add(domain, buffer, received_, {&payload, 1}, received_ == 0);
+    received_ += checked.bytes;
+    return checked.fault;
+  }
+  /// For a message that is complete, and not empty.
+  void order_last_byte() { moves_.order_last_byte(); }
+
+  /// Of all messages.
+  std::size_t size() const { return moves_.bytes(); }
+  /// Bytes of the present message so far, staged ones included.
+  std::uint64_t received() const { return received_; }
+
+  memory::Transfer place() { return size() > 0 ? moves_.run() : memory::Transfer{}; }
+
+ private:
+  memory::MoveList<Bytes, 2> moves_;
+  std::uint64_t received_ = 0;
+};
+
+}  // namespace rocemu::transport

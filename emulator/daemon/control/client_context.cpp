@@ -1,0 +1,145 @@
+#include "emulator/daemon/control/client_context.hpp"
+
+#include <sys/eventfd.h>
+
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/os/log.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::host {
+
+Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
+                       Workers& workers, Monitor& monitor, MappingBudget& mappings)
+    : device_{device},
+      owner_{std::move(owner)},
+      monitor_{monitor},
+      poller_{poller},
+      workers_{workers},
+      memory_{std::move(memory)},
+      mappings_{mappings.for_client()},
+      arenas_{workers.adopt(owner_, RingArenas{})},
+      doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
+      doorbell_memory_{doorbell_file_},
+      wake_up_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")},
+      // Each write is an edge, so the counter is never read. That saves a call on every wake-up, and the
+      // client, which shares the descriptor's flags, cannot make the engine block on it.
+      wake_up_watch_{poller, wake_up_, EPOLLIN | EPOLLET, [] {}},
+      context_{device, *this} {
+  channels_.emplace(abi::Handle::kNone, make_socket());
+  memory_.offer_writes_to_client(doorbell().has_carried_payloads);
+}
+
+std::unique_ptr<EventSocket> Attachment::make_socket() const {
+  return std::make_unique<EventSocket>(poller_, device_.limits().max_events);
+}
+
+std::uint64_t Attachment::timestamp() const {
+  return static_cast<std::uint64_t>(Time{std::chrono::steady_clock::now().time_since_epoch()}.count());
+}
+
+void Attachment::collect_doorbell() {
+  doorbell().collect(doorbell_cursor_, [this](std::uint32_t qpn) { context_.ring_doorbell(wire::Qpn{qpn}); });
+}
+
+std::size_t Attachment::descriptors_held() const {
+  constexpr std::size_t kMemoryPidfdAndWakeUp = 3;
+  return kMemoryPidfdAndWakeUp + (2 * channels_.size()) + arenas_->count() +
+         context_.count(abi::ObjectKind::kXrcDomain);
+}
+
+void Attachment::deliver(abi::Handle channel, abi::Event event) {
+  if (memory_.is_gone()) return;
+  if (!channels_.at(channel)->send(event)) {
+    device_.port().counters.add(transport::Counter::kLostEvents);
+    if (lost_events_++ == 0)
+      os::log(os::LogLevel::kWarn, fmt::format("{}: process {} leaves its events unread, and is losing them",
+                                               device_.name(), owner_.pid));
+    return;
+  }
+  std::vector<abi::Handle>& used = channels_by_source_[event.object];
+  if (std::ranges::find(used, channel) == used.end()) used.push_back(channel);
+}
+
+void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
+  // A program's memory goes a moment before its socket. The QP has then not failed, but it may have been
+  // stalled.
+  if (has_departed()) {
+    memory_.revoke();
+    const auto alone = device_.act_alone();
+    const transport::QueuePair* pair = device_.find_qp(qpn);
+    if (pair != nullptr && pair->context().handle > last_examined_) note_departure(pair);
+    return;
+  }
+  os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
+                                           qpn, owner_.pid, reason));
+  const auto alone = device_.act_alone();
+  monitor_.on_failure(device_, qpn, owner_);
+}
+
+abi::Handle Attachment::create_channel() {
+  auto socket = make_socket();
+  const abi::Handle handle = context_.serve(abi::CreateChannel{}).handle;
+  channels_.emplace(handle, std::move(socket));
+  return handle;
+}
+
+void Attachment::map_region(const abi::MapRegion& request, const os::UniqueFd& file) {
+  context_.map_region(request.region,
+                      std::make_unique<MappedMemory>(memory_, mappings_, request, file, workers_, owner_));
+}
+
+void Attachment::modify_qp(const abi::ModifyQp& request) {
+  const transport::QueuePair* pair = context_.find_qp(request.qp);
+  if (stops_qp(request)) note_departure(pair);
+  try {
+    context_.serve(request);
+  } catch (const abi::Refusal& refusal) {
+    if (pair != nullptr && refusal.error() != EINPROGRESS)
+      monitor_.on_refusal(device_, pair->context().qpn, request, refusal, owner_);
+    throw;
+  }
+}
+
+abi::Created Attachment::create_address_handle(const abi::CreateAddressHandle& request) {
+  try {
+    return context_.serve(request);
+  } catch (const abi::Refusal& refusal) {
+    if (refusal.error() == ETIMEDOUT)
+      monitor_.record(diagnosis::Examiner::missing_neighbour(device_, {}, {request.destination.destination}),
+                      owner_);
+    throw;
+  }
+}
+
+void Attachment::note_departure(const transport::QueuePair* pair) {
+  if (pair != nullptr) monitor_.on_departure(device_, *pair, owner_);
+}
+
+void Attachment::examine(std::size_t budget) {
+  for (; budget > 0 && !is_examined_; --budget) {
+    const transport::QueuePair* pair = context_.next_qp(last_examined_);
+    note_departure(pair);
+    is_examined_ = pair == nullptr;
+  }
+}
+
+bool Attachment::dismantle(std::size_t budget) {
+  constexpr std::size_t kCostOfSockets = 16;
+  if (!context_.dismantle(budget)) return false;
+  for (; budget > 0 && !channels_by_source_.empty(); --budget)
+    channels_by_source_.erase(channels_by_source_.begin());
+  for (; budget >= kCostOfSockets && !channels_.empty(); budget -= kCostOfSockets)
+    channels_.erase(channels_.begin());
+  return channels_by_source_.empty() && channels_.empty();
+}
+
+void Attachment::destroy(const abi::Destroy& request) {
+  if (request.kind == abi::ObjectKind::kQp) note_departure(context_.find_qp(request.object));
+  context_.serve(request);
+  channels_.erase(request.object);
+  if (const auto source = channels_by_source_.extract(request.object)) {
+    for (const abi::Handle channel : source.mapped()) channels_.at(channel)->withdraw(request.object);
+  }
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,106 @@
+// A client process that has opened a device: everything that the two share.
+#pragma once
+
+#include <map>
+
+#include "emulator/abi/doorbell.hpp"
+#include "emulator/core/device/context.hpp"
+#include "emulator/daemon/control/event_socket.hpp"
+#include "emulator/daemon/dma/mapped_memory.hpp"
+#include "emulator/daemon/monitor/monitor.hpp"
+#include "emulator/daemon/control/ring_arenas.hpp"
+#include "emulator/daemon/engine/blocking_calls.hpp"
+
+namespace rocemu::host {
+
+/// Whether the request takes a QP out of service.
+inline bool stops_qp(const abi::ModifyQp& request) {
+  return request.mask.has(abi::QpAttribute::kState) && (request.attributes.state == abi::QpState::kError ||
+                                                        request.attributes.state == abi::QpState::kReset);
+}
+
+class Attachment final : public device::Client {
+ public:
+  Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller, Workers& workers,
+             Monitor& monitor, MappingBudget& mappings);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() override { revoke(); }
+
+  memory::AddressSpace& address_space() override { return memory_; }
+  std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
+    return arenas_->allocate(bytes);
+  }
+  void deliver(abi::Handle channel, abi::Event event) override;
+  void explain_failure(wire::Qpn qpn, std::string_view reason) override;
+  bool has_departed() const override { return memory_.has_ended(); }
+
+  std::uint64_t timestamp() const override;
+
+  std::uint64_t lost_events() const { return lost_events_; }
+  const Owner& owner() const { return owner_; }
+  const ProcessMemory& memory() const { return memory_; }
+  std::uint64_t mapped_regions() const { return mappings_.mappings; }
+  device::Context& context() { return context_; }
+  const device::Context& context() const { return context_; }
+  abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
+  /// Tells a bounded number of QPs that they have new work.
+  void collect_doorbell();
+  /// For the reply to `OpenDevice`, and only once.
+  os::UniqueFd take_doorbell_file() { return std::move(doorbell_file_); }
+  const os::UniqueFd& wake_up() const { return wake_up_; }
+  std::size_t descriptors_held() const;
+  const os::UniqueFd& arena(std::uint64_t index) const { return arenas_->descriptor(index); }
+
+  // The requests that concern more than the device.
+  abi::Handle create_channel();
+  const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
+  void destroy(const abi::Destroy& request);
+  void map_region(const abi::MapRegion& request, const os::UniqueFd& file);
+  /// Tells the monitor of a refusal, and of a stall that the change puts an end to.
+  void modify_qp(const abi::ModifyQp& request);
+  abi::Created create_address_handle(const abi::CreateAddressHandle& request);
+
+  bool has_pages_to_return() const { return arenas_->has_pages_to_return(); }
+  void return_some_pages() { arenas_->return_some_pages(); }
+
+  /// The client is gone, or has closed the device. The two below follow, in their order.
+  void revoke() {
+    memory_.revoke();
+    arenas_->keep_contents();
+  }
+  /// Shows the monitor up to `budget` more QPs.
+  void examine(std::size_t budget);
+  bool is_examined() const { return is_examined_; }
+  /// Frees up to `budget` objects. True once none is left.
+  bool dismantle(std::size_t budget);
+
+ private:
+  std::unique_ptr<EventSocket> make_socket() const;
+  void note_departure(const transport::QueuePair* pair);
+
+  device::Device& device_;
+  Owner owner_;
+  Monitor& monitor_;
+  std::uint64_t lost_events_ = 0;
+  Poller& poller_;
+  Workers& workers_;
+  ProcessMemory memory_;
+  MappingBudget mappings_;
+  /// A worker unmaps them.
+  std::shared_ptr<RingArenas> arenas_;
+  os::UniqueFd doorbell_file_;
+  os::Mapping doorbell_memory_;
+  abi::Doorbell::Cursor doorbell_cursor_;
+  os::UniqueFd wake_up_;
+  Poller::Watch wake_up_watch_;
+  /// Completion channels, and the asynchronous events under `kNone`.
+  std::map<abi::Handle, std::unique_ptr<EventSocket>> channels_;
+  /// The objects that have had events, and where those went.
+  std::map<abi::Handle, std::vector<abi::Handle>> channels_by_source_;
+  abi::Handle last_examined_{};
+  bool is_examined_ = false;
+  device::Context context_;
+};
+
+}  // namespace rocemu::host

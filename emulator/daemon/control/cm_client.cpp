@@ -1,0 +1,116 @@
+#include "emulator/daemon/control/cm_client.hpp"
+
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/os/socket.hpp"
+
+namespace rocemu::host {
+
+CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
+    : rdmacm::Channel{client.service_, [this] { send_token(); }},
+      process{client},
+      socket{std::move(own_end)},
+      hang_up{client.poller_, socket, EPOLLET, [&client, own_handle] { client.close(own_handle); }} {
+  shutdown(socket.get(), SHUT_RD);
+}
+
+void CmClient::Channel::send_token() {
+  constexpr std::byte kToken{};
+  if (send(socket.get(), &kToken, sizeof kToken, MSG_DONTWAIT | MSG_NOSIGNAL) > 0) ++tokens;
+}
+
+abi::SpentTokens CmClient::Channel::spend_tokens() {
+  const auto needed = static_cast<std::uint32_t>(std::min<std::size_t>(tokens, unread()));
+  return {std::exchange(tokens, needed) - needed};
+}
+
+std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel() {
+  auto [ours, theirs] = os::open_socket_pair();
+  abi::CmChannel handle{++last_handle_};
+  while (open_.contains(handle)) handle = abi::CmChannel{++last_handle_};
+  const auto added = open_.emplace(handle, std::make_unique<Channel>(*this, handle, std::move(ours))).first;
+  own_.insert(added->second.get());
+  return {handle, std::move(theirs)};
+}
+
+abi::TakeCmEvent::Reply CmClient::serve(const abi::TakeCmEvent& request) {
+  Channel& channel = find(request.channel);
+  const abi::CmEvent event = channel.take_event().value_or(abi::CmEvent{});
+  return {.spent = channel.spend_tokens(), .event = event};
+}
+
+abi::CreateCmId::Reply CmClient::serve(const abi::CreateCmId& request) {
+  return {find(request.channel).create_id(request.port_space, request.type).handle()};
+}
+
+abi::SpentTokens CmClient::serve(const abi::DestroyCmId& request) {
+  const auto [channel, id] = find(request.id);
+  channel.destroy_id(id);
+  return channel.spend_tokens();
+}
+
+abi::SpentTokens CmClient::serve(const abi::MigrateCmId& request) {
+  const auto [old_channel, id] = find(request.id);
+  find(request.channel).take_over(id);
+  return old_channel.spend_tokens();
+}
+
+abi::SpentTokens CmClient::serve(const abi::LeaveGroup& request) {
+  const auto [channel, id] = find(request.id);
+  id.leave(request.group);
+  return channel.spend_tokens();
+}
+
+CmClient::Channel& CmClient::find(abi::CmChannel handle) {
+  const auto found = open_.find(handle);
+  if (found == open_.end()) throw abi::Refusal{EBADF, "this process has no such event channel"};
+  return *found->second;
+}
+
+CmClient::Found CmClient::find(abi::CmId handle) {
+  rdmacm::Id* id = service_.find(handle);
+  if (id == nullptr || !own_.contains(id->channel()))
+    throw abi::Refusal{ENOENT, "this process has no such id"};
+  return {*static_cast<Channel*>(id->channel()), *id};
+}
+
+rdmacm::Id& CmClient::find_alive(abi::CmId handle) {
+  rdmacm::Id& id = find(handle).id;
+  id.check_alive();
+  return id;
+}
+
+const rdmacm::Id* CmClient::next_id(Place& place) const {
+  for (auto channel = open_.lower_bound(place.channel); channel != open_.end(); ++channel) {
+    const auto& ids = channel->second->ids();
+    const auto found = channel->first == place.channel ? ids.upper_bound(place.id) : ids.begin();
+    if (found == ids.end()) continue;
+    place = {channel->first, found->first};
+    return found->second.get();
+  }
+  return nullptr;
+}
+
+void CmClient::close(abi::CmChannel handle) {
+  auto entry = open_.extract(handle);
+  if (!entry) return;
+  own_.erase(entry.mapped().get());
+  closed_.push_back(std::move(entry.mapped()));
+}
+
+void CmClient::close_all() {
+  while (!open_.empty()) close(open_.begin()->first);
+}
+
+bool CmClient::dismantle(std::size_t budget) {
+  constexpr std::size_t kCostOfSocket = 8;
+  while (!closed_.empty() && budget > 0) {
+    Channel& channel = *closed_.back();
+    const std::size_t cost = channel.ids().size() + channel.unread() + kCostOfSocket;
+    if (!channel.dismantle(budget)) break;
+    budget -= std::min(budget, cost);
+    closed_.pop_back();
+  }
+  return closed_.empty();
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,159 @@
+#include "emulator/daemon/control/control_server.hpp"
+
+#include <malloc.h>
+
+#include "emulator/daemon/control/shares.hpp"
+#include "emulator/os/log.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// A client with 100,000 QPs must not stall the others when it exits.
+constexpr std::size_t kObjectsFreedPerTurn = 256;
+constexpr Cost kChoreCostPerTurn = 256;
+
+std::vector<device::Device*> devices_of(Adapters& adapters) {
+  std::vector<device::Device*> devices;
+  for (Adapter& adapter : adapters) devices.push_back(&adapter.device);
+  return devices;
+}
+
+}  // namespace
+
+ControlServer::ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules,
+                             LiveCapture& capture, Poller& poller, std::function<std::uint32_t()> random)
+    : workers_{poller, settings.has_worker_threads},
+      listener_{settings.socket_path, settings.group},
+      monitor_{adapters, poller},
+      cm_{devices_of(adapters), std::move(random)},
+      services_{.adapters = adapters,
+                .connections = connections_,
+                .socket_path = listener_.path(),
+                .poller = poller,
+                .workers = workers_,
+                .cm = cm_,
+                .rules = rules,
+                .capture = capture,
+                .monitor = monitor_,
+                .mappings = mappings_,
+                .maps_private = settings.maps_private,
+                .schedule = [this](Steps chore) { chores_.push_back(std::move(chore)); },
+                .remove = [this](device::Device& device) { remove(device); },
+                .admits = [this](uid_t user) { return listener_.admits(user); },
+                .require_room = std::bind_front(&ControlServer::require_room, this)},
+      watch_{std::in_place, poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
+
+ControlServer::~ControlServer() {
+  watch_.reset();
+  workers_.discard({}, listener_.release_socket());
+}
+
+void ControlServer::accept() {
+  os::UniqueFd accepted = listener_.accept(&workers_);
+  if (!accepted) return;
+  const Owner owner = Owner::peer_of(accepted);
+  const std::shared_ptr<const os::UniqueFd> socket = workers_.adopt(owner, std::move(accepted));
+  try {
+    require_room(owner, 0);
+    connections_.try_emplace(++connections_made_, socket, owner, services_);
+  } catch (const abi::Refusal& refusal) {
+    send_refusal(*socket, refusal.error(), refusal.what());
+  } catch (const std::exception& error) {
+    os::log(os::LogLevel::kWarn, std::string{"a client is turned away: "} + error.what());
+    shutdown(socket->get(), SHUT_RDWR);
+  }
+}
+
+void ControlServer::require_room(const Owner& asker, std::size_t held_by_asker) const {
+  std::uint64_t held = 0;
+  for (const auto& [number, connection] : connections_)
+    held += connection.owner().is_same_as(asker) ? connection.descriptors_held() : 0;
+  // Processes outside our pid namespace cannot be told apart.
+  if (asker.pid == 0) held = held_by_asker;
+  if (const std::uint64_t most = most_descriptors(); held >= most) {
+    throw abi::Refusal{
+        EMFILE,
+        fmt::format("one process may hold {} of the daemon's descriptors, half of its `ulimit -n`", most)};
+  }
+}
+
+// To a program, a device that is removed is a daemon that has died: its library raises the fatal event,
+// flushes its work, and lets it destroy its objects.
+void ControlServer::remove(device::Device& device) {
+  os::log(os::LogLevel::kInfo, device.name() + " is removed");
+  device.remove();
+  chores_.push_back(tell_ids_of_removal(device));
+  for (auto& [number, connection] : connections_) {
+    const Attachment* attachment = connection.attachment();
+    if (attachment != nullptr && &attachment->context().device() == &device) connection.end();
+  }
+}
+
+Steps ControlServer::tell_ids_of_removal(const device::Device& device) {
+  constexpr Cost kCostOfEvent = 3;
+  for (abi::CmId id = cm_.tell_next_of_removal(device, {}); id != abi::CmId::kNone;
+       id = cm_.tell_next_of_removal(device, id))
+    co_yield kCostOfEvent;
+}
+
+bool ControlServer::lets_devices_run_apart() const {
+  const auto needs_engine = [](const Connections::value_type& entry) {
+    return entry.second.has_leftovers() || entry.second.awaits_examination();
+  };
+  return services_.rules.is_empty() && services_.capture.writer() == nullptr &&
+         services_.adapters.front().device.port().traced.empty() && chores_.empty() &&
+         std::ranges::none_of(connections_, needs_engine);
+}
+
+void ControlServer::end_all() {
+  for (auto& [number, connection] : connections_) connection.end();
+}
+
+// A stalled QP is examined before anything is freed, since that would make its peer look gone. Reports wait
+// too, so that one which is asked for after a program's end knows of its stalls.
+bool ControlServer::clean_up() {
+  monitor_.clean_up();
+  if (examine_departed()) return true;
+  const bool has_freed = free_leftovers();
+  return advance_a_chore() || has_freed;
+}
+
+bool ControlServer::examine_departed() {
+  const auto found =
+      std::ranges::find_if(connections_, [](const auto& entry) { return entry.second.awaits_examination(); });
+  if (found == connections_.end()) return false;
+  Connection& departed = found->second;
+  departed.examine(kObjectsFreedPerTurn);
+  if (departed.awaits_examination()) return true;
+  // The sockets of a process that has died close one after another.
+  for (auto& [number, other] : connections_) {
+    const Attachment* attachment = other.attachment();
+    if (attachment != nullptr && other.owner().is_same_as(departed.owner()) && attachment->has_departed())
+      other.end();
+  }
+  return true;
+}
+
+bool ControlServer::free_leftovers() {
+  const auto found =
+      std::ranges::find_if(connections_, [](const auto& entry) { return entry.second.has_leftovers(); });
+  if (found == connections_.end()) return false;
+  if (!found->second.dismantle(kObjectsFreedPerTurn)) return true;
+  const bool had_device = found->second.had_device();
+  connections_.erase(found);
+  // Giving a large heap back holds every allocation up, so it waits until no device is open.
+  if (had_device &&
+      std::ranges::none_of(connections_, [](const auto& entry) { return entry.second.had_device(); }))
+    workers_.run({}, [] { malloc_trim(0); });
+  return true;
+}
+
+bool ControlServer::advance_a_chore() {
+  if (chores_.empty()) return false;
+  Steps chore = std::move(chores_.front());
+  chores_.pop_front();
+  if (!chore.advance(kChoreCostPerTurn)) chores_.push_back(std::move(chore));
+  return true;
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,65 @@
+// The daemon's clients, from their connection until their last object is freed.
+#pragma once
+
+#include <deque>
+
+#include "emulator/daemon/control/connection.hpp"
+#include "emulator/daemon/control/listener.hpp"
+
+namespace rocemu::host {
+
+class ControlServer {
+ public:
+  struct Settings {
+    std::string socket_path;
+    std::optional<gid_t> group;
+    bool maps_private = false;
+    bool has_worker_threads = true;
+  };
+
+  ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules, LiveCapture& capture,
+                Poller& poller, std::function<std::uint32_t()> random);
+  ControlServer(const ControlServer&) = delete;
+  ControlServer& operator=(const ControlServer&) = delete;
+  ~ControlServer();
+
+  template <typename Visit>
+  void for_each_attachment(Visit visit) const {
+    for (const auto& [number, connection] : connections_) {
+      if (Attachment* attachment = connection.attachment()) visit(*attachment);
+    }
+  }
+
+  rdmacm::Service& cm() { return cm_; }
+  /// Gives the devices' time, for reports.
+  void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
+  /// False while the devices share more than `device::Gate` covers, or there is something to clean up.
+  bool lets_devices_run_apart() const;
+  void end_all();
+  /// Does a bounded part of the work that is too long for one turn: reports, and freeing what departed
+  /// clients have left. True if there was any.
+  bool clean_up();
+
+ private:
+  void accept();
+  void require_room(const Owner& asker, std::size_t held_by_asker) const;
+  void remove(device::Device& device);
+  Steps tell_ids_of_removal(const device::Device& device);
+  bool examine_departed();
+  bool free_leftovers();
+  bool advance_a_chore();
+
+  Workers workers_;
+  Listener listener_;
+  Monitor monitor_;
+  rdmacm::Service cm_;
+  MappingBudget mappings_ = MappingBudget::for_daemon();
+  Services services_;
+  Connections connections_;
+  std::uint64_t connections_made_ = 0;
+  /// They take turns.
+  std::deque<Steps> chores_;
+  std::optional<Poller::Watch> watch_;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,126 @@
+#include "emulator/daemon/dma/direct_access.hpp"
+
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <boost/container/static_vector.hpp>
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include "emulator/daemon/dma/process.hpp"
+#include "emulator/os/socket.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// The kernel makes one copy for each local range, and x86 keeps those in order without a barrier.
+#ifdef __x86_64__
+constexpr bool kCopiesLandInOrder = true;
+#else
+constexpr bool kCopiesLandInOrder = false;
+#endif
+
+/// Everything that the kernel shows of what a process may do. Empty if that cannot be read.
+std::string privileges_of(const std::filesystem::path& process) {
+  std::string summary;
+  std::ifstream status{process / "status"};
+  for (std::string line; std::getline(status, line);) {
+    for (const char* field : {"Uid:", "Gid:", "Groups:", "CapPrm:", "CapEff:", "NoNewPrivs:", "Seccomp"}) {
+      if (line.starts_with(field)) summary += line;
+    }
+  }
+  for (const char* space : {"ns/user", "ns/pid", "ns/mnt"}) {
+    std::error_code error;
+    summary += std::filesystem::read_symlink(process / space, error).string();
+    if (error) return {};
+  }
+  std::string security_label;
+  std::getline(std::ifstream{process / "attr/current"}, security_label);
+  return summary + security_label;
+}
+
+/// A file under /proc keeps its inode while it is open, and a later process with that id gets another.
+bool was_opened_on(pid_t process, const os::UniqueFd& memory) {
+  std::error_code error;
+  const std::string path =
+      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(memory.get()), error);
+  struct stat named{};
+  struct stat opened{};
+  return path.starts_with("/proc/" + std::to_string(process) + '/') && stat(path.c_str(), &named) == 0 &&
+         fstat(memory.get(), &opened) == 0 && named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+iovec remote_range(std::uint64_t address, std::size_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is in another process.
+  return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
+}
+
+}  // namespace
+
+// The pidfd is opened first, and asked last. So all that is learnt through the id in between is of its
+// process.
+std::shared_ptr<const DirectAccess> DirectAccess::offer(const os::UniqueFd& socket,
+                                                        const os::UniqueFd& memory, std::uint64_t canary) {
+  const ucred peer = os::peer_credentials(socket);
+  if (canary == 0 || peer.uid != geteuid() || peer.gid != getegid()) return nullptr;
+  DirectAccess access{peer.pid, open_peer_process(socket), canary};
+  const bool is_proved = access.pidfd_ && was_opened_on(peer.pid, memory) && access.is_as_privileged() &&
+                         access.has_address_space_of(memory);
+  return is_proved ? std::make_shared<DirectAccess>(std::move(access)) : nullptr;
+}
+
+bool DirectAccess::is_as_privileged() const {
+  static const std::string own = privileges_of("/proc/self");
+  return !own.empty() && privileges_of("/proc/" + std::to_string(client_)) == own && is_running();
+}
+
+bool DirectAccess::is_running() const {
+  pollfd ended{.fd = pidfd_.get(), .events = POLLIN};
+  return poll(&ended, 1, 0) == 0;
+}
+
+// The descriptor keeps the address space that it was opened on, also after an exec. This fails as well where
+// Yama, or a container's seccomp filter, forbids the calls.
+bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
+  std::uint64_t secret = 0;
+  std::uint64_t found = 0;
+  const memory::ReadMove look{.address = canary_, .bytes = std::as_writable_bytes(std::span{&found, 1})};
+  return getrandom(&secret, sizeof secret, 0) == sizeof secret &&
+         pwrite(memory.get(), &secret, sizeof secret, static_cast<off_t>(canary_)) == sizeof secret &&
+         move({&look, 1}) == sizeof found && found == secret;
+}
+
+template <typename Piece, typename Call>
+std::optional<std::size_t> DirectAccess::transfer(Call call,
+                                                  std::span<const memory::Move<Piece>> moves) const {
+  std::byte canary_byte{};
+  boost::container::static_vector<iovec, kMostMoves + 1> local{{.iov_base = &canary_byte, .iov_len = 1}};
+  boost::container::static_vector<iovec, kMostMoves + 1> remote{remote_range(canary_, 1)};
+  std::uint64_t end = 0;
+  for (const memory::Move<Piece>& move : moves) {
+    local.push_back({.iov_base = const_cast<std::byte*>(move.bytes.data()), .iov_len = move.bytes.size()});
+    // Each remote range costs a walk of the page tables, and a local one next to nothing.
+    if (remote.size() > 1 && move.address == end && (kCopiesLandInOrder || !move.is_ordered)) {
+      remote.back().iov_len += move.bytes.size();
+    } else {
+      remote.push_back(remote_range(move.address, move.bytes.size()));
+    }
+    end = move.end();
+  }
+  if (!is_running()) return std::nullopt;
+  const ssize_t moved = call(client_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  return moved > 0 ? std::optional{static_cast<std::size_t>(moved - 1)} : std::nullopt;
+}
+
+std::optional<std::size_t> DirectAccess::move(std::span<const memory::ReadMove> moves) const {
+  return transfer(process_vm_readv, moves);
+}
+
+std::optional<std::size_t> DirectAccess::move(std::span<const memory::WriteMove> moves) const {
+  return transfer(process_vm_writev, moves);
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,53 @@
+// The fast way to a client's memory: process_vm_readv and process_vm_writev, which copy once and scatter.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+
+#include "emulator/core/memory/address_space.hpp"
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::host {
+
+/// These calls name a process id, and an id can come to mean another program: by exec, or by reuse. So they
+/// are used only where all of this holds:
+///
+/// - The client had the daemon's user and group when it connected, and has exactly its privileges now. It
+/// could
+///   reach by itself whatever the daemon can.
+/// - The id names the process and the address space whose /proc/self/mem the client has handed over.
+/// - Just before each call, that process has not ended, so that its id is still its own.
+/// - Each call starts with one byte of the client's canary, a page at a random address. The kernel holds one
+///   address space for the whole call and stops at the first fault, so after an exec nothing is touched.
+class DirectAccess {
+ public:
+  /// For the process that connected `socket`. Null if any of that cannot be proved. It can block.
+  static std::shared_ptr<const DirectAccess> offer(const os::UniqueFd& socket, const os::UniqueFd& memory,
+                                                   std::uint64_t canary);
+  /// Whether the client still has the daemon's privileges. It can block.
+  bool is_as_privileged() const;
+
+  static constexpr std::size_t kMostMoves = 128;
+
+  /// One call, for up to `kMostMoves`. Returns how many bytes it has moved, or nothing if the client's
+  /// address space cannot be reached in this way.
+  std::optional<std::size_t> move(std::span<const memory::ReadMove> moves) const;
+  std::optional<std::size_t> move(std::span<const memory::WriteMove> moves) const;
+
+ private:
+  DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t canary)
+      : client_{client}, pidfd_{std::move(pidfd)}, canary_{canary} {}
+
+  bool is_running() const;
+  bool has_address_space_of(const os::UniqueFd& memory) const;
+  template <typename Piece, typename Call>
+  std::optional<std::size_t> transfer(Call call, std::span<const memory::Move<Piece>> moves) const;
+
+  pid_t client_;
+  os::UniqueFd pidfd_;
+  std::uint64_t canary_;
+};
+
+}  // namespace rocemu::host

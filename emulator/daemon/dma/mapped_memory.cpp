@@ -1,0 +1,185 @@
+#include "emulator/daemon/dma/mapped_memory.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
+
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/daemon/control/shares.hpp"
+#include "emulator/os/map_limit.hpp"
+#include "emulator/os/shared_memory.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// Set while this thread copies through a mapping.
+thread_local sigjmp_buf* volatile way_out = nullptr;
+
+void on_bus_error(int signal) {
+  if (way_out != nullptr) siglongjmp(*way_out, 1);
+  // It is none of a client's doing, so it strikes again and ends the daemon.
+  std::ignore = std::signal(signal, SIG_DFL);
+  std::ignore = raise(signal);
+}
+
+void catch_bus_errors() {
+  struct sigaction action{};
+  action.sa_handler = on_bus_error;
+  os::checked(sigaction(SIGBUS, &action, nullptr), "cannot catch SIGBUS");
+}
+
+/// Jumping out of the handler leaves the signal blocked. Saving the mask would cost each copy a system call.
+void unblock_bus_errors() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGBUS);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+}
+
+/// A fault in any other file could wait for a disk, or for the client. Seals are asked for first, because
+/// that never reaches the file system.
+bool is_in_memory(const os::UniqueFd& file) {
+  struct statfs file_system{};
+  return fcntl(file.get(), F_GET_SEALS) >= 0 && fstatfs(file.get(), &file_system) == 0 &&
+         file_system.f_type == TMPFS_MAGIC;
+}
+
+void copy(const memory::ReadMove& move, const std::byte* mapped) {
+  std::memcpy(move.bytes.data(), mapped, move.bytes.size());
+}
+
+template <typename Word>
+bool store_as(Bytes bytes, std::byte* mapped) {
+  if (bytes.size() != sizeof(Word) || reinterpret_cast<std::uintptr_t>(mapped) % sizeof(Word) != 0)
+    return false;
+  Word word{};
+  std::memcpy(&word, bytes.data(), sizeof word);
+  std::atomic_ref{*reinterpret_cast<Word*>(mapped)}.store(word, std::memory_order_relaxed);
+  return true;
+}
+
+// memcpy may store a byte twice, and a program may have reset its flag in between.
+void copy(const memory::WriteMove& move, std::byte* mapped) {
+  if (move.is_ordered) std::atomic_thread_fence(std::memory_order_release);
+  if (!store_as<std::uint8_t>(move.bytes, mapped) && !store_as<std::uint64_t>(move.bytes, mapped))
+    std::memcpy(mapped, move.bytes.data(), move.bytes.size());
+}
+
+}  // namespace
+
+MappingBudget MappingBudget::for_daemon() {
+  return {.most_mappings = std::min<std::uint64_t>(32768, os::max_map_count() / 5 * 3),
+          .most_bytes = share_of_address_space(std::uint64_t{1} << 44U)};
+}
+
+MappingBudget MappingBudget::for_client() {
+  return {.whole = this, .most_mappings = most_mappings / 8, .most_bytes = most_bytes / 8};
+}
+
+bool MappingBudget::has_room(std::uint64_t size) const {
+  for (const MappingBudget* each = this; each != nullptr; each = each->whole) {
+    if (each->mappings == each->most_mappings || size > each->most_bytes - each->bytes) return false;
+  }
+  return true;
+}
+
+void MappingBudget::take(std::uint64_t size) {
+  for (MappingBudget* each = this; each != nullptr; each = each->whole) {
+    ++each->mappings;
+    each->bytes += size;
+  }
+}
+
+void MappingBudget::give_back(std::uint64_t size) {
+  for (MappingBudget* each = this; each != nullptr; each = each->whole) {
+    --each->mappings;
+    each->bytes -= size;
+  }
+}
+
+MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapRegion& request,
+                           const os::UniqueFd& file, Workers& workers, const Owner& owner)
+    : usual_{usual},
+      budget_{budget},
+      address_{request.address},
+      length_{request.length},
+      is_writable_{request.is_writable != 0} {
+  if (!is_in_memory(file)) throw abi::Refusal{EINVAL, "only a file in memory can be mapped"};
+  if (!budget.has_room(length_)) throw abi::Refusal{ENOMEM, "the daemon maps no more for this client"};
+  catch_bus_errors();
+  const std::uint64_t lead = request.offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  void* memory = mmap(nullptr, lead + length_, is_writable_ ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
+                      file.get(), static_cast<off_t>(request.offset - lead));
+  if (memory == MAP_FAILED) os::throw_errno("cannot map the region");
+  auto* first = static_cast<std::byte*>(memory);
+  pages_ = workers.adopt(owner, std::unique_ptr<std::byte, os::Unmap>{first, {lead + length_}});
+  start_ = first + lead;
+  madvise(memory, lead + length_, MADV_DONTDUMP);
+  budget.take(length_);
+}
+
+MappedMemory::~MappedMemory() { budget_.give_back(length_); }
+
+template <typename Piece>
+bool MappedMemory::covers(const memory::Move<Piece>& move) const {
+  const std::uint64_t offset = move.address - address_;
+  return start_ != nullptr && offset < length_ && move.bytes.size() <= length_ - offset &&
+         (is_writable_ || std::is_same_v<Piece, MutableBytes>);
+}
+
+template <typename Piece>
+std::size_t MappedMemory::copy_covered(std::span<const memory::Move<Piece>> moves) {
+  volatile std::size_t made = 0;
+  sigjmp_buf landing;
+  // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): a signal cannot throw. No destructor is skipped.
+  if (sigsetjmp(landing, 0) == 0) {
+    way_out = &landing;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    for (const memory::Move<Piece>& move : moves) {
+      if (!covers(move)) break;
+      copy(move, start_ + (move.address - address_));
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      made = made + 1;
+    }
+  } else {
+    unblock_bus_errors();
+    start_ = nullptr;
+  }
+  way_out = nullptr;
+  return made;
+}
+
+template <typename Piece, typename Usual>
+std::size_t MappedMemory::move_all(std::span<const memory::Move<Piece>> moves, Usual usual) {
+  std::size_t done = 0;
+  while (!moves.empty() && !is_gone()) {
+    std::size_t count = copy_covered(moves);
+    const bool is_copied = count > 0;
+    if (!is_copied)
+      count = static_cast<std::size_t>(
+          std::ranges::find_if(moves, [&](const auto& move) { return covers(move); }) - moves.begin());
+    std::size_t size = 0;
+    for (const memory::Move<Piece>& move : moves.first(count)) size += move.bytes.size();
+    const std::size_t moved = is_copied ? size : usual(moves.first(count));
+    done += moved;
+    if (moved < size) break;
+    moves = moves.subspan(count);
+  }
+  return done;
+}
+
+std::size_t MappedMemory::gather(std::span<const memory::ReadMove> moves) {
+  return move_all(moves, [this](auto others) { return usual_.gather(others); });
+}
+
+std::size_t MappedMemory::scatter(std::span<const memory::WriteMove> moves) {
+  return move_all(moves, [this](auto others) { return usual_.scatter(others); });
+}
+
+}  // namespace rocemu::host

@@ -1,0 +1,148 @@
+#include "emulator/daemon/dma/process_memory.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "emulator/abi/errno_error.hpp"
+
+namespace rocemu::host {
+namespace {
+
+/// For one small piece, checking the canary costs more than the descriptor's second copy.
+constexpr std::size_t kSmallestDirectMove = 2048;
+
+struct DirectResult {
+  std::size_t bytes = 0;
+  /// It has met a page that it may not touch, in an address space that it has reached.
+  bool has_faulted = false;
+};
+
+/// Leaves in `moves` those that it has not finished.
+template <typename Piece>
+DirectResult move_directly(const DirectAccess* direct, std::span<const memory::Move<Piece>>& moves) {
+  std::size_t done = 0;
+  while (direct != nullptr && !moves.empty()) {
+    const auto part = moves.first(std::min(moves.size(), DirectAccess::kMostMoves));
+    const std::optional<std::size_t> result = direct->move(part);
+    if (!result) break;
+    std::size_t moved = *result;
+    for (const memory::Move<Piece>& move : part) {
+      if (moved < move.bytes.size()) return {.bytes = done, .has_faulted = true};
+      moved -= move.bytes.size();
+      done += move.bytes.size();
+      moves = moves.subspan(1);
+    }
+  }
+  return {.bytes = done};
+}
+
+template <typename Piece>
+bool is_worth_direct_access(std::span<const memory::Move<Piece>> moves) {
+  return moves.size() > 1 || (!moves.empty() && moves.front().bytes.size() >= kSmallestDirectMove);
+}
+
+/// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
+/// through a buffer that stays in the cache, is much cheaper than that.
+MutableBytes bounce_buffer(std::size_t size) {
+  thread_local std::vector<std::byte> buffer;
+  if (buffer.size() < size) buffer.resize(size);
+  return std::span{buffer}.first(size);
+}
+
+/// Any other file could stall the engine, or be written with the daemon's privileges. One that is mounted by
+/// itself can have any name.
+bool is_process_memory(const os::UniqueFd& descriptor) {
+  std::error_code error;
+  const auto path = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor.get()), error);
+  struct statfs file_system{};
+  struct statx status{};
+  return path.filename() == "mem" && fstatfs(descriptor.get(), &file_system) == 0 &&
+         file_system.f_type == PROC_SUPER_MAGIC &&
+         statx(descriptor.get(), "", AT_EMPTY_PATH, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0;
+}
+
+}  // namespace
+
+void ProcessMemory::check(const os::UniqueFd& descriptor) {
+  if (!is_process_memory(descriptor))
+    throw abi::Refusal{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
+}
+
+// An unmapped page gives an error, and an address space that has ended gives nothing.
+std::size_t ProcessMemory::bytes_moved(ssize_t result) {
+  if (result == 0) revoke();
+  return result < 0 ? 0 : static_cast<std::size_t>(result);
+}
+
+bool ProcessMemory::has_ended() const {
+  std::byte byte{};
+  return is_gone() || pread(descriptor_.get(), &byte, 1, 0) == 0;
+}
+
+std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
+  const std::size_t size = memory::total_size(pieces);
+  const MutableBytes whole = pieces.size() == 1 ? pieces.front() : bounce_buffer(size);
+  const std::size_t moved =
+      bytes_moved(pread(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+  if (pieces.size() == 1) return moved;
+
+  // Only what was read is passed on. The rest of the buffer may be another client's.
+  wire::Reader in{whole.first(moved)};
+  for (const MutableBytes piece : pieces)
+    copy_bytes(in.take(std::min(piece.size(), in.rest().size())), piece);
+  return moved;
+}
+
+std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
+  Bytes whole = pieces.front();
+  if (pieces.size() > 1) {
+    const MutableBytes buffer = bounce_buffer(memory::total_size(pieces));
+    wire::Writer out{buffer};
+    for (const Bytes piece : pieces) out.write(piece);
+    whole = buffer;
+  }
+  return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+}
+
+std::size_t ProcessMemory::gather(std::span<const memory::ReadMove> moves) {
+  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
+  return done + RunwiseSpace::gather(moves);
+}
+
+std::size_t ProcessMemory::scatter(std::span<const memory::WriteMove> moves) {
+  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
+  return done + RunwiseSpace::scatter(moves);
+}
+
+bool ProcessMemory::leave_write_to_client() {
+  if (has_left_writes_ == nullptr || is_gone()) return false;
+  has_left_writes_->store(1, std::memory_order_relaxed);
+  return true;
+}
+
+// Made on first use, since this object is moved into its place.
+memory::AddressSpace& ProcessMemory::on_demand() {
+  if (!direct_) return *this;
+  if (!protected_) protected_ = std::make_unique<Protected>(*this);
+  return *protected_;
+}
+
+// The id of a program that is being killed stops reaching its memory before the last of its threads has gone.
+// That must not look like a bad page.
+std::size_t ProcessMemory::Protected::gather(std::span<const memory::ReadMove> moves) {
+  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(moves));
+}
+
+std::size_t ProcessMemory::Protected::scatter(std::span<const memory::WriteMove> moves) {
+  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(moves));
+}
+
+}  // namespace rocemu::host

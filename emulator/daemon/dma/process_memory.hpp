@@ -1,0 +1,71 @@
+// A client's memory, through the descriptor that it opened on its own /proc/self/mem.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "emulator/daemon/dma/direct_access.hpp"
+#include "emulator/os/unique_fd.hpp"
+
+namespace rocemu::host {
+
+/// The descriptor works across users and containers and dies with the client's address space, which a
+/// process id does not. It ignores page protection, so the client checks that at registration.
+/// Runs of packets go by direct access where that is on offer; the descriptor has the last word on failure.
+class ProcessMemory final : public memory::RunwiseSpace {
+ public:
+  /// Throws a refusal for a descriptor of any other kind. It can block.
+  static void check(const os::UniqueFd& descriptor);
+
+  /// The descriptor has passed that check. `direct` may be null.
+  ProcessMemory(os::UniqueFd descriptor, std::shared_ptr<const DirectAccess> direct)
+      : descriptor_{std::move(descriptor)}, direct_{std::move(direct)} {}
+
+  std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
+  std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
+
+  std::size_t gather(std::span<const memory::ReadMove> moves) override;
+  std::size_t scatter(std::span<const memory::WriteMove> moves) override;
+
+  bool is_gone() const override { return !descriptor_; }
+  /// Asks the kernel, whereas `is_gone` knows only what accesses have found.
+  bool has_ended() const;
+
+  /// Until it is exposed, writes may be left to the client, which `flag` tells of the first.
+  void offer_writes_to_client(std::atomic<std::uint32_t>& flag) { has_left_writes_ = &flag; }
+  bool leave_write_to_client() override;
+  void expose() override { has_left_writes_ = nullptr; }
+
+  memory::AddressSpace& on_demand() override;
+
+  /// Every access fails from now on.
+  void revoke() {
+    descriptor_.reset();
+    direct_.reset();
+  }
+
+  /// Null if there is none.
+  const std::shared_ptr<const DirectAccess>& direct_access() const { return direct_; }
+
+ private:
+  /// Direct access, which the kernel holds to the pages' protection, for as long as that reaches the client.
+  class Protected final : public memory::AddressSpace {
+   public:
+    explicit Protected(ProcessMemory& memory) : memory_{memory} {}
+
+    std::size_t gather(std::span<const memory::ReadMove> moves) override;
+    std::size_t scatter(std::span<const memory::WriteMove> moves) override;
+    bool is_gone() const override { return memory_.has_ended(); }
+
+   private:
+    ProcessMemory& memory_;
+  };
+
+  std::size_t bytes_moved(ssize_t result);
+  os::UniqueFd descriptor_;
+  std::shared_ptr<const DirectAccess> direct_;
+  std::unique_ptr<Protected> protected_;
+  std::atomic<std::uint32_t>* has_left_writes_ = nullptr;
+};
+
+}  // namespace rocemu::host

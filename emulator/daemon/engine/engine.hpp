@@ -1,0 +1,57 @@
+// The loop that drives every device.
+#pragma once
+
+#include "emulator/daemon/engine/worker_pool.hpp"
+#include "emulator/daemon/engine/polling_policy.hpp"
+
+namespace rocemu::host {
+
+class Engine {
+ public:
+  struct Settings : Crew::Settings {
+    bool has_threads = false;
+  };
+
+  Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings);
+
+  /// Returns after one of the poller's handlers has called `stop`.
+  void run();
+  void stop() { stopping_ = true; }
+
+ private:
+  /// Ends the engine's sleep when a frame comes.
+  struct PortWatch {
+    PortWatch(Poller& poller, const device::Device& device, const net::Port& link);
+
+    std::uint32_t events() const { return is_level ? EPOLLIN : EPOLLIN | EPOLLET; }
+
+    os::UniqueFd descriptor;
+    bool is_level;
+    Poller::Watch watch;
+  };
+
+  /// The monotonic clock, less the time for which the network has been held.
+  Time read_clock();
+  bool turn(Time now);
+  void leave_work_to(Crew& crew);
+  void sleep();
+  void take_leave();
+  void set_alarm(Time when);
+
+  ControlServer& server_;
+  Poller& poller_;
+  DataPath data_path_{server_};
+  bool polls_purely_;
+  PollingPolicy policy_;
+  os::UniqueFd alarm_;
+  Time alarm_time_ = kNever;
+  Poller::Watch alarm_watch_;
+  std::list<PortWatch> port_watches_;
+  Time last_reading_{};
+  Time time_held_{};
+  bool is_held_ = false;
+  bool stopping_ = false;
+  std::optional<Crew> crew_;
+};
+
+}  // namespace rocemu::host

@@ -1,0 +1,89 @@
+#include "emulator/daemon/engine/wire_adapter.hpp"
+
+#include "emulator/core/device/gid_table.hpp"
+#include "emulator/os/log.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::host {
+namespace {
+
+using transport::Counter;
+
+Counter counter_of(net::WirePort::Loss loss) {
+  switch (loss) {
+    using enum net::WirePort::Loss;
+    case kLinkDown: return Counter::kDropLinkDown;
+    case kNoNeighbour: return Counter::kDropNoNeighbour;
+    case kTooLarge: return Counter::kDropTooLarge;
+    case kMissed: return Counter::kDropMissed;
+    case kUnsent: break;
+  }
+  return Counter::kDropUnsent;
+}
+
+}  // namespace
+
+WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net::Link& link,
+                         net::IpLayer& layer, const LiveCapture& capture)
+    : largest_mtu_{config.mtu},
+      capture_{capture},
+      wire_{link,
+            layer,
+            {.on_change = [this](const auto& state, const auto& addresses) { follow(state, addresses); },
+             .on_loss = std::bind_front(&WireAdapter::note_loss, this),
+             .on_frame = [this](Bytes frame) { record(frame); }}} {
+  config.mac = link.state().mac;
+  config.is_up = false;
+  // The port fills the address in as each frame leaves.
+  config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
+  config.probe = std::bind_front(&net::WirePort::reach, &wire_);
+  config.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
+  config.find_arp_rival = std::bind_front(&net::IpLayer::arp_rival, &layer);
+  config.on_membership = std::bind_front(&net::WirePort::set_membership, &wire_);
+  device_ = &install(std::move(config), wire_).device;
+  port_ = &device_->ports().back();
+  wire_.tick({});
+}
+
+void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpAddress>& addresses) {
+  const std::uint32_t mtu = std::min(wire::mtu_within(link.mtu), largest_mtu_);
+  const device::PortStatus status{.mac = link.mac,
+                                  .gids = device::arrange_gids(port_->gids, addresses),
+                                  .mtu = std::max(mtu, wire::kMinMtu),
+                                  .is_up = link.is_up && mtu != 0,
+                                  .interface = link.interface};
+  port_->link_mtu = link.mtu;
+  if (!device_->update_port(*port_, status)) return;
+  const std::string name = port_->number == abi::kFirstPort
+                               ? device_->name()
+                               : fmt::format("port {} of {}", port_->number, device_->name());
+  os::log(os::LogLevel::kInfo,
+          fmt::format("{} is {}, with MTU {} and the addresses [{}]", name, status.is_up ? "up" : "down",
+                      status.mtu, fmt::join(addresses, " ")));
+  const auto has_no_gid = [&](const wire::IpAddress& address) { return !port_->has_address(address); };
+  if (std::ranges::any_of(addresses, has_no_gid))
+    os::log(os::LogLevel::kWarn, fmt::format("{} has more addresses than its GID table holds", name));
+}
+
+void WireAdapter::note_loss(net::WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
+  const Counter reason = counter_of(loss);
+  wire::Packet packet;
+  if (frame.empty()) {
+    port_->drop_unread(reason, frames, device_->now());
+  } else if (parse(frame, packet)) {
+    // ARP or ICMP, whose loss shows as a neighbour that does not answer.
+    port_->counters.add(reason, frames);
+  } else {
+    port_->drop(reason, packet, device_->now());
+  }
+}
+
+// Peers do not wait as the built-in switch can, so a slow file gets gaps.
+void WireAdapter::record(Bytes frame) {
+  capture::CaptureWriter* writer = capture_.writer();
+  if (writer == nullptr) return;
+  if (writer->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
+  writer->record(frame, std::chrono::system_clock::now());
+}
+
+}  // namespace rocemu::host

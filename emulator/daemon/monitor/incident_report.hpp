@@ -1,0 +1,11 @@
+// An incident as JSON. The field names are a public interface.
+#pragma once
+
+#include "emulator/daemon/monitor/json.hpp"
+#include "emulator/daemon/monitor/monitor.hpp"
+
+namespace rocemu::host {
+
+Json incident_json(const Recorded& recorded);
+
+}  // namespace rocemu::host

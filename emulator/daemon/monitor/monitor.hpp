@@ -1,0 +1,84 @@
+// What the daemon tells of itself while it runs, and what it remembers of failures.
+#pragma once
+
+#include <list>
+
+#include "emulator/core/diagnosis/examiner.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/control/owner.hpp"
+#include "emulator/daemon/monitor/trace_feed.hpp"
+#include "emulator/core/rdmacm/id.hpp"
+
+namespace rocemu::host {
+
+/// An incident that outlasts its QP and its process.
+struct Recorded {
+  diagnosis::Incident incident;
+  Owner owner;
+  std::chrono::system_clock::time_point when;
+};
+
+class Monitor final : private transport::TraceSink {
+ public:
+  static constexpr std::size_t kMostRecorded = 1024;
+
+  Monitor(Adapters& adapters, Poller& poller);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor() override;
+
+  /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
+  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const Owner& reader);
+
+  /// A reader cannot be freed from its own handler.
+  void clean_up();
+
+  void on_failure(const device::Device& device, wire::Qpn qpn, const Owner& owner);
+  /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
+  void on_departure(const device::Device& device, const transport::QueuePair& pair, const Owner& owner);
+  void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                  const abi::Refusal& refusal, const Owner& owner);
+  /// The id is about to be destroyed. If it is stalled, that is remembered.
+  void on_departure(const rdmacm::Id& id, const Owner& owner);
+  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner);
+  void record(diagnosis::Incident incident, const Owner& owner);
+
+  const diagnosis::Examiner& examiner() const { return examiner_; }
+  /// The oldest first.
+  const std::deque<Recorded>& recorded() const { return recorded_; }
+  std::uint64_t forgotten() const { return forgotten_; }
+
+ private:
+  struct Reader {
+    Reader(const abi::OpenTrace& asked, std::string named, Owner who, os::UniqueFd socket, Monitor& monitor)
+        : request{asked},
+          device{std::move(named)},
+          owner{std::move(who)},
+          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.has_departed_readers_ = true; }} {}
+
+    abi::OpenTrace request;
+    std::string device;
+    Owner owner;
+    TraceFeed feed;
+  };
+
+  void write(const transport::LocalPort& port, abi::TraceKind kind, wire::Qpn qpn,
+             const transport::TraceText& text) override;
+  void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
+                 const transport::TraceText& text);
+  void record_ended(std::optional<diagnosis::Incident> stall, const Owner& owner);
+  void tell_nearest_ancestor(const Recorded& recorded);
+  void send(Reader& reader, std::string_view line);
+  /// The ports say only what somebody is listening for.
+  void switch_tracing();
+
+  Adapters& adapters_;
+  Poller& poller_;
+  diagnosis::Examiner examiner_;
+  std::list<Reader> readers_;
+  bool has_departed_readers_ = false;
+  std::deque<Recorded> recorded_;
+  std::uint64_t forgotten_ = 0;
+};
+
+}  // namespace rocemu::host

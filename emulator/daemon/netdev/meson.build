@@ -1,0 +1,14 @@
+netdev_lib = static_library(
+  'netdev',
+  [
+    'interface.cpp',
+    'kernel_stack.cpp',
+    'neighbours.cpp',
+    'netlink.cpp',
+    'own_stack.cpp',
+    'rivals.cpp',
+    'wire_port.cpp',
+  ],
+  dependencies: [wire_dep, os_dep, dependency('libnl-route-3.0', include_type: 'system')],
+)
+netdev_dep = declare_dependency(link_with: netdev_lib, dependencies: [wire_dep, os_dep])

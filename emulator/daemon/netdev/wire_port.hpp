@@ -1,0 +1,88 @@
+// A device's port on a real wire: it gives each frame its MAC addresses, and keeps local traffic off the
+// wire.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <set>
+
+#include "emulator/daemon/netdev/neighbours.hpp"
+
+namespace rocemu::net {
+
+/// No ICRC covers a MAC address, so frames are addressed only as they leave. A QP thereby follows a change
+/// of route or neighbour without knowing of it.
+class WirePort final : public Port, private IpLayer::Listener {
+ public:
+  enum class Loss : std::uint8_t { kLinkDown, kNoNeighbour, kTooLarge, kMissed, kUnsent };
+
+  struct Hooks {
+    /// At the first tick, and after each change.
+    std::function<void(const LinkState&, const std::vector<wire::IpAddress>&)> on_change;
+    /// With the bytes if they are known, and then for one frame. It may be ARP or ICMP as well as RoCE.
+    std::function<void(Loss, std::uint64_t frames, Bytes frame)> on_loss;
+    /// Sees each frame once, in either direction. May be empty.
+    std::function<void(Bytes frame)> on_frame;
+  };
+
+  WirePort(Link& link, IpLayer& layer, Hooks hooks);
+  WirePort(const WirePort&) = delete;
+  WirePort& operator=(const WirePort&) = delete;
+
+  /// Starts resolving, if that is needed. The source is zero if none has been chosen yet.
+  wire::Reach reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
+  /// Throws if the group cannot be joined.
+  void set_membership(const wire::IpAddress& group, bool is_member);
+
+  std::span<const Bytes> receive() override;
+  std::span<MutableBytes> transmit_buffers() override;
+  void transmit(std::span<const MutableBytes> frames) override;
+  std::size_t buffers_in_use() const override { return link_.buffers_in_use(); }
+  WakeUp wake_up() const override { return link_.wake_up(); }
+  void tick(Time now) override;
+  Time next_deadline() const override;
+
+ private:
+  using Frame = std::vector<std::byte>;
+  enum class Fate : std::uint8_t { kSend, kHold, kDrop };
+
+  void on_neighbour(const wire::IpAddress& address, const wire::MacAddress& mac) override;
+  void on_change() override;
+  void send(Frame frame) override;
+
+  void check_link();
+  void report_link_losses();
+  void update_multicast_filter();
+  /// Makes the local copy of a frame that needs one.
+  Fate address(MutableBytes frame);
+  Fate drop(Loss loss, Bytes frame) const;
+  Fate admit_to_wire(Bytes frame) const;
+  void release_held();
+  void send_queued();
+  bool is_local(const wire::IpAddress& address) const;
+
+  Link& link_;
+  IpLayer& layer_;
+  Hooks hooks_;
+  Neighbours neighbours_;
+  LinkState state_;
+  std::vector<wire::IpAddress> addresses_;
+  std::set<wire::IpAddress> groups_;
+  bool has_changed_ = true;
+
+  /// Waiting for a neighbour's answer.
+  std::deque<Frame> held_;
+  /// Addressed, and waiting for the link's buffers.
+  std::deque<Frame> queued_;
+  /// From the device to itself.
+  std::vector<Frame> looped_;
+  std::vector<Frame> looped_in_use_;
+  std::vector<Bytes> received_;
+  std::vector<MutableBytes> outgoing_;
+
+  Time now_{};
+  Time next_check_{};
+  Time last_traffic_{};
+};
+
+}  // namespace rocemu::net

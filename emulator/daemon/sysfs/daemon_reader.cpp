@@ -1,0 +1,84 @@
+#include "emulator/daemon/sysfs/daemon_reader.hpp"
+
+#include <poll.h>
+
+#include <nlohmann/json.hpp>
+
+#include "emulator/os/shared_memory.hpp"
+
+namespace rocemu::sysfs {
+namespace {
+
+constexpr timeval kPatience{.tv_sec = 2};
+
+bool has_hung_up_or_answered(const os::ControlClient& daemon) {
+  pollfd watched{.fd = daemon.socket().get(), .events = POLLIN};
+  return poll(&watched, 1, 0) > 0;
+}
+
+nlohmann::json counters_report(os::ControlClient& daemon) {
+  std::array<os::UniqueFd, 1> file;
+  daemon.call(abi::Report{.subject = abi::Report::Subject::kCounters}, {}, file);
+  const os::Mapping text{file.front()};
+  return nlohmann::json::parse(std::string_view{reinterpret_cast<const char*>(text.data()), text.size()});
+}
+
+// The status report would do too, but it lists every QP.
+std::vector<PortView> list_ports(os::ControlClient& daemon) {
+  const abi::ListPorts::Reply list = daemon.call(abi::ListPorts{});
+  std::vector<PortView> ports;
+  for (const abi::PortIdentity& identity : std::span{list.ports}.first(list.count)) {
+    ports.push_back({.name = identity.device_name.data(),
+                     .guid = identity.guid,
+                     .number = identity.number,
+                     .interface = abi::interface_for_programs(identity.interface),
+                     .is_up = identity.is_up != 0,
+                     .gids = {identity.gids.begin(), identity.gids.begin() + identity.gid_count},
+                     .pkeys = {list.pkeys.values.begin(), list.pkeys.values.begin() + list.pkeys.count}});
+  }
+  return ports;
+}
+
+bool is_same_port(const PortView& listed, PortView known) {
+  known.counters.clear();
+  return listed == known;
+}
+
+/// Leaves out a device that has been removed since it was listed.
+std::vector<PortView> with_counters(const std::vector<PortView>& listed, const nlohmann::json& report) {
+  std::vector<PortView> ports;
+  for (const nlohmann::json& counted : report.at("devices")) {
+    for (const PortView& port : listed) {
+      if (port.name == counted.at("name").get<std::string>())
+        counted.at("ports")
+            .at(port.number - abi::kFirstPort)
+            .at("counters")
+            .get_to(ports.emplace_back(port).counters);
+    }
+  }
+  return ports;
+}
+
+}  // namespace
+
+const std::vector<PortView>& DaemonReader::ports(surroundings::Need need) {
+  if (unanswered_ && !has_hung_up_or_answered(*unanswered_)) return ports_;
+  unanswered_.reset();
+
+  std::optional<os::ControlClient> daemon;
+  try {
+    daemon.emplace(socket_);
+    setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+    const std::vector<PortView> listed = list_ports(*daemon);
+    if (need == surroundings::Need::kContents || !std::ranges::equal(listed, ports_, is_same_port))
+      ports_ = with_counters(listed, counters_report(*daemon));
+  } catch (const os::DaemonGone&) {
+    // A timeout looks the same. If the daemon has really gone, the next call cannot connect.
+    unanswered_ = std::move(daemon);
+  } catch (const abi::Refusal&) {
+    ports_.clear();
+  }
+  return ports_;
+}
+
+}  // namespace rocemu::sysfs

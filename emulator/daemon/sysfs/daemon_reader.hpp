@@ -1,0 +1,44 @@
+// Asks a daemon for what sysfs shows of its devices.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emulator/os/control_client.hpp"
+#include "emulator/abi/sysfs_protocol.hpp"
+
+namespace rocemu::sysfs {
+
+using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+
+/// One port, with the name and the GUID of its device.
+struct PortView {
+  std::string name;
+  std::uint64_t guid = 0;
+  std::uint32_t number = 0;
+  std::string interface;
+  bool is_up = false;
+  std::vector<abi::Gid> gids;
+  std::vector<std::uint16_t> pkeys;
+  Counters counters;
+
+  bool operator==(const PortView&) const = default;
+};
+
+class DaemonReader {
+ public:
+  explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
+
+  /// A daemon that is gone has no devices. One that does not answer has those that it had before.
+  const std::vector<PortView>& ports(surroundings::Need need);
+
+ private:
+  std::string socket_;
+  /// A connection that ran out of time. Until it stirs, the daemon is not waited for again.
+  std::optional<os::ControlClient> unanswered_;
+  std::vector<PortView> ports_;
+};
+
+}  // namespace rocemu::sysfs

@@ -1,2 +1,0 @@
-memory_lib = static_library('memory', ['address_space.cpp', 'key_changes.cpp', 'key_table.cpp', 'protection_domain.cpp'], dependencies: wire_dep)
-memory_dep = declare_dependency(link_with: memory_lib, dependencies: wire_dep)

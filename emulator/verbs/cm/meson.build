@@ -1,7 +1,0 @@
-cm_file_sources = files(
-  'channels.cpp',
-  'commands.cpp',
-  'descriptor_hooks.cpp',
-  'kernel_forms.cpp',
-  'session.cpp',
-)

@@ -1,8 +1,0 @@
-surroundings_sources = files(
-  'interface_list.cpp',
-  'lookup_hooks.cpp',
-  'open_hooks.cpp',
-  'redirection.cpp',
-  'rereading.cpp',
-  'tree_location.cpp',
-)

@@ -1,0 +1,48 @@
+// Eight pages of a test's own.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <span>
+#include <string>
+
+#include "tests/support/test.hpp"
+#include "tests/client/verbs/mappings.hpp"
+
+namespace rocemu::test {
+
+class Pages {
+ public:
+  static constexpr std::size_t kSize = 32768;
+
+  explicit Pages(int protection, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1)
+      : start_{mmap(nullptr, kSize, protection, flags, file, 0)} {
+    REQUIRE(start_ != MAP_FAILED);
+  }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages() { munmap(start_, kSize); }
+
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(start_), kSize}; }
+
+ private:
+  void* start_;
+};
+
+inline std::uint64_t start_of(std::span<const std::byte> bytes) {
+  return reinterpret_cast<std::uintptr_t>(bytes.data());
+}
+
+/// For each 4 KiB, '1' if --map-private has moved it, and '0' if not.
+inline std::string moved_among(std::span<const std::byte> bytes) {
+  std::string marks(bytes.size() / 4096, '0');
+  for (const auto& [start, size] : mappings_named("rocemu-pages")) {
+    for (std::size_t page = 0; page < marks.size(); ++page) {
+      if (const std::byte* address = &bytes[page * 4096]; start <= address && address < start + size)
+        marks[page] = '1';
+    }
+  }
+  return marks;
+}
+
+}  // namespace rocemu::test

@@ -1,0 +1,85 @@
+// Conveniences for programs on plain librdmacm.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <optional>
+#include <string>
+
+#include "tools/common/plain_verbs.hpp"
+
+namespace rocemu::clients {
+
+/// An IPv4 or IPv6 address with a port.
+class Address {
+ public:
+  /// The host is numeric. Throws `UsageError`.
+  Address(std::string host, std::uint16_t port);
+
+  Address with_port(std::uint16_t port) const { return {host_, port}; }
+  bool is_ipv6() const { return storage_.ss_family == AF_INET6; }
+  /// 4 or 16 bytes, in network order.
+  std::span<const std::byte> ip() const;
+  std::string name() const;
+  sockaddr* raw() { return reinterpret_cast<sockaddr*>(&storage_); }
+
+ private:
+  std::string host_;
+  std::uint16_t port_;
+  sockaddr_storage storage_{};
+};
+
+struct DestroyCm {
+  void operator()(rdma_event_channel* channel) const { rdma_destroy_event_channel(channel); }
+  /// Also disconnects, and destroys the id's QP.
+  void operator()(rdma_cm_id* id) const;
+};
+using CmId = std::unique_ptr<rdma_cm_id, DestroyCm>;
+
+/// A copy of an event that has been acknowledged, so that its id can be destroyed at any time.
+struct CmEvent {
+  rdma_cm_event_type type{};
+  int status = 0;
+  rdma_cm_id* id = nullptr;
+  /// Owns `id` if the event is a connect request.
+  CmId request;
+  /// Padded with zeros, since the sender's length does not travel.
+  std::vector<std::byte> private_data;
+  std::uint8_t responder_resources = 0;
+  std::uint8_t initiator_depth = 0;
+
+  bool found_no_listener() const;
+  /// What went wrong, in words.
+  std::string failure() const;
+};
+
+class CmChannel {
+ public:
+  CmChannel();
+
+  /// Both throw `UsageError` for an address that cannot be used.
+  CmId listen(Address local);
+  /// Starts to resolve the address. An event follows.
+  CmId resolve(std::optional<Address> local, Address remote);
+
+  /// Does not block.
+  std::optional<CmEvent> next_event();
+  int descriptor() const { return channel_->fd; }
+
+ private:
+  CmId create_id();
+
+  std::unique_ptr<rdma_event_channel, DestroyCm> channel_;
+};
+
+/// For a call of librdmacm, which returns -1 and sets errno.
+inline void check_cm(int result, const char* call) {
+  if (result != 0) throw std::system_error{errno, std::generic_category(), call};
+}
+
+void resolve_route(rdma_cm_id* id);
+/// These ask for as many reads, atomics and retries as there can be.
+void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data);
+void accept_connection(const CmEvent& request, std::span<const std::byte> private_data);
+
+}  // namespace rocemu::clients

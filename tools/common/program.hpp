@@ -1,0 +1,43 @@
+// What the test clients have in common as commands: arguments, help, the report and the exit status.
+#pragma once
+
+#include <span>
+#include <variant>
+
+#include "tools/common/options.hpp"
+
+namespace rocemu::clients {
+
+struct OptionHelp {
+  const char* name;
+  /// Null for a switch.
+  const char* value;
+  const char* meaning;
+};
+
+struct Program {
+  const char* name;
+  /// The help before the table of options, and after it.
+  const char* synopsis;
+  const char* example;
+  /// The names under which arguments that are not options are stored, in order.
+  std::span<const char* const> operands;
+  std::span<const OptionHelp> options;
+  void (*run)(const Options&);
+};
+
+/// Returns the exit status: 2 after a `UsageError`, 1 after another exception, and else 0.
+int run_program(const Program& program, int argc, char** argv);
+
+struct Figure {
+  /// A slash nests it in the JSON.
+  std::string name;
+  std::variant<std::uint64_t, double> value;
+};
+using Report = std::vector<Figure>;
+
+void print_report(const Report& report, const Options& options);
+/// One line on standard error. Control characters are replaced, since the text may be a peer's.
+void say(std::string text);
+
+}  // namespace rocemu::clients

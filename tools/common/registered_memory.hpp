@@ -1,0 +1,32 @@
+// A buffer of zeros, together with its memory region.
+#pragma once
+
+#include "tools/common/plain_verbs.hpp"
+
+namespace rocemu::clients {
+
+class RegisteredMemory {
+ public:
+  RegisteredMemory(ibv_pd* domain, std::size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE)
+      : bytes_(size), region_{register_memory(domain, bytes_, access)} {}
+
+  std::span<std::byte> bytes() { return bytes_; }
+  /// One of the equal parts that the buffer is divided into.
+  std::span<std::byte> slot(std::size_t index, std::size_t size) {
+    return bytes().subspan(index * size, size);
+  }
+
+  ibv_sge segment(std::span<const std::byte> part) const {
+    return {reinterpret_cast<std::uintptr_t>(part.data()), static_cast<std::uint32_t>(part.size()),
+            region_->lkey};
+  }
+  std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(bytes_.data()); }
+  ibv_mr* region() const { return region_.get(); }
+  std::uint32_t rkey() const { return region_->rkey; }
+
+ private:
+  std::vector<std::byte> bytes_;
+  Owned<ibv_mr> region_;
+};
+
+}  // namespace rocemu::clients

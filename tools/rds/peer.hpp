@@ -1,0 +1,69 @@
+// One RDS node. It listens and connects, and keeps one connection to its peer until the exchange is over.
+#pragma once
+
+#include <random>
+
+#include "tools/common/program.hpp"
+#include "tools/rds/exchange.hpp"
+#include "tools/rds/link.hpp"
+
+namespace rocemu::clients::rds {
+
+struct PeerSettings {
+  /// Both have RDS's rdma_cm port.
+  Address local;
+  Address remote;
+  Ports ports;
+  std::chrono::seconds patience;
+};
+
+class Peer {
+ public:
+  Peer(PeerSettings settings, Exchange exchange);
+
+  /// Returns once both streams have arrived, and throws if they cannot.
+  void run();
+  Report report() const;
+
+ private:
+  enum class State { kDown, kConnecting, kUp };
+
+  void handle(CmEvent event);
+  void handle_request(CmEvent request);
+  void handle_established(const CmEvent& event);
+  void handle_async_events();
+  void connect_if_due();
+  void drop(const std::string& cause);
+
+  bool receive_batch();
+  void transmit();
+
+  /// Everything has been received, and everything sent has been acknowledged.
+  bool is_complete() const;
+  bool may_leave() const;
+  std::string describe_stall() const;
+  void sleep(Clock::time_point deadline) const;
+
+  PeerSettings settings_;
+  Exchange exchange_;
+  Sequencer sequencer_;
+  CmChannel channel_;
+  CmId listener_;
+
+  State state_ = State::kDown;
+  /// Our own attempt, until it has a route and becomes the link.
+  CmId resolving_;
+  std::optional<Link> link_;
+  bool is_initiator_ = false;
+  Clock::time_point next_attempt_;
+  std::chrono::microseconds backoff_{};
+  std::minstd_rand random_{std::random_device{}()};
+  std::string last_failure_ = "the peer does not answer";
+  bool is_peer_gone_ = false;
+  std::uint64_t delivered_ack_ = 0;
+
+  std::uint64_t connections_ = 0;
+  std::uint64_t races_ = 0;
+};
+
+}  // namespace rocemu::clients::rds

@@ -1,0 +1,130 @@
+#include "tools/rocemu/admin_options.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/algorithm/string.hpp>
+
+#include "emulator/fabric/quantities.hpp"
+#include "emulator/fabric/rule.hpp"
+#include "emulator/os/control_client.hpp"
+
+namespace rocemu::command {
+namespace {
+
+std::uint32_t parse_qpn(const std::string& text) {
+  const std::optional<std::uint32_t> qpn = parse_number<std::uint32_t>(text);
+  if (!qpn || *qpn == 0 || *qpn > wire::kMask24)
+    throw std::invalid_argument{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
+  return *qpn;
+}
+
+std::optional<unsigned> count_from(const Settings& settings) {
+  const Setting* count = settings.find("count");
+  return count != nullptr
+             ? std::optional{count->number("a number from 1", [](unsigned given) { return given > 0; })}
+             : std::nullopt;
+}
+
+}  // namespace
+
+Selection Selection::from(const Settings& settings, Operands operands) {
+  Selection selection{.socket = settings.text("socket").value_or(os::socket_path_from_environment()),
+                      .json = settings.has("json"),
+                      .device = settings.text("device").value_or("")};
+  if (const std::optional<std::string> qpn = settings.text("qp")) selection.qpn = parse_qpn(*qpn);
+  for (const std::string& word : operands) {
+    const bool is_number = std::isdigit(static_cast<unsigned char>(word[0])) != 0;
+    if (is_number ? selection.qpn != 0 : !selection.device.empty())
+      throw std::invalid_argument{
+          fmt::format("unexpected '{}': it takes one device and one QP at most", word)};
+    if (is_number) selection.qpn = parse_qpn(word);
+    if (!is_number) selection.device = word;
+  }
+  return selection;
+}
+
+ShowCounters ShowCounters::from(const Settings& settings, Operands operands) {
+  ShowCounters show{Selection::from(settings, operands)};
+  show.has_qps = settings.has("qps") || show.qpn != 0;
+  show.is_prometheus = settings.has("prometheus");
+  if (show.is_prometheus && show.json) throw std::invalid_argument{"--prometheus cannot go with --json"};
+  return show;
+}
+
+Top Top::from(const Settings& settings, Operands operands) {
+  Top top{Selection::from(settings, operands)};
+  top.count = count_from(settings);
+  if (const Setting* interval = settings.find("interval")) {
+    top.interval = faults::parse_duration(interval->value)
+                       .value_or(faults::parse_duration(interval->value + 's').value_or(Time{}));
+    if (top.interval < std::chrono::milliseconds{10})
+      interval->must_be("a time from 10ms, such as 500ms or 2s");
+  }
+  return top;
+}
+
+Trace Trace::from(const Settings& settings, Operands operands) {
+  using Kinds = abi::Flags<abi::TraceKind>;
+  constexpr const auto& kNames = abi::kTraceKindNames;
+  Trace trace{Selection::from(settings, operands)};
+  trace.count = count_from(settings);
+  for (const Setting& setting : settings.all("kind")) {
+    std::vector<std::string> names;
+    for (const std::string& name : boost::split(names, setting.value, [](char c) { return c == ','; })) {
+      const auto* known = std::ranges::find(kNames, name);
+      if (known == kNames.end())
+        setting.complain(fmt::format("has '{}', which is none of {}", name, fmt::join(kNames, ", ")));
+      trace.kinds = trace.kinds | Kinds::from_bits(1U << static_cast<unsigned>(known - kNames.begin()));
+    }
+  }
+  if (trace.kinds.empty()) trace.kinds = Kinds::from_bits((1U << kNames.size()) - 1);
+  return trace;
+}
+
+Fault fault_from(const Settings& settings, Operands operands) {
+  const std::string verb = operands.empty() ? "" : operands.front();
+  const Operands words = operands.subspan(operands.empty() ? 0 : 1);
+  Selection daemon = Selection::from(settings, {});
+  if (verb == "add" && !words.empty()) {
+    for (const std::string& rule : words) faults::Rule::parse(rule);
+    return AddRules{daemon, {words.begin(), words.end()}};
+  }
+  if (verb == "partition" && words.size() == 2)
+    return AddRules{daemon, {fmt::format("drop,device={},peer={}", words[0], words[1])}};
+  if (verb == "list" && words.empty()) return ListRules{daemon};
+  if (verb == "clear" && words.size() <= 1) {
+    const std::uint32_t id = words.empty() ? 0 : parse_number<std::uint32_t>(words[0]).value_or(0);
+    if (!words.empty() && id == 0)
+      throw std::invalid_argument{
+          fmt::format("'{}' is no rule's number; `rocemu fault list` shows them", words[0])};
+    return ClearRules{daemon, id};
+  }
+  if (!words.empty()) daemon.device = words[0];
+  if (verb == "remove-device" && words.size() == 1) return RemoveDevice{daemon};
+  if ((verb == "kill-qp" || verb == "cq-error") && words.size() == 2) {
+    daemon.qpn = parse_qpn(words[1]);
+    return verb == "kill-qp" ? Fault{KillQp{daemon}} : BreakCq{daemon};
+  }
+  throw std::invalid_argument{
+      "the fault must be `add RULE...`, `list`, `clear [NUMBER]`, `partition DEVICE DEVICE`, `kill-qp DEVICE "
+      "QPN`, "
+      "`cq-error DEVICE QPN` or `remove-device DEVICE`"};
+}
+
+SetLink SetLink::from(const Settings& settings, Operands operands) {
+  const std::optional<std::uint32_t> port =
+      operands.size() == 3 ? parse_number<std::uint32_t>(operands[2]) : abi::kFirstPort;
+  if (operands.size() < 2 || operands.size() > 3 || (operands[0] != "up" && operands[0] != "down") || !port)
+    throw std::invalid_argument{"it takes `down` or `up`, a device, and optionally the number of a port"};
+  SetLink link{Selection::from(settings, {}), *port, operands[0] == "up"};
+  link.device = operands[1];
+  return link;
+}
+
+SwitchCapture SwitchCapture::from(const Settings& settings, Operands operands) {
+  if (operands.size() == 2 && operands[0] == "start") return {Selection::from(settings, {}), operands[1]};
+  if (operands.size() == 1 && operands[0] == "stop") return {Selection::from(settings, {})};
+  throw std::invalid_argument{"it takes `start FILE` or `stop`"};
+}
+
+}  // namespace rocemu::command

@@ -1,0 +1,106 @@
+// The commands that look at a running daemon, or steer it.
+#pragma once
+
+#include <variant>
+
+#include "emulator/abi/admin.hpp"
+#include "tools/rocemu/settings.hpp"
+#include "wire/time.hpp"
+
+namespace rocemu::command {
+
+using Operands = std::span<const std::string>;
+
+inline constexpr OptionSpec kDeviceFilter{"device", "NAME", "only this device; the same as the operand"};
+inline constexpr OptionSpec kQpFilter{"qp", "NUMBER",
+                                      "only the QP with this number; the same as the operand"};
+inline constexpr std::array kSelectionOptions{kDeviceFilter, kQpFilter};
+inline constexpr std::array kCountersOptions{
+    kDeviceFilter,
+    kQpFilter,
+    OptionSpec{"qps", nullptr, "add those of each QP that has had traffic"},
+    OptionSpec{"prometheus", nullptr, "print Prometheus text"},
+};
+inline constexpr std::array kTopOptions{
+    OptionSpec{"interval", "TIME", "between two readings (default: 1s)"},
+    OptionSpec{"count", "N", "stop after this many"},
+};
+inline constexpr std::array kTraceOptions{
+    kDeviceFilter,
+    kQpFilter,
+    OptionSpec{"kind", "LIST",
+               "some of work, packet, completion, state, event, cm and failure, joined by commas", true},
+    OptionSpec{"count", "N", "stop after this many records"},
+};
+
+// Each `from` throws with one line that says what is wrong.
+
+/// Which daemon, and which of its QPs.
+struct Selection {
+  /// The operands may be a device, a QP's number, or both.
+  static Selection from(const Settings& settings, Operands operands);
+
+  std::string socket;
+  bool json = false;
+  /// Empty, or zero, for all of them.
+  std::string device{};
+  std::uint32_t qpn = 0;
+};
+
+struct ShowStatus : Selection {};
+struct ShowQps : Selection {};
+struct ShowWhy : Selection {};
+struct ListRules : Selection {};
+
+struct ShowCounters : Selection {
+  static ShowCounters from(const Settings& settings, Operands operands);
+
+  bool has_qps = false;
+  bool is_prometheus = false;
+};
+
+struct Top : Selection {
+  static Top from(const Settings& settings, Operands operands);
+
+  Time interval = std::chrono::seconds{1};
+  std::optional<unsigned> count{};
+};
+
+struct Trace : Selection {
+  static Trace from(const Settings& settings, Operands operands);
+
+  abi::Flags<abi::TraceKind> kinds{};
+  std::optional<unsigned> count{};
+};
+
+struct AddRules : Selection {
+  std::vector<std::string> rules;
+};
+
+struct ClearRules : Selection {
+  /// Zero for all of them.
+  std::uint32_t id = 0;
+};
+
+struct KillQp : Selection {};
+struct BreakCq : Selection {};
+struct RemoveDevice : Selection {};
+
+using Fault = std::variant<AddRules, ListRules, ClearRules, KillQp, BreakCq, RemoveDevice>;
+Fault fault_from(const Settings& settings, Operands operands);
+
+struct SetLink : Selection {
+  static SetLink from(const Settings& settings, Operands operands);
+
+  std::uint32_t port = abi::kFirstPort;
+  bool is_up = false;
+};
+
+struct SwitchCapture : Selection {
+  static SwitchCapture from(const Settings& settings, Operands operands);
+
+  /// Nothing stops it.
+  std::optional<std::string> file{};
+};
+
+}  // namespace rocemu::command

@@ -1,0 +1,53 @@
+// The command line, parsed and checked.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tools/rocemu/capture_options.hpp"
+#include "tools/rocemu/admin_options.hpp"
+
+namespace rocemu::command {
+
+/// Help, or the version.
+struct Print {
+  std::string text;
+};
+
+struct Daemon {
+  std::string socket;
+  std::optional<gid_t> group;
+  std::optional<std::string> log_level;
+  DeviceOptions device_options;
+  /// A socket to the process that started this daemon. It gets one message once the daemon is ready,
+  /// and the daemon stops when it is closed.
+  std::optional<int> lifeline;
+};
+
+struct Run {
+  /// A running daemon. Without one, a private daemon gets the device options.
+  std::optional<std::string> socket;
+  std::optional<std::string> log_level;
+  DeviceOptions device_options;
+  std::vector<std::string> command;
+  /// It does not say why the command's QPs fail.
+  bool is_quiet = false;
+};
+
+/// `run`, with the demonstration program as the command.
+struct Demo {
+  Run run;
+  bool json = false;
+};
+
+using Command = std::variant<Print, Daemon, Run, Demo, ShowStatus, ShowCounters, ShowQps, ShowWhy, Top, Trace,
+                             Fault, SetLink, SwitchCapture, Inspect, Replay>;
+
+/// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
+Command parse_command_line(std::span<const std::string> arguments);
+
+}  // namespace rocemu::command

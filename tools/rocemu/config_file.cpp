@@ -1,0 +1,96 @@
+// Reading a config file, however an editor has saved it.
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <boost/algorithm/string.hpp>
+#include <boost/locale/encoding_utf.hpp>
+
+#include "emulator/os/unique_fd.hpp"
+#include "tools/rocemu/settings.hpp"
+
+namespace rocemu::command {
+namespace {
+
+constexpr std::size_t kLargestFile = 1 << 20;
+
+std::string read_bytes(const std::string& path) {
+  const std::string failure = "cannot read the config file " + path;
+  const os::UniqueFd file{os::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), failure.c_str())};
+  std::string bytes;
+  std::array<char, 4096> block{};
+  while (const ssize_t size = os::checked(read(file.get(), block.data(), block.size()), failure.c_str())) {
+    bytes.append(block.data(), static_cast<std::size_t>(size));
+    if (bytes.size() > kLargestFile) throw std::invalid_argument{path + " is too large to be a config file"};
+  }
+  return bytes;
+}
+
+/// Notepad and PowerShell write UTF-16, or UTF-8 behind a byte order mark.
+std::string to_utf8(std::string bytes) {
+  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
+  if (is_big_endian || bytes.starts_with("\xFF\xFE")) {
+    std::u16string units;
+    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+      const auto byte = [&](bool is_second) {
+        return static_cast<unsigned char>(bytes[at + (is_second ? 1 : 0)]);
+      };
+      units += static_cast<char16_t>(byte(!is_big_endian) << 8U | byte(is_big_endian));
+    }
+    bytes = boost::locale::conv::utf_to_utf<char>(units);
+  }
+  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+}
+
+std::vector<std::string> lines_of(std::string text) {
+  boost::replace_all(text, "\r\n", "\n");
+  boost::replace_all(text, "\xC2\xA0", " ");  // What a web page leaves in pasted text.
+  std::vector<std::string> lines;
+  return boost::split(lines, text, [](char c) { return c == '\r' || c == '\n'; });
+}
+
+/// Quotes keep spaces and '#'. Otherwise a '#' after a space starts a comment.
+std::string value_in(std::string text, const std::string& origin) {
+  const std::size_t start = std::min(text.find_first_not_of(" \t"), text.size());
+  if (start == text.size() || (text[start] != '"' && text[start] != '\''))
+    return boost::trim_copy(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+
+  const std::size_t end = text.find(text[start], start + 1);
+  const std::string rest = end != std::string::npos ? boost::trim_copy(text.substr(end + 1)) : "";
+  if (end == std::string::npos || (!rest.empty() && !rest.starts_with('#')))
+    throw std::invalid_argument{origin + "quotes must enclose the whole value"};
+  return text.substr(start + 1, end - start - 1);
+}
+
+}  // namespace
+
+Settings read_config_file(const std::string& path, std::span<const OptionSpec> known) {
+  const std::string text = to_utf8(read_bytes(path));
+  if (text.find('\0') != std::string::npos)
+    throw std::invalid_argument{path + " is not text: save it as UTF-8"};
+
+  Settings settings;
+  unsigned number = 0;
+  for (const std::string& whole_line : lines_of(text)) {
+    const std::string origin = fmt::format("{}:{}: ", path, ++number);
+    const std::string line = boost::trim_copy(whole_line);
+    if (line.empty() || line.starts_with('#')) continue;
+    const std::size_t equals = line.find('=');
+    if (equals == std::string::npos)
+      throw std::invalid_argument{fmt::format("{}'{}' is not of the form NAME = VALUE", origin, line)};
+
+    const std::string name = boost::trim_copy(line.substr(0, equals));
+    const auto spec = std::ranges::find(known, name, &OptionSpec::name);
+    if (spec == known.end()) {
+      std::string names;
+      for (const OptionSpec& each : known) names += fmt::format("{}{}", names.empty() ? "" : ", ", each.name);
+      throw std::invalid_argument{
+          fmt::format("{}there is no setting '{}': use one of {}", origin, name, names)};
+    }
+    const Setting setting{.name = name, .value = value_in(line.substr(equals + 1), origin), .origin = origin};
+    if (!spec->may_repeat && settings.find(name) != nullptr) setting.complain("is given twice: keep one");
+    settings.add(setting);
+  }
+  return settings;
+}
+
+}  // namespace rocemu::command

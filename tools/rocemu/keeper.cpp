@@ -1,0 +1,169 @@
+#include "tools/rocemu/keeper.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/log.hpp"
+#include "emulator/abi/sysfs_protocol.hpp"
+#include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/installation.hpp"
+#include "tools/rocemu/private_daemon.hpp"
+#include "tools/rocemu/processes.hpp"
+#include "tools/rocemu/why.hpp"
+#include "emulator/daemon/sysfs/server.hpp"
+
+namespace rocemu::command {
+namespace {
+
+/// The client library, under a name that LD_PRELOAD can hold.
+class PreloadName {
+ public:
+  PreloadName() : name_{verbs_library()} {
+    // The loader splits the list at these, and has no way to escape them.
+    if (name_.find_first_of(" :") == std::string::npos) return;
+    file_ = os::UniqueFd{
+        os::checked(open(name_.c_str(), O_RDONLY | O_CLOEXEC), "cannot open the client library")};
+    name_ = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
+  }
+
+  const std::string& get() const { return name_; }
+
+ private:
+  std::string name_;
+  os::UniqueFd file_;
+};
+
+/// Both lists are separated by colons, and in both what the user has set should win.
+void add_to_list(const char* variable, const std::string& item, bool at_front) {
+  const char* old = std::getenv(variable);
+  std::string list = item;
+  if (old != nullptr && *old != '\0') list = at_front ? item + ':' + old : old + (':' + item);
+  setenv(variable, list.c_str(), 1);
+}
+
+pid_t start_command(const Run& run, const std::string& socket, const sysfs::Server& sysfs,
+                    const PreloadName& library, const sigset_t& mask) {
+  const pid_t keeper = getpid();
+  return start_child([&] {
+    // For when the keeper is killed together with `run`.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != keeper) return kExitRunFailed;
+    setenv(os::kSocketVariable, socket.c_str(), 1);
+    setenv(surroundings::kTreeSocketVariable, sysfs.socket().c_str(), 1);
+    add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
+    // A program built with AddressSanitizer otherwise refuses to start under any preload.
+    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);
+    pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+    return replace_process(run.command);
+  });
+}
+
+/// The next signal from `run`, if one waits. The death of `run` reads as SIGKILL.
+std::optional<RelayedSignal> next_relayed(const os::UniqueFd& relay, int flags = 0) {
+  RelayedSignal signal;
+  const ssize_t size = recv(relay.get(), &signal, sizeof signal, MSG_DONTWAIT | flags);
+  if (size < 0 && errno == EAGAIN) return std::nullopt;
+  return size == sizeof signal ? signal : RelayedSignal{.number = SIGKILL};
+}
+
+void pass_on(const RelayedSignal& signal, pid_t command) {
+  if (signal.from_terminal == 0) {
+    kill(command, signal.number);
+  } else if (getpgid(command) == command) {
+    // Like `timeout`, it has made a group of its own, which the terminal knows nothing of.
+    kill(-command, signal.number);
+  }
+}
+
+/// Reaps what has exited, and returns the command's status if it is among them.
+std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
+  int status = 0;
+  for (pid_t child = waitpid(-1, &status, WNOHANG); child > 0; child = waitpid(-1, &status, WNOHANG)) {
+    if (child == command) return shell_status(status);
+    if (daemon && child == daemon->pid()) daemon->report_exit(status);
+  }
+  return std::nullopt;
+}
+
+int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
+              const SignalQueue& signals, std::optional<FailureNotices>& notices, sysfs::Server& sysfs) {
+  while (true) {
+    std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
+                                   {.fd = signals.descriptor().get(), .events = POLLIN},
+                                   {.fd = notices ? notices->descriptor().get() : -1, .events = POLLIN},
+                                   {.fd = sysfs.unserved_sockets()[0], .events = POLLIN},
+                                   {.fd = sysfs.unserved_sockets()[1], .events = POLLIN}}};
+    poll(watched.data(), watched.size(), -1);
+    sysfs.answer_waiting();
+    if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
+      pass_on(*signal, command);
+      if (signal->number == SIGKILL) return kExitRunFailed;
+    }
+    if (watched[1].revents != 0) signals.take();
+    const std::optional<int> status = reap(command, daemon);
+    if (notices) notices->tell();
+    if (status) return *status;
+  }
+}
+
+/// The daemon makes a report only after it has examined the programs that have gone. So once one has come, so
+/// have the notices of their stalls.
+void await_last_notices(const std::string& socket) try {
+  constexpr timeval kPatience{.tv_sec = 1};
+  os::ControlClient daemon{socket};
+  setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  os::UniqueFd report;
+  daemon.call(abi::Report{.subject = abi::Report::Subject::kRules}, {}, {&report, 1});
+} catch (const std::exception& error) {
+  os::log(os::LogLevel::kDebug, fmt::format("the last notices may be missing: {}", error.what()));
+}
+
+int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+  const PreloadName library;
+  std::optional<PrivateDaemon> daemon;
+  std::string socket;
+  bool is_ready = true;
+  if (run.socket) {
+    os::ControlClient{*run.socket}.call(abi::ListPorts{});  // Fails here, once, if there is no daemon.
+    socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket
+                                                         : std::filesystem::absolute(*run.socket).string();
+    const os::SocketAddress still_fits{socket};
+  } else {
+    is_ready = daemon.emplace(run.device_options, relay).wait_until_ready();
+    socket = daemon->socket();
+  }
+  // The signal stays on the socket, where it also cuts short the wait for the daemon to stop.
+  if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
+  if (!is_ready) return kExitRunFailed;
+
+  std::optional<FailureNotices> notices;
+  if (!run.is_quiet) notices.emplace(socket);
+  sysfs::Server sysfs{socket};
+  const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
+  // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
+  setpgid(0, 0);
+  sysfs.start();
+  const int status = supervise(command, daemon, relay, signals, notices, sysfs);
+  if (notices) {
+    await_last_notices(socket);
+    notices->tell();
+  }
+  return status;
+}
+
+}  // namespace
+
+int keep(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
+  const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};
+  const int status = run_command(run, relay, signals);
+  end_descendants();
+  return status;
+}
+
+}  // namespace rocemu::command

@@ -1,0 +1,54 @@
+// Sends one captured flow's requests to a live QP, as the analysis reaches them.
+#pragma once
+
+#include "tools/rocemu/tap_client.hpp"
+#include "emulator/capture/report/report.hpp"
+
+namespace rocemu::command {
+
+/// It is no requester: it sends what the capture has, retransmissions included, and nothing else. But at any
+/// speed, a request that came after an answer in the capture waits for the live QP to have got as far. That
+/// keeps the captured requester's window and its limit on reads.
+class LiveSender final : public analysis::Observer {
+ public:
+  /// If `captured_qp` is set, only requests to that QP are chosen.
+  LiveSender(const LiveTarget& target, std::optional<wire::Qpn> captured_qp);
+
+  bool needs_payload() const override { return true; }
+  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+                 const analysis::Marks& marks) override;
+  void on_response(const analysis::ResponseEvent& response) override;
+  /// Waits for the last answers. Throws if the capture had nothing to send.
+  report::LiveOutcome finish();
+
+ private:
+  using Clock = TapClient::Clock;
+
+  bool is_first_to_send(const analysis::Flow& flow, const analysis::Sighting& packet) const;
+  void send(const analysis::Sighting& packet, analysis::Position position);
+  void await_answers_before(analysis::Position end);
+  /// False if the deadline came first.
+  bool take_answer(Clock::time_point deadline);
+
+  const LiveTarget& target_;
+  std::optional<wire::Qpn> captured_qp_;
+  TapClient tap_;
+  replay::Rewriter rewriter_;
+  report::LiveOutcome outcome_;
+
+  Clock::time_point start_;
+  Time captured_start_{};
+  // Positions are those of the captured flow.
+  analysis::Position first_ = 0;
+  wire::Psn first_live_psn_;
+  /// One past the last request that the QP must answer.
+  analysis::Position asked_ = 0;
+  /// One past what the captured QP and the live QP have answered.
+  analysis::Position due_ = 0;
+  analysis::Position answered_ = 0;
+  /// The QP has let a wait run out, and has not got further since.
+  bool is_stalled_ = false;
+  std::optional<wire::TransportHeaders> last_nak_;
+};
+
+}  // namespace rocemu::command

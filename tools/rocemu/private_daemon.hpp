@@ -1,0 +1,39 @@
+// The daemon that `rocemu run` starts for its command alone.
+#pragma once
+
+#include "emulator/os/unique_fd.hpp"
+#include "tools/rocemu/command_line.hpp"
+
+namespace rocemu::command {
+
+/// It has its own session, so no terminal signal reaches it. Its socket has an abstract name, and it
+/// stops when its lifeline closes, so nothing of it remains however its starter ends.
+class PrivateDaemon {
+ public:
+  /// A capture can keep the daemon from starting or stopping. No wait for either outlasts a message on
+  /// `interruptions` by more than a moment.
+  PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions);
+  PrivateDaemon(const PrivateDaemon&) = delete;
+  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
+  /// Waits until the daemon has stopped, and so until its capture is whole.
+  ~PrivateDaemon();
+
+  /// False if the wait was interrupted, or if the daemon ended instead; it has then said why.
+  bool wait_until_ready();
+
+  const std::string& socket() const { return socket_; }
+  pid_t pid() const { return pid_; }
+  /// For whoever has reaped the daemon before its time.
+  void report_exit(int wait_status);
+
+ private:
+  /// For poll events on the lifeline. False if the wait was interrupted.
+  bool await_lifeline(short events) const;
+
+  const os::UniqueFd& interruptions_;
+  std::string socket_;
+  os::UniqueFd lifeline_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace rocemu::command

@@ -1,0 +1,55 @@
+// `rocemu qp`.
+#include <fmt/format.h>
+
+#include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/remote_daemon.hpp"
+
+namespace rocemu::command {
+namespace {
+
+std::string field_text(std::string_view name, const Json& value) {
+  if (value.is_null()) return "none";
+  if (value.is_array())
+    return value.empty() ? "none" : fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), " "));
+  if (name.ends_with("psn") || name == "dest_qp_num") return in_hex(value);
+  if (name.ends_with("key") || name == "flow_label") return fmt::format("{:#x}", value.get<unsigned>());
+  return value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : text_of(value);
+}
+
+std::string context_text(Json qp) {
+  std::string text = fmt::format("{} QP {}, of process {}\n", text_of(qp.at("device")), in_hex(qp.at("qpn")),
+                                 text_of(qp.at("pid")));
+  for (const char* shown : {"device", "qpn", "pid"}) qp.erase(shown);
+  for (const auto& [name, value] : qp.items()) {
+    if (!value.is_object()) {
+      text += fmt::format("  {:<30}{}\n", name, field_text(name, value));
+      continue;
+    }
+    text += fmt::format("  {}\n", name);
+    for (const auto& [inner_name, inner] : value.items())
+      text += fmt::format("    {:<28}{}\n", inner_name, field_text(inner_name, inner));
+  }
+  return text;
+}
+
+}  // namespace
+
+int execute(const ShowQps& show) {
+  const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kQps);
+  const Json& qps = report.at("qps");
+  if (qps.empty() && show.qpn != 0)
+    throw std::invalid_argument{fmt::format(
+        "there is no QP {:#08x}; `rocemu status` lists them, and `rocemu why` knows those that have failed",
+        show.qpn)};
+  if (show.json) {
+    print_json(report);
+    return 0;
+  }
+  std::vector<std::string> texts;
+  std::ranges::transform(qps, std::back_inserter(texts), context_text);
+  print(qps.empty() ? "no QPs\n" : fmt::format("{}", fmt::join(texts, "\n")));
+  warn_of_unlisted_qps(report);
+  return 0;
+}
+
+}  // namespace rocemu::command

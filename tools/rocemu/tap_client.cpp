@@ -1,0 +1,61 @@
+#include "tools/rocemu/tap_client.hpp"
+
+#include <poll.h>
+
+#include <thread>
+
+namespace rocemu::command {
+namespace {
+
+constexpr std::chrono::milliseconds kNeighbourPollInterval{2};
+
+}  // namespace
+
+TapClient::TapClient(const LiveTarget& target)
+    : control_{target.socket ? *target.socket : start_daemon(target.device_options)} {
+  const abi::OpenTap request{.source = target.source.gid, .destination = target.destination.gid};
+  while (!socket_) {
+    try {
+      description_ = control_.call(request, {}, {&socket_, 1});
+    } catch (const abi::Refusal& refusal) {
+      // The daemon gives up on a neighbour by itself.
+      if (refusal.error() != EINPROGRESS) throw;
+      std::this_thread::sleep_for(kNeighbourPollInterval);
+    }
+  }
+}
+
+std::string TapClient::start_daemon(const DeviceOptions& options) {
+  if (!daemon_.emplace(options, no_interruptions_).wait_until_ready())
+    throw std::runtime_error{"nothing was sent, as no daemon could start"};
+  return daemon_->socket();
+}
+
+void TapClient::send(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload) {
+  const wire::Route plain{.source = source(),
+                          .destination = source(),
+                          .traffic_class = route.traffic_class,
+                          .source_port = route.source_port};
+  if (!os::send_message(socket_, wire::build_frame(buffer_, plain, headers, payload))) throw os::DaemonGone{};
+}
+
+std::optional<wire::TransportHeaders> TapClient::receive(Clock::time_point deadline) {
+  const Time wait = std::max(Time{deadline - Clock::now()}, Time{});
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(wait);
+  const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (wait - seconds).count()};
+  pollfd readable{.fd = socket_.get(), .events = POLLIN};
+  if (ppoll(&readable, 1, &timeout, nullptr) <= 0) return std::nullopt;
+
+  const std::optional<os::Message> message = os::receive_message(socket_, buffer_);
+  wire::Packet packet;
+  if (!message || parse(message->bytes, packet)) throw os::DaemonGone{};
+  return packet.headers;
+}
+
+void TapClient::drain() {
+  shutdown(socket_.get(), SHUT_WR);
+  for (auto message = os::receive_message(socket_, buffer_); message && !message->bytes.empty();)
+    message = os::receive_message(socket_, buffer_);
+}
+
+}  // namespace rocemu::command

@@ -1,0 +1,78 @@
+// One data QP, as both sides use it: posting, marks, and findings that say where they were made.
+#pragma once
+
+#include "tools/traffic/session.hpp"
+#include "tools/traffic/workload.hpp"
+
+namespace rocemu::clients::traffic {
+
+/// What the lanes of one side share.
+struct Ground {
+  Ground(Session& control, Workload agreed, std::uint32_t sends_per_qp, std::uint32_t receives_per_qp);
+
+  std::span<const std::byte> data_of(const Message& message) {
+    return pattern.bytes().subspan(message.pattern_offset, message.size);
+  }
+
+  Session& session;
+  Workload workload;
+  ibv_qp_cap capacity;
+  CompletionQueue cq;
+  /// Sends and writes come from the client's copy, and reads from the server's. The other side compares.
+  RegisteredMemory pattern;
+  /// The control QP's path, which UC and UD QPs follow.
+  ibv_qp_attr path{};
+  Owned<ibv_ah> datagram_path;
+  Tally tally;
+};
+
+/// A `wr_id`.
+struct WorkId {
+  enum class Kind : std::uint16_t { kMessage, kMark, kReceive };
+
+  Kind kind;
+  std::uint16_t receive_slot;
+  std::uint32_t lane;
+};
+WorkId work_id_of(const ibv_wc& completion);
+
+/// The count in a mark, given a count that is known to be near it. Nothing if the receive holds no mark.
+std::optional<std::uint64_t> read_mark(const ibv_wc& receive, std::size_t size, std::uint64_t nearby);
+
+class Lane {
+ public:
+  /// An RC QP belongs to `id`, and rdma_cm connects it. Other QPs have no id, and need `aim_at`.
+  Lane(Ground& ground, std::uint32_t index, CmId id);
+
+  void aim_at(std::uint32_t remote_qpn);
+  std::uint32_t index() const { return index_; }
+  std::uint32_t qpn() const { return qp_->qp_num; }
+
+  void post_message(ibv_send_wr request, ibv_sge data, std::uint32_t segments);
+  void post_mark(std::uint64_t count);
+  void post_receive(std::uint16_t slot, ibv_sge buffer);
+  /// The bytes of a receive that precede the payload.
+  std::uint32_t header_size() const { return qp_->qp_type == IBV_QPT_UD ? kGrhSize : 0; }
+
+  [[noreturn]] void fail(std::string_view problem) const;
+  [[noreturn]] void fail(const Message& message, std::string_view problem) const;
+  void verify_data(const Message& message, std::span<const std::byte> actual) const;
+  /// Also checks the guard after the data, and leaves the slot as zeros for its next use.
+  void verify_and_clear(const Message& message, std::span<std::byte> slot) const;
+
+ private:
+  void post(ibv_send_wr request, WorkId::Kind kind);
+
+  Ground* ground_;
+  std::uint32_t index_;
+  CmId id_;
+  Owned<ibv_qp> unreliable_qp_;
+  ibv_qp* qp_;
+  std::uint32_t remote_qpn_ = 0;
+};
+
+/// For a control message, and back.
+std::string list_qpns(const std::vector<Lane>& lanes);
+void aim_lanes(std::vector<Lane>& lanes, const std::string& remote_qpns);
+
+}  // namespace rocemu::clients::traffic
