@@ -26,7 +26,7 @@ void EthernetLink::tick(Time now) {
 
 Time EthernetLink::next_deadline() const { return port_.has_unsent() ? now_ + kRetryInterval : kNever; }
 
-net::LinkLosses EthernetLink::take_losses() {
+netdev::LinkLosses EthernetLink::take_losses() {
   rte_eth_stats totals{};
   const std::uint64_t missed = rte_eth_stats_get(port_.id(), &totals) == 0 ? totals.imissed : missed_;
   losses_.missed = missed - std::exchange(missed_, missed);

@@ -6,7 +6,7 @@
 
 namespace rocemu::dpdk {
 
-class EthernetLink : public net::Link {
+class EthernetLink : public netdev::Link {
  public:
   /// A wire does not wait, so these are far deeper than the switch's. The buffers fit af_packet's slots.
   static constexpr EthernetPort::Settings kSettings{
@@ -20,7 +20,7 @@ class EthernetLink : public net::Link {
   std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
   void tick(Time now) override;
   Time next_deadline() const override;
-  net::LinkLosses take_losses() override;
+  netdev::LinkLosses take_losses() override;
 
  protected:
   const EthernetPort& port() const { return port_; }
@@ -32,7 +32,7 @@ class EthernetLink : public net::Link {
   Time stalled_since_ = kNever;
   std::uint64_t taken_ = 0;
   std::uint64_t missed_ = 0;
-  net::LinkLosses losses_;
+  netdev::LinkLosses losses_;
 };
 
 }  // namespace rocemu::dpdk

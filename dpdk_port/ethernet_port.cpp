@@ -161,7 +161,7 @@ void EthernetPort::transmit(std::span<const MutableBytes> frames) {
   send_filled();
 }
 
-void EthernetPort::discard_unsent(net::LinkLosses& losses) {
+void EthernetPort::discard_unsent(netdev::LinkLosses& losses) {
   for (rte_mbuf* mbuf : std::span{outgoing_.mbufs}.first(std::exchange(filled_, 0)))
     losses.add_unsent({data_of(mbuf), mbuf->data_len});
 }

@@ -14,7 +14,7 @@ struct rte_mempool;
 
 namespace rocemu::dpdk {
 
-class EthernetPort final : public net::Port {
+class EthernetPort final : public netdev::Port {
  public:
   static constexpr std::uint16_t kBurstSize = 64;
 
@@ -50,7 +50,7 @@ class EthernetPort final : public net::Port {
   /// By the device, since it started.
   std::uint64_t frames_taken() const { return frames_taken_; }
   bool has_unsent() const { return filled_ > 0; }
-  void discard_unsent(net::LinkLosses& losses);
+  void discard_unsent(netdev::LinkLosses& losses);
 
   /// Gives back the frames of the last `receive`, which may be from another port's pool.
   void release_received();

@@ -32,7 +32,7 @@ std::unique_lock<std::mutex> InterruptGate::hold() {
   return lock;
 }
 
-void InterruptGate::on_alarm(void* gate) { static_cast<InterruptGate*>(gate)->park(); }
+void InterruptGate::on_alarm(void* barrier) { static_cast<InterruptGate*>(barrier)->park(); }
 
 bool InterruptGate::set_alarm() { return rte_eal_alarm_set(kRunsFor.count(), on_alarm, this) == 0; }
 

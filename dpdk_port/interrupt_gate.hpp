@@ -21,7 +21,7 @@ class InterruptGate {
   [[nodiscard]] std::unique_lock<std::mutex> hold();
 
  private:
-  static void on_alarm(void* gate);
+  static void on_alarm(void* barrier);
   bool set_alarm();
   void park();
 

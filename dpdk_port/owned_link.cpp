@@ -116,7 +116,7 @@ OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)
   mac_.bytes.front() = (mac_.bytes.front() | std::byte{0x02}) ^ std::byte{0x04};
   // It reads only once a signal has told it to, and that may come after the descriptor has woken the engine.
   const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, 0);
-  if (descriptor >= 0) wake_up_ = {.kind = net::WakeUp::Kind::kWhileReadable, .descriptor = descriptor};
+  if (descriptor >= 0) wake_up_ = {.kind = netdev::WakeUp::Kind::kWhileReadable, .descriptor = descriptor};
 }
 
 // A VF that is not trusted gets only the groups that it lists, and is not always told so.
@@ -137,7 +137,7 @@ void OwnedLink::listen_to(std::span<const wire::MacAddress> groups) {
           list.size()));
 }
 
-net::LinkState OwnedLink::state() {
+netdev::LinkState OwnedLink::state() {
   rte_eth_link link{};
   const bool is_up = rte_eth_link_get_nowait(port().id(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
   return {.mac = mac_, .mtu = mtu_, .is_up = is_up};

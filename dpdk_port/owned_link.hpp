@@ -29,8 +29,8 @@ class OwnedLink final : public EthernetLink {
   /// Throws if the device cannot carry the MTU.
   OwnedLink(std::uint16_t port_id, const Settings& settings);
 
-  net::LinkState state() override;
-  net::WakeUp wake_up() const override { return wake_up_; }
+  netdev::LinkState state() override;
+  netdev::WakeUp wake_up() const override { return wake_up_; }
   void listen_to(std::span<const wire::MacAddress> groups) override;
 
  private:
@@ -38,7 +38,7 @@ class OwnedLink final : public EthernetLink {
   wire::MacAddress mac_;
   bool refuses_all_multicast_ = false;
   std::vector<wire::MacAddress> groups_;
-  net::WakeUp wake_up_{.kind = net::WakeUp::Kind::kNone};
+  netdev::WakeUp wake_up_{.kind = netdev::WakeUp::Kind::kNone};
 };
 
 }  // namespace rocemu::dpdk

@@ -74,7 +74,7 @@ void open_filter(const os::UniqueFd& socket, const std::string& interface, unsig
 
 }  // namespace
 
-std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const net::LinkState& state,
+std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const netdev::LinkState& state,
                                                          Settings settings) {
   const std::size_t slots = slots_that_can_be_locked();
   const SocketFinder finder{AF_PACKET};
@@ -98,7 +98,7 @@ std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const n
 void PacketSocketLink::Unmap::operator()(std::byte* rings) const { munmap(rings, size); }
 
 PacketSocketLink::PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
-                                   const net::LinkState& state)
+                                   const netdev::LinkState& state)
     : EthernetLink{port_id, kSettings}, socket_{std::move(socket)}, slots_{slots}, state_{state} {
   const std::size_t size = 2 * slots * kSlotSize;
   void* rings = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, socket_.get(), 0);
@@ -158,11 +158,11 @@ Time PacketSocketLink::next_deadline() const {
   return state_.is_up && oldest_waiting() ? now_ + kPushInterval : EthernetLink::next_deadline();
 }
 
-net::LinkLosses PacketSocketLink::take_losses() {
+netdev::LinkLosses PacketSocketLink::take_losses() {
   tpacket_stats since_last{};
   socklen_t size = sizeof since_last;
   getsockopt(socket_.get(), SOL_PACKET, PACKET_STATISTICS, &since_last, &size);
-  net::LinkLosses losses = EthernetLink::take_losses();
+  netdev::LinkLosses losses = EthernetLink::take_losses();
   losses.missed = since_last.tp_drops;
   return losses;
 }

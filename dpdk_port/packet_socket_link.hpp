@@ -23,19 +23,19 @@ class PacketSocketLink final : public EthernetLink {
   };
 
   /// `state` is kept up to date by its owner.
-  static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const net::LinkState& state,
+  static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const netdev::LinkState& state,
                                                 Settings settings);
   PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
-                   const net::LinkState& state);
+                   const netdev::LinkState& state);
 
   std::span<MutableBytes> transmit_buffers() override;
-  net::WakeUp wake_up() const override {
-    return {.kind = net::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  netdev::WakeUp wake_up() const override {
+    return {.kind = netdev::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
   }
   void tick(Time now) override;
   Time next_deadline() const override;
-  net::LinkState state() override { return state_; }
-  net::LinkLosses take_losses() override;
+  netdev::LinkState state() override { return state_; }
+  netdev::LinkLosses take_losses() override;
 
  private:
   struct Unmap {
@@ -51,7 +51,7 @@ class PacketSocketLink final : public EthernetLink {
   os::UniqueFd socket_;
   /// In each ring.
   std::size_t slots_;
-  const net::LinkState& state_;
+  const netdev::LinkState& state_;
   std::unique_ptr<std::byte, Unmap> rings_;
   Time now_{};
 };

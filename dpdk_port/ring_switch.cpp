@@ -39,14 +39,14 @@ Bytes frame_in(const void* entry) {
   return {static_cast<const std::byte*>(mbuf->buf_addr) + mbuf->data_off, mbuf->data_len};
 }
 
-std::size_t buffers_on(const net::SwitchPlan& plan) {
+std::size_t buffers_on(const fabric::SwitchPlan& plan) {
   return plan.stations().size() * kPortSettings.pool_size;
 }
 
 }  // namespace
 
 /// One device's cable: its DPDK port at one end, and the switch at the other.
-class RingSwitch::Link final : public net::Port {
+class RingSwitch::Link final : public netdev::Port {
  public:
   Link(RingSwitch& owner, std::size_t index)
       : owner_{owner},
@@ -81,12 +81,12 @@ class RingSwitch::Link final : public net::Port {
   std::atomic<std::uint64_t> forwarded_ = 0;
 };
 
-std::size_t RingSwitch::memory_needed(const net::SwitchPlan& plan) {
+std::size_t RingSwitch::memory_needed(const fabric::SwitchPlan& plan) {
   const std::size_t ring_bytes = 2 * buffers_on(plan) * sizeof(void*);
   return plan.stations().size() * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
 }
 
-RingSwitch::RingSwitch(const Eal& /*eal*/, const net::SwitchPlan& plan) : plan_{plan} {
+RingSwitch::RingSwitch(const Eal& /*eal*/, const fabric::SwitchPlan& plan) : plan_{plan} {
   for (std::size_t index = 0; index < plan.stations().size(); ++index)
     links_.push_back(std::make_unique<Link>(*this, index));
 }
@@ -96,7 +96,7 @@ RingSwitch::~RingSwitch() {
   for (const auto& link : links_) link->release_received();
 }
 
-net::Port& RingSwitch::port(std::size_t index) { return *links_.at(index); }
+netdev::Port& RingSwitch::port(std::size_t index) { return *links_.at(index); }
 
 void RingSwitch::forward_from(Link& link) {
   std::array<void*, EthernetPort::kBurstSize> burst;
@@ -108,7 +108,7 @@ void RingSwitch::forward_from(Link& link) {
     };
     const std::span<void*> run{rest.begin(), std::ranges::find_if(rest, goes_elsewhere)};
     rest = rest.subspan(run.size());
-    if (net::SwitchPlan::is_flooded(first)) {
+    if (fabric::SwitchPlan::is_flooded(first)) {
       for (void* entry : run)
         rte_mbuf_refcnt_set(static_cast<rte_mbuf*>(entry), static_cast<std::uint16_t>(links_.size()));
       for (const auto& target : links_) target->deliver(run);

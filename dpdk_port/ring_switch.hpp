@@ -15,22 +15,22 @@ namespace rocemu::dpdk {
 /// and no device can use up another's.
 class RingSwitch {
  public:
-  static std::size_t memory_needed(const net::SwitchPlan& plan);
+  static std::size_t memory_needed(const fabric::SwitchPlan& plan);
 
   /// The EAL and the plan must outlive the switch.
-  RingSwitch(const Eal& eal, const net::SwitchPlan& plan);
+  RingSwitch(const Eal& eal, const fabric::SwitchPlan& plan);
   RingSwitch(const RingSwitch&) = delete;
   RingSwitch& operator=(const RingSwitch&) = delete;
   ~RingSwitch();
 
-  net::Port& port(std::size_t index);
+  netdev::Port& port(std::size_t index);
 
  private:
   class Link;
 
   void forward_from(Link& link);
 
-  const net::SwitchPlan& plan_;
+  const fabric::SwitchPlan& plan_;
   std::vector<std::unique_ptr<Link>> links_;
 };
 

@@ -71,7 +71,7 @@ int log_for_libbpf(libbpf_print_level /*level*/, const char* format, va_list arg
 
 }  // namespace
 
-std::unique_ptr<XdpLink> XdpLink::open(const Eal& eal, const net::LinkState& state) {
+std::unique_ptr<XdpLink> XdpLink::open(const Eal& eal, const netdev::LinkState& state) {
   libbpf_set_print(log_for_libbpf);
   check_fit_for_xdp(state.interface);
   const os::UniqueFd program = xdp_program_as_file();

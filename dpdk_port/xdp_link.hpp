@@ -18,17 +18,17 @@ class XdpLink final : public EthernetLink {
       .pool_size = 8191, .buffer_size = 2560, .descriptors = 2048};
 
   /// `state` is kept up to date by its owner. Throws with the cause and the remedy.
-  static std::unique_ptr<XdpLink> open(const Eal& eal, const net::LinkState& state);
-  XdpLink(std::uint16_t port_id, const net::LinkState& state)
+  static std::unique_ptr<XdpLink> open(const Eal& eal, const netdev::LinkState& state);
+  XdpLink(std::uint16_t port_id, const netdev::LinkState& state)
       : EthernetLink{port_id, kXdpSettings}, state_{state} {}
 
-  net::WakeUp wake_up() const override {
-    return {.kind = net::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  netdev::WakeUp wake_up() const override {
+    return {.kind = netdev::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
   }
-  net::LinkState state() override { return state_; }
+  netdev::LinkState state() override { return state_; }
 
  private:
-  const net::LinkState& state_;
+  const netdev::LinkState& state_;
   os::UniqueFd socket_;
 };
 

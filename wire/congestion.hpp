@@ -15,11 +15,11 @@ constexpr bool is_marked_congested(const Route& route) {
   return (route.traffic_class & kEcnMask) == kEcnCongested;
 }
 
-inline constexpr Opcode kCongestionNotice{Service::kCnp, Operation{1}};
+inline constexpr Opcode kCnp{Service::kCnp, Operation{1}};
 /// A CNP has this many bytes of zeros behind its BTH.
-inline constexpr std::size_t kCongestionNoticeSize = 16;
+inline constexpr std::size_t kCnpSize = 16;
 /// DSCP 48, which Mellanox hardware gives its CNPs.
-inline constexpr std::uint8_t kCongestionNoticeClass = 48U << 2U;
+inline constexpr std::uint8_t kCnpTrafficClass = 48U << 2U;
 
 // These two trust the frame, so it must be ours or have been parsed.
 

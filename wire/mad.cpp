@@ -174,7 +174,7 @@ void layout(auto& io, ConnectRequest& request) {
   io.group("");
 }
 
-void layout(auto& io, ReceiptAck& ack) {
+void layout(auto& io, Mra& ack) {
   layout_ids(io, ack);
   io.field("subject", ack.subject, 2);
   io.skip(6);
@@ -220,14 +220,14 @@ void layout(auto& io, DisconnectRequest& request) {
 
 void layout(auto& io, DisconnectReply& reply) { layout_ids(io, reply); }
 
-void layout(auto& io, LookupRequest& request) {
+void layout(auto& io, SidrRequest& request) {
   io.field("sender", request.sender, 32);
   io.field("pkey", request.pkey, 16);
   io.skip(16);
   io.field("service_id", request.service_id, 64);
 }
 
-void layout(auto& io, LookupReply& reply) {
+void layout(auto& io, SidrReply& reply) {
   io.field("receiver", reply.receiver, 32);
   io.field("status", reply.status, 8);
   io.field("info_size", reply.info_size, 8);
@@ -331,9 +331,9 @@ std::string_view explain(RejectReason reason) {
   return "see the specification's list of reasons";
 }
 
-std::string_view explain(LookupStatus status) {
-  if (status == LookupStatus::kNoSuchService) return explain(RejectReason::kNoSuchService);
-  return status == LookupStatus::kRefused ? explain(RejectReason::kRefused) : "it has no QP to offer";
+std::string_view explain(SidrStatus status) {
+  if (status == SidrStatus::kNoSuchService) return explain(RejectReason::kNoSuchService);
+  return status == SidrStatus::kRefused ? explain(RejectReason::kRefused) : "it has no QP to offer";
 }
 
 }  // namespace rocemu::wire

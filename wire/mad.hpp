@@ -40,11 +40,11 @@ enum class RejectReason : std::uint16_t {
   kVendorOptionNotSupported = 35,
 };
 
-enum class LookupStatus : std::uint8_t { kFound, kNoSuchService, kRefused, kNoQp };
+enum class SidrStatus : std::uint8_t { kFound, kNoSuchService, kRefused, kNoQp };
 
 // In words, with "it" for the sender.
 std::string_view explain(RejectReason reason);
-std::string_view explain(LookupStatus status);
+std::string_view explain(SidrStatus status);
 
 /// "Local" is the sender of the request.
 struct CmPath {
@@ -94,7 +94,7 @@ struct ConnectRequest {
 };
 
 /// MRA: the message has arrived, and its answer will take longer.
-struct ReceiptAck {
+struct Mra {
   static constexpr std::uint16_t kAttribute = 0x11;
   CommId sender{};
   CommId receiver{};
@@ -160,7 +160,7 @@ struct DisconnectReply {
 };
 
 /// SIDR_REQ: which UD QP offers this service?
-struct LookupRequest {
+struct SidrRequest {
   static constexpr std::uint16_t kAttribute = 0x17;
   CommId sender{};
   std::uint16_t pkey = 0;
@@ -169,10 +169,10 @@ struct LookupRequest {
 };
 
 /// SIDR_REP.
-struct LookupReply {
+struct SidrReply {
   static constexpr std::uint16_t kAttribute = 0x18;
   CommId receiver{};
-  LookupStatus status{};
+  SidrStatus status{};
   std::uint8_t info_size = 0;
   Qpn qpn{};
   std::uint64_t service_id = 0;
@@ -182,8 +182,8 @@ struct LookupReply {
 };
 
 /// In the order of their attributes.
-using CmMessage = std::variant<ConnectRequest, ReceiptAck, ConnectReject, ConnectReply, ReadyToUse,
-                               DisconnectRequest, DisconnectReply, LookupRequest, LookupReply>;
+using CmMessage = std::variant<ConnectRequest, Mra, ConnectReject, ConnectReply, ReadyToUse,
+                               DisconnectRequest, DisconnectReply, SidrRequest, SidrReply>;
 
 struct Mad {
   /// An answer repeats that of its question.

@@ -55,7 +55,7 @@ enum class Family : std::uint8_t {
   kReadResponse,
   kAcknowledge,
   kAtomicAcknowledge,
-  kCongestionNotice,
+  kCnp,
 };
 
 /// Where a packet stands in its message.
@@ -171,8 +171,7 @@ constexpr Row derive_row(Service service, Operation operation) {
       if (row.family == Family::kUndefined || is_response(row.family)) return row;
       row.extensions |= set_of(Extension::kXrcEth);
       return row;
-    case Service::kCnp:
-      return operation == Operation{1} ? Row{"notification", Family::kCongestionNotice} : Row{};
+    case Service::kCnp: return operation == Operation{1} ? Row{"notification", Family::kCnp} : Row{};
     default: return {};
   }
 }

@@ -26,15 +26,15 @@ enum class RequestType : std::uint32_t {
   kCloseDevice,
   kGetArena,
   kQueryPort,
-  kCreateDomain,
-  kRegisterRegion,
+  kAllocPd,
+  kRegisterMr,
   kCreateChannel,
   kCreateCq,
   kCreateSrq,
   kCreateQp,
   kModifyQp,
   kQueryQp,
-  kCreateAddressHandle,
+  kCreateAh,
   kDestroy,
   kAttachToGroup,
   kDetachFromGroup,
@@ -42,9 +42,9 @@ enum class RequestType : std::uint32_t {
   kRemoveDevice,
   kOpenTap,
   kSetLink,
-  kReregisterRegion,
+  kReregisterMr,
   kLocateOnDemand,
-  kCreateWindow,
+  kAllocMw,
   kAllocateDeviceMemory,
   kResizeCq,
   kModerateCq,
@@ -59,7 +59,7 @@ enum class RequestType : std::uint32_t {
   kStartCapture,
   kStopCapture,
   kOpenTrace,
-  kMapRegion,
+  kMapMr,
   // Those of cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -191,8 +191,8 @@ struct QueryPort {
 };
 
 /// With a base, it is a parent domain, which has the protection of that one.
-struct CreateDomain {
-  static constexpr RequestType kType = RequestType::kCreateDomain;
+struct AllocPd {
+  static constexpr RequestType kType = RequestType::kAllocPd;
   Handle base{};
   using Reply = Created;
 };
@@ -202,9 +202,9 @@ struct CreatedKey {
   std::uint32_t key = 0;
 };
 
-struct RegisterRegion {
-  static constexpr RequestType kType = RequestType::kRegisterRegion;
-  Handle domain{};
+struct RegisterMr {
+  static constexpr RequestType kType = RequestType::kRegisterMr;
+  Handle pd{};
   Flags<Access> access{};
   std::uint64_t address = 0;
   std::uint64_t length = 0;
@@ -217,19 +217,19 @@ struct RegisterRegion {
 };
 
 /// The region keeps its key, which is valid afterwards.
-struct ReregisterRegion {
-  static constexpr RequestType kType = RequestType::kReregisterRegion;
-  Handle region{};
+struct ReregisterMr {
+  static constexpr RequestType kType = RequestType::kReregisterMr;
+  Handle mr{};
   std::uint32_t unused = 0;
-  RegisterRegion anew{};
+  RegisterMr anew{};
   using Reply = Done;
 };
 
 /// Carries a descriptor of the shared memory that lies under a part of the region. After a refusal, that is
 /// reached like any other memory.
-struct MapRegion {
-  static constexpr RequestType kType = RequestType::kMapRegion;
-  Handle region{};
+struct MapMr {
+  static constexpr RequestType kType = RequestType::kMapMr;
+  Handle mr{};
   std::uint32_t is_writable = 0;
   std::uint64_t address = 0;
   std::uint64_t length = 0;
@@ -241,18 +241,18 @@ struct MapRegion {
 /// Where a part of an on-demand region lies in the client's memory.
 struct LocateOnDemand {
   static constexpr RequestType kType = RequestType::kLocateOnDemand;
-  Handle domain{};
+  Handle pd{};
   Flags<Access> rights{};
-  Segment segment{};
+  Sge sge{};
   struct Reply {
     std::uint64_t address = 0;
   };
 };
 
-struct CreateWindow {
-  static constexpr RequestType kType = RequestType::kCreateWindow;
-  Handle domain{};
-  WindowType type{};
+struct AllocMw {
+  static constexpr RequestType kType = RequestType::kAllocMw;
+  Handle pd{};
+  MwType type{};
   using Reply = CreatedKey;
 };
 
@@ -327,7 +327,7 @@ struct ModerateCq {
 /// An XRC SRQ has the last two.
 struct CreateSrq {
   static constexpr RequestType kType = RequestType::kCreateSrq;
-  Handle domain{};
+  Handle pd{};
   QueueSize size{};
   Handle xrc_domain{};
   Handle cq{};
@@ -359,7 +359,7 @@ struct QuerySrq {
 struct CreateQp {
   static constexpr RequestType kType = RequestType::kCreateQp;
   QpType type{};
-  Handle domain{};
+  Handle pd{};
   Handle send_cq{};
   Handle receive_cq{};
   Handle srq{};
@@ -398,9 +398,9 @@ struct QueryQp {
   using Reply = QpAttributes;
 };
 
-struct CreateAddressHandle {
-  static constexpr RequestType kType = RequestType::kCreateAddressHandle;
-  Handle domain{};
+struct CreateAh {
+  static constexpr RequestType kType = RequestType::kCreateAh;
+  Handle pd{};
   AddressVector destination{};
   using Reply = Created;
 };
@@ -420,17 +420,17 @@ struct DetachFromGroup : AttachToGroup {
 enum class ObjectKind : std::uint32_t {
   kQp,
   kAddressHandle,
-  kWindow,
-  kRegion,
+  kMw,
+  kMr,
   kDeviceMemory,
   kSrq,
   kXrcDomain,
   kCq,
   kChannel,
   kParentDomain,
-  kDomain
+  kPd
 };
-inline constexpr std::size_t kObjectKinds = static_cast<std::size_t>(ObjectKind::kDomain) + 1;
+inline constexpr std::size_t kObjectKinds = static_cast<std::size_t>(ObjectKind::kPd) + 1;
 
 struct Destroy {
   static constexpr RequestType kType = RequestType::kDestroy;

@@ -8,9 +8,9 @@
 namespace rocemu::abi {
 
 /// The errno that the verb returns, and the reason in words.
-class Refusal : public std::runtime_error {
+class ErrnoError : public std::runtime_error {
  public:
-  Refusal(int error, const std::string& reason) : std::runtime_error{reason}, error_{error} {}
+  ErrnoError(int error, const std::string& reason) : std::runtime_error{reason}, error_{error} {}
 
   int error() const { return error_; }
 

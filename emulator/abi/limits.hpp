@@ -16,7 +16,7 @@ inline constexpr std::uint32_t kQpNumberLimit = 1U << 18U;
 inline constexpr std::uint32_t kFirstQpNumber = 0x10;
 
 inline constexpr std::uint32_t kMaxQps = kQpNumberLimit - kFirstQpNumber;
-inline constexpr std::uint32_t kMaxSegments = 32;
+inline constexpr std::uint32_t kMaxSges = 32;
 /// Reads and atomics outstanding on one QP, in each direction.
 inline constexpr std::uint32_t kMaxReadsAndAtomics = 128;
 inline constexpr std::uint32_t kMaxGroups = 8192;
@@ -40,8 +40,8 @@ struct Limits {
   std::uint64_t max_qp_wr = 1U << 15U;
   std::uint64_t max_srq_wr = 1U << 15U;
   std::uint64_t max_cqe = 1U << 22U;
-  std::uint64_t max_sge = kMaxSegments;
-  std::uint64_t max_srq_sge = kMaxSegments;
+  std::uint64_t max_sge = kMaxSges;
+  std::uint64_t max_srq_sge = kMaxSges;
   std::uint64_t max_inline_data = 1024;
   std::uint64_t max_qp_rd_atom = kMaxReadsAndAtomics;
   std::uint64_t max_qp_init_rd_atom = kMaxReadsAndAtomics;

@@ -81,38 +81,38 @@ constexpr std::string_view describe(MigrationState state) {
   return "unknown";
 }
 
-constexpr std::string_view describe(CompletionOpcode opcode) {
+constexpr std::string_view describe(CqeOpcode opcode) {
   switch (opcode) {
-    case CompletionOpcode::kSend: return "SEND";
-    case CompletionOpcode::kWrite: return "RDMA_WRITE";
-    case CompletionOpcode::kRead: return "RDMA_READ";
-    case CompletionOpcode::kCompareSwap: return "COMP_SWAP";
-    case CompletionOpcode::kFetchAdd: return "FETCH_ADD";
-    case CompletionOpcode::kBind: return "BIND_MW";
-    case CompletionOpcode::kLocalInvalidate: return "LOCAL_INV";
-    case CompletionOpcode::kFlush: return "FLUSH";
-    case CompletionOpcode::kAtomicWrite: return "ATOMIC_WRITE";
-    case CompletionOpcode::kReceive: return "RECV";
-    case CompletionOpcode::kReceiveWriteWithImmediate: return "RECV_RDMA_WITH_IMM";
+    case CqeOpcode::kSend: return "SEND";
+    case CqeOpcode::kWrite: return "RDMA_WRITE";
+    case CqeOpcode::kRead: return "RDMA_READ";
+    case CqeOpcode::kCompareSwap: return "COMP_SWAP";
+    case CqeOpcode::kFetchAdd: return "FETCH_ADD";
+    case CqeOpcode::kBind: return "BIND_MW";
+    case CqeOpcode::kLocalInvalidate: return "LOCAL_INV";
+    case CqeOpcode::kFlush: return "FLUSH";
+    case CqeOpcode::kAtomicWrite: return "ATOMIC_WRITE";
+    case CqeOpcode::kReceive: return "RECV";
+    case CqeOpcode::kReceiveWriteWithImmediate: return "RECV_RDMA_WITH_IMM";
   }
   return "unknown";
 }
 
-constexpr std::string_view describe(Status status) {
+constexpr std::string_view describe(WcStatus status) {
   switch (status) {
-    case Status::kSuccess: return "SUCCESS";
-    case Status::kLocalLengthError: return "LOC_LEN_ERR";
-    case Status::kLocalQpOperationError: return "LOC_QP_OP_ERR";
-    case Status::kLocalProtectionError: return "LOC_PROT_ERR";
-    case Status::kFlushed: return "WR_FLUSH_ERR";
-    case Status::kBindError: return "MW_BIND_ERR";
-    case Status::kBadResponse: return "BAD_RESP_ERR";
-    case Status::kLocalAccessError: return "LOC_ACCESS_ERR";
-    case Status::kRemoteInvalidRequest: return "REM_INV_REQ_ERR";
-    case Status::kRemoteAccessError: return "REM_ACCESS_ERR";
-    case Status::kRemoteOperationError: return "REM_OP_ERR";
-    case Status::kRetryExceeded: return "RETRY_EXC_ERR";
-    case Status::kRnrRetryExceeded: return "RNR_RETRY_EXC_ERR";
+    case WcStatus::kSuccess: return "SUCCESS";
+    case WcStatus::kLocalLengthError: return "LOC_LEN_ERR";
+    case WcStatus::kLocalQpOperationError: return "LOC_QP_OP_ERR";
+    case WcStatus::kLocalProtectionError: return "LOC_PROT_ERR";
+    case WcStatus::kFlushed: return "WR_FLUSH_ERR";
+    case WcStatus::kBindError: return "MW_BIND_ERR";
+    case WcStatus::kBadResponse: return "BAD_RESP_ERR";
+    case WcStatus::kLocalAccessError: return "LOC_ACCESS_ERR";
+    case WcStatus::kRemoteInvalidRequest: return "REM_INV_REQ_ERR";
+    case WcStatus::kRemoteAccessError: return "REM_ACCESS_ERR";
+    case WcStatus::kRemoteOperationError: return "REM_OP_ERR";
+    case WcStatus::kRetryExceeded: return "RETRY_EXC_ERR";
+    case WcStatus::kRnrRetryExceeded: return "RNR_RETRY_EXC_ERR";
   }
   return "unknown";
 }
@@ -188,15 +188,15 @@ constexpr std::string_view describe(ObjectKind kind) {
   switch (kind) {
     case ObjectKind::kQp: return "QP";
     case ObjectKind::kAddressHandle: return "address handle";
-    case ObjectKind::kWindow: return "memory window";
+    case ObjectKind::kMw: return "memory window";
     case ObjectKind::kDeviceMemory: return "device memory";
     case ObjectKind::kXrcDomain: return "XRC domain";
     case ObjectKind::kParentDomain: return "parent domain";
-    case ObjectKind::kRegion: return "memory region";
+    case ObjectKind::kMr: return "memory region";
     case ObjectKind::kSrq: return "SRQ";
     case ObjectKind::kCq: return "CQ";
     case ObjectKind::kChannel: return "completion channel";
-    case ObjectKind::kDomain: return "protection domain";
+    case ObjectKind::kPd: return "protection domain";
   }
   return "unknown object";
 }

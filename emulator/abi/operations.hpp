@@ -24,12 +24,12 @@ struct OperationTraits {
   /// Less the prefix that verbs gives it.
   std::string_view name;
   OperationKind kind{};
-  CompletionOpcode completion{};
+  CqeOpcode cqe_opcode{};
 };
 
 constexpr OperationTraits traits_of(SendOpcode opcode) {
   using Kind = OperationKind;
-  using Outcome = CompletionOpcode;
+  using Outcome = CqeOpcode;
   switch (opcode) {
     using enum SendOpcode;
     case kWrite: return {"RDMA_WRITE", Kind::kWrite, Outcome::kWrite};
@@ -54,7 +54,7 @@ constexpr OperationTraits traits_of(SendOpcode opcode) {
 constexpr OperationKind kind_of(SendOpcode opcode) { return traits_of(opcode).kind; }
 
 /// A fetch is done only when its own response comes. No ACK can stand in for that.
-constexpr bool is_fetch(SendOpcode opcode) { return kind_of(opcode) >= OperationKind::kRead; }
+constexpr bool is_rd_atomic(SendOpcode opcode) { return kind_of(opcode) >= OperationKind::kRead; }
 
 /// Its segments are written, not read.
 constexpr bool brings_data(SendOpcode opcode) {
@@ -73,7 +73,7 @@ constexpr bool supports(QpType type, SendOpcode opcode) {
   const OperationKind kind = kind_of(opcode);
   if (kind == OperationKind::kUnknown || type == QpType::kXrcReceive) return false;
   if (is_reliable(type)) return true;
-  if (is_fetch(opcode) || opcode == SendOpcode::kSendWithInvalidate) return false;
+  if (is_rd_atomic(opcode) || opcode == SendOpcode::kSendWithInvalidate) return false;
   return type == QpType::kUc || kind == OperationKind::kSend;
 }
 

@@ -30,7 +30,7 @@ enum class MigrationState : std::uint32_t { kMigrated, kRearm, kArmed };
 
 struct QueueSize {
   std::uint32_t depth = 0;
-  std::uint32_t segments = 0;
+  std::uint32_t sges = 0;
 };
 
 struct QpCapacity {

@@ -49,24 +49,23 @@ constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 
 /// Entries of a send ring have one body, which holds either segments or inline data. It fills two cache lines
 /// at least.
 constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
-  constexpr std::uint32_t kUnit = sizeof(Segment);
-  constexpr std::uint32_t kLeast = ((2 * kCacheLine) - sizeof(SendRequest)) / kUnit;
-  return std::max({capacity.send.segments, (capacity.inline_bytes + kUnit - 1) / kUnit, kLeast}) * kUnit;
+  constexpr std::uint32_t kUnit = sizeof(Sge);
+  constexpr std::uint32_t kLeast = ((2 * kCacheLine) - sizeof(SendWqeHeader)) / kUnit;
+  return std::max({capacity.send.sges, (capacity.inline_bytes + kUnit - 1) / kUnit, kLeast}) * kUnit;
 }
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {
   return {.capacity = capacity_for(capacity.send.depth),
-          .entry_size = std::uint32_t{sizeof(SendRequest)} + send_body_size(capacity)};
+          .entry_size = std::uint32_t{sizeof(SendWqeHeader)} + send_body_size(capacity)};
 }
 
 constexpr RingShape receive_ring_shape(QueueSize size) {
-  return {
-      .capacity = capacity_for(size.depth),
-      .entry_size = static_cast<std::uint32_t>(sizeof(ReceiveRequest) + (size.segments * sizeof(Segment)))};
+  return {.capacity = capacity_for(size.depth),
+          .entry_size = static_cast<std::uint32_t>(sizeof(RecvWqeHeader) + (size.sges * sizeof(Sge)))};
 }
 
-constexpr RingShape completion_ring_shape(std::uint32_t depth) {
-  return {.capacity = capacity_for(depth), .entry_size = sizeof(Completion)};
+constexpr RingShape cq_ring_shape(std::uint32_t depth) {
+  return {.capacity = capacity_for(depth), .entry_size = sizeof(Cqe)};
 }
 
 /// Where a ring lies in one of a client's arenas.
@@ -121,8 +120,8 @@ class Ring {
   RingShape shape_;
 };
 
-using SendRing = Ring<SendRequest>;
-using ReceiveRing = Ring<ReceiveRequest>;
-using CompletionRing = Ring<Completion>;
+using SendRing = Ring<SendWqeHeader>;
+using ReceiveRing = Ring<RecvWqeHeader>;
+using CqRing = Ring<Cqe>;
 
 }  // namespace rocemu::abi

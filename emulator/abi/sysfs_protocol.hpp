@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace rocemu::surroundings {
+namespace rocemu::abi {
 
 /// Holds "@name", an abstract socket.
 inline constexpr const char* kTreeSocketVariable = "ROCEMU_SYSFS_SOCKET";
@@ -26,8 +26,9 @@ inline constexpr std::string_view kDevicesDirectory = "/sys/class/infiniband";
 inline constexpr std::string_view kVerbsDirectory = "/sys/class/infiniband_verbs";
 inline constexpr std::string_view kCmDirectory = "/sys/class/misc/rdma_cm";
 inline constexpr std::string_view kNodesDirectory = "/dev/infiniband";
+inline constexpr std::string_view kCmDeviceNode = "/dev/infiniband/rdma_cm";
 
 /// Making a device node takes privilege, so each node is a link to this one.
 inline constexpr const char* kStandInNode = "/dev/null";
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::abi

@@ -27,10 +27,10 @@ enum class Access : std::uint32_t {
 inline constexpr Flags<Access> kRemoteRights{Access::kRemoteWrite, Access::kRemoteRead, Access::kRemoteAtomic,
                                              Access::kFlushGlobal, Access::kFlushPersistent};
 
-enum class WindowType : std::uint32_t { kOne = 1, kTwo };
+enum class MwType : std::uint32_t { kOne = 1, kTwo };
 
 /// One scatter/gather element.
-struct Segment {
+struct Sge {
   std::uint64_t address = 0;
   std::uint32_t length = 0;
   std::uint32_t key = 0;
@@ -93,17 +93,17 @@ struct FlushRange {
 };
 
 /// A bind's `rkey` is the window's next key, and its `remote_address` is where the window starts.
-struct WindowBinding {
+struct MwBindInfo {
   std::uint64_t length;
-  std::uint32_t region_key;
+  std::uint32_t mr_key;
   std::uint32_t access;
 };
 
-/// Followed in its ring entry by `segment_count` segments, or by `inline_length` bytes of data.
-struct SendRequest {
+/// Followed in its ring entry by `num_sge` segments, or by `inline_length` bytes of data.
+struct SendWqeHeader {
   SendOpcode opcode{};
   Flags<SendFlag> flags{};
-  std::uint16_t segment_count = 0;
+  std::uint16_t num_sge = 0;
   std::uint32_t inline_length = 0;
   /// In host order. For an invalidation, it is the key.
   std::uint32_t immediate = 0;
@@ -119,18 +119,18 @@ struct SendRequest {
     AddressVector destination{};
     AtomicMasks masks;
     FlushRange flush;
-    WindowBinding binding;
+    MwBindInfo binding;
   };
 };
 
-/// Followed in its ring entry by `segment_count` segments.
-struct ReceiveRequest {
+/// Followed in its ring entry by `num_sge` segments.
+struct RecvWqeHeader {
   /// Chosen by the client, and returned in the completion.
   std::uint32_t tag = 0;
-  std::uint32_t segment_count = 0;
+  std::uint32_t num_sge = 0;
 };
 
-enum class Status : std::uint8_t {
+enum class WcStatus : std::uint8_t {
   kSuccess = 0,
   kLocalLengthError = 1,
   kLocalQpOperationError = 2,
@@ -146,7 +146,7 @@ enum class Status : std::uint8_t {
   kRnrRetryExceeded = 13,
 };
 
-enum class CompletionOpcode : std::uint8_t {
+enum class CqeOpcode : std::uint8_t {
   kSend,
   kWrite,
   kRead,
@@ -160,9 +160,9 @@ enum class CompletionOpcode : std::uint8_t {
   kReceiveWriteWithImmediate,
 };
 
-enum class CompletionFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U, kInvalidate = 1U << 3U };
+enum class CqeFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U, kInvalidate = 1U << 3U };
 
-struct Completion {
+struct Cqe {
   /// A send's index in its ring, or a receive's tag.
   std::uint32_t tag = 0;
   std::uint32_t qpn = 0;
@@ -170,9 +170,9 @@ struct Completion {
   /// Or the key that was invalidated.
   std::uint32_t immediate = 0;
   std::uint32_t source_qpn = 0;
-  Status status{};
-  CompletionOpcode opcode{};
-  Flags<CompletionFlag> flags{};
+  WcStatus status{};
+  CqeOpcode opcode{};
+  Flags<CqeFlag> flags{};
   std::uint8_t service_level = 0;
   /// The number of the XRC SRQ that the receive is from, or zero. Its QP may be another process's.
   std::uint32_t xrc_srq = 0;
@@ -183,9 +183,9 @@ struct Completion {
   std::uint64_t carried_to = 0;
   std::array<std::byte, 16> carried{};
 
-  constexpr bool is_receive() const { return opcode >= CompletionOpcode::kReceive; }
+  constexpr bool is_receive() const { return opcode >= CqeOpcode::kReceive; }
 };
 
-static_assert(sizeof(Segment) == 16 && sizeof(SendRequest) == 80 && sizeof(Completion) == 64);
+static_assert(sizeof(Sge) == 16 && sizeof(SendWqeHeader) == 80 && sizeof(Cqe) == 64);
 
 }  // namespace rocemu::abi

@@ -6,7 +6,7 @@
 
 #include "wire/time.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 /// It keeps no frames, only the time at which the last of them will have left.
 class Bottleneck {
@@ -32,4 +32,4 @@ class Bottleneck {
   Time busy_until_{};
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -2,7 +2,7 @@
 
 #include "wire/mixer.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 constexpr std::uint32_t kNoRank = UINT32_MAX;
@@ -56,4 +56,4 @@ Flows::Identity Flows::identify(const wire::Packet& packet, const Station& from,
                         .hash()};
 }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

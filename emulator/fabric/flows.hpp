@@ -6,7 +6,7 @@
 
 #include "emulator/fabric/rule.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 /// QP numbers, first PSNs and timing all differ between runs. So a packet is known by its two hosts, by the
 /// order in which its QPs were created, by how far its PSN is from its flow's first, and by how often it has
@@ -50,4 +50,4 @@ class Flows {
   std::uint64_t generation_ = 0;
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

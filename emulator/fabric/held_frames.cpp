@@ -2,7 +2,7 @@
 
 #include "wire/congestion.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 /// A frame that is to be reordered waits this long for the next of its flow.
@@ -65,4 +65,4 @@ void HeldFrames::hasten(Time now) {
   for (auto& [hash, flow] : flows_) flow = {.frames = flow.frames};
 }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -6,7 +6,7 @@
 
 #include "emulator/fabric/rule_set.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 class HeldFrames {
  public:
@@ -46,4 +46,4 @@ class HeldFrames {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

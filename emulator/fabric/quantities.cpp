@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 struct Unit {
@@ -69,4 +69,4 @@ std::optional<double> parse_share(std::string_view text) {
   return text == "1" ? std::nullopt : parse_with_unit(text, {{"", 1}, {"%", 0.01}}, 0, 1);
 }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -6,7 +6,7 @@
 
 #include "wire/time.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 /// In decimal, or in hexadecimal after "0x".
 std::optional<std::uint64_t> parse_count(std::string_view text);
@@ -19,4 +19,4 @@ std::optional<std::size_t> parse_size(std::string_view text);
 /// Such as "0.1%" or "0.001", from 0 to 1. "1" is refused, since it could mean either.
 std::optional<double> parse_share(std::string_view text);
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -5,7 +5,7 @@
 
 #include "wire/mad.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 /// A responder can only refuse for want of what the packet asks for.
@@ -43,4 +43,4 @@ bool Rule::selects(const wire::Packet& packet, Direction way, const Station& her
          (!forces_nak() || can_be_refused(action, packet.opcode()));
 }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

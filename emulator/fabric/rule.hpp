@@ -8,7 +8,7 @@
 #include "wire/packet.hpp"
 #include "wire/time.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 enum class Action : std::uint8_t {
   kDrop,
@@ -84,4 +84,4 @@ struct Rule {
   std::optional<std::uint64_t> burst;
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -7,7 +7,7 @@
 #include "emulator/abi/limits.hpp"
 #include "wire/mixer.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 /// Evenly spread, also for inputs that differ in one bit.
@@ -156,4 +156,4 @@ std::optional<Action> RuleSet::judge_request(const Passage& passage) {
   return std::nullopt;
 }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

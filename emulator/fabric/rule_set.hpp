@@ -8,7 +8,7 @@
 #include "emulator/fabric/bottleneck.hpp"
 #include "emulator/fabric/flows.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 /// A packet at one of our ports.
 struct Passage {
@@ -100,4 +100,4 @@ class RuleSet {
   Flows executed_;
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

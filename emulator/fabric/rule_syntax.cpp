@@ -8,7 +8,7 @@
 #include "emulator/fabric/rule.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 namespace {
 
 /// Nothing if the word has no '='.
@@ -209,4 +209,4 @@ class RuleReader {
 
 Rule Rule::parse(std::string_view text) { return RuleReader{text}.read(); }
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -1,6 +1,6 @@
 #include "emulator/fabric/switch_plan.hpp"
 
-namespace rocemu::net {
+namespace rocemu::fabric {
 namespace {
 
 template <typename... Values>
@@ -43,4 +43,4 @@ std::optional<std::size_t> SwitchPlan::egress_port(Bytes frame) const {
   return index && stations_[*index].mac == destination ? index : std::nullopt;
 }
 
-}  // namespace rocemu::net
+}  // namespace rocemu::fabric

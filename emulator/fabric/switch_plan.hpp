@@ -6,7 +6,7 @@
 
 #include "wire/address.hpp"
 
-namespace rocemu::net {
+namespace rocemu::fabric {
 
 class SwitchPlan {
  public:
@@ -37,4 +37,4 @@ class SwitchPlan {
   std::vector<Station> stations_;
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::fabric

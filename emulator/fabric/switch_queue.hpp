@@ -6,7 +6,7 @@
 #include "emulator/fabric/rule_set.hpp"
 #include "wire/congestion.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 struct SwitchSettings {
   /// In bit/s.
@@ -64,4 +64,4 @@ class SwitchQueue {
   std::minstd_rand random_{1};
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

@@ -4,7 +4,7 @@
 #include "emulator/fabric/bottleneck.hpp"
 #include "wire/frame_draft.hpp"
 
-namespace rocemu::faults {
+namespace rocemu::fabric {
 
 /// Frames for which it has no room wait in their QPs, where no retry timer runs for them.
 class Uplink {
@@ -32,4 +32,4 @@ class Uplink {
   Time half_lead_;
 };
 
-}  // namespace rocemu::faults
+}  // namespace rocemu::fabric

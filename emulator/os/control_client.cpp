@@ -15,10 +15,10 @@ std::string environment(const char* name) {
 
 [[noreturn]] void refuse_connection(int error, const std::string& path) {
   if (error != ENOENT && error != ECONNREFUSED)
-    throw abi::Refusal{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
+    throw abi::ErrnoError{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
   const char* const scope = SocketAddress::is_abstract(path) ? " in this network namespace" : "";
-  throw abi::Refusal{error,
-                     "no daemon listens at " + path + scope + ": use `rocemu run`, or start `rocemu daemon`"};
+  throw abi::ErrnoError{
+      error, "no daemon listens at " + path + scope + ": use `rocemu run`, or start `rocemu daemon`"};
 }
 
 }  // namespace
@@ -35,8 +35,8 @@ std::string socket_path_from_environment() {
 }
 
 SocketClosed::SocketClosed(int descriptor)
-    : Refusal{EBADF, "the program has closed or replaced descriptor " + std::to_string(descriptor) +
-                         ", which was its connection to the daemon"} {}
+    : ErrnoError{EBADF, "the program has closed or replaced descriptor " + std::to_string(descriptor) +
+                            ", which was its connection to the daemon"} {}
 
 ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
     : socket_{open_socket()}, on_slow_reply_{on_slow_reply} {
@@ -50,7 +50,7 @@ ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
   if (SocketAddress::is_abstract(path) || path == default_socket_path()) {
     const uid_t owner = peer_credentials(socket()).uid;
     if (owner != geteuid() && owner != 0) {
-      throw abi::Refusal{EACCES, path + " belongs to another user (" + std::to_string(owner) + ")"};
+      throw abi::ErrnoError{EACCES, path + " belongs to another user (" + std::to_string(owner) + ")"};
     }
   }
 }
@@ -101,11 +101,11 @@ void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> r
   std::memcpy(&header, message->bytes.data(), sizeof header);
   const std::span<const std::byte> body = message->bytes.subspan(sizeof header);
   if (header.error != 0)
-    throw abi::Refusal{header.error, {reinterpret_cast<const char*>(body.data()), body.size()}};
+    throw abi::ErrnoError{header.error, {reinterpret_cast<const char*>(body.data()), body.size()}};
   if (message->lost_descriptors)
-    throw abi::Refusal{EMFILE, "this process has too many open files: raise `ulimit -n`"};
+    throw abi::ErrnoError{EMFILE, "this process has too many open files: raise `ulimit -n`"};
   if (body.size() != reply.size() || message->descriptors.size() != receive.size()) {
-    throw abi::Refusal{EPROTO, "the daemon's reply is malformed"};
+    throw abi::ErrnoError{EPROTO, "the daemon's reply is malformed"};
   }
   std::ranges::copy(body, reply.begin());
   std::ranges::move(message->descriptors, receive.begin());

@@ -18,13 +18,13 @@ std::string default_socket_path();
 std::string socket_path_from_environment();
 
 /// The connection has ended. Everything that was created through it is gone.
-class DaemonGone : public abi::Refusal {
+class DaemonGone : public abi::ErrnoError {
  public:
-  DaemonGone() : Refusal{EIO, "the daemon is gone, or has removed the device"} {}
+  DaemonGone() : ErrnoError{EIO, "the daemon is gone, or has removed the device"} {}
 };
 
 /// The program has closed the socket, or put another file in its place.
-class SocketClosed : public abi::Refusal {
+class SocketClosed : public abi::ErrnoError {
  public:
   explicit SocketClosed(int descriptor);
 };

@@ -13,9 +13,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Courtesy::Duration cost_of_system_call() {
-  static const Courtesy::Duration cost = [] {
-    Courtesy::Duration least = Courtesy::Duration::max();
+YieldBackoff::Duration cost_of_system_call() {
+  static const YieldBackoff::Duration cost = [] {
+    YieldBackoff::Duration least = YieldBackoff::Duration::max();
     for (int tries = 0; tries < 8; ++tries) {
       const Clock::time_point start = Clock::now();
       std::ignore = getppid();
@@ -28,7 +28,7 @@ Courtesy::Duration cost_of_system_call() {
 
 }  // namespace
 
-Courtesy::Duration Courtesy::give_way() {
+YieldBackoff::Duration YieldBackoff::give_way() {
   const Clock::time_point start = Clock::now();
   if (start < next_yield_) return {};
   sched_yield();

@@ -8,7 +8,7 @@ namespace rocemu::os {
 /// A thread that shares its core must yield at once, since it may be waiting for the very thread that it
 /// keeps out. One that is alone only loses by yielding, for a call that can take a microsecond. The time that
 /// a yield takes tells which is the case.
-class Courtesy {
+class YieldBackoff {
  public:
   using Duration = std::chrono::nanoseconds;
 

@@ -17,8 +17,8 @@ TEST_CASE("The sends of one turn are read together, and stop at the first that c
 
   s.inject_ack(100);
   s.expect_completion(first);
-  s.expect_completion(second, Status::kLocalProtectionError);
-  s.expect_completion(third, Status::kFlushed);
+  s.expect_completion(second, WcStatus::kLocalProtectionError);
+  s.expect_completion(third, WcStatus::kFlushed);
 }
 
 TEST_CASE("The writes of one burst land in their order, each with its last byte last") {
@@ -45,9 +45,9 @@ TEST_CASE(
   CHECK(std::pair{nak.aeth.syndrome, nak.aeth.msn} ==
         std::pair{Syndrome::nak(NakCode::kRemoteOperationalError), 1U});
   s.expect_completion(1);
-  s.expect_completion(2, Status::kLocalProtectionError);
-  s.expect_completion(3, Status::kFlushed);
-  s.expect_completion(4, Status::kFlushed);
+  s.expect_completion(2, WcStatus::kLocalProtectionError);
+  s.expect_completion(3, WcStatus::kFlushed);
+  s.expect_completion(4, WcStatus::kFlushed);
   CHECK((s.holds({1024, 8}, payload_byte(100)) && s.holds({3072, 2048}, std::byte{})));
   s.expect_events({});
 }
@@ -65,7 +65,7 @@ TEST_CASE("A write that cannot be placed is refused before whatever follows it i
                   last});
   s.expect_nak(101, NakCode::kRemoteAccessError);
   s.expect_silence();
-  s.expect_completion(1, Status::kFlushed);
+  s.expect_completion(1, WcStatus::kFlushed);
   s.expect_events({EventType::kQpAccessError});
   CHECK(s.count(Counter::kWritesServed) == 1);
 }

@@ -10,8 +10,8 @@ using wire::ConnectReply;
 using wire::ConnectRequest;
 using wire::DisconnectReply;
 using wire::DisconnectRequest;
+using wire::Mra;
 using wire::ReadyToUse;
-using wire::ReceiptAck;
 
 TEST_CASE("The active side sets its QP up from the reply, and repeats its RTU for a duplicate") {
   CmScript s;
@@ -28,7 +28,7 @@ TEST_CASE("The active side sets its QP up from the reply, and repeats its RTU fo
   s.inject(reply, transaction);
   s.expect_event(CmEventType::kConnectResponse);
   s.inject(reply, transaction);
-  CHECK(s.expect<ReceiptAck>().subject == wire::CmSubject::kReply);
+  CHECK(s.expect<Mra>().subject == wire::CmSubject::kReply);
 
   s.user.bring_up(id, s.qp);
   const abi::QpAttributes qp = s.host.context.serve(abi::QueryQp{s.qp.handle});
@@ -60,15 +60,15 @@ TEST_CASE("The passive side sets its QP up from the request, within what the dev
 
 TEST_CASE("A request that is never answered is sent 16 times, and then the peer is unreachable") {
   CmScript s;
-  const bool is_lookup = GENERATE(false, true);
-  s.dial(is_lookup ? abi::PortSpace::kUdp : abi::PortSpace::kTcp);
+  const bool is_sidr = GENERATE(false, true);
+  s.dial(is_sidr ? abi::PortSpace::kUdp : abi::PortSpace::kTcp);
   for (int sent = 0; sent < 16; ++sent) {
-    is_lookup ? void(s.expect<wire::LookupRequest>()) : void(s.expect<ConnectRequest>());
+    is_sidr ? void(s.expect<wire::SidrRequest>()) : void(s.expect<ConnectRequest>());
     s.expect_silence(kRetryInterval - 1ns);
     s.advance(1ns);
   }
   s.expect_event(CmEventType::kUnreachable, -ETIMEDOUT);
-  if (!is_lookup) CHECK(s.expect<ConnectReject>().reason == RejectReason::kTimeout);
+  if (!is_sidr) CHECK(s.expect<ConnectReject>().reason == RejectReason::kTimeout);
   s.expect_silence(1h);
   CHECK(std::pair{s.count(Counter::kCmRetries), s.count(Counter::kCmTimeouts)} == std::pair{15UL, 1UL});
 }
@@ -84,8 +84,7 @@ TEST_CASE("A reply is repeated as often as the request allows") {
 TEST_CASE("An MRA puts the next retry off, but more of them do not put it off for ever") {
   CmScript s;
   s.dial();
-  const ReceiptAck ack{
-      .sender = kPeerId, .receiver = s.expect<ConnectRequest>().sender, .service_timeout = 24};
+  const Mra ack{.sender = kPeerId, .receiver = s.expect<ConnectRequest>().sender, .service_timeout = 24};
   s.inject(ack);
   s.expect_silence(16 * kRetryInterval);
   s.inject(ack);
@@ -97,7 +96,7 @@ TEST_CASE("A duplicate request gets an MRA, then the same answer, and never make
   CmScript s;
   rdmacm::Id& id = s.be_called();
   s.inject(CmScript::request());
-  CHECK(s.expect<ReceiptAck>().service_timeout == 24);
+  CHECK(s.expect<Mra>().service_timeout == 24);
   SECTION("accepted") {
     const CommId ours = s.accept(id).sender;
     s.inject(CmScript::request());
@@ -345,7 +344,7 @@ TEST_CASE("A removed device says goodbye once, and its ids can only be destroyed
   s.inject(CmScript::request(CommId{5}, wire::Qpn{5}));
   s.expect_silence(1h);
   CHECK(s.count(Counter::kDropDeviceRemoved) == 1);
-  CHECK_THROWS_AS(id.check_alive(), abi::Refusal);
+  CHECK_THROWS_AS(id.check_alive(), abi::ErrnoError);
 }
 
 }  // namespace

@@ -4,15 +4,14 @@
 namespace rocemu::test {
 namespace {
 
-constexpr Frame kNotice{
-    .operation = wire::kCongestionNotice.operation(), .length = 16, .service = wire::Service::kCnp};
+constexpr Frame kNotice{.operation = wire::kCnp.operation(), .length = 16, .service = wire::Service::kCnp};
 
 std::vector<wire::Packet> notices_in(const std::vector<std::vector<std::byte>>& frames) {
   std::vector<wire::Packet> notices;
   for (const Bytes frame : frames) {
     wire::Packet packet;
     REQUIRE_FALSE(parse(frame, packet));
-    if (packet.opcode() == wire::kCongestionNotice) notices.push_back(packet);
+    if (packet.opcode() == wire::kCnp) notices.push_back(packet);
   }
   return notices;
 }
@@ -52,7 +51,7 @@ TEST_CASE("Without DCQCN a CNP is only counted") {
   Script s;
   s.inject(kNotice);
   s.expect_silence();
-  CHECK(std::pair{s.count(Counter::kNoticesIgnored), rate_of(s)} == std::pair{1UL, 0.0});
+  CHECK(std::pair{s.count(Counter::kCnpsIgnored), rate_of(s)} == std::pair{1UL, 0.0});
 }
 
 TEST_CASE("A CNP halves the rate, which then climbs back by halves until the QP is free again") {
@@ -107,10 +106,8 @@ TEST_CASE("A CNP counts only from the QP's peer, and with its P_Key") {
     reason = Counter::kDropBadPkey;
   }
   std::array<std::byte, wire::kMaxFrameSize> buffer{};
-  s.inject_bytes(
-      wire::build_frame(buffer, route, headers, std::array<std::byte, wire::kCongestionNoticeSize>{}));
-  CHECK(std::tuple{s.count(reason), s.count(Counter::kNoticesHandled), rate_of(s)} ==
-        std::tuple{1UL, 0UL, 0.0});
+  s.inject_bytes(wire::build_frame(buffer, route, headers, std::array<std::byte, wire::kCnpSize>{}));
+  CHECK(std::tuple{s.count(reason), s.count(Counter::kCnpsHandled), rate_of(s)} == std::tuple{1UL, 0UL, 0.0});
 }
 
 }  // namespace

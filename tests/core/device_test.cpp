@@ -129,7 +129,7 @@ TEST_CASE("The error state flushes work in order, also work that is posted after
   s.post({});
   s.post_receive(9, {0, 8});
   for (const std::uint32_t tag : {0U, 1U, 8U, 2U, 9U})
-    CHECK(s.expect_completion(tag, Status::kFlushed).is_receive() == (tag > 2));
+    CHECK(s.expect_completion(tag, WcStatus::kFlushed).is_receive() == (tag > 2));
   s.expect_silence(1h);
   s.expect_events({});
 }
@@ -227,7 +227,7 @@ TEST_CASE("A QP on a shared receive queue takes only what it uses") {
   std::uint32_t next_tag = 1;
   SECTION("an error flushes the receive in use, and says that it was the last") {
     s.host.move_to(s.qp, QpState::kError);
-    s.expect_completion(1, Status::kFlushed);
+    s.expect_completion(1, WcStatus::kFlushed);
     s.expect_events({EventType::kLastReceiveReached});
     next_tag = 2;
   }
@@ -268,7 +268,7 @@ TEST_CASE("Random rings and random well-formed packets never reach memory outsid
   };
   Script s{{.type = static_cast<QpType>(pick({2, 2, 3, 4}))}};
   s.deregister();
-  const std::uint32_t key = s.host.register_region({0, 4096}).key;
+  const std::uint32_t key = s.host.register_mr({0, 4096}).key;
   s.host.memory.forbidden = {4096, Script::kMemorySize};
 
   for (int step = 0; step < 20; ++step) {
@@ -277,7 +277,7 @@ TEST_CASE("Random rings and random well-formed packets never reach memory outsid
     s.post_receive(1, {address, length}, key);
     const std::uint32_t tag = s.post(
         {.opcode = static_cast<SendOpcode>(random() % 8), .length = length, .address = address, .lkey = key});
-    if (random() % 8 == 0) s.qp.sends.store(tag, {.segment_count = 0xFFFF});
+    if (random() % 8 == 0) s.qp.sends.store(tag, {.num_sge = 0xFFFF});
     if (random() % 8 == 0)
       s.qp.sends.store(tag, {.flags = {abi::SendFlag::kInline}, .inline_length = 0xFFFF'FFFF});
     s.host.transmit({});

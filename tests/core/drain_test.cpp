@@ -47,7 +47,7 @@ TEST_CASE("A drained QP still answers, and its new timeout and retry count take 
   s.expect_silence((2 * kAckTimeout) - 1ns);
   s.expect_no_completion();
   s.advance(1ns);
-  s.expect_completion(tag, Status::kRetryExceeded);
+  s.expect_completion(tag, WcStatus::kRetryExceeded);
 }
 
 TEST_CASE("A QP that fails while it drains flushes, and never says that it has drained") {
@@ -57,8 +57,8 @@ TEST_CASE("A QP that fails while it drains flushes, and never says that it has d
   drain(s);
   const std::uint32_t held = s.post({});
   s.inject_ack(100, Syndrome::nak(NakCode::kInvalidRequest));
-  s.expect_completion(begun, Status::kRemoteInvalidRequest);
-  s.expect_completion(held, Status::kFlushed);
+  s.expect_completion(begun, WcStatus::kRemoteInvalidRequest);
+  s.expect_completion(held, WcStatus::kFlushed);
   s.expect_events({});
 }
 
@@ -68,8 +68,8 @@ TEST_CASE("A QP in SQE still receives") {
   const std::uint32_t bad = s.post({.length = 1, .lkey = 1});
   const std::uint32_t next = s.post({});
   s.expect_silence();
-  s.expect_completion(bad, Status::kLocalProtectionError);
-  s.expect_completion(next, Status::kFlushed);
+  s.expect_completion(bad, WcStatus::kLocalProtectionError);
+  s.expect_completion(next, WcStatus::kFlushed);
   s.expect_state(QpState::kSendQueueError);
   s.inject({.operation = kSendOnly, .psn = 100, .length = 8});
   s.expect_completion(7);

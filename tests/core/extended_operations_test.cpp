@@ -5,7 +5,7 @@ namespace rocemu::test {
 namespace {
 
 std::uint32_t invalidatable_key(Script& s) {
-  return s.host.register_region({0, 1024}, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate}).key;
+  return s.host.register_mr({0, 1024}, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate}).key;
 }
 
 TEST_CASE("Only the last packet of a send with invalidate has the key") {
@@ -19,19 +19,19 @@ TEST_CASE("Only the last packet of a send with invalidate has the key") {
 
 TEST_CASE("A duplicate send with invalidate does not invalidate again") {
   Script s;
-  const abi::CreatedKey region =
-      s.host.register_region({0, 8}, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate});
+  const abi::CreatedKey mr =
+      s.host.register_mr({0, 8}, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate});
   s.post_receive(1, {0, 8});
-  const Frame send{.operation = kSendOnlyInvalidate, .psn = 100, .invalidated_key = region.key};
+  const Frame send{.operation = kSendOnlyInvalidate, .psn = 100, .invalidated_key = mr.key};
   s.inject(send);
   s.expect_ack(100, 1);
-  CHECK(s.expect_completion(1).immediate == region.key);
+  CHECK(s.expect_completion(1).immediate == mr.key);
 
-  s.host.context.serve(abi::ReregisterRegion{
-      .region = region.handle, .anew = {.domain = s.host.domain, .access = Host::kAllAccess, .length = 8}});
+  s.host.context.serve(
+      abi::ReregisterMr{.mr = mr.handle, .anew = {.pd = s.host.pd, .access = Host::kAllAccess, .length = 8}});
   s.inject(send);
   s.expect_ack(100, 1);
-  s.inject({.operation = kWriteOnly, .psn = 101, .length = 8, .reth = {0, region.key, 8}});
+  s.inject({.operation = kWriteOnly, .psn = 101, .length = 8, .reth = {0, mr.key, 8}});
   s.expect_ack(101, 2);
 }
 
@@ -49,8 +49,8 @@ TEST_CASE("A local invalidation waits for the work before it, which may still ne
   s.inject_ack(100);
   s.expect_silence();
   s.expect_completion(send);
-  CHECK(s.expect_completion(invalidation).opcode == abi::CompletionOpcode::kLocalInvalidate);
-  s.expect_completion(late, Status::kLocalProtectionError);
+  CHECK(s.expect_completion(invalidation).opcode == abi::CqeOpcode::kLocalInvalidate);
+  s.expect_completion(late, WcStatus::kLocalProtectionError);
 }
 
 TEST_CASE("A flush and an atomic write are answered like an empty read, and a duplicate stores nothing") {
@@ -79,7 +79,7 @@ TEST_CASE("A malformed flush or atomic write is an invalid request") {
                Frame{.operation = kFlush, .reth = {.length = 8}, .feth = {.scope = 2, .placement = 1}},
                Frame{.operation = kFlush, .length = 4, .reth = {.length = 8}, .feth = {.placement = 1}});
   frame.psn = 100;
-  frame.reth.rkey = s.region.key;
+  frame.reth.rkey = s.mr.key;
   s.inject(frame);
   s.expect_nak(100, NakCode::kInvalidRequest);
   s.expect_events({EventType::kQpRequestError});
@@ -106,7 +106,7 @@ TEST_CASE("A duplicate masked atomic returns the saved value") {
   s.set_word(0, 0x01FF);
   const Frame add{.operation = kMaskedFetchAdd,
                   .psn = 100,
-                  .atomic = {.rkey = s.region.key, .swap_or_add = 1, .masks = {.swap_or_boundary = 0x80}}};
+                  .atomic = {.rkey = s.mr.key, .swap_or_add = 1, .masks = {.swap_or_boundary = 0x80}}};
   for (int round = 0; round < 2; ++round) {
     s.inject(add);
     CHECK(s.expect(kAtomicAcknowledge, 100).atomic_ack.original == 0x01FF);

@@ -17,14 +17,13 @@ TEST_CASE("A device holds as many objects of each kind as it advertises, and no 
   using enum abi::ObjectKind;
   const abi::Handle cq = host.create_cq(1).handle;
   check(kQp, limits.max_qp,
-        abi::CreateQp{.type = QpType::kUd, .domain = host.domain, .send_cq = cq, .receive_cq = cq});
+        abi::CreateQp{.type = QpType::kUd, .pd = host.pd, .send_cq = cq, .receive_cq = cq});
   check(kCq, limits.max_cq, abi::CreateCq{.depth = 1});
-  check(kSrq, limits.max_srq, abi::CreateSrq{.domain = host.domain, .size = {.depth = 1}});
-  check(kDomain, limits.max_pd, abi::CreateDomain{});
-  check(kRegion, limits.max_mr, abi::RegisterRegion{.domain = host.domain, .length = 1});
-  check(kWindow, limits.max_mw, abi::CreateWindow{.domain = host.domain, .type = abi::WindowType::kTwo});
-  check(kAddressHandle, limits.max_ah,
-        abi::CreateAddressHandle{.domain = host.domain, .destination = Host::path_to(1, false)});
+  check(kSrq, limits.max_srq, abi::CreateSrq{.pd = host.pd, .size = {.depth = 1}});
+  check(kPd, limits.max_pd, abi::AllocPd{});
+  check(kMr, limits.max_mr, abi::RegisterMr{.pd = host.pd, .length = 1});
+  check(kMw, limits.max_mw, abi::AllocMw{.pd = host.pd, .type = abi::MwType::kTwo});
+  check(kAddressHandle, limits.max_ah, abi::CreateAh{.pd = host.pd, .destination = Host::path_to(1, false)});
   check(kXrcDomain, limits.max_xrcd, abi::OpenXrcDomain{.may_create = 1});
   check(kChannel, limits.max_comp_channel, abi::CreateChannel{});
 }

@@ -38,7 +38,7 @@ TEST_CASE("When its retries run out, an armed QP has them all again on its alter
     s.advance(kAckTimeout);
   }
   s.expect_events({EventType::kPathMigrated});
-  s.expect_completion(tag, Status::kRetryExceeded);
+  s.expect_completion(tag, WcStatus::kRetryExceeded);
 }
 
 TEST_CASE("An armed responder follows a request on the alternate path, and then drops the old one") {

@@ -29,7 +29,7 @@ TEST_CASE("A message is cut at the MTU, with its headers on the right packets") 
   s.inject_ack(0xFF'FFFF);
   s.expect_no_completion();
   s.inject_ack(0);
-  CHECK(s.expect_completion(0).opcode == abi::CompletionOpcode::kWrite);
+  CHECK(s.expect_completion(0).opcode == abi::CqeOpcode::kWrite);
   s.expect_silence(1h);
 }
 
@@ -167,9 +167,9 @@ TEST_CASE("Timeouts and sequence NAKs use up the retry count, even a count of 7"
     s.expect_no_completion();
     by_timeout ? s.advance(kAckTimeout) : s.inject_ack(100, kSequenceNak);
   }
-  s.expect_completion(0, Status::kRetryExceeded);
-  s.expect_completion(1, Status::kFlushed);
-  s.expect_completion(9, Status::kFlushed);
+  s.expect_completion(0, WcStatus::kRetryExceeded);
+  s.expect_completion(1, WcStatus::kFlushed);
+  s.expect_completion(9, WcStatus::kFlushed);
   s.expect_state(QpState::kError);
   s.expect_events({});
   s.expect_silence(1h);
@@ -232,7 +232,7 @@ TEST_CASE("RNR NAKs use up the RNR retry count, except that 7 means for ever") {
   if (retries == 7) {
     s.expect(kSendOnly, 100);
   } else {
-    s.expect_completion(0, Status::kRnrRetryExceeded);
+    s.expect_completion(0, WcStatus::kRnrRetryExceeded);
     s.expect_state(QpState::kError);
   }
 }
@@ -315,7 +315,7 @@ TEST_CASE("Fenced work waits for earlier reads, and then sends what they fetched
 
 TEST_CASE("A read that takes half of all PSNs waits until nothing else is outstanding") {
   Script s;
-  const std::uint32_t key = s.host.register_region({0, wire::kMaxMessageSize}).key;
+  const std::uint32_t key = s.host.register_mr({0, wire::kMaxMessageSize}).key;
   s.post({});
   s.post({.opcode = SendOpcode::kRead, .length = wire::kMaxMessageSize, .lkey = key});
   s.post({});

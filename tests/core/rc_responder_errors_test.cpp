@@ -29,7 +29,7 @@ TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touche
   Script s;
   s.post_receive(1, {0, 8});
   s.host.memory.forbidden = {0, Script::kMemorySize};
-  std::uint32_t key = s.host.register_region({1024, 68}).key;
+  std::uint32_t key = s.host.register_mr({1024, 68}).key;
   std::uint64_t address = 1024;
   std::string reason = "not inside the region";
 
@@ -38,21 +38,21 @@ TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touche
     reason = "no region has that key";
   }
   SECTION("domain") {
-    s.host.domain = s.host.context.serve(abi::CreateDomain{}).handle;
-    key = s.host.register_region({1024, 68}).key;
+    s.host.pd = s.host.context.serve(abi::AllocPd{}).handle;
+    key = s.host.register_mr({1024, 68}).key;
     reason = "another protection domain";
   }
   SECTION("below the range") { address = 1016; }
   SECTION("across its end") { address = 1088; }
   SECTION("around the address space") { address = ~7ULL; }
   SECTION("right") {
-    key = s.host.register_region({1024, 68}, Host::kAllAccess.without({right})).key;
+    key = s.host.register_mr({1024, 68}, Host::kAllAccess.without({right})).key;
     reason = "without that right";
   }
 
   s.inject(request_with(operation, address, key));
   expect_fatal(s, 100, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
-  s.expect_completion(1, Status::kFlushed);
+  s.expect_completion(1, WcStatus::kFlushed);
   CHECK_THAT(s.host.last_failure, has_text(reason));
 }
 
@@ -68,10 +68,10 @@ TEST_CASE("A write with immediate and a bad key fails its receive") {
   Script s;
   s.post_receive(1, {0, 8});
   s.post_receive(2, {0, 8});
-  s.inject({.operation = kWriteOnlyImmediate, .psn = 100, .length = 8, .reth = {0, s.region.key + 1, 8}});
+  s.inject({.operation = kWriteOnlyImmediate, .psn = 100, .length = 8, .reth = {0, s.mr.key + 1, 8}});
   expect_fatal(s, 100, NakCode::kRemoteAccessError, {});
-  s.expect_completion(1, Status::kLocalAccessError);
-  s.expect_completion(2, Status::kFlushed);
+  s.expect_completion(1, WcStatus::kLocalAccessError);
+  s.expect_completion(2, WcStatus::kFlushed);
 }
 
 TEST_CASE("A send larger than the receive is an invalid request and a local length error") {
@@ -80,18 +80,18 @@ TEST_CASE("A send larger than the receive is an invalid request and a local leng
   s.inject_burst({{.operation = kSendFirst, .psn = 100, .length = kMtu},
                   {.operation = kSendLast, .psn = 101, .length = 45}});
   expect_fatal(s, 101, NakCode::kInvalidRequest, {});
-  s.expect_completion(1, Status::kLocalLengthError);
+  s.expect_completion(1, WcStatus::kLocalLengthError);
   CHECK(s.holds({300, 16}, std::byte{}));
 }
 
 TEST_CASE("A receive with a bad key, range or right is a remote operational error") {
   Script s;
-  SECTION("key") { s.post_receive(1, {0, 64}, s.region.key + 1); }
+  SECTION("key") { s.post_receive(1, {0, 64}, s.mr.key + 1); }
   SECTION("range") { s.post_receive(1, {Script::kMemorySize - 7, 64}); }
-  SECTION("right") { s.post_receive(1, {0, 64}, s.host.register_region({0, 64}, {}).key); }
+  SECTION("right") { s.post_receive(1, {0, 64}, s.host.register_mr({0, 64}, {}).key); }
   s.inject({.operation = kSendOnly, .psn = 100, .length = 8});
   expect_fatal(s, 100, NakCode::kRemoteOperationalError, {});
-  s.expect_completion(1, Status::kLocalProtectionError);
+  s.expect_completion(1, WcStatus::kLocalProtectionError);
   CHECK(s.memory_is_untouched());
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("A receive may reach past its region, as long as its message does not"
   s.inject({.operation = kSendFirst, .psn = 100, .length = kMtu, .ack_request = false});
   const bool fits = GENERATE(true, false);
   s.inject({.operation = kSendLast, .psn = 101, .length = fits ? 8U : 9U});
-  s.expect_completion(1, fits ? Status::kSuccess : Status::kLocalProtectionError);
+  s.expect_completion(1, fits ? WcStatus::kSuccess : WcStatus::kLocalProtectionError);
   CHECK(s.holds({Script::kMemorySize - 8, 8}, fits ? payload_byte(101) : std::byte{}));
 }
 
@@ -113,7 +113,7 @@ TEST_CASE("A message cannot start with its middle or end, nor with an opcode tha
                wire::Operation{0x15}, wire::Operation{0x1F});
   s.inject({.operation = operation, .psn = 100, .length = kMtu});
   expect_fatal(s, 100, NakCode::kInvalidRequest, {EventType::kQpRequestError});
-  s.expect_completion(1, Status::kFlushed);
+  s.expect_completion(1, WcStatus::kFlushed);
 }
 
 TEST_CASE("Nothing else may come in the middle of a message") {
@@ -124,7 +124,7 @@ TEST_CASE("Nothing else may come in the middle of a message") {
       GENERATE(kSendFirst, kSendOnly, kWriteMiddle, kWriteOnly, kReadRequest, kFetchAdd);
   s.inject({.operation = operation, .psn = 101, .length = operation < kReadRequest ? kMtu : 0});
   expect_fatal(s, 101, NakCode::kInvalidRequest, {EventType::kQpRequestError});
-  s.expect_completion(1, Status::kFlushed);
+  s.expect_completion(1, WcStatus::kFlushed);
 }
 
 TEST_CASE("A packet of the wrong length is an invalid request") {
@@ -165,7 +165,7 @@ TEST_CASE("A wrong length in the middle of a send fails the receive that is in u
   s.inject_burst({{.operation = kSendFirst, .psn = 100, .length = kMtu},
                   {.operation = kSendLast, .psn = 101, .length = 0}});
   expect_fatal(s, 101, NakCode::kInvalidRequest, {});
-  s.expect_completion(1, Status::kLocalLengthError);
+  s.expect_completion(1, WcStatus::kLocalLengthError);
 }
 
 TEST_CASE("An operation that the QP has not enabled is an invalid request") {
@@ -173,14 +173,14 @@ TEST_CASE("An operation that the QP has not enabled is an invalid request") {
       GENERATE(std::pair{kWriteOnly, Access::kRemoteWrite}, std::pair{kReadRequest, Access::kRemoteRead},
                std::pair{kFetchAdd, Access::kRemoteAtomic});
   Script s{{.access = Host::kAllAccess.without({right})}};
-  s.inject(request_with(operation, 0, s.region.key));
+  s.inject(request_with(operation, 0, s.mr.key));
   expect_fatal(s, 100, NakCode::kInvalidRequest, {EventType::kQpRequestError});
   CHECK(s.memory_is_untouched());
 }
 
 TEST_CASE("A misaligned atomic is an invalid request and an access error") {
   Script s;
-  s.inject(request_with(GENERATE(kFetchAdd, kCompareSwap), 4, s.region.key));
+  s.inject(request_with(GENERATE(kFetchAdd, kCompareSwap), 4, s.mr.key));
   expect_fatal(s, 100, NakCode::kInvalidRequest, {EventType::kQpAccessError});
   CHECK(s.memory_is_untouched());
 }
@@ -209,7 +209,7 @@ TEST_CASE("When memory fails, the NAK names the first PSN that was not placed") 
                     {.operation = kSendMiddle, .psn = 101, .length = kMtu},
                     {.operation = kSendLast, .psn = 102, .length = 1}});
     expect_fatal(s, 101, NakCode::kRemoteOperationalError, {});
-    s.expect_completion(1, Status::kLocalProtectionError);
+    s.expect_completion(1, WcStatus::kLocalProtectionError);
   }
   SECTION("in a read") {
     s.inject({.operation = kReadRequest, .psn = 100, .reth = s.reth(0, 1000)});
@@ -217,7 +217,7 @@ TEST_CASE("When memory fails, the NAK names the first PSN that was not placed") 
     expect_fatal(s, 101, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
   }
   SECTION("in an atomic") {
-    s.inject(request_with(kFetchAdd, 296, s.region.key));
+    s.inject(request_with(kFetchAdd, 296, s.mr.key));
     expect_fatal(s, 100, NakCode::kRemoteAccessError, {EventType::kQpAccessError});
   }
 }
@@ -226,7 +226,7 @@ TEST_CASE("The QP of a program that has just died answers nothing") {
   Script s;
   s.host.memory.has_exited = true;
   s.host.memory.unreachable = {0, Script::kMemorySize};
-  s.inject(request_with(GENERATE(kWriteOnly, kReadRequest, kFetchAdd), 0, s.region.key));
+  s.inject(request_with(GENERATE(kWriteOnly, kReadRequest, kFetchAdd), 0, s.mr.key));
   s.expect_silence();
   s.expect_state(QpState::kError);
 }

@@ -15,10 +15,10 @@ TEST_CASE("The RC responder executes the expected PSN, and acknowledges when ask
   s.inject({.operation = kSendLastImmediate, .psn = 102, .length = 3, .immediate = 42});
   s.expect_ack(102, 1);
 
-  const abi::Completion completion = s.expect_completion(7);
+  const abi::Cqe completion = s.expect_completion(7);
   CHECK(completion.byte_length == 515);
   CHECK(completion.immediate == 42);
-  CHECK(completion.flags == abi::Flags{abi::CompletionFlag::kImmediate});
+  CHECK(completion.flags == abi::Flags{abi::CqeFlag::kImmediate});
   CHECK(s.holds({0, kMtu}, payload_byte(100)));
   CHECK(s.holds({512, 3}, payload_byte(102)));
   CHECK(s.holds({515, 16}, std::byte{}));
@@ -82,7 +82,7 @@ TEST_CASE("The ACK for a duplicate never has the PSN of a read or an atomic") {
   Script s;
   const Frame write{.operation = kWriteOnly, .psn = 100};
   const Frame read{.operation = kReadRequest, .psn = 101, .reth = s.reth(0, 8)};
-  const Frame add{.operation = kFetchAdd, .psn = 101, .atomic = {0, s.region.key, 1}};
+  const Frame add{.operation = kFetchAdd, .psn = 101, .atomic = {0, s.mr.key, 1}};
   const bool reads = GENERATE(true, false);
   s.inject_burst({write, reads ? read : add});
   s.expect(reads ? kReadResponseOnly : kAtomicAcknowledge, 101);
@@ -125,9 +125,9 @@ TEST_CASE("A duplicate atomic returns the saved value, and is not executed again
   Script s;
   s.set_word(8, 40);
   const Frame add{
-      .operation = kFetchAdd, .psn = 100, .atomic = {.address = 8, .rkey = s.region.key, .swap_or_add = 2}};
-  const Frame hit{.operation = kCompareSwap, .psn = 101, .atomic = {8, s.region.key, 77, 42}};
-  const Frame miss{.operation = kCompareSwap, .psn = 102, .atomic = {8, s.region.key, 5, 42}};
+      .operation = kFetchAdd, .psn = 100, .atomic = {.address = 8, .rkey = s.mr.key, .swap_or_add = 2}};
+  const Frame hit{.operation = kCompareSwap, .psn = 101, .atomic = {8, s.mr.key, 77, 42}};
+  const Frame miss{.operation = kCompareSwap, .psn = 102, .atomic = {8, s.mr.key, 5, 42}};
   for (int round = 0; round < 2; ++round) {
     s.inject_burst({add, hit, miss});
     CHECK(s.expect(kAtomicAcknowledge, 100).atomic_ack.original == 40);
@@ -142,7 +142,7 @@ TEST_CASE("A duplicate atomic returns the saved value, and is not executed again
 TEST_CASE("A duplicate older than the responder's resources is dropped silently") {
   Script s{{.reads_and_atomics = 2}};
   const auto add = [&](std::uint32_t psn) {
-    return Frame{.operation = kFetchAdd, .psn = psn, .atomic = {0, s.region.key, 1}};
+    return Frame{.operation = kFetchAdd, .psn = psn, .atomic = {0, s.mr.key, 1}};
   };
   for (std::uint32_t psn = 100; psn < 103; ++psn) {
     s.inject(add(psn));
@@ -180,8 +180,8 @@ TEST_CASE("A write with immediate takes its receive on the last packet") {
   s.post_receive(1, {4096, 0});
   s.inject(last);
   s.expect_ack(101, 1);
-  const abi::Completion completion = s.expect_completion(1);
-  CHECK(completion.opcode == abi::CompletionOpcode::kReceiveWriteWithImmediate);
+  const abi::Cqe completion = s.expect_completion(1);
+  CHECK(completion.opcode == abi::CqeOpcode::kReceiveWriteWithImmediate);
   CHECK(completion.byte_length == 260);
   CHECK(completion.immediate == 6);
 }
@@ -221,7 +221,7 @@ TEST_CASE("A read sees the write just before it in the same burst") {
 
 TEST_CASE("Acknowledgements that are due are still sent if the QP goes away first") {
   Script s;
-  s.inject_burst({{.operation = kFetchAdd, .psn = 100, .atomic = {0, s.region.key, 1}},
+  s.inject_burst({{.operation = kFetchAdd, .psn = 100, .atomic = {0, s.mr.key, 1}},
                   {.operation = kWriteOnly, .psn = 101}});
   SECTION("destroyed") { s.host.context.serve(abi::Destroy{abi::ObjectKind::kQp, s.qp.handle}); }
   SECTION("reset") { s.host.move_to(s.qp, QpState::kReset); }

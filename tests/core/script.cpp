@@ -20,7 +20,7 @@ wire::Service service_of(QpType type) {
 Script::Script(const Setup& options)
     : setup{options},
       host{0, kMemorySize, setup.vlan, setup.ports},
-      region{host.register_region({0, kMemorySize})},
+      mr{host.register_mr({0, kMemorySize})},
       cq{host.create_cq(setup.cq_depth)},
       srq{setup.shared_receives
               ? std::optional{host.create_srq(kQueueDepth, setup.type == QpType::kXrcReceive ? &cq : nullptr)}
@@ -48,32 +48,30 @@ abi::QpAttributes Script::attributes() const {
 }
 
 std::uint32_t Script::post(const Work& work) {
-  const abi::SendRequest request{.opcode = work.opcode,
-                                 .flags = work.flags,
-                                 .immediate = kImmediate,
-                                 .rkey = kRemoteKey,
-                                 .remote_address = kRemoteAddress,
-                                 .compare_or_add = kCompareOrAdd,
-                                 .swap = kSwap,
-                                 .remote_qpn = raw(kPeerQpn),
-                                 .remote_qkey = work.qkey,
-                                 .destination = Host::path_to(1, setup.ipv6)};
+  const abi::SendWqeHeader request{.opcode = work.opcode,
+                                   .flags = work.flags,
+                                   .immediate = kImmediate,
+                                   .rkey = kRemoteKey,
+                                   .remote_address = kRemoteAddress,
+                                   .compare_or_add = kCompareOrAdd,
+                                   .swap = kSwap,
+                                   .remote_qpn = raw(kPeerQpn),
+                                   .remote_qkey = work.qkey,
+                                   .destination = Host::path_to(1, setup.ipv6)};
   if (work.flags.has(abi::SendFlag::kInline))
     return host.post_send(qp, request, host.memory.at({work.address, work.length}));
-  const abi::Segment segment{
-      .address = work.address, .length = work.length, .key = work.lkey.value_or(region.key)};
-  return host.post_send(qp, request, std::as_bytes(std::span{&segment, 1}));
+  const abi::Sge sge{.address = work.address, .length = work.length, .key = work.lkey.value_or(mr.key)};
+  return host.post_send(qp, request, std::as_bytes(std::span{&sge, 1}));
 }
 
-std::uint32_t Script::post_request(abi::SendRequest request) {
+std::uint32_t Script::post_request(abi::SendWqeHeader request) {
   request.flags.set(abi::SendFlag::kSignalled);
   return host.post_send(qp, request, {});
 }
 
 void Script::post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey) {
-  const abi::Segment segment{buffer.address, static_cast<std::uint32_t>(buffer.length),
-                             lkey.value_or(region.key)};
-  srq.value_or(qp.receives).post(tag, {&segment, 1});
+  const abi::Sge sge{buffer.address, static_cast<std::uint32_t>(buffer.length), lkey.value_or(mr.key)};
+  srq.value_or(qp.receives).post(tag, {&sge, 1});
   if (host.state_of(qp) == QpState::kError) host.context.ring_doorbell(qp.qpn);
 }
 
@@ -184,9 +182,9 @@ void Script::expect_silence(Time duration) {
   }
 }
 
-abi::Completion Script::expect_completion(std::uint32_t tag, Status status) {
+abi::Cqe Script::expect_completion(std::uint32_t tag, WcStatus status) {
   INFO("expecting " << describe(status) << " for tag " << tag << "; last failure: " << host.last_failure);
-  const std::optional<abi::Completion> completion = cq.poll();
+  const std::optional<abi::Cqe> completion = cq.poll();
   REQUIRE(completion);
   REQUIRE(completion->status == status);
   REQUIRE(completion->tag == tag);

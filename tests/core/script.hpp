@@ -14,7 +14,7 @@ using abi::EventType;
 using abi::QpState;
 using abi::QpType;
 using abi::SendOpcode;
-using abi::Status;
+using abi::WcStatus;
 using transport::Counter;
 using wire::NakCode;
 using wire::Syndrome;
@@ -105,7 +105,7 @@ class Script {
   /// Returns the work's tag.
   std::uint32_t post(const Work& work);
   /// Signalled, and with no segments.
-  std::uint32_t post_request(abi::SendRequest request);
+  std::uint32_t post_request(abi::SendWqeHeader request);
   void post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey = {});
 
   wire::Route peer_route(std::uint8_t port = abi::kFirstPort) const;
@@ -128,7 +128,7 @@ class Script {
   void expect_silence(Time duration = {});
   /// The frames that the device has ready, whatever is in them.
   std::vector<std::vector<std::byte>> drain();
-  abi::Completion expect_completion(std::uint32_t tag, Status status = Status::kSuccess);
+  abi::Cqe expect_completion(std::uint32_t tag, WcStatus status = WcStatus::kSuccess);
   void expect_no_completion();
   /// Exactly these since the last call.
   void expect_events(std::initializer_list<EventType> types);
@@ -139,14 +139,14 @@ class Script {
   bool memory_is_untouched() const { return host.memory.writes.empty(); }
   std::uint64_t word(std::uint64_t address);
   void set_word(std::uint64_t address, std::uint64_t value);
-  void deregister() { host.context.serve(abi::Destroy{abi::ObjectKind::kRegion, region.handle}); }
+  void deregister() { host.context.serve(abi::Destroy{abi::ObjectKind::kMr, mr.handle}); }
   /// In the script's own region.
-  wire::Reth reth(std::uint64_t address, std::uint32_t length) const { return {address, region.key, length}; }
+  wire::Reth reth(std::uint64_t address, std::uint32_t length) const { return {address, mr.key, length}; }
 
   Setup setup;
   Host host;
   /// All of the memory, with every right.
-  abi::RegisterRegion::Reply region;
+  abi::RegisterMr::Reply mr;
   Cq cq;
   std::optional<ReceiveQueue> srq;
   Qp qp;

@@ -46,7 +46,7 @@ TEST_CASE("UC drops a damaged message, and the next intact one arrives in the sa
 
 TEST_CASE("UC drops a write with a bad key, and a send with no receive, and carries on") {
   Script s{{.type = QpType::kUc}};
-  s.inject({.operation = kWriteOnly, .psn = 100, .length = 8, .reth = {0, s.region.key + 1, 8}});
+  s.inject({.operation = kWriteOnly, .psn = 100, .length = 8, .reth = {0, s.mr.key + 1, 8}});
   s.inject({.operation = kSendOnly, .psn = 101, .length = 8});
   CHECK(s.memory_is_untouched());
   CHECK(s.count(Counter::kDropAccessDenied) == 1);
@@ -61,14 +61,14 @@ TEST_CASE("On UC and UD a message that is too large fails only its receive, and 
   const std::uint32_t room = s.setup.type == QpType::kUd ? 48 : 8;
   s.post_receive(1, {0, room});
   s.post_receive(2, {0, room});
-  s.post_receive(3, {0, room}, s.region.key + 1);
+  s.post_receive(3, {0, room}, s.mr.key + 1);
   s.inject({.operation = kSendOnly, .psn = 100, .length = 9});
-  s.expect_completion(1, Status::kLocalLengthError);
+  s.expect_completion(1, WcStatus::kLocalLengthError);
   CHECK(s.memory_is_untouched());
   s.inject({.operation = kSendOnly, .psn = 101, .length = 8});
   s.expect_completion(2);
   s.inject({.operation = kSendOnly, .psn = 102, .length = 8});
-  s.expect_completion(3, Status::kLocalProtectionError);
+  s.expect_completion(3, WcStatus::kLocalProtectionError);
   s.expect_state(QpState::kError);
   s.expect_silence();
 }
@@ -83,9 +83,9 @@ TEST_CASE("A datagram arrives behind 40 bytes that end with its IP header, whate
         s.build({.operation = kSendOnlyImmediate, .psn = psn, .length = 5, .immediate = 8});
     s.inject_bytes(frame);
 
-    const abi::Completion completion = s.expect_completion(psn);
+    const abi::Cqe completion = s.expect_completion(psn);
     CHECK(completion.byte_length == 45);
-    CHECK(completion.flags == abi::Flags{abi::CompletionFlag::kGrh, abi::CompletionFlag::kImmediate});
+    CHECK(completion.flags == abi::Flags{abi::CqeFlag::kGrh, abi::CqeFlag::kImmediate});
     CHECK(completion.source_qpn == raw(kPeerQpn));
     CHECK(s.holds({0, 40 - ip_size}, std::byte{}));
     CHECK(std::ranges::equal(s.host.memory.at({40 - ip_size, ip_size}), Bytes{frame}.subspan(14, ip_size)));
@@ -120,7 +120,7 @@ TEST_CASE("A datagram above the MTU is a local length error") {
   CHECK(s.expect(kSendOnly, 100).payload.size() == 4096);
   s.expect_silence();
   s.expect_completion(0);
-  s.expect_completion(1, Status::kLocalLengthError);
+  s.expect_completion(1, WcStatus::kLocalLengthError);
 }
 
 }  // namespace

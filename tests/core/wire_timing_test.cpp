@@ -24,7 +24,7 @@ class CrowdedPort {
 
   CrowdedPort() {
     const Cq cq = host.create_cq(64);
-    const abi::Segment buffer{0, kPackets * kMtu, host.register_region({0, kPackets * kMtu}).key};
+    const abi::Sge buffer{0, kPackets * kMtu, host.register_mr({0, kPackets * kMtu}).key};
     while (qps.size() < 3 * kWindow / kPackets) {
       host.bring_up(qps.emplace_back(host.create_qp(QpType::kRc, cq, 1)), peer_.attributes());
       host.post_send(qps.back(), {.opcode = abi::SendOpcode::kWrite}, std::as_bytes(std::span{&buffer, 1}));

@@ -4,14 +4,14 @@
 #include <random>
 
 #include "emulator/core/device/gid_table.hpp"
-#include "emulator/daemon/netdev/own_stack.hpp"
 #include "emulator/core/transport/local_port.hpp"
+#include "emulator/daemon/netdev/own_stack.hpp"
 #include "tests/support/frames.hpp"
 #include "tests/support/scripted_link.hpp"
 #include "tests/support/test.hpp"
 #include "wire/envelope.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 namespace {
 
 using namespace std::chrono_literals;
@@ -303,4 +303,4 @@ TEST_CASE("An address keeps its GID index, and IPv4 has the first two") {
 }
 
 }  // namespace
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

@@ -62,13 +62,13 @@ Function* next(const char* name) {
 }  // namespace
 
 // The data path's verbs are inline functions that call through the context, so that is where to get in.
-int rdma_create_qp(rdma_cm_id* id, ibv_pd* domain, ibv_qp_init_attr* attributes) {
+int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attributes) {
   if (ibv_context_ops& ops = id->verbs->ops; ops.post_send != post_send) {
     real_ops = ops;
     ops.post_send = post_send;
     ops.poll_cq = poll_cq;
   }
-  return next<decltype(rdma_create_qp)>("rdma_create_qp")(id, domain, attributes);
+  return next<decltype(rdma_create_qp)>("rdma_create_qp")(id, pd, attributes);
 }
 
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {

@@ -61,7 +61,7 @@ TEST_CASE("A bad rule is refused with the word at fault and an example") {
                                                 {"drop,psn=10-5", "'psn=10-5'"},
                                                 {"drop,", "''"},
                                                 {"drop,device", "'device'"}}));
-  CHECK_THROWS_WITH(faults::Rule::parse(rule), has_text("', " + word + ' ') && has_text("Example: "));
+  CHECK_THROWS_WITH(fabric::Rule::parse(rule), has_text("', " + word + ' ') && has_text("Example: "));
 }
 
 TEST_CASE("Selectors choose packets") {
@@ -164,12 +164,12 @@ TEST_CASE("A rate lets frames out one by one, and its queue drops and counts wha
 }
 
 TEST_CASE("The frames that a port holds back are bounded") {
-  faults::HeldFrames held;
+  fabric::HeldFrames held;
   const Script s;
   const std::vector<std::byte> frame = s.build({.operation = kSendOnly, .length = 4096});
   std::size_t count = 0;
   while (held.hold(frame, {}, {.due = 1s})) ++count;
-  CHECK((count * frame.size() <= faults::kMostHeldBytes && count > 15'000));
+  CHECK((count * frame.size() <= fabric::kMostHeldBytes && count > 15'000));
   held.take();
   CHECK(held.hold(frame, {}, {}));
 }
@@ -205,12 +205,12 @@ TEST_CASE("Between two ports of one daemon, a rule gets one try at each packet")
   const Script s;
   const wire::Packet packet{.route = s.peer_route()};
   const auto locate = [&](const wire::IpAddress& address) {
-    return faults::Station{address == packet.route.source ? "a" : "b", 1, address};
+    return fabric::Station{address == packet.route.source ? "a" : "b", 1, address};
   };
-  faults::RuleSet rules{1, locate};
-  rules.add(std::array{faults::Rule::parse(rule)});
-  rules.judge({packet, 0, faults::Direction::kOut, locate(packet.route.source)}, {});
-  rules.judge({packet, 0, faults::Direction::kIn, locate(packet.route.destination)}, {});
+  fabric::RuleSet rules{1, locate};
+  rules.add(std::array{fabric::Rule::parse(rule)});
+  rules.judge({packet, 0, fabric::Direction::kOut, locate(packet.route.source)}, {});
+  rules.judge({packet, 0, fabric::Direction::kIn, locate(packet.route.destination)}, {});
   CHECK(rules.entries().front().hits == hits);
 }
 

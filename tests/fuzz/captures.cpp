@@ -4,10 +4,10 @@
 #include <sstream>
 
 #include "emulator/capture/pcap/capture_reader.hpp"
-#include "emulator/os/unique_fd.hpp"
-#include "tests/fuzz/input.hpp"
 #include "emulator/capture/report/html_page.hpp"
 #include "emulator/capture/report/listing.hpp"
+#include "emulator/os/unique_fd.hpp"
+#include "tests/fuzz/input.hpp"
 
 namespace rocemu::fuzz {
 namespace {

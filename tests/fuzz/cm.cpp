@@ -69,7 +69,7 @@ void cm(Bytes bytes) {
     side.user.service.expire(now);
     try {
       side.act(input);
-    } catch (const abi::Refusal& refusal) {
+    } catch (const abi::ErrnoError& refusal) {
       insist(refusal.error() != 0, "a refusal has no errno");
     }
     for (Frame& frame : side.host.transmit(now)) side.sent.push_back(std::move(frame));

@@ -23,14 +23,14 @@ template <typename... Requests>
 constexpr std::array<Form, sizeof...(Requests)> kFormsOf{Form{Requests::kType, sizeof(Requests)}...};
 
 constexpr auto kForms =
-    kFormsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, CreateDomain, RegisterRegion,
-             CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAddressHandle, Destroy,
-             AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterRegion,
-             LocateOnDemand, CreateWindow, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq,
-             QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
-             OpenTrace, MapRegion, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId,
-             SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
-             Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
+    kFormsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, AllocPd, RegisterMr,
+             CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAh, Destroy,
+             AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr,
+             LocateOnDemand, AllocMw, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq, QuerySrq,
+             OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture, OpenTrace,
+             MapMr, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId, SetCmOption, BindCmId,
+             Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect, Accept, Reject,
+             NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
 static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
 class Conversation {
@@ -41,11 +41,11 @@ class Conversation {
     config.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64};
     const std::uint64_t guid = adapters_.emplace_back(std::move(config), link_).device.guid();
     const std::string name = "@rocemu-fuzz-" + std::to_string(getpid());
-    server_ = std::make_unique<host::ControlServer>(
-        host::ControlServer::Settings{.socket_path = name, .has_worker_threads = false}, adapters_, rules_,
+    server_ = std::make_unique<daemon::ControlServer>(
+        daemon::ControlServer::Settings{.socket_path = name, .has_worker_threads = false}, adapters_, rules_,
         capture_, poller_, [] { return 1; });
     server_->set_clock([this] { return now_; });
-    data_path_ = std::make_unique<host::DataPath>(*server_);
+    data_path_ = std::make_unique<daemon::DataPath>(*server_);
     data_path_->add(adapters_.front());
     const os::SocketAddress address{name};
     insist(connect(socket_.get(), address.get(), address.size()) == 0 && ftruncate(file_.get(), 8192) == 0,
@@ -72,7 +72,7 @@ class Conversation {
   template <typename Request>
   Request::Reply call(const Request& request) {
     suggest(request);
-    return host::decode<typename Request::Reply>(exchange(Request::kType, os::bytes_of(request), true));
+    return daemon::decode<typename Request::Reply>(exchange(Request::kType, os::bytes_of(request), true));
   }
 
   template <typename Request>
@@ -84,21 +84,18 @@ class Conversation {
   void create_one_of_each(std::uint64_t guid) {
     known_ = {static_cast<std::uint32_t>(guid), static_cast<std::uint32_t>(guid >> 32U), 0xFFFF'0000};
     call(OpenDevice{.guid = guid});
-    const Handle domain = call(CreateDomain{}).handle;
+    const Handle pd = call(AllocPd{}).handle;
     const Handle cq = call(CreateCq{.depth = 4, .channel = call(CreateChannel{}).handle}).handle;
-    const auto qp = call(CreateQp{.type = QpType::kRc,
-                                  .domain = domain,
-                                  .send_cq = cq,
-                                  .receive_cq = cq,
-                                  .capacity = {{4, 1}, {4, 1}}});
-    call(CreateSrq{.domain = domain, .size = {4, 1}});
-    const Handle region = call(RegisterRegion{.domain = domain, .address = 4096, .length = 4096}).handle;
+    const auto qp = call(CreateQp{
+        .type = QpType::kRc, .pd = pd, .send_cq = cq, .receive_cq = cq, .capacity = {{4, 1}, {4, 1}}});
+    call(CreateSrq{.pd = pd, .size = {4, 1}});
+    const Handle mr = call(RegisterMr{.pd = pd, .address = 4096, .length = 4096}).handle;
     const CmId id = call(CreateCmId{call(OpenCmChannel{}).channel, PortSpace::kTcp}).id;
     const AddressVector path = test::Host::path_to(0, false);
     const auto mask = transport::required_attributes(QpType::kRc, QpState::kReset, QpState::kInit);
     suggest(ModifyQp{qp.handle, mask, {.state = QpState::kInit, .path = path, .path_mtu = 256}});
-    suggest(CreateAddressHandle{domain, path});
-    suggest(MapRegion{.region = region, .address = 4096, .length = 4096});
+    suggest(CreateAh{pd, path});
+    suggest(MapMr{.mr = mr, .address = 4096, .length = 4096});
     suggest(ResolveAddress{.id = id, .destination = {path.destination, 1, 1}});
     suggest(BindCmId{id, {path.destination, 1, 1}});
     suggest(OpenTap{.destination = path.destination});
@@ -130,20 +127,20 @@ class Conversation {
     if (!reply || reply->bytes.empty()) return {};
     if (kept_.size() < 64) std::ranges::move(reply->descriptors, std::back_inserter(kept_));
     const Bytes rest = reply->bytes.subspan(sizeof(ReplyHeader));
-    if (host::decode<ReplyHeader>(reply->bytes.first(sizeof(ReplyHeader))).error == 0)
-      known_.push_back(host::decode<std::uint32_t>(rest.first(4)));
+    if (daemon::decode<ReplyHeader>(reply->bytes.first(sizeof(ReplyHeader))).error == 0)
+      known_.push_back(daemon::decode<std::uint32_t>(rest.first(4)));
     return rest;
   }
 
   Time now_{};
-  host::Poller poller_;
-  host::LiveCapture capture_;
-  faults::RuleSet rules_{1,
-                         [](const wire::IpAddress& address) { return faults::Station{.address = address}; }};
-  net::ScriptedLink link_;
-  host::Adapters adapters_;
-  std::unique_ptr<host::ControlServer> server_;
-  std::unique_ptr<host::DataPath> data_path_;
+  daemon::Poller poller_;
+  daemon::LiveCapture capture_;
+  fabric::RuleSet rules_{1,
+                         [](const wire::IpAddress& address) { return fabric::Station{.address = address}; }};
+  netdev::ScriptedLink link_;
+  daemon::Adapters adapters_;
+  std::unique_ptr<daemon::ControlServer> server_;
+  std::unique_ptr<daemon::DataPath> data_path_;
 
   os::UniqueFd socket_ = os::open_socket(SOCK_NONBLOCK);
   /// Read-only, since it is this process's own.

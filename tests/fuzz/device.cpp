@@ -73,10 +73,10 @@ void rings(Bytes bytes) {
 
 void rules(Bytes bytes) {
   Input input{bytes};
-  std::vector<faults::Rule> parsed;
+  std::vector<fabric::Rule> parsed;
   try {
     for (unsigned count = 1 + input.below(3); count > 0; --count)
-      parsed.push_back(faults::Rule::parse(input.ConsumeRandomLengthString()));
+      parsed.push_back(fabric::Rule::parse(input.ConsumeRandomLengthString()));
   } catch (const std::invalid_argument& error) {
     insist(*error.what() != '\0', "a rule is refused without a reason");
     if (parsed.empty()) return;

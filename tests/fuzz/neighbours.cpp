@@ -17,9 +17,9 @@ struct Station {
     link.now.mac = wire::MacAddress::from_number(0x0200'0000'0000 + host);
   }
 
-  net::ScriptedLink link;
-  net::OwnStack stack;
-  net::WirePort port{link, stack, {.on_change = [](auto&&...) {}, .on_loss = [](auto&&...) {}}};
+  netdev::ScriptedLink link;
+  netdev::OwnStack stack;
+  netdev::WirePort port{link, stack, {.on_change = [](auto&&...) {}, .on_loss = [](auto&&...) {}}};
 };
 
 }  // namespace

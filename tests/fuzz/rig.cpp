@@ -8,7 +8,7 @@ namespace rocemu::fuzz {
 using enum abi::QpType;
 
 Rig::Rig(std::size_t peer, std::byte stale) : peer_{peer}, stale_{stale} {
-  host.memory.forbidden = {0, kRegion.address};
+  host.memory.forbidden = {0, kMr.address};
   // Neighbours are each other's peers.
   for (const abi::QpType type : {kRc, kRc, kUc, kUc, kUd, kUd, kXrcSend, kXrcReceive})
     qps_.push_back(host.create_qp(type, cq, 8));
@@ -34,22 +34,22 @@ void Rig::connect(std::size_t index) {
 }
 
 std::uint64_t Rig::some_address(Input& input) {
-  return input.likely<std::uint64_t>({kRegion.address, kRegion.address + 1, kRegion.end() - kMtu,
-                                      kRegion.end() - 8, kRegion.address - 1, ~0ULL - 7});
+  return input.likely<std::uint64_t>(
+      {kMr.address, kMr.address + 1, kMr.end() - kMtu, kMr.end() - 8, kMr.address - 1, ~0ULL - 7});
 }
 
 std::uint32_t Rig::some_length(Input& input) {
   return input.likely({8, 0, 1, kMtu, kMtu + 3, 3 * kMtu, 4096});
 }
 
-abi::Segment Rig::some_segment(Input& input) const {
+abi::Sge Rig::some_sge(Input& input) const {
   return {some_address(input), some_length(input), some_key(input)};
 }
 
 void Rig::post_send(Input& input) {
   const test::Qp& qp = some_qp(input);
   if (qp.sends.capacity() == 0) return;
-  abi::SendRequest request{
+  abi::SendWqeHeader request{
       .opcode =
           abi::SendOpcode{input.likely<std::uint8_t>({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 64, 65, 66})},
       .flags = std::bit_cast<abi::Flags<abi::SendFlag>>(input.ConsumeIntegral<std::uint8_t>()),
@@ -62,16 +62,16 @@ void Rig::post_send(Input& input) {
   if (request.opcode == abi::SendOpcode::kBind)
     request.binding = {some_length(input), some_key(input), input.below(64)};
   if (request.opcode == abi::SendOpcode::kFlush) request.flush = {some_length(input), 1, 0};
-  std::vector<abi::Segment> segments(input.below(3));
-  for (abi::Segment& segment : segments) segment = some_segment(input);
-  host.post_send(qp, request, std::as_bytes(std::span{segments}));
+  std::vector<abi::Sge> sges(input.below(3));
+  for (abi::Sge& sge : sges) sge = some_sge(input);
+  host.post_send(qp, request, std::as_bytes(std::span{sges}));
 }
 
 void Rig::post_receive(Input& input) {
   const test::Qp& qp = some_qp(input);
-  std::vector<abi::Segment> segments(input.below(3));
-  for (abi::Segment& segment : segments) segment = some_segment(input);
-  (qp.receives.ring.capacity() == 0 ? srq : qp.receives).post(0, segments);
+  std::vector<abi::Sge> sges(input.below(3));
+  for (abi::Sge& sge : sges) sge = some_sge(input);
+  (qp.receives.ring.capacity() == 0 ? srq : qp.receives).post(0, sges);
   host.context.ring_doorbell(qp.qpn);
 }
 
@@ -107,7 +107,7 @@ void Rig::step(Input& input) {
       host.move_to(qps_.at(index), abi::QpState::kReset);
       try {
         connect(index);
-      } catch (const abi::Refusal&) {
+      } catch (const abi::ErrnoError&) {
         insist(host.state_of(qps_.at(index)) != abi::QpState::kReadyToSend,
                "a refusal has changed the state");
       }

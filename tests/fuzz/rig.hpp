@@ -12,16 +12,14 @@ class Rig {
   static constexpr std::uint32_t kQkey = 7;
   /// Just short of where PSNs wrap.
   static constexpr std::uint32_t kFirstPsn = 0xFF'FFFC;
-  static constexpr test::Range kRegion{4096, 4096};
+  static constexpr test::Range kMr{4096, 4096};
 
   /// The QPs' peer is that station. With 0 they talk to each other. Buffers hold `stale` before each frame is
   /// built.
   Rig(std::size_t peer, std::byte stale);
 
   const test::Qp& some_qp(Input& input) const { return qps_.at(input.below(qps_.size())); }
-  std::uint32_t some_key(Input& input) const {
-    return input.likely({region_key_, window_key_, window_key_ + 1});
-  }
+  std::uint32_t some_key(Input& input) const { return input.likely({mr_key_, window_key_, window_key_ + 1}); }
   static std::uint64_t some_address(Input& input);
   static std::uint32_t some_length(Input& input);
 
@@ -32,21 +30,21 @@ class Rig {
   /// Of everything that it has sent.
   std::uint32_t checksum() const { return checksum_; }
 
-  test::Host host{0, kRegion.end()};
+  test::Host host{0, kMr.end()};
   test::Cq cq = host.create_cq(64);
   test::ReceiveQueue srq = host.create_srq(8, &cq);
 
  private:
   void connect(std::size_t index);
-  abi::Segment some_segment(Input& input) const;
+  abi::Sge some_sge(Input& input) const;
   void post_send(Input& input);
   void post_receive(Input& input);
   void transmit();
 
   std::size_t peer_;
   std::byte stale_;
-  std::uint32_t region_key_ = host.register_region(kRegion).key;
-  std::uint32_t window_key_ = host.context.serve(abi::CreateWindow{host.domain, abi::WindowType::kTwo}).key;
+  std::uint32_t mr_key_ = host.register_mr(kMr).key;
+  std::uint32_t window_key_ = host.context.serve(abi::AllocMw{host.pd, abi::MwType::kTwo}).key;
   std::vector<test::Qp> qps_;
   Time now_{};
   std::uint32_t checksum_ = 0;

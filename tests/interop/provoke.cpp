@@ -102,26 +102,26 @@ void require(bool holds, const Case& chosen, const char* complaint) {
 /// One side of one case.
 class End {
  public:
-  End(ibv_pd* domain, SideChannel& channel, Case chosen, std::uint8_t gid_index)
+  End(ibv_pd* pd, SideChannel& channel, Case chosen, std::uint8_t gid_index)
       : channel_{channel},
         case_{std::move(chosen)},
-        memory_{domain, case_.size(),
+        memory_{pd, case_.size(),
                 case_.window ? unsigned{IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND} : rights_for(case_)},
-        cq_{own(ibv_create_cq(domain->context, 4, nullptr, nullptr, 0), "ibv_create_cq")} {
+        cq_{own(ibv_create_cq(pd->context, 4, nullptr, nullptr, 0), "ibv_create_cq")} {
     ibv_qp_init_attr wanted{.send_cq = cq_.get(),
                             .recv_cq = cq_.get(),
                             .cap = {.max_send_wr = 2, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
                             .qp_type = case_.transport,
                             .sq_sig_all = 1};
-    qp_ = own(ibv_create_qp(domain, &wanted), "ibv_create_qp");
+    qp_ = own(ibv_create_qp(pd, &wanted), "ibv_create_qp");
     // A peer under emulation can be slow, and no case should end in a timeout.
-    const LinkSettings settings{.mtu = query_port(domain->context).active_mtu,
+    const LinkSettings settings{.mtu = query_port(pd->context).active_mtu,
                                 .gid_index = gid_index,
                                 .first_psn = case_.is_atomic() ? kLastPsn : kLastPsn - 1,
                                 .timeout = 18,
                                 .rnr_retry = case_.fault == Fault::kNoReceive ? kFewRetries : kEndlessRetries,
                                 .min_rnr_timer = kTenMilliseconds};
-    if (case_.window) window_ = own(ibv_alloc_mw(domain, *case_.window), "ibv_alloc_mw");
+    if (case_.window) window_ = own(ibv_alloc_mw(pd, *case_.window), "ibv_alloc_mw");
     key_ = window_ ? ibv_inc_rkey(window_->rkey) : memory_.rkey();
     peer_ = channel_.trade(Card{address_of(qp_.get(), settings), memory_.address(), key_});
     connect(qp_.get(), peer_.qp, settings);
@@ -199,7 +199,7 @@ class End {
   }
 
   void bind_window() {
-    const ibv_mw_bind_info info{memory_.region(), memory_.address(), case_.size(),
+    const ibv_mw_bind_info info{memory_.mr(), memory_.address(), case_.size(),
                                 rights_for(case_) & kRemoteAccess};
     if (window_->type == IBV_MW_TYPE_1) {
       ibv_mw_bind bind{.bind_info = info};
@@ -216,8 +216,8 @@ class End {
   }
 
   ibv_wc_status perform(ibv_wr_opcode opcode, unsigned round) {
-    ibv_sge segment = memory_.segment(memory_.bytes());
-    ibv_send_wr work{.sg_list = &segment, .num_sge = 1, .opcode = opcode, .invalidate_rkey = peer_.rkey};
+    ibv_sge sge = memory_.sge(memory_.bytes());
+    ibv_send_wr work{.sg_list = &sge, .num_sge = 1, .opcode = opcode, .invalidate_rkey = peer_.rkey};
     const std::uint64_t address = peer_.address + (case_.fault == Fault::kPastTheEnd ? kWordSize : 0);
     const std::uint32_t rkey = peer_.rkey ^ (case_.fault == Fault::kWrongKey ? 0x55U : 0U);
     if (case_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
@@ -231,8 +231,8 @@ class End {
   }
 
   void post_receive() {
-    ibv_sge segment = memory_.segment(memory_.bytes());
-    ibv_recv_wr work{.sg_list = &segment, .num_sge = 1};
+    ibv_sge sge = memory_.sge(memory_.bytes());
+    ibv_recv_wr work{.sg_list = &sge, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     check(ibv_post_recv(qp_.get(), &work, &refused), "ibv_post_recv");
   }
@@ -267,10 +267,10 @@ void run(const Options& options) {
   const std::vector<Case> cases = cases_for(options.text("cases"));
   const auto gid_index = static_cast<std::uint8_t>(options.number("gid", {0, UINT8_MAX}, "1"));
   const Owned<ibv_context> context = open_device(0);
-  const Owned<ibv_pd> domain = own(ibv_alloc_pd(context.get()), "ibv_alloc_pd");
+  const Owned<ibv_pd> pd = own(ibv_alloc_pd(context.get()), "ibv_alloc_pd");
   SideChannel channel{options.text("server"), kTcpPort};
   for (const Case& chosen : cases) {
-    End end{domain.get(), channel, chosen, gid_index};
+    End end{pd.get(), channel, chosen, gid_index};
     if (options.has("server")) {
       end.request();
     } else {

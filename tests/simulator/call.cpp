@@ -26,25 +26,25 @@ Call::Call(std::uint8_t number, CmUser& client, CmUser& server, std::size_t serv
       number_{number},
       server_{server},
       address_{Host::path_to(server_station, dice.percent(30)).destination},
-      is_lookup_{dice.percent(20)},
+      is_sidr_{dice.percent(20)},
       is_offered_{dice.percent(90)},
       is_refused_{dice.percent(15)},
       client_hangs_up_{dice.percent(60)},
       server_hangs_up_{!client_hangs_up_ || dice.percent(40)},
-      caller_{make_side(client, dice.between(1, is_lookup_ ? 180 : 56))} {
+      caller_{make_side(client, dice.between(1, is_sidr_ ? 180 : 56))} {
   caller_.offer.private_data[0] = std::byte{number};
   caller_.decides_at = 1us * dice.between(0, 1000);
   const std::uint32_t room = is_refused_ ? 148 : 196;
-  answer_ = make_side(server, dice.between(0, is_lookup_ ? 136 : room)).offer;
+  answer_ = make_side(server, dice.between(0, is_sidr_ ? 136 : room)).offer;
 
-  may_break_ = !is_lookup_ && dice.percent(25);
+  may_break_ = !is_sidr_ && dice.percent(25);
   server_quits_ = may_break_ && dice.percent(50);
   if (may_break_ && !server_quits_) caller_.quits_at = caller_.decides_at + draw_thinking_time();
 }
 
 Call::Side Call::make_side(CmUser& user, std::size_t private_size) {
   const Cq cq = user.host.create_cq(4);
-  const Qp qp = user.host.create_qp(is_lookup_ ? abi::QpType::kUd : abi::QpType::kRc, cq, 1);
+  const Qp qp = user.host.create_qp(is_sidr_ ? abi::QpType::kUd : abi::QpType::kRc, cq, 1);
   abi::CmParameters offer{.qpn = raw(qp.qpn),
                           .responder_resources = static_cast<std::uint8_t>(dice_.between(0, 16)),
                           .initiator_depth = static_cast<std::uint8_t>(dice_.between(0, 16)),
@@ -57,12 +57,12 @@ Call::Side Call::make_side(CmUser& user, std::size_t private_size) {
 
 // At times longer than one retry, or than all of them, which only an MRA gets past. Lookups have no MRA.
 Time Call::draw_thinking_time() {
-  return dice_.one_of<Time>({0us, 0us, 3us, 12us, 30us, 2ms, 6s, is_lookup_ ? 6s : 100s});
+  return dice_.one_of<Time>({0us, 0us, 3us, 12us, 30us, 2ms, 6s, is_sidr_ ? 6s : 100s});
 }
 
-abi::Segment Call::buffer(const Side& side, std::uint64_t half) const {
+abi::Sge Call::buffer(const Side& side, std::uint64_t half) const {
   const Range range{((2 * std::uint64_t{number_}) + half) * kMessageSize, kMessageSize};
-  return {.address = range.address, .length = kMessageSize, .key = side.user.host.register_region(range).key};
+  return {.address = range.address, .length = kMessageSize, .key = side.user.host.register_mr(range).key};
 }
 
 void Call::act(Time now) {
@@ -89,7 +89,7 @@ Time Call::next_action() const {
 }
 
 void Call::dial() {
-  caller_.id = &caller_.user.resolve(is_lookup_ ? abi::PortSpace::kUdp : abi::PortSpace::kTcp, address_,
+  caller_.id = &caller_.user.resolve(is_sidr_ ? abi::PortSpace::kUdp : abi::PortSpace::kTcp, address_,
                                      is_offered_ ? kOfferedPort : kOfferedPort + 1);
   caller_.id->serve(abi::Connect{.parameters = caller_.offer});
   caller_.stage = Stage::kWaiting;
@@ -98,7 +98,7 @@ void Call::dial() {
 void Call::on_request(const abi::CmEvent& event, Time now) {
   insist(is_offered_, "a request reaches only the port that it names");
   insist(starts_with_private_data(event.parameters, caller_.offer), "a request's private data arrives whole");
-  insist(is_lookup_ || is_mirrored(event.parameters, caller_.offer), "a request's depths arrive swapped");
+  insist(is_sidr_ || is_mirrored(event.parameters, caller_.offer), "a request's depths arrive swapped");
   insist(std::ranges::none_of(callees_, [](const Side& other) { return other.stage == Stage::kConnected; }),
          "a duplicate request is not taken for a new one");
 
@@ -116,16 +116,16 @@ void Call::answer(Side& callee) {
     if (is_refused_) {
       callee.id->serve(abi::Reject{.parameters = callee.offer});
     } else {
-      if (!is_lookup_) callee.user.bring_up(*callee.id, callee.qp);
-      if (!is_lookup_) callee.qp.receives.post(0, std::array{buffer(callee, 1)});
+      if (!is_sidr_) callee.user.bring_up(*callee.id, callee.qp);
+      if (!is_sidr_) callee.qp.receives.post(0, std::array{buffer(callee, 1)});
       callee.id->serve(abi::Accept{.parameters = callee.offer});
     }
-  } catch (const abi::Refusal&) {
+  } catch (const abi::ErrnoError&) {
     insist(may_break_, "a request can be answered unless its caller has gone");
     return destroy(callee);
   }
   callee.stage = Stage::kWaiting;
-  if (is_refused_ || is_lookup_) destroy(callee);
+  if (is_refused_ || is_sidr_) destroy(callee);
 }
 
 // The message follows the RTU at once, and overtakes it whenever that is lost or late.
@@ -140,9 +140,9 @@ void Call::confirm() {
 }
 
 void Call::poll(Side& side) {
-  const std::optional<abi::Completion> completion = side.cq.poll();
+  const std::optional<abi::Cqe> completion = side.cq.poll();
   if (!completion || side.stage > Stage::kConnected) return;
-  const bool succeeded = completion->status == abi::Status::kSuccess;
+  const bool succeeded = completion->status == abi::WcStatus::kSuccess;
   if (&side == &caller_) {
     insist(succeeded || may_break_ || server_hangs_up_, "the QPs that a connection sets up carry data");
     if (client_hangs_up_ || !succeeded) hang_up(side);
@@ -180,11 +180,11 @@ void Call::on_event(Side& side, const abi::CmEvent& event, Time now) {
       return;
     case CmEventType::kEstablished:
       insist(!std::exchange(has_been_established_, true), "a call is established once");
-      insist(side.stage == Stage::kWaiting && (&side == &caller_) == is_lookup_,
+      insist(side.stage == Stage::kWaiting && (&side == &caller_) == is_sidr_,
              "only who waits is established");
-      insist(!is_lookup_ || is_from_a_callee(), "a lookup finds the QP that answered");
+      insist(!is_sidr_ || is_from_a_callee(), "a lookup finds the QP that answered");
       side.stage = Stage::kConnected;
-      if (is_lookup_) destroy(side);
+      if (is_sidr_) destroy(side);
       return;
     case CmEventType::kDisconnected:
       insist(side.stage < Stage::kDisconnected && event.status == 0,
@@ -203,17 +203,17 @@ void Call::on_event(Side& side, const abi::CmEvent& event, Time now) {
 
 void Call::on_failure(const Side& side, const abi::CmEvent& event) const {
   insist(event.status > 0, "no retries run out on a live peer");
-  insist(event.type == (is_lookup_ ? CmEventType::kUnreachable : CmEventType::kRejected),
+  insist(event.type == (is_sidr_ ? CmEventType::kUnreachable : CmEventType::kRejected),
          "no event is unexpected");
   if (may_break_) return;
   if (&side != &caller_) {
     insist(side.stage == Stage::kWaiting && callees_.size() > 1,
            "only a request's late copy fails on the server");
   } else if (is_offered_) {
-    insist(is_refused_ && event.status == (is_lookup_ ? 2 : 28), "a call fails only if it is refused");
+    insist(is_refused_ && event.status == (is_sidr_ ? 2 : 28), "a call fails only if it is refused");
     insist(starts_with_private_data(event.parameters, answer_), "a refusal's private data arrives whole");
   } else {
-    insist(event.status == (is_lookup_ ? 1 : 8), "a call to a closed port is told so");
+    insist(event.status == (is_sidr_ ? 1 : 8), "a call to a closed port is told so");
   }
 }
 

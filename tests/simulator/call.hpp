@@ -48,14 +48,14 @@ class Call {
   void on_failure(const Side& side, const abi::CmEvent& event) const;
   static void hang_up(Side& side);
   static void destroy(Side& side);
-  abi::Segment buffer(const Side& side, std::uint64_t half) const;
+  abi::Sge buffer(const Side& side, std::uint64_t half) const;
   Time draw_thinking_time();
 
   Dice& dice_;
   std::uint8_t number_;
   CmUser& server_;
   wire::IpAddress address_;
-  bool is_lookup_;
+  bool is_sidr_;
   bool is_offered_;
   bool is_refused_;
   /// One of the programs exits at a random moment, so either may see its connection fail.

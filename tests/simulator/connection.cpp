@@ -80,8 +80,8 @@ void Connection::ask_to_migrate() {
 
 void Connection::poll() {
   for (std::size_t side = 0; side < 2; ++side) {
-    while (const std::optional<abi::Completion> completion = ends_[side].cq.poll()) {
-      if (completion->status != abi::Status::kSuccess) judge_error(side, completion->status);
+    while (const std::optional<abi::Cqe> completion = ends_[side].cq.poll()) {
+      if (completion->status != abi::WcStatus::kSuccess) judge_error(side, completion->status);
       if (completion->is_receive()) {
         flows_[1 - side]->on_receive_completion(*completion);
       } else {
@@ -91,8 +91,8 @@ void Connection::poll() {
   }
 }
 
-void Connection::judge_error(std::size_t side, abi::Status status) const {
-  using enum abi::Status;
+void Connection::judge_error(std::size_t side, abi::WcStatus status) const {
+  using enum abi::WcStatus;
   insist(ends_[side].has_failed(), "an error completion comes with the error state");
   if (status == kFlushed) return;
   if (status == kRetryExceeded) {

@@ -32,7 +32,7 @@ class Connection {
   void connect(std::uint32_t mtu);
   void pause_or_resume(const Endpoint& end, bool healed);
 
-  void judge_error(std::size_t side, abi::Status status) const;
+  void judge_error(std::size_t side, abi::WcStatus status) const;
 
   Dice& dice_;
   std::array<Endpoint, 2> ends_;

@@ -8,7 +8,7 @@ Endpoint::Endpoint(Host& owner, std::size_t station_index, abi::QpType type, Ran
     : host{owner},
       station{station_index},
       memory{area},
-      region{host.register_region(area)},
+      mr{host.register_mr(area)},
       cq{host.create_cq(2 * kQueueDepth)},
       qp{host.create_qp(type, cq, kQueueDepth)},
       receiver{is_xrc() ? host.create_qp(abi::QpType::kXrcReceive, cq, 0) : qp},
@@ -17,29 +17,29 @@ Endpoint::Endpoint(Host& owner, std::size_t station_index, abi::QpType type, Ran
 }
 
 std::uint32_t Endpoint::add_key(Range range) {
-  const abi::CreatedKey added = host.register_region(
+  const abi::CreatedKey added = host.register_mr(
       range, Host::kAllAccess | abi::Flags{abi::Access::kInvalidate, abi::Access::kOnDemand});
-  more_keys.push_back({abi::ObjectKind::kRegion, added.handle});
+  more_keys.push_back({abi::ObjectKind::kMr, added.handle});
   return added.key;
 }
 
 std::uint32_t Endpoint::add_window() {
-  const abi::CreatedKey added = host.context.serve(abi::CreateWindow{host.domain, abi::WindowType::kTwo});
-  more_keys.push_back({abi::ObjectKind::kWindow, added.handle});
+  const abi::CreatedKey added = host.context.serve(abi::AllocMw{host.pd, abi::MwType::kTwo});
+  more_keys.push_back({abi::ObjectKind::kMw, added.handle});
   return added.key;
 }
 
 bool Endpoint::is_valid(std::uint32_t key, std::uint64_t address) const try {
-  host.context.serve(abi::LocateOnDemand{.domain = host.domain, .segment = {.address = address, .key = key}});
+  host.context.serve(abi::LocateOnDemand{.pd = host.pd, .sge = {.address = address, .key = key}});
   return true;
-} catch (const abi::Refusal&) {
+} catch (const abi::ErrnoError&) {
   return false;
 }
 
 void Endpoint::destroy_keys() {
   // A window comes before any region that it is bound to.
   for (const abi::Destroy& request : more_keys) host.context.serve(request);
-  host.context.serve(abi::Destroy{abi::ObjectKind::kRegion, region.handle});
+  host.context.serve(abi::Destroy{abi::ObjectKind::kMr, mr.handle});
 }
 
 Range Endpoint::allocate(std::uint32_t length) {
@@ -49,20 +49,20 @@ Range Endpoint::allocate(std::uint32_t length) {
   return range;
 }
 
-std::vector<abi::Segment> Endpoint::allocate_scattered(std::uint32_t length, Dice& dice) {
-  std::vector<abi::Segment> segments(dice.between(length == 0 ? 0 : 1, Host::kSegments));
-  for (abi::Segment& segment : segments) {
-    const std::uint32_t part = &segment == &segments.back() ? length : dice.between(0, length);
-    segment = {.address = allocate(part + 7).address + dice.between(0, 7), .length = part, .key = region.key};
+std::vector<abi::Sge> Endpoint::allocate_scattered(std::uint32_t length, Dice& dice) {
+  std::vector<abi::Sge> sges(dice.between(length == 0 ? 0 : 1, Host::kSges));
+  for (abi::Sge& sge : sges) {
+    const std::uint32_t part = &sge == &sges.back() ? length : dice.between(0, length);
+    sge = {.address = allocate(part + 7).address + dice.between(0, 7), .length = part, .key = mr.key};
     length -= part;
   }
-  return segments;
+  return sges;
 }
 
-std::vector<std::byte> Endpoint::gather(std::span<const abi::Segment> segments, std::size_t length) const {
+std::vector<std::byte> Endpoint::gather(std::span<const abi::Sge> sges, std::size_t length) const {
   std::vector<std::byte> bytes;
-  for (const abi::Segment& segment : segments) {
-    const Bytes part = host.memory.at({segment.address, segment.length});
+  for (const abi::Sge& sge : sges) {
+    const Bytes part = host.memory.at({sge.address, sge.length});
     bytes.insert(bytes.end(), part.begin(), part.end());
   }
   bytes.resize(length);

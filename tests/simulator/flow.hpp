@@ -16,8 +16,8 @@ struct Endpoint {
   /// Memory that nothing else uses.
   Range allocate(std::uint32_t length);
   /// The same, as up to four segments with gaps between them. Some may be empty.
-  std::vector<abi::Segment> allocate_scattered(std::uint32_t length, Dice& dice);
-  std::vector<std::byte> gather(std::span<const abi::Segment> segments, std::size_t length) const;
+  std::vector<abi::Sge> allocate_scattered(std::uint32_t length, Dice& dice);
+  std::vector<std::byte> gather(std::span<const abi::Sge> sges, std::size_t length) const;
   /// One more key to some of the memory, which can be invalidated.
   std::uint32_t add_key(Range range);
   std::uint32_t add_window();
@@ -32,7 +32,7 @@ struct Endpoint {
   Host& host;
   std::size_t station;
   Range memory;
-  abi::RegisterRegion::Reply region;
+  abi::RegisterMr::Reply mr;
   Cq cq;
   Qp qp;
   /// The same QP, except on XRC.
@@ -51,8 +51,8 @@ class Flow {
 
   /// May post some sends and receives. `healed` says that the link has stopped doing harm.
   virtual void act(bool healed) = 0;
-  virtual void on_send_completion(const abi::Completion& completion) = 0;
-  virtual void on_receive_completion(const abi::Completion& completion) = 0;
+  virtual void on_send_completion(const abi::Cqe& completion) = 0;
+  virtual void on_receive_completion(const abi::Cqe& completion) = 0;
   /// All the work has been posted, and has done what it must on a connection that has not failed.
   virtual bool is_finished() const = 0;
   /// After both QPs have been flushed. Applies the flow's effects to the memory as it should be.

@@ -51,7 +51,7 @@ class Incast {
       uplinks_.emplace_back(scene_.link_rate);
     }
     const Cq idle = hosts_.front().create_cq(1);
-    rkey_ = hosts_.front().register_region({0, kMessageSize}).key;
+    rkey_ = hosts_.front().register_mr({0, kMessageSize}).key;
     for (std::size_t station = 1; station <= scene_.hosts; ++station) {
       for (std::size_t count = 0; count < scene_.qps_of_each; ++count) add_sender(station, idle);
     }
@@ -78,7 +78,7 @@ class Incast {
     Host& host;
     Cq cq;
     Qp qp;
-    abi::Segment buffer;
+    abi::Sge buffer;
     /// They start one after another, so the first has the link to itself and must give way.
     Time start;
     std::uint32_t outstanding = 0;
@@ -101,7 +101,7 @@ class Incast {
     connect(host, qp, 0, target);
     connect(hosts_.front(), target, station, qp);
     senders_.push_back(
-        {host, cq, qp, {0, kMessageSize, host.register_region({0, kMessageSize}).key}, 1ms * (station - 1)});
+        {host, cq, qp, {0, kMessageSize, host.register_mr({0, kMessageSize}).key}, 1ms * (station - 1)});
   }
 
   void run_until(Time end) {
@@ -126,7 +126,7 @@ class Incast {
     }
   }
 
-  void serve(Host& host, faults::Bottleneck& uplink) {
+  void serve(Host& host, fabric::Bottleneck& uplink) {
     host.device.expire(now_);
     while (host.wants_to_transmit() && uplink.queued_bytes(now_) < 2 * std::size_t{scene_.mtu}) {
       for (std::vector<std::byte>& frame : host.transmit(now_, 1)) {
@@ -156,9 +156,9 @@ class Incast {
   }
 
   const Scene scene_;
-  const net::SwitchPlan plan_{scene_.hosts + 1};
+  const fabric::SwitchPlan plan_{scene_.hosts + 1};
   std::deque<Host> hosts_;
-  std::vector<faults::Bottleneck> uplinks_;
+  std::vector<fabric::Bottleneck> uplinks_;
   std::vector<Sender> senders_;
   std::multimap<Time, std::vector<std::byte>> in_flight_;
   std::uint32_t rkey_ = 0;

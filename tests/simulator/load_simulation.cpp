@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 /// Like the daemon's: a frame holds one of its sender's buffers until it is received.
 class LosslessSwitch {
  public:
-  LosslessSwitch(const net::SwitchPlan& plan, std::size_t buffers)
+  LosslessSwitch(const fabric::SwitchPlan& plan, std::size_t buffers)
       : plan_{plan}, ports_(plan.stations().size(), {.free_buffers = buffers}) {}
 
   std::uint64_t frames_forwarded(std::size_t station) const { return ports_.at(station).forwarded; }
@@ -50,7 +50,7 @@ class LosslessSwitch {
     std::deque<std::pair<std::vector<std::byte>, std::size_t>> queue{};
   };
 
-  const net::SwitchPlan& plan_;
+  const fabric::SwitchPlan& plan_;
   std::vector<Port> ports_;
 };
 
@@ -65,7 +65,7 @@ class LoadSimulation {
       if (has_rate) config.port.switch_queue = {.rate = 100e6};
       Host& host = hosts_.emplace_back(std::move(config), kMemorySize);
       host.device.port().plug_into_switch([this, station] { return switch_.frames_forwarded(station); });
-      keys_.push_back(host.register_region({0, kMemorySize}).key);
+      keys_.push_back(host.register_mr({0, kMemorySize}).key);
       idle_cqs_.push_back(host.create_cq(4 * kMostQps * kDepth));
       devices.push_back(&host.device);
     }
@@ -153,8 +153,8 @@ class LoadSimulation {
     const std::uint32_t length =
         opcode == kFetchAdd ? 8
                             : std::min(dice_.one_of({1U, 300U, 2000U, 2000U, kMemorySize}), longest_message_);
-    const abi::Segment own{0, length, keys_[sender.station]};
-    const abi::Segment target{0, kMemorySize, keys_[sender.peer_station]};
+    const abi::Sge own{0, length, keys_[sender.station]};
+    const abi::Sge target{0, kMemorySize, keys_[sender.peer_station]};
     if (opcode == kSend && sender.is_answered()) other.receives.post(0, {&target, 1});
     hosts_[sender.station].post_send(
         sender.qp, {.opcode = opcode, .flags = {abi::SendFlag::kSignalled}, .rkey = target.key},
@@ -221,14 +221,14 @@ class LoadSimulation {
     if (sender.peer == Peer::kLeavesEarly && sender.peer_qp &&
         counted(sender.peer_station, *sender.peer_qp, Counter::kCompletedReceives) == kDepth)
       destroy_peer(sender);
-    while (const std::optional<abi::Completion> completion = sender.cq.poll()) {
+    while (const std::optional<abi::Cqe> completion = sender.cq.poll()) {
       const bool is_first = sender.outstanding-- == kDepth;
       if (sender.is_answered()) {
-        insist(completion->status == abi::Status::kSuccess &&
+        insist(completion->status == abi::WcStatus::kSuccess &&
                    counted(sender.station, sender.qp, Counter::kAckTimeouts) == 0,
                "on the switch, a QP whose peer is healthy never times out");
       } else if (is_first) {
-        insist(completion->status == abi::Status::kRetryExceeded && now_ - sender.posted >= sender.patience,
+        insist(completion->status == abi::WcStatus::kRetryExceeded && now_ - sender.posted >= sender.patience,
                "a QP with no peer runs out of retries, and no sooner than on hardware");
       }
     }
@@ -239,7 +239,7 @@ class LoadSimulation {
   }
 
   Dice dice_;
-  const net::SwitchPlan plan_{dice_.between(1, 4)};
+  const fabric::SwitchPlan plan_{dice_.between(1, 4)};
   LosslessSwitch switch_{plan_, dice_.one_of({8U, 511U})};
   std::deque<Host> hosts_;
   // By station.

@@ -10,9 +10,9 @@ using enum transport::Counter;
 /// A run of this many seeds must have met each of the cases below.
 constexpr std::uint64_t kRepresentativeCount = 100;
 constexpr std::array kHardCases{
-    kRetransmittedPackets, kDuplicateRequests, kSequenceNaksReceived, kImplicitNaks,        kAckTimeouts,
-    kRnrNaksReceived,      kDropBadIcrc,       kDropStaleResponse,    kDropAccessDenied,    kCmRetries,
-    kCmDuplicates,         kCmSentReceiptAcks, kCmSentRejects,        kCmSentLookupReplies, kDropCmUnexpected,
+    kRetransmittedPackets, kDuplicateRequests, kSequenceNaksReceived, kImplicitNaks,      kAckTimeouts,
+    kRnrNaksReceived,      kDropBadIcrc,       kDropStaleResponse,    kDropAccessDenied,  kCmRetries,
+    kCmDuplicates,         kCmSentMras,        kCmSentRejects,        kCmSentSidrReplies, kDropCmUnexpected,
     kPathMigrations,       kFlushesServed,     kAtomicWritesServed};
 
 bool report(const Totals& totals, std::uint64_t count) {

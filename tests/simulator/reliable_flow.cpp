@@ -6,13 +6,12 @@ namespace {
 
 using abi::SendFlag;
 using abi::SendOpcode;
-using abi::Status;
+using abi::WcStatus;
 
-void scatter(Bytes data, std::span<const abi::Segment> segments, MutableBytes memory) {
+void scatter(Bytes data, std::span<const abi::Sge> sges, MutableBytes memory) {
   wire::Reader in{data};
-  for (const abi::Segment& segment : segments) {
-    copy_bytes(in.take(std::min<std::size_t>(segment.length, in.rest().size())),
-               memory.subspan(segment.address));
+  for (const abi::Sge& sge : sges) {
+    copy_bytes(in.take(std::min<std::size_t>(sge.length, in.rest().size())), memory.subspan(sge.address));
   }
 }
 
@@ -43,32 +42,32 @@ class ReliableFlow final : public Flow {
     }
   }
 
-  void on_send_completion(const abi::Completion& completion) override {
+  void on_send_completion(const abi::Cqe& completion) override {
     insist(completion.tag >= completed_ && completion.tag < posted_, "sends complete once, and in order");
-    insist(succeeded_ == completed_ || completion.status == Status::kFlushed,
+    insist(succeeded_ == completed_ || completion.status == WcStatus::kFlushed,
            "after an error, nothing but flushes follows");
     pass_unsignalled_before(completion.tag);
     const Step& step = steps_[completed_++];
-    if (completion.status != Status::kSuccess) return;
+    if (completion.status != WcStatus::kSuccess) return;
     insist(step.request.flags.has(SendFlag::kSignalled), "unsignalled work that succeeds has no completion");
     insist(completion.byte_length == step.data.size(), "a completion has the message's length");
     check_success(steps_[succeeded_++]);
   }
 
-  void on_receive_completion(const abi::Completion& completion) override {
+  void on_receive_completion(const abi::Cqe& completion) override {
     insist(receives_completed_ < receives_posted_ && completion.tag == receiving_steps_[receives_completed_],
            "receives complete once, and in order");
     const bool failed_before = receives_succeeded_ < receives_completed_++;
-    insist(!failed_before || completion.status == Status::kFlushed,
+    insist(!failed_before || completion.status == WcStatus::kFlushed,
            "after an error, every receive is flushed");
-    if (completion.status != Status::kSuccess) return;
+    if (completion.status != WcStatus::kSuccess) return;
     ++receives_succeeded_;
 
     const Step& step = steps_[completion.tag];
     const bool invalidates = step.request.opcode == SendOpcode::kSendWithInvalidate;
     insist(completion.byte_length == step.data.size(), "a receive has the message's length");
-    insist(completion.flags.has(abi::CompletionFlag::kImmediate) == has_immediate(step.request.opcode) &&
-               completion.flags.has(abi::CompletionFlag::kInvalidate) == invalidates &&
+    insist(completion.flags.has(abi::CqeFlag::kImmediate) == has_immediate(step.request.opcode) &&
+               completion.flags.has(abi::CqeFlag::kInvalidate) == invalidates &&
                (completion.flags.empty() || completion.immediate == step.request.immediate),
            "a receive has the message's immediate, or the key that it invalidated");
     insist(!invalidates || !setup_.to.is_valid(step.request.immediate, step.request.remote_address),
@@ -89,19 +88,19 @@ class ReliableFlow final : public Flow {
       const Step& step = steps_[index];
       const bool succeeded = index < succeeded_;
       // Work that did not succeed may have done any part of what it would have, but nothing else.
-      const auto apply = [&](Bytes data, std::span<const abi::Segment> place, MutableBytes expected,
+      const auto apply = [&](Bytes data, std::span<const abi::Sge> place, MutableBytes expected,
                              const Endpoint& end) {
         if (succeeded) return scatter(data, place, expected);
         wire::Reader in{data};
-        for (const abi::Segment& segment : place) {
-          const Bytes part = in.take(std::min<std::size_t>(segment.length, in.rest().size()));
-          const Bytes actual = end.host.memory.at({segment.address, part.size()});
+        for (const abi::Sge& sge : place) {
+          const Bytes part = in.take(std::min<std::size_t>(sge.length, in.rest().size()));
+          const Bytes actual = end.host.memory.at({sge.address, part.size()});
           for (std::size_t i = 0; i < part.size(); ++i) {
-            if (actual[i] == part[i]) expected[segment.address + i] = part[i];
+            if (actual[i] == part[i]) expected[sge.address + i] = part[i];
           }
         }
       };
-      const abi::Segment remote{step.request.remote_address, static_cast<std::uint32_t>(step.stored.size())};
+      const abi::Sge remote{step.request.remote_address, static_cast<std::uint32_t>(step.stored.size())};
       apply(step.stored, {&remote, 1}, receiver_memory, setup_.to);
       if (step.is_send()) apply(step.data, step.receive.value(), receiver_memory, setup_.to);
       if (brings_data(step.request.opcode)) apply(step.data, step.local, sender_memory, setup_.from);

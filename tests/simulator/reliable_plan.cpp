@@ -39,7 +39,7 @@ class Planner {
                                                                       kAtomicWrite, kMaskedCompareSwap,
                                                                       kMaskedFetchAdd, kReadWithInvalidate}),
                           .immediate = static_cast<std::uint32_t>(dice_.word()),
-                          .rkey = setup_.to.region.key,
+                          .rkey = setup_.to.mr.key,
                           .remote_address = target_.address,
                           .remote_qpn = setup_.to.receiver.receives.xrc_number}};
     Range touched;
@@ -59,7 +59,7 @@ class Planner {
 
  private:
   /// Either fails if it is done twice, or out of turn.
-  void plan_window_change(abi::SendRequest& request) {
+  void plan_window_change(abi::SendWqeHeader& request) {
     is_bound_ = !is_bound_;
     if (!is_bound_) {
       request.opcode = SendOpcode::kLocalInvalidate;
@@ -68,11 +68,11 @@ class Planner {
     }
     request.rkey = window_key_ ^= 1U;
     request.remote_address = setup_.from.memory.address;
-    request.binding = {.length = 8, .region_key = setup_.from.region.key};
+    request.binding = {.length = 8, .mr_key = setup_.from.mr.key};
   }
 
   Range plan_transfer(Step& step) {
-    abi::SendRequest& request = step.request;
+    abi::SendWqeHeader& request = step.request;
     const OperationKind kind = kind_of(request.opcode);
     const bool is_word = kind == OperationKind::kAtomic || kind == OperationKind::kAtomicWrite;
     const std::uint32_t length = is_word ? 8 : setup_.draw_length(std::min(budget_, kTargetSize));
@@ -113,8 +113,8 @@ class Planner {
   void plan_atomic(Step& step) {
     std::uint64_t value = 0;
     std::memcpy(&value, step.data.data(), sizeof value);
-    abi::SendRequest& request = step.request;
-    const bool adds = traits_of(request.opcode).completion == abi::CompletionOpcode::kFetchAdd;
+    abi::SendWqeHeader& request = step.request;
+    const bool adds = traits_of(request.opcode).cqe_opcode == abi::CqeOpcode::kFetchAdd;
     const bool is_masked = request.opcode >= SendOpcode::kMaskedCompareSwap;
     const std::uint64_t plain_mask = adds ? 0 : ~std::uint64_t{};
     request.masks = {is_masked ? dice_.word() : plain_mask, is_masked ? dice_.word() : plain_mask};

@@ -9,14 +9,14 @@ namespace rocemu::test {
 using Data = std::vector<std::byte>;
 
 struct Step {
-  abi::SendRequest request;
-  std::vector<abi::Segment> local;
+  abi::SendWqeHeader request;
+  std::vector<abi::Sge> local;
   /// What a send or write carries, or what a read or atomic must return.
   Data data;
   /// What the step leaves at its remote address.
   Data stored;
   /// The receive that it takes, if it takes one.
-  std::optional<std::vector<abi::Segment>> receive;
+  std::optional<std::vector<abi::Sge>> receive;
 
   bool is_send() const { return kind_of(request.opcode) == abi::OperationKind::kSend; }
 };

@@ -18,7 +18,7 @@ class UnreliableFlow final : public Flow {
     }
     for (std::uint32_t tag = 0; tag < kReceives; ++tag) {
       const Range buffer = setup.to.allocate(header_size_ + largest_);
-      buffers_.push_back({buffer.address, header_size_ + largest_, setup.to.region.key});
+      buffers_.push_back({buffer.address, header_size_ + largest_, setup.to.mr.key});
       setup.to.qp.receives.post(tag, {&buffers_.back(), 1});
     }
   }
@@ -26,28 +26,27 @@ class UnreliableFlow final : public Flow {
   // The last message is held back as the proof that the flow has recovered.
   void act(bool healed) override {
     for (; posted_ < messages_.size() - (healed ? 0 : 1) && setup_.dice.percent(70); ++posted_) {
-      const abi::SendRequest request{.opcode = abi::SendOpcode::kSendWithImmediate,
-                                     .flags = {abi::SendFlag::kSignalled},
-                                     .immediate = posted_,
-                                     .remote_qpn = raw(setup_.to.qp.qpn),
-                                     .remote_qkey = kSimulatedQkey,
-                                     .destination = Host::path_to(setup_.to.station, setup_.ipv6)};
-      setup_.from.host.post_send(setup_.from.qp, request,
-                                 std::as_bytes(std::span{messages_[posted_].segments}));
+      const abi::SendWqeHeader request{.opcode = abi::SendOpcode::kSendWithImmediate,
+                                       .flags = {abi::SendFlag::kSignalled},
+                                       .immediate = posted_,
+                                       .remote_qpn = raw(setup_.to.qp.qpn),
+                                       .remote_qkey = kSimulatedQkey,
+                                       .destination = Host::path_to(setup_.to.station, setup_.ipv6)};
+      setup_.from.host.post_send(setup_.from.qp, request, std::as_bytes(std::span{messages_[posted_].sges}));
     }
   }
 
-  void on_send_completion(const abi::Completion& completion) override {
+  void on_send_completion(const abi::Cqe& completion) override {
     insist(completion.tag == completed_++, "sends complete once, and in order");
   }
 
-  void on_receive_completion(const abi::Completion& completion) override {
-    if (completion.status != abi::Status::kSuccess) return;
+  void on_receive_completion(const abi::Cqe& completion) override {
+    if (completion.status != abi::WcStatus::kSuccess) return;
     const Message& message = messages_.at(completion.immediate);
-    const abi::Segment& buffer = buffers_.at(completion.tag);
+    const abi::Sge& buffer = buffers_.at(completion.tag);
     const Bytes arrived =
         setup_.to.host.memory.at({buffer.address + header_size_, completion.byte_length - header_size_});
-    insist(std::ranges::equal(arrived, setup_.from.gather(message.segments, message.length)),
+    insist(std::ranges::equal(arrived, setup_.from.gather(message.sges, message.length)),
            "what arrives is a whole message");
     last_arrived_ |= &message == &messages_.back();
     setup_.to.qp.receives.post(completion.tag, {&buffer, 1});
@@ -57,7 +56,7 @@ class UnreliableFlow final : public Flow {
 
   void settle(MutableBytes /*sender_memory*/, MutableBytes receiver_memory) override {
     insist(completed_ == posted_, "all posted work completes");
-    for (const abi::Segment& buffer : buffers_) {
+    for (const abi::Sge& buffer : buffers_) {
       copy_bytes(setup_.to.host.memory.at({buffer.address, buffer.length}),
                  receiver_memory.subspan(buffer.address));
     }
@@ -69,7 +68,7 @@ class UnreliableFlow final : public Flow {
   static constexpr std::uint32_t kReceives = kMostMessages;
 
   struct Message {
-    std::vector<abi::Segment> segments;
+    std::vector<abi::Sge> sges;
     std::uint32_t length = 0;
   };
 
@@ -77,7 +76,7 @@ class UnreliableFlow final : public Flow {
   std::uint32_t header_size_;
   std::uint32_t largest_;
   std::vector<Message> messages_;
-  std::vector<abi::Segment> buffers_;
+  std::vector<abi::Sge> buffers_;
   std::uint32_t posted_ = 0;
   std::uint32_t completed_ = 0;
   bool last_arrived_ = false;

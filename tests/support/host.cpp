@@ -22,7 +22,7 @@ class HeapRing final : public device::RingMemory {
 
 std::byte* memory_at(abi::RingLocation location) { return std::bit_cast<std::byte*>(location.offset); }
 
-device::DeviceConfig with_rules(device::DeviceConfig config, faults::RuleSet& rules) {
+device::DeviceConfig with_rules(device::DeviceConfig config, fabric::RuleSet& rules) {
   config.rules = &rules;
   return config;
 }
@@ -56,9 +56,9 @@ std::size_t PlainMemory::write(std::uint64_t address, std::span<const Bytes> pie
   return range.length;
 }
 
-std::optional<abi::Completion> Cq::poll() {
+std::optional<abi::Cqe> Cq::poll() {
   if (ring.header().produced == consumed) return std::nullopt;
-  const abi::Completion completion = ring.load(consumed);
+  const abi::Cqe completion = ring.load(consumed);
   ring.header().consumed = ++consumed;
   return completion;
 }
@@ -67,34 +67,35 @@ void Cq::arm(abi::Arming arming) const {
   ring.header().arm = {.arming = arming, .from = ring.header().produced};
 }
 
-void ReceiveQueue::post(std::uint32_t tag, std::span<const abi::Segment> segments) const {
+void ReceiveQueue::post(std::uint32_t tag, std::span<const abi::Sge> sges) const {
   const std::uint32_t index = ring.header().produced;
-  ring.store(index, {.tag = tag, .segment_count = static_cast<std::uint32_t>(segments.size())});
-  copy_bytes(std::as_bytes(segments), ring.body(index));
+  ring.store(index, {.tag = tag, .num_sge = static_cast<std::uint32_t>(sges.size())});
+  copy_bytes(std::as_bytes(sges), ring.body(index));
   ring.header().produced = index + 1;
 }
 
-const net::SwitchPlan& Host::network() {
-  static const net::SwitchPlan plan{2, abi::kMaxPorts};
+const fabric::SwitchPlan& Host::network() {
+  static const fabric::SwitchPlan plan{2, abi::kMaxPorts};
   return plan;
 }
 
 abi::AddressVector Host::path_to(std::size_t station, bool ipv6, std::uint8_t port) {
-  const net::SwitchPlan::Station& peer = network().stations().at(station + (port == abi::kFirstPort ? 0 : 2));
+  const fabric::SwitchPlan::Station& peer =
+      network().stations().at(station + (port == abi::kFirstPort ? 0 : 2));
   return {.destination = (ipv6 ? peer.ipv6 : peer.ipv4).gid,
           .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0),
           .port = port};
 }
 
-device::DeviceConfig Host::config_for(const net::SwitchPlan& plan, std::size_t station,
+device::DeviceConfig Host::config_for(const fabric::SwitchPlan& plan, std::size_t station,
                                       std::optional<wire::VlanTag> vlan) {
-  const net::SwitchPlan::Station& self = plan.stations().at(station);
+  const fabric::SwitchPlan::Station& self = plan.stations().at(station);
   return {
       .name = "test" + std::to_string(station),
       .port = {{.mac = self.mac,
                 .vlan = vlan,
                 .gids = {self.ipv4, self.ipv6},
-                .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)}},
+                .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan)}},
       .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
       .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
 }
@@ -107,10 +108,10 @@ Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::Vla
 
 Host::Host(device::DeviceConfig config, std::size_t memory_size)
     : memory{memory_size},
-      rules{1, [](const wire::IpAddress& address) { return faults::Station{.address = address}; }},
+      rules{1, [](const wire::IpAddress& address) { return fabric::Station{.address = address}; }},
       device{with_rules(std::move(config), rules)},
       context{device, *this},
-      domain{context.serve(abi::CreateDomain{}).handle} {}
+      pd{context.serve(abi::AllocPd{}).handle} {}
 
 abi::Handle Host::xrc_domain() {
   if (xrc_domain_ == abi::Handle::kNone)
@@ -122,22 +123,19 @@ std::unique_ptr<device::RingMemory> Host::allocate_ring(std::size_t bytes) {
   return std::make_unique<HeapRing>(bytes);
 }
 
-abi::RegisterRegion::Reply Host::register_region(Range range, abi::Flags<abi::Access> access) {
-  return context.serve(abi::RegisterRegion{.domain = domain,
-                                           .access = access,
-                                           .address = range.address,
-                                           .length = range.length,
-                                           .iova = range.address});
+abi::RegisterMr::Reply Host::register_mr(Range range, abi::Flags<abi::Access> access) {
+  return context.serve(abi::RegisterMr{
+      .pd = pd, .access = access, .address = range.address, .length = range.length, .iova = range.address});
 }
 
 Cq Host::create_cq(std::uint32_t depth) {
   const auto reply =
       context.serve(abi::CreateCq{.depth = depth, .channel = context.serve(abi::CreateChannel{}).handle});
-  return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::completion_ring_shape(reply.depth)}};
+  return {.handle = reply.handle, .ring = {memory_at(reply.ring), abi::cq_ring_shape(reply.depth)}};
 }
 
 ReceiveQueue Host::create_srq(std::uint32_t depth, const Cq* cq) {
-  abi::CreateSrq request{.domain = domain, .size = {depth, kSegments}};
+  abi::CreateSrq request{.pd = pd, .size = {depth, kSges}};
   if (cq != nullptr) {
     request.xrc_domain = xrc_domain();
     request.cq = cq->handle;
@@ -151,11 +149,11 @@ ReceiveQueue Host::create_srq(std::uint32_t depth, const Cq* cq) {
 Qp Host::create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq) {
   const auto reply = context.serve(abi::CreateQp{
       .type = type,
-      .domain = domain,
+      .pd = pd,
       .send_cq = cq.handle,
       .receive_cq = cq.handle,
       .srq = srq,
-      .capacity = {.send = {depth, kSegments}, .receive = {depth, kSegments}, .inline_bytes = kInlineBytes},
+      .capacity = {.send = {depth, kSges}, .receive = {depth, kSges}, .inline_bytes = kInlineBytes},
       .xrc_domain = type == abi::QpType::kXrcReceive ? xrc_domain() : abi::Handle::kNone});
   return {
       .type = type,
@@ -182,11 +180,11 @@ void Host::move_to(const Qp& qp, abi::QpState state) {
       abi::ModifyQp{.qp = qp.handle, .mask = {abi::QpAttribute::kState}, .attributes = {.state = state}});
 }
 
-std::uint32_t Host::post_send(const Qp& qp, abi::SendRequest request, Bytes body) {
+std::uint32_t Host::post_send(const Qp& qp, abi::SendWqeHeader request, Bytes body) {
   if (request.flags.has(abi::SendFlag::kInline)) {
     request.inline_length = static_cast<std::uint32_t>(body.size());
   } else {
-    request.segment_count = static_cast<std::uint16_t>(body.size() / sizeof(abi::Segment));
+    request.num_sge = static_cast<std::uint16_t>(body.size() / sizeof(abi::Sge));
   }
   const std::uint32_t index = qp.sends.header().produced;
   qp.sends.store(index, request);

@@ -45,10 +45,10 @@ class PlainMemory final : public memory::RunwiseSpace {
 
 struct Cq {
   abi::Handle handle{};
-  abi::CompletionRing ring;
+  abi::CqRing ring;
   std::uint32_t consumed = 0;
 
-  std::optional<abi::Completion> poll();
+  std::optional<abi::Cqe> poll();
   void arm(abi::Arming arming) const;
 };
 
@@ -57,7 +57,7 @@ struct ReceiveQueue {
   abi::ReceiveRing ring;
   std::uint32_t xrc_number = 0;
 
-  void post(std::uint32_t tag, std::span<const abi::Segment> segments) const;
+  void post(std::uint32_t tag, std::span<const abi::Sge> sges) const;
 };
 
 struct Qp {
@@ -73,11 +73,11 @@ class Host final : public device::Client {
   static constexpr abi::Flags<abi::Access> kAllAccess{abi::Access::kLocalWrite,  abi::Access::kRemoteWrite,
                                                       abi::Access::kRemoteRead,  abi::Access::kRemoteAtomic,
                                                       abi::Access::kFlushGlobal, abi::Access::kBind};
-  static constexpr std::uint32_t kSegments = 4;
+  static constexpr std::uint32_t kSges = 4;
   static constexpr std::uint32_t kInlineBytes = 640;
 
   /// Two hosts are stations 0 and 1, and their second ports 2 and 3. GID 0 is IPv4, and GID 1 is IPv6.
-  static const net::SwitchPlan& network();
+  static const fabric::SwitchPlan& network();
   /// Between two first ports, or two second ones.
   static abi::AddressVector path_to(std::size_t station, bool ipv6, std::uint8_t port = abi::kFirstPort);
 
@@ -85,7 +85,7 @@ class Host final : public device::Client {
        std::uint8_t ports = 1);
   Host(device::DeviceConfig config, std::size_t memory_size);
   /// The plan must outlive the device.
-  static device::DeviceConfig config_for(const net::SwitchPlan& plan, std::size_t station,
+  static device::DeviceConfig config_for(const fabric::SwitchPlan& plan, std::size_t station,
                                          std::optional<wire::VlanTag> vlan = {});
 
   memory::AddressSpace& address_space() override { return memory; }
@@ -93,8 +93,8 @@ class Host final : public device::Client {
   void deliver(abi::Handle /*channel*/, abi::Event event) override { events.push_back(event); }
   void explain_failure(wire::Qpn /*qpn*/, std::string_view reason) override { last_failure = reason; }
 
-  void add_rule(std::string_view text) { rules.add(std::array{faults::Rule::parse(text)}); }
-  abi::RegisterRegion::Reply register_region(Range range, abi::Flags<abi::Access> access = kAllAccess);
+  void add_rule(std::string_view text) { rules.add(std::array{fabric::Rule::parse(text)}); }
+  abi::RegisterMr::Reply register_mr(Range range, abi::Flags<abi::Access> access = kAllAccess);
   Cq create_cq(std::uint32_t depth);
   /// With a CQ, it is for XRC.
   ReceiveQueue create_srq(std::uint32_t depth, const Cq* cq = nullptr);
@@ -107,7 +107,7 @@ class Host final : public device::Client {
   }
   abi::QpState state_of(const Qp& qp) const { return context.serve(abi::QueryQp{qp.handle}).state; }
   /// The body is segments, or inline data if the request says so. Returns the request's tag.
-  std::uint32_t post_send(const Qp& qp, abi::SendRequest request, Bytes body);
+  std::uint32_t post_send(const Qp& qp, abi::SendWqeHeader request, Bytes body);
 
   void receive(std::span<const Bytes> frames, Time now, std::uint8_t port = abi::kFirstPort) {
     device.receive(device.port(port), frames, now);
@@ -123,10 +123,10 @@ class Host final : public device::Client {
   PlainMemory memory;
   std::deque<abi::Event> events;
   std::string last_failure;
-  faults::RuleSet rules;
+  fabric::RuleSet rules;
   device::Device device;
   device::Context context;
-  abi::Handle domain;
+  abi::Handle pd;
 
  private:
   abi::Handle xrc_domain();

@@ -6,7 +6,7 @@
 #include "emulator/daemon/netdev/link.hpp"
 #include "wire/frame_draft.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 struct ScriptedLink final : Link {
   using Frame = std::vector<std::byte>;
@@ -36,4 +36,4 @@ struct ScriptedLink final : Link {
   MutableBytes buffer;
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

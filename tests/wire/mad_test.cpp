@@ -56,10 +56,10 @@ TEST_CASE("So are a rejection, a lookup and the kernel's own connections") {
   CHECK(std::get<ConnectReject>(mads_in("cm-reject.pcap").at(1).message).reason ==
         RejectReason::kNoSuchService);
   const std::vector<Mad> lookup = mads_in("cm-sidr-udaddy.pcap");
-  CHECK(std::get<LookupRequest>(lookup.at(0).message).service_id == IpService{0x111, 7174}.id());
-  const auto found = std::get<LookupReply>(lookup.at(1).message);
+  CHECK(std::get<SidrRequest>(lookup.at(0).message).service_id == IpService{0x111, 7174}.id());
+  const auto found = std::get<SidrReply>(lookup.at(1).message);
   CHECK(std::tuple{found.status, raw(found.qpn), found.qkey} ==
-        std::tuple{LookupStatus::kFound, 0x1C, 0x0123'4567});
+        std::tuple{SidrStatus::kFound, 0x1C, 0x0123'4567});
   CHECK(mads_in("rds-datagrams.pcap").size() == 5);
   CHECK(mads_in("cm-rping-vlan.pcap").size() == 5);
 }
@@ -76,7 +76,7 @@ TEST_CASE("Every message's private data ends where the MAD does") {
 }
 
 TEST_CASE("An MRA has its two fields at the top of their bytes") {
-  const auto bytes = serialize({.message = ReceiptAck{.subject = CmSubject::kReply, .service_timeout = 24}});
+  const auto bytes = serialize({.message = Mra{.subject = CmSubject::kReply, .service_timeout = 24}});
   CHECK(std::tuple{bytes[17], bytes[32], bytes[33]} ==
         std::tuple{std::byte{0x11}, std::byte{0x40}, std::byte{0xC0}});
 }

@@ -111,10 +111,10 @@ double measure_scattered_writes() {
   connect(peer.get(), address_of(qp.get(), {}), {});
 
   std::minstd_rand random{std::random_device{}()};
-  ibv_sge segment{reinterpret_cast<std::uintptr_t>(from->addr), kSize, from->lkey};
+  ibv_sge sge{reinterpret_cast<std::uintptr_t>(from->addr), kSize, from->lkey};
   return kInFlight * 1e-6 / seconds_for_each([&] {
            for (std::size_t left = kInFlight; left > 0; --left) {
-             ibv_send_wr write{.sg_list = &segment,
+             ibv_send_wr write{.sg_list = &sge,
                                .num_sge = 1,
                                .opcode = IBV_WR_RDMA_WRITE,
                                .send_flags = left == 1 ? unsigned{IBV_SEND_SIGNALED} : 0U};

@@ -8,7 +8,7 @@ namespace rocemu::clients {
 class RegisteredMemory {
  public:
   RegisteredMemory(ibv_pd* domain, std::size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE)
-      : bytes_(size), region_{register_memory(domain, bytes_, access)} {}
+      : bytes_(size), mr_{register_memory(domain, bytes_, access)} {}
 
   std::span<std::byte> bytes() { return bytes_; }
   /// One of the equal parts that the buffer is divided into.
@@ -16,17 +16,17 @@ class RegisteredMemory {
     return bytes().subspan(index * size, size);
   }
 
-  ibv_sge segment(std::span<const std::byte> part) const {
+  ibv_sge sge(std::span<const std::byte> part) const {
     return {reinterpret_cast<std::uintptr_t>(part.data()), static_cast<std::uint32_t>(part.size()),
-            region_->lkey};
+            mr_->lkey};
   }
   std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(bytes_.data()); }
-  ibv_mr* region() const { return region_.get(); }
-  std::uint32_t rkey() const { return region_->rkey; }
+  ibv_mr* region() const { return mr_.get(); }
+  std::uint32_t rkey() const { return mr_->rkey; }
 
  private:
   std::vector<std::byte> bytes_;
-  Owned<ibv_mr> region_;
+  Owned<ibv_mr> mr_;
 };
 
 }  // namespace rocemu::clients

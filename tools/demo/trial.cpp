@@ -48,19 +48,19 @@ class Side {
         settings_{.mtu = query_port(device).active_mtu},
         size_{message_size()},
         buffer_(kSlots * stride()),
-        domain_{own(ibv_alloc_pd(device), "ibv_alloc_pd")},
-        region_{register_memory(domain_.get(), buffer_)},
+        pd_{own(ibv_alloc_pd(device), "ibv_alloc_pd")},
+        mr_{register_memory(pd_.get(), buffer_)},
         cq_{own(ibv_create_cq(device, kSlots, nullptr, nullptr, 0), "ibv_create_cq")} {
     ibv_qp_init_attr init{
         .send_cq = cq_.get(),
         .recv_cq = cq_.get(),
         .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = trial.type};
-    qp_ = own(ibv_create_qp(domain_.get(), &init), "ibv_create_qp");
-    remote_ = trade(peer, Greeting{address_of(qp_.get(), settings_), address(0), region_->rkey});
+    qp_ = own(ibv_create_qp(pd_.get(), &init), "ibv_create_qp");
+    remote_ = trade(peer, Greeting{address_of(qp_.get(), settings_), address(0), mr_->rkey});
     connect(qp_.get(), remote_.qp, settings_);
     ibv_ah_attr path = path_to(remote_.qp.gid, settings_);
-    path_ = own(ibv_create_ah(domain_.get(), &path), "ibv_create_ah");
+    path_ = own(ibv_create_ah(pd_.get(), &path), "ibv_create_ah");
   }
 
   Measurement request() {
@@ -137,9 +137,9 @@ class Side {
   }
 
   void post_request(std::uint32_t slot) {
-    ibv_sge segment{.addr = address(slot), .length = size_, .lkey = region_->lkey};
+    ibv_sge sge{.addr = address(slot), .length = size_, .lkey = mr_->lkey};
     ibv_send_wr request{.wr_id = slot,
-                        .sg_list = &segment,
+                        .sg_list = &sge,
                         .num_sge = 1,
                         .opcode = trial_.opcode,
                         .send_flags = IBV_SEND_SIGNALED};
@@ -163,8 +163,8 @@ class Side {
     if (trial_.opcode == IBV_WR_RDMA_READ) fill_slots();
     const std::uint32_t header = trial_.type == IBV_QPT_UD ? kGrhSize : 0;
     for (std::uint32_t slot = 0; slot < kSlots && uses_receives(); ++slot) {
-      ibv_sge segment{.addr = address(slot) - header, .length = size_ + header, .lkey = region_->lkey};
-      ibv_recv_wr request{.wr_id = slot, .sg_list = &segment, .num_sge = 1};
+      ibv_sge sge{.addr = address(slot) - header, .length = size_ + header, .lkey = mr_->lkey};
+      ibv_recv_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1};
       ibv_recv_wr* refused = nullptr;
       check(ibv_post_recv(qp_.get(), &request, &refused), "ibv_post_recv");
     }
@@ -201,8 +201,8 @@ class Side {
   LinkSettings settings_;
   std::uint32_t size_;
   std::vector<std::byte> buffer_;
-  Owned<ibv_pd> domain_;
-  Owned<ibv_mr> region_;
+  Owned<ibv_pd> pd_;
+  Owned<ibv_mr> mr_;
   Owned<ibv_cq> cq_;
   Owned<ibv_qp> qp_;
   Owned<ibv_ah> path_;

@@ -5,8 +5,8 @@
 // the number of datagrams, with the top bit set. None of this depends on RDS's own sequence numbers.
 #pragma once
 
-#include "tools/rds/wire_format.hpp"
 #include "tools/common/waiting.hpp"
+#include "tools/rds/wire_format.hpp"
 
 namespace rocemu::clients::rds {
 

@@ -12,9 +12,9 @@ constexpr std::uint8_t kRnrTimer320Us = 10;
 }  // namespace
 
 Link::Link(CmId id)
-    : domain_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
+    : pd_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
       cq_{id->verbs, kReceiveSlots + kSendSlots},
-      buffers_{domain_.get(), kSlotSize * (kReceiveSlots + kSendSlots)},
+      buffers_{pd_.get(), kSlotSize * (kReceiveSlots + kSendSlots)},
       id_{std::move(id)} {
   make_nonblocking(id_->verbs->async_fd);
   ibv_qp_init_attr attributes{.send_cq = cq_.get(),
@@ -22,7 +22,7 @@ Link::Link(CmId id)
                               .cap = {kSendSlots, kReceiveSlots, 1, 1},
                               .qp_type = IBV_QPT_RC,
                               .sq_sig_all = 1};
-  check_cm(rdma_create_qp(id_.get(), domain_.get(), &attributes), "rdma_create_qp");
+  check_cm(rdma_create_qp(id_.get(), pd_.get(), &attributes), "rdma_create_qp");
   for (std::uint32_t slot = 0; slot < kReceiveSlots; ++slot) post_receive(slot);
 }
 
@@ -38,10 +38,10 @@ void Link::send(const Fragment& fragment) {
   const MutableBytes buffer = buffers_.slot(slot, kSlotSize).first(kHeaderSize + fragment.payload.size());
   write_header(fragment.header, buffer);
   copy_bytes(fragment.payload, buffer.subspan(kHeaderSize));
-  ibv_sge segment = buffers_.segment(buffer);
+  ibv_sge sge = buffers_.sge(buffer);
   // Linux wakes only for solicited completions.
   ibv_send_wr request{.wr_id = slot,
-                      .sg_list = &segment,
+                      .sg_list = &sge,
                       .num_sge = 1,
                       .opcode = IBV_WR_SEND,
                       .send_flags = fragment.ends_message ? unsigned{IBV_SEND_SOLICITED} : 0U};
@@ -69,8 +69,8 @@ bool Link::poll(const std::function<void(Bytes)>& receive) {
 
 void Link::post_receive(std::uint64_t slot) {
   if (failure_) return;
-  ibv_sge segment = buffers_.segment(buffers_.slot(slot, kSlotSize));
-  ibv_recv_wr request{.wr_id = slot, .sg_list = &segment, .num_sge = 1};
+  ibv_sge sge = buffers_.sge(buffers_.slot(slot, kSlotSize));
+  ibv_recv_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
   note(ibv_post_recv(id_->qp, &request, &refused), "ibv_post_recv");
 }

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "tools/common/plain_cm.hpp"
-#include "tools/rds/sequencer.hpp"
 #include "tools/common/registered_memory.hpp"
 #include "tools/common/waiting.hpp"
+#include "tools/rds/sequencer.hpp"
 
 namespace rocemu::clients::rds {
 
@@ -33,7 +33,7 @@ class Link {
   void post_receive(std::uint64_t slot);
   void note(int error, const char* verb);
 
-  Owned<ibv_pd> domain_;
+  Owned<ibv_pd> pd_;
   CompletionQueue cq_;
   RegisteredMemory buffers_;
   CmId id_;

@@ -55,8 +55,8 @@ Top Top::from(const Settings& settings, Operands operands) {
   Top top{Selection::from(settings, operands)};
   top.count = count_from(settings);
   if (const Setting* interval = settings.find("interval")) {
-    top.interval = faults::parse_duration(interval->value)
-                       .value_or(faults::parse_duration(interval->value + 's').value_or(Time{}));
+    top.interval = fabric::parse_duration(interval->value)
+                       .value_or(fabric::parse_duration(interval->value + 's').value_or(Time{}));
     if (top.interval < std::chrono::milliseconds{10})
       interval->must_be("a time from 10ms, such as 500ms or 2s");
   }
@@ -86,7 +86,7 @@ Fault fault_from(const Settings& settings, Operands operands) {
   const Operands words = operands.subspan(operands.empty() ? 0 : 1);
   Selection daemon = Selection::from(settings, {});
   if (verb == "add" && !words.empty()) {
-    for (const std::string& rule : words) faults::Rule::parse(rule);
+    for (const std::string& rule : words) fabric::Rule::parse(rule);
     return AddRules{daemon, {words.begin(), words.end()}};
   }
   if (verb == "partition" && words.size() == 2)

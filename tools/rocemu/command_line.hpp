@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "tools/rocemu/capture_options.hpp"
 #include "tools/rocemu/admin_options.hpp"
+#include "tools/rocemu/capture_options.hpp"
 
 namespace rocemu::command {
 

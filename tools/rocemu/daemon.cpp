@@ -57,8 +57,8 @@ void never_outlive_starter(const os::UniqueFd& lifeline) {
   if (poll(&hung_up, 1, 0) > 0) alarm(kGraceSeconds);
 }
 
-Network start_network(const DeviceOptions& options, host::Poller& poller,
-                      const host::LiveCapture& capture) try {
+Network start_network(const DeviceOptions& options, daemon::Poller& poller,
+                      const daemon::LiveCapture& capture) try {
   return Network{options, poller, capture};
 } catch (const std::exception& error) {
   rethrow_with_shortage(error);
@@ -80,30 +80,31 @@ int execute(const Daemon& daemon) {
   bound_work_of_free();
 
   // First, so that a second daemon started by mistake does not overwrite the first one's capture.
-  host::Listener::clear_name(daemon.socket);
-  host::LiveCapture capture;
+  daemon::Listener::clear_name(daemon.socket);
+  daemon::LiveCapture capture;
   if (options.capture) capture.start(*options.capture);
 
   // Only now, because opening a pipe waits for its reader, and that wait must be interruptible.
   const SignalQueue stop_signals{std::array{SIGTERM, SIGINT}};
 
-  host::Poller poller;
+  daemon::Poller poller;
   // DPDK's interrupt thread aborts the process if it finds none left.
   constexpr std::size_t kDescriptorsOfDpdk = 8;
   require_descriptors(kDescriptorsOfDpdk);
   Network network = start_network(options, poller, capture);
-  host::Adapters& adapters = network.adapters();
-  host::ControlServer server{{daemon.socket, daemon.group, options.maps_private},
-                             adapters,
-                             network.rules(),
-                             capture,
-                             poller,
-                             random_word};
-  host::Engine engine{adapters, server, poller, {{options.cpus, options.polls_purely}, options.has_threads}};
+  daemon::Adapters& adapters = network.adapters();
+  daemon::ControlServer server{{daemon.socket, daemon.group, options.maps_private},
+                               adapters,
+                               network.rules(),
+                               capture,
+                               poller,
+                               random_word};
+  daemon::Engine engine{
+      adapters, server, poller, {{options.cpus, options.polls_purely}, options.has_threads}};
   const auto stop = [&engine] { engine.stop(); };
-  const host::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};
+  const daemon::Poller::Watch signal_watch{poller, stop_signals.descriptor(), EPOLLIN, stop};
 
-  std::optional<host::Poller::Watch> lifeline_watch;
+  std::optional<daemon::Poller::Watch> lifeline_watch;
   if (lifeline) {
     lifeline_watch.emplace(poller, lifeline, EPOLLIN, stop);
     os::send_message(lifeline, os::bytes_of(abi::Done{}));

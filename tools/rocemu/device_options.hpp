@@ -65,7 +65,7 @@ struct DeviceOptions {
   abi::Limits limits;
   std::vector<std::string> rules;
   std::optional<std::uint64_t> seed;
-  std::optional<faults::SwitchSettings> switch_queue;
+  std::optional<fabric::SwitchSettings> switch_queue;
   transport::Tuning tuning;
   bool maps_private = false;
   bool has_threads = false;

@@ -72,7 +72,7 @@ void start_capture(RemoteDaemon& daemon, const std::string& path) {
       os::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), failure.c_str())};
   try {
     daemon.call(abi::StartCapture{as_text(std::filesystem::absolute(path).string())}, std::array{file.get()});
-  } catch (const abi::Refusal&) {
+  } catch (const abi::ErrnoError&) {
     if (is_new) std::filesystem::remove(path);
     throw;
   }

@@ -3,14 +3,14 @@
 
 #include "emulator/capture/pcap/batch_reader.hpp"
 #include "emulator/capture/pcap/pcap_file.hpp"
-#include "emulator/os/log.hpp"
 #include "emulator/capture/replay/message_files.hpp"
-#include "tools/rocemu/commands.hpp"
-#include "tools/rocemu/live_sender.hpp"
-#include "tools/rocemu/progress.hpp"
 #include "emulator/capture/report/figures.hpp"
 #include "emulator/capture/report/html_page.hpp"
 #include "emulator/capture/report/listing.hpp"
+#include "emulator/os/log.hpp"
+#include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/live_sender.hpp"
+#include "tools/rocemu/progress.hpp"
 
 namespace rocemu::command {
 namespace {

@@ -6,15 +6,15 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "emulator/abi/sysfs_protocol.hpp"
+#include "emulator/daemon/sysfs/server.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
-#include "emulator/abi/sysfs_protocol.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/private_daemon.hpp"
 #include "tools/rocemu/processes.hpp"
 #include "tools/rocemu/why.hpp"
-#include "emulator/daemon/sysfs/server.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -53,7 +53,7 @@ pid_t start_command(const Run& run, const std::string& socket, const sysfs::Serv
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != keeper) return kExitRunFailed;
     setenv(os::kSocketVariable, socket.c_str(), 1);
-    setenv(surroundings::kTreeSocketVariable, sysfs.socket().c_str(), 1);
+    setenv(abi::kTreeSocketVariable, sysfs.socket().c_str(), 1);
     add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
     // A program built with AddressSanitizer otherwise refuses to start under any preload.
     add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);

@@ -5,8 +5,8 @@
 namespace rocemu::command {
 namespace {
 
+using analysis::CapturedPacket;
 using analysis::Position;
-using analysis::Sighting;
 
 constexpr std::chrono::seconds kLongestSilence{1};
 constexpr std::chrono::duration<double> kLongestDelay{1e9};
@@ -38,14 +38,15 @@ LiveSender::LiveSender(const LiveTarget& target, std::optional<wire::Qpn> captur
           .destination = fmt::format("QP {} at {}", target.rewrites.destination_qp, target.destination)} {}
 
 // A QP fails on the rest of a message whose start it has not had.
-bool LiveSender::is_first_to_send(const analysis::Flow& flow, const Sighting& packet) const {
+bool LiveSender::is_first_to_send(const analysis::Flow& flow, const CapturedPacket& packet) const {
   return (flow.is_connected() || flow.is_datagram()) && !flow.is_management() &&
          packet.opcode().starts_message() && target_.sender.value_or(flow.key.source) == flow.key.source &&
          captured_qp_.value_or(flow.key.destination_qp) == flow.key.destination_qp;
 }
 
-void LiveSender::on_packet(const analysis::Flow* flow, const Sighting& packet, const analysis::Marks& marks) {
-  const bool is_sound = flow != nullptr && (flow->is_datagram() ? packet.icrc != Sighting::Icrc::kBad
+void LiveSender::on_packet(const analysis::Flow* flow, const CapturedPacket& packet,
+                           const analysis::Marks& marks) {
+  const bool is_sound = flow != nullptr && (flow->is_datagram() ? packet.icrc != CapturedPacket::Icrc::kBad
                                                                 : marks.position.has_value());
   if (!is_sound || marks.is_double || packet.opcode().is_response() || is_fatal(last_nak_)) return;
   const Position position = marks.position.value_or(0);
@@ -59,7 +60,7 @@ void LiveSender::on_packet(const analysis::Flow* flow, const Sighting& packet, c
   if (flow == outcome_.flow && position >= first_) send(packet, position);
 }
 
-void LiveSender::send(const Sighting& packet, Position position) {
+void LiveSender::send(const CapturedPacket& packet, Position position) {
   if (!packet.has_all_headers())
     throw std::runtime_error{
         fmt::format("frame {} cannot be sent, as the snap length has cut off its headers", packet.frame)};
@@ -89,7 +90,7 @@ void LiveSender::send(const Sighting& packet, Position position) {
 
 void LiveSender::on_response(const analysis::ResponseEvent& response) {
   const analysis::LoggedRequest* request = response.request;
-  const bool was_asked_for = request != nullptr && (request->ack_request || request->is_fetch());
+  const bool was_asked_for = request != nullptr && (request->ack_request || request->is_rd_atomic());
   if (&response.flow == outcome_.flow && was_asked_for &&
       response.packet.headers.aeth.syndrome.kind() == wire::SyndromeKind::kAck)
     due_ = std::max(due_, std::min(response.position + 1, asked_));

@@ -1,8 +1,8 @@
 // Sends one captured flow's requests to a live QP, as the analysis reaches them.
 #pragma once
 
-#include "tools/rocemu/tap_client.hpp"
 #include "emulator/capture/report/report.hpp"
+#include "tools/rocemu/tap_client.hpp"
 
 namespace rocemu::command {
 
@@ -15,7 +15,7 @@ class LiveSender final : public analysis::Observer {
   LiveSender(const LiveTarget& target, std::optional<wire::Qpn> captured_qp);
 
   bool needs_payload() const override { return true; }
-  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+  void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                  const analysis::Marks& marks) override;
   void on_response(const analysis::ResponseEvent& response) override;
   /// Waits for the last answers. Throws if the capture had nothing to send.
@@ -24,8 +24,8 @@ class LiveSender final : public analysis::Observer {
  private:
   using Clock = TapClient::Clock;
 
-  bool is_first_to_send(const analysis::Flow& flow, const analysis::Sighting& packet) const;
-  void send(const analysis::Sighting& packet, analysis::Position position);
+  bool is_first_to_send(const analysis::Flow& flow, const analysis::CapturedPacket& packet) const;
+  void send(const analysis::CapturedPacket& packet, analysis::Position position);
   void await_answers_before(analysis::Position end);
   /// False if the deadline came first.
   bool take_answer(Clock::time_point deadline);

@@ -10,8 +10,8 @@
 #include "dpdk_port/xdp_link.hpp"
 #include "emulator/core/device/gid_table.hpp"
 #include "emulator/daemon/netdev/kernel_stack.hpp"
-#include "emulator/daemon/netdev/rivals.hpp"
 #include "emulator/daemon/netdev/own_stack.hpp"
+#include "emulator/daemon/netdev/rivals.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::command {
@@ -21,8 +21,8 @@ namespace {
 constexpr std::uint32_t kQpNumberSpacing = 0x100;
 constexpr std::uint32_t kEthernetMtu = 1500;
 
-std::unique_ptr<net::IpLayer> own_stack_for(const DeviceOptions& options) {
-  return std::make_unique<net::OwnStack>(net::OwnStack::Settings{
+std::unique_ptr<netdev::IpLayer> own_stack_for(const DeviceOptions& options) {
+  return std::make_unique<netdev::OwnStack>(netdev::OwnStack::Settings{
       .addresses = options.addresses, .gateways = options.gateways, .vlan = options.vlan});
 }
 
@@ -36,7 +36,7 @@ void warn_if_forwarding(const std::string& interface) {
                       interface));
 }
 
-void warn_of_arp_rival(const std::string& interface, net::IpLayer& layer) {
+void warn_of_arp_rival(const std::string& interface, netdev::IpLayer& layer) {
   const std::optional<std::string> rival = layer.arp_rival();
   if (!rival) return;
   os::log(
@@ -59,14 +59,14 @@ void warn_of_roce_nic(const std::string& pci_address) {
 std::string check_nic(const std::string& given) {
   std::string address = dpdk::check_pci_device(given);
   // Only a Mellanox NIC still has interfaces here. DPDK would take all their frames, and reset their MTU.
-  if (const std::optional<std::string> interface = kernel::interface_in_use_on(address)) {
+  if (const std::optional<std::string> interface = netdev::interface_in_use_on(address)) {
     throw std::runtime_error{
         fmt::format("--pci {0} would take all frames away from {1}, which the kernel is using: share it with "
                     "--iface {1}, "
                     "or remove its addresses and the interfaces on top of it",
                     address, *interface)};
   }
-  if (kernel::does_roce_itself(address)) warn_of_roce_nic(address);
+  if (netdev::does_roce_itself(address)) warn_of_roce_nic(address);
   return address;
 }
 
@@ -78,7 +78,7 @@ std::uint32_t random_word() {
   return word;
 }
 
-Network::Network(const DeviceOptions& options, host::Poller& poller, const host::LiveCapture& capture)
+Network::Network(const DeviceOptions& options, daemon::Poller& poller, const daemon::LiveCapture& capture)
     : options_{options},
       capture_{capture},
       rules_{options.seed.value_or(random_word()),
@@ -93,7 +93,7 @@ Network::Network(const DeviceOptions& options, host::Poller& poller, const host:
   add_rules(rules_, options.rules, adapters_);
 }
 
-host::Adapter& Network::install(device::PortConfig config, net::Port& link) {
+daemon::Adapter& Network::install(device::PortConfig config, netdev::Port& link) {
   config.pkeys.insert(config.pkeys.end(), options_.more_pkeys.begin(), options_.more_pkeys.end());
   config.tuning = options_.tuning;
   config.switch_queue = options_.switch_queue;
@@ -116,36 +116,36 @@ host::Adapter& Network::install(device::PortConfig config, net::Port& link) {
 }
 
 void Network::build_switch() {
-  const net::SwitchPlan& plan = plan_.emplace(options_.devices, options_.ports);
+  const fabric::SwitchPlan& plan = plan_.emplace(options_.devices, options_.ports);
   const dpdk::Eal& eal = eal_.emplace(dpdk::Eal::Settings{
       .memory_bytes = dpdk::RingSwitch::memory_needed(plan), .more_arguments = options_.eal});
   dpdk::RingSwitch& ring_switch = switch_.emplace(eal, plan);
   for (std::size_t device = 0; device < options_.devices; ++device) {
     for (std::size_t index = device; index < plan.stations().size(); index += options_.devices) {
-      const net::SwitchPlan::Station& station = plan.stations()[index];
-      net::Port& link = ring_switch.port(index);
+      const fabric::SwitchPlan::Station& station = plan.stations()[index];
+      netdev::Port& link = ring_switch.port(index);
       install({{.mac = station.mac,
                 .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
                 .mtu = options_.mtu.value_or(wire::kMaxMtu),
-                .find_neighbour = std::bind_front(&net::SwitchPlan::find_neighbour, &plan)}},
+                .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan)}},
               capturing_ports_.emplace_back(link, capture_));
     }
   }
 }
 
-void Network::share_interfaces(host::Poller& poller) {
+void Network::share_interfaces(daemon::Poller& poller) {
   const bool is_own_host = !options_.addresses.empty();
   // All that can be wrong with them is found before DPDK starts.
-  std::vector<std::unique_ptr<net::IpLayer>> layers;
+  std::vector<std::unique_ptr<netdev::IpLayer>> layers;
   for (const std::string& name : options_.interfaces) {
-    kernel::Interface& interface = interfaces_.emplace_back(name);
+    netdev::Interface& interface = interfaces_.emplace_back(name);
     news_watches_.emplace_back(poller, interface.news_descriptor(), EPOLLIN,
                                [&interface] { interface.read_news(); });
     if (is_own_host) warn_if_forwarding(name);
     layers.push_back(is_own_host ? own_stack_for(options_)
-                                 : std::make_unique<kernel::KernelStack>(interface));
+                                 : std::make_unique<netdev::KernelStack>(interface));
     warn_of_arp_rival(name, *layers.back());
-    if (const std::optional<std::string> nic = kernel::roce_nic_below(name)) warn_of_roce_nic(*nic);
+    if (const std::optional<std::string> nic = netdev::roce_nic_below(name)) warn_of_roce_nic(*nic);
   }
 
   const std::size_t memory = interfaces_.size() * dpdk::EthernetPort::memory_needed(
@@ -153,8 +153,8 @@ void Network::share_interfaces(host::Poller& poller) {
                                                                         : dpdk::EthernetLink::kSettings);
   const dpdk::Eal& eal =
       eal_.emplace(dpdk::Eal::Settings{.memory_bytes = memory, .more_arguments = options_.eal});
-  for (const kernel::Interface& interface : interfaces_) {
-    std::unique_ptr<net::IpLayer>& layer = layers.at(links_.size());
+  for (const netdev::Interface& interface : interfaces_) {
+    std::unique_ptr<netdev::IpLayer>& layer = layers.at(links_.size());
     const std::uint32_t mtu = options_.mtu.value_or(wire::kMaxMtu);
     if (options_.uses_xdp) {
       plug_in(dpdk::XdpLink::open(eal, interface.state()), std::move(layer),
@@ -182,7 +182,7 @@ void Network::own_port() {
   plug_in(std::make_unique<dpdk::OwnedLink>(port, settings), own_stack_for(options_), mtu);
 }
 
-void Network::plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
+void Network::plug_in(std::unique_ptr<netdev::Link> link, std::unique_ptr<netdev::IpLayer> layer,
                       std::uint32_t largest_mtu) {
   wires_.emplace_back(std::bind_front(&Network::install, this),
                       device::PortConfig{{.vlan = options_.vlan, .mtu = largest_mtu}},

@@ -18,36 +18,36 @@ std::uint32_t random_word();
 class Network {
  public:
   /// Throws with the cause and the remedy.
-  Network(const DeviceOptions& options, host::Poller& poller, const host::LiveCapture& capture);
+  Network(const DeviceOptions& options, daemon::Poller& poller, const daemon::LiveCapture& capture);
 
-  host::Adapters& adapters() { return adapters_; }
-  faults::RuleSet& rules() { return rules_; }
+  daemon::Adapters& adapters() { return adapters_; }
+  fabric::RuleSet& rules() { return rules_; }
 
  private:
   void build_switch();
-  void share_interfaces(host::Poller& poller);
+  void share_interfaces(daemon::Poller& poller);
   void own_port();
-  void plug_in(std::unique_ptr<net::Link> link, std::unique_ptr<net::IpLayer> layer,
+  void plug_in(std::unique_ptr<netdev::Link> link, std::unique_ptr<netdev::IpLayer> layer,
                std::uint32_t largest_mtu);
   /// The port goes to the last device, or to a new one once that has all its ports.
-  host::Adapter& install(device::PortConfig config, net::Port& link);
+  daemon::Adapter& install(device::PortConfig config, netdev::Port& link);
 
   const DeviceOptions& options_;
-  const host::LiveCapture& capture_;
-  faults::RuleSet rules_;
-  std::list<kernel::Interface> interfaces_;
-  std::list<host::Poller::Watch> news_watches_;
+  const daemon::LiveCapture& capture_;
+  fabric::RuleSet rules_;
+  std::list<netdev::Interface> interfaces_;
+  std::list<daemon::Poller::Watch> news_watches_;
   std::optional<dpdk::Eal> eal_;
 
-  std::optional<net::SwitchPlan> plan_;
+  std::optional<fabric::SwitchPlan> plan_;
   std::optional<dpdk::RingSwitch> switch_;
-  std::list<host::CapturingPort> capturing_ports_;
+  std::list<daemon::CapturingPort> capturing_ports_;
 
-  std::vector<std::unique_ptr<net::Link>> links_;
-  std::vector<std::unique_ptr<net::IpLayer>> layers_;
-  std::list<host::WireAdapter> wires_;
+  std::vector<std::unique_ptr<netdev::Link>> links_;
+  std::vector<std::unique_ptr<netdev::IpLayer>> layers_;
+  std::list<daemon::WireAdapter> wires_;
 
-  host::Adapters adapters_;
+  daemon::Adapters adapters_;
 };
 
 }  // namespace rocemu::command

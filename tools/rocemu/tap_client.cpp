@@ -17,7 +17,7 @@ TapClient::TapClient(const LiveTarget& target)
   while (!socket_) {
     try {
       description_ = control_.call(request, {}, {&socket_, 1});
-    } catch (const abi::Refusal& refusal) {
+    } catch (const abi::ErrnoError& refusal) {
       // The daemon gives up on a neighbour by itself.
       if (refusal.error() != EINPROGRESS) throw;
       std::this_thread::sleep_for(kNeighbourPollInterval);

@@ -37,13 +37,13 @@ std::size_t choice_from(const Settings& settings, const char* name,
   return static_cast<std::size_t>(found - choices.begin());
 }
 
-void read_marking(const Setting& setting, faults::SwitchSettings& queue) {
+void read_marking(const Setting& setting, fabric::SwitchSettings& queue) {
   constexpr std::string_view kForm = "MIN,MAX,SHARE with MIN up to MAX, as in 20KB,200KB,5%";
   std::vector<std::string> words;
   if (boost::split(words, setting.value, [](char c) { return c == ','; }).size() != 3) setting.must_be(kForm);
-  queue.marks_from = required(setting, faults::parse_size(words[0]), kForm);
-  queue.marks_all_from = required(setting, faults::parse_size(words[1]), kForm);
-  queue.most_marked = required(setting, faults::parse_share(words[2]), kForm);
+  queue.marks_from = required(setting, fabric::parse_size(words[0]), kForm);
+  queue.marks_all_from = required(setting, fabric::parse_size(words[1]), kForm);
+  queue.most_marked = required(setting, fabric::parse_share(words[2]), kForm);
   if (queue.marks_from > queue.marks_all_from) setting.must_be(kForm);
 }
 
@@ -61,12 +61,12 @@ void read_dcqcn_parameter(const Setting& setting, Tuning& tuning) {
   const std::string name = setting.value.substr(0, sign);
   const std::string value = sign != std::string::npos ? setting.value.substr(sign + 1) : "";
   if (rates.contains(name)) {
-    *rates.at(name) = required(setting, faults::parse_rate(value), name + "=RATE, such as 40Mb/s");
+    *rates.at(name) = required(setting, fabric::parse_rate(value), name + "=RATE, such as 40Mb/s");
   } else if (periods.contains(name)) {
-    *periods.at(name) = faults::parse_duration(value).value_or(Time{});
+    *periods.at(name) = fabric::parse_duration(value).value_or(Time{});
     if (*periods.at(name) < std::chrono::microseconds{1}) setting.must_be(name + "=TIME, from 1us");
   } else if (name == "gain") {
-    dcqcn.gain = required(setting, faults::parse_share(value), "gain=SHARE, such as 0.4%");
+    dcqcn.gain = required(setting, fabric::parse_share(value), "gain=SHARE, such as 0.4%");
   } else if (name == "recovery-steps") {
     dcqcn.recovery_steps =
         required(setting, parse_number<std::uint8_t>(value), "recovery-steps=N, up to 255");
@@ -83,7 +83,7 @@ std::vector<std::string> rules_from(const Settings& settings) {
   std::vector<std::string> rules;
   for (const Setting& setting : settings.all("fault")) {
     try {
-      rules.push_back(faults::Rule::parse(setting.value).text);
+      rules.push_back(fabric::Rule::parse(setting.value).text);
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument{setting.origin + error.what()};
     }
@@ -98,7 +98,7 @@ std::optional<std::uint64_t> seed_from(const Settings& settings) {
              : std::nullopt;
 }
 
-std::optional<faults::SwitchSettings> switch_from(const Settings& settings) {
+std::optional<fabric::SwitchSettings> switch_from(const Settings& settings) {
   const Setting* rate = settings.find("switch-rate");
   for (const char* name : {"switch-queue", "switch-ecn"}) {
     if (const Setting* setting = settings.find(name); setting != nullptr && rate == nullptr)
@@ -107,11 +107,11 @@ std::optional<faults::SwitchSettings> switch_from(const Settings& settings) {
   if (rate == nullptr) return std::nullopt;
   if (has_wire(settings)) rate->complain("is for the built-in switch: on a wire, use --fault rate=RATE");
 
-  faults::SwitchSettings queue{.rate =
-                                   required(*rate, faults::parse_rate(rate->value), "a rate such as 1Gb/s")};
+  fabric::SwitchSettings queue{.rate =
+                                   required(*rate, fabric::parse_rate(rate->value), "a rate such as 1Gb/s")};
   if (const Setting* size = settings.find("switch-queue")) {
-    queue.queue_bytes = faults::parse_size(size->value);
-    if (!queue.queue_bytes || queue.queue_bytes > faults::kMostHeldBytes)
+    queue.queue_bytes = fabric::parse_size(size->value);
+    if (!queue.queue_bytes || queue.queue_bytes > fabric::kMostHeldBytes)
       size->must_be("a size of up to 64MiB, such as 512KiB");
   }
   if (const Setting* marking = settings.find("switch-ecn")) read_marking(*marking, queue);
@@ -132,7 +132,7 @@ Tuning tuning_from(const Settings& settings) {
     if (!exponent || *exponent > kLastTimeoutExponent) floor->must_be("an exponent from 0 to 31");
     tuning.min_ack_timeout = *exponent;
   }
-  if (const std::optional<faults::SwitchSettings> queue = switch_from(settings))
+  if (const std::optional<fabric::SwitchSettings> queue = switch_from(settings))
     tuning.fit_to_line(queue->rate);
   for (const Setting& setting : settings.all("dcqcn")) {
     read_dcqcn_parameter(setting, tuning);

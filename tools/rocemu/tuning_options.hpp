@@ -1,8 +1,8 @@
 // The device options for faults, congestion and checks.
 #pragma once
 
-#include "emulator/fabric/switch_queue.hpp"
 #include "emulator/core/transport/tuning.hpp"
+#include "emulator/fabric/switch_queue.hpp"
 #include "tools/rocemu/settings.hpp"
 
 namespace rocemu::command {
@@ -13,7 +13,7 @@ namespace rocemu::command {
 std::vector<std::string> rules_from(const Settings& settings);
 std::optional<std::uint64_t> seed_from(const Settings& settings);
 /// Nothing unless the switch has a rate.
-std::optional<faults::SwitchSettings> switch_from(const Settings& settings);
+std::optional<fabric::SwitchSettings> switch_from(const Settings& settings);
 transport::Tuning tuning_from(const Settings& settings);
 
 }  // namespace rocemu::command

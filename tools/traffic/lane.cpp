@@ -13,8 +13,8 @@ namespace {
 constexpr LinkSettings kUnreliableLink{.access = IBV_ACCESS_REMOTE_WRITE};
 
 /// Adjacent pieces of one buffer. None is empty, since some hardware reads a length of 0 as 2 GiB.
-struct Segments {
-  Segments(ibv_sge whole, std::uint32_t wanted) {
+struct Sges {
+  Sges(ibv_sge whole, std::uint32_t wanted) {
     for (std::uint32_t left = std::min(wanted, whole.length); left > 0; --left) {
       const std::uint32_t length = whole.length / left;
       list.at(static_cast<std::size_t>(count++)) = {whole.addr, length, whole.lkey};
@@ -32,7 +32,7 @@ struct Segments {
 Ground::Ground(Session& control, Workload agreed, std::uint32_t sends_per_qp, std::uint32_t receives_per_qp)
     : session{control},
       workload{std::move(agreed)},
-      capacity{sends_per_qp, receives_per_qp, workload.segments, workload.segments, workload.inline_limit},
+      capacity{sends_per_qp, receives_per_qp, workload.sges, workload.sges, workload.inline_limit},
       cq{session.id()->verbs, workload.qps * (sends_per_qp + receives_per_qp)},
       pattern{session.domain(), workload.pattern_size(), IBV_ACCESS_REMOTE_READ} {
   fill_pattern(pattern.bytes(), workload.seed);
@@ -91,8 +91,8 @@ void Lane::aim_at(std::uint32_t remote_qpn) {
   }
 }
 
-void Lane::post_message(ibv_send_wr request, ibv_sge data, std::uint32_t segments) {
-  Segments pieces{data, segments};
+void Lane::post_message(ibv_send_wr request, ibv_sge data, std::uint32_t sges) {
+  Sges pieces{data, sges};
   request.sg_list = pieces.list.data();
   request.num_sge = pieces.count;
   post(request, WorkId::Kind::kMessage);
@@ -113,7 +113,7 @@ void Lane::post(ibv_send_wr request, WorkId::Kind kind) {
 }
 
 void Lane::post_receive(std::uint16_t slot, ibv_sge buffer) {
-  Segments pieces{buffer, ground_->workload.segments};
+  Sges pieces{buffer, ground_->workload.sges};
   ibv_recv_wr request{.wr_id = std::bit_cast<std::uint64_t>(WorkId{WorkId::Kind::kReceive, slot, index_}),
                       .sg_list = pieces.list.data(),
                       .num_sge = pieces.count};

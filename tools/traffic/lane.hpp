@@ -48,7 +48,7 @@ class Lane {
   std::uint32_t index() const { return index_; }
   std::uint32_t qpn() const { return qp_->qp_num; }
 
-  void post_message(ibv_send_wr request, ibv_sge data, std::uint32_t segments);
+  void post_message(ibv_send_wr request, ibv_sge data, std::uint32_t sges);
   void post_mark(std::uint64_t count);
   void post_receive(std::uint16_t slot, ibv_sge buffer);
   /// The bytes of a receive that precede the payload.

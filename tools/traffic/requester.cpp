@@ -53,9 +53,9 @@ void Requester::post_next_message() {
     const std::uint64_t miss = message.compare_matches ? 0 : std::uint64_t{1} << (message.operand % 64);
     request.wr.atomic = {remote_.areas, word_ ^ miss, message.operand, remote_.areas_key};
   }
-  const ibv_sge data = has_result ? buffers_.segment(result_of(message).first(message.size))
-                                  : ground_.pattern.segment(ground_.data_of(message));
-  lane_.post_message(request, data, operation.is_atomic() ? 1 : workload.segments);
+  const ibv_sge data = has_result ? buffers_.sge(result_of(message).first(message.size))
+                                  : ground_.pattern.sge(ground_.data_of(message));
+  lane_.post_message(request, data, operation.is_atomic() ? 1 : workload.sges);
   pending_.push_back({message, word_});
   word_ = message.applied_to(word_);
 }
@@ -66,7 +66,7 @@ void Requester::post_mark() {
 }
 
 void Requester::post_receive(std::uint16_t slot) {
-  lane_.post_receive(slot, buffers_.segment(buffers_.bytes().last(kGrhSize)));
+  lane_.post_receive(slot, buffers_.sge(buffers_.bytes().last(kGrhSize)));
 }
 
 bool Requester::complete(const ibv_wc& completion) {

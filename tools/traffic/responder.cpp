@@ -141,7 +141,7 @@ void Responder::answer_if_owed() {
 }
 
 void Responder::post_receive(std::uint16_t slot) {
-  lane_.post_receive(slot, receives_.segment(receives_.slot(slot, ground_.workload.receive_size())));
+  lane_.post_receive(slot, receives_.sge(receives_.slot(slot, ground_.workload.receive_size())));
 }
 
 std::span<std::byte> Responder::target_of(const Message& message) const {

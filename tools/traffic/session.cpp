@@ -58,9 +58,9 @@ Session::Session(CmChannel& channel, CmId id, std::string peer, std::chrono::sec
     : channel_{channel},
       peer_{std::move(peer)},
       patience_{patience},
-      domain_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
+      pd_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
       cq_{id->verbs, 2 * kControlMessages},
-      buffers_{domain_.get(), kControlSize * 2 * kControlMessages},
+      buffers_{pd_.get(), kControlSize * 2 * kControlMessages},
       id_{std::move(id)} {
   make_nonblocking(id_->verbs->async_fd);
   ibv_qp_init_attr attributes{.send_cq = cq_.get(),
@@ -68,13 +68,13 @@ Session::Session(CmChannel& channel, CmId id, std::string peer, std::chrono::sec
                               .cap = {kControlMessages, kControlMessages, 1, 1},
                               .qp_type = IBV_QPT_RC,
                               .sq_sig_all = 1};
-  check_cm(rdma_create_qp(id_.get(), domain_.get(), &attributes), "rdma_create_qp");
+  check_cm(rdma_create_qp(id_.get(), pd_.get(), &attributes), "rdma_create_qp");
   for (std::size_t slot = 0; slot < kControlMessages; ++slot) post_receive(slot);
 }
 
 void Session::post_receive(std::size_t slot) {
-  ibv_sge segment = buffers_.segment(buffers_.slot(slot, kControlSize));
-  ibv_recv_wr request{.wr_id = slot, .sg_list = &segment, .num_sge = 1};
+  ibv_sge sge = buffers_.sge(buffers_.slot(slot, kControlSize));
+  ibv_recv_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
   check(ibv_post_recv(id_->qp, &request, &refused), "ibv_post_recv");
 }
@@ -89,8 +89,8 @@ void Session::send(const std::string& kind, Options message) {
   const std::size_t slot = kControlMessages + sent_;
   const auto buffer = buffers_.slot(slot, kControlSize).first(text.size());
   std::memcpy(buffer.data(), text.data(), text.size());
-  ibv_sge segment = buffers_.segment(buffer);
-  ibv_send_wr request{.wr_id = slot, .sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND};
+  ibv_sge sge = buffers_.sge(buffer);
+  ibv_send_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   ibv_send_wr* refused = nullptr;
   check(ibv_post_send(id_->qp, &request, &refused), "ibv_post_send");
   ++sent_;

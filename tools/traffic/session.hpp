@@ -34,7 +34,7 @@ class Session {
   Session(CmChannel& channel, CmId id, std::string peer, std::chrono::seconds patience);
 
   rdma_cm_id* id() const { return id_.get(); }
-  ibv_pd* domain() const { return domain_.get(); }
+  ibv_pd* domain() const { return pd_.get(); }
 
   void send(const std::string& kind, Options message);
   Options receive(const std::string& kind);
@@ -66,7 +66,7 @@ class Session {
   CmChannel& channel_;
   std::string peer_;
   std::chrono::seconds patience_;
-  Owned<ibv_pd> domain_;
+  Owned<ibv_pd> pd_;
   CompletionQueue cq_;
   RegisteredMemory buffers_;
   CmId id_;

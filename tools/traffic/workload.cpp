@@ -59,7 +59,7 @@ Workload::Workload(const Options& options)
       sizes{options.text("size", transport == IBV_QPT_UD ? "0-1K" : "0-16K"), kLargestMessage},
       qps{static_cast<std::uint32_t>(options.number("qps", {1, 4096}, "1"))},
       depth{static_cast<std::uint32_t>(options.number("depth", {1, 4096}, "16"))},
-      segments{static_cast<std::uint32_t>(options.number("sge", {1, 32}, "1"))},
+      sges{static_cast<std::uint32_t>(options.number("sge", {1, 32}, "1"))},
       inline_limit{static_cast<std::uint32_t>(options.number("inline", {0, 4096}, "0"))},
       seed{options.number("seed", {}, "1")},
       allows_loss{options.has("allow-loss")} {

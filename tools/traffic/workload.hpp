@@ -82,7 +82,7 @@ struct Workload {
   Sizes sizes;
   std::uint32_t qps;
   std::uint32_t depth;
-  std::uint32_t segments;
+  std::uint32_t sges;
   std::uint32_t inline_limit;
   std::uint64_t seed;
   bool allows_loss;

@@ -24,12 +24,12 @@ void Analyser::add_observer(Observer& observer) {
   keeps_payload_ |= observer.needs_payload();
 }
 
-bool Analyser::is_trusted(const Sighting& packet) const {
-  return packet.icrc != Sighting::Icrc::kBad || scope_.trusts_bad_icrcs;
+bool Analyser::is_trusted(const CapturedPacket& packet) const {
+  return packet.icrc != CapturedPacket::Icrc::kBad || scope_.trusts_bad_icrcs;
 }
 
 void Analyser::add(const capture::Dissected& frame) {
-  const Sighting& given = frame.packet;
+  const CapturedPacket& given = frame.packet;
   totals_.frames = given.frame;
   if (given.frame == 1) totals_.first_time = given.time;
   totals_.last_time = std::max(totals_.last_time, given.time);
@@ -45,7 +45,7 @@ void Analyser::add(const capture::Dissected& frame) {
   if (queued_ - analysed_ == kMostWaiting) analyse(waiting_[analysed_++ % kMostWaiting]);
   if (waiting_.size() == queued_ % kMostWaiting) waiting_.emplace_back();
   Waiting& waiting = waiting_[queued_++ % kMostWaiting];
-  Sighting& packet = waiting.packet = given;
+  CapturedPacket& packet = waiting.packet = given;
   waiting.dissection = frame.outcome;
   if (waiting.dissection == Dissection::kPacket) merged_copies_.add(packet);
   const bool is_wanted = keeps_payload_ || packet.headers.bth.dest_qp == wire::kManagementQp;
@@ -55,7 +55,7 @@ void Analyser::add(const capture::Dissected& frame) {
 }
 
 void Analyser::survey(Waiting& waiting) {
-  const Sighting& packet = waiting.packet;
+  const CapturedPacket& packet = waiting.packet;
   const bool is_packet = waiting.dissection == Dissection::kPacket;
   waiting.is_merged_copy = is_packet && merged_copies_.is_next_a_copy();
   const bool is_sound = is_packet && is_trusted(packet) && !is_foreign(packet.opcode());
@@ -66,7 +66,7 @@ bool Analyser::is_in_scope(const Flow& flow) const {
   return !scope_.qp || flow.key.destination_qp == scope_.qp || flow.source_qp() == scope_.qp;
 }
 
-bool Analyser::is_in_scope(const Flow* flow, const Sighting& packet) const {
+bool Analyser::is_in_scope(const Flow* flow, const CapturedPacket& packet) const {
   if (!scope_.qp || (flow != nullptr ? is_in_scope(*flow) : packet.headers.bth.dest_qp == scope_.qp))
     return true;
   const std::optional<wire::Mad> mad = cm_message_in(packet);
@@ -74,7 +74,7 @@ bool Analyser::is_in_scope(const Flow* flow, const Sighting& packet) const {
 }
 
 void Analyser::analyse(const Waiting& waiting) {
-  const Sighting& packet = waiting.packet;
+  const CapturedPacket& packet = waiting.packet;
   Flow* flow = waiting.flow;
   if (flow == nullptr && waiting.dissection == Dissection::kPacket) flow = survey_.find(packet);
   while (flow != nullptr && flow->successor != nullptr && packet.frame >= flow->successor_frame)
@@ -88,13 +88,13 @@ void Analyser::analyse(const Waiting& waiting) {
   ++totals_.rdma_packets;
   if (waiting.dissection != Dissection::kPacket) return report_unusable(waiting);
   ++totals_.opcodes.at(packet.opcode().raw());
-  if (packet.icrc == Sighting::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
+  if (packet.icrc == CapturedPacket::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
   if (waiting.is_merged_copy || doubles_.is_double(flow, packet)) {
     totals_.doubles.add(packet.frame);
     return surroundings_.tell(&Observer::on_packet, flow, packet, Marks{.is_double = true});
   }
 
-  if (packet.icrc == Sighting::Icrc::kBad) {
+  if (packet.icrc == CapturedPacket::Icrc::kBad) {
     ++totals_.bad_icrcs;
     findings_
         .add(Kind::kBadIcrc, {flow, packet.frame},
@@ -113,10 +113,10 @@ void Analyser::analyse(const Waiting& waiting) {
 }
 
 void Analyser::report_unusable(const Waiting& waiting) {
-  const Sighting& packet = waiting.packet;
+  const CapturedPacket& packet = waiting.packet;
   if (waiting.dissection == Dissection::kCutBeforeBth) return totals_.cut_packets.add(packet.frame);
   // A packet that is malformed under a good ICRC left its sender so.
-  const bool is_as_sent = packet.icrc == Sighting::Icrc::kGood;
+  const bool is_as_sent = packet.icrc == CapturedPacket::Icrc::kGood;
   const bool is_length = waiting.dissection == Dissection::kBadLength;
   const Kind violation = is_length ? Kind::kBadLength : Kind::kBadHeader;
   findings_
@@ -130,7 +130,7 @@ void Analyser::report_unusable(const Waiting& waiting) {
   surroundings_.misses_packets = true;
 }
 
-void Analyser::count(Flow& flow, const Sighting& packet) {
+void Analyser::count(Flow& flow, const CapturedPacket& packet) {
   Tally& tally = flow.tally;
   if (tally.packets.count == 0) {
     tally.first_time = packet.time;
@@ -143,12 +143,12 @@ void Analyser::count(Flow& flow, const Sighting& packet) {
   tally.first_time = std::min(tally.first_time, packet.time);
   tally.last_time = std::max(tally.last_time, packet.time);
   ++tally.opcodes.at(static_cast<std::size_t>(packet.opcode().operation()));
-  if (packet.icrc == Sighting::Icrc::kBad) ++tally.bad_icrcs;
+  if (packet.icrc == CapturedPacket::Icrc::kBad) ++tally.bad_icrcs;
   if (packet.is_ecn_marked()) tally.ecn_marks.add(packet.frame);
   if (flow.is_reliable()) ++totals_.reliable_packets;
 }
 
-Marks Analyser::follow(Flow& flow, const Sighting& packet) {
+Marks Analyser::follow(Flow& flow, const CapturedPacket& packet) {
   if (flow.is_management() || flow.key.service == wire::Service::kCnp) return {};
   const bool is_response = packet.opcode().is_response();
   if (!is_trusted(packet)) {
@@ -162,7 +162,7 @@ Marks Analyser::follow(Flow& flow, const Sighting& packet) {
   return marks;
 }
 
-Marks Analyser::follow_response(Flow& flow, const Sighting& response) {
+Marks Analyser::follow_response(Flow& flow, const CapturedPacket& response) {
   const bool lacks_aeth = response.opcode().has(wire::Extension::kAeth) && !response.shows_aeth();
   if (lacks_aeth && response.opcode().family() == wire::Family::kAcknowledge) return {};
   if (!lacks_aeth && !check_response_form(flow, response, findings_)) return {};

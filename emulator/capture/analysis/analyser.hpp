@@ -53,21 +53,21 @@ class Analyser {
   static constexpr std::size_t kMostWaiting = MergedCopies::kLookahead + kLookahead;
 
   struct Waiting {
-    Sighting packet;
+    CapturedPacket packet;
     capture::Dissection dissection{};
     Flow* flow = nullptr;
     bool is_merged_copy = false;
     std::vector<std::byte> payload;
   };
 
-  bool is_trusted(const Sighting& packet) const;
+  bool is_trusted(const CapturedPacket& packet) const;
   void survey(Waiting& waiting);
   void analyse(const Waiting& waiting);
-  bool is_in_scope(const Flow* flow, const Sighting& packet) const;
+  bool is_in_scope(const Flow* flow, const CapturedPacket& packet) const;
   void report_unusable(const Waiting& waiting);
-  void count(Flow& flow, const Sighting& packet);
-  Marks follow(Flow& flow, const Sighting& packet);
-  Marks follow_response(Flow& flow, const Sighting& response);
+  void count(Flow& flow, const CapturedPacket& packet);
+  Marks follow(Flow& flow, const CapturedPacket& packet);
+  Marks follow_response(Flow& flow, const CapturedPacket& response);
   Channel& channel_of(Flow& flow);
   void report_flow(const Flow& flow);
   void report_capture(const std::string& why_broken_off);

@@ -26,10 +26,10 @@ class Channel {
  public:
   virtual ~Channel() = default;
 
-  virtual Marks on_request(const Sighting& request) = 0;
+  virtual Marks on_request(const CapturedPacket& request) = 0;
   /// Any of its fields may be wrong.
-  virtual void on_damaged_request(const Sighting& /*request*/) {}
-  virtual Marks on_response(const Sighting& /*response*/) { return {}; }
+  virtual void on_damaged_request(const CapturedPacket& /*request*/) {}
+  virtual Marks on_response(const CapturedPacket& /*response*/) { return {}; }
   /// Null if it is not known.
   virtual const LoggedRequest* request_at(wire::Psn /*psn*/) const { return nullptr; }
   /// `end` is the time of the capture's last frame.

@@ -12,7 +12,7 @@ constexpr Time kShortestCmRetry = std::chrono::milliseconds{1};
 
 }  // namespace
 
-std::optional<wire::Mad> cm_message_in(const Sighting& packet) {
+std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet) {
   const bool is_mad = packet.opcode().service() == wire::Service::kUd &&
                       packet.headers.bth.dest_qp == wire::kManagementQp &&
                       packet.payload_size == wire::kMadSize;
@@ -37,13 +37,13 @@ bool CmExchange::began_with(const Flow& carrier, const wire::Mad& mad) const {
       messages.at(mad.message.index()).count == 0)
     return false;
   const auto* request = std::get_if<wire::ConnectRequest>(&mad.message);
-  if (request == nullptr) return std::get<wire::LookupRequest>(mad.message).service_id == service_id;
+  if (request == nullptr) return std::get<wire::SidrRequest>(mad.message).service_id == service_id;
   return request->service_id == service_id && request->qpn == active_qp &&
          request->starting_psn == passive_psn;
 }
 
 // Each host chooses its own ids, so either id of a message may also stand for another exchange.
-CmExchange* CmLog::find(const Sighting& packet, const wire::Mad& mad) const {
+CmExchange* CmLog::find(const CapturedPacket& packet, const wire::Mad& mad) const {
   const Key receiver{packet.route.destination, mad.receiver()};
   const Key sender{packet.route.source, mad.sender()};
   const bool is_reply = std::holds_alternative<wire::ConnectReply>(mad.message);
@@ -59,7 +59,7 @@ CmExchange* CmLog::find(const Sighting& packet, const wire::Mad& mad) const {
   return likeliest;
 }
 
-CmExchange& CmLog::open(const Flow& flow, const Sighting& packet, const wire::Mad& mad) {
+CmExchange& CmLog::open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
   CmExchange*& known = by_active_side_[{packet.route.source, mad.sender()}];
   if (known != nullptr && known->began_with(flow, mad)) return *known;
   if (exchanges_.size() == scope_.most_connections) refuse_more_connections(scope_, packet.frame);
@@ -74,14 +74,14 @@ CmExchange& CmLog::open(const Flow& flow, const Sighting& packet, const wire::Ma
     known->active_qp = request->qpn;
     known->passive_psn = request->starting_psn;
   } else {
-    known->service_id = std::get<wire::LookupRequest>(mad.message).service_id;
+    known->service_id = std::get<wire::SidrRequest>(mad.message).service_id;
   }
   return *known;
 }
 
-CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Mad& mad) {
+CmExchange* CmLog::note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
   const bool opens = std::holds_alternative<wire::ConnectRequest>(mad.message) ||
-                     std::holds_alternative<wire::LookupRequest>(mad.message);
+                     std::holds_alternative<wire::SidrRequest>(mad.message);
   CmExchange* exchange = opens ? &open(flow, packet, mad) : find(packet, mad);
   if (exchange == nullptr) {
     report_refusal(flow, packet, mad, exchange);
@@ -105,7 +105,7 @@ CmExchange* CmLog::note(const Flow& flow, const Sighting& packet, const wire::Ma
   }
 
   report_refusal(flow, packet, mad, exchange);
-  if (const auto* found = std::get_if<wire::LookupReply>(&mad.message)) exchange->passive_qp = found->qpn;
+  if (const auto* found = std::get_if<wire::SidrReply>(&mad.message)) exchange->passive_qp = found->qpn;
   if (reply == nullptr || exchange->sendings<wire::ConnectRequest>().count == 0) return nullptr;
   exchange->passive_qp = reply->qpn;
   exchange->passive_id = mad.sender();
@@ -118,7 +118,7 @@ bool CmLog::is_in_scope(const CmExchange* exchange) const {
          (exchange != nullptr && exchange->has_qp(*scope_.qp));
 }
 
-void CmLog::report_refusal(const Flow& flow, const Sighting& packet, const wire::Mad& mad,
+void CmLog::report_refusal(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
                            const CmExchange* exchange) {
   const auto report = [&](std::string_view what, std::string_view code, auto reason) {
     if (!is_in_scope(exchange)) return;
@@ -128,8 +128,8 @@ void CmLog::report_refusal(const Flow& flow, const Sighting& packet, const wire:
   };
   if (const auto* reject = std::get_if<wire::ConnectReject>(&mad.message))
     report("connection", "REJ reason", reject->reason);
-  const auto* reply = std::get_if<wire::LookupReply>(&mad.message);
-  if (reply != nullptr && reply->status != wire::LookupStatus::kFound)
+  const auto* reply = std::get_if<wire::SidrReply>(&mad.message);
+  if (reply != nullptr && reply->status != wire::SidrStatus::kFound)
     report("lookup", "SIDR status", reply->status);
 }
 
@@ -145,7 +145,7 @@ void CmLog::finish() {
     };
     check("REQ", exchange.sendings<wire::ConnectRequest>(), exchange.sendings<wire::ConnectReply>());
     check("DREQ", exchange.sendings<wire::DisconnectRequest>(), exchange.sendings<wire::DisconnectReply>());
-    check("SIDR_REQ", exchange.sendings<wire::LookupRequest>(), exchange.sendings<wire::LookupReply>());
+    check("SIDR_REQ", exchange.sendings<wire::SidrRequest>(), exchange.sendings<wire::SidrReply>());
   }
 }
 

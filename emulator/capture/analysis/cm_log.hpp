@@ -10,7 +10,7 @@
 namespace rocemu::analysis {
 
 /// Nothing for another kind of packet, or if the capture has too little of it. What it has cut off is zero.
-std::optional<wire::Mad> cm_message_in(const Sighting& packet);
+std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet);
 
 struct CmExchange {
   struct Sendings : Occurrences {
@@ -54,9 +54,9 @@ class CmLog {
   CmLog(const Scope& scope, Findings& findings) : scope_{scope}, findings_{findings} {}
 
   /// Gives the exchange if this message is a REP that names a new QP for it.
-  CmExchange* note(const Flow& flow, const Sighting& packet, const wire::Mad& mad);
+  CmExchange* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
   /// Null if the capture lacks its start.
-  CmExchange* find(const Sighting& packet, const wire::Mad& mad) const;
+  CmExchange* find(const CapturedPacket& packet, const wire::Mad& mad) const;
   bool is_in_scope(const CmExchange* exchange) const;
   /// Reports what was never answered.
   void finish();
@@ -65,8 +65,8 @@ class CmLog {
   /// The active side's address and id.
   using Key = std::pair<wire::IpAddress, wire::CommId>;
 
-  CmExchange& open(const Flow& flow, const Sighting& packet, const wire::Mad& mad);
-  void report_refusal(const Flow& flow, const Sighting& packet, const wire::Mad& mad,
+  CmExchange& open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
+  void report_refusal(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
                       const CmExchange* exchange);
 
   const Scope& scope_;

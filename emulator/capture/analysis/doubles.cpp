@@ -7,7 +7,7 @@ namespace {
 constexpr Time kLagAtOnePlace = std::chrono::milliseconds{1};
 constexpr Time kLagBetweenPlaces = std::chrono::milliseconds{50};
 
-std::uint64_t fingerprint_of(const Flow* flow, const Sighting& packet) {
+std::uint64_t fingerprint_of(const Flow* flow, const CapturedPacket& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };
   return Mixer{}
@@ -36,19 +36,20 @@ Doubles::Original* Doubles::find(std::uint64_t fingerprint) {
   return nullptr;
 }
 
-bool Doubles::is_copy_of(const Original& original, const FlowState& state, const Sighting& packet) const {
+bool Doubles::is_copy_of(const Original& original, const FlowState& state,
+                         const CapturedPacket& packet) const {
   const Time lag = std::chrono::abs(packet.time - original.time);
   if (packet.vantage != original.vantage) return lag <= kLagBetweenPlaces;
   if (lag > kLagAtOnePlace) return false;
   // One CNP is like the next.
-  if (packet.opcode().family() == wire::Family::kCongestionNotice)
+  if (packet.opcode().family() == wire::Family::kCnp)
     return !original.has_double && (has_seen_doubles_ || lag == Time{});
   // Doubles come straight behind their originals, or else lag behind in the same order.
   const bool keeps_step = original.ordinal == state.originals || original.ordinal == state.last_doubled + 1;
   return keeps_step && original.frame > state.prompted_at;
 }
 
-bool Doubles::is_double(const Flow* flow, const Sighting& packet) {
+bool Doubles::is_double(const Flow* flow, const CapturedPacket& packet) {
   FlowState& state = state_of(flow);
   const std::uint64_t fingerprint = fingerprint_of(flow, packet);
   if (Original* original = find(fingerprint); original != nullptr && is_copy_of(*original, state, packet)) {

@@ -9,7 +9,7 @@ namespace rocemu::analysis {
 class Doubles {
  public:
   /// `flow` may be null.
-  bool is_double(const Flow* flow, const Sighting& packet);
+  bool is_double(const Flow* flow, const CapturedPacket& packet);
   /// The peer has given this flow a reason to repeat itself.
   void expect_repetition(const Flow& flow, std::uint64_t frame) { state_of(&flow).prompted_at = frame; }
 
@@ -37,7 +37,7 @@ class Doubles {
 
   FlowState& state_of(const Flow* flow);
   Original* find(std::uint64_t fingerprint);
-  bool is_copy_of(const Original& original, const FlowState& state, const Sighting& packet) const;
+  bool is_copy_of(const Original& original, const FlowState& state, const CapturedPacket& packet) const;
 
   /// A ring, by serial number, with a chain through each bucket.
   std::vector<Original> originals_{kRemembered};

@@ -11,7 +11,7 @@
 
 namespace rocemu::analysis {
 
-using capture::Sighting;
+using capture::CapturedPacket;
 using wire::Mixer;
 
 /// A PSN that is counted from the start of its flow in the capture, and so never wraps.
@@ -25,11 +25,11 @@ struct FlowKey {
   wire::Qpn source_qp{};
   wire::Service service{};
 
-  static FlowKey of(const Sighting& packet) {
+  static FlowKey of(const CapturedPacket& packet) {
     return {packet.route.source, packet.route.destination, packet.headers.bth.dest_qp,
             packet.headers.deth.source_qp, packet.opcode().service()};
   }
-  bool fits(const Sighting& packet) const {
+  bool fits(const CapturedPacket& packet) const {
     return destination_qp == packet.headers.bth.dest_qp && source == packet.route.source &&
            destination == packet.route.destination && source_qp == packet.headers.deth.source_qp &&
            service == packet.opcode().service();
@@ -75,7 +75,7 @@ struct Flow {
   MtuEstimate mtu_estimate;
   /// Those of its first three requests.
   std::vector<wire::Psn> opening_psns;
-  bool has_fetches = false;
+  bool has_rd_atomics = false;
 
   /// The same connection's flow on the path before.
   const Flow* migrated_from = nullptr;

@@ -27,7 +27,7 @@ Time tolerance_for(Time lag) { return std::min<Time>(std::chrono::abs(lag) / 4, 
 
 }  // namespace
 
-void MergedCopies::add(const Sighting& packet) {
+void MergedCopies::add(const CapturedPacket& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const wire::Opcode opcode = packet.opcode();
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };

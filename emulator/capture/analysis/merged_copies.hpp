@@ -16,7 +16,7 @@ class MergedCopies {
   /// Packets by which `add` must run ahead of `is_next_a_copy`.
   static constexpr std::size_t kLookahead = 2048;
 
-  void add(const Sighting& packet);
+  void add(const CapturedPacket& packet);
   /// No more packets will be added.
   void finish();
   /// Once for each added packet, in the same order.

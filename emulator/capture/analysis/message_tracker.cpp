@@ -6,7 +6,7 @@ namespace rocemu::analysis {
 
 using wire::Family;
 
-bool MessageTracker::accept(const Sighting& request, Position position, std::uint32_t span, Mtu mtu,
+bool MessageTracker::accept(const CapturedPacket& request, Position position, std::uint32_t span, Mtu mtu,
                             bool is_late) {
   const wire::Opcode opcode = request.opcode();
   bool is_legal = check_order(request, mtu);
@@ -41,7 +41,7 @@ void MessageTracker::lose_track() {
   surroundings_.tell(&Observer::on_discontinuity, flow_);
 }
 
-bool MessageTracker::check_order(const Sighting& request, Mtu mtu) {
+bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
   Findings& findings = surroundings_.findings;
   const wire::Opcode opcode = request.opcode();
   if (opcode.family() == Family::kUndefined) {
@@ -87,7 +87,7 @@ bool MessageTracker::check_order(const Sighting& request, Mtu mtu) {
   return false;
 }
 
-bool MessageTracker::check_length(const Sighting& request, Mtu mtu) {
+bool MessageTracker::check_length(const CapturedPacket& request, Mtu mtu) {
   const wire::Opcode opcode = request.opcode();
   const std::uint32_t size = request.payload_size;
   if (request.headers.reth.length > wire::kMaxMessageSize) {
@@ -110,7 +110,7 @@ bool MessageTracker::check_length(const Sighting& request, Mtu mtu) {
   return opcode.family() != Family::kWrite || !knows_length_ || check_write_length(request);
 }
 
-bool MessageTracker::check_write_length(const Sighting& request) {
+bool MessageTracker::check_write_length(const CapturedPacket& request) {
   const std::uint32_t announced = message_.headers.reth.length;
   const std::uint64_t left = announced - message_.length;
   const bool is_last = request.opcode().ends_message();
@@ -123,7 +123,7 @@ bool MessageTracker::check_write_length(const Sighting& request) {
       related_frame);
 }
 
-bool MessageTracker::blame_length(const Sighting& request, const std::string& expected,
+bool MessageTracker::blame_length(const CapturedPacket& request, const std::string& expected,
                                   std::uint64_t related_frame) {
   surroundings_.findings
       .add(Kind::kBadLength, {&flow_, request.frame, related_frame}, "the {} from {} has the wrong length.",
@@ -132,7 +132,7 @@ bool MessageTracker::blame_length(const Sighting& request, const std::string& ex
   return false;
 }
 
-void MessageTracker::begin(const Sighting& request, Position position) {
+void MessageTracker::begin(const CapturedPacket& request, Position position) {
   const wire::Opcode opcode = request.opcode();
   message_ = {.family = opcode.family(),
               .first_frame = request.frame,
@@ -144,7 +144,7 @@ void MessageTracker::begin(const Sighting& request, Position position) {
   if (knows_length_) note_region(request.headers);
 }
 
-void MessageTracker::extend(const Sighting& request, Position end) {
+void MessageTracker::extend(const CapturedPacket& request, Position end) {
   std::uint32_t size = request.payload_size;
   if (message_.family == Family::kReadRequest) size = request.headers.reth.length;
   if (message_.family == Family::kAtomic) size = wire::kAtomicSize;

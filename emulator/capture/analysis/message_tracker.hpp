@@ -10,7 +10,8 @@ class MessageTracker {
   MessageTracker(Flow& flow, Surroundings& surroundings) : flow_{flow}, surroundings_{surroundings} {}
 
   /// Takes the request that follows the last one, and tells the observers. False for a violation.
-  bool accept(const Sighting& request, Position position, std::uint32_t span, Mtu mtu, bool is_late = false);
+  bool accept(const CapturedPacket& request, Position position, std::uint32_t span, Mtu mtu,
+              bool is_late = false);
   /// The next request may be from anywhere in any message.
   void lose_track();
   /// No message can have begun before the first request.
@@ -30,12 +31,13 @@ class MessageTracker {
     std::uint32_t payload_size = 0;
   };
 
-  bool check_order(const Sighting& request, Mtu mtu);
-  bool check_length(const Sighting& request, Mtu mtu);
-  bool check_write_length(const Sighting& request);
-  bool blame_length(const Sighting& request, const std::string& expected, std::uint64_t related_frame = 0);
-  void begin(const Sighting& request, Position position);
-  void extend(const Sighting& request, Position end);
+  bool check_order(const CapturedPacket& request, Mtu mtu);
+  bool check_length(const CapturedPacket& request, Mtu mtu);
+  bool check_write_length(const CapturedPacket& request);
+  bool blame_length(const CapturedPacket& request, const std::string& expected,
+                    std::uint64_t related_frame = 0);
+  void begin(const CapturedPacket& request, Position position);
+  void extend(const CapturedPacket& request, Position end);
   void end();
   void note_region(const wire::TransportHeaders& headers);
 

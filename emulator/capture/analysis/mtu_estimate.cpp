@@ -4,7 +4,7 @@
 
 namespace rocemu::analysis {
 
-void MtuEstimate::note(const capture::Sighting& packet) {
+void MtuEstimate::note(const capture::CapturedPacket& packet) {
   const wire::Opcode opcode = packet.opcode();
   largest_payload_ = std::max(largest_payload_, packet.payload_size);
   if (!opcode.ends_message() && wire::is_mtu(packet.payload_size))

@@ -14,7 +14,7 @@ struct Mtu {
 /// It goes by the majority, so that a packet of the wrong length is outvoted and then blamed.
 class MtuEstimate {
  public:
-  void note(const capture::Sighting& packet);
+  void note(const capture::CapturedPacket& packet);
   /// `other` is that of the opposite direction.
   Mtu together_with(const MtuEstimate& other) const;
 

@@ -41,7 +41,7 @@ struct RequestEvent {
   };
 
   const Flow& flow;
-  const Sighting& packet;
+  const CapturedPacket& packet;
   Position position = 0;
   Order order{};
   /// With `kNext`: the message, with this packet in it.
@@ -54,7 +54,7 @@ struct RequestEvent {
 struct ResponseEvent {
   /// That of the request.
   const Flow& flow;
-  const Sighting& packet;
+  const CapturedPacket& packet;
   Position position = 0;
   /// Null if it is not known.
   const LoggedRequest* request = nullptr;
@@ -71,7 +71,7 @@ class Observer {
   virtual bool needs_payload() const { return false; }
 
   /// Each packet in the scope, in the order of the file, after its other events. The flow may be null.
-  virtual void on_packet(const Flow* /*flow*/, const Sighting& /*packet*/, const Marks& /*marks*/) {}
+  virtual void on_packet(const Flow* /*flow*/, const CapturedPacket& /*packet*/, const Marks& /*marks*/) {}
   virtual void on_request(const RequestEvent& /*request*/) {}
   /// At its end, or when the rest of it cannot come any more.
   virtual void on_message(const Flow& /*flow*/, const Message& /*message*/) {}

@@ -38,13 +38,13 @@ Pairing::Sketch& Pairing::sketch_of(Flow& flow) {
   return sketch;
 }
 
-void Pairing::note(Flow& flow, const Sighting& packet) {
+void Pairing::note(Flow& flow, const CapturedPacket& packet) {
   Sketch& sketch = sketch_of(flow);
   if (packet.opcode().is_response()) return note_response(sketch, packet);
   note_request(sketch, packet);
 }
 
-void Pairing::note_request(Sketch& sketch, const Sighting& request) {
+void Pairing::note_request(Sketch& sketch, const CapturedPacket& request) {
   const wire::Psn psn = request.psn();
   if (sketch.extent == 0) {
     sketch.listed_at = sketch.first = psn;
@@ -61,7 +61,7 @@ void Pairing::note_request(Sketch& sketch, const Sighting& request) {
   if (request.opcode().ends_message()) ++sketch.messages;
 }
 
-void Pairing::note_response(Sketch& sketch, const Sighting& response) {
+void Pairing::note_response(Sketch& sketch, const CapturedPacket& response) {
   const wire::Psn psn = sketch.last_response = response.psn();
   const bool is_first = ++sketch.responses == 1;
   // Less and less often, or a flow whose requests are not in the capture would search on every packet.

@@ -15,7 +15,7 @@ namespace rocemu::analysis {
 class Pairing {
  public:
   /// For each packet of a connected flow that has no partner. It joins flows once there is no doubt.
-  void note(Flow& flow, const Sighting& packet);
+  void note(Flow& flow, const CapturedPacket& packet);
   /// Joins the flow to the best that is on offer, unless another is as good.
   void decide(Flow& flow);
   /// A later connection has taken over the flow's key.
@@ -88,8 +88,8 @@ class Pairing {
   };
 
   Sketch& sketch_of(Flow& flow);
-  static void note_request(Sketch& sketch, const Sighting& request);
-  void note_response(Sketch& sketch, const Sighting& response);
+  static void note_request(Sketch& sketch, const CapturedPacket& request);
+  void note_response(Sketch& sketch, const CapturedPacket& response);
   void join_if_beyond_doubt(Sketch& sketch);
   bool find_by_folded_port(Sketch& sketch);
   void find_candidates(Sketch& sketch);

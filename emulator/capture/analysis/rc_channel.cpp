@@ -40,7 +40,7 @@ Position RcChannel::high() const {
   return held_.empty() ? next_ : std::max(next_, held_.rbegin()->first + held_.rbegin()->second.span);
 }
 
-std::uint32_t RcChannel::span_of(const Sighting& request) const {
+std::uint32_t RcChannel::span_of(const CapturedPacket& request) const {
   const std::uint32_t length = request.headers.reth.length;
   const bool is_sized_read = request.opcode().family() == wire::Family::kReadRequest &&
                              request.has_all_headers() && length <= wire::kMaxMessageSize;
@@ -85,7 +85,7 @@ void RcChannel::extend_unsized_read(Position end) {
   messages_.lose_track();
 }
 
-Marks RcChannel::on_request(const Sighting& request) {
+Marks RcChannel::on_request(const CapturedPacket& request) {
   if (!mtu_.is_certain) learn_mtu();
   const Position position = locate(request.psn());
   if (position == cursor_ && !held_.empty()) {
@@ -113,7 +113,7 @@ Marks RcChannel::on_request(const Sighting& request) {
   return {.position = position, .is_retransmission = is_retransmission};
 }
 
-void RcChannel::on_damaged_request(const Sighting& request) {
+void RcChannel::on_damaged_request(const CapturedPacket& request) {
   const Position position = locate(request.psn());
   if (position != cursor_ || position < next_ || held_.contains(position)) return;
   hold(request, position, /*is_damaged=*/true);
@@ -125,7 +125,7 @@ void RcChannel::drop_held(std::map<Position, Held>::iterator held) {
   --surroundings_.held_requests;
 }
 
-bool RcChannel::take_repeat(const Sighting& request, Position position) {
+bool RcChannel::take_repeat(const CapturedPacket& request, Position position) {
   LoggedRequest* first = log_.find(position);
   const bool is_faithful = first == nullptr || is_faithful_repeat(request, position, *first);
   if (!is_faithful) blame_repeat(request, position, describe(first->likeness), first->frame);
@@ -146,7 +146,7 @@ bool RcChannel::take_repeat(const Sighting& request, Position position) {
 
   last_overtaken_.reset();
   if (first == nullptr) return retries_.note_old_request(request, position < cursor_, {});
-  const Position answered = first->is_fetch() ? first->position + first->responses : passed_;
+  const Position answered = first->is_rd_atomic() ? first->position + first->responses : passed_;
   const RetryTracker::History history{.frame = first->frame,
                                       .time = std::exchange(first->time, request.time),
                                       .is_answered = position < answered,
@@ -157,7 +157,7 @@ bool RcChannel::take_repeat(const Sighting& request, Position position) {
   return retries_.note_old_request(request, position < cursor_, history);
 }
 
-bool RcChannel::take_unaccepted(const Sighting& request, Position position) {
+bool RcChannel::take_unaccepted(const CapturedPacket& request, Position position) {
   // What has only been overtaken is not sent again, and is accepted once the requester has moved past it.
   while (next_ < position && !held_.empty() && held_.begin()->first == next_ &&
          !held_.begin()->second.is_damaged)
@@ -170,7 +170,7 @@ bool RcChannel::take_unaccepted(const Sighting& request, Position position) {
     const bool is_idle = has_answers_ && passed_ == next_ && position == next_;
     retries_.note_new_request(request, is_idle ? std::optional{last_answer_time_} : std::nullopt);
   } else if (const auto held = held_.find(position); held != held_.end()) {
-    const Sighting& first = held->second.packet;
+    const CapturedPacket& first = held->second.packet;
     is_retransmission = retries_.note_old_request(request, position < cursor_, {first.frame, first.time});
   } else {
     is_retransmission = retries_.note_old_request(request, position < cursor_, {});
@@ -191,7 +191,7 @@ bool RcChannel::take_unaccepted(const Sighting& request, Position position) {
   return is_retransmission;
 }
 
-void RcChannel::hold(const Sighting& request, Position position, bool is_damaged) {
+void RcChannel::hold(const CapturedPacket& request, Position position, bool is_damaged) {
   // Before the first request of all there is no gap, only the start of the capture.
   const bool is_first = log_.newest() == nullptr && held_.empty() && !flow_.agreed_psn;
   const auto [held, is_new] =
@@ -204,7 +204,7 @@ void RcChannel::hold(const Sighting& request, Position position, bool is_damaged
   }
 }
 
-void RcChannel::accept(const Sighting& request, bool is_late) {
+void RcChannel::accept(const CapturedPacket& request, bool is_late) {
   const std::uint32_t span = span_of(request);
   if (request.opcode().ends_message()) ++message_count_;
   starts_late_ |= next_ == 0 && !request.opcode().starts_message();
@@ -222,7 +222,7 @@ void RcChannel::accept(const Sighting& request, bool is_late) {
                                        .lacks_headers = !request.has_all_headers(),
                                        .target = request.headers.reth},
                                       flow_.partner != nullptr);
-  if (logged.is_fetch()) last_fetch_ = next_;
+  if (logged.is_rd_atomic()) last_rd_atomic_ = next_;
   flow_.horizon = log_.oldest()->position;
   const bool is_legal = messages_.accept(request, next_, span, mtu_, is_late);
   next_ += span;
@@ -245,7 +245,7 @@ void RcChannel::accept_held() {
   skip_to(next_ + 1);
 }
 
-void RcChannel::report_filled_gap(const Sighting& request, bool is_retransmission) {
+void RcChannel::report_filled_gap(const CapturedPacket& request, bool is_retransmission) {
   auto& [position, after] = *held_.begin();
   if (position == next_ || std::exchange(after.is_gap_reported, true)) return;
   ++flow_.tally.gaps;
@@ -307,7 +307,7 @@ void RcChannel::report_unanswered(Time end) {
   if (flow_.partner == nullptr || flow_.partner->tally.fatal_naks > 0 || first == nullptr ||
       may_be_answered_unseen(*last))
     return;
-  const bool wants_answer = last->is_fetch() || last->likeness.opcode.ends_message();
+  const bool wants_answer = last->is_rd_atomic() || last->likeness.opcode.ends_message();
   if (!first->is_repeated && (!wants_answer || end - last->time < retries_.patience())) return;
   findings_.add(Kind::kUnanswered, {&flow_, first->frame},
                 "{} never acknowledged by {}, in the {} that the capture goes on.",

@@ -17,9 +17,9 @@ class RcChannel final : public Channel {
  public:
   RcChannel(Flow& flow, Surroundings& surroundings);
 
-  Marks on_request(const Sighting& request) override;
-  void on_damaged_request(const Sighting& request) override;
-  Marks on_response(const Sighting& response) override;
+  Marks on_request(const CapturedPacket& request) override;
+  void on_damaged_request(const CapturedPacket& request) override;
+  Marks on_response(const CapturedPacket& response) override;
   const LoggedRequest* request_at(wire::Psn psn) const override { return log_.find(locate(psn)); }
   void finish(Time end) override;
 
@@ -29,14 +29,14 @@ class RcChannel final : public Channel {
 
   /// A packet that outlives its record.
   struct Kept {
-    explicit Kept(const Sighting& given)
+    explicit Kept(const CapturedPacket& given)
         : packet{given}, payload{given.payload.begin(), given.payload.end()} {
       packet.payload = payload;
     }
     Kept(Kept&&) = default;
     Kept& operator=(Kept&&) = default;
 
-    Sighting packet;
+    CapturedPacket packet;
     std::vector<std::byte> payload;
   };
 
@@ -52,7 +52,7 @@ class RcChannel final : public Channel {
   /// A request that broke an unbroken sequence. Its PSN is wrong if the rest only makes sense so.
   struct Jump {
     /// Its payload is gone.
-    Sighting packet;
+    CapturedPacket packet;
     Position position = 0;
     Position expected = 0;
     /// The next request went on as if this one had had the expected PSN.
@@ -86,60 +86,61 @@ class RcChannel final : public Channel {
   }
 
   // Requests in order: rc_channel.cpp
-  std::uint32_t span_of(const Sighting& request) const;
+  std::uint32_t span_of(const CapturedPacket& request) const;
   void learn_mtu();
   void extend_unsized_read(Position end);
   void drop_held(std::map<Position, Held>::iterator held);
-  bool take_repeat(const Sighting& request, Position position);
-  bool take_unaccepted(const Sighting& request, Position position);
-  void hold(const Sighting& request, Position position, bool is_damaged);
-  void accept(const Sighting& request, bool is_late);
+  bool take_repeat(const CapturedPacket& request, Position position);
+  bool take_unaccepted(const CapturedPacket& request, Position position);
+  void hold(const CapturedPacket& request, Position position, bool is_damaged);
+  void accept(const CapturedPacket& request, bool is_late);
   void accept_held();
-  void report_filled_gap(const Sighting& request, bool is_retransmission);
+  void report_filled_gap(const CapturedPacket& request, bool is_retransmission);
   void skip_to(Position position);
   void give_up_on_gaps();
   void report_unanswered(Time end);
 
   // rc_channel_wrong_psns.cpp
-  void note_jump(const Sighting& request, Position position, bool is_blamed);
+  void note_jump(const CapturedPacket& request, Position position, bool is_blamed);
   void weigh_jump(Jump& jump, Position position);
-  Finding& blame_psn(const Sighting& request, Position expected);
+  Finding& blame_psn(const CapturedPacket& request, Position expected);
   void blame_jump(bool is_certain = false);
   /// For a violation that missing packets would explain.
   void note_doubt(Finding& finding);
-  void compare_with_held(const Sighting& request, Position position);
-  bool is_faithful_repeat(const Sighting& request, Position position, const LoggedRequest& first) const;
-  void blame_repeat(const Sighting& request, Position position, const std::string& first,
+  void compare_with_held(const CapturedPacket& request, Position position);
+  bool is_faithful_repeat(const CapturedPacket& request, Position position, const LoggedRequest& first) const;
+  void blame_repeat(const CapturedPacket& request, Position position, const std::string& first,
                     std::uint64_t first_frame);
   void blame_leftover(Time end);
 
   // rc_channel_responses.cpp
-  void judge(const Sighting& response, Position position);
-  void take_effect(const Sighting& response, Position position, LoggedRequest* fetch);
-  void take_fetched(const Sighting& response, Position position, LoggedRequest& request);
-  void pass_before(const Sighting& response, Position end);
-  void report_missing_responses(const Sighting& response, LoggedRequest& request, Position end);
+  void judge(const CapturedPacket& response, Position position);
+  void take_effect(const CapturedPacket& response, Position position, LoggedRequest* fetch);
+  void take_fetched(const CapturedPacket& response, Position position, LoggedRequest& request);
+  void pass_before(const CapturedPacket& response, Position end);
+  void report_missing_responses(const CapturedPacket& response, LoggedRequest& request, Position end);
 
   // rc_channel_premature.cpp
-  bool may_be_from_before_capture(const Sighting& response, Position position) const;
-  bool admit(const Sighting& response, Position position);
-  bool refutes(const Jump& jump, const Sighting& response, Position position) const;
-  void vouch_for_next(Position end, const Sighting& response);
+  bool may_be_from_before_capture(const CapturedPacket& response, Position position) const;
+  bool admit(const CapturedPacket& response, Position position);
+  bool refutes(const Jump& jump, const CapturedPacket& response, Position position) const;
+  void vouch_for_next(Position end, const CapturedPacket& response);
   void retry_premature();
-  bool fits(const Sighting& response, Position position, const LoggedRequest& request) const;
+  bool fits(const CapturedPacket& response, Position position, const LoggedRequest& request) const;
   void refute_premature(Position answered);
   void settle_premature();
-  bool may_answer_missed_requests(const Sighting& response) const;
-  void blame_unsent(const Sighting& response, Position high);
+  bool may_answer_missed_requests(const CapturedPacket& response) const;
+  void blame_unsent(const CapturedPacket& response, Position high);
 
   // rc_channel_checks.cpp
-  bool check_place(const Sighting& response, Position position, const LoggedRequest* request);
-  bool check_read_response(const Sighting& response, Position position, LoggedRequest& request);
-  bool check_response_sequence(const Sighting& response, Position position, const LoggedRequest& request);
-  bool check_atomic_result(const Sighting& response, LoggedRequest& request);
-  std::optional<MsnJudge::Claim> claim_with_no_request(MsnJudge::Claim claim, const Sighting& response,
+  bool check_place(const CapturedPacket& response, Position position, const LoggedRequest* request);
+  bool check_read_response(const CapturedPacket& response, Position position, LoggedRequest& request);
+  bool check_response_sequence(const CapturedPacket& response, Position position,
+                               const LoggedRequest& request);
+  bool check_atomic_result(const CapturedPacket& response, LoggedRequest& request);
+  std::optional<MsnJudge::Claim> claim_with_no_request(MsnJudge::Claim claim, const CapturedPacket& response,
                                                        Position position) const;
-  std::optional<MsnJudge::Claim> claim_of(const Sighting& response, Position position) const;
+  std::optional<MsnJudge::Claim> claim_of(const CapturedPacket& response, Position position) const;
   void blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset);
   Finding& blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,
                            const std::string& what);
@@ -169,7 +170,7 @@ class RcChannel final : public Channel {
 
   /// In PSNs, of the sends and writes so far.
   std::uint32_t longest_message_ = 1;
-  Position last_fetch_ = -1;
+  Position last_rd_atomic_ = -1;
   /// The capture has shown that the connection was busy before it began.
   bool starts_late_ = false;
 

@@ -9,7 +9,7 @@ constexpr std::uint32_t kAnyNumber = wire::Psn::kHalfSpace / 2;
 }  // namespace
 
 // Whether a response of this kind can have this PSN at all.
-bool RcChannel::check_place(const Sighting& response, Position position, const LoggedRequest* request) {
+bool RcChannel::check_place(const CapturedPacket& response, Position position, const LoggedRequest* request) {
   const wire::Family family = response.opcode().family();
   // A QP may announce its credits with the PSN before its first.
   const bool is_before_start =
@@ -22,7 +22,7 @@ bool RcChannel::check_place(const Sighting& response, Position position, const L
   }
   if (request == nullptr || request->is_violation) return true;
 
-  if (response.syndrome().is_fatal_nak() && position < passed_ && !request->is_fetch()) {
+  if (response.syndrome().is_fatal_nak() && position < passed_ && !request->is_rd_atomic()) {
     blame_responder(Kind::kWrongPsn, response.frame, request->frame,
                     fmt::format("{} refuses the {} of frame {}, which it has already acknowledged.",
                                 flow_.receiver, request->likeness.opcode.name(), request->frame))
@@ -39,7 +39,8 @@ bool RcChannel::check_place(const Sighting& response, Position position, const L
   return false;
 }
 
-bool RcChannel::check_read_response(const Sighting& response, Position position, LoggedRequest& request) {
+bool RcChannel::check_read_response(const CapturedPacket& response, Position position,
+                                    LoggedRequest& request) {
   if (request.lacks_headers) return true;
   const wire::Opcode opcode = response.opcode();
   const auto index = static_cast<std::uint32_t>(position - request.position);
@@ -88,7 +89,7 @@ bool RcChannel::check_read_response(const Sighting& response, Position position,
 
 // Two different responses under one PSN, where nothing was asked twice: the one that broke the sequence is
 // wrong.
-bool RcChannel::check_response_sequence(const Sighting& response, Position position,
+bool RcChannel::check_response_sequence(const CapturedPacket& response, Position position,
                                         const LoggedRequest& request) {
   const Position previous = std::exchange(last_response_, position);
   const std::uint32_t previous_digest = std::exchange(last_response_digest_, response.payload_digest);
@@ -113,7 +114,7 @@ bool RcChannel::check_response_sequence(const Sighting& response, Position posit
   return true;
 }
 
-bool RcChannel::check_atomic_result(const Sighting& response, LoggedRequest& request) {
+bool RcChannel::check_atomic_result(const CapturedPacket& response, LoggedRequest& request) {
   if (!response.has_all_headers()) return true;
   const std::uint64_t result = response.headers.atomic_ack.original;
   if (request.atomic_result_frame == 0) {
@@ -131,7 +132,7 @@ bool RcChannel::check_atomic_result(const Sighting& response, LoggedRequest& req
 }
 
 std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim claim,
-                                                                const Sighting& response,
+                                                                const CapturedPacket& response,
                                                                 Position position) const {
   if (response.syndrome().is_sequence_nak() && position == next_ && !is_stretch_new_) {
     claim.least = claim.most = message_count_;
@@ -139,7 +140,7 @@ std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim 
   }
   // From before the capture's first request, so it cannot count that one.
   const bool may_count_later =
-      starts_late_ || (flow_.has_fetches && response.opcode().family() == wire::Family::kAcknowledge);
+      starts_late_ || (flow_.has_rd_atomics && response.opcode().family() == wire::Family::kAcknowledge);
   if (position >= 0 || stretch_ > 0 || may_count_later || response.syndrome().is_fatal_nak())
     return std::nullopt;
   claim.least = -kAnyNumber;
@@ -148,7 +149,7 @@ std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim 
   return claim;
 }
 
-std::optional<MsnJudge::Claim> RcChannel::claim_of(const Sighting& response, Position position) const {
+std::optional<MsnJudge::Claim> RcChannel::claim_of(const CapturedPacket& response, Position position) const {
   if (!response.shows_aeth()) return std::nullopt;
   MsnJudge::Claim claim{.frame = response.frame, .psn = response.psn(), .msn = response.headers.aeth.msn};
   const LoggedRequest* request = log_.find(position);
@@ -168,9 +169,9 @@ std::optional<MsnJudge::Claim> RcChannel::claim_of(const Sighting& response, Pos
   const bool is_plain = opcode.family() == wire::Family::kAcknowledge;
 
   const bool may_answer_duplicate = request->is_repeated || has_unseen_past() ||
-                                    (is_plain ? last_fetch_ > position || !held_.empty()
+                                    (is_plain ? last_rd_atomic_ > position || !held_.empty()
                                               : position < request->position + request->responses);
-  if ((is_fatal && (request->is_fetch() || request->end() < high())) ||
+  if ((is_fatal && (request->is_rd_atomic() || request->end() < high())) ||
       (kind == wire::SyndromeKind::kAck && may_answer_duplicate))
     claim.most = surroundings_.misses_packets || has_unseen_past()
                      ? claim.least + kAnyNumber
@@ -191,7 +192,7 @@ void RcChannel::blame_msn(const MsnJudge::Claim& claim, std::uint32_t offset) {
       .contrast(expected, fmt::format("MSN {}", claim.msn))
       // It may answer a duplicate that the capture lacks, or so may the one that the offset is from.
       .needs_complete_capture =
-      flow_.has_fetches && (offset != 0 || !wire::Psn{claim.msn}.is_behind(wire::Psn{most}));
+      flow_.has_rd_atomics && (offset != 0 || !wire::Psn{claim.msn}.is_behind(wire::Psn{most}));
 }
 
 Finding& RcChannel::blame_responder(Kind kind, std::uint64_t frame, std::uint64_t related_frame,

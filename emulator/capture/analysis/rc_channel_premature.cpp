@@ -13,7 +13,7 @@ constexpr std::uint64_t kOvertakenByHabit = 3;
 }  // namespace
 
 // A capture that starts during a retry has not seen the requests further on, which the responder may have.
-bool RcChannel::may_be_from_before_capture(const Sighting& response, Position position) const {
+bool RcChannel::may_be_from_before_capture(const CapturedPacket& response, Position position) const {
   if (flow_.agreed_psn || position < high() || (jump_ && jump_->expected == next_)) return false;
   if (high() == 0) return true;
   const bool is_fresh = msns_.has_offset() ? msns_.offset() == 0
@@ -23,7 +23,7 @@ bool RcChannel::may_be_from_before_capture(const Sighting& response, Position po
 }
 
 // A response vouches for all requests up to its own. False if the capture has not shown those yet.
-bool RcChannel::admit(const Sighting& response, Position position) {
+bool RcChannel::admit(const CapturedPacket& response, Position position) {
   const Position end = response.syndrome().is_sequence_nak() ? position : position + 1;
   while (next_ < end) {
     const bool is_in_doubt = jump_ && jump_->expected == next_;
@@ -38,7 +38,7 @@ bool RcChannel::admit(const Sighting& response, Position position) {
   return true;
 }
 
-bool RcChannel::refutes(const Jump& jump, const Sighting& response, Position position) const {
+bool RcChannel::refutes(const Jump& jump, const CapturedPacket& response, Position position) const {
   if (jump.is_blamed) return true;
   if (surroundings_.misses_packets || has_unseen_past()) return false;
   // The response to a read starts at its PSN, and this one has started earlier.
@@ -48,7 +48,7 @@ bool RcChannel::refutes(const Jump& jump, const Sighting& response, Position pos
 }
 
 // Takes one step towards `end`, up to which the responder has shown that it has the requests.
-void RcChannel::vouch_for_next(Position end, const Sighting& response) {
+void RcChannel::vouch_for_next(Position end, const CapturedPacket& response) {
   Held* after = held_.empty() ? nullptr : &held_.begin()->second;
   const Position gap_end = after != nullptr ? held_.begin()->first : end;
   if (gap_end == next_) return accept_held();
@@ -70,7 +70,7 @@ void RcChannel::retry_premature() {
     Premature premature = std::move(premature_.front());
     premature_.pop_front();
 
-    const Sighting& response = premature.packet;
+    const CapturedPacket& response = premature.packet;
     const LoggedRequest* request = log_.find(position);
     const bool is_overtaken = request != nullptr && request->frame > response.frame;
     if (is_overtaken && overtaken_.count < kOvertakenByHabit && !fits(response, position, *request)) {
@@ -85,7 +85,7 @@ void RcChannel::retry_premature() {
 }
 
 // Then the capture has the two out of order. Otherwise the response has only happened to name a later PSN.
-bool RcChannel::fits(const Sighting& response, Position position, const LoggedRequest& request) const {
+bool RcChannel::fits(const CapturedPacket& response, Position position, const LoggedRequest& request) const {
   const bool was_asked_for = request.ack_request || request.likeness.opcode.ends_message() ||
                              response.syndrome().kind() != wire::SyndromeKind::kAck;
   const std::optional<MsnJudge::Claim> claim = claim_of(response, position);
@@ -133,14 +133,14 @@ void RcChannel::settle_premature() {
     for (const Premature& premature : responses) blame_unsent(premature.packet, premature.high);
     return;
   }
-  const Sighting& last = responses.back().packet;
+  const CapturedPacket& last = responses.back().packet;
   const Position end = locate(last.psn()) + (last.syndrome().is_sequence_nak() ? 0 : 1);
   while (next_ < end) vouch_for_next(end, responses.front().packet);
   pass_before(last, end);
 }
 
 // Whether the response is just what the next few requests would have brought.
-bool RcChannel::may_answer_missed_requests(const Sighting& response) const {
+bool RcChannel::may_answer_missed_requests(const CapturedPacket& response) const {
   const Position missed = locate(response.psn()) + 1 - next_;
   if (!response.shows_aeth()) return missed <= 2;
   const std::uint32_t new_messages =
@@ -156,7 +156,7 @@ bool RcChannel::may_answer_missed_requests(const Sighting& response) const {
   return new_messages == 0 ? missed < left : new_messages == 1 && missed == left;
 }
 
-void RcChannel::blame_unsent(const Sighting& response, Position high) {
+void RcChannel::blame_unsent(const CapturedPacket& response, Position high) {
   const bool is_ack = response.syndrome().kind() == wire::SyndromeKind::kAck;
   const bool has_done_nothing = response.shows_aeth() && response.headers.aeth.msn == 0 && !has_answers_;
   Finding& finding = blame_responder(

@@ -8,7 +8,7 @@ constexpr std::size_t kMostPremature = 64;
 
 }  // namespace
 
-Marks RcChannel::on_response(const Sighting& response) {
+Marks RcChannel::on_response(const CapturedPacket& response) {
   if (!mtu_.is_certain) learn_mtu();
   const Position position = locate(response.psn());
   if (may_be_from_before_capture(response, position)) {
@@ -32,11 +32,11 @@ Marks RcChannel::on_response(const Sighting& response) {
   return {.position = position};
 }
 
-void RcChannel::judge(const Sighting& response, Position position) {
+void RcChannel::judge(const CapturedPacket& response, Position position) {
   const wire::Family family = response.opcode().family();
   LoggedRequest* request = log_.find(position);
   const bool is_fetched =
-      request != nullptr && request->is_fetch() && family == request->answer() && !request->is_violation;
+      request != nullptr && request->is_rd_atomic() && family == request->answer() && !request->is_violation;
   bool is_sound = check_place(response, position, request);
   if (is_sound && is_fetched && family == wire::Family::kReadResponse)
     is_sound = check_read_response(response, position, *request);
@@ -58,7 +58,7 @@ void RcChannel::judge(const Sighting& response, Position position) {
   take_effect(response, position, is_fetched ? request : nullptr);
 }
 
-void RcChannel::take_effect(const Sighting& response, Position position, LoggedRequest* fetch) {
+void RcChannel::take_effect(const CapturedPacket& response, Position position, LoggedRequest* fetch) {
   if (position < 0) return;
   const wire::SyndromeKind kind = response.syndrome().kind();
   const LoggedRequest* request = log_.find(position);
@@ -78,7 +78,7 @@ void RcChannel::take_effect(const Sighting& response, Position position, LoggedR
     retries_.note_prompt(RetryTracker::Prompt::kSequenceNak, response);
 }
 
-void RcChannel::take_fetched(const Sighting& response, Position position, LoggedRequest& request) {
+void RcChannel::take_fetched(const CapturedPacket& response, Position position, LoggedRequest& request) {
   const Position wanted = request.position + request.responses;
   if (position == wanted) ++request.responses;
   if (position > wanted) report_missing_responses(response, request, position);
@@ -89,18 +89,19 @@ void RcChannel::take_fetched(const Sighting& response, Position position, Logged
   pass_before(response, request.end());
 }
 
-void RcChannel::pass_before(const Sighting& response, Position end) {
+void RcChannel::pass_before(const CapturedPacket& response, Position end) {
   passed_ = std::max(passed_, end);
   for (LoggedRequest* request = log_.first_open(); request != nullptr && request->end() <= end;
        request = log_.first_open()) {
-    if (!request->is_fetch()) flow_.tally.confirmed_bytes += request->likeness.payload_size;
-    if (request->is_fetch() && !request->has_last_response)
+    if (!request->is_rd_atomic()) flow_.tally.confirmed_bytes += request->likeness.payload_size;
+    if (request->is_rd_atomic() && !request->has_last_response)
       report_missing_responses(response, *request, request->end());
     log_.pass_first_open();
   }
 }
 
-void RcChannel::report_missing_responses(const Sighting& response, LoggedRequest& request, Position end) {
+void RcChannel::report_missing_responses(const CapturedPacket& response, LoggedRequest& request,
+                                         Position end) {
   const Position first = request.position + request.responses;
   if (may_be_answered_unseen(request)) return;
   if (first >= end || request.is_violation || std::exchange(request.has_reported_gap, true)) return;

@@ -8,7 +8,7 @@ constexpr Position kLongestLikelyGap = 64;
 
 }  // namespace
 
-void RcChannel::note_jump(const Sighting& request, Position position, bool is_blamed) {
+void RcChannel::note_jump(const CapturedPacket& request, Position position, bool is_blamed) {
   const bool is_first = log_.newest() == nullptr && !flow_.agreed_psn;
   // A response that is already waiting shows that the expected request came before this one.
   if (cursor_ != next_ || !held_.empty() || !premature_.empty()) return;
@@ -24,7 +24,7 @@ void RcChannel::weigh_jump(Jump& jump, Position position) {
   if (jump.is_blamed) blame_jump();
 }
 
-Finding& RcChannel::blame_psn(const Sighting& request, Position expected) {
+Finding& RcChannel::blame_psn(const CapturedPacket& request, Position expected) {
   return findings_
       .add(Kind::kWrongPsn, {&flow_, request.frame}, "the {} from {} has the wrong PSN.",
            request.opcode().name(), flow_.sender)
@@ -54,12 +54,12 @@ void RcChannel::note_doubt(Finding& finding) {
 }
 
 // Of two requests that differ under one PSN, the one that stood alone is wrong.
-void RcChannel::compare_with_held(const Sighting& request, Position position) {
+void RcChannel::compare_with_held(const CapturedPacket& request, Position position) {
   const auto held = held_.find(position);
   if (held == held_.end() || held->second.is_damaged || !held->second.packet.has_all_headers() ||
       !request.has_all_headers())
     return;
-  const Sighting& first = held->second.packet;
+  const CapturedPacket& first = held->second.packet;
   const RequestLikeness likeness = RequestLikeness::of(first);
   const bool is_jump = jump_ && jump_->packet.frame == first.frame;
   const bool are_reads =
@@ -77,7 +77,7 @@ void RcChannel::compare_with_held(const Sighting& request, Position position) {
   }
 }
 
-bool RcChannel::is_faithful_repeat(const Sighting& request, Position position,
+bool RcChannel::is_faithful_repeat(const CapturedPacket& request, Position position,
                                    const LoggedRequest& first) const {
   if (first.is_violation || (position != first.position && !mtu_.is_certain)) return true;
   if (first.lacks_headers || !request.has_all_headers())
@@ -91,7 +91,7 @@ bool RcChannel::is_faithful_repeat(const Sighting& request, Position position,
          part.address == first.target.address + offset && offset + part.length <= first.target.length;
 }
 
-void RcChannel::blame_repeat(const Sighting& request, Position position, const std::string& first,
+void RcChannel::blame_repeat(const CapturedPacket& request, Position position, const std::string& first,
                              std::uint64_t first_frame) {
   const std::string again = describe(RequestLikeness::of(request));
   const Place place{&flow_, request.frame, first_frame};

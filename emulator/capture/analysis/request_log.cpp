@@ -13,7 +13,7 @@ constexpr std::size_t kMostInOneLogWhenCrowded = 16;
 
 }  // namespace
 
-RequestLikeness RequestLikeness::of(const Sighting& request) {
+RequestLikeness RequestLikeness::of(const CapturedPacket& request) {
   RequestLikeness likeness{.opcode = request.opcode(),
                            .payload_size = request.payload_size,
                            .payload_digest = request.payload_digest};

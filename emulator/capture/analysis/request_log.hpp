@@ -14,7 +14,7 @@ struct RequestLikeness {
   std::uint32_t extensions_digest = 0;
   std::uint32_t payload_digest = 0;
 
-  static RequestLikeness of(const Sighting& request);
+  static RequestLikeness of(const CapturedPacket& request);
   /// A program may change a buffer that is being sent, so only this much must stay the same.
   bool has_same_form(const RequestLikeness& other) const {
     return opcode == other.opcode && payload_size == other.payload_size &&
@@ -61,7 +61,7 @@ struct LoggedRequest {
   wire::Family family() const { return likeness.opcode.family(); }
   /// The family of the response that it needs. An ACK may always be left to a later response.
   wire::Family answer() const;
-  bool is_fetch() const { return answer() != wire::Family::kAcknowledge; }
+  bool is_rd_atomic() const { return answer() != wire::Family::kAcknowledge; }
   std::uint32_t messages_before() const { return messages - (likeness.opcode.ends_message() ? 1 : 0); }
 };
 

@@ -11,7 +11,7 @@ constexpr int kRoundTripsOfPatience = 20;
 
 }  // namespace
 
-void RetryTracker::note_prompt(Prompt prompt, const Sighting& response) {
+void RetryTracker::note_prompt(Prompt prompt, const CapturedPacket& response) {
   // Soft-RoCE follows an RNR NAK with a sequence NAK, and it is still the first that counts.
   if (prompting_ && prompting_->prompt == Prompt::kRnrNak && prompting_->psn == response.psn()) return;
   prompting_ = {prompt, response.frame, response.time, response.psn()};
@@ -22,14 +22,14 @@ Time RetryTracker::patience() const {
   return std::max(kLeastPatience, kRoundTripsOfPatience * round_trip);
 }
 
-bool RetryTracker::note_old_request(const Sighting& request, bool goes_back, const History& history) {
+bool RetryTracker::note_old_request(const CapturedPacket& request, bool goes_back, const History& history) {
   if (goes_back || (!cause_ && history.frame != 0)) cause_ = explain(request, history);
   last_request_time_ = request.time;
   if (cause_) ++flow_.tally.retransmissions.at(static_cast<std::size_t>(*cause_));
   return cause_.has_value();
 }
 
-std::optional<RetryCause> RetryTracker::explain(const Sighting& request, const History& history) {
+std::optional<RetryCause> RetryTracker::explain(const CapturedPacket& request, const History& history) {
   const std::optional<Prompting> prompting = std::exchange(prompting_, std::nullopt);
   if (prompting && (prompting->prompt == Prompt::kRnrNak || request.time - prompting->time <= patience())) {
     constexpr std::array kReasons{"the NAK of", "the RNR NAK of", "the gap in the responses at"};
@@ -55,7 +55,7 @@ std::optional<RetryCause> RetryTracker::explain(const Sighting& request, const H
   return RetryCause::kUnknown;
 }
 
-void RetryTracker::report_timeout(const Sighting& request, const History& history, Time wait) {
+void RetryTracker::report_timeout(const CapturedPacket& request, const History& history, Time wait) {
   shortest_timeout_ = std::min(shortest_timeout_, wait);
   std::string loss = "The first copy was lost before the capture point.";
   if (history.is_answered) {
@@ -71,7 +71,7 @@ void RetryTracker::report_timeout(const Sighting& request, const History& histor
                 describe_duration(wait), loss);
 }
 
-void RetryTracker::note_new_request(const Sighting& request, std::optional<Time> idle_since) {
+void RetryTracker::note_new_request(const CapturedPacket& request, std::optional<Time> idle_since) {
   cause_.reset();
   last_request_time_ = request.time;
   if (!idle_since) return;

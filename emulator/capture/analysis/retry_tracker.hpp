@@ -24,12 +24,12 @@ class RetryTracker {
 
   RetryTracker(Flow& flow, Findings& findings) : flow_{flow}, findings_{findings} {}
 
-  void note_prompt(Prompt prompt, const Sighting& response);
+  void note_prompt(Prompt prompt, const CapturedPacket& response);
   bool is_prompted() const { return prompting_.has_value(); }
   /// For a request below the highest so far. False if it has only been overtaken.
-  bool note_old_request(const Sighting& request, bool goes_back, const History& history);
+  bool note_old_request(const CapturedPacket& request, bool goes_back, const History& history);
   /// `idle_since` is when all earlier requests had been answered, if they have.
-  void note_new_request(const Sighting& request, std::optional<Time> idle_since);
+  void note_new_request(const CapturedPacket& request, std::optional<Time> idle_since);
   /// An answer that takes longer than this is not coming.
   Time patience() const;
   void finish();
@@ -48,8 +48,8 @@ class RetryTracker {
     wire::Psn psn;
   };
 
-  std::optional<RetryCause> explain(const Sighting& request, const History& history);
-  void report_timeout(const Sighting& request, const History& history, Time wait);
+  std::optional<RetryCause> explain(const CapturedPacket& request, const History& history);
+  void report_timeout(const CapturedPacket& request, const History& history, Time wait);
 
   Flow& flow_;
   Findings& findings_;

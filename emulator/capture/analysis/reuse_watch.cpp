@@ -8,33 +8,35 @@ namespace {
 /// A retry may go back this far before the first request of a capture that starts late.
 constexpr std::uint32_t kUnseenPast = 4096;
 
-std::uint32_t form_of(const Sighting& request) {
+std::uint32_t form_of(const CapturedPacket& request) {
   const RequestLikeness likeness = RequestLikeness::of(request);
   return likeness.extensions_digest ^ (likeness.payload_size << 8U | likeness.opcode.raw());
 }
 
 }  // namespace
 
-void ReuseWatch::Messages::note(const Sighting& request) {
+void ReuseWatch::Messages::note(const CapturedPacket& request) {
   if (!first_psn_) first_psn_ = request.psn();
   if (kept_ < opening_.size() && request.opcode().starts_message())
     opening_.at(kept_++) = {request.psn(), form_of(request)};
   if (request.opcode().ends_message()) ++count_;
 }
 
-bool ReuseWatch::Messages::contradicts(const Sighting& request) const {
+bool ReuseWatch::Messages::contradicts(const CapturedPacket& request) const {
   const auto kept = std::span{opening_}.first(kept_);
   const auto found = std::ranges::find(kept, request.psn(), &Opening::psn);
   return found != kept.end() && found->form != form_of(request);
 }
 
-bool ReuseWatch::returns_to_start(const Sighting& request) const {
+bool ReuseWatch::returns_to_start(const CapturedPacket& request) const {
   return messages_.first_psn() == request.psn() && breaks_sequence(request);
 }
 
-bool ReuseWatch::contradicts_opening(const Sighting& request) const { return messages_.contradicts(request); }
+bool ReuseWatch::contradicts_opening(const CapturedPacket& request) const {
+  return messages_.contradicts(request);
+}
 
-bool ReuseWatch::breaks_sequence(const Sighting& request) const {
+bool ReuseWatch::breaks_sequence(const CapturedPacket& request) const {
   const std::uint32_t step = request.psn().since(last_request_);
   return messages_.first_psn() && (step == 0 || step > last_span_) && request.opcode().starts_message();
 }
@@ -49,7 +51,7 @@ bool ReuseWatch::is_answered_by(const ReuseWatch& partner) const {
   return messages_.first_psn() && partner.answered_ && !partner.answered_->is_behind(last_request_);
 }
 
-bool ReuseWatch::has_new_peer(const Sighting& packet, const ReuseWatch& partner) const {
+bool ReuseWatch::has_new_peer(const CapturedPacket& packet, const ReuseWatch& partner) const {
   if (!port_ || port_ == packet.route.source_port || has_varied_port_ || partner.has_varied_port_)
     return false;
   if (packet.opcode().is_response())
@@ -59,7 +61,7 @@ bool ReuseWatch::has_new_peer(const Sighting& packet, const ReuseWatch& partner)
   return !may_have_used(packet.psn(), partner);
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::note(const Sighting& packet, ReuseWatch* partner) {
+std::optional<ReuseWatch::Restart> ReuseWatch::note(const CapturedPacket& packet, ReuseWatch* partner) {
   has_varied_port_ |= port_ && port_ != packet.route.source_port;
   port_ = packet.route.source_port;
   if (packet.opcode().is_response()) return note_response(packet, partner);
@@ -67,7 +69,7 @@ std::optional<ReuseWatch::Restart> ReuseWatch::note(const Sighting& packet, Reus
   return std::nullopt;
 }
 
-void ReuseWatch::note_request(const Sighting& request, const ReuseWatch* partner) {
+void ReuseWatch::note_request(const CapturedPacket& request, const ReuseWatch* partner) {
   if (breaks_sequence(request)) {
     suspicion_.reset();
     if (partner != nullptr && is_answered_by(*partner)) {
@@ -90,7 +92,8 @@ void ReuseWatch::note_request(const Sighting& request, const ReuseWatch* partner
   last_request_frame_ = request.frame;
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::note_response(const Sighting& response, ReuseWatch* partner) {
+std::optional<ReuseWatch::Restart> ReuseWatch::note_response(const CapturedPacket& response,
+                                                             ReuseWatch* partner) {
   const bool is_ack = response.syndrome().kind() == wire::SyndromeKind::kAck;
   answered_ = is_ack ? std::optional{response.psn()} : std::nullopt;
   last_response_frame_ = response.frame;
@@ -100,7 +103,7 @@ std::optional<ReuseWatch::Restart> ReuseWatch::note_response(const Sighting& res
   return partner->weigh(*partner->suspicion_, response);
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::weigh(Suspicion& suspicion, const Sighting& response) {
+std::optional<ReuseWatch::Restart> ReuseWatch::weigh(Suspicion& suspicion, const CapturedPacket& response) {
   const Restart first = suspicion.first;
   const std::uint32_t msn = response.headers.aeth.msn;
   // One ACK for as many messages as before has the same MSN. It then takes more than one changed request.

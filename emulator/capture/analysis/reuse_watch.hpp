@@ -17,21 +17,21 @@ class ReuseWatch {
   };
 
   /// Whether the request goes back to the flow's first PSN.
-  bool returns_to_start(const Sighting& request) const;
+  bool returns_to_start(const CapturedPacket& request) const;
   /// Whether it has the PSN of one of the flow's first messages, and is no repetition of that.
-  bool contradicts_opening(const Sighting& request) const;
+  bool contradicts_opening(const CapturedPacket& request) const;
   /// Whether the packet is the first of a connection with another peer.
-  bool has_new_peer(const Sighting& packet, const ReuseWatch& partner) const;
+  bool has_new_peer(const CapturedPacket& packet, const ReuseWatch& partner) const;
 
   /// Gives the restart that a response proves, if any. The partner's watch is then the new connection's.
-  std::optional<Restart> note(const Sighting& packet, ReuseWatch* partner);
+  std::optional<Restart> note(const CapturedPacket& packet, ReuseWatch* partner);
 
  private:
   /// The messages of a connection, of which the first few are kept.
   class Messages {
    public:
-    void note(const Sighting& request);
-    bool contradicts(const Sighting& request) const;
+    void note(const CapturedPacket& request);
+    bool contradicts(const CapturedPacket& request) const;
     /// Nothing before the first request.
     std::optional<wire::Psn> first_psn() const { return first_psn_; }
     std::uint32_t count() const { return count_; }
@@ -61,12 +61,12 @@ class ReuseWatch {
     std::optional<wire::Psn> last_ack{};
   };
 
-  bool breaks_sequence(const Sighting& request) const;
+  bool breaks_sequence(const CapturedPacket& request) const;
   bool may_have_used(wire::Psn psn, const ReuseWatch& partner) const;
   bool is_answered_by(const ReuseWatch& partner) const;
-  void note_request(const Sighting& request, const ReuseWatch* partner);
-  std::optional<Restart> note_response(const Sighting& response, ReuseWatch* partner);
-  std::optional<Restart> weigh(Suspicion& suspicion, const Sighting& response);
+  void note_request(const CapturedPacket& request, const ReuseWatch* partner);
+  std::optional<Restart> note_response(const CapturedPacket& response, ReuseWatch* partner);
+  std::optional<Restart> weigh(Suspicion& suspicion, const CapturedPacket& response);
 
   Messages messages_;
   wire::Psn last_request_;

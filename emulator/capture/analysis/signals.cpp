@@ -17,7 +17,7 @@ std::string_view usual_cause(wire::NakCode code, const LoggedRequest* request) {
   }
 }
 
-void report_fatal_nak(const Flow& flow, const Sighting& response, const LoggedRequest* request,
+void report_fatal_nak(const Flow& flow, const CapturedPacket& response, const LoggedRequest* request,
                       Findings& findings) {
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   std::string subject = fmt::format("PSN {}", response.psn());
@@ -40,7 +40,7 @@ void report_fatal_nak(const Flow& flow, const Sighting& response, const LoggedRe
 
 }  // namespace
 
-bool check_response_form(const Flow& flow, const Sighting& response, Findings& findings) {
+bool check_response_form(const Flow& flow, const CapturedPacket& response, Findings& findings) {
   const wire::Opcode opcode = response.opcode();
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   const Place place{&flow, response.frame};
@@ -62,7 +62,8 @@ bool check_response_form(const Flow& flow, const Sighting& response, Findings& f
   return false;
 }
 
-void report_nak(Flow& flow, const Sighting& response, const LoggedRequest* request, Findings& findings) {
+void report_nak(Flow& flow, const CapturedPacket& response, const LoggedRequest* request,
+                Findings& findings) {
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   const Place place{&flow, response.frame, request != nullptr ? request->frame : 0};
   const std::optional<wire::Psn> not_ready_for = std::exchange(flow.not_ready_for, std::nullopt);

@@ -6,10 +6,10 @@
 namespace rocemu::analysis {
 
 /// False for a violation.
-bool check_response_form(const Flow& flow, const Sighting& response, Findings& findings);
+bool check_response_form(const Flow& flow, const CapturedPacket& response, Findings& findings);
 
 /// `request` is the one at the NAK's PSN, or null.
-void report_nak(Flow& flow, const Sighting& response, const LoggedRequest* request, Findings& findings);
+void report_nak(Flow& flow, const CapturedPacket& response, const LoggedRequest* request, Findings& findings);
 
 // Once for each flow, at the end.
 void report_congestion(const Flow& flow, Findings& findings);

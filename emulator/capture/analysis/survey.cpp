@@ -21,12 +21,12 @@ void refuse_more_connections(const Scope& scope, std::uint64_t frame) {
                   frame, counted(scope.most_connections, "connection"))};
 }
 
-Flow* Survey::find(const Sighting& packet) const {
+Flow* Survey::find(const CapturedPacket& packet) const {
   const auto found = latest_.find(FlowKey::of(packet));
   return found != latest_.end() ? found->second : nullptr;
 }
 
-Flow& Survey::create(const FlowKey& key, const Sighting& packet) {
+Flow& Survey::create(const FlowKey& key, const CapturedPacket& packet) {
   Flow& flow = flows_.emplace_back(Flow{.index = static_cast<std::uint32_t>(flows_.size()),
                                         .key = key,
                                         .sender = capture::name_of(key.source),
@@ -41,7 +41,7 @@ Flow& Survey::create(const FlowKey& key, const Sighting& packet) {
   return flow;
 }
 
-Flow& Survey::note(const Sighting& packet) {
+Flow& Survey::note(const CapturedPacket& packet) {
   // Packets come in runs.
   const bool goes_on = last_ != nullptr && last_->successor == nullptr && last_->key.fits(packet);
   Flow* flow = goes_on ? last_ : find(packet);
@@ -65,12 +65,12 @@ Flow& Survey::note(const Sighting& packet) {
   return *flow;
 }
 
-void Survey::learn_from(Flow& flow, const Sighting& packet) {
+void Survey::learn_from(Flow& flow, const CapturedPacket& packet) {
   // A successor may be made before a packet of its own shows its port.
   if (!std::exchange(trails_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
   flow.mtu_estimate.note(packet);
   const wire::Family family = packet.opcode().family();
-  flow.has_fetches |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
+  flow.has_rd_atomics |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
   if (!packet.opcode().is_response() && flow.opening_psns.size() < kOpeningPsns &&
       (flow.opening_psns.empty() || flow.opening_psns.back() != packet.psn())) {
     flow.opening_psns.push_back(packet.psn());
@@ -79,7 +79,7 @@ void Survey::learn_from(Flow& flow, const Sighting& packet) {
 }
 
 // After a migration the same QP is reached between other addresses, with MigReq set and the PSNs going on.
-void Survey::watch_for_migration(Flow& flow, const Sighting& packet) {
+void Survey::watch_for_migration(Flow& flow, const CapturedPacket& packet) {
   Trails& trails = trails_[flow.index];
   const bool is_armed = !packet.headers.bth.migrated;
   const bool is_first = trails.requests.length + trails.responses.length == 0;
@@ -98,7 +98,7 @@ void Survey::watch_for_migration(Flow& flow, const Sighting& packet) {
     flow.migrated_from = found->second;
 }
 
-std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
+std::uint64_t Survey::follow(Flow& flow, const CapturedPacket& packet) {
   if (starts_over(flow, packet)) return packet.frame;
   const bool is_response = packet.opcode().is_response();
   Trails& trails = trails_[flow.index];
@@ -128,14 +128,14 @@ std::uint64_t Survey::follow(Flow& flow, const Sighting& packet) {
   if (questions != nullptr && strays_here(*questions)) return questions->stray->frame;
   // The same PSN again may be a double, or a NAK from a peer that was given another first PSN.
   if (strays_here(trail) && psn != trail.stray->psn()) return trail.stray->frame;
-  trail.stray = std::make_unique<Sighting>(packet);
+  trail.stray = std::make_unique<CapturedPacket>(packet);
   trail.stray->payload = {};
   trail.reach = reach;
   return 0;
 }
 
 // A program that always starts from the same PSN, and is run twice on the same QP numbers.
-bool Survey::starts_over(Flow& flow, const Sighting& packet) {
+bool Survey::starts_over(Flow& flow, const CapturedPacket& packet) {
   if (flow.opening_psns.size() < 2 || packet.psn() != flow.opening_psns.front() ||
       packet.opcode().is_response() || !packet.opcode().starts_message()) {
     return false;
@@ -153,7 +153,7 @@ bool Survey::starts_over(Flow& flow, const Sighting& packet) {
          (flow.partner == nullptr && trails.reuse.contradicts_opening(packet));
 }
 
-Flow& Survey::watch_for_reuse(Flow& flow, const Sighting& packet) {
+Flow& Survey::watch_for_reuse(Flow& flow, const CapturedPacket& packet) {
   ReuseWatch& watch = trails_[flow.index].reuse;
   if (flow.partner == nullptr && !packet.opcode().is_response() && watch.returns_to_start(packet))
     pairing_.decide(flow);
@@ -172,12 +172,12 @@ Flow& Survey::watch_for_reuse(Flow& flow, const Sighting& packet) {
 }
 
 // The new connection's first requests have already passed, and were taken for the old one's.
-Flow& Survey::restart(Flow& responses, const Sighting& response, ReuseWatch::Restart first) {
+Flow& Survey::restart(Flow& responses, const CapturedPacket& response, ReuseWatch::Restart first) {
   const Flow& earlier = *responses.partner;
   Flow& requests = replace(earlier.key, response, first.frame);
   requests.source_port = earlier.source_port;
   requests.opening_psns.push_back(first.psn);
-  requests.has_fetches = earlier.has_fetches;
+  requests.has_rd_atomics = earlier.has_rd_atomics;
   const Trails& trails = trails_[earlier.index];
   trails_[requests.index] = {.requests = {.length = 1, .last = first.psn, .reach = trails.requests.reach},
                              .reuse = trails.reuse,
@@ -188,7 +188,7 @@ Flow& Survey::restart(Flow& responses, const Sighting& response, ReuseWatch::Res
   return next;
 }
 
-Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame) {
+Flow& Survey::replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame) {
   const auto found = latest_.find(key);
   Flow* earlier = found != latest_.end() ? found->second : nullptr;
   Flow& flow = create(key, packet);
@@ -200,14 +200,15 @@ Flow& Survey::replace(const FlowKey& key, const Sighting& packet, std::uint64_t 
   return flow;
 }
 
-Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame) {
+Flow& Survey::take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame) {
   Flow& next = replace(flow.key, packet, frame);
   Flow* partner = flow.partner;
   if (partner != nullptr && partner->successor == nullptr) replace(partner->key, packet, frame);
 
   // The request that turned out to be the first has already passed.
   const Flow* requester = packet.opcode().is_response() ? partner : &flow;
-  const Sighting* first = requester != nullptr ? trails_[requester->index].requests.stray.get() : nullptr;
+  const CapturedPacket* first =
+      requester != nullptr ? trails_[requester->index].requests.stray.get() : nullptr;
   if (first != nullptr && first->frame == frame) {
     Flow& opened = *requester->successor;
     follow(opened, *first);
@@ -217,7 +218,7 @@ Flow& Survey::take_over(Flow& flow, const Sighting& packet, std::uint64_t frame)
   return next;
 }
 
-void Survey::connect(const CmExchange& exchange, const Sighting& reply) {
+void Survey::connect(const CmExchange& exchange, const CapturedPacket& reply) {
   constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
                                  wire::Service::kXrc};
   const wire::Service service = kServices.at(static_cast<std::size_t>(exchange.transport));

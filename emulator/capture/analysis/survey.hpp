@@ -15,9 +15,9 @@ class Survey {
   Survey(const Scope& scope, Findings& findings) : cm_{scope, findings} {}
 
   /// For each sound packet, in order. Later packets may show that it belongs to the flow's successor.
-  Flow& note(const Sighting& packet);
+  Flow& note(const CapturedPacket& packet);
   /// For a packet whose headers cannot be trusted to make a flow.
-  Flow* find(const Sighting& packet) const;
+  Flow* find(const CapturedPacket& packet) const;
   /// The analysis cannot go on in this flow without its partner, if it has one.
   void settle_partner(Flow& flow) { pairing_.decide(flow); }
   void finish();
@@ -35,7 +35,7 @@ class Survey {
     std::uint32_t reach = 0;
     /// A packet with a PSN far from the last, less its payload. It is a fault if it stays alone, and
     /// otherwise starts a new connection.
-    std::unique_ptr<Sighting> stray{};
+    std::unique_ptr<CapturedPacket> stray{};
   };
 
   struct Trails {
@@ -48,19 +48,19 @@ class Survey {
     bool has_packets = false;
   };
 
-  Flow& create(const FlowKey& key, const Sighting& packet);
+  Flow& create(const FlowKey& key, const CapturedPacket& packet);
   /// Gives the frame at which a new connection took over this flow's key, or zero.
-  std::uint64_t follow(Flow& flow, const Sighting& packet);
-  void learn_from(Flow& flow, const Sighting& packet);
-  bool starts_over(Flow& flow, const Sighting& packet);
+  std::uint64_t follow(Flow& flow, const CapturedPacket& packet);
+  void learn_from(Flow& flow, const CapturedPacket& packet);
+  bool starts_over(Flow& flow, const CapturedPacket& packet);
   /// Gives the flow that the packet belongs to, which is a successor if it shows a new connection.
-  Flow& watch_for_reuse(Flow& flow, const Sighting& packet);
-  Flow& restart(Flow& responses, const Sighting& response, ReuseWatch::Restart first);
-  void watch_for_migration(Flow& flow, const Sighting& packet);
+  Flow& watch_for_reuse(Flow& flow, const CapturedPacket& packet);
+  Flow& restart(Flow& responses, const CapturedPacket& response, ReuseWatch::Restart first);
+  void watch_for_migration(Flow& flow, const CapturedPacket& packet);
   /// A new flow with this key, from that frame on.
-  Flow& replace(const FlowKey& key, const Sighting& packet, std::uint64_t frame);
-  Flow& take_over(Flow& flow, const Sighting& packet, std::uint64_t frame);
-  void connect(const CmExchange& exchange, const Sighting& reply);
+  Flow& replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame);
+  Flow& take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame);
+  void connect(const CmExchange& exchange, const CapturedPacket& reply);
 
   std::deque<Flow> flows_;
   /// By the flows' indices.

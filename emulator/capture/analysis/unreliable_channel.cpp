@@ -2,7 +2,7 @@
 
 namespace rocemu::analysis {
 
-Marks UnreliableChannel::on_request(const Sighting& request) {
+Marks UnreliableChannel::on_request(const CapturedPacket& request) {
   // A QP's datagrams to all its peers share one row of PSNs, so a step in them means nothing.
   if (flow_.is_datagram()) {
     messages_.accept(request, next_++, 1, {});
@@ -21,7 +21,7 @@ Marks UnreliableChannel::on_request(const Sighting& request) {
   return {.position = position};
 }
 
-void UnreliableChannel::report_break(const Sighting& request, Position position) {
+void UnreliableChannel::report_break(const CapturedPacket& request, Position position) {
   if (position == high_) return;
   ++flow_.tally.gaps;
   const Message* broken = messages_.in_progress();

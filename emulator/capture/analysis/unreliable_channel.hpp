@@ -10,11 +10,11 @@ class UnreliableChannel final : public Channel {
   UnreliableChannel(Flow& flow, Surroundings& surroundings)
       : flow_{flow}, findings_{surroundings.findings}, messages_{flow, surroundings} {}
 
-  Marks on_request(const Sighting& request) override;
+  Marks on_request(const CapturedPacket& request) override;
   void finish(Time /*end*/) override { messages_.lose_track(); }
 
  private:
-  void report_break(const Sighting& request, Position position);
+  void report_break(const CapturedPacket& request, Position position);
 
   Flow& flow_;
   Findings& findings_;

@@ -60,7 +60,7 @@ void BatchReader::fill(Batch& batch) const {
     const Record* record = reader_.next();
     if (record == nullptr) break;
     Dissected& frame = batch.frames.emplace_back(*record);
-    Sighting& packet = frame.packet;
+    CapturedPacket& packet = frame.packet;
     const bool is_management = packet.opcode().service() == wire::Service::kUd &&
                                raw(packet.headers.bth.dest_qp) <= raw(wire::kManagementQp);
     if ((keeps_payload_ || is_management) && packet.payload.size() <= wire::kMaxMtu) {

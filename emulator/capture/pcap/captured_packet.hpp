@@ -26,7 +26,7 @@ std::string name_of(const wire::IpAddress& address);
 /// With its bytes in the order of the wire, as Wireshark shows it.
 std::string describe_icrc(std::uint32_t icrc);
 
-struct Sighting {
+struct CapturedPacket {
   enum class Icrc : std::uint8_t { kNotCaptured, kGood, kBad };
 
   std::uint64_t frame = 0;

@@ -49,7 +49,7 @@ std::uint32_t digest_of(Bytes bytes) {
 /// Each step consumes one header, and says what follows it.
 class Dissector {
  public:
-  Dissector(const Record& record, Sighting& sighting) : in_{record.bytes}, out_{sighting} {}
+  Dissector(const Record& record, CapturedPacket& sighting) : in_{record.bytes}, out_{sighting} {}
 
   Dissection run(LinkType link) {
     Layer layer = link_header(link);
@@ -285,7 +285,7 @@ class Dissector {
     const wire::BthFraming framing = read_bth(in_, out_.headers.bth);
     const std::size_t overhead = out_.headers.size() + framing.pad_count + wire::kIcrcSize;
     // A bad ICRC explains any nonsense, and is what gets reported.
-    if (out_.icrc != Sighting::Icrc::kBad) {
+    if (out_.icrc != CapturedPacket::Icrc::kBad) {
       if (framing.version != 0) return Dissection::kBadTransportVersion;
       if (claimed_size_ < overhead) return Dissection::kBadLength;
     }
@@ -299,7 +299,8 @@ class Dissector {
   void check_icrc(Bytes field) {
     out_.stored_icrc = wire::load_icrc(field);
     out_.computed_icrc = compute_icrc_({covered_.data(), field.data()});
-    out_.icrc = out_.stored_icrc == out_.computed_icrc ? Sighting::Icrc::kGood : Sighting::Icrc::kBad;
+    out_.icrc =
+        out_.stored_icrc == out_.computed_icrc ? CapturedPacket::Icrc::kGood : CapturedPacket::Icrc::kBad;
   }
 
   void extensions() {
@@ -313,7 +314,7 @@ class Dissector {
   }
 
   wire::Reader in_;
-  Sighting& out_;
+  CapturedPacket& out_;
   /// What the last header with a length says is still to come.
   std::size_t claimed_size_ = 0;
   bool has_two_lengths_ = false;

@@ -19,7 +19,7 @@ struct Dissected {
   /// The packet's payload lies in the record.
   explicit Dissected(const Record& record);
 
-  Sighting packet;
+  CapturedPacket packet;
   LinkType link;
   Dissection outcome;
 };

@@ -17,9 +17,9 @@ constexpr wire::IpAddress kBenchAddress = wire::IpAddress::from_halves(0, 1);
 }  // namespace
 
 OpenDomain::OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space)
-    : domain_{std::make_shared<memory::ProtectionDomain>(keys)},
+    : pd_{std::make_shared<memory::Pd>(keys)},
       registration_{keys,
-                    {.domain = domain_,
+                    {.pd = pd_,
                      .access = kAllAccess,
                      .length = std::numeric_limits<std::uint64_t>::max(),
                      .space = &space}} {}
@@ -32,11 +32,11 @@ Workbench::Workbench(memory::AddressSpace& target)
            .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }},
       frames(transport::kBurstSize * wire::kMaxFrameSize) {}
 
-BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain)
+BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd)
     : bench_{bench},
       sends_{memory_[0].data(), abi::send_ring_shape(kCapacity)},
       receives_{memory_[1].data(), abi::receive_ring_shape(kCapacity.receive)},
-      completions_{memory_[2].data(), abi::completion_ring_shape(kCompletions)},
+      completions_{memory_[2].data(), abi::cq_ring_shape(kCompletions)},
       cq_{{.ring = completions_,
            .depth = kCompletions,
            .events = *this,
@@ -51,7 +51,7 @@ BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain)
            .receive_queue = &receive_queue_,
            .send_cq = &cq_,
            .receive_cq = &cq_,
-           .domain = &domain.get(),
+           .pd = &pd.get(),
            .ports = bench.ports,
            .limits = bench.limits,
            .events = *this,
@@ -81,21 +81,21 @@ void BareQp::restart(const Start& start) {
 
 template <typename Head>
 void BareQp::post(const abi::Ring<Head>& ring, const Head& head, std::uint32_t length) {
-  const abi::Segment buffer{.length = length, .key = bench_.scratch_domain.key()};
+  const abi::Sge buffer{.length = length, .key = bench_.scratch_domain.key()};
   ring.store(0, head);
   copy_bytes(std::as_bytes(std::span{&buffer, 1}), ring.body(0));
   ++ring.header().produced;
 }
 
-void BareQp::post_send(abi::SendRequest request, std::uint32_t length) {
+void BareQp::post_send(abi::SendWqeHeader request, std::uint32_t length) {
   request.flags.set(abi::SendFlag::kSignalled);
-  request.segment_count = 1;
+  request.num_sge = 1;
   post(sends_, request, length);
 }
 
 void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time now) {
   if (!headers.bth.opcode.is_response() && !qp_.context().holds_receive && receive_queue_.available() == 0)
-    post(receives_, abi::ReceiveRequest{.segment_count = 1}, wire::kMaxMessageSize);
+    post(receives_, abi::RecvWqeHeader{.num_sge = 1}, wire::kMaxMessageSize);
   wire::Packet packet{.route = qp_.context().route, .headers = headers, .payload = payload};
   packet.headers.bth.pkey = wire::kDefaultPkey;
   qp_.receive(packet, bench_.port, now);
@@ -119,7 +119,7 @@ void BareQp::transmit(Time now, const std::function<void(const wire::Packet&)>& 
   }
 }
 
-std::optional<abi::Completion> BareQp::take_completion() {
+std::optional<abi::Cqe> BareQp::take_completion() {
   abi::RingHeader& header = completions_.header();
   const std::uint32_t produced = header.produced;
   if (header.consumed.exchange(produced) == produced) return std::nullopt;

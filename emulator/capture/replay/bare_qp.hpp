@@ -13,11 +13,11 @@ class OpenDomain {
  public:
   OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space);
 
-  const memory::ProtectionDomain& get() const { return *domain_; }
+  const memory::Pd& get() const { return *pd_; }
   std::uint32_t key() const { return registration_.key(); }
 
  private:
-  std::shared_ptr<memory::ProtectionDomain> domain_;
+  std::shared_ptr<memory::Pd> pd_;
   memory::KeyTable::Entry registration_;
 };
 
@@ -48,18 +48,18 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
     std::uint8_t responder_resources = 1;
   };
 
-  BareQp(Workbench& bench, abi::QpType type, const OpenDomain& domain);
+  BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd);
 
   /// Takes it through a reset to RTS.
   void restart(const Start& start);
   /// Only when all earlier work has completed.
-  void post_send(abi::SendRequest request, std::uint32_t length);
+  void post_send(abi::SendWqeHeader request, std::uint32_t length);
   /// A receive of any size is always posted.
   void receive(const wire::TransportHeaders& headers, Bytes payload, Time now);
   /// Until it has nothing more to send. Virtual time first moves past any wait for a receiver.
   void transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet);
   /// The last one since the call before, if there was any.
-  std::optional<abi::Completion> take_completion();
+  std::optional<abi::Cqe> take_completion();
 
   bool has_failed() const { return qp_.context().is_in_error(); }
   const std::string& failure() const { return qp_.context().failure.reason; }
@@ -83,7 +83,7 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
   Workbench& bench_;
   abi::SendRing sends_;
   abi::ReceiveRing receives_;
-  abi::CompletionRing completions_;
+  abi::CqRing completions_;
   transport::CompletionQueue cq_;
   transport::ReceiveQueue receive_queue_;
   transport::QueuePair qp_;

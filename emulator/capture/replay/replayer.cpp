@@ -40,7 +40,7 @@ void Replayer::on_discontinuity(const Flow& flow) {
 void Replayer::on_response(const ResponseEvent& response) {
   Shadow* shadow = find(response.flow);
   if (shadow == nullptr) return;
-  const Sighting& packet = response.packet;
+  const CapturedPacket& packet = response.packet;
   const Work* work =
       response.request != nullptr && !response.request->lacks_headers && !response.request->is_violation
           ? shadow->responder.work_at(response.position)
@@ -67,14 +67,14 @@ void Replayer::on_response(const ResponseEvent& response) {
   memory_.note_executed(response.flow, response.position + 1, packet.frame);
 }
 
-void Replayer::second(const Sighting& packet, std::string_view half, const std::string& objection) {
+void Replayer::second(const CapturedPacket& packet, std::string_view half, const std::string& objection) {
   analysis::Finding& finding = findings_.last_violation();
   if (!objection.empty() && (finding.frame == packet.frame || finding.related_frame == packet.frame))
     finding.engine = fmt::format("Our {} fails on it: {}.", half, objection);
 }
 
 void Replayer::compare_answers(Shadow& shadow, const Work& work, const ResponseEvent& response) {
-  const Sighting& packet = response.packet;
+  const CapturedPacket& packet = response.packet;
   const auto disagree = [&](const std::string& ours, const std::string& theirs) {
     findings_
         .add(Kind::kEngineDisagrees, {response.flow.partner, packet.frame, response.request->frame},
@@ -83,7 +83,7 @@ void Replayer::compare_answers(Shadow& shadow, const Work& work, const ResponseE
         .contrast(ours, theirs);
   };
   const bool is_at_end =
-      work.is_complete && (response.position + 1 == work.end || abi::is_fetch(work.opcode));
+      work.is_complete && (response.position + 1 == work.end || abi::is_rd_atomic(work.opcode));
   if (is_at_end && work.aeth.syndrome.kind() == wire::SyndromeKind::kNak)
     return disagree(describe(work.aeth.syndrome), std::string{packet.opcode().name()});
   if (!response.has_exact_msn) return;

@@ -59,7 +59,7 @@ class Replayer final : public analysis::Observer {
   void compare_atomic(const Work& work, const analysis::ResponseEvent& response);
   analysis::Finding& add_contradiction(const analysis::ResponseEvent& response, std::uint64_t address,
                                        std::uint64_t write_frame);
-  void second(const Sighting& packet, std::string_view half, const std::string& objection);
+  void second(const CapturedPacket& packet, std::string_view half, const std::string& objection);
 
   ReplaySettings settings_;
   analysis::Findings& findings_;

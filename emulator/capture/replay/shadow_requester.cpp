@@ -4,13 +4,13 @@ namespace rocemu::replay {
 
 std::string ShadowRequester::feed(const std::deque<Work>& works, const Work& work,
                                   const analysis::ResponseEvent& response) {
-  const Sighting& packet = response.packet;
+  const CapturedPacket& packet = response.packet;
   if (!work.is_complete || (has_started_ && work.first < work_.first)) return {};
 
   // The response vouches for the sends and writes before its own.
   auto next = has_started_ ? std::ranges::upper_bound(works, work_.first, {}, &Work::first) : works.begin();
   for (; next != works.end() && next->first <= work.first; ++next) {
-    if (is_outstanding_ && !abi::is_fetch(work_.opcode)) {
+    if (is_outstanding_ && !abi::is_rd_atomic(work_.opcode)) {
       send_until(work_.end, packet.time);
       acknowledge(work_.end - 1, packet.time);
     }
@@ -24,10 +24,10 @@ std::string ShadowRequester::feed(const std::deque<Work>& works, const Work& wor
 
   send_until(response.position + 1, packet.time);
   qp_.receive(for_engine(packet.headers), whole_payload(packet), packet.time);
-  const std::optional<abi::Completion> completion = qp_.take_completion();
+  const std::optional<abi::Cqe> completion = qp_.take_completion();
   is_outstanding_ = !completion;
-  const bool objects = completion && (completion->status == abi::Status::kBadResponse ||
-                                      completion->status == abi::Status::kLocalLengthError);
+  const bool objects = completion && (completion->status == abi::WcStatus::kBadResponse ||
+                                      completion->status == abi::WcStatus::kLocalLengthError);
   return objects ? qp_.failure() : std::string{};
 }
 
@@ -48,7 +48,7 @@ void ShadowRequester::send_until(Position end, Time now) {
     if (before > work_.first) acknowledge(before - 1, now);
     qp_.transmit(now, [&](const wire::Packet& request) {
       const Position position = work_.first + request.psn().since(work_.first_psn);
-      sent_ = std::max(sent_, abi::is_fetch(work_.opcode) ? work_.end : position + 1);
+      sent_ = std::max(sent_, abi::is_rd_atomic(work_.opcode) ? work_.end : position + 1);
     });
     if (sent_ == before) return;
   }

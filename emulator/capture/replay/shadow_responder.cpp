@@ -38,7 +38,7 @@ const Work* ShadowResponder::work_at(Position position) const {
 }
 
 bool ShadowResponder::feed(const RequestEvent& request) {
-  const Sighting& packet = request.packet;
+  const CapturedPacket& packet = request.packet;
   const bool is_next = request.order == RequestEvent::Order::kNext;
   if (is_next && !packet.has_all_headers()) lose_step();
   if (is_next && packet.has_all_headers() && packet.opcode().starts_message()) start_work(request);
@@ -71,7 +71,7 @@ void ShadowResponder::resize(const analysis::LoggedRequest& read) {
 void ShadowResponder::start_work(const RequestEvent& request) {
   const std::uint32_t mtu = flow_.mtu().bytes;
   if (!expects(request.position) || mtu != mtu_) {
-    const auto resources = static_cast<std::uint8_t>(flow_.has_fetches ? abi::kMaxReadsAndAtomics : 1);
+    const auto resources = static_cast<std::uint8_t>(flow_.has_rd_atomics ? abi::kMaxReadsAndAtomics : 1);
     qp_.restart({.psn = request.packet.psn(), .mtu = mtu, .responder_resources = resources});
     is_in_step_ = true;
     run_start_ = request.position;
@@ -90,7 +90,7 @@ void ShadowResponder::start_work(const RequestEvent& request) {
 }
 
 void ShadowResponder::execute(const RequestEvent& request, Work* work) {
-  const Sighting& packet = request.packet;
+  const CapturedPacket& packet = request.packet;
   const Family family = packet.opcode().family();
   const wire::TransportHeaders& opening =
       request.message != nullptr ? request.message->headers : packet.headers;

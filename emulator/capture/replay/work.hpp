@@ -6,8 +6,8 @@
 
 namespace rocemu::replay {
 
+using analysis::CapturedPacket;
 using analysis::Position;
-using analysis::Sighting;
 
 struct Work {
   Position first = 0;
@@ -45,7 +45,7 @@ inline wire::TransportHeaders for_engine(const wire::TransportHeaders& captured)
 }
 
 /// Zeros stand in for a payload that the capture has cut off.
-inline Bytes whole_payload(const Sighting& packet) {
+inline Bytes whole_payload(const CapturedPacket& packet) {
   static constexpr std::array<std::byte, wire::kMaxMtu + 1> kZeros{};
   return packet.has_all_payload()
              ? packet.payload

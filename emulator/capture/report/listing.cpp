@@ -7,7 +7,7 @@
 namespace rocemu::report {
 namespace {
 
-using analysis::Sighting;
+using analysis::CapturedPacket;
 using wire::Extension;
 
 void add_extensions(Json& out, const wire::TransportHeaders& headers) {
@@ -79,12 +79,12 @@ Json json_of(const wire::Mad& mad) {
   return out;
 }
 
-std::string_view icrc_verdict(const Sighting& packet) {
-  if (packet.icrc == Sighting::Icrc::kNotCaptured) return "cut";
-  return packet.icrc == Sighting::Icrc::kGood ? "good" : "bad";
+std::string_view icrc_verdict(const CapturedPacket& packet) {
+  if (packet.icrc == CapturedPacket::Icrc::kNotCaptured) return "cut";
+  return packet.icrc == CapturedPacket::Icrc::kGood ? "good" : "bad";
 }
 
-Json json_of(const Sighting& packet, const analysis::Marks& marks, Time time) {
+Json json_of(const CapturedPacket& packet, const analysis::Marks& marks, Time time) {
   const wire::Route& route = packet.route;
   const wire::Bth& bth = packet.headers.bth;
   Json out{{"frame", packet.frame},
@@ -114,7 +114,7 @@ Json json_of(const Sighting& packet, const analysis::Marks& marks, Time time) {
   if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet)) out["cm"] = json_of(*mad);
   out["payload_bytes"] = packet.payload_size;
   out["icrc"] = icrc_verdict(packet);
-  if (packet.icrc != Sighting::Icrc::kNotCaptured) {
+  if (packet.icrc != CapturedPacket::Icrc::kNotCaptured) {
     out["icrc_seen"] = capture::describe_icrc(packet.stored_icrc);
     out["icrc_computed"] = capture::describe_icrc(packet.computed_icrc);
   }
@@ -123,7 +123,7 @@ Json json_of(const Sighting& packet, const analysis::Marks& marks, Time time) {
   return out;
 }
 
-std::string envelope_text(const Sighting& packet) {
+std::string envelope_text(const CapturedPacket& packet) {
   const wire::Route& route = packet.route;
   if (packet.envelope == capture::Envelope::kInfiniBand) return "InfiniBand";
   return fmt::format("{}{{mac={}>{}, {}traffic_class={}, hop_limit={}, flow_label={:#x}, source_port={}}}",
@@ -132,13 +132,13 @@ std::string envelope_text(const Sighting& packet) {
                      route.flow_label, route.source_port);
 }
 
-std::string text_of(const Sighting& packet, const analysis::Marks& marks) {
+std::string text_of(const CapturedPacket& packet, const analysis::Marks& marks) {
   std::string text =
       fmt::format("{} > {} {} payload={} {} icrc={}", capture::name_of(packet.route.source),
                   capture::name_of(packet.route.destination),
                   packet.has_all_headers() ? describe(packet.headers) : describe(packet.headers.bth),
                   packet.payload_size, envelope_text(packet), icrc_verdict(packet));
-  if (packet.icrc != Sighting::Icrc::kNotCaptured)
+  if (packet.icrc != CapturedPacket::Icrc::kNotCaptured)
     text += fmt::format("({})", capture::describe_icrc(packet.stored_icrc));
   if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet)) {
     std::vector<std::string> fields;
@@ -168,7 +168,7 @@ Listing::Listing(Subject subject, const analysis::Totals& totals, std::ostream& 
   if (json != nullptr) json->start_list(subject == Subject::kPackets ? "packets" : "messages");
 }
 
-void Listing::on_packet(const analysis::Flow* /*flow*/, const Sighting& packet,
+void Listing::on_packet(const analysis::Flow* /*flow*/, const CapturedPacket& packet,
                         const analysis::Marks& marks) {
   if (subject_ != Subject::kPackets) return;
   const Time time = packet.time - totals_.first_time;

@@ -12,7 +12,7 @@ class Listing final : public analysis::Observer {
   /// It prints to `json` if that is not null.
   Listing(Subject subject, const analysis::Totals& totals, std::ostream& text, JsonWriter* json);
 
-  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+  void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                  const analysis::Marks& marks) override;
   void on_message(const analysis::Flow& flow, const analysis::Message& message) override;
 

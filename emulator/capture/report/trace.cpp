@@ -9,9 +9,9 @@
 namespace rocemu::report {
 namespace {
 
-TraceRow::Role role_of(const analysis::Sighting& packet, const analysis::Marks& marks) {
+TraceRow::Role role_of(const analysis::CapturedPacket& packet, const analysis::Marks& marks) {
   using enum TraceRow::Role;
-  if (packet.icrc == analysis::Sighting::Icrc::kBad && !marks.position) return kDamaged;
+  if (packet.icrc == analysis::CapturedPacket::Icrc::kBad && !marks.position) return kDamaged;
   if (!packet.opcode().is_response()) return marks.is_retransmission ? kRetransmission : kRequest;
   return packet.headers.aeth.syndrome.kind() == wire::SyndromeKind::kAck ? kResponse : kNak;
 }
@@ -32,7 +32,7 @@ Trace::Trace() {
   if (!file_) throw std::bad_alloc{};
 }
 
-void Trace::on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+void Trace::on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                       const analysis::Marks& marks) {
   if (flow == nullptr || marks.is_double) return;
   const std::optional<wire::Mad> mad = analysis::cm_message_in(packet);

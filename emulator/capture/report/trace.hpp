@@ -34,7 +34,7 @@ class Trace final : public analysis::Observer {
   /// Throws if it cannot make its file.
   Trace();
 
-  void on_packet(const analysis::Flow* flow, const analysis::Sighting& packet,
+  void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                  const analysis::Marks& marks) override;
   /// In the order of the capture. Throws if the file could not be written.
   void for_each(const std::function<void(const TraceRow&)>& visit);

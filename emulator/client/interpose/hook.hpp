@@ -17,9 +17,9 @@
   Result hook_##name parameters
 
 /// What the program would have called if the hook were not there.
-#define ROCEMU_NEXT(name) (::rocemu::surroundings::NextDefinition<#name, decltype(hook_##name)>::get())
+#define ROCEMU_NEXT(name) (::rocemu::interpose::NextDefinition<#name, decltype(hook_##name)>::get())
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 
 /// Hides the errno of work that the program did not ask for.
 class ErrnoKeeper {
@@ -64,4 +64,4 @@ class NextDefinition {
   static inline Function* const found_at_load = find();
 };
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

@@ -7,12 +7,12 @@
 #include <cstring>
 #include <memory>
 
-#include "emulator/os/control_client.hpp"
+#include "emulator/client/interpose/hook.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/refuse.hpp"
-#include "emulator/client/interpose/hook.hpp"
+#include "emulator/os/control_client.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
 /// A program that has no use for RDMA must not hang because the daemon is stopped.
@@ -108,4 +108,4 @@ ROCEMU_HOOK(void, freeifaddrs, (ifaddrs * list)) {
   ROCEMU_NEXT(freeifaddrs)(list);
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

@@ -11,14 +11,14 @@
 #include "emulator/client/interpose/redirection.hpp"
 #include "emulator/client/interpose/tree_location.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
 /// Answers with the path that programs know, which goes on being redirected.
 template <typename Resolve>
 char* resolve_path(const char* path, Resolve resolve) {
   if (!may_be_redirected(AT_FDCWD, path)) return resolve(path);
-  return with_redirection(AT_FDCWD, path, Need::kNames, [&](const Redirection& found) {
+  return with_redirection(AT_FDCWD, path, abi::Need::kNames, [&](const Redirection& found) {
     char* const resolved = resolve(found.target());
     if (resolved == nullptr || !found.is_read_only()) return resolved;
     const std::string_view known = path_within_tree(resolved);
@@ -120,7 +120,7 @@ ROCEMU_HOOK(char*, realpath, (const char* path, char* resolved)) {
 
 ROCEMU_HOOK(DIR*, opendir, (const char* path)) {
   // Files that are opened relative to it are not redirected, so this is the last chance to update them.
-  return redirected(AT_FDCWD, path, ROCEMU_NEXT(opendir), Need::kContents);
+  return redirected(AT_FDCWD, path, ROCEMU_NEXT(opendir), abi::Need::kContents);
 }
 
 ROCEMU_HOOK(int, chdir, (const char* path)) {
@@ -142,4 +142,4 @@ ROCEMU_HOOK(int, glob, (const char* pattern, int flags, void* on_error, glob64_t
   });
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

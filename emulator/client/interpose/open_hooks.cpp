@@ -5,12 +5,12 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "emulator/client/ucma/device_node.hpp"
 #include "emulator/client/interpose/hook.hpp"
 #include "emulator/client/interpose/redirection.hpp"
 #include "emulator/client/interpose/rereading.hpp"
+#include "emulator/client/ucma/device_node.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
 bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
@@ -26,9 +26,9 @@ int open_file(int directory, const char* path, int flags, Open open) {
   if (!may_be_redirected(directory, path)) return open(path);
   // Programs open a channel for each connection, and that need not wait for the tree to be brought up to
   // date.
-  if (path == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
-  return with_redirection(directory, path, Need::kContents, [&](const Redirection& found) {
-    if (found.meant() == verbs::kCmDeviceNode) return verbs::open_cm_channel(flags);
+  if (path == abi::kCmDeviceNode) return verbs::open_cm_channel(flags);
+  return with_redirection(directory, path, abi::Need::kContents, [&](const Redirection& found) {
+    if (found.meant() == abi::kCmDeviceNode) return verbs::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
     // The files' permissions would not stop root.
     if (would_write(flags)) {
@@ -44,7 +44,7 @@ int open_file(int directory, const char* path, int flags, Open open) {
 template <typename Open>
 FILE* open_stream(const char* path, const char* mode, Open open) {
   if (!may_be_redirected(AT_FDCWD, path)) return open(path);
-  return with_redirection(AT_FDCWD, path, Need::kContents, [&](const Redirection& found) -> FILE* {
+  return with_redirection(AT_FDCWD, path, abi::Need::kContents, [&](const Redirection& found) -> FILE* {
     if (!found.is_read_only() || !would_write(mode)) return open(found.target());
     errno = EACCES;
     return nullptr;
@@ -93,4 +93,4 @@ ROCEMU_STREAM_HOOK(fopen64, (const char* path, const char* mode), target, mode)
 ROCEMU_STREAM_HOOK(freopen, (const char* path, const char* mode, FILE* stream), target, mode, stream)
 ROCEMU_STREAM_HOOK(freopen64, (const char* path, const char* mode, FILE* stream), target, mode, stream)
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

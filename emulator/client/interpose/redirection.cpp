@@ -10,10 +10,11 @@
 #include "emulator/client/interpose/hook.hpp"
 #include "emulator/client/interpose/tree_location.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
-constexpr std::array kOurDirectories{kDevicesDirectory, kVerbsDirectory, kCmDirectory, kNodesDirectory};
+constexpr std::array kOurDirectories{abi::kDevicesDirectory, abi::kVerbsDirectory, abi::kCmDirectory,
+                                     abi::kNodesDirectory};
 /// Each of those has one of these in its last component.
 constexpr std::array<std::string_view, 2> kTelltales{"infiniband", "rdma_cm"};
 
@@ -72,7 +73,7 @@ void note_working_directory() {
   if (locate_descriptor(AT_FDCWD, path) && is_ours(path_within_tree(path.view()))) has_worked_in_tree = true;
 }
 
-Redirection::Redirection(int directory, const char* path, Need need) : target_{path} {
+Redirection::Redirection(int directory, const char* path, abi::Need need) : target_{path} {
   const ErrnoKeeper errno_keeper;
   const std::string_view text = path;
   if (!text.starts_with('/') && !find_start(directory, in_tree_, meant_)) return;
@@ -86,10 +87,10 @@ Redirection::Redirection(int directory, const char* path, Need need) : target_{p
     target_ = meant_.c_str();  // It has left again through "..".
   } else if (in_tree_.append(meant_.view())) {
     // Even lstat() has to find a character device, and not the link to one.
-    const bool is_node = is_below(meant_.view(), kNodesDirectory) && !wants_directory &&
+    const bool is_node = is_below(meant_.view(), abi::kNodesDirectory) && !wants_directory &&
                          syscall(SYS_faccessat, AT_FDCWD, in_tree_.c_str(), F_OK) == 0;
-    target_ = is_node ? kStandInNode : in_tree_.c_str();
+    target_ = is_node ? abi::kStandInNode : in_tree_.c_str();
   }
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

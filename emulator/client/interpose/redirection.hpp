@@ -3,10 +3,10 @@
 // Nothing here allocates, locks, changes errno or is a cancellation point.
 #pragma once
 
-#include "emulator/client/interpose/path_buffer.hpp"
 #include "emulator/abi/sysfs_protocol.hpp"
+#include "emulator/client/interpose/path_buffer.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 
 /// Rules out nearly every path from its text alone. `directory` is as for openat().
 bool may_be_redirected(int directory, const char* path);
@@ -16,7 +16,7 @@ void note_working_directory();
 
 class Redirection {
  public:
-  Redirection(int directory, const char* path, Need need);
+  Redirection(int directory, const char* path, abi::Need need);
   Redirection(const Redirection&) = delete;
   Redirection& operator=(const Redirection&) = delete;
 
@@ -36,16 +36,17 @@ class Redirection {
 
 /// Apart, so that other paths do not pay for the buffers with their stack.
 template <typename Call>
-[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, Need need, Call call) {
+[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::Need need,
+                                                   Call call) {
   return call(Redirection{directory, path, need});
 }
 
 /// Calls `call` with the path that stands for `path`.
 template <typename Call>
-auto redirected(int directory, const char* path, Call call, Need need = Need::kNames) {
+auto redirected(int directory, const char* path, Call call, abi::Need need = abi::Need::kNames) {
   if (!may_be_redirected(directory, path)) return call(path);
   return with_redirection(directory, path, need,
                           [&](const Redirection& found) { return call(found.target()); });
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

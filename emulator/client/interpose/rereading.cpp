@@ -9,7 +9,7 @@
 #include "emulator/client/interpose/hook.hpp"
 #include "emulator/client/interpose/tree_location.hpp"
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
 /// By descriptor. Only a hint, since the number may have been closed and used again.
@@ -29,7 +29,7 @@ std::atomic<bool>* hint_for(int descriptor) {
   if (known.ends_with(kReplaced)) known.remove_suffix(kReplaced.size());
 
   PathBuffer path;
-  if (known.empty() || !locate_fresh_tree(Need::kContents, path) || !path.append(known)) return false;
+  if (known.empty() || !locate_fresh_tree(abi::Need::kContents, path) || !path.append(known)) return false;
   const long fresh = syscall(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
   if (fresh >= 0) {
     const bool closes_on_exec = (fcntl(descriptor, F_GETFD) & FD_CLOEXEC) != 0;
@@ -75,4 +75,4 @@ ROCEMU_HOOK(ssize_t, pread64, (int descriptor, void* buffer, std::size_t size, o
   return ROCEMU_NEXT(pread64)(descriptor, buffer, size, offset);
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

@@ -11,7 +11,7 @@
 #include <charconv>
 #include <cstdlib>
 
-namespace rocemu::surroundings {
+namespace rocemu::interpose {
 namespace {
 
 template <typename... Arguments>
@@ -21,8 +21,8 @@ long uninterrupted_syscall(long number, Arguments... arguments) {
   return result;
 }
 
-bool connect_to_keeper(long socket, std::string_view name, Need need) {
-  const std::string_view suffix = need == Need::kContents ? kContentsSuffix : "";
+bool connect_to_keeper(long socket, std::string_view name, abi::Need need) {
+  const std::string_view suffix = need == abi::Need::kContents ? abi::kContentsSuffix : "";
   const std::size_t length = name.size() + suffix.size();
   sockaddr_un address{.sun_family = AF_UNIX};
   if (!name.starts_with('@') || length > sizeof address.sun_path) return false;
@@ -40,8 +40,8 @@ bool connect_to_keeper(long socket, std::string_view name, Need need) {
 
 }  // namespace
 
-bool locate_fresh_tree(Need need, PathBuffer& location) {
-  const char* name = secure_getenv(kTreeSocketVariable);
+bool locate_fresh_tree(abi::Need need, PathBuffer& location) {
+  const char* name = secure_getenv(abi::kTreeSocketVariable);
   if (name == nullptr) return false;
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (socket < 0) return false;
@@ -67,9 +67,9 @@ bool locate_descriptor(int descriptor, PathBuffer& path) {
 }
 
 std::string_view path_within_tree(std::string_view real_path) {
-  const std::size_t name = real_path.rfind(kTreeNamePrefix);
+  const std::size_t name = real_path.rfind(abi::kTreeNamePrefix);
   const std::size_t end = name == std::string_view::npos ? name : real_path.find('/', name + 1);
   return end == std::string_view::npos ? std::string_view{} : real_path.substr(end);
 }
 
-}  // namespace rocemu::surroundings
+}  // namespace rocemu::interpose

@@ -1,7 +1,7 @@
 #include "emulator/client/pages/map_budget.hpp"
 
-#include "emulator/os/map_limit.hpp"
 #include "emulator/client/pages/memory_map.hpp"
+#include "emulator/os/map_limit.hpp"
 
 namespace rocemu::verbs {
 

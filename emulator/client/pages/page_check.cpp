@@ -4,14 +4,14 @@
 #include <sys/syscall.h>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/client/pages/memory_map.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
 [[noreturn]] void refuse_range(const char* reason) {
-  throw abi::Refusal{EFAULT, std::string{"addr and length name memory that "} + reason};
+  throw abi::ErrnoError{EFAULT, std::string{"addr and length name memory that "} + reason};
 }
 
 /// Slow, but it works on any kernel, and it can say what is wrong.
@@ -30,7 +30,7 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
 void check_without_memory_map(Range pages, bool writable, int error) {
   if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) refuse_range("is not mapped");
   const bool has_advice = syscall(SYS_madvise, pages.start, 0, MADV_POPULATE_READ) == 0;
-  if (!has_advice) throw abi::Refusal{ENOSYS, "checking memory takes Linux 5.14, or else /proc/self/maps"};
+  if (!has_advice) throw abi::ErrnoError{ENOSYS, "checking memory takes Linux 5.14, or else /proc/self/maps"};
   if (error == EINVAL)
     refuse_range(writable ? "is not writable, while access has IBV_ACCESS_LOCAL_WRITE" : "is not readable");
 }
@@ -39,7 +39,7 @@ void check_without_memory_map(Range pages, bool writable, int error) {
 
 void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   if (length == 0) return;
-  if (start + length < start) throw abi::Refusal{EINVAL, "addr + length overflows"};
+  if (start + length < start) throw abi::ErrnoError{EINVAL, "addr + length overflows"};
   const std::uintptr_t first_page = Range{start, start}.outer_pages().start;
 
   // Like pinning, this also faults the pages in, which the engine would otherwise wait for. It is called
@@ -56,7 +56,7 @@ void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
     check_without_memory_map({first_page, start + length}, writable, error);
   }
   if (error == EFAULT) refuse_range("has no backing, such as a mapping beyond the end of its file");
-  if (error == ENOMEM) throw abi::Refusal{ENOMEM, "there is not enough memory to back the region"};
+  if (error == ENOMEM) throw abi::ErrnoError{ENOMEM, "there is not enough memory to back the region"};
 }
 
 }  // namespace rocemu::verbs

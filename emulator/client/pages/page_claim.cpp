@@ -1,7 +1,7 @@
 #include "emulator/client/pages/page_claim.hpp"
 
-#include "emulator/os/log.hpp"
 #include "emulator/client/verbs/process.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -12,21 +12,21 @@ auto as_interval(Range range) {
 
 }  // namespace
 
-PageClaim::PageClaim(Range region, bool moves_private_pages)
-    : region_{region}, moves_private_pages_{moves_private_pages} {
+PageClaim::PageClaim(Range mr, bool moves_private_pages)
+    : mr_{mr}, moves_private_pages_{moves_private_pages} {
   if (!moves_private_pages_) return;
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
-  process.pages.counts.add({as_interval(region_.outer_pages()), 1});
+  process.pages.counts.add({as_interval(mr_.outer_pages()), 1});
 }
 
 std::optional<SharedPages> PageClaim::share() {
   // Looking costs as much as a few accesses by the general path.
   constexpr std::size_t kSmallest = 4096;
-  if (region_.size() < kSmallest) return std::nullopt;
-  const std::optional<Area> area = MemoryMap{}.from(region_.start);
-  if (area && area->is_shared) return find_shared_pages(*area, region_);
-  const Range pages = region_.inner_pages();
+  if (mr_.size() < kSmallest) return std::nullopt;
+  const std::optional<Area> area = MemoryMap{}.from(mr_.start);
+  if (area && area->is_shared) return find_shared_pages(*area, mr_);
+  const Range pages = mr_.inner_pages();
   if (!moves_private_pages_ || pages.is_empty()) return std::nullopt;
 
   Process& process = Process::get();
@@ -37,8 +37,7 @@ std::optional<SharedPages> PageClaim::share() {
   std::optional<SharedPages> moved = share_pages(pages, process.pages.maps);
   if (os::is_logged(os::LogLevel::kDebug))
     os::log(os::LogLevel::kDebug, std::string{moved ? "moved" : "could not move"} +
-                                      " the pages of a region of " + std::to_string(region_.size()) +
-                                      " bytes");
+                                      " the pages of a region of " + std::to_string(mr_.size()) + " bytes");
   return moved;
 }
 
@@ -47,7 +46,7 @@ PageClaim::~PageClaim() {
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
   try {
-    Range rest = region_.outer_pages();
+    Range rest = mr_.outer_pages();
     process.pages.counts.subtract({as_interval(rest), 1});
     if (!process.pages.has_moved_any || rest.is_empty()) return;
     const auto [first, last] = process.pages.counts.equal_range(as_interval(rest));

@@ -21,7 +21,7 @@ struct ClaimedPages {
 class PageClaim {
  public:
   /// It is made before the daemon hears of the region, and destroyed after the daemon has let go of it.
-  PageClaim(Range region, bool moves_private_pages);
+  PageClaim(Range mr, bool moves_private_pages);
   PageClaim(const PageClaim&) = delete;
   PageClaim& operator=(const PageClaim&) = delete;
   ~PageClaim();
@@ -30,7 +30,7 @@ class PageClaim {
   std::optional<SharedPages> share();
 
  private:
-  Range region_;
+  Range mr_;
   bool moves_private_pages_;
 };
 

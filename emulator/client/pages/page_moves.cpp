@@ -7,9 +7,9 @@
 
 #include <vector>
 
+#include "emulator/client/pages/write_freeze.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/shared_memory.hpp"
-#include "emulator/client/pages/write_freeze.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -114,7 +114,7 @@ std::optional<SharedPages> share_pages(Range pages, MapBudget& budget) {
   os::UniqueFd file = os::create_sealed_memory(kFileName, pages.size() + kRoomToGrow);
   // If a standard stream is closed, the file has its number. What is printed there must not reach the pages.
   lseek(file.get(), 0, SEEK_END);
-  const Stillness still{pages};
+  const WriteFreeze still{pages};
   if (!still || !write_out(pages, file) ||
       syscall(SYS_mmap, pages.start, pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
               file.get(), 0) == -1)
@@ -126,7 +126,7 @@ std::optional<SharedPages> share_pages(Range pages, MapBudget& budget) {
 void unshare_pages(Range pages, MapBudget& budget) {
   for (const MovedArea& area : our_areas_in(pages)) {
     if (!area.is_whole && !budget.take_split()) continue;
-    const Stillness still{area};
+    const WriteFreeze still{area};
     if (!still) {
       if (static bool has_warned = false; !std::exchange(has_warned, true)) {
         os::log(os::LogLevel::kWarn,

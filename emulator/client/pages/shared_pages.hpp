@@ -1,8 +1,8 @@
 // Pages that the daemon can map too, and how to find the file under those that a program shares by itself.
 #pragma once
 
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/client/pages/memory_map.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::verbs {
 

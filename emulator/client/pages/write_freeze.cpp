@@ -27,7 +27,7 @@ os::UniqueFd open_userfaultfd() {
 
 }  // namespace
 
-Stillness::Stillness(Range pages) : holds_{is_only_thread()} {
+WriteFreeze::WriteFreeze(Range pages) : holds_{is_only_thread()} {
   if (holds_) return;
   faults_ = open_userfaultfd();
   uffdio_api api{.api = UFFD_API, .features = UFFD_FEATURE_WP_HUGETLBFS_SHMEM};

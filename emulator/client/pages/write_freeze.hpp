@@ -1,16 +1,16 @@
 // Keeps pages from changing while they are copied and replaced.
 #pragma once
 
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/client/pages/memory_map.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::verbs {
 
 /// A thread that writes to them waits until this is destroyed, and then writes to whatever is there. Its
 /// holder must have signals blocked, and must not allocate, since the heap may lie in those pages.
-class Stillness {
+class WriteFreeze {
  public:
-  explicit Stillness(Range pages);
+  explicit WriteFreeze(Range pages);
 
   /// False if there are other threads and no way to hold them.
   explicit operator bool() const { return holds_; }

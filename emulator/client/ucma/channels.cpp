@@ -27,7 +27,7 @@ void mark_as_channel(int descriptor) {
     channel_inodes.store(static_cast<Inodes*>(table));
   }
   const auto index = static_cast<std::size_t>(descriptor);
-  if (index >= kTrackedDescriptors) throw abi::Refusal{EMFILE, "this process has too many open files"};
+  if (index >= kTrackedDescriptors) throw abi::ErrnoError{EMFILE, "this process has too many open files"};
   (*channel_inodes.load())[index].store(os::socket_inode(descriptor));
 }
 
@@ -70,7 +70,7 @@ CmFile find_cm_file(int descriptor) {
   const std::scoped_lock lock{process.mutex};
   const auto found = process.cm_files.find(descriptor);
   if (found == process.cm_files.end())
-    throw abi::Refusal{EACCES, "the event channel was created before fork(): create one in this process"};
+    throw abi::ErrnoError{EACCES, "the event channel was created before fork(): create one in this process"};
   return found->second;
 }
 

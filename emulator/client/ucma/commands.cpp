@@ -10,10 +10,10 @@ namespace rocemu::verbs {
 namespace {
 
 using abi::CmId;
-using abi::Refusal;
+using abi::ErrnoError;
 
 void* user_pointer(std::uint64_t address) {
-  if (address == 0) throw Refusal{EFAULT, "a pointer is null"};
+  if (address == 0) throw ErrnoError{EFAULT, "a pointer is null"};
   return std::bit_cast<void*>(static_cast<std::uintptr_t>(address));
 }
 
@@ -54,9 +54,9 @@ void destroy_id(const Command& command) {
 void migrate_id(const Command& command) {
   const auto given = command.arguments<rdma_ucm_migrate_id>();
   const auto old_descriptor = static_cast<int>(given.fd);
-  if (!is_cm_channel(old_descriptor)) throw Refusal{EBADF, "the id's old channel is closed"};
+  if (!is_cm_channel(old_descriptor)) throw ErrnoError{EBADF, "the id's old channel is closed"};
   const CmFile old = find_cm_file(old_descriptor);
-  if (old.session != command.file.session) throw Refusal{ENXIO, "the id's daemon is gone"};
+  if (old.session != command.file.session) throw ErrnoError{ENXIO, "the id's daemon is gone"};
   command.respond(given.response,
                   rdma_ucm_migrate_resp{command.session().migrate_id(old, command.file, CmId{given.id})});
 }
@@ -65,10 +65,10 @@ void set_option(const Command& command) {
   using enum abi::SetCmOption::Option;
   const auto given = command.arguments<rdma_ucm_set_option>();
   const abi::SetCmOption::Option option{given.optname};
-  if (given.level != RDMA_OPTION_ID || option > kAckTimeout) throw Refusal{ENOSYS, "no such option"};
+  if (given.level != RDMA_OPTION_ID || option > kAckTimeout) throw ErrnoError{ENOSYS, "no such option"};
   const auto read = [&]<typename Value>(Value value) {
     if (given.optlen != sizeof value)
-      throw Refusal{EINVAL, "optlen must be " + std::to_string(sizeof value) + " for this option"};
+      throw ErrnoError{EINVAL, "optlen must be " + std::to_string(sizeof value) + " for this option"};
     std::memcpy(&value, user_pointer(given.optval), sizeof value);
     return std::uint32_t{value};
   };
@@ -105,7 +105,7 @@ void query_id(const Command& command) {
     case RDMA_USER_CM_QUERY_ADDR: return command.respond(given.response, to_kernel_addresses(id));
     case RDMA_USER_CM_QUERY_GID: return command.respond(given.response, to_kernel_gids(id));
     case RDMA_USER_CM_QUERY_PATH: return command.respond(given.response, to_kernel_paths(id));
-    default: throw Refusal{ENOSYS, "no such query"};
+    default: throw ErrnoError{ENOSYS, "no such query"};
   }
 }
 
@@ -142,7 +142,7 @@ void reject_connection(const Command& command) {
 
 void notify_established(const Command& command) {
   const auto given = command.arguments<rdma_ucm_notify>();
-  if (given.event != IBV_EVENT_COMM_EST) throw Refusal{EINVAL, "the event must be IBV_EVENT_COMM_EST"};
+  if (given.event != IBV_EVENT_COMM_EST) throw ErrnoError{EINVAL, "the event must be IBV_EVENT_COMM_EST"};
   command.session().call(abi::NotifyEstablished{.id = CmId{given.id}});
 }
 
@@ -233,10 +233,10 @@ ssize_t run_cm_command(int descriptor, std::span<const std::byte> written) {
   Command command;
   const int error = status_of("rdma_cm", [&] {
     command.file = find_cm_file(descriptor);
-    if (written.size() < sizeof command.header) throw Refusal{EINVAL, "a command has no header"};
+    if (written.size() < sizeof command.header) throw ErrnoError{EINVAL, "a command has no header"};
     std::memcpy(&command.header, written.data(), sizeof command.header);
     command.body = written.subspan(sizeof command.header);
-    if (command.body.size() < command.header.in) throw Refusal{EINVAL, "a command is cut short"};
+    if (command.body.size() < command.header.in) throw ErrnoError{EINVAL, "a command is cut short"};
   });
   return error == 0 && run_handler(command) ? static_cast<ssize_t>(written.size()) : -1;
 }

@@ -6,9 +6,9 @@
 
 #include <charconv>
 
+#include "emulator/client/interpose/hook.hpp"
 #include "emulator/client/ucma/channels.hpp"
 #include "emulator/client/ucma/commands.hpp"
-#include "emulator/client/interpose/hook.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 /// other. The calls are made directly, because the hooks on paths would show our own tree.
 dev_t number_of_kernels_device() {
   constexpr unsigned kMiscellaneous = 10;
-  const surroundings::ErrnoKeeper errno_keeper;
+  const interpose::ErrnoKeeper errno_keeper;
   std::array<char, 32> text{};
   const long file = syscall(SYS_openat, AT_FDCWD, "/sys/class/misc/rdma_cm/dev", O_RDONLY | O_CLOEXEC);
   if (file >= 0) {
@@ -30,8 +30,8 @@ dev_t number_of_kernels_device() {
   return makedev(kMiscellaneous, minor_number);
 }
 
-template <typename Status>
-int as_device_if_channel(int result, int descriptor, Status* status) {
+template <typename WcStatus>
+int as_device_if_channel(int result, int descriptor, WcStatus* status) {
   if (result != 0 || !is_cm_channel(descriptor)) return result;
   status->st_mode = S_IFCHR | DEFFILEMODE;
   status->st_rdev = number_of_kernels_device();

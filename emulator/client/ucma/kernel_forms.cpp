@@ -84,7 +84,7 @@ abi::SocketAddress to_socket_address(const __kernel_sockaddr_storage& address) {
     return {.address = ipv4_gid(v4.sin_addr.s_addr), .port = be16toh(v4.sin_port), .is_set = 1};
   }
   if (address.ss_family != AF_INET6)
-    throw abi::Refusal{EAFNOSUPPORT, "the address must be AF_INET or AF_INET6"};
+    throw abi::ErrnoError{EAFNOSUPPORT, "the address must be AF_INET or AF_INET6"};
   const auto v6 = load<sockaddr_in6>(address);
   return {.address = std::bit_cast<abi::Gid>(v6.sin6_addr), .port = be16toh(v6.sin6_port), .is_set = 1};
 }

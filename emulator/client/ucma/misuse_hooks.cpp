@@ -4,9 +4,9 @@
 
 #include <thread>
 
+#include "emulator/client/interpose/stock_libraries.hpp"
 #include "emulator/client/verbs/long_wait.hpp"
 #include "emulator/client/verbs/process.hpp"
-#include "emulator/client/interpose/stock_libraries.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -49,7 +49,7 @@ CmSession::Delivery CmSession::make_up_removal(abi::CmChannel channel) {
     if (account.channel == channel && account.tag != 0 && !account.has_been_removed)
       return deliver({.type = abi::CmEventType::kDeviceRemoval, .id = id});
   }
-  throw abi::Refusal{ENODEV, "the daemon is gone"};
+  throw abi::ErrnoError{ENODEV, "the daemon is gone"};
 }
 
 abi::CmId CmSession::create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type,
@@ -80,7 +80,7 @@ abi::CmGroup CmSession::join(const abi::JoinGroup& request, std::uint64_t tag) {
 template <abi::Request Request>
 void CmSession::withdraw(const CmFile& file, const Request& request) {
   if (account_of(request.id).channel != file.channel)
-    throw abi::Refusal{EINVAL, "the id is of another channel"};
+    throw abi::ErrnoError{EINVAL, "the id is of another channel"};
   try {
     discard(file, control_.call(request));
   } catch (const os::DaemonGone&) {
@@ -108,14 +108,14 @@ std::uint32_t CmSession::migrate_id(const CmFile& from, const CmFile& to, abi::C
 std::uint32_t CmSession::leave(const CmFile& file, abi::CmGroup group) {
   const std::scoped_lock lock{mutex_};
   const auto found = groups_.find(group);
-  if (found == groups_.end()) throw abi::Refusal{ENOENT, "this process has not joined that group"};
+  if (found == groups_.end()) throw abi::ErrnoError{ENOENT, "this process has not joined that group"};
   withdraw(file, abi::LeaveGroup{.id = found->second.id, .group = group});
   return groups_.extract(found).mapped().events_reported;
 }
 
 CmSession::Account& CmSession::account_of(abi::CmId id) {
   const auto found = ids_.find(id);
-  if (found == ids_.end()) throw abi::Refusal{ENOENT, "this process has no such id"};
+  if (found == ids_.end()) throw abi::ErrnoError{ENOENT, "this process has no such id"};
   return found->second;
 }
 

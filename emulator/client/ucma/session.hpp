@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "emulator/abi/cm.hpp"
-#include "emulator/os/control_client.hpp"
 #include "emulator/client/verbs/signal_proof_mutex.hpp"
+#include "emulator/os/control_client.hpp"
 
 namespace rocemu::verbs {
 

@@ -22,7 +22,7 @@ static_assert(same(Access::kBind, IBV_ACCESS_MW_BIND) && same(Access::kZeroBased
               same(Access::kFlushGlobal, ROCEMUDV_ACCESS_FLUSH_GLOBAL) &&
               same(Access::kInvalidate, ROCEMUDV_ACCESS_INVALIDATE));
 
-static_assert(same(WindowType::kOne, IBV_MW_TYPE_1) && same(WindowType::kTwo, IBV_MW_TYPE_2));
+static_assert(same(MwType::kOne, IBV_MW_TYPE_1) && same(MwType::kTwo, IBV_MW_TYPE_2));
 
 static_assert(same(SendOpcode::kWrite, IBV_WR_RDMA_WRITE) &&
               same(SendOpcode::kWriteWithImmediate, IBV_WR_RDMA_WRITE_WITH_IMM) &&
@@ -39,32 +39,30 @@ static_assert(same(SendOpcode::kWrite, IBV_WR_RDMA_WRITE) &&
 static_assert(same(SendFlag::kFence, IBV_SEND_FENCE) && same(SendFlag::kSignalled, IBV_SEND_SIGNALED) &&
               same(SendFlag::kSolicited, IBV_SEND_SOLICITED) && same(SendFlag::kInline, IBV_SEND_INLINE));
 
-static_assert(same(Status::kSuccess, IBV_WC_SUCCESS) && same(Status::kLocalLengthError, IBV_WC_LOC_LEN_ERR) &&
-              same(Status::kLocalQpOperationError, IBV_WC_LOC_QP_OP_ERR) &&
-              same(Status::kLocalProtectionError, IBV_WC_LOC_PROT_ERR) &&
-              same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) && same(Status::kBindError, IBV_WC_MW_BIND_ERR) &&
-              same(Status::kBadResponse, IBV_WC_BAD_RESP_ERR) &&
-              same(Status::kLocalAccessError, IBV_WC_LOC_ACCESS_ERR) &&
-              same(Status::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
-              same(Status::kRemoteAccessError, IBV_WC_REM_ACCESS_ERR) &&
-              same(Status::kRemoteOperationError, IBV_WC_REM_OP_ERR) &&
-              same(Status::kRetryExceeded, IBV_WC_RETRY_EXC_ERR) &&
-              same(Status::kRnrRetryExceeded, IBV_WC_RNR_RETRY_EXC_ERR));
+static_assert(same(WcStatus::kSuccess, IBV_WC_SUCCESS) &&
+              same(WcStatus::kLocalLengthError, IBV_WC_LOC_LEN_ERR) &&
+              same(WcStatus::kLocalQpOperationError, IBV_WC_LOC_QP_OP_ERR) &&
+              same(WcStatus::kLocalProtectionError, IBV_WC_LOC_PROT_ERR) &&
+              same(WcStatus::kFlushed, IBV_WC_WR_FLUSH_ERR) &&
+              same(WcStatus::kBindError, IBV_WC_MW_BIND_ERR) &&
+              same(WcStatus::kBadResponse, IBV_WC_BAD_RESP_ERR) &&
+              same(WcStatus::kLocalAccessError, IBV_WC_LOC_ACCESS_ERR) &&
+              same(WcStatus::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
+              same(WcStatus::kRemoteAccessError, IBV_WC_REM_ACCESS_ERR) &&
+              same(WcStatus::kRemoteOperationError, IBV_WC_REM_OP_ERR) &&
+              same(WcStatus::kRetryExceeded, IBV_WC_RETRY_EXC_ERR) &&
+              same(WcStatus::kRnrRetryExceeded, IBV_WC_RNR_RETRY_EXC_ERR));
 
-static_assert(same(CompletionOpcode::kSend, IBV_WC_SEND) &&
-              same(CompletionOpcode::kWrite, IBV_WC_RDMA_WRITE) &&
-              same(CompletionOpcode::kRead, IBV_WC_RDMA_READ) &&
-              same(CompletionOpcode::kCompareSwap, IBV_WC_COMP_SWAP) &&
-              same(CompletionOpcode::kFetchAdd, IBV_WC_FETCH_ADD) &&
-              same(CompletionOpcode::kBind, IBV_WC_BIND_MW) &&
-              same(CompletionOpcode::kLocalInvalidate, IBV_WC_LOCAL_INV) &&
-              same(CompletionOpcode::kFlush, ROCEMUDV_WC_FLUSH) &&
-              same(CompletionOpcode::kAtomicWrite, IBV_WC_ATOMIC_WRITE) &&
-              same(CompletionOpcode::kReceive, IBV_WC_RECV) &&
-              same(CompletionOpcode::kReceiveWriteWithImmediate, IBV_WC_RECV_RDMA_WITH_IMM));
+static_assert(same(CqeOpcode::kSend, IBV_WC_SEND) && same(CqeOpcode::kWrite, IBV_WC_RDMA_WRITE) &&
+              same(CqeOpcode::kRead, IBV_WC_RDMA_READ) && same(CqeOpcode::kCompareSwap, IBV_WC_COMP_SWAP) &&
+              same(CqeOpcode::kFetchAdd, IBV_WC_FETCH_ADD) && same(CqeOpcode::kBind, IBV_WC_BIND_MW) &&
+              same(CqeOpcode::kLocalInvalidate, IBV_WC_LOCAL_INV) &&
+              same(CqeOpcode::kFlush, ROCEMUDV_WC_FLUSH) &&
+              same(CqeOpcode::kAtomicWrite, IBV_WC_ATOMIC_WRITE) && same(CqeOpcode::kReceive, IBV_WC_RECV) &&
+              same(CqeOpcode::kReceiveWriteWithImmediate, IBV_WC_RECV_RDMA_WITH_IMM));
 
-static_assert(same(CompletionFlag::kGrh, IBV_WC_GRH) && same(CompletionFlag::kImmediate, IBV_WC_WITH_IMM) &&
-              same(CompletionFlag::kInvalidate, IBV_WC_WITH_INV));
+static_assert(same(CqeFlag::kGrh, IBV_WC_GRH) && same(CqeFlag::kImmediate, IBV_WC_WITH_IMM) &&
+              same(CqeFlag::kInvalidate, IBV_WC_WITH_INV));
 
 static_assert(same(QpType::kRc, IBV_QPT_RC) && same(QpType::kUc, IBV_QPT_UC) &&
               same(QpType::kUd, IBV_QPT_UD) && same(QpType::kXrcSend, IBV_QPT_XRC_SEND) &&
@@ -126,8 +124,8 @@ static_assert(same(SetCmOption::Option::kTypeOfService, RDMA_OPTION_ID_TOS) &&
               same(SetCmOption::Option::kOwnFamilyOnly, RDMA_OPTION_ID_AFONLY) &&
               same(SetCmOption::Option::kAckTimeout, RDMA_OPTION_ID_ACK_TIMEOUT));
 
-static_assert(sizeof(Segment) == sizeof(ibv_sge) && offsetof(Segment, length) == offsetof(ibv_sge, length) &&
-              offsetof(Segment, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(Sge) == sizeof(ibv_sge) && offsetof(Sge, length) == offsetof(ibv_sge, length) &&
+              offsetof(Sge, key) == offsetof(ibv_sge, lkey));
 
 }  // namespace
 }  // namespace rocemu::abi

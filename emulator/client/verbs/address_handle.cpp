@@ -40,14 +40,14 @@ Arrival read_grh(const ibv_grh& grh) {
             .traffic_class = static_cast<std::uint8_t>(first_word >> 20U)};
   }
   const iphdr header = std::bit_cast<Ipv4Grh>(grh).header;
-  if (header.version != 4) throw abi::Refusal{EPROTONOSUPPORT, "grh holds no IP header"};
+  if (header.version != 4) throw abi::ErrnoError{EPROTONOSUPPORT, "grh holds no IP header"};
   return {.sender = ipv4_gid(header.saddr), .receiver = ipv4_gid(header.daddr), .traffic_class = header.tos};
 }
 
 abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
                             const ibv_grh* grh) {
   if ((completion.wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
-    throw abi::Refusal{EINVAL, "the completion has no GRH, and RoCE needs one"};
+    throw abi::ErrnoError{EINVAL, "the completion has no GRH, and RoCE needs one"};
   }
   const Arrival arrival = read_grh(*grh);
   const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{port_number});
@@ -56,7 +56,7 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
     return is_group(arrival.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(arrival.receiver)
                                                            : own == arrival.receiver;
   });
-  if (source == own_gids.end()) throw abi::Refusal{ENOENT, "the datagram was not addressed to this port"};
+  if (source == own_gids.end()) throw abi::ErrnoError{ENOENT, "the datagram was not addressed to this port"};
   return {.destination = arrival.sender,
           .flow_label = arrival.flow_label,
           .source_index = static_cast<std::uint8_t>(source - own_gids.begin()),
@@ -66,11 +66,9 @@ abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, cons
 }
 
 std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
-  const Domain& domain = Domain::in_this_process(pd);
+  const Pd& domain = Pd::in_this_process(pd);
   const abi::Handle handle =
-      domain.device()
-          .call_with_path(abi::CreateAddressHandle{.domain = domain.id(), .destination = destination})
-          .handle;
+      domain.device().call_with_path(abi::CreateAh{.pd = domain.id(), .destination = destination}).handle;
   const AddressHandle made{
       {.context = pd->context, .pd = pd, .handle = raw(handle)}, domain.device(), destination};
   return adopt<AddressHandle>(domain.device(), handle, {domain.id()},

@@ -4,13 +4,13 @@
 
 #include <memory>
 
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/client/verbs/mr.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 /// Opaque to programs.
 struct ibv_buf {  // NOLINT(misc-use-internal-linkage): exported functions take it.
   ibv_buf(const ibv_pd* owner, std::size_t length)
-      : domain{owner},
+      : pd{owner},
         size{length},
         start{mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)} {
     if (start == MAP_FAILED) rocemu::os::throw_errno("cannot map a buffer of that size");
@@ -25,7 +25,7 @@ struct ibv_buf {  // NOLINT(misc-use-internal-linkage): exported functions take 
     return offset <= size && length <= size - offset;
   }
 
-  const ibv_pd* domain;
+  const ibv_pd* pd;
   std::size_t size;
   void* start;
 };
@@ -58,19 +58,19 @@ struct MrInitAttributes {
 };
 
 void check_buffer(const ibv_buf& buffer, const ibv_pd* pd, const void* address, std::size_t length) {
-  if (buffer.domain != pd) throw abi::Refusal{EINVAL, "buf is of another pd"};
-  if (!buffer.contains(address, length)) throw abi::Refusal{EINVAL, "addr and length are not inside buf"};
+  if (buffer.pd != pd) throw abi::ErrnoError{EINVAL, "buf is of another pd"};
+  if (!buffer.contains(address, length)) throw abi::ErrnoError{EINVAL, "addr and length are not inside buf"};
 }
 
 void check_mr_attributes(const MrInitAttributes& init, const ibv_pd* pd) {
   using enum MrInitAttributes::Field;
   if ((init.mask & ~(kIova | kAddress | kFile | kFileOffset | kBuffer)) != 0)
-    throw abi::Refusal{EOPNOTSUPP, "comp_mask has IBV_REG_MR_MASK_DMAH, or an unknown bit"};
+    throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has IBV_REG_MR_MASK_DMAH, or an unknown bit"};
   if (init.has(kFile) && init.has(kFileOffset) && init.has(kIova) && !init.has(kAddress) &&
       !init.has(kBuffer))
-    throw abi::Refusal{EOPNOTSUPP, "dma-buf is not supported"};
+    throw abi::ErrnoError{EOPNOTSUPP, "dma-buf is not supported"};
   if (!init.has(kAddress) || init.has(kFile) || init.has(kFileOffset))
-    throw abi::Refusal{EINVAL, "comp_mask must name either addr, or all of fd, fd_offset and iova"};
+    throw abi::ErrnoError{EINVAL, "comp_mask must name either addr, or all of fd, fd_offset and iova"};
   if (init.has(kBuffer)) check_buffer(*init.buffer, pd, init.address, init.length);
 }
 
@@ -90,8 +90,7 @@ void ibv_free_buf(ibv_buf* buf) { delete buf; }
 
 ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length, int access) {
   if (status_of(__func__, [&] { check_buffer(*buf, pd, addr, length); }) != 0) return nullptr;
-  return register_region(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr),
-                         static_cast<unsigned>(access));
+  return register_mr(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), static_cast<unsigned>(access));
 }
 
 // It has another name in C++, so that it compiles with the headers that declare it and with those that do
@@ -102,7 +101,7 @@ ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) {
   if (status_of("ibv_reg_mr_ex", [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
   const std::uint64_t iova =
       init.has(MrInitAttributes::kIova) ? init.iova : reinterpret_cast<std::uintptr_t>(init.address);
-  return register_region(pd, init.address, init.length, iova, static_cast<unsigned>(init.access));
+  return register_mr(pd, init.address, init.length, iova, static_cast<unsigned>(init.access));
 }
 
 int ibv_export_buf_dmabuf_fd(ibv_buf* /*buf*/) {

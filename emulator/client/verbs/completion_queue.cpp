@@ -2,28 +2,28 @@
 
 #include <memory>
 
-#include "emulator/os/yield_backoff.hpp"
-#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/queues.hpp"
+#include "emulator/os/yield_backoff.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
-ibv_wc to_work_completion(const abi::Completion& completion, std::uint64_t wr_id) {
+ibv_wc to_work_completion(const abi::Cqe& completion, std::uint64_t wr_id) {
   return {.wr_id = wr_id,
           .status = static_cast<ibv_wc_status>(completion.status),
           .opcode = static_cast<ibv_wc_opcode>(completion.opcode),
           .byte_len = completion.byte_length,
-          .imm_data = completion.flags.has(abi::CompletionFlag::kInvalidate) ? completion.immediate
-                                                                             : htobe32(completion.immediate),
+          .imm_data = completion.flags.has(abi::CqeFlag::kInvalidate) ? completion.immediate
+                                                                      : htobe32(completion.immediate),
           .qp_num = completion.qpn,
           .src_qp = completion.source_qpn,
           .wc_flags = completion.flags.bits(),
           .sl = completion.service_level};
 }
 
-void place(const abi::Completion& completion) {
+void place(const abi::Cqe& completion) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
   auto* target = reinterpret_cast<std::byte*>(completion.carried_to);
   std::copy_n(completion.carried.begin(), completion.carried_length, target);
@@ -32,7 +32,8 @@ void place(const abi::Completion& completion) {
 }  // namespace
 
 std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& init) {
-  if (init.comp_vector != 0) throw abi::Refusal{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
+  if (init.comp_vector != 0)
+    throw abi::ErrnoError{EINVAL, "comp_vector must be 0, since num_comp_vectors is 1"};
   Context& device = Context::of(context);
   constexpr std::uint64_t kTimestamps =
       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -40,9 +41,9 @@ std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& 
   const abi::CreateCq request{
       .depth = init.cqe,
       .channel = handle_if_given<Channel>(device, init.channel, "channel"),
-      .parent_domain = has_domain ? handle_in<Domain>(device, &Domain::in_this_process(init.parent_domain),
-                                                      "parent_domain")
-                                  : abi::Handle::kNone,
+      .parent_domain = has_domain
+                           ? handle_in<Pd>(device, &Pd::in_this_process(init.parent_domain), "parent_domain")
+                           : abi::Handle::kNone,
       .has_timestamps = (init.wc_flags & kTimestamps) != 0 ? 1U : 0U};
   const auto created = device.call(request);
   const ibv_cq_ex visible{.context = context,
@@ -58,7 +59,7 @@ Cq::Cq(const ibv_cq_ex& visible, std::byte* memory)
     : ibv_cq_ex{visible},
       home{Context::of(context)},
       id{visible.handle},
-      ring_{memory, abi::completion_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
+      ring_{memory, abi::cq_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
   home.add(*this);
   home.event_sources().add(id, this);
   if (auto* events = static_cast<Channel*>(channel)) {
@@ -90,8 +91,8 @@ int Cq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
 
   home.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
-  static thread_local os::Courtesy courtesy;
-  if (is_spinning) courtesy.give_way();
+  static thread_local os::YieldBackoff backoff;
+  if (is_spinning) backoff.give_way();
   return 0;
 }
 
@@ -99,7 +100,7 @@ std::size_t Cq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   const std::uint32_t available = ring_.header().produced.load(std::memory_order_acquire) - consumed_;
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
-    const abi::Completion completion = ring_.load(consumed_++);
+    const abi::Cqe completion = ring_.load(consumed_++);
     place(completion);
     out = to_work_completion(completion, settle(completion));
     if (timestamp != nullptr) *timestamp = completion.timestamp;
@@ -108,15 +109,15 @@ std::size_t Cq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   return taken.size();
 }
 
-std::uint64_t Cq::settle(const abi::Completion& completion) {
+std::uint64_t Cq::settle(const abi::Cqe& completion) {
   if (completion.xrc_srq != 0)
-    return xrc_srqs_.at(completion.xrc_srq)->receives.ledger.settle(completion.tag);
+    return xrc_srqs_.at(completion.xrc_srq)->receives.wr_ids.settle(completion.tag);
   if (last_user_ == nullptr || last_user_->qp_base.qp_num != completion.qpn)
     last_user_ = users_.at(completion.qpn);
   return last_user_->settle(completion);
 }
 
-const void* Cq::queue_of(const abi::Completion& completion) const {
+const void* Cq::queue_of(const abi::Cqe& completion) const {
   if (completion.xrc_srq != 0) return &xrc_srqs_.at(completion.xrc_srq)->receives;
   const Qp& qp = *users_.at(completion.qpn);
   if (!completion.is_receive()) return &qp.sends;
@@ -144,21 +145,21 @@ int Cq::flush(std::span<ibv_wc> completions) {
   std::size_t count = 0;
   bool waits_on_srq = !xrc_srqs_.empty();
   for (const auto& [qpn, qp] : users_) {
-    const auto flush_from = [&, number = qpn](OrderedLedger& ledger, ibv_wc_opcode opcode) {
-      while (count < completions.size() && !ledger.empty()) {
-        completions[count++] = {.wr_id = ledger.settle_oldest(),
+    const auto flush_from = [&, number = qpn](OrderedWrIdTable& wr_ids, ibv_wc_opcode opcode) {
+      while (count < completions.size() && !wr_ids.empty()) {
+        completions[count++] = {.wr_id = wr_ids.settle_oldest(),
                                 .status = IBV_WC_WR_FLUSH_ERR,
                                 .opcode = opcode,
                                 .qp_num = number};
       }
     };
-    if (is(qp->qp_base.send_cq)) flush_from(qp->sends.ledger, IBV_WC_SEND);
-    if (is(qp->qp_base.recv_cq)) flush_from(qp->receives.ledger, IBV_WC_RECV);
+    if (is(qp->qp_base.send_cq)) flush_from(qp->sends.wr_ids, IBV_WC_SEND);
+    if (is(qp->qp_base.recv_cq)) flush_from(qp->receives.wr_ids, IBV_WC_RECV);
     waits_on_srq |= is(qp->qp_base.recv_cq) && qp->shared_receives() != nullptr;
   }
   // Shared receives belong to no QP and are never flushed, so nothing else would end the wait for one.
   if (count == 0 && waits_on_srq) {
-    const abi::Refusal cause = home.cause_of_loss();
+    const abi::ErrnoError cause = home.cause_of_loss();
     return -refuse("ibv_poll_cq", cause.error(), cause.what());
   }
   return static_cast<int>(count);
@@ -177,10 +178,10 @@ void Cq::arm(bool solicited_only) {
 }
 
 void Cq::resize(std::uint32_t depth) {
-  if (home.is_inherited()) throw abi::Refusal{EIO, Context::kInheritedReason};
+  if (home.is_inherited()) throw abi::ErrnoError{EIO, Context::kInheritedReason};
   const std::scoped_lock lock{mutex_};
   home.resize<abi::ResizeCq>(id, depth, [&](std::byte* memory, std::uint32_t granted) {
-    ring_ = {memory, abi::completion_ring_shape(granted)};
+    ring_ = {memory, abi::cq_ring_shape(granted)};
     cqe = static_cast<int>(granted);
   });
 }
@@ -189,8 +190,8 @@ bool Cq::fire_if_armed() {
   const std::scoped_lock lock{mutex_};
   const auto has_work = [&](const auto& user) {
     const Qp& qp = *user.second;
-    return (is(qp.qp_base.send_cq) && !qp.sends.ledger.empty()) ||
-           (is(qp.qp_base.recv_cq) && !qp.receives.ledger.empty());
+    return (is(qp.qp_base.send_cq) && !qp.sends.wr_ids.empty()) ||
+           (is(qp.qp_base.recv_cq) && !qp.receives.wr_ids.empty());
   };
   return std::ranges::any_of(users_, has_work) &&
          ring_.header().arm.exchange({}).arming != abi::Arming::kDisarmed;
@@ -225,7 +226,7 @@ void Cq::place_carried() {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t produced = ring_.header().produced.load(std::memory_order_acquire);
   for (std::uint32_t index = consumed_; index != produced; ++index) {
-    abi::Completion completion = ring_.load(index);
+    abi::Cqe completion = ring_.load(index);
     place(completion);
     if (std::exchange(completion.carried_length, 0) != 0) ring_.store(index, completion);
   }
@@ -236,7 +237,7 @@ template <typename Predicate>
 void Cq::remove_if(Predicate is_removed) {
   std::uint32_t kept_from = ring_.header().produced.load(std::memory_order_acquire);
   for (std::uint32_t index = kept_from; index != consumed_;) {
-    const abi::Completion completion = ring_.load(--index);
+    const abi::Cqe completion = ring_.load(--index);
     if (!is_removed(completion)) ring_.store(--kept_from, completion);
   }
   consumed_ = kept_from;
@@ -245,10 +246,10 @@ void Cq::remove_if(Predicate is_removed) {
 
 void Cq::purge(const Qp& qp) {
   const std::scoped_lock lock{mutex_};
-  remove_if([&](const abi::Completion& completion) {
+  remove_if([&](const abi::Cqe& completion) {
     if (completion.qpn != qp.qp_base.qp_num || completion.xrc_srq != 0) return false;
     if (completion.is_receive() && qp.shared_receives() != nullptr)
-      qp.shared_receives()->receives.ledger.settle(completion.tag);
+      qp.shared_receives()->receives.wr_ids.settle(completion.tag);
     return true;
   });
 }
@@ -260,14 +261,14 @@ void Cq::attach(Srq& srq) {
 
 void Cq::detach(Srq& srq) {
   const std::scoped_lock lock{mutex_};
-  remove_if([&](const abi::Completion& completion) { return completion.xrc_srq == srq.xrc_number; });
+  remove_if([&](const abi::Cqe& completion) { return completion.xrc_srq == srq.xrc_number; });
   xrc_srqs_.erase(srq.xrc_number);
 }
 
 int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
   return status_of("ibv_modify_cq", [&] {
     if (attributes->attr_mask != IBV_CQ_ATTR_MODERATE)
-      throw abi::Refusal{EINVAL, "attr_mask must be IBV_CQ_ATTR_MODERATE"};
+      throw abi::ErrnoError{EINVAL, "attr_mask must be IBV_CQ_ATTR_MODERATE"};
     const Cq& ours = live<Cq>(cq, "cq");
     ours.home.call(abi::ModerateCq{
         .cq = ours.id,

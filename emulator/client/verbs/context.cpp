@@ -8,8 +8,8 @@
 #include <thread>
 #include <tuple>
 
-#include "emulator/os/log.hpp"
 #include "emulator/client/verbs/queues.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -26,9 +26,9 @@ os::UniqueFd open_own_memory() {
   os::UniqueFd memory{open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)};
   if (memory) return memory;
   if (errno == ENOENT)
-    throw abi::Refusal{ENOENT, "the daemon needs /proc/self/mem, and this process has no /proc: mount it"};
+    throw abi::ErrnoError{ENOENT, "the daemon needs /proc/self/mem, and this process has no /proc: mount it"};
   if (errno == EACCES) {
-    throw abi::Refusal{
+    throw abi::ErrnoError{
         EACCES,
         "cannot open /proc/self/mem, because the process is not dumpable: open the device before "
         "changing user, or call prctl(PR_SET_DUMPABLE, 1)"};
@@ -56,22 +56,22 @@ void Context::keep_spare_descriptor() {
 
 // The daemon gives up after three seconds, but this thread may not get to run while it remembers that.
 std::chrono::microseconds Context::pause_for_neighbour(std::chrono::microseconds waited,
-                                                       const abi::Refusal& refusal) {
+                                                       const abi::ErrnoError& refusal) {
   using namespace std::chrono_literals;
-  if (waited > 5s) throw abi::Refusal{ETIMEDOUT, refusal.what()};
+  if (waited > 5s) throw abi::ErrnoError{ETIMEDOUT, refusal.what()};
   const auto pause = std::clamp<std::chrono::microseconds>(waited, 100us, 10ms);
   std::this_thread::sleep_for(pause);
   return pause;
 }
 
 void Context::check_owns(const Context& home, const std::string& field) const {
-  if (home.is_inherited()) throw abi::Refusal{EIO, field + ": " + kInheritedReason};
+  if (home.is_inherited()) throw abi::ErrnoError{EIO, field + ": " + kInheritedReason};
   if (&home == this) return;
   const std::string theirs = home.device_.name;
   if (&home.device_ != &device_)
-    throw abi::Refusal{EINVAL, field + " is of another device: " + theirs + ", and not " + device_.name};
-  throw abi::Refusal{EINVAL, field + " is of another context, from a second ibv_open_device of " + theirs +
-                                 ". With rdma_cm, create everything on id->verbs"};
+    throw abi::ErrnoError{EINVAL, field + " is of another device: " + theirs + ", and not " + device_.name};
+  throw abi::ErrnoError{EINVAL, field + " is of another context, from a second ibv_open_device of " + theirs +
+                                    ". With rdma_cm, create everything on id->verbs"};
 }
 
 os::Mapping Context::map_arena(std::uint64_t index) {
@@ -85,7 +85,7 @@ std::byte* Context::ring_memory(abi::RingLocation location) {
   if (!arenas_.contains(location.arena)) {
     try {
       arenas_.emplace(location.arena, map_arena(location.arena));
-    } catch (const abi::Refusal& refusal) {
+    } catch (const abi::ErrnoError& refusal) {
       if (refusal.error() != EMFILE) throw;
       spare_.reset();
       arenas_.emplace(location.arena, map_arena(location.arena));
@@ -146,7 +146,7 @@ void Context::mark_lost() {
           std::string{device_.name} + " must be opened again: " + cause_of_loss().what());
 }
 
-abi::Refusal Context::cause_of_loss() const {
+abi::ErrnoError Context::cause_of_loss() const {
   if (control_.is_intact()) return os::DaemonGone{};
   return os::SocketClosed{control_.socket().get()};
 }

@@ -9,13 +9,13 @@
 #include <set>
 
 #include "emulator/abi/doorbell.hpp"
-#include "emulator/os/control_client.hpp"
-#include "emulator/os/shared_memory.hpp"
 #include "emulator/client/verbs/canary.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/entry.hpp"
 #include "emulator/client/verbs/event_sources.hpp"
 #include "emulator/client/verbs/signal_proof_mutex.hpp"
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/shared_memory.hpp"
 
 namespace rocemu::verbs {
 
@@ -57,7 +57,7 @@ class Context {
   template <abi::Request Request>
   Request::Reply call(const Request& request, std::span<os::UniqueFd> descriptors = {},
                       std::span<const int> sent = {}) {
-    if (is_inherited()) throw abi::Refusal{EIO, kInheritedReason};
+    if (is_inherited()) throw abi::ErrnoError{EIO, kInheritedReason};
     const std::scoped_lock lock{control_mutex_};
     try {
       return control_.call(request, sent, descriptors);
@@ -76,7 +76,7 @@ class Context {
     for (std::chrono::microseconds waited{};;) {
       try {
         return call(request);
-      } catch (const abi::Refusal& refusal) {
+      } catch (const abi::ErrnoError& refusal) {
         if (refusal.error() != EINPROGRESS) throw;
         waited += pause_for_neighbour(waited, refusal);
       }
@@ -131,7 +131,7 @@ class Context {
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
   void mark_lost();
   /// For a context that is lost.
-  abi::Refusal cause_of_loss() const;
+  abi::ErrnoError cause_of_loss() const;
   /// For a program that only polls. Cheap enough for every empty poll: it rarely asks the kernel.
   void check_daemon();
   /// True for one caller only, who then reports the fatal event.
@@ -153,7 +153,7 @@ class Context {
   void wake_engine();
   /// Returns how long it has paused, or throws once that has been too long.
   static std::chrono::microseconds pause_for_neighbour(std::chrono::microseconds waited,
-                                                       const abi::Refusal& refusal);
+                                                       const abi::ErrnoError& refusal);
 
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_->data()); }
 

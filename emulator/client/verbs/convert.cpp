@@ -5,8 +5,8 @@
 #include <bit>
 #include <string>
 
-#include "emulator/abi/limits.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/limits.hpp"
 
 namespace rocemu::verbs {
 
@@ -42,16 +42,16 @@ ibv_ah_attr to_verbs(const abi::AddressVector& vector) {
 }
 
 abi::QpCapacity to_capacity(const ibv_qp_cap& capacity) {
-  return {.send = {.depth = capacity.max_send_wr, .segments = capacity.max_send_sge},
-          .receive = {.depth = capacity.max_recv_wr, .segments = capacity.max_recv_sge},
+  return {.send = {.depth = capacity.max_send_wr, .sges = capacity.max_send_sge},
+          .receive = {.depth = capacity.max_recv_wr, .sges = capacity.max_recv_sge},
           .inline_bytes = capacity.max_inline_data};
 }
 
 ibv_qp_cap to_verbs(const abi::QpCapacity& capacity) {
   return {.max_send_wr = capacity.send.depth,
           .max_recv_wr = capacity.receive.depth,
-          .max_send_sge = capacity.send.segments,
-          .max_recv_sge = capacity.receive.segments,
+          .max_send_sge = capacity.send.sges,
+          .max_recv_sge = capacity.receive.sges,
           .max_inline_data = capacity.inline_bytes};
 }
 

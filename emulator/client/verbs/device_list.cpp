@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "emulator/os/control_client.hpp"
-#include "emulator/os/log.hpp"
 #include "emulator/client/verbs/entry.hpp"
 #include "emulator/client/verbs/process.hpp"
+#include "emulator/os/control_client.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -54,7 +54,7 @@ abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
     const auto* failure = dynamic_cast<const std::system_error*>(&error);
     if (failure != nullptr && (failure->code().value() == EMFILE || failure->code().value() == ENFILE)) throw;
     // Programs know this errno as "no RDMA here".
-    throw abi::Refusal{ENOSYS, "no daemon could be asked"};
+    throw abi::ErrnoError{ENOSYS, "no daemon could be asked"};
   }
 }
 

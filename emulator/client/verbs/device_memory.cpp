@@ -1,9 +1,9 @@
 // Memory that a program reaches only by copying, and regions of it.
 #include <cstring>
 
-#include "emulator/client/verbs/pd.hpp"
-#include "emulator/client/verbs/operations.hpp"
 #include "emulator/client/verbs/mr.hpp"
+#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/pd.hpp"
 
 namespace rocemu::verbs {
 namespace {
@@ -13,7 +13,7 @@ struct DeviceMemory : ibv_dm {
 
   std::byte* at(std::uint64_t offset, std::size_t length, int error) {
     if (offset > bytes.size() || length > bytes.size() - offset)
-      throw abi::Refusal{error, "dm_offset and length are not inside the device memory"};
+      throw abi::ErrnoError{error, "dm_offset and length are not inside the device memory"};
     return bytes.data() + offset;
   }
 
@@ -24,9 +24,9 @@ struct DeviceMemory : ibv_dm {
 /// Mellanox hardware copies whole words too.
 std::byte* words_at(ibv_dm* dm, std::uint64_t offset, std::size_t length) {
   auto& memory = *static_cast<DeviceMemory*>(dm);
-  if (memory.home.is_inherited()) throw abi::Refusal{EIO, Context::kInheritedReason};
+  if (memory.home.is_inherited()) throw abi::ErrnoError{EIO, Context::kInheritedReason};
   if (offset % abi::kDeviceMemoryWord != 0 || length % abi::kDeviceMemoryWord != 0)
-    throw abi::Refusal{EINVAL, "dm_offset and length must be multiples of 4"};
+    throw abi::ErrnoError{EINVAL, "dm_offset and length must be multiples of 4"};
   return memory.at(offset, length, EFAULT);
 }
 
@@ -43,7 +43,7 @@ int memcpy_from_dm(void* to, ibv_dm* dm, std::uint64_t offset, std::size_t lengt
 // Its regions start at zero, so every alignment is met.
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* init) {
   return object_from("ibv_alloc_dm", [&] {
-    if (init->comp_mask != 0) throw abi::Refusal{EINVAL, "comp_mask must be 0"};
+    if (init->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     Context& device = Context::of(context);
     const abi::Handle handle = device.call(abi::AllocateDeviceMemory{.size = init->length}).handle;
     const ibv_dm visible{.context = context,
@@ -64,9 +64,10 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t leng
   return object_from("ibv_reg_dm_mr", [&] {
     const abi::Flags<abi::Access> rights = to_rights(access);
     if (!rights.has(abi::Access::kZeroBased) || rights.has(abi::Access::kOnDemand))
-      throw abi::Refusal{EINVAL, "access must have IBV_ACCESS_ZERO_BASED, and not IBV_ACCESS_ON_DEMAND"};
-    if (offset % abi::kDeviceMemoryWord != 0) throw abi::Refusal{EINVAL, "dm_offset must be a multiple of 4"};
-    const abi::Handle memory = handle_in<DeviceMemory>(Domain::in_this_process(pd).device(), dm, "dm");
+      throw abi::ErrnoError{EINVAL, "access must have IBV_ACCESS_ZERO_BASED, and not IBV_ACCESS_ON_DEMAND"};
+    if (offset % abi::kDeviceMemoryWord != 0)
+      throw abi::ErrnoError{EINVAL, "dm_offset must be a multiple of 4"};
+    const abi::Handle memory = handle_in<DeviceMemory>(Pd::in_this_process(pd).device(), dm, "dm");
     const std::byte* start = static_cast<DeviceMemory*>(dm)->at(offset, length, EINVAL);
     return make_region(pd, nullptr,
                        {.access = rights,

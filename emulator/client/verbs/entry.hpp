@@ -13,9 +13,9 @@
 namespace rocemu::verbs {
 
 /// For a call that only tries out what the device has.
-class DeclinedProbe : public abi::Refusal {
+class DeclinedProbe : public abi::ErrnoError {
  public:
-  using Refusal::Refusal;
+  using ErrnoError::ErrnoError;
 };
 
 /// Runs the body of a verb that returns zero or an errno.
@@ -27,7 +27,7 @@ int status_of(std::string_view verb, Body body) {
     return 0;
   } catch (const DeclinedProbe& probe) {
     return decline_probe(verb, probe.error(), probe.what());
-  } catch (const abi::Refusal& refusal) {
+  } catch (const abi::ErrnoError& refusal) {
     return refuse(verb, refusal.error(), refusal.what());
   } catch (const std::system_error& error) {
     return refuse(verb, error.code().value(), error.what());

@@ -50,7 +50,7 @@ int await_event(std::string_view verb, Context& context, const EventFile& file, 
     if (!open->handles.contains(file.channel)) return fail(EBADF, kClosedDuringWait);
     if (size != sizeof event) {
       context.mark_lost();
-      const abi::Refusal cause = context.cause_of_loss();
+      const abi::ErrnoError cause = context.cause_of_loss();
       return stand_in() ? 0 : fail(cause.error(), cause.what());
     }
     if (event.type == abi::EventType::kOverflow)

@@ -70,12 +70,12 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
                                       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
                                       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
     if ((init->wc_flags & ~kFields) != 0)
-      throw abi::Refusal{EOPNOTSUPP, "wc_flags asks for a field of raw packets or tag matching"};
+      throw abi::ErrnoError{EOPNOTSUPP, "wc_flags asks for a field of raw packets or tag matching"};
     if ((init->comp_mask & ~unsigned{IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD}) != 0)
-      throw abi::Refusal{EINVAL, "comp_mask has an unknown bit"};
+      throw abi::ErrnoError{EINVAL, "comp_mask has an unknown bit"};
     if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&
         (init->flags & ~unsigned{IBV_CREATE_CQ_ATTR_SINGLE_THREADED}) != 0)
-      throw abi::Refusal{EOPNOTSUPP, "of flags, only IBV_CREATE_CQ_ATTR_SINGLE_THREADED is supported"};
+      throw abi::ErrnoError{EOPNOTSUPP, "of flags, only IBV_CREATE_CQ_ATTR_SINGLE_THREADED is supported"};
     std::unique_ptr<Cq> cq = Cq::create(context, *init);
     install_readers(*cq);
     return cq;

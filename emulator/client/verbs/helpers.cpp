@@ -8,8 +8,8 @@
 #include <string>
 
 #include "emulator/abi/rates.hpp"
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/client/verbs/entry.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "emulator/client/verbs/refuse.hpp"
 #include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/log.hpp"
-#include "emulator/client/verbs/refuse.hpp"
 
 namespace rocemu::verbs {
 

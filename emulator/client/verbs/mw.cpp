@@ -1,12 +1,12 @@
 // Memory windows. Binding one is work on a send queue.
-#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/pd.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
-struct Window : ibv_mw {
-  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kWindow;
+struct Mw : ibv_mw {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMw;
   Context& home;
 };
 
@@ -14,16 +14,16 @@ struct Window : ibv_mw {
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return object_from("ibv_alloc_mw", [&] {
-    const Domain& domain = Domain::in_this_process(pd);
-    const abi::CreatedKey created = domain.device().call(
-        abi::CreateWindow{.domain = domain.id(), .type = static_cast<abi::WindowType>(type)});
+    const Pd& domain = Pd::in_this_process(pd);
+    const abi::CreatedKey created =
+        domain.device().call(abi::AllocMw{.pd = domain.id(), .type = static_cast<abi::MwType>(type)});
     const ibv_mw visible{
         .context = pd->context, .pd = pd, .rkey = created.key, .handle = raw(created.handle), .type = type};
-    return adopt<Window>(domain.device(), created.handle, {domain.id()},
-                         [&] { return std::make_unique<Window>(Window{visible, domain.device()}); });
+    return adopt<Mw>(domain.device(), created.handle, {domain.id()},
+                     [&] { return std::make_unique<Mw>(Mw{visible, domain.device()}); });
   });
 }
 
-int dealloc_mw(ibv_mw* mw) { return destroy_object<Window>("ibv_dealloc_mw", mw); }
+int dealloc_mw(ibv_mw* mw) { return destroy_object<Mw>("ibv_dealloc_mw", mw); }
 
 }  // namespace rocemu::verbs

@@ -17,21 +17,21 @@ void strike_off(const void* object) {
 }
 
 Enrolment look_up(const void* object, abi::ObjectKind kind, std::string_view field, int error) {
-  if (object == nullptr) throw abi::Refusal{EINVAL, std::string{field} + " is null"};
+  if (object == nullptr) throw abi::ErrnoError{EINVAL, std::string{field} + " is null"};
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
   const auto found = process.objects.find(object);
   const auto fits = [&](abi::ObjectKind its) {
-    return its == kind || (its == abi::ObjectKind::kParentDomain && kind == abi::ObjectKind::kDomain);
+    return its == kind || (its == abi::ObjectKind::kParentDomain && kind == abi::ObjectKind::kPd);
   };
   if (found == process.objects.end() || !fits(found->second.kind))
-    throw abi::Refusal{error, std::string{field} + " has been destroyed, or was never created"};
+    throw abi::ErrnoError{error, std::string{field} + " has been destroyed, or was never created"};
   return found->second;
 }
 
 std::string describe_users(const Enrolment& used, const char* otherwise) {
   // Binding is work on a send queue, of which the library keeps no record.
-  if (used.kind == abi::ObjectKind::kRegion)
+  if (used.kind == abi::ObjectKind::kMr)
     return "a memory window is still bound to the region: invalidate or deallocate that first";
   struct Users {
     std::uint64_t count = 0;

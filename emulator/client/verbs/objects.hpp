@@ -19,7 +19,7 @@ Enrolment check_object(const Visible* visible, std::string_view field, int error
   const Enrolment enrolment = look_up(visible, Object::kKind, field, error);
   if constexpr (requires { visible->handle; }) {
     if (abi::Handle{visible->handle} != enrolment.handle)
-      throw abi::Refusal{error, std::string{field} + " has another handle than it was given"};
+      throw abi::ErrnoError{error, std::string{field} + " has another handle than it was given"};
   }
   return enrolment;
 }
@@ -61,7 +61,7 @@ std::unique_ptr<Object> adopt(Context& home, abi::Handle handle, const UsedHandl
 
 /// The daemon checks this too, but it may be gone.
 inline void refuse_if_in_use(bool in_use) {
-  if (in_use) throw abi::Refusal{EBUSY, "it is still in use"};
+  if (in_use) throw abi::ErrnoError{EBUSY, "it is still in use"};
 }
 
 /// Names the objects that keep this one busy, or else gives `otherwise`.
@@ -75,7 +75,7 @@ void dispose_of(Object* object, const Enrolment& enrolment) {
   if (enrolment.kind == abi::ObjectKind::kQp || enrolment.kind == abi::ObjectKind::kSrq)
     numbers = home.lock_numbers();
   home.undo(abi::Destroy{.kind = enrolment.kind, .object = enrolment.handle});
-  if constexpr (Object::kKind == abi::ObjectKind::kRegion) home.note_region_change();
+  if constexpr (Object::kKind == abi::ObjectKind::kMr) home.note_region_change();
   strike_off(object);
   delete object;
 }
@@ -90,9 +90,9 @@ int destroy_object(std::string_view verb, Visible* visible) {
     if (enrolment.home->is_inherited()) return;
     try {
       dispose_of(object, enrolment);
-    } catch (const abi::Refusal& refusal) {
+    } catch (const abi::ErrnoError& refusal) {
       if (refusal.error() != EBUSY || !os::is_logged(os::LogLevel::kInfo)) throw;
-      throw abi::Refusal{EBUSY, describe_users(enrolment, refusal.what())};
+      throw abi::ErrnoError{EBUSY, describe_users(enrolment, refusal.what())};
     }
   });
 }

@@ -6,20 +6,19 @@
 
 namespace rocemu::verbs {
 
-Domain::Domain(ibv_context* opened, Context& device, abi::Handle created, Domain* its_base,
-               ThreadDomain* its_threads)
+Pd::Pd(ibv_context* opened, Context& device, abi::Handle created, Pd* its_base, ThreadDomain* its_threads)
     : ibv_pd{.context = opened, .handle = raw(created)}, home{device}, base{its_base}, threads{its_threads} {
   if (threads != nullptr) ++threads->users;
 }
 
-Domain::~Domain() {
+Pd::~Pd() {
   if (threads != nullptr) --threads->users;
 }
 
-void Domain::renew_if_inherited(Context& device, Process& process) {
+void Pd::renew_if_inherited(Context& device, Process& process) {
   if (!home.get().is_inherited()) return;
   const abi::Handle created =
-      device.call(abi::CreateDomain{.base = base != nullptr ? base->id() : abi::Handle::kNone}).handle;
+      device.call(abi::AllocPd{.base = base != nullptr ? base->id() : abi::Handle::kNone}).handle;
   handle = raw(created);
   home = device;
   Enrolment& enrolment = process.objects.at(this);
@@ -28,8 +27,8 @@ void Domain::renew_if_inherited(Context& device, Process& process) {
   if (base != nullptr) enrolment.uses = {base->id()};
 }
 
-Domain& Domain::in_this_process(ibv_pd* pd) {
-  auto& domain = live<Domain>(pd, "pd");
+Pd& Pd::in_this_process(ibv_pd* pd) {
+  auto& domain = live<Pd>(pd, "pd");
   Context& device = Context::of(pd->context);
   Process& process = Process::get();
   const std::scoped_lock lock{process.mutex};
@@ -40,7 +39,7 @@ Domain& Domain::in_this_process(ibv_pd* pd) {
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* init) {
   return object_from("ibv_alloc_td", [&] {
-    if (init->comp_mask != 0) throw abi::Refusal{EINVAL, "comp_mask must be 0"};
+    if (init->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     auto threads = std::make_unique<ThreadDomain>();
     threads->context = context;
     return threads;
@@ -51,8 +50,8 @@ int dealloc_td(ibv_td* td) {
   return status_of("ibv_dealloc_td", [&] {
     auto* threads = static_cast<ThreadDomain*>(td);
     if (threads->users > 0)
-      throw abi::Refusal{EBUSY,
-                         "the thread domain is still used by " + counted(threads->users, "parent domain")};
+      throw abi::ErrnoError{EBUSY,
+                            "the thread domain is still used by " + counted(threads->users, "parent domain")};
     delete threads;
   });
 }
@@ -63,23 +62,23 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* i
     constexpr unsigned kKnown =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
     if ((init->comp_mask & ~kKnown) != 0)
-      throw abi::Refusal{EOPNOTSUPP, "comp_mask has a bit that is not supported"};
-    Domain& base = Domain::in_this_process(init->pd);
-    if (base.base != nullptr) throw abi::Refusal{EINVAL, "pd is itself a parent domain"};
+      throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has a bit that is not supported"};
+    Pd& base = Pd::in_this_process(init->pd);
+    if (base.base != nullptr) throw abi::ErrnoError{EINVAL, "pd is itself a parent domain"};
     Context& device = Context::of(context);
     const abi::Handle handle =
-        device.call(abi::CreateDomain{.base = handle_in<Domain>(device, init->pd, "pd")}).handle;
+        device.call(abi::AllocPd{.base = handle_in<Pd>(device, init->pd, "pd")}).handle;
     const auto build = [&] {
-      return std::make_unique<Domain>(context, device, handle, &base, static_cast<ThreadDomain*>(init->td));
+      return std::make_unique<Pd>(context, device, handle, &base, static_cast<ThreadDomain*>(init->td));
     };
-    return adopt<Domain>(device, handle, {base.id()}, build, abi::ObjectKind::kParentDomain);
+    return adopt<Pd>(device, handle, {base.id()}, build, abi::ObjectKind::kParentDomain);
   });
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
   return object_from("ibv_open_xrcd", [&] {
     if (init->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
-      throw abi::Refusal{EINVAL, "comp_mask must be IBV_XRCD_INIT_ATTR_FD and IBV_XRCD_INIT_ATTR_OFLAGS"};
+      throw abi::ErrnoError{EINVAL, "comp_mask must be IBV_XRCD_INIT_ATTR_FD and IBV_XRCD_INIT_ATTR_OFLAGS"};
     const bool has_file = init->fd != -1;
     if (has_file) os::checked(fcntl(init->fd, F_GETFD), "fd is not open");
     Context& device = Context::of(context);
@@ -101,10 +100,9 @@ using namespace rocemu::verbs;
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return object_from(__func__, [&] {
     Context& device = Context::of(context);
-    const abi::Handle handle = device.call(abi::CreateDomain{}).handle;
-    return adopt<Domain>(device, handle, {},
-                         [&] { return std::make_unique<Domain>(context, device, handle); });
+    const abi::Handle handle = device.call(abi::AllocPd{}).handle;
+    return adopt<Pd>(device, handle, {}, [&] { return std::make_unique<Pd>(context, device, handle); });
   });
 }
 
-int ibv_dealloc_pd(ibv_pd* pd) { return destroy_object<Domain>(__func__, pd); }
+int ibv_dealloc_pd(ibv_pd* pd) { return destroy_object<Pd>(__func__, pd); }

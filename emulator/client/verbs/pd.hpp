@@ -10,25 +10,25 @@ struct ThreadDomain : ibv_td {
   std::atomic<unsigned> users = 0;
 };
 
-struct Domain : ibv_pd {
-  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kDomain;
+struct Pd : ibv_pd {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
 
   /// A parent domain has a base, and may have a thread domain.
-  Domain(ibv_context* opened, Context& device, abi::Handle created, Domain* its_base = nullptr,
-         ThreadDomain* its_threads = nullptr);
-  Domain(const Domain&) = delete;
-  Domain& operator=(const Domain&) = delete;
-  ~Domain();
+  Pd(ibv_context* opened, Context& device, abi::Handle created, Pd* its_base = nullptr,
+     ThreadDomain* its_threads = nullptr);
+  Pd(const Pd&) = delete;
+  Pd& operator=(const Pd&) = delete;
+  ~Pd();
 
   /// A domain has no state, so one that was inherited across fork() is simply made again. librdmacm keeps
   /// one for each device, and hands it to the child's ids too.
-  static Domain& in_this_process(ibv_pd* pd);
+  static Pd& in_this_process(ibv_pd* pd);
 
   Context& device() const { return home; }
   abi::Handle id() const { return abi::Handle{handle}; }
 
   std::reference_wrapper<Context> home;
-  Domain* const base;
+  Pd* const base;
   ThreadDomain* const threads;
 
  private:

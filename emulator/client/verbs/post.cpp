@@ -38,13 +38,12 @@ Posted post_list(std::string_view verb, Context& home, Queue& queue, WorkRequest
 template <typename Queue>
 Verdict post_one_receive(Queue& queue, abi::QueueSize size, const ibv_recv_wr& request) {
   if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
-  if (const std::size_t count = segments_of(request).size(); count > size.segments)
-    return Problem{EINVAL, "num_sge is above what the queue was created for", count, size.segments};
-  const std::optional<std::uint32_t> tag = queue.ledger.record(request.wr_id);
+  if (const std::size_t count = sges_of(request).size(); count > size.sges)
+    return Problem{EINVAL, "num_sge is above what the queue was created for", count, size.sges};
+  const std::optional<std::uint32_t> tag = queue.wr_ids.record(request.wr_id);
   if (!tag) return kQueueFull;
-  copy_segments(request, queue.ring.body(queue.produced));
-  queue.ring.store(queue.produced++,
-                   {.tag = *tag, .segment_count = static_cast<std::uint32_t>(request.num_sge)});
+  copy_sges(request, queue.ring.body(queue.produced));
+  queue.ring.store(queue.produced++, {.tag = *tag, .num_sge = static_cast<std::uint32_t>(request.num_sge)});
   return std::nullopt;
 }
 

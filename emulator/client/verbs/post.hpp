@@ -30,18 +30,18 @@ std::string explain(const Problem& problem, Context& home, const SharedReceiveQu
 using Verdict = std::optional<Problem>;
 
 template <typename WorkRequest>
-std::span<const ibv_sge> segments_of(const WorkRequest& request) {
+std::span<const ibv_sge> sges_of(const WorkRequest& request) {
   return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
 }
 
 template <typename WorkRequest>
-void copy_segments(const WorkRequest& request, std::span<std::byte> body) {
-  const std::span<const std::byte> bytes = std::as_bytes(segments_of(request));
+void copy_sges(const WorkRequest& request, std::span<std::byte> body) {
+  const std::span<const std::byte> bytes = std::as_bytes(sges_of(request));
   std::copy_n(bytes.begin(), bytes.size(), body.begin());
 }
 
 /// Puts it into the ring, unpublished, under the queue's mutex. A bind must be of a window of that type.
-Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type = IBV_MW_TYPE_2);
+Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type = IBV_MW_TYPE_2);
 
 /// As `ibv_qp_create_send_ops_flags`.
 std::uint64_t send_operations_of(abi::QpType type);

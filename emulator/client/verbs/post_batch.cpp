@@ -27,7 +27,7 @@ class SendBatch {
   SendBatch(Qp& qp, std::uint64_t operations)
       : qp_{qp},
         operations_{operations},
-        segments_(qp.capacity.send.segments),
+        sges_(qp.capacity.send.sges),
         inline_data_(std::max<std::size_t>(qp.capacity.inline_bytes, sizeof(std::uint64_t))) {}
 
   static SendBatch& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp)->batch; }
@@ -48,7 +48,7 @@ class SendBatch {
     if ((operations_ & flag_for(opcode)) == 0)
       fail({EINVAL, "the operation is not in the QP's send_ops_flags"});
     request_ = {.wr = {.wr_id = qp_.wr_id,
-                       .sg_list = segments_.data(),
+                       .sg_list = sges_.data(),
                        .opcode = opcode == abi::SendOpcode::kFlush ? IBV_WR_DRIVER1
                                                                    : static_cast<ibv_wr_opcode>(opcode),
                        .send_flags = qp_.wr_flags & ~unsigned{IBV_SEND_INLINE}}};
@@ -62,11 +62,11 @@ class SendBatch {
     return request_.wr;
   }
 
-  void set_segments(std::span<const ibv_sge> segments) {
-    if (segments.size() > segments_.size())
-      return fail({ENOMEM, "num_sge is above cap.max_send_sge", segments.size(), segments_.size()});
-    std::copy(segments.begin(), segments.end(), segments_.begin());
-    request().num_sge = static_cast<int>(segments.size());
+  void set_sges(std::span<const ibv_sge> sges) {
+    if (sges.size() > sges_.size())
+      return fail({ENOMEM, "num_sge is above cap.max_send_sge", sges.size(), sges_.size()});
+    std::copy(sges.begin(), sges.end(), sges_.begin());
+    request().num_sge = static_cast<int>(sges.size());
   }
 
   /// The program may reuse the buffers at once.
@@ -79,8 +79,8 @@ class SendBatch {
       std::copy_n(static_cast<const std::byte*>(buffer.addr), buffer.length, inline_data_.data() + size);
       size += buffer.length;
     }
-    set_segments(std::array{ibv_sge{.addr = reinterpret_cast<std::uintptr_t>(inline_data_.data()),
-                                    .length = static_cast<std::uint32_t>(size)}});
+    set_sges(std::array{ibv_sge{.addr = reinterpret_cast<std::uintptr_t>(inline_data_.data()),
+                                .length = static_cast<std::uint32_t>(size)}});
     request().send_flags |= IBV_SEND_INLINE;
   }
 
@@ -104,7 +104,7 @@ class SendBatch {
 
   void abort() {
     if (qp_.home.is_inherited()) return;
-    qp_.sends.ledger.retract(std::exchange(qp_.sends.produced, first_) - first_);
+    qp_.sends.wr_ids.retract(std::exchange(qp_.sends.produced, first_) - first_);
     qp_.sends.mutex.unlock();
   }
 
@@ -115,7 +115,7 @@ class SendBatch {
 
   Qp& qp_;
   std::uint64_t operations_;
-  std::vector<ibv_sge> segments_;
+  std::vector<ibv_sge> sges_;
   std::vector<std::byte> inline_data_;
   rocemudv_send_wr request_{};
   bool is_gathering_ = false;
@@ -201,10 +201,10 @@ void install_setters(ibv_qp_ex& table) {
     SendBatch::of(qp).set_inline_data({buffers, count});
   };
   table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t lkey, uint64_t address, uint32_t length) {
-    SendBatch::of(qp).set_segments(std::array{ibv_sge{address, length, lkey}});
+    SendBatch::of(qp).set_sges(std::array{ibv_sge{address, length, lkey}});
   };
-  table.wr_set_sge_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_sge* segments) {
-    SendBatch::of(qp).set_segments({segments, count});
+  table.wr_set_sge_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_sge* sges) {
+    SendBatch::of(qp).set_sges({sges, count});
   };
 }
 

@@ -24,15 +24,15 @@ std::string advise_polling(std::uint32_t unpolled) {
 }
 
 bool has_signalled_request(const SendQueue& queue) {
-  for (std::uint32_t age = 1; age <= queue.ledger.depth(); ++age) {
+  for (std::uint32_t age = 1; age <= queue.wr_ids.depth(); ++age) {
     if (queue.ring.load(queue.produced - age).flags.has(abi::SendFlag::kSignalled)) return true;
   }
   return false;
 }
 
 std::string why_sends_stay(Context& home, const SendQueue& queue) {
-  if (queue.ledger.depth() == 0) return "the QP was created with no room for sends";
-  if (queue.produced - queue.ring.header().produced.load() == queue.ledger.depth())
+  if (queue.wr_ids.depth() == 0) return "the QP was created with no room for sends";
+  if (queue.produced - queue.ring.header().produced.load() == queue.wr_ids.depth())
     return "this one batch is longer than that";
   if (const std::uint32_t unpolled = home.count_unpolled(&queue)) return advise_polling(unpolled);
   if (!has_signalled_request(queue)) {
@@ -54,20 +54,20 @@ std::string why_receives_stay(Context& home, const void* queue, std::uint32_t de
 
 std::string explain(const Problem& problem, Context& home, const SendQueue& queue) {
   return explain_with(problem, [&] {
-    return full_at("send queue", "max_send_wr", queue.ledger.depth()) + why_sends_stay(home, queue);
+    return full_at("send queue", "max_send_wr", queue.wr_ids.depth()) + why_sends_stay(home, queue);
   });
 }
 
 std::string explain(const Problem& problem, Context& home, const ReceiveQueue& queue) {
   return explain_with(problem, [&] {
-    const std::uint32_t depth = queue.ledger.depth();
+    const std::uint32_t depth = queue.wr_ids.depth();
     return full_at("receive queue", "max_recv_wr", depth) + why_receives_stay(home, &queue, depth);
   });
 }
 
 std::string explain(const Problem& problem, Context& home, const SharedReceiveQueue& queue) {
   return explain_with(problem, [&] {
-    const std::uint32_t depth = queue.ledger.depth();
+    const std::uint32_t depth = queue.wr_ids.depth();
     return full_at("SRQ", "max_wr", depth) + why_receives_stay(home, &queue, depth);
   });
 }

@@ -1,7 +1,7 @@
 #include "emulator/client/verbs/process.hpp"
 
-#include "emulator/os/log.hpp"
 #include "emulator/client/verbs/context.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {
 namespace {

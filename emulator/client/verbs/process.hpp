@@ -6,9 +6,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "emulator/client/pages/page_claim.hpp"
 #include "emulator/client/ucma/session.hpp"
 #include "emulator/client/verbs/device_list.hpp"
-#include "emulator/client/pages/page_claim.hpp"
 
 struct rdma_cm_event;
 struct rdma_cm_id;

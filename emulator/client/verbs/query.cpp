@@ -95,7 +95,7 @@ abi::QueryPort::Reply ask_port(ibv_context* context, std::uint32_t port) {
 
 void check_port(ibv_context* context, std::uint32_t port) {
   if (port < abi::kFirstPort || port > Context::facts_of(context).port_count)
-    throw abi::Refusal{EINVAL, "port_num is " + std::to_string(port) + ", and there is no such port"};
+    throw abi::ErrnoError{EINVAL, "port_num is " + std::to_string(port) + ", and there is no such port"};
 }
 
 std::span<const std::uint16_t> pkeys_of(ibv_context* context, std::uint32_t port) {
@@ -134,11 +134,11 @@ void copy_out(const Struct& ours, void* theirs, std::size_t their_size) {
 }
 
 void check_gid_index(std::uint32_t index) {
-  if (index >= abi::kGidTableSize) throw abi::Refusal{EINVAL, "the GID index is beyond gid_tbl_len"};
+  if (index >= abi::kGidTableSize) throw abi::ErrnoError{EINVAL, "the GID index is beyond gid_tbl_len"};
 }
 
 void check_entry_format(std::uint32_t flags, std::size_t entry_size) {
-  if (flags != 0 || entry_size < sizeof(ibv_gid_entry)) throw abi::Refusal{EINVAL, "flags must be 0"};
+  if (flags != 0 || entry_size < sizeof(ibv_gid_entry)) throw abi::ErrnoError{EINVAL, "flags must be 0"};
 }
 
 ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, std::uint32_t port_number, std::uint32_t index) {
@@ -209,7 +209,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
       const abi::QueryPort::Reply port = ask_port(context, number);
       for (std::uint32_t index = 0; index < port.gid_count; ++index) {
         if (port.gids.at(index) == abi::Gid{}) continue;
-        if (count == max_entries) throw abi::Refusal{EINVAL, "max_entries is too small for the table"};
+        if (count == max_entries) throw abi::ErrnoError{EINVAL, "max_entries is too small for the table"};
         copy_out(gid_entry(port, number, index),
                  reinterpret_cast<std::byte*>(entries) + (count++ * entry_size), entry_size);
       }
@@ -232,7 +232,7 @@ int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be1
   return sign_of(__func__, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     if (index < 0 || index >= std::ssize(pkeys))
-      throw abi::Refusal{EINVAL, "the P_Key index is beyond pkey_tbl_len"};
+      throw abi::ErrnoError{EINVAL, "the P_Key index is beyond pkey_tbl_len"};
     *pkey = htobe16(pkeys[static_cast<std::size_t>(index)]);
   });
 }
@@ -242,7 +242,7 @@ int ibv_get_pkey_index(ibv_context* context, std::uint8_t port_num, __be16 pkey)
   status_of(__func__, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     const auto found = std::ranges::find(pkeys, be16toh(pkey));
-    if (found == pkeys.end()) throw abi::Refusal{ENOENT, "the port has no such P_Key"};
+    if (found == pkeys.end()) throw abi::ErrnoError{ENOENT, "the port has no such P_Key"};
     index = static_cast<int>(found - pkeys.begin());
   });
   return index;

@@ -1,7 +1,7 @@
 // Creating, changing and destroying QPs.
 #include "emulator/client/verbs/convert.hpp"
-#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/post.hpp"
 
 namespace rocemu::verbs {
@@ -14,13 +14,14 @@ void check_extensions(const ibv_qp_init_attr_ex& init) {
                               IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   const auto type = static_cast<abi::QpType>(init.qp_type);
   // The daemon checks this too, but other types may come with no CQ, and that is not what is wrong with them.
-  if (!is_known(type)) throw abi::Refusal{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
-  if ((init.comp_mask & ~kKnown) != 0) throw abi::Refusal{EOPNOTSUPP, "comp_mask has a bit for raw packets"};
+  if (!is_known(type)) throw abi::ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
+  if ((init.comp_mask & ~kKnown) != 0)
+    throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has a bit for raw packets"};
   if ((init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && init.create_flags != 0)
-    throw abi::Refusal{EOPNOTSUPP, "create_flags must be 0"};
+    throw abi::ErrnoError{EOPNOTSUPP, "create_flags must be 0"};
   if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
       (init.send_ops_flags & ~send_operations_of(type)) != 0)
-    throw abi::Refusal{EOPNOTSUPP, "send_ops_flags has an operation that this qp_type lacks"};
+    throw abi::ErrnoError{EOPNOTSUPP, "send_ops_flags has an operation that this qp_type lacks"};
 }
 
 /// No query gives the limit on inline data. libfabric searches for it with QPs of one request.
@@ -39,9 +40,9 @@ std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
     request.xrc_domain = handle_in<XrcDomain>(
         device, (init.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 ? init.xrcd : nullptr, "xrcd");
   } else {
-    visible.pd = &Domain::in_this_process((init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr);
+    visible.pd = &Pd::in_this_process((init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr);
     visible.send_cq = init.send_cq;
-    request.domain = handle_in<Domain>(device, visible.pd, "pd");
+    request.pd = handle_in<Pd>(device, visible.pd, "pd");
     request.send_cq = handle_in<Cq>(device, init.send_cq, "send_cq");
     decline_search_for_inline_limit(context, init.cap);
     request.capacity = to_capacity(init.cap);
@@ -56,8 +57,7 @@ std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
   const auto numbers = device.lock_numbers();
   const abi::CreateQp::Reply created = device.call(request);
   init.cap = to_verbs(created.capacity);
-  const UsedHandles uses{request.domain, request.send_cq, request.receive_cq, request.srq,
-                         request.xrc_domain};
+  const UsedHandles uses{request.pd, request.send_cq, request.receive_cq, request.srq, request.xrc_domain};
   return adopt<Qp>(device, created.handle, uses, [&] {
     auto qp = std::make_unique<Qp>(visible, created, init.sq_sig_all != 0);
     if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) qp->extend(init.send_ops_flags);
@@ -101,24 +101,25 @@ void Qp::prepare_to_destroy() {
   {
     const std::scoped_lock lock{Process::get().mutex};
     if (!groups.empty() && !home.is_lost()) {
-      throw abi::Refusal{EBUSY, "the QP is still attached to " + counted(groups.size(), "multicast group") +
-                                    ": call ibv_detach_mcast or rdma_leave_multicast first"};
+      throw abi::ErrnoError{EBUSY, "the QP is still attached to " +
+                                       counted(groups.size(), "multicast group") +
+                                       ": call ibv_detach_mcast or rdma_leave_multicast first"};
     }
   }
   home.event_sources().remove(id, "ibv_destroy_qp");
 }
 
-std::uint64_t Qp::settle(const abi::Completion& completion) {
-  if (!completion.is_receive()) return sends.ledger.settle(completion.tag);
-  return shared_receives() != nullptr ? shared_receives()->receives.ledger.settle(completion.tag)
-                                      : receives.ledger.settle(completion.tag);
+std::uint64_t Qp::settle(const abi::Cqe& completion) {
+  if (!completion.is_receive()) return sends.wr_ids.settle(completion.tag);
+  return shared_receives() != nullptr ? shared_receives()->receives.wr_ids.settle(completion.tag)
+                                      : receives.wr_ids.settle(completion.tag);
 }
 
 void Qp::forget_work() {
   for_each_cq([&](Cq& cq) { cq.purge(*this); });
   small_sends = {};
-  sends.ledger.clear();
-  receives.ledger.clear();
+  sends.wr_ids.clear();
+  receives.wr_ids.clear();
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
@@ -130,7 +131,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
     constexpr unsigned kRequired = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     if ((attributes->comp_mask & ~unsigned{IBV_QP_OPEN_ATTR_CONTEXT}) != kRequired ||
         attributes->qp_type != IBV_QPT_XRC_RECV)
-      throw abi::Refusal{EINVAL, "it needs qp_num, xrcd, and the qp_type XRC_RECV"};
+      throw abi::ErrnoError{EINVAL, "it needs qp_num, xrcd, and the qp_type XRC_RECV"};
     Context& device = Context::of(context);
     const abi::OpenQp request{.xrc_domain = handle_in<XrcDomain>(device, attributes->xrcd, "xrcd"),
                               .qpn = attributes->qp_num};
@@ -148,7 +149,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
 
 int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attributes) {
   return status_of("ibv_modify_qp_rate_limit", [&] {
-    if (attributes->comp_mask != 0) throw abi::Refusal{EINVAL, "comp_mask must be 0"};
+    if (attributes->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     const Qp& ours = live<Qp>(qp, "qp");
     ours.home.call(abi::ModifyQp{.qp = ours.id,
                                  .mask = {abi::QpAttribute::kRateLimit},
@@ -174,7 +175,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
                              .sq_sig_all = given.sq_sig_all,
                              .comp_mask = IBV_QP_INIT_ATTR_PD,
                              .pd = pd};
-    std::unique_ptr<Qp> qp = create_qp(live<Domain>(pd, "pd").context, init);
+    std::unique_ptr<Qp> qp = create_qp(live<Pd>(pd, "pd").context, init);
     qp_init_attr->cap = init.cap;
     return qp;
   }));

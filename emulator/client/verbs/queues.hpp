@@ -2,29 +2,29 @@
 #pragma once
 
 #include "emulator/abi/streak.hpp"
-#include "emulator/client/verbs/wr_id_tables.hpp"
 #include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/wr_id_tables.hpp"
 
 namespace rocemu::verbs {
 
 /// The client's end of a work ring.
-template <typename Head, typename Ledger>
+template <typename Head, typename WrIdTable>
 struct WorkQueue {
   WorkQueue(std::byte* memory, abi::RingShape shape, std::uint32_t depth)
-      : ring{memory, shape}, ledger{depth} {}
+      : ring{memory, shape}, wr_ids{depth} {}
 
   void publish() const { ring.header().produced.store(produced); }
 
   /// Held while posting.
   std::timed_mutex mutex;
   abi::Ring<Head> ring;
-  Ledger ledger;
+  WrIdTable wr_ids;
   std::uint32_t produced = 0;
 };
 
-using SendQueue = WorkQueue<abi::SendRequest, OrderedLedger>;
-using ReceiveQueue = WorkQueue<abi::ReceiveRequest, OrderedLedger>;
-using SharedReceiveQueue = WorkQueue<abi::ReceiveRequest, SharedLedger>;
+using SendQueue = WorkQueue<abi::SendWqeHeader, OrderedWrIdTable>;
+using ReceiveQueue = WorkQueue<abi::RecvWqeHeader, OrderedWrIdTable>;
+using SharedReceiveQueue = WorkQueue<abi::RecvWqeHeader, SharedWrIdTable>;
 
 class Cq;
 
@@ -70,7 +70,7 @@ class Qp : public ibv_qp_ex {
   abi::QpState live_state() const { return sends.ring.header().qp_state.load(); }
   void prepare_to_destroy();
   /// Frees the request's place in its queue, and returns its `wr_id`.
-  std::uint64_t settle(const abi::Completion& completion);
+  std::uint64_t settle(const abi::Cqe& completion);
   /// After a reset, none of the QP's work may show up in a CQ.
   void forget_work();
   /// Gives it the `ibv_wr_*` calls. `operations` are `ibv_qp_create_send_ops_flags`.
@@ -172,14 +172,14 @@ class Cq : public ibv_cq_ex {
 
  private:
   std::size_t take(std::span<ibv_wc> completions, std::uint64_t* timestamp);
-  std::uint64_t settle(const abi::Completion& completion);
-  const void* queue_of(const abi::Completion& completion) const;
+  std::uint64_t settle(const abi::Cqe& completion);
+  const void* queue_of(const abi::Cqe& completion) const;
   int flush(std::span<ibv_wc> completions);
   template <typename Predicate>
   void remove_if(Predicate is_removed);
 
   std::mutex mutex_;
-  abi::CompletionRing ring_;
+  abi::CqRing ring_;
   std::uint32_t consumed_ = 0;
   bool was_empty_ = false;
   /// The ring is no longer read, since what a daemon still adds to it would complete flushed work again.

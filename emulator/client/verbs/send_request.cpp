@@ -33,15 +33,15 @@ std::optional<SendOpcode> opcode_of(const ibv_send_wr& request) {
   return std::nullopt;
 }
 
-bool has_segments(SendOpcode opcode) {
+bool has_sges(SendOpcode opcode) {
   return kind_of(opcode) != OperationKind::kLocal && opcode != SendOpcode::kFlush;
 }
 
-Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+Verdict check_sges(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
   if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
-  if (segments_of(request).size() > qp.capacity.send.segments)
-    return Problem{ENOMEM, "num_sge is above cap.max_send_sge", segments_of(request).size(),
-                   qp.capacity.send.segments};
+  if (sges_of(request).size() > qp.capacity.send.sges)
+    return Problem{ENOMEM, "num_sge is above cap.max_send_sge", sges_of(request).size(),
+                   qp.capacity.send.sges};
   if (opcode == SendOpcode::kReadWithInvalidate && request.num_sge != 1)
     return Problem{EINVAL, "a read that invalidates needs exactly one segment"};
   if (!is_inline(request)) return std::nullopt;
@@ -49,7 +49,7 @@ Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opco
   if (brings_data(opcode))
     return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
   std::uint64_t length = 0;
-  for (const ibv_sge& segment : segments_of(request)) length += segment.length;
+  for (const ibv_sge& sge : sges_of(request)) length += sge.length;
   const std::uint64_t most =
       opcode == SendOpcode::kAtomicWrite ? sizeof(std::uint64_t) : qp.capacity.inline_bytes;
   if (length > most)
@@ -57,11 +57,11 @@ Verdict check_segments(const Qp& qp, const ibv_send_wr& request, SendOpcode opco
   return std::nullopt;
 }
 
-Verdict check_bind(const Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
-  if (window_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
+Verdict check_bind(const Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
+  if (mw_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
     return Problem{EINVAL, "a UD QP cannot bind a window"};
   const auto& bind = request.bind_mw;
-  if (bind.mw == nullptr || bind.mw->type != window_type)
+  if (bind.mw == nullptr || bind.mw->type != mw_type)
     return Problem{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
   if (bind.bind_info.mr == nullptr && bind.bind_info.length != 0)
     return Problem{EINVAL, "bind_info.mr is null"};
@@ -87,7 +87,7 @@ const char* describe_early_send(abi::QpState state) {
 }
 
 // An opcode that the QP's type lacks is posted, and completes with LOC_QP_OP_ERR, as on hardware.
-Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, ibv_mw_type window_type) {
+Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, ibv_mw_type mw_type) {
   if (qp.type() == abi::QpType::kXrcReceive) return Problem{EINVAL, "an XRC_RECV QP has no send queue"};
   if (const abi::QpState state = qp.live_state(); state < abi::QpState::kReadyToSend)
     return Problem{EINVAL, describe_early_send(state)};
@@ -95,14 +95,14 @@ Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, 
     return Problem{EINVAL, "send_flags has a flag that is not supported"};
   if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
     return Problem{EINVAL, "wr.ud.ah is null"};
-  if (opcode == SendOpcode::kBind) return check_bind(qp, request, window_type);
+  if (opcode == SendOpcode::kBind) return check_bind(qp, request, mw_type);
   if (opcode == SendOpcode::kFlush) return check_flush(extension_of(request).op.flush);
-  return has_segments(opcode) ? check_segments(qp, request, opcode) : std::nullopt;
+  return has_sges(opcode) ? check_sges(qp, request, opcode) : std::nullopt;
 }
 
 // The encoders read only the union members that the opcode uses.
 
-void encode_target(const ibv_send_wr& request, abi::SendRequest& encoded) {
+void encode_target(const ibv_send_wr& request, abi::SendWqeHeader& encoded) {
   const OperationKind kind = kind_of(encoded.opcode);
   if (kind == OperationKind::kAtomic) {
     encoded.rkey = request.wr.atomic.rkey;
@@ -115,17 +115,17 @@ void encode_target(const ibv_send_wr& request, abi::SendRequest& encoded) {
   }
 }
 
-void encode_bind(const ibv_send_wr& request, abi::SendRequest& encoded) {
+void encode_bind(const ibv_send_wr& request, abi::SendWqeHeader& encoded) {
   constexpr std::uint32_t kOwnersByte = 0xFF;
   const ibv_mw_bind_info& info = request.bind_mw.bind_info;
   encoded.rkey = (request.bind_mw.mw->rkey & ~kOwnersByte) | (request.bind_mw.rkey & kOwnersByte);
   encoded.remote_address = info.addr;
   encoded.binding = {.length = info.length,
-                     .region_key = info.mr != nullptr ? info.mr->lkey : 0,
+                     .mr_key = info.mr != nullptr ? info.mr->lkey : 0,
                      .access = info.mw_access_flags};
 }
 
-void encode_operands(const ibv_send_wr& request, abi::SendRequest& encoded) {
+void encode_operands(const ibv_send_wr& request, abi::SendWqeHeader& encoded) {
   switch (encoded.opcode) {
     using enum SendOpcode;
     case kSendWithImmediate:
@@ -150,8 +150,8 @@ void encode_operands(const ibv_send_wr& request, abi::SendRequest& encoded) {
   }
 }
 
-abi::SendRequest encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
-  abi::SendRequest encoded{
+abi::SendWqeHeader encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+  abi::SendWqeHeader encoded{
       .opcode = opcode,
       .flags = abi::Flags<abi::SendFlag>::from_bits(static_cast<std::uint8_t>(request.send_flags))};
   encoded.flags.set(abi::SendFlag::kSignalled, qp.signals_all);
@@ -166,49 +166,48 @@ abi::SendRequest encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcod
   return encoded;
 }
 
-void encode_body(const ibv_send_wr& request, abi::SendRequest& encoded, std::span<std::byte> body) {
+void encode_body(const ibv_send_wr& request, abi::SendWqeHeader& encoded, std::span<std::byte> body) {
   if (!is_inline(request)) {
-    encoded.segment_count = static_cast<std::uint16_t>(request.num_sge);
-    return copy_segments(request, body);
+    encoded.num_sge = static_cast<std::uint16_t>(request.num_sge);
+    return copy_sges(request, body);
   }
-  for (const ibv_sge& segment : segments_of(request)) {
+  for (const ibv_sge& sge : sges_of(request)) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-    const auto* data = reinterpret_cast<const std::byte*>(segment.addr);
-    std::copy_n(data, segment.length, body.begin() + encoded.inline_length);
-    encoded.inline_length += segment.length;
+    const auto* data = reinterpret_cast<const std::byte*>(sge.addr);
+    std::copy_n(data, sge.length, body.begin() + encoded.inline_length);
+    encoded.inline_length += sge.length;
   }
 }
 
 /// For a QP with nothing outstanding, so that no read can still be filling the buffer. Had the earlier sends
 /// from this page failed, it would not be in RTS.
-void copy_if_small(Qp& qp, const ibv_sge& segment, abi::SendRequest& encoded, std::span<std::byte> room) {
+void copy_if_small(Qp& qp, const ibv_sge& sge, abi::SendWqeHeader& encoded, std::span<std::byte> room) {
   constexpr std::uint64_t kPageSize = 4096;
-  if (segment.length == 0 || segment.length > std::min(room.size(), kPageSize - (segment.addr % kPageSize)))
-    return;
+  if (sge.length == 0 || sge.length > std::min(room.size(), kPageSize - (sge.addr % kPageSize))) return;
   // After a deregistration, the same address may be another page or none.
-  const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (segment.addr / kPageSize);
+  const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (sge.addr / kPageSize);
   if (!qp.small_sends.extend(page) || qp.live_state() != abi::QpState::kReadyToSend ||
       Context::has_indirect_regions())
     return;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-  std::copy_n(reinterpret_cast<const std::byte*>(segment.addr), segment.length, room.begin());
+  std::copy_n(reinterpret_cast<const std::byte*>(sge.addr), sge.length, room.begin());
   encoded.flags.set(abi::SendFlag::kCopied);
 }
 
 }  // namespace
 
-Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
+Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
   const std::optional<SendOpcode> opcode = opcode_of(request);
   if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
-  if (const Verdict problem = check_send(qp, request, *opcode, window_type)) return problem;
-  const bool is_idle = qp.sends.ledger.empty();
-  if (!qp.sends.ledger.record(request.wr_id)) return kQueueFull;
+  if (const Verdict problem = check_send(qp, request, *opcode, mw_type)) return problem;
+  const bool is_idle = qp.sends.wr_ids.empty();
+  if (!qp.sends.wr_ids.record(request.wr_id)) return kQueueFull;
 
-  abi::SendRequest encoded = encode_send(qp, request, *opcode);
+  abi::SendWqeHeader encoded = encode_send(qp, request, *opcode);
   const std::span<std::byte> body = qp.sends.ring.body(qp.sends.produced);
-  if (has_segments(*opcode)) encode_body(request, encoded, body);
-  if (is_idle && encoded.segment_count == 1 && is_reliable(qp.type()) && !abi::is_fetch(*opcode))
-    copy_if_small(qp, *request.sg_list, encoded, body.subspan(sizeof(abi::Segment)));
+  if (has_sges(*opcode)) encode_body(request, encoded, body);
+  if (is_idle && encoded.num_sge == 1 && is_reliable(qp.type()) && !abi::is_rd_atomic(*opcode))
+    copy_if_small(qp, *request.sg_list, encoded, body.subspan(sizeof(abi::Sge)));
   qp.sends.ring.store(qp.sends.produced++, encoded);
   return std::nullopt;
 }

@@ -1,16 +1,15 @@
 // Creating, changing and destroying shared receive queues.
-#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/queues.hpp"
 
 namespace rocemu::verbs {
 namespace {
 
 std::unique_ptr<Srq> create_srq(ibv_srq_init_attr_ex& init) {
-  const Domain& domain = Domain::in_this_process(init.pd);
+  const Pd& domain = Pd::in_this_process(init.pd);
   Context& device = domain.device();
-  abi::CreateSrq request{.domain = domain.id(),
-                         .size = {.depth = init.attr.max_wr, .segments = init.attr.max_sge}};
+  abi::CreateSrq request{.pd = domain.id(), .size = {.depth = init.attr.max_wr, .sges = init.attr.max_sge}};
   const bool is_xrc = (init.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && init.srq_type == IBV_SRQT_XRC;
   if (is_xrc) {
     request.xrc_domain = handle_in<XrcDomain>(
@@ -21,31 +20,31 @@ std::unique_ptr<Srq> create_srq(ibv_srq_init_attr_ex& init) {
   const auto numbers = device.lock_numbers();
   const abi::CreateSrq::Reply created = device.call(request);
   init.attr.max_wr = created.size.depth;
-  init.attr.max_sge = created.size.segments;
+  init.attr.max_sge = created.size.sges;
   const ibv_srq visible{.context = domain.context,
                         .srq_context = init.srq_context,
                         .pd = init.pd,
                         .handle = raw(created.handle)};
-  return adopt<Srq>(device, created.handle, {request.domain, request.xrc_domain, request.cq}, [&] {
+  return adopt<Srq>(device, created.handle, {request.pd, request.xrc_domain, request.cq}, [&] {
     return std::make_unique<Srq>(visible, created, is_xrc ? &Cq::of(init.cq) : nullptr);
   });
 }
 
 void modify_srq(Srq& srq, ibv_srq_attr& attributes, unsigned mask) {
   if ((mask & ~unsigned{IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT}) != 0)
-    throw abi::Refusal{EINVAL, "srq_attr_mask has an unknown bit"};
-  if (srq.home.is_inherited()) throw abi::Refusal{EIO, Context::kInheritedReason};
+    throw abi::ErrnoError{EINVAL, "srq_attr_mask has an unknown bit"};
+  if (srq.home.is_inherited()) throw abi::ErrnoError{EIO, Context::kInheritedReason};
   const bool arms = (mask & IBV_SRQ_LIMIT) != 0;
   const std::scoped_lock lock{srq.receives.mutex};
   if ((mask & IBV_SRQ_MAX_WR) != 0) {
     if (arms && attributes.srq_limit > attributes.max_wr)
-      throw abi::Refusal{EINVAL, "srq_limit is above max_wr"};
+      throw abi::ErrnoError{EINVAL, "srq_limit is above max_wr"};
     const std::uint64_t most = Context::facts_of(srq.context).limits.max_srq_wr;
-    if (attributes.max_wr <= most) srq.receives.ledger.reserve(abi::capacity_for(attributes.max_wr));
+    if (attributes.max_wr <= most) srq.receives.wr_ids.reserve(abi::capacity_for(attributes.max_wr));
     srq.home.resize<abi::ResizeSrq>(srq.id, attributes.max_wr, [&](std::byte* memory, std::uint32_t granted) {
       attributes.max_wr = srq.size.depth = granted;
       srq.receives.ring = {memory, abi::receive_ring_shape(srq.size)};
-      srq.receives.ledger.resize(granted);
+      srq.receives.wr_ids.resize(granted);
     });
   }
   if (arms) srq.home.call(abi::ArmSrq{.srq = srq.id, .limit = attributes.srq_limit});
@@ -79,9 +78,9 @@ ibv_srq* create_srq_ex(ibv_context* /*context*/, ibv_srq_init_attr_ex* init) {
   return object_from("ibv_create_srq_ex", [&] {
     const bool has_type = (init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
     if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM || (has_type && init->srq_type > IBV_SRQT_XRC))
-      throw abi::Refusal{EOPNOTSUPP, "tag matching is not supported"};
+      throw abi::ErrnoError{EOPNOTSUPP, "tag matching is not supported"};
     if ((init->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0)
-      throw abi::Refusal{EINVAL, "comp_mask lacks IBV_SRQ_INIT_ATTR_PD"};
+      throw abi::ErrnoError{EINVAL, "comp_mask lacks IBV_SRQ_INIT_ATTR_PD"};
     return create_srq(*init);
   });
 }
@@ -89,7 +88,7 @@ ibv_srq* create_srq_ex(ibv_context* /*context*/, ibv_srq_init_attr_ex* init) {
 int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
   return status_of("ibv_get_srq_num", [&] {
     const Srq& ours = live<Srq>(srq, "srq");
-    if (ours.cq == nullptr) throw abi::Refusal{EOPNOTSUPP, "only an XRC SRQ has a number"};
+    if (ours.cq == nullptr) throw abi::ErrnoError{EOPNOTSUPP, "only an XRC SRQ has a number"};
     *number = ours.xrc_number;
   });
 }
@@ -119,7 +118,7 @@ int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
     auto& ours = live<Srq>(srq, "srq");
     const std::uint32_t limit = ours.home.call(abi::QuerySrq{.srq = ours.id}).limit;
     const std::scoped_lock lock{ours.receives.mutex};
-    *srq_attr = {.max_wr = ours.size.depth, .max_sge = ours.size.segments, .srq_limit = limit};
+    *srq_attr = {.max_wr = ours.size.depth, .max_sge = ours.size.sges, .srq_limit = limit};
   });
 }
 

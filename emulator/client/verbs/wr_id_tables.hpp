@@ -16,9 +16,9 @@
 namespace rocemu::verbs {
 
 /// For a QP's own queues, which complete in order. One thread may post while another polls.
-class OrderedLedger {
+class OrderedWrIdTable {
  public:
-  explicit OrderedLedger(std::uint32_t depth) : depth_{depth}, wr_ids_(abi::capacity_for(depth)) {}
+  explicit OrderedWrIdTable(std::uint32_t depth) : depth_{depth}, wr_ids_(abi::capacity_for(depth)) {}
 
   /// Returns the tag, or nothing if the queue is full.
   std::optional<std::uint32_t> record(std::uint64_t wr_id) {
@@ -56,9 +56,9 @@ class OrderedLedger {
 };
 
 /// For a shared receive queue, whose requests complete in any order and on any CQ.
-class SharedLedger {
+class SharedWrIdTable {
  public:
-  explicit SharedLedger(std::uint32_t depth) {
+  explicit SharedWrIdTable(std::uint32_t depth) {
     reserve(depth);
     resize(depth);
   }

@@ -44,7 +44,7 @@ Lease Agent::call(const Call& call, Owner& owner) {
       .id = id,
       .route = station_.port.route_to(call.path.vector, wire::kManagementQp, wire::kManagementQp),
       .transaction = static_cast<std::uint32_t>(id)};
-  if (call.type == abi::QpType::kUd) return keep(std::make_unique<Lookup>(setup, call));
+  if (call.type == abi::QpType::kUd) return keep(std::make_unique<Sidr>(setup, call));
   return keep(std::make_unique<Connection>(setup, call));
 }
 
@@ -82,7 +82,7 @@ Agent::Dropped Agent::receive_from_stranger(const Arrival& arrival) {
   const wire::Mad& mad = arrival.mad;
   if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message))
     return receive_request(arrival, *request);
-  if (const auto* request = std::get_if<wire::LookupRequest>(&mad.message))
+  if (const auto* request = std::get_if<wire::SidrRequest>(&mad.message))
     return receive_request(arrival, *request);
 
   if (std::holds_alternative<wire::DisconnectRequest>(mad.message)) {
@@ -125,7 +125,7 @@ std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival
   return wire::RejectReason::kStaleConnection;
 }
 
-Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::LookupRequest& request) {
+Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::SidrRequest& request) {
   const wire::Route& route = arrival.way_back;
   const Call call{.service_id = request.service_id,
                   .type = abi::QpType::kUd,
@@ -136,13 +136,13 @@ Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::Lookup
                                       .port = station_.port.number},
                            .mtu = station_.port.mtu},
                   .parameters = with_private_data({}, request.private_data)};
-  const Acceptor::Verdict verdict = offer<Lookup>(arrival, call, request);
+  const Acceptor::Verdict verdict = offer<Sidr>(arrival, call, request);
   if (verdict == Acceptor::Verdict::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
   if (verdict != Acceptor::Verdict::kNoSuchService && verdict != Acceptor::Verdict::kWrongTransport)
     return std::nullopt;
-  answer(arrival, wire::LookupReply{.receiver = request.sender,
-                                    .status = wire::LookupStatus::kNoSuchService,
-                                    .service_id = request.service_id});
+  answer(arrival, wire::SidrReply{.receiver = request.sender,
+                                  .status = wire::SidrStatus::kNoSuchService,
+                                  .service_id = request.service_id});
   return std::nullopt;
 }
 

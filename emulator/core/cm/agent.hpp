@@ -84,7 +84,7 @@ class Agent final : public transport::FirstRequestSink {
   Exchange* addressee_of(const Arrival& arrival) const;
   Dropped receive_from_stranger(const Arrival& arrival);
   Dropped receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
-  Dropped receive_request(const Arrival& arrival, const wire::LookupRequest& request);
+  Dropped receive_request(const Arrival& arrival, const wire::SidrRequest& request);
   std::optional<wire::RejectReason> reason_to_reject(const Arrival& arrival,
                                                      const wire::ConnectRequest& request) const;
   template <typename Kind, typename Request>

@@ -41,13 +41,13 @@ void Connection::accept(const abi::CmParameters& parameters) {
     send(wire::ReadyToUse{.sender = id(), .receiver = peer_id()});
     state_ = State::kEstablished;
   } else {
-    throw abi::Refusal{EINVAL, state_ == State::kRejected ? "the connection has been rejected or withdrawn"
-                                                          : "the id has no request or response to accept"};
+    throw abi::ErrnoError{EINVAL, state_ == State::kRejected ? "the connection has been rejected or withdrawn"
+                                                             : "the id has no request or response to accept"};
   }
 }
 
 void Connection::reject(RejectReason reason, const abi::CmParameters& parameters) {
-  if (!is_connecting()) throw abi::Refusal{EINVAL, "the id has no request or response to reject"};
+  if (!is_connecting()) throw abi::ErrnoError{EINVAL, "the id has no request or response to reject"};
   send_reject(reason, parameters);
 }
 
@@ -72,9 +72,9 @@ bool Connection::establish() {
 }
 
 abi::PlanQpState::Reply Connection::plan(abi::QpState state) const {
-  if (state_ > State::kEstablished) throw abi::Refusal{EINVAL, "the connection has ended"};
+  if (state_ > State::kEstablished) throw abi::ErrnoError{EINVAL, "the connection has ended"};
   if (state_ == State::kRequestSent && state != abi::QpState::kInit)
-    throw abi::Refusal{EINVAL, "the peer has not answered yet"};
+    throw abi::ErrnoError{EINVAL, "the peer has not answered yet"};
   return terms_.plan(state);
 }
 
@@ -102,7 +102,7 @@ bool Connection::handle_duplicate(CmSubject subject) {
   station().counters.add(transport::Counter::kCmDuplicates);
   const bool is_request = subject == CmSubject::kRequest;
   if (state_ == (is_request ? State::kRequestReceived : State::kReplyReceived)) {
-    send(wire::ReceiptAck{
+    send(wire::Mra{
         .sender = id(), .receiver = peer_id(), .subject = subject, .service_timeout = kServiceTimeout});
   } else if (state_ == State::kRejected || state_ == (is_request ? State::kReplySent : State::kEstablished)) {
     repeat_answer();
@@ -110,7 +110,7 @@ bool Connection::handle_duplicate(CmSubject subject) {
   return true;
 }
 
-bool Connection::handle(const wire::ReceiptAck& ack) {
+bool Connection::handle(const wire::Mra& ack) {
   const bool is_awaited = (state_ == State::kRequestSent && ack.subject == CmSubject::kRequest) ||
                           (state_ == State::kReplySent && ack.subject == CmSubject::kReply);
   if (is_awaited) wait_longer(ack.service_timeout);

@@ -50,7 +50,7 @@ class Connection final : public Exchange {
   };
 
   bool handle(const wire::ConnectRequest& duplicate);
-  bool handle(const wire::ReceiptAck& ack);
+  bool handle(const wire::Mra& ack);
   bool handle(const wire::ConnectReject& reject);
   bool handle(const wire::ConnectReply& reply);
   bool handle(const wire::ReadyToUse& ready);

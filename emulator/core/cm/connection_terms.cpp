@@ -28,7 +28,7 @@ abi::CmParameters as_heard(const auto& message) {
 
 /// Fills the fields that a request and a reply share.
 void say(const abi::CmParameters& parameters, wire::Psn starting_psn, std::uint64_t guid, auto& message) {
-  if (parameters.qpn > wire::kMask24) throw abi::Refusal{EINVAL, "qp_num has more than 24 bits"};
+  if (parameters.qpn > wire::kMask24) throw abi::ErrnoError{EINVAL, "qp_num has more than 24 bits"};
   pack_private_data(parameters, message.private_data);
   message.guid = guid;
   message.qpn = wire::Qpn{parameters.qpn};
@@ -145,7 +145,7 @@ abi::PlanQpState::Reply Terms::plan(abi::QpState state) const {
                            .receive_psn = receive_psn.raw(),
                            .responder_resources = responder_resources}};
   }
-  if (state != abi::QpState::kReadyToSend) throw abi::Refusal{EINVAL, "qp_state must be INIT, RTR or RTS"};
+  if (state != abi::QpState::kReadyToSend) throw abi::ErrnoError{EINVAL, "qp_state must be INIT, RTR or RTS"};
   return {.mask = Mask{kState, kSendPsn} | if_reliable({kTimeout, kRetryCount, kRnrRetry, kInitiatorDepth}),
           .attributes = {.state = state,
                          .send_psn = send_psn.raw(),

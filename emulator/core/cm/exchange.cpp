@@ -27,8 +27,8 @@ abi::CmParameters with_private_data(abi::CmParameters parameters, Bytes private_
 
 void check_private_size(const abi::CmParameters& parameters, std::size_t limit) {
   if (parameters.private_size <= limit) return;
-  throw abi::Refusal{EINVAL, fmt::format("private_data_len is {}, and this message has room for {}",
-                                         parameters.private_size, limit)};
+  throw abi::ErrnoError{EINVAL, fmt::format("private_data_len is {}, and this message has room for {}",
+                                            parameters.private_size, limit)};
 }
 
 void pack_private_data(const abi::CmParameters& parameters, MutableBytes area) {

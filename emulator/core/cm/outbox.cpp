@@ -12,8 +12,8 @@ constexpr bool is_one_for_each_message(Counter first, Counter last) {
   return static_cast<std::size_t>(last) - static_cast<std::size_t>(first) + 1 ==
          std::variant_size_v<wire::CmMessage>;
 }
-static_assert(is_one_for_each_message(Counter::kCmSentRequests, Counter::kCmSentLookupReplies));
-static_assert(is_one_for_each_message(Counter::kCmReceivedRequests, Counter::kCmReceivedLookupReplies));
+static_assert(is_one_for_each_message(Counter::kCmSentRequests, Counter::kCmSentSidrReplies));
+static_assert(is_one_for_each_message(Counter::kCmReceivedRequests, Counter::kCmReceivedSidrReplies));
 
 }  // namespace
 

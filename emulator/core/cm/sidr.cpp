@@ -4,49 +4,49 @@
 
 namespace rocemu::cm {
 
-Lookup::Lookup(const Setup& setup, const Call& call)
+Sidr::Sidr(const Setup& setup, const Call& call)
     : Exchange{setup}, state_{State::kAsking}, service_id_{call.service_id}, destination_{call.path.vector} {
-  wire::LookupRequest request{.sender = id(), .pkey = wire::kDefaultPkey, .service_id = service_id_};
+  wire::SidrRequest request{.sender = id(), .pkey = wire::kDefaultPkey, .service_id = service_id_};
   pack_private_data(call.parameters, request.private_data);
   send_until_answered(request);
 }
 
-Lookup::Lookup(const Setup& setup, const wire::LookupRequest& request)
+Sidr::Sidr(const Setup& setup, const wire::SidrRequest& request)
     : Exchange{setup}, state_{State::kAsked}, service_id_{request.service_id} {
   set_peer_id(request.sender);
 }
 
-void Lookup::accept(const abi::CmParameters& parameters) { answer(wire::LookupStatus::kFound, parameters); }
+void Sidr::accept(const abi::CmParameters& parameters) { answer(wire::SidrStatus::kFound, parameters); }
 
-void Lookup::reject(wire::RejectReason /*reason*/, const abi::CmParameters& parameters) {
-  answer(wire::LookupStatus::kRefused, with_private_data({}, private_data_of(parameters)));
+void Sidr::reject(wire::RejectReason /*reason*/, const abi::CmParameters& parameters) {
+  answer(wire::SidrStatus::kRefused, with_private_data({}, private_data_of(parameters)));
 }
 
-void Lookup::answer(wire::LookupStatus status, const abi::CmParameters& parameters) {
-  if (state_ != State::kAsked) throw abi::Refusal{EINVAL, "the id has no request to answer"};
-  wire::LookupReply reply{.receiver = peer_id(),
-                          .status = status,
-                          .qpn = wire::Qpn{parameters.qpn},
-                          .service_id = service_id_,
-                          .qkey = parameters.qkey};
+void Sidr::answer(wire::SidrStatus status, const abi::CmParameters& parameters) {
+  if (state_ != State::kAsked) throw abi::ErrnoError{EINVAL, "the id has no request to answer"};
+  wire::SidrReply reply{.receiver = peer_id(),
+                        .status = status,
+                        .qpn = wire::Qpn{parameters.qpn},
+                        .service_id = service_id_,
+                        .qkey = parameters.qkey};
   pack_private_data(parameters, reply.private_data);
   send(reply);
   state_ = State::kAnswered;
   linger(kDefaultAckTimeout);
 }
 
-bool Lookup::receive(const wire::Mad& mad) {
-  if (std::holds_alternative<wire::LookupRequest>(mad.message)) {
+bool Sidr::receive(const wire::Mad& mad) {
+  if (std::holds_alternative<wire::SidrRequest>(mad.message)) {
     station().counters.add(transport::Counter::kCmDuplicates);
     repeat_answer();
     return true;
   }
-  const auto* reply = std::get_if<wire::LookupReply>(&mad.message);
+  const auto* reply = std::get_if<wire::SidrReply>(&mad.message);
   if (reply == nullptr || state_ != State::kAsking) return false;
 
   state_ = State::kClosed;
   stop_repeating();
-  if (reply->status == wire::LookupStatus::kFound) {
+  if (reply->status == wire::SidrStatus::kFound) {
     report(
         {.type = abi::CmEventType::kEstablished,
          .parameters = with_private_data({.qpn = raw(reply->qpn), .qkey = reply->qkey}, reply->private_data),
@@ -59,12 +59,12 @@ bool Lookup::receive(const wire::Mad& mad) {
   return true;
 }
 
-void Lookup::wind_up() {
-  if (state_ == State::kAsked) answer(wire::LookupStatus::kRefused, {});
+void Sidr::wind_up() {
+  if (state_ == State::kAsked) answer(wire::SidrStatus::kRefused, {});
   if (state_ == State::kAsking) stop_repeating();
 }
 
-void Lookup::on_no_answer() {
+void Sidr::on_no_answer() {
   state_ = State::kClosed;
   report({.type = abi::CmEventType::kUnreachable, .status = -ETIMEDOUT});
 }

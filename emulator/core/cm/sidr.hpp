@@ -5,12 +5,12 @@
 
 namespace rocemu::cm {
 
-class Lookup final : public Exchange {
+class Sidr final : public Exchange {
  public:
   /// Asks.
-  Lookup(const Setup& setup, const Call& call);
+  Sidr(const Setup& setup, const Call& call);
   /// Has been asked.
-  Lookup(const Setup& setup, const wire::LookupRequest& request);
+  Sidr(const Setup& setup, const wire::SidrRequest& request);
 
   void accept(const abi::CmParameters& parameters) override;
   void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
@@ -22,7 +22,7 @@ class Lookup final : public Exchange {
 
   void wind_up() override;
   void on_no_answer() override;
-  void answer(wire::LookupStatus status, const abi::CmParameters& parameters);
+  void answer(wire::SidrStatus status, const abi::CmParameters& parameters);
 
   State state_;
   std::uint64_t service_id_;

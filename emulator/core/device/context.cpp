@@ -4,16 +4,16 @@
 
 #include <limits>
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/core/device/sizing.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::device {
 
+using abi::ErrnoError;
 using abi::Handle;
 using abi::ObjectKind;
-using abi::Refusal;
 
 Context::Context(Device& device, Client& client) : device_{device}, client_{client} {
   device_.clients_.insert(&client_);
@@ -28,15 +28,15 @@ Context::~Context() {
 const std::shared_ptr<void>& Context::find(ObjectKind kind, Handle handle) const {
   const auto found = table(kind).find(handle);
   if (found == table(kind).end()) {
-    throw Refusal{EINVAL,
-                  fmt::format("this context has no {} with handle {}", kind, static_cast<unsigned>(handle))};
+    throw ErrnoError{
+        EINVAL, fmt::format("this context has no {} with handle {}", kind, static_cast<unsigned>(handle))};
   }
   return found->second;
 }
 
 Handle Context::reserve(ObjectKind kind) {
   if (const std::uint64_t limit = device_limit(kind, device_.limits()); device_.count(kind) >= limit) {
-    throw Refusal{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, limit)};
+    throw ErrnoError{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, limit)};
   }
   const auto is_free = [&](Handle handle) {
     return handle != Handle::kNone &&
@@ -47,10 +47,9 @@ Handle Context::reserve(ObjectKind kind) {
   return Handle{last_handle_};
 }
 
-std::shared_ptr<Domain> Context::find_domain(Handle handle) const {
+std::shared_ptr<Pd> Context::find_pd(Handle handle) const {
   const bool is_parent = table(ObjectKind::kParentDomain).contains(handle);
-  return std::static_pointer_cast<Domain>(
-      find(is_parent ? ObjectKind::kParentDomain : ObjectKind::kDomain, handle));
+  return std::static_pointer_cast<Pd>(find(is_parent ? ObjectKind::kParentDomain : ObjectKind::kPd, handle));
 }
 
 void Context::insert(ObjectKind kind, Handle handle, std::shared_ptr<void> object) {
@@ -75,22 +74,22 @@ abi::QueryPort::Reply Context::serve(const abi::QueryPort& request) const {
           saturated(transport::Counter::kDropBadQkey)};
 }
 
-abi::Created Context::serve(const abi::CreateAddressHandle& request) {
+abi::Created Context::serve(const abi::CreateAh& request) {
   const Handle handle = reserve(AddressHandle::kKind);
   device_.port(request.destination.port).check_path(request.destination);
-  insert(handle, std::make_shared<AddressHandle>(AddressHandle{find_domain(request.domain)}));
+  insert(handle, std::make_shared<AddressHandle>(AddressHandle{find_pd(request.pd)}));
   return {handle};
 }
 
 abi::Done Context::serve(const abi::Destroy& request) {
   if (static_cast<std::size_t>(request.kind) >= abi::kObjectKinds)
-    throw Refusal{EINVAL, "no such kind of object"};
+    throw ErrnoError{EINVAL, "no such kind of object"};
   if (find(request.kind, request.object).use_count() > 1) {
-    throw Refusal{EBUSY, fmt::format("the {} is still in use", request.kind)};
+    throw ErrnoError{EBUSY, fmt::format("the {} is still in use", request.kind)};
   }
   if (request.kind == ObjectKind::kQp &&
       device_.groups_.is_attached(find<Qp>(request.object)->pair().context().qpn))
-    throw Refusal{EBUSY, "the QP is still attached to a multicast group"};
+    throw ErrnoError{EBUSY, "the QP is still attached to a multicast group"};
   erase(request.kind, request.object);
   return {};
 }

@@ -17,16 +17,16 @@ class Context {
   ~Context();
 
   abi::QueryPort::Reply serve(const abi::QueryPort& request) const;
-  abi::Created serve(const abi::CreateAddressHandle& request);
+  abi::Created serve(const abi::CreateAh& request);
   abi::Done serve(const abi::Destroy& request);
 
   // context_memory.cpp
-  abi::Created serve(const abi::CreateDomain& request);
-  abi::CreatedKey serve(const abi::RegisterRegion& request);
-  abi::Done serve(const abi::ReregisterRegion& request);
-  void map_region(abi::Handle handle, std::unique_ptr<memory::AddressSpace> mapping);
+  abi::Created serve(const abi::AllocPd& request);
+  abi::CreatedKey serve(const abi::RegisterMr& request);
+  abi::Done serve(const abi::ReregisterMr& request);
+  void map_mr(abi::Handle handle, std::unique_ptr<memory::AddressSpace> mapping);
   abi::LocateOnDemand::Reply serve(const abi::LocateOnDemand& request) const;
-  abi::CreatedKey serve(const abi::CreateWindow& request);
+  abi::CreatedKey serve(const abi::AllocMw& request);
   abi::Created serve(const abi::AllocateDeviceMemory& request);
 
   // context_queues.cpp
@@ -79,7 +79,7 @@ class Context {
     return handle != abi::Handle::kNone ? find<Object>(handle) : nullptr;
   }
   /// A parent domain can stand wherever a protection domain can.
-  std::shared_ptr<Domain> find_domain(abi::Handle handle) const;
+  std::shared_ptr<Pd> find_pd(abi::Handle handle) const;
   /// Checks the device's limit, and returns the handle for a new object.
   abi::Handle reserve(abi::ObjectKind kind);
   void insert(abi::ObjectKind kind, abi::Handle handle, std::shared_ptr<void> object);
@@ -89,13 +89,13 @@ class Context {
   }
   void erase(abi::ObjectKind kind, abi::Handle handle);
 
-  memory::Region describe_region(const abi::RegisterRegion& request) const;
-  std::shared_ptr<Srq> make_receive_queue(std::shared_ptr<Domain> domain, abi::QueueSize size);
+  memory::Mr describe_mr(const abi::RegisterMr& request) const;
+  std::shared_ptr<Srq> make_receive_queue(std::shared_ptr<Pd> pd, abi::QueueSize size);
   template <typename Queue>
   abi::Resize::Reply resize(Queue& queue, std::uint32_t depth, abi::RingShape shape, bool is_final);
   transport::QpSetup bare_setup(abi::QpType type, abi::Handle handle);
   abi::CreateQp::Reply create_xrc_receiver(abi::Handle handle, abi::Handle xrc_domain);
-  void insert_xrc_receiver(abi::Handle handle, std::shared_ptr<XrcDomainHandle> domain,
+  void insert_xrc_receiver(abi::Handle handle, std::shared_ptr<XrcDomainHandle> xrcd,
                            std::shared_ptr<XrcReceiver> receiver);
   void release(const Qp& qp, abi::Handle handle);
 

@@ -6,8 +6,8 @@
 
 namespace rocemu::device {
 
+using abi::ErrnoError;
 using abi::Handle;
-using abi::Refusal;
 
 abi::Created Context::serve(const abi::OpenXrcDomain& request, std::optional<SharedFile> file) {
   const Handle handle = reserve(XrcDomainHandle::kKind);
@@ -29,7 +29,8 @@ transport::QpSetup Context::bare_setup(abi::QpType type, Handle handle) {
 }
 
 abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
-  if (!is_known(request.type)) throw Refusal{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
+  if (!is_known(request.type))
+    throw ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
   const Handle handle = reserve(Qp::kKind);
   if (request.type == abi::QpType::kXrcReceive) return create_xrc_receiver(handle, request.xrc_domain);
 
@@ -40,11 +41,11 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   const abi::RingShape shape = abi::send_ring_shape(capacity);
 
   const auto qp = std::make_shared<Qp>();
-  qp->domain = find_domain(request.domain);
+  qp->pd = find_pd(request.pd);
   qp->send_cq = find<Cq>(request.send_cq);
   qp->receive_cq = only_sends ? qp->send_cq : find<Cq>(request.receive_cq);
-  qp->receives = shares_receives ? find<Srq>(request.srq) : make_receive_queue(qp->domain, capacity.receive);
-  if (qp->receives->listing) throw Refusal{EINVAL, "srq is an XRC SRQ, which only XRC requests can name"};
+  qp->receives = shares_receives ? find<Srq>(request.srq) : make_receive_queue(qp->pd, capacity.receive);
+  if (qp->receives->listing) throw ErrnoError{EINVAL, "srq is an XRC SRQ, which only XRC requests can name"};
   qp->send_memory = client_.allocate_ring(shape.bytes());
 
   transport::QpSetup setup = bare_setup(request.type, handle);
@@ -54,7 +55,7 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   setup.receive_queue = &qp->receives->queue;
   setup.send_cq = &qp->send_cq->queue;
   setup.receive_cq = &qp->receive_cq->queue;
-  setup.domain = qp->domain.get();
+  setup.pd = qp->pd.get();
   qp->own = std::make_unique<ScheduledQp>(setup);
   insert(handle, qp);
   device_.qps_.emplace(setup.qpn, qp->own.get());
@@ -66,27 +67,27 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
 }
 
 abi::CreateQp::Reply Context::create_xrc_receiver(Handle handle, Handle xrc_domain) {
-  const std::shared_ptr<XrcDomainHandle> domain = find<XrcDomainHandle>(xrc_domain);
+  const std::shared_ptr<XrcDomainHandle> xrcd = find<XrcDomainHandle>(xrc_domain);
   const transport::QpSetup setup = bare_setup(abi::QpType::kXrcReceive, handle);
-  const auto receiver = std::make_shared<XrcReceiver>(domain->domain, setup);
-  insert_xrc_receiver(handle, domain, receiver);
+  const auto receiver = std::make_shared<XrcReceiver>(xrcd->xrcd, setup);
+  insert_xrc_receiver(handle, xrcd, receiver);
   device_.qps_.emplace(setup.qpn, &receiver->pair());
   return {.handle = handle, .qpn = raw(setup.qpn)};
 }
 
 abi::Created Context::serve(const abi::OpenQp& request) {
   const Handle handle = reserve(Qp::kKind);
-  const std::shared_ptr<XrcDomainHandle> domain = find<XrcDomainHandle>(request.xrc_domain);
-  const auto found = domain->domain->receivers.find(wire::Qpn{request.qpn});
-  if (found == domain->domain->receivers.end())
-    throw Refusal{EINVAL, fmt::format("the XRC domain has no XRC_RECV QP {}", wire::Qpn{request.qpn})};
-  insert_xrc_receiver(handle, domain, found->second->shared_from_this());
+  const std::shared_ptr<XrcDomainHandle> xrcd = find<XrcDomainHandle>(request.xrc_domain);
+  const auto found = xrcd->xrcd->receivers.find(wire::Qpn{request.qpn});
+  if (found == xrcd->xrcd->receivers.end())
+    throw ErrnoError{EINVAL, fmt::format("the XRC domain has no XRC_RECV QP {}", wire::Qpn{request.qpn})};
+  insert_xrc_receiver(handle, xrcd, found->second->shared_from_this());
   return {handle};
 }
 
-void Context::insert_xrc_receiver(Handle handle, std::shared_ptr<XrcDomainHandle> domain,
+void Context::insert_xrc_receiver(Handle handle, std::shared_ptr<XrcDomainHandle> xrcd,
                                   std::shared_ptr<XrcReceiver> receiver) {
-  const auto qp = std::make_shared<Qp>(Qp{.xrc_domain = std::move(domain), .receiver = std::move(receiver)});
+  const auto qp = std::make_shared<Qp>(Qp{.xrc_domain = std::move(xrcd), .receiver = std::move(receiver)});
   insert(handle, qp);
   qp->receiver->open(client_, handle);
 }
@@ -95,7 +96,7 @@ void Context::release(const Qp& qp, Handle handle) {
   if (qp.receiver) qp.receiver->close(client_, handle);
   if (qp.receiver && qp.receiver->is_open()) return;
   const wire::Qpn qpn = qp.pair().context().qpn;
-  device_.save_last_words(qp.pair());
+  device_.save_pending_acks(qp.pair());
   device_.groups_.detach_from_all(qpn);
   device_.qps_.erase(qpn);
   device_.destroyed_qps_.note(qpn, wire::Qpn{qp.pair().context().attributes.remote_qpn});
@@ -103,7 +104,7 @@ void Context::release(const Qp& qp, Handle handle) {
 
 abi::Done Context::serve(const abi::ModifyQp& request) {
   ScheduledQp& pair = find<Qp>(request.qp)->pair();
-  device_.save_last_words(pair);
+  device_.save_pending_acks(pair);
   pair.modify(request.mask, request.attributes);
   device_.scheduler_.activate(pair);
   device_.fail_qps_of_overrun_cqs();
@@ -116,7 +117,7 @@ abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const {
 
 abi::Done Context::serve(const abi::AttachToGroup& request) {
   const transport::QpContext& qp = find<Qp>(request.qp)->pair().context();
-  if (qp.type != abi::QpType::kUd) throw Refusal{EINVAL, "only a UD QP can be attached to a group"};
+  if (qp.type != abi::QpType::kUd) throw ErrnoError{EINVAL, "only a UD QP can be attached to a group"};
   device_.groups_.attach(qp.qpn, {request.group});
   return {};
 }

@@ -6,8 +6,8 @@
 
 namespace rocemu::device {
 
+using abi::ErrnoError;
 using abi::Handle;
-using abi::Refusal;
 
 template <typename Queue>
 abi::Resize::Reply Context::resize(Queue& queue, std::uint32_t depth, abi::RingShape shape, bool is_final) {
@@ -18,7 +18,7 @@ abi::Resize::Reply Context::resize(Queue& queue, std::uint32_t depth, abi::RingS
     return {.depth = depth, .ring = rings.next->location()};
   }
   std::unique_ptr<RingMemory> next = std::move(rings.next);
-  if (!next || rings.next_depth != depth) throw Refusal{EINVAL, "no ring of that size has been set aside"};
+  if (!next || rings.next_depth != depth) throw ErrnoError{EINVAL, "no ring of that size has been set aside"};
   queue.queue.move_to({next->data(), shape}, depth);
   rings.current = std::move(next);
   return {.depth = depth, .ring = rings.current->location()};
@@ -33,7 +33,7 @@ abi::Created Context::serve(const abi::CreateChannel& /*request*/) {
 abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
   const Handle handle = reserve(Cq::kKind);
   const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
-  const abi::RingShape shape = abi::completion_ring_shape(depth);
+  const abi::RingShape shape = abi::cq_ring_shape(depth);
   auto memory = client_.allocate_ring(shape.bytes());
   const transport::CqSetup setup{.ring = {memory->data(), shape},
                                  .depth = depth,
@@ -47,14 +47,14 @@ abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
   cq->channel = find_if_given<Channel>(request.channel);
   if (request.parent_domain != Handle::kNone)
     cq->parent_domain =
-        std::static_pointer_cast<Domain>(find(abi::ObjectKind::kParentDomain, request.parent_domain));
+        std::static_pointer_cast<Pd>(find(abi::ObjectKind::kParentDomain, request.parent_domain));
   insert(handle, cq);
   return {.handle = handle, .depth = depth, .ring = cq->rings.current->location()};
 }
 
 abi::Resize::Reply Context::serve(const abi::ResizeCq& request) {
   const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
-  return resize(*find<Cq>(request.queue), depth, abi::completion_ring_shape(depth), request.is_final != 0);
+  return resize(*find<Cq>(request.queue), depth, abi::cq_ring_shape(depth), request.is_final != 0);
 }
 
 abi::Done Context::serve(const abi::ModerateCq& request) {
@@ -62,21 +62,20 @@ abi::Done Context::serve(const abi::ModerateCq& request) {
   return {};
 }
 
-std::shared_ptr<Srq> Context::make_receive_queue(std::shared_ptr<Domain> domain, abi::QueueSize size) {
-  return std::make_shared<Srq>(std::move(domain),
-                               client_.allocate_ring(abi::receive_ring_shape(size).bytes()), size);
+std::shared_ptr<Srq> Context::make_receive_queue(std::shared_ptr<Pd> pd, abi::QueueSize size) {
+  return std::make_shared<Srq>(std::move(pd), client_.allocate_ring(abi::receive_ring_shape(size).bytes()),
+                               size);
 }
 
 abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
   const Handle handle = reserve(Srq::kKind);
-  const auto srq =
-      make_receive_queue(find_domain(request.domain), grant_srq_size(request.size, device_.limits()));
+  const auto srq = make_receive_queue(find_pd(request.pd), grant_srq_size(request.size, device_.limits()));
   abi::CreateSrq::Reply reply{.handle = handle, .size = srq->size, .ring = srq->rings.current->location()};
   if (request.xrc_domain != Handle::kNone) {
     srq->xrc_domain = find<XrcDomainHandle>(request.xrc_domain);
     srq->cq = find<Cq>(request.cq);
     const transport::XrcSrq target{.receives = srq->queue, .cq = srq->cq->queue};
-    reply.xrc_number = srq->listing.emplace(device_.xrc_domains_, *srq->xrc_domain->domain, target).number();
+    reply.xrc_number = srq->listing.emplace(device_.xrc_domains_, *srq->xrc_domain->xrcd, target).number();
   }
   insert(handle, srq);
   return reply;
@@ -84,7 +83,7 @@ abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
 
 abi::Resize::Reply Context::serve(const abi::ResizeSrq& request) {
   Srq& srq = *find<Srq>(request.queue);
-  const abi::QueueSize size = grant_srq_size({request.depth, srq.size.segments}, device_.limits());
+  const abi::QueueSize size = grant_srq_size({request.depth, srq.size.sges}, device_.limits());
   const abi::Resize::Reply reply =
       resize(srq, size.depth, abi::receive_ring_shape(size), request.is_final != 0);
   if (request.is_final != 0) srq.size = size;
@@ -94,7 +93,7 @@ abi::Resize::Reply Context::serve(const abi::ResizeSrq& request) {
 abi::Done Context::serve(const abi::ArmSrq& request) {
   Srq& srq = *find<Srq>(request.srq);
   if (request.limit > srq.size.depth)
-    throw Refusal{EINVAL, fmt::format("srq_limit is {}, and max_wr is {}", request.limit, srq.size.depth)};
+    throw ErrnoError{EINVAL, fmt::format("srq_limit is {}, and max_wr is {}", request.limit, srq.size.depth)};
   srq.queue.arm(request.limit, [this, handle = request.srq] {
     client_.deliver(Handle::kNone, {.type = abi::EventType::kSrqLimitReached, .object = handle});
   });

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::device {
@@ -26,13 +26,13 @@ Counter counter_for(wire::ParseError error) {
 
 // A switch that loses nothing takes frames only at its rate. With DCQCN the port's QPs share the line rate,
 // as on hardware, and a long burst would fill the queue that they are to keep short.
-std::optional<faults::Uplink> uplink_for(const transport::Tuning& tuning,
-                                         const std::optional<faults::SwitchSettings>& queue) {
+std::optional<fabric::Uplink> uplink_for(const transport::Tuning& tuning,
+                                         const std::optional<fabric::SwitchSettings>& queue) {
   constexpr std::size_t kDcqcnBurst = std::size_t{64} << 10U;
   const bool is_lossless = queue && !queue->queue_bytes;
   if (!tuning.uses_dcqcn)
-    return is_lossless ? std::optional{faults::Uplink{queue->rate, SIZE_MAX}} : std::nullopt;
-  return faults::Uplink{is_lossless ? std::min(queue->rate, tuning.dcqcn.line_rate) : tuning.dcqcn.line_rate,
+    return is_lossless ? std::optional{fabric::Uplink{queue->rate, SIZE_MAX}} : std::nullopt;
+  return fabric::Uplink{is_lossless ? std::min(queue->rate, tuning.dcqcn.line_rate) : tuning.dcqcn.line_rate,
                         kDcqcnBurst};
 }
 
@@ -54,7 +54,7 @@ Port& Device::add_port(PortConfig config) {
   if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
   config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
   config.device_name = name_;
-  const std::optional<faults::SwitchSettings> queue = config.switch_queue;
+  const std::optional<fabric::SwitchSettings> queue = config.switch_queue;
   Port& port = ports_.emplace_back(std::move(config), guid_, random_);
   if (queue) port.switch_queue_.emplace(*queue);
   port.uplink_ = uplink_for(port.tuning, queue);
@@ -239,8 +239,8 @@ std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time n
 
 void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
   port.is_transmitting_ = true;
-  for (; !port.last_words_.empty() && batch.room() > 0; port.last_words_.pop_front())
-    batch.add_copy(port.last_words_.front());
+  for (; !port.pending_acks_.empty() && batch.room() > 0; port.pending_acks_.pop_front())
+    batch.add_copy(port.pending_acks_.front());
   // Before the QPs, so that data does not overtake the RTU of its connection.
   port.cm_.transmit(batch, now);
   scheduler_.transmit(port.number, batch, now);
@@ -317,13 +317,13 @@ wire::Qpn Device::unused_qpn() {
 
 // A program may destroy its QP as soon as its last message has arrived. Hardware has sent the ACK by
 // then; without it the peer would run out of retries on a message that was delivered.
-void Device::save_last_words(ScheduledQp& qp) const {
+void Device::save_pending_acks(ScheduledQp& qp) const {
   while (qp.owes_acknowledgement()) {
     std::array<std::byte, wire::kMaxFrameSize> storage{};
     MutableBytes frame{storage};
     transport::FrameBatch batch{{&frame, 1}};
     qp.transmit_acknowledgement(batch, now());
-    port(qp.context().port->number).last_words_.emplace_back(frame.begin(), frame.end());
+    port(qp.context().port->number).pending_acks_.emplace_back(frame.begin(), frame.end());
   }
 }
 

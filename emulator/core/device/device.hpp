@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "emulator/abi/control.hpp"
-#include "emulator/core/device/destroyed_qps.hpp"
 #include "emulator/core/device/barrier.hpp"
+#include "emulator/core/device/destroyed_qps.hpp"
 #include "emulator/core/device/multicast_groups.hpp"
 #include "emulator/core/device/overdue_qps.hpp"
 #include "emulator/core/device/port.hpp"
@@ -20,7 +20,7 @@ namespace rocemu::device {
 struct PortConfig : transport::LocalPort {
   MulticastGroups::OnMembership on_membership{};
   /// For a port of a switch that has a rate.
-  std::optional<faults::SwitchSettings> switch_queue{};
+  std::optional<fabric::SwitchSettings> switch_queue{};
 };
 
 struct DeviceConfig {
@@ -31,7 +31,7 @@ struct DeviceConfig {
   std::uint32_t first_qpn = abi::kFirstQpNumber;
   abi::Limits limits{};
   /// May be null. They can be shared with other devices, and must outlive them.
-  faults::RuleSet* rules = nullptr;
+  fabric::RuleSet* rules = nullptr;
 };
 
 /// What a real link can change.
@@ -99,10 +99,10 @@ class Device final : private transport::FirstRequestSink {
   bool is_removed() const { return ports_.front().is_removed(); }
 
   /// Null while one thread runs all the devices.
-  void set_gate(Gate* gate) { gate_ = gate; }
-  [[nodiscard]] Gate::Passage act_alone() const {
+  void set_barrier(Barrier* barrier) { gate_ = barrier; }
+  [[nodiscard]] Barrier::Passage act_alone() const {
     if (gate_ != nullptr) gate_->enter();
-    return Gate::Passage{gate_};
+    return Barrier::Passage{gate_};
   }
 
   /// Frames of any content. When this returns, all their payload is placed.
@@ -127,14 +127,14 @@ class Device final : private transport::FirstRequestSink {
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
   bool has_frames_for(const Port& port) const {
     return scheduler_.has_ready_qps(port.number) || port.held_out_.next_due() <= now() ||
-           !port.last_words_.empty() || port.cm_.wants_to_transmit() ||
+           !port.pending_acks_.empty() || port.cm_.wants_to_transmit() ||
            std::ranges::any_of(port.taps_, &Tap::wants_to_transmit);
   }
   bool update_state(Port& port);
   void raise(const Port& port, abi::EventType type);
 
   // Frames that pass fault rules or a switch's queue: device_faults.cpp
-  faults::Passage passage_in(const Port& port, const wire::Packet& packet, std::size_t frame_size) const;
+  fabric::Passage passage_in(const Port& port, const wire::Packet& packet, std::size_t frame_size) const;
   void hold_arrival(Port& port, Bytes frame, Time now);
   bool release_arrivals(Port& port, Time now);
   void count_handled(Port& port, Time now) const;
@@ -153,14 +153,14 @@ class Device final : private transport::FirstRequestSink {
   std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;
   bool settle_overdue();
   wire::Qpn unused_qpn();
-  void save_last_words(ScheduledQp& qp) const;
+  void save_pending_acks(ScheduledQp& qp) const;
   void fail_qps_of_overrun_cqs();
 
   std::string name_;
   std::uint64_t guid_;
   abi::Limits limits_;
-  faults::RuleSet* rules_;
-  Gate* gate_ = nullptr;
+  fabric::RuleSet* rules_;
+  Barrier* gate_ = nullptr;
   memory::KeyTable::RandomSource random_;
   std::deque<Port> ports_;
   std::vector<transport::LocalPort*> local_ports_;

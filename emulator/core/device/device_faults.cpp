@@ -1,26 +1,26 @@
 // What is done to a device on purpose: to its QPs and CQs, and to the frames that pass its ports.
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/core/device/device.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::device {
 namespace {
 
-faults::Station station_of(const Port& port, const wire::IpAddress& address, wire::Qpn qpn) {
+fabric::Station station_of(const Port& port, const wire::IpAddress& address, wire::Qpn qpn) {
   return {.device = port.device_name, .port = port.number, .address = address, .qpn = qpn};
 }
 
-wire::Psn first_psn_of(const ScheduledQp* qp, const wire::Packet& packet, faults::Direction direction) {
+wire::Psn first_psn_of(const ScheduledQp* qp, const wire::Packet& packet, fabric::Direction direction) {
   if (qp == nullptr) return {};
   const abi::QpAttributes& attributes = qp->context().attributes;
-  const bool is_requester = packet.opcode().is_response() == (direction == faults::Direction::kIn);
+  const bool is_requester = packet.opcode().is_response() == (direction == fabric::Direction::kIn);
   return wire::Psn{is_requester ? attributes.send_psn : attributes.receive_psn};
 }
 
-void meet_fate(Port& port, faults::HeldFrames& held, Bytes frame, const wire::Packet& packet,
-               const faults::Fate& fate, Time now) {
-  using Loss = faults::Fate::Loss;
+void meet_fate(Port& port, fabric::HeldFrames& held, Bytes frame, const wire::Packet& packet,
+               const fabric::Fate& fate, Time now) {
+  using Loss = fabric::Fate::Loss;
   if (fate.loss == Loss::kNone && held.hold(frame, packet, fate)) return;
   port.drop(
       fate.loss == Loss::kDropped ? transport::Counter::kDropByRule : transport::Counter::kDropQueueFull,
@@ -31,7 +31,7 @@ void meet_fate(Port& port, faults::HeldFrames& held, Bytes frame, const wire::Pa
 
 ScheduledQp& Device::qp_to_fault(wire::Qpn qpn) const {
   ScheduledQp* qp = find_qp(qpn);
-  if (qp == nullptr) throw abi::Refusal{ENOENT, fmt::format("{} has no QP {}", name_, qpn)};
+  if (qp == nullptr) throw abi::ErrnoError{ENOENT, fmt::format("{} has no QP {}", name_, qpn)};
   return *qp;
 }
 
@@ -44,7 +44,8 @@ void Device::kill_qp(wire::Qpn qpn) {
 
 void Device::break_cq(wire::Qpn qpn) {
   transport::CompletionQueue* cq = qp_to_fault(qpn).context().send_cq;
-  if (cq == nullptr) throw abi::Refusal{EINVAL, fmt::format("QP {} is an XRC_RECV QP, which has no CQ", qpn)};
+  if (cq == nullptr)
+    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is an XRC_RECV QP, which has no CQ", qpn)};
   cq->break_on_purpose();
   fail_qps_of_overrun_cqs();
 }
@@ -56,25 +57,25 @@ void Device::hasten_held_frames() {
   }
 }
 
-faults::Passage Device::passage_in(const Port& port, const wire::Packet& packet,
+fabric::Passage Device::passage_in(const Port& port, const wire::Packet& packet,
                                    std::size_t frame_size) const {
   const wire::Qpn qpn = packet.headers.bth.dest_qp;
   const ScheduledQp* qp = packet.opcode().has(wire::Extension::kDeth) ? nullptr : find_qp(qpn);
   return {.packet = packet,
           .frame_size = frame_size,
-          .direction = faults::Direction::kIn,
+          .direction = fabric::Direction::kIn,
           .here = station_of(port, packet.route.destination, qpn),
           .remote_qpn =
               qp != nullptr ? wire::Qpn{qp->context().attributes.remote_qpn} : packet.headers.deth.source_qp,
-          .first_psn = first_psn_of(qp, packet, faults::Direction::kIn)};
+          .first_psn = first_psn_of(qp, packet, fabric::Direction::kIn)};
 }
 
 void Device::hold_arrival(Port& port, Bytes frame, Time now) {
   wire::Packet packet;
   if (parse(frame, packet)) return receive_burst(port, {&frame, 1}, now);
-  const faults::Passage passage = passage_in(port, packet, frame.size());
-  faults::Fate fate = has_rules() ? rules_->judge(passage, now) : faults::Fate{.due = now};
-  if (port.switch_queue_ && fate.loss == faults::Fate::Loss::kNone &&
+  const fabric::Passage passage = passage_in(port, packet, frame.size());
+  fabric::Fate fate = has_rules() ? rules_->judge(passage, now) : fabric::Fate{.due = now};
+  if (port.switch_queue_ && fate.loss == fabric::Fate::Loss::kNone &&
       port.switch_queue_->pass(passage, now, fate))
     port.counters.add(transport::Counter::kQueueMarks);
   meet_fate(port, port.held_in_, frame, packet, fate, now);
@@ -82,7 +83,7 @@ void Device::hold_arrival(Port& port, Bytes frame, Time now) {
 
 // A bounded step, like any other. What is left is still due on the next turn.
 bool Device::release_arrivals(Port& port, Time now) {
-  std::vector<faults::HeldFrames::Frame> frames;
+  std::vector<fabric::HeldFrames::Frame> frames;
   while (frames.size() < 2 * transport::kBurstSize && port.held_in_.next_due() <= now)
     frames.push_back(port.held_in_.take());
   const std::vector<Bytes> views(frames.begin(), frames.end());
@@ -108,10 +109,10 @@ void Device::count_handled(Port& port, Time now) const {
 
 std::optional<transport::Cause> Device::forced_refusal(const Port& port, const ScheduledQp& qp,
                                                        const wire::Packet& packet) {
-  const std::optional<faults::Action> action =
+  const std::optional<fabric::Action> action =
       qp.expects(packet) ? rules_->judge_request(passage_in(port, packet, 0)) : std::nullopt;
   if (!action) return std::nullopt;
-  return action == faults::Action::kRnrNak ? transport::Cause::kNoReceive : transport::Cause::kForced;
+  return action == fabric::Action::kRnrNak ? transport::Cause::kNoReceive : transport::Cause::kForced;
 }
 
 void Device::see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_held, Time now) {
@@ -121,21 +122,21 @@ void Device::see_off(Port& port, MutableBytes frame, wire::Qpn sender, bool is_h
   port.trace_packet("tx", sender, packet);
   if (port.is_cut_) port.note_drop(transport::Counter::kDropLinkDown, packet, now);
   if (!is_held || port.is_cut_) return;
-  const faults::Passage passage{.packet = packet,
+  const fabric::Passage passage{.packet = packet,
                                 .frame_size = frame.size(),
-                                .direction = faults::Direction::kOut,
+                                .direction = fabric::Direction::kOut,
                                 .here = station_of(port, packet.route.source, sender),
                                 .remote_qpn = packet.headers.bth.dest_qp,
-                                .first_psn = first_psn_of(find_qp(sender), packet, faults::Direction::kOut)};
+                                .first_psn = first_psn_of(find_qp(sender), packet, fabric::Direction::kOut)};
   // Once the rules are gone, new frames only wait behind those that are already due.
   meet_fate(port, port.held_out_, frame, packet,
-            has_rules() ? rules_->judge(passage, now) : faults::Fate{.due = now}, now);
+            has_rules() ? rules_->judge(passage, now) : fabric::Fate{.due = now}, now);
 }
 
 std::size_t Device::release_departures(Port& port, std::span<MutableBytes> buffers, Time now) {
   std::size_t count = 0;
   for (; count < buffers.size() && port.held_out_.next_due() <= now; ++count) {
-    const faults::HeldFrames::Frame frame = port.held_out_.take();
+    const fabric::HeldFrames::Frame frame = port.held_out_.take();
     buffers[count] = buffers[count].first(frame.size());
     copy_bytes(frame, buffers[count]);
   }

@@ -6,15 +6,16 @@
 namespace rocemu::device {
 
 void MulticastGroups::attach(wire::Qpn qpn, const wire::IpAddress& group) {
-  if (!group.is_multicast()) throw abi::Refusal{EINVAL, fmt::format("gid {} is no multicast address", group)};
+  if (!group.is_multicast())
+    throw abi::ErrnoError{EINVAL, fmt::format("gid {} is no multicast address", group)};
   const std::span<const wire::Qpn> members = members_of(group);
   if (std::ranges::find(members, qpn) != members.end()) return;
   if (members.empty() && members_.size() == limits_.max_mcast_grp)
-    throw abi::Refusal{ENOMEM,
-                       fmt::format("the device has reached its limit of {} groups", limits_.max_mcast_grp)};
+    throw abi::ErrnoError{
+        ENOMEM, fmt::format("the device has reached its limit of {} groups", limits_.max_mcast_grp)};
   if (members.size() == limits_.max_mcast_qp_attach)
-    throw abi::Refusal{ENOMEM,
-                       fmt::format("{} has reached its limit of {} QPs", group, limits_.max_mcast_qp_attach)};
+    throw abi::ErrnoError{
+        ENOMEM, fmt::format("{} has reached its limit of {} QPs", group, limits_.max_mcast_qp_attach)};
   if (members.empty()) tell_of_first_member(group);
   members_[group].push_back(qpn);
   groups_of_[qpn].insert(group);
@@ -31,7 +32,7 @@ void MulticastGroups::tell_of_first_member(const wire::IpAddress& group) const {
 }
 
 void MulticastGroups::detach(wire::Qpn qpn, const wire::IpAddress& group) {
-  if (!remove(qpn, group)) throw abi::Refusal{EINVAL, fmt::format("the QP is not attached to {}", group)};
+  if (!remove(qpn, group)) throw abi::ErrnoError{EINVAL, fmt::format("the QP is not attached to {}", group)};
 }
 
 void MulticastGroups::detach_from_all(wire::Qpn qpn) {

@@ -11,15 +11,15 @@
 
 namespace rocemu::device {
 
-struct Domain : memory::ProtectionDomain {
-  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kDomain;
-  using ProtectionDomain::ProtectionDomain;
+struct Pd : memory::Pd {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
+  using memory::Pd::Pd;
 };
 
 /// One process's handle to a domain that others may have too.
 struct XrcDomainHandle {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kXrcDomain;
-  std::shared_ptr<XrcDomain> domain;
+  std::shared_ptr<XrcDomain> xrcd;
 };
 
 struct DeviceMemory {
@@ -27,8 +27,8 @@ struct DeviceMemory {
   std::uint64_t size = 0;
 };
 
-struct Region : memory::KeyTable::Entry {
-  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kRegion;
+struct Mr : memory::KeyTable::Entry {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
   using Entry::Entry;
 
   std::shared_ptr<DeviceMemory> device_memory;
@@ -37,15 +37,15 @@ struct Region : memory::KeyTable::Entry {
   std::unique_ptr<memory::AddressSpace> mapping;
 };
 
-struct Window : memory::KeyTable::Entry {
-  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kWindow;
+struct Mw : memory::KeyTable::Entry {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMw;
   using Entry::Entry;
 };
 
 /// Work requests carry a copy of the address, so the device only keeps the domain busy.
 struct AddressHandle {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kAddressHandle;
-  std::shared_ptr<Domain> domain;
+  std::shared_ptr<Pd> pd;
 };
 
 /// The client delivers the events, so the device only keeps the handle.
@@ -66,7 +66,7 @@ struct Cq {
       : rings{std::move(memory)}, queue{setup} {}
 
   std::shared_ptr<Channel> channel;
-  std::shared_ptr<Domain> parent_domain;
+  std::shared_ptr<Pd> parent_domain;
   Rings rings;
   transport::CompletionQueue queue;
 };
@@ -74,13 +74,13 @@ struct Cq {
 /// A QP that shares none has one of these to itself.
 struct Srq {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kSrq;
-  Srq(std::shared_ptr<Domain> owner, std::unique_ptr<RingMemory> memory, abi::QueueSize granted)
-      : domain{std::move(owner)},
+  Srq(std::shared_ptr<Pd> owner, std::unique_ptr<RingMemory> memory, abi::QueueSize granted)
+      : pd{std::move(owner)},
         size{granted},
         rings{std::move(memory)},
-        queue{{rings.current->data(), abi::receive_ring_shape(size)}, size.segments, *domain} {}
+        queue{{rings.current->data(), abi::receive_ring_shape(size)}, size.sges, *pd} {}
 
-  std::shared_ptr<Domain> domain;
+  std::shared_ptr<Pd> pd;
   abi::QueueSize size;
   Rings rings;
   transport::ReceiveQueue queue;
@@ -97,7 +97,7 @@ struct Qp {
 
   ScheduledQp& pair() const { return own ? *own : receiver->pair(); }
 
-  std::shared_ptr<Domain> domain;
+  std::shared_ptr<Pd> pd;
   std::shared_ptr<Cq> send_cq;
   std::shared_ptr<Cq> receive_cq;
   std::shared_ptr<Srq> receives;

@@ -65,7 +65,7 @@ class Port : public transport::LocalPort {
     return is_removed_ ? UINT64_MAX : handled_.load(std::memory_order_acquire);
   }
   /// Such responses are no longer owed by any QP, and have not yet reached the link.
-  bool has_unsent_responses() const { return is_transmitting_ || !last_words_.empty(); }
+  bool has_unsent_responses() const { return is_transmitting_ || !pending_acks_.empty(); }
 
   void attach(Tap& tap) { taps_.push_back(&tap); }
   void detach(Tap& tap) { std::erase(taps_, &tap); }
@@ -77,16 +77,16 @@ class Port : public transport::LocalPort {
   cm::Agent cm_;
   std::vector<Tap*> taps_;
   /// Acknowledgements that QPs still owed when they were destroyed or reset.
-  std::deque<std::vector<std::byte>> last_words_;
-  std::optional<faults::SwitchQueue> switch_queue_;
-  std::optional<faults::Uplink> uplink_;
+  std::deque<std::vector<std::byte>> pending_acks_;
+  std::optional<fabric::SwitchQueue> switch_queue_;
+  std::optional<fabric::Uplink> uplink_;
   std::function<std::uint64_t()> forwarded_;
   std::uint64_t taken_ = 0;
   std::atomic<std::uint64_t> handled_ = 0;
   /// Another thread can see this, since a QP that fails stops its device in the middle of a batch.
   bool is_transmitting_ = false;
-  faults::HeldFrames held_in_;
-  faults::HeldFrames held_out_;
+  fabric::HeldFrames held_in_;
+  fabric::HeldFrames held_out_;
   /// It is up while it has a link, and has not been cut off on purpose.
   bool has_link_ = is_up;
   bool is_cut_ = false;

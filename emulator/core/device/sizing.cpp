@@ -11,7 +11,8 @@ namespace {
 
 std::uint32_t within(std::string_view field, std::uint32_t value, std::uint32_t least, std::uint64_t most) {
   if (value < least || value > most) {
-    throw abi::Refusal{EINVAL, fmt::format("{} is {}, and must be from {} to {}", field, value, least, most)};
+    throw abi::ErrnoError{EINVAL,
+                          fmt::format("{} is {}, and must be from {} to {}", field, value, least, most)};
   }
   return value;
 }
@@ -22,7 +23,7 @@ std::uint32_t rounded_depth(std::string_view field, std::uint32_t requested, std
 }
 
 /// Programs ask for none and then post one, which works on hardware.
-std::uint32_t segment_count(std::string_view field, std::uint32_t requested, std::uint64_t most) {
+std::uint32_t num_sge(std::string_view field, std::uint32_t requested, std::uint64_t most) {
   return std::max(within(field, requested, 0, most), 1U);
 }
 
@@ -34,21 +35,21 @@ std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits)
 
 abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits) {
   return {.depth = rounded_depth("max_wr", requested.depth, 1, limits.max_srq_wr),
-          .segments = segment_count("max_sge", requested.segments, limits.max_srq_sge)};
+          .sges = num_sge("max_sge", requested.sges, limits.max_srq_sge)};
 }
 
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own_receives,
                                   const abi::Limits& limits) {
   abi::QpCapacity granted{
       .send = {.depth = rounded_depth("cap.max_send_wr", requested.send.depth, 0, limits.max_qp_wr),
-               .segments = segment_count("cap.max_send_sge", requested.send.segments, limits.max_sge)},
+               .sges = num_sge("cap.max_send_sge", requested.send.sges, limits.max_sge)},
       .inline_bytes = within("cap.max_inline_data", requested.inline_bytes, 0, limits.max_inline_data)};
   granted.inline_bytes =
       std::min(abi::send_body_size(granted), static_cast<std::uint32_t>(limits.max_inline_data));
   if (has_own_receives) {
     granted.receive = {
         .depth = rounded_depth("cap.max_recv_wr", requested.receive.depth, 0, limits.max_qp_wr),
-        .segments = segment_count("cap.max_recv_sge", requested.receive.segments, limits.max_sge)};
+        .sges = num_sge("cap.max_recv_sge", requested.receive.sges, limits.max_sge)};
   }
   return granted;
 }
@@ -58,15 +59,15 @@ std::uint64_t device_limit(abi::ObjectKind kind, const abi::Limits& limits) {
     using enum abi::ObjectKind;
     case kQp: return limits.max_qp;
     case kAddressHandle: return limits.max_ah;
-    case kWindow: return limits.max_mw;
-    case kRegion: return limits.max_mr;
+    case kMw: return limits.max_mw;
+    case kMr: return limits.max_mr;
     case kDeviceMemory: return limits.max_dm_size / abi::kDeviceMemoryWord;
     case kSrq: return limits.max_srq;
     case kXrcDomain: return limits.max_xrcd;
     case kCq: return limits.max_cq;
     case kChannel: return limits.max_comp_channel;
     case kParentDomain:
-    case kDomain: return limits.max_pd;
+    case kPd: return limits.max_pd;
   }
   return 0;
 }

@@ -11,19 +11,19 @@ bool is_departed(const std::pair<transport::EventSink*, abi::Handle>& opener) {
 
 }  // namespace
 
-XrcReceiver::XrcReceiver(std::shared_ptr<XrcDomain> domain, const transport::QpSetup& setup)
-    : domain_{std::move(domain)},
+XrcReceiver::XrcReceiver(std::shared_ptr<XrcDomain> xrcd, const transport::QpSetup& setup)
+    : xrcd_{std::move(xrcd)},
       pair_{{.type = setup.type,
              .qpn = setup.qpn,
              .serial = setup.serial,
              .send_ring = {reinterpret_cast<std::byte*>(&empty_ring_), abi::send_ring_shape({})},
              .shares_receives = true,
-             .xrc_srqs = &domain_->srqs,
+             .xrc_srqs = &xrcd_->srqs,
              .ports = setup.ports,
              .limits = setup.limits,
              .events = *this,
              .first_requests = setup.first_requests}} {
-  domain_->receivers.emplace(setup.qpn, this);
+  xrcd_->receivers.emplace(setup.qpn, this);
 }
 
 void XrcReceiver::deliver(abi::Handle channel, abi::Event event) {
@@ -44,19 +44,19 @@ std::shared_ptr<XrcDomain> XrcDomains::open(const abi::OpenXrcDomain& request,
   const auto known = file ? by_file_.find(file->identity) : by_file_.end();
   if (known != by_file_.end()) {
     if (request.must_create != 0)
-      throw abi::Refusal{EINVAL, "oflags has O_EXCL, and the file already has an XRC domain"};
+      throw abi::ErrnoError{EINVAL, "oflags has O_EXCL, and the file already has an XRC domain"};
     return known->second.lock();
   }
   if (request.may_create == 0)
-    throw abi::Refusal{file ? EAGAIN : EINVAL, "oflags lacks O_CREAT, and fd has no XRC domain"};
+    throw abi::ErrnoError{file ? EAGAIN : EINVAL, "oflags lacks O_CREAT, and fd has no XRC domain"};
 
   const auto forget = [this](const XrcDomain* gone) {
     if (gone->file) by_file_.erase(gone->file->identity);
     delete gone;
   };
-  std::shared_ptr<XrcDomain> domain{new XrcDomain{.file = std::move(file)}, forget};
-  if (const std::optional<SharedFile>& kept = domain->file) by_file_.emplace(kept->identity, domain);
-  return domain;
+  std::shared_ptr<XrcDomain> xrcd{new XrcDomain{.file = std::move(file)}, forget};
+  if (const std::optional<SharedFile>& kept = xrcd->file) by_file_.emplace(kept->identity, xrcd);
+  return xrcd;
 }
 
 // Numbers are reused as late as possible, since requests for a destroyed SRQ may still be on their way.
@@ -67,13 +67,13 @@ std::uint32_t XrcDomains::take_srq_number() {
   }
 }
 
-XrcDomains::Listing::Listing(XrcDomains& domains, XrcDomain& domain, const transport::XrcSrq& srq)
-    : domains_{domains}, domain_{domain}, number_{domains.take_srq_number()} {
-  domain.srqs.emplace(number_, std::make_shared<transport::XrcSrq>(srq));
+XrcDomains::Listing::Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::XrcSrq& srq)
+    : domains_{domains}, xrcd_{xrcd}, number_{domains.take_srq_number()} {
+  xrcd.srqs.emplace(number_, std::make_shared<transport::XrcSrq>(srq));
 }
 
 XrcDomains::Listing::~Listing() {
-  domain_.srqs.erase(number_);
+  xrcd_.srqs.erase(number_);
   domains_.srq_numbers_.erase(number_);
 }
 

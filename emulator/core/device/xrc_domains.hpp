@@ -29,10 +29,10 @@ struct XrcDomain {
 class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, private transport::EventSink {
  public:
   /// Of `setup`, the ring, the events and the SRQs are replaced.
-  XrcReceiver(std::shared_ptr<XrcDomain> domain, const transport::QpSetup& setup);
+  XrcReceiver(std::shared_ptr<XrcDomain> xrcd, const transport::QpSetup& setup);
   XrcReceiver(const XrcReceiver&) = delete;
   XrcReceiver& operator=(const XrcReceiver&) = delete;
-  ~XrcReceiver() override { domain_->receivers.erase(pair_.context().qpn); }
+  ~XrcReceiver() override { xrcd_->receivers.erase(pair_.context().qpn); }
 
   ScheduledQp& pair() { return pair_; }
   void open(transport::EventSink& client, abi::Handle handle) { openers_.emplace_back(&client, handle); }
@@ -46,7 +46,7 @@ class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, priv
   void explain_failure(wire::Qpn qpn, std::string_view reason) override;
   bool has_departed() const override;
 
-  std::shared_ptr<XrcDomain> domain_;
+  std::shared_ptr<XrcDomain> xrcd_;
   std::vector<std::pair<transport::EventSink*, abi::Handle>> openers_;
   /// It has no sends, so no client maps this.
   abi::RingHeader empty_ring_{};
@@ -62,7 +62,7 @@ class XrcDomains {
   /// An SRQ is in the domain, under a number that no other on the device has, for as long as this lives.
   class Listing {
    public:
-    Listing(XrcDomains& domains, XrcDomain& domain, const transport::XrcSrq& srq);
+    Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::XrcSrq& srq);
     Listing(const Listing&) = delete;
     Listing& operator=(const Listing&) = delete;
     ~Listing();
@@ -71,7 +71,7 @@ class XrcDomains {
 
    private:
     XrcDomains& domains_;
-    XrcDomain& domain_;
+    XrcDomain& xrcd_;
     std::uint32_t number_;
   };
 

@@ -68,7 +68,7 @@ std::optional<Incident> Examiner::connection(const rdmacm::Id& id, const abi::Cm
       verdict =
           id.is_datagram() && event.status > 0
               ? Verdict{Cause::kRejected, fmt::format("the peer refuses the lookup: {}",
-                                                      explain(static_cast<wire::LookupStatus>(event.status)))}
+                                                      explain(static_cast<wire::SidrStatus>(event.status)))}
               : find_lost_message(id, devices_).value_or(no_answer(id));
       break;
     default: return std::nullopt;

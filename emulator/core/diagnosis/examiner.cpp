@@ -9,7 +9,7 @@
 namespace rocemu::diagnosis {
 namespace {
 
-using abi::Status;
+using abi::WcStatus;
 using transport::QpContext;
 
 /// A QP that has waited for less may just be meeting a loss, or a slow receiver.
@@ -28,15 +28,15 @@ Incident about(const device::Device& device, const QpContext& qp, Incident::Kind
 }
 
 void add_oldest_send(const transport::QueuePair& pair, Incident& incident) {
-  const transport::SendWork* work = pair.context().send_queue.oldest();
+  const transport::SendWqe* wqe = pair.context().send_queue.oldest();
   const std::optional<transport::RequesterView> requester = pair.requester();
-  if (work == nullptr || !requester) return;
-  incident.operation = fmt::format("{} of {} bytes", work->request.opcode, work->length);
+  if (wqe == nullptr || !requester) return;
+  incident.operation = fmt::format("{} of {} bytes", wqe->request.opcode, wqe->length);
   incident.psn = requester->unacknowledged_psn;
   incident.attempts = requester->attempts;
   if (pair.context().type != abi::QpType::kUd) return;
-  incident.peer = {work->request.destination.destination};
-  incident.peer_qpn = wire::Qpn{work->request.remote_qpn};
+  incident.peer = {wqe->request.destination.destination};
+  incident.peer_qpn = wire::Qpn{wqe->request.remote_qpn};
 }
 
 std::optional<Verdict> compare_mtus(const QpContext& qp, const Peer& peer) {
@@ -86,14 +86,14 @@ Verdict judge_want_of_receives(const Peer& peer) {
 }
 
 /// For a NAK. Only a peer of ours can tell more than its code does.
-Verdict judge_nak(const QpContext& qp, Status status, const Peer& peer, const Incident* peer_failure) {
+Verdict judge_nak(const QpContext& qp, WcStatus status, const Peer& peer, const Incident* peer_failure) {
   if (peer_failure != nullptr && peer_failure->has_sent_nak)
     return {peer_failure->verdict.cause, peer_failure->verdict.explanation,
             peer.qp != nullptr ? peer.qp->failure.reason : ""};
-  if (status == Status::kRemoteAccessError)
+  if (status == WcStatus::kRemoteAccessError)
     return {Cause::kRemoteAccess,
             "the peer refuses the rkey, the range or the rights, and does not say which"};
-  if (status == Status::kRemoteOperationError)
+  if (status == WcStatus::kRemoteOperationError)
     return {Cause::kPeerFailed, "the peer could not use its receive buffer"};
   return {Cause::kInvalidRequest,
           fmt::format("the peer refuses the request as invalid: check its qp_access_flags, the size of its "
@@ -134,26 +134,27 @@ const Incident* Examiner::failure_of(const Peer& peer, const QpContext& qp) cons
 }
 
 Verdict Examiner::judge_send(const device::Device& device, const transport::QueuePair& pair,
-                             Status status) const {
+                             WcStatus status) const {
   const QpContext& qp = pair.context();
-  const transport::SendWork* work = qp.send_queue.oldest();
-  if (work != nullptr && work->failure && work->failure->status == status)
-    return judge_local_failure(device, qp, *work, *work->failure);
+  const transport::SendWqe* wqe = qp.send_queue.oldest();
+  if (wqe != nullptr && wqe->failure && wqe->failure->status == status)
+    return judge_local_failure(device, qp, *wqe, *wqe->failure);
 
   const Peer peer = Peer::of(qp, devices_);
-  const bool is_for_want_of_answer = status == Status::kRetryExceeded || status == Status::kRnrRetryExceeded;
+  const bool is_for_want_of_answer =
+      status == WcStatus::kRetryExceeded || status == WcStatus::kRnrRetryExceeded;
   if (is_for_want_of_answer && peer.qp != nullptr && peer.qp->events.has_departed())
     return blame(Cause::kPeerGone, "the program of {} has exited", peer.name());
   switch (status) {
-    case Status::kRetryExceeded:
+    case WcStatus::kRetryExceeded:
       return judge_silence(pair, peer, failure_of(peer, qp), devices_).value_or(unexplained_loss());
-    case Status::kRnrRetryExceeded: return judge_want_of_receives(peer);
-    case Status::kRemoteAccessError:
-    case Status::kRemoteInvalidRequest:
-    case Status::kRemoteOperationError: return judge_nak(qp, status, peer, failure_of(peer, qp));
+    case WcStatus::kRnrRetryExceeded: return judge_want_of_receives(peer);
+    case WcStatus::kRemoteAccessError:
+    case WcStatus::kRemoteInvalidRequest:
+    case WcStatus::kRemoteOperationError: return judge_nak(qp, status, peer, failure_of(peer, qp));
     default:
       return compare_mtus(qp, peer).value_or(
-          Verdict{status == Status::kLocalLengthError ? Cause::kMtuMismatch : Cause::kBadResponse,
+          Verdict{status == WcStatus::kLocalLengthError ? Cause::kMtuMismatch : Cause::kBadResponse,
                   qp.failure.reason});
   }
 }
@@ -178,7 +179,7 @@ std::optional<Incident> Examiner::stall(const device::Device& device, const tran
 }
 
 Incident Examiner::refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                           const abi::Refusal& refusal) {
+                           const abi::ErrnoError& refusal) {
   const abi::QpAttributes& given = request.attributes;
   const wire::IpAddress peer{
       (request.mask.has(abi::QpAttribute::kPath) ? given.path : given.alternate.vector).destination};

@@ -31,7 +31,7 @@ class Examiner {
 
   /// Of `ibv_modify_qp`.
   static Incident refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                          const abi::Refusal& refusal);
+                          const abi::ErrnoError& refusal);
   /// A path to `peer` was refused, since nothing answers there. The QP is zero for an address handle.
   static Incident missing_neighbour(const device::Device& device, wire::Qpn qpn, const wire::IpAddress& peer);
   /// Nothing unless the event ends an attempt to connect.
@@ -43,7 +43,7 @@ class Examiner {
   /// Null unless the peer is ours and has failed.
   const Incident* failure_of(const Peer& peer, const transport::QpContext& qp) const;
   Verdict judge_send(const device::Device& device, const transport::QueuePair& pair,
-                     abi::Status status) const;
+                     abi::WcStatus status) const;
 
   std::vector<const device::Device*> devices_;
   Earlier earlier_;

@@ -18,7 +18,7 @@ Cause cause_of(memory::Fault fault) {
 }
 
 /// `key_name` is "lkey" or "rkey".
-Verdict judge_access(const device::Device& device, std::string_view key_name, const abi::Segment& target,
+Verdict judge_access(const device::Device& device, std::string_view key_name, const abi::Sge& target,
                      abi::Flags<abi::Access> rights, memory::Fault fault) {
   const Cause cause = cause_of(fault);
   const std::string key = fmt::format("{} {:#010x}", key_name, target.key);
@@ -26,11 +26,11 @@ Verdict judge_access(const device::Device& device, std::string_view key_name, co
   const memory::KeyTable::Entry* entry = device.keys().find(target.key);
   if (entry != nullptr && fault == memory::Fault::kOutOfRange)
     return blame(cause, "the range of {} is not inside the {} bytes at {:#x} that {} opens on {}", range,
-                 entry->region.length, entry->region.iova, key, device.name());
+                 entry->mr.length, entry->mr.iova, key, device.name());
   if (entry != nullptr && fault == memory::Fault::kMissingRight)
     return blame(cause, "{} on {} lacks the right {}, and has only [{}]", key, device.name(),
-                 fmt::join(names_in(rights.without(entry->region.access)), " and "),
-                 fmt::join(names_in(entry->region.access), " "));
+                 fmt::join(names_in(rights.without(entry->mr.access)), " and "),
+                 fmt::join(names_in(entry->mr.access), " "));
   if (fault == memory::Fault::kUnreachable)
     return blame(cause, "the {} that {} opens on {} cannot all be reached: {}", range, key, device.name(),
                  fault);
@@ -57,7 +57,7 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
   const std::string preface = fmt::format("{} refuses the request, because ", device.name());
   const std::string_view reason = consequence_of(rejection.cause).explanation;
   const memory::Fault fault = rejection.fault.value_or(memory::Fault::kUnknownKey);
-  const abi::Segment& target = rejection.target;
+  const abi::Sge& target = rejection.target;
   switch (rejection.cause) {
     using enum transport::Cause;
     case kNoReceive: return blame(Cause::kNoReceive, "{}{}", preface, reason);
@@ -85,7 +85,7 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
                    rejection.limit, rejection.size);
     case kMisalignedAtomic:
       return blame(Cause::kInvalidRequest, "{}{}, and is {:#x}", preface, reason, target.address);
-    case kTooManyFetches:
+    case kTooManyRdAtomics:
       return blame(Cause::kInvalidRequest, "{}{}, which is {} there: max_rd_atomic must not be larger",
                    preface, reason, rejection.limit);
     case kUnknownSrq:
@@ -96,29 +96,28 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
 }
 
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
-                            const transport::SendWork& work, const transport::WorkFailure& failure) {
+                            const transport::SendWqe& wqe, const transport::WorkFailure& failure) {
   const std::string preface = fmt::format("{} refuses the work request: ", device.name());
   if (!failure.fault) return blame(Cause::kBadWork, "{}{}", preface, failure.reason);
-  const abi::SendRequest& request = work.request;
+  const abi::SendWqeHeader& request = wqe.request;
   if (request.opcode == abi::SendOpcode::kBind)
     return blame(cause_of(*failure.fault),
                  "{}it binds rkey {:#010x} to {} bytes at {:#x} of lkey {:#010x}: {}", preface, request.rkey,
-                 request.binding.length, request.remote_address, request.binding.region_key, failure.reason);
-  if (failure.status == abi::Status::kBindError)
+                 request.binding.length, request.remote_address, request.binding.mr_key, failure.reason);
+  if (failure.status == abi::WcStatus::kBindError)
     return blame(cause_of(*failure.fault), "{}it invalidates the key {:#010x}: {}", preface,
-                 work.segments.empty() ? request.immediate : work.segments.front().key, failure.reason);
+                 wqe.sges.empty() ? request.immediate : wqe.sges.front().key, failure.reason);
 
-  const memory::Buffer buffer = work.buffer();
+  const memory::SgList buffer = wqe.buffer();
   // Which of several SGEs was unmapped is not known.
-  if (failure.fault == memory::Fault::kUnreachable && work.segments.size() > 1)
+  if (failure.fault == memory::Fault::kUnreachable && wqe.sges.size() > 1)
     return blame(Cause::kBadRange,
                  "{}in one of the {} entries of sg_list, the first of which is at {:#x}, {}", preface,
-                 work.segments.size(), work.segments.front().address, *failure.fault);
-  const std::size_t index = transport::index_at_fault(*qp.domain, buffer);
-  return with_preface(
-      fmt::format("{}in sg_list[{}], ", preface, index),
-      judge_access(device, "lkey", work.segments.empty() ? abi::Segment{} : work.segments[index],
-                   buffer.rights, *failure.fault));
+                 wqe.sges.size(), wqe.sges.front().address, *failure.fault);
+  const std::size_t index = transport::index_at_fault(*qp.pd, buffer);
+  return with_preface(fmt::format("{}in sg_list[{}], ", preface, index),
+                      judge_access(device, "lkey", wqe.sges.empty() ? abi::Sge{} : wqe.sges[index],
+                                   buffer.rights, *failure.fault));
 }
 
 }  // namespace rocemu::diagnosis

@@ -154,7 +154,7 @@ class Silence {
 
   Finding check_missing_peer(const transport::Drop* at_peer) const {
     if (peer_failure_ != nullptr)
-      return check_failure(peer_failure_->status == describe(abi::Status::kRetryExceeded),
+      return check_failure(peer_failure_->status == describe(abi::WcStatus::kRetryExceeded),
                            peer_failure_->verdict.explanation);
     // If no packet has found it missing, then it went only after whatever has stalled this QP.
     if ((at_peer == nullptr || at_peer->reason != Counter::kDropUnknownQp) && check_drops())
@@ -201,7 +201,7 @@ class Silence {
     if (other.failure.reason.empty())
       return blame(Cause::kPeerGone, "its program has moved {} to the error state", peer_.name());
     return check_failure(
-        other.failure.status == abi::Status::kRetryExceeded,
+        other.failure.status == abi::WcStatus::kRetryExceeded,
         peer_failure_ != nullptr ? peer_failure_->verdict.explanation : other.failure.reason);
   }
 
@@ -246,8 +246,8 @@ class Silence {
       const wire::Opcode opcode = drop.headers.bth.opcode;
       const bool is_consequence =
           drop.reason == Counter::kDropStaleResponse || drop.reason == Counter::kDropOutOfSequenceResponse;
-      if (!is_consequence && opcode != wire::kCongestionNotice &&
-          drop.last_time >= requester_.waiting_since && weight(&drop) > weight(worst))
+      if (!is_consequence && opcode != wire::kCnp && drop.last_time >= requester_.waiting_since &&
+          weight(&drop) > weight(worst))
         worst = &drop;
     };
     if (way == Way::kGoing) {

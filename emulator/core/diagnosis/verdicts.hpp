@@ -39,6 +39,6 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
                         std::optional<wire::Opcode> opcode);
 /// For work that has failed by itself, and not by its peer.
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
-                            const transport::SendWork& work, const transport::WorkFailure& failure);
+                            const transport::SendWqe& wqe, const transport::WorkFailure& failure);
 
 }  // namespace rocemu::diagnosis

@@ -10,22 +10,22 @@ namespace {
 struct AwaitedPacket {
   static std::optional<AwaitedPacket> of(const transport::QueuePair& pair) {
     const transport::QpContext& qp = pair.context();
-    const transport::SendWork* work = qp.send_queue.oldest();
+    const transport::SendWqe* wqe = qp.send_queue.oldest();
     const std::optional<transport::RequesterView> requester = pair.requester();
-    if (work == nullptr || !requester) return std::nullopt;
-    const abi::OperationKind kind = work->kind();
-    if (kind != abi::OperationKind::kRead && work->is_fetch()) return std::nullopt;
+    if (wqe == nullptr || !requester) return std::nullopt;
+    const abi::OperationKind kind = wqe->kind();
+    if (kind != abi::OperationKind::kRead && wqe->is_rd_atomic()) return std::nullopt;
 
-    const std::uint64_t index = requester->acknowledged_packets - work->first_packet;
+    const std::uint64_t index = requester->acknowledged_packets - wqe->first_packet;
     const auto payload =
-        static_cast<std::uint32_t>(std::min<std::uint64_t>(work->length - (index * qp.mtu()), qp.mtu()));
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(wqe->length - (index * qp.mtu()), qp.mtu()));
     const wire::Family data = kind == abi::OperationKind::kSend ? wire::Family::kSend : wire::Family::kWrite;
     // The response to a read that is resumed starts anew.
     const wire::Position position = wire::position_in_message(
-        index == 0 || work->is_fetch(), work->first_packet + index + 1 == work->end_packet);
+        index == 0 || wqe->is_rd_atomic(), wqe->first_packet + index + 1 == wqe->end_packet);
     const auto opcode =
-        wire::Opcode::for_data(qp.service(), work->is_fetch() ? wire::Family::kReadResponse : data, position,
-                               has_immediate(work->request.opcode));
+        wire::Opcode::for_data(qp.service(), wqe->is_rd_atomic() ? wire::Family::kReadResponse : data,
+                               position, has_immediate(wqe->request.opcode));
     const std::size_t headers = (qp.route.source.is_v4() ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize) +
                                 wire::kUdpHeaderSize + wire::Bth::kSize + opcode.extension_bytes() +
                                 (-payload % 4) + wire::kIcrcSize;

@@ -6,7 +6,7 @@ namespace rocemu::memory {
 namespace {
 
 template <typename Piece, typename Access>
-std::size_t move_in_runs(std::span<const Move<Piece>> moves, Access access) {
+std::size_t move_in_runs(std::span<const DmaOp<Piece>> moves, Access access) {
   std::size_t done = 0;
   for (std::array<Piece, kMaxPieces> pieces; !moves.empty();) {
     std::size_t count = 1;
@@ -25,11 +25,11 @@ std::size_t move_in_runs(std::span<const Move<Piece>> moves, Access access) {
 
 }  // namespace
 
-std::size_t RunwiseSpace::gather(std::span<const ReadMove> moves) {
+std::size_t RunwiseSpace::gather(std::span<const DmaRead> moves) {
   return move_in_runs(moves, [this](std::uint64_t address, auto pieces) { return read(address, pieces); });
 }
 
-std::size_t RunwiseSpace::scatter(std::span<const WriteMove> moves) {
+std::size_t RunwiseSpace::scatter(std::span<const DmaWrite> moves) {
   return move_in_runs(moves, [this](std::uint64_t address, auto pieces) { return write(address, pieces); });
 }
 

@@ -20,7 +20,7 @@ std::size_t total_size(std::span<const Piece> pieces) {
 
 /// A piece of a frame, and its place in the client's memory.
 template <typename Piece>
-struct Move {
+struct DmaOp {
   std::uint64_t address;
   Piece bytes;
   /// For a write: nothing of it may show before all the earlier moves have landed.
@@ -29,8 +29,8 @@ struct Move {
   std::uint64_t end() const { return address + bytes.size(); }
 };
 
-using ReadMove = Move<MutableBytes>;
-using WriteMove = Move<Bytes>;
+using DmaRead = DmaOp<MutableBytes>;
+using DmaWrite = DmaOp<Bytes>;
 
 /// An access may cost a system call, and may fail at any byte, since the client can unmap its memory
 /// or die. Each returns how many bytes it moved before that, and all of it lands before the next.
@@ -38,8 +38,8 @@ class AddressSpace {
  public:
   virtual ~AddressSpace() = default;
 
-  virtual std::size_t gather(std::span<const ReadMove> moves) = 0;
-  virtual std::size_t scatter(std::span<const WriteMove> moves) = 0;
+  virtual std::size_t gather(std::span<const DmaRead> moves) = 0;
+  virtual std::size_t scatter(std::span<const DmaWrite> moves) = 0;
 
   /// Asks to leave a small write to the client, which makes it when it polls the completion. That is only for
   /// where an access is dear, and no peer could see that the write is late.
@@ -61,8 +61,8 @@ class RunwiseSpace : public AddressSpace {
   virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;
   virtual std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) = 0;
 
-  std::size_t gather(std::span<const ReadMove> moves) override;
-  std::size_t scatter(std::span<const WriteMove> moves) override;
+  std::size_t gather(std::span<const DmaRead> moves) override;
+  std::size_t scatter(std::span<const DmaWrite> moves) override;
 };
 
 }  // namespace rocemu::memory

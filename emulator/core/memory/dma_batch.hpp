@@ -10,15 +10,15 @@ namespace rocemu::memory {
 /// A system call costs as much as copying several packets, so all that one turn of a QP moves shares one. No
 /// key may change between `add` and `run`. `Room` moves need no allocation.
 template <typename Piece, std::size_t Room>
-class MoveList {
+class DmaBatch {
  public:
   std::size_t bytes() const { return bytes_; }
 
-  /// Like `ProtectionDomain::read` or `write`, but it touches no memory. With `is_ordered`, these pieces land
+  /// Like `Pd::read` or `write`, but it touches no memory. With `is_ordered`, these pieces land
   /// after all earlier ones.
-  Transfer add(const ProtectionDomain& domain, const Buffer& buffer, std::uint64_t offset,
-               std::span<const Piece> pieces, bool is_ordered = false) {
-    return domain.walk(buffer, offset, pieces, [&](AddressSpace& space, std::uint64_t address, Piece piece) {
+  Transfer add(const Pd& pd, const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces,
+               bool is_ordered = false) {
+    return pd.walk(buffer, offset, pieces, [&](AddressSpace& space, std::uint64_t address, Piece piece) {
       if (runs_.empty() || runs_.back().space != &space) runs_.push_back({&space, moves_.size(), bytes_});
       moves_.emplace_back(address, piece, std::exchange(is_ordered, false));
       bytes_ += piece.size();
@@ -27,7 +27,7 @@ class MoveList {
 
   /// Programs poll on the last byte of an RDMA write, and a copy promises no order within itself.
   void order_last_byte() {
-    Move<Piece>& last = moves_.back();
+    DmaOp<Piece>& last = moves_.back();
     const std::size_t before = last.bytes.size() - 1;
     last.is_ordered |= before == 0;
     if (before == 0) return;
@@ -58,14 +58,14 @@ class MoveList {
     std::size_t first_byte;
   };
 
-  static std::size_t access(AddressSpace& space, std::span<const Move<Piece>> moves) {
+  static std::size_t access(AddressSpace& space, std::span<const DmaOp<Piece>> moves) {
     if constexpr (std::is_same_v<Piece, Bytes>)
       return space.scatter(moves);
     else
       return space.gather(moves);
   }
 
-  boost::container::small_vector<Move<Piece>, Room> moves_;
+  boost::container::small_vector<DmaOp<Piece>, Room> moves_;
   boost::container::small_vector<Run, 2> runs_;
   std::size_t bytes_ = 0;
 };

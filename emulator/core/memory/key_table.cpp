@@ -13,24 +13,24 @@ bool wraps(std::uint64_t start, std::uint64_t length) {
 
 }  // namespace
 
-void check_region(const Region& region) {
+void check_mr(const Mr& mr) {
   using enum abi::Access;
   const abi::Flags<abi::Access> known =
       abi::kRemoteRights | abi::Flags{kLocalWrite, kBind, kZeroBased, kOnDemand, kInvalidate};
-  if (!region.access.without(known).empty()) throw abi::Refusal{EINVAL, "access has unknown bits"};
-  if (region.access.has(kFlushPersistent))
-    throw abi::Refusal{EOPNOTSUPP,
-                       "access has FLUSH_PERSISTENT, and the device can make no memory persistent"};
-  if (!(region.access & abi::Flags{kRemoteWrite, kRemoteAtomic}).empty() && !region.access.has(kLocalWrite)) {
-    throw abi::Refusal{EINVAL,
-                       "access has REMOTE_WRITE or REMOTE_ATOMIC, which need IBV_ACCESS_LOCAL_WRITE too"};
+  if (!mr.access.without(known).empty()) throw abi::ErrnoError{EINVAL, "access has unknown bits"};
+  if (mr.access.has(kFlushPersistent))
+    throw abi::ErrnoError{EOPNOTSUPP,
+                          "access has FLUSH_PERSISTENT, and the device can make no memory persistent"};
+  if (!(mr.access & abi::Flags{kRemoteWrite, kRemoteAtomic}).empty() && !mr.access.has(kLocalWrite)) {
+    throw abi::ErrnoError{EINVAL,
+                          "access has REMOTE_WRITE or REMOTE_ATOMIC, which need IBV_ACCESS_LOCAL_WRITE too"};
   }
-  if (wraps(region.address, region.length)) throw abi::Refusal{EINVAL, "addr + length overflows"};
-  if (wraps(region.iova, region.length)) throw abi::Refusal{EINVAL, "iova + length overflows"};
+  if (wraps(mr.address, mr.length)) throw abi::ErrnoError{EINVAL, "addr + length overflows"};
+  if (wraps(mr.iova, mr.length)) throw abi::ErrnoError{EINVAL, "iova + length overflows"};
 }
 
-KeyTable::Entry::Entry(KeyTable& table, Region first, std::optional<abi::WindowType> type)
-    : region{std::move(first)}, window{type}, table_{table}, key_{table.insert(*this)} {}
+KeyTable::Entry::Entry(KeyTable& table, Mr first, std::optional<abi::MwType> type)
+    : mr{std::move(first)}, mw{type}, table_{table}, key_{table.insert(*this)} {}
 
 KeyTable::Entry::~Entry() {
   set_free();
@@ -41,7 +41,7 @@ KeyTable::Entry::~Entry() {
 void KeyTable::Entry::set_free() {
   is_valid = false;
   owner = QpSerial::kNone;
-  if (bound_to) --bound_to->bound_windows;
+  if (bound_to) --bound_to->bound_mws;
   bound_to.reset();
 }
 

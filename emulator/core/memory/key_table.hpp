@@ -14,15 +14,15 @@
 
 namespace rocemu::memory {
 
-class ProtectionDomain;
+class Pd;
 
 /// Unlike a QP's number, this is never used again.
 enum class QpSerial : std::uint64_t { kNone = 0 };
 
 /// The part of a client's memory that a key opens, and for what.
-struct Region {
+struct Mr {
   /// Null for the null region, which every PD may use.
-  std::shared_ptr<const ProtectionDomain> domain;
+  std::shared_ptr<const Pd> pd;
   abi::Flags<abi::Access> access;
   std::uint64_t address = 0;
   std::uint64_t length = 0;
@@ -36,7 +36,7 @@ struct Region {
 };
 
 /// Throws a refusal for rights or a range that make no sense.
-void check_region(const Region& region);
+void check_mr(const Mr& mr);
 
 class KeyTable {
  public:
@@ -47,7 +47,7 @@ class KeyTable {
   class Entry : public std::enable_shared_from_this<Entry> {
    public:
     /// A region starts valid. A window starts free, and has only its domain.
-    Entry(KeyTable& table, Region first, std::optional<abi::WindowType> type = std::nullopt);
+    Entry(KeyTable& table, Mr first, std::optional<abi::MwType> type = std::nullopt);
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
     ~Entry();
@@ -57,14 +57,14 @@ class KeyTable {
     void vary_key(std::uint32_t wanted) { key_ = (key_ & ~0xFFU) | (wanted & 0xFFU); }
     void set_free();
 
-    Region region;
-    const std::optional<abi::WindowType> window;
-    bool is_valid = !window;
+    Mr mr;
+    const std::optional<abi::MwType> mw;
+    bool is_valid = !mw;
     /// The region under a window that is bound, which cannot go or change meanwhile.
     std::shared_ptr<Entry> bound_to;
     /// A window of type 2 opens only for the QP that bound it.
     QpSerial owner = QpSerial::kNone;
-    std::uint32_t bound_windows = 0;
+    std::uint32_t bound_mws = 0;
 
    private:
     KeyTable& table_;

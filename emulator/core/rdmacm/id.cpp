@@ -7,7 +7,7 @@
 namespace rocemu::rdmacm {
 namespace {
 
-using abi::Refusal;
+using abi::ErrnoError;
 
 constexpr std::size_t kHeaderSize = wire::IpServiceHeader::kSize;
 
@@ -17,10 +17,10 @@ abi::QpType qp_type_for(abi::PortSpace port_space, abi::QpType asked) {
     case abi::PortSpace::kUdp: return abi::QpType::kUd;
     case abi::PortSpace::kIb:
       if (asked < abi::QpType::kRc || asked > abi::QpType::kUd)
-        throw Refusal{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
+        throw ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
       return asked;
   }
-  throw Refusal{EPROTONOSUPPORT, "the port space must be RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB"};
+  throw ErrnoError{EPROTONOSUPPORT, "the port space must be RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB"};
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ Id::~Id() {
 }
 
 void Id::check_alive() const {
-  if (state_ == State::kRemoved) throw Refusal{ENXIO, "the id's device has been removed"};
+  if (state_ == State::kRemoved) throw ErrnoError{ENXIO, "the id's device has been removed"};
 }
 
 void Id::lose(const device::Port& local_port) {
@@ -66,7 +66,7 @@ abi::Done Id::serve(const abi::WriteCmEvent& request) {
 }
 
 void Id::require(bool holds, const char* complaint) {
-  if (!holds) throw Refusal{EINVAL, complaint};
+  if (!holds) throw ErrnoError{EINVAL, complaint};
 }
 
 cm::Exchange& Id::exchange() const {
@@ -76,7 +76,7 @@ cm::Exchange& Id::exchange() const {
 
 cm::Connection& Id::connection() const {
   cm::Connection* connection = exchange().as_connection();
-  if (connection == nullptr) throw Refusal{EINVAL, "a datagram id has no connection"};
+  if (connection == nullptr) throw ErrnoError{EINVAL, "a datagram id has no connection"};
   return *connection;
 }
 
@@ -121,7 +121,7 @@ cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceH
 
 abi::Done Id::serve(const abi::Connect& request) {
   require(state_ == State::kRouteResolved, "the id needs a resolved route, and can connect only once");
-  const std::size_t room = type_ == abi::QpType::kUd ? sizeof(wire::LookupRequest::private_data)
+  const std::size_t room = type_ == abi::QpType::kUd ? sizeof(wire::SidrRequest::private_data)
                                                      : sizeof(wire::ConnectRequest::private_data);
   cm::check_private_size(request.parameters, room - kHeaderSize);
 
@@ -146,7 +146,7 @@ abi::Done Id::serve(const abi::Accept& request) {
   parameters.qkey = kDatagramQkey;
   try {
     exchange().accept(parameters);
-  } catch (const Refusal&) {
+  } catch (const ErrnoError&) {
     // librdmacm now puts the QP into the error state, so the caller must not be left waiting.
     if (awaits_accept_ && exchange().awaits_answer()) exchange().reject(wire::RejectReason::kRefused, {});
     throw;
@@ -165,7 +165,7 @@ abi::Done Id::serve(const abi::Reject& request) {
 }
 
 abi::Done Id::serve(const abi::NotifyEstablished& /*request*/) {
-  if (connection().is_established()) throw Refusal{EISCONN, "the connection is already established"};
+  if (connection().is_established()) throw ErrnoError{EISCONN, "the connection is already established"};
   require(connection().establish(), "the id has not accepted a connection");
   return {};
 }

@@ -25,7 +25,7 @@ abi::Done Id::serve(const abi::SetCmOption& request) {
       binding_.own_family_only = request.value != 0;
       return {};
   }
-  throw abi::Refusal{ENOSYS, "no such option"};
+  throw abi::ErrnoError{ENOSYS, "no such option"};
 }
 
 abi::Done Id::serve(const abi::BindCmId& request) {
@@ -44,7 +44,7 @@ abi::Done Id::serve(const abi::BindCmId& request) {
 void Id::bind(const wire::IpAddress& address, std::uint16_t port) {
   device::Port* local_port = service_.port_with(address);
   if (local_port == nullptr && !is_any(address))
-    throw abi::Refusal{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
+    throw abi::ErrnoError{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
   binding_.service.port = port;
   binding_.address = address;
   binding_.own_family_only = own_family_only_.value_or(address.is_v4());
@@ -146,7 +146,7 @@ abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
           "the id must be bound to a device, or have a resolved address");
   require(address.is_multicast(), "the address is no multicast address");
   require(address.is_v4() == binding_.address.is_v4(), "the group and the id's address differ in IP version");
-  if (groups_.size() == abi::kMaxGroups) throw abi::Refusal{ENOMEM, "the id has joined too many groups"};
+  if (groups_.size() == abi::kMaxGroups) throw abi::ErrnoError{ENOMEM, "the id has joined too many groups"};
   require_room_for_event();
 
   abi::CmGroup group{};
@@ -167,7 +167,7 @@ void Id::leave(abi::CmGroup group) {
 
 void Id::require_room_for_event() const {
   if (channel_->unread() >= abi::kMaxCmIds)
-    throw abi::Refusal{ENOMEM, "the channel has too many unread events"};
+    throw abi::ErrnoError{ENOMEM, "the channel has too many unread events"};
 }
 
 }  // namespace rocemu::rdmacm

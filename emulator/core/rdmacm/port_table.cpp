@@ -48,7 +48,7 @@ void PortTable::make_exclusive(Binding& binding) const {
   if (!std::exchange(binding.reuses_address, false)) return;
   try {
     check_conflicts(binding);
-  } catch (const abi::Refusal&) {
+  } catch (const abi::ErrnoError&) {
     binding.reuses_address = true;
     throw;
   }
@@ -62,8 +62,9 @@ void PortTable::check_conflicts(const Binding& binding) const {
       continue;
     const bool involves_wildcard = is_any(binding.address) || is_any(other.address);
     if (!involves_wildcard && binding.address != other.address) continue;
-    throw abi::Refusal{involves_wildcard ? EADDRNOTAVAIL : EADDRINUSE,
-                       fmt::format("port {} is already bound, on {}", binding.service.port, other.address)};
+    throw abi::ErrnoError{
+        involves_wildcard ? EADDRNOTAVAIL : EADDRINUSE,
+        fmt::format("port {} is already bound, on {}", binding.service.port, other.address)};
   }
 }
 
@@ -73,7 +74,7 @@ std::uint16_t PortTable::unused_port(std::uint16_t port_space) {
     const auto port = static_cast<std::uint16_t>(kFirstEphemeralPort + next_ephemeral_);
     if (!bindings_.contains({port_space, port})) return port;
   }
-  throw abi::Refusal{EADDRNOTAVAIL, fmt::format("all {} ephemeral ports are in use", kEphemeralPorts)};
+  throw abi::ErrnoError{EADDRNOTAVAIL, fmt::format("all {} ephemeral ports are in use", kEphemeralPorts)};
 }
 
 const Binding* PortTable::find_server(wire::IpService service, const wire::IpAddress& destination) const {

@@ -61,7 +61,7 @@ Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& ca
 
 abi::CmId Service::enrol(Id& id) {
   if (ids_.size() == abi::kMaxCmIds)
-    throw abi::Refusal{ENOMEM, fmt::format("the daemon has reached its limit of {} ids", abi::kMaxCmIds)};
+    throw abi::ErrnoError{ENOMEM, fmt::format("the daemon has reached its limit of {} ids", abi::kMaxCmIds)};
   abi::CmId handle{};
   while (handle == abi::CmId::kNone || ids_.contains(handle)) handle = abi::CmId{++last_handle_};
   ids_.emplace(handle, &id);

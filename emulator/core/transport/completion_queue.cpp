@@ -20,14 +20,14 @@ void HeldEvents::release_due() {
   while (next_deadline() <= now) deadlines.begin()->second->raise_event();
 }
 
-void CompletionQueue::push(abi::Completion completion, bool solicited) {
+void CompletionQueue::push(abi::Cqe cqe, bool solicited) {
   if (overrun_) return;
   if (!has_room()) return overrun();
-  if (has_timestamps) completion.timestamp = events.timestamp();
+  if (has_timestamps) cqe.timestamp = events.timestamp();
   const std::uint32_t index = produced_++;
-  ring.store(index, completion);
+  ring.store(index, cqe);
   if (channel != abi::Handle::kNone)
-    return publish_and_notify(index, solicited || completion.status != abi::Status::kSuccess);
+    return publish_and_notify(index, solicited || cqe.status != abi::WcStatus::kSuccess);
   if (!is_batching_) publish();
 }
 
@@ -51,11 +51,11 @@ bool CompletionQueue::has_room() {
   return produced_ - consumed_ < depth;
 }
 
-void CompletionQueue::move_to(abi::CompletionRing new_ring, std::uint32_t new_depth) {
-  if (overrun_) throw abi::Refusal{EINVAL, "the CQ has overrun"};
+void CompletionQueue::move_to(abi::CqRing new_ring, std::uint32_t new_depth) {
+  if (overrun_) throw abi::ErrnoError{EINVAL, "the CQ has overrun"};
   const std::uint32_t unpolled = std::min(produced_ - ring.header().consumed.load(), depth);
   if (unpolled > new_depth)
-    throw abi::Refusal{EINVAL, fmt::format("cqe is below the {} completions that the CQ holds", unpolled)};
+    throw abi::ErrnoError{EINVAL, fmt::format("cqe is below the {} completions that the CQ holds", unpolled)};
   consumed_ = produced_ - unpolled;
   new_ring.take_over(ring, consumed_, unpolled);
   ring = new_ring;

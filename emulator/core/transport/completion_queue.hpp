@@ -26,7 +26,7 @@ struct HeldEvents {
 };
 
 struct CqSetup {
-  abi::CompletionRing ring;
+  abi::CqRing ring;
   std::uint32_t depth;
   abi::Handle handle;
   abi::Handle channel;
@@ -45,7 +45,7 @@ class CompletionQueue : private CqSetup {
 
   using CqSetup::depth;
 
-  void push(abi::Completion completion, bool solicited);
+  void push(abi::Cqe cqe, bool solicited);
   /// The client polls the ring's index, so each store to that takes the line away from it. While one of these
   /// lives, completions are published together.
   class Batch {
@@ -71,7 +71,7 @@ class CompletionQueue : private CqSetup {
   bool is_broken_on_purpose() const { return is_broken_on_purpose_; }
 
   /// Throws a refusal if the unpolled completions do not fit.
-  void move_to(abi::CompletionRing new_ring, std::uint32_t new_depth);
+  void move_to(abi::CqRing new_ring, std::uint32_t new_depth);
   void moderate(abi::Moderation moderation) { moderation_ = moderation; }
   void raise_event();
 

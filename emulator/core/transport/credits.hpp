@@ -13,10 +13,10 @@ namespace rocemu::transport {
 /// or new credits. So they only save sending what would be thrown away.
 class Credits {
  public:
-  void number(SendWork& work) {
-    if (takes_receive(work.request.opcode)) work.receive_number = ++numbered_;
+  void number(SendWqe& wqe) {
+    if (takes_receive(wqe.request.opcode)) wqe.receive_number = ++numbered_;
   }
-  void note_completed(const SendWork& work) { completed_ = std::max(completed_, work.receive_number); }
+  void note_completed(const SendWqe& wqe) { completed_ = std::max(completed_, wqe.receive_number); }
 
   /// Once the work that the response covers has completed. Receives stay posted, so a late ACK takes nothing
   /// back.
@@ -33,8 +33,8 @@ class Credits {
   bool is_wary() const { return probe_pause_ > kShortestPause / 8; }
   /// A probe that finds no receive costs a whole RNR delay. So once one has, the next leave the peer a moment
   /// to post more. Returns how long, or zero if this work has had its pause.
-  Time pause_before_probing(const SendWork& work) {
-    if (std::exchange(paused_for_, work.receive_number) == work.receive_number) return {};
+  Time pause_before_probing(const SendWqe& wqe) {
+    if (std::exchange(paused_for_, wqe.receive_number) == wqe.receive_number) return {};
     return std::exchange(probe_pause_, probe_pause_ * 31 / 32);
   }
 
@@ -42,7 +42,7 @@ class Credits {
   std::optional<std::uint64_t> left() const {
     return limit_ ? std::optional{*limit_ - std::min(*limit_, numbered_)} : std::nullopt;
   }
-  bool cover(const SendWork& work) const { return !limit_ || work.receive_number <= *limit_; }
+  bool cover(const SendWqe& wqe) const { return !limit_ || wqe.receive_number <= *limit_; }
 
  private:
   static constexpr Time kShortestPause = std::chrono::microseconds{20};

@@ -16,7 +16,7 @@ Time Dcqcn::stretched(Time period, const DcqcnParameters& parameters, std::uint3
   return std::chrono::round<Time>(period * std::max(gap / parameters.gain_period, 1.0));
 }
 
-void Dcqcn::on_notice(const DcqcnParameters& parameters, std::uint32_t mtu, Time now) {
+void Dcqcn::on_cnp(const DcqcnParameters& parameters, std::uint32_t mtu, Time now) {
   advance(parameters, mtu, now);
   if (!is_limiting()) {
     // A cut to a rate above the QP's share of its port would change nothing.
@@ -26,7 +26,7 @@ void Dcqcn::on_notice(const DcqcnParameters& parameters, std::uint32_t mtu, Time
     rate_ = target_ = share * parameters.line_rate;
     period_start_ = now;
   }
-  has_notice_in_period_ = true;
+  has_cnp_in_period_ = true;
   if (now < next_cut_) return;
 
   // Cuts in a row answer one spell of congestion, so the first of them says where to return to.
@@ -41,7 +41,7 @@ void Dcqcn::advance(const DcqcnParameters& parameters, std::uint32_t mtu, Time n
   const Time gain_period = stretched(parameters.gain_period, parameters, mtu);
   if (const Time::rep periods = (now - period_start_) / gain_period; periods > 0) {
     const double keep = 1 - parameters.gain;
-    alpha_ = (keep * alpha_) + (std::exchange(has_notice_in_period_, false) ? parameters.gain : 0);
+    alpha_ = (keep * alpha_) + (std::exchange(has_cnp_in_period_, false) ? parameters.gain : 0);
     alpha_ *= std::pow(keep, static_cast<double>(periods - 1));
     period_start_ += periods * gain_period;
   }

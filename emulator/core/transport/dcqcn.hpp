@@ -15,7 +15,7 @@ class Dcqcn {
   double target_rate() const { return target_; }
   double alpha() const { return alpha_; }
 
-  void on_notice(const DcqcnParameters& parameters, std::uint32_t mtu, Time now);
+  void on_cnp(const DcqcnParameters& parameters, std::uint32_t mtu, Time now);
   void advance(const DcqcnParameters& parameters, std::uint32_t mtu, Time now);
   /// The QP has had packets to send for this long, while its port gave that many turns to other QPs.
   void note_wait(Time wait, std::uint64_t other_turns) {
@@ -37,7 +37,7 @@ class Dcqcn {
   std::uint64_t sharers_ = 1;
   /// Of that rate, at the first cut.
   double share_ = 1;
-  bool has_notice_in_period_ = false;
+  bool has_cnp_in_period_ = false;
   Time period_start_{};
   Time next_cut_{};
   Time next_increase_{};

@@ -34,8 +34,8 @@ struct Unread {
 
 /// A message's bytes: in client memory, or else already at hand.
 struct Source {
-  const memory::ProtectionDomain* domain = nullptr;
-  memory::Buffer buffer{};
+  const memory::Pd* pd = nullptr;
+  memory::SgList buffer{};
   Bytes at_hand{};
 };
 
@@ -101,9 +101,9 @@ class FrameBatch {
                                    std::min(run.mtu, run.message_length - offset),
                                    drafts_.empty() ? nullptr : &drafts_.back().frame};
       const MutableBytes payload = frame.payload();
-      if (source.domain == nullptr) {
+      if (source.pd == nullptr) {
         copy_bytes(source.at_hand.subspan(offset, payload.size()), payload);
-      } else if (const auto fault = reads_.add(*source.domain, source.buffer, offset, {&payload, 1}).fault) {
+      } else if (const auto fault = reads_.add(*source.pd, source.buffer, offset, {&payload, 1}).fault) {
         return {.packets = index - run.first, .fault = fault};
       }
       drafts_.push_back({.frame = frame, .index = size_, .reads_end = reads_.bytes()});
@@ -164,7 +164,7 @@ class FrameBatch {
   /// Of each buffer.
   std::size_t capacity_ = 0;
   boost::container::static_vector<Draft, kBurstSize> drafts_;
-  memory::MoveList<MutableBytes, 2 * kBurstSize> reads_;
+  memory::DmaBatch<MutableBytes, 2 * kBurstSize> reads_;
   std::array<Summary, kBurstSize> summaries_;
 };
 

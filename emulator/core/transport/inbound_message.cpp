@@ -28,9 +28,9 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
     return std::nullopt;
   }
   const std::uint64_t offset = staged_.received();
-  if (const auto fault = staged_.add(domain(), buffer(), packet.payload)) {
+  if (const auto fault = staged_.add(pd(), buffer(), packet.payload)) {
     Rejection rejection = rejection_at(mark(), offset, *fault);
-    if (is_send) rejection.target = qp_.receive.sge_at_fault(domain());
+    if (is_send) rejection.target = qp_.receive.sge_at_fault(pd());
     return rejection;
   }
   return opcode.ends_message() ? finish(packet) : std::nullopt;
@@ -74,29 +74,28 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   const wire::Reth& reth = first.headers.reth;
   target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
   // The one packet of a message has its key checked as it is staged.
-  const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.domain->check(buffer());
+  const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.pd->check(buffer());
   return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
 }
 
 std::optional<std::uint64_t> InboundMessage::place_for_carried(const wire::Packet& packet) {
-  const memory::Buffer target = qp_.receive.buffer();
+  const memory::SgList target = qp_.receive.buffer();
   const std::size_t size = packet.payload.size();
-  if (size == 0 || size > sizeof abi::Completion::carried ||
-      packet.opcode().position() != wire::Position::kOnly || packet.opcode().has(Extension::kIeth) ||
-      qp_.type != abi::QpType::kRc || size > target.segments.front().length ||
-      !small_receives_.extend(target.segments.front().key))
+  if (size == 0 || size > sizeof abi::Cqe::carried || packet.opcode().position() != wire::Position::kOnly ||
+      packet.opcode().has(Extension::kIeth) || qp_.type != abi::QpType::kRc ||
+      size > target.sges.front().length || !small_receives_.extend(target.sges.front().key))
     return std::nullopt;
-  const auto found = domain().translate(target.segments.front(), target);
-  return !found.fault && found.region->space->leave_write_to_client() ? std::optional{found.address}
-                                                                      : std::nullopt;
+  const auto found = pd().translate(target.sges.front(), target);
+  return !found.fault && found.mr->space->leave_write_to_client() ? std::optional{found.address}
+                                                                  : std::nullopt;
 }
 
 void InboundMessage::carry(const wire::Packet& packet, std::uint64_t address) {
-  abi::Completion completion = receive_completion(packet, packet.payload.size());
-  completion.carried_length = completion.byte_length;
-  completion.carried_to = address;
-  copy_bytes(packet.payload, completion.carried);
-  ended_.push_back({mark(), qp_.give_up_receive(completion), packet.headers.bth.solicited});
+  abi::Cqe cqe = receive_completion(packet, packet.payload.size());
+  cqe.carried_length = cqe.byte_length;
+  cqe.carried_to = address;
+  copy_bytes(packet.payload, cqe.carried);
+  ended_.push_back({mark(), qp_.give_up_receive(cqe), packet.headers.bth.solicited});
   abandon();
 }
 
@@ -108,7 +107,7 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
   const bool waits = qp_.type == abi::QpType::kRc && !invalidates;
   if (const Outcome rejection = waits ? std::nullopt : place()) return rejection;
   if (const auto fault = invalidates
-                             ? qp_.domain->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
+                             ? qp_.pd->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
                              : std::nullopt)
     return Rejection{.cause = Cause::kBadInvalidation,
                      .psn = last.psn(),
@@ -117,7 +116,7 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
 
   Ended& message = ended_.emplace_back(mark());
   if (!is_write() || last.opcode().has(Extension::kImmediate)) {
-    message.completion = qp_.give_up_receive(receive_completion(last, staged_.received()));
+    message.cqe = qp_.give_up_receive(receive_completion(last, staged_.received()));
     message.is_solicited = last.headers.bth.solicited;
   }
   if (!waits) {
@@ -132,7 +131,7 @@ InboundMessage::Outcome InboundMessage::place_staged() {
   const Mark present = mark();
   const memory::Transfer placed = staged_.place();
   std::optional<CompletionQueue::Batch> together;
-  if (ended_.size() > 1 && ended_.front().completion) together.emplace(*qp_.receive_cq);
+  if (ended_.size() > 1 && ended_.front().cqe) together.emplace(*qp_.receive_cq);
   auto next = ended_.begin();
   for (; next != ended_.end() && next->staged_end <= placed.bytes; ++next) complete(*next);
   ended_.erase(ended_.begin(), next);
@@ -143,24 +142,24 @@ InboundMessage::Outcome InboundMessage::place_staged() {
 
 void InboundMessage::complete(const Ended& message) {
   if (message.is_write) qp_.count(Counter::kWritesServed);
-  if (message.completion) qp_.deliver_receive(*message.completion, message.is_solicited);
+  if (message.cqe) qp_.deliver_receive(*message.cqe, message.is_solicited);
 }
 
-bool InboundMessage::fail_unplaced(abi::Status status) {
-  const bool has_receive = ended_.front().completion.has_value();
+bool InboundMessage::fail_unplaced(abi::WcStatus status) {
+  const bool has_receive = ended_.front().cqe.has_value();
   for (const Ended& message : std::exchange(ended_, {})) {
-    const abi::Status own = std::exchange(status, abi::Status::kFlushed);
-    if (message.completion)
-      qp_.deliver_receive({.tag = message.completion->tag,
-                           .qpn = message.completion->qpn,
+    const abi::WcStatus own = std::exchange(status, abi::WcStatus::kFlushed);
+    if (message.cqe)
+      qp_.deliver_receive({.tag = message.cqe->tag,
+                           .qpn = message.cqe->qpn,
                            .status = own,
-                           .opcode = abi::CompletionOpcode::kReceive},
+                           .opcode = abi::CqeOpcode::kReceive},
                           /*solicited=*/false);
   }
   return has_receive;
 }
 
-memory::Buffer InboundMessage::buffer() const {
+memory::SgList InboundMessage::buffer() const {
   if (!is_write()) return qp_.receive.buffer();
   return qp_.remote_buffer(target_, {abi::Access::kRemoteWrite});
 }
@@ -173,18 +172,17 @@ Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset
           .rights = {message.is_write ? abi::Access::kRemoteWrite : abi::Access::kLocalWrite}};
 }
 
-abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length) {
+abi::Cqe receive_completion(const wire::Packet& last, std::uint64_t length) {
   const bool is_send = last.opcode().family() == Family::kSend;
-  abi::Completion completion{.byte_length = static_cast<std::uint32_t>(length),
-                             .immediate = last.headers.immediate.value,
-                             .opcode = is_send ? abi::CompletionOpcode::kReceive
-                                               : abi::CompletionOpcode::kReceiveWriteWithImmediate};
-  completion.flags.set(abi::CompletionFlag::kImmediate, last.opcode().has(Extension::kImmediate));
+  abi::Cqe cqe{.byte_length = static_cast<std::uint32_t>(length),
+               .immediate = last.headers.immediate.value,
+               .opcode = is_send ? abi::CqeOpcode::kReceive : abi::CqeOpcode::kReceiveWriteWithImmediate};
+  cqe.flags.set(abi::CqeFlag::kImmediate, last.opcode().has(Extension::kImmediate));
   if (last.opcode().has(Extension::kIeth)) {
-    completion.flags.set(abi::CompletionFlag::kInvalidate);
-    completion.immediate = last.headers.ieth.rkey;
+    cqe.flags.set(abi::CqeFlag::kInvalidate);
+    cqe.immediate = last.headers.ieth.rkey;
   }
-  return completion;
+  return cqe;
 }
 
 void drop_unreliably(QpContext& qp, const Rejection& rejection) {

@@ -34,7 +34,7 @@ class InboundMessage {
   std::size_t unplaced() const { return ended_.size(); }
   /// The receive of the first of those gets `status`, and the others are flushed. False if the first has
   /// none.
-  bool fail_unplaced(abi::Status status);
+  bool fail_unplaced(abi::WcStatus status);
 
  private:
   /// Where the staged bytes of a message end.
@@ -44,16 +44,16 @@ class InboundMessage {
     std::uint64_t length = 0;
     std::size_t staged_end = 0;
     /// A write's target, or a receive's first SGE.
-    abi::Segment target{};
+    abi::Sge target{};
   };
   struct Ended : Mark {
-    std::optional<abi::Completion> completion{};
+    std::optional<abi::Cqe> cqe{};
     bool is_solicited = false;
   };
 
   Mark mark() const {
     return {first_psn_, is_write(), staged_.received(), staged_.size(),
-            is_write() ? target_ : qp_.receive.segments.front()};
+            is_write() ? target_ : qp_.receive.sges.front()};
   }
   Outcome place_staged();
   void complete(const Ended& message);
@@ -67,16 +67,14 @@ class InboundMessage {
   Outcome finish(const wire::Packet& last);
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
-  const memory::ProtectionDomain& domain() const {
-    return is_write() ? *qp_.domain : qp_.receive_queue->domain();
-  }
-  memory::Buffer buffer() const;
+  const memory::Pd& pd() const { return is_write() ? *qp_.pd : qp_.receive_queue->pd(); }
+  memory::SgList buffer() const;
 
   QpContext& qp_;
   wire::Family family_ = wire::Family::kUndefined;
   wire::Psn first_psn_;
   /// Where a write goes.
-  abi::Segment target_;
+  abi::Sge target_;
   StagedPayload staged_;
   std::vector<Ended> ended_;
   /// Of small sends into one region.
@@ -84,7 +82,7 @@ class InboundMessage {
 };
 
 /// The completion of a receive whose message ended with `last`.
-abi::Completion receive_completion(const wire::Packet& last, std::uint64_t length);
+abi::Cqe receive_completion(const wire::Packet& last, std::uint64_t length);
 
 /// What UC and UD do about a rejection: count it, and report only what concerns a receive.
 void drop_unreliably(QpContext& qp, const Rejection& rejection);

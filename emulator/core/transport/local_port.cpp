@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "emulator/abi/rates.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/rates.hpp"
 #include "wire/congestion.hpp"
 #include "wire/format.hpp"
 #include "wire/mad.hpp"
@@ -13,10 +13,10 @@ namespace {
 
 void check_destination(const wire::IpAddress& source, const wire::IpAddress& destination) {
   if (destination == wire::IpAddress{}) {
-    throw abi::Refusal{EINVAL, "grh.dgid is zero: RoCE needs the peer's GID"};
+    throw abi::ErrnoError{EINVAL, "grh.dgid is zero: RoCE needs the peer's GID"};
   }
   if (source.is_v4() != destination.is_v4()) {
-    throw abi::Refusal{
+    throw abi::ErrnoError{
         EINVAL, fmt::format("grh.sgid_index gives {} and grh.dgid is {}: the IP versions differ", source,
                             destination)};
   }
@@ -32,16 +32,16 @@ std::optional<wire::VlanTag> with_priority(std::optional<wire::VlanTag> tag, uns
 
 void require_grh(const abi::AddressVector& vector) {
   if (vector.is_global == 0)
-    throw abi::Refusal{
+    throw abi::ErrnoError{
         EINVAL,
         "ah_attr.is_global is 0, but RoCE has no LIDs and needs a GID (for ibv_*_pingpong, add -g 0)"};
 }
 
 LocalPort& find_port(LocalPorts ports, std::uint32_t number, std::string_view field) {
   if (number < abi::kFirstPort || number > ports.size())
-    throw abi::Refusal{EINVAL,
-                       fmt::format("{} is {}, and {}", field, number,
-                                   ports.size() == 1 ? "the only port is 1" : "the ports are 1 and 2")};
+    throw abi::ErrnoError{EINVAL,
+                          fmt::format("{} is {}, and {}", field, number,
+                                      ports.size() == 1 ? "the only port is 1" : "the ports are 1 and 2")};
   return *ports[number - abi::kFirstPort];
 }
 
@@ -85,9 +85,9 @@ void LocalPort::check_path(const abi::AddressVector& vector) const {
   const wire::IpAddress& destination = route.destination;
   const wire::Reach state = reach(destination, route.source);
   if (state == wire::Reach::kResolving)
-    throw abi::Refusal{EINPROGRESS, fmt::format("grh.dgid {} has not answered yet", destination)};
+    throw abi::ErrnoError{EINPROGRESS, fmt::format("grh.dgid {} has not answered yet", destination)};
   if (state == wire::Reach::kUnreachable)
-    throw abi::Refusal{
+    throw abi::ErrnoError{
         ETIMEDOUT,
         fmt::format("grh.dgid {}: there is no route to it, or its next hop does not answer", destination)};
 }
@@ -95,13 +95,13 @@ void LocalPort::check_path(const abi::AddressVector& vector) const {
 wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn local, wire::Qpn remote) const {
   require_grh(vector);
   if (vector.port != number)
-    throw abi::Refusal{EINVAL, fmt::format("the address has port_num {}, and the QP sends from port {}",
-                                           vector.port, number)};
+    throw abi::ErrnoError{EINVAL, fmt::format("the address has port_num {}, and the QP sends from port {}",
+                                              vector.port, number)};
   if (vector.static_rate != 0 && find_rate(&abi::Rate::code, vector.static_rate).code == 0)
-    throw abi::Refusal{EINVAL, fmt::format("static_rate {} is no IBV_RATE value", vector.static_rate)};
+    throw abi::ErrnoError{EINVAL, fmt::format("static_rate {} is no IBV_RATE value", vector.static_rate)};
   if (vector.source_index >= gids.size() || gids[vector.source_index] == wire::IpAddress{}) {
-    throw abi::Refusal{EINVAL, fmt::format("grh.sgid_index {} names no GID: `ibv_devinfo -v` lists them",
-                                           vector.source_index)};
+    throw abi::ErrnoError{EINVAL, fmt::format("grh.sgid_index {} names no GID: `ibv_devinfo -v` lists them",
+                                              vector.source_index)};
   }
   const wire::IpAddress& source = gids[vector.source_index];
   const wire::IpAddress destination{vector.destination};
@@ -110,7 +110,7 @@ wire::Route LocalPort::route_to(const abi::AddressVector& vector, wire::Qpn loca
   const std::optional<wire::MacAddress> neighbour = next_hop(destination);
   // On hardware this is an ARP request that nobody answers.
   if (!neighbour)
-    throw abi::Refusal{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
+    throw abi::ErrnoError{ETIMEDOUT, fmt::format("grh.dgid {}: no device has that address", destination)};
 
   const bool is_ecn_capable = tuning.uses_dcqcn && local != wire::kManagementQp;
   const std::uint32_t flow_label = vector.flow_label & wire::kFlowLabelMask;

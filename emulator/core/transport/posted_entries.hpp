@@ -31,7 +31,7 @@ class PostedEntries {
   }
 
   /// Takes one of the available entries. `body` receives as many bytes as both sides have room for.
-  Head take(std::span<abi::Segment> body) {
+  Head take(std::span<abi::Sge> body) {
     constexpr std::uint32_t kLookAhead = 4;
     if (known_ > 0) --known_;
     if (known_ >= kLookAhead) ring_.prefetch(taken_ + kLookAhead);

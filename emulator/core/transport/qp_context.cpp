@@ -6,7 +6,7 @@
 namespace rocemu::transport {
 
 QpContext::QpContext(const QpSetup& setup)
-    : QpSetup{setup}, send_queue{setup.send_ring, setup.type, setup.capacity, setup.domain} {}
+    : QpSetup{setup}, send_queue{setup.send_ring, setup.type, setup.capacity, setup.pd} {}
 
 wire::Service QpContext::service() const {
   switch (type) {
@@ -34,8 +34,8 @@ void QpContext::explain(Failure why) {
   if (events.has_departed()) return events.explain_failure(qpn, {});
   failure = std::move(why);
   count(Counter::kQpFailures);
-  if (failure.status == abi::Status::kRetryExceeded) count(Counter::kRetriesExceeded);
-  if (failure.status == abi::Status::kRnrRetryExceeded) count(Counter::kRnrRetriesExceeded);
+  if (failure.status == abi::WcStatus::kRetryExceeded) count(Counter::kRetriesExceeded);
+  if (failure.status == abi::WcStatus::kRnrRetryExceeded) count(Counter::kRnrRetriesExceeded);
   events.explain_failure(qpn, failure.reason);
 }
 
@@ -62,53 +62,52 @@ void QpContext::migrate() {
   raise(abi::EventType::kPathMigrated);
 }
 
-SendWork* QpContext::take_send() {
-  SendWork* work = send_queue.take();
-  if (work == nullptr) return nullptr;
+SendWqe* QpContext::take_send() {
+  SendWqe* wqe = send_queue.take();
+  if (wqe == nullptr) return nullptr;
   port->trace(abi::TraceKind::kWork, qpn, [&] {
-    const abi::SendRequest& request = work->request;
+    const abi::SendWqeHeader& request = wqe->request;
     const bool is_remote =
-        work->kind() != abi::OperationKind::kSend && work->kind() != abi::OperationKind::kLocal;
+        wqe->kind() != abi::OperationKind::kSend && wqe->kind() != abi::OperationKind::kLocal;
     return TraceText{std::string{describe(request.opcode)},
-                     fmt::format("index={} length={}{}{}", work->ring_index, work->length,
+                     fmt::format("index={} length={}{}{}", wqe->ring_index, wqe->length,
                                  is_remote ? fmt::format(" address={:#x} rkey={:#010x}",
                                                          request.remote_address, request.rkey)
                                            : "",
                                  request.flags.has(abi::SendFlag::kSignalled) ? " signaled" : "")};
   });
-  return work;
+  return wqe;
 }
 
-void QpContext::complete(CompletionQueue& cq, const abi::Completion& completion, bool solicited) const {
+void QpContext::complete(CompletionQueue& cq, const abi::Cqe& cqe, bool solicited) const {
   port->trace(abi::TraceKind::kCompletion, qpn, [&] {
-    return TraceText{
-        std::string{describe(completion.opcode)},
-        fmt::format("{} index={} length={}", completion.status, completion.tag, completion.byte_length)};
+    return TraceText{std::string{describe(cqe.opcode)},
+                     fmt::format("{} index={} length={}", cqe.status, cqe.tag, cqe.byte_length)};
   });
-  cq.push(completion, solicited);
+  cq.push(cqe, solicited);
 }
 
-void QpContext::complete_oldest_send(abi::Status status) {
-  const SendWork& work = send_queue[0];
-  const bool succeeded = status == abi::Status::kSuccess;
+void QpContext::complete_oldest_send(abi::WcStatus status) {
+  const SendWqe& wqe = send_queue[0];
+  const bool succeeded = status == abi::WcStatus::kSuccess;
   if (succeeded) count(Counter::kCompletedSends);
-  if (!succeeded || work.request.flags.has(abi::SendFlag::kSignalled)) {
+  if (!succeeded || wqe.request.flags.has(abi::SendFlag::kSignalled)) {
     complete(*send_cq,
-             {.tag = work.ring_index,
+             {.tag = wqe.ring_index,
               .qpn = raw(qpn),
-              .byte_length = succeeded ? work.length : 0,
+              .byte_length = succeeded ? wqe.length : 0,
               .status = status,
-              .opcode = traits_of(work.request.opcode).completion},
+              .opcode = traits_of(wqe.request.opcode).cqe_opcode},
              /*solicited=*/false);
   }
   send_queue.pop_oldest();
 }
 
 void QpContext::fail_oldest_send(const WorkFailure& work_failure) {
-  const SendWork& work = send_queue[0];
+  const SendWqe& wqe = send_queue[0];
   // The state changes first, so that a client that sees the completion also sees the state.
   set_state(is_reliable(type) ? abi::QpState::kError : abi::QpState::kSendQueueError);
-  explain({.reason = fmt::format("{} of {} bytes failed with {}: {}", work.request.opcode, work.length,
+  explain({.reason = fmt::format("{} of {} bytes failed with {}: {}", wqe.request.opcode, wqe.length,
                                  work_failure.status, work_failure.reason),
            .status = work_failure.status});
   complete_oldest_send(work_failure.status);
@@ -124,21 +123,21 @@ bool QpContext::acquire_receive() {
   return true;
 }
 
-abi::Completion QpContext::give_up_receive(abi::Completion completion) {
-  completion.tag = receive.tag;
-  completion.qpn = raw(qpn);
-  completion.xrc_srq = selected_srq;
+abi::Cqe QpContext::give_up_receive(abi::Cqe cqe) {
+  cqe.tag = receive.tag;
+  cqe.qpn = raw(qpn);
+  cqe.xrc_srq = selected_srq;
   holds_receive = false;
-  return completion;
+  return cqe;
 }
 
-void QpContext::deliver_receive(const abi::Completion& completion, bool solicited) {
-  if (completion.status == abi::Status::kSuccess) count(Counter::kCompletedReceives);
-  complete(*receive_cq, completion, solicited);
+void QpContext::deliver_receive(const abi::Cqe& cqe, bool solicited) {
+  if (cqe.status == abi::WcStatus::kSuccess) count(Counter::kCompletedReceives);
+  complete(*receive_cq, cqe, solicited);
 }
 
-void QpContext::fail_receive(abi::Status status) {
-  complete_receive({.status = status, .opcode = abi::CompletionOpcode::kReceive}, /*solicited=*/false);
+void QpContext::fail_receive(abi::WcStatus status) {
+  complete_receive({.status = status, .opcode = abi::CqeOpcode::kReceive}, /*solicited=*/false);
 }
 
 wire::Aeth QpContext::acknowledgement(std::uint32_t msn) const {
@@ -158,7 +157,7 @@ bool QpContext::select_srq(std::uint32_t number) {
   selected_srq = srq ? number : 0;
   receive_queue = srq ? &srq->receives : nullptr;
   receive_cq = srq ? &srq->cq : nullptr;
-  domain = srq ? &srq->receives.domain() : nullptr;
+  pd = srq ? &srq->receives.pd() : nullptr;
   return srq != nullptr;
 }
 

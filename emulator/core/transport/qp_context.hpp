@@ -35,7 +35,7 @@ struct QpSetup {
   ReceiveQueue* receive_queue;
   CompletionQueue* send_cq;
   CompletionQueue* receive_cq;
-  const memory::ProtectionDomain* domain;
+  const memory::Pd* pd;
   const XrcSrqs* xrc_srqs;
   LocalPorts ports;
   const abi::Limits& limits;
@@ -48,7 +48,7 @@ struct Failure {
   /// In words.
   std::string reason;
   /// The status of the oldest send, if that is what has failed.
-  std::optional<abi::Status> status{};
+  std::optional<abi::WcStatus> status{};
   /// Or the peer's request.
   std::optional<Rejection> rejection{};
   /// Somebody has brought it about on purpose.
@@ -78,7 +78,7 @@ struct QpContext : QpSetup {
   bool wants_another_turn = false;
   SendQueue send_queue;
   /// The receive that the message in progress uses. After a dropped UC message it serves the next.
-  ReceiveWork receive;
+  RecvWqe receive;
   bool holds_receive = false;
   /// It has no reason if the QP has not failed, or was asked to enter the error state.
   Failure failure;
@@ -99,8 +99,8 @@ struct QpContext : QpSetup {
   }
   std::size_t room_in(const FrameBatch& batch) { return pacer.room_in(batch, mtu()); }
   /// Of the peer's memory access.
-  memory::Buffer remote_buffer(const abi::Segment& segment, abi::Flags<abi::Access> rights) const {
-    return {.segments = {&segment, 1}, .rights = rights, .through = serial};
+  memory::SgList remote_buffer(const abi::Sge& sge, abi::Flags<abi::Access> rights) const {
+    return {.sges = {&sge, 1}, .rights = rights, .through = serial};
   }
   /// The BTH of a packet to the connected peer.
   wire::TransportHeaders headers_for(wire::Opcode opcode, wire::Psn psn) const {
@@ -123,8 +123,8 @@ struct QpContext : QpSetup {
   void migrate();
 
   /// Null if none is posted, or there is no room for it yet.
-  SendWork* take_send();
-  void complete_oldest_send(abi::Status status);
+  SendWqe* take_send();
+  void complete_oldest_send(abi::WcStatus status);
   /// Completes the oldest send with the failure's status. That fails a reliable QP, and only the sends of
   /// another.
   void fail_oldest_send(const WorkFailure& work_failure);
@@ -132,12 +132,12 @@ struct QpContext : QpSetup {
   /// Makes sure that `receive` is valid. False if none is posted.
   bool acquire_receive();
   /// Fills in what identifies the held receive.
-  abi::Completion give_up_receive(abi::Completion completion);
-  void deliver_receive(const abi::Completion& completion, bool solicited);
-  void complete_receive(const abi::Completion& completion, bool solicited) {
-    deliver_receive(give_up_receive(completion), solicited);
+  abi::Cqe give_up_receive(abi::Cqe cqe);
+  void deliver_receive(const abi::Cqe& cqe, bool solicited);
+  void complete_receive(const abi::Cqe& cqe, bool solicited) {
+    deliver_receive(give_up_receive(cqe), solicited);
   }
-  void fail_receive(abi::Status status);
+  void fail_receive(abi::WcStatus status);
   /// With the credits of the receives that are posted, unless other QPs can take those too.
   wire::Aeth acknowledgement(std::uint32_t msn) const;
 
@@ -151,7 +151,7 @@ struct QpContext : QpSetup {
 
  private:
   void explain(Failure why);
-  void complete(CompletionQueue& cq, const abi::Completion& completion, bool solicited) const;
+  void complete(CompletionQueue& cq, const abi::Cqe& cqe, bool solicited) const;
 
   std::weak_ptr<XrcSrq> selected_;
 };

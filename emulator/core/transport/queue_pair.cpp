@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/core/transport/rc_requester.hpp"
 #include "emulator/core/transport/rc_responder.hpp"
 #include "emulator/core/transport/uc_responder.hpp"
@@ -129,7 +129,7 @@ void QueuePair::fail_fatally(Failure why) {
 
 void QueuePair::kill() {
   if (context_.attributes.state == QpState::kReset || context_.is_in_error())
-    throw abi::Refusal{EINVAL, fmt::format("QP {} is in {}", context_.qpn, context_.attributes.state)};
+    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is in {}", context_.qpn, context_.attributes.state)};
   fail_fatally({.reason = "it was killed by `rocemu fault kill-qp`", .is_injected = true});
   settle();
 }
@@ -158,7 +158,7 @@ void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, s
 }
 
 void QueuePair::dispatch(const wire::Packet& packet, Time now) {
-  if (packet.opcode() == wire::kCongestionNotice) return on_congestion_notice(now);
+  if (packet.opcode() == wire::kCnp) return on_cnp(now);
   if (is_marked_congested(packet.route)) on_congestion_mark(packet, now);
   context_.forget_srq_if_gone();
   if (packet.opcode().is_response()) {
@@ -198,7 +198,7 @@ void QueuePair::end_burst() {
 
 bool QueuePair::transmit(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
-  if (notice_) transmit_notice(batch);
+  if (notice_) transmit_cnp(batch);
   context_.pacer.begin_turn(batch, now);
   if (context_.port->tuning.uses_dcqcn) follow_congestion(now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
@@ -265,20 +265,20 @@ void QueuePair::stop() {
 
 void QueuePair::flush_sends() {
   const SendQueue& sends = context_.send_queue;
-  while (sends.size() > 0) context_.complete_oldest_send(abi::Status::kFlushed);
+  while (sends.size() > 0) context_.complete_oldest_send(abi::WcStatus::kFlushed);
   for (std::uint32_t left = sends.posted_count(); left > 0 && context_.take_send() != nullptr; --left) {
-    context_.complete_oldest_send(abi::Status::kFlushed);
+    context_.complete_oldest_send(abi::WcStatus::kFlushed);
   }
 }
 
 void QueuePair::flush() {
   flush_sends();
-  if (context_.holds_receive) context_.fail_receive(abi::Status::kFlushed);
+  if (context_.holds_receive) context_.fail_receive(abi::WcStatus::kFlushed);
   // The receives in a shared queue are not this QP's to flush.
   if (context_.shares_receives) return;
   for (std::size_t left = context_.receive_queue->available(); left > 0 && context_.acquire_receive();
        --left) {
-    context_.fail_receive(abi::Status::kFlushed);
+    context_.fail_receive(abi::WcStatus::kFlushed);
   }
 }
 

@@ -70,10 +70,10 @@ class QueuePair {
   void announce();
 
   // Congestion: queue_pair_congestion.cpp
-  void on_congestion_notice(Time now);
+  void on_cnp(Time now);
   void on_congestion_mark(const wire::Packet& packet, Time now);
   void follow_congestion(Time now);
-  void transmit_notice(FrameBatch& batch);
+  void transmit_cnp(FrameBatch& batch);
 
   void dispatch(const wire::Packet& packet, Time now);
   void log_drop(Counter reason, LocalPort& port, Time now) const;
@@ -99,7 +99,7 @@ class QueuePair {
     wire::Qpn qpn;
   };
   std::optional<Notice> notice_;
-  Time next_notice_{};
+  Time next_cnp_{};
   bool stopped_ = false;
   bool has_had_request_ = false;
   bool has_reported_bad_migration_ = false;

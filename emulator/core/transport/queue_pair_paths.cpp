@@ -22,7 +22,7 @@ wire::Route QueuePair::route_for(const abi::AddressVector& vector, std::uint32_t
                                  std::uint32_t remote_qpn) const {
   require_grh(vector);
   if (wire::IpAddress{vector.destination}.is_multicast())
-    throw abi::Refusal{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
+    throw abi::ErrnoError{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
   const LocalPort& from = find_port(context_.ports, port, "port_num");
   from.check_path(vector);
   return from.route_to(vector, context_.qpn, wire::Qpn{remote_qpn});
@@ -45,7 +45,7 @@ std::optional<Counter> QueuePair::check_path(const wire::Packet& packet, const L
 std::optional<Counter> QueuePair::admit(const wire::Packet& packet, const LocalPort& port) {
   const wire::Bth& bth = packet.headers.bth;
   abi::QpAttributes& attributes = context_.attributes;
-  const bool is_cnp = bth.opcode == wire::kCongestionNotice;
+  const bool is_cnp = bth.opcode == wire::kCnp;
   if (!is_cnp && bth.opcode.service() != context_.service()) return Counter::kDropWrongTransport;
   if (attributes.state < abi::QpState::kReadyToReceive || context_.is_in_error())
     return Counter::kDropQpState;

@@ -13,14 +13,14 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
   now_ = now;
   const std::uint64_t sent_before = sent_;
   for (std::size_t local_budget = kBurstSize; next_ - unacked_ < kWindow && qp_.room_in(batch) > 0;) {
-    SendWork* work = next_sendable();
-    if (work == nullptr || waits_for_credits(*work)) break;
-    if (work->kind() == abi::OperationKind::kLocal) {
+    SendWqe* wqe = next_sendable();
+    if (wqe == nullptr || waits_for_credits(*wqe)) break;
+    if (wqe->kind() == abi::OperationKind::kLocal) {
       if (do_local_work(qp_, local_budget)) continue;
       break;
     }
 
-    if ((next_ == sent_ && !batch.admits_new_request()) || !emit(*work, batch)) break;
+    if ((next_ == sent_ && !batch.admits_new_request()) || !emit(*wqe, batch)) break;
   }
   if (const std::optional<Unread> unread = batch.fill()) take_back(*unread, sent_before);
   if (waiting_ == Waiting::kForNothing) restart_timer();
@@ -28,28 +28,28 @@ void RcRequester::transmit(FrameBatch& batch, Time now) {
 }
 
 // The ACKs that are still to come may bring some.
-bool RcRequester::waits_for_credits(const SendWork& work) {
-  if (has_started(work) || credits_.cover(work) || !credits_.is_wary()) return false;
+bool RcRequester::waits_for_credits(const SendWqe& wqe) {
+  if (has_started(wqe) || credits_.cover(wqe) || !credits_.is_wary()) return false;
   if (next_ > unacked_) return true;
-  const Time pause = credits_.pause_before_probing(work);
+  const Time pause = credits_.pause_before_probing(wqe);
   if (pause == Time{}) return false;
   waiting_ = Waiting::kForReceiver;
   deadline_ = now_ + pause;
   return true;
 }
 
-bool RcRequester::emit(SendWork& work, FrameBatch& batch) {
+bool RcRequester::emit(SendWqe& wqe, FrameBatch& batch) {
   const std::uint64_t start = next_;
-  next_ += work.is_fetch() ? emit_fetch(work, batch) : emit_data(work, batch);
+  next_ += wqe.is_rd_atomic() ? emit_rd_atomic(wqe, batch) : emit_data(wqe, batch);
   if (next_ == start) return false;
   if (start == unacked_ && attempts_++ == 0) waiting_since_ = now_;
   if (start < sent_) {
-    qp_.count(Counter::kRetransmittedPackets, work.is_fetch() ? 1 : std::min(next_, sent_) - start);
-  } else if (work.is_fetch()) {
-    ++fetches_outstanding_;
+    qp_.count(Counter::kRetransmittedPackets, wqe.is_rd_atomic() ? 1 : std::min(next_, sent_) - start);
+  } else if (wqe.is_rd_atomic()) {
+    ++rd_atomics_outstanding_;
   }
   sent_ = std::max(sent_, next_);
-  if (next_ == work.end_packet) ++cursor_;
+  if (next_ == wqe.end_packet) ++cursor_;
   return true;
 }
 
@@ -57,69 +57,69 @@ void RcRequester::take_back(const Unread& unread, std::uint64_t sent_before) {
   next_ = unacked_ + unread.psn.since(psn_of(unacked_));
   sent_ = std::max(sent_before, next_);
   if (next_ == unacked_) --attempts_;
-  cursor_ = fetches_outstanding_ = 0;
+  cursor_ = rd_atomics_outstanding_ = 0;
   for (std::size_t position = 0; position < qp_.send_queue.size(); ++position) {
-    const SendWork& work = qp_.send_queue[position];
-    if (work.is_fetch() && has_started(work)) ++fetches_outstanding_;
-    if (work.end_packet <= next_) ++cursor_;
+    const SendWqe& wqe = qp_.send_queue[position];
+    if (wqe.is_rd_atomic() && has_started(wqe)) ++rd_atomics_outstanding_;
+    if (wqe.end_packet <= next_) ++cursor_;
   }
   qp_.send_queue[cursor_].fail_on(unread.fault);
 }
 
-SendWork* RcRequester::next_sendable() {
+SendWqe* RcRequester::next_sendable() {
   if (cursor_ == qp_.send_queue.size() && !take_new_work()) return nullptr;
-  SendWork& work = qp_.send_queue[cursor_];
-  if (work.failure || (cursor_ > 0 && is_probe(qp_.send_queue[cursor_ - 1]))) return nullptr;
-  const bool is_sendable = has_started(work) ? next_ < sendable_end(work) : may_start(work);
-  return is_sendable ? &work : nullptr;
+  SendWqe& wqe = qp_.send_queue[cursor_];
+  if (wqe.failure || (cursor_ > 0 && is_probe(qp_.send_queue[cursor_ - 1]))) return nullptr;
+  const bool is_sendable = has_started(wqe) ? next_ < sendable_end(wqe) : may_start(wqe);
+  return is_sendable ? &wqe : nullptr;
 }
 
 bool RcRequester::take_new_work() {
-  SendWork* work = qp_.may_start_sends() ? qp_.take_send() : nullptr;
-  if (work == nullptr) return false;
-  work->first_packet = assigned_;
-  if (work->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(work->length, qp_.mtu());
-  work->end_packet = assigned_;
-  credits_.number(*work);
+  SendWqe* wqe = qp_.may_start_sends() ? qp_.take_send() : nullptr;
+  if (wqe == nullptr) return false;
+  wqe->first_packet = assigned_;
+  if (wqe->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(wqe->length, qp_.mtu());
+  wqe->end_packet = assigned_;
+  credits_.number(*wqe);
   return true;
 }
 
-bool RcRequester::may_start(SendWork& work) const {
+bool RcRequester::may_start(SendWqe& wqe) const {
   if (!qp_.may_start_sends()) return false;
   // Earlier work may have to be sent again, and would then find its keys changed.
-  if (work.kind() == abi::OperationKind::kLocal) return cursor_ == 0;
-  if (work.request.flags.has(abi::SendFlag::kFence) && fetches_outstanding_ > 0) return false;
-  if (!work.is_fetch()) return true;
+  if (wqe.kind() == abi::OperationKind::kLocal) return cursor_ == 0;
+  if (wqe.request.flags.has(abi::SendFlag::kFence) && rd_atomics_outstanding_ > 0) return false;
+  if (!wqe.is_rd_atomic()) return true;
   if (qp_.attributes.initiator_depth == 0) {
-    work.failure = {.status = abi::Status::kLocalQpOperationError,
-                    .reason = "max_rd_atomic is 0, so the QP can start no read or atomic"};
+    wqe.failure = {.status = abi::WcStatus::kLocalQpOperationError,
+                   .reason = "max_rd_atomic is 0, so the QP can start no read or atomic"};
   }
   // A read takes all its PSNs at once, and the largest one takes half of all that there are.
-  return fetches_outstanding_ < qp_.attributes.initiator_depth &&
-         work.end_packet - unacked_ <= wire::Psn::kHalfSpace;
+  return rd_atomics_outstanding_ < qp_.attributes.initiator_depth &&
+         wqe.end_packet - unacked_ <= wire::Psn::kHalfSpace;
 }
 
 // A send takes its receive with its first packet, and a write with its last.
-bool RcRequester::is_probe(const SendWork& work) const {
-  return !credits_.cover(work) && (work.kind() != abi::OperationKind::kSend || work.first_packet >= unacked_);
+bool RcRequester::is_probe(const SendWqe& wqe) const {
+  return !credits_.cover(wqe) && (wqe.kind() != abi::OperationKind::kSend || wqe.first_packet >= unacked_);
 }
 
-std::uint64_t RcRequester::sendable_end(const SendWork& work) const {
-  return is_probe(work) && work.kind() == abi::OperationKind::kSend ? work.first_packet + 1 : work.end_packet;
+std::uint64_t RcRequester::sendable_end(const SendWqe& wqe) const {
+  return is_probe(wqe) && wqe.kind() == abi::OperationKind::kSend ? wqe.first_packet + 1 : wqe.end_packet;
 }
 
-std::uint64_t RcRequester::emit_data(SendWork& work, FrameBatch& batch) {
+std::uint64_t RcRequester::emit_data(SendWqe& wqe, FrameBatch& batch) {
   const std::uint64_t count =
-      std::min({sendable_end(work) - next_, kWindow - (next_ - unacked_), std::uint64_t{qp_.room_in(batch)}});
+      std::min({sendable_end(wqe) - next_, kWindow - (next_ - unacked_), std::uint64_t{qp_.room_in(batch)}});
   const DataRun run{.psn = psn_of(next_),
-                    .first = static_cast<std::uint32_t>(next_ - work.first_packet),
+                    .first = static_cast<std::uint32_t>(next_ - wqe.first_packet),
                     .count = static_cast<std::uint32_t>(count)};
-  return draft_data_packets(qp_, work, qp_.route, run, batch);
+  return draft_data_packets(qp_, wqe, qp_.route, run, batch);
 }
 
-std::uint64_t RcRequester::emit_fetch(SendWork& work, FrameBatch& batch) {
-  const auto received = static_cast<std::uint32_t>((next_ - work.first_packet) * qp_.mtu());
-  return emit_fetch_request(qp_, work, psn_of(next_), received, batch) ? work.end_packet - next_ : 0;
+std::uint64_t RcRequester::emit_rd_atomic(SendWqe& wqe, FrameBatch& batch) {
+  const auto received = static_cast<std::uint32_t>((next_ - wqe.first_packet) * qp_.mtu());
+  return emit_rd_atomic_request(qp_, wqe, psn_of(next_), received, batch) ? wqe.end_packet - next_ : 0;
 }
 
 void RcRequester::report_local_failure() {
@@ -133,7 +133,7 @@ RequesterView RcRequester::view() const {
           .acknowledged_packets = unacked_,
           .outstanding_packets = sent_ - unacked_,
           .largest_passed = largest_passed_,
-          .outstanding_fetches = fetches_outstanding_,
+          .outstanding_rd_atomics = rd_atomics_outstanding_,
           .attempts = attempts_,
           .waiting_since = waiting_since_,
           .retries_left = retries_left_,

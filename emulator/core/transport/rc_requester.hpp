@@ -32,21 +32,21 @@ class RcRequester final : public Requester {
   enum class Waiting : std::uint8_t { kForNothing, kForResponse, kForReceiver };
 
   wire::Psn psn_of(std::uint64_t packet) const { return first_psn_ + packet; }
-  SendWork& oldest() { return qp_.send_queue[0]; }
+  SendWqe& oldest() { return qp_.send_queue[0]; }
 
-  bool has_started(const SendWork& work) const { return work.first_packet < sent_; }
+  bool has_started(const SendWqe& wqe) const { return wqe.first_packet < sent_; }
 
   // Sending: rc_requester.cpp
-  SendWork* next_sendable();
+  SendWqe* next_sendable();
   bool take_new_work();
-  bool may_start(SendWork& work) const;
-  bool is_probe(const SendWork& work) const;
-  std::uint64_t sendable_end(const SendWork& work) const;
-  bool waits_for_credits(const SendWork& work);
+  bool may_start(SendWqe& wqe) const;
+  bool is_probe(const SendWqe& wqe) const;
+  std::uint64_t sendable_end(const SendWqe& wqe) const;
+  bool waits_for_credits(const SendWqe& wqe);
   /// False if it has added no packet.
-  bool emit(SendWork& work, FrameBatch& batch);
-  std::uint64_t emit_data(SendWork& work, FrameBatch& batch);
-  std::uint64_t emit_fetch(SendWork& work, FrameBatch& batch);
+  bool emit(SendWqe& wqe, FrameBatch& batch);
+  std::uint64_t emit_data(SendWqe& wqe, FrameBatch& batch);
+  std::uint64_t emit_rd_atomic(SendWqe& wqe, FrameBatch& batch);
   /// For the packets that were drafted from that one on.
   void take_back(const Unread& unread, std::uint64_t sent_before);
   void report_local_failure();
@@ -55,7 +55,7 @@ class RcRequester final : public Requester {
   void on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet);
   void on_nak(wire::NakCode code, std::uint64_t packet);
   void on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet);
-  void on_fetch_response(const wire::Packet& response, std::uint64_t packet);
+  void on_rd_atomic_response(const wire::Packet& response, std::uint64_t packet);
   void accept_read_response(const wire::Packet& response);
   void accept_atomic_response(const wire::Packet& response);
   bool acknowledge_before(std::uint64_t packet);
@@ -66,7 +66,7 @@ class RcRequester final : public Requester {
   void refill_retries();
   void restart_timer();
   Time ack_timeout() const;
-  void fail_oldest(abi::Status status, std::string reason);
+  void fail_oldest(abi::WcStatus status, std::string reason);
 
   QpContext& qp_;
   wire::Psn first_psn_;
@@ -77,7 +77,7 @@ class RcRequester final : public Requester {
   std::uint64_t assigned_ = 0;
   /// The position in the send queue of the work that holds `next_`.
   std::size_t cursor_ = 0;
-  unsigned fetches_outstanding_ = 0;
+  unsigned rd_atomics_outstanding_ = 0;
   std::uint32_t largest_passed_ = 0;
   Credits credits_;
 

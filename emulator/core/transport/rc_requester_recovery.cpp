@@ -12,12 +12,13 @@ constexpr unsigned kRetryRnrForever = 7;
 WorkFailure failure_for(wire::NakCode code) {
   switch (code) {
     case wire::NakCode::kInvalidRequest:
-      return {abi::Status::kRemoteInvalidRequest, "the peer refused the request as invalid"};
+      return {abi::WcStatus::kRemoteInvalidRequest, "the peer refused the request as invalid"};
     case wire::NakCode::kRemoteAccessError:
-      return {abi::Status::kRemoteAccessError, "the peer refused the rkey, the range or the rights"};
+      return {abi::WcStatus::kRemoteAccessError, "the peer refused the rkey, the range or the rights"};
     case wire::NakCode::kRemoteOperationalError:
-      return {abi::Status::kRemoteOperationError, "the peer could not use its receive buffer"};
-    default: return {abi::Status::kBadResponse, fmt::format("the peer sent a NAK that RC lacks ({})", code)};
+      return {abi::WcStatus::kRemoteOperationError, "the peer could not use its receive buffer"};
+    default:
+      return {abi::WcStatus::kBadResponse, fmt::format("the peer sent a NAK that RC lacks ({})", code)};
   }
 }
 
@@ -39,7 +40,7 @@ void RcRequester::receive(const wire::Packet& response, Time now) {
   } else if (response.opcode().family() == wire::Family::kAcknowledge) {
     on_acknowledge(syndrome, packet);
   } else {
-    on_fetch_response(response, packet);
+    on_rd_atomic_response(response, packet);
   }
   if (response.opcode().has(wire::Extension::kAeth) && syndrome.kind() == wire::SyndromeKind::kAck)
     credits_.note_acknowledgement(syndrome);
@@ -60,7 +61,7 @@ void RcRequester::expire() {
   ++timeouts_in_a_row_;
   // A QP all of whose packets are dropped gets no CNP, and would go on feeding the congestion.
   const Tuning& tuning = qp_.port->tuning;
-  if (tuning.uses_dcqcn) qp_.congestion.on_notice(tuning.dcqcn, qp_.mtu(), deadline_);
+  if (tuning.uses_dcqcn) qp_.congestion.on_cnp(tuning.dcqcn, qp_.mtu(), deadline_);
   retry("no response came");
 }
 
@@ -79,7 +80,7 @@ void RcRequester::on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet) 
     case wire::SyndromeKind::kNak: on_nak(syndrome.nak_code(), packet); break;
     case wire::SyndromeKind::kReserved:
       acknowledge_before(packet);
-      fail_oldest(abi::Status::kBadResponse, fmt::format("the peer sent the syndrome {}", syndrome));
+      fail_oldest(abi::WcStatus::kBadResponse, fmt::format("the peer sent the syndrome {}", syndrome));
       break;
   }
 }
@@ -110,7 +111,7 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
   credits_.note_receiver_not_ready(wire::rnr_delay(timer));
   if (waiting_ == Waiting::kForReceiver) return;
   if (rnr_retries_left_ == 0) {
-    fail_oldest(abi::Status::kRnrRetryExceeded,
+    fail_oldest(abi::WcStatus::kRnrRetryExceeded,
                 fmt::format("the peer has no receive posted, and rnr_retry is {}", qp_.attributes.rnr_retry));
     return;
   }
@@ -120,7 +121,7 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
   deadline_ = now_ + wire::rnr_delay(timer);
 }
 
-void RcRequester::on_fetch_response(const wire::Packet& response, std::uint64_t packet) {
+void RcRequester::on_rd_atomic_response(const wire::Packet& response, std::uint64_t packet) {
   if (!acknowledge_before(packet)) {
     qp_.count(Counter::kDropOutOfSequenceResponse);
     on_implicit_nak();
@@ -130,8 +131,8 @@ void RcRequester::on_fetch_response(const wire::Packet& response, std::uint64_t 
   const bool is_read = oldest().kind() != abi::OperationKind::kAtomic;
   const bool answers_read = response.opcode().family() == wire::Family::kReadResponse;
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
-  if (!oldest().is_fetch() || is_read != answers_read || syndrome.kind() != wire::SyndromeKind::kAck) {
-    fail_oldest(abi::Status::kBadResponse, fmt::format("the peer answered with {}", response.headers));
+  if (!oldest().is_rd_atomic() || is_read != answers_read || syndrome.kind() != wire::SyndromeKind::kAck) {
+    fail_oldest(abi::WcStatus::kBadResponse, fmt::format("the peer answered with {}", response.headers));
   } else if (is_read) {
     accept_read_response(response);
   } else {
@@ -140,33 +141,32 @@ void RcRequester::on_fetch_response(const wire::Packet& response, std::uint64_t 
 }
 
 void RcRequester::accept_read_response(const wire::Packet& response) {
-  SendWork& work = oldest();
-  const bool is_last = unacked_ + 1 == work.end_packet;
+  SendWqe& wqe = oldest();
+  const bool is_last = unacked_ + 1 == wqe.end_packet;
   // Peers differ on whether a resumed reply starts with First or Middle, so only its end is checked.
   if (response.opcode().ends_message() != is_last) {
-    fail_oldest(abi::Status::kBadResponse, fmt::format("the peer's {} is out of order", response.opcode()));
+    fail_oldest(abi::WcStatus::kBadResponse, fmt::format("the peer's {} is out of order", response.opcode()));
     return;
   }
-  const std::uint32_t length = work.kind() == abi::OperationKind::kRead ? work.length : 0;
+  const std::uint32_t length = wqe.kind() == abi::OperationKind::kRead ? wqe.length : 0;
   const std::uint64_t expected = is_last ? length - staged_.received() : qp_.mtu();
   if (response.payload.size() != expected) {
-    fail_oldest(abi::Status::kLocalLengthError,
+    fail_oldest(abi::WcStatus::kLocalLengthError,
                 fmt::format("a response has {} bytes and not {}: do the path MTUs differ?",
                             response.payload.size(), expected));
     return;
   }
-  if (const auto fault = staged_.add(*qp_.domain, work.buffer(), response.payload)) {
-    work.fail_on(*fault);
+  if (const auto fault = staged_.add(*qp_.pd, wqe.buffer(), response.payload)) {
+    wqe.fail_on(*fault);
     return report_local_failure();
   }
   if (is_last) {
-    if (const auto fault = staged_.place().fault) work.fail_on(*fault);
-    if (!work.failure && work.request.opcode == abi::SendOpcode::kReadWithInvalidate) {
-      if (const auto fault =
-              qp_.domain->invalidate(work.segments.front().key, qp_.serial, /*is_remote=*/false))
-        work.fail_to_change_key(*fault);
+    if (const auto fault = staged_.place().fault) wqe.fail_on(*fault);
+    if (!wqe.failure && wqe.request.opcode == abi::SendOpcode::kReadWithInvalidate) {
+      if (const auto fault = qp_.pd->invalidate(wqe.sges.front().key, qp_.serial, /*is_remote=*/false))
+        wqe.fail_to_change_key(*fault);
     }
-    if (work.failure) return report_local_failure();
+    if (wqe.failure) return report_local_failure();
     staged_.start_message();
   }
   advance_to(unacked_ + 1);
@@ -174,7 +174,7 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
 
 void RcRequester::accept_atomic_response(const wire::Packet& response) {
   const std::uint64_t original = response.headers.atomic_ack.original;
-  if (const auto fault = qp_.domain->write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).fault) {
+  if (const auto fault = qp_.pd->write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).fault) {
     oldest().fail_on(*fault);
     report_local_failure();
     return;
@@ -186,7 +186,7 @@ void RcRequester::accept_atomic_response(const wire::Packet& response) {
 /// whose data only their own responses bring, so this stops at one and returns false.
 bool RcRequester::acknowledge_before(std::uint64_t packet) {
   while (unacked_ < packet) {
-    if (oldest().is_fetch()) return false;
+    if (oldest().is_rd_atomic()) return false;
     advance_to(std::min(packet, oldest().end_packet));
   }
   return true;
@@ -197,10 +197,10 @@ void RcRequester::advance_to(std::uint64_t packet) {
   largest_passed_ = std::max(largest_passed_, std::min(oldest().length, qp_.mtu()));
   next_ = std::max(next_, unacked_);
   if (unacked_ == oldest().end_packet) {
-    if (oldest().is_fetch()) --fetches_outstanding_;
+    if (oldest().is_rd_atomic()) --rd_atomics_outstanding_;
     if (cursor_ > 0) --cursor_;
     credits_.note_completed(oldest());
-    qp_.complete_oldest_send(abi::Status::kSuccess);
+    qp_.complete_oldest_send(abi::WcStatus::kSuccess);
   }
   attempts_ = sent_ > unacked_ ? 1 : 0;
   waiting_since_ = now_;
@@ -233,7 +233,7 @@ void RcRequester::retry(std::string_view cause) {
   }
   if (retries_left_ == 0) {
     fail_oldest(
-        abi::Status::kRetryExceeded,
+        abi::WcStatus::kRetryExceeded,
         fmt::format("{} (PSN {} to QP {} at {}), and retry_cnt is {}", cause, psn_of(unacked_),
                     wire::Qpn{qp_.attributes.remote_qpn}, qp_.route.destination, qp_.attributes.retry_count));
     return;
@@ -262,7 +262,7 @@ Time RcRequester::ack_timeout() const {
   return wire::ack_timeout(std::max(qp_.attributes.timeout, tuning.min_ack_timeout)) * (1U << doublings);
 }
 
-void RcRequester::fail_oldest(abi::Status status, std::string reason) {
+void RcRequester::fail_oldest(abi::WcStatus status, std::string reason) {
   qp_.fail_oldest_send({.status = status, .reason = std::move(reason)});
 }
 

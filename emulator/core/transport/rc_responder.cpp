@@ -10,7 +10,7 @@ using wire::Syndrome;
 
 namespace {
 
-abi::Segment segment_of(const wire::Reth& reth) {
+abi::Sge sge_of(const wire::Reth& reth) {
   return {.address = reth.address, .length = reth.length, .key = reth.rkey};
 }
 
@@ -21,9 +21,9 @@ std::mutex& atomics_mutex() {
   return mutex;
 }
 
-abi::Segment target_of(const wire::Packet& request) {
+abi::Sge target_of(const wire::Packet& request) {
   const wire::AtomicEth& atomic = request.headers.atomic;
-  if (request.opcode().family() != Family::kAtomic) return segment_of(request.headers.reth);
+  if (request.opcode().family() != Family::kAtomic) return sge_of(request.headers.reth);
   return {.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
 }
 
@@ -87,8 +87,8 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
   return std::nullopt;
 }
 
-RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request,
-                                              abi::Flags<abi::Access> rights) const {
+RcResponder::Outcome RcResponder::admit_rd_atomic(const wire::Packet& request,
+                                                  abi::Flags<abi::Access> rights) const {
   const auto reject = [&](Cause cause, std::uint64_t limit = 0) {
     return Rejection{
         .cause = cause, .psn = request.psn(), .target = target_of(request), .rights = rights, .limit = limit};
@@ -97,7 +97,7 @@ RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request,
   const bool has_word = request.opcode().family() == Family::kAtomicWrite;
   if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
   if (!rights.without(qp_.attributes.access).empty()) return reject(Cause::kNotEnabled);
-  if (!replies_.has_room()) return reject(Cause::kTooManyFetches, qp_.attributes.responder_resources);
+  if (!replies_.has_room()) return reject(Cause::kTooManyRdAtomics, qp_.attributes.responder_resources);
   const bool has_legal_length =
       has_word ? request.payload.size() == wire::kAtomicSize && headers.reth.length == wire::kAtomicSize
                : request.payload.empty() && headers.reth.length <= wire::kMaxMessageSize;
@@ -107,7 +107,7 @@ RcResponder::Outcome RcResponder::admit_fetch(const wire::Packet& request,
   return std::nullopt;
 }
 
-void RcResponder::accept_fetch(const wire::Packet& request, Counter counter, std::uint64_t original) {
+void RcResponder::accept_rd_atomic(const wire::Packet& request, Counter counter, std::uint64_t original) {
   expected_ = expected_ + replies_.add(request, ++msn_, original);
   ack_due_ = false;  // The response acknowledges everything before it.
   fetched_last_ = true;
@@ -116,41 +116,39 @@ void RcResponder::accept_fetch(const wire::Packet& request, Counter counter, std
 
 RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteRead};
-  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
-  if (const auto fault = qp_.domain->check(qp_.remote_buffer(segment_of(request.headers.reth), kRight)))
+  if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
+  if (const auto fault = qp_.pd->check(qp_.remote_buffer(sge_of(request.headers.reth), kRight)))
     return denial(request, kRight, *fault);
-  accept_fetch(request, Counter::kReadsServed);
+  accept_rd_atomic(request, Counter::kReadsServed);
   return std::nullopt;
 }
 
 RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteAtomic};
-  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
+  if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
   const wire::AtomicEth& atomic = request.headers.atomic;
-  const abi::Segment word = target_of(request);
-  const memory::Buffer target = qp_.remote_buffer(word, kRight);
+  const abi::Sge word = target_of(request);
+  const memory::SgList target = qp_.remote_buffer(word, kRight);
 
   std::uint64_t original = 0;
   const std::scoped_lock lock{atomics_mutex()};
-  auto fault = qp_.domain->read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
+  auto fault = qp_.pd->read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
-  if (!fault && result != original)
-    fault = qp_.domain->write(target, std::as_bytes(std::span{&result, 1})).fault;
+  if (!fault && result != original) fault = qp_.pd->write(target, std::as_bytes(std::span{&result, 1})).fault;
   if (fault) return denial(request, kRight, *fault);
-  accept_fetch(request, Counter::kAtomicsServed, original);
+  accept_rd_atomic(request, Counter::kAtomicsServed, original);
   return std::nullopt;
 }
 
 // Unlike a plain write, whose last byte lands apart, it is placed with one access.
 RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
-  if (const Outcome rejection = admit_fetch(request, kRight)) return rejection;
+  if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
   const std::scoped_lock lock{atomics_mutex()};
   if (const auto fault =
-          qp_.domain->write(qp_.remote_buffer(segment_of(request.headers.reth), kRight), request.payload)
-              .fault)
+          qp_.pd->write(qp_.remote_buffer(sge_of(request.headers.reth), kRight), request.payload).fault)
     return denial(request, kRight, *fault);
-  accept_fetch(request, Counter::kAtomicWritesServed);
+  accept_rd_atomic(request, Counter::kAtomicWritesServed);
   return std::nullopt;
 }
 
@@ -164,13 +162,13 @@ RcResponder::Outcome RcResponder::execute_flush(const wire::Packet& request) {
   abi::Flags<abi::Access> rights;
   rights.set(abi::Access::kFlushGlobal, (feth.placement & Feth::kGlobal) != 0);
   rights.set(abi::Access::kFlushPersistent, (feth.placement & Feth::kPersistent) != 0);
-  if (const Outcome rejection = admit_fetch(request, rights)) return rejection;
+  if (const Outcome rejection = admit_rd_atomic(request, rights)) return rejection;
 
-  const abi::Segment range = segment_of(request.headers.reth);
-  const auto fault = qp_.domain->translate(range, qp_.remote_buffer(range, rights)).fault;
+  const abi::Sge range = sge_of(request.headers.reth);
+  const auto fault = qp_.pd->translate(range, qp_.remote_buffer(range, rights)).fault;
   if (fault && (fault != memory::Fault::kOutOfRange || feth.scope == Feth::kRange))
     return denial(request, rights, *fault);
-  accept_fetch(request, Counter::kFlushesServed);
+  accept_rd_atomic(request, Counter::kFlushesServed);
   return std::nullopt;
 }
 
@@ -222,7 +220,7 @@ void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   }
   bool has_told = false;
   if (message_.unplaced() > 0) {
-    has_told = message_.fail_unplaced(consequence.receive_status.value_or(abi::Status::kFlushed));
+    has_told = message_.fail_unplaced(consequence.receive_status.value_or(abi::WcStatus::kFlushed));
   } else if (is_first_failure && used_receive && consequence.receive_status) {
     qp_.fail_receive(*consequence.receive_status);
     has_told = true;
@@ -248,7 +246,7 @@ void RcResponder::stop() {
 
 void RcResponder::transmit(FrameBatch& batch) {
   // An ACK that overtook an earlier read's response would look like the loss of that response.
-  while (const std::optional<FetchReplies::Failure> failure = replies_.transmit(batch))
+  while (const std::optional<ResponderResources::Failure> failure = replies_.transmit(batch))
     on_read_failure(*failure, batch);
   if (replies_.has_pending()) return;
   if (nak_ && batch.room() > 0) {
@@ -261,7 +259,7 @@ void RcResponder::transmit(FrameBatch& batch) {
   }
 }
 
-void RcResponder::on_read_failure(const FetchReplies::Failure& failure, FrameBatch& batch) {
+void RcResponder::on_read_failure(const ResponderResources::Failure& failure, FrameBatch& batch) {
   if (failure.was_answered) {
     // The network may have doubled an old request whose region is rightly gone. That must not end the
     // connection; a peer that is really waiting fails on this NAK.

@@ -1,9 +1,9 @@
 // The responder of RC and XRC: executes each request once and in order, and answers it.
 #pragma once
 
-#include "emulator/core/transport/responder_resources.hpp"
 #include "emulator/core/transport/inbound_message.hpp"
 #include "emulator/core/transport/responder.hpp"
+#include "emulator/core/transport/responder_resources.hpp"
 
 namespace rocemu::transport {
 
@@ -43,8 +43,8 @@ class RcResponder final : public Responder {
   Outcome execute_atomic(const wire::Packet& request);
   Outcome execute_atomic_write(const wire::Packet& request);
   Outcome execute_flush(const wire::Packet& request);
-  Outcome admit_fetch(const wire::Packet& request, abi::Flags<abi::Access> rights) const;
-  void accept_fetch(const wire::Packet& request, Counter counter, std::uint64_t original = 0);
+  Outcome admit_rd_atomic(const wire::Packet& request, abi::Flags<abi::Access> rights) const;
+  void accept_rd_atomic(const wire::Packet& request, Counter counter, std::uint64_t original = 0);
   bool select_srq(const wire::Packet& request);
   void answer_duplicate(const wire::Packet& request);
   void report_gap();
@@ -52,14 +52,14 @@ class RcResponder final : public Responder {
   void reject(const Rejection& rejection);
   void fail(const Rejection& rejection, bool used_receive);
   void queue_nak(wire::Psn psn, wire::Syndrome syndrome);
-  void on_read_failure(const FetchReplies::Failure& failure, FrameBatch& batch);
+  void on_read_failure(const ResponderResources::Failure& failure, FrameBatch& batch);
   void emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const;
 
   QpContext& qp_;
   wire::Psn expected_;
   std::uint32_t msn_ = 0;
   InboundMessage message_;
-  FetchReplies replies_;
+  ResponderResources replies_;
 
   std::optional<Acknowledgement> nak_;
   wire::Psn ack_psn_;

@@ -8,12 +8,12 @@
 
 namespace rocemu::transport {
 
-bool ReceiveQueue::take(ReceiveWork& work) {
+bool ReceiveQueue::take(RecvWqe& wqe) {
   if (!returned_.empty()) {
-    work = returned_.back();
+    wqe = returned_.back();
     returned_.pop_back();
   } else if (posted_.has_next()) {
-    take_posted(work);
+    take_posted(wqe);
   } else {
     return false;
   }
@@ -24,20 +24,20 @@ bool ReceiveQueue::take(ReceiveWork& work) {
   return true;
 }
 
-void ReceiveQueue::take_posted(ReceiveWork& work) {
-  const abi::ReceiveRequest request = posted_.take(work.segments);
-  work.tag = request.tag;
-  work.segment_count = std::min(request.segment_count, max_segments_);
-  work.capacity = 0;
-  for (const abi::Segment& segment : work.buffer().segments) work.capacity += segment.length;
+void ReceiveQueue::take_posted(RecvWqe& wqe) {
+  const abi::RecvWqeHeader request = posted_.take(wqe.sges);
+  wqe.tag = request.tag;
+  wqe.num_sge = std::min(request.num_sge, max_sges_);
+  wqe.capacity = 0;
+  for (const abi::Sge& sge : wqe.buffer().sges) wqe.capacity += sge.length;
 }
 
 void ReceiveQueue::move_to(abi::ReceiveRing ring, std::uint32_t depth) {
   const std::uint32_t posted = posted_.available();
   if (const std::size_t held = posted + returned_.size(); held > depth)
-    throw abi::Refusal{EINVAL, fmt::format("max_wr is below the {} receives that the SRQ holds", held)};
+    throw abi::ErrnoError{EINVAL, fmt::format("max_wr is below the {} receives that the SRQ holds", held)};
   if (limit_ > depth)
-    throw abi::Refusal{EINVAL, fmt::format("max_wr is below the armed srq_limit of {}", limit_)};
+    throw abi::ErrnoError{EINVAL, fmt::format("max_wr is below the armed srq_limit of {}", limit_)};
   posted_.move_to(ring, posted);
 }
 

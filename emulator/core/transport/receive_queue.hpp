@@ -13,43 +13,40 @@
 namespace rocemu::transport {
 
 /// For a buffer whose use has failed: the first SGE that its key does not open, or else the first of all.
-inline std::size_t index_at_fault(const memory::ProtectionDomain& domain, const memory::Buffer& buffer) {
-  const auto found = std::ranges::find_if(buffer.segments, [&](const abi::Segment& sge) {
-    return sge.length != 0 && domain.translate(sge, buffer).fault;
-  });
-  return found != buffer.segments.end() ? static_cast<std::size_t>(found - buffer.segments.begin()) : 0;
+inline std::size_t index_at_fault(const memory::Pd& pd, const memory::SgList& buffer) {
+  const auto found = std::ranges::find_if(
+      buffer.sges, [&](const abi::Sge& sge) { return sge.length != 0 && pd.translate(sge, buffer).fault; });
+  return found != buffer.sges.end() ? static_cast<std::size_t>(found - buffer.sges.begin()) : 0;
 }
 
 /// A private copy of one receive.
-struct ReceiveWork {
+struct RecvWqe {
   std::uint32_t tag = 0;
-  std::uint32_t segment_count = 0;
+  std::uint32_t num_sge = 0;
   std::uint64_t capacity = 0;
-  std::array<abi::Segment, abi::kMaxSegments> segments{};
+  std::array<abi::Sge, abi::kMaxSges> sges{};
 
-  memory::Buffer buffer() const {
-    return {.segments = std::span{segments}.first(segment_count), .rights = {abi::Access::kLocalWrite}};
+  memory::SgList buffer() const {
+    return {.sges = std::span{sges}.first(num_sge), .rights = {abi::Access::kLocalWrite}};
   }
-  abi::Segment sge_at_fault(const memory::ProtectionDomain& domain) const {
-    return segments.at(index_at_fault(domain, buffer()));
-  }
+  abi::Sge sge_at_fault(const memory::Pd& pd) const { return sges.at(index_at_fault(pd, buffer())); }
 };
 
 class ReceiveQueue {
  public:
-  ReceiveQueue(abi::ReceiveRing ring, std::uint32_t max_segments, const memory::ProtectionDomain& domain)
-      : posted_{ring}, max_segments_{max_segments}, domain_{domain} {}
+  ReceiveQueue(abi::ReceiveRing ring, std::uint32_t max_sges, const memory::Pd& pd)
+      : posted_{ring}, max_sges_{max_sges}, pd_{pd} {}
 
   /// The domain in which the receives' keys are valid. For a shared queue it need not be the QP's.
-  const memory::ProtectionDomain& domain() const { return domain_; }
+  const memory::Pd& pd() const { return pd_; }
 
   std::size_t available() const { return returned_.size() + posted_.available(); }
   /// The index in the ring of the next receive to be taken.
   std::uint32_t next_index() const { return posted_.next_index(); }
   /// False if no receive is posted.
-  bool take(ReceiveWork& work);
+  bool take(RecvWqe& wqe);
   /// For a receive that was taken by a QP which will never complete it.
-  void put_back(const ReceiveWork& work) { returned_.push_back(work); }
+  void put_back(const RecvWqe& wqe) { returned_.push_back(wqe); }
   void discard_all() { posted_.discard_all(); }
 
   /// Throws a refusal if the posted receives do not fit.
@@ -63,12 +60,12 @@ class ReceiveQueue {
   std::uint32_t limit() const { return limit_; }
 
  private:
-  void take_posted(ReceiveWork& work);
+  void take_posted(RecvWqe& wqe);
 
-  PostedEntries<abi::ReceiveRequest> posted_;
-  std::uint32_t max_segments_;
-  const memory::ProtectionDomain& domain_;
-  std::vector<ReceiveWork> returned_;
+  PostedEntries<abi::RecvWqeHeader> posted_;
+  std::uint32_t max_sges_;
+  const memory::Pd& pd_;
+  std::vector<RecvWqe> returned_;
   std::uint32_t limit_ = 0;
   std::function<void()> on_limit_;
 };

@@ -9,9 +9,10 @@ namespace rocemu::transport {
 Consequence consequence_of(Cause cause) {
   using enum abi::EventType;
   using enum Counter;
-  using abi::Status;
+  using abi::WcStatus;
   using wire::NakCode;
-  const auto invalid = [](std::string_view explanation, std::optional<Status> status, abi::EventType event) {
+  const auto invalid = [](std::string_view explanation, std::optional<WcStatus> status,
+                          abi::EventType event) {
     return Consequence{explanation, NakCode::kInvalidRequest, status, event, kDropInvalidRequest};
   };
 
@@ -26,36 +27,37 @@ Consequence consequence_of(Cause cause) {
       return invalid("an earlier packet of its message was lost", std::nullopt, kQpRequestError);
     case Cause::kRestOfMessage:
       return invalid("an earlier packet of its message was refused", std::nullopt, kQpRequestError);
-    case Cause::kBadLength: return invalid("its length is wrong", Status::kLocalLengthError, kQpRequestError);
+    case Cause::kBadLength:
+      return invalid("its length is wrong", WcStatus::kLocalLengthError, kQpRequestError);
     case Cause::kWrongMtu:
-      return invalid("its length is wrong: do the path MTUs differ?", Status::kLocalLengthError,
+      return invalid("its length is wrong: do the path MTUs differ?", WcStatus::kLocalLengthError,
                      kQpRequestError);
     case Cause::kNotEnabled:
       return invalid("qp_access_flags does not allow the operation", std::nullopt, kQpRequestError);
     case Cause::kMisalignedAtomic:
       return invalid("an atomic's address must be a multiple of 8", std::nullopt, kQpAccessError);
-    case Cause::kTooManyFetches:
+    case Cause::kTooManyRdAtomics:
       return invalid("more reads and atomics are outstanding than max_dest_rd_atomic", std::nullopt,
                      kQpAccessError);
     case Cause::kRemoteAccess:
-      return {"its rkey gives no access", NakCode::kRemoteAccessError, Status::kLocalAccessError,
+      return {"its rkey gives no access", NakCode::kRemoteAccessError, WcStatus::kLocalAccessError,
               kQpAccessError, kDropAccessDenied};
     case Cause::kBadInvalidation:
-      return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError, Status::kBindError,
-              kQpAccessError, kDropAccessDenied};
+      return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError,
+              WcStatus::kBindError, kQpAccessError, kDropAccessDenied};
     case Cause::kForced:
-      return {"a fault rule says so", NakCode::kRemoteAccessError, Status::kLocalAccessError, kQpAccessError,
-              kDropAccessDenied};
+      return {"a fault rule says so", NakCode::kRemoteAccessError, WcStatus::kLocalAccessError,
+              kQpAccessError, kDropAccessDenied};
     case Cause::kBadFlush: return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
     case Cause::kUnknownSrq:
       return {"the QP's XRC domain has no SRQ with its number, or the number changes within a message",
               NakCode::kRemoteAccessError, std::nullopt, kQpAccessError, kDropAccessDenied};
     case Cause::kReceiveTooSmall:
       return {"the message is larger than the receive buffer", NakCode::kInvalidRequest,
-              Status::kLocalLengthError, kQpRequestError, kDropReceiveError};
+              WcStatus::kLocalLengthError, kQpRequestError, kDropReceiveError};
     case Cause::kReceiveFault:
       return {"the receive's sg_list gives no access", NakCode::kRemoteOperationalError,
-              Status::kLocalProtectionError, kQpFatal, kDropReceiveError};
+              WcStatus::kLocalProtectionError, kQpFatal, kDropReceiveError};
   }
   return {};
 }

@@ -24,7 +24,7 @@ enum class Cause : std::uint8_t {
   kWrongMtu,
   kNotEnabled,
   kMisalignedAtomic,
-  kTooManyFetches,
+  kTooManyRdAtomics,
   kRemoteAccess,
   kReceiveTooSmall,
   kReceiveFault,
@@ -41,7 +41,7 @@ struct Rejection {
   wire::Psn psn;
   std::optional<memory::Fault> fault{};
   /// The memory that it names, or the receive's SGE at fault, and the rights that it needs there.
-  abi::Segment target{};
+  abi::Sge target{};
   abi::Flags<abi::Access> rights{};
   /// Where something is too large or too small: how large it is, and what it had to be.
   std::uint64_t size = 0;
@@ -53,7 +53,7 @@ struct Consequence {
   /// RC answers with this NAK.
   wire::NakCode nak{};
   /// If this is set and the request was using a receive, that receive completes with it.
-  std::optional<abi::Status> receive_status{};
+  std::optional<abi::WcStatus> receive_status{};
   /// Otherwise RC raises this event.
   abi::EventType event{};
   Counter counter{};

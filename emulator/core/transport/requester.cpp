@@ -7,10 +7,10 @@ namespace {
 constexpr std::uint32_t kControlledQkey = 1U << 31U;
 
 /// The fields that are the same in every packet of the message.
-wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work) {
-  const abi::SendRequest& request = work.request;
+wire::TransportHeaders message_headers(const QpContext& qp, const SendWqe& wqe) {
+  const abi::SendWqeHeader& request = wqe.request;
   wire::TransportHeaders headers = qp.headers_for({}, {});
-  headers.reth = {.address = request.remote_address, .rkey = request.rkey, .length = work.length};
+  headers.reth = {.address = request.remote_address, .rkey = request.rkey, .length = wqe.length};
   headers.immediate = {.value = request.immediate};
   headers.ieth = {.rkey = request.immediate};
   headers.xrceth = {.srq_number = request.remote_qpn};
@@ -24,9 +24,9 @@ wire::TransportHeaders message_headers(const QpContext& qp, const SendWork& work
   return headers;
 }
 
-Source source_of(const QpContext& qp, const SendWork& work) {
-  if (!work.inline_data.empty()) return {.at_hand = work.inline_data};
-  return {.domain = qp.domain, .buffer = work.buffer()};
+Source source_of(const QpContext& qp, const SendWqe& wqe) {
+  if (!wqe.inline_data.empty()) return {.at_hand = wqe.inline_data};
+  return {.pd = qp.pd, .buffer = wqe.buffer()};
 }
 
 wire::Opcode data_opcode(wire::Service service, abi::SendOpcode opcode, wire::Position position) {
@@ -51,8 +51,8 @@ wire::Operation fetch_operation(abi::SendOpcode opcode) {
   }
 }
 
-wire::AtomicEth atomic_header(const abi::SendRequest& request) {
-  const bool swaps = traits_of(request.opcode).completion == abi::CompletionOpcode::kCompareSwap;
+wire::AtomicEth atomic_header(const abi::SendWqeHeader& request) {
+  const bool swaps = traits_of(request.opcode).cqe_opcode == abi::CqeOpcode::kCompareSwap;
   return {.address = request.remote_address,
           .rkey = request.rkey,
           .swap_or_add = swaps ? request.swap : request.compare_or_add,
@@ -63,12 +63,12 @@ wire::AtomicEth atomic_header(const abi::SendRequest& request) {
 
 }  // namespace
 
-std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
+std::uint32_t draft_data_packets(const QpContext& qp, SendWqe& wqe, const wire::Route& route, DataRun run,
                                  FrameBatch& batch) {
-  const abi::SendRequest& request = work.request;
+  const abi::SendWqeHeader& request = wqe.request;
   const bool solicited = request.flags.has(abi::SendFlag::kSolicited) && takes_receive(request.opcode);
 
-  wire::TransportHeaders headers = message_headers(qp, work);
+  wire::TransportHeaders headers = message_headers(qp, wqe);
   const auto headers_for = [&](std::uint32_t index,
                                wire::Position position) -> const wire::TransportHeaders& {
     wire::Bth& bth = headers.bth;
@@ -80,16 +80,16 @@ std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire
     return headers;
   };
   const Drafted drafted = batch.draft(
-      route, {.message_length = work.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
-      headers_for, source_of(qp, work));
-  if (drafted.fault) work.fail_on(*drafted.fault);
+      route, {.message_length = wqe.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
+      headers_for, source_of(qp, wqe));
+  if (drafted.fault) wqe.fail_on(*drafted.fault);
   return drafted.packets;
 }
 
-bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std::uint32_t received,
-                        FrameBatch& batch) {
-  const abi::SendRequest& request = work.request;
-  wire::TransportHeaders headers = message_headers(qp, work);
+bool emit_rd_atomic_request(const QpContext& qp, SendWqe& wqe, wire::Psn psn, std::uint32_t received,
+                            FrameBatch& batch) {
+  const abi::SendWqeHeader& request = wqe.request;
+  wire::TransportHeaders headers = message_headers(qp, wqe);
   headers.bth.opcode = {qp.service(), fetch_operation(request.opcode)};
   headers.bth.psn = psn;
   headers.bth.ack_request = true;
@@ -97,33 +97,33 @@ bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std:
   headers.reth.length -= received;
 
   std::array<std::byte, wire::kAtomicSize> word{};
-  const MutableBytes payload = work.kind() == abi::OperationKind::kAtomicWrite ? word : MutableBytes{};
-  if (!payload.empty() && !work.inline_data.empty()) {
-    copy_bytes(work.inline_data, payload);
+  const MutableBytes payload = wqe.kind() == abi::OperationKind::kAtomicWrite ? word : MutableBytes{};
+  if (!payload.empty() && !wqe.inline_data.empty()) {
+    copy_bytes(wqe.inline_data, payload);
   } else if (!payload.empty()) {
-    if (const auto fault = qp.domain->read(work.buffer(), payload).fault) work.fail_on(*fault);
-  } else if (work.kind() == abi::OperationKind::kAtomic) {
+    if (const auto fault = qp.pd->read(wqe.buffer(), payload).fault) wqe.fail_on(*fault);
+  } else if (wqe.kind() == abi::OperationKind::kAtomic) {
     headers.atomic = atomic_header(request);
-  } else if (work.kind() == abi::OperationKind::kFlush) {
+  } else if (wqe.kind() == abi::OperationKind::kFlush) {
     headers.feth = {.scope = request.flush.scope, .placement = request.flush.placement};
     headers.reth.length = request.flush.length;
   }
-  if (!work.failure) batch.add(qp.route, headers, payload);
-  return !work.failure;
+  if (!wqe.failure) batch.add(qp.route, headers, payload);
+  return !wqe.failure;
 }
 
 bool do_local_work(QpContext& qp, std::size_t& budget) {
   qp.wants_another_turn = budget == 0;
   if (budget == 0) return false;
   --budget;
-  SendWork& work = qp.send_queue[0];
-  const abi::SendRequest& request = work.request;
+  SendWqe& wqe = qp.send_queue[0];
+  const abi::SendWqeHeader& request = wqe.request;
   const std::optional<memory::Fault> fault =
       request.opcode == abi::SendOpcode::kBind
-          ? qp.domain->bind(request.rkey, request.remote_address, request.binding, qp.serial)
-          : qp.domain->invalidate(request.immediate, qp.serial, /*is_remote=*/false);
-  if (fault) work.fail_to_change_key(*fault);
-  if (!fault) qp.complete_oldest_send(abi::Status::kSuccess);
+          ? qp.pd->bind(request.rkey, request.remote_address, request.binding, qp.serial)
+          : qp.pd->invalidate(request.immediate, qp.serial, /*is_remote=*/false);
+  if (fault) wqe.fail_to_change_key(*fault);
+  if (!fault) qp.complete_oldest_send(abi::WcStatus::kSuccess);
   return !fault;
 }
 

@@ -16,7 +16,7 @@ struct RequesterView {
   std::uint64_t outstanding_packets = 0;
   /// The largest payload that is known to have passed, in either direction.
   std::uint32_t largest_passed = 0;
-  unsigned outstanding_fetches = 0;
+  unsigned outstanding_rd_atomics = 0;
   /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
   unsigned attempts = 0;
   Time waiting_since{};
@@ -65,14 +65,14 @@ struct DataRun {
 };
 
 /// Derives each packet from the work and its index alone, so a retry only has to ask again.
-/// Returns how many were drafted; if that is fewer than asked, `work.failure` says why.
-std::uint32_t draft_data_packets(const QpContext& qp, SendWork& work, const wire::Route& route, DataRun run,
+/// Returns how many were drafted; if that is fewer than asked, `wqe.failure` says why.
+std::uint32_t draft_data_packets(const QpContext& qp, SendWqe& wqe, const wire::Route& route, DataRun run,
                                  FrameBatch& batch);
 
 /// The one request of a read, an atomic or a flush. `received` bytes of a read are not asked for again. False
 /// if the work has failed.
-bool emit_fetch_request(const QpContext& qp, SendWork& work, wire::Psn psn, std::uint32_t received,
-                        FrameBatch& batch);
+bool emit_rd_atomic_request(const QpContext& qp, SendWqe& wqe, wire::Psn psn, std::uint32_t received,
+                            FrameBatch& batch);
 
 /// Does and completes the oldest work, which is a bind or an invalidation, unless it fails. `budget` counts
 /// down through a turn, since these fill no batch. False if the requester must stop.

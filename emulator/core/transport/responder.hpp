@@ -14,7 +14,7 @@ struct ResponderView {
   bool is_in_message = false;
   /// It has sent a NAK, and is silent until the expected PSN comes.
   bool awaits_retry = false;
-  std::size_t unanswered_fetches = 0;
+  std::size_t unanswered_rd_atomics = 0;
 };
 
 class Responder {

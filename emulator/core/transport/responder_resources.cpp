@@ -4,12 +4,13 @@
 
 namespace rocemu::transport {
 
-bool FetchReplies::has_room() const {
+bool ResponderResources::has_room() const {
   const std::size_t most = qp_.attributes.responder_resources;
   return most > records_.size() || (most > 0 && records_[index_at(most)].answered);
 }
 
-std::uint32_t FetchReplies::add(const wire::Packet& request, std::uint32_t msn, std::uint64_t original) {
+std::uint32_t ResponderResources::add(const wire::Packet& request, std::uint32_t msn,
+                                      std::uint64_t original) {
   if (const std::size_t most = qp_.attributes.responder_resources; most > records_.size())
     records_.insert(records_.begin() + static_cast<std::ptrdiff_t>(oldest_), most - records_.size(), {});
   Record& record = records_[oldest_];
@@ -28,7 +29,7 @@ std::uint32_t FetchReplies::add(const wire::Packet& request, std::uint32_t msn, 
   return wire::packets_for(record.requested.memory.length, qp_.mtu());
 }
 
-bool FetchReplies::repeat(const wire::Packet& duplicate) {
+bool ResponderResources::repeat(const wire::Packet& duplicate) {
   // Newest first: once the PSNs have wrapped, an old record can match as well.
   for (std::size_t age = 1; age <= records_.size(); ++age) {
     Record& record = records_[index_at(age)];
@@ -40,10 +41,10 @@ bool FetchReplies::repeat(const wire::Packet& duplicate) {
   return false;
 }
 
-std::optional<FetchReplies::Range> FetchReplies::match(const Record& record,
-                                                       const wire::Packet& duplicate) const {
+std::optional<ResponderResources::Range> ResponderResources::match(const Record& record,
+                                                                   const wire::Packet& duplicate) const {
   if (record.family != duplicate.opcode().family()) return std::nullopt;
-  const abi::Segment& whole = record.requested.memory;
+  const abi::Sge& whole = record.requested.memory;
   const std::uint32_t skipped = duplicate.psn().since(record.requested.psn);
   if (skipped >= wire::packets_for(whole.length, qp_.mtu())) return std::nullopt;
   if (record.family != wire::Family::kReadRequest) return record.requested;
@@ -58,7 +59,7 @@ std::optional<FetchReplies::Range> FetchReplies::match(const Record& record,
                .memory = {.address = reth.address, .length = reth.length, .key = reth.rkey}};
 }
 
-void FetchReplies::schedule(Record& record, const Range& reply) {
+void ResponderResources::schedule(Record& record, const Range& reply) {
   record.reply = reply;
   record.packets_sent = 0;
   if (std::exchange(record.pending, true)) return;
@@ -66,18 +67,18 @@ void FetchReplies::schedule(Record& record, const Range& reply) {
   if (record.family == wire::Family::kReadRequest) ++pending_reads_;
 }
 
-void FetchReplies::retire(Record& record) {
+void ResponderResources::retire(Record& record) {
   record.answered = true;
   if (!std::exchange(record.pending, false)) return;
   --pending_;
   if (record.family == wire::Family::kReadRequest) --pending_reads_;
 }
 
-void FetchReplies::cancel_pending() {
+void ResponderResources::cancel_pending() {
   for (Record& record : records_) retire(record);
 }
 
-std::optional<FetchReplies::Failure> FetchReplies::transmit(FrameBatch& batch) {
+std::optional<ResponderResources::Failure> ResponderResources::transmit(FrameBatch& batch) {
   // What is pending is nearly always the newest few, so find the oldest of them from that end.
   std::size_t age = 0;
   for (std::size_t found = 0; found < pending_;) {
@@ -97,13 +98,14 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit(FrameBatch& batch) {
   return std::nullopt;
 }
 
-const memory::ProtectionDomain* FetchReplies::domain_of(const Record& record) const {
-  if (record.xrc_srq == 0) return qp_.domain;
+const memory::Pd* ResponderResources::pd_of(const Record& record) const {
+  if (record.xrc_srq == 0) return qp_.pd;
   const std::shared_ptr<XrcSrq> srq = qp_.find_srq(record.xrc_srq);
-  return srq ? &srq->receives.domain() : nullptr;
+  return srq ? &srq->receives.pd() : nullptr;
 }
 
-std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record, FrameBatch& batch) {
+std::optional<ResponderResources::Failure> ResponderResources::transmit_read(Record& record,
+                                                                             FrameBatch& batch) {
   const Range& reply = record.reply;
   const std::uint32_t packets = wire::packets_for(reply.memory.length, qp_.mtu());
   const PacketRun run{.message_length = reply.memory.length,
@@ -119,10 +121,10 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
     headers.aeth = aeth;
     return headers;
   };
-  const Source source{.domain = domain_of(record),
+  const Source source{.pd = pd_of(record),
                       .buffer = qp_.remote_buffer(reply.memory, {abi::Access::kRemoteRead})};
-  Drafted emitted = source.domain != nullptr ? batch.draft(qp_.route, run, headers_for, source)
-                                             : Drafted{.fault = memory::Fault::kWrongDomain};
+  Drafted emitted = source.pd != nullptr ? batch.draft(qp_.route, run, headers_for, source)
+                                         : Drafted{.fault = memory::Fault::kWrongPd};
   if (const std::optional<Unread> unread = batch.fill())
     emitted = {.packets = unread->psn.since(reply.psn + run.first), .fault = unread->fault};
   record.packets_sent += emitted.packets;
@@ -137,7 +139,7 @@ std::optional<FetchReplies::Failure> FetchReplies::transmit_read(Record& record,
   return failure;
 }
 
-void FetchReplies::transmit_without_data(Record& record, FrameBatch& batch) {
+void ResponderResources::transmit_without_data(Record& record, FrameBatch& batch) {
   using enum wire::Operation;
   const wire::Operation operation =
       record.family == wire::Family::kAtomic ? kAtomicAcknowledge : kReadResponseOnly;

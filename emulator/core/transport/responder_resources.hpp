@@ -10,18 +10,18 @@
 
 namespace rocemu::transport {
 
-class FetchReplies {
+class ResponderResources {
  public:
   /// The memory of a read could not be reached when its turn came.
   struct Failure {
     wire::Psn psn;
     memory::Fault fault{};
-    abi::Segment memory{};
+    abi::Sge memory{};
     /// The read had been answered in full before, so the peer may no longer be waiting for it.
     bool was_answered = false;
   };
 
-  explicit FetchReplies(QpContext& qp) : qp_{qp} {}
+  explicit ResponderResources(QpContext& qp) : qp_{qp} {}
 
   /// False if the peer already has as many outstanding as it may.
   bool has_room() const;
@@ -41,7 +41,7 @@ class FetchReplies {
   /// A stretch of the responder's memory, and the PSN of its first response.
   struct Range {
     wire::Psn psn;
-    abi::Segment memory;
+    abi::Sge memory;
   };
 
   struct Record {
@@ -62,7 +62,7 @@ class FetchReplies {
   /// The newest has the age 1.
   std::size_t index_at(std::size_t age) const { return (oldest_ + records_.size() - age) % records_.size(); }
   /// Null if its XRC SRQ is gone.
-  const memory::ProtectionDomain* domain_of(const Record& record) const;
+  const memory::Pd* pd_of(const Record& record) const;
   std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
   void schedule(Record& record, const Range& reply);
   void retire(Record& record);

@@ -9,98 +9,98 @@ namespace rocemu::transport {
 
 namespace {
 
-std::optional<WorkFailure> check_length(const SendWork& work) {
+std::optional<WorkFailure> check_length(const SendWqe& wqe) {
   const bool is_word =
-      work.kind() == abi::OperationKind::kAtomic || work.kind() == abi::OperationKind::kAtomicWrite;
-  if (is_word && work.length != wire::kAtomicSize)
-    return WorkFailure{abi::Status::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
-  if (work.request.opcode == abi::SendOpcode::kReadWithInvalidate && work.segments.size() != 1)
-    return WorkFailure{abi::Status::kLocalQpOperationError,
+      wqe.kind() == abi::OperationKind::kAtomic || wqe.kind() == abi::OperationKind::kAtomicWrite;
+  if (is_word && wqe.length != wire::kAtomicSize)
+    return WorkFailure{abi::WcStatus::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
+  if (wqe.request.opcode == abi::SendOpcode::kReadWithInvalidate && wqe.sges.size() != 1)
+    return WorkFailure{abi::WcStatus::kLocalQpOperationError,
                        "a read that invalidates needs exactly one segment"};
   return std::nullopt;
 }
 
 }  // namespace
 
-void SendWork::fail_on(memory::Fault fault) {
-  failure = {.status = abi::Status::kLocalProtectionError,
+void SendWqe::fail_on(memory::Fault fault) {
+  failure = {.status = abi::WcStatus::kLocalProtectionError,
              .reason = fmt::format("sg_list: {}", fault),
              .fault = fault};
 }
 
-void SendWork::fail_to_change_key(memory::Fault fault) {
-  failure = {.status = abi::Status::kBindError, .reason = std::string{describe(fault)}, .fault = fault};
+void SendWqe::fail_to_change_key(memory::Fault fault) {
+  failure = {.status = abi::WcStatus::kBindError, .reason = std::string{describe(fault)}, .fault = fault};
 }
 
 SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
-                     const memory::ProtectionDomain* domain)
+                     const memory::Pd* pd)
     : posted_{ring},
       type_{type},
-      domain_{domain},
-      most_segments_{capacity.send.segments},
-      segments_per_slot_{abi::send_body_size(capacity) / sizeof(abi::Segment)},
+      pd_{pd},
+      max_sges_{capacity.send.sges},
+      sges_per_slot_{abi::send_body_size(capacity) / sizeof(abi::Sge)},
       // The unreliable transports finish one request before they start the next.
       slots_(is_reliable(type) ? std::clamp(ring.capacity(), 1U, kMaxInProgress) : 1),
-      bodies_(slots_.size() * segments_per_slot_) {}
+      bodies_(slots_.size() * sges_per_slot_) {}
 
-SendWork* SendQueue::take() {
+SendWqe* SendQueue::take() {
   if (size_ == slots_.size() || !posted_.has_next()) return nullptr;
-  SendWork& work = (*this)[size_++];
-  const auto slot = static_cast<std::size_t>(&work - slots_.data());
-  const auto body = std::span{bodies_}.subspan(slot * segments_per_slot_, segments_per_slot_);
+  SendWqe& wqe = (*this)[size_++];
+  const auto slot = static_cast<std::size_t>(&wqe - slots_.data());
+  const auto body = std::span{bodies_}.subspan(slot * sges_per_slot_, sges_per_slot_);
 
-  work.segments = {};
-  work.inline_data = {};
-  work.length = 0;
-  work.first_packet = work.end_packet = work.receive_number = 0;
-  work.ring_index = posted_.next_index();
-  work.request = posted_.take(body);
-  work.failure.reset();
-  if (std::optional<WorkFailure> malformed = decode(work, body))
-    work.failure = std::move(malformed);
-  else if (std::optional<WorkFailure> misfit = check_length(work))
-    work.failure = std::move(misfit);
+  wqe.sges = {};
+  wqe.inline_data = {};
+  wqe.length = 0;
+  wqe.first_packet = wqe.end_packet = wqe.receive_number = 0;
+  wqe.ring_index = posted_.next_index();
+  wqe.request = posted_.take(body);
+  wqe.failure.reset();
+  if (std::optional<WorkFailure> malformed = decode(wqe, body))
+    wqe.failure = std::move(malformed);
+  else if (std::optional<WorkFailure> misfit = check_length(wqe))
+    wqe.failure = std::move(misfit);
   // One packet with one key has that checked as it is built. As on hardware, the lkey of a read or an atomic
   // is not looked at until the response arrives, so the peer has executed the request by then.
   const bool is_checked_later =
-      brings_data(work.request.opcode) || (work.segments.size() == 1 && work.length <= wire::kMinMtu &&
-                                           !work.is_fetch() && work.inline_data.empty());
-  if (!work.failure && !is_checked_later) {
-    if (const auto fault = domain_->check(work.buffer())) work.fail_on(*fault);
+      brings_data(wqe.request.opcode) ||
+      (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic() && wqe.inline_data.empty());
+  if (!wqe.failure && !is_checked_later) {
+    if (const auto fault = pd_->check(wqe.buffer())) wqe.fail_on(*fault);
   }
-  return &work;
+  return &wqe;
 }
 
-std::optional<WorkFailure> SendQueue::decode(SendWork& work, std::span<const abi::Segment> body) const {
-  using enum abi::Status;
-  const abi::SendRequest& request = work.request;
+std::optional<WorkFailure> SendQueue::decode(SendWqe& wqe, std::span<const abi::Sge> body) const {
+  using enum abi::WcStatus;
+  const abi::SendWqeHeader& request = wqe.request;
   if (!abi::supports(type_, request.opcode)) {
     return WorkFailure{kLocalQpOperationError, fmt::format("{} QPs have no such opcode", type_)};
   }
-  if (work.kind() == abi::OperationKind::kLocal || work.kind() == abi::OperationKind::kFlush)
+  if (wqe.kind() == abi::OperationKind::kLocal || wqe.kind() == abi::OperationKind::kFlush)
     return std::nullopt;
   if (request.flags.has(abi::SendFlag::kInline)) {
     if (brings_data(request.opcode) || request.inline_length > body.size_bytes()) {
       return WorkFailure{kLocalQpOperationError, "the inline data is malformed"};
     }
-    work.inline_data = std::as_bytes(body).first(request.inline_length);
-    work.length = request.inline_length;
+    wqe.inline_data = std::as_bytes(body).first(request.inline_length);
+    wqe.length = request.inline_length;
     return std::nullopt;
   }
 
-  if (request.segment_count > std::min(body.size(), most_segments_))
+  if (request.num_sge > std::min(body.size(), max_sges_))
     return WorkFailure{kLocalQpOperationError, "num_sge is too large"};
-  work.segments = body.first(request.segment_count);
+  wqe.sges = body.first(request.num_sge);
   std::uint64_t length = 0;
-  for (const abi::Segment& segment : work.segments) length += segment.length;
+  for (const abi::Sge& sge : wqe.sges) length += sge.length;
   if (length > wire::kMaxMessageSize) {
     return WorkFailure{kLocalLengthError,
                        fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
   }
-  work.length = static_cast<std::uint32_t>(length);
-  if (request.flags.has(abi::SendFlag::kCopied) && request.segment_count == 1 &&
+  wqe.length = static_cast<std::uint32_t>(length);
+  if (request.flags.has(abi::SendFlag::kCopied) && request.num_sge == 1 &&
       length <= body.subspan(1).size_bytes())
-    work.inline_data = std::as_bytes(body.subspan(1)).first(length);
+    wqe.inline_data = std::as_bytes(body.subspan(1)).first(length);
   return std::nullopt;
 }
 

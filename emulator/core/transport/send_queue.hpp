@@ -12,17 +12,17 @@
 namespace rocemu::transport {
 
 struct WorkFailure {
-  abi::Status status{};
+  abi::WcStatus status{};
   std::string reason;
   /// If it is about a key.
   std::optional<memory::Fault> fault{};
 };
 
 /// A private, checked copy of one send work request.
-struct SendWork {
-  abi::SendRequest request{};
+struct SendWqe {
+  abi::SendWqeHeader request{};
   std::uint32_t ring_index = 0;
-  std::span<const abi::Segment> segments;
+  std::span<const abi::Sge> sges;
   Bytes inline_data;
   std::uint32_t length = 0;
   /// A local error. It is reported in order, once all earlier work has completed.
@@ -36,9 +36,9 @@ struct SendWork {
   std::uint64_t receive_number = 0;
 
   abi::OperationKind kind() const { return kind_of(request.opcode); }
-  bool is_fetch() const { return abi::is_fetch(request.opcode); }
-  memory::Buffer buffer() const {
-    return {.segments = segments,
+  bool is_rd_atomic() const { return abi::is_rd_atomic(request.opcode); }
+  memory::SgList buffer() const {
+    return {.sges = sges,
             .rights = brings_data(request.opcode) ? abi::Flags{abi::Access::kLocalWrite}
                                                   : abi::Flags<abi::Access>{}};
   }
@@ -53,15 +53,14 @@ class SendQueue {
   /// Each piece of work takes at least one packet, so more than a send window's worth is never needed.
   static constexpr std::uint32_t kMaxInProgress = 128;
 
-  SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
-            const memory::ProtectionDomain* domain);
+  SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity, const memory::Pd* pd);
 
   /// Appends the next posted request. Null if there is none, or no room for it yet.
-  SendWork* take();
+  SendWqe* take();
   std::size_t size() const { return size_; }
-  SendWork& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
+  SendWqe& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
   /// Null if there is none.
-  const SendWork* oldest() const { return size_ > 0 ? &slots_[oldest_ & (slots_.size() - 1)] : nullptr; }
+  const SendWqe* oldest() const { return size_ > 0 ? &slots_[oldest_ & (slots_.size() - 1)] : nullptr; }
   void pop_oldest();
   /// The index in the ring of the next request to be taken.
   std::uint32_t next_index() const { return posted_.next_index(); }
@@ -72,16 +71,16 @@ class SendQueue {
   void publish(abi::QpState state) { posted_.ring().header().qp_state.store(state); }
 
  private:
-  std::optional<WorkFailure> decode(SendWork& work, std::span<const abi::Segment> body) const;
+  std::optional<WorkFailure> decode(SendWqe& wqe, std::span<const abi::Sge> body) const;
 
-  PostedEntries<abi::SendRequest> posted_;
+  PostedEntries<abi::SendWqeHeader> posted_;
   abi::QpType type_;
   /// Null for a QP that has no sends.
-  const memory::ProtectionDomain* domain_;
-  std::size_t most_segments_;
-  std::size_t segments_per_slot_;
-  std::vector<SendWork> slots_;
-  std::vector<abi::Segment> bodies_;
+  const memory::Pd* pd_;
+  std::size_t max_sges_;
+  std::size_t sges_per_slot_;
+  std::vector<SendWqe> slots_;
+  std::vector<abi::Sge> bodies_;
   std::size_t oldest_ = 0;
   std::size_t size_ = 0;
 };

@@ -12,9 +12,8 @@ class StagedPayload {
   /// The next payload goes to the start of its buffer.
   void start_message() { received_ = 0; }
 
-  std::optional<memory::Fault> add(const memory::ProtectionDomain& domain, const memory::Buffer& buffer,
-                                   Bytes payload) {
-    const memory::Transfer checked = moves_.add(domain, buffer, received_, {&payload, 1}, received_ == 0);
+  std::optional<memory::Fault> add(const memory::Pd& pd, const memory::SgList& buffer, Bytes payload) {
+    const memory::Transfer checked = moves_.add(pd, buffer, received_, {&payload, 1}, received_ == 0);
     received_ += checked.bytes;
     return checked.fault;
   }
@@ -29,7 +28,7 @@ class StagedPayload {
   memory::Transfer place() { return size() > 0 ? moves_.run() : memory::Transfer{}; }
 
  private:
-  memory::MoveList<Bytes, 2> moves_;
+  memory::DmaBatch<Bytes, 2> moves_;
   std::uint64_t received_ = 0;
 };
 

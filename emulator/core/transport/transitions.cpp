@@ -2,16 +2,16 @@
 
 #include <fmt/format.h>
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::transport {
 namespace {
 
+using abi::ErrnoError;
 using abi::QpState;
 using abi::QpType;
-using abi::Refusal;
 using enum abi::QpAttribute;
 
 struct Rule {
@@ -82,26 +82,26 @@ std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
 
 void check_transition(QpType type, QpState from, QpState to, AttributeMask mask) {
   const std::optional<Rule> rule = rule_for(type, from, to);
-  if (!rule) throw Refusal{EINVAL, fmt::format("qp_state: a QP cannot go from {} to {}", from, to)};
+  if (!rule) throw ErrnoError{EINVAL, fmt::format("qp_state: a QP cannot go from {} to {}", from, to)};
 
   const auto refuse_if_any = [&](AttributeMask bits, std::string_view complaint) {
     if (bits.empty()) return;
-    throw Refusal{EINVAL, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
-                                      fmt::join(names_in(bits), ", "))};
+    throw ErrnoError{EINVAL, fmt::format("attr_mask for {} from {} to {} {} {}", type, from, to, complaint,
+                                         fmt::join(names_in(bits), ", "))};
   };
   refuse_if_any(rule->required.without(mask), "lacks");
   refuse_if_any(mask.without(rule->optional | AttributeMask{kState, kRateLimit}), "must not have");
 }
 
 void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
-  if (!wire::is_mtu(mtu)) throw Refusal{EINVAL, "path_mtu is no IBV_MTU value"};
+  if (!wire::is_mtu(mtu)) throw ErrnoError{EINVAL, "path_mtu is no IBV_MTU value"};
   if (mtu > port.mtu) {
-    throw Refusal{EINVAL, fmt::format("path_mtu {} is above the port's active MTU of {}", mtu, port.mtu)};
+    throw ErrnoError{EINVAL, fmt::format("path_mtu {} is above the port's active MTU of {}", mtu, port.mtu)};
   }
 }
 
 void check_at_most(std::string_view name, std::uint64_t value, std::uint64_t most) {
-  if (value > most) throw Refusal{EINVAL, fmt::format("{} is {}, and at most {}", name, value, most)};
+  if (value > most) throw ErrnoError{EINVAL, fmt::format("{} is {}, and at most {}", name, value, most)};
 }
 
 void check_values(const QpContext& qp, const abi::QpAttributes& next) {
@@ -109,7 +109,7 @@ void check_values(const QpContext& qp, const abi::QpAttributes& next) {
   constexpr unsigned kMostRetries = 7;
   const std::size_t last_pkey = qp.port->pkeys.size() - 1;
   if (next.alternate.names_two_ports != 0)
-    throw Refusal{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
+    throw ErrnoError{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
   check_at_most("dest_qp_num", next.remote_qpn, wire::kMask24);
   check_at_most("pkey_index", next.pkey_index, last_pkey);
   check_at_most("alt_pkey_index", next.alternate.pkey_index, last_pkey);
@@ -124,8 +124,8 @@ void check_values(const QpContext& qp, const abi::QpAttributes& next) {
   check_at_most("path_mig_state", static_cast<unsigned>(next.migration_state),
                 static_cast<unsigned>(abi::MigrationState::kArmed));
   if (next.migration_state != abi::MigrationState::kMigrated && !next.alternate.is_loaded())
-    throw Refusal{EINVAL, fmt::format("path_mig_state {} needs an alternate path, from IBV_QP_ALT_PATH",
-                                      next.migration_state)};
+    throw ErrnoError{EINVAL, fmt::format("path_mig_state {} needs an alternate path, from IBV_QP_ALT_PATH",
+                                         next.migration_state)};
 }
 
 }  // namespace
@@ -145,13 +145,13 @@ abi::QpAttributes apply_attributes(const QpContext& qp, AttributeMask mask, cons
   take(kState, &Attributes::state);
   check_transition(qp.type, current.state, next.state, mask);
   if (mask.has(kCurrentState) && given.current_state != current.state) {
-    throw Refusal{EINVAL,
-                  fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
+    throw ErrnoError{
+        EINVAL, fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
   }
   const bool changes_drained_qp =
       next.state == QpState::kSendQueueDrained && !mask.without({kState, kRateLimit}).empty();
   if (current.is_draining != 0 && changes_drained_qp)
-    throw Refusal{EBUSY, "the send queue has not drained yet"};
+    throw ErrnoError{EBUSY, "the send queue has not drained yet"};
 
   take(kDrainedNotify, &Attributes::notifies_when_drained);
   take(kPort, &Attributes::port);

@@ -36,19 +36,19 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   std::array<std::byte, kGrhSize> grh{};
   copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
-  if (const auto fault = qp_.receive_queue->domain().write(qp_.receive.buffer(), pieces).fault) {
+  if (const auto fault = qp_.receive_queue->pd().write(qp_.receive.buffer(), pieces).fault) {
     return Rejection{.cause = Cause::kReceiveFault,
                      .psn = datagram.psn(),
                      .fault = fault,
-                     .target = qp_.receive.sge_at_fault(qp_.receive_queue->domain()),
+                     .target = qp_.receive.sge_at_fault(qp_.receive_queue->pd()),
                      .rights = qp_.receive.buffer().rights};
   }
 
-  abi::Completion completion = receive_completion(datagram, length);
-  completion.flags.set(abi::CompletionFlag::kGrh);
-  completion.source_qpn = raw(datagram.headers.deth.source_qp);
-  completion.service_level = datagram.route.source.is_v4() ? kServiceLevelIpv4 : kServiceLevelIpv6;
-  qp_.complete_receive(completion, datagram.headers.bth.solicited);
+  abi::Cqe cqe = receive_completion(datagram, length);
+  cqe.flags.set(abi::CqeFlag::kGrh);
+  cqe.source_qpn = raw(datagram.headers.deth.source_qp);
+  cqe.service_level = datagram.route.source.is_v4() ? kServiceLevelIpv4 : kServiceLevelIpv6;
+  qp_.complete_receive(cqe, datagram.headers.bth.solicited);
   return std::nullopt;
 }
 

@@ -14,10 +14,10 @@ class UnreliableRequester final : public Requester {
   bool is_drained() const override { return packets_sent_ == 0; }
 
  private:
-  SendWork* next_work();
+  SendWqe* next_work();
   /// False if there was no room for any of it.
-  bool emit(SendWork& work, FrameBatch& batch);
-  void address_datagram(SendWork& work, const FrameBatch& batch);
+  bool emit(SendWqe& wqe, FrameBatch& batch);
+  void address_datagram(SendWqe& wqe, const FrameBatch& batch);
 
   QpContext& qp_;
   wire::Psn next_psn_;

@@ -6,10 +6,10 @@
 #include "emulator/os/log.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
-Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
-                       Workers& workers, Monitor& monitor, MappingBudget& mappings)
+ClientContext::ClientContext(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
+                             BlockingCalls& workers, Monitor& monitor, MappingBudget& mappings)
     : device_{device},
       owner_{std::move(owner)},
       monitor_{monitor},
@@ -29,25 +29,25 @@ Attachment::Attachment(device::Device& device, ProcessMemory memory, Owner owner
   memory_.offer_writes_to_client(doorbell().has_carried_payloads);
 }
 
-std::unique_ptr<EventSocket> Attachment::make_socket() const {
+std::unique_ptr<EventSocket> ClientContext::make_socket() const {
   return std::make_unique<EventSocket>(poller_, device_.limits().max_events);
 }
 
-std::uint64_t Attachment::timestamp() const {
+std::uint64_t ClientContext::timestamp() const {
   return static_cast<std::uint64_t>(Time{std::chrono::steady_clock::now().time_since_epoch()}.count());
 }
 
-void Attachment::collect_doorbell() {
+void ClientContext::collect_doorbell() {
   doorbell().collect(doorbell_cursor_, [this](std::uint32_t qpn) { context_.ring_doorbell(wire::Qpn{qpn}); });
 }
 
-std::size_t Attachment::descriptors_held() const {
+std::size_t ClientContext::descriptors_held() const {
   constexpr std::size_t kMemoryPidfdAndWakeUp = 3;
   return kMemoryPidfdAndWakeUp + (2 * channels_.size()) + arenas_->count() +
          context_.count(abi::ObjectKind::kXrcDomain);
 }
 
-void Attachment::deliver(abi::Handle channel, abi::Event event) {
+void ClientContext::deliver(abi::Handle channel, abi::Event event) {
   if (memory_.is_gone()) return;
   if (!channels_.at(channel)->send(event)) {
     device_.port().counters.add(transport::Counter::kLostEvents);
@@ -60,7 +60,7 @@ void Attachment::deliver(abi::Handle channel, abi::Event event) {
   if (std::ranges::find(used, channel) == used.end()) used.push_back(channel);
 }
 
-void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
+void ClientContext::explain_failure(wire::Qpn qpn, std::string_view reason) {
   // A program's memory goes a moment before its socket. The QP has then not failed, but it may have been
   // stalled.
   if (has_departed()) {
@@ -76,34 +76,34 @@ void Attachment::explain_failure(wire::Qpn qpn, std::string_view reason) {
   monitor_.on_failure(device_, qpn, owner_);
 }
 
-abi::Handle Attachment::create_channel() {
+abi::Handle ClientContext::create_channel() {
   auto socket = make_socket();
   const abi::Handle handle = context_.serve(abi::CreateChannel{}).handle;
   channels_.emplace(handle, std::move(socket));
   return handle;
 }
 
-void Attachment::map_region(const abi::MapRegion& request, const os::UniqueFd& file) {
-  context_.map_region(request.region,
-                      std::make_unique<MappedMemory>(memory_, mappings_, request, file, workers_, owner_));
+void ClientContext::map_mr(const abi::MapMr& request, const os::UniqueFd& file) {
+  context_.map_mr(request.mr,
+                  std::make_unique<MappedMemory>(memory_, mappings_, request, file, workers_, owner_));
 }
 
-void Attachment::modify_qp(const abi::ModifyQp& request) {
+void ClientContext::modify_qp(const abi::ModifyQp& request) {
   const transport::QueuePair* pair = context_.find_qp(request.qp);
   if (stops_qp(request)) note_departure(pair);
   try {
     context_.serve(request);
-  } catch (const abi::Refusal& refusal) {
+  } catch (const abi::ErrnoError& refusal) {
     if (pair != nullptr && refusal.error() != EINPROGRESS)
       monitor_.on_refusal(device_, pair->context().qpn, request, refusal, owner_);
     throw;
   }
 }
 
-abi::Created Attachment::create_address_handle(const abi::CreateAddressHandle& request) {
+abi::Created ClientContext::create_address_handle(const abi::CreateAh& request) {
   try {
     return context_.serve(request);
-  } catch (const abi::Refusal& refusal) {
+  } catch (const abi::ErrnoError& refusal) {
     if (refusal.error() == ETIMEDOUT)
       monitor_.record(diagnosis::Examiner::missing_neighbour(device_, {}, {request.destination.destination}),
                       owner_);
@@ -111,11 +111,11 @@ abi::Created Attachment::create_address_handle(const abi::CreateAddressHandle& r
   }
 }
 
-void Attachment::note_departure(const transport::QueuePair* pair) {
+void ClientContext::note_departure(const transport::QueuePair* pair) {
   if (pair != nullptr) monitor_.on_departure(device_, *pair, owner_);
 }
 
-void Attachment::examine(std::size_t budget) {
+void ClientContext::examine(std::size_t budget) {
   for (; budget > 0 && !is_examined_; --budget) {
     const transport::QueuePair* pair = context_.next_qp(last_examined_);
     note_departure(pair);
@@ -123,7 +123,7 @@ void Attachment::examine(std::size_t budget) {
   }
 }
 
-bool Attachment::dismantle(std::size_t budget) {
+bool ClientContext::dismantle(std::size_t budget) {
   constexpr std::size_t kCostOfSockets = 16;
   if (!context_.dismantle(budget)) return false;
   for (; budget > 0 && !channels_by_source_.empty(); --budget)
@@ -133,7 +133,7 @@ bool Attachment::dismantle(std::size_t budget) {
   return channels_by_source_.empty() && channels_.empty();
 }
 
-void Attachment::destroy(const abi::Destroy& request) {
+void ClientContext::destroy(const abi::Destroy& request) {
   if (request.kind == abi::ObjectKind::kQp) note_departure(context_.find_qp(request.object));
   context_.serve(request);
   channels_.erase(request.object);
@@ -142,4 +142,4 @@ void Attachment::destroy(const abi::Destroy& request) {
   }
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

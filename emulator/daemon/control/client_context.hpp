@@ -6,12 +6,12 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/core/device/context.hpp"
 #include "emulator/daemon/control/event_socket.hpp"
-#include "emulator/daemon/dma/mapped_memory.hpp"
-#include "emulator/daemon/monitor/monitor.hpp"
 #include "emulator/daemon/control/ring_arenas.hpp"
+#include "emulator/daemon/dma/mapped_memory.hpp"
 #include "emulator/daemon/engine/blocking_calls.hpp"
+#include "emulator/daemon/monitor/monitor.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Whether the request takes a QP out of service.
 inline bool stops_qp(const abi::ModifyQp& request) {
@@ -19,13 +19,13 @@ inline bool stops_qp(const abi::ModifyQp& request) {
                                                         request.attributes.state == abi::QpState::kReset);
 }
 
-class Attachment final : public device::Client {
+class ClientContext final : public device::Client {
  public:
-  Attachment(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller, Workers& workers,
-             Monitor& monitor, MappingBudget& mappings);
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
-  ~Attachment() override { revoke(); }
+  ClientContext(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
+                BlockingCalls& workers, Monitor& monitor, MappingBudget& mappings);
+  ClientContext(const ClientContext&) = delete;
+  ClientContext& operator=(const ClientContext&) = delete;
+  ~ClientContext() override { revoke(); }
 
   memory::AddressSpace& address_space() override { return memory_; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
@@ -56,10 +56,10 @@ class Attachment final : public device::Client {
   abi::Handle create_channel();
   const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
   void destroy(const abi::Destroy& request);
-  void map_region(const abi::MapRegion& request, const os::UniqueFd& file);
+  void map_mr(const abi::MapMr& request, const os::UniqueFd& file);
   /// Tells the monitor of a refusal, and of a stall that the change puts an end to.
   void modify_qp(const abi::ModifyQp& request);
-  abi::Created create_address_handle(const abi::CreateAddressHandle& request);
+  abi::Created create_address_handle(const abi::CreateAh& request);
 
   bool has_pages_to_return() const { return arenas_->has_pages_to_return(); }
   void return_some_pages() { arenas_->return_some_pages(); }
@@ -84,7 +84,7 @@ class Attachment final : public device::Client {
   Monitor& monitor_;
   std::uint64_t lost_events_ = 0;
   Poller& poller_;
-  Workers& workers_;
+  BlockingCalls& workers_;
   ProcessMemory memory_;
   MappingBudget mappings_;
   /// A worker unmaps them.
@@ -103,4 +103,4 @@ class Attachment final : public device::Client {
   device::Context context_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

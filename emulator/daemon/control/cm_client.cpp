@@ -3,7 +3,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
     : rdmacm::Channel{client.service_, [this] { send_token(); }},
@@ -62,14 +62,14 @@ abi::SpentTokens CmClient::serve(const abi::LeaveGroup& request) {
 
 CmClient::Channel& CmClient::find(abi::CmChannel handle) {
   const auto found = open_.find(handle);
-  if (found == open_.end()) throw abi::Refusal{EBADF, "this process has no such event channel"};
+  if (found == open_.end()) throw abi::ErrnoError{EBADF, "this process has no such event channel"};
   return *found->second;
 }
 
 CmClient::Found CmClient::find(abi::CmId handle) {
   rdmacm::Id* id = service_.find(handle);
   if (id == nullptr || !own_.contains(id->channel()))
-    throw abi::Refusal{ENOENT, "this process has no such id"};
+    throw abi::ErrnoError{ENOENT, "this process has no such id"};
   return {*static_cast<Channel*>(id->channel()), *id};
 }
 
@@ -113,4 +113,4 @@ bool CmClient::dismantle(std::size_t budget) {
   return closed_.empty();
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -1,11 +1,11 @@
 // One process's use of rdma_cm: its channels, and the requests that act on them and on their ids.
 #pragma once
 
-#include "emulator/daemon/monitor/monitor.hpp"
-#include "emulator/daemon/engine/poller.hpp"
 #include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/daemon/engine/poller.hpp"
+#include "emulator/daemon/monitor/monitor.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class CmClient {
@@ -84,4 +84,4 @@ class CmClient {
   std::uint32_t last_handle_ = 0;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

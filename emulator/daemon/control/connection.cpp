@@ -7,14 +7,14 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/daemon/control/listener.hpp"
-#include "emulator/daemon/monitor/reports.hpp"
 #include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/monitor/reports.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
-using abi::Refusal;
+using abi::ErrnoError;
 using abi::RequestType;
 using os::bytes_of;
 
@@ -91,7 +91,7 @@ void Connection::on_readable() {
 void Connection::refuse_failure_of(const std::function<void()>& serve) {
   try {
     serve();
-  } catch (const Refusal& refusal) {
+  } catch (const ErrnoError& refusal) {
     refuse(refusal.error(), refusal.what());
   } catch (const std::system_error& error) {
     refuse(error.code().value(), describe_failure(error));
@@ -118,8 +118,8 @@ void Connection::resume() {
 // request waits no longer than that, or a busy thread or a dead peer could starve it.
 bool Connection::lets_work_go_first(Bytes request) {
   constexpr unsigned kTurnsOfRoundTrip = 2;
-  const bool waits = attachment_ && ((turns_put_off_ == 0 && attachment_->doorbell().is_ringing()) ||
-                                     (turns_put_off_ < kTurnsOfRoundTrip && stops_busy_qp(request)));
+  const bool waits = client_context_ && ((turns_put_off_ == 0 && client_context_->doorbell().is_ringing()) ||
+                                         (turns_put_off_ < kTurnsOfRoundTrip && stops_busy_qp(request)));
   turns_put_off_ = waits ? turns_put_off_ + 1 : 0;
   return waits;
 }
@@ -128,18 +128,18 @@ bool Connection::stops_busy_qp(Bytes request) const {
   abi::Handle qp = abi::Handle::kNone;
   if (const auto modify = as_request<abi::ModifyQp>(request); modify && stops_qp(*modify)) qp = modify->qp;
   if (const auto destroy = as_request<abi::Destroy>(request)) qp = destroy->object;
-  const transport::QueuePair* pair = attachment_->context().find_qp(qp);
+  const transport::QueuePair* pair = client_context_->context().find_qp(qp);
   return pair != nullptr && pair->requester().value_or(transport::RequesterView{}).outstanding_packets > 0;
 }
 
 void Connection::dispatch(Bytes request, const SharedPassed& passed) {
   if (!services_.admits(owner_.user))
-    throw Refusal{EACCES, "this daemon serves only the user who started it"};
+    throw ErrnoError{EACCES, "this daemon serves only the user who started it"};
   const auto header =
       decode<abi::RequestHeader>(request.first(std::min(request.size(), sizeof(abi::RequestHeader))));
   if (header.version != abi::kVersion) {
-    throw Refusal{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}", header.version,
-                                      abi::kVersion)};
+    throw ErrnoError{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}",
+                                         header.version, abi::kVersion)};
   }
   const Bytes body = request.subspan(sizeof header);
   if (may_take_descriptors(header.type)) services_.require_room(owner_, descriptors_held());
@@ -150,21 +150,21 @@ void Connection::dispatch(Bytes request, const SharedPassed& passed) {
     case RequestType::kOpenDevice: return open_device(decode<abi::OpenDevice>(body), passed);
     case RequestType::kGetArena: return reply_with(attached().arena(decode<abi::GetArena>(body).arena));
     case RequestType::kQueryPort: return pass_to_context<abi::QueryPort>(body);
-    case RequestType::kCreateDomain: return pass_to_context<abi::CreateDomain>(body);
-    case RequestType::kRegisterRegion: return pass_to_context<abi::RegisterRegion>(body);
+    case RequestType::kAllocPd: return pass_to_context<abi::AllocPd>(body);
+    case RequestType::kRegisterMr: return pass_to_context<abi::RegisterMr>(body);
     case RequestType::kCreateCq: return pass_to_context<abi::CreateCq>(body);
     case RequestType::kCreateSrq: return pass_to_context<abi::CreateSrq>(body);
     case RequestType::kCreateQp: return pass_to_context<abi::CreateQp>(body);
     case RequestType::kModifyQp: attached().modify_qp(decode<abi::ModifyQp>(body)); return reply_done();
     case RequestType::kQueryQp: return pass_to_context<abi::QueryQp>(body);
-    case RequestType::kCreateAddressHandle:
-      return reply(bytes_of(attached().create_address_handle(decode<abi::CreateAddressHandle>(body))));
+    case RequestType::kCreateAh:
+      return reply(bytes_of(attached().create_address_handle(decode<abi::CreateAh>(body))));
     case RequestType::kAttachToGroup: return pass_to_context<abi::AttachToGroup>(body);
     case RequestType::kDetachFromGroup: return pass_to_context<abi::DetachFromGroup>(body);
-    case RequestType::kReregisterRegion: return pass_to_context<abi::ReregisterRegion>(body);
-    case RequestType::kMapRegion: return map_region(decode<abi::MapRegion>(body), passed);
+    case RequestType::kReregisterMr: return pass_to_context<abi::ReregisterMr>(body);
+    case RequestType::kMapMr: return map_mr(decode<abi::MapMr>(body), passed);
     case RequestType::kLocateOnDemand: return pass_to_context<abi::LocateOnDemand>(body);
-    case RequestType::kCreateWindow: return pass_to_context<abi::CreateWindow>(body);
+    case RequestType::kAllocMw: return pass_to_context<abi::AllocMw>(body);
     case RequestType::kAllocateDeviceMemory: return pass_to_context<abi::AllocateDeviceMemory>(body);
     case RequestType::kResizeCq: return pass_to_context<abi::ResizeCq>(body);
     case RequestType::kModerateCq: return pass_to_context<abi::ModerateCq>(body);
@@ -211,7 +211,7 @@ void Connection::dispatch(Bytes request, const SharedPassed& passed) {
     case RequestType::kLeaveGroup: return pass_to_cm<abi::LeaveGroup>(body);
     case RequestType::kWriteCmEvent: return pass_to_cm<abi::WriteCmEvent>(body);
   }
-  throw Refusal{EPROTO, "no such control message"};
+  throw ErrnoError{EPROTO, "no such control message"};
 }
 
 template <abi::Request Request>
@@ -273,34 +273,35 @@ void Connection::open_cm_channel() {
   off_engine([process = Process{owner_}] { return lineage_of(process); }, open);
 }
 
-Attachment& Connection::attached() const {
-  if (!attachment_) throw Refusal{EINVAL, "this connection has no device open"};
-  return *attachment_;
+ClientContext& Connection::attached() const {
+  if (!client_context_) throw ErrnoError{EINVAL, "this connection has no device open"};
+  return *client_context_;
 }
 
 std::size_t Connection::descriptors_held() const {
   if (has_ended()) return 0;
-  return (tap_ ? 2 : 1) + cm_.descriptors_held() + (attachment_ ? attachment_->descriptors_held() : 0);
+  return (tap_ ? 2 : 1) + cm_.descriptors_held() +
+         (client_context_ ? client_context_->descriptors_held() : 0);
 }
 
 void Connection::end() {
   cm_.close_all();
   tap_.reset();
-  if (!std::exchange(lifetime_, nullptr) || !attachment_) return;
-  attachment_->revoke();
+  if (!std::exchange(lifetime_, nullptr) || !client_context_) return;
+  client_context_->revoke();
   os::log(os::LogLevel::kDebug,
-          fmt::format("{}: process {} left", attachment_->context().device().name(), owner_.pid));
+          fmt::format("{}: process {} left", client_context_->context().device().name(), owner_.pid));
 }
 
 void Connection::examine(std::size_t budget) {
   end();
-  attachment_->examine(budget);
+  client_context_->examine(budget);
 }
 
 bool Connection::dismantle(std::size_t budget) {
   if (!cm_.dismantle(budget)) return false;
-  if (has_ended()) return !attachment_ || attachment_->dismantle(budget);
-  if (attachment_ && attachment_->has_pages_to_return()) attachment_->return_some_pages();
+  if (has_ended()) return !client_context_ || client_context_->dismantle(budget);
+  if (client_context_ && client_context_->has_pages_to_return()) client_context_->return_some_pages();
   return false;
 }
 
@@ -320,4 +321,4 @@ void Connection::refuse(int error, std::string_view reason) {
   if (!send_refusal(*socket_, error, reason)) end();
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,16 +6,16 @@
 #include <future>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/control/client_context.hpp"
 #include "emulator/daemon/control/cm_client.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/engine/steps.hpp"
 #include "emulator/daemon/monitor/json_file.hpp"
 #include "emulator/daemon/monitor/live_capture.hpp"
-#include "emulator/daemon/engine/steps.hpp"
 #include "emulator/daemon/monitor/tap_socket.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class Connection;
 /// By a number that grows, so that a walk can go on after its connection has ended.
@@ -27,9 +27,9 @@ struct Services {
   const Connections& connections;
   const std::string& socket_path;
   Poller& poller;
-  Workers& workers;
+  BlockingCalls& workers;
   rdmacm::Service& cm;
-  faults::RuleSet& rules;
+  fabric::RuleSet& rules;
   LiveCapture& capture;
   Monitor& monitor;
   MappingBudget& mappings;
@@ -48,7 +48,7 @@ struct Services {
 /// Throws a refusal if the bytes are too few or too many.
 template <abi::Message T>
 T decode(Bytes bytes) {
-  if (bytes.size() != sizeof(T)) throw abi::Refusal{EPROTO, "a control message has the wrong size"};
+  if (bytes.size() != sizeof(T)) throw abi::ErrnoError{EPROTO, "a control message has the wrong size"};
   T value;
   std::memcpy(&value, bytes.data(), sizeof value);
   return value;
@@ -63,9 +63,9 @@ class Connection {
   ~Connection() { shutdown(socket_->get(), SHUT_RDWR); }
 
   /// Null unless the client has a device open.
-  Attachment* attachment() const { return has_ended() ? nullptr : attachment_.get(); }
+  ClientContext* client_context() const { return has_ended() ? nullptr : client_context_.get(); }
 
-  bool had_device() const { return attachment_ != nullptr; }
+  bool had_device() const { return client_context_ != nullptr; }
   const CmClient& cm() const { return cm_; }
   const Owner& owner() const { return owner_; }
   std::size_t descriptors_held() const;
@@ -74,11 +74,12 @@ class Connection {
   void end();
   /// The client has gone, and the monitor has not yet seen all its QPs.
   bool awaits_examination() const {
-    return attachment_ && attachment_->memory().is_gone() && !attachment_->is_examined();
+    return client_context_ && client_context_->memory().is_gone() && !client_context_->is_examined();
   }
   void examine(std::size_t budget);
   bool has_leftovers() const {
-    return has_ended() || cm_.has_closed_channels() || (attachment_ && attachment_->has_pages_to_return());
+    return has_ended() || cm_.has_closed_channels() ||
+           (client_context_ && client_context_->has_pages_to_return());
   }
   /// Frees some of those. True if the connection has ended, and nothing is left of it.
   bool dismantle(std::size_t budget);
@@ -130,7 +131,7 @@ class Connection {
   // The requests that carry a descriptor: connection_files.cpp
   void open_device(const abi::OpenDevice& request, const SharedPassed& passed);
   void open_xrc_domain(const abi::OpenXrcDomain& request, const SharedPassed& passed);
-  void map_region(const abi::MapRegion& request, const SharedPassed& passed);
+  void map_mr(const abi::MapMr& request, const SharedPassed& passed);
   void start_capture(const abi::StartCapture& request, const SharedPassed& passed);
   /// Throws a refusal unless there is just one.
   static void require_descriptor(const SharedPassed& passed, std::string_view deed);
@@ -143,7 +144,7 @@ class Connection {
   void open_tap(const abi::OpenTap& request);
   void require_operator(std::string_view deed) const;
 
-  Attachment& attached() const;
+  ClientContext& attached() const;
 
   void reply(Bytes body, std::span<const int> descriptors = {});
   void reply_done() { reply(os::bytes_of(abi::Done{})); }
@@ -153,7 +154,7 @@ class Connection {
   std::shared_ptr<const os::UniqueFd> socket_;
   const Services& services_;
   Owner owner_;
-  std::unique_ptr<Attachment> attachment_;
+  std::unique_ptr<ClientContext> client_context_;
   std::unique_ptr<TapSocket> tap_;
   CmClient cm_;
   /// Null once it has ended. Work that may outlast the connection watches this.
@@ -164,4 +165,4 @@ class Connection {
   Poller::Watch watch_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

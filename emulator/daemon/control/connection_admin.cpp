@@ -5,11 +5,11 @@
 
 #include "emulator/daemon/control/connection.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 void Connection::require_operator(std::string_view deed) const {
   if (!is_operator(owner_.user))
-    throw abi::Refusal{EACCES, fmt::format("only root and the user who started the daemon may {}", deed)};
+    throw abi::ErrnoError{EACCES, fmt::format("only root and the user who started the daemon may {}", deed)};
 }
 
 void Connection::steer(abi::RequestType type, Bytes body, const SharedPassed& passed) {
@@ -40,15 +40,15 @@ void Connection::steer(abi::RequestType type, Bytes body, const SharedPassed& pa
 void Connection::add_rules(const abi::AddRules& request) {
   std::vector<std::string> texts;
   boost::split(texts, abi::text_in(request.rules), [](char c) { return c == '\n'; });
-  reply(os::bytes_of(abi::AddRules::Reply{host::add_rules(services_.rules, texts, services_.adapters)}));
+  reply(os::bytes_of(abi::AddRules::Reply{daemon::add_rules(services_.rules, texts, services_.adapters)}));
 }
 
 void Connection::clear_rules(const abi::ClearRules& request) {
   if (request.id == 0) {
     services_.rules.clear();
   } else if (!services_.rules.remove(request.id)) {
-    throw abi::Refusal{ENOENT,
-                       fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
+    throw abi::ErrnoError{ENOENT,
+                          fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
   }
   for (Adapter& adapter : services_.adapters) adapter.device.hasten_held_frames();
   reply_done();
@@ -68,4 +68,4 @@ void Connection::open_tap(const abi::OpenTap& request) {
   reply(os::bytes_of(tap_->description()), std::array{theirs.get()});
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -8,7 +8,7 @@
 #include "emulator/daemon/control/shares.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 os::UniqueFd open_again(const os::UniqueFd& file, int flags, const char* complaint) {
@@ -27,13 +27,13 @@ device::SharedFile::Identity identity_of(const os::UniqueFd& file) {
 
 void Connection::require_descriptor(const SharedPassed& passed, std::string_view deed) {
   if (passed && passed->are_incomplete && passed->descriptors.empty())
-    throw abi::Refusal{EMFILE, too_many_files()};
+    throw abi::ErrnoError{EMFILE, too_many_files()};
   if (!passed || passed->descriptors.size() != 1)
-    throw abi::Refusal{EINVAL, fmt::format("{} takes one descriptor", deed)};
+    throw abi::ErrnoError{EINVAL, fmt::format("{} takes one descriptor", deed)};
 }
 
 void Connection::open_device(const abi::OpenDevice& request, const SharedPassed& passed) {
-  if (attachment_) throw abi::Refusal{EINVAL, "this connection already has a device open"};
+  if (client_context_) throw abi::ErrnoError{EINVAL, "this connection already has a device open"};
   require_descriptor(passed, "opening a device");
 
   struct Findings {
@@ -48,7 +48,7 @@ void Connection::open_device(const abi::OpenDevice& request, const SharedPassed&
   off_engine(examine, [this, passed, request](const Findings& found) {
     device::Device& device = find_device(services_.adapters, request.guid);
     owner_.lineage = found.lineage;
-    attachment_ = std::make_unique<Attachment>(
+    client_context_ = std::make_unique<ClientContext>(
         device, ProcessMemory{std::move(passed->descriptors.front()), found.direct}, owner_, services_.poller,
         services_.workers, services_.monitor, services_.mappings);
     os::log(os::LogLevel::kDebug, fmt::format("{}: process {} attached", device.name(), owner_.pid));
@@ -57,9 +57,9 @@ void Connection::open_device(const abi::OpenDevice& request, const SharedPassed&
         .pkeys = device.port().pkey_table(),
         .port_count = static_cast<std::uint16_t>(device.ports().size()),
         .moves_private_pages = static_cast<std::uint16_t>(services_.maps_private)};
-    const os::UniqueFd doorbell = attachment_->take_doorbell_file();
-    reply(os::bytes_of(facts), std::array{doorbell.get(), attachment_->wake_up().get(),
-                                          attachment_->channel(abi::Handle::kNone).get()});
+    const os::UniqueFd doorbell = client_context_->take_doorbell_file();
+    reply(os::bytes_of(facts), std::array{doorbell.get(), client_context_->wake_up().get(),
+                                          client_context_->channel(abi::Handle::kNone).get()});
   });
 }
 
@@ -79,17 +79,17 @@ void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const Shared
   });
 }
 
-void Connection::map_region(const abi::MapRegion& request, const SharedPassed& passed) {
+void Connection::map_mr(const abi::MapMr& request, const SharedPassed& passed) {
   require_descriptor(passed, "mapping a region");
   const auto map = [this, passed, request](bool /*was_opened*/) {
-    attached().map_region(request, passed->descriptors.back());
+    attached().map_mr(request, passed->descriptors.back());
     reply_done();
   };
   // A client that had opened the file itself would lose its locks on it as it closed that again.
   if ((fcntl(passed->descriptors.front().get(), F_GETFL) & O_PATH) == 0) return map(false);
   const auto open_file = [direct = attached().memory().direct_access(), passed, request] {
     if (!direct || !direct->is_as_privileged())
-      throw abi::Refusal{EACCES, "the daemon opens files only for a client with its own privileges"};
+      throw abi::ErrnoError{EACCES, "the daemon opens files only for a client with its own privileges"};
     const int mode = (request.is_writable != 0 ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
     passed->descriptors.push_back(
         open_again(passed->descriptors.front(), mode, "cannot open the region's file"));
@@ -109,4 +109,4 @@ void Connection::start_capture(const abi::StartCapture& request, const SharedPas
              });
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -5,7 +5,7 @@
 #include "emulator/daemon/control/shares.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// A client with 100,000 QPs must not stall the others when it exits.
@@ -20,7 +20,7 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 
 }  // namespace
 
-ControlServer::ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules,
+ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabric::RuleSet& rules,
                              LiveCapture& capture, Poller& poller, std::function<std::uint32_t()> random)
     : workers_{poller, settings.has_worker_threads},
       listener_{settings.socket_path, settings.group},
@@ -56,7 +56,7 @@ void ControlServer::accept() {
   try {
     require_room(owner, 0);
     connections_.try_emplace(++connections_made_, socket, owner, services_);
-  } catch (const abi::Refusal& refusal) {
+  } catch (const abi::ErrnoError& refusal) {
     send_refusal(*socket, refusal.error(), refusal.what());
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kWarn, std::string{"a client is turned away: "} + error.what());
@@ -71,7 +71,7 @@ void ControlServer::require_room(const Owner& asker, std::size_t held_by_asker) 
   // Processes outside our pid namespace cannot be told apart.
   if (asker.pid == 0) held = held_by_asker;
   if (const std::uint64_t most = most_descriptors(); held >= most) {
-    throw abi::Refusal{
+    throw abi::ErrnoError{
         EMFILE,
         fmt::format("one process may hold {} of the daemon's descriptors, half of its `ulimit -n`", most)};
   }
@@ -84,8 +84,8 @@ void ControlServer::remove(device::Device& device) {
   device.remove();
   chores_.push_back(tell_ids_of_removal(device));
   for (auto& [number, connection] : connections_) {
-    const Attachment* attachment = connection.attachment();
-    if (attachment != nullptr && &attachment->context().device() == &device) connection.end();
+    const ClientContext* client_context = connection.client_context();
+    if (client_context != nullptr && &client_context->context().device() == &device) connection.end();
   }
 }
 
@@ -127,8 +127,9 @@ bool ControlServer::examine_departed() {
   if (departed.awaits_examination()) return true;
   // The sockets of a process that has died close one after another.
   for (auto& [number, other] : connections_) {
-    const Attachment* attachment = other.attachment();
-    if (attachment != nullptr && other.owner().is_same_as(departed.owner()) && attachment->has_departed())
+    const ClientContext* client_context = other.client_context();
+    if (client_context != nullptr && other.owner().is_same_as(departed.owner()) &&
+        client_context->has_departed())
       other.end();
   }
   return true;
@@ -156,4 +157,4 @@ bool ControlServer::advance_a_chore() {
   return true;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,7 +6,7 @@
 #include "emulator/daemon/control/connection.hpp"
 #include "emulator/daemon/control/listener.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class ControlServer {
  public:
@@ -17,23 +17,23 @@ class ControlServer {
     bool has_worker_threads = true;
   };
 
-  ControlServer(const Settings& settings, Adapters& adapters, faults::RuleSet& rules, LiveCapture& capture,
+  ControlServer(const Settings& settings, Adapters& adapters, fabric::RuleSet& rules, LiveCapture& capture,
                 Poller& poller, std::function<std::uint32_t()> random);
   ControlServer(const ControlServer&) = delete;
   ControlServer& operator=(const ControlServer&) = delete;
   ~ControlServer();
 
   template <typename Visit>
-  void for_each_attachment(Visit visit) const {
+  void for_each_client_context(Visit visit) const {
     for (const auto& [number, connection] : connections_) {
-      if (Attachment* attachment = connection.attachment()) visit(*attachment);
+      if (ClientContext* client_context = connection.client_context()) visit(*client_context);
     }
   }
 
   rdmacm::Service& cm() { return cm_; }
   /// Gives the devices' time, for reports.
   void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
-  /// False while the devices share more than `device::Gate` covers, or there is something to clean up.
+  /// False while the devices share more than `device::Barrier` covers, or there is something to clean up.
   bool lets_devices_run_apart() const;
   void end_all();
   /// Does a bounded part of the work that is too long for one turn: reports, and freeing what departed
@@ -49,7 +49,7 @@ class ControlServer {
   bool free_leftovers();
   bool advance_a_chore();
 
-  Workers workers_;
+  BlockingCalls workers_;
   Listener listener_;
   Monitor monitor_;
   rdmacm::Service cm_;
@@ -62,4 +62,4 @@ class ControlServer {
   std::optional<Poller::Watch> watch_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

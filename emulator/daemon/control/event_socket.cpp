@@ -2,7 +2,7 @@
 
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// Far more than a socket's buffer holds. It only ends a race with a client that writes to itself.
@@ -58,4 +58,4 @@ void EventSocket::withdraw(abi::Handle object) {
   drain_backlog();
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

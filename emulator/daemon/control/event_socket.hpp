@@ -6,7 +6,7 @@
 #include "emulator/abi/event.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// A socket is what a verbs program expects of such a descriptor: it can be polled, obeys O_NONBLOCK and
 /// is interrupted by signals. It also reads as ended if the daemon dies, and never blocks the writer.
@@ -33,4 +33,4 @@ class EventSocket {
   Poller::Watch writable_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

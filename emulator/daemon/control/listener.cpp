@@ -11,7 +11,7 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 std::optional<struct stat> status_of(const std::string& path) {
@@ -98,14 +98,14 @@ void Listener::publish_file(std::optional<gid_t> group) {
   inode_ = status->st_ino;
 }
 
-os::UniqueFd Listener::accept(Workers* workers) {
+os::UniqueFd Listener::accept(BlockingCalls* workers) {
   os::UniqueFd connection = next_connection(socket_);
   // Left in the queue, the connection would hang its client and keep the engine awake.
   if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) turn_away(workers);
   return connection;
 }
 
-void Listener::turn_away(Workers* workers) {
+void Listener::turn_away(BlockingCalls* workers) {
   const std::string reason = too_many_files();
   os::log(os::LogLevel::kWarn, "a client is turned away, because " + reason);
   spare_.reset();
@@ -127,4 +127,4 @@ bool Listener::admits(uid_t user) const {
   return !os::SocketAddress::is_abstract(path_) || user == geteuid() || user == 0;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -8,7 +8,7 @@
 
 #include "emulator/daemon/engine/blocking_calls.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// False if it was not sent.
 bool send_refusal(const os::UniqueFd& socket, int error, std::string_view reason);
@@ -29,14 +29,14 @@ class Listener {
   const os::UniqueFd& socket() const { return socket_; }
   /// The next connection, which never blocks. Empty if there is none, or no descriptor for it. One that is
   /// turned away may hold descriptors that are slow to close, so `workers` close it, if there are any.
-  os::UniqueFd accept(Workers* workers = nullptr);
+  os::UniqueFd accept(BlockingCalls* workers = nullptr);
   /// For the same reason, as connections may be waiting in it.
   os::UniqueFd release_socket() { return std::move(socket_); }
   /// A file's permissions decide who may connect. An abstract name has none, so this stands in.
   bool admits(uid_t user) const;
 
  private:
-  void turn_away(Workers* workers);
+  void turn_away(BlockingCalls* workers);
   void listen_at(const std::string& path);
   void publish_file(std::optional<gid_t> group);
 
@@ -47,4 +47,4 @@ class Listener {
   ino_t inode_ = 0;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -7,7 +7,7 @@
 #include "emulator/daemon/dma/process.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Root and the user who started the daemon. Only they may steer it, or see other users' traffic.
 inline bool is_operator(uid_t user) { return user == 0 || user == geteuid(); }
@@ -27,4 +27,4 @@ struct Owner : Process {
   bool is_visible_to(uid_t viewer) const { return viewer == user || is_operator(viewer); }
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

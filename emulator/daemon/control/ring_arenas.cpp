@@ -8,7 +8,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/daemon/control/shares.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 constexpr std::size_t kFirstArenaSize = std::size_t{4} << 20U;
@@ -45,7 +45,7 @@ std::unique_ptr<device::RingMemory> RingArenas::allocate(std::size_t bytes) {
 }
 
 const os::UniqueFd& RingArenas::descriptor(std::uint64_t index) const {
-  if (index >= arenas_.size()) throw abi::Refusal{EINVAL, "no such arena"};
+  if (index >= arenas_.size()) throw abi::ErrnoError{EINVAL, "no such arena"};
   return arenas_[index].file;
 }
 
@@ -62,7 +62,7 @@ abi::RingLocation RingArenas::find_space(std::size_t size) {
     const std::size_t usual_size = kFirstArenaSize << std::min(arenas_.size(), kLargestGrowth);
     const std::size_t arena_size = std::max(size, usual_size);
     if (const std::uint64_t most = most_ring_bytes(); total_size_ + arena_size > most) {
-      throw abi::Refusal{
+      throw abi::ErrnoError{
           ENOMEM, fmt::format("the rings of one open device may take {} MiB of the daemon", most >> 20U)};
     }
     os::UniqueFd file = os::create_sealed_memory("rocemu-rings", arena_size);
@@ -96,4 +96,4 @@ void RingArenas::return_pages(const Extent& extent) const {
             static_cast<off_t>(extent.start.offset), static_cast<off_t>(extent.size));
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -8,7 +8,7 @@
 #include "emulator/core/device/client.hpp"
 #include "emulator/os/shared_memory.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// A mapping for each QP would meet the kernel's limit near 65,000. Blocks come in powers of two and
 /// are reused within their size. The arenas are sparse, so what a ring does not touch costs nothing.
@@ -54,4 +54,4 @@ class RingArenas {
   bool keeps_contents_ = false;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 inline std::uint64_t descriptor_limit() {
   rlimit limit{};
@@ -33,4 +33,4 @@ inline std::uint64_t share_of_address_space(std::uint64_t most) {
 /// For one open device. It is address space, of which a ring uses only what it touches.
 inline std::uint64_t most_ring_bytes() { return share_of_address_space(std::uint64_t{256} << 30U); }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

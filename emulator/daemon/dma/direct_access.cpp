@@ -13,7 +13,7 @@
 #include "emulator/daemon/dma/process.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// The kernel makes one copy for each local range, and x86 keeps those in order without a barrier.
@@ -87,7 +87,7 @@ bool DirectAccess::is_running() const {
 bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
   std::uint64_t secret = 0;
   std::uint64_t found = 0;
-  const memory::ReadMove look{.address = canary_, .bytes = std::as_writable_bytes(std::span{&found, 1})};
+  const memory::DmaRead look{.address = canary_, .bytes = std::as_writable_bytes(std::span{&found, 1})};
   return getrandom(&secret, sizeof secret, 0) == sizeof secret &&
          pwrite(memory.get(), &secret, sizeof secret, static_cast<off_t>(canary_)) == sizeof secret &&
          move({&look, 1}) == sizeof found && found == secret;
@@ -95,12 +95,12 @@ bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
 
 template <typename Piece, typename Call>
 std::optional<std::size_t> DirectAccess::transfer(Call call,
-                                                  std::span<const memory::Move<Piece>> moves) const {
+                                                  std::span<const memory::DmaOp<Piece>> moves) const {
   std::byte canary_byte{};
   boost::container::static_vector<iovec, kMostMoves + 1> local{{.iov_base = &canary_byte, .iov_len = 1}};
   boost::container::static_vector<iovec, kMostMoves + 1> remote{remote_range(canary_, 1)};
   std::uint64_t end = 0;
-  for (const memory::Move<Piece>& move : moves) {
+  for (const memory::DmaOp<Piece>& move : moves) {
     local.push_back({.iov_base = const_cast<std::byte*>(move.bytes.data()), .iov_len = move.bytes.size()});
     // Each remote range costs a walk of the page tables, and a local one next to nothing.
     if (remote.size() > 1 && move.address == end && (kCopiesLandInOrder || !move.is_ordered)) {
@@ -115,12 +115,12 @@ std::optional<std::size_t> DirectAccess::transfer(Call call,
   return moved > 0 ? std::optional{static_cast<std::size_t>(moved - 1)} : std::nullopt;
 }
 
-std::optional<std::size_t> DirectAccess::move(std::span<const memory::ReadMove> moves) const {
+std::optional<std::size_t> DirectAccess::move(std::span<const memory::DmaRead> moves) const {
   return transfer(process_vm_readv, moves);
 }
 
-std::optional<std::size_t> DirectAccess::move(std::span<const memory::WriteMove> moves) const {
+std::optional<std::size_t> DirectAccess::move(std::span<const memory::DmaWrite> moves) const {
   return transfer(process_vm_writev, moves);
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -9,7 +9,7 @@
 #include "emulator/core/memory/address_space.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// These calls name a process id, and an id can come to mean another program: by exec, or by reuse. So they
 /// are used only where all of this holds:
@@ -33,8 +33,8 @@ class DirectAccess {
 
   /// One call, for up to `kMostMoves`. Returns how many bytes it has moved, or nothing if the client's
   /// address space cannot be reached in this way.
-  std::optional<std::size_t> move(std::span<const memory::ReadMove> moves) const;
-  std::optional<std::size_t> move(std::span<const memory::WriteMove> moves) const;
+  std::optional<std::size_t> move(std::span<const memory::DmaRead> moves) const;
+  std::optional<std::size_t> move(std::span<const memory::DmaWrite> moves) const;
 
  private:
   DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t canary)
@@ -43,11 +43,11 @@ class DirectAccess {
   bool is_running() const;
   bool has_address_space_of(const os::UniqueFd& memory) const;
   template <typename Piece, typename Call>
-  std::optional<std::size_t> transfer(Call call, std::span<const memory::Move<Piece>> moves) const;
+  std::optional<std::size_t> transfer(Call call, std::span<const memory::DmaOp<Piece>> moves) const;
 
   pid_t client_;
   os::UniqueFd pidfd_;
   std::uint64_t canary_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

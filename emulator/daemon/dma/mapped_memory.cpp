@@ -15,7 +15,7 @@
 #include "emulator/os/map_limit.hpp"
 #include "emulator/os/shared_memory.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// Set while this thread copies through a mapping.
@@ -50,7 +50,7 @@ bool is_in_memory(const os::UniqueFd& file) {
          file_system.f_type == TMPFS_MAGIC;
 }
 
-void copy(const memory::ReadMove& move, const std::byte* mapped) {
+void copy(const memory::DmaRead& move, const std::byte* mapped) {
   std::memcpy(move.bytes.data(), mapped, move.bytes.size());
 }
 
@@ -65,7 +65,7 @@ bool store_as(Bytes bytes, std::byte* mapped) {
 }
 
 // memcpy may store a byte twice, and a program may have reset its flag in between.
-void copy(const memory::WriteMove& move, std::byte* mapped) {
+void copy(const memory::DmaWrite& move, std::byte* mapped) {
   if (move.is_ordered) std::atomic_thread_fence(std::memory_order_release);
   if (!store_as<std::uint8_t>(move.bytes, mapped) && !store_as<std::uint64_t>(move.bytes, mapped))
     std::memcpy(mapped, move.bytes.data(), move.bytes.size());
@@ -103,15 +103,15 @@ void MappingBudget::give_back(std::uint64_t size) {
   }
 }
 
-MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapRegion& request,
-                           const os::UniqueFd& file, Workers& workers, const Owner& owner)
+MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
+                           const os::UniqueFd& file, BlockingCalls& workers, const Owner& owner)
     : usual_{usual},
       budget_{budget},
       address_{request.address},
       length_{request.length},
       is_writable_{request.is_writable != 0} {
-  if (!is_in_memory(file)) throw abi::Refusal{EINVAL, "only a file in memory can be mapped"};
-  if (!budget.has_room(length_)) throw abi::Refusal{ENOMEM, "the daemon maps no more for this client"};
+  if (!is_in_memory(file)) throw abi::ErrnoError{EINVAL, "only a file in memory can be mapped"};
+  if (!budget.has_room(length_)) throw abi::ErrnoError{ENOMEM, "the daemon maps no more for this client"};
   catch_bus_errors();
   const std::uint64_t lead = request.offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
   void* memory = mmap(nullptr, lead + length_, is_writable_ ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
@@ -127,21 +127,21 @@ MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const ab
 MappedMemory::~MappedMemory() { budget_.give_back(length_); }
 
 template <typename Piece>
-bool MappedMemory::covers(const memory::Move<Piece>& move) const {
+bool MappedMemory::covers(const memory::DmaOp<Piece>& move) const {
   const std::uint64_t offset = move.address - address_;
   return start_ != nullptr && offset < length_ && move.bytes.size() <= length_ - offset &&
          (is_writable_ || std::is_same_v<Piece, MutableBytes>);
 }
 
 template <typename Piece>
-std::size_t MappedMemory::copy_covered(std::span<const memory::Move<Piece>> moves) {
+std::size_t MappedMemory::copy_covered(std::span<const memory::DmaOp<Piece>> moves) {
   volatile std::size_t made = 0;
   sigjmp_buf landing;
   // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): a signal cannot throw. No destructor is skipped.
   if (sigsetjmp(landing, 0) == 0) {
     way_out = &landing;
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    for (const memory::Move<Piece>& move : moves) {
+    for (const memory::DmaOp<Piece>& move : moves) {
       if (!covers(move)) break;
       copy(move, start_ + (move.address - address_));
       std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -156,7 +156,7 @@ std::size_t MappedMemory::copy_covered(std::span<const memory::Move<Piece>> move
 }
 
 template <typename Piece, typename Usual>
-std::size_t MappedMemory::move_all(std::span<const memory::Move<Piece>> moves, Usual usual) {
+std::size_t MappedMemory::move_all(std::span<const memory::DmaOp<Piece>> moves, Usual usual) {
   std::size_t done = 0;
   while (!moves.empty() && !is_gone()) {
     std::size_t count = copy_covered(moves);
@@ -165,7 +165,7 @@ std::size_t MappedMemory::move_all(std::span<const memory::Move<Piece>> moves, U
       count = static_cast<std::size_t>(
           std::ranges::find_if(moves, [&](const auto& move) { return covers(move); }) - moves.begin());
     std::size_t size = 0;
-    for (const memory::Move<Piece>& move : moves.first(count)) size += move.bytes.size();
+    for (const memory::DmaOp<Piece>& move : moves.first(count)) size += move.bytes.size();
     const std::size_t moved = is_copied ? size : usual(moves.first(count));
     done += moved;
     if (moved < size) break;
@@ -174,12 +174,12 @@ std::size_t MappedMemory::move_all(std::span<const memory::Move<Piece>> moves, U
   return done;
 }
 
-std::size_t MappedMemory::gather(std::span<const memory::ReadMove> moves) {
+std::size_t MappedMemory::gather(std::span<const memory::DmaRead> moves) {
   return move_all(moves, [this](auto others) { return usual_.gather(others); });
 }
 
-std::size_t MappedMemory::scatter(std::span<const memory::WriteMove> moves) {
+std::size_t MappedMemory::scatter(std::span<const memory::DmaWrite> moves) {
   return move_all(moves, [this](auto others) { return usual_.scatter(others); });
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -5,7 +5,7 @@
 #include "emulator/daemon/dma/process_memory.hpp"
 #include "emulator/daemon/engine/blocking_calls.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// What mappings may take of the daemon's address space. The kernel allows it some 65,000 in all.
 struct MappingBudget {
@@ -29,24 +29,24 @@ struct MappingBudget {
 class MappedMemory final : public memory::AddressSpace {
  public:
   /// Throws a refusal, or the system's error.
-  MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapRegion& request,
-               const os::UniqueFd& file, Workers& workers, const Owner& owner);
+  MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
+               const os::UniqueFd& file, BlockingCalls& workers, const Owner& owner);
   MappedMemory(const MappedMemory&) = delete;
   MappedMemory& operator=(const MappedMemory&) = delete;
   ~MappedMemory() override;
 
-  std::size_t gather(std::span<const memory::ReadMove> moves) override;
-  std::size_t scatter(std::span<const memory::WriteMove> moves) override;
+  std::size_t gather(std::span<const memory::DmaRead> moves) override;
+  std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
   bool is_gone() const override { return usual_.is_gone(); }
 
  private:
   template <typename Piece>
-  bool covers(const memory::Move<Piece>& move) const;
+  bool covers(const memory::DmaOp<Piece>& move) const;
   /// Returns how many of the moves, from the first, it has made.
   template <typename Piece>
-  std::size_t copy_covered(std::span<const memory::Move<Piece>> moves);
+  std::size_t copy_covered(std::span<const memory::DmaOp<Piece>> moves);
   template <typename Piece, typename Usual>
-  std::size_t move_all(std::span<const memory::Move<Piece>> moves, Usual usual);
+  std::size_t move_all(std::span<const memory::DmaOp<Piece>> moves, Usual usual);
 
   ProcessMemory& usual_;
   MappingBudget& budget_;
@@ -59,4 +59,4 @@ class MappedMemory final : public memory::AddressSpace {
   std::byte* start_ = nullptr;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

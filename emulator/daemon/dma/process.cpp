@@ -9,7 +9,7 @@
 
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// SO_PEERPIDFD, which older headers lack.
@@ -62,4 +62,4 @@ Lineage lineage_of(const Process& process) {
   return std::make_shared<std::vector<Process>>(std::move(lineage));
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

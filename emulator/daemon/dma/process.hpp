@@ -7,7 +7,7 @@
 
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// A pidfd of the process that made the connection. Empty if the kernel gives none.
 ///
@@ -34,4 +34,4 @@ using Lineage = std::shared_ptr<const std::vector<Process>>;
 /// It lists nothing if the id has passed to another process. It reads /proc, which can block.
 Lineage lineage_of(const Process& process);
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -10,7 +10,7 @@
 
 #include "emulator/abi/errno_error.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// For one small piece, checking the canary costs more than the descriptor's second copy.
@@ -24,14 +24,14 @@ struct DirectResult {
 
 /// Leaves in `moves` those that it has not finished.
 template <typename Piece>
-DirectResult move_directly(const DirectAccess* direct, std::span<const memory::Move<Piece>>& moves) {
+DirectResult move_directly(const DirectAccess* direct, std::span<const memory::DmaOp<Piece>>& moves) {
   std::size_t done = 0;
   while (direct != nullptr && !moves.empty()) {
     const auto part = moves.first(std::min(moves.size(), DirectAccess::kMostMoves));
     const std::optional<std::size_t> result = direct->move(part);
     if (!result) break;
     std::size_t moved = *result;
-    for (const memory::Move<Piece>& move : part) {
+    for (const memory::DmaOp<Piece>& move : part) {
       if (moved < move.bytes.size()) return {.bytes = done, .has_faulted = true};
       moved -= move.bytes.size();
       done += move.bytes.size();
@@ -42,7 +42,7 @@ DirectResult move_directly(const DirectAccess* direct, std::span<const memory::M
 }
 
 template <typename Piece>
-bool is_worth_direct_access(std::span<const memory::Move<Piece>> moves) {
+bool is_worth_direct_access(std::span<const memory::DmaOp<Piece>> moves) {
   return moves.size() > 1 || (!moves.empty() && moves.front().bytes.size() >= kSmallestDirectMove);
 }
 
@@ -71,7 +71,7 @@ bool is_process_memory(const os::UniqueFd& descriptor) {
 
 void ProcessMemory::check(const os::UniqueFd& descriptor) {
   if (!is_process_memory(descriptor))
-    throw abi::Refusal{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
+    throw abi::ErrnoError{EINVAL, "the memory descriptor is not one of /proc/self/mem"};
 }
 
 // An unmapped page gives an error, and an address space that has ended gives nothing.
@@ -110,12 +110,12 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
   return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 
-std::size_t ProcessMemory::gather(std::span<const memory::ReadMove> moves) {
+std::size_t ProcessMemory::gather(std::span<const memory::DmaRead> moves) {
   const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
   return done + RunwiseSpace::gather(moves);
 }
 
-std::size_t ProcessMemory::scatter(std::span<const memory::WriteMove> moves) {
+std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> moves) {
   const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
   return done + RunwiseSpace::scatter(moves);
 }
@@ -135,14 +135,14 @@ memory::AddressSpace& ProcessMemory::on_demand() {
 
 // The id of a program that is being killed stops reaching its memory before the last of its threads has gone.
 // That must not look like a bad page.
-std::size_t ProcessMemory::Protected::gather(std::span<const memory::ReadMove> moves) {
+std::size_t ProcessMemory::Protected::gather(std::span<const memory::DmaRead> moves) {
   const DirectResult direct = move_directly(memory_.direct_.get(), moves);
   return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(moves));
 }
 
-std::size_t ProcessMemory::Protected::scatter(std::span<const memory::WriteMove> moves) {
+std::size_t ProcessMemory::Protected::scatter(std::span<const memory::DmaWrite> moves) {
   const DirectResult direct = move_directly(memory_.direct_.get(), moves);
   return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(moves));
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

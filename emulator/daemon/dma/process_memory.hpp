@@ -7,7 +7,7 @@
 #include "emulator/daemon/dma/direct_access.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// The descriptor works across users and containers and dies with the client's address space, which a
 /// process id does not. It ignores page protection, so the client checks that at registration.
@@ -24,8 +24,8 @@ class ProcessMemory final : public memory::RunwiseSpace {
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
-  std::size_t gather(std::span<const memory::ReadMove> moves) override;
-  std::size_t scatter(std::span<const memory::WriteMove> moves) override;
+  std::size_t gather(std::span<const memory::DmaRead> moves) override;
+  std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
 
   bool is_gone() const override { return !descriptor_; }
   /// Asks the kernel, whereas `is_gone` knows only what accesses have found.
@@ -53,8 +53,8 @@ class ProcessMemory final : public memory::RunwiseSpace {
    public:
     explicit Protected(ProcessMemory& memory) : memory_{memory} {}
 
-    std::size_t gather(std::span<const memory::ReadMove> moves) override;
-    std::size_t scatter(std::span<const memory::WriteMove> moves) override;
+    std::size_t gather(std::span<const memory::DmaRead> moves) override;
+    std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
     bool is_gone() const override { return memory_.has_ended(); }
 
    private:
@@ -68,4 +68,4 @@ class ProcessMemory final : public memory::RunwiseSpace {
   std::atomic<std::uint32_t>* has_left_writes_ = nullptr;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

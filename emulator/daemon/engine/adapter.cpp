@@ -4,18 +4,19 @@
 
 #include "emulator/abi/errno_error.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 device::Device& find_device(Adapters& adapters, std::uint64_t guid) {
   for (Adapter& adapter : adapters) {
     if (adapter.device.guid() != guid) continue;
-    if (adapter.device.is_removed()) throw abi::Refusal{ENODEV, adapter.device.name() + " has been removed"};
+    if (adapter.device.is_removed())
+      throw abi::ErrnoError{ENODEV, adapter.device.name() + " has been removed"};
     return adapter.device;
   }
-  throw abi::Refusal{ENODEV, "the daemon has no such device"};
+  throw abi::ErrnoError{ENODEV, "the daemon has no such device"};
 }
 
-faults::Station station_with(const Adapters& adapters, const wire::IpAddress& address) {
+fabric::Station station_with(const Adapters& adapters, const wire::IpAddress& address) {
   for (const Adapter& adapter : adapters) {
     for (const device::Port& port : adapter.device.ports()) {
       if (port.has_address(address))
@@ -25,13 +26,13 @@ faults::Station station_with(const Adapters& adapters, const wire::IpAddress& ad
   return {.address = address};
 }
 
-std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> texts,
+std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> texts,
                         const Adapters& adapters) {
   std::vector<std::string> names;
   for (const Adapter& adapter : adapters) names.push_back(adapter.device.name());
-  std::vector<faults::Rule> parsed;
+  std::vector<fabric::Rule> parsed;
   for (const std::string& text : texts) {
-    const faults::Rule& rule = parsed.emplace_back(faults::Rule::parse(text));
+    const fabric::Rule& rule = parsed.emplace_back(fabric::Rule::parse(text));
     for (const std::string& name : {rule.device, rule.peer_device}) {
       if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
       throw std::invalid_argument{
@@ -45,4 +46,4 @@ std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> tex
   return rules.add(parsed);
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,18 +6,18 @@
 #include "emulator/core/device/device.hpp"
 #include "emulator/daemon/netdev/port.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 struct Cable {
   device::Port& port;
-  net::Port& link;
+  netdev::Port& link;
 };
 
 struct Adapter {
-  Adapter(device::DeviceConfig config, net::Port& link)
+  Adapter(device::DeviceConfig config, netdev::Port& link)
       : device{std::move(config)}, cables{{device.port(), link}} {}
 
-  device::Port& add_port(device::PortConfig config, net::Port& link) {
+  device::Port& add_port(device::PortConfig config, netdev::Port& link) {
     cables.push_back({device.add_port(std::move(config)), link});
     return cables.back().port;
   }
@@ -32,8 +32,8 @@ using Adapters = std::deque<Adapter>;
 /// Throws a refusal if there is none, or it has been removed.
 device::Device& find_device(Adapters& adapters, std::uint64_t guid);
 /// Whose an address is.
-faults::Station station_with(const Adapters& adapters, const wire::IpAddress& address);
+fabric::Station station_with(const Adapters& adapters, const wire::IpAddress& address);
 /// Returns the first one's id. Throws `std::invalid_argument` if one is bad, and then adds none.
-std::uint32_t add_rules(faults::RuleSet& rules, std::span<const std::string> texts, const Adapters& adapters);
+std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> texts, const Adapters& adapters);
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -7,14 +7,14 @@
 #include <map>
 #include <thread>
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 constexpr unsigned kMostWorkersOfClient = 4;
 
 }  // namespace
 
-struct Workers::Pool {
+struct BlockingCalls::Pool {
   struct Backlog {
     std::deque<Task> tasks;
     /// The threads that work on it, or are about to.
@@ -73,11 +73,11 @@ struct Workers::Pool {
   std::vector<Job> follow_ups;
 };
 
-Workers::Workers(Poller& poller, bool may_start_threads)
+BlockingCalls::BlockingCalls(Poller& poller, bool may_start_threads)
     : pool_{std::make_shared<Pool>(may_start_threads)},
       watch_{poller, pool_->has_follow_ups, EPOLLIN | EPOLLET, [this] { follow_up(); }} {}
 
-Workers::~Workers() {
+BlockingCalls::~BlockingCalls() {
   std::vector<Job> unwanted;
   const std::scoped_lock lock{pool_->mutex};
   unwanted.swap(pool_->follow_ups);
@@ -85,7 +85,7 @@ Workers::~Workers() {
   pool_->has_calls.notify_all();
 }
 
-void Workers::submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task) {
+void BlockingCalls::submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task) {
   std::unique_lock lock{pool->mutex};
   Pool::Backlog& backlog = pool->backlogs[lane];
   backlog.tasks.push_back(std::move(task));
@@ -105,17 +105,17 @@ void Workers::submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task) {
   }
 }
 
-bool Workers::is_backed_up(const Owner& client) const {
+bool BlockingCalls::is_backed_up(const Owner& client) const {
   const std::scoped_lock lock{pool_->mutex};
   const auto found = pool_->backlogs.find(lane_of(client));
   return found != pool_->backlogs.end() && found->second.workers == kMostWorkersOfClient;
 }
 
-void Workers::follow_up() {
+void BlockingCalls::follow_up() {
   std::unique_lock lock{pool_->mutex};
   const std::vector<Job> due = std::exchange(pool_->follow_ups, {});
   lock.unlock();
   for (const Job& then : due) then();
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,22 +6,22 @@
 #include "emulator/daemon/control/owner.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Closing a descriptor can take for ever, if it is a socket that lingers or a file of the client's own FUSE
 /// server, and unmapping takes as long as the mapping is large. So threads are started as jobs need them, and
 /// each client gets only a few at a time: one whose jobs are stuck delays nobody else.
 ///
 /// A job touches nothing but what it owns. With no thread to be had, it runs in its caller's.
-class Workers {
+class BlockingCalls {
  public:
   using Job = std::function<void()>;
 
-  Workers(Poller& poller, bool may_start_threads);
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
+  BlockingCalls(Poller& poller, bool may_start_threads);
+  BlockingCalls(const BlockingCalls&) = delete;
+  BlockingCalls& operator=(const BlockingCalls&) = delete;
   /// Does not wait for jobs.
-  ~Workers();
+  ~BlockingCalls();
 
   /// `job` must not throw. After it, one of the poller's handlers calls `then`.
   void run(const Owner& client, Job job, Job then = {}) {
@@ -60,4 +60,4 @@ class Workers {
   Poller::Watch watch_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

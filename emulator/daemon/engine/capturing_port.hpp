@@ -4,13 +4,13 @@
 #include "emulator/daemon/monitor/live_capture.hpp"
 #include "emulator/daemon/netdev/port.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// On the built-in switch every frame is sent by exactly one port, so each is recorded once. A slow
 /// disk holds traffic back, like a busy link, and so the capture has no gaps.
-class CapturingPort final : public net::Port {
+class CapturingPort final : public netdev::Port {
  public:
-  CapturingPort(net::Port& port, const LiveCapture& capture) : port_{port}, capture_{capture} {}
+  CapturingPort(netdev::Port& port, const LiveCapture& capture) : port_{port}, capture_{capture} {}
 
   std::span<const Bytes> receive() override { return port_.receive(); }
 
@@ -34,8 +34,8 @@ class CapturingPort final : public net::Port {
   std::optional<std::uint64_t> frames_forwarded() const override { return port_.frames_forwarded(); }
 
  private:
-  net::Port& port_;
+  netdev::Port& port_;
   const LiveCapture& capture_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

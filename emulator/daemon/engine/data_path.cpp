@@ -1,6 +1,6 @@
 #include "emulator/daemon/engine/data_path.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 void DataPath::add(Adapter& adapter) {
   devices_.push_back(&adapter.device);
@@ -23,7 +23,7 @@ bool DataPath::turn(Time now) {
 
 bool DataPath::collect_doorbells() {
   bool rang = false;
-  server_.for_each_attachment([&](Attachment& client) {
+  server_.for_each_client_context([&](ClientContext& client) {
     if (!client.doorbell().is_ringing() ||
         std::ranges::find(devices_, &client.context().device()) == devices_.end())
       return;
@@ -96,4 +96,4 @@ bool DataPath::is_memory_awaited() {
   return is_memory_awaited_;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

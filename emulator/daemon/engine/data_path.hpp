@@ -4,7 +4,7 @@
 #include "emulator/daemon/control/control_server.hpp"
 #include "emulator/daemon/engine/timer_horizon.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class DataPath {
  public:
@@ -44,4 +44,4 @@ class DataPath {
   bool is_memory_awaited_ = false;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -5,7 +5,7 @@
 
 #include "emulator/os/log.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 using namespace std::chrono_literals;
@@ -43,15 +43,15 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const 
     if (path.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, path.device, path.link);
   }
   if (settings.has_threads)
-    crew_.emplace(adapters, server, settings);
+    worker_pool_.emplace(adapters, server, settings);
   else if (!settings.cpus.empty())
     pin(pthread_self(), settings.cpus.front());
 }
 
-Engine::PortWatch::PortWatch(Poller& poller, const device::Device& device, const net::Port& link)
+Engine::PortWatch::PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link)
     : descriptor{os::checked(fcntl(link.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
                              "cannot copy a descriptor")},
-      is_level{link.wake_up().kind == net::WakeUp::Kind::kWhileReadable},
+      is_level{link.wake_up().kind == netdev::WakeUp::Kind::kWhileReadable},
       watch{poller, descriptor, events(), [this, &device] {
               // The error of a tap that has been deleted never ends.
               if ((watch.ready() & EPOLLERR) == 0 || !std::exchange(is_level, false)) return;
@@ -75,8 +75,8 @@ void Engine::run() {
   while (!stopping_) {
     const Time now = read_clock();
     const bool worked = turn(now);
-    if (crew_ && (worked || polls_purely_) && server_.lets_devices_run_apart()) {
-      leave_work_to(*crew_);
+    if (worker_pool_ && (worked || polls_purely_) && server_.lets_devices_run_apart()) {
+      leave_work_to(*worker_pool_);
       continue;
     }
     if (worked) {
@@ -98,9 +98,9 @@ void Engine::run() {
   take_leave();
 }
 
-void Engine::leave_work_to(Crew& crew) {
+void Engine::leave_work_to(WorkerPool& worker_pool) {
   for (PortWatch& port : port_watches_) port.watch.set_events(EPOLLET);
-  crew.work_until(poller_.descriptor(), server_.cm().next_deadline(), time_held_);
+  worker_pool.work_until(poller_.descriptor(), server_.cm().next_deadline(), time_held_);
   for (PortWatch& port : port_watches_) port.watch.set_events(port.events());
   poller_.poll();
 }
@@ -123,7 +123,7 @@ bool Engine::turn(Time now) {
 // Announce, look once more, then sleep: a client either sees the announcement or has its work seen.
 void Engine::sleep() {
   bool ringing = false;
-  server_.for_each_attachment([&](const Attachment& client) {
+  server_.for_each_client_context([&](const ClientContext& client) {
     client.doorbell().set_engine_asleep(true);
     ringing |= client.doorbell().is_ringing();
   });
@@ -138,7 +138,8 @@ void Engine::sleep() {
     }
     poller_.wait();
   }
-  server_.for_each_attachment([](const Attachment& client) { client.doorbell().set_engine_asleep(false); });
+  server_.for_each_client_context(
+      [](const ClientContext& client) { client.doorbell().set_engine_asleep(false); });
 }
 
 // Only ever moves the alarm earlier. Waking too soon is harmless, and setting a timer is slow.
@@ -151,4 +152,4 @@ void Engine::set_alarm(Time when) {
   os::checked(timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr), "cannot set a timer");
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -1,14 +1,14 @@
 // The loop that drives every device.
 #pragma once
 
-#include "emulator/daemon/engine/worker_pool.hpp"
 #include "emulator/daemon/engine/polling_policy.hpp"
+#include "emulator/daemon/engine/worker_pool.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class Engine {
  public:
-  struct Settings : Crew::Settings {
+  struct Settings : WorkerPool::Settings {
     bool has_threads = false;
   };
 
@@ -21,7 +21,7 @@ class Engine {
  private:
   /// Ends the engine's sleep when a frame comes.
   struct PortWatch {
-    PortWatch(Poller& poller, const device::Device& device, const net::Port& link);
+    PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link);
 
     std::uint32_t events() const { return is_level ? EPOLLIN : EPOLLIN | EPOLLET; }
 
@@ -33,7 +33,7 @@ class Engine {
   /// The monotonic clock, less the time for which the network has been held.
   Time read_clock();
   bool turn(Time now);
-  void leave_work_to(Crew& crew);
+  void leave_work_to(WorkerPool& worker_pool);
   void sleep();
   void take_leave();
   void set_alarm(Time when);
@@ -51,7 +51,7 @@ class Engine {
   Time time_held_{};
   bool is_held_ = false;
   bool stopping_ = false;
-  std::optional<Crew> crew_;
+  std::optional<WorkerPool> worker_pool_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 Poller::Watch::Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events,
                      std::function<void()> handler)
@@ -43,4 +43,4 @@ void Poller::dispatch(int timeout_ms) {
   }
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -8,7 +8,7 @@
 
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class Poller {
  public:
@@ -56,4 +56,4 @@ class Poller {
   std::uint64_t next_token_ = 0;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

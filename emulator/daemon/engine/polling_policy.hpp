@@ -7,7 +7,7 @@
 #include "emulator/os/yield_backoff.hpp"
 #include "wire/time.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Polling saves a wake-up. It is always right among clients that wait in `ibv_poll_cq` or for events, if the
 /// engine gives way as they do. But a thread that spins on memory keeps the core for a whole time slice once
@@ -30,7 +30,7 @@ class PollingPolicy {
       deadline_ = now + (gives_way_ ? kCourteousPatience : kPatience);
     }
     if (now >= deadline_) return give_up();
-    const Time away = gives_way_ ? courtesy_.give_way() : Time{};
+    const Time away = gives_way_ ? backoff_.give_way() : Time{};
     if (away > kLongestFairWait) wary_until_ = now + std::min(away * kWaryFactor, kLongestWariness);
     return true;
   }
@@ -56,7 +56,7 @@ class PollingPolicy {
     return false;
   }
 
-  os::Courtesy courtesy_;
+  os::YieldBackoff backoff_;
   /// Of the present spell of polling, if there is one.
   Time deadline_ = kNever;
   bool has_worked_ = false;
@@ -66,4 +66,4 @@ class PollingPolicy {
   unsigned penalty_ = 0;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

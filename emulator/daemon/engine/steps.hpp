@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// What a piece of work takes, in units of about a microsecond. Unlike a clock's readings, these split the
 /// same work in the same places however busy the machine is.
@@ -72,4 +72,4 @@ class Steps {
   Handle handle_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,7 +6,7 @@
 
 #include "wire/time.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// A timer must not fire while its answer lies unread in the port's ring, or has had no time to come because
 /// the daemon itself was stopped.
@@ -43,4 +43,4 @@ class TimerHorizon {
   Time held_until_{};
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

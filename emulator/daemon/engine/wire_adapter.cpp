@@ -4,14 +4,14 @@
 #include "emulator/os/log.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 using transport::Counter;
 
-Counter counter_of(net::WirePort::Loss loss) {
+Counter counter_of(netdev::WirePort::Loss loss) {
   switch (loss) {
-    using enum net::WirePort::Loss;
+    using enum netdev::WirePort::Loss;
     case kLinkDown: return Counter::kDropLinkDown;
     case kNoNeighbour: return Counter::kDropNoNeighbour;
     case kTooLarge: return Counter::kDropTooLarge;
@@ -23,8 +23,8 @@ Counter counter_of(net::WirePort::Loss loss) {
 
 }  // namespace
 
-WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net::Link& link,
-                         net::IpLayer& layer, const LiveCapture& capture)
+WireAdapter::WireAdapter(const Install& install, device::PortConfig config, netdev::Link& link,
+                         netdev::IpLayer& layer, const LiveCapture& capture)
     : largest_mtu_{config.mtu},
       capture_{capture},
       wire_{link,
@@ -36,16 +36,16 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, net:
   config.is_up = false;
   // The port fills the address in as each frame leaves.
   config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
-  config.probe = std::bind_front(&net::WirePort::reach, &wire_);
-  config.is_preferred_for = std::bind_front(&net::IpLayer::is_preferred_for, &layer);
-  config.find_arp_rival = std::bind_front(&net::IpLayer::arp_rival, &layer);
-  config.on_membership = std::bind_front(&net::WirePort::set_membership, &wire_);
+  config.probe = std::bind_front(&netdev::WirePort::reach, &wire_);
+  config.is_preferred_for = std::bind_front(&netdev::IpLayer::is_preferred_for, &layer);
+  config.find_arp_rival = std::bind_front(&netdev::IpLayer::arp_rival, &layer);
+  config.on_membership = std::bind_front(&netdev::WirePort::set_membership, &wire_);
   device_ = &install(std::move(config), wire_).device;
   port_ = &device_->ports().back();
   wire_.tick({});
 }
 
-void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpAddress>& addresses) {
+void WireAdapter::follow(const netdev::LinkState& link, const std::vector<wire::IpAddress>& addresses) {
   const std::uint32_t mtu = std::min(wire::mtu_within(link.mtu), largest_mtu_);
   const device::PortStatus status{.mac = link.mac,
                                   .gids = device::arrange_gids(port_->gids, addresses),
@@ -65,7 +65,7 @@ void WireAdapter::follow(const net::LinkState& link, const std::vector<wire::IpA
     os::log(os::LogLevel::kWarn, fmt::format("{} has more addresses than its GID table holds", name));
 }
 
-void WireAdapter::note_loss(net::WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
+void WireAdapter::note_loss(netdev::WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
   const Counter reason = counter_of(loss);
   wire::Packet packet;
   if (frame.empty()) {
@@ -86,4 +86,4 @@ void WireAdapter::record(Bytes frame) {
   writer->record(frame, std::chrono::system_clock::now());
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -5,30 +5,30 @@
 #include "emulator/daemon/monitor/live_capture.hpp"
 #include "emulator/daemon/netdev/wire_port.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// The port follows the link's state, addresses and MTU, and counts what the port loses.
 class WireAdapter {
  public:
   /// Gives the port to a device, and returns that device.
-  using Install = std::function<Adapter&(device::PortConfig config, net::Port& link)>;
+  using Install = std::function<Adapter&(device::PortConfig config, netdev::Port& link)>;
 
   /// `config` has the largest MTU to use.
-  WireAdapter(const Install& install, device::PortConfig config, net::Link& link, net::IpLayer& layer,
+  WireAdapter(const Install& install, device::PortConfig config, netdev::Link& link, netdev::IpLayer& layer,
               const LiveCapture& capture);
   WireAdapter(const WireAdapter&) = delete;
   WireAdapter& operator=(const WireAdapter&) = delete;
 
  private:
-  void follow(const net::LinkState& link, const std::vector<wire::IpAddress>& addresses);
-  void note_loss(net::WirePort::Loss loss, std::uint64_t frames, Bytes frame);
+  void follow(const netdev::LinkState& link, const std::vector<wire::IpAddress>& addresses);
+  void note_loss(netdev::WirePort::Loss loss, std::uint64_t frames, Bytes frame);
   void record(Bytes frame);
 
   std::uint32_t largest_mtu_;
   const LiveCapture& capture_;
-  net::WirePort wire_;
+  netdev::WirePort wire_;
   device::Device* device_ = nullptr;
   device::Port* port_ = nullptr;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

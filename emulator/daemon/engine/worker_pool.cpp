@@ -6,11 +6,11 @@
 
 #include "emulator/os/yield_backoff.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 /// A frame from another device wakes nobody, so all keep polling until none has had work for this long.
-constexpr Time kCrewPatience = std::chrono::microseconds{300};
+constexpr Time kWorkerPatience = std::chrono::microseconds{300};
 
 /// Then the engine's own thread takes a turn, in which rdma_cm learns of the neighbours that have answered.
 constexpr Time kLongestShift = std::chrono::milliseconds{10};
@@ -26,7 +26,7 @@ void pin(pthread_t thread, unsigned cpu) {
     throw std::invalid_argument{fmt::format("--cpus names CPU {}, which the daemon cannot use", cpu)};
 }
 
-Crew::Crew(Adapters& adapters, const ControlServer& server, const Settings& settings)
+WorkerPool::WorkerPool(Adapters& adapters, const ControlServer& server, const Settings& settings)
     : adapters_{adapters},
       polls_purely_{settings.polls_purely},
       called_off_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")} {
@@ -45,17 +45,17 @@ Crew::Crew(Adapters& adapters, const ControlServer& server, const Settings& sett
   }
 }
 
-Crew::~Crew() { end(); }
+WorkerPool::~WorkerPool() { end(); }
 
-void Crew::end() {
+void WorkerPool::end() {
   const std::scoped_lock lock{mutex_};
   is_ending_ = true;
   changed_.notify_all();
 }
 
-void Crew::work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held) {
+void WorkerPool::work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held) {
   for (std::size_t index = 0; index < members_.size(); ++index)
-    adapters_[index].device.set_gate(&members_[index]);
+    adapters_[index].device.set_barrier(&members_[index]);
   time_held_ = time_held;
   last_work_ = read_monotonic_clock() - time_held;
   const Time wait = std::clamp<Time>(deadline - last_work_.load(), {}, kLongestShift);
@@ -76,15 +76,15 @@ void Crew::work_until(const os::UniqueFd& descriptor, Time deadline, Time time_h
   changed_.wait(lock, [this] { return at_work_ == 0; });
   eventfd_t calls = 0;
   eventfd_read(called_off_.get(), &calls);
-  for (Adapter& adapter : adapters_) adapter.device.set_gate(nullptr);
+  for (Adapter& adapter : adapters_) adapter.device.set_barrier(nullptr);
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void Crew::call_off() {
+void WorkerPool::call_off() {
   if (is_working_.exchange(false)) eventfd_write(called_off_.get(), 1);
 }
 
-void Crew::serve(Member& member) {
+void WorkerPool::serve(Member& member) {
   std::unique_lock lock{mutex_};
   for (std::uint64_t done = 0;; ++done) {
     changed_.wait(lock, [&] { return shift_ != done || is_ending_; });
@@ -102,8 +102,8 @@ void Crew::serve(Member& member) {
   }
 }
 
-void Crew::take_turns(Member& member) {
-  for (os::Courtesy courtesy; is_working_;) {
+void WorkerPool::take_turns(Member& member) {
+  for (os::YieldBackoff backoff; is_working_;) {
     // A mutex is not fair, and this thread would have its own again before the waiting one woke up.
     if (waiting_at_gate_ > 0) {
       std::this_thread::yield();
@@ -115,27 +115,27 @@ void Crew::take_turns(Member& member) {
     lock.unlock();
     if (polls_purely_) continue;
     const Time since_work = now - last_work_.load(std::memory_order_relaxed);
-    if (worked && since_work > kCrewPatience / 8) last_work_.store(now, std::memory_order_relaxed);
+    if (worked && since_work > kWorkerPatience / 8) last_work_.store(now, std::memory_order_relaxed);
     if (worked) continue;
-    if (since_work > kCrewPatience) return call_off();
-    courtesy.give_way();
+    if (since_work > kWorkerPatience) return call_off();
+    backoff.give_way();
   }
 }
 
 // Another device may look at this one while it waits here, in the middle of its turn. None ever changes it.
-void Crew::Member::enter() {
+void WorkerPool::Member::enter() {
   if (depth++ > 0) return;
-  ++crew.waiting_at_gate_;
+  ++worker_pool.waiting_at_gate_;
   turn.unlock();
-  for (Member& member : crew.members_) member.turn.lock();
+  for (Member& member : worker_pool.members_) member.turn.lock();
 }
 
-void Crew::Member::leave() {
+void WorkerPool::Member::leave() {
   if (--depth > 0) return;
-  for (Member& member : crew.members_) {
+  for (Member& member : worker_pool.members_) {
     if (&member != this) member.turn.unlock();
   }
-  --crew.waiting_at_gate_;
+  --worker_pool.waiting_at_gate_;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

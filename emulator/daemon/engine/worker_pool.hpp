@@ -8,12 +8,12 @@
 
 #include "emulator/daemon/engine/data_path.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// The threads only take their devices' turns, and only while the engine's own thread waits. All else happens
 /// on that one, while they rest: control requests, sleeping, and any traffic under rules, traces or a
 /// capture. So nothing outside this file has a lock.
-class Crew {
+class WorkerPool {
  public:
   struct Settings {
     /// They take these in turn. With none, they are not pinned.
@@ -21,22 +21,22 @@ class Crew {
     bool polls_purely = false;
   };
 
-  Crew(Adapters& adapters, const ControlServer& server, const Settings& settings);
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew();
+  WorkerPool(Adapters& adapters, const ControlServer& server, const Settings& settings);
+  WorkerPool(const WorkerPool&) = delete;
+  WorkerPool& operator=(const WorkerPool&) = delete;
+  ~WorkerPool();
 
   /// Has the threads work until `descriptor` is readable, the deadline has come, or none of them has anything
   /// to do. The devices' time is the monotonic clock's less `time_held`.
   void work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held);
 
  private:
-  struct alignas(abi::kCacheLine) Member final : device::Gate {
-    Member(Crew& of, const ControlServer& server) : crew{of}, data_path{server} {}
+  struct alignas(abi::kCacheLine) Member final : device::Barrier {
+    Member(WorkerPool& of, const ControlServer& server) : worker_pool{of}, data_path{server} {}
     void enter() override;
     void leave() override;
 
-    Crew& crew;
+    WorkerPool& worker_pool;
     DataPath data_path;
     /// Held for each turn, except while it waits at the gate.
     std::mutex turn;
@@ -71,4 +71,4 @@ class Crew {
 /// Throws if this process may not use that CPU.
 void pin(pthread_t thread, unsigned cpu);
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -3,7 +3,7 @@
 #include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 Json packet_json(const transport::PacketHistory::Entry& packet, Time now) {
@@ -42,4 +42,4 @@ Json incident_json(const Recorded& recorded) {
           {"has_ended", incident.has_ended}};
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

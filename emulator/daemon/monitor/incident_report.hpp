@@ -4,8 +4,8 @@
 #include "emulator/daemon/monitor/json.hpp"
 #include "emulator/daemon/monitor/monitor.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 Json incident_json(const Recorded& recorded);
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,7 +6,7 @@
 
 #include "wire/psn.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 using Json = nlohmann::ordered_json;
 
@@ -26,4 +26,4 @@ double in_seconds(Duration duration) {
   return std::chrono::duration<double>{duration}.count();
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

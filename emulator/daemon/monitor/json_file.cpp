@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <sys/mman.h>
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 JsonFile::JsonFile()
     : file_{os::checked(memfd_create("rocemu-report", MFD_CLOEXEC), "cannot create a file for the report")} {}
@@ -49,4 +49,4 @@ void JsonFile::flush() {
   }
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -4,7 +4,7 @@
 #include "emulator/daemon/monitor/json.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// One JSON object. Whatever cannot be written throws the system's error.
 class JsonFile {
@@ -35,4 +35,4 @@ class JsonFile {
   bool needs_comma_ = false;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

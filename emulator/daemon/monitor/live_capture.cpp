@@ -4,14 +4,14 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 void LiveCapture::check_idle() {
   constexpr std::size_t kMostUnfinished = 8;
-  if (writer_) throw abi::Refusal{EBUSY, "the daemon is already capturing to " + path_};
+  if (writer_) throw abi::ErrnoError{EBUSY, "the daemon is already capturing to " + path_};
   std::erase_if(stopped_, [](const auto& writer) { return writer->is_finished(); });
   if (stopped_.size() >= kMostUnfinished)
-    throw abi::Refusal{EBUSY, "earlier captures are still waiting for their readers"};
+    throw abi::ErrnoError{EBUSY, "earlier captures are still waiting for their readers"};
 }
 
 void LiveCapture::start(const std::string& path, const os::UniqueFd* file) {
@@ -23,7 +23,7 @@ void LiveCapture::start(const std::string& path, const os::UniqueFd* file) {
 }
 
 os::UniqueFd LiveCapture::stop() {
-  if (!writer_) throw abi::Refusal{ENOENT, "the daemon is not capturing"};
+  if (!writer_) throw abi::ErrnoError{ENOENT, "the daemon is not capturing"};
   std::pair<os::UniqueFd, os::UniqueFd> ends = os::open_socket_pair();
   writer_->finish([done = std::make_shared<os::UniqueFd>(std::move(ends.first))](const std::string& failure) {
     if (!failure.empty()) os::send_message(*done, std::as_bytes(std::span{failure}));
@@ -33,4 +33,4 @@ os::UniqueFd LiveCapture::stop() {
   return std::move(ends.second);
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -7,7 +7,7 @@
 #include "emulator/capture/pcap/capture_writer.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// Its end waits until every file is whole.
 class LiveCapture {
@@ -32,4 +32,4 @@ class LiveCapture {
   std::list<std::unique_ptr<capture::CaptureWriter>> stopped_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

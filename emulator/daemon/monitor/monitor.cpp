@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/daemon/monitor/incident_report.hpp"
 #include "emulator/os/socket.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 using diagnosis::Incident;
@@ -46,7 +46,7 @@ os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string devi
   const auto traces =
       std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
   if (!request.kinds.empty() && std::cmp_greater_equal(traces, kMostTraces))
-    throw abi::Refusal{EBUSY, fmt::format("the daemon already has {} traces", kMostTraces)};
+    throw abi::ErrnoError{EBUSY, fmt::format("the daemon already has {} traces", kMostTraces)};
   const auto is_twin = [&](const Reader& each) {
     return each.request.kinds.empty() && each.owner.is_same_as(reader);
   };
@@ -127,7 +127,7 @@ void Monitor::record_ended(std::optional<Incident> stall, const Owner& owner) {
 }
 
 void Monitor::on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                         const abi::Refusal& refusal, const Owner& owner) {
+                         const abi::ErrnoError& refusal, const Owner& owner) {
   record(diagnosis::Examiner::refusal(device, qpn, request, refusal), owner);
 }
 
@@ -167,4 +167,4 @@ void Monitor::tell_nearest_ancestor(const Recorded& recorded) {
   }
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -4,12 +4,12 @@
 #include <list>
 
 #include "emulator/core/diagnosis/examiner.hpp"
-#include "emulator/daemon/engine/adapter.hpp"
-#include "emulator/daemon/control/owner.hpp"
-#include "emulator/daemon/monitor/trace_feed.hpp"
 #include "emulator/core/rdmacm/id.hpp"
+#include "emulator/daemon/control/owner.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/monitor/trace_feed.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 /// An incident that outlasts its QP and its process.
 struct Recorded {
@@ -37,7 +37,7 @@ class Monitor final : private transport::TraceSink {
   /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
   void on_departure(const device::Device& device, const transport::QueuePair& pair, const Owner& owner);
   void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                  const abi::Refusal& refusal, const Owner& owner);
+                  const abi::ErrnoError& refusal, const Owner& owner);
   /// The id is about to be destroyed. If it is stalled, that is remembered.
   void on_departure(const rdmacm::Id& id, const Owner& owner);
   void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner);
@@ -81,4 +81,4 @@ class Monitor final : private transport::TraceSink {
   std::uint64_t forgotten_ = 0;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

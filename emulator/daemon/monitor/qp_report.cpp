@@ -4,7 +4,7 @@
 #include "emulator/abi/rates.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 using transport::Counter;
@@ -39,7 +39,7 @@ Json requester_json(const transport::RequesterView& view, Time now) {
   return {{"next_psn", view.next_psn.raw()},
           {"unacknowledged_psn", view.unacknowledged_psn.raw()},
           {"outstanding_packets", view.outstanding_packets},
-          {"outstanding_rd_atomic", view.outstanding_fetches},
+          {"outstanding_rd_atomic", view.outstanding_rd_atomics},
           {"attempts", view.attempts},
           {"retries_left", view.retries_left},
           {"rnr_retries_left", view.rnr_retries_left},
@@ -54,13 +54,13 @@ Json responder_json(const transport::ResponderView& view) {
           {"msn", view.msn},
           {"in_message", view.is_in_message},
           {"awaits_retry", view.awaits_retry},
-          {"unanswered_rd_atomic", view.unanswered_fetches}};
+          {"unanswered_rd_atomic", view.unanswered_rd_atomics}};
 }
 
 Json send_queue_json(const QpContext& qp) {
   const transport::SendQueue& queue = qp.send_queue;
   return {{"max_wr", qp.capacity.send.depth},
-          {"max_sge", qp.capacity.send.segments},
+          {"max_sge", qp.capacity.send.sges},
           {"max_inline_data", qp.capacity.inline_bytes},
           {"posted", queue.next_index() + queue.posted_count()},
           {"started", queue.next_index()},
@@ -71,7 +71,7 @@ Json receive_queue_json(const QpContext& qp) {
   if (qp.type == abi::QpType::kXrcSend || qp.type == abi::QpType::kXrcReceive) return {};
   return {{"is_srq", qp.shares_receives},
           {"max_wr", qp.capacity.receive.depth},
-          {"max_sge", qp.capacity.receive.segments},
+          {"max_sge", qp.capacity.receive.sges},
           {"taken", qp.receive_queue->next_index()},
           {"available", qp.receive_queue->available()},
           {"in_use", qp.holds_receive}};
@@ -146,4 +146,4 @@ Json qp_context(const transport::QueuePair& pair, pid_t pid, Time now) {
   return context;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

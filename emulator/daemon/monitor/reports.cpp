@@ -1,12 +1,12 @@
 #include "emulator/daemon/monitor/reports.hpp"
 
-#include "emulator/abi/names.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/daemon/monitor/incident_report.hpp"
 #include "emulator/daemon/monitor/qp_report.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 constexpr Cost kCostOfVisit = 1;
@@ -37,7 +37,7 @@ class Walk {
 
   // These are null at the end, and once the connection has ended.
   const transport::QueuePair* next_qp() {
-    const Attachment* client = connection() != nullptr ? connection()->attachment() : nullptr;
+    const ClientContext* client = connection() != nullptr ? connection()->client_context() : nullptr;
     return client != nullptr ? client->context().next_qp(qp_) : nullptr;
   }
   const rdmacm::Id* next_id() { return connection() != nullptr ? connection()->cm().next_id(id_) : nullptr; }
@@ -124,7 +124,7 @@ Json named(const transport::Counters& counters) {
   return values;
 }
 
-Json client_summary(const Attachment& client) {
+Json client_summary(const ClientContext& client) {
   const device::Context& context = client.context();
   return {{"pid", client.owner().pid},
           {"device", context.device().name()},
@@ -134,7 +134,7 @@ Json client_summary(const Attachment& client) {
 }
 
 Steps write_client_status(Walk& walk, JsonFile& out) {
-  const Attachment& client = *walk.connection()->attachment();
+  const ClientContext& client = *walk.connection()->client_context();
   const std::uint64_t lost_events = client.lost_events();
   out.open_object();
   out.add_fields(client_summary(client));
@@ -201,7 +201,7 @@ Steps write_status(const Inquiry& inquiry, JsonFile& out) {
   out.close();
   out.open_array("clients");
   for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    if (walk.connection()->attachment() == nullptr) continue;
+    if (walk.connection()->client_context() == nullptr) continue;
     for (const Cost cost : write_client_status(walk, out)) co_yield cost;
   }
   out.close();
@@ -246,7 +246,7 @@ using QpVisitor = std::function<Cost(const device::Device&, const transport::Que
 Steps visit_qps(const Inquiry& inquiry, QpVisitor visit) {
   std::set<std::pair<const device::Device*, wire::Qpn>> shared;
   for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    const Attachment* client = walk.connection()->attachment();
+    const ClientContext* client = walk.connection()->client_context();
     if (client == nullptr) continue;
     const device::Device& device = client->context().device();
     if (inquiry.request.guid != 0 && inquiry.request.guid != device.guid()) continue;
@@ -354,9 +354,9 @@ Steps write_incidents(const Inquiry& inquiry, JsonFile& out) {
   out.add_fields({{"forgotten", forgotten}});
 }
 
-Steps write_rules(const faults::RuleSet& rules, JsonFile& out) {
+Steps write_rules(const fabric::RuleSet& rules, JsonFile& out) {
   Json list = Json::array();
-  for (const faults::RuleSet::Entry& entry : rules.entries())
+  for (const fabric::RuleSet::Entry& entry : rules.entries())
     list.push_back({{"id", entry.id},
                     {"rule", entry.rule.text},
                     {"matches", entry.matches},
@@ -378,7 +378,7 @@ Steps write_report(const Inquiry& inquiry, JsonFile& out) {
     case kIncidents: return write_incidents(inquiry, out);
     case kRules: return write_rules(inquiry.services.rules, out);
   }
-  throw abi::Refusal{EINVAL, "no such report"};
+  throw abi::ErrnoError{EINVAL, "no such report"};
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

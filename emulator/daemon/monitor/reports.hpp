@@ -3,7 +3,7 @@
 
 #include "emulator/daemon/control/connection.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 struct Inquiry {
   abi::Report request;
@@ -19,4 +19,4 @@ struct Inquiry {
 /// Throws a refusal.
 Steps write_report(const Inquiry& inquiry, JsonFile& out);
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

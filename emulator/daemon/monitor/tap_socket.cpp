@@ -5,7 +5,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "wire/format.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 device::Port& port_for(Adapters& adapters, const abi::OpenTap& request) {
@@ -23,9 +23,9 @@ device::Port& port_for(Adapters& adapters, const abi::OpenTap& request) {
     ports.insert(ports.end(), adapter.device.ports().begin(), adapter.device.ports().end());
   device::Port& best = *std::ranges::max_element(ports, {}, fitness);
   if (std::get<0>(fitness(best))) return best;
-  throw abi::Refusal{EADDRNOTAVAIL, has_source
-                                        ? fmt::format("no device has the address {}", source)
-                                        : fmt::format("no device has an address like {}", destination)};
+  throw abi::ErrnoError{EADDRNOTAVAIL, has_source
+                                           ? fmt::format("no device has the address {}", source)
+                                           : fmt::format("no device has an address like {}", destination)};
 }
 
 wire::Route route_for(const transport::LocalPort& port, const abi::OpenTap& request) {
@@ -34,11 +34,11 @@ wire::Route route_for(const transport::LocalPort& port, const abi::OpenTap& requ
                                      ? wire::IpAddress{request.source}
                                      : port.address_like(destination).value_or(destination);
   if (source.is_v4() != destination.is_v4())
-    throw abi::Refusal{EINVAL, fmt::format("{} and {} differ in their IP version", source, destination)};
+    throw abi::ErrnoError{EINVAL, fmt::format("{} and {} differ in their IP version", source, destination)};
   const wire::Reach reach = port.reach(destination, source);
   if (reach != wire::Reach::kReachable) {
-    throw abi::Refusal{reach == wire::Reach::kResolving ? EINPROGRESS : EHOSTUNREACH,
-                       fmt::format("no route leads to {}, or its next hop does not answer", destination)};
+    throw abi::ErrnoError{reach == wire::Reach::kResolving ? EINPROGRESS : EHOSTUNREACH,
+                          fmt::format("no route leads to {}, or its next hop does not answer", destination)};
   }
   return port.route_to(
       {.destination = destination.gid, .source_index = port.index_of(source), .port = port.number}, {}, {});
@@ -83,4 +83,4 @@ bool TapSocket::take(const wire::Packet& packet) {
   return send(socket_.get(), frame.data(), frame.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -4,7 +4,7 @@
 #include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class TapSocket final : private device::Tap {
  public:
@@ -28,4 +28,4 @@ class TapSocket final : private device::Tap {
   Poller::Watch watch_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -6,7 +6,7 @@
 
 #include "emulator/abi/admin.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 namespace {
 
 constexpr std::size_t kMostBacklogBytes = std::size_t{4} << 20U;
@@ -50,4 +50,4 @@ void TraceFeed::flush() {
   }
 }
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

@@ -5,7 +5,7 @@
 
 #include "emulator/daemon/engine/poller.hpp"
 
-namespace rocemu::host {
+namespace rocemu::daemon {
 
 class TraceFeed {
  public:
@@ -30,4 +30,4 @@ class TraceFeed {
   Poller::Watch watch_;
 };
 
-}  // namespace rocemu::host
+}  // namespace rocemu::daemon

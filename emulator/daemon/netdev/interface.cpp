@@ -7,7 +7,7 @@
 
 #include "emulator/os/log.hpp"
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 namespace {
 
 int index_of(const std::string& name) {
@@ -34,7 +34,7 @@ Interface::Interface(const std::string& name)
       news_descriptor_{
           os::checked(fcntl(news_.descriptor(), F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor")},
       queries_{index_} {
-  const std::optional<net::LinkState> link = queries_.link();
+  const std::optional<netdev::LinkState> link = queries_.link();
   if (!link) {
     throw std::runtime_error{fmt::format(
         "{} is no Ethernet interface: name one that is, or leave --iface out to use the built-in switch",
@@ -49,7 +49,7 @@ void Interface::read_news() {
     if (listener_ != nullptr) listener_->on_neighbour(neighbour.address, neighbour.mac);
   });
   if (!has_changed || is_deleted_) return;
-  if (const std::optional<net::LinkState> link = queries_.link()) {
+  if (const std::optional<netdev::LinkState> link = queries_.link()) {
     state_ = *link;
   } else {
     state_.is_up = false;
@@ -59,4 +59,4 @@ void Interface::read_news() {
   if (listener_ != nullptr) listener_->on_change();
 }
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

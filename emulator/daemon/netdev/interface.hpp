@@ -1,11 +1,11 @@
 // A kernel interface, as it is now.
 #pragma once
 
-#include "emulator/daemon/netdev/netlink.hpp"
 #include "emulator/daemon/netdev/ip_layer.hpp"
+#include "emulator/daemon/netdev/netlink.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 
 class Interface {
  public:
@@ -13,13 +13,13 @@ class Interface {
   explicit Interface(const std::string& name);
 
   int index() const { return index_; }
-  const net::LinkState& state() const { return state_; }
+  const netdev::LinkState& state() const { return state_; }
   const NetlinkQueries& queries() const { return queries_; }
 
   /// Readable when `read_news` has something to do.
   const os::UniqueFd& news_descriptor() const { return news_descriptor_; }
   void read_news();
-  void set_listener(net::IpLayer::Listener& listener) { listener_ = &listener; }
+  void set_listener(netdev::IpLayer::Listener& listener) { listener_ = &listener; }
 
  private:
   int index_;
@@ -27,9 +27,9 @@ class Interface {
   NetlinkNews news_;
   os::UniqueFd news_descriptor_;
   NetlinkQueries queries_;
-  net::LinkState state_;
+  netdev::LinkState state_;
   bool is_deleted_ = false;
-  net::IpLayer::Listener* listener_ = nullptr;
+  netdev::IpLayer::Listener* listener_ = nullptr;
 };
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

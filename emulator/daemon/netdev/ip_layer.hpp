@@ -6,7 +6,7 @@
 
 #include "emulator/daemon/netdev/link.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 class IpLayer {
  public:
@@ -42,4 +42,4 @@ class IpLayer {
   virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

@@ -9,7 +9,7 @@
 
 #include "wire/host_frames.hpp"
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 namespace {
 
 template <typename Value>
@@ -131,4 +131,4 @@ void KernelStack::set_membership(const wire::IpAddress& group, bool is_member) {
   groups_[group] = std::move(member);
 }
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

@@ -6,10 +6,10 @@
 #include "emulator/daemon/netdev/interface.hpp"
 #include "emulator/daemon/netdev/rivals.hpp"
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 
 /// It changes nothing that outlasts its sockets.
-class KernelStack final : public net::IpLayer {
+class KernelStack final : public netdev::IpLayer {
  public:
   /// Throws if something else serves RoCE on the interface.
   explicit KernelStack(Interface& interface);
@@ -47,4 +47,4 @@ class KernelStack final : public net::IpLayer {
   std::map<wire::IpAddress, os::UniqueFd> groups_;
 };
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

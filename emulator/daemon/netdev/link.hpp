@@ -7,7 +7,7 @@
 #include "emulator/daemon/netdev/port.hpp"
 #include "wire/address.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 struct LinkState {
   wire::MacAddress mac{};
@@ -46,4 +46,4 @@ class Link : public Port {
   virtual void listen_to(std::span<const wire::MacAddress> /*groups*/) {}
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

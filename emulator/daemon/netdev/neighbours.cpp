@@ -1,6 +1,6 @@
 #include "emulator/daemon/netdev/neighbours.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 namespace {
 
 using namespace std::chrono_literals;
@@ -97,4 +97,4 @@ void Neighbours::tick(Time now) {
   deadline_ = earliest;
 }
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

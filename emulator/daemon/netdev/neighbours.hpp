@@ -7,7 +7,7 @@
 #include "emulator/daemon/netdev/ip_layer.hpp"
 #include "wire/route.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 /// An address is kept while it is in use, even if its owner stops answering. So a cable that comes back
 /// carries traffic at once, and giving up is left to the transports' retries.
@@ -58,4 +58,4 @@ class Neighbours {
   bool has_news_ = false;
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

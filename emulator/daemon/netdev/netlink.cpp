@@ -10,7 +10,7 @@
 
 #include <utility>
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 namespace {
 
 template <typename Object, auto Free>
@@ -140,8 +140,8 @@ void FreeSocket::operator()(nl_sock* socket) const { nl_socket_free(socket); }
 
 NetlinkQueries::NetlinkQueries(int interface_index) : index_{interface_index}, socket_{open_route_socket()} {}
 
-std::optional<net::LinkState> NetlinkQueries::link() const {
-  std::optional<net::LinkState> state;
+std::optional<netdev::LinkState> NetlinkQueries::link() const {
+  std::optional<netdev::LinkState> state;
   Question{RTM_GETLINK, 0, ifinfomsg{.ifi_index = index_}}.ask(socket_, [&](nlmsghdr& answer) {
     const auto& link = *static_cast<const ifinfomsg*>(nlmsg_data(&answer));
     const nlattr* mac = nlmsg_find_attr(&answer, sizeof link, IFLA_ADDRESS);
@@ -228,4 +228,4 @@ bool NetlinkNews::read(const std::function<void(const Neighbour&)>& on_neighbour
   return has_changed;
 }
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

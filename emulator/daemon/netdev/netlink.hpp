@@ -9,7 +9,7 @@
 
 struct nl_sock;
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 
 struct Neighbour {
   wire::IpAddress address;
@@ -29,7 +29,7 @@ class NetlinkQueries {
   explicit NetlinkQueries(int interface_index);
 
   /// Nothing unless the interface exists and is Ethernet.
-  std::optional<net::LinkState> link() const;
+  std::optional<netdev::LinkState> link() const;
   /// Those that are ready for use.
   std::vector<wire::IpAddress> addresses() const;
   /// Through this interface, even where another has a better route. The source may be zero.
@@ -57,4 +57,4 @@ class NetlinkNews {
   NetlinkSocket socket_;
 };
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

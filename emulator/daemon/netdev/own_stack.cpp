@@ -1,6 +1,6 @@
 #include "emulator/daemon/netdev/own_stack.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 namespace {
 
 using wire::Icmp;
@@ -122,4 +122,4 @@ wire::Route OwnStack::route_between(const IpAddress& source, const IpAddress& de
           .hop_limit = kPingHopLimit};
 }
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

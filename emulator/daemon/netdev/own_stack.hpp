@@ -4,7 +4,7 @@
 #include "emulator/daemon/netdev/ip_layer.hpp"
 #include "wire/host_frames.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 class OwnStack final : public IpLayer {
  public:
@@ -43,4 +43,4 @@ class OwnStack final : public IpLayer {
   Listener* listener_ = nullptr;
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

@@ -7,7 +7,7 @@
 #include "wire/bytes.hpp"
 #include "wire/time.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 /// How a sleeping engine learns that a frame has come.
 struct WakeUp {
@@ -51,4 +51,4 @@ class Port {
   virtual Time next_deadline() const { return kNever; }
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

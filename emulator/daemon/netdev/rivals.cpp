@@ -13,7 +13,7 @@
 
 #include "wire/address.hpp"
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 namespace {
 
 using Path = std::filesystem::path;
@@ -128,4 +128,4 @@ std::optional<std::string> arp_rival_of(const std::string& interface) {
   return std::nullopt;
 }
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace rocemu::kernel {
+namespace rocemu::netdev {
 
 /// A NIC that does RoCE itself keeps UDP port 4791, and passes no such frame to the host. This gives the bus
 /// address of the NIC behind an interface, or below it as for a VLAN or a bond, if it is such a one.
@@ -19,4 +19,4 @@ std::optional<std::string> interface_in_use_on(const std::string& pci_address);
 /// does so in a subnet of this one.
 std::optional<std::string> arp_rival_of(const std::string& interface);
 
-}  // namespace rocemu::kernel
+}  // namespace rocemu::netdev

@@ -3,7 +3,7 @@
 #include "wire/envelope.hpp"
 #include "wire/host_frames.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 namespace {
 
 using namespace std::chrono_literals;
@@ -224,4 +224,4 @@ bool WirePort::is_local(const wire::IpAddress& address) const {
   return std::ranges::find(addresses_, address) != addresses_.end();
 }
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

@@ -8,7 +8,7 @@
 
 #include "emulator/daemon/netdev/neighbours.hpp"
 
-namespace rocemu::net {
+namespace rocemu::netdev {
 
 /// No ICRC covers a MAC address, so frames are addressed only as they leave. A QP thereby follows a change
 /// of route or neighbour without knowing of it.
@@ -85,4 +85,4 @@ class WirePort final : public Port, private IpLayer::Listener {
   Time last_traffic_{};
 };
 
-}  // namespace rocemu::net
+}  // namespace rocemu::netdev

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "emulator/os/control_client.hpp"
 #include "emulator/abi/sysfs_protocol.hpp"
+#include "emulator/os/control_client.hpp"
 
 namespace rocemu::sysfs {
 
@@ -32,7 +32,7 @@ class DaemonReader {
   explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
 
   /// A daemon that is gone has no devices. One that does not answer has those that it had before.
-  const std::vector<PortView>& ports(surroundings::Need need);
+  const std::vector<PortView>& ports(abi::Need need);
 
  private:
   std::string socket_;

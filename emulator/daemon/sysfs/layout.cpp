@@ -5,7 +5,6 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_cm.h>
 
-#include "emulator/client/ucma/device_node.hpp"
 #include "emulator/abi/sysfs_protocol.hpp"
 
 namespace rocemu::sysfs {
@@ -139,18 +138,17 @@ void add_device(const Folder& folder, const PortView& view) {
 
 Entries lay_out(std::span<const PortView> ports) {
   Entries entries;
-  const Folder device_class{entries, surroundings::kDevicesDirectory};
-  const Folder verbs_class{entries, surroundings::kVerbsDirectory};
-  const Folder nodes{entries, surroundings::kNodesDirectory};
+  const Folder device_class{entries, abi::kDevicesDirectory};
+  const Folder verbs_class{entries, abi::kVerbsDirectory};
+  const Folder nodes{entries, abi::kNodesDirectory};
   verbs_class.file("abi_version", IB_USER_VERBS_ABI_VERSION);
-  Folder{entries, surroundings::kCmDirectory}.file("abi_version", RDMA_USER_CM_ABI_VERSION);
-  entries[std::string{verbs::kCmDeviceNode}] = {.kind = Entry::Kind::kLink,
-                                                .text = surroundings::kStandInNode};
+  Folder{entries, abi::kCmDirectory}.file("abi_version", RDMA_USER_CM_ABI_VERSION);
+  entries[std::string{abi::kCmDeviceNode}] = {.kind = Entry::Kind::kLink, .text = abi::kStandInNode};
 
   for (const PortView& view : ports) {
     add_device(device_class / view.name, view);
     const std::string node = "uverbs-" + view.name;
-    nodes.link(node, surroundings::kStandInNode);
+    nodes.link(node, abi::kStandInNode);
     (verbs_class / node).file("ibdev", view.name);
     (verbs_class / node).file("abi_version", abi::kVersion);
   }

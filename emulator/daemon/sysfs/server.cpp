@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "emulator/daemon/control/listener.hpp"
-#include "emulator/os/log.hpp"
 #include "emulator/daemon/sysfs/layout.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::sysfs {
 namespace {
@@ -44,8 +44,8 @@ class Server::Service {
   std::array<int, 2> sockets() const { return {for_names_.socket().get(), for_contents_.socket().get()}; }
 
   void answer_waiting() {
-    answer(for_names_, surroundings::Need::kNames);
-    answer(for_contents_, surroundings::Need::kContents);
+    answer(for_names_, abi::Need::kNames);
+    answer(for_contents_, abi::Need::kContents);
   }
 
   void close() {
@@ -56,7 +56,7 @@ class Server::Service {
 
  private:
   /// A program that gets no answer sees the real file system.
-  void answer(host::Listener& listener, surroundings::Need need) {
+  void answer(daemon::Listener& listener, abi::Need need) {
     try {
       const os::UniqueFd program = listener.accept();
       if (!program || !listener.admits(os::peer_credentials(program).uid)) return;
@@ -90,8 +90,8 @@ class Server::Service {
     if (!tree_) tree_ = TreeOnDisk::create(entries);
   }
 
-  host::Listener for_names_{unique_tree_socket()};
-  host::Listener for_contents_{for_names_.path() + std::string{surroundings::kContentsSuffix}};
+  daemon::Listener for_names_{unique_tree_socket()};
+  daemon::Listener for_contents_{for_names_.path() + std::string{abi::kContentsSuffix}};
   DaemonReader daemon_;
   std::vector<PortView> shown_;
   bool has_complained_ = false;

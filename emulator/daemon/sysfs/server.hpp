@@ -15,7 +15,7 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  /// For `surroundings::kTreeSocketVariable`. It takes connections from the start.
+  /// For `abi::kTreeSocketVariable`. It takes connections from the start.
   const std::string& socket() const;
   /// Answers from a thread that lasts as long as the process, so that nobody has to wait for a daemon
   /// that is stuck. The process should have done its forking.

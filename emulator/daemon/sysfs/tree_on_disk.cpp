@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "emulator/os/unique_fd.hpp"
 #include "emulator/abi/sysfs_protocol.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::sysfs {
 namespace {
@@ -38,9 +38,9 @@ class UnlockedParent {
 };
 
 std::string make_temporary_directory(const std::string& parent) {
-  std::string path = fmt::format("{}{}XXXXXX", parent, surroundings::kTreeNamePrefix);
+  std::string path = fmt::format("{}{}XXXXXX", parent, abi::kTreeNamePrefix);
   errno = ENAMETOOLONG;
-  if (path.size() > surroundings::kMaxTreeLocation || mkdtemp(path.data()) == nullptr)
+  if (path.size() > abi::kMaxTreeLocation || mkdtemp(path.data()) == nullptr)
     os::throw_errno("cannot make a directory");
   chmod(path.c_str(), S_IRWXU);  // Whatever the umask is.
   return path;

@@ -58,7 +58,7 @@ Id::Id(const Channel& channel, rdma_port_space port_space) {
 
 Id::~Id() {
   if (id_->qp != nullptr) rdma_destroy_qp(id_);
-  region_.reset();
+  mr_.reset();
   // Catch2 is for one thread, and a destructor may not throw.
   if (rdma_destroy_id(id_) != 0) std::abort();
 }
@@ -96,7 +96,7 @@ void Id::create_qp() {
                         .qp_type = id_->qp_type,
                         .sq_sig_all = 1};
   check(error_of(rdma_create_qp(id_, nullptr, &init)), "rdma_create_qp");
-  region_ = clients::register_memory(id_->pd, buffer_);
+  mr_ = clients::register_memory(id_->pd, buffer_);
   post_receive();
 }
 
@@ -108,16 +108,15 @@ ibv_qp_attr Id::query_qp() const {
 }
 
 void Id::post_receive() {
-  ibv_sge segment{reinterpret_cast<std::uintptr_t>(buffer_.data()),
-                  static_cast<std::uint32_t>(buffer_.size()), region_->lkey};
-  ibv_recv_wr request{.sg_list = &segment, .num_sge = 1};
+  ibv_sge sge{reinterpret_cast<std::uintptr_t>(buffer_.data()), static_cast<std::uint32_t>(buffer_.size()),
+              mr_->lkey};
+  ibv_recv_wr request{.sg_list = &sge, .num_sge = 1};
   check(ibv_post_recv(id_->qp, &request, nullptr), "ibv_post_recv");
 }
 
 void Id::send(const std::string& text, const rdma_ud_param* destination) {
-  ibv_sge segment{reinterpret_cast<std::uintptr_t>(text.data()), static_cast<std::uint32_t>(text.size())};
-  ibv_send_wr request{
-      .sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+  ibv_sge sge{reinterpret_cast<std::uintptr_t>(text.data()), static_cast<std::uint32_t>(text.size())};
+  ibv_send_wr request{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
   clients::Owned<ibv_ah> path;
   if (destination != nullptr) {
     ibv_ah_attr attributes = destination->ah_attr;

@@ -84,7 +84,7 @@ class Id {
  private:
   rdma_cm_id* id_ = nullptr;
   std::vector<std::byte> buffer_ = std::vector<std::byte>(256);
-  clients::Owned<ibv_mr> region_;
+  clients::Owned<ibv_mr> mr_;
 };
 
 /// A listener on the first device, and a caller on the second that has a QP and a route to it.

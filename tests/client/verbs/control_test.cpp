@@ -23,7 +23,7 @@ TEST_CASE("A malformed request is refused with its reason") {
                                                       abi::kVersion + 1, abi::kVersion)});
   CHECK(client.exchange(os::bytes_of('x')).first == EPROTO);
   CHECK(client.exchange(os::bytes_of(abi::RequestHeader{.type = abi::RequestType{99}})).first == EPROTO);
-  CHECK_THROWS_WITH(client.control.call(abi::CreateDomain{}), has_text("no device open"));
+  CHECK_THROWS_WITH(client.control.call(abi::AllocPd{}), has_text("no device open"));
   CHECK_THROWS_WITH(client.open("/proc/self/status"), has_text("not one of /proc/self/mem"));
   CHECK_THROWS_WITH(client.open("/dev/null"), has_text("not one of /proc/self/mem"));
 }
@@ -36,15 +36,12 @@ TEST_CASE("Random requests and a scribbled doorbell do not harm another client")
   const os::Mapping doorbell{shared[0]};
   std::memset(doorbell.data(), 0xFF, doorbell.size());
 
-  constexpr std::array kSizes{sizeof(abi::Done),           sizeof(abi::Destroy),
-                              sizeof(abi::CreateSrq),      sizeof(abi::CreateAddressHandle),
-                              sizeof(abi::RegisterRegion), sizeof(abi::CreateQp),
-                              sizeof(abi::ModifyQp),       sizeof(abi::AttachToGroup),
-                              sizeof(abi::SetCmOption),    sizeof(abi::BindCmId),
-                              sizeof(abi::ResolveAddress), sizeof(abi::Connect),
-                              sizeof(abi::Reject),         sizeof(abi::ReregisterRegion),
-                              sizeof(abi::LocateOnDemand), sizeof(abi::Resize),
-                              sizeof(abi::CreateCq),       sizeof(abi::Report)};
+  constexpr std::array kSizes{sizeof(abi::Done),     sizeof(abi::Destroy),        sizeof(abi::CreateSrq),
+                              sizeof(abi::CreateAh), sizeof(abi::RegisterMr),     sizeof(abi::CreateQp),
+                              sizeof(abi::ModifyQp), sizeof(abi::AttachToGroup),  sizeof(abi::SetCmOption),
+                              sizeof(abi::BindCmId), sizeof(abi::ResolveAddress), sizeof(abi::Connect),
+                              sizeof(abi::Reject),   sizeof(abi::ReregisterMr),   sizeof(abi::LocateOnDemand),
+                              sizeof(abi::Resize),   sizeof(abi::CreateCq),       sizeof(abi::Report)};
   constexpr auto kTypes = static_cast<unsigned>(abi::RequestType::kWriteCmEvent) + 2;
   std::mt19937 random{GENERATE(1U, 2U)};
   int served = 0;
@@ -98,10 +95,10 @@ TEST_CASE("Other clients are served while a long report is made") {
   constexpr std::size_t kCreated = 4000;
   RawClient owner;
   owner.open();
-  const abi::Handle domain = owner.control.call(abi::CreateDomain{}).handle;
+  const abi::Handle pd = owner.control.call(abi::AllocPd{}).handle;
   const abi::Handle cq = owner.control.call(abi::CreateCq{.depth = 1}).handle;
   for (std::size_t count = 0; count < kCreated; ++count)
-    owner.control.call(abi::CreateQp{abi::QpType::kUc, domain, cq, cq});
+    owner.control.call(abi::CreateQp{abi::QpType::kUc, pd, cq, cq});
 
   using enum abi::Report::Subject;
   for (const auto& [subject, listed] : {std::pair<abi::Report::Subject, std::size_t>{kStatus, kCreated},

@@ -153,15 +153,14 @@ TEST_CASE("Segments are gathered and scattered in order, also inline") {
   fill_pattern(message, 1);
   std::memcpy(&pair.a.memory[5000], message.data(), 255);
   std::memcpy(&pair.a.memory[100], &message[255], 345);
-  std::vector<ibv_sge> segments{
-      pair.a.at(5000, 255), {.addr = 1, .length = 0, .lkey = 0}, pair.a.at(100, 345)};
+  std::vector<ibv_sge> sges{pair.a.at(5000, 255), {.addr = 1, .length = 0, .lkey = 0}, pair.a.at(100, 345)};
 
   ibv_send_wr request = pair.request(IBV_WR_SEND);
   if (is_inline) {
     request.send_flags |= IBV_SEND_INLINE;
-    for (ibv_sge& segment : segments) segment.lkey = 0;
+    for (ibv_sge& sge : sges) sge.lkey = 0;
   }
-  REQUIRE(pair.a.post(request, segments) == 0);
+  REQUIRE(pair.a.post(request, sges) == 0);
   // With no receive posted yet, the send is repeated after its source has changed.
   if (is_inline) std::ranges::fill(pair.a.memory, std::byte{});
   REQUIRE(pair.b.post_receive(2, {pair.b.at(9000, 1), pair.b.at(10, 513), pair.b.at(2000, 500)}) == 0);
@@ -193,7 +192,7 @@ TEST_CASE("A datagram can be answered through the address handle of its completi
   ibv_wc arrival = pair.b.expect(2);
   CHECK((arrival.wc_flags & IBV_WC_GRH) != 0);
 
-  auto way_back = own(ibv_create_ah_from_wc(pair.b.domain.get(), &arrival,
+  auto way_back = own(ibv_create_ah_from_wc(pair.b.pd.get(), &arrival,
                                             reinterpret_cast<ibv_grh*>(pair.b.memory.data()), kPort),
                       "ibv_create_ah_from_wc");
   ibv_send_wr answer{.opcode = IBV_WR_SEND};
@@ -221,7 +220,7 @@ TEST_CASE("Threads can post to one QP and poll one CQ, while others create and d
       if (next < end && pair.a.post(mine, {pair.a.at(0, 8)}) == 0) ++next;
       if (next != mine.wr_id && next % 100 == 0) {
         ibv_qp_init_attr init = pair.a.qp_init();
-        errno_of(ibv_create_qp(pair.a.domain.get(), &init));
+        errno_of(ibv_create_qp(pair.a.pd.get(), &init));
       }
       ibv_wc completion{};
       if (ibv_poll_cq(pair.a.cq.get(), 1, &completion) != 1) continue;

@@ -5,9 +5,9 @@
 
 #include <future>
 
-#include "tests/support/captured_log.hpp"
 #include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/pages.hpp"
+#include "tests/support/captured_log.hpp"
 
 namespace rocemu::test {
 namespace {
@@ -22,8 +22,8 @@ void destroy_all_of(End& end) {
   end.qp.reset();
   end.cq.reset();
   end.channel.reset();
-  end.region.reset();
-  end.domain.reset();
+  end.mr.reset();
+  end.pd.reset();
   end.context.reset();
 }
 
@@ -129,9 +129,9 @@ TEST_CASE("With no descriptor to spare, a program still creates queues and has i
     const auto large = own(ibv_create_cq(end.context.get(), 1 << 18, nullptr, nullptr, 0), "ibv_create_cq");
     const auto larger = own(ibv_create_cq(end.context.get(), 1 << 20, nullptr, nullptr, 0), "ibv_create_cq");
     const std::array errors{
-        errno_of(ibv_reg_mr(end.domain.get(), read_only.bytes().data(), Pages::kSize, 0)),
-        errno_of(ibv_reg_mr(end.domain.get(), read_only.bytes().data(), Pages::kSize, kAllAccess)),
-        errno_of(ibv_reg_mr(end.domain.get(), nullptr, 1, 0)),
+        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::kSize, 0)),
+        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::kSize, kAllAccess)),
+        errno_of(ibv_reg_mr(end.pd.get(), nullptr, 1, 0)),
         errno_of(ibv_create_comp_channel(end.context.get())),
         ibv_get_device_list(nullptr) == nullptr ? errno : 0};
     all.clear();

@@ -142,10 +142,10 @@ TEST_CASE("A CQ that overruns is reported, and so is its QP") {
   end.cq = own(ibv_create_cq(end.context.get(), 1, nullptr, nullptr, 0), "ibv_create_cq");
   ibv_qp_init_attr init = end.qp_init();
   init.sq_sig_all = 1;
-  end.qp = own(ibv_create_qp(end.domain.get(), &init), "ibv_create_qp");
+  end.qp = own(ibv_create_qp(end.pd.get(), &init), "ibv_create_qp");
   connect(end.qp.get(), {}, {});
   ibv_ah_attr path = path_to(address_of(end.qp.get(), {}).gid, {});
-  const auto self = own(ibv_create_ah(end.domain.get(), &path), "ibv_create_ah");
+  const auto self = own(ibv_create_ah(end.pd.get(), &path), "ibv_create_ah");
   ibv_send_wr send{.opcode = IBV_WR_SEND};
   send.wr.ud = {.ah = self.get(), .remote_qpn = end.qp->qp_num};
   for (int i = 0; i <= end.cq->cqe; ++i) REQUIRE(end.post(send) == 0);

@@ -43,14 +43,13 @@ TEST_CASE("A bad atomic write stores nothing") {
     expect_invalid(pair, IBV_EVENT_QP_ACCESS_ERR);
   }
   SECTION("of another size") {
-    pair.transfer(IBV_WR_ATOMIC_WRITE, pair.b.address(), pair.b.region->rkey, GENERATE(4U, 16U),
+    pair.transfer(IBV_WR_ATOMIC_WRITE, pair.b.address(), pair.b.mr->rkey, GENERATE(4U, 16U),
                   IBV_WC_LOC_LEN_ERR);
     CHECK(is_zero(pair.b.memory));
   }
   SECTION("without the right") {
-    const auto region =
-        register_memory(pair.b.domain.get(), pair.b.memory, kAllAccess ^ IBV_ACCESS_REMOTE_WRITE);
-    pair.expect_denial(IBV_WR_ATOMIC_WRITE, pair.b.address(), region->rkey, 8);
+    const auto mr = register_memory(pair.b.pd.get(), pair.b.memory, kAllAccess ^ IBV_ACCESS_REMOTE_WRITE);
+    pair.expect_denial(IBV_WR_ATOMIC_WRITE, pair.b.address(), mr->rkey, 8);
   }
 }
 
@@ -123,14 +122,13 @@ TEST_CASE("Masked atomics touch only the bits and fields that they name", "[ever
 TEST_CASE("A masked atomic needs alignment and the right, like a plain one") {
   Pair pair;
   const bool is_misaligned = GENERATE(false, true);
-  const auto region =
-      register_memory(pair.b.domain.get(), pair.b.memory, kAllAccess ^ IBV_ACCESS_REMOTE_ATOMIC);
+  const auto mr = register_memory(pair.b.pd.get(), pair.b.memory, kAllAccess ^ IBV_ACCESS_REMOTE_ATOMIC);
   rocemudv_send_wr request{
       .wr = pair.request(IBV_WR_ATOMIC_CMP_AND_SWP, is_misaligned ? 4 : 0),
       .opcode = GENERATE(ROCEMUDV_WR_MASKED_ATOMIC_CMP_AND_SWP, ROCEMUDV_WR_MASKED_ATOMIC_FETCH_AND_ADD),
       .op = {.masks = {.compare = 0, .swap = UINT64_MAX}}};
   request.wr.wr.atomic.compare_add = request.wr.wr.atomic.swap = 1;
-  if (!is_misaligned) request.wr.wr.atomic.rkey = region->rkey;
+  if (!is_misaligned) request.wr.wr.atomic.rkey = mr->rkey;
   REQUIRE(pair.a.post_extension(request, {pair.a.at(0, 8)}) == 0);
   pair.a.expect(1, is_misaligned ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR);
   pair.b.expect_event(IBV_EVENT_QP_ACCESS_ERR);
@@ -149,7 +147,7 @@ TEST_CASE("A read with invalidate frees its local key once the data is there, if
   CHECK(pair.a.state() == (is_allowed ? IBV_QPS_RTS : IBV_QPS_ERR));
 
   pair.reconnect();
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, 1,
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, 1,
                 is_allowed ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS);
 }
 
@@ -173,7 +171,7 @@ TEST_CASE("A batch is posted whole or not at all") {
   const auto add_write = [&](std::uint64_t id) {
     qp->wr_id = id;
     qp->wr_flags = IBV_SEND_SIGNALED;
-    ibv_wr_rdma_write(qp, pair.b.region->rkey, pair.b.address(8 * id));
+    ibv_wr_rdma_write(qp, pair.b.mr->rkey, pair.b.address(8 * id));
     ibv_wr_set_inline_data(qp, &id, sizeof id);
   };
   ibv_wr_start(qp);
@@ -192,7 +190,7 @@ TEST_CASE("A batch is posted whole or not at all") {
   ibv_wr_start(qp);
   add_write(2);
   qp->wr_id = 3;
-  ibv_wr_atomic_write(qp, pair.b.region->rkey, pair.b.address(24), &word);
+  ibv_wr_atomic_write(qp, pair.b.mr->rkey, pair.b.address(24), &word);
   REQUIRE(ibv_wr_complete(qp) == 0);
   pair.a.expect(2);
   pair.a.expect(3);
@@ -211,8 +209,8 @@ TEST_CASE("A program that was built with rdma-core 45 or later has ibv_wr_flush"
   ibv_wr_start(qp);
   qp->wr_id = 1;
   qp->wr_flags = IBV_SEND_SIGNALED;
-  reinterpret_cast<LaterQp*>(qp)->wr_flush(qp, pair.b.region->rkey, pair.b.address(), 8,
-                                           ROCEMUDV_FLUSH_GLOBAL, ROCEMUDV_FLUSH_RANGE);
+  reinterpret_cast<LaterQp*>(qp)->wr_flush(qp, pair.b.mr->rkey, pair.b.address(), 8, ROCEMUDV_FLUSH_GLOBAL,
+                                           ROCEMUDV_FLUSH_RANGE);
   REQUIRE(ibv_wr_complete(qp) == 0);
   CHECK(static_cast<int>(pair.a.expect(1).opcode) == ROCEMUDV_WC_FLUSH);
 }

@@ -8,8 +8,8 @@ End::End(std::size_t device, const Options& options)
     : settings{options},
       memory(options.memory_size),
       context{open_device(device)},
-      domain{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
-      region{register_memory(domain.get(), memory, options.access)},
+      pd{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
+      mr{register_memory(pd.get(), memory, options.access)},
       channel{own(ibv_create_comp_channel(context.get()), "ibv_create_comp_channel")},
       cq{own(ibv_create_cq(context.get(), 4096, this, channel.get(), 0), "ibv_create_cq")} {
   ibv_qp_init_attr_ex init{.send_cq = cq.get(),
@@ -17,7 +17,7 @@ End::End(std::size_t device, const Options& options)
                            .cap = settings.capacity,
                            .qp_type = settings.type,
                            .comp_mask = IBV_QP_INIT_ATTR_PD,
-                           .pd = domain.get(),
+                           .pd = pd.get(),
                            .send_ops_flags = settings.send_operations};
   if (settings.send_operations != 0) init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   if (settings.type == IBV_QPT_XRC_RECV) {
@@ -34,35 +34,35 @@ Owned<ibv_srq> End::create_xrc_srq(ibv_xrcd* in) const {
       .comp_mask =
           IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
       .srq_type = IBV_SRQT_XRC,
-      .pd = domain.get(),
+      .pd = pd.get(),
       .xrcd = in,
       .cq = cq.get()};
   return own(ibv_create_srq_ex(context.get(), &init), "ibv_create_srq_ex");
 }
 
 ibv_sge End::at(std::size_t offset, std::size_t length) const {
-  return {address(offset), static_cast<std::uint32_t>(length), region->lkey};
+  return {address(offset), static_cast<std::uint32_t>(length), mr->lkey};
 }
 
 ibv_qp_init_attr End::qp_init() const {
   return {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = settings.capacity, .qp_type = settings.type};
 }
 
-int End::post(ibv_send_wr request, std::vector<ibv_sge> segments) const {
-  return post_extension({.wr = request}, std::move(segments));
+int End::post(ibv_send_wr request, std::vector<ibv_sge> sges) const {
+  return post_extension({.wr = request}, std::move(sges));
 }
 
-int End::post_extension(rocemudv_send_wr request, std::vector<ibv_sge> segments) const {
-  request.wr.sg_list = segments.data();
-  request.wr.num_sge = static_cast<int>(segments.size());
+int End::post_extension(rocemudv_send_wr request, std::vector<ibv_sge> sges) const {
+  request.wr.sg_list = sges.data();
+  request.wr.num_sge = static_cast<int>(sges.size());
   if (request.opcode != rocemudv_wr_opcode{}) request.wr.opcode = IBV_WR_DRIVER1;
   ibv_send_wr* refused = nullptr;
   return ibv_post_send(qp.get(), &request.wr, &refused);
 }
 
-int End::post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const {
-  if (srq) return post_shared(srq.get(), id, std::move(segments));
-  ibv_recv_wr request{.wr_id = id, .sg_list = segments.data(), .num_sge = static_cast<int>(segments.size())};
+int End::post_receive(std::uint64_t id, std::vector<ibv_sge> sges) const {
+  if (srq) return post_shared(srq.get(), id, std::move(sges));
+  ibv_recv_wr request{.wr_id = id, .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
   ibv_recv_wr* refused = nullptr;
   return ibv_post_recv(qp.get(), &request, &refused);
 }
@@ -97,7 +97,7 @@ void End::bring_to(ibv_qp_state target) const {
   }
   if (target != IBV_QPS_SQE) return check(move_to(target), "ibv_modify_qp");
   ibv_ah_attr path = path_to(address_of(qp.get(), settings.link).gid, settings.link);
-  const auto self = own(ibv_create_ah(domain.get(), &path), "ibv_create_ah");
+  const auto self = own(ibv_create_ah(pd.get(), &path), "ibv_create_ah");
   ibv_send_wr send{.wr_id = 1, .opcode = IBV_WR_SEND};
   send.wr.ud.ah = self.get();
   REQUIRE(post(send, {at(memory.size(), 1)}) == 0);
@@ -130,14 +130,14 @@ Options for_second_end(Options options) {
 Pair::Pair(const Options& options) : a{0, options}, b{options.second_device, for_second_end(options)} {
   reconnect();
   ibv_ah_attr path = path_to(address_of(b.qp.get(), options.link).gid, options.link);
-  path_to_b = own(ibv_create_ah(a.domain.get(), &path), "ibv_create_ah");
+  path_to_b = own(ibv_create_ah(a.pd.get(), &path), "ibv_create_ah");
 }
 
 ibv_send_wr Pair::request(ibv_wr_opcode opcode, std::size_t remote_offset, std::uint64_t id) const {
   ibv_send_wr request{.wr_id = id, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
   const std::uint64_t address = b.address(remote_offset);
   if (b.xrc_domain && b.srq) request.qp_type.xrc.remote_srqn = number_of(b.srq.get());
-  const std::uint32_t key = b.region ? b.region->rkey : 0;
+  const std::uint32_t key = b.mr ? b.mr->rkey : 0;
   if (a.settings.type == IBV_QPT_UD) {
     request.wr.ud = {.ah = path_to_b.get(), .remote_qpn = b.qp->qp_num, .remote_qkey = a.settings.link.qkey};
   } else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
@@ -198,8 +198,8 @@ std::uint32_t number_of(ibv_srq* srq) {
   return number;
 }
 
-int post_shared(ibv_srq* srq, std::uint64_t id, std::vector<ibv_sge> segments) {
-  ibv_recv_wr request{.wr_id = id, .sg_list = segments.data(), .num_sge = static_cast<int>(segments.size())};
+int post_shared(ibv_srq* srq, std::uint64_t id, std::vector<ibv_sge> sges) {
+  ibv_recv_wr request{.wr_id = id, .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
   ibv_recv_wr* refused = nullptr;
   return ibv_post_srq_recv(srq, &request, &refused);
 }

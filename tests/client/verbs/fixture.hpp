@@ -46,10 +46,10 @@ struct End {
   Owned<ibv_srq> create_xrc_srq(ibv_xrcd* in) const;
 
   /// These return the verb's errno.
-  int post(ibv_send_wr request, std::vector<ibv_sge> segments = {}) const;
-  int post_extension(rocemudv_send_wr request, std::vector<ibv_sge> segments = {}) const;
+  int post(ibv_send_wr request, std::vector<ibv_sge> sges = {}) const;
+  int post_extension(rocemudv_send_wr request, std::vector<ibv_sge> sges = {}) const;
   /// To `srq`, if there is one.
-  int post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const;
+  int post_receive(std::uint64_t id, std::vector<ibv_sge> sges) const;
   int modify(ibv_qp_attr attributes, int mask) const { return ibv_modify_qp(qp.get(), &attributes, mask); }
 
   ibv_wc expect(std::uint64_t id, ibv_wc_status status = IBV_WC_SUCCESS) const;
@@ -69,8 +69,8 @@ struct End {
   Options settings;
   std::vector<std::byte> memory;
   Owned<ibv_context> context;
-  Owned<ibv_pd> domain;
-  Owned<ibv_mr> region;
+  Owned<ibv_pd> pd;
+  Owned<ibv_mr> mr;
   Owned<ibv_comp_channel> channel;
   Owned<ibv_cq> cq;
   Owned<ibv_xrcd> xrc_domain;
@@ -101,7 +101,7 @@ struct Pair {
 
 Owned<ibv_xrcd> open_xrc_domain(ibv_context* context, int file = -1, int flags = O_CREAT);
 std::uint32_t number_of(ibv_srq* srq);
-int post_shared(ibv_srq* srq, std::uint64_t id, std::vector<ibv_sge> segments = {});
+int post_shared(ibv_srq* srq, std::uint64_t id, std::vector<ibv_sge> sges = {});
 bool is_zero(std::span<const std::byte> bytes);
 
 /// The errno of a verb that returns null, or zero if it returned an object.

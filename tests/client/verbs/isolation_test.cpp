@@ -18,7 +18,7 @@ std::map<std::byte*, std::size_t> shared_with_daemon() {
 
 void check_service(Pair& pair, std::uint64_t seed) {
   fill_pattern(pair.a.bytes(0, 5000), seed);
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, 5000);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, 5000);
   REQUIRE(has_pattern(pair.b.bytes(0, 5000), seed));
 }
 
@@ -29,14 +29,13 @@ void check_service(Pair& pair, std::uint64_t seed) {
   const auto others = shared_with_daemon();
   Pair vandals;
   // Each keeps only the middle page of its memory registered.
-  for (End* end : {&vandals.a, &vandals.b})
-    end->region = register_memory(end->domain.get(), end->bytes(4096, 4096));
+  for (End* end : {&vandals.a, &vandals.b}) end->mr = register_memory(end->pd.get(), end->bytes(4096, 4096));
   const std::array<std::uint64_t, 6> likely{vandals.a.address(4096),
                                             vandals.b.address(8000),
                                             0,
                                             1,
-                                            std::uint64_t{vandals.a.region->lkey} << 32U | 4096,
-                                            std::uint64_t{vandals.b.region->rkey} << 32U};
+                                            std::uint64_t{vandals.a.mr->lkey} << 32U | 4096,
+                                            std::uint64_t{vandals.b.mr->rkey} << 32U};
   fill_pattern(vandals.a.bytes(4096, 4096), 1);
 
   for (std::uint64_t round = 0; round < 10; ++round) {
@@ -84,7 +83,7 @@ TEST_CASE("Another client's keys open nothing") {
   Pair thieves;
   SECTION("as remote keys") {
     thieves.expect_denial(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), bystanders.b.address(),
-                          bystanders.b.region->rkey, 8);
+                          bystanders.b.mr->rkey, 8);
   }
   SECTION("as local keys") {
     REQUIRE(thieves.a.post(thieves.request(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ)),
@@ -103,7 +102,7 @@ TEST_CASE("A client that stops polling its CQ fails alone") {
       own(ibv_create_cq(idlers.b.context.get(), 1, nullptr, nullptr, 0), "ibv_create_cq");
   ibv_qp_init_attr init = idlers.b.qp_init();
   init.recv_cq = tiny.get();
-  idlers.b.qp = own(ibv_create_qp(idlers.b.domain.get(), &init), "ibv_create_qp");
+  idlers.b.qp = own(ibv_create_qp(idlers.b.pd.get(), &init), "ibv_create_qp");
   idlers.reconnect();
   for (std::uint64_t round = 0; round < 8; ++round) REQUIRE(idlers.b.post_receive(round, {}) == 0);
   for (std::uint64_t round = 0; round < 8; ++round) REQUIRE(idlers.a.post(idlers.request(IBV_WR_SEND)) == 0);
@@ -163,7 +162,7 @@ TEST_CASE("A descriptor that is slow to close holds up no other client") {
     const PausedDaemon paused;
     SECTION("in a request that takes none") { send_request(socket, abi::ListPorts{}, passed); }
     SECTION("as memory") { send_request(unattached.control.socket(), abi::OpenDevice{.guid = guid}, passed); }
-    SECTION("as a region's file") { send_request(socket, abi::MapRegion{}, passed); }
+    SECTION("as a region's file") { send_request(socket, abi::MapMr{}, passed); }
     SECTION("as an XRC domain's file") { send_request(socket, abi::OpenXrcDomain{.may_create = 1}, passed); }
     SECTION("in an empty message") { os::send_message(socket, {}, {}, passed); }
     SECTION("among too many") { send_behind_six_others(socket, passed[0]); }
@@ -261,13 +260,12 @@ TEST_CASE("The daemon opens no file for a process that has given its privileges 
   std::array<os::UniqueFd, 3> shared;
   client.control.call(abi::OpenDevice{client.first_guid(), reinterpret_cast<std::uintptr_t>(&canary)},
                       std::array{memory.get()}, shared);
-  const abi::Handle domain = client.control.call(abi::CreateDomain{}).handle;
+  const abi::Handle pd = client.control.call(abi::AllocPd{}).handle;
   const os::UniqueFd file = os::create_sealed_memory("region", 4096);
   const os::UniqueFd name{open(fmt::format("/proc/self/fd/{}", file.get()).c_str(), O_PATH)};
   const auto map = [&] {
-    const abi::Handle region =
-        client.control.call(abi::RegisterRegion{.domain = domain, .length = 4096}).handle;
-    client.control.call(abi::MapRegion{.region = region, .length = 4096}, std::array{name.get()});
+    const abi::Handle mr = client.control.call(abi::RegisterMr{.pd = pd, .length = 4096}).handle;
+    client.control.call(abi::MapMr{.mr = mr, .length = 4096}, std::array{name.get()});
   };
   CHECK_NOTHROW(map());
   REQUIRE(setegid(kNoGroup) == 0);

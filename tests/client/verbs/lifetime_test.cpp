@@ -149,8 +149,8 @@ TEST_CASE("When the daemon dies, a program that polls gets its completions and t
   CHECK(ibv_destroy_qp(pair.b.qp.release()) == 0);
   CHECK(ibv_destroy_cq(pair.b.cq.release()) == 0);
   CHECK(ibv_destroy_comp_channel(pair.b.channel.release()) == 0);
-  CHECK(ibv_dereg_mr(pair.b.region.release()) == 0);
-  CHECK(ibv_dealloc_pd(pair.b.domain.release()) == 0);
+  CHECK(ibv_dereg_mr(pair.b.mr.release()) == 0);
+  CHECK(ibv_dealloc_pd(pair.b.pd.release()) == 0);
   CHECK(ibv_close_device(pair.b.context.release()) == 0);
 }
 

@@ -36,17 +36,17 @@ TEST_CASE("Each advertised size can be had, and one more cannot", "[sizes]") {
         ibv_qp_cap{.max_inline_data = most(1024)}}) {
     ibv_qp_init_attr init = end.qp_init();
     init.cap = capacity;
-    CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == expected);
+    CHECK(errno_of(ibv_create_qp(end.pd.get(), &init)) == expected);
   }
   for (const ibv_srq_attr size : {ibv_srq_attr{.max_wr = most(device.max_srq_wr)},
                                   ibv_srq_attr{.max_wr = 1, .max_sge = most(device.max_srq_sge)}}) {
     ibv_srq_init_attr srq{.attr = size};
-    CHECK(errno_of(ibv_create_srq(end.domain.get(), &srq)) == expected);
+    CHECK(errno_of(ibv_create_srq(end.pd.get(), &srq)) == expected);
   }
   CHECK(errno_of(ibv_create_cq(end.context.get(), static_cast<int>(most(device.max_cqe)), nullptr, nullptr,
                                0)) == expected);
   CHECK(errno_of(ibv_create_cq(end.context.get(), 0, nullptr, nullptr, 0)) == EINVAL);
-  CHECK(errno_of(ibv_reg_mr(end.domain.get(), &end.qp->qp_num, device.max_mr_size + extra,
+  CHECK(errno_of(ibv_reg_mr(end.pd.get(), &end.qp->qp_num, device.max_mr_size + extra,
                             unsigned{IBV_ACCESS_ON_DEMAND})) == expected);
   ibv_alloc_dm_attr memory{.length = attributes_of(end).max_dm_size + extra};
   CHECK(errno_of(ibv_alloc_dm(end.context.get(), &memory)) == expected);
@@ -64,7 +64,7 @@ TEST_CASE("Each advertised count can be reached, over all contexts and after fai
   const End other{0, kModest};
   constexpr int kInUse = 2;
   ibv_context* context = end.context.get();
-  ibv_pd* domain = end.domain.get();
+  ibv_pd* pd = end.pd.get();
   const ibv_device_attr device = attributes_of(end).orig_attr;
   ibv_qp_init_attr qp = end.qp_init();
   ibv_srq_init_attr srq{.attr = {.max_wr = 1}};
@@ -74,20 +74,20 @@ TEST_CASE("Each advertised count can be reached, over all contexts and after fai
   ibv_qp_init_attr foreign_qp = other.qp_init();
   ibv_srq_init_attr empty_srq{};
   ibv_ah_attr nowhere = path_to({}, {});
-  CHECK(errno_of(ibv_create_qp(domain, &foreign_qp)) == EINVAL);
-  CHECK(errno_of(ibv_create_srq(domain, &empty_srq)) == EINVAL);
-  CHECK(errno_of(ibv_create_ah(domain, &nowhere)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(pd, &foreign_qp)) == EINVAL);
+  CHECK(errno_of(ibv_create_srq(pd, &empty_srq)) == EINVAL);
+  CHECK(errno_of(ibv_create_ah(pd, &nowhere)) == EINVAL);
   CHECK(errno_of(ibv_create_cq(context, 1, nullptr, other.channel.get(), 0)) == EINVAL);
-  CHECK(errno_of(ibv_reg_mr(domain, &qp, 1, unsigned{IBV_ACCESS_REMOTE_WRITE})) == EINVAL);
-  CHECK(errno_of(ibv_alloc_mw(domain, ibv_mw_type{})) == EINVAL);
+  CHECK(errno_of(ibv_reg_mr(pd, &qp, 1, unsigned{IBV_ACCESS_REMOTE_WRITE})) == EINVAL);
+  CHECK(errno_of(ibv_alloc_mw(pd, ibv_mw_type{})) == EINVAL);
 
   CHECK(room_for([&] { return ibv_alloc_pd(context); }) == device.max_pd - kInUse);
-  CHECK(room_for([&] { return ibv_create_qp(domain, &qp); }) == device.max_qp - kInUse);
+  CHECK(room_for([&] { return ibv_create_qp(pd, &qp); }) == device.max_qp - kInUse);
   CHECK(room_for([&] { return ibv_create_cq(context, 1, nullptr, nullptr, 0); }) == device.max_cq - kInUse);
-  CHECK(room_for([&] { return ibv_reg_mr(domain, &qp, 1, 0); }) == device.max_mr - kInUse);
-  CHECK(room_for([&] { return ibv_create_srq(domain, &srq); }) == device.max_srq);
-  CHECK(room_for([&] { return ibv_create_ah(domain, &path); }) == device.max_ah);
-  CHECK(room_for([&] { return ibv_alloc_mw(domain, IBV_MW_TYPE_1); }) == device.max_mw);
+  CHECK(room_for([&] { return ibv_reg_mr(pd, &qp, 1, 0); }) == device.max_mr - kInUse);
+  CHECK(room_for([&] { return ibv_create_srq(pd, &srq); }) == device.max_srq);
+  CHECK(room_for([&] { return ibv_create_ah(pd, &path); }) == device.max_ah);
+  CHECK(room_for([&] { return ibv_alloc_mw(pd, IBV_MW_TYPE_1); }) == device.max_mw);
   CHECK(room_for([&] { return ibv_alloc_dm(context, &memory); }) == 4);
 }
 

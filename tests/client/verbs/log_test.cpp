@@ -1,8 +1,8 @@
 // What the library says of a verb that is refused or hangs. These run with ROCEMU_LOG=info.
 #include <future>
 
-#include "tests/support/captured_log.hpp"
 #include "tests/client/verbs/fixture.hpp"
+#include "tests/support/captured_log.hpp"
 
 namespace rocemu::test {
 namespace {
@@ -81,7 +81,7 @@ TEST_CASE("A refusal gives the values at fault, and names the objects in the way
   CHECK_THAT(log.take(), has_text("max_send_sge: 5, and the most is 4"));
 
   const std::string qp = "1 QP (qp_num " + std::to_string(a.qp->qp_num) + ")";
-  CHECK(ibv_dealloc_pd(a.domain.get()) == EBUSY);
+  CHECK(ibv_dealloc_pd(a.pd.get()) == EBUSY);
   CHECK_THAT(log.take(), has_text("used by " + qp + ", 1 address handle, 1 memory region\n"));
   CHECK(ibv_destroy_cq(a.cq.get()) == EBUSY);
   CHECK_THAT(log.take(), has_text("the CQ is still used by " + qp));
@@ -89,9 +89,9 @@ TEST_CASE("A refusal gives the values at fault, and names the objects in the way
   CHECK_THAT(log.take(), has_text("used by 1 CQ\n"));
 
   ibv_qp_init_attr init = pair.b.qp_init();
-  CHECK(errno_of(ibv_create_qp(a.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(a.pd.get(), &init)) == EINVAL);
   CHECK_THAT(log.take(), has_text("send_cq is of another device: rocemu1, and not rocemu0"));
-  CHECK(errno_of(ibv_create_qp(End{1, {}}.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(End{1, {}}.pd.get(), &init)) == EINVAL);
   CHECK_THAT(log.take(), has_text("a second ibv_open_device of rocemu1"));
 }
 
@@ -101,10 +101,10 @@ TEST_CASE("A probe for a feature logs nothing", "[.log]") {
   ibv_ece ece{};
   CHECK(ibv_query_ece(end.qp.get(), &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(end.qp.get(), &ece) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_reg_dmabuf_mr(end.domain.get(), 0, 4096, 0, -1, 0)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_reg_dmabuf_mr(end.pd.get(), 0, 4096, 0, -1, 0)) == EOPNOTSUPP);
   ibv_qp_init_attr search = end.qp_init();
   search.cap = {.max_send_wr = 1, .max_inline_data = 2048};
-  CHECK(errno_of(ibv_create_qp(end.domain.get(), &search)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(end.pd.get(), &search)) == EINVAL);
   CHECK(log.take().empty());
 }
 

@@ -26,12 +26,12 @@ os::UniqueFd temporary_file(off_t size) {
 }
 
 void check_remote_access(Pair& pair, std::span<std::byte> memory) {
-  const auto region = register_memory(pair.b.domain.get(), memory);
+  const auto mr = register_memory(pair.b.pd.get(), memory);
   fill_pattern(pair.a.bytes(0, memory.size()), 1);
-  pair.transfer(IBV_WR_RDMA_WRITE, start_of(memory), region->rkey, memory.size());
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(memory), mr->rkey, memory.size());
   CHECK(has_pattern(memory, 1));
   fill_pattern(memory, 2);
-  pair.transfer(IBV_WR_RDMA_READ, start_of(memory), region->rkey, memory.size());
+  pair.transfer(IBV_WR_RDMA_READ, start_of(memory), mr->rkey, memory.size());
   CHECK(has_pattern(pair.a.bytes(0, memory.size()), 2));
 }
 
@@ -56,9 +56,9 @@ TEST_CASE("Any memory can be registered") {
     CHECK(has_pattern(Pages{PROT_READ, MAP_SHARED, file.get()}.bytes(), 2) == (flags == MAP_SHARED));
   }
   SECTION("a System V segment") {
-    const int segment = shmget(IPC_PRIVATE, kSize, 0600);
-    const std::unique_ptr<void, int (*)(const void*)> attached{shmat(segment, nullptr, 0), shmdt};
-    REQUIRE(shmctl(segment, IPC_RMID, nullptr) == 0);
+    const int sge = shmget(IPC_PRIVATE, kSize, 0600);
+    const std::unique_ptr<void, int (*)(const void*)> attached{shmat(sge, nullptr, 0), shmdt};
+    REQUIRE(shmctl(sge, IPC_RMID, nullptr) == 0);
     check_remote_access(pair, {static_cast<std::byte*>(attached.get()), kSize});
   }
 }
@@ -70,24 +70,24 @@ TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within
       reinterpret_cast<ibv_mr* (*)(ibv_pd*, void*, void*, std::size_t, unsigned)>(verb("ibv_reg_buf_mr"));
   Pair pair;
   void* handle = nullptr;
-  std::byte* start = allocate(pair.b.domain.get(), 100, &handle);
+  std::byte* start = allocate(pair.b.pd.get(), 100, &handle);
   REQUIRE(start != nullptr);
   const std::unique_ptr<void, void (*)(void*)> buffer{
       handle, reinterpret_cast<void (*)(void*)>(verb("ibv_free_buf"))};
 
-  CHECK(errno_of(register_part(pair.b.domain.get(), handle, start + 1, 100, kAllAccess)) == EINVAL);
-  CHECK(errno_of(register_part(pair.a.domain.get(), handle, start, 100, kAllAccess)) == EINVAL);
+  CHECK(errno_of(register_part(pair.b.pd.get(), handle, start + 1, 100, kAllAccess)) == EINVAL);
+  CHECK(errno_of(register_part(pair.a.pd.get(), handle, start, 100, kAllAccess)) == EINVAL);
   const std::span part{start + 1, 99};
-  const auto region =
-      own(register_part(pair.b.domain.get(), handle, part.data(), part.size(), kAllAccess), "ibv_reg_buf_mr");
+  const auto mr =
+      own(register_part(pair.b.pd.get(), handle, part.data(), part.size(), kAllAccess), "ibv_reg_buf_mr");
   fill_pattern(pair.a.bytes(0, part.size()), 5);
-  pair.transfer(IBV_WR_RDMA_WRITE, start_of(part), region->rkey, part.size());
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(part), mr->rkey, part.size());
   CHECK(has_pattern(part, 5));
 }
 
 TEST_CASE("Overlapping regions each keep their own rights") {
   Pair pair;
-  const auto readable = register_memory(pair.b.domain.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
+  const auto readable = register_memory(pair.b.pd.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
   check_remote_access(pair, pair.b.bytes(50, 100));
   pair.transfer(IBV_WR_RDMA_READ, start_of(pair.b.memory) + 50, readable->rkey, 50);
   CHECK(has_pattern(pair.a.bytes(0, 50), 2));
@@ -103,18 +103,18 @@ TEST_CASE("Overlapping regions each keep their own rights") {
 TEST_CASE("A region with an iova is addressed by it, and not by its real address") {
   Pair pair;
   const std::uint64_t iova = GENERATE(0ULL, 0xFFFF'FFFF'FFFF'FF00);
-  const auto region =
-      own(ibv_reg_mr_iova(pair.b.domain.get(), &pair.b.memory[64], 256, iova, kAllAccess), "ibv_reg_mr_iova");
+  const auto mr =
+      own(ibv_reg_mr_iova(pair.b.pd.get(), &pair.b.memory[64], 256, iova, kAllAccess), "ibv_reg_mr_iova");
   fill_pattern(pair.a.bytes(0, 56), 3);
-  pair.transfer(IBV_WR_RDMA_WRITE, iova + 200, region->rkey, 56);
+  pair.transfer(IBV_WR_RDMA_WRITE, iova + 200, mr->rkey, 56);
   CHECK(has_pattern(pair.b.bytes(264, 56), 3));
-  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pair.b.bytes(64, 1)), region->rkey, 1, IBV_WC_REM_ACCESS_ERR);
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pair.b.bytes(64, 1)), mr->rkey, 1, IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_CASE("Registration fails where pinning would") {
   const End end{0, {}};
   const auto result = [&](std::span<std::byte> memory, unsigned access) {
-    return errno_of(ibv_reg_mr(end.domain.get(), memory.data(), memory.size(), access));
+    return errno_of(ibv_reg_mr(end.pd.get(), memory.data(), memory.size(), access));
   };
   const Pages read_only{PROT_READ};
   CHECK(result(read_only.bytes(), IBV_ACCESS_REMOTE_READ) == 0);
@@ -135,10 +135,10 @@ TEST_CASE("Registration fails where pinning would") {
 TEST_CASE("Memory that is unmapped while registered gives an access error, unless it was moved") {
   const Pair pair;
   const Pages pages{PROT_READ | PROT_WRITE};
-  const auto region = register_memory(pair.b.domain.get(), pages.bytes());
+  const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
   const bool is_moved = moved_among(pages.bytes()) == "11111111";
   REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
-  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), region->rkey, kSize,
+  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey, kSize,
                 is_moved ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -153,10 +153,10 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
   if (closes_device) {
     // As programs do that rely on closing to free everything.
     std::ignore = std::tuple{pair.b.qp.release(), pair.b.cq.release(), pair.b.channel.release(),
-                             pair.b.region.release(), pair.b.domain.release()};
+                             pair.b.mr.release(), pair.b.pd.release()};
     pair.b.context.reset();
   } else {
-    pair.b.region.reset();
+    pair.b.mr.reset();
   }
   // The write is in order, so its front is found quickly enough to catch one that carries on.
   const auto front = [&] {
@@ -172,41 +172,40 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
 TEST_CASE("An on-demand region needs its pages only when they are used") {
   const Pair pair;
   const Pages pages{PROT_NONE};
-  const auto region = register_memory(pair.b.domain.get(), pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
+  const auto mr = register_memory(pair.b.pd.get(), pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
   const std::uint64_t start = start_of(pages.bytes());
   REQUIRE(mmap(pages.bytes().data(), kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
                -1, 0) != MAP_FAILED);
-  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, region->rkey, 8);
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, mr->rkey, 8);
   CHECK(pages.bytes()[0] == std::byte{1});
 
   // Unlike pinned pages, they follow the program's mappings.
   REQUIRE(madvise(pages.bytes().data(), kSize, MADV_DONTNEED) == 0);
-  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, region->rkey, 8);
+  pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, mr->rkey, 8);
   CHECK(pages.bytes()[0] == std::byte{1});
   REQUIRE(munmap(pages.bytes().data(), 4096) == 0);
-  pair.expect_denial(IBV_WR_RDMA_WRITE, start, region->rkey, 8);
+  pair.expect_denial(IBV_WR_RDMA_WRITE, start, mr->rkey, 8);
 }
 
 TEST_CASE("Prefetching brings in the pages of an on-demand region, and only of such a one") {
   const End end{0, {}};
   const Pages pages{PROT_READ | PROT_WRITE};
-  const auto region =
-      register_memory(end.domain.get(), pages.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
-  const auto read_only = register_memory(end.domain.get(), pages.bytes(), IBV_ACCESS_ON_DEMAND);
-  const auto prefetch = [&](ibv_sge segment) {
-    return ibv_advise_mr(end.domain.get(), IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
-                         &segment, 1);
+  const auto mr = register_memory(end.pd.get(), pages.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+  const auto read_only = register_memory(end.pd.get(), pages.bytes(), IBV_ACCESS_ON_DEMAND);
+  const auto prefetch = [&](ibv_sge sge) {
+    return ibv_advise_mr(end.pd.get(), IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &sge,
+                         1);
   };
   const auto is_resident = [&] {
     unsigned char state = 0;
     return mincore(pages.bytes().data(), 1, &state) == 0 && (state & 1U) != 0;
   };
   const std::uint64_t start = start_of(pages.bytes());
-  CHECK(prefetch({start, kSize + 1, region->lkey}) == EFAULT);
+  CHECK(prefetch({start, kSize + 1, mr->lkey}) == EFAULT);
   CHECK(prefetch({start, kSize, read_only->lkey}) == EPERM);
   CHECK(prefetch(end.at(0, 8)) == EINVAL);
   CHECK_FALSE(is_resident());
-  CHECK(prefetch({start, kSize, region->lkey}) == 0);
+  CHECK(prefetch({start, kSize, mr->lkey}) == 0);
   CHECK(is_resident());
 }
 
@@ -215,8 +214,8 @@ TEST_CASE("Remote keys follow no sequence") {
   std::vector<Owned<ibv_mr>> regions;
   std::set<std::uint32_t> steps;
   std::uint32_t varying_bits = 0;
-  for (std::uint32_t previous = end.region->rkey; regions.size() < 64; previous = regions.back()->rkey) {
-    regions.push_back(register_memory(end.domain.get(), end.memory));
+  for (std::uint32_t previous = end.mr->rkey; regions.size() < 64; previous = regions.back()->rkey) {
+    regions.push_back(register_memory(end.pd.get(), end.memory));
     steps.insert(regions.back()->rkey - previous);
     varying_bits |= regions.back()->rkey ^ previous;
   }

@@ -17,12 +17,12 @@ void misconnect(const Pair& pair, Spoil spoil) {
 }
 
 void write_with(const Pair& pair, ibv_wc_status status, std::size_t size = 8) {
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, size, status);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, size, status);
 }
 
 TEST_CASE("misstep", "[.]") {
   Pair pair{{.link = kHasty}};
-  const std::uint32_t rkey = pair.b.region->rkey;
+  const std::uint32_t rkey = pair.b.mr->rkey;
   SECTION("wrong QP number") {
     misconnect(pair, [](QpAddress& peer, LinkSettings&) { peer.qpn += 5; });
     write_with(pair, IBV_WC_RETRY_EXC_ERR);
@@ -79,8 +79,8 @@ TEST_CASE("misstep", "[.]") {
     pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(pair.b.memory.size() - 4), rkey, 8);
   }
   SECTION("missing right") {
-    const auto region = register_memory(pair.b.domain.get(), pair.b.memory, IBV_ACCESS_REMOTE_READ);
-    pair.expect_denial(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), region->rkey, 8);
+    const auto mr = register_memory(pair.b.pd.get(), pair.b.memory, IBV_ACCESS_REMOTE_READ);
+    pair.expect_denial(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), mr->rkey, 8);
   }
   SECTION("missing right in the QP") {
     REQUIRE(pair.b.modify({.qp_access_flags = IBV_ACCESS_REMOTE_READ}, IBV_QP_ACCESS_FLAGS) == 0);
@@ -93,7 +93,7 @@ TEST_CASE("misstep", "[.]") {
   SECTION("lkey range") {
     const ibv_wr_opcode opcode = GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ);
     REQUIRE(pair.a.post(pair.request(opcode),
-                        {pair.a.at(0, 8), {pair.a.address(65'500), 64, pair.a.region->lkey}}) == 0);
+                        {pair.a.at(0, 8), {pair.a.address(65'500), 64, pair.a.mr->lkey}}) == 0);
     pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
   }
   SECTION("bad lkey in the receive") {
@@ -112,7 +112,7 @@ TEST_CASE("misstep", "[.]") {
   SECTION("no receive for a long UC message") {
     const Pair unreliable{{.type = IBV_QPT_UC}};
     unreliable.transfer(IBV_WR_SEND, 0, 0, 20'000);
-    unreliable.transfer(IBV_WR_RDMA_WRITE, unreliable.b.address(), unreliable.b.region->rkey, 8);
+    unreliable.transfer(IBV_WR_RDMA_WRITE, unreliable.b.address(), unreliable.b.mr->rkey, 8);
   }
   SECTION("peer destroyed unused") {
     pair.b.qp.reset();

@@ -8,12 +8,12 @@ constexpr std::size_t kWindowStart = 1024;
 constexpr std::size_t kWindowSize = 512;
 
 /// A window onto the memory of a pair's second end.
-struct Window {
-  Window(const End& owner, ibv_mw_type type)
-      : end{owner}, window{own(ibv_alloc_mw(end.domain.get(), type), "ibv_alloc_mw")}, key{window->rkey} {}
+struct Mw {
+  Mw(const End& owner, ibv_mw_type type)
+      : end{owner}, window{own(ibv_alloc_mw(end.pd.get(), type), "ibv_alloc_mw")}, key{window->rkey} {}
 
   ibv_mw_bind_info usual(unsigned access = kRemoteAccess) const {
-    return {.mr = end.region.get(),
+    return {.mr = end.mr.get(),
             .addr = end.address(kWindowStart),
             .length = kWindowSize,
             .mw_access_flags = access};
@@ -60,7 +60,7 @@ void post_send_with_invalidate(const Pair& pair, std::uint32_t key, std::size_t 
 
 TEST_CASE("A window gives rights that its region lacks, within its own range") {
   Pair pair{{.access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND}};
-  Window window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
+  Mw window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
   const std::uint64_t start = pair.b.address(kWindowStart);
   const std::uint32_t unbound_key = window.key;
   window.bind(window.usual(IBV_ACCESS_REMOTE_WRITE));
@@ -85,29 +85,27 @@ TEST_CASE("A window gives rights that its region lacks, within its own range") {
 
 TEST_CASE("A window that was never bound opens nothing") {
   const Pair pair;
-  const Window window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
+  const Mw window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
   pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(), window.key, 1);
 }
 
 TEST_CASE("A bad bind fails its QP, and leaves the window free") {
   Pair pair;
-  Window window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
+  Mw window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
   const auto other_domain = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
-  Owned<ibv_mr> region;
+  Owned<ibv_mr> mr;
   ibv_mw_bind_info info = window.usual();
-  SECTION("the region takes no window") {
-    region = register_memory(pair.b.domain.get(), pair.b.memory, kAllAccess);
-  }
+  SECTION("the region takes no window") { mr = register_memory(pair.b.pd.get(), pair.b.memory, kAllAccess); }
   SECTION("the region is not writable") {
-    region = register_memory(pair.b.domain.get(), pair.b.memory, IBV_ACCESS_MW_BIND);
+    mr = register_memory(pair.b.pd.get(), pair.b.memory, IBV_ACCESS_MW_BIND);
   }
   SECTION("the region is of another domain") {
     if (window.window->type == IBV_MW_TYPE_1) return;  // <infiniband/verbs.h> itself refuses that.
-    region = register_memory(other_domain.get(), pair.b.memory, pair.b.settings.access);
+    mr = register_memory(other_domain.get(), pair.b.memory, pair.b.settings.access);
   }
   SECTION("the range is not in the region") { info.length = pair.b.memory.size(); }
   SECTION("the rights are no window's") { info.mw_access_flags |= IBV_ACCESS_ON_DEMAND; }
-  if (region) info.mr = region.get();
+  if (mr) info.mr = mr.get();
   window.bind(info, IBV_WC_MW_BIND_ERR);
   CHECK(pair.b.state() == IBV_QPS_ERR);
   CHECK_FALSE(pair.b.has_event());
@@ -118,8 +116,8 @@ TEST_CASE("A bad bind fails its QP, and leaves the window free") {
 
 TEST_CASE("Each type of window is bound in its own way") {
   const Pair pair;
-  const Window first{pair.b, IBV_MW_TYPE_1};
-  const Window second{pair.b, IBV_MW_TYPE_2};
+  const Mw first{pair.b, IBV_MW_TYPE_1};
+  const Mw second{pair.b, IBV_MW_TYPE_2};
   ibv_send_wr request{.opcode = IBV_WR_BIND_MW};
   request.bind_mw = {.mw = first.window.get(), .bind_info = first.usual()};
   ibv_mw_bind call{.bind_info = second.usual()};
@@ -130,19 +128,19 @@ TEST_CASE("Each type of window is bound in its own way") {
 
 TEST_CASE("A region with a bound window can neither go nor change") {
   Pair pair;
-  Window window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
+  Mw window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
   window.bind(window.usual());
-  CHECK(ibv_dereg_mr(pair.b.region.get()) == EBUSY);
-  CHECK(ibv_rereg_mr(pair.b.region.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0) ==
+  CHECK(ibv_dereg_mr(pair.b.mr.get()) == EBUSY);
+  CHECK(ibv_rereg_mr(pair.b.mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0) ==
         IBV_REREG_MR_ERR_CMD);
   pair.transfer(IBV_WR_RDMA_READ, pair.b.address(kWindowStart), window.key, 1);
   window.window.reset();
-  CHECK(ibv_dereg_mr(pair.b.region.release()) == 0);
+  CHECK(ibv_dereg_mr(pair.b.mr.release()) == 0);
 }
 
 TEST_CASE("A window of type 1 moves when it is bound again, and is freed by an empty bind") {
   const Pair pair;
-  Window window{pair.b, IBV_MW_TYPE_1};
+  Mw window{pair.b, IBV_MW_TYPE_1};
   window.bind(window.usual());
   const std::uint32_t old_key = window.key;
   ibv_mw_bind_info elsewhere = window.usual();
@@ -161,7 +159,7 @@ TEST_CASE("A window of type 1 moves when it is bound again, and is freed by an e
 
 TEST_CASE("A window of type 2 belongs to its QP until it is invalidated") {
   Pair pair;
-  Window window{pair.b, IBV_MW_TYPE_2};
+  Mw window{pair.b, IBV_MW_TYPE_2};
   window.bind(window.usual(kRemoteAccess | IBV_ACCESS_ZERO_BASED));
   pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, window.key, 8);
   CHECK(pair.b.word(kWindowStart + 8) == 1);
@@ -176,8 +174,7 @@ TEST_CASE("A window of type 2 belongs to its QP until it is invalidated") {
   }
   SECTION("through another QP") {
     ibv_qp_init_attr init = pair.b.qp_init();
-    const auto first =
-        std::exchange(pair.b.qp, own(ibv_create_qp(pair.b.domain.get(), &init), "ibv_create_qp"));
+    const auto first = std::exchange(pair.b.qp, own(ibv_create_qp(pair.b.pd.get(), &init), "ibv_create_qp"));
     pair.reconnect();
     pair.expect_denial(IBV_WR_RDMA_READ, 0, window.key, 1);
     pair.reconnect();
@@ -188,11 +185,10 @@ TEST_CASE("A window of type 2 belongs to its QP until it is invalidated") {
 TEST_CASE("A send with invalidate delivers its data, names the key, and frees it", "[every-opcode]") {
   Pair pair{{.access = kAllAccess | IBV_ACCESS_MW_BIND}};
   const std::size_t size = GENERATE(0U, 5000U);
-  Window window{pair.b, IBV_MW_TYPE_2};
+  Mw window{pair.b, IBV_MW_TYPE_2};
   window.bind(window.usual());
-  const auto region =
-      register_memory(pair.b.domain.get(), pair.b.memory, kAllAccess | ROCEMUDV_ACCESS_INVALIDATE);
-  const std::uint32_t key = GENERATE(false, true) ? region->rkey : window.key;
+  const auto mr = register_memory(pair.b.pd.get(), pair.b.memory, kAllAccess | ROCEMUDV_ACCESS_INVALIDATE);
+  const std::uint32_t key = GENERATE(false, true) ? mr->rkey : window.key;
 
   fill_pattern(pair.a.memory, 3);
   post_send_with_invalidate(pair, key, size);
@@ -206,9 +202,9 @@ TEST_CASE("A send with invalidate delivers its data, names the key, and frees it
 
 TEST_CASE("A send that names a key which cannot be invalidated fails both ends, and the key stays valid") {
   const Pair pair;
-  Window window{pair.b, IBV_MW_TYPE_1};
+  Mw window{pair.b, IBV_MW_TYPE_1};
   window.bind(window.usual());
-  const std::uint32_t key = GENERATE(false, true) ? pair.b.region->rkey : window.key;
+  const std::uint32_t key = GENERATE(false, true) ? pair.b.mr->rkey : window.key;
   post_send_with_invalidate(pair, key ^ GENERATE(0U, 0x100U));
   pair.a.expect(1, IBV_WC_REM_ACCESS_ERR);
   pair.b.expect(2, IBV_WC_MW_BIND_ERR);
@@ -220,18 +216,17 @@ TEST_CASE("A send that names a key which cannot be invalidated fails both ends, 
 
 TEST_CASE("A region that allows it is freed by an invalidation, and valid again once it is re-registered") {
   const Pair pair{{.access = kAllAccess | ROCEMUDV_ACCESS_INVALIDATE}};
-  invalidate(pair.b, pair.b.region->lkey);
-  pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(), pair.b.region->rkey, 1);
+  invalidate(pair.b, pair.b.mr->lkey);
+  pair.expect_denial(IBV_WR_RDMA_READ, pair.b.address(), pair.b.mr->rkey, 1);
   pair.reconnect();
-  REQUIRE(ibv_rereg_mr(pair.b.region.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess) ==
-          0);
-  pair.transfer(IBV_WR_RDMA_READ, pair.b.address(), pair.b.region->rkey, 1);
-  invalidate(pair.b, pair.b.region->lkey, IBV_WC_MW_BIND_ERR);
+  REQUIRE(ibv_rereg_mr(pair.b.mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess) == 0);
+  pair.transfer(IBV_WR_RDMA_READ, pair.b.address(), pair.b.mr->rkey, 1);
+  invalidate(pair.b, pair.b.mr->lkey, IBV_WC_MW_BIND_ERR);
 }
 
 TEST_CASE("UC binds windows too, and UD does not") {
   Pair pair{{.type = IBV_QPT_UC}};
-  Window window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
+  Mw window{pair.b, GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2)};
   window.bind(window.usual());
   fill_pattern(pair.a.memory, 4);
   pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(kWindowStart), window.key, kWindowSize);
@@ -241,7 +236,7 @@ TEST_CASE("UC binds windows too, and UD does not") {
   pair.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
 
   const Pair datagrams{{.type = IBV_QPT_UD}};
-  const auto unbound = own(ibv_alloc_mw(datagrams.a.domain.get(), IBV_MW_TYPE_1), "ibv_alloc_mw");
+  const auto unbound = own(ibv_alloc_mw(datagrams.a.pd.get(), IBV_MW_TYPE_1), "ibv_alloc_mw");
   ibv_mw_bind bind{};
   CHECK(ibv_bind_mw(datagrams.a.qp.get(), unbound.get(), &bind) == EINVAL);
 }

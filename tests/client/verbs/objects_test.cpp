@@ -11,7 +11,7 @@ TEST_CASE("More QPs than a process may have mappings all work") {
   Pair pair{options};
   ibv_qp_init_attr init = pair.a.qp_init();
   std::vector<Owned<ibv_qp>> idle(70'000);
-  for (Owned<ibv_qp>& qp : idle) qp = own(ibv_create_qp(pair.a.domain.get(), &init), "ibv_create_qp");
+  for (Owned<ibv_qp>& qp : idle) qp = own(ibv_create_qp(pair.a.pd.get(), &init), "ibv_create_qp");
   std::swap(pair.a.qp, idle.back());
   REQUIRE(pair.b.move_to(IBV_QPS_RESET) == 0);
   connect(pair.a.qp.get(), address_of(pair.b.qp.get(), {}), {});
@@ -22,7 +22,7 @@ TEST_CASE("More QPs than a process may have mappings all work") {
 TEST_CASE("An object that is in use cannot be destroyed, and stays as it was") {
   const Pair pair{{.type = IBV_QPT_XRC_SEND}};
   const End& end = pair.b;
-  CHECK(ibv_dealloc_pd(end.domain.get()) == EBUSY);
+  CHECK(ibv_dealloc_pd(end.pd.get()) == EBUSY);
   CHECK(ibv_destroy_cq(end.cq.get()) == EBUSY);
   CHECK(ibv_destroy_cq(pair.a.cq.get()) == EBUSY);
   CHECK(ibv_destroy_comp_channel(end.channel.get()) == EBUSY);
@@ -32,32 +32,32 @@ TEST_CASE("An object that is in use cannot be destroyed, and stays as it was") {
 
 TEST_CASE("Each kind of object keeps its protection domain busy") {
   End end{0, {}};
-  auto domain = own(ibv_alloc_pd(end.context.get()), "ibv_alloc_pd");
+  auto pd = own(ibv_alloc_pd(end.context.get()), "ibv_alloc_pd");
   const auto is_busy_with = [&](auto* object) {
     const auto user = own(object, "a verb that creates");
-    return ibv_dealloc_pd(domain.get()) == EBUSY;
+    return ibv_dealloc_pd(pd.get()) == EBUSY;
   };
   ibv_qp_init_attr qp = end.qp_init();
   ibv_srq_init_attr srq{.attr = {.max_wr = 1}};
   ibv_ah_attr path = path_to(address_of(end.qp.get(), {}).gid, {});
-  ibv_parent_domain_init_attr parent{.pd = domain.get()};
-  CHECK(is_busy_with(ibv_create_qp(domain.get(), &qp)));
-  CHECK(is_busy_with(ibv_create_srq(domain.get(), &srq)));
-  CHECK(is_busy_with(ibv_create_ah(domain.get(), &path)));
-  CHECK(is_busy_with(ibv_reg_mr(domain.get(), end.memory.data(), 1, 0)));
-  CHECK(is_busy_with(ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2)));
+  ibv_parent_domain_init_attr parent{.pd = pd.get()};
+  CHECK(is_busy_with(ibv_create_qp(pd.get(), &qp)));
+  CHECK(is_busy_with(ibv_create_srq(pd.get(), &srq)));
+  CHECK(is_busy_with(ibv_create_ah(pd.get(), &path)));
+  CHECK(is_busy_with(ibv_reg_mr(pd.get(), end.memory.data(), 1, 0)));
+  CHECK(is_busy_with(ibv_alloc_mw(pd.get(), IBV_MW_TYPE_2)));
   CHECK(is_busy_with(ibv_alloc_parent_domain(end.context.get(), &parent)));
-  CHECK(ibv_dealloc_pd(domain.release()) == 0);
+  CHECK(ibv_dealloc_pd(pd.release()) == 0);
 }
 
 TEST_CASE("A handle that is stale, corrupted or another context's is refused") {
   End end{0, {}};
   const End other{0, {}};
   ibv_qp_init_attr init = other.qp_init();
-  CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(end.pd.get(), &init)) == EINVAL);
 
   const auto check_handle = [&](auto& object, auto destroy) {
-    for (const std::uint32_t wrong : {0xDEAD'BEEFU, end.domain->handle}) {
+    for (const std::uint32_t wrong : {0xDEAD'BEEFU, end.pd->handle}) {
       const std::uint32_t handle = std::exchange(object->handle, wrong);
       CHECK(destroy(object.get()) == ENOENT);
       object->handle = handle;
@@ -70,16 +70,16 @@ TEST_CASE("A handle that is stale, corrupted or another context's is refused") {
   ibv_qp_attr attributes{};
   ibv_srq_init_attr srq_init{.attr = {.max_wr = 1}};
   ibv_ah_attr path = path_to(address_of(end.qp.get(), {}).gid, {});
-  auto srq = own(ibv_create_srq(end.domain.get(), &srq_init), "ibv_create_srq");
-  auto address = own(ibv_create_ah(end.domain.get(), &path), "ibv_create_ah");
+  auto srq = own(ibv_create_srq(end.pd.get(), &srq_init), "ibv_create_srq");
+  auto address = own(ibv_create_ah(end.pd.get(), &path), "ibv_create_ah");
   init = end.qp_init();
   check_handle(address, ibv_destroy_ah);
   CHECK(ibv_query_srq(check_handle(srq, ibv_destroy_srq), &srq_init.attr) == EINVAL);
   CHECK(ibv_modify_qp(check_handle(end.qp, ibv_destroy_qp), &attributes, IBV_QP_STATE) == EINVAL);
-  CHECK(ibv_rereg_mr(check_handle(end.region, ibv_dereg_mr), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+  CHECK(ibv_rereg_mr(check_handle(end.mr, ibv_dereg_mr), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
                      0) != 0);
   CHECK(ibv_resize_cq(check_handle(end.cq, ibv_destroy_cq), 1) == EINVAL);
-  CHECK(errno_of(ibv_create_qp(end.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(end.pd.get(), &init)) == EINVAL);
 }
 
 TEST_CASE("An opcode that the QP's type lacks is posted, and completes in error") {
@@ -91,7 +91,7 @@ TEST_CASE("An opcode that the QP's type lacks is posted, and completes in error"
                                                   {IBV_QPT_UC, IBV_WR_ATOMIC_CMP_AND_SWP}}));
   const Pair pair{{.type = type}};
   ibv_send_wr request{.wr_id = 1, .opcode = opcode};
-  request.wr.rdma = {.remote_addr = 8, .rkey = pair.b.region->rkey};
+  request.wr.rdma = {.remote_addr = 8, .rkey = pair.b.mr->rkey};
   REQUIRE(pair.a.post(request, {pair.a.at(0, 8)}) == 0);
   pair.a.expect(1, IBV_WC_LOC_QP_OP_ERR);
 }
@@ -141,7 +141,7 @@ TEST_CASE("Destroying or resetting a QP removes its completions, and keeps the o
   End end{0, {}};
   end.bring_to(IBV_QPS_ERR);
   ibv_qp_init_attr init = end.qp_init();
-  auto other = own(ibv_create_qp(end.domain.get(), &init), "ibv_create_qp");
+  auto other = own(ibv_create_qp(end.pd.get(), &init), "ibv_create_qp");
   std::swap(end.qp, other);
   end.bring_to(IBV_QPS_ERR);
   for (std::uint64_t id = 0; id < 6; ++id) {
@@ -181,12 +181,11 @@ TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") 
   ibv_srq_init_attr_ex tagged{.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_TM};
   ibv_cq_init_attr_ex lenient{
       .cqe = 1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN};
-  CHECK(errno_of(ibv_create_qp(end.domain.get(), &raw_qp)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_create_qp(end.pd.get(), &raw_qp)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_srq_ex(context, &tagged)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_cq_ex(context, &lenient)) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_reg_mr(end.domain.get(), nullptr, SIZE_MAX, unsigned{IBV_ACCESS_ON_DEMAND})) ==
-        EOPNOTSUPP);
-  CHECK(errno_of(ibv_import_pd(context, end.domain->handle)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_reg_mr(end.pd.get(), nullptr, SIZE_MAX, unsigned{IBV_ACCESS_ON_DEMAND})) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_import_pd(context, end.pd->handle)) == EOPNOTSUPP);
 
   ibv_device_attr_ex device{};
   REQUIRE(ibv_query_device_ex(context, nullptr, &device) == 0);

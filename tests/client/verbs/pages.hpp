@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "tests/support/test.hpp"
 #include "tests/client/verbs/mappings.hpp"
+#include "tests/support/test.hpp"
 
 namespace rocemu::test {
 

@@ -37,12 +37,12 @@ bool can_hold_threads() {
   return os::UniqueFd{static_cast<int>(syscall(SYS_userfaultfd, 0))} || access("/dev/userfaultfd", W_OK) == 0;
 }
 
-void check_transfers(Pair& pair, const ibv_mr& region, std::span<std::byte> memory) {
+void check_transfers(Pair& pair, const ibv_mr& mr, std::span<std::byte> memory) {
   fill_pattern(pair.a.bytes(0, memory.size()), 1);
-  pair.transfer(IBV_WR_RDMA_WRITE, start_of(memory), region.rkey, memory.size());
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(memory), mr.rkey, memory.size());
   CHECK(has_pattern(memory, 1));
   fill_pattern(memory, 2);
-  pair.transfer(IBV_WR_RDMA_READ, start_of(memory), region.rkey, memory.size());
+  pair.transfer(IBV_WR_RDMA_READ, start_of(memory), mr.rkey, memory.size());
   CHECK(has_pattern(pair.a.bytes(0, memory.size()), 2));
 }
 
@@ -58,11 +58,11 @@ TEST_CASE("The daemon maps memory that is shared already, until it is deregister
   const os::UniqueFd file = memory_file();
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
   const std::span part = pages.bytes().subspan(kPage + 5, 3 * kPage);
-  auto region = register_memory(pair.b.domain.get(), part);
+  auto mr = register_memory(pair.b.pd.get(), part);
   CHECK(regions_mapped_by_daemon() == before + 1);
-  check_transfers(pair, *region, part);
+  check_transfers(pair, *mr, part);
   CHECK((is_zero(pages.bytes().first(kPage + 5)) && is_zero(pages.bytes().subspan((4 * kPage) + 5))));
-  region.reset();
+  mr.reset();
   CHECK(regions_mapped_by_daemon() == before);
 }
 
@@ -79,8 +79,8 @@ TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[p
   flock lock{.l_type = F_RDLCK};
   REQUIRE(fcntl(file.get(), F_SETLK, &lock) == 0);
 
-  const auto region = register_memory(pair.b.domain.get(), pages.bytes());
-  check_transfers(pair, *region, pages.bytes());
+  const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
+  check_transfers(pair, *mr, pages.bytes());
   CHECK(regions_mapped_by_daemon() == before + (daemon_has_direct_access() ? 1 : 0));
   lock = {.l_type = F_WRLCK};
   CHECK((fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_RDLCK));
@@ -90,10 +90,10 @@ TEST_CASE("A file that is cut short under the daemon's mapping gives an access e
   Pair pair;
   const os::UniqueFd file = memory_file();
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
-  const auto region = register_memory(pair.b.domain.get(), pages.bytes());
-  check_transfers(pair, *region, pages.bytes());
+  const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
+  check_transfers(pair, *mr, pages.bytes());
   REQUIRE(ftruncate(file.get(), GENERATE(0, 8192)) == 0);
-  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), region->rkey,
+  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey,
                 Pages::kSize, IBV_WC_REM_ACCESS_ERR);
   Pair{}.deliver();
 }
@@ -105,13 +105,13 @@ TEST_CASE("Whole pages are moved and moved back, and their neighbours are left a
   fill_pattern(pages.bytes(), 7);
   const std::vector original(pages.bytes().begin(), pages.bytes().end());
   const std::span part = pages.bytes().subspan(100, 5 * kPage);
-  auto region = register_memory(pair.b.domain.get(), part);
+  auto mr = register_memory(pair.b.pd.get(), part);
   CHECK(has_pattern(pages.bytes(), 7));
   CHECK(regions_mapped_by_daemon() == before + 1);
   CHECK(moved_among(pages.bytes()) == "01111000");
 
-  check_transfers(pair, *region, part);
-  region.reset();
+  check_transfers(pair, *mr, part);
+  mr.reset();
   CHECK(moved_among(pages.bytes()) == "00000000");
   CHECK(has_pattern(part, 2));
   CHECK(std::ranges::equal(pages.bytes().first(100), std::span{original}.first(100)));
@@ -125,8 +125,7 @@ TEST_CASE("Overlapping regions see the same bytes, whichever goes first", "[.map
   Pair pair;
   const Pages pages{kReadWrite};
   std::array parts{pages.bytes().first(5 * kPage), pages.bytes().subspan(3 * kPage)};
-  std::array regions{register_memory(pair.b.domain.get(), parts[0]),
-                     register_memory(pair.b.domain.get(), parts[1])};
+  std::array regions{register_memory(pair.b.pd.get(), parts[0]), register_memory(pair.b.pd.get(), parts[1])};
   CHECK(moved_among(pages.bytes()) == "11111000");
   for (const std::size_t each : {0U, 1U}) check_transfers(pair, *regions.at(each), parts.at(each));
 
@@ -141,8 +140,8 @@ TEST_CASE("Overlapping regions see the same bytes, whichever goes first", "[.map
 TEST_CASE("Pages that a small region is in are not moved under it", "[.map-private]") {
   const End end{0, {}};
   const Pages pages{kReadWrite};
-  const auto small = register_memory(end.domain.get(), pages.bytes().subspan(kPage + 8, 8));
-  const auto large = register_memory(end.domain.get(), pages.bytes());
+  const auto small = register_memory(end.pd.get(), pages.bytes().subspan(kPage + 8, 8));
+  const auto large = register_memory(end.pd.get(), pages.bytes());
   CHECK(moved_among(pages.bytes()) == "00000000");
 }
 
@@ -164,7 +163,7 @@ TEST_CASE("Another thread loses no write while its pages are moved, whether it s
   }};
   while (rounds == 0) std::this_thread::yield();
   for (int count = 0; count < 200; ++count) {
-    const auto region = register_memory(end.domain.get(), pages.bytes());
+    const auto mr = register_memory(end.pd.get(), pages.bytes());
     if (count == 0) CHECK(moved_among(pages.bytes()) == (can_hold_threads() ? "11111111" : "00000000"));
   }
   writer = {};
@@ -176,7 +175,7 @@ TEST_CASE("A forked child has its own copy of moved pages, and the parent keeps 
           "[.map-private]") {
   Pair pair;
   const Pages pages{kReadWrite};
-  const auto region = register_memory(pair.b.domain.get(), pages.bytes());
+  const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
   REQUIRE(moved_among(pages.bytes()) == "11111111");
   fill_pattern(pages.bytes(), 3);
   std::array<int, 2> ends{};
@@ -190,7 +189,7 @@ TEST_CASE("A forked child has its own copy of moved pages, and the parent keeps 
     fill_pattern(pages.bytes(), 4);
     return is_unchanged;
   });
-  check_transfers(pair, *region, pages.bytes());
+  check_transfers(pair, *mr, pages.bytes());
   go.reset();
   CHECK(status_of(child) == 0);
   CHECK(has_pattern(pages.bytes(), 2));
@@ -206,17 +205,17 @@ TEST_CASE("Memory can grow while it is registered", "[.map-private]") {
       return std::span{static_cast<std::byte*>(block.get()), count};
     };
     fill_pattern(bytes(size), 5);
-    auto region = register_memory(end.domain.get(), bytes(size));
+    auto mr = register_memory(end.pd.get(), bytes(size));
     CHECK(moved_among(bytes(size).subspan(kPage, kPage)) == "1");
     block.reset(std::realloc(block.release(), kLarger));
     bytes(kLarger).back() = std::byte{1};
-    region.reset();
+    mr.reset();
     CHECK(has_pattern(bytes(size), 5));
   }
   SECTION("by mremap") {
     const Pages pages{kReadWrite};
     fill_pattern(pages.bytes(), 5);
-    const auto region = register_memory(end.domain.get(), pages.bytes());
+    const auto mr = register_memory(end.pd.get(), pages.bytes());
     void* start = mremap(pages.bytes().data(), Pages::kSize, kLarger, MREMAP_MAYMOVE);
     REQUIRE(start != MAP_FAILED);
     const std::span grown{static_cast<std::byte*>(start), kLarger};
@@ -232,10 +231,10 @@ TEST_CASE("A region keeps its moved pages when their address is used again, as o
   Pair pair;
   const Pages pages{kReadWrite};
   fill_pattern(pages.bytes(), 5);
-  auto old = register_memory(pair.b.domain.get(), pages.bytes());
+  auto old = register_memory(pair.b.pd.get(), pages.bytes());
   REQUIRE(mmap(pages.bytes().data(), Pages::kSize, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
                0) != MAP_FAILED);
-  const auto fresh = register_memory(pair.b.domain.get(), pages.bytes());
+  const auto fresh = register_memory(pair.b.pd.get(), pages.bytes());
   check_transfers(pair, *fresh, pages.bytes());
 
   pair.transfer(IBV_WR_RDMA_READ, start_of(pages.bytes()), old->rkey, Pages::kSize);
@@ -248,13 +247,13 @@ TEST_CASE("A region keeps its moved pages when their address is used again, as o
 TEST_CASE("Pages go back with the protection that they have by then", "[.map-private]") {
   const End end{0, {}};
   const Pages pages{kReadWrite};
-  auto region = register_memory(end.domain.get(), pages.bytes());
+  auto mr = register_memory(end.pd.get(), pages.bytes());
   REQUIRE((mprotect(&pages.bytes()[kPage], kPage, PROT_READ) == 0 &&
            munmap(&pages.bytes()[3 * kPage], kPage) == 0));
-  region.reset();
+  mr.reset();
   CHECK(moved_among(pages.bytes()) == "00000000");
   const auto refusal = [&](std::size_t page, unsigned access) {
-    return errno_of(ibv_reg_mr(end.domain.get(), &pages.bytes()[page * kPage], 8, access));
+    return errno_of(ibv_reg_mr(end.pd.get(), &pages.bytes()[page * kPage], 8, access));
   };
   CHECK(std::array{refusal(0, kAllAccess), refusal(1, kAllAccess), refusal(1, 0), refusal(3, 0)} ==
         std::array{0, EFAULT, 0, EFAULT});
@@ -272,9 +271,9 @@ TEST_CASE("Moving pages leaves the program most of its mappings, whether the reg
     auto* const memory = static_cast<std::byte*>(
         mmap(nullptr, 2 * count * kPage, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     for (std::size_t index = 0; index < count; ++index) {
-      auto region = register_memory(end.domain.get(), {memory + (2 * index * kPage), kPage});
+      auto mr = register_memory(end.pd.get(), {memory + (2 * index * kPage), kPage});
       if (index == 0) REQUIRE(moved_among({memory, kPage}) == "1");
-      if (keeps_regions) std::ignore = region.release();
+      if (keeps_regions) std::ignore = mr.release();
     }
     return mappings_named("").size() < (limit / 4) + 100;
   });
@@ -284,9 +283,9 @@ TEST_CASE("Moving pages leaves the program most of its mappings, whether the reg
 TEST_CASE("Stacks are never moved", "[.map-private]") {
   Pair pair;
   const auto check = [&](std::span<std::byte> local) {
-    const auto region = register_memory(pair.b.domain.get(), local);
+    const auto mr = register_memory(pair.b.pd.get(), local);
     CHECK(moved_among(local) == "00000000");
-    check_transfers(pair, *region, local);
+    check_transfers(pair, *mr, local);
   };
   std::array<std::byte, Pages::kSize> own{};
   check(own);

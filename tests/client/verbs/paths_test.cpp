@@ -96,7 +96,7 @@ TEST_CASE("A migration to a path that the peer does not expect is an error there
   });
   REQUIRE(pair.a.modify({.path_mig_state = IBV_MIG_MIGRATED}, IBV_QP_PATH_MIG_STATE) == 0);
   pair.a.expect_event(IBV_EVENT_PATH_MIG);
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, 1, IBV_WC_RETRY_EXC_ERR);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, 1, IBV_WC_RETRY_EXC_ERR);
   pair.b.expect_event(IBV_EVENT_PATH_MIG_ERR);
   CHECK(pair.b.query().port_num == 1);
   CHECK_FALSE(pair.b.has_event());
@@ -123,7 +123,7 @@ TEST_CASE("Two QPs talk only in one partition, and only if one of them is a full
     REQUIRE(end->move_to(IBV_QPS_RTS) == 0);
   }
   const std::uint32_t violations = query_port(pair.b.context.get()).bad_pkey_cntr;
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, 1,
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, 1,
                 may_talk ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
   CHECK(query_port(pair.b.context.get()).bad_pkey_cntr - violations == (may_talk ? 0 : 8));
   CHECK(ibv_get_pkey_index(pair.a.context.get(), 2, htobe16(0x8001)) == 2);
@@ -136,7 +136,7 @@ TEST_CASE("A QP with a rate limit takes at least as long as its data needs") {
   REQUIRE(ibv_modify_qp_rate_limit(pair.a.qp.get(), &limit) == 0);
   CHECK(pair.a.query().rate_limit == 8000);
   const auto start = std::chrono::steady_clock::now();
-  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.region->rkey, kBytes);
+  pair.transfer(IBV_WR_RDMA_WRITE, pair.b.address(), pair.b.mr->rkey, kBytes);
   CHECK(std::chrono::steady_clock::now() - start >= std::chrono::microseconds{kBytes * 9 / 10});
   limit.rate_limit = UINT32_MAX;
   CHECK(ibv_modify_qp_rate_limit(pair.a.qp.get(), &limit) == EINVAL);

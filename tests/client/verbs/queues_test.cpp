@@ -9,10 +9,10 @@ namespace {
 /// Gives the second end a new QP, on an SRQ of that size.
 void share_receives(Pair& pair, std::uint32_t depth) {
   ibv_srq_init_attr srq_init{.attr = {.max_wr = depth, .max_sge = 1}};
-  if (!pair.b.srq) pair.b.srq = own(ibv_create_srq(pair.b.domain.get(), &srq_init), "ibv_create_srq");
+  if (!pair.b.srq) pair.b.srq = own(ibv_create_srq(pair.b.pd.get(), &srq_init), "ibv_create_srq");
   ibv_qp_init_attr init = pair.b.qp_init();
   init.srq = pair.b.srq.get();
-  pair.b.qp = own(ibv_create_qp(pair.b.domain.get(), &init), "ibv_create_qp");
+  pair.b.qp = own(ibv_create_qp(pair.b.pd.get(), &init), "ibv_create_qp");
   pair.reconnect();
 }
 

@@ -9,8 +9,8 @@ TEST_CASE("Atomics lose no update on a word that two devices have registered") {
   constexpr std::uint64_t kDepth = 16;
   std::array<Pair, 2> pairs{Pair{{.second_device = 0}}, Pair{{.second_device = 1}}};
   End& owner = pairs[0].b;
-  const auto second_region = register_memory(pairs[1].b.domain.get(), owner.memory, kAllAccess);
-  const std::array keys{owner.region->rkey, second_region->rkey};
+  const auto second_region = register_memory(pairs[1].b.pd.get(), owner.memory, kAllAccess);
+  const std::array keys{owner.mr->rkey, second_region->rkey};
 
   for (std::uint64_t round = 0; round < kRounds; ++round) {
     for (std::uint64_t count = 0; count < 2 * kDepth; ++count) {

@@ -41,7 +41,7 @@ TEST_CASE("A small message is in memory once its region is given up, and is not 
   exchange.warm_up();
   End& b = exchange.pair.b;
   exchange.send(kRounds, 8);
-  b.region.reset();
+  b.mr.reset();
   CHECK(has_pattern(b.bytes(8, 8), kRounds));
   b.word(8) = 0;
   b.expect(kRounds);
@@ -55,7 +55,7 @@ TEST_CASE("A small message that is never polled is not written as its QP goes, w
   exchange.send(kRounds, 8);
   b.word(8) = 0;
   b.qp.reset();
-  b.region.reset();
+  b.mr.reset();
   CHECK((b.cq_is_empty() && b.word(8) == 0));
 }
 
@@ -105,7 +105,7 @@ TEST_CASE("Deregistering does not read the ring of a CQ that another thread is d
   b.qp.reset();
   b.cq = create_cq();
   ibv_qp_init_attr init = b.qp_init();
-  b.qp = own(ibv_create_qp(b.domain.get(), &init), "ibv_create_qp");
+  b.qp = own(ibv_create_qp(b.pd.get(), &init), "ibv_create_qp");
   exchange.pair.reconnect();
   exchange.warm_up();
   b.qp.reset();
@@ -114,20 +114,20 @@ TEST_CASE("Deregistering does not read the ring of a CQ that another thread is d
   const PauseAfterReply destroying{[&] { b.cq.reset(); }};
   // This takes the ring over, with a fresh header above the old completions and their payloads.
   const auto successor = create_cq();
-  b.region.reset();
+  b.mr.reset();
   CHECK(b.word(8) == 0);
 }
 
 TEST_CASE("A small send from memory that was deregistered and unmapped fails with a completion") {
   const Pair pair;
   std::optional<Pages> pages{std::in_place, PROT_READ | PROT_WRITE};
-  auto region = register_memory(pair.a.domain.get(), pages->bytes());
-  const ibv_sge source{start_of(pages->bytes()), 8, region->lkey};
+  auto mr = register_memory(pair.a.pd.get(), pages->bytes());
+  const ibv_sge source{start_of(pages->bytes()), 8, mr->lkey};
   for (std::uint64_t round = 0; round < kRounds; ++round) {
     REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {source}) == 0);
     pair.a.expect(1);
   }
-  region.reset();
+  mr.reset();
   pages.reset();
   REQUIRE(pair.a.post(pair.request(IBV_WR_RDMA_WRITE), {source}) == 0);
   pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
@@ -137,7 +137,7 @@ TEST_CASE("Once a peer can reach the memory, a small message is there before its
   Exchange exchange;
   exchange.warm_up();
   Pair& pair = exchange.pair;
-  const auto exposed = register_memory(pair.b.domain.get(), pair.b.memory);
+  const auto exposed = register_memory(pair.b.pd.get(), pair.b.memory);
   exchange.send(kRounds, 8);
   pair.a.word(0) = 0;
   pair.transfer(IBV_WR_RDMA_READ, pair.b.address(8), exposed->rkey, 8);
@@ -151,7 +151,7 @@ TEST_CASE("The keys of a small message are checked every time") {
   const ibv_sge source = pair.a.at(0, 8);
   REQUIRE(pair.b.post_receive(2, {pair.b.at(8, 64)}) == 0);
   const bool is_sender = GENERATE(true, false);
-  (is_sender ? pair.a : pair.b).region.reset();
+  (is_sender ? pair.a : pair.b).mr.reset();
   pair.a.word(0) = 0;
   REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {source}) == 0);
   pair.a.expect(1, is_sender ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_OP_ERR);
@@ -162,7 +162,7 @@ TEST_CASE("A fenced send still waits for the read that fills its buffer") {
   Exchange exchange;
   exchange.warm_up();
   Pair& pair = exchange.pair;
-  const auto exposed = register_memory(pair.b.domain.get(), pair.b.memory);
+  const auto exposed = register_memory(pair.b.pd.get(), pair.b.memory);
   pair.b.word(512) = 77;
   REQUIRE(pair.b.post_receive(2, {pair.b.at(8, 64)}) == 0);
   ibv_sge word = pair.a.at(0, 8);
@@ -178,12 +178,11 @@ TEST_CASE("A fenced send still waits for the read that fills its buffer") {
 TEST_CASE("A region whose addresses are not real ones is never read by the library") {
   Exchange exchange;
   Pair& pair = exchange.pair;
-  const auto region =
-      own(ibv_reg_mr_iova(pair.a.domain.get(), pair.a.memory.data(), 64, 4096, 0), "ibv_reg_mr_iova");
+  const auto mr = own(ibv_reg_mr_iova(pair.a.pd.get(), pair.a.memory.data(), 64, 4096, 0), "ibv_reg_mr_iova");
   for (std::uint64_t round = 0; round < kRounds; ++round) {
     pair.a.word(0) = round;
     REQUIRE(pair.b.post_receive(2, {pair.b.at(8, 8)}) == 0);
-    REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {{4096, 8, region->lkey}}) == 0);
+    REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {{4096, 8, mr->lkey}}) == 0);
     pair.a.expect(1);
     pair.b.expect(2);
     REQUIRE(pair.b.word(8) == round);

@@ -110,7 +110,7 @@ TEST_CASE("An XRC_RECV QP lasts while any context has it open, and each gets its
     pair.send_to(number_of(other.srq.get()), 0, IBV_WC_RETRY_EXC_ERR);
   }
   SECTION("it fails") {
-    pair.expect_denial(IBV_WR_RDMA_READ, other.address(), other.region->rkey, 1);
+    pair.expect_denial(IBV_WR_RDMA_READ, other.address(), other.mr->rkey, 1);
     other.expect_event(IBV_EVENT_QP_ACCESS_ERR);
   }
 }
@@ -123,7 +123,7 @@ TEST_CASE("An XRC request has the protection domain of its SRQ, which must be in
   other.xrc_domain = open_xrc_domain(other.context.get(), is_in_domain ? file.descriptor : -1);
   other.srq = other.create_xrc_srq(other.xrc_domain.get());
   ibv_send_wr add = pair.request(IBV_WR_ATOMIC_FETCH_AND_ADD);
-  add.wr.atomic = {.remote_addr = other.address(), .compare_add = 9, .rkey = other.region->rkey};
+  add.wr.atomic = {.remote_addr = other.address(), .compare_add = 9, .rkey = other.mr->rkey};
   add.qp_type.xrc.remote_srqn = number_of(other.srq.get());
   REQUIRE(pair.a.post(add, {pair.a.at(0, 8)}) == 0);
   pair.a.expect(1, is_in_domain ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
@@ -136,10 +136,10 @@ TEST_CASE("Each half of XRC lacks the other's queue") {
   CHECK(pair.a.post_receive(1, {}) == EINVAL);
   CHECK(pair.b.post(pair.request(IBV_WR_SEND)) == EINVAL);
   ibv_qp_init_attr init = pair.b.qp_init();
-  CHECK(errno_of(ibv_create_qp(pair.b.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(pair.b.pd.get(), &init)) == EINVAL);
   init.qp_type = IBV_QPT_RC;
   init.srq = pair.b.srq.get();
-  CHECK(errno_of(ibv_create_qp(pair.b.domain.get(), &init)) == EINVAL);
+  CHECK(errno_of(ibv_create_qp(pair.b.pd.get(), &init)) == EINVAL);
   pair.deliver();
 }
 
