@@ -34,6 +34,7 @@ core_test = executable(
     'wire/captures_test.cpp',
     'wire/crc32_test.cpp',
     'wire/mad_test.cpp',
+    'wire/message_rules_test.cpp',
     'wire/packet_test.cpp',
   ],
   cpp_args: '-DROCEMU_TEST_CAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
