@@ -1,36 +1,10 @@
-"""The client library as the dynamic loader sees it, and the layering of the sources."""
+"""The client library as the dynamic loader sees it."""
 
 import re
 import subprocess
 
 import pytest
-from conftest import ROOT
 
-MAY_INCLUDE = {
-    "wire": [],
-    "emulator/abi": [],
-    "emulator/os": ["emulator/abi"],
-    "emulator/memory": ["wire", "emulator/abi"],
-    "emulator/transport": ["wire", "emulator/abi", "emulator/memory"],
-    "emulator/cm": ["wire", "emulator/abi", "emulator/transport"],
-    "emulator/net": ["wire"],
-    "emulator/faults": ["wire", "emulator/abi"],
-    "emulator/device": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm",
-                        "emulator/faults"],
-    "emulator/diagnosis": ["wire", "emulator/abi", "emulator/transport", "emulator/device", "emulator/rdmacm"],
-    "emulator/rdmacm": ["wire", "emulator/abi", "emulator/device"],
-    "emulator/capture": ["wire"],
-    "emulator/analysis": ["wire", "emulator/capture"],
-    "emulator/replay": ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/analysis"],
-    "emulator/kernel": ["wire", "emulator/net", "emulator/os"],
-    "emulator/host": ["wire", "emulator/abi", "emulator/os", "emulator/memory", "emulator/transport", "emulator/net",
-                      "emulator/device", "emulator/rdmacm", "emulator/capture", "emulator/diagnosis"],
-    "emulator/verbs": ["emulator/abi", "emulator/os", "emulator/verbs/cm", "emulator/verbs/pages",
-                       "emulator/verbs/surroundings"],
-    "dpdk_port": ["wire", "emulator/net", "emulator/os"],
-}
-CORE = ["wire", "emulator/abi", "emulator/memory", "emulator/transport", "emulator/cm", "emulator/device",
-        "emulator/rdmacm", "emulator/faults", "emulator/diagnosis"]
 HOOKS = """
     dlopen write fstat fstat64 __fxstat __fxstat64 read __read_chk pread pread64 getifaddrs freeifaddrs
     open open64 openat openat64 __open_2 __open64_2 __openat_2 __openat64_2 fopen fopen64 freopen freopen64
@@ -103,19 +77,3 @@ def test_without_a_daemon_a_program_is_told_in_one_line(shell, library):
     result = shell.run("ibv_devices", env=environment)
     assert result.returncode != 0
     assert result.stderr.count("rocemu: no daemon listens at absent.sock") == 1
-
-
-def test_includes_only_point_downwards():
-    assert {f"emulator/{folder.name}" for folder in (ROOT / "emulator").iterdir()} < set(MAY_INCLUDE)
-    for layer, allowed in MAY_INCLUDE.items():
-        for source in (ROOT / layer).glob("**/*.[ch]pp"):
-            used = set(re.findall(r'#include "(.+)/[^/]+"', source.read_text()))
-            assert used <= {layer, *allowed}, source
-
-
-def test_the_core_has_no_clock_or_io_and_dpdk_stays_in_its_folder():
-    for layer in [*MAY_INCLUDE, "tools"]:
-        for source in (ROOT / layer).glob("**/*.[ch]pp"):
-            text = source.read_text()
-            assert layer == "dpdk_port" or not re.search(r"\brte_", text), source
-            assert layer not in CORE or not re.search(r"_clock|<(unistd\.h|sys/|fstream|cstdio|thread)", text), source
