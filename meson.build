@@ -84,3 +84,6 @@ subdir('dpdk_port')
 subdir('tools')
 subdir('packaging')
 subdir('tests')
+
+# Before version 1.7, meson's `all` builds the tests too.
+alias_target('product', rocemu, rocemu_traffic, rocemu_rds, rocemu_demo, verbs_lib, manual)

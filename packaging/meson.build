@@ -5,7 +5,7 @@ import('pkgconfig').generate(
   requires: 'libibverbs',
 )
 
-custom_target(
+manual = custom_target(
   input: ['manual.py', 'rocemu.1.in'],
   output: 'rocemu.1',
   command: [find_program('python3'), '@INPUT@', rocemu],

@@ -54,7 +54,7 @@ rocemu = executable(
   install: true,
 )
 
-executable(
+rocemu_traffic = executable(
   'rocemu-traffic',
   [
     'traffic/client.cpp',
@@ -70,14 +70,14 @@ executable(
   install: true,
 )
 
-executable(
+rocemu_rds = executable(
   'rocemu-rds',
   ['rds/exchange.cpp', 'rds/link.cpp', 'rds/main.cpp', 'rds/peer.cpp', 'rds/sequencer.cpp', 'rds/wire_format.cpp'],
   dependencies: client_program_dep,
   install: true,
 )
 
-executable(
+rocemu_demo = executable(
   'rocemu-demo',
   ['demo/main.cpp', 'demo/trial.cpp'],
   dependencies: [clients_dep, os_dep, fmt_dep, json_dep],

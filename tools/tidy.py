@@ -4,6 +4,7 @@
 Most of a run goes into the library headers, so each takes a whole build target, or a group of them.
 """
 
+import argparse
 import json
 import os
 import re
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 WORK = BUILD / "tidy"
 # The static analyzer's steps for one function. Its default of 225,000 takes too long for CI.
-ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000"]
+SMALL_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000"]
 # Clang finds deprecated calls inside libstdc++ 12. The build itself refuses ours.
 CLANG_FLAGS = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations", "-fno-caret-diagnostics"]
 GROUPS = {
@@ -75,17 +76,20 @@ def joined_sources() -> dict[Path, list[str]]:
 
 
 def is_clean(joined: Path, flags: list[str]) -> bool:
-    result = subprocess.run(["clang-tidy-22", "--quiet", joined, "--", *flags, *ANALYZER_BUDGET], cwd=BUILD,
+    result = subprocess.run(["clang-tidy-22", "--quiet", joined, "--", *flags], cwd=BUILD,
                             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(result.stdout, end="", flush=True)
     return result.returncode == 0
 
 
 def main() -> int:
-    """Arguments, if any, are words of which a run's name must hold one."""
-    wanted = sys.argv[1:] or [""]
-    runs = {joined: flags for joined, flags in joined_sources().items()
-            if any(word in str(joined.relative_to(WORK)) for word in wanted)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="check only the groups that have one of these in their name")
+    parser.add_argument("--whole-budget", action="store_true", help="let the static analyzer take its default time")
+    options = parser.parse_args()
+    budget = [] if options.whole_budget else SMALL_BUDGET
+    runs = {joined: flags + budget for joined, flags in joined_sources().items()
+            if any(word in str(joined.relative_to(WORK)) for word in options.words or [""])}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(is_clean, runs, runs.values()))) else 1
 
