@@ -43,7 +43,7 @@ def among_idle_qps(table: Table, alone: Daemon, name: str) -> None:
             table.compare(name, "default", "Gb/s", lambda: writes(crowded), "one QP alone", lambda: writes(alone),
                           Target(0.95))
             used = sum(memory_kib(pid, "Pss") for pid in {crowded.pid, *crowded.client_pids()}) - before
-            table.show_alone("Each of those, in daemon and client", "default", "KiB", used / IDLE_QPS,
+            table.show_alone("Memory of one idle QP, in daemon and program", "default", "KiB", used / IDLE_QPS,
                              Target(16, is_upper=True))
 
 
@@ -62,7 +62,7 @@ def while_idle(table: Table, name: str) -> None:
         time.sleep(IDLE_SECONDS)
         share = (cpu_seconds(daemon.pid) - before) / IDLE_SECONDS
         table.show_alone(name, "default", "% of a core", 100 * share, Target(1, is_upper=True))
-        table.show_alone("Its resident memory", "default", "MB", memory_kib(daemon.pid, "Rss") * 1.024e-3,
+        table.show_alone("Resident memory of an idle daemon", "default", "MB", memory_kib(daemon.pid, "Rss") * 1.024e-3,
                          Target(150, is_upper=True))
 
 
@@ -81,9 +81,9 @@ def run(table: Table) -> None:
             among_idle_qps(table, daemon, name)
     if table.wants(name := "Creating 100,000 QPs"):
         times, sizes = zip(*(zip(cost_of(IDLE_QPS), cost_of(IDLE_QPS // 10)) for _ in range(table.runs)))
-        table.show(name, "default", "ms", "10,000", times, None)
-        table.show("Their memory in the daemon", "default", "MB", "10,000", sizes, None)
-    if table.wants(name := "Idle daemon with two clients"):
+        table.show(name, "default", "ms", "10,000 QPs", times, None)
+        table.show("Daemon's memory for 100,000 QPs", "default", "MB", "10,000 QPs", sizes, None)
+    if table.wants(name := "CPU use of an idle daemon with two clients"):
         while_idle(table, name)
     table.compare("`rocemu run -- true`", "default", "ms", lambda: milliseconds_of("rocemu", "run", "--", "true"),
                   "a bare DPDK start", lambda: milliseconds_of("bare-dpdk"), Target(2, is_upper=True))

@@ -30,7 +30,7 @@ def latencies(table: Table, daemon: Daemon, mode: str, column: int) -> None:
         runs = [(our_latency(daemon, test, 8), ucx_latency(theirs, 8)) for _ in range(table.runs)]
         table.show(name, mode, "µs", f"UCX TCP `{theirs}`", [(ours.median, other) for ours, other in runs],
                    Target(bounds[column], is_upper=True))
-        table.show("its 99th percentile", mode, "µs", "its median",
+        table.show(f"{name}, 99th percentile", mode, "µs", "its median",
                    [(ours.percentile_99, ours.median) for ours, _ in runs], Target(5, is_upper=True))
 
 

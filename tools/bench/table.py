@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 Measure = Callable[[], float]
+COLUMNS = ["Test", "Mode", "Better is", "rocemu", "Compared with", "Its result", "Ratio", "Range", "Target"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def row_start(name: str, mode: str, unit: str, value: float) -> str:
+    """More is better only for a rate."""
+    return f"| {name} | {mode} | {'higher' if unit.endswith('/s') else 'lower'} | {figure(value)} {unit} |"
+
+
 @dataclass(frozen=True)
 class Table:
     runs: int
@@ -31,7 +37,7 @@ class Table:
 
     @staticmethod
     def begin() -> None:
-        print("| Ours | Mode | Result | Beside | Result | Ratio | Range | Target |\n" + "|---" * 8 + "|", flush=True)
+        print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|", flush=True)
 
     @staticmethod
     def show(name: str, mode: str, unit: str, beside: str, pairs: Sequence[tuple[float, float]],
@@ -39,14 +45,13 @@ class Table:
         ours, theirs = (statistics.median(side) for side in zip(*pairs))
         ratios = [mine / other for mine, other in pairs]
         ratio = statistics.median(ratios)
-        print(f"| {name} | {mode} | {figure(ours)} {unit} | {beside} | {figure(theirs)} {unit} | **{figure(ratio)}** "
+        print(f"{row_start(name, mode, unit, ours)} {beside} | {figure(theirs)} {unit} | **{figure(ratio)}** "
               f"| {figure(min(ratios))} to {figure(max(ratios))} | {target.judge(ratio) if target else ''} |",
               flush=True)
 
     @staticmethod
     def show_alone(name: str, mode: str, unit: str, value: float, target: Target | None = None) -> None:
-        print(f"| {name} | {mode} | {figure(value)} {unit} | | | | | {target.judge(value) if target else ''} |",
-              flush=True)
+        print(f"{row_start(name, mode, unit, value)} | | | | {target.judge(value) if target else ''} |", flush=True)
 
     def compare(self, name: str, mode: str, unit: str, ours: Measure, beside: str, theirs: Measure,
                 target: Target | None = None) -> None:
