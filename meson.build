@@ -82,6 +82,7 @@ subdir('emulator/daemon/sysfs')
 subdir('emulator/client')
 subdir('dpdk_port')
 subdir('tools')
+subdir('examples')
 subdir('packaging')
 subdir('tests')
 
