@@ -1,4 +1,4 @@
-"""Fixtures for the interoperability matrix, which docs/interop.md describes."""
+"""Fixtures for the interoperability matrix, which docs/reference/interop.md describes."""
 
 import os
 import signal
