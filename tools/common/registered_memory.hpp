@@ -21,7 +21,7 @@ class RegisteredMemory {
             mr_->lkey};
   }
   std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(bytes_.data()); }
-  ibv_mr* region() const { return mr_.get(); }
+  ibv_mr* mr() const { return mr_.get(); }
   std::uint32_t rkey() const { return mr_->rkey; }
 
  private:
