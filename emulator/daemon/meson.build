@@ -3,9 +3,9 @@ daemon_lib = static_library(
   [
     'control/client_context.cpp',
     'control/cm_client.cpp',
-    'control/connection.cpp',
     'control/connection_admin.cpp',
     'control/connection_files.cpp',
+    'control/control_connection.cpp',
     'control/control_server.cpp',
     'control/event_socket.cpp',
     'control/listener.cpp',

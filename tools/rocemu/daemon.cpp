@@ -7,11 +7,11 @@
 #include <sys/resource.h>
 
 #include "emulator/daemon/engine/engine.hpp"
+#include "emulator/daemon/shortages.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/signal_queue.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/network.hpp"
-#include "tools/rocemu/shortages.hpp"
-#include "tools/rocemu/signals.hpp"
 
 namespace rocemu::command {
 namespace {

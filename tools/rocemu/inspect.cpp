@@ -1,6 +1,7 @@
 // `rocemu inspect` and `rocemu replay`: reads a capture through the analysis and its observers, and reports.
 #include <fstream>
 
+#include "emulator/capture/live/live_sender.hpp"
 #include "emulator/capture/pcap/batch_reader.hpp"
 #include "emulator/capture/pcap/pcap_file.hpp"
 #include "emulator/capture/replay/message_files.hpp"
@@ -9,7 +10,6 @@
 #include "emulator/capture/report/listing.hpp"
 #include "emulator/os/log.hpp"
 #include "tools/rocemu/commands.hpp"
-#include "tools/rocemu/live_sender.hpp"
 #include "tools/rocemu/progress.hpp"
 
 namespace rocemu::command {

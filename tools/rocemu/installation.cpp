@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "tools/rocemu/shortages.hpp"
+#include "emulator/daemon/shortages.hpp"
 
 namespace rocemu::command {
 namespace {

@@ -1,9 +1,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "emulator/daemon/shortages.hpp"
 #include "emulator/os/log.hpp"
 #include "tools/rocemu/commands.hpp"
-#include "tools/rocemu/shortages.hpp"
 
 namespace {
 

@@ -10,10 +10,10 @@
 #include <set>
 #include <sstream>
 
+#include "emulator/daemon/shortages.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tools/rocemu/commands.hpp"
-#include "tools/rocemu/shortages.hpp"
 
 namespace rocemu::command {
 namespace {

@@ -5,8 +5,8 @@
 #include "emulator/os/socket.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/installation.hpp"
-#include "tools/rocemu/keeper.hpp"
 #include "tools/rocemu/processes.hpp"
+#include "tools/rocemu/supervisor.hpp"
 
 namespace rocemu::command {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <boost/algorithm/string.hpp>
 
-#include "emulator/daemon/control/connection.hpp"
+#include "emulator/daemon/control/control_connection.hpp"
 
 namespace rocemu::daemon {
 

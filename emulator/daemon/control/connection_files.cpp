@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include "emulator/daemon/control/connection.hpp"
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/control_connection.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::daemon {

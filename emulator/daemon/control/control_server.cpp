@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::daemon {

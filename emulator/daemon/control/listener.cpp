@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "emulator/abi/control.hpp"
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 

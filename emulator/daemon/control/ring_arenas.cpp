@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 
 namespace rocemu::daemon {
 namespace {

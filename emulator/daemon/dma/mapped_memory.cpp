@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 #include "emulator/os/map_limit.hpp"
 #include "emulator/os/shared_memory.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "emulator/daemon/control/owner.hpp"
+#include "emulator/daemon/control/client_identity.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 
 namespace rocemu::daemon {

@@ -5,7 +5,7 @@
 
 #include "emulator/core/diagnosis/examiner.hpp"
 #include "emulator/core/rdmacm/id.hpp"
-#include "emulator/daemon/control/owner.hpp"
+#include "emulator/daemon/control/client_identity.hpp"
 #include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/monitor/trace_feed.hpp"
 

@@ -1,7 +1,7 @@
 // What the commands that look at a daemon show, as JSON. The field names are a public interface.
 #pragma once
 
-#include "emulator/daemon/control/connection.hpp"
+#include "emulator/daemon/control/control_connection.hpp"
 
 namespace rocemu::daemon {
 

@@ -1,4 +1,4 @@
-#include "tools/rocemu/tap_client.hpp"
+#include "emulator/capture/live/tap_client.hpp"
 
 #include <poll.h>
 

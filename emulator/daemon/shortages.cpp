@@ -1,4 +1,4 @@
-#include "tools/rocemu/shortages.hpp"
+#include "emulator/daemon/shortages.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -5,8 +5,8 @@
 // command exits or when its socket to `run` closes. For the same reason it owns the sysfs tree.
 #pragma once
 
+#include "emulator/os/signal_queue.hpp"
 #include "tools/rocemu/command_line.hpp"
-#include "tools/rocemu/signals.hpp"
 
 namespace rocemu::command {
 

@@ -1,4 +1,4 @@
-#include "tools/rocemu/live_sender.hpp"
+#include "emulator/capture/live/live_sender.hpp"
 
 #include "emulator/capture/analysis/channel.hpp"
 

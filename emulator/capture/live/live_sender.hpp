@@ -1,8 +1,8 @@
 // Sends one captured flow's requests to a live QP, as the analysis reaches them.
 #pragma once
 
+#include "emulator/capture/live/tap_client.hpp"
 #include "emulator/capture/report/report.hpp"
-#include "tools/rocemu/tap_client.hpp"
 
 namespace rocemu::command {
 

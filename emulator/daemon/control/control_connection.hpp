@@ -9,7 +9,7 @@
 #include "emulator/daemon/control/client_context.hpp"
 #include "emulator/daemon/control/cm_client.hpp"
 #include "emulator/daemon/engine/adapter.hpp"
-#include "emulator/daemon/engine/steps.hpp"
+#include "emulator/daemon/engine/incremental_task.hpp"
 #include "emulator/daemon/monitor/json_file.hpp"
 #include "emulator/daemon/monitor/live_capture.hpp"
 #include "emulator/daemon/monitor/tap_socket.hpp"

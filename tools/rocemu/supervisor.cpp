@@ -1,4 +1,4 @@
-#include "tools/rocemu/keeper.hpp"
+#include "tools/rocemu/supervisor.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>

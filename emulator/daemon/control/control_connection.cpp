@@ -1,4 +1,4 @@
-#include "emulator/daemon/control/connection.hpp"
+#include "emulator/daemon/control/control_connection.hpp"
 
 #include <fmt/format.h>
 #include <malloc.h>
@@ -7,7 +7,7 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/daemon/control/listener.hpp"
-#include "emulator/daemon/control/shares.hpp"
+#include "emulator/daemon/control/quotas.hpp"
 #include "emulator/daemon/monitor/reports.hpp"
 #include "emulator/os/log.hpp"
 
