@@ -27,10 +27,10 @@ std::optional<unsigned> count_from(const Settings& settings) {
 
 }  // namespace
 
-Selection Selection::from(const Settings& settings, Operands operands) {
-  Selection selection{.socket = settings.text("socket").value_or(os::socket_path_from_environment()),
-                      .json = settings.has("json"),
-                      .device = settings.text("device").value_or("")};
+AdminCommand AdminCommand::from(const Settings& settings, Operands operands) {
+  AdminCommand selection{.socket = settings.text("socket").value_or(os::socket_path_from_environment()),
+                         .json = settings.has("json"),
+                         .device = settings.text("device").value_or("")};
   if (const std::optional<std::string> qpn = settings.text("qp")) selection.qpn = parse_qpn(*qpn);
   for (const std::string& word : operands) {
     const bool is_number = std::isdigit(static_cast<unsigned char>(word[0])) != 0;
@@ -43,16 +43,16 @@ Selection Selection::from(const Settings& settings, Operands operands) {
   return selection;
 }
 
-ShowCounters ShowCounters::from(const Settings& settings, Operands operands) {
-  ShowCounters show{Selection::from(settings, operands)};
+CountersCommand CountersCommand::from(const Settings& settings, Operands operands) {
+  CountersCommand show{AdminCommand::from(settings, operands)};
   show.has_qps = settings.has("qps") || show.qpn != 0;
   show.is_prometheus = settings.has("prometheus");
   if (show.is_prometheus && show.json) throw std::invalid_argument{"--prometheus cannot go with --json"};
   return show;
 }
 
-Top Top::from(const Settings& settings, Operands operands) {
-  Top top{Selection::from(settings, operands)};
+TopCommand TopCommand::from(const Settings& settings, Operands operands) {
+  TopCommand top{AdminCommand::from(settings, operands)};
   top.count = count_from(settings);
   if (const Setting* interval = settings.find("interval")) {
     top.interval = fabric::parse_duration(interval->value)
@@ -63,10 +63,10 @@ Top Top::from(const Settings& settings, Operands operands) {
   return top;
 }
 
-Trace Trace::from(const Settings& settings, Operands operands) {
+TraceCommand TraceCommand::from(const Settings& settings, Operands operands) {
   using Kinds = abi::Flags<abi::TraceKind>;
   constexpr const auto& kNames = abi::kTraceKindNames;
-  Trace trace{Selection::from(settings, operands)};
+  TraceCommand trace{AdminCommand::from(settings, operands)};
   trace.count = count_from(settings);
   for (const Setting& setting : settings.all("kind")) {
     std::vector<std::string> names;
@@ -81,29 +81,29 @@ Trace Trace::from(const Settings& settings, Operands operands) {
   return trace;
 }
 
-Fault fault_from(const Settings& settings, Operands operands) {
+FaultCommand fault_from(const Settings& settings, Operands operands) {
   const std::string verb = operands.empty() ? "" : operands.front();
   const Operands words = operands.subspan(operands.empty() ? 0 : 1);
-  Selection daemon = Selection::from(settings, {});
+  AdminCommand daemon = AdminCommand::from(settings, {});
   if (verb == "add" && !words.empty()) {
     for (const std::string& rule : words) fabric::Rule::parse(rule);
-    return AddRules{daemon, {words.begin(), words.end()}};
+    return AddRulesCommand{daemon, {words.begin(), words.end()}};
   }
   if (verb == "partition" && words.size() == 2)
-    return AddRules{daemon, {fmt::format("drop,device={},peer={}", words[0], words[1])}};
-  if (verb == "list" && words.empty()) return ListRules{daemon};
+    return AddRulesCommand{daemon, {fmt::format("drop,device={},peer={}", words[0], words[1])}};
+  if (verb == "list" && words.empty()) return ListRulesCommand{daemon};
   if (verb == "clear" && words.size() <= 1) {
     const std::uint32_t id = words.empty() ? 0 : parse_number<std::uint32_t>(words[0]).value_or(0);
     if (!words.empty() && id == 0)
       throw std::invalid_argument{
           fmt::format("'{}' is no rule's number; `rocemu fault list` shows them", words[0])};
-    return ClearRules{daemon, id};
+    return ClearRulesCommand{daemon, id};
   }
   if (!words.empty()) daemon.device = words[0];
-  if (verb == "remove-device" && words.size() == 1) return RemoveDevice{daemon};
+  if (verb == "remove-device" && words.size() == 1) return RemoveDeviceCommand{daemon};
   if ((verb == "kill-qp" || verb == "cq-error") && words.size() == 2) {
     daemon.qpn = parse_qpn(words[1]);
-    return verb == "kill-qp" ? Fault{KillQp{daemon}} : BreakCq{daemon};
+    return verb == "kill-qp" ? FaultCommand{KillQpCommand{daemon}} : BreakCqCommand{daemon};
   }
   throw std::invalid_argument{
       "the fault must be `add RULE...`, `list`, `clear [NUMBER]`, `partition DEVICE DEVICE`, `kill-qp DEVICE "
@@ -111,19 +111,19 @@ Fault fault_from(const Settings& settings, Operands operands) {
       "`cq-error DEVICE QPN` or `remove-device DEVICE`"};
 }
 
-SetLink SetLink::from(const Settings& settings, Operands operands) {
+LinkCommand LinkCommand::from(const Settings& settings, Operands operands) {
   const std::optional<std::uint32_t> port =
       operands.size() == 3 ? parse_number<std::uint32_t>(operands[2]) : abi::kFirstPort;
   if (operands.size() < 2 || operands.size() > 3 || (operands[0] != "up" && operands[0] != "down") || !port)
     throw std::invalid_argument{"it takes `down` or `up`, a device, and optionally the number of a port"};
-  SetLink link{Selection::from(settings, {}), *port, operands[0] == "up"};
+  LinkCommand link{AdminCommand::from(settings, {}), *port, operands[0] == "up"};
   link.device = operands[1];
   return link;
 }
 
-SwitchCapture SwitchCapture::from(const Settings& settings, Operands operands) {
-  if (operands.size() == 2 && operands[0] == "start") return {Selection::from(settings, {}), operands[1]};
-  if (operands.size() == 1 && operands[0] == "stop") return {Selection::from(settings, {})};
+CaptureCommand CaptureCommand::from(const Settings& settings, Operands operands) {
+  if (operands.size() == 2 && operands[0] == "start") return {AdminCommand::from(settings, {}), operands[1]};
+  if (operands.size() == 1 && operands[0] == "stop") return {AdminCommand::from(settings, {})};
   throw std::invalid_argument{"it takes `start FILE` or `stop`"};
 }
 

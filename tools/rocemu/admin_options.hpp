@@ -36,9 +36,9 @@ inline constexpr std::array kTraceOptions{
 // Each `from` throws with one line that says what is wrong.
 
 /// Which daemon, and which of its QPs.
-struct Selection {
+struct AdminCommand {
   /// The operands may be a device, a QP's number, or both.
-  static Selection from(const Settings& settings, Operands operands);
+  static AdminCommand from(const Settings& settings, Operands operands);
 
   std::string socket;
   bool json = false;
@@ -47,57 +47,58 @@ struct Selection {
   std::uint32_t qpn = 0;
 };
 
-struct ShowStatus : Selection {};
-struct ShowQps : Selection {};
-struct ShowWhy : Selection {};
-struct ListRules : Selection {};
+struct StatusCommand : AdminCommand {};
+struct QpCommand : AdminCommand {};
+struct WhyCommand : AdminCommand {};
+struct ListRulesCommand : AdminCommand {};
 
-struct ShowCounters : Selection {
-  static ShowCounters from(const Settings& settings, Operands operands);
+struct CountersCommand : AdminCommand {
+  static CountersCommand from(const Settings& settings, Operands operands);
 
   bool has_qps = false;
   bool is_prometheus = false;
 };
 
-struct Top : Selection {
-  static Top from(const Settings& settings, Operands operands);
+struct TopCommand : AdminCommand {
+  static TopCommand from(const Settings& settings, Operands operands);
 
   Time interval = std::chrono::seconds{1};
   std::optional<unsigned> count{};
 };
 
-struct Trace : Selection {
-  static Trace from(const Settings& settings, Operands operands);
+struct TraceCommand : AdminCommand {
+  static TraceCommand from(const Settings& settings, Operands operands);
 
   abi::Flags<abi::TraceKind> kinds{};
   std::optional<unsigned> count{};
 };
 
-struct AddRules : Selection {
+struct AddRulesCommand : AdminCommand {
   std::vector<std::string> rules;
 };
 
-struct ClearRules : Selection {
+struct ClearRulesCommand : AdminCommand {
   /// Zero for all of them.
   std::uint32_t id = 0;
 };
 
-struct KillQp : Selection {};
-struct BreakCq : Selection {};
-struct RemoveDevice : Selection {};
+struct KillQpCommand : AdminCommand {};
+struct BreakCqCommand : AdminCommand {};
+struct RemoveDeviceCommand : AdminCommand {};
 
-using Fault = std::variant<AddRules, ListRules, ClearRules, KillQp, BreakCq, RemoveDevice>;
-Fault fault_from(const Settings& settings, Operands operands);
+using FaultCommand = std::variant<AddRulesCommand, ListRulesCommand, ClearRulesCommand, KillQpCommand,
+                                  BreakCqCommand, RemoveDeviceCommand>;
+FaultCommand fault_from(const Settings& settings, Operands operands);
 
-struct SetLink : Selection {
-  static SetLink from(const Settings& settings, Operands operands);
+struct LinkCommand : AdminCommand {
+  static LinkCommand from(const Settings& settings, Operands operands);
 
   std::uint32_t port = abi::kFirstPort;
   bool is_up = false;
 };
 
-struct SwitchCapture : Selection {
-  static SwitchCapture from(const Settings& settings, Operands operands);
+struct CaptureCommand : AdminCommand {
+  static CaptureCommand from(const Settings& settings, Operands operands);
 
   /// Nothing stops it.
   std::optional<std::string> file{};

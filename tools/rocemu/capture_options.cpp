@@ -113,7 +113,7 @@ void refuse_overwriting(const Settings& settings, const std::string& input) {
 
 }  // namespace
 
-Inspect Inspect::from(const Settings& settings, std::span<const std::string> operands) {
+InspectCommand InspectCommand::from(const Settings& settings, std::span<const std::string> operands) {
   if (operands.empty())
     throw std::invalid_argument{"no capture is given: name a file, or - for standard input"};
   if (operands.size() > 1)
@@ -136,13 +136,14 @@ Inspect Inspect::from(const Settings& settings, std::span<const std::string> ope
           .html = settings.text("html")};
 }
 
-Replay Replay::from(const Settings& settings, std::span<const std::string> operands) {
+ReplayCommand ReplayCommand::from(const Settings& settings, std::span<const std::string> operands) {
   const auto mebibytes = number_from<std::uint32_t>(settings, "memory-limit", "a number of MiB");
-  Replay replay{.inspect = Inspect::from(settings, operands),
-                .has_passive_memory = settings.has("passive-memory"),
-                .memory_bytes = mebibytes ? std::optional{std::size_t{*mebibytes} << 20U} : std::nullopt,
-                .frames_file = settings.text("write-frames"),
-                .messages_folder = settings.text("write-messages")};
+  ReplayCommand replay{
+      .inspect = InspectCommand::from(settings, operands),
+      .has_passive_memory = settings.has("passive-memory"),
+      .memory_bytes = mebibytes ? std::optional{std::size_t{*mebibytes} << 20U} : std::nullopt,
+      .frames_file = settings.text("write-frames"),
+      .messages_folder = settings.text("write-messages")};
   if (const std::optional<wire::IpAddress> destination = address_from(settings, "to", false)) {
     replay.live = live_target_from(settings, *destination);
     return replay;

@@ -39,9 +39,9 @@ inline constexpr std::array kLiveOptions{
     OptionSpec{"speed", "FACTOR", "a multiple of the captured pace, or max (default: 1)"},
 };
 
-struct Inspect {
+struct InspectCommand {
   /// Both throw with one line that says what is wrong.
-  static Inspect from(const Settings& settings, std::span<const std::string> operands);
+  static InspectCommand from(const Settings& settings, std::span<const std::string> operands);
 
   /// "-" is standard input.
   std::string file;
@@ -66,10 +66,10 @@ struct LiveTarget {
   DeviceOptions device_options;
 };
 
-struct Replay {
-  static Replay from(const Settings& settings, std::span<const std::string> operands);
+struct ReplayCommand {
+  static ReplayCommand from(const Settings& settings, std::span<const std::string> operands);
 
-  Inspect inspect;
+  InspectCommand inspect;
   bool has_passive_memory = false;
   std::optional<std::size_t> memory_bytes;
   std::optional<std::string> frames_file;

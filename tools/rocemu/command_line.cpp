@@ -22,7 +22,7 @@ constexpr OptionSpec kLogOption{"log-level", "LEVEL",
                                 "error, warn, info or debug (default: $ROCEMU_LOG, or warn)"};
 
 /// What the user gave to one subcommand.
-struct Given : Settings {
+struct SubcommandLine : Settings {
   /// What follows "--".
   Arguments command;
   /// The words that belong to no option.
@@ -43,19 +43,19 @@ struct Subcommand {
   const char* socket_help;
   bool takes_device_options;
   bool takes_json;
-  Command (*build)(const Given&);
+  AnyCommand (*build)(const SubcommandLine&);
   bool takes_operands = false;
   /// In groups, which its help keeps apart. No config file has these.
   std::span<const OptionGroup> own_options{};
 };
 
-std::optional<std::string> log_level_from(const Given& given) {
+std::optional<std::string> log_level_from(const SubcommandLine& given) {
   const Setting* level = given.find(kLogOption.name);
   if (level != nullptr && !os::parse_log_level(level->value)) level->must_be("error, warn, info or debug");
   return given.text(kLogOption.name);
 }
 
-std::optional<gid_t> group_from(const Given& given) {
+std::optional<gid_t> group_from(const SubcommandLine& given) {
   const Setting* name = given.find(kGroupOption.name);
   if (name == nullptr) return std::nullopt;
   if (os::SocketAddress::is_abstract(given.text("socket").value_or("")))
@@ -64,7 +64,7 @@ std::optional<gid_t> group_from(const Given& given) {
   return name->number("a group's name or number", [](unsigned /*id*/) { return true; });
 }
 
-Run run_from(const Given& given) {
+RunCommand run_from(const SubcommandLine& given) {
   for (const OptionSpec& spec : kDeviceOptions) {
     const Setting* setting = given.find(spec.name);
     if (setting != nullptr && given.find("socket") != nullptr)
@@ -81,31 +81,34 @@ Run run_from(const Given& given) {
           .is_quiet = given.has("quiet")};
 }
 
-Command build_run(const Given& given) {
+AnyCommand build_run(const SubcommandLine& given) {
   if (given.command.empty())
     throw std::invalid_argument{"no command is given, as in `rocemu run -- ibv_devices`"};
   return run_from(given);
 }
 
-Command build_demo(const Given& given) { return Demo{.run = run_from(given), .json = given.has("json")}; }
+AnyCommand build_demo(const SubcommandLine& given) {
+  return DemoCommand{.run = run_from(given), .json = given.has("json")};
+}
 
-Command build_daemon(const Given& given) {
+AnyCommand build_daemon(const SubcommandLine& given) {
   const Setting* lifeline = given.find("lifeline");
   const auto is_any = [](unsigned /*descriptor*/) { return true; };
-  return Daemon{.socket = given.text("socket").value_or(os::default_socket_path()),
-                .group = group_from(given),
-                .log_level = log_level_from(given),
-                .device_options = DeviceOptions::from(given),
-                .lifeline = lifeline != nullptr ? std::optional<int>{lifeline->number("a descriptor", is_any)}
-                                                : std::nullopt};
+  return DaemonCommand{.socket = given.text("socket").value_or(os::default_socket_path()),
+                       .group = group_from(given),
+                       .log_level = log_level_from(given),
+                       .device_options = DeviceOptions::from(given),
+                       .lifeline = lifeline != nullptr
+                                       ? std::optional<int>{lifeline->number("a descriptor", is_any)}
+                                       : std::nullopt};
 }
 
 template <typename Options>
-Command build_from(const Given& given) {
+AnyCommand build_from(const SubcommandLine& given) {
   return Options{Options::from(given, given.operands)};
 }
 
-Command build_fault(const Given& given) { return fault_from(given, given.operands); }
+AnyCommand build_fault(const SubcommandLine& given) { return fault_from(given, given.operands); }
 
 constexpr std::array kRunOptions{OptionSpec{"quiet", nullptr, "do not explain the command's failed QPs"}};
 constexpr std::array kRunGroups{OptionGroup{"Messages", kRunOptions}};
@@ -141,36 +144,37 @@ constexpr std::array kSubcommands{
     Subcommand{"demo", "Try every transport and operation, and show the rates", "[OPTIONS]",
                "demo --mtu 1024", kAttachHelp, true, true, build_demo},
     Subcommand{"status", "Show a daemon's devices and clients", "[OPTIONS]", "status --socket rdma.sock",
-               kAskHelp, false, true, build_from<ShowStatus>},
+               kAskHelp, false, true, build_from<StatusCommand>},
     Subcommand{"counters", "Show the counters of devices and QPs", kSelectionUsage,
                "counters --socket rdma.sock --qps --prometheus", kAskHelp, false, true,
-               build_from<ShowCounters>, true, kCountersGroups},
+               build_from<CountersCommand>, true, kCountersGroups},
     Subcommand{"qp", "Show the whole context of QPs", kSelectionUsage, "qp --socket rdma.sock rocemu0 0x100",
-               kAskHelp, false, true, build_from<ShowQps>, true, kSelectionGroups},
+               kAskHelp, false, true, build_from<QpCommand>, true, kSelectionGroups},
     Subcommand{"why", "Explain failed and stalled QPs, failed connections and dropped datagrams",
-               kSelectionUsage, "why --socket rdma.sock", kAskHelp, false, true, build_from<ShowWhy>, true,
+               kSelectionUsage, "why --socket rdma.sock", kAskHelp, false, true, build_from<WhyCommand>, true,
                kSelectionGroups},
     Subcommand{"top", "Show the rates of devices and their busiest QPs", "[OPTIONS]",
-               "top --socket rdma.sock --interval 500ms", kAskHelp, false, true, build_from<Top>, false,
-               kTopGroups},
+               "top --socket rdma.sock --interval 500ms", kAskHelp, false, true, build_from<TopCommand>,
+               false, kTopGroups},
     Subcommand{"trace", "Follow work requests, packets, completions, states and events", kSelectionUsage,
                "trace --socket rdma.sock --kind work,completion rocemu0", kAskHelp, false, true,
-               build_from<Trace>, true, kTraceGroups},
+               build_from<TraceCommand>, true, kTraceGroups},
     Subcommand{"capture", "Start or stop a capture on a running daemon", "[OPTIONS] start FILE | stop",
                "capture --socket rdma.sock start link.pcap", kAskHelp, false, false,
-               build_from<SwitchCapture>, true},
+               build_from<CaptureCommand>, true},
     Subcommand{"fault", "Make packets, QPs, CQs or devices fail", kFaultUsage,
                "fault --socket rdma.sock add drop,opcode=write-middle,nth=3", kAskHelp, false, true,
                build_fault, true},
     Subcommand{"link", "Cut a port off, or connect it again", "[OPTIONS] down|up DEVICE [PORT]",
-               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_from<SetLink>, true},
+               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_from<LinkCommand>,
+               true},
     Subcommand{"inspect", "Explain a capture: its connections, losses, errors and violations",
                "[OPTIONS] FILE", "inspect link.pcapng --html link.html", nullptr, false, true,
-               build_from<Inspect>, true, kInspectGroups},
+               build_from<InspectCommand>, true, kInspectGroups},
     Subcommand{"replay", "Run a capture through our state machines, or send it to a live QP",
                "[OPTIONS] FILE", "replay link.pcapng --write-messages data",
                "with --to: the daemon to send through, unless a port is named", true, true,
-               build_from<Replay>, true, kReplayGroups},
+               build_from<ReplayCommand>, true, kReplayGroups},
 };
 
 /// Those that have a value, and can stand in a config file.
@@ -211,7 +215,7 @@ po::options_description options_of(const Subcommand& subcommand) {
   return options;
 }
 
-Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
+AnyCommand parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
   const bool takes_command = subcommand.build == build_run;
   const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
   const po::options_description shown = options_of(subcommand);
@@ -225,7 +229,7 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
                                         .style(style)
                                         .allow_unregistered()
                                         .run();
-  Given given;
+  SubcommandLine given;
   for (const po::option& option : parsed.options) {
     const std::string& word = option.original_tokens.front();
     if (option.unregistered) {
@@ -252,8 +256,9 @@ Command parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
 
   std::ostringstream table;
   table << shown;
-  return Print{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n", subcommand.summary,
-                           subcommand.name, subcommand.usage, table.str(), subcommand.example)};
+  return PrintCommand{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n",
+                                  subcommand.summary, subcommand.name, subcommand.usage, table.str(),
+                                  subcommand.example)};
 }
 
 std::string overview() {
@@ -265,11 +270,11 @@ std::string overview() {
 
 }  // namespace
 
-Command parse_command_line(Arguments arguments) {
+AnyCommand parse_command_line(Arguments arguments) {
   if (arguments.empty()) throw std::invalid_argument{"no command is given; see `rocemu --help`"};
   const std::string& name = arguments.front();
-  if (name == "--help" || name == "-h" || name == "help") return Print{overview()};
-  if (name == "--version") return Print{"rocemu " ROCEMU_VERSION "\n"};
+  if (name == "--help" || name == "-h" || name == "help") return PrintCommand{overview()};
+  if (name == "--version") return PrintCommand{"rocemu " ROCEMU_VERSION "\n"};
 
   const auto* subcommand = std::ranges::find(kSubcommands, name, &Subcommand::name);
   if (subcommand == kSubcommands.end()) {

@@ -14,11 +14,11 @@
 namespace rocemu::command {
 
 /// Help, or the version.
-struct Print {
+struct PrintCommand {
   std::string text;
 };
 
-struct Daemon {
+struct DaemonCommand {
   std::string socket;
   std::optional<gid_t> group;
   std::optional<std::string> log_level;
@@ -28,7 +28,7 @@ struct Daemon {
   std::optional<int> lifeline;
 };
 
-struct Run {
+struct RunCommand {
   /// A running daemon. Without one, a private daemon gets the device options.
   std::optional<std::string> socket;
   std::optional<std::string> log_level;
@@ -39,15 +39,16 @@ struct Run {
 };
 
 /// `run`, with the demonstration program as the command.
-struct Demo {
-  Run run;
+struct DemoCommand {
+  RunCommand run;
   bool json = false;
 };
 
-using Command = std::variant<Print, Daemon, Run, Demo, ShowStatus, ShowCounters, ShowQps, ShowWhy, Top, Trace,
-                             Fault, SetLink, SwitchCapture, Inspect, Replay>;
+using AnyCommand = std::variant<PrintCommand, DaemonCommand, RunCommand, DemoCommand, StatusCommand,
+                                CountersCommand, QpCommand, WhyCommand, TopCommand, TraceCommand,
+                                FaultCommand, LinkCommand, CaptureCommand, InspectCommand, ReplayCommand>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
-Command parse_command_line(std::span<const std::string> arguments);
+AnyCommand parse_command_line(std::span<const std::string> arguments);
 
 }  // namespace rocemu::command

@@ -10,20 +10,20 @@ inline constexpr int kExitBadUsage = 2;
 /// `run` passes on its command's status, so its own failures need one that commands do not use.
 inline constexpr int kExitRunFailed = 125;
 
-int execute(const Print& help);
-int execute(const Daemon& daemon);
-int execute(const Run& run);
-int execute(const Demo& demo);
-int execute(const ShowStatus& show);
-int execute(const ShowCounters& show);
-int execute(const ShowQps& show);
-int execute(const ShowWhy& show);
-int execute(const Top& top);
-int execute(const Trace& trace);
-int execute(const Fault& fault);
-int execute(const SwitchCapture& capture);
-int execute(const SetLink& link);
-int execute(const Inspect& inspect);
-int execute(const Replay& replay);
+int execute(const PrintCommand& help);
+int execute(const DaemonCommand& daemon);
+int execute(const RunCommand& run);
+int execute(const DemoCommand& demo);
+int execute(const StatusCommand& show);
+int execute(const CountersCommand& show);
+int execute(const QpCommand& show);
+int execute(const WhyCommand& show);
+int execute(const TopCommand& top);
+int execute(const TraceCommand& trace);
+int execute(const FaultCommand& fault);
+int execute(const CaptureCommand& capture);
+int execute(const LinkCommand& link);
+int execute(const InspectCommand& inspect);
+int execute(const ReplayCommand& replay);
 
 }  // namespace rocemu::command

@@ -66,7 +66,7 @@ Network start_network(const DeviceOptions& options, daemon::Poller& poller,
 
 }  // namespace
 
-int execute(const Daemon& daemon) {
+int execute(const DaemonCommand& daemon) {
   if (daemon.log_level) setenv(os::kLogVariable, daemon.log_level->c_str(), 1);
   const DeviceOptions& options = daemon.device_options;
   // Closed last, which tells its other end that the capture is whole.

@@ -19,7 +19,7 @@ abi::Text as_text(const std::string& text) {
   return fixed;
 }
 
-void inflict(const AddRules& fault) {
+void apply(const AddRulesCommand& fault) {
   const std::uint32_t first_id =
       RemoteDaemon{fault}
           .call(abi::AddRules{as_text(fmt::format("{}", fmt::join(fault.rules, "\n")))})
@@ -33,7 +33,7 @@ void inflict(const AddRules& fault) {
   fault.json ? print_json({{"rules", added}}) : print(text);
 }
 
-void inflict(const ListRules& fault) {
+void apply(const ListRulesCommand& fault) {
   const Json report = RemoteDaemon{fault}.report(abi::Report::Subject::kRules);
   if (fault.json) return print_json(report);
   constexpr std::string_view kRow = "{:>4} {:>12} {:>12} {:>10}  {}\n";
@@ -46,19 +46,19 @@ void inflict(const ListRules& fault) {
   print(text + fmt::format("seed {}\n", text_of(report.at("seed"))));
 }
 
-void inflict(const ClearRules& fault) { RemoteDaemon{fault}.call(abi::ClearRules{fault.id}); }
+void apply(const ClearRulesCommand& fault) { RemoteDaemon{fault}.call(abi::ClearRules{fault.id}); }
 
-void inflict(const KillQp& fault) {
+void apply(const KillQpCommand& fault) {
   RemoteDaemon daemon{fault};
   daemon.call(abi::KillQp{.guid = daemon.guid(), .qpn = fault.qpn});
 }
 
-void inflict(const BreakCq& fault) {
+void apply(const BreakCqCommand& fault) {
   RemoteDaemon daemon{fault};
   daemon.call(abi::BreakCq{{.guid = daemon.guid(), .qpn = fault.qpn}});
 }
 
-void inflict(const RemoveDevice& fault) {
+void apply(const RemoveDeviceCommand& fault) {
   RemoteDaemon daemon{fault};
   daemon.call(abi::RemoveDevice{.guid = daemon.guid()});
 }
@@ -80,18 +80,18 @@ void start_capture(RemoteDaemon& daemon, const std::string& path) {
 
 }  // namespace
 
-int execute(const Fault& fault) {
-  std::visit([](const auto& each) { inflict(each); }, fault);
+int execute(const FaultCommand& fault) {
+  std::visit([](const auto& each) { apply(each); }, fault);
   return 0;
 }
 
-int execute(const SetLink& link) {
+int execute(const LinkCommand& link) {
   RemoteDaemon daemon{link};
   daemon.call(abi::SetLink{.guid = daemon.guid(), .port = link.port, .is_up = link.is_up ? 1U : 0U});
   return 0;
 }
 
-int execute(const SwitchCapture& capture) {
+int execute(const CaptureCommand& capture) {
   RemoteDaemon daemon{capture};
   if (capture.file) {
     start_capture(daemon, *capture.file);

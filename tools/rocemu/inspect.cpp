@@ -17,7 +17,7 @@ namespace {
 
 class Inspection {
  public:
-  explicit Inspection(const Inspect& options)
+  explicit Inspection(const InspectCommand& options)
       : options_{options},
         name_{options.file == "-" ? "standard input" : options.file},
         reader_{naming_the_file([&] { return capture::CaptureReader{options.file}; })},
@@ -82,7 +82,7 @@ class Inspection {
     }
   }
 
-  const Inspect& options_;
+  const InspectCommand& options_;
   std::string name_;
   capture::CaptureReader reader_;
   analysis::Analyser analyser_;
@@ -92,7 +92,7 @@ class Inspection {
   std::optional<report::Trace> trace_;
 };
 
-int replay_live(const Replay& replay, const LiveTarget& target) {
+int replay_live(const ReplayCommand& replay, const LiveTarget& target) {
   Inspection inspection{replay.inspect};
   LiveSender sender{target, replay.inspect.scope.qp};
   inspection.analyser().add_observer(sender);
@@ -103,12 +103,12 @@ int replay_live(const Replay& replay, const LiveTarget& target) {
 
 }  // namespace
 
-int execute(const Inspect& inspect) {
+int execute(const InspectCommand& inspect) {
   Inspection inspection{inspect};
   return inspection.present(inspection.read());
 }
 
-int execute(const Replay& replay) {
+int execute(const ReplayCommand& replay) {
   if (replay.live) return replay_live(replay, *replay.live);
   Inspection inspection{replay.inspect};
   std::optional<replay::MessageFiles> messages;

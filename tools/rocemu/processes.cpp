@@ -19,7 +19,7 @@ namespace rocemu::command {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
+using std::chrono::steady_clock;
 
 constexpr int kExitNotExecutable = 126;
 constexpr int kExitNotFound = 127;
@@ -63,10 +63,10 @@ void wait_for_a_child() {
 }
 
 /// Sends `signal` once to each child, also to those that are adopted meanwhile. Zero sends nothing.
-void signal_and_wait(int signal, Clock::duration patience) {
-  const Clock::time_point deadline = Clock::now() + patience;
+void signal_and_wait(int signal, steady_clock::duration patience) {
+  const steady_clock::time_point deadline = steady_clock::now() + patience;
   std::set<pid_t> signalled;
-  while (any_child_remains() && Clock::now() < deadline) {
+  while (any_child_remains() && steady_clock::now() < deadline) {
     for (const pid_t child : children()) {
       if (signalled.insert(child).second) kill(child, signal);
     }

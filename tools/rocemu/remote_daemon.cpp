@@ -9,7 +9,7 @@
 
 namespace rocemu::command {
 
-RemoteDaemon::RemoteDaemon(const Selection& selection)
+RemoteDaemon::RemoteDaemon(const AdminCommand& selection)
     : ControlClient{selection.socket}, qpn_{selection.qpn} {
   if (selection.device.empty()) return;
   // Only this report has the devices that were removed, whose failures can still be asked about.

@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 class RemoteDaemon : public os::ControlClient {
  public:
   /// Throws if there is no daemon, or it has no such device.
-  explicit RemoteDaemon(const Selection& selection);
+  explicit RemoteDaemon(const AdminCommand& selection);
 
   /// That of the selected device, or zero.
   std::uint64_t guid() const { return guid_; }

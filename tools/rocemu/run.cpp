@@ -29,20 +29,20 @@ void die_of_interrupt() {
 
 }  // namespace
 
-int execute(const Run& run) {
+int execute(const RunCommand& run) {
   if (run.log_level) setenv(os::kLogVariable, run.log_level->c_str(), 1);
   std::ignore = std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
   const SignalQueue signals{kHandledSignals};
   std::pair<os::UniqueFd, os::UniqueFd> relay = os::open_socket_pair();
-  const pid_t keeper = start_child([&] {
+  const pid_t supervisor = start_child([&] {
     relay.first.reset();
-    return keep(run, relay.second, signals);
+    return supervise_command(run, relay.second, signals);
   });
   relay.second.reset();
 
   bool interrupted_by_key = false;
   int wait_status = 0;
-  while (waitpid(keeper, &wait_status, WNOHANG) == 0) {
+  while (waitpid(supervisor, &wait_status, WNOHANG) == 0) {
     const signalfd_siginfo signal = signals.take();
     if (signal.ssi_signo == SIGCHLD) continue;
     const RelayedSignal relayed{.number = static_cast<int>(signal.ssi_signo),
@@ -55,8 +55,8 @@ int execute(const Run& run) {
   return status;
 }
 
-int execute(const Demo& demo) {
-  Run run = demo.run;
+int execute(const DemoCommand& demo) {
+  RunCommand run = demo.run;
   run.command = {demo_program()};
   if (demo.json) run.command.emplace_back("--json");
   const int status = execute(run);

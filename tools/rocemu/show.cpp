@@ -72,12 +72,12 @@ std::string status_text(const Json& status) {
 
 }  // namespace
 
-int execute(const Print& help) {
+int execute(const PrintCommand& help) {
   print(help.text);
   return 0;
 }
 
-int execute(const ShowStatus& show) {
+int execute(const StatusCommand& show) {
   const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kStatus);
   show.json ? print_json(report) : print(status_text(report));
   return 0;

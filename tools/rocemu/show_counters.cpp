@@ -85,7 +85,7 @@ std::string prometheus_text(std::string_view prefix, const std::vector<Column>& 
 
 }  // namespace
 
-int execute(const ShowCounters& show) {
+int execute(const CountersCommand& show) {
   RemoteDaemon daemon{show};
   Json report = daemon.report(abi::Report::Subject::kCounters);
   if (!show.device.empty())

@@ -34,7 +34,7 @@ std::string context_text(Json qp) {
 
 }  // namespace
 
-int execute(const ShowQps& show) {
+int execute(const QpCommand& show) {
   const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kQps);
   const Json& qps = report.at("qps");
   if (qps.empty() && show.qpn != 0)

@@ -45,13 +45,13 @@ void add_to_list(const char* variable, const std::string& item, bool at_front) {
   setenv(variable, list.c_str(), 1);
 }
 
-pid_t start_command(const Run& run, const std::string& socket, const sysfs::Server& sysfs,
+pid_t start_command(const RunCommand& run, const std::string& socket, const sysfs::SysfsServer& sysfs,
                     const PreloadName& library, const sigset_t& mask) {
-  const pid_t keeper = getpid();
+  const pid_t supervisor = getpid();
   return start_child([&] {
     // For when the keeper is killed together with `run`.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != keeper) return kExitRunFailed;
+    if (getppid() != supervisor) return kExitRunFailed;
     setenv(os::kSocketVariable, socket.c_str(), 1);
     setenv(abi::kTreeSocketVariable, sysfs.socket().c_str(), 1);
     add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
@@ -89,12 +89,13 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
   return std::nullopt;
 }
 
-int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
-              const SignalQueue& signals, std::optional<FailureNotices>& notices, sysfs::Server& sysfs) {
+int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
+                     const SignalQueue& signals, std::optional<FailurePrinter>& failures,
+                     sysfs::SysfsServer& sysfs) {
   while (true) {
     std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
                                    {.fd = signals.descriptor().get(), .events = POLLIN},
-                                   {.fd = notices ? notices->descriptor().get() : -1, .events = POLLIN},
+                                   {.fd = failures ? failures->descriptor().get() : -1, .events = POLLIN},
                                    {.fd = sysfs.unserved_sockets()[0], .events = POLLIN},
                                    {.fd = sysfs.unserved_sockets()[1], .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
@@ -105,14 +106,14 @@ int supervise(pid_t command, std::optional<PrivateDaemon>& daemon, const os::Uni
     }
     if (watched[1].revents != 0) signals.take();
     const std::optional<int> status = reap(command, daemon);
-    if (notices) notices->tell();
+    if (failures) failures->print_pending();
     if (status) return *status;
   }
 }
 
 /// The daemon makes a report only after it has examined the programs that have gone. So once one has come, so
 /// have the notices of their stalls.
-void await_last_notices(const std::string& socket) try {
+void await_last_failures(const std::string& socket) try {
   constexpr timeval kPatience{.tv_sec = 1};
   os::ControlClient daemon{socket};
   setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
@@ -122,7 +123,7 @@ void await_last_notices(const std::string& socket) try {
   os::log(os::LogLevel::kDebug, fmt::format("the last notices may be missing: {}", error.what()));
 }
 
-int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+int run_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQueue& signals) {
   const PreloadName library;
   std::optional<PrivateDaemon> daemon;
   std::string socket;
@@ -140,24 +141,24 @@ int run_command(const Run& run, const os::UniqueFd& relay, const SignalQueue& si
   if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
   if (!is_ready) return kExitRunFailed;
 
-  std::optional<FailureNotices> notices;
-  if (!run.is_quiet) notices.emplace(socket);
-  sysfs::Server sysfs{socket};
+  std::optional<FailurePrinter> failures;
+  if (!run.is_quiet) failures.emplace(socket);
+  sysfs::SysfsServer sysfs{socket};
   const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
-  const int status = supervise(command, daemon, relay, signals, notices, sysfs);
-  if (notices) {
-    await_last_notices(socket);
-    notices->tell();
+  const int status = wait_for_command(command, daemon, relay, signals, failures, sysfs);
+  if (failures) {
+    await_last_failures(socket);
+    failures->print_pending();
   }
   return status;
 }
 
 }  // namespace
 
-int keep(const Run& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQueue& signals) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
   const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};

@@ -95,7 +95,7 @@ std::string screen_of(const Json& rates) {
 
 }  // namespace
 
-int execute(const Top& top) {
+int execute(const TopCommand& top) {
   const std::string start = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[J" : "";
   RemoteDaemon daemon{top};
   Reading before = Reading::of(daemon);

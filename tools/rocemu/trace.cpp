@@ -23,7 +23,7 @@ std::string record_text(const Json& record) {
 
 }  // namespace
 
-int execute(const Trace& trace) {
+int execute(const TraceCommand& trace) {
   RemoteDaemon daemon{trace};
   const os::UniqueFd socket =
       daemon.open(abi::OpenTrace{.guid = daemon.guid(), .qpn = trace.qpn, .kinds = trace.kinds});

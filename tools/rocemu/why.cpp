@@ -90,25 +90,25 @@ std::string long_form(const Json& incident) {
 
 }  // namespace
 
-FailureNotices::FailureNotices(const std::string& socket)
+FailurePrinter::FailurePrinter(const std::string& socket)
     : socket_{RemoteDaemon{{.socket = socket}}.open(abi::OpenTrace{})} {}
 
-void FailureNotices::tell() {
-  constexpr unsigned kMostTold = 10;
+void FailurePrinter::print_pending() {
+  constexpr unsigned kMostPrinted = 10;
   while (socket_) {
     const std::optional<std::vector<Json>> incidents = read_trace(socket_, MSG_DONTWAIT);
     if (!incidents && errno != EAGAIN) socket_.reset();
     if (!incidents) return;
     for (const Json& incident : *incidents) {
-      if (!incident.contains("cause") || ++told_ > kMostTold + 1) continue;
-      os::log(os::LogLevel::kError, told_ <= kMostTold
+      if (!incident.contains("cause") || ++printed_ > kMostPrinted + 1) continue;
+      os::log(os::LogLevel::kError, printed_ <= kMostPrinted
                                         ? short_form(incident)
                                         : "more QPs have failed, and only `rocemu why` shows those");
     }
   }
 }
 
-int execute(const ShowWhy& show) {
+int execute(const WhyCommand& show) {
   const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kIncidents);
   if (show.json) {
     print_json(report);

@@ -6,18 +6,18 @@
 namespace rocemu::command {
 
 /// Tells of the failed QPs of this process's descendants, on standard error.
-class FailureNotices {
+class FailurePrinter {
  public:
-  explicit FailureNotices(const std::string& socket);
+  explicit FailurePrinter(const std::string& socket);
 
   /// Readable when there is something to tell. Empty once the daemon is gone.
   const os::UniqueFd& descriptor() const { return socket_; }
   /// Whatever has come, without waiting.
-  void tell();
+  void print_pending();
 
  private:
   os::UniqueFd socket_;
-  unsigned told_ = 0;
+  unsigned printed_ = 0;
 };
 
 }  // namespace rocemu::command

@@ -8,8 +8,9 @@
 
 namespace rocemu::daemon {
 
-ClientContext::ClientContext(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
-                             BlockingCalls& workers, Monitor& monitor, MappingBudget& mappings)
+ClientContext::ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner,
+                             Poller& poller, BlockingCalls& workers, Monitor& monitor,
+                             MappingBudget& mappings)
     : device_{device},
       owner_{std::move(owner)},
       monitor_{monitor},

@@ -21,7 +21,7 @@ inline bool stops_qp(const abi::ModifyQp& request) {
 
 class ClientContext final : public device::Client {
  public:
-  ClientContext(device::Device& device, ProcessMemory memory, Owner owner, Poller& poller,
+  ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner, Poller& poller,
                 BlockingCalls& workers, Monitor& monitor, MappingBudget& mappings);
   ClientContext(const ClientContext&) = delete;
   ClientContext& operator=(const ClientContext&) = delete;
@@ -38,7 +38,7 @@ class ClientContext final : public device::Client {
   std::uint64_t timestamp() const override;
 
   std::uint64_t lost_events() const { return lost_events_; }
-  const Owner& owner() const { return owner_; }
+  const ClientIdentity& owner() const { return owner_; }
   const ProcessMemory& memory() const { return memory_; }
   std::uint64_t mapped_regions() const { return mappings_.mappings; }
   device::Context& context() { return context_; }
@@ -80,7 +80,7 @@ class ClientContext final : public device::Client {
   void note_departure(const transport::QueuePair* pair);
 
   device::Device& device_;
-  Owner owner_;
+  ClientIdentity owner_;
   Monitor& monitor_;
   std::uint64_t lost_events_ = 0;
   Poller& poller_;

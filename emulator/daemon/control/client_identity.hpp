@@ -13,17 +13,19 @@ namespace rocemu::daemon {
 inline bool is_operator(uid_t user) { return user == 0 || user == geteuid(); }
 
 /// A process, with the user that it had when it connected.
-struct Owner : Process {
-  static Owner peer_of(const os::UniqueFd& socket) {
+struct ClientIdentity : Process {
+  static ClientIdentity peer_of(const os::UniqueFd& socket) {
     return {Process::peer_of(socket), os::peer_credentials(socket).uid};
   }
 
   uid_t user = 0;
   /// Noted when it opens a device or an rdma_cm channel, since it may be gone when something is to be told of
   /// it.
-  Lineage lineage{};
+  Ancestry ancestry{};
 
-  bool is_same_as(const Owner& other) const { return user == other.user && Process::is_same_as(other); }
+  bool is_same_as(const ClientIdentity& other) const {
+    return user == other.user && Process::is_same_as(other);
+  }
   bool is_visible_to(uid_t viewer) const { return viewer == user || is_operator(viewer); }
 };
 

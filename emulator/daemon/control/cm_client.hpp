@@ -10,7 +10,7 @@ namespace rocemu::daemon {
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class CmClient {
  public:
-  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, const Owner& owner)
+  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, const ClientIdentity& owner)
       : service_{service}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
@@ -76,7 +76,7 @@ class CmClient {
   rdmacm::Service& service_;
   Poller& poller_;
   Monitor& monitor_;
-  const Owner& owner_;
+  const ClientIdentity& owner_;
   std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
   /// The same channels, by which an id is known to be this client's.
   std::set<const rdmacm::Channel*> own_;

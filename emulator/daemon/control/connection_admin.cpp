@@ -7,12 +7,12 @@
 
 namespace rocemu::daemon {
 
-void Connection::require_operator(std::string_view deed) const {
+void ControlConnection::require_operator(std::string_view deed) const {
   if (!is_operator(owner_.user))
     throw abi::ErrnoError{EACCES, fmt::format("only root and the user who started the daemon may {}", deed)};
 }
 
-void Connection::steer(abi::RequestType type, Bytes body, const SharedPassed& passed) {
+void ControlConnection::steer(abi::RequestType type, Bytes body, const SharedPassed& passed) {
   require_operator("steer it");
   Adapters& adapters = services_.adapters;
   switch (type) {
@@ -37,13 +37,13 @@ void Connection::steer(abi::RequestType type, Bytes body, const SharedPassed& pa
   reply_done();
 }
 
-void Connection::add_rules(const abi::AddRules& request) {
+void ControlConnection::add_rules(const abi::AddRules& request) {
   std::vector<std::string> texts;
   boost::split(texts, abi::text_in(request.rules), [](char c) { return c == '\n'; });
   reply(os::bytes_of(abi::AddRules::Reply{daemon::add_rules(services_.rules, texts, services_.adapters)}));
 }
 
-void Connection::clear_rules(const abi::ClearRules& request) {
+void ControlConnection::clear_rules(const abi::ClearRules& request) {
   if (request.id == 0) {
     services_.rules.clear();
   } else if (!services_.rules.remove(request.id)) {
@@ -54,14 +54,14 @@ void Connection::clear_rules(const abi::ClearRules& request) {
   reply_done();
 }
 
-void Connection::open_trace(const abi::OpenTrace& request) {
+void ControlConnection::open_trace(const abi::OpenTrace& request) {
   if (!request.kinds.empty()) require_operator("trace it");
   const std::string device = request.guid != 0 ? find_device(services_.adapters, request.guid).name() : "";
   reply_with(services_.monitor.open_trace(request, device, owner()));
 }
 
 // Whoever has a tap can speak for any QP of its device.
-void Connection::open_tap(const abi::OpenTap& request) {
+void ControlConnection::open_tap(const abi::OpenTap& request) {
   require_operator("send raw packets through it");
   auto [ours, theirs] = os::open_socket_pair();
   tap_ = std::make_unique<TapSocket>(services_.adapters, request, std::move(ours), services_.poller);

@@ -25,29 +25,29 @@ device::SharedFile::Identity identity_of(const os::UniqueFd& file) {
 
 }  // namespace
 
-void Connection::require_descriptor(const SharedPassed& passed, std::string_view deed) {
+void ControlConnection::require_descriptor(const SharedPassed& passed, std::string_view deed) {
   if (passed && passed->are_incomplete && passed->descriptors.empty())
     throw abi::ErrnoError{EMFILE, too_many_files()};
   if (!passed || passed->descriptors.size() != 1)
     throw abi::ErrnoError{EINVAL, fmt::format("{} takes one descriptor", deed)};
 }
 
-void Connection::open_device(const abi::OpenDevice& request, const SharedPassed& passed) {
+void ControlConnection::open_device(const abi::OpenDevice& request, const SharedPassed& passed) {
   if (client_context_) throw abi::ErrnoError{EINVAL, "this connection already has a device open"};
   require_descriptor(passed, "opening a device");
 
   struct Findings {
     std::shared_ptr<const DirectAccess> direct;
-    Lineage lineage;
+    Ancestry ancestry;
   };
   const auto examine = [socket = socket_, process = Process{owner_}, passed, request] {
     const os::UniqueFd& memory = passed->descriptors.front();
     ProcessMemory::check(memory);
-    return Findings{DirectAccess::offer(*socket, memory, request.canary), lineage_of(process)};
+    return Findings{DirectAccess::offer(*socket, memory, request.canary), ancestry_of(process)};
   };
   off_engine(examine, [this, passed, request](const Findings& found) {
     device::Device& device = find_device(services_.adapters, request.guid);
-    owner_.lineage = found.lineage;
+    owner_.ancestry = found.ancestry;
     client_context_ = std::make_unique<ClientContext>(
         device, ProcessMemory{std::move(passed->descriptors.front()), found.direct}, owner_, services_.poller,
         services_.workers, services_.monitor, services_.mappings);
@@ -63,7 +63,7 @@ void Connection::open_device(const abi::OpenDevice& request, const SharedPassed&
   });
 }
 
-void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const SharedPassed& passed) {
+void ControlConnection::open_xrc_domain(const abi::OpenXrcDomain& request, const SharedPassed& passed) {
   device::Context& context = attached().context();
   if (!passed) return reply(os::bytes_of(context.serve(request)));
   require_descriptor(passed, "sharing an XRC domain");
@@ -79,7 +79,7 @@ void Connection::open_xrc_domain(const abi::OpenXrcDomain& request, const Shared
   });
 }
 
-void Connection::map_mr(const abi::MapMr& request, const SharedPassed& passed) {
+void ControlConnection::map_mr(const abi::MapMr& request, const SharedPassed& passed) {
   require_descriptor(passed, "mapping a region");
   const auto map = [this, passed, request](bool /*was_opened*/) {
     attached().map_mr(request, passed->descriptors.back());
@@ -98,7 +98,7 @@ void Connection::map_mr(const abi::MapMr& request, const SharedPassed& passed) {
   off_engine(open_file, map);
 }
 
-void Connection::start_capture(const abi::StartCapture& request, const SharedPassed& passed) {
+void ControlConnection::start_capture(const abi::StartCapture& request, const SharedPassed& passed) {
   require_descriptor(passed, "starting a capture");
   services_.capture.check_idle();
   // It fails for a pipe, which has nothing to cut.

@@ -52,7 +52,8 @@ std::size_t heap_in_use() {
 
 }  // namespace
 
-Connection::Connection(std::shared_ptr<const os::UniqueFd> socket, Owner owner, const Services& services)
+ControlConnection::ControlConnection(std::shared_ptr<const os::UniqueFd> socket, ClientIdentity owner,
+                                     const ControlServices& services)
     : socket_{std::move(socket)},
       services_{services},
       owner_{std::move(owner)},
@@ -61,7 +62,7 @@ Connection::Connection(std::shared_ptr<const os::UniqueFd> socket, Owner owner, 
 
 // Receiving a message closes those of its descriptors that find no room, and such a close can block. So the
 // engine only peeks, and drops the message itself only if it has got a copy of each.
-void Connection::on_readable() {
+void ControlConnection::on_readable() {
   if (is_paused_ && (watch_.ready() & EPOLLHUP) != 0) end();
   if (has_ended() || is_paused_) return;
   std::array<std::byte, abi::kMaxMessageSize> buffer;
@@ -88,7 +89,7 @@ void Connection::on_readable() {
   refuse_failure_of([&] { dispatch(request, passed); });
 }
 
-void Connection::refuse_failure_of(const std::function<void()>& serve) {
+void ControlConnection::refuse_failure_of(const std::function<void()>& serve) {
   try {
     serve();
   } catch (const ErrnoError& refusal) {
@@ -103,12 +104,12 @@ void Connection::refuse_failure_of(const std::function<void()>& serve) {
 }
 
 // A hang-up is still reported, once.
-void Connection::pause() {
+void ControlConnection::pause() {
   is_paused_ = true;
   watch_.set_events(EPOLLET);
 }
 
-void Connection::resume() {
+void ControlConnection::resume() {
   is_paused_ = false;
   watch_.set_events(EPOLLIN);
 }
@@ -116,7 +117,7 @@ void Connection::resume() {
 // Hardware acts on a doorbell at once, and has its ACK before the program can make a system call. So programs
 // post and then disconnect with no wait in between. Here the message takes one turn, and its ACK the next. A
 // request waits no longer than that, or a busy thread or a dead peer could starve it.
-bool Connection::lets_work_go_first(Bytes request) {
+bool ControlConnection::lets_work_go_first(Bytes request) {
   constexpr unsigned kTurnsOfRoundTrip = 2;
   const bool waits = client_context_ && ((turns_put_off_ == 0 && client_context_->doorbell().is_ringing()) ||
                                          (turns_put_off_ < kTurnsOfRoundTrip && stops_busy_qp(request)));
@@ -124,7 +125,7 @@ bool Connection::lets_work_go_first(Bytes request) {
   return waits;
 }
 
-bool Connection::stops_busy_qp(Bytes request) const {
+bool ControlConnection::stops_busy_qp(Bytes request) const {
   abi::Handle qp = abi::Handle::kNone;
   if (const auto modify = as_request<abi::ModifyQp>(request); modify && stops_qp(*modify)) qp = modify->qp;
   if (const auto destroy = as_request<abi::Destroy>(request)) qp = destroy->object;
@@ -132,7 +133,7 @@ bool Connection::stops_busy_qp(Bytes request) const {
   return pair != nullptr && pair->requester().value_or(transport::RequesterView{}).outstanding_packets > 0;
 }
 
-void Connection::dispatch(Bytes request, const SharedPassed& passed) {
+void ControlConnection::dispatch(Bytes request, const SharedPassed& passed) {
   if (!services_.admits(owner_.user))
     throw ErrnoError{EACCES, "this daemon serves only the user who started it"};
   const auto header =
@@ -215,16 +216,16 @@ void Connection::dispatch(Bytes request, const SharedPassed& passed) {
 }
 
 template <abi::Request Request>
-void Connection::pass_to_context(Bytes body) {
+void ControlConnection::pass_to_context(Bytes body) {
   reply(bytes_of(attached().context().serve(decode<Request>(body))));
 }
 
 template <abi::Request Request>
-void Connection::pass_to_cm(Bytes body) {
+void ControlConnection::pass_to_cm(Bytes body) {
   reply(bytes_of(cm_.serve(decode<Request>(body))));
 }
 
-void Connection::list_ports() {
+void ControlConnection::list_ports() {
   abi::ListPorts::Reply list{.pkeys = services_.adapters.front().device.port().pkey_table()};
   for (std::uint32_t index = 0; index < services_.adapters.size(); ++index) {
     const device::Device& device = services_.adapters[index].device;
@@ -238,7 +239,7 @@ void Connection::list_ports() {
   reply(bytes_of(list));
 }
 
-void Connection::report(const abi::Report& request) {
+void ControlConnection::report(const abi::Report& request) {
   const auto start = [this, request](std::size_t heap_bytes) {
     pause();
     services_.schedule(answer_in_steps(request, heap_bytes, lifetime_));
@@ -246,13 +247,13 @@ void Connection::report(const abi::Report& request) {
   request.subject == abi::Report::Subject::kStatus ? off_engine(heap_in_use, start) : start(0);
 }
 
-Steps Connection::answer_in_steps(abi::Report request, std::size_t heap_bytes,
-                                  std::weak_ptr<const void> lifetime) {
+IncrementalTask ControlConnection::answer_in_steps(abi::Report request, std::size_t heap_bytes,
+                                                   std::weak_ptr<const void> lifetime) {
   if (lifetime.expired()) co_return;
   try {
-    const Inquiry inquiry{request, owner_.user, services_, heap_bytes};
+    const ReportQuery query{request, owner_.user, services_, heap_bytes};
     const std::shared_ptr<JsonFile> file = services_.workers.adopt(owner_, JsonFile{});
-    for (const Cost cost : write_report(inquiry, *file)) {
+    for (const Cost cost : write_report(query, *file)) {
       co_yield cost;
       if (lifetime.expired()) co_return;
     }
@@ -263,28 +264,28 @@ Steps Connection::answer_in_steps(abi::Report request, std::size_t heap_bytes,
   resume();
 }
 
-void Connection::open_cm_channel() {
-  const auto open = [this](const Lineage& lineage) {
-    owner_.lineage = lineage;
+void ControlConnection::open_cm_channel() {
+  const auto open = [this](const Ancestry& ancestry) {
+    owner_.ancestry = ancestry;
     const auto [channel, socket] = cm_.open_channel();
     reply(bytes_of(abi::OpenCmChannel::Reply{channel}), std::array{socket.get()});
   };
-  if (owner_.lineage) return open(owner_.lineage);
-  off_engine([process = Process{owner_}] { return lineage_of(process); }, open);
+  if (owner_.ancestry) return open(owner_.ancestry);
+  off_engine([process = Process{owner_}] { return ancestry_of(process); }, open);
 }
 
-ClientContext& Connection::attached() const {
+ClientContext& ControlConnection::attached() const {
   if (!client_context_) throw ErrnoError{EINVAL, "this connection has no device open"};
   return *client_context_;
 }
 
-std::size_t Connection::descriptors_held() const {
+std::size_t ControlConnection::descriptors_held() const {
   if (has_ended()) return 0;
   return (tap_ ? 2 : 1) + cm_.descriptors_held() +
          (client_context_ ? client_context_->descriptors_held() : 0);
 }
 
-void Connection::end() {
+void ControlConnection::end() {
   cm_.close_all();
   tap_.reset();
   if (!std::exchange(lifetime_, nullptr) || !client_context_) return;
@@ -293,12 +294,12 @@ void Connection::end() {
           fmt::format("{}: process {} left", client_context_->context().device().name(), owner_.pid));
 }
 
-void Connection::examine(std::size_t budget) {
+void ControlConnection::examine(std::size_t budget) {
   end();
   client_context_->examine(budget);
 }
 
-bool Connection::dismantle(std::size_t budget) {
+bool ControlConnection::dismantle(std::size_t budget) {
   if (!cm_.dismantle(budget)) return false;
   if (has_ended()) return !client_context_ || client_context_->dismantle(budget);
   if (client_context_ && client_context_->has_pages_to_return()) client_context_->return_some_pages();
@@ -306,19 +307,19 @@ bool Connection::dismantle(std::size_t budget) {
 }
 
 // A client has one request open at a time, so a socket with no room belongs to one that does not read.
-void Connection::reply(Bytes body, std::span<const int> descriptors) {
+void ControlConnection::reply(Bytes body, std::span<const int> descriptors) {
   if (!os::send_message(*socket_, bytes_of(abi::ReplyHeader{}), body, descriptors)) end();
 }
 
-void Connection::reply_with(const os::UniqueFd& descriptor) {
+void ControlConnection::reply_with(const os::UniqueFd& descriptor) {
   reply(bytes_of(abi::Done{}), std::array{descriptor.get()});
 }
 
-void Connection::refuse(int error, std::string_view reason) {
+void ControlConnection::refuse(int error, std::string_view reason) {
   // The machine is short of something. A program would pass on the errno at most, and that misleads.
   if ((error == EMFILE || error == ENFILE || error == EFBIG) && !std::exchange(has_warned_, true))
     os::log(os::LogLevel::kWarn, fmt::format("a request of process {} is refused: {}", owner_.pid, reason));
-  if (!send_refusal(*socket_, error, reason)) end();
+  if (!send_error_reply(*socket_, error, reason)) end();
 }
 
 }  // namespace rocemu::daemon

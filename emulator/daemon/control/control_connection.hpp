@@ -17,14 +17,14 @@
 
 namespace rocemu::daemon {
 
-class Connection;
+class ControlConnection;
 /// By a number that grows, so that a walk can go on after its connection has ended.
-using Connections = std::map<std::uint64_t, Connection>;
+using ControlConnections = std::map<std::uint64_t, ControlConnection>;
 
 /// What a connection needs from the rest of the daemon.
-struct Services {
+struct ControlServices {
   Adapters& adapters;
-  const Connections& connections;
+  const ControlConnections& connections;
   const std::string& socket_path;
   Poller& poller;
   BlockingCalls& workers;
@@ -37,12 +37,12 @@ struct Services {
   /// The devices' time.
   std::function<Time()> clock;
   /// Has the engine do the work between its turns.
-  std::function<void(Steps)> schedule;
+  std::function<void(IncrementalTask)> schedule;
   std::function<void(device::Device&)> remove;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
   /// Throws a refusal if that process has its share of descriptors. The count is of the connection that asks.
-  std::function<void(const Owner&, std::size_t)> require_room;
+  std::function<void(const ClientIdentity&, std::size_t)> require_room;
 };
 
 /// Throws a refusal if the bytes are too few or too many.
@@ -54,20 +54,21 @@ T decode(Bytes bytes) {
   return value;
 }
 
-class Connection {
+class ControlConnection {
  public:
   /// The workers have adopted the socket, since unread messages in it can hold any descriptor.
-  Connection(std::shared_ptr<const os::UniqueFd> socket, Owner owner, const Services& services);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection() { shutdown(socket_->get(), SHUT_RDWR); }
+  ControlConnection(std::shared_ptr<const os::UniqueFd> socket, ClientIdentity owner,
+                    const ControlServices& services);
+  ControlConnection(const ControlConnection&) = delete;
+  ControlConnection& operator=(const ControlConnection&) = delete;
+  ~ControlConnection() { shutdown(socket_->get(), SHUT_RDWR); }
 
   /// Null unless the client has a device open.
   ClientContext* client_context() const { return has_ended() ? nullptr : client_context_.get(); }
 
   bool had_device() const { return client_context_ != nullptr; }
   const CmClient& cm() const { return cm_; }
-  const Owner& owner() const { return owner_; }
+  const ClientIdentity& owner() const { return owner_; }
   std::size_t descriptors_held() const;
 
   /// The client finds its daemon gone.
@@ -125,7 +126,8 @@ class Connection {
   void pass_to_cm(Bytes body);
   void list_ports();
   void report(const abi::Report& request);
-  Steps answer_in_steps(abi::Report request, std::size_t heap_bytes, std::weak_ptr<const void> lifetime);
+  IncrementalTask answer_in_steps(abi::Report request, std::size_t heap_bytes,
+                                  std::weak_ptr<const void> lifetime);
   void open_cm_channel();
 
   // The requests that carry a descriptor: connection_files.cpp
@@ -152,8 +154,8 @@ class Connection {
   void refuse(int error, std::string_view reason);
 
   std::shared_ptr<const os::UniqueFd> socket_;
-  const Services& services_;
-  Owner owner_;
+  const ControlServices& services_;
+  ClientIdentity owner_;
   std::unique_ptr<ClientContext> client_context_;
   std::unique_ptr<TapSocket> tap_;
   CmClient cm_;

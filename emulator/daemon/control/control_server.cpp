@@ -37,7 +37,7 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabri
                 .monitor = monitor_,
                 .mappings = mappings_,
                 .maps_private = settings.maps_private,
-                .schedule = [this](Steps chore) { chores_.push_back(std::move(chore)); },
+                .schedule = [this](IncrementalTask chore) { chores_.push_back(std::move(chore)); },
                 .remove = [this](device::Device& device) { remove(device); },
                 .admits = [this](uid_t user) { return listener_.admits(user); },
                 .require_room = std::bind_front(&ControlServer::require_room, this)},
@@ -51,26 +51,26 @@ ControlServer::~ControlServer() {
 void ControlServer::accept() {
   os::UniqueFd accepted = listener_.accept(&workers_);
   if (!accepted) return;
-  const Owner owner = Owner::peer_of(accepted);
+  const ClientIdentity owner = ClientIdentity::peer_of(accepted);
   const std::shared_ptr<const os::UniqueFd> socket = workers_.adopt(owner, std::move(accepted));
   try {
     require_room(owner, 0);
     connections_.try_emplace(++connections_made_, socket, owner, services_);
   } catch (const abi::ErrnoError& refusal) {
-    send_refusal(*socket, refusal.error(), refusal.what());
+    send_error_reply(*socket, refusal.error(), refusal.what());
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kWarn, std::string{"a client is turned away: "} + error.what());
     shutdown(socket->get(), SHUT_RDWR);
   }
 }
 
-void ControlServer::require_room(const Owner& asker, std::size_t held_by_asker) const {
+void ControlServer::require_room(const ClientIdentity& asker, std::size_t held_by_asker) const {
   std::uint64_t held = 0;
   for (const auto& [number, connection] : connections_)
     held += connection.owner().is_same_as(asker) ? connection.descriptors_held() : 0;
   // Processes outside our pid namespace cannot be told apart.
   if (asker.pid == 0) held = held_by_asker;
-  if (const std::uint64_t most = most_descriptors(); held >= most) {
+  if (const std::uint64_t most = descriptor_quota(); held >= most) {
     throw abi::ErrnoError{
         EMFILE,
         fmt::format("one process may hold {} of the daemon's descriptors, half of its `ulimit -n`", most)};
@@ -89,7 +89,7 @@ void ControlServer::remove(device::Device& device) {
   }
 }
 
-Steps ControlServer::tell_ids_of_removal(const device::Device& device) {
+IncrementalTask ControlServer::tell_ids_of_removal(const device::Device& device) {
   constexpr Cost kCostOfEvent = 3;
   for (abi::CmId id = cm_.tell_next_of_removal(device, {}); id != abi::CmId::kNone;
        id = cm_.tell_next_of_removal(device, id))
@@ -97,7 +97,7 @@ Steps ControlServer::tell_ids_of_removal(const device::Device& device) {
 }
 
 bool ControlServer::lets_devices_run_apart() const {
-  const auto needs_engine = [](const Connections::value_type& entry) {
+  const auto needs_engine = [](const ControlConnections::value_type& entry) {
     return entry.second.has_leftovers() || entry.second.awaits_examination();
   };
   return services_.rules.is_empty() && services_.capture.writer() == nullptr &&
@@ -122,7 +122,7 @@ bool ControlServer::examine_departed() {
   const auto found =
       std::ranges::find_if(connections_, [](const auto& entry) { return entry.second.awaits_examination(); });
   if (found == connections_.end()) return false;
-  Connection& departed = found->second;
+  ControlConnection& departed = found->second;
   departed.examine(kObjectsFreedPerTurn);
   if (departed.awaits_examination()) return true;
   // The sockets of a process that has died close one after another.
@@ -151,7 +151,7 @@ bool ControlServer::free_leftovers() {
 
 bool ControlServer::advance_a_chore() {
   if (chores_.empty()) return false;
-  Steps chore = std::move(chores_.front());
+  IncrementalTask chore = std::move(chores_.front());
   chores_.pop_front();
   if (!chore.advance(kChoreCostPerTurn)) chores_.push_back(std::move(chore));
   return true;

@@ -42,9 +42,9 @@ class ControlServer {
 
  private:
   void accept();
-  void require_room(const Owner& asker, std::size_t held_by_asker) const;
+  void require_room(const ClientIdentity& asker, std::size_t held_by_asker) const;
   void remove(device::Device& device);
-  Steps tell_ids_of_removal(const device::Device& device);
+  IncrementalTask tell_ids_of_removal(const device::Device& device);
   bool examine_departed();
   bool free_leftovers();
   bool advance_a_chore();
@@ -54,11 +54,11 @@ class ControlServer {
   Monitor monitor_;
   rdmacm::Service cm_;
   MappingBudget mappings_ = MappingBudget::for_daemon();
-  Services services_;
-  Connections connections_;
+  ControlServices services_;
+  ControlConnections connections_;
   std::uint64_t connections_made_ = 0;
   /// They take turns.
-  std::deque<Steps> chores_;
+  std::deque<IncrementalTask> chores_;
   std::optional<Poller::Watch> watch_;
 };
 

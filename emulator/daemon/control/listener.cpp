@@ -26,7 +26,7 @@ os::UniqueFd next_connection(const os::UniqueFd& listener) {
 
 }  // namespace
 
-bool send_refusal(const os::UniqueFd& socket, int error, std::string_view reason) {
+bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view reason) {
   return os::send_message(socket, os::bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}));
 }
 
@@ -114,11 +114,11 @@ void Listener::turn_away(BlockingCalls* workers) {
     spare_ = os::UniqueFd{fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)};
     return;
   }
-  send_refusal(*connection, EMFILE, reason);
+  send_error_reply(*connection, EMFILE, reason);
   // This closes the connection, and yet leaves its number to nobody else.
   const auto close = [connection] { dup3(STDERR_FILENO, connection->get(), O_CLOEXEC); };
   const auto keep = [this, connection] { spare_ = std::move(*connection); };
-  if (workers != nullptr) return workers->run(Owner::peer_of(*connection), close, keep);
+  if (workers != nullptr) return workers->run(ClientIdentity::peer_of(*connection), close, keep);
   close();
   keep();
 }

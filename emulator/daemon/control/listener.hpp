@@ -11,7 +11,7 @@
 namespace rocemu::daemon {
 
 /// False if it was not sent.
-bool send_refusal(const os::UniqueFd& socket, int error, std::string_view reason);
+bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view reason);
 
 class Listener {
  public:

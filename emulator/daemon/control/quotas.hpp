@@ -16,7 +16,7 @@ inline std::uint64_t descriptor_limit() {
 }
 
 /// For one process.
-inline std::uint64_t most_descriptors() { return descriptor_limit() / 2; }
+inline std::uint64_t descriptor_quota() { return descriptor_limit() / 2; }
 
 inline std::string too_many_files() {
   return "the daemon has too many open files: its `ulimit -n` allows " + std::to_string(descriptor_limit()) +
@@ -24,13 +24,13 @@ inline std::string too_many_files() {
 }
 
 /// A quarter of `ulimit -v`, if that is less than `most`.
-inline std::uint64_t share_of_address_space(std::uint64_t most) {
+inline std::uint64_t address_space_quota(std::uint64_t most) {
   rlimit limit{};
   getrlimit(RLIMIT_AS, &limit);
   return std::min<std::uint64_t>(most, limit.rlim_cur / 4);
 }
 
 /// For one open device. It is address space, of which a ring uses only what it touches.
-inline std::uint64_t most_ring_bytes() { return share_of_address_space(std::uint64_t{256} << 30U); }
+inline std::uint64_t ring_quota() { return address_space_quota(std::uint64_t{256} << 30U); }
 
 }  // namespace rocemu::daemon

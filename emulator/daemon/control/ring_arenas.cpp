@@ -61,7 +61,7 @@ abi::RingLocation RingArenas::find_space(std::size_t size) {
   if (arenas_.empty() || arenas_.back().mapping.size() - arenas_.back().used < size) {
     const std::size_t usual_size = kFirstArenaSize << std::min(arenas_.size(), kLargestGrowth);
     const std::size_t arena_size = std::max(size, usual_size);
-    if (const std::uint64_t most = most_ring_bytes(); total_size_ + arena_size > most) {
+    if (const std::uint64_t most = ring_quota(); total_size_ + arena_size > most) {
       throw abi::ErrnoError{
           ENOMEM, fmt::format("the rings of one open device may take {} MiB of the daemon", most >> 20U)};
     }

@@ -75,7 +75,7 @@ void copy(const memory::DmaWrite& move, std::byte* mapped) {
 
 MappingBudget MappingBudget::for_daemon() {
   return {.most_mappings = std::min<std::uint64_t>(32768, os::max_map_count() / 5 * 3),
-          .most_bytes = share_of_address_space(std::uint64_t{1} << 44U)};
+          .most_bytes = address_space_quota(std::uint64_t{1} << 44U)};
 }
 
 MappingBudget MappingBudget::for_client() {
@@ -104,7 +104,7 @@ void MappingBudget::give_back(std::uint64_t size) {
 }
 
 MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
-                           const os::UniqueFd& file, BlockingCalls& workers, const Owner& owner)
+                           const os::UniqueFd& file, BlockingCalls& workers, const ClientIdentity& owner)
     : usual_{usual},
       budget_{budget},
       address_{request.address},

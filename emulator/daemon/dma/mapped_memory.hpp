@@ -30,7 +30,7 @@ class MappedMemory final : public memory::AddressSpace {
  public:
   /// Throws a refusal, or the system's error.
   MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
-               const os::UniqueFd& file, BlockingCalls& workers, const Owner& owner);
+               const os::UniqueFd& file, BlockingCalls& workers, const ClientIdentity& owner);
   MappedMemory(const MappedMemory&) = delete;
   MappedMemory& operator=(const MappedMemory&) = delete;
   ~MappedMemory() override;

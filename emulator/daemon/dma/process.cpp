@@ -52,14 +52,14 @@ Process Process::peer_of(const os::UniqueFd& socket) {
   return {pid, is_gone ? kAlreadyGone : serial_of(pidfd)};
 }
 
-Lineage lineage_of(const Process& process) {
+Ancestry ancestry_of(const Process& process) {
   constexpr std::size_t kLongest = 64;
-  std::vector<Process> lineage{process};
-  for (pid_t pid = parent_of(process.pid); pid > 0 && lineage.size() < kLongest; pid = parent_of(pid))
-    lineage.push_back({pid, serial_of(open_process(pid))});
+  std::vector<Process> ancestry{process};
+  for (pid_t pid = parent_of(process.pid); pid > 0 && ancestry.size() < kLongest; pid = parent_of(pid))
+    ancestry.push_back({pid, serial_of(open_process(pid))});
   // Asked last, so that the id was the process's own all the while.
-  if (!process.is_same_as({process.pid, serial_of(open_process(process.pid))})) lineage.clear();
-  return std::make_shared<std::vector<Process>>(std::move(lineage));
+  if (!process.is_same_as({process.pid, serial_of(open_process(process.pid))})) ancestry.clear();
+  return std::make_shared<std::vector<Process>>(std::move(ancestry));
 }
 
 }  // namespace rocemu::daemon

@@ -29,9 +29,9 @@ struct Process {
 };
 
 /// A process, and then those that it descends from.
-using Lineage = std::shared_ptr<const std::vector<Process>>;
+using Ancestry = std::shared_ptr<const std::vector<Process>>;
 
 /// It lists nothing if the id has passed to another process. It reads /proc, which can block.
-Lineage lineage_of(const Process& process);
+Ancestry ancestry_of(const Process& process);
 
 }  // namespace rocemu::daemon

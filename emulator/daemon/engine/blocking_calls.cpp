@@ -105,7 +105,7 @@ void BlockingCalls::submit(const std::shared_ptr<Pool>& pool, Lane lane, Task ta
   }
 }
 
-bool BlockingCalls::is_backed_up(const Owner& client) const {
+bool BlockingCalls::is_backed_up(const ClientIdentity& client) const {
   const std::scoped_lock lock{pool_->mutex};
   const auto found = pool_->backlogs.find(lane_of(client));
   return found != pool_->backlogs.end() && found->second.workers == kMostWorkersOfClient;

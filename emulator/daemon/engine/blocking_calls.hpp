@@ -24,22 +24,22 @@ class BlockingCalls {
   ~BlockingCalls();
 
   /// `job` must not throw. After it, one of the poller's handlers calls `then`.
-  void run(const Owner& client, Job job, Job then = {}) {
+  void run(const ClientIdentity& client, Job job, Job then = {}) {
     submit(pool_, lane_of(client), {std::move(job), std::move(then)});
   }
   /// Whether a new job of that client's would have to wait.
-  bool is_backed_up(const Owner& client) const;
+  bool is_backed_up(const ClientIdentity& client) const;
 
   /// Whichever thread lets go of the object last, a worker destroys it.
   template <typename Object>
-  std::shared_ptr<Object> adopt(const Owner& client, Object object) {
+  std::shared_ptr<Object> adopt(const ClientIdentity& client, Object object) {
     return {new Object(std::move(object)), [pool = pool_, lane = lane_of(client)](Object* unused) {
               submit(pool, lane, {[unused] { delete unused; }});
             }};
   }
 
   template <typename Object>
-  void discard(const Owner& client, Object object) {
+  void discard(const ClientIdentity& client, Object object) {
     adopt(client, std::move(object));
   }
 
@@ -52,7 +52,7 @@ class BlockingCalls {
   /// Shared with the threads, since one that is stuck outlasts this.
   struct Pool;
 
-  static Lane lane_of(const Owner& client) { return {client.pid, client.user}; }
+  static Lane lane_of(const ClientIdentity& client) { return {client.pid, client.user}; }
   static void submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task);
   void follow_up();
 

@@ -16,12 +16,12 @@ using Cost = std::size_t;
 /// it keeps no pointer or iterator to a client's object across a `co_yield`. One runs another with
 ///
 ///     for (const Cost cost : other()) co_yield cost;
-class Steps {
+class IncrementalTask {
  public:
   // NOLINTBEGIN(readability-identifier-naming, readability-convert-member-functions-to-static): the language
   // prescribes these.
   struct promise_type {
-    Steps get_return_object() { return Steps{Handle::from_promise(*this)}; }
+    IncrementalTask get_return_object() { return IncrementalTask{Handle::from_promise(*this)}; }
     std::suspend_always initial_suspend() { return {}; }
     std::suspend_always final_suspend() noexcept { return {}; }
     std::suspend_always yield_value(Cost spent) {
@@ -44,9 +44,9 @@ class Steps {
     Handle handle;
   };
 
-  Steps(Steps&& other) noexcept : handle_{std::exchange(other.handle_, {})} {}
-  Steps& operator=(Steps&&) = delete;
-  ~Steps() {
+  IncrementalTask(IncrementalTask&& other) noexcept : handle_{std::exchange(other.handle_, {})} {}
+  IncrementalTask& operator=(IncrementalTask&&) = delete;
+  ~IncrementalTask() {
     if (handle_) handle_.destroy();
   }
 
@@ -67,7 +67,7 @@ class Steps {
   }
 
  private:
-  explicit Steps(Handle handle) : handle_{handle} {}
+  explicit IncrementalTask(Handle handle) : handle_{handle} {}
 
   Handle handle_;
 };

@@ -17,7 +17,7 @@ Json packet_json(const transport::PacketHistory::Entry& packet, Time now) {
 
 }  // namespace
 
-Json incident_json(const Recorded& recorded) {
+Json incident_json(const IncidentRecord& recorded) {
   const diagnosis::Incident& incident = recorded.incident;
   Json packets = Json::array();
   for (const transport::PacketHistory::Entry& packet : incident.packets)

@@ -6,6 +6,6 @@
 
 namespace rocemu::daemon {
 
-Json incident_json(const Recorded& recorded);
+Json incident_json(const IncidentRecord& recorded);
 
 }  // namespace rocemu::daemon

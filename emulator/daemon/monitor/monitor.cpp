@@ -29,7 +29,7 @@ Monitor::Monitor(Adapters& adapters, Poller& poller)
       poller_{poller},
       examiner_{devices_in(adapters), [this](const std::string& device, wire::Qpn qpn) -> const Incident* {
                   const auto found =
-                      std::find_if(recorded_.rbegin(), recorded_.rend(), [&](const Recorded& each) {
+                      std::find_if(recorded_.rbegin(), recorded_.rend(), [&](const IncidentRecord& each) {
                         return each.incident.has_stopped_qp && each.incident.qpn == qpn &&
                                each.incident.device == device;
                       });
@@ -41,7 +41,8 @@ Monitor::~Monitor() {
   switch_tracing();
 }
 
-os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device, const Owner& reader) {
+os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device,
+                                 const ClientIdentity& reader) {
   clean_up();
   const auto traces =
       std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
@@ -107,31 +108,31 @@ void Monitor::send(Reader& reader, std::string_view line) {
     adapters_.front().device.port().counters.add(transport::Counter::kTraceGaps);
 }
 
-void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, const Owner& owner) {
+void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, const ClientIdentity& owner) {
   if (const transport::QueuePair* pair = device.find_qp(qpn)) record(examiner_.failure(device, *pair), owner);
 }
 
 void Monitor::on_departure(const device::Device& device, const transport::QueuePair& pair,
-                           const Owner& owner) {
+                           const ClientIdentity& owner) {
   record_ended(examiner_.stall(device, pair, device.now()), owner);
 }
 
-void Monitor::on_departure(const rdmacm::Id& id, const Owner& owner) {
+void Monitor::on_departure(const rdmacm::Id& id, const ClientIdentity& owner) {
   record_ended(examiner_.stall(id), owner);
 }
 
-void Monitor::record_ended(std::optional<Incident> stall, const Owner& owner) {
+void Monitor::record_ended(std::optional<Incident> stall, const ClientIdentity& owner) {
   if (!stall) return;
   stall->has_ended = true;
   record(std::move(*stall), owner);
 }
 
 void Monitor::on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                         const abi::ErrnoError& refusal, const Owner& owner) {
+                         const abi::ErrnoError& refusal, const ClientIdentity& owner) {
   record(diagnosis::Examiner::refusal(device, qpn, request, refusal), owner);
 }
 
-void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner) {
+void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const ClientIdentity& owner) {
   const std::string device = id.local_port() != nullptr ? id.local_port()->device_name : "";
   if (adapters_.front().device.port().traced.has(abi::TraceKind::kCm)) {
     broadcast(device, abi::TraceKind::kCm, {},
@@ -143,22 +144,22 @@ void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const
   if (std::optional<Incident> incident = examiner_.connection(id, event)) record(std::move(*incident), owner);
 }
 
-void Monitor::record(Incident incident, const Owner& owner) {
+void Monitor::record(Incident incident, const ClientIdentity& owner) {
   if (recorded_.size() == kMostRecorded) {
     recorded_.pop_front();
     ++forgotten_;
   }
-  const Recorded& recorded =
-      recorded_.emplace_back(Recorded{std::move(incident), owner, std::chrono::system_clock::now()});
+  const IncidentRecord& recorded =
+      recorded_.emplace_back(IncidentRecord{std::move(incident), owner, std::chrono::system_clock::now()});
   const Incident& kept = recorded.incident;
   broadcast(kept.device, abi::TraceKind::kFailure, kept.qpn,
             {std::string{describe(kept.verdict.cause)}, kept.verdict.explanation});
   if (kept.kind != Incident::Kind::kConnection && !kept.is_orderly) tell_nearest_ancestor(recorded);
 }
 
-void Monitor::tell_nearest_ancestor(const Recorded& recorded) {
-  if (!recorded.owner.lineage) return;
-  for (const Process& ancestor : *recorded.owner.lineage) {
+void Monitor::tell_nearest_ancestor(const IncidentRecord& recorded) {
+  if (!recorded.owner.ancestry) return;
+  for (const Process& ancestor : *recorded.owner.ancestry) {
     for (Reader& reader : readers_) {
       if (reader.request.kinds.empty() && ancestor.is_same_as(reader.owner) &&
           recorded.owner.is_visible_to(reader.owner.user))

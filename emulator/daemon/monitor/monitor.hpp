@@ -12,9 +12,9 @@
 namespace rocemu::daemon {
 
 /// An incident that outlasts its QP and its process.
-struct Recorded {
+struct IncidentRecord {
   diagnosis::Incident incident;
-  Owner owner;
+  ClientIdentity owner;
   std::chrono::system_clock::time_point when;
 };
 
@@ -28,29 +28,31 @@ class Monitor final : private transport::TraceSink {
   ~Monitor() override;
 
   /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
-  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const Owner& reader);
+  os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const ClientIdentity& reader);
 
   /// A reader cannot be freed from its own handler.
   void clean_up();
 
-  void on_failure(const device::Device& device, wire::Qpn qpn, const Owner& owner);
+  void on_failure(const device::Device& device, wire::Qpn qpn, const ClientIdentity& owner);
   /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
-  void on_departure(const device::Device& device, const transport::QueuePair& pair, const Owner& owner);
+  void on_departure(const device::Device& device, const transport::QueuePair& pair,
+                    const ClientIdentity& owner);
   void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                  const abi::ErrnoError& refusal, const Owner& owner);
+                  const abi::ErrnoError& refusal, const ClientIdentity& owner);
   /// The id is about to be destroyed. If it is stalled, that is remembered.
-  void on_departure(const rdmacm::Id& id, const Owner& owner);
-  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const Owner& owner);
-  void record(diagnosis::Incident incident, const Owner& owner);
+  void on_departure(const rdmacm::Id& id, const ClientIdentity& owner);
+  void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const ClientIdentity& owner);
+  void record(diagnosis::Incident incident, const ClientIdentity& owner);
 
   const diagnosis::Examiner& examiner() const { return examiner_; }
   /// The oldest first.
-  const std::deque<Recorded>& recorded() const { return recorded_; }
+  const std::deque<IncidentRecord>& recorded() const { return recorded_; }
   std::uint64_t forgotten() const { return forgotten_; }
 
  private:
   struct Reader {
-    Reader(const abi::OpenTrace& asked, std::string named, Owner who, os::UniqueFd socket, Monitor& monitor)
+    Reader(const abi::OpenTrace& asked, std::string named, ClientIdentity who, os::UniqueFd socket,
+           Monitor& monitor)
         : request{asked},
           device{std::move(named)},
           owner{std::move(who)},
@@ -58,7 +60,7 @@ class Monitor final : private transport::TraceSink {
 
     abi::OpenTrace request;
     std::string device;
-    Owner owner;
+    ClientIdentity owner;
     TraceFeed feed;
   };
 
@@ -66,8 +68,8 @@ class Monitor final : private transport::TraceSink {
              const transport::TraceText& text) override;
   void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
                  const transport::TraceText& text);
-  void record_ended(std::optional<diagnosis::Incident> stall, const Owner& owner);
-  void tell_nearest_ancestor(const Recorded& recorded);
+  void record_ended(std::optional<diagnosis::Incident> stall, const ClientIdentity& owner);
+  void tell_nearest_ancestor(const IncidentRecord& recorded);
   void send(Reader& reader, std::string_view line);
   /// The ports say only what somebody is listening for.
   void switch_tracing();
@@ -77,7 +79,7 @@ class Monitor final : private transport::TraceSink {
   diagnosis::Examiner examiner_;
   std::list<Reader> readers_;
   bool has_departed_readers_ = false;
-  std::deque<Recorded> recorded_;
+  std::deque<IncidentRecord> recorded_;
   std::uint64_t forgotten_ = 0;
 };
 

@@ -15,13 +15,13 @@ constexpr Cost kCostOfRecord = 64;
 
 /// A walk over the connections that the viewer may see, and over the objects of each. It keeps its place by
 /// numbers, so they may come and go between its steps.
-class Walk {
+class ClientCursor {
  public:
-  explicit Walk(const Inquiry& inquiry)
-      : connections_{inquiry.services.connections}, viewer_{inquiry.viewer} {}
+  explicit ClientCursor(const ReportQuery& query)
+      : connections_{query.services.connections}, viewer_{query.viewer} {}
 
   /// Null at the end.
-  const Connection* next_connection() {
+  const ControlConnection* next_connection() {
     restart_objects();
     for (auto next = connections_.upper_bound(number_); next != connections_.end(); ++next) {
       number_ = next->first;
@@ -42,13 +42,13 @@ class Walk {
   }
   const rdmacm::Id* next_id() { return connection() != nullptr ? connection()->cm().next_id(id_) : nullptr; }
 
-  const Connection* connection() const {
+  const ControlConnection* connection() const {
     const auto found = connections_.find(number_);
     return found != connections_.end() ? &found->second : nullptr;
   }
 
  private:
-  const Connections& connections_;
+  const ControlConnections& connections_;
   uid_t viewer_;
   std::uint64_t number_ = 0;
   abi::Handle qp_{};
@@ -78,7 +78,7 @@ Json port_status(const device::Port& port) {
           {"interface", text_or_null(port.interface)}};
 }
 
-Steps write_device_status(const device::Device& device, JsonFile& out) {
+IncrementalTask write_device_status(const device::Device& device, JsonFile& out) {
   Json ports = Json::array();
   std::size_t exchanges = 0;
   for (const device::Port& port : device.ports()) {
@@ -133,13 +133,13 @@ Json client_summary(const ClientContext& client) {
           {"objects", object_counts([&](abi::ObjectKind kind) { return context.count(kind); })}};
 }
 
-Steps write_client_status(Walk& walk, JsonFile& out) {
-  const ClientContext& client = *walk.connection()->client_context();
+IncrementalTask write_client_status(ClientCursor& cursor, JsonFile& out) {
+  const ClientContext& client = *cursor.connection()->client_context();
   const std::uint64_t lost_events = client.lost_events();
   out.open_object();
   out.add_fields(client_summary(client));
   out.open_array("qps");
-  while (const transport::QueuePair* pair = walk.next_qp()) {
+  while (const transport::QueuePair* pair = cursor.next_qp()) {
     const transport::QpContext& qp = pair->context();
     // There can be a quarter of a million, and text is made ten times as fast as a `Json`.
     out.add_text(fmt::format(R"({{"qpn":{},"type":"{}","state":"{}"}})", raw(qp.qpn), describe(qp.type),
@@ -148,8 +148,8 @@ Steps write_client_status(Walk& walk, JsonFile& out) {
   }
   out.close();
   out.open_array("failed_qps");
-  walk.restart_objects();
-  while (const transport::QueuePair* pair = walk.next_qp()) {
+  cursor.restart_objects();
+  while (const transport::QueuePair* pair = cursor.next_qp()) {
     const transport::QpContext& qp = pair->context();
     const bool has_failed = !qp.failure.reason.empty();
     if (has_failed) out.add_element({{"qpn", raw(qp.qpn)}, {"reason", qp.failure.reason}});
@@ -168,19 +168,19 @@ Json listener_status(pid_t pid, const rdmacm::Binding& binding) {
           {"port", binding.service.port}};
 }
 
-Steps write_listeners(const Inquiry& inquiry, JsonFile& out) {
-  for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    while (const rdmacm::Id* id = walk.next_id()) {
+IncrementalTask write_listeners(const ReportQuery& query, JsonFile& out) {
+  for (ClientCursor cursor{query}; cursor.next_connection() != nullptr;) {
+    while (const rdmacm::Id* id = cursor.next_id()) {
       const bool listens = id->binding().listener != nullptr;
-      if (listens) out.add_element(listener_status(walk.connection()->owner().pid, id->binding()));
+      if (listens) out.add_element(listener_status(cursor.connection()->owner().pid, id->binding()));
       co_yield listens ? kCostOfLine : kCostOfVisit;
     }
     co_yield kCostOfVisit;
   }
 }
 
-Json status_totals(const Inquiry& inquiry) {
-  const Services& services = inquiry.services;
+Json status_totals(const ReportQuery& query) {
+  const ControlServices& services = query.services;
   std::size_t buffers = 0;
   for (const Adapter& adapter : services.adapters) {
     for (const Cable& cable : adapter.cables) buffers += cable.link.buffers_in_use();
@@ -188,27 +188,27 @@ Json status_totals(const Inquiry& inquiry) {
   return {{"cm_ids", services.cm.id_count()},
           {"capture", text_or_null(services.capture.path())},
           {"fault_rules", services.rules.entries().size()},
-          {"resources", {{"buffers", buffers}, {"heap_bytes", inquiry.heap_bytes}}}};
+          {"resources", {{"buffers", buffers}, {"heap_bytes", query.heap_bytes}}}};
 }
 
-Steps write_status(const Inquiry& inquiry, JsonFile& out) {
-  out.add_fields({{"version", ROCEMU_VERSION}, {"pid", getpid()}, {"socket", inquiry.services.socket_path}});
+IncrementalTask write_status(const ReportQuery& query, JsonFile& out) {
+  out.add_fields({{"version", ROCEMU_VERSION}, {"pid", getpid()}, {"socket", query.services.socket_path}});
   out.open_array("devices");
-  for (const Adapter& adapter : inquiry.services.adapters) {
+  for (const Adapter& adapter : query.services.adapters) {
     if (adapter.device.is_removed()) continue;
     for (const Cost cost : write_device_status(adapter.device, out)) co_yield cost;
   }
   out.close();
   out.open_array("clients");
-  for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    if (walk.connection()->client_context() == nullptr) continue;
-    for (const Cost cost : write_client_status(walk, out)) co_yield cost;
+  for (ClientCursor cursor{query}; cursor.next_connection() != nullptr;) {
+    if (cursor.connection()->client_context() == nullptr) continue;
+    for (const Cost cost : write_client_status(cursor, out)) co_yield cost;
   }
   out.close();
   out.open_array("listeners");
-  for (const Cost cost : write_listeners(inquiry, out)) co_yield cost;
+  for (const Cost cost : write_listeners(query, out)) co_yield cost;
   out.close();
-  out.add_fields(status_totals(inquiry));
+  out.add_fields(status_totals(query));
 }
 
 Json device_counters(const device::Device& device, const std::vector<transport::Counters>& of_ports) {
@@ -227,7 +227,7 @@ Json device_counters(const device::Device& device, const std::vector<transport::
 
 // All are copied at one moment, so that what one device has sent can be compared with what another has
 // received.
-Steps write_counters(const Adapters& adapters, JsonFile& out) {
+IncrementalTask write_counters(const Adapters& adapters, JsonFile& out) {
   std::vector<std::vector<transport::Counters>> copies(adapters.size());
   for (std::size_t index = 0; index < adapters.size(); ++index) {
     for (const device::Port& port : adapters[index].device.ports()) copies[index].push_back(port.counters);
@@ -240,19 +240,20 @@ Steps write_counters(const Adapters& adapters, JsonFile& out) {
 }
 
 /// Returns what it has cost.
-using QpVisitor = std::function<Cost(const device::Device&, const transport::QueuePair&, const Owner&)>;
+using QpVisitor =
+    std::function<Cost(const device::Device&, const transport::QueuePair&, const ClientIdentity&)>;
 
 /// Those that were asked for, and may be seen. One that processes share comes once.
-Steps visit_qps(const Inquiry& inquiry, QpVisitor visit) {
+IncrementalTask visit_qps(const ReportQuery& query, QpVisitor visit) {
   std::set<std::pair<const device::Device*, wire::Qpn>> shared;
-  for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    const ClientContext* client = walk.connection()->client_context();
+  for (ClientCursor cursor{query}; cursor.next_connection() != nullptr;) {
+    const ClientContext* client = cursor.connection()->client_context();
     if (client == nullptr) continue;
     const device::Device& device = client->context().device();
-    if (inquiry.request.guid != 0 && inquiry.request.guid != device.guid()) continue;
-    while (const transport::QueuePair* pair = walk.next_qp()) {
+    if (query.request.guid != 0 && query.request.guid != device.guid()) continue;
+    while (const transport::QueuePair* pair = cursor.next_qp()) {
       const transport::QpContext& qp = pair->context();
-      const bool is_wanted = (inquiry.request.qpn == 0 || inquiry.request.qpn == raw(qp.qpn)) &&
+      const bool is_wanted = (query.request.qpn == 0 || query.request.qpn == raw(qp.qpn)) &&
                              (qp.type != abi::QpType::kXrcReceive || shared.emplace(&device, qp.qpn).second);
       co_yield is_wanted ? visit(device, *pair, client->owner()) : kCostOfVisit;
     }
@@ -260,22 +261,22 @@ Steps visit_qps(const Inquiry& inquiry, QpVisitor visit) {
 }
 
 // Each takes two kilobytes, so only so many are listed.
-Steps write_qps(const Inquiry& inquiry, JsonFile& out) {
+IncrementalTask write_qps(const ReportQuery& query, JsonFile& out) {
   constexpr std::size_t kMostListed = 1024;
-  const bool is_whole = inquiry.request.subject == abi::Report::Subject::kQps;
+  const bool is_whole = query.request.subject == abi::Report::Subject::kQps;
   std::size_t count = 0;
   const QpVisitor list = [&](const device::Device& /*device*/, const transport::QueuePair& pair,
-                             const Owner& owner) {
+                             const ClientIdentity& owner) {
     const transport::Counters& counters = pair.context().counters;
     const bool is_idle =
         counters[transport::Counter::kSentPackets] + counters[transport::Counter::kReceivedPackets] == 0;
     if ((!is_whole && is_idle) || ++count > kMostListed) return kCostOfVisit;
-    out.add_element(is_whole ? qp_context(pair, owner.pid, inquiry.services.clock())
+    out.add_element(is_whole ? qp_context(pair, owner.pid, query.services.clock())
                              : qp_summary(pair.context(), owner.pid));
     return kCostOfRecord;
   };
   out.open_array("qps");
-  for (const Cost cost : visit_qps(inquiry, list)) co_yield cost;
+  for (const Cost cost : visit_qps(query, list)) co_yield cost;
   out.close();
   out.add_fields({{"unlisted", count - std::min(count, kMostListed)}});
 }
@@ -283,31 +284,31 @@ Steps write_qps(const Inquiry& inquiry, JsonFile& out) {
 /// The incidents that were asked for, and may be seen.
 class IncidentList {
  public:
-  explicit IncidentList(const Inquiry& inquiry) : inquiry_{inquiry} {
-    for (const Adapter& adapter : inquiry.services.adapters) {
-      if (adapter.device.guid() == inquiry.request.guid) device_ = adapter.device.name();
+  explicit IncidentList(const ReportQuery& query) : query_{query} {
+    for (const Adapter& adapter : query.services.adapters) {
+      if (adapter.device.guid() == query.request.guid) device_ = adapter.device.name();
     }
   }
 
-  void add(const Recorded& recorded) {
+  void add(const IncidentRecord& recorded) {
     const diagnosis::Incident& incident = recorded.incident;
-    if (recorded.owner.is_visible_to(inquiry_.viewer) && (device_.empty() || device_ == incident.device) &&
-        (inquiry_.request.qpn == 0 || inquiry_.request.qpn == raw(incident.qpn)))
+    if (recorded.owner.is_visible_to(query_.viewer) && (device_.empty() || device_ == incident.device) &&
+        (query_.request.qpn == 0 || query_.request.qpn == raw(incident.qpn)))
       by_time_.emplace(recorded.when, recorded);
   }
 
   void add_drops(const device::Device& device) {
-    Owner operators;
+    ClientIdentity operators;
     operators.user = geteuid();
-    const Time now = inquiry_.services.clock();
+    const Time now = query_.services.clock();
     for (const diagnosis::Incident& drops : diagnosis::Examiner::drops(device))
       add({drops, operators, std::chrono::system_clock::now() - (now - drops.time)});
   }
 
   /// The subject is what `Examiner::stall` takes. Returns what that has cost.
-  Cost add_stall(const Owner& owner, const auto&... subject) {
+  Cost add_stall(const ClientIdentity& owner, const auto&... subject) {
     std::optional<diagnosis::Incident> stall = stalls_ < Monitor::kMostRecorded
-                                                   ? inquiry_.services.monitor.examiner().stall(subject...)
+                                                   ? query_.services.monitor.examiner().stall(subject...)
                                                    : std::nullopt;
     if (!stall) return kCostOfVisit;
     ++stalls_;
@@ -315,7 +316,7 @@ class IncidentList {
     return kCostOfRecord;
   }
 
-  Steps write(JsonFile& out) {
+  IncrementalTask write(JsonFile& out) {
     for (; !by_time_.empty(); by_time_.erase(by_time_.begin())) {
       out.add_element(incident_json(by_time_.begin()->second));
       co_yield kCostOfRecord;
@@ -323,30 +324,30 @@ class IncidentList {
   }
 
  private:
-  const Inquiry& inquiry_;
+  const ReportQuery& query_;
   std::string device_;
   std::size_t stalls_ = 0;
-  std::multimap<std::chrono::system_clock::time_point, Recorded> by_time_;
+  std::multimap<std::chrono::system_clock::time_point, IncidentRecord> by_time_;
 };
 
 // What is recorded is read last, so that a stall which turns into a failure meanwhile is not missed.
-Steps write_incidents(const Inquiry& inquiry, JsonFile& out) {
-  IncidentList incidents{inquiry};
+IncrementalTask write_incidents(const ReportQuery& query, JsonFile& out) {
+  IncidentList incidents{query};
   const QpVisitor examine = [&](const device::Device& device, const transport::QueuePair& pair,
-                                const Owner& owner) {
-    return incidents.add_stall(owner, device, pair, inquiry.services.clock());
+                                const ClientIdentity& owner) {
+    return incidents.add_stall(owner, device, pair, query.services.clock());
   };
-  for (const Cost cost : visit_qps(inquiry, examine)) co_yield cost;
-  for (Walk walk{inquiry}; walk.next_connection() != nullptr;) {
-    while (const rdmacm::Id* id = walk.next_id())
-      co_yield incidents.add_stall(walk.connection()->owner(), *id);
+  for (const Cost cost : visit_qps(query, examine)) co_yield cost;
+  for (ClientCursor cursor{query}; cursor.next_connection() != nullptr;) {
+    while (const rdmacm::Id* id = cursor.next_id())
+      co_yield incidents.add_stall(cursor.connection()->owner(), *id);
   }
-  for (const Adapter& adapter : inquiry.services.adapters) {
+  for (const Adapter& adapter : query.services.adapters) {
     incidents.add_drops(adapter.device);
     co_yield kCostOfRecord;
   }
-  const Monitor& monitor = inquiry.services.monitor;
-  for (const Recorded& recorded : monitor.recorded()) incidents.add(recorded);
+  const Monitor& monitor = query.services.monitor;
+  for (const IncidentRecord& recorded : monitor.recorded()) incidents.add(recorded);
   const std::uint64_t forgotten = monitor.forgotten();
   out.open_array("incidents");
   for (const Cost cost : incidents.write(out)) co_yield cost;
@@ -354,7 +355,7 @@ Steps write_incidents(const Inquiry& inquiry, JsonFile& out) {
   out.add_fields({{"forgotten", forgotten}});
 }
 
-Steps write_rules(const fabric::RuleSet& rules, JsonFile& out) {
+IncrementalTask write_rules(const fabric::RuleSet& rules, JsonFile& out) {
   Json list = Json::array();
   for (const fabric::RuleSet::Entry& entry : rules.entries())
     list.push_back({{"id", entry.id},
@@ -368,15 +369,15 @@ Steps write_rules(const fabric::RuleSet& rules, JsonFile& out) {
 
 }  // namespace
 
-Steps write_report(const Inquiry& inquiry, JsonFile& out) {
-  switch (inquiry.request.subject) {
+IncrementalTask write_report(const ReportQuery& query, JsonFile& out) {
+  switch (query.request.subject) {
     using enum abi::Report::Subject;
-    case kStatus: return write_status(inquiry, out);
-    case kCounters: return write_counters(inquiry.services.adapters, out);
+    case kStatus: return write_status(query, out);
+    case kCounters: return write_counters(query.services.adapters, out);
     case kQps:
-    case kBusyQps: return write_qps(inquiry, out);
-    case kIncidents: return write_incidents(inquiry, out);
-    case kRules: return write_rules(inquiry.services.rules, out);
+    case kBusyQps: return write_qps(query, out);
+    case kIncidents: return write_incidents(query, out);
+    case kRules: return write_rules(query.services.rules, out);
   }
   throw abi::ErrnoError{EINVAL, "no such report"};
 }

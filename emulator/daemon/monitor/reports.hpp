@@ -5,11 +5,11 @@
 
 namespace rocemu::daemon {
 
-struct Inquiry {
+struct ReportQuery {
   abi::Report request;
   /// Who asks. What belongs to other users is left out, unless this one is an operator.
   uid_t viewer = 0;
-  const Services& services;
+  const ControlServices& services;
   /// For the status. Measuring it walks all of the heap's free blocks, so the caller has had a worker do
   /// that.
   std::size_t heap_bytes = 0;
@@ -17,6 +17,6 @@ struct Inquiry {
 
 /// Clients go on working meanwhile. An object that lasts throughout is listed once, as it was at some moment.
 /// Throws a refusal.
-Steps write_report(const Inquiry& inquiry, JsonFile& out);
+IncrementalTask write_report(const ReportQuery& query, JsonFile& out);
 
 }  // namespace rocemu::daemon

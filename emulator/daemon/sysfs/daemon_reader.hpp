@@ -11,7 +11,7 @@
 
 namespace rocemu::sysfs {
 
-using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+using CounterValues = std::map<std::string, std::uint64_t, std::less<>>;
 
 /// One port, with the name and the GUID of its device.
 struct PortView {
@@ -22,7 +22,7 @@ struct PortView {
   bool is_up = false;
   std::vector<abi::Gid> gids;
   std::vector<std::uint16_t> pkeys;
-  Counters counters;
+  CounterValues counters;
 
   bool operator==(const PortView&) const = default;
 };

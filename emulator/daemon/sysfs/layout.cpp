@@ -74,13 +74,13 @@ void add_gids(const Folder& port, const PortView& view) {
   }
 }
 
-std::uint64_t sum_of(const Counters& counters, std::span<const char* const> names) {
+std::uint64_t sum_of(const CounterValues& counters, std::span<const char* const> names) {
   std::uint64_t sum = 0;
   for (const char* name : names) sum += counters.at(name);
   return sum;
 }
 
-void add_standard_counters(const Folder& folder, const Counters& counters) {
+void add_standard_counters(const Folder& folder, const CounterValues& counters) {
   constexpr std::uint64_t kBytesInDataUnit = 4;
   folder.file("port_xmit_data", counters.at("sent_bytes") / kBytesInDataUnit);
   folder.file("port_rcv_data", counters.at("rcvd_bytes") / kBytesInDataUnit);

@@ -22,7 +22,7 @@ std::string unique_tree_socket() {
 
 }  // namespace
 
-class Server::Service {
+class SysfsServer::Service {
  public:
   explicit Service(const std::string& daemon_socket) : daemon_{daemon_socket} {}
 
@@ -102,24 +102,25 @@ class Server::Service {
   bool is_closed_ = false;
 };
 
-Server::Server(const std::string& daemon_socket) : service_{std::make_shared<Service>(daemon_socket)} {}
+SysfsServer::SysfsServer(const std::string& daemon_socket)
+    : service_{std::make_shared<Service>(daemon_socket)} {}
 
-Server::~Server() { service_->close(); }
+SysfsServer::~SysfsServer() { service_->close(); }
 
-const std::string& Server::socket() const { return service_->socket(); }
+const std::string& SysfsServer::socket() const { return service_->socket(); }
 
-void Server::start() try {
+void SysfsServer::start() try {
   std::thread{&Service::serve, service_}.detach();
   has_thread_ = true;
 } catch (const std::system_error& error) {
   os::log(os::LogLevel::kDebug, fmt::format("sysfs is served without a thread: {}", error.what()));
 }
 
-std::array<int, 2> Server::unserved_sockets() const {
+std::array<int, 2> SysfsServer::unserved_sockets() const {
   return has_thread_ ? std::array{-1, -1} : service_->sockets();
 }
 
-void Server::answer_waiting() {
+void SysfsServer::answer_waiting() {
   if (!has_thread_) service_->answer_waiting();
 }
 

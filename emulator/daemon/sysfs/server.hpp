@@ -8,12 +8,12 @@
 namespace rocemu::sysfs {
 
 /// Touches no disk until a program asks, and removes what it has made.
-class Server {
+class SysfsServer {
  public:
-  explicit Server(const std::string& daemon_socket);
-  Server(const Server&) = delete;
-  Server& operator=(const Server&) = delete;
-  ~Server();
+  explicit SysfsServer(const std::string& daemon_socket);
+  SysfsServer(const SysfsServer&) = delete;
+  SysfsServer& operator=(const SysfsServer&) = delete;
+  ~SysfsServer();
 
   /// For `abi::kTreeSocketVariable`. It takes connections from the start.
   const std::string& socket() const;
