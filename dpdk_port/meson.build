@@ -31,6 +31,8 @@ dpdk_port_lib = static_library(
     'packet_socket_link.cpp',
     'ring_switch.cpp',
     'shared_interface.cpp',
+    'switch_ports.cpp',
+    'wire_ports.cpp',
     'xdp_link.cpp',
     xdp_program,
   ],
@@ -38,6 +40,7 @@ dpdk_port_lib = static_library(
   # libbpf and libpcap each declare their own `bpf_insn`.
   override_options: ['unity=off'],
   dependencies: [
+    daemon_dep,
     fabric_dep,
     netdev_dep,
     os_dep,
@@ -47,6 +50,6 @@ dpdk_port_lib = static_library(
     ring_driver_dep,
   ],
 )
-dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: netdev_dep)
+dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: daemon_dep)
 
 executable('bare-dpdk', 'bare_start.cpp', dependencies: dpdk_dep, build_by_default: false)

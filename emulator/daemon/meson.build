@@ -10,6 +10,8 @@ daemon_lib = static_library(
     'control/event_socket.cpp',
     'control/listener.cpp',
     'control/ring_arenas.cpp',
+    'daemon.cpp',
+    'device_set.cpp',
     'dma/direct_access.cpp',
     'dma/mapped_memory.cpp',
     'dma/process.cpp',
@@ -29,6 +31,7 @@ daemon_lib = static_library(
     'monitor/reports.cpp',
     'monitor/tap_socket.cpp',
     'monitor/trace_feed.cpp',
+    'shortages.cpp',
   ],
   dependencies: [rdmacm_core_dep, diagnosis_dep, netdev_dep, capture_dep, os_dep, json_dep, threads_dep],
 )

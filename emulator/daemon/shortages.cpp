@@ -9,7 +9,7 @@
 
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::command {
+namespace rocemu::daemon {
 namespace {
 
 std::string limit_on(int resource) {
@@ -78,4 +78,4 @@ void rethrow_with_shortage(const std::exception& error) {
   throw;
 }
 
-}  // namespace rocemu::command
+}  // namespace rocemu::daemon

@@ -4,7 +4,7 @@
 #include <exception>
 #include <string>
 
-namespace rocemu::command {
+namespace rocemu::daemon {
 
 /// Its message, with the limit behind it if the system's error is that of one.
 std::string explain(const std::exception& error);
@@ -18,4 +18,4 @@ void require_descriptors(std::size_t count);
 /// again with what is lacking, if anything is.
 [[noreturn]] void rethrow_with_shortage(const std::exception& error);
 
-}  // namespace rocemu::command
+}  // namespace rocemu::daemon

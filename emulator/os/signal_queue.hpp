@@ -8,7 +8,7 @@
 
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::command {
+namespace rocemu::os {
 
 /// Blocks the signals for good, in this thread and those that it starts. Their dispositions stay as
 /// they are, so a child that restores the mask has exactly what this process was given.
@@ -19,24 +19,24 @@ class SignalQueue {
     sigemptyset(&set);
     for (const int signal : signals) sigaddset(&set, signal);
     pthread_sigmask(SIG_BLOCK, &set, &previous_mask_);
-    descriptor_ = os::UniqueFd{os::checked(signalfd(-1, &set, SFD_CLOEXEC), "cannot open a signalfd")};
+    descriptor_ = UniqueFd{checked(signalfd(-1, &set, SFD_CLOEXEC), "cannot open a signalfd")};
   }
 
-  const os::UniqueFd& descriptor() const { return descriptor_; }
+  const UniqueFd& descriptor() const { return descriptor_; }
   const sigset_t& previous_mask() const { return previous_mask_; }
 
   /// Waits for the next one.
   signalfd_siginfo take() const {
     signalfd_siginfo info{};
     while (read(descriptor_.get(), &info, sizeof info) < 0) {
-      if (errno != EINTR) os::throw_errno("cannot read a signal");
+      if (errno != EINTR) throw_errno("cannot read a signal");
     }
     return info;
   }
 
  private:
   sigset_t previous_mask_{};
-  os::UniqueFd descriptor_;
+  UniqueFd descriptor_;
 };
 
-}  // namespace rocemu::command
+}  // namespace rocemu::os

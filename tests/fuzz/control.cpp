@@ -1,10 +1,12 @@
-// Control messages, over a real socket into a server in this process.
+// Control messages, over a real socket into a daemon in this process.
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
 
+#include <random>
+
 #include "emulator/abi/admin.hpp"
-#include "emulator/daemon/engine/data_path.hpp"
+#include "emulator/daemon/daemon.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/host.hpp"
 #include "tests/support/scripted_link.hpp"
@@ -33,24 +35,38 @@ constexpr auto kForms =
              NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
 static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
+/// Gives the daemon the test's link as its only port, and notes the GUID of the device that gets it.
+class ScriptedPort final : public daemon::PortProvider {
+ public:
+  ScriptedPort(netdev::ScriptedLink& link, std::uint64_t& guid) : link_{link}, guid_{guid} {}
+
+  bool is_wire() const override { return false; }
+  void open(const AttachPort& attach, daemon::Poller& /*poller*/,
+            const daemon::LiveCapture& /*capture*/) override {
+    guid_ = attach(test::Host::config_for(test::Host::network(), 0).port, link_).device.guid();
+  }
+
+ private:
+  netdev::ScriptedLink& link_;
+  std::uint64_t& guid_;
+};
+
+std::string socket_name() { return "@rocemu-fuzz-" + std::to_string(getpid()); }
+
+/// With no threads and no real randomness, an input has the same effect on every run.
+daemon::Daemon::Settings repeatable_settings() {
+  return {.control = {.socket_path = socket_name(), .has_worker_threads = false},
+          .devices = {.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64}, .seed = 1},
+          .random = [random = std::minstd_rand{}]() mutable { return static_cast<std::uint32_t>(random()); }};
+}
+
 class Conversation {
  public:
   Conversation() {
-    device::DeviceConfig config = test::Host::config_for(test::Host::network(), 0);
-    config.rules = &rules_;
-    config.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64};
-    const std::uint64_t guid = adapters_.emplace_back(std::move(config), link_).device.guid();
-    const std::string name = "@rocemu-fuzz-" + std::to_string(getpid());
-    server_ = std::make_unique<daemon::ControlServer>(
-        daemon::ControlServer::Settings{.socket_path = name, .has_worker_threads = false}, adapters_, rules_,
-        capture_, poller_, [] { return 1; });
-    server_->set_clock([this] { return now_; });
-    data_path_ = std::make_unique<daemon::DataPath>(*server_);
-    data_path_->add(adapters_.front());
-    const os::SocketAddress address{name};
+    const os::SocketAddress address{socket_name()};
     insist(connect(socket_.get(), address.get(), address.size()) == 0 && ftruncate(file_.get(), 8192) == 0,
            "cannot set up");
-    create_one_of_each(guid);
+    create_one_of_each(guid_);
   }
 
   /// Sends a new request, or one of those before it again, with some words changed.
@@ -116,11 +132,8 @@ class Conversation {
     os::send_message(socket_, os::bytes_of(RequestHeader{.type = type}), body,
                      std::span{descriptor}.first(has_descriptor ? 1 : 0));
     for (int turn = 0; turn < 2 || (turn < kMostTurns && !has_reply()); ++turn) {
-      poller_.poll();
-      server_->clean_up();
-      server_->cm().expire(now_);
       link_.inbound = std::exchange(link_.sent, {});
-      data_path_->turn(now_);
+      daemon_.step(now_);
     }
     std::optional<os::Message> reply = os::receive_message(socket_, buffer_);
     insist(reply || errno != EAGAIN, "a request is not answered");
@@ -133,14 +146,9 @@ class Conversation {
   }
 
   Time now_{};
-  daemon::Poller poller_;
-  daemon::LiveCapture capture_;
-  fabric::RuleSet rules_{1,
-                         [](const wire::IpAddress& address) { return fabric::Station{.address = address}; }};
   netdev::ScriptedLink link_;
-  daemon::Adapters adapters_;
-  std::unique_ptr<daemon::ControlServer> server_;
-  std::unique_ptr<daemon::DataPath> data_path_;
+  std::uint64_t guid_ = 0;
+  daemon::Daemon daemon_{repeatable_settings(), std::make_unique<ScriptedPort>(link_, guid_)};
 
   os::UniqueFd socket_ = os::open_socket(SOCK_NONBLOCK);
   /// Read-only, since it is this process's own.

@@ -32,15 +32,16 @@ LAYERS = {
     "analysis": Layer("emulator/capture/analysis", "analysis", "wire pcap"),
     "replay": Layer("emulator/capture/replay", "replay", "wire abi memory transport analysis"),
     "report": Layer("emulator/capture/report", "report", "wire pcap analysis replay"),
+    "live": Layer("emulator/capture/live", "live", "wire abi os analysis replay report"),
     "netdev": Layer("emulator/daemon/netdev", "netdev", "wire os"),
-    "dpdk_port": Layer("dpdk_port", "dpdk", "wire os fabric netdev"),
     "daemon": Layer("emulator/daemon", "daemon",
                     "wire abi os fabric memory transport device rdmacm diagnosis pcap netdev"),
+    "dpdk_port": Layer("dpdk_port", "dpdk", "wire os fabric device netdev daemon"),
     "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "abi os daemon"),
     "client": Layer("emulator/client", "verbs ucma pages interpose", "abi os"),
     "test clients": Layer("tools", "clients demo", "wire os"),
     "command": Layer("tools/rocemu", "command",
-                     "wire abi os fabric transport device pcap analysis replay report netdev dpdk_port daemon sysfs"),
+                     "wire abi os fabric transport pcap analysis replay report live dpdk_port daemon sysfs"),
 }
 CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "device", "rdmacm", "diagnosis"]
 LAYER_OF_NAMESPACE = {namespace: name for name, layer in LAYERS.items() for namespace in layer.namespaces.split()}

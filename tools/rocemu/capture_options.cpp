@@ -75,29 +75,30 @@ void refuse_any(const Settings& settings, std::span<const OptionSpec> options, s
   }
 }
 
-LiveTarget live_target_from(const Settings& settings, const wire::IpAddress& destination) {
+LiveOptions live_options_from(const Settings& settings, const wire::IpAddress& destination) {
   refuse_any(settings, kReplayOptions,
              "cannot go with --to, where the live QP takes the place of our state machines");
   const std::optional<wire::Qpn> qp = field_of_24_bits<wire::Qpn>(settings, "to-qp");
   if (!qp) throw std::invalid_argument{"--to needs --to-qp, the number of the live QP"};
-  LiveTarget target{.destination = destination,
-                    .source = address_from(settings, "from", false).value_or(wire::IpAddress{}),
-                    .sender = address_from(settings, "sender", true),
-                    .rewrites = {.destination_qp = *qp,
-                                 .first_psn = field_of_24_bits<wire::Psn>(settings, "psn"),
-                                 .source_qp = field_of_24_bits<wire::Qpn>(settings, "from-qp"),
-                                 .qkey = number_from<std::uint32_t>(settings, "qkey", "a number of 32 bits"),
-                                 .rkeys = replacements_from<std::uint32_t>(settings, "rkey"),
-                                 .addresses = replacements_from<std::uint64_t>(settings, "va")},
-                    .speed = speed_from(settings),
-                    .socket = settings.text("socket"),
-                    .device_options = DeviceOptions::from(settings)};
-  if (!target.socket && target.device_options.has_wire()) return target;
+  LiveOptions options{
+      .target = {.destination = destination,
+                 .source = address_from(settings, "from", false).value_or(wire::IpAddress{}),
+                 .sender = address_from(settings, "sender", true),
+                 .rewrites = {.destination_qp = *qp,
+                              .first_psn = field_of_24_bits<wire::Psn>(settings, "psn"),
+                              .source_qp = field_of_24_bits<wire::Qpn>(settings, "from-qp"),
+                              .qkey = number_from<std::uint32_t>(settings, "qkey", "a number of 32 bits"),
+                              .rkeys = replacements_from<std::uint32_t>(settings, "rkey"),
+                              .addresses = replacements_from<std::uint64_t>(settings, "va")},
+                 .speed = speed_from(settings)},
+      .socket = settings.text("socket"),
+      .device_options = DeviceOptions::from(settings)};
+  if (!options.socket && options.device_options.ports.has_wire()) return options;
   refuse_any(settings, kDeviceOptions,
-             target.socket ? "cannot go with --socket: give it to that daemon"
-                           : "needs --iface, --pci or --vdev here");
-  target.socket = target.socket.value_or(os::socket_path_from_environment());
-  return target;
+             options.socket ? "cannot go with --socket: give it to that daemon"
+                            : "needs --iface, --pci or --vdev here");
+  options.socket = options.socket.value_or(os::socket_path_from_environment());
+  return options;
 }
 
 /// An output is emptied as it is opened.
@@ -145,7 +146,7 @@ ReplayCommand ReplayCommand::from(const Settings& settings, std::span<const std:
       .frames_file = settings.text("write-frames"),
       .messages_folder = settings.text("write-messages")};
   if (const std::optional<wire::IpAddress> destination = address_from(settings, "to", false)) {
-    replay.live = live_target_from(settings, *destination);
+    replay.live = live_options_from(settings, *destination);
     return replay;
   }
   constexpr std::array kSocketOption{OptionSpec{"socket", "", ""}};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/capture/analysis/scope.hpp"
-#include "emulator/capture/replay/rewriter.hpp"
+#include "emulator/capture/live/live_sender.hpp"
 #include "tools/rocemu/device_options.hpp"
 
 namespace rocemu::command {
@@ -53,14 +53,8 @@ struct InspectCommand {
   std::optional<std::string> html;
 };
 
-struct LiveTarget {
-  wire::IpAddress destination;
-  /// Zero leaves it to the daemon.
-  wire::IpAddress source;
-  std::optional<wire::IpAddress> sender;
-  replay::Rewrites rewrites;
-  /// Nothing for full speed.
-  std::optional<double> speed;
+struct LiveOptions {
+  live::LiveTarget target;
   /// A running daemon. Without one, a private daemon gets the device options.
   std::optional<std::string> socket;
   DeviceOptions device_options;
@@ -74,7 +68,7 @@ struct ReplayCommand {
   std::optional<std::size_t> memory_bytes;
   std::optional<std::string> frames_file;
   std::optional<std::string> messages_folder;
-  std::optional<LiveTarget> live;
+  std::optional<LiveOptions> live;
 };
 
 }  // namespace rocemu::command

@@ -94,7 +94,7 @@ std::vector<wire::IpAddress> gateways_from(const Settings& settings, const std::
   return gateways;
 }
 
-unsigned ports_from(const Settings& settings, const DeviceOptions& options) {
+unsigned ports_per_device_from(const Settings& settings, const dpdk::PortSettings& options) {
   const Setting* setting = settings.find("ports");
   if (setting == nullptr) return 1;
   const unsigned ports =
@@ -164,32 +164,19 @@ abi::Limits limits_from(const Settings& settings) {
   return limits;
 }
 
-}  // namespace
-
-DeviceOptions DeviceOptions::from(const Settings& settings) {
+dpdk::PortSettings port_settings_from(const Settings& settings) {
   check_kind_of_port(settings);
-  DeviceOptions options{.interfaces = interfaces_from(settings),
-                        .uses_xdp = uses_xdp_from(settings),
-                        .pci = settings.text("pci"),
-                        .vdev = settings.text("vdev"),
-                        .addresses = addresses_from(settings),
-                        .more_pkeys = pkeys_from(settings),
-                        .limits = limits_from(settings),
-                        .rules = rules_from(settings),
-                        .seed = seed_from(settings),
-                        .switch_queue = switch_from(settings),
-                        .tuning = tuning_from(settings),
-                        .maps_private = settings.is_on("map-private"),
-                        .has_threads = settings.is_on("threads"),
-                        .polls_purely = settings.is_on("poll"),
-                        .cpus = cpus_from(settings),
-                        .capture = settings.text("capture")};
+  dpdk::PortSettings options{.interfaces = interfaces_from(settings),
+                             .uses_xdp = uses_xdp_from(settings),
+                             .pci = settings.text("pci"),
+                             .vdev = settings.text("vdev"),
+                             .addresses = addresses_from(settings)};
   options.gateways = gateways_from(settings, options.addresses);
   if (const Setting* devices = settings.find("devices")) {
     options.devices = devices->number(fmt::format("from 1 to {}", abi::kMaxDevices),
                                       [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; });
   }
-  options.ports = ports_from(settings, options);
+  options.ports_per_device = ports_per_device_from(settings, options);
   if (const Setting* mtu = settings.find("mtu"))
     options.mtu = mtu->number("256, 512, 1024, 2048 or 4096", wire::is_mtu);
   if (const Setting* vlan = settings.find("vlan")) {
@@ -200,9 +187,30 @@ DeviceOptions DeviceOptions::from(const Settings& settings) {
   for (const Setting& setting : settings.all("eal")) {
     if (getauxval(AT_SECURE) != 0)
       setting.complain("can load any library, so a program with file capabilities refuses it");
-    std::ranges::move(boost::program_options::split_unix(setting.value), std::back_inserter(options.eal));
+    std::ranges::move(boost::program_options::split_unix(setting.value),
+                      std::back_inserter(options.eal_arguments));
   }
+  return options;
+}
 
+daemon::Daemon::Settings daemon_settings_from(const Settings& settings, unsigned ports_per_device) {
+  return {.control = {.maps_private = settings.is_on("map-private")},
+          .devices = {.ports_per_device = ports_per_device,
+                      .more_pkeys = pkeys_from(settings),
+                      .limits = limits_from(settings),
+                      .rules = rules_from(settings),
+                      .seed = seed_from(settings),
+                      .switch_queue = switch_from(settings),
+                      .tuning = tuning_from(settings)},
+          .engine = {{cpus_from(settings), settings.is_on("poll")}, settings.is_on("threads")},
+          .capture = settings.text("capture")};
+}
+
+}  // namespace
+
+DeviceOptions DeviceOptions::from(const Settings& settings) {
+  DeviceOptions options{.ports = port_settings_from(settings)};
+  options.daemon = daemon_settings_from(settings, options.ports.ports_per_device);
   for (const OptionSpec& spec : kDeviceOptions) {
     for (const Setting& setting : settings.all(spec.name)) {
       if (spec.value_name != nullptr)

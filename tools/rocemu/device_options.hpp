@@ -1,9 +1,9 @@
 // The options that say what devices a daemon has, and what they are plugged into.
 #pragma once
 
-#include "emulator/abi/limits.hpp"
+#include "dpdk_port/ports.hpp"
+#include "emulator/daemon/daemon.hpp"
 #include "tools/rocemu/tuning_options.hpp"
-#include "wire/route.hpp"
 
 namespace rocemu::command {
 
@@ -44,37 +44,14 @@ inline constexpr std::array kDeviceOptions{
     OptionSpec{"capture", "FILE", "write every frame to a pcap file"},
 };
 
-/// With no interface, PCI device or virtual device, it is the built-in switch.
 struct DeviceOptions {
   /// Throws with one line that says what is wrong.
   static DeviceOptions from(const Settings& settings);
 
-  bool has_wire() const { return !interfaces.empty() || pci || vdev; }
-
-  unsigned devices = 2;
-  unsigned ports = 1;
-  std::vector<std::string> interfaces;
-  bool uses_xdp = false;
-  std::optional<std::string> pci;
-  std::optional<std::string> vdev;
-  std::vector<wire::IpPrefix> addresses;
-  std::vector<wire::IpAddress> gateways;
-  std::optional<wire::VlanTag> vlan;
-  std::optional<unsigned> mtu;
-  std::vector<std::uint16_t> more_pkeys;
-  abi::Limits limits;
-  std::vector<std::string> rules;
-  std::optional<std::uint64_t> seed;
-  std::optional<fabric::SwitchSettings> switch_queue;
-  transport::Tuning tuning;
-  bool maps_private = false;
-  bool has_threads = false;
-  bool polls_purely = false;
-  std::vector<unsigned> cpus;
-  std::vector<std::string> eal;
-  std::optional<std::string> capture;
-
-  /// What gives another process the same options.
+  dpdk::PortSettings ports;
+  /// The socket and the stop signals are left for the command to fill in.
+  daemon::Daemon::Settings daemon;
+  /// The command-line arguments that give another process the same options.
   std::vector<std::string> arguments;
 };
 

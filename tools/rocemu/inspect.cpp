@@ -10,6 +10,7 @@
 #include "emulator/capture/report/listing.hpp"
 #include "emulator/os/log.hpp"
 #include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/private_daemon.hpp"
 #include "tools/rocemu/progress.hpp"
 
 namespace rocemu::command {
@@ -92,9 +93,14 @@ class Inspection {
   std::optional<report::Trace> trace_;
 };
 
-int replay_live(const ReplayCommand& replay, const LiveTarget& target) {
+int replay_live(const ReplayCommand& replay, const LiveOptions& options) {
   Inspection inspection{replay.inspect};
-  LiveSender sender{target, replay.inspect.scope.qp};
+  const os::UniqueFd no_interruptions;
+  std::optional<PrivateDaemon> daemon;
+  if (!options.socket && !daemon.emplace(options.device_options, no_interruptions).wait_until_ready())
+    throw std::runtime_error{"nothing was sent, as no daemon could start"};
+  live::LiveSender sender{daemon ? daemon->socket() : options.socket.value_or(""), options.target,
+                          replay.inspect.scope.qp};
   inspection.analyser().add_observer(sender);
   report::Report report = inspection.read();
   report.live = sender.finish();

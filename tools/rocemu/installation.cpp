@@ -23,7 +23,7 @@ fs::path find(const std::string& name, const char* built_in, const char* install
 }  // namespace
 
 fs::path own_executable() {
-  require_proc();
+  daemon::require_proc();
   return fs::read_symlink("/proc/self/exe");
 }
 

@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
     const std::vector<std::string> arguments{argv + 1, argv + argc};
     return std::visit([](const auto& command) { return execute(command); }, parse_command_line(arguments));
   } catch (const std::exception& error) {
-    rocemu::os::log(rocemu::os::LogLevel::kError, explain(error));
+    rocemu::os::log(rocemu::os::LogLevel::kError, rocemu::daemon::explain(error));
     return is_run ? kExitRunFailed : kExitBadUsage;
   }
 }

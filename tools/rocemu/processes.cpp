@@ -82,7 +82,7 @@ pid_t start_child(const std::function<int()>& body) {
   try {
     _exit(body());
   } catch (const std::exception& error) {
-    os::log(os::LogLevel::kError, explain(error));
+    os::log(os::LogLevel::kError, daemon::explain(error));
     _exit(kExitRunFailed);
   }
 }

@@ -1,14 +1,11 @@
 // A running daemon, as the commands that look at it or steer it see it.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "emulator/os/control_client.hpp"
+#include "emulator/os/json.hpp"
 #include "tools/rocemu/admin_options.hpp"
 
 namespace rocemu::command {
-
-using Json = nlohmann::ordered_json;
 
 class RemoteDaemon : public os::ControlClient {
  public:

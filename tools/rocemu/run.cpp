@@ -32,7 +32,7 @@ void die_of_interrupt() {
 int execute(const RunCommand& run) {
   if (run.log_level) setenv(os::kLogVariable, run.log_level->c_str(), 1);
   std::ignore = std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
-  const SignalQueue signals{kHandledSignals};
+  const os::SignalQueue signals{kHandledSignals};
   std::pair<os::UniqueFd, os::UniqueFd> relay = os::open_socket_pair();
   const pid_t supervisor = start_child([&] {
     relay.first.reset();

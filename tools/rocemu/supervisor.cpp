@@ -90,7 +90,7 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
 }
 
 int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
-                     const SignalQueue& signals, std::optional<FailurePrinter>& failures,
+                     const os::SignalQueue& signals, std::optional<FailurePrinter>& failures,
                      sysfs::SysfsServer& sysfs) {
   while (true) {
     std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
@@ -123,7 +123,7 @@ void await_last_failures(const std::string& socket) try {
   os::log(os::LogLevel::kDebug, fmt::format("the last notices may be missing: {}", error.what()));
 }
 
-int run_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
   const PreloadName library;
   std::optional<PrivateDaemon> daemon;
   std::string socket;
@@ -158,10 +158,10 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQu
 
 }  // namespace
 
-int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQueue& signals) {
+int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
-  const SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};
+  const os::SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};
   const int status = run_command(run, relay, signals);
   end_descendants();
   return status;

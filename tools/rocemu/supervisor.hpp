@@ -18,6 +18,6 @@ struct RelayedSignal {
 };
 
 /// Returns the status for `run`. `signals` is the queue that `run` made, and has SIGCHLD in it.
-int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const SignalQueue& signals);
+int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals);
 
 }  // namespace rocemu::command

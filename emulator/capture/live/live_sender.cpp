@@ -2,7 +2,7 @@
 
 #include "emulator/capture/analysis/channel.hpp"
 
-namespace rocemu::command {
+namespace rocemu::live {
 namespace {
 
 using analysis::CapturedPacket;
@@ -28,10 +28,11 @@ std::string_view advice_on(wire::Syndrome syndrome) {
 
 }  // namespace
 
-LiveSender::LiveSender(const LiveTarget& target, std::optional<wire::Qpn> captured_qp)
+LiveSender::LiveSender(const std::string& daemon_socket, const LiveTarget& target,
+                       std::optional<wire::Qpn> captured_qp)
     : target_{target},
       captured_qp_{captured_qp},
-      tap_{target},
+      tap_{daemon_socket, target.source, target.destination},
       rewriter_{target.rewrites},
       outcome_{
           .source = describe(tap_.source()),
@@ -144,4 +145,4 @@ report::LiveOutcome LiveSender::finish() {
   return outcome_;
 }
 
-}  // namespace rocemu::command
+}  // namespace rocemu::live

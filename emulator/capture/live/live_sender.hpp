@@ -2,17 +2,31 @@
 #pragma once
 
 #include "emulator/capture/live/tap_client.hpp"
+#include "emulator/capture/replay/rewriter.hpp"
 #include "emulator/capture/report/report.hpp"
 
-namespace rocemu::command {
+namespace rocemu::live {
 
-/// It is no requester: it sends what the capture has, retransmissions included, and nothing else. But at any
-/// speed, a request that came after an answer in the capture waits for the live QP to have got as far. That
-/// keeps the captured requester's window and its limit on reads.
+/// Where captured requests go, and how they are adapted to that QP.
+struct LiveTarget {
+  wire::IpAddress destination;
+  /// Zero leaves the source address to the daemon.
+  wire::IpAddress source;
+  /// The captured host whose requests are sent. By default it is the first that has any.
+  std::optional<wire::IpAddress> sender;
+  replay::Rewrites rewrites;
+  /// A multiple of the captured pace, or nothing for full speed.
+  std::optional<double> speed;
+};
+
+/// This is not a requester: it sends what the capture has, retransmissions included, and nothing else. But at
+/// any speed, a request that came after an answer in the capture waits for the live QP to have got as far.
+/// That keeps the captured requester's window and its limit on reads.
 class LiveSender final : public analysis::Observer {
  public:
   /// If `captured_qp` is set, only requests to that QP are chosen.
-  LiveSender(const LiveTarget& target, std::optional<wire::Qpn> captured_qp);
+  LiveSender(const std::string& daemon_socket, const LiveTarget& target,
+             std::optional<wire::Qpn> captured_qp);
 
   bool needs_payload() const override { return true; }
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
@@ -51,4 +65,4 @@ class LiveSender final : public analysis::Observer {
   std::optional<wire::TransportHeaders> last_nak_;
 };
 
-}  // namespace rocemu::command
+}  // namespace rocemu::live

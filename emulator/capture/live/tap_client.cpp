@@ -4,31 +4,29 @@
 
 #include <thread>
 
-namespace rocemu::command {
+#include "emulator/abi/errno_error.hpp"
+#include "wire/time.hpp"
+
+namespace rocemu::live {
 namespace {
 
 constexpr std::chrono::milliseconds kNeighbourPollInterval{2};
 
 }  // namespace
 
-TapClient::TapClient(const LiveTarget& target)
-    : control_{target.socket ? *target.socket : start_daemon(target.device_options)} {
-  const abi::OpenTap request{.source = target.source.gid, .destination = target.destination.gid};
+TapClient::TapClient(const std::string& daemon_socket, const wire::IpAddress& source,
+                     const wire::IpAddress& destination)
+    : control_{daemon_socket} {
+  const abi::OpenTap request{.source = source.gid, .destination = destination.gid};
   while (!socket_) {
     try {
       description_ = control_.call(request, {}, {&socket_, 1});
-    } catch (const abi::ErrnoError& refusal) {
+    } catch (const abi::ErrnoError& error) {
       // The daemon gives up on a neighbour by itself.
-      if (refusal.error() != EINPROGRESS) throw;
+      if (error.error() != EINPROGRESS) throw;
       std::this_thread::sleep_for(kNeighbourPollInterval);
     }
   }
-}
-
-std::string TapClient::start_daemon(const DeviceOptions& options) {
-  if (!daemon_.emplace(options, no_interruptions_).wait_until_ready())
-    throw std::runtime_error{"nothing was sent, as no daemon could start"};
-  return daemon_->socket();
 }
 
 void TapClient::send(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload) {
@@ -58,4 +56,4 @@ void TapClient::drain() {
     message = os::receive_message(socket_, buffer_);
 }
 
-}  // namespace rocemu::command
+}  // namespace rocemu::live

@@ -1,19 +1,25 @@
-// A way to exchange raw packets with one host, through a running daemon or a private one.
+// Exchanges raw packets with one host, through a port of a running daemon.
 #pragma once
 
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "emulator/abi/admin.hpp"
 #include "emulator/os/control_client.hpp"
-#include "tools/rocemu/private_daemon.hpp"
 #include "wire/frame_draft.hpp"
 #include "wire/packet.hpp"
 
-namespace rocemu::command {
+namespace rocemu::live {
 
 class TapClient {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// Throws if the destination cannot be reached.
-  explicit TapClient(const LiveTarget& target);
+  /// A zero `source` leaves the address to the daemon. Throws if the destination cannot be reached.
+  TapClient(const std::string& daemon_socket, const wire::IpAddress& source,
+            const wire::IpAddress& destination);
 
   wire::IpAddress source() const { return {description_.source}; }
   std::uint32_t mtu() const { return description_.mtu; }
@@ -26,14 +32,10 @@ class TapClient {
   void drain();
 
  private:
-  std::string start_daemon(const DeviceOptions& options);
-
-  os::UniqueFd no_interruptions_;
-  std::optional<PrivateDaemon> daemon_;
   os::ControlClient control_;
   abi::OpenTap::Reply description_;
   os::UniqueFd socket_;
   std::array<std::byte, wire::kMaxFrameSize> buffer_{};
 };
 
-}  // namespace rocemu::command
+}  // namespace rocemu::live

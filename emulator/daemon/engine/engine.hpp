@@ -17,6 +17,8 @@ class Engine {
   /// Returns after one of the poller's handlers has called `stop`.
   void run();
   void stop() { stopping_ = true; }
+  /// One bounded step of the control server and of every device. True if there was anything to do.
+  bool turn(Time now);
 
  private:
   /// Ends the engine's sleep when a frame comes.
@@ -32,7 +34,6 @@ class Engine {
 
   /// The monotonic clock, less the time for which the network has been held.
   Time read_clock();
-  bool turn(Time now);
   void leave_work_to(WorkerPool& worker_pool);
   void sleep();
   void take_leave();

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <chrono>
-#include <nlohmann/json.hpp>
+#include <string>
 
+#include "emulator/os/json.hpp"
 #include "wire/psn.hpp"
 
 namespace rocemu::daemon {
-
-using Json = nlohmann::ordered_json;
 
 /// A path or a rule need not be UTF-8.
 inline std::string to_text(const Json& report) {

@@ -1,0 +1,43 @@
+// The kinds of port that DPDK gives a daemon, and the choice among them.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emulator/daemon/port_provider.hpp"
+#include "wire/route.hpp"
+
+namespace rocemu::dpdk {
+
+/// With no interface, PCI device or virtual device, the ports are those of the built-in switch.
+struct PortSettings {
+  bool has_wire() const { return !interfaces.empty() || pci || vdev; }
+
+  /// The size of the built-in switch.
+  unsigned devices = 2;
+  unsigned ports_per_device = 1;
+  /// Kernel interfaces to share, one for each port.
+  std::vector<std::string> interfaces;
+  bool uses_xdp = false;
+  std::optional<std::string> pci;
+  std::optional<std::string> vdev;
+  /// With addresses of its own, the daemon is a host on the link, apart from the kernel.
+  std::vector<wire::IpPrefix> addresses;
+  std::vector<wire::IpAddress> gateways;
+  std::optional<wire::VlanTag> vlan;
+  /// The largest RDMA MTU.
+  std::optional<unsigned> mtu;
+  std::vector<std::string> eal_arguments;
+};
+
+// DPDK starts only when the daemon opens the ports.
+std::unique_ptr<daemon::PortProvider> make_switch_ports(const PortSettings& settings);
+std::unique_ptr<daemon::PortProvider> make_wire_ports(const PortSettings& settings);
+
+inline std::unique_ptr<daemon::PortProvider> make_ports(const PortSettings& settings) {
+  return settings.has_wire() ? make_wire_ports(settings) : make_switch_ports(settings);
+}
+
+}  // namespace rocemu::dpdk

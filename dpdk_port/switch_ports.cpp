@@ -1,0 +1,54 @@
+// The ports of the built-in switch.
+#include <functional>
+#include <list>
+#include <utility>
+
+#include "dpdk_port/eal.hpp"
+#include "dpdk_port/ports.hpp"
+#include "dpdk_port/ring_switch.hpp"
+#include "emulator/core/device/gid_table.hpp"
+#include "emulator/daemon/engine/capturing_port.hpp"
+
+namespace rocemu::dpdk {
+namespace {
+
+class SwitchPorts final : public daemon::PortProvider {
+ public:
+  explicit SwitchPorts(PortSettings settings)
+      : settings_{std::move(settings)}, plan_{settings_.devices, settings_.ports_per_device} {}
+
+  bool is_wire() const override { return false; }
+
+  void open(const AttachPort& attach, daemon::Poller& /*poller*/,
+            const daemon::LiveCapture& capture) override {
+    const Eal& eal = eal_.emplace(Eal::Settings{.memory_bytes = RingSwitch::memory_needed(plan_),
+                                                .more_arguments = settings_.eal_arguments});
+    RingSwitch& ring_switch = switch_.emplace(eal, plan_);
+    // The plan lists every device's first port, and then every device's second.
+    for (std::size_t device = 0; device < settings_.devices; ++device) {
+      for (std::size_t index = device; index < plan_.stations().size(); index += settings_.devices) {
+        const fabric::SwitchPlan::Station& station = plan_.stations()[index];
+        attach({{.mac = station.mac,
+                 .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
+                 .mtu = settings_.mtu.value_or(wire::kMaxMtu),
+                 .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan_)}},
+               capturing_ports_.emplace_back(ring_switch.port(index), capture));
+      }
+    }
+  }
+
+ private:
+  PortSettings settings_;
+  fabric::SwitchPlan plan_;
+  std::optional<Eal> eal_;
+  std::optional<RingSwitch> switch_;
+  std::list<daemon::CapturingPort> capturing_ports_;
+};
+
+}  // namespace
+
+std::unique_ptr<daemon::PortProvider> make_switch_ports(const PortSettings& settings) {
+  return std::make_unique<SwitchPorts>(settings);
+}
+
+}  // namespace rocemu::dpdk

@@ -1,0 +1,26 @@
+// How a daemon gets its Ethernet ports. They come from outside, so that the daemon builds without DPDK.
+#pragma once
+
+#include <functional>
+
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/engine/poller.hpp"
+#include "emulator/daemon/monitor/live_capture.hpp"
+
+namespace rocemu::daemon {
+
+/// Opens and owns all the ports of one daemon. The daemon destroys its devices before their provider.
+class PortProvider {
+ public:
+  /// Gives a port to a device, and returns that device. Ports fill the devices in the order of the calls.
+  using AttachPort = std::function<Adapter&(device::PortConfig config, netdev::Port& link)>;
+
+  virtual ~PortProvider() = default;
+
+  /// Called once. The poller and the capture outlive the provider. Throws with the cause and the remedy.
+  virtual void open(const AttachPort& attach, Poller& poller, const LiveCapture& capture) = 0;
+  /// True if the ports reach hosts outside this daemon.
+  virtual bool is_wire() const = 0;
+};
+
+}  // namespace rocemu::daemon
