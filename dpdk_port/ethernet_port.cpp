@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "dpdk_port/eal.hpp"
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 #include "wire/frame_draft.hpp"
 
 #ifdef ROCEMU_TELLS_TSAN

@@ -1,7 +1,7 @@
 // ECN, and the packet that answers its mark.
 #pragma once
 
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::wire {
 

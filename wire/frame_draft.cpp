@@ -1,6 +1,6 @@
 #include "wire/frame_draft.hpp"
 
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 #include "wire/icrc.hpp"
 
 namespace rocemu::wire {

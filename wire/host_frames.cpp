@@ -1,6 +1,6 @@
 #include "wire/host_frames.hpp"
 
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::wire {
 namespace {

@@ -1,6 +1,6 @@
 #include "wire/packet.hpp"
 
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::wire {
 namespace {

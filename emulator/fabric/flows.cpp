@@ -1,6 +1,6 @@
 #include "emulator/fabric/flows.hpp"
 
-#include "wire/mixer.hpp"
+#include "wire/hasher.hpp"
 
 namespace rocemu::fabric {
 namespace {

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "emulator/abi/limits.hpp"
-#include "wire/mixer.hpp"
+#include "wire/hasher.hpp"
 
 namespace rocemu::fabric {
 namespace {

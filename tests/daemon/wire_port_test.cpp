@@ -9,7 +9,7 @@
 #include "tests/support/frames.hpp"
 #include "tests/support/scripted_link.hpp"
 #include "tests/support/test.hpp"
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::netdev {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/event_channel.hpp"
 #include "tests/support/host.hpp"
 
 namespace rocemu::test {

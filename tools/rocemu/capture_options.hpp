@@ -1,7 +1,7 @@
 // The options of `inspect` and `replay`.
 #pragma once
 
-#include "emulator/capture/analysis/scope.hpp"
+#include "emulator/capture/analysis/analysis_options.hpp"
 #include "emulator/capture/live/live_sender.hpp"
 #include "tools/rocemu/device_options.hpp"
 

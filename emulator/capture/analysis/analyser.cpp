@@ -1,8 +1,8 @@
 #include "emulator/capture/analysis/analyser.hpp"
 
-#include "emulator/capture/analysis/rc_channel.hpp"
-#include "emulator/capture/analysis/signals.hpp"
-#include "emulator/capture/analysis/unreliable_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
+#include "emulator/capture/analysis/packet_findings.hpp"
+#include "emulator/capture/analysis/unreliable_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

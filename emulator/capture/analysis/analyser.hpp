@@ -1,10 +1,10 @@
 // Analyses a capture in one pass, with memory that does not grow with its length.
 #pragma once
 
-#include "emulator/capture/analysis/channel.hpp"
-#include "emulator/capture/analysis/doubles.hpp"
-#include "emulator/capture/analysis/merged_copies.hpp"
-#include "emulator/capture/analysis/survey.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
+#include "emulator/capture/analysis/duplicate_filter.hpp"
+#include "emulator/capture/analysis/merged_copy_filter.hpp"
+#include "emulator/capture/analysis/flow_classifier.hpp"
 #include "emulator/capture/pcap/dissect.hpp"
 
 namespace rocemu::analysis {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "emulator/capture/analysis/mtu_estimate.hpp"
-#include "emulator/capture/analysis/tally.hpp"
+#include "emulator/capture/analysis/flow_stats.hpp"
 #include "wire/mad.hpp"
-#include "wire/mixer.hpp"
+#include "wire/hasher.hpp"
 
 namespace rocemu::analysis {
 

@@ -1,7 +1,7 @@
 // Rebuilds messages from consecutive requests, and checks their opcodes and lengths.
 #pragma once
 
-#include "emulator/capture/analysis/channel.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
 
 namespace rocemu::analysis {
 

@@ -1,5 +1,5 @@
 // The rules for a response's PSN, opcode, length, value and MSN.
-#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,6 +1,6 @@
 // Responses to requests that the capture has not shown: it has missed those, has them later, or the responder
 // errs.
-#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,5 +1,5 @@
 // Takes an RC channel's responses, and retires the requests that they answer.
-#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,5 +1,5 @@
 // Tells a request with a wrong PSN, or a changed one, from one that only follows a loss.
-#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,7 +1,7 @@
 // Counts an RC requester's retransmissions, and works out what made it go back.
 #pragma once
 
-#include "emulator/capture/analysis/channel.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
 
 namespace rocemu::analysis {
 

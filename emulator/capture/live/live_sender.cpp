@@ -1,6 +1,6 @@
 #include "emulator/capture/live/live_sender.hpp"
 
-#include "emulator/capture/analysis/channel.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
 
 namespace rocemu::live {
 namespace {

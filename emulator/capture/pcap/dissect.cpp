@@ -4,7 +4,7 @@
 
 #include "emulator/capture/pcap/file_format.hpp"
 #include "wire/icrc.hpp"
-#include "wire/mixer.hpp"
+#include "wire/hasher.hpp"
 
 namespace rocemu::capture {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "emulator/capture/analysis/cm_log.hpp"
+#include "emulator/capture/analysis/cm_tracker.hpp"
 
 namespace rocemu::report {
 namespace {

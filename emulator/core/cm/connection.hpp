@@ -8,7 +8,7 @@
 // A REJ in either direction, or a request or reply that is never answered, leads to kRejected.
 #pragma once
 
-#include "emulator/core/cm/connection_terms.hpp"
+#include "emulator/core/cm/qp_parameters.hpp"
 
 namespace rocemu::cm {
 

@@ -1,7 +1,7 @@
 // One service ID resolution (SIDR): a question for the UD QP behind a service, and its answer.
 #pragma once
 
-#include "emulator/core/cm/exchange.hpp"
+#include "emulator/core/cm/ib_cm_id.hpp"
 
 namespace rocemu::cm {
 

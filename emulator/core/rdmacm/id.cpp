@@ -2,7 +2,7 @@
 #include "emulator/core/rdmacm/id.hpp"
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/event_channel.hpp"
 
 namespace rocemu::rdmacm {
 namespace {

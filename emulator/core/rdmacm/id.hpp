@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "emulator/core/rdmacm/service.hpp"
+#include "emulator/core/rdmacm/manager.hpp"
 
 namespace rocemu::rdmacm {
 

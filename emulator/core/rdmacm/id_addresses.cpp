@@ -1,6 +1,6 @@
 // An id's options, addresses, route and multicast groups.
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/event_channel.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::rdmacm {

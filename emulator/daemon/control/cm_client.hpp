@@ -1,7 +1,7 @@
 // One process's use of rdma_cm: its channels, and the requests that act on them and on their ids.
 #pragma once
 
-#include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/event_channel.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/monitor/monitor.hpp"
 

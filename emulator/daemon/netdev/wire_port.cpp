@@ -1,6 +1,6 @@
 #include "emulator/daemon/netdev/wire_port.hpp"
 
-#include "wire/envelope.hpp"
+#include "wire/ip_headers.hpp"
 #include "wire/host_frames.hpp"
 
 namespace rocemu::netdev {

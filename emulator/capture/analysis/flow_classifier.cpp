@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/survey.hpp"
+#include "emulator/capture/analysis/flow_classifier.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "emulator/capture/analysis/cm_log.hpp"
+#include "emulator/capture/analysis/cm_tracker.hpp"
 #include "emulator/capture/analysis/pairing.hpp"
-#include "emulator/capture/analysis/reuse_watch.hpp"
+#include "emulator/capture/analysis/qpn_reuse_detector.hpp"
 
 namespace rocemu::analysis {
 

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "emulator/capture/analysis/message_tracker.hpp"
-#include "emulator/capture/analysis/msn_judge.hpp"
+#include "emulator/capture/analysis/msn_checker.hpp"
 #include "emulator/capture/analysis/retry_tracker.hpp"
 
 namespace rocemu::analysis {

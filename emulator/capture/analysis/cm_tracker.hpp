@@ -5,7 +5,7 @@
 
 #include "emulator/capture/analysis/findings.hpp"
 #include "emulator/capture/analysis/flow.hpp"
-#include "emulator/capture/analysis/scope.hpp"
+#include "emulator/capture/analysis/analysis_options.hpp"
 
 namespace rocemu::analysis {
 

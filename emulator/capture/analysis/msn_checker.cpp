@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/msn_judge.hpp"
+#include "emulator/capture/analysis/msn_checker.hpp"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/merged_copies.hpp"
+#include "emulator/capture/analysis/merged_copy_filter.hpp"
 
 #include <set>
 

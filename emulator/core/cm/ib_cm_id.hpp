@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "emulator/abi/cm.hpp"
-#include "emulator/core/cm/outbox.hpp"
-#include "emulator/core/cm/peer_directory.hpp"
+#include "emulator/core/cm/mad_send_queue.hpp"
+#include "emulator/core/cm/peer_index.hpp"
 #include "emulator/core/cm/timers.hpp"
 #include "emulator/core/transport/local_port.hpp"
 

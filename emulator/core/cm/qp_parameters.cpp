@@ -1,4 +1,4 @@
-#include "emulator/core/cm/connection_terms.hpp"
+#include "emulator/core/cm/qp_parameters.hpp"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "emulator/core/rdmacm/service.hpp"
+#include "emulator/core/rdmacm/manager.hpp"
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 // What the two sides of a connection agree on: how it goes into their messages, and into their QPs.
 #pragma once
 
-#include "emulator/core/cm/exchange.hpp"
+#include "emulator/core/cm/ib_cm_id.hpp"
 
 namespace rocemu::cm {
 

@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/unreliable_channel.hpp"
+#include "emulator/capture/analysis/unreliable_checker.hpp"
 
 namespace rocemu::analysis {
 

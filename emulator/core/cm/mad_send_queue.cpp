@@ -1,4 +1,4 @@
-#include "emulator/core/cm/outbox.hpp"
+#include "emulator/core/cm/mad_send_queue.hpp"
 
 namespace rocemu::cm {
 namespace {

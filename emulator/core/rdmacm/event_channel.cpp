@@ -1,4 +1,4 @@
-#include "emulator/core/rdmacm/channel.hpp"
+#include "emulator/core/rdmacm/event_channel.hpp"
 
 namespace rocemu::rdmacm {
 

@@ -1,7 +1,7 @@
 // What one packet says by itself: NAKs, congestion marks, and responses that no request could excuse.
 #pragma once
 
-#include "emulator/capture/analysis/channel.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
 
 namespace rocemu::analysis {
 

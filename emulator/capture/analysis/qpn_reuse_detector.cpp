@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/reuse_watch.hpp"
+#include "emulator/capture/analysis/qpn_reuse_detector.hpp"
 
 #include "emulator/capture/analysis/request_log.hpp"
 

@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/cm_log.hpp"
+#include "emulator/capture/analysis/cm_tracker.hpp"
 
 #include "wire/ip_service.hpp"
 

@@ -1,5 +1,5 @@
 // Puts an RC channel's requests in order.
-#include "emulator/capture/analysis/rc_channel.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,4 +1,4 @@
-#include "emulator/core/cm/exchange.hpp"
+#include "emulator/core/cm/ib_cm_id.hpp"
 
 #include <fmt/format.h>
 

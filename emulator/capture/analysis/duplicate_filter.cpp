@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/doubles.hpp"
+#include "emulator/capture/analysis/duplicate_filter.hpp"
 
 namespace rocemu::analysis {
 namespace {

@@ -1,4 +1,4 @@
-#include "emulator/capture/analysis/signals.hpp"
+#include "emulator/capture/analysis/packet_findings.hpp"
 
 namespace rocemu::analysis {
 namespace {
