@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "dpdk_port/eal.hpp"
-#include "wire/ip_headers.hpp"
 #include "wire/frame_draft.hpp"
+#include "wire/ip_headers.hpp"
 
 #ifdef ROCEMU_TELLS_TSAN
 #include <sanitizer/tsan_interface.h>
@@ -23,7 +23,7 @@ constexpr unsigned kPoolCacheSize = 64;
 constexpr std::uint16_t kQueue = 0;
 /// That of a middle packet. Frames start this far before a cache line, since the kernel copies an aligned
 /// payload a fifth faster.
-constexpr std::uint16_t kUsualHeaderSize = wire::kUsualEnvelopeSize + wire::Bth::kSize;
+constexpr std::uint16_t kUsualHeaderSize = wire::kUsualBthOffset + wire::Bth::kSize;
 static_assert(kUsualHeaderSize <= RTE_PKTMBUF_HEADROOM);
 
 // The thread sanitizer cannot see into DPDK's rings and pools, so it is told when a buffer changes hands.

@@ -1,7 +1,7 @@
 #include "wire/frame_draft.hpp"
 
-#include "wire/ip_headers.hpp"
 #include "wire/icrc.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::wire {
 namespace {
@@ -27,8 +27,8 @@ FrameDraft::FrameDraft(MutableBytes buffer, const Route& route, const TransportH
 
   Writer out{frame_};
   if (before != nullptr && before->ip_packet_.size() == ip_packet_.size() &&
-      link_size + ip_size + kUdpHeaderSize == kUsualEnvelopeSize) {
-    std::memcpy(out.take(kUsualEnvelopeSize).data(), before->frame_.data(), kUsualEnvelopeSize);
+      link_size + ip_size + kUdpHeaderSize == kUsualBthOffset) {
+    std::memcpy(out.take(kUsualBthOffset).data(), before->frame_.data(), kUsualBthOffset);
   } else {
     write_ethernet_and_ip(out, route, kIpProtocolUdp, datagram_size);
     write_udp(out, route, datagram_size);

@@ -5,14 +5,14 @@
 
 namespace rocemu::wire {
 
-class Mixer {
+class Hasher {
  public:
-  Mixer& add(std::uint64_t value) {
+  Hasher& add(std::uint64_t value) {
     state_ = (state_ ^ value) * 0x9E37'79B9'7F4A'7C15U;
     state_ ^= state_ >> 29U;
     return *this;
   }
-  Mixer& add(const wire::IpAddress& address) {
+  Hasher& add(const wire::IpAddress& address) {
     const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(address.gid);
     return add(halves[0]).add(halves[1]);
   }

@@ -50,9 +50,9 @@ Outcome parse(Bytes frame, Packet& packet) {
 Outcome parse_after(Bytes before, Bytes frame, Packet& packet) {
   const bool is_alike = !before.empty() && frame.size() == before.size() &&
                         packet.ip_header.size() == kIpv4HeaderSize && !packet.route.vlan &&
-                        std::memcmp(frame.data(), before.data(), kUsualEnvelopeSize) == 0;
+                        std::memcmp(frame.data(), before.data(), kUsualBthOffset) == 0;
   if (!is_alike) return parse(frame, packet);
-  Reader in{frame.first(kEthernetHeaderSize + packet.covered.size() + kIcrcSize).subspan(kUsualEnvelopeSize)};
+  Reader in{frame.first(kEthernetHeaderSize + packet.covered.size() + kIcrcSize).subspan(kUsualBthOffset)};
   packet.ip_header = frame.subspan(kEthernetHeaderSize, kIpv4HeaderSize);
   packet.headers = {};
   return parse_transport(in, packet);

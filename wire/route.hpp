@@ -22,7 +22,7 @@ inline constexpr std::size_t kIpv4HeaderSize = 20;
 inline constexpr std::size_t kIpv6HeaderSize = 40;
 inline constexpr std::size_t kUdpHeaderSize = 8;
 /// All that comes before the BTH over IPv4, with no VLAN tag.
-inline constexpr std::size_t kUsualEnvelopeSize = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
+inline constexpr std::size_t kUsualBthOffset = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
 /// InfiniBand's local and global route headers.
 inline constexpr std::size_t kLrhSize = 8;
 inline constexpr std::size_t kGrhSize = 40;
@@ -42,7 +42,7 @@ struct VlanTag {
 constexpr std::uint16_t vlan_id(const std::optional<VlanTag>& tag) { return tag ? tag->id : 0; }
 
 /// Whether frames can be sent to an address.
-enum class Reach : std::uint8_t { kReachable, kResolving, kUnreachable };
+enum class Reachability : std::uint8_t { kReachable, kResolving, kUnreachable };
 
 /// The fields that stay the same for every packet of a flow. Both addresses are of one IP version.
 struct Route {

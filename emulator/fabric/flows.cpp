@@ -36,20 +36,20 @@ Flows::Identity Flows::identify(const wire::Packet& packet, const Station& from,
   const auto [entry, is_new] = flows_.try_emplace({hosts, requester.qpn, responder.qpn, first_psn.raw()});
   Flow& flow = entry->second;
   if (is_new) {
-    wire::Mixer ends;
+    wire::Hasher ends;
     for (const Station* end : {&requester, &responder})
       ends.add(end->address).add(end->qp_rank.value_or(kNoRank));
     const std::uint64_t earlier = flow_counts_[ends.hash()]++;
     flow = {.hash = ends.add(earlier).add(generation_).hash(), .origin = packet.psn()};
   }
 
-  const std::uint64_t direction = wire::Mixer{}.add(flow.hash).add(is_response ? 1 : 0).hash();
+  const std::uint64_t direction = wire::Hasher{}.add(flow.hash).add(is_response ? 1 : 0).hash();
   Trail& trail = flow.trails.at(is_response ? 1 : 0);
   const wire::Psn highest = flow.origin + static_cast<std::uint64_t>(trail.highest);
   const std::int64_t position = packet.psn().is_behind(highest) ? trail.highest - highest.since(packet.psn())
                                                                 : trail.highest + packet.psn().since(highest);
   return {.flow = direction,
-          .packet = wire::Mixer{}
+          .packet = wire::Hasher{}
                         .add(direction)
                         .add(static_cast<std::uint64_t>(position))
                         .add(trail.attempt_at(position))

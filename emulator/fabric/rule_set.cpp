@@ -12,7 +12,7 @@ namespace {
 
 /// Evenly spread, also for inputs that differ in one bit.
 std::uint64_t draw(std::uint64_t salt, std::uint64_t packet, std::uint64_t purpose) {
-  return wire::Mixer{}.add(salt).add(packet).add(purpose).add(0).hash();
+  return wire::Hasher{}.add(salt).add(packet).add(purpose).add(0).hash();
 }
 
 double as_share(std::uint64_t random) { return static_cast<double>(random >> 11U) * 0x1p-53; }
@@ -81,7 +81,7 @@ std::uint32_t RuleSet::add(std::span<const Rule> rules) {
   const std::uint32_t first_id = last_id_ + 1;
   for (const Rule& rule : rules) {
     // From its text, so that other rules do not change its choices.
-    wire::Mixer salt;
+    wire::Hasher salt;
     for (const char letter : rule.text) salt.add(static_cast<unsigned char>(letter));
     const auto twins =
         std::ranges::count(entries_, rule.text, [](const Entry& entry) { return entry.rule.text; });

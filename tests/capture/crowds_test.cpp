@@ -79,7 +79,7 @@ class Member {
     const std::uint32_t qp = Crowd::kFirstQp + number;
     Talk::Ends ends{qp, qp + Crowd::kPeerOffset};
     const auto any_port = [](std::uint32_t seed) {
-      return static_cast<std::uint16_t>(0xC000U | wire::Mixer{}.add(seed).add(seed).hash());
+      return static_cast<std::uint16_t>(0xC000U | wire::Hasher{}.add(seed).add(seed).hash());
     };
     if (crowd.ports == Ports::kFolded) ends.udp_port = Talk::folded_port(qp, ends.responder_qp);
     if (crowd.ports == Ports::kOnePerConnection || crowd.ports == Ports::kOnePerDirection)
@@ -127,7 +127,7 @@ Recording record(const Crowd& crowd, unsigned seed = 1) {
 }
 
 std::ptrdiff_t count_wrong_pairs_not_called_guesses(const Replayed& replayed) {
-  return std::ranges::count_if(replayed.connections, [](const analysis::Connection& connection) {
+  return std::ranges::count_if(replayed.connections, [](const analysis::ConnectionSummary& connection) {
     const analysis::Flow& flow = connection.first();
     return flow.partner != nullptr && flow.evidence != analysis::Evidence::kGuess &&
            raw(flow.partner->key.destination_qp) + Crowd::kPeerOffset != raw(flow.key.destination_qp);

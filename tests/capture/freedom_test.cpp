@@ -115,7 +115,7 @@ TEST_CASE("ACK latency and goodput are those of the frames' times") {
   Recording recording;
   Talk{recording}.send(1).wait(100us).ack(1, 1).wait(600us).send(2).wait(300us).ack(2, 2);
   const Replayed replayed{recording};
-  const analysis::Connection& connection = replayed.connections.at(0);
+  const analysis::ConnectionSummary& connection = replayed.connections.at(0);
   const analysis::Durations& latency = connection.first().tally.ack_latency;
   CHECK(std::tuple{latency.least, latency.mean(), latency.most} == std::tuple{100us, 200us, 300us});
   CHECK(connection.goodput_bits_per_second(connection.first()).value() == Approx(2 * 8 * 8 / 0.001));

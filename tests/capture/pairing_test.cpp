@@ -25,7 +25,7 @@ Recording crowd(std::uint32_t count, std::uint32_t psn_step,
 void check_pairs(const Replayed& replayed, std::size_t count) {
   CHECK(replayed.text().empty());
   REQUIRE(replayed.connections.size() == count);
-  for (const analysis::Connection& connection : replayed.connections) {
+  for (const analysis::ConnectionSummary& connection : replayed.connections) {
     const analysis::Flow& flow = connection.first();
     CHECK(raw(flow.source_qp().value()) + kQpOffset == raw(flow.key.destination_qp));
   }
@@ -159,8 +159,8 @@ TEST_CASE("A filter keeps both directions of what it names") {
 
 TEST_CASE("The limit on connections can be reached, and one more is refused") {
   const Recording recording = crowd(10, 50'000, one_port);
-  check_pairs(Replayed{recording, {}, {.most_connections = 10}}, 10);
-  CHECK_THROWS_WITH((Replayed{recording, {}, {.most_connections = 9}}),
+  check_pairs(Replayed{recording, {}, {.max_connections = 10}}, 10);
+  CHECK_THROWS_WITH((Replayed{recording, {}, {.max_connections = 9}}),
                     Catch::Matchers::StartsWith("at frame 10 it has more than 9 connections"));
 }
 

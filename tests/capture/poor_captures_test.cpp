@@ -24,7 +24,7 @@ void spoil_each(const std::function<void(Recording&, Recording::iterator)>& spoi
 /// The messages and bytes of each flow.
 std::vector<std::string> work_in(const Replayed& replayed) {
   std::vector<std::string> work;
-  for (const analysis::Connection& connection : replayed.connections) {
+  for (const analysis::ConnectionSummary& connection : replayed.connections) {
     for (const analysis::Flow* flow : connection.directions())
       work.push_back(
           fmt::format("{} {} {}", flow->sender, fmt::join(flow->tally.messages, ","), flow->tally.bytes));

@@ -167,7 +167,7 @@ TEST_CASE("A disconnect is answered when the program agrees, and again for as lo
     s.expect_silence(wait);
     s.inject(request, 42);
   }
-  CHECK(s.host.device.port().cm().exchange_count() == 0);
+  CHECK(s.host.device.port().cm().id_count() == 0);
 }
 
 TEST_CASE("A disconnect that is never answered ends too, also after its id is gone") {
@@ -183,7 +183,7 @@ TEST_CASE("A disconnect that is never answered ends too, also after its id is go
     s.expect_event(CmEventType::kTimeWaitExit);
   }
   s.expect_silence(1h);
-  CHECK(s.host.device.port().cm().exchange_count() == (is_destroyed ? 0 : 1));
+  CHECK(s.host.device.port().cm().id_count() == (is_destroyed ? 0 : 1));
 }
 
 TEST_CASE("Only the peer can end a connection, and only with all its numbers right") {
@@ -226,7 +226,7 @@ TEST_CASE("A request that cannot be served is rejected at once, and leaves nothi
   s.inject(request, 9);
   const auto reject = s.expect<ConnectReject>();
   CHECK(std::tuple{reject.reason, reject.receiver, s.last_transaction} == std::tuple{reason, kPeerId, 9});
-  CHECK(s.host.device.port().cm().exchange_count() == 0);
+  CHECK(s.host.device.port().cm().id_count() == 0);
   s.expect_silence(1h);
 }
 
@@ -280,7 +280,7 @@ TEST_CASE("A flood of requests is bounded by the backlog, and a caller gets in w
   const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort, 3);
   for (std::uint32_t caller = 1; caller <= 1000; ++caller)
     s.inject(CmScript::request(CommId{caller}, wire::Qpn{caller}));
-  CHECK(std::tuple{s.user.channel.unread(), s.host.device.port().cm().exchange_count(),
+  CHECK(std::tuple{s.user.channel.unread(), s.host.device.port().cm().id_count(),
                    s.user.service.id_count()} == std::tuple{3, 3, 4});
   CHECK(s.count(Counter::kDropCmBacklogFull) == 997);
   s.expect_event(CmEventType::kConnectRequest);
@@ -330,7 +330,7 @@ TEST_CASE("No sequence of damaged messages harms the connection manager, or stay
   }
   REQUIRE(s.user.channel.dismantle(1000));
   s.advance(1h);
-  CHECK(s.host.device.port().cm().exchange_count() == 0);
+  CHECK(s.host.device.port().cm().id_count() == 0);
   CHECK(s.host.device.next_deadline() == kNever);
 }
 

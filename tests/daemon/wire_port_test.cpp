@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 using wire::Icmp;
 using wire::MacAddress;
-using wire::Reach;
+using wire::Reachability;
 using Frame = std::vector<std::byte>;
 
 constexpr MacAddress kOurMac = ScriptedLink::kMac;
@@ -115,7 +115,7 @@ TEST_CASE("Frames wait for their next hop's answer, and then leave in order") {
   const wire::Arp question = wire::parse_arp(w.take()).value();
   CHECK(std::tuple{question.is_request, question.route.destination, question.route.vlan} ==
         std::tuple{true, ip(hop), w.vlan});
-  CHECK((w.link.sent.empty() && w.port.reach(ip(destination)) == Reach::kResolving));
+  CHECK((w.link.sent.empty() && w.port.reach(ip(destination)) == Reachability::kResolving));
   w.inject(build_frame(wire::Arp{w.from_peer(hop, "192.0.2.1"), false}));
   w.send(destination, 3);
   for (const std::uint32_t psn : {1U, 2U, 3U}) w.expect_packet(psn);
@@ -149,14 +149,14 @@ TEST_CASE("A neighbour that never answers is given up after three seconds, and c
   w.advance(1250ms);
   w.link.now.mtu = 1400;
   w.advance(1749ms);
-  CHECK((w.link.sent.size() == 6 && w.port.reach(ip("192.0.2.9")) == Reach::kResolving));
+  CHECK((w.link.sent.size() == 6 && w.port.reach(ip("192.0.2.9")) == Reachability::kResolving));
   w.advance(1ms);
-  CHECK(
-      (w.lost[WirePort::Loss::kNoNeighbour] == 300 && w.port.reach(ip("192.0.2.9")) == Reach::kUnreachable));
+  CHECK((w.lost[WirePort::Loss::kNoNeighbour] == 300 &&
+         w.port.reach(ip("192.0.2.9")) == Reachability::kUnreachable));
   CHECK(w.lost_psns[WirePort::Loss::kNoNeighbour].size() == 300);
   w.advance(200ms);
-  CHECK(w.port.reach(ip("192.0.2.9")) == Reach::kResolving);
-  CHECK(w.port.reach(ip("2001:db8:9::9")) == Reach::kUnreachable);
+  CHECK(w.port.reach(ip("192.0.2.9")) == Reachability::kResolving);
+  CHECK(w.port.reach(ip("2001:db8:9::9")) == Reachability::kUnreachable);
 }
 
 TEST_CASE("A neighbour is kept while it is in use, even if it falls silent, and forgotten once it is not") {
@@ -165,12 +165,12 @@ TEST_CASE("A neighbour is kept while it is in use, even if it falls silent, and 
   w.inject(build_frame(wire::Arp{w.from_peer("192.0.2.2", "192.0.2.1"), false}));
   for (int round = 0; round < 20; ++round) {
     w.advance(10s);
-    REQUIRE(w.port.reach(ip("192.0.2.2")) == Reach::kReachable);
+    REQUIRE(w.port.reach(ip("192.0.2.2")) == Reachability::kReachable);
   }
   w.advance(2min);
   w.link.sent.clear();
   w.advance(2min);
-  CHECK((w.link.sent.empty() && w.port.reach(ip("192.0.2.2")) == Reach::kResolving));
+  CHECK((w.link.sent.empty() && w.port.reach(ip("192.0.2.2")) == Reachability::kResolving));
 }
 
 TEST_CASE("Local frames stay off the wire, a group's go both ways, and what cannot leave is counted") {

@@ -44,7 +44,8 @@ void captures(Bytes bytes) {
   } catch (const capture::Unreadable&) {
     return;
   }
-  const report::Report report{.file_name = "fuzz", .analyser = analyser, .coverage = replayer.coverage()};
+  const report::CaptureReport report{
+      .file_name = "fuzz", .analyser = analyser, .coverage = replayer.coverage()};
   write_text(out, report, true);
   write_json(json, report);
   write_html(out, report, trace);

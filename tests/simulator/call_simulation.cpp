@@ -38,7 +38,7 @@ class CallSimulation {
     }
     insist(std::ranges::all_of(calls_, &Call::is_finished), "nobody is left waiting");
     for (const CmUser& user : users_) {
-      insist(user.host.device.port().cm().exchange_count() == 0 && user.service.id_count() == 2,
+      insist(user.host.device.port().cm().id_count() == 0 && user.service.id_count() == 2,
              "nothing is left but the listeners");
       totals.counters += user.host.device.counters();
       totals.lost_rtus += static_cast<std::uint64_t>(

@@ -41,8 +41,8 @@ struct CmUser {
   }
 
   Host& host;
-  rdmacm::Service service;
-  rdmacm::Channel channel;
+  rdmacm::Manager service;
+  rdmacm::EventChannel channel;
 };
 
 }  // namespace rocemu::test

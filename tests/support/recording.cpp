@@ -27,7 +27,7 @@ Recording read_recording(const std::filesystem::path& file) {
 }
 
 Replayed::Replayed(const Recording& recording, const replay::ReplaySettings& settings,
-                   const analysis::Scope& scope)
+                   const analysis::AnalysisOptions& scope)
     : analyser{scope}, replayer{settings, analyser.findings()} {
   analyser.add_observer(replayer);
   std::uint64_t number = 0;
@@ -35,7 +35,7 @@ Replayed::Replayed(const Recording& recording, const replay::ReplaySettings& set
     analyser.add(capture::Dissected{
         {.number = ++number, .time = frame.time, .link = frame.link, .bytes = frame.bytes}});
   analyser.finish();
-  connections = analysis::Connections{analyser}.all();
+  connections = analysis::ConnectionList{analyser}.all();
 }
 
 std::vector<std::uint64_t> Replayed::frames_of(analysis::Kind kind) const {

@@ -28,7 +28,7 @@ Recording read_recording(const std::filesystem::path& file);
 class Replayed {
  public:
   explicit Replayed(const Recording& recording, const replay::ReplaySettings& settings = {},
-                    const analysis::Scope& scope = {});
+                    const analysis::AnalysisOptions& scope = {});
 
   /// The frames of the findings of one kind, or of one severity.
   std::vector<std::uint64_t> frames_of(analysis::Kind kind) const;
@@ -40,7 +40,7 @@ class Replayed {
 
   analysis::Analyser analyser;
   replay::Replayer replayer;
-  std::vector<analysis::Connection> connections;
+  std::vector<analysis::ConnectionSummary> connections;
 };
 
 }  // namespace rocemu::test

@@ -126,9 +126,9 @@ InspectCommand InspectCommand::from(const Settings& settings, std::span<const st
   return {.file = operands.front(),
           .scope = {.qp = field_of_24_bits<wire::Qpn>(settings, "qp"),
                     .address = address_from(settings, "address", true),
-                    .most_connections =
+                    .max_connections =
                         number_from<std::uint32_t>(settings, "max-connections", "a number above zero", 1)
-                            .value_or(analysis::Scope::kDefaultMostConnections),
+                            .value_or(analysis::AnalysisOptions::kDefaultMaxConnections),
                     .trusts_bad_icrcs = settings.has("trust-bad-icrc")},
           .lists_packets = settings.has("packets"),
           .lists_messages = settings.has("messages"),

@@ -45,7 +45,7 @@ struct InspectCommand {
 
   /// "-" is standard input.
   std::string file;
-  analysis::Scope scope;
+  analysis::AnalysisOptions scope;
   bool lists_packets = false;
   bool lists_messages = false;
   bool is_complete = false;

@@ -31,7 +31,7 @@ class Inspection {
 
   analysis::Analyser& analyser() { return analyser_; }
 
-  report::Report read() {
+  report::CaptureReport read() {
     using Subject = report::Listing::Subject;
     if (options_.lists_packets || options_.lists_messages) {
       analyser_.add_observer(listing_.emplace(options_.lists_packets ? Subject::kPackets : Subject::kMessages,
@@ -56,7 +56,7 @@ class Inspection {
   }
 
   /// Gives the exit status.
-  int present(const report::Report& report) {
+  int present(const report::CaptureReport& report) {
     if (options_.json) {
       write_json(json_, report);
     } else {
@@ -102,7 +102,7 @@ int replay_live(const ReplayCommand& replay, const LiveOptions& options) {
   live::LiveSender sender{daemon ? daemon->socket() : options.socket.value_or(""), options.target,
                           replay.inspect.scope.qp};
   inspection.analyser().add_observer(sender);
-  report::Report report = inspection.read();
+  report::CaptureReport report = inspection.read();
   report.live = sender.finish();
   return inspection.present(report);
 }
@@ -128,7 +128,7 @@ int execute(const ReplayCommand& replay) {
   replay::Replayer replayer{std::move(settings), inspection.analyser().findings()};
   inspection.analyser().add_observer(replayer);
 
-  report::Report report = inspection.read();
+  report::CaptureReport report = inspection.read();
   if (frames) frames->flush();
   report.coverage = replayer.coverage();
   return inspection.present(report);

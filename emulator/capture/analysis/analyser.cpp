@@ -1,7 +1,7 @@
 #include "emulator/capture/analysis/analyser.hpp"
 
-#include "emulator/capture/analysis/rc_checker.hpp"
 #include "emulator/capture/analysis/packet_findings.hpp"
+#include "emulator/capture/analysis/rc_checker.hpp"
 #include "emulator/capture/analysis/unreliable_checker.hpp"
 
 namespace rocemu::analysis {
@@ -89,9 +89,9 @@ void Analyser::analyse(const Waiting& waiting) {
   if (waiting.dissection != Dissection::kPacket) return report_unusable(waiting);
   ++totals_.opcodes.at(packet.opcode().raw());
   if (packet.icrc == CapturedPacket::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
-  if (waiting.is_merged_copy || doubles_.is_double(flow, packet)) {
+  if (waiting.is_merged_copy || doubles_.is_duplicate(flow, packet)) {
     totals_.doubles.add(packet.frame);
-    return surroundings_.tell(&Observer::on_packet, flow, packet, Marks{.is_double = true});
+    return surroundings_.tell(&Observer::on_packet, flow, packet, PacketAnnotation{.is_duplicate = true});
   }
 
   if (packet.icrc == CapturedPacket::Icrc::kBad) {
@@ -104,12 +104,12 @@ void Analyser::analyse(const Waiting& waiting) {
   } else if (is_foreign(packet.opcode())) {
     totals_.foreign_opcodes.add(packet.frame);
   }
-  Marks marks;
+  PacketAnnotation annotation;
   if (flow != nullptr) {
     count(*flow, packet);
-    marks = follow(*flow, packet);
+    annotation = follow(*flow, packet);
   }
-  surroundings_.tell(&Observer::on_packet, flow, packet, marks);
+  surroundings_.tell(&Observer::on_packet, flow, packet, annotation);
 }
 
 void Analyser::report_unusable(const Waiting& waiting) {
@@ -136,7 +136,7 @@ void Analyser::count(Flow& flow, const CapturedPacket& packet) {
     tally.first_time = packet.time;
     const bool is_new = flow.partner != nullptr ? flow.partner->tally.packets.count == 0 : !flow.has_rivals;
     if (is_new && !flow.is_management() && flow.key.service != wire::Service::kCnp) ++connections_;
-    if (connections_ > scope_.most_connections || flow.index / 4 > scope_.most_connections + kLookahead)
+    if (connections_ > scope_.max_connections || flow.index / 4 > scope_.max_connections + kLookahead)
       refuse_more_connections(scope_, packet.frame);
   }
   tally.packets.add(packet.frame);
@@ -148,7 +148,7 @@ void Analyser::count(Flow& flow, const CapturedPacket& packet) {
   if (flow.is_reliable()) ++totals_.reliable_packets;
 }
 
-Marks Analyser::follow(Flow& flow, const CapturedPacket& packet) {
+PacketAnnotation Analyser::follow(Flow& flow, const CapturedPacket& packet) {
   if (flow.is_management() || flow.key.service == wire::Service::kCnp) return {};
   const bool is_response = packet.opcode().is_response();
   if (!is_trusted(packet)) {
@@ -156,13 +156,13 @@ Marks Analyser::follow(Flow& flow, const CapturedPacket& packet) {
     return {};
   }
   if (is_response) return follow_response(flow, packet);
-  const Marks marks = channel_of(flow).on_request(packet);
-  if (marks.is_retransmission && flow.partner != nullptr)
+  const PacketAnnotation annotation = channel_of(flow).on_request(packet);
+  if (annotation.is_retransmission && flow.partner != nullptr)
     doubles_.expect_repetition(*flow.partner, packet.frame);
-  return marks;
+  return annotation;
 }
 
-Marks Analyser::follow_response(Flow& flow, const CapturedPacket& response) {
+PacketAnnotation Analyser::follow_response(Flow& flow, const CapturedPacket& response) {
   const bool lacks_aeth = response.opcode().has(wire::Extension::kAeth) && !response.shows_aeth();
   if (lacks_aeth && response.opcode().family() == wire::Family::kAcknowledge) return {};
   if (!lacks_aeth && !check_response_form(flow, response, findings_)) return {};
@@ -171,12 +171,13 @@ Marks Analyser::follow_response(Flow& flow, const CapturedPacket& response) {
   Channel* channel =
       requests != nullptr && !requests->opening_psns.empty() ? &channel_of(*requests) : nullptr;
   if (channel == nullptr) flow.last_unmatched_response = response.frame;
-  const Marks marks = channel != nullptr ? channel->on_response(response) : Marks{};
+  const PacketAnnotation annotation =
+      channel != nullptr ? channel->on_response(response) : PacketAnnotation{};
   if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
     report_nak(flow, response, channel != nullptr ? channel->request_at(response.psn()) : nullptr, findings_);
     if (requests != nullptr) doubles_.expect_repetition(*requests, response.frame);
   }
-  return marks;
+  return annotation;
 }
 
 Channel& Analyser::channel_of(Flow& flow) {

@@ -1,10 +1,10 @@
 // Analyses a capture in one pass, with memory that does not grow with its length.
 #pragma once
 
-#include "emulator/capture/analysis/flow_checker.hpp"
 #include "emulator/capture/analysis/duplicate_filter.hpp"
-#include "emulator/capture/analysis/merged_copy_filter.hpp"
+#include "emulator/capture/analysis/flow_checker.hpp"
 #include "emulator/capture/analysis/flow_classifier.hpp"
+#include "emulator/capture/analysis/merged_copy_filter.hpp"
 #include "emulator/capture/pcap/dissect.hpp"
 
 namespace rocemu::analysis {
@@ -27,7 +27,7 @@ struct Totals {
 
 class Analyser {
  public:
-  explicit Analyser(const Scope& scope) : scope_{scope} {}
+  explicit Analyser(const AnalysisOptions& scope) : scope_{scope} {}
   Analyser(const Analyser&) = delete;
   Analyser& operator=(const Analyser&) = delete;
 
@@ -66,13 +66,13 @@ class Analyser {
   bool is_in_scope(const Flow* flow, const CapturedPacket& packet) const;
   void report_unusable(const Waiting& waiting);
   void count(Flow& flow, const CapturedPacket& packet);
-  Marks follow(Flow& flow, const CapturedPacket& packet);
-  Marks follow_response(Flow& flow, const CapturedPacket& response);
+  PacketAnnotation follow(Flow& flow, const CapturedPacket& packet);
+  PacketAnnotation follow_response(Flow& flow, const CapturedPacket& response);
   Channel& channel_of(Flow& flow);
   void report_flow(const Flow& flow);
   void report_capture(const std::string& why_broken_off);
 
-  Scope scope_;
+  AnalysisOptions scope_;
   Totals totals_;
   Findings findings_;
   Surroundings surroundings_{.findings = findings_};

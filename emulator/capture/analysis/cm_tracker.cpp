@@ -62,7 +62,7 @@ CmExchange* CmLog::find(const CapturedPacket& packet, const wire::Mad& mad) cons
 CmExchange& CmLog::open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
   CmExchange*& known = by_active_side_[{packet.route.source, mad.sender()}];
   if (known != nullptr && known->began_with(flow, mad)) return *known;
-  if (exchanges_.size() == scope_.most_connections) refuse_more_connections(scope_, packet.frame);
+  if (exchanges_.size() == scope_.max_connections) refuse_more_connections(scope_, packet.frame);
 
   known = &exchanges_.emplace_back(CmExchange{.flow = &flow, .transaction = mad.transaction});
   if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message)) {

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "emulator/capture/analysis/analysis_options.hpp"
 #include "emulator/capture/analysis/findings.hpp"
 #include "emulator/capture/analysis/flow.hpp"
-#include "emulator/capture/analysis/analysis_options.hpp"
 
 namespace rocemu::analysis {
 
@@ -51,7 +51,7 @@ struct CmExchange {
 
 class CmLog {
  public:
-  CmLog(const Scope& scope, Findings& findings) : scope_{scope}, findings_{findings} {}
+  CmLog(const AnalysisOptions& scope, Findings& findings) : scope_{scope}, findings_{findings} {}
 
   /// Gives the exchange if this message is a REP that names a new QP for it.
   CmExchange* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
@@ -69,7 +69,7 @@ class CmLog {
   void report_refusal(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
                       const CmExchange* exchange);
 
-  const Scope& scope_;
+  const AnalysisOptions& scope_;
   Findings& findings_;
   std::deque<CmExchange> exchanges_;
   std::map<Key, CmExchange*> by_active_side_;

@@ -12,7 +12,7 @@ std::string_view describe(RetryCause cause) {
   return kNames.at(static_cast<std::size_t>(cause));
 }
 
-std::string Connection::title() const {
+std::string ConnectionSummary::title() const {
   const Flow& flow = first();
   const std::optional<wire::Qpn> source = flow.source_qp();
   return fmt::format("{} {}{} {} {} QP {}", flow.key.service, flow.sender,
@@ -20,31 +20,31 @@ std::string Connection::title() const {
                      flow.receiver, flow.key.destination_qp);
 }
 
-std::optional<double> Connection::goodput_bits_per_second(const Flow& flow) const {
+std::optional<double> ConnectionSummary::goodput_bits_per_second(const Flow& flow) const {
   if (last_time <= first_time) return std::nullopt;
   const bool has_answers = flow.is_reliable() && flow.partner != nullptr && flow.evidence != Evidence::kGuess;
   const std::uint64_t bytes = has_answers ? flow.tally.confirmed_bytes : flow.tally.bytes;
   return 8 * static_cast<double>(bytes) / std::chrono::duration<double>{last_time - first_time}.count();
 }
 
-Connections::Connections(const Analyser& analyser) : numbers_(analyser.flows().size()) {
+ConnectionList::ConnectionList(const Analyser& analyser) : numbers_(analyser.flows().size()) {
   for (const Flow& flow : analyser.flows()) {
     const bool is_second = flow.partner != nullptr && flow.partner->index < flow.index;
     if (!is_second && !flow.is_management() && flow.key.service != wire::Service::kCnp &&
         analyser.is_in_scope(flow))
       add(flow);
   }
-  std::ranges::stable_sort(connections_, {}, &Connection::first_frame);
+  std::ranges::stable_sort(connections_, {}, &ConnectionSummary::first_frame);
   std::uint32_t number = 0;
-  for (Connection& connection : connections_) {
+  for (ConnectionSummary& connection : connections_) {
     connection.number = ++number;
     for (const Flow* flow : connection.directions()) numbers_[flow->index] = number;
   }
   add_cnps(analyser.flows());
 }
 
-void Connections::add(const Flow& flow) {
-  Connection connection{.flows = {&flow, flow.partner}, .first_time = kNever};
+void ConnectionList::add(const Flow& flow) {
+  ConnectionSummary connection{.flows = {&flow, flow.partner}, .first_time = kNever};
   // A flow that only answers comes second, even if a capture that starts late shows it first.
   if (flow.partner != nullptr && flow.exchange == nullptr && flow.opening_psns.empty() && flow.is_connected())
     std::swap(connection.flows[0], connection.flows[1]);
@@ -64,7 +64,7 @@ void Connections::add(const Flow& flow) {
 
 // A CNP names the QP that is to slow down. Where no flow shows its own QP, it is for the only one that there
 // is.
-void Connections::add_cnps(const std::deque<Flow>& flows) {
+void ConnectionList::add_cnps(const std::deque<Flow>& flows) {
   std::unordered_map<FlowKey, const Flow*, HashFlowKey> senders;
   for (const Flow& flow : flows) {
     if (numbers_[flow.index] == 0) continue;
@@ -82,12 +82,12 @@ void Connections::add_cnps(const std::deque<Flow>& flows) {
     if (sender == senders.end()) sender = senders.find(hosts_of(flow.key));
     if (sender == senders.end() || sender->second == nullptr) continue;
     numbers_[flow.index] = numbers_[sender->second->index];
-    Connection& connection = connections_[numbers_[flow.index] - 1];
+    ConnectionSummary& connection = connections_[numbers_[flow.index] - 1];
     connection.cnps.at(connection.flows[0] == sender->second ? 0 : 1) += flow.tally.packets.count;
   }
 }
 
-const Connection* Connections::of(const Flow* flow) const {
+const ConnectionSummary* ConnectionList::of(const Flow* flow) const {
   const std::uint32_t number = flow != nullptr ? numbers_[flow->index] : 0;
   return number != 0 ? &connections_[number - 1] : nullptr;
 }

@@ -5,7 +5,7 @@
 
 namespace rocemu::analysis {
 
-struct Connection {
+struct ConnectionSummary {
   /// From 1, in the order of their first frames.
   std::uint32_t number = 0;
   /// The flow that began it, and its partner or null.
@@ -26,19 +26,19 @@ struct Connection {
   std::optional<double> goodput_bits_per_second(const Flow& flow) const;
 };
 
-class Connections {
+class ConnectionList {
  public:
-  explicit Connections(const Analyser& analyser);
+  explicit ConnectionList(const Analyser& analyser);
 
-  const std::vector<Connection>& all() const { return connections_; }
+  const std::vector<ConnectionSummary>& all() const { return connections_; }
   /// Null for management traffic, and for no flow.
-  const Connection* of(const Flow* flow) const;
+  const ConnectionSummary* of(const Flow* flow) const;
 
  private:
   void add(const Flow& flow);
   void add_cnps(const std::deque<Flow>& flows);
 
-  std::vector<Connection> connections_;
+  std::vector<ConnectionSummary> connections_;
   /// By the flows' indices; zero for none.
   std::vector<std::uint32_t> numbers_;
 };

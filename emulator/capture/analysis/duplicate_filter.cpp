@@ -10,7 +10,7 @@ constexpr Time kLagBetweenPlaces = std::chrono::milliseconds{50};
 std::uint64_t fingerprint_of(const Flow* flow, const CapturedPacket& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };
-  return Mixer{}
+  return Hasher{}
       .add(flow != nullptr ? flow->index : HashFlowKey{}(FlowKey::of(packet)))
       .add(pair(headers.bth.psn.raw() << 8U | headers.bth.opcode.raw(),
                 packet.payload_size << 16U | packet.ip_id))
@@ -49,7 +49,7 @@ bool Doubles::is_copy_of(const Original& original, const FlowState& state,
   return keeps_step && original.frame > state.prompted_at;
 }
 
-bool Doubles::is_double(const Flow* flow, const CapturedPacket& packet) {
+bool Doubles::is_duplicate(const Flow* flow, const CapturedPacket& packet) {
   FlowState& state = state_of(flow);
   const std::uint64_t fingerprint = fingerprint_of(flow, packet);
   if (Original* original = find(fingerprint); original != nullptr && is_copy_of(*original, state, packet)) {

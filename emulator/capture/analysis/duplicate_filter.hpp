@@ -9,7 +9,7 @@ namespace rocemu::analysis {
 class Doubles {
  public:
   /// `flow` may be null.
-  bool is_double(const Flow* flow, const CapturedPacket& packet);
+  bool is_duplicate(const Flow* flow, const CapturedPacket& packet);
   /// The peer has given this flow a reason to repeat itself.
   void expect_repetition(const Flow& flow, std::uint64_t frame) { state_of(&flow).prompted_at = frame; }
 

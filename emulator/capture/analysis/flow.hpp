@@ -4,18 +4,18 @@
 #include <utility>
 #include <vector>
 
-#include "emulator/capture/analysis/mtu_estimate.hpp"
 #include "emulator/capture/analysis/flow_stats.hpp"
-#include "wire/mad.hpp"
+#include "emulator/capture/analysis/mtu_estimate.hpp"
 #include "wire/hasher.hpp"
+#include "wire/mad.hpp"
 
 namespace rocemu::analysis {
 
 using capture::CapturedPacket;
-using wire::Mixer;
+using wire::Hasher;
 
 /// A PSN that is counted from the start of its flow in the capture, and so never wraps.
-using Position = std::int64_t;
+using PsnPosition = std::int64_t;
 
 struct FlowKey {
   wire::IpAddress source;
@@ -87,7 +87,7 @@ struct Flow {
   /// The PSN of its last NAK, if that was an RNR NAK.
   std::optional<wire::Psn> not_ready_for;
   /// The analysis has forgotten the requests before this, and so may its observers.
-  Position horizon = 0;
+  PsnPosition horizon = 0;
 
   bool is_reliable() const { return key.service == wire::Service::kRc || key.service == wire::Service::kXrc; }
   bool is_datagram() const { return key.service == wire::Service::kUd; }
@@ -113,7 +113,7 @@ inline void join(Flow& one, Flow& other, Evidence evidence) {
 struct HashFlowKey {
   std::size_t operator()(const FlowKey& key) const {
     const std::uint64_t qps = std::uint64_t{raw(key.destination_qp)} << 32U | raw(key.source_qp) << 8U;
-    return Mixer{}.add(key.source).add(key.destination).add(qps | static_cast<unsigned>(key.service)).hash();
+    return Hasher{}.add(key.source).add(key.destination).add(qps | static_cast<unsigned>(key.service)).hash();
   }
 };
 

@@ -26,10 +26,10 @@ class Channel {
  public:
   virtual ~Channel() = default;
 
-  virtual Marks on_request(const CapturedPacket& request) = 0;
+  virtual PacketAnnotation on_request(const CapturedPacket& request) = 0;
   /// Any of its fields may be wrong.
   virtual void on_damaged_request(const CapturedPacket& /*request*/) {}
-  virtual Marks on_response(const CapturedPacket& /*response*/) { return {}; }
+  virtual PacketAnnotation on_response(const CapturedPacket& /*response*/) { return {}; }
   /// Null if it is not known.
   virtual const LoggedRequest* request_at(wire::Psn /*psn*/) const { return nullptr; }
   /// `end` is the time of the capture's last frame.
@@ -37,13 +37,13 @@ class Channel {
 };
 
 /// "PSN 0x000001 is", or "PSNs 0x000001 to 0x000003 are".
-inline std::string psns_are(wire::Psn first, Position count) {
+inline std::string psns_are(wire::Psn first, PsnPosition count) {
   if (count == 1) return fmt::format("PSN {} is", first);
   return fmt::format("PSNs {} to {} are", first, first + static_cast<std::uint64_t>(count - 1));
 }
 
 /// The position nearest to `near` that has this PSN, where position 0 has `origin`.
-constexpr Position position_of(wire::Psn psn, wire::Psn origin, Position near) {
+constexpr PsnPosition position_of(wire::Psn psn, wire::Psn origin, PsnPosition near) {
   const wire::Psn reference = origin + static_cast<std::uint64_t>(near);
   return psn.is_behind(reference) ? near - reference.since(psn) : near + psn.since(reference);
 }

@@ -14,11 +14,11 @@ bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t reach_back, std
 
 }  // namespace
 
-void refuse_more_connections(const Scope& scope, std::uint64_t frame) {
+void refuse_more_connections(const AnalysisOptions& scope, std::uint64_t frame) {
   throw capture::Unreadable{
       fmt::format("at frame {} it has more than {}, which is the limit: narrow it down with "
                   "--address, or raise the limit with --max-connections",
-                  frame, counted(scope.most_connections, "connection"))};
+                  frame, counted(scope.max_connections, "connection"))};
 }
 
 Flow* Survey::find(const CapturedPacket& packet) const {

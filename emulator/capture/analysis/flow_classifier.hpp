@@ -12,7 +12,7 @@ namespace rocemu::analysis {
 
 class Survey {
  public:
-  Survey(const Scope& scope, Findings& findings) : cm_{scope, findings} {}
+  Survey(const AnalysisOptions& scope, Findings& findings) : cm_{scope, findings} {}
 
   /// For each sound packet, in order. Later packets may show that it belongs to the flow's successor.
   Flow& note(const CapturedPacket& packet);

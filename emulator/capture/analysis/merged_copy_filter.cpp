@@ -31,12 +31,12 @@ void MergedCopies::add(const CapturedPacket& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const wire::Opcode opcode = packet.opcode();
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };
-  const std::uint64_t source = Mixer{}.add(packet.route.source).hash();
-  const std::uint64_t destination = Mixer{}.add(packet.route.destination).hash();
-  Mixer mixer;
-  mixer.add(source - (2 * destination)).add(pair(raw(headers.bth.dest_qp), raw(headers.deth.source_qp)));
-  const std::uint64_t flow = mixer.hash();
-  mixer.add(pair(headers.bth.psn.raw() << 8U | opcode.raw(), packet.payload_size << 16U | packet.ip_id))
+  const std::uint64_t source = Hasher{}.add(packet.route.source).hash();
+  const std::uint64_t destination = Hasher{}.add(packet.route.destination).hash();
+  Hasher hasher;
+  hasher.add(source - (2 * destination)).add(pair(raw(headers.bth.dest_qp), raw(headers.deth.source_qp)));
+  const std::uint64_t flow = hasher.hash();
+  hasher.add(pair(headers.bth.psn.raw() << 8U | opcode.raw(), packet.payload_size << 16U | packet.ip_id))
       .add(pair(packet.stored_icrc, packet.computed_icrc))
       .add(pair(headers.aeth.msn << 8U | headers.aeth.syndrome.raw(), headers.reth.length));
 
@@ -50,7 +50,7 @@ void MergedCopies::add(const CapturedPacket& packet) {
   if (opcode.service() == wire::Service::kCnp) role = Role::kCnp;
 
   if (added_ + 1 == entries_.size() && entries_.size() < kMostEntries) grow();
-  at(++added_) = {.fingerprint = mixer.hash(),
+  at(++added_) = {.fingerprint = hasher.hash(),
                   .time = packet.time,
                   .hosts = static_cast<std::uint32_t>(source + destination),
                   .flow = static_cast<std::uint16_t>(flow),

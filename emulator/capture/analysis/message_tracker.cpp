@@ -6,7 +6,7 @@ namespace rocemu::analysis {
 
 using wire::Family;
 
-bool MessageTracker::accept(const CapturedPacket& request, Position position, std::uint32_t span, Mtu mtu,
+bool MessageTracker::accept(const CapturedPacket& request, PsnPosition position, std::uint32_t span, Mtu mtu,
                             bool is_late) {
   const wire::Opcode opcode = request.opcode();
   bool is_legal = check_order(request, mtu);
@@ -132,7 +132,7 @@ bool MessageTracker::blame_length(const CapturedPacket& request, const std::stri
   return false;
 }
 
-void MessageTracker::begin(const CapturedPacket& request, Position position) {
+void MessageTracker::begin(const CapturedPacket& request, PsnPosition position) {
   const wire::Opcode opcode = request.opcode();
   message_ = {.family = opcode.family(),
               .first_frame = request.frame,
@@ -144,7 +144,7 @@ void MessageTracker::begin(const CapturedPacket& request, Position position) {
   if (knows_length_) note_region(request.headers);
 }
 
-void MessageTracker::extend(const CapturedPacket& request, Position end) {
+void MessageTracker::extend(const CapturedPacket& request, PsnPosition end) {
   std::uint32_t size = request.payload_size;
   if (message_.family == Family::kReadRequest) size = request.headers.reth.length;
   if (message_.family == Family::kAtomic) size = wire::kAtomicSize;

@@ -10,7 +10,7 @@ class MessageTracker {
   MessageTracker(Flow& flow, Surroundings& surroundings) : flow_{flow}, surroundings_{surroundings} {}
 
   /// Takes the request that follows the last one, and tells the observers. False for a violation.
-  bool accept(const CapturedPacket& request, Position position, std::uint32_t span, Mtu mtu,
+  bool accept(const CapturedPacket& request, PsnPosition position, std::uint32_t span, Mtu mtu,
               bool is_late = false);
   /// The next request may be from anywhere in any message.
   void lose_track();
@@ -18,7 +18,7 @@ class MessageTracker {
   void expect_start() { knows_boundary_ = true; }
 
   /// Null between messages.
-  const Message* in_progress() const {
+  const RdmaMessage* in_progress() const {
     return message_.family != wire::Family::kUndefined ? &message_ : nullptr;
   }
 
@@ -36,14 +36,14 @@ class MessageTracker {
   bool check_write_length(const CapturedPacket& request);
   bool blame_length(const CapturedPacket& request, const std::string& expected,
                     std::uint64_t related_frame = 0);
-  void begin(const CapturedPacket& request, Position position);
-  void extend(const CapturedPacket& request, Position end);
+  void begin(const CapturedPacket& request, PsnPosition position);
+  void extend(const CapturedPacket& request, PsnPosition end);
   void end();
   void note_region(const wire::TransportHeaders& headers);
 
   Flow& flow_;
   Surroundings& surroundings_;
-  Message message_;
+  RdmaMessage message_;
   /// The first packet of the message in progress was seen with its RETH.
   bool knows_length_ = false;
   /// Whether a message ends or goes on after `previous_` is known.

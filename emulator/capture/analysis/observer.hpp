@@ -6,13 +6,13 @@
 namespace rocemu::analysis {
 
 /// A send, write, read or atomic.
-struct Message {
+struct RdmaMessage {
   wire::Family family = wire::Family::kUndefined;
   std::uint64_t first_frame = 0;
   std::uint64_t last_frame = 0;
   Time time{};
-  Position first = 0;
-  Position end = 0;
+  PsnPosition first = 0;
+  PsnPosition end = 0;
   /// Those of its first packet, with what only the last one has added.
   wire::TransportHeaders headers{};
   wire::Opcode last_opcode;
@@ -24,10 +24,10 @@ struct Message {
   bool is_whole() const { return has_start && has_end; }
 };
 
-struct Marks {
+struct PacketAnnotation {
   /// Only for a packet of an RC or UC flow. For a response it counts in the flow of the request.
-  std::optional<Position> position;
-  bool is_double = false;
+  std::optional<PsnPosition> position;
+  bool is_duplicate = false;
   bool is_retransmission = false;
 };
 
@@ -42,10 +42,10 @@ struct RequestEvent {
 
   const Flow& flow;
   const CapturedPacket& packet;
-  Position position = 0;
+  PsnPosition position = 0;
   Order order{};
   /// With `kNext`: the message, with this packet in it.
-  const Message* message = nullptr;
+  const RdmaMessage* message = nullptr;
   /// It has come before as `kAhead`, and the responder has turned out to have it.
   bool is_late = false;
   bool is_violation = false;
@@ -55,7 +55,7 @@ struct ResponseEvent {
   /// That of the request.
   const Flow& flow;
   const CapturedPacket& packet;
-  Position position = 0;
+  PsnPosition position = 0;
   /// Null if it is not known.
   const LoggedRequest* request = nullptr;
   /// The protocol allowed it only one MSN, and it has that.
@@ -71,10 +71,11 @@ class Observer {
   virtual bool needs_payload() const { return false; }
 
   /// Each packet in the scope, in the order of the file, after its other events. The flow may be null.
-  virtual void on_packet(const Flow* /*flow*/, const CapturedPacket& /*packet*/, const Marks& /*marks*/) {}
+  virtual void on_packet(const Flow* /*flow*/, const CapturedPacket& /*packet*/,
+                         const PacketAnnotation& /*marks*/) {}
   virtual void on_request(const RequestEvent& /*request*/) {}
   /// At its end, or when the rest of it cannot come any more.
-  virtual void on_message(const Flow& /*flow*/, const Message& /*message*/) {}
+  virtual void on_message(const Flow& /*flow*/, const RdmaMessage& /*message*/) {}
   /// The flow's last request is a read, which takes other PSNs than was assumed before the MTU showed.
   virtual void on_read_resized(const Flow& /*flow*/, const LoggedRequest& /*read*/) {}
   virtual void on_response(const ResponseEvent& /*response*/) {}

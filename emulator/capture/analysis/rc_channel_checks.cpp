@@ -9,7 +9,8 @@ constexpr std::uint32_t kAnyNumber = wire::Psn::kHalfSpace / 2;
 }  // namespace
 
 // Whether a response of this kind can have this PSN at all.
-bool RcChannel::check_place(const CapturedPacket& response, Position position, const LoggedRequest* request) {
+bool RcChannel::check_place(const CapturedPacket& response, PsnPosition position,
+                            const LoggedRequest* request) {
   const wire::Family family = response.opcode().family();
   // A QP may announce its credits with the PSN before its first.
   const bool is_before_start =
@@ -39,7 +40,7 @@ bool RcChannel::check_place(const CapturedPacket& response, Position position, c
   return false;
 }
 
-bool RcChannel::check_read_response(const CapturedPacket& response, Position position,
+bool RcChannel::check_read_response(const CapturedPacket& response, PsnPosition position,
                                     LoggedRequest& request) {
   if (request.lacks_headers) return true;
   const wire::Opcode opcode = response.opcode();
@@ -89,9 +90,9 @@ bool RcChannel::check_read_response(const CapturedPacket& response, Position pos
 
 // Two different responses under one PSN, where nothing was asked twice: the one that broke the sequence is
 // wrong.
-bool RcChannel::check_response_sequence(const CapturedPacket& response, Position position,
+bool RcChannel::check_response_sequence(const CapturedPacket& response, PsnPosition position,
                                         const LoggedRequest& request) {
-  const Position previous = std::exchange(last_response_, position);
+  const PsnPosition previous = std::exchange(last_response_, position);
   const std::uint32_t previous_digest = std::exchange(last_response_digest_, response.payload_digest);
   if (request.is_repeated || request.has_last_response) return true;
   const auto blame = [&](const ResponseJump& jump) {
@@ -133,7 +134,7 @@ bool RcChannel::check_atomic_result(const CapturedPacket& response, LoggedReques
 
 std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim claim,
                                                                 const CapturedPacket& response,
-                                                                Position position) const {
+                                                                PsnPosition position) const {
   if (response.syndrome().is_sequence_nak() && position == next_ && !is_stretch_new_) {
     claim.least = claim.most = message_count_;
     return claim;
@@ -149,7 +150,8 @@ std::optional<MsnJudge::Claim> RcChannel::claim_with_no_request(MsnJudge::Claim 
   return claim;
 }
 
-std::optional<MsnJudge::Claim> RcChannel::claim_of(const CapturedPacket& response, Position position) const {
+std::optional<MsnJudge::Claim> RcChannel::claim_of(const CapturedPacket& response,
+                                                   PsnPosition position) const {
   if (!response.shows_aeth()) return std::nullopt;
   MsnJudge::Claim claim{.frame = response.frame, .psn = response.psn(), .msn = response.headers.aeth.msn};
   const LoggedRequest* request = log_.find(position);

@@ -13,7 +13,7 @@ constexpr std::uint64_t kOvertakenByHabit = 3;
 }  // namespace
 
 // A capture that starts during a retry has not seen the requests further on, which the responder may have.
-bool RcChannel::may_be_from_before_capture(const CapturedPacket& response, Position position) const {
+bool RcChannel::may_be_from_before_capture(const CapturedPacket& response, PsnPosition position) const {
   if (flow_.agreed_psn || position < high() || (jump_ && jump_->expected == next_)) return false;
   if (high() == 0) return true;
   const bool is_fresh = msns_.has_offset() ? msns_.offset() == 0
@@ -23,8 +23,8 @@ bool RcChannel::may_be_from_before_capture(const CapturedPacket& response, Posit
 }
 
 // A response vouches for all requests up to its own. False if the capture has not shown those yet.
-bool RcChannel::admit(const CapturedPacket& response, Position position) {
-  const Position end = response.syndrome().is_sequence_nak() ? position : position + 1;
+bool RcChannel::admit(const CapturedPacket& response, PsnPosition position) {
+  const PsnPosition end = response.syndrome().is_sequence_nak() ? position : position + 1;
   while (next_ < end) {
     const bool is_in_doubt = jump_ && jump_->expected == next_;
     if (is_in_doubt && refutes(*jump_, response, position)) {
@@ -38,7 +38,7 @@ bool RcChannel::admit(const CapturedPacket& response, Position position) {
   return true;
 }
 
-bool RcChannel::refutes(const Jump& jump, const CapturedPacket& response, Position position) const {
+bool RcChannel::refutes(const Jump& jump, const CapturedPacket& response, PsnPosition position) const {
   if (jump.is_blamed) return true;
   if (surroundings_.misses_packets || has_unseen_past()) return false;
   // The response to a read starts at its PSN, and this one has started earlier.
@@ -48,9 +48,9 @@ bool RcChannel::refutes(const Jump& jump, const CapturedPacket& response, Positi
 }
 
 // Takes one step towards `end`, up to which the responder has shown that it has the requests.
-void RcChannel::vouch_for_next(Position end, const CapturedPacket& response) {
+void RcChannel::vouch_for_next(PsnPosition end, const CapturedPacket& response) {
   Held* after = held_.empty() ? nullptr : &held_.begin()->second;
-  const Position gap_end = after != nullptr ? held_.begin()->first : end;
+  const PsnPosition gap_end = after != nullptr ? held_.begin()->first : end;
   if (gap_end == next_) return accept_held();
   if (after == nullptr || !std::exchange(after->is_gap_reported, true)) {
     findings_.add(
@@ -65,7 +65,7 @@ void RcChannel::vouch_for_next(Position end, const CapturedPacket& response) {
 
 void RcChannel::retry_premature() {
   while (!premature_.empty()) {
-    const Position position = locate(premature_.front().packet.psn());
+    const PsnPosition position = locate(premature_.front().packet.psn());
     if (!admit(premature_.front().packet, position)) return;
     Premature premature = std::move(premature_.front());
     premature_.pop_front();
@@ -85,7 +85,8 @@ void RcChannel::retry_premature() {
 }
 
 // Then the capture has the two out of order. Otherwise the response has only happened to name a later PSN.
-bool RcChannel::fits(const CapturedPacket& response, Position position, const LoggedRequest& request) const {
+bool RcChannel::fits(const CapturedPacket& response, PsnPosition position,
+                     const LoggedRequest& request) const {
   const bool was_asked_for = request.ack_request || request.likeness.opcode.ends_message() ||
                              response.syndrome().kind() != wire::SyndromeKind::kAck;
   const std::optional<MsnJudge::Claim> claim = claim_of(response, position);
@@ -95,7 +96,7 @@ bool RcChannel::fits(const CapturedPacket& response, Position position, const Lo
 
 // Responses keep their order among themselves. So one that stood ahead of its request was false if the answer
 // to that request, or to an earlier one that was also still to be sent, comes after it.
-void RcChannel::refute_premature(Position answered) {
+void RcChannel::refute_premature(PsnPosition answered) {
   const LoggedRequest* request = log_.find(answered);
   if (request == nullptr) return;
   const auto is_refuted = [&](const Premature& premature) {
@@ -134,29 +135,30 @@ void RcChannel::settle_premature() {
     return;
   }
   const CapturedPacket& last = responses.back().packet;
-  const Position end = locate(last.psn()) + (last.syndrome().is_sequence_nak() ? 0 : 1);
+  const PsnPosition end = locate(last.psn()) + (last.syndrome().is_sequence_nak() ? 0 : 1);
   while (next_ < end) vouch_for_next(end, responses.front().packet);
   pass_before(last, end);
 }
 
 // Whether the response is just what the next few requests would have brought.
 bool RcChannel::may_answer_missed_requests(const CapturedPacket& response) const {
-  const Position missed = locate(response.psn()) + 1 - next_;
+  const PsnPosition missed = locate(response.psn()) + 1 - next_;
   if (!response.shows_aeth()) return missed <= 2;
   const std::uint32_t new_messages =
       (response.headers.aeth.msn - msns_.offset() - message_count_) & wire::kMask24;
   if (response.syndrome().kind() != wire::SyndromeKind::kAck) return missed == 1 && new_messages == 0;
-  if (new_messages > 0 && new_messages <= missed && missed <= new_messages * Position{longest_message_})
+  if (new_messages > 0 && new_messages <= missed && missed <= new_messages * PsnPosition{longest_message_})
     return true;
 
-  const Message* message = messages_.in_progress();
+  const RdmaMessage* message = messages_.in_progress();
   if (message == nullptr) return false;
   if (message->family == wire::Family::kSend || !message->has_start) return new_messages <= 1;
-  const Position left = message->first + wire::packets_for(message->headers.reth.length, mtu_.bytes) - next_;
+  const PsnPosition left =
+      message->first + wire::packets_for(message->headers.reth.length, mtu_.bytes) - next_;
   return new_messages == 0 ? missed < left : new_messages == 1 && missed == left;
 }
 
-void RcChannel::blame_unsent(const CapturedPacket& response, Position high) {
+void RcChannel::blame_unsent(const CapturedPacket& response, PsnPosition high) {
   const bool is_ack = response.syndrome().kind() == wire::SyndromeKind::kAck;
   const bool has_done_nothing = response.shows_aeth() && response.headers.aeth.msn == 0 && !has_answers_;
   Finding& finding = blame_responder(
@@ -166,7 +168,7 @@ void RcChannel::blame_unsent(const CapturedPacket& response, Position high) {
           is_ack ? "acknowledges" : "sends a NAK for", response.psn(), flow_.sender,
           has_done_nothing ? " It has taken no message yet: do the two ends' first PSNs differ?" : ""));
   if (std::abs(locate(response.psn()) - high) < kLargestWindow) note_doubt(finding);
-  const Position lowest = std::min(passed_, high - 1);
+  const PsnPosition lowest = std::min(passed_, high - 1);
   const std::string sent = lowest + 1 == high
                                ? fmt::format("PSN {}", psn_at(lowest))
                                : fmt::format("a PSN from {} to {}", psn_at(lowest), psn_at(high - 1));

@@ -8,9 +8,9 @@ constexpr std::size_t kMostPremature = 64;
 
 }  // namespace
 
-Marks RcChannel::on_response(const CapturedPacket& response) {
+PacketAnnotation RcChannel::on_response(const CapturedPacket& response) {
   if (!mtu_.is_certain) learn_mtu();
-  const Position position = locate(response.psn());
+  const PsnPosition position = locate(response.psn());
   if (may_be_from_before_capture(response, position)) {
     starts_late_ = true;
     return {.position = position};
@@ -32,7 +32,7 @@ Marks RcChannel::on_response(const CapturedPacket& response) {
   return {.position = position};
 }
 
-void RcChannel::judge(const CapturedPacket& response, Position position) {
+void RcChannel::judge(const CapturedPacket& response, PsnPosition position) {
   const wire::Family family = response.opcode().family();
   LoggedRequest* request = log_.find(position);
   const bool is_fetched =
@@ -58,7 +58,7 @@ void RcChannel::judge(const CapturedPacket& response, Position position) {
   take_effect(response, position, is_fetched ? request : nullptr);
 }
 
-void RcChannel::take_effect(const CapturedPacket& response, Position position, LoggedRequest* fetch) {
+void RcChannel::take_effect(const CapturedPacket& response, PsnPosition position, LoggedRequest* fetch) {
   if (position < 0) return;
   const wire::SyndromeKind kind = response.syndrome().kind();
   const LoggedRequest* request = log_.find(position);
@@ -78,8 +78,8 @@ void RcChannel::take_effect(const CapturedPacket& response, Position position, L
     retries_.note_prompt(RetryTracker::Prompt::kSequenceNak, response);
 }
 
-void RcChannel::take_fetched(const CapturedPacket& response, Position position, LoggedRequest& request) {
-  const Position wanted = request.position + request.responses;
+void RcChannel::take_fetched(const CapturedPacket& response, PsnPosition position, LoggedRequest& request) {
+  const PsnPosition wanted = request.position + request.responses;
   if (position == wanted) ++request.responses;
   if (position > wanted) report_missing_responses(response, request, position);
   if (!response.opcode().ends_message() || position + 1 != request.end()) return;
@@ -89,7 +89,7 @@ void RcChannel::take_fetched(const CapturedPacket& response, Position position, 
   pass_before(response, request.end());
 }
 
-void RcChannel::pass_before(const CapturedPacket& response, Position end) {
+void RcChannel::pass_before(const CapturedPacket& response, PsnPosition end) {
   passed_ = std::max(passed_, end);
   for (LoggedRequest* request = log_.first_open(); request != nullptr && request->end() <= end;
        request = log_.first_open()) {
@@ -101,8 +101,8 @@ void RcChannel::pass_before(const CapturedPacket& response, Position end) {
 }
 
 void RcChannel::report_missing_responses(const CapturedPacket& response, LoggedRequest& request,
-                                         Position end) {
-  const Position first = request.position + request.responses;
+                                         PsnPosition end) {
+  const PsnPosition first = request.position + request.responses;
   if (may_be_answered_unseen(request)) return;
   if (first >= end || request.is_violation || std::exchange(request.has_reported_gap, true)) return;
   ++flow_.tally.gaps;

@@ -4,11 +4,11 @@
 namespace rocemu::analysis {
 namespace {
 
-constexpr Position kLongestLikelyGap = 64;
+constexpr PsnPosition kLongestLikelyGap = 64;
 
 }  // namespace
 
-void RcChannel::note_jump(const CapturedPacket& request, Position position, bool is_blamed) {
+void RcChannel::note_jump(const CapturedPacket& request, PsnPosition position, bool is_blamed) {
   const bool is_first = log_.newest() == nullptr && !flow_.agreed_psn;
   // A response that is already waiting shows that the expected request came before this one.
   if (cursor_ != next_ || !held_.empty() || !premature_.empty()) return;
@@ -16,7 +16,7 @@ void RcChannel::note_jump(const CapturedPacket& request, Position position, bool
   jump_->packet.payload = {};
 }
 
-void RcChannel::weigh_jump(Jump& jump, Position position) {
+void RcChannel::weigh_jump(Jump& jump, PsnPosition position) {
   if (jump.is_bypassed) return;
   jump.is_bypassed = position == jump.expected + span_of(jump.packet);
   if (!jump.is_bypassed) return jump_.reset();
@@ -24,7 +24,7 @@ void RcChannel::weigh_jump(Jump& jump, Position position) {
   if (jump.is_blamed) blame_jump();
 }
 
-Finding& RcChannel::blame_psn(const CapturedPacket& request, Position expected) {
+Finding& RcChannel::blame_psn(const CapturedPacket& request, PsnPosition expected) {
   return findings_
       .add(Kind::kWrongPsn, {&flow_, request.frame}, "the {} from {} has the wrong PSN.",
            request.opcode().name(), flow_.sender)
@@ -54,7 +54,7 @@ void RcChannel::note_doubt(Finding& finding) {
 }
 
 // Of two requests that differ under one PSN, the one that stood alone is wrong.
-void RcChannel::compare_with_held(const CapturedPacket& request, Position position) {
+void RcChannel::compare_with_held(const CapturedPacket& request, PsnPosition position) {
   const auto held = held_.find(position);
   if (held == held_.end() || held->second.is_damaged || !held->second.packet.has_all_headers() ||
       !request.has_all_headers())
@@ -69,7 +69,7 @@ void RcChannel::compare_with_held(const CapturedPacket& request, Position positi
     if (is_jump && jump_->is_bypassed && jump_->expected == next_) drop_held(held);
   } else if (is_jump) {
     blame_jump(/*is_certain=*/true);
-  } else if (const std::optional<Position> expected = held->second.alone_in_place_of) {
+  } else if (const std::optional<PsnPosition> expected = held->second.alone_in_place_of) {
     blame_psn(first, *expected);
     drop_held(held);
   } else {
@@ -77,7 +77,7 @@ void RcChannel::compare_with_held(const CapturedPacket& request, Position positi
   }
 }
 
-bool RcChannel::is_faithful_repeat(const CapturedPacket& request, Position position,
+bool RcChannel::is_faithful_repeat(const CapturedPacket& request, PsnPosition position,
                                    const LoggedRequest& first) const {
   if (first.is_violation || (position != first.position && !mtu_.is_certain)) return true;
   if (first.lacks_headers || !request.has_all_headers())
@@ -91,7 +91,7 @@ bool RcChannel::is_faithful_repeat(const CapturedPacket& request, Position posit
          part.address == first.target.address + offset && offset + part.length <= first.target.length;
 }
 
-void RcChannel::blame_repeat(const CapturedPacket& request, Position position, const std::string& first,
+void RcChannel::blame_repeat(const CapturedPacket& request, PsnPosition position, const std::string& first,
                              std::uint64_t first_frame) {
   const std::string again = describe(RequestLikeness::of(request));
   const Place place{&flow_, request.frame, first_frame};

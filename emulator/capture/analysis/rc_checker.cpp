@@ -36,7 +36,7 @@ RcChannel::RcChannel(Flow& flow, Surroundings& surroundings)
   is_stretch_new_ = false;
 }
 
-Position RcChannel::high() const {
+PsnPosition RcChannel::high() const {
   return held_.empty() ? next_ : std::max(next_, held_.rbegin()->first + held_.rbegin()->second.span);
 }
 
@@ -71,11 +71,11 @@ void RcChannel::learn_mtu() {
 }
 
 // The snap length has cut off the read's length, or the MTU is not known, so only what follows shows its end.
-void RcChannel::extend_unsized_read(Position end) {
+void RcChannel::extend_unsized_read(PsnPosition end) {
   LoggedRequest* read = log_.newest();
   if (end <= next_ || read == nullptr || read->end() != next_ || read->family() != wire::Family::kReadRequest)
     return;
-  const Position most =
+  const PsnPosition most =
       read->lacks_headers ? wire::Psn::kHalfSpace : wire::packets_for(read->target.length, wire::kMinMtu);
   if ((mtu_.is_certain && !read->lacks_headers) || end - read->position > most || !held_.empty()) return;
   read->span = static_cast<std::uint32_t>(end - read->position);
@@ -85,9 +85,9 @@ void RcChannel::extend_unsized_read(Position end) {
   messages_.lose_track();
 }
 
-Marks RcChannel::on_request(const CapturedPacket& request) {
+PacketAnnotation RcChannel::on_request(const CapturedPacket& request) {
   if (!mtu_.is_certain) learn_mtu();
-  const Position position = locate(request.psn());
+  const PsnPosition position = locate(request.psn());
   if (position == cursor_ && !held_.empty()) {
     const auto after = held_.lower_bound(position);
     if (after != held_.begin() && std::prev(after)->second.packet.frame == last_frame_)
@@ -97,7 +97,7 @@ Marks RcChannel::on_request(const CapturedPacket& request) {
   if (jump_) weigh_jump(*jump_, position);
   compare_with_held(request, position);
   if (position > next_ && log_.newest() != nullptr && log_.newest()->family() == wire::Family::kReadRequest) {
-    const Position before = next_;
+    const PsnPosition before = next_;
     extend_unsized_read(position);
     // The step may as well hide requests that were lost.
     if (next_ != before) skip_to(next_);
@@ -114,18 +114,18 @@ Marks RcChannel::on_request(const CapturedPacket& request) {
 }
 
 void RcChannel::on_damaged_request(const CapturedPacket& request) {
-  const Position position = locate(request.psn());
+  const PsnPosition position = locate(request.psn());
   if (position != cursor_ || position < next_ || held_.contains(position)) return;
   hold(request, position, /*is_damaged=*/true);
   cursor_ = position + held_.at(position).span;
 }
 
-void RcChannel::drop_held(std::map<Position, Held>::iterator held) {
+void RcChannel::drop_held(std::map<PsnPosition, Held>::iterator held) {
   held_.erase(held);
   --surroundings_.held_requests;
 }
 
-bool RcChannel::take_repeat(const CapturedPacket& request, Position position) {
+bool RcChannel::take_repeat(const CapturedPacket& request, PsnPosition position) {
   LoggedRequest* first = log_.find(position);
   const bool is_faithful = first == nullptr || is_faithful_repeat(request, position, *first);
   if (!is_faithful) blame_repeat(request, position, describe(first->likeness), first->frame);
@@ -146,7 +146,7 @@ bool RcChannel::take_repeat(const CapturedPacket& request, Position position) {
 
   last_overtaken_.reset();
   if (first == nullptr) return retries_.note_old_request(request, position < cursor_, {});
-  const Position answered = first->is_rd_atomic() ? first->position + first->responses : passed_;
+  const PsnPosition answered = first->is_rd_atomic() ? first->position + first->responses : passed_;
   const RetryTracker::History history{.frame = first->frame,
                                       .time = std::exchange(first->time, request.time),
                                       .is_answered = position < answered,
@@ -157,7 +157,7 @@ bool RcChannel::take_repeat(const CapturedPacket& request, Position position) {
   return retries_.note_old_request(request, position < cursor_, history);
 }
 
-bool RcChannel::take_unaccepted(const CapturedPacket& request, Position position) {
+bool RcChannel::take_unaccepted(const CapturedPacket& request, PsnPosition position) {
   // What has only been overtaken is not sent again, and is accepted once the requester has moved past it.
   while (next_ < position && !held_.empty() && held_.begin()->first == next_ &&
          !held_.begin()->second.is_damaged)
@@ -191,7 +191,7 @@ bool RcChannel::take_unaccepted(const CapturedPacket& request, Position position
   return is_retransmission;
 }
 
-void RcChannel::hold(const CapturedPacket& request, Position position, bool is_damaged) {
+void RcChannel::hold(const CapturedPacket& request, PsnPosition position, bool is_damaged) {
   // Before the first request of all there is no gap, only the start of the capture.
   const bool is_first = log_.newest() == nullptr && held_.empty() && !flow_.agreed_psn;
   const auto [held, is_new] =
@@ -208,7 +208,7 @@ void RcChannel::accept(const CapturedPacket& request, bool is_late) {
   const std::uint32_t span = span_of(request);
   if (request.opcode().ends_message()) ++message_count_;
   starts_late_ |= next_ == 0 && !request.opcode().starts_message();
-  if (const Message* message = messages_.in_progress())
+  if (const RdmaMessage* message = messages_.in_progress())
     longest_message_ = std::max(longest_message_, static_cast<std::uint32_t>(next_ + 1 - message->first));
   LoggedRequest& logged = log_.append({.position = next_,
                                        .span = span,
@@ -257,7 +257,7 @@ void RcChannel::report_filled_gap(const CapturedPacket& request, bool is_retrans
                 request.frame);
 }
 
-void RcChannel::skip_to(Position position) {
+void RcChannel::skip_to(PsnPosition position) {
   next_ = position;
   messages_.lose_track();
   msns_.start_again();

@@ -19,17 +19,17 @@ RequestLikeness RequestLikeness::of(const CapturedPacket& request) {
                            .payload_digest = request.payload_digest};
   if (request.opcode().extension_bytes() == 0) return likeness;
   const wire::TransportHeaders& headers = request.headers;
-  Mixer mixer;
-  mixer.add(headers.reth.address | headers.atomic.address)
+  Hasher hasher;
+  hasher.add(headers.reth.address | headers.atomic.address)
       .add(headers.reth.rkey | headers.atomic.rkey | headers.ieth.rkey);
-  mixer.add(headers.reth.length)
+  hasher.add(headers.reth.length)
       .add(headers.atomic.swap_or_add)
       .add(headers.atomic.compare)
       .add(headers.immediate.value);
-  if (request.opcode().service() == wire::Service::kXrc) mixer.add(headers.xrceth.srq_number);
+  if (request.opcode().service() == wire::Service::kXrc) hasher.add(headers.xrceth.srq_number);
   if (request.opcode().has(wire::Extension::kAtomicMasks))
-    mixer.add(headers.atomic.masks.swap_or_boundary).add(headers.atomic.masks.compare);
-  likeness.extensions_digest = static_cast<std::uint32_t>(mixer.hash());
+    hasher.add(headers.atomic.masks.swap_or_boundary).add(headers.atomic.masks.compare);
+  likeness.extensions_digest = static_cast<std::uint32_t>(hasher.hash());
   return likeness;
 }
 
@@ -61,7 +61,7 @@ LoggedRequest& RequestLog::append(const LoggedRequest& request, bool expects_ans
   return entries_.emplace_back(request);
 }
 
-const LoggedRequest* RequestLog::find(Position position) const {
+const LoggedRequest* RequestLog::find(PsnPosition position) const {
   const auto found = std::ranges::upper_bound(entries_, position, {}, &LoggedRequest::end);
   return found != entries_.end() && found->position <= position ? &*found : nullptr;
 }

@@ -26,7 +26,7 @@ struct RequestLikeness {
 std::string describe(const RequestLikeness& request);
 
 struct LoggedRequest {
-  Position position = 0;
+  PsnPosition position = 0;
   /// The PSNs that it takes.
   std::uint32_t span = 1;
   RequestLikeness likeness;
@@ -51,13 +51,13 @@ struct LoggedRequest {
   /// Without a gap, from the first.
   std::uint32_t responses = 0;
   /// Where it was last asked for again.
-  Position resumed_at = -1;
+  PsnPosition resumed_at = -1;
   bool has_last_response = false;
   bool has_reported_gap = false;
   std::uint64_t atomic_result = 0;
   std::uint64_t atomic_result_frame = 0;
 
-  Position end() const { return position + span; }
+  PsnPosition end() const { return position + span; }
   wire::Family family() const { return likeness.opcode.family(); }
   /// The family of the response that it needs. An ACK may always be left to a later response.
   wire::Family answer() const;
@@ -73,8 +73,8 @@ class RequestLog {
   /// `expects_answers` is false if the responses are not in the capture.
   LoggedRequest& append(const LoggedRequest& request, bool expects_answers);
   /// Null if it is forgotten, or was never seen.
-  const LoggedRequest* find(Position position) const;
-  LoggedRequest* find(Position position) {
+  const LoggedRequest* find(PsnPosition position) const;
+  LoggedRequest* find(PsnPosition position) {
     return const_cast<LoggedRequest*>(std::as_const(*this).find(position));
   }
   LoggedRequest* newest() { return entries_.empty() ? nullptr : &entries_.back(); }

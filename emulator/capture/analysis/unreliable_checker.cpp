@@ -2,7 +2,7 @@
 
 namespace rocemu::analysis {
 
-Marks UnreliableChannel::on_request(const CapturedPacket& request) {
+PacketAnnotation UnreliableChannel::on_request(const CapturedPacket& request) {
   // A QP's datagrams to all its peers share one row of PSNs, so a step in them means nothing.
   if (flow_.is_datagram()) {
     messages_.accept(request, next_++, 1, {});
@@ -10,7 +10,7 @@ Marks UnreliableChannel::on_request(const CapturedPacket& request) {
   }
   if (!origin_) origin_ = request.psn();
   if (!mtu_.is_certain) mtu_ = flow_.mtu();
-  const Position position = position_of(request.psn(), *origin_, next_);
+  const PsnPosition position = position_of(request.psn(), *origin_, next_);
   if (position != next_) {
     report_break(request, position);
     messages_.lose_track();
@@ -21,10 +21,10 @@ Marks UnreliableChannel::on_request(const CapturedPacket& request) {
   return {.position = position};
 }
 
-void UnreliableChannel::report_break(const CapturedPacket& request, Position position) {
+void UnreliableChannel::report_break(const CapturedPacket& request, PsnPosition position) {
   if (position == high_) return;
   ++flow_.tally.gaps;
-  const Message* broken = messages_.in_progress();
+  const RdmaMessage* broken = messages_.in_progress();
   const Place place{&flow_, request.frame, broken != nullptr ? broken->first_frame : 0};
   const std::string consequence =
       broken == nullptr ? "UC sends nothing again"

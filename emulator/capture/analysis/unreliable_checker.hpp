@@ -10,18 +10,18 @@ class UnreliableChannel final : public Channel {
   UnreliableChannel(Flow& flow, Surroundings& surroundings)
       : flow_{flow}, findings_{surroundings.findings}, messages_{flow, surroundings} {}
 
-  Marks on_request(const CapturedPacket& request) override;
+  PacketAnnotation on_request(const CapturedPacket& request) override;
   void finish(Time /*end*/) override { messages_.lose_track(); }
 
  private:
-  void report_break(const CapturedPacket& request, Position position);
+  void report_break(const CapturedPacket& request, PsnPosition position);
 
   Flow& flow_;
   Findings& findings_;
   MessageTracker messages_;
   std::optional<wire::Psn> origin_;
-  Position next_ = 0;
-  Position high_ = 0;
+  PsnPosition next_ = 0;
+  PsnPosition high_ = 0;
   Mtu mtu_;
 };
 

@@ -6,7 +6,7 @@ namespace rocemu::live {
 namespace {
 
 using analysis::CapturedPacket;
-using analysis::Position;
+using analysis::PsnPosition;
 
 constexpr std::chrono::seconds kLongestSilence{1};
 constexpr std::chrono::duration<double> kLongestDelay{1e9};
@@ -46,11 +46,11 @@ bool LiveSender::is_first_to_send(const analysis::Flow& flow, const CapturedPack
 }
 
 void LiveSender::on_packet(const analysis::Flow* flow, const CapturedPacket& packet,
-                           const analysis::Marks& marks) {
+                           const analysis::PacketAnnotation& annotation) {
   const bool is_sound = flow != nullptr && (flow->is_datagram() ? packet.icrc != CapturedPacket::Icrc::kBad
-                                                                : marks.position.has_value());
-  if (!is_sound || marks.is_double || packet.opcode().is_response() || is_fatal(last_nak_)) return;
-  const Position position = marks.position.value_or(0);
+                                                                : annotation.position.has_value());
+  if (!is_sound || annotation.is_duplicate || packet.opcode().is_response() || is_fatal(last_nak_)) return;
+  const PsnPosition position = annotation.position.value_or(0);
   if (outcome_.flow == nullptr && is_first_to_send(*flow, packet)) {
     outcome_.flow = flow;
     first_ = asked_ = due_ = answered_ = position;
@@ -61,7 +61,7 @@ void LiveSender::on_packet(const analysis::Flow* flow, const CapturedPacket& pac
   if (flow == outcome_.flow && position >= first_) send(packet, position);
 }
 
-void LiveSender::send(const CapturedPacket& packet, Position position) {
+void LiveSender::send(const CapturedPacket& packet, PsnPosition position) {
   if (!packet.has_all_headers())
     throw std::runtime_error{
         fmt::format("frame {} cannot be sent, as the snap length has cut off its headers", packet.frame)};
@@ -97,7 +97,7 @@ void LiveSender::on_response(const analysis::ResponseEvent& response) {
     due_ = std::max(due_, std::min(response.position + 1, asked_));
 }
 
-void LiveSender::await_answers_before(Position end) {
+void LiveSender::await_answers_before(PsnPosition end) {
   while (answered_ < end && !is_stalled_ && !is_fatal(last_nak_)) {
     if (!take_answer(Clock::now() + kLongestSilence)) is_stalled_ = true;
   }
@@ -113,7 +113,7 @@ bool LiveSender::take_answer(Clock::time_point deadline) {
     last_nak_ = answer;
   }
   // A QP that takes the requests for duplicates answers with a PSN of its own.
-  const Position end =
+  const PsnPosition end =
       first_ + analysis::position_of(answer->bth.psn, first_live_psn_, answered_ - first_) + (is_nak ? 0 : 1);
   if (end > answered_ && end <= asked_) {
     answered_ = end;

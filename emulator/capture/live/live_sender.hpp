@@ -30,7 +30,7 @@ class LiveSender final : public analysis::Observer {
 
   bool needs_payload() const override { return true; }
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
-                 const analysis::Marks& marks) override;
+                 const analysis::PacketAnnotation& annotation) override;
   void on_response(const analysis::ResponseEvent& response) override;
   /// Waits for the last answers. Throws if the capture had nothing to send.
   report::LiveOutcome finish();
@@ -39,8 +39,8 @@ class LiveSender final : public analysis::Observer {
   using Clock = TapClient::Clock;
 
   bool is_first_to_send(const analysis::Flow& flow, const analysis::CapturedPacket& packet) const;
-  void send(const analysis::CapturedPacket& packet, analysis::Position position);
-  void await_answers_before(analysis::Position end);
+  void send(const analysis::CapturedPacket& packet, analysis::PsnPosition position);
+  void await_answers_before(analysis::PsnPosition end);
   /// False if the deadline came first.
   bool take_answer(Clock::time_point deadline);
 
@@ -53,13 +53,13 @@ class LiveSender final : public analysis::Observer {
   Clock::time_point start_;
   Time captured_start_{};
   // Positions are those of the captured flow.
-  analysis::Position first_ = 0;
+  analysis::PsnPosition first_ = 0;
   wire::Psn first_live_psn_;
   /// One past the last request that the QP must answer.
-  analysis::Position asked_ = 0;
+  analysis::PsnPosition asked_ = 0;
   /// One past what the captured QP and the live QP have answered.
-  analysis::Position due_ = 0;
-  analysis::Position answered_ = 0;
+  analysis::PsnPosition due_ = 0;
+  analysis::PsnPosition answered_ = 0;
   /// The QP has let a wait run out, and has not got further since.
   bool is_stalled_ = false;
   std::optional<wire::TransportHeaders> last_nak_;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "emulator/capture/pcap/file_format.hpp"
-#include "wire/icrc.hpp"
 #include "wire/hasher.hpp"
+#include "wire/icrc.hpp"
 
 namespace rocemu::capture {
 namespace {
@@ -39,11 +39,11 @@ constexpr int kMostLayers = 24;
 constexpr std::size_t kDigestedBytes = 32;
 
 std::uint32_t digest_of(Bytes bytes) {
-  wire::Mixer mixer;
+  wire::Hasher hasher;
   wire::Reader in{bytes};
-  while (in.rest().size() >= 8) mixer.add(in.read<std::uint64_t>());
-  while (!in.rest().empty()) mixer.add(in.read<uint8_t>());
-  return static_cast<std::uint32_t>(mixer.hash());
+  while (in.rest().size() >= 8) hasher.add(in.read<std::uint64_t>());
+  while (!in.rest().empty()) hasher.add(in.read<uint8_t>());
+  return static_cast<std::uint32_t>(hasher.hash());
 }
 
 /// Each step consumes one header, and says what follows it.

@@ -48,7 +48,7 @@ bool HostMemory::has_landed(const Access& write, std::uint64_t before_frame) con
          });
 }
 
-void HostMemory::note_executed(const Flow& flow, Position end, std::uint64_t frame) {
+void HostMemory::note_executed(const Flow& flow, PsnPosition end, std::uint64_t frame) {
   std::deque<Executed>& history = executed_[&flow];
   if (!history.empty() && history.back().end >= end) return;
   if (history.size() == kExecutionsToKeep) history.pop_front();

@@ -11,12 +11,12 @@
 namespace rocemu::replay {
 
 using analysis::Flow;
-using analysis::Position;
+using analysis::PsnPosition;
 
 /// One request's use of its responder's memory.
 struct Access {
   const Flow* flow = nullptr;
-  Position position = 0;
+  PsnPosition position = 0;
   std::uint64_t frame = 0;
   std::uint32_t rkey = 0;
   /// For a write: whether the capture shows its data, and it is sure to land.
@@ -43,7 +43,7 @@ class HostMemory final : public memory::RunwiseSpace {
   bool is_gone() const override { return false; }
 
   /// The responder has executed this flow's requests before `end`.
-  void note_executed(const Flow& flow, Position end, std::uint64_t frame);
+  void note_executed(const Flow& flow, PsnPosition end, std::uint64_t frame);
   /// The flow may have written anywhere.
   void forget_all(const Flow& flow) { ++generations_[flow.key.destination]; }
 
@@ -70,14 +70,14 @@ class HostMemory final : public memory::RunwiseSpace {
   };
 
   struct Executed {
-    Position end = 0;
+    PsnPosition end = 0;
     std::uint64_t frame = 0;
   };
 
   using PageKey = std::pair<wire::IpAddress, std::uint64_t>;
   struct HashPageKey {
     std::size_t operator()(const PageKey& key) const {
-      return analysis::Mixer{}.add(key.first).add(key.second).hash();
+      return analysis::Hasher{}.add(key.first).add(key.second).hash();
     }
   };
 

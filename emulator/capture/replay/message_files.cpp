@@ -48,14 +48,14 @@ void MessageFiles::complete(std::uint64_t frame, std::string_view kind) {
 }
 
 void MessageFiles::on_request(const analysis::RequestEvent& request) {
-  const analysis::Message* message = request.message;
+  const analysis::RdmaMessage* message = request.message;
   if (message == nullptr || !carries_data(message->family)) return;
   store(message->first_frame, describe(message->family), message->length - request.packet.payload_size,
         request.packet.payload);
   if (!request.packet.has_all_payload()) cut_.insert(message->first_frame);
 }
 
-void MessageFiles::on_message(const analysis::Flow& /*flow*/, const analysis::Message& message) {
+void MessageFiles::on_message(const analysis::Flow& /*flow*/, const analysis::RdmaMessage& message) {
   if (!carries_data(message.family)) return;
   if (!message.is_whole()) cut_.insert(message.first_frame);
   complete(message.first_frame, describe(message.family));

@@ -17,7 +17,7 @@ class MessageFiles final : public analysis::Observer {
 
   bool needs_payload() const override { return true; }
   void on_request(const analysis::RequestEvent& request) override;
-  void on_message(const analysis::Flow& flow, const analysis::Message& message) override;
+  void on_message(const analysis::Flow& flow, const analysis::RdmaMessage& message) override;
   void on_response(const analysis::ResponseEvent& response) override;
 
  private:

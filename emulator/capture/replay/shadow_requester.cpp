@@ -42,19 +42,19 @@ void ShadowRequester::post(const Work& work, Time now) {
   send_until(work.first + 1, now);
 }
 
-void ShadowRequester::send_until(Position end, Time now) {
+void ShadowRequester::send_until(PsnPosition end, Time now) {
   while (sent_ < end && is_outstanding_ && !qp_.has_failed()) {
-    const Position before = sent_;
+    const PsnPosition before = sent_;
     if (before > work_.first) acknowledge(before - 1, now);
     qp_.transmit(now, [&](const wire::Packet& request) {
-      const Position position = work_.first + request.psn().since(work_.first_psn);
+      const PsnPosition position = work_.first + request.psn().since(work_.first_psn);
       sent_ = std::max(sent_, abi::is_rd_atomic(work_.opcode) ? work_.end : position + 1);
     });
     if (sent_ == before) return;
   }
 }
 
-void ShadowRequester::acknowledge(Position position, Time now) {
+void ShadowRequester::acknowledge(PsnPosition position, Time now) {
   qp_.receive(
       {.bth = {.opcode = {wire::Service::kRc, wire::Operation::kAcknowledge}, .psn = psn_at(position)}}, {},
       now);

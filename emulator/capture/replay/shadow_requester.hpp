@@ -20,9 +20,9 @@ class ShadowRequester {
  private:
   void post(const Work& work, Time now);
   /// Acknowledges what it has to, until the packets before `end` have left.
-  void send_until(Position end, Time now);
-  void acknowledge(Position position, Time now);
-  wire::Psn psn_at(Position position) const {
+  void send_until(PsnPosition end, Time now);
+  void acknowledge(PsnPosition position, Time now);
+  wire::Psn psn_at(PsnPosition position) const {
     return work_.first_psn + static_cast<std::uint64_t>(position - work_.first);
   }
 
@@ -31,7 +31,7 @@ class ShadowRequester {
   Work work_;
   bool is_outstanding_ = false;
   bool has_started_ = false;
-  Position sent_ = 0;
+  PsnPosition sent_ = 0;
 };
 
 }  // namespace rocemu::replay

@@ -32,7 +32,7 @@ ShadowResponder::ShadowResponder(const Flow& flow, Workbench& bench, HostMemory&
       on_answer_{on_answer},
       qp_{bench, flow.is_reliable() ? abi::QpType::kRc : abi::QpType::kUc, bench.target_domain} {}
 
-const Work* ShadowResponder::work_at(Position position) const {
+const Work* ShadowResponder::work_at(PsnPosition position) const {
   const auto found = std::ranges::upper_bound(works_, position, {}, &Work::end);
   return found != works_.end() && found->first <= position ? &*found : nullptr;
 }

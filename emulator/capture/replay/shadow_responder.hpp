@@ -28,8 +28,8 @@ class ShadowResponder {
   const std::string& refusal() const { return qp_.failure(); }
   /// In order, and as far back as the analysis remembers.
   const std::deque<Work>& works() const { return works_; }
-  const Work* work_at(Position position) const;
-  bool expects(Position position) const { return is_in_step_ && position == next_; }
+  const Work* work_at(PsnPosition position) const;
+  bool expects(PsnPosition position) const { return is_in_step_ && position == next_; }
 
  private:
   void start_work(const analysis::RequestEvent& request);
@@ -43,8 +43,8 @@ class ShadowResponder {
   BareQp qp_;
   std::deque<Work> works_;
   bool is_in_step_ = false;
-  Position run_start_ = 0;
-  Position next_ = 0;
+  PsnPosition run_start_ = 0;
+  PsnPosition next_ = 0;
   std::uint32_t mtu_ = 0;
   std::uint32_t run_ = 0;
   std::uint32_t msn_ = 0;

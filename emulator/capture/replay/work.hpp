@@ -7,11 +7,11 @@
 namespace rocemu::replay {
 
 using analysis::CapturedPacket;
-using analysis::Position;
+using analysis::PsnPosition;
 
 struct Work {
-  Position first = 0;
-  Position end = 0;
+  PsnPosition first = 0;
+  PsnPosition end = 0;
   wire::Psn first_psn;
   std::uint32_t mtu = 0;
   abi::SendOpcode opcode{};

@@ -50,7 +50,8 @@ std::string regions_of(const Tally& tally) {
   return text + (count > kListed ? "; and more" : "");
 }
 
-void add_requests(std::vector<Figure>& figures, const analysis::Connection& connection, const Flow& flow) {
+void add_requests(std::vector<Figure>& figures, const analysis::ConnectionSummary& connection,
+                  const Flow& flow) {
   const Tally& tally = flow.tally;
   Counts messages;
   for (std::size_t family = 0; family < tally.messages.size(); ++family)
@@ -93,7 +94,7 @@ std::string printable(const std::string& text) {
   return valid;
 }
 
-std::vector<std::string> summary_of(const Report& report) {
+std::vector<std::string> summary_of(const CaptureReport& report) {
   const analysis::Totals& totals = report.totals();
   std::vector<std::string> lines{fmt::format("{} over {}, with {} in {}.", counted(totals.frames, "frame"),
                                              describe_duration(totals.last_time - totals.first_time),
@@ -154,7 +155,7 @@ Selection select_findings(const analysis::Findings& findings, std::uint64_t most
   return selection;
 }
 
-std::string summary_of(const analysis::Connection& connection) {
+std::string summary_of(const analysis::ConnectionSummary& connection) {
   const Flow& flow = connection.first();
   std::string text =
       fmt::format("{}, from frame {} for {}, {}", flow.envelope, connection.first_frame,
@@ -164,7 +165,7 @@ std::string summary_of(const analysis::Connection& connection) {
   return text;
 }
 
-std::vector<Figure> figures_of(const analysis::Connection& connection, std::size_t direction) {
+std::vector<Figure> figures_of(const analysis::ConnectionSummary& connection, std::size_t direction) {
   const Flow& flow = *connection.flows.at(direction);
   const Tally& tally = flow.tally;
   Counts opcodes;

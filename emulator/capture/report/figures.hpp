@@ -16,11 +16,11 @@ std::string with_prefix(double value, std::string_view unit);
 std::string printable(const std::string& text);
 
 /// One line each.
-std::vector<std::string> summary_of(const Report& report);
-std::string summary_of(const analysis::Connection& connection);
+std::vector<std::string> summary_of(const CaptureReport& report);
+std::string summary_of(const analysis::ConnectionSummary& connection);
 std::string verdict_of(const analysis::Findings& findings);
 /// For one of its two directions. What is zero and of no interest is left out.
-std::vector<Figure> figures_of(const analysis::Connection& connection, std::size_t direction);
+std::vector<Figure> figures_of(const analysis::ConnectionSummary& connection, std::size_t direction);
 
 struct Selection {
   std::vector<const analysis::Finding*> findings;

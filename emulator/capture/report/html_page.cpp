@@ -43,7 +43,7 @@ text { font-size: 13px; fill: currentColor } .middle { text-anchor: middle } .en
 
 class Page {
  public:
-  Page(const Report& report, Trace& trace)
+  Page(const CaptureReport& report, Trace& trace)
       : report_{report},
         selection_{select_findings(report.findings(), kFindingsOfOneKindOnPage)},
         ladders_{selection_.findings, report.connections, report.totals().first_time} {
@@ -71,7 +71,7 @@ class Page {
     out << "<h2>Findings: " << verdict_of(report_.findings()) << "</h2>\n";
     for (std::size_t index = 0; index < selection_.findings.size(); ++index) write_finding(out, index);
     for (const std::string& omission : selection_.omissions) out << "<p>" << escaped(omission) << "</p>\n";
-    for (const analysis::Connection* connection : chosen_) write_connection(out, *connection);
+    for (const analysis::ConnectionSummary* connection : chosen_) write_connection(out, *connection);
     if (const std::size_t more = report_.connections.all().size() - chosen_.size())
       out << fmt::format("<h2>And {}</h2>\n<p>--qp and --address choose others.</p>\n",
                          analysis::counted(more, "more connection"));
@@ -81,19 +81,20 @@ class Page {
  private:
   /// Those with the gravest findings, and then the busiest.
   void choose_connections() {
-    std::unordered_map<const analysis::Connection*, std::size_t> ranks;
+    std::unordered_map<const analysis::ConnectionSummary*, std::size_t> ranks;
     for (const analysis::Finding* finding : selection_.findings)
       ranks.emplace(report_.connections.of(finding->flow), ranks.size());
-    const auto priority = [&](const analysis::Connection* connection) {
+    const auto priority = [&](const analysis::ConnectionSummary* connection) {
       const auto rank = ranks.find(connection);
       return std::pair{rank != ranks.end() ? rank->second : ranks.size(),
                        ~connection->first().tally.packets.count};
     };
-    for (const analysis::Connection& connection : report_.connections.all()) chosen_.push_back(&connection);
+    for (const analysis::ConnectionSummary& connection : report_.connections.all())
+      chosen_.push_back(&connection);
     std::ranges::stable_sort(chosen_, {}, priority);
     chosen_.resize(std::min(chosen_.size(), kConnectionsOnPage));
-    std::ranges::sort(chosen_, {}, &analysis::Connection::number);
-    for (const analysis::Connection* connection : chosen_) {
+    std::ranges::sort(chosen_, {}, &analysis::ConnectionSummary::number);
+    for (const analysis::ConnectionSummary* connection : chosen_) {
       for (const analysis::Flow* flow : connection->directions())
         plots_.try_emplace(flow, *connection, report_.totals().first_time);
     }
@@ -108,7 +109,7 @@ class Page {
     const analysis::Finding& finding = *selection_.findings[index];
     std::string line =
         fmt::format(R"(<b class="{0}">{0}</b> {1})", finding.severity(), escaped(finding.text()));
-    const analysis::Connection* connection = report_.connections.of(finding.flow);
+    const analysis::ConnectionSummary* connection = report_.connections.of(finding.flow);
     if (connection != nullptr && report_.connections.all().size() > 1) {
       line += plots_.contains(&connection->first())
                   ? fmt::format(R"( <a href="#c{0}">Connection {0}</a>)", connection->number)
@@ -123,7 +124,7 @@ class Page {
     }
   }
 
-  void write_connection(std::ostream& out, const analysis::Connection& connection) const {
+  void write_connection(std::ostream& out, const analysis::ConnectionSummary& connection) const {
     out << fmt::format("<h2 id=\"c{0}\">Connection {0}: {1}</h2>\n<p>{2}</p>\n", connection.number,
                        escaped(connection.title()), escaped(summary_of(connection)));
     for (std::size_t direction = 0; direction < connection.directions().size(); ++direction) {
@@ -136,15 +137,17 @@ class Page {
     }
   }
 
-  const Report& report_;
+  const CaptureReport& report_;
   Selection selection_;
   Ladders ladders_;
-  std::vector<const analysis::Connection*> chosen_;
+  std::vector<const analysis::ConnectionSummary*> chosen_;
   std::unordered_map<const analysis::Flow*, Plots> plots_;
 };
 
 }  // namespace
 
-void write_html(std::ostream& out, const Report& report, Trace& trace) { Page{report, trace}.write(out); }
+void write_html(std::ostream& out, const CaptureReport& report, Trace& trace) {
+  Page{report, trace}.write(out);
+}
 
 }  // namespace rocemu::report

@@ -4,7 +4,7 @@
 namespace rocemu::report {
 namespace {
 
-using analysis::Connection;
+using analysis::ConnectionSummary;
 using analysis::Finding;
 
 Json json_of(const analysis::Durations& durations) {
@@ -38,7 +38,7 @@ Json json_by_name(const Counts& counts, Name name_of) {
   return object;
 }
 
-Json json_of(const Connection& connection, std::size_t direction) {
+Json json_of(const ConnectionSummary& connection, std::size_t direction) {
   const analysis::Flow& flow = *connection.flows.at(direction);
   const analysis::Tally& tally = flow.tally;
   Json retransmissions;
@@ -88,7 +88,7 @@ Json json_of(const analysis::CmExchange& exchange) {
           {"drep_frame", frame_of(exchange.sendings<wire::DisconnectReply>())}};
 }
 
-Json json_of(const Connection& connection) {
+Json json_of(const ConnectionSummary& connection) {
   const analysis::Flow& flow = connection.first();
   Json directions = Json::array();
   for (std::size_t direction = 0; direction < connection.directions().size(); ++direction)
@@ -104,8 +104,8 @@ Json json_of(const Connection& connection) {
           {"directions", directions}};
 }
 
-Json json_of(const Finding& finding, const Report& report) {
-  const Connection* connection = report.connections.of(finding.flow);
+Json json_of(const Finding& finding, const CaptureReport& report) {
+  const ConnectionSummary* connection = report.connections.of(finding.flow);
   const auto unless_empty = [](const std::string& text) { return text.empty() ? Json{} : Json(text); };
   return {{"frame", finding.frame},
           {"kind", describe(finding.kind)},
@@ -117,7 +117,7 @@ Json json_of(const Finding& finding, const Report& report) {
           {"seen", unless_empty(finding.seen)}};
 }
 
-void write_replay(JsonWriter& out, const Report& report) {
+void write_replay(JsonWriter& out, const CaptureReport& report) {
   out.start_list("divergences");
   for (const Finding& finding : report.findings().kept()) {
     if (finding.severity() == analysis::Severity::kViolation) out.add_item(dump(json_of(finding, report)));
@@ -173,7 +173,7 @@ void JsonWriter::finish() {
   out_ << "\n}\n";
 }
 
-void write_json(JsonWriter& out, const Report& report) {
+void write_json(JsonWriter& out, const CaptureReport& report) {
   const analysis::Totals& totals = report.totals();
   out.add_field("file", dump(report.file_name));
   out.add_field("frames", dump(totals.frames));
@@ -196,7 +196,8 @@ void write_json(JsonWriter& out, const Report& report) {
   for (const Finding& finding : report.findings().kept()) out.add_item(dump(json_of(finding, report)));
   if (report.coverage || report.live) write_replay(out, report);
   out.start_list("connections");
-  for (const Connection& connection : report.connections.all()) out.add_item(dump(json_of(connection)));
+  for (const ConnectionSummary& connection : report.connections.all())
+    out.add_item(dump(json_of(connection)));
   out.finish();
 }
 

@@ -24,8 +24,8 @@ std::string label_of(const TraceRow& row) {
 
 }  // namespace
 
-Ladders::Ladders(std::span<const analysis::Finding* const> findings, const analysis::Connections& connections,
-                 Time origin)
+Ladders::Ladders(std::span<const analysis::Finding* const> findings,
+                 const analysis::ConnectionList& connections, Time origin)
     : connections_{connections}, origin_{origin}, ladders_(findings.size()) {
   for (std::size_t index = 0; index < findings.size(); ++index) {
     const analysis::Finding& finding = *(ladders_[index].finding = findings[index]);
@@ -37,7 +37,7 @@ Ladders::Ladders(std::span<const analysis::Finding* const> findings, const analy
 }
 
 const analysis::Flow* Ladders::first_flow_beside(const analysis::Flow& flow) const {
-  if (const analysis::Connection* connection = connections_.of(&flow)) return &connection->first();
+  if (const analysis::ConnectionSummary* connection = connections_.of(&flow)) return &connection->first();
   return flow.partner != nullptr && flow.partner->index < flow.index ? flow.partner : &flow;
 }
 

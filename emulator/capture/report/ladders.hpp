@@ -10,7 +10,7 @@ namespace rocemu::report {
 
 class Ladders {
  public:
-  Ladders(std::span<const analysis::Finding* const> findings, const analysis::Connections& connections,
+  Ladders(std::span<const analysis::Finding* const> findings, const analysis::ConnectionList& connections,
           Time origin);
 
   /// Every row, in order.
@@ -37,7 +37,7 @@ class Ladders {
   const analysis::Flow* first_flow_beside(const analysis::Flow& flow) const;
   std::string arrow_svg(const TraceRow& row, const analysis::Finding& finding, int y) const;
 
-  const analysis::Connections& connections_;
+  const analysis::ConnectionList& connections_;
   Time origin_;
   std::vector<Ladder> ladders_;
   std::unordered_map<const analysis::Flow*, Group> groups_;

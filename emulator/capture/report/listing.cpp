@@ -84,7 +84,7 @@ std::string_view icrc_verdict(const CapturedPacket& packet) {
   return packet.icrc == CapturedPacket::Icrc::kGood ? "good" : "bad";
 }
 
-Json json_of(const CapturedPacket& packet, const analysis::Marks& marks, Time time) {
+Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation, Time time) {
   const wire::Route& route = packet.route;
   const wire::Bth& bth = packet.headers.bth;
   Json out{{"frame", packet.frame},
@@ -118,8 +118,8 @@ Json json_of(const CapturedPacket& packet, const analysis::Marks& marks, Time ti
     out["icrc_seen"] = capture::describe_icrc(packet.stored_icrc);
     out["icrc_computed"] = capture::describe_icrc(packet.computed_icrc);
   }
-  out["retransmission"] = marks.is_retransmission;
-  out["double"] = marks.is_double;
+  out["retransmission"] = annotation.is_retransmission;
+  out["double"] = annotation.is_duplicate;
   return out;
 }
 
@@ -132,7 +132,7 @@ std::string envelope_text(const CapturedPacket& packet) {
                      route.flow_label, route.source_port);
 }
 
-std::string text_of(const CapturedPacket& packet, const analysis::Marks& marks) {
+std::string text_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation) {
   std::string text =
       fmt::format("{} > {} {} payload={} {} icrc={}", capture::name_of(packet.route.source),
                   capture::name_of(packet.route.destination),
@@ -146,11 +146,12 @@ std::string text_of(const CapturedPacket& packet, const analysis::Marks& marks) 
       fields.push_back(field.name + '=' + text_of(field));
     text += fmt::format(" {}{{{}}}", mad->name(), fmt::join(fields, ", "));
   }
-  return text + (marks.is_retransmission ? " [sent again]" : "") + (marks.is_double ? " [double]" : "");
+  return text + (annotation.is_retransmission ? " [sent again]" : "") +
+         (annotation.is_duplicate ? " [double]" : "");
 }
 
 /// The headers of a message as one packet would have them.
-wire::TransportHeaders merged_headers(const analysis::Message& message) {
+wire::TransportHeaders merged_headers(const analysis::RdmaMessage& message) {
   wire::TransportHeaders headers = message.headers;
   const wire::Opcode last = message.last_opcode;
   headers.bth.opcode = last;
@@ -169,14 +170,14 @@ Listing::Listing(Subject subject, const analysis::Totals& totals, std::ostream& 
 }
 
 void Listing::on_packet(const analysis::Flow* /*flow*/, const CapturedPacket& packet,
-                        const analysis::Marks& marks) {
+                        const analysis::PacketAnnotation& annotation) {
   if (subject_ != Subject::kPackets) return;
   const Time time = packet.time - totals_.first_time;
-  if (json_ != nullptr) return json_->add_item(dump(json_of(packet, marks, time)));
-  text_ << fmt::format("{:>7} {:.9f} {}\n", packet.frame, in_seconds(time), text_of(packet, marks));
+  if (json_ != nullptr) return json_->add_item(dump(json_of(packet, annotation, time)));
+  text_ << fmt::format("{:>7} {:.9f} {}\n", packet.frame, in_seconds(time), text_of(packet, annotation));
 }
 
-void Listing::on_message(const analysis::Flow& flow, const analysis::Message& message) {
+void Listing::on_message(const analysis::Flow& flow, const analysis::RdmaMessage& message) {
   if (subject_ != Subject::kMessages) return;
   const double seconds = in_seconds(message.time - totals_.first_time);
   const std::string_view operation = message_name(static_cast<std::size_t>(message.family));

@@ -13,8 +13,8 @@ class Listing final : public analysis::Observer {
   Listing(Subject subject, const analysis::Totals& totals, std::ostream& text, JsonWriter* json);
 
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
-                 const analysis::Marks& marks) override;
-  void on_message(const analysis::Flow& flow, const analysis::Message& message) override;
+                 const analysis::PacketAnnotation& annotation) override;
+  void on_message(const analysis::Flow& flow, const analysis::RdmaMessage& message) override;
 
  private:
   Subject subject_;

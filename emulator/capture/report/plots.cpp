@@ -23,7 +23,7 @@ int scaled(double fraction, int length) {
 
 }  // namespace
 
-Plots::Plots(const analysis::Connection& connection, Time origin)
+Plots::Plots(const analysis::ConnectionSummary& connection, Time origin)
     : origin_{origin},
       start_{connection.first_time},
       length_{std::max(connection.last_time - connection.first_time, Time{1})} {}
@@ -44,8 +44,8 @@ int Plots::x_of(Time time) const {
                 kPlotWidth);
 }
 
-int Plots::y_of(analysis::Position position) const {
-  const auto range = static_cast<double>(std::max<analysis::Position>(highest_ - lowest_, kSteps));
+int Plots::y_of(analysis::PsnPosition position) const {
+  const auto range = static_cast<double>(std::max<analysis::PsnPosition>(highest_ - lowest_, kSteps));
   return kPlotTop + kPsnHeight - scaled(static_cast<double>(position - lowest_) / range, kPsnHeight);
 }
 
@@ -103,7 +103,7 @@ std::string Plots::psn_svg() const {
     body += "\"/>";
   }
   std::vector<std::string> labels;
-  const auto range = static_cast<std::uint64_t>(std::max<analysis::Position>(highest_ - lowest_, kSteps));
+  const auto range = static_cast<std::uint64_t>(std::max<analysis::PsnPosition>(highest_ - lowest_, kSteps));
   for (std::uint64_t index = 0; index <= kSteps; ++index)
     labels.push_back(describe(lowest_psn_ + (((range * index) + (kSteps / 2)) / kSteps)));
   return frame_svg("PSN against time", kPsnHeight, labels, body + flags_);

@@ -12,7 +12,7 @@ namespace rocemu::report {
 class Plots {
  public:
   /// Times on the axes count from `origin`.
-  Plots(const analysis::Connection& connection, Time origin);
+  Plots(const analysis::ConnectionSummary& connection, Time origin);
 
   /// Every row goes first to `measure`, and in a second pass to `draw`.
   void measure(const TraceRow& row);
@@ -29,21 +29,21 @@ class Plots {
   using Cell = std::pair<int, int>;
 
   int x_of(Time time) const;
-  int y_of(analysis::Position position) const;
+  int y_of(analysis::PsnPosition position) const;
   std::string frame_svg(std::string_view title, int height, const std::vector<std::string>& labels,
                         const std::string& body) const;
 
   Time origin_;
   Time start_;
   Time length_;
-  analysis::Position lowest_ = 0;
-  analysis::Position highest_ = -1;
+  analysis::PsnPosition lowest_ = 0;
+  analysis::PsnPosition highest_ = -1;
   wire::Psn lowest_psn_;
   /// By role.
   std::array<std::set<Cell>, 4> cells_;
   std::array<std::uint64_t, kBins> new_bytes_{};
   std::array<std::uint64_t, kBins> repeated_bytes_{};
-  analysis::Position next_response_ = 0;
+  analysis::PsnPosition next_response_ = 0;
   std::string flags_;
 };
 

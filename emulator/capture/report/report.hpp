@@ -23,11 +23,11 @@ struct LiveOutcome {
   std::string failure;
 };
 
-struct Report {
+struct CaptureReport {
   /// As the user gave it, and so any bytes at all.
   std::string file_name;
   const analysis::Analyser& analyser;
-  analysis::Connections connections{analyser};
+  analysis::ConnectionList connections{analyser};
   /// For `replay`.
   std::optional<replay::Coverage> coverage;
   std::optional<LiveOutcome> live;
@@ -37,7 +37,7 @@ struct Report {
 };
 
 /// Unless it is to be `complete`, long lists are cut short.
-void write_text(std::ostream& out, const Report& report, bool complete);
+void write_text(std::ostream& out, const CaptureReport& report, bool complete);
 
 /// Prints one object piece by piece, so that no list has to be held.
 class JsonWriter {
@@ -63,6 +63,6 @@ class JsonWriter {
 };
 
 /// Adds the report's fields, and finishes the object.
-void write_json(JsonWriter& out, const Report& report);
+void write_json(JsonWriter& out, const CaptureReport& report);
 
 }  // namespace rocemu::report

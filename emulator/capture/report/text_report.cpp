@@ -6,7 +6,7 @@ namespace {
 constexpr std::uint64_t kFindingsOfOneKindInText = 20;
 constexpr std::size_t kConnectionsInText = 50;
 
-void write_connection(std::ostream& out, const analysis::Connection& connection) {
+void write_connection(std::ostream& out, const analysis::ConnectionSummary& connection) {
   out << fmt::format("\nConnection {}: {}\n  {}\n", connection.number, connection.title(),
                      summary_of(connection));
   for (std::size_t direction = 0; direction < connection.directions().size(); ++direction) {
@@ -19,13 +19,13 @@ void write_connection(std::ostream& out, const analysis::Connection& connection)
 
 }  // namespace
 
-void write_text(std::ostream& out, const Report& report, bool complete) {
+void write_text(std::ostream& out, const CaptureReport& report, bool complete) {
   const Selection selection = select_findings(
       report.findings(), complete ? analysis::Findings::kMostOfOneKind : kFindingsOfOneKindInText);
-  const std::vector<analysis::Connection>& connections = report.connections.all();
+  const std::vector<analysis::ConnectionSummary>& connections = report.connections.all();
   out << fmt::format("Findings in {}: {}\n", printable(report.file_name), verdict_of(report.findings()));
   for (const analysis::Finding* finding : selection.findings) {
-    const analysis::Connection* connection =
+    const analysis::ConnectionSummary* connection =
         connections.size() > 1 ? report.connections.of(finding->flow) : nullptr;
     out << fmt::format("  {:<10} {}{}\n", finding->severity(), finding->text(),
                        connection != nullptr ? fmt::format(" (Connection {})", connection->number) : "");
@@ -35,7 +35,7 @@ void write_text(std::ostream& out, const Report& report, bool complete) {
   out << '\n';
   for (const std::string& line : summary_of(report)) out << line << '\n';
   const std::size_t shown = complete ? connections.size() : std::min(connections.size(), kConnectionsInText);
-  for (const analysis::Connection& connection : std::span{connections}.first(shown))
+  for (const analysis::ConnectionSummary& connection : std::span{connections}.first(shown))
     write_connection(out, connection);
   if (shown < connections.size())
     out << fmt::format("\nAnd {} more, which --all lists.\n", connections.size() - shown);

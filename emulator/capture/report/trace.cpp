@@ -9,10 +9,10 @@
 namespace rocemu::report {
 namespace {
 
-TraceRow::Role role_of(const analysis::CapturedPacket& packet, const analysis::Marks& marks) {
+TraceRow::Role role_of(const analysis::CapturedPacket& packet, const analysis::PacketAnnotation& annotation) {
   using enum TraceRow::Role;
-  if (packet.icrc == analysis::CapturedPacket::Icrc::kBad && !marks.position) return kDamaged;
-  if (!packet.opcode().is_response()) return marks.is_retransmission ? kRetransmission : kRequest;
+  if (packet.icrc == analysis::CapturedPacket::Icrc::kBad && !annotation.position) return kDamaged;
+  if (!packet.opcode().is_response()) return annotation.is_retransmission ? kRetransmission : kRequest;
   return packet.headers.aeth.syndrome.kind() == wire::SyndromeKind::kAck ? kResponse : kNak;
 }
 
@@ -33,18 +33,18 @@ Trace::Trace() {
 }
 
 void Trace::on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
-                      const analysis::Marks& marks) {
-  if (flow == nullptr || marks.is_double) return;
+                      const analysis::PacketAnnotation& annotation) {
+  if (flow == nullptr || annotation.is_duplicate) return;
   const std::optional<wire::Mad> mad = analysis::cm_message_in(packet);
   const TraceRow row{.flow = flow,
                      .frame = packet.frame,
                      .time = packet.time,
-                     .position = marks.position,
+                     .position = annotation.position,
                      .psn = packet.psn(),
                      .aeth = packet.headers.aeth,
                      .payload_size = packet.payload_size,
                      .opcode = packet.opcode(),
-                     .role = role_of(packet, marks),
+                     .role = role_of(packet, annotation),
                      .name = mad ? mad->name().data() : nullptr};
   if (std::fwrite(&row, sizeof row, 1, file_.get()) != 1) fail_on_temporary_file();
 }

@@ -16,7 +16,7 @@ struct TraceRow {
   const analysis::Flow* flow = nullptr;
   std::uint64_t frame = 0;
   Time time{};
-  std::optional<analysis::Position> position;
+  std::optional<analysis::PsnPosition> position;
   wire::Psn psn;
   wire::Aeth aeth;
   std::uint32_t payload_size = 0;
@@ -35,7 +35,7 @@ class Trace final : public analysis::Observer {
   Trace();
 
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
-                 const analysis::Marks& marks) override;
+                 const analysis::PacketAnnotation& annotation) override;
   /// In the order of the capture. Throws if the file could not be written.
   void for_each(const std::function<void(const TraceRow&)>& visit);
 

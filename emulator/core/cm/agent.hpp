@@ -42,7 +42,7 @@ class Agent final : public transport::FirstRequestSink {
   /// Throws a refusal.
   Lease call(const Call& call, Owner& owner);
   /// Those that have an owner, and those that are winding up without one.
-  std::size_t exchange_count() const { return exchanges_.size(); }
+  std::size_t id_count() const { return exchanges_.size(); }
 
   /// Why a packet was dropped, if it was. It has been counted under that.
   using Dropped = std::optional<transport::Counter>;

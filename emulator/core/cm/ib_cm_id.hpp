@@ -66,11 +66,11 @@ void check_private_size(const abi::CmParameters& parameters, std::size_t limit);
 void pack_private_data(const abi::CmParameters& parameters, MutableBytes area);
 
 /// For the answer to the last message that needed one.
-struct Waiting {
-  bool goes_on = false;
+struct RetryStatus {
+  bool is_retrying = false;
   unsigned attempts = 0;
   /// No more than this has passed since the first.
-  Time at_most{};
+  Time max_elapsed{};
 };
 
 /// What the owner asks for in the wrong state throws a refusal, and changes nothing.
@@ -98,9 +98,11 @@ class Exchange {
 
   wire::CommId id() const { return id_; }
   const wire::IpAddress& peer() const { return route_.destination; }
-  Waiting waiting() const {
+  RetryStatus retry_status() const {
     const unsigned attempts = 1U + max_retries_ - retries_left_;
-    return {.goes_on = phase_ == Phase::kRepeating, .attempts = attempts, .at_most = interval_ * attempts};
+    return {.is_retrying = phase_ == Phase::kRepeating,
+            .attempts = attempts,
+            .max_elapsed = interval_ * attempts};
   }
   /// While the first message is unanswered, the peer's id is not known.
   bool may_be_from(wire::CommId sender) const {

@@ -21,7 +21,7 @@ std::optional<Verdict> find_lost_message(const rdmacm::Id& id, Devices devices) 
         const bool is_relevant =
             drop.headers.bth.dest_qp == wire::kManagementQp &&
             (is_between(drop.source, drop.destination) || is_between(drop.destination, drop.source)) &&
-            drop.last_time >= std::max(latest, device->now() - id.waiting().at_most);
+            drop.last_time >= std::max(latest, device->now() - id.retry_status().max_elapsed);
         if (!is_relevant) return;
         if (const std::optional<Verdict> found =
                 judge_drop(*device, port, drop,
@@ -41,7 +41,7 @@ Incident about(const rdmacm::Id& id, Verdict verdict) {
           .device = id.local_port() != nullptr ? id.local_port()->device_name : "",
           .peer = {id.peer().address},
           .operation = fmt::format("connecting to port {}", id.peer().port),
-          .attempts = id.waiting().attempts};
+          .attempts = id.retry_status().attempts};
 }
 
 Verdict no_answer(const rdmacm::Id& id) {
@@ -80,9 +80,9 @@ std::optional<Incident> Examiner::connection(const rdmacm::Id& id, const abi::Cm
 }
 
 std::optional<Incident> Examiner::stall(const rdmacm::Id& id) const {
-  if (!id.waiting().goes_on) return std::nullopt;
+  if (!id.retry_status().is_retrying) return std::nullopt;
   const std::optional<Verdict> verdict = find_lost_message(id, devices_);
-  if (!verdict && id.waiting().attempts == 1) return std::nullopt;
+  if (!verdict && id.retry_status().attempts == 1) return std::nullopt;
   Incident incident = about(id, verdict.value_or(no_answer(id)));
   incident.kind = Incident::Kind::kStall;
   return incident;

@@ -138,7 +138,8 @@ class Silence {
     }
     if (!own_port_.has_address(qp_.route.source)) return judge_port_change(qp_);
     if (const Finding found = check_link_mtu(pair_)) return found;
-    if (qp_.port->reach(peer_.address, qp_.route.source) != wire::Reach::kUnreachable) return std::nullopt;
+    if (qp_.port->reach(peer_.address, qp_.route.source) != wire::Reachability::kUnreachable)
+      return std::nullopt;
     return blame(Cause::kNoNeighbour, "there is no route to {}, or its next hop does not answer",
                  peer_.address);
   }

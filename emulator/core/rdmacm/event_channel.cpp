@@ -2,34 +2,34 @@
 
 namespace rocemu::rdmacm {
 
-Id& Channel::create_id(abi::PortSpace port_space, abi::QpType type) {
+Id& EventChannel::create_id(abi::PortSpace port_space, abi::QpType type) {
   auto id = std::make_unique<Id>(service_, port_space, type);
   Id& created = *id;
   adopt(std::move(id));
   return created;
 }
 
-void Channel::adopt(std::unique_ptr<Id> id) {
+void EventChannel::adopt(std::unique_ptr<Id> id) {
   id->channel_ = this;
   const abi::CmId handle = id->handle();
   ids_.emplace(handle, std::move(id));
 }
 
-void Channel::destroy_id(const Id& id) {
+void EventChannel::destroy_id(const Id& id) {
   const abi::CmId handle = id.handle();
   observe_departure(id);
   extract(handle);
   ids_.erase(handle);
 }
 
-void Channel::take_over(Id& id) {
-  Channel& old = *id.channel();
+void EventChannel::take_over(Id& id) {
+  EventChannel& old = *id.channel();
   if (&old == this) return;
   adopt(std::move(old.ids_.extract(id.handle()).mapped()));
   for (Unread& unread : old.extract(id.handle())) post(unread.event, std::move(unread.newcomer));
 }
 
-bool Channel::dismantle(std::size_t budget) {
+bool EventChannel::dismantle(std::size_t budget) {
   for (; budget > 0 && !ids_.empty(); --budget) {
     observe_departure(*ids_.begin()->second);
     ids_.erase(ids_.begin());
@@ -38,7 +38,7 @@ bool Channel::dismantle(std::size_t budget) {
   return ids_.empty() && events_.empty();
 }
 
-std::optional<abi::CmEvent> Channel::take_event() {
+std::optional<abi::CmEvent> EventChannel::take_event() {
   if (events_.empty()) return std::nullopt;
   Unread unread = extract_oldest();
   if (unread.newcomer) {
@@ -48,12 +48,12 @@ std::optional<abi::CmEvent> Channel::take_event() {
   return unread.event;
 }
 
-void Channel::post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer) {
+void EventChannel::post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer) {
   events_by_id_.emplace(event.id, events_.insert(events_.end(), {event, std::move(newcomer)}));
   on_event_();
 }
 
-std::vector<Channel::Unread> Channel::extract(abi::CmId id, std::optional<abi::CmGroup> only) {
+std::vector<EventChannel::Unread> EventChannel::extract(abi::CmId id, std::optional<abi::CmGroup> only) {
   std::vector<Unread> taken;
   for (auto [next, end] = events_by_id_.equal_range(id); next != end;) {
     const auto entry = next++;
@@ -65,7 +65,7 @@ std::vector<Channel::Unread> Channel::extract(abi::CmId id, std::optional<abi::C
   return taken;
 }
 
-Channel::Unread Channel::extract_oldest() {
+EventChannel::Unread EventChannel::extract_oldest() {
   Unread unread = std::move(events_.front());
   events_by_id_.erase(events_by_id_.lower_bound(unread.event.id));
   events_.pop_front();

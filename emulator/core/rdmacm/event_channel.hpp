@@ -7,14 +7,14 @@
 
 namespace rocemu::rdmacm {
 
-class Channel {
+class EventChannel {
  public:
   /// `on_event` is called after each event that arrives, and must not call back.
-  Channel(Service& service, std::function<void()> on_event)
+  EventChannel(Manager& service, std::function<void()> on_event)
       : service_{service}, on_event_{std::move(on_event)} {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  virtual ~Channel() = default;
+  EventChannel(const EventChannel&) = delete;
+  EventChannel& operator=(const EventChannel&) = delete;
+  virtual ~EventChannel() = default;
 
   Id& create_id(abi::PortSpace port_space, abi::QpType type);
   /// With its unread events. The requests among those are rejected.
@@ -48,7 +48,7 @@ class Channel {
   Unread extract_oldest();
   void adopt(std::unique_ptr<Id> id);
 
-  Service& service_;
+  Manager& service_;
   std::function<void()> on_event_;
   std::map<abi::CmId, std::unique_ptr<Id>> ids_;
   std::list<Unread> events_;

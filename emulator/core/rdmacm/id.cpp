@@ -25,7 +25,7 @@ abi::QpType qp_type_for(abi::PortSpace port_space, abi::QpType asked) {
 
 }  // namespace
 
-Id::Id(Service& service, abi::PortSpace port_space, abi::QpType type)
+Id::Id(Manager& service, abi::PortSpace port_space, abi::QpType type)
     : service_{service},
       type_{qp_type_for(port_space, type)},
       handle_{service.enrol(*this)},

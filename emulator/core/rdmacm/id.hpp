@@ -7,7 +7,7 @@
 
 namespace rocemu::rdmacm {
 
-class Channel;
+class EventChannel;
 
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class Id final : public cm::Owner {
@@ -15,21 +15,21 @@ class Id final : public cm::Owner {
   /// What Linux gives every datagram service and multicast group.
   static constexpr std::uint32_t kDatagramQkey = 0x0123'4567;
 
-  Id(Service& service, abi::PortSpace port_space, abi::QpType type);
+  Id(Manager& service, abi::PortSpace port_space, abi::QpType type);
   Id(const Id&) = delete;
   Id& operator=(const Id&) = delete;
   ~Id() override;
 
   abi::CmId handle() const { return handle_; }
   /// Null until the connect request that brings this id has been read.
-  Channel* channel() const { return channel_; }
+  EventChannel* channel() const { return channel_; }
   const Binding& binding() const { return binding_; }
   bool is_datagram() const { return type_ == abi::QpType::kUd; }
   /// Null while it has no device.
   const device::Port* local_port() const { return local_port_; }
   /// Also while that is still being resolved.
   const abi::SocketAddress& peer() const { return remote_.is_set != 0 ? remote_ : resolution_.destination; }
-  cm::Waiting waiting() const { return exchange_ ? exchange_->waiting() : cm::Waiting{}; }
+  cm::RetryStatus retry_status() const { return exchange_ ? exchange_->retry_status() : cm::RetryStatus{}; }
   /// Throws a refusal once the id's device is removed. From then on it can only be destroyed.
   void check_alive() const;
 
@@ -55,8 +55,8 @@ class Id final : public cm::Owner {
   void report(abi::CmEvent event) override;
 
  private:
-  friend class Channel;
-  friend class Service;
+  friend class EventChannel;
+  friend class Manager;
 
   enum class State : std::uint8_t {
     kIdle,
@@ -93,10 +93,10 @@ class Id final : public cm::Owner {
   cm::Exchange& exchange() const;
   cm::Connection& connection() const;
 
-  Service& service_;
+  Manager& service_;
   abi::QpType type_;
   abi::CmId handle_;
-  Channel* channel_ = nullptr;
+  EventChannel* channel_ = nullptr;
   State state_ = State::kIdle;
   device::Port* local_port_ = nullptr;
   /// An id that a request has brought has its listener's address and port here, but does not hold them.

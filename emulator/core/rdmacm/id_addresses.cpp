@@ -78,15 +78,16 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
 bool Id::finish_resolving(std::optional<Time> now) {
   if (state_ != State::kResolvingAddress) return true;
   const wire::IpAddress destination{resolution_.destination.address};
-  const wire::Reach reach = resolution_.local_port != nullptr
-                                ? service_.reach(*resolution_.local_port, destination, binding_.address)
-                                : wire::Reach::kUnreachable;
+  const wire::Reachability reach =
+      resolution_.local_port != nullptr
+          ? service_.reach(*resolution_.local_port, destination, binding_.address)
+          : wire::Reachability::kUnreachable;
   if (now) resolution_.deadline = std::min(resolution_.deadline, *now + resolution_.timeout);
-  if (reach == wire::Reach::kResolving && now < resolution_.deadline) return false;
-  if (reach != wire::Reach::kReachable) {
+  if (reach == wire::Reachability::kResolving && now < resolution_.deadline) return false;
+  if (reach != wire::Reachability::kReachable) {
     state_ = State::kBound;
     report({.type = abi::CmEventType::kAddressError,
-            .status = reach == wire::Reach::kResolving ? -ETIMEDOUT : -EHOSTUNREACH});
+            .status = reach == wire::Reachability::kResolving ? -ETIMEDOUT : -EHOSTUNREACH});
     return true;
   }
   local_port_ = resolution_.local_port;
@@ -103,7 +104,7 @@ abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
   require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
   require_room_for_event();
   const wire::IpAddress destination{remote_.address};
-  if (service_.reach(*local_port_, destination, binding_.address) == wire::Reach::kUnreachable) {
+  if (service_.reach(*local_port_, destination, binding_.address) == wire::Reachability::kUnreachable) {
     report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
     return {};
   }

@@ -7,7 +7,7 @@
 
 namespace rocemu::rdmacm {
 
-Service::Service(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random)
+Manager::Manager(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random)
     : random_{std::move(random)}, ports_{random_()} {
   for (device::Device* device : devices) {
     for (device::Port& port : device->ports()) local_ports_.push_back(&port);
@@ -16,23 +16,23 @@ Service::Service(const std::vector<device::Device*>& devices, std::function<std:
   for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(this);
 }
 
-Service::~Service() {
+Manager::~Manager() {
   for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(nullptr);
 }
 
-Id* Service::find(abi::CmId handle) const {
+Id* Manager::find(abi::CmId handle) const {
   const auto found = ids_.find(handle);
   return found != ids_.end() ? found->second : nullptr;
 }
 
-void Service::remove(device::Device& device) {
+void Manager::remove(device::Device& device) {
   device.remove();
   for (const auto& [handle, id] : ids_) {
     for (const device::Port& port : device.ports()) id->lose(port);
   }
 }
 
-abi::CmId Service::tell_next_of_removal(const device::Device& device, abi::CmId after) {
+abi::CmId Manager::notify_next_of_removal(const device::Device& device, abi::CmId after) {
   const auto next = ids_.upper_bound(after);
   if (next == ids_.end()) return abi::CmId::kNone;
   const auto [handle, id] = *next;
@@ -40,13 +40,13 @@ abi::CmId Service::tell_next_of_removal(const device::Device& device, abi::CmId 
   return handle;
 }
 
-void Service::expire(Time now) {
+void Manager::expire(Time now) {
   if (now < next_deadline()) return;
   next_look_ = now + std::chrono::milliseconds{1};
   std::erase_if(resolving_, [&](abi::CmId handle) { return ids_.at(handle)->finish_resolving(now); });
 }
 
-Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) {
+Manager::Verdict Manager::admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) {
   const auto service = wire::IpService::from_id(call.service_id);
   const auto header = wire::IpServiceHeader::parse(cm::private_data_of(call.parameters));
   if (!service || !header || header->destination != local) return Verdict::kNoSuchService;
@@ -59,7 +59,7 @@ Service::Verdict Service::admit(const wire::IpAddress& local, const cm::Call& ca
                                : Verdict::kNoSuchService;
 }
 
-abi::CmId Service::enrol(Id& id) {
+abi::CmId Manager::enrol(Id& id) {
   if (ids_.size() == abi::kMaxCmIds)
     throw abi::ErrnoError{ENOMEM, fmt::format("the daemon has reached its limit of {} ids", abi::kMaxCmIds)};
   abi::CmId handle{};
@@ -68,26 +68,26 @@ abi::CmId Service::enrol(Id& id) {
   return handle;
 }
 
-device::Port* Service::port_with(const wire::IpAddress& address) const {
+device::Port* Manager::port_with(const wire::IpAddress& address) const {
   const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
     return !local_port->is_removed() && local_port->has_address(address);
   });
   return found != local_ports_.end() ? *found : nullptr;
 }
 
-device::Port* Service::port_on_loopback(const wire::IpAddress& address) const {
+device::Port* Manager::port_on_loopback(const wire::IpAddress& address) const {
   const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
     return !local_port->is_removed() && local_port->interface.empty() && local_port->address_like(address);
   });
   return found != local_ports_.end() ? *found : nullptr;
 }
 
-device::Port* Service::port_for(const wire::IpAddress& destination, std::string_view scope) const {
+device::Port* Manager::port_for(const wire::IpAddress& destination, std::string_view scope) const {
   if (device::Port* owner = port_with(destination)) return owner;
   // Only the chosen ones are tried, since trying sends a question out.
   const auto first_to_reach = [&](auto is_chosen) {
     const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
-      return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reach::kUnreachable;
+      return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reachability::kUnreachable;
     });
     return found != local_ports_.end() ? *found : nullptr;
   };
@@ -98,18 +98,18 @@ device::Port* Service::port_for(const wire::IpAddress& destination, std::string_
   return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
 }
 
-wire::Reach Service::reach(const device::Port& local_port, const wire::IpAddress& destination,
-                           const wire::IpAddress& source) const {
+wire::Reachability Manager::reach(const device::Port& local_port, const wire::IpAddress& destination,
+                                  const wire::IpAddress& source) const {
   const auto had_it = [&](const device::Port* other) {
     return other->is_removed() && other->has_address(destination);
   };
   if (local_port.is_removed() || std::ranges::any_of(local_ports_, had_it) ||
       !local_port.address_like(destination))
-    return wire::Reach::kUnreachable;
+    return wire::Reachability::kUnreachable;
   return local_port.reach(destination, local_port.has_address(source) ? source : wire::IpAddress{});
 }
 
-std::optional<wire::IpAddress> Service::first_address_like(const wire::IpAddress& address) const {
+std::optional<wire::IpAddress> Manager::first_address_like(const wire::IpAddress& address) const {
   for (const device::Port* local_port : local_ports_) {
     const std::optional<wire::IpAddress> own = local_port->address_like(address);
     if (own && !local_port->is_removed()) return own;

@@ -9,12 +9,12 @@
 namespace rocemu::rdmacm {
 
 /// Like the devices, it does no I/O. They must outlive it, and it must outlive its channels.
-class Service final : public cm::Acceptor {
+class Manager final : public cm::Acceptor {
  public:
-  Service(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random);
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
-  ~Service() override;
+  Manager(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random);
+  Manager(const Manager&) = delete;
+  Manager& operator=(const Manager&) = delete;
+  ~Manager() override;
 
   /// Null if there is no such id.
   Id* find(abi::CmId handle) const;
@@ -23,7 +23,7 @@ class Service final : public cm::Acceptor {
   void remove(device::Device& device);
   /// For a device that has been removed: tells the id that follows `after`, and returns it. `kNone` at the
   /// end.
-  abi::CmId tell_next_of_removal(const device::Device& device, abi::CmId after);
+  abi::CmId notify_next_of_removal(const device::Device& device, abi::CmId after);
 
   /// When `expire` next has work.
   Time next_deadline() const { return resolving_.empty() ? kNever : next_look_; }
@@ -49,8 +49,8 @@ class Service final : public cm::Acceptor {
   /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
   device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
   /// The source may be a wildcard.
-  wire::Reach reach(const device::Port& local_port, const wire::IpAddress& destination,
-                    const wire::IpAddress& source = {}) const;
+  wire::Reachability reach(const device::Port& local_port, const wire::IpAddress& destination,
+                           const wire::IpAddress& source = {}) const;
   /// What loopback stands for.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
 

@@ -75,18 +75,18 @@ std::optional<wire::IpAddress> LocalPort::address_like(const wire::IpAddress& ad
   return best != gids.end() && std::get<0>(fitness(*best)) ? std::optional{*best} : std::nullopt;
 }
 
-wire::Reach LocalPort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) const {
+wire::Reachability LocalPort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) const {
   if (probe && !destination.is_multicast()) return probe(destination, source);
-  return next_hop(destination) ? wire::Reach::kReachable : wire::Reach::kUnreachable;
+  return next_hop(destination) ? wire::Reachability::kReachable : wire::Reachability::kUnreachable;
 }
 
 void LocalPort::check_path(const abi::AddressVector& vector) const {
   const wire::Route route = route_to(vector, {}, {});
   const wire::IpAddress& destination = route.destination;
-  const wire::Reach state = reach(destination, route.source);
-  if (state == wire::Reach::kResolving)
+  const wire::Reachability state = reach(destination, route.source);
+  if (state == wire::Reachability::kResolving)
     throw abi::ErrnoError{EINPROGRESS, fmt::format("grh.dgid {} has not answered yet", destination)};
-  if (state == wire::Reach::kUnreachable)
+  if (state == wire::Reachability::kUnreachable)
     throw abi::ErrnoError{
         ETIMEDOUT,
         fmt::format("grh.dgid {}: there is no route to it, or its next hop does not answer", destination)};

@@ -32,7 +32,8 @@ struct LocalPort {
   /// The MAC address of the next hop towards an IP address, if there is one.
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
   /// For a port that has to ask for its neighbours. It starts that, and tells how far it has come.
-  std::function<wire::Reach(const wire::IpAddress& destination, const wire::IpAddress& source)> probe{};
+  std::function<wire::Reachability(const wire::IpAddress& destination, const wire::IpAddress& source)>
+      probe{};
   /// For a port that is one of a host's several interfaces: whether the host's routes lead through it.
   std::function<bool(const wire::IpAddress&)> is_preferred_for{};
   /// Gives another interface of the host that answers ARP for this port's addresses, if there is one.
@@ -82,7 +83,7 @@ struct LocalPort {
   }
 
   /// The source may select the route, as with `ip rule from`. It is zero if none has been chosen yet.
-  wire::Reach reach(const wire::IpAddress& destination, const wire::IpAddress& source = {}) const;
+  wire::Reachability reach(const wire::IpAddress& destination, const wire::IpAddress& source = {}) const;
   /// For a new path. Beyond what `route_to` refuses, it gives EINPROGRESS while the neighbour is being asked
   /// for.
   void check_path(const abi::AddressVector& vector) const;

@@ -6,7 +6,7 @@
 namespace rocemu::daemon {
 
 CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
-    : rdmacm::Channel{client.service_, [this] { send_token(); }},
+    : rdmacm::EventChannel{client.service_, [this] { send_token(); }},
       process{client},
       socket{std::move(own_end)},
       hang_up{client.poller_, socket, EPOLLET, [&client, own_handle] { client.close(own_handle); }} {

@@ -10,7 +10,7 @@ namespace rocemu::daemon {
 /// Every request is untrusted. One that cannot be served throws a refusal.
 class CmClient {
  public:
-  CmClient(rdmacm::Service& service, Poller& poller, Monitor& monitor, const ClientIdentity& owner)
+  CmClient(rdmacm::Manager& service, Poller& poller, Monitor& monitor, const ClientIdentity& owner)
       : service_{service}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
@@ -44,7 +44,7 @@ class CmClient {
  private:
   /// The socket holds a token for each unread event, as far as its buffer reaches. So it can be polled,
   /// also for edges, and it reads as ended if the daemon dies.
-  struct Channel : rdmacm::Channel {
+  struct Channel : rdmacm::EventChannel {
     Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
 
     void observe(const rdmacm::Id& id, const abi::CmEvent& event) override {
@@ -73,13 +73,13 @@ class CmClient {
   rdmacm::Id& find_alive(abi::CmId handle);
   void close(abi::CmChannel handle);
 
-  rdmacm::Service& service_;
+  rdmacm::Manager& service_;
   Poller& poller_;
   Monitor& monitor_;
   const ClientIdentity& owner_;
   std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
   /// The same channels, by which an id is known to be this client's.
-  std::set<const rdmacm::Channel*> own_;
+  std::set<const rdmacm::EventChannel*> own_;
   std::vector<std::unique_ptr<Channel>> closed_;
   std::uint32_t last_handle_ = 0;
 };

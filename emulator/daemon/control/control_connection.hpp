@@ -28,7 +28,7 @@ struct ControlServices {
   const std::string& socket_path;
   Poller& poller;
   BlockingCalls& workers;
-  rdmacm::Service& cm;
+  rdmacm::Manager& cm;
   fabric::RuleSet& rules;
   LiveCapture& capture;
   Monitor& monitor;

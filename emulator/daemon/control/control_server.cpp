@@ -91,8 +91,8 @@ void ControlServer::remove(device::Device& device) {
 
 IncrementalTask ControlServer::tell_ids_of_removal(const device::Device& device) {
   constexpr Cost kCostOfEvent = 3;
-  for (abi::CmId id = cm_.tell_next_of_removal(device, {}); id != abi::CmId::kNone;
-       id = cm_.tell_next_of_removal(device, id))
+  for (abi::CmId id = cm_.notify_next_of_removal(device, {}); id != abi::CmId::kNone;
+       id = cm_.notify_next_of_removal(device, id))
     co_yield kCostOfEvent;
 }
 

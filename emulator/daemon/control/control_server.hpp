@@ -30,7 +30,7 @@ class ControlServer {
     }
   }
 
-  rdmacm::Service& cm() { return cm_; }
+  rdmacm::Manager& cm() { return cm_; }
   /// Gives the devices' time, for reports.
   void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
   /// False while the devices share more than `device::Barrier` covers, or there is something to clean up.
@@ -52,7 +52,7 @@ class ControlServer {
   BlockingCalls workers_;
   Listener listener_;
   Monitor monitor_;
-  rdmacm::Service cm_;
+  rdmacm::Manager cm_;
   MappingBudget mappings_ = MappingBudget::for_daemon();
   ControlServices services_;
   ControlConnections connections_;

@@ -83,7 +83,7 @@ IncrementalTask write_device_status(const device::Device& device, JsonFile& out)
   std::size_t exchanges = 0;
   for (const device::Port& port : device.ports()) {
     ports.push_back(port_status(port));
-    exchanges += port.cm().exchange_count();
+    exchanges += port.cm().id_count();
   }
   Json status{{"name", device.name()}, {"guid", fmt::format("{:016x}", device.guid())}};
   status.update(ports.front());

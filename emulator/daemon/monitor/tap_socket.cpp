@@ -35,9 +35,9 @@ wire::Route route_for(const transport::LocalPort& port, const abi::OpenTap& requ
                                      : port.address_like(destination).value_or(destination);
   if (source.is_v4() != destination.is_v4())
     throw abi::ErrnoError{EINVAL, fmt::format("{} and {} differ in their IP version", source, destination)};
-  const wire::Reach reach = port.reach(destination, source);
-  if (reach != wire::Reach::kReachable) {
-    throw abi::ErrnoError{reach == wire::Reach::kResolving ? EINPROGRESS : EHOSTUNREACH,
+  const wire::Reachability reach = port.reach(destination, source);
+  if (reach != wire::Reachability::kReachable) {
+    throw abi::ErrnoError{reach == wire::Reachability::kResolving ? EINPROGRESS : EHOSTUNREACH,
                           fmt::format("no route leads to {}, or its next hop does not answer", destination)};
   }
   return port.route_to(

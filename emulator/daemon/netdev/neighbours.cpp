@@ -24,15 +24,15 @@ Neighbours::Answer Neighbours::find(const wire::IpAddress& destination, const wi
   }
   const std::optional<wire::IpAddress> hop = route->second;
   if (!hop || (entries_.size() == kMaxEntries && !entries_.contains(*hop)))
-    return {wire::Reach::kUnreachable};
+    return {wire::Reachability::kUnreachable};
 
   const auto [found, is_new] = entries_.try_emplace(*hop);
   Entry& entry = found->second;
   entry.source = source;
   if (is_new) ask(*hop, entry);
   entry.is_used = true;
-  if (entry.mac) return {wire::Reach::kReachable, *entry.mac};
-  return {entry.has_failed ? wire::Reach::kUnreachable : wire::Reach::kResolving};
+  if (entry.mac) return {wire::Reachability::kReachable, *entry.mac};
+  return {entry.has_failed ? wire::Reachability::kUnreachable : wire::Reachability::kResolving};
 }
 
 void Neighbours::learn(const wire::IpAddress& neighbour, const wire::MacAddress& mac) {

@@ -14,7 +14,7 @@ namespace rocemu::netdev {
 class Neighbours {
  public:
   struct Answer {
-    wire::Reach reach{};
+    wire::Reachability reach{};
     wire::MacAddress mac{};
   };
 

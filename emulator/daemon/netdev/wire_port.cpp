@@ -1,7 +1,7 @@
 #include "emulator/daemon/netdev/wire_port.hpp"
 
-#include "wire/ip_headers.hpp"
 #include "wire/host_frames.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::netdev {
 namespace {
@@ -25,8 +25,8 @@ WirePort::WirePort(Link& link, IpLayer& layer, Hooks hooks)
   layer_.attach(*this);
 }
 
-wire::Reach WirePort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) {
-  return is_local(destination) ? wire::Reach::kReachable : neighbours_.find(destination, source).reach;
+wire::Reachability WirePort::reach(const wire::IpAddress& destination, const wire::IpAddress& source) {
+  return is_local(destination) ? wire::Reachability::kReachable : neighbours_.find(destination, source).reach;
 }
 
 void WirePort::set_membership(const wire::IpAddress& group, bool is_member) {
@@ -116,9 +116,9 @@ WirePort::Fate WirePort::address(MutableBytes frame) {
   }
   if (admit_to_wire(frame) == Fate::kDrop) return Fate::kDrop;
   const Neighbours::Answer answer = neighbours_.find(destination, wire::source_of_own_frame(frame));
-  if (answer.reach == wire::Reach::kUnreachable) return drop(Loss::kNoNeighbour, frame);
+  if (answer.reach == wire::Reachability::kUnreachable) return drop(Loss::kNoNeighbour, frame);
   stamp(answer.mac);
-  return answer.reach == wire::Reach::kReachable ? Fate::kSend : Fate::kHold;
+  return answer.reach == wire::Reachability::kReachable ? Fate::kSend : Fate::kHold;
 }
 
 WirePort::Fate WirePort::drop(Loss loss, Bytes frame) const {

@@ -30,7 +30,7 @@ class WirePort final : public Port, private IpLayer::Listener {
   WirePort& operator=(const WirePort&) = delete;
 
   /// Starts resolving, if that is needed. The source is zero if none has been chosen yet.
-  wire::Reach reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
+  wire::Reachability reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
   /// Throws if the group cannot be joined.
   void set_membership(const wire::IpAddress& group, bool is_member);
 
