@@ -16,7 +16,7 @@
 namespace rocemu::abi {
 
 /// Covers every layout in this folder. The two headers below never change.
-inline constexpr std::uint32_t kVersion = 5;
+inline constexpr std::uint32_t kVersion = 6;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {

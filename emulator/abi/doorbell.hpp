@@ -57,9 +57,6 @@ class Doorbell {
   /// Engine side. After announcing sleep, check `is_ringing` once more before really sleeping.
   void set_engine_asleep(bool asleep) { engine_asleep_.store(asleep ? 1 : 0); }
 
-  /// The daemon sets it before the first completion that carries its payload.
-  alignas(kCacheLine) std::atomic<std::uint32_t> has_carried_payloads;
-
  private:
   using Word = std::atomic<std::uint64_t>;
   static constexpr std::uint32_t kFanOut = 64;

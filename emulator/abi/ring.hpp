@@ -64,8 +64,10 @@ constexpr RingShape receive_ring_shape(QueueSize size) {
           .entry_size = static_cast<std::uint32_t>(sizeof(RecvWqeHeader) + (size.sges * sizeof(Sge)))};
 }
 
+/// Each CQE has a cache line to itself, so that the daemon can write one while the client reads another.
 constexpr RingShape cq_ring_shape(std::uint32_t depth) {
-  return {.capacity = capacity_for(depth), .entry_size = sizeof(Cqe)};
+  static_assert(sizeof(Cqe) <= kCacheLine);
+  return {.capacity = capacity_for(depth), .entry_size = kCacheLine};
 }
 
 /// Where a ring lies in one of a client's arenas.

@@ -77,8 +77,6 @@ enum class SendFlag : std::uint8_t {
   kSignalled = 1U << 1U,
   kSolicited = 1U << 2U,
   kInline = 1U << 3U,
-  /// The library has put a copy of the one segment's bytes behind it.
-  kCopied = 1U << 7U,
 };
 
 struct AtomicMasks {
@@ -176,16 +174,13 @@ struct Cqe {
   std::uint8_t service_level = 0;
   /// The number of the XRC SRQ that the receive is from, or zero. Its QP may be another process's.
   std::uint32_t xrc_srq = 0;
-  /// Unless it is zero, the library has yet to copy that many bytes of `carried` to `carried_to`.
-  std::uint32_t carried_length = 0;
+  std::uint32_t unused = 0;
   /// Nanoseconds of the monotonic clock, if the CQ was created with timestamps.
   std::uint64_t timestamp = 0;
-  std::uint64_t carried_to = 0;
-  std::array<std::byte, 16> carried{};
 
   constexpr bool is_receive() const { return opcode >= CqeOpcode::kReceive; }
 };
 
-static_assert(sizeof(Sge) == 16 && sizeof(SendWqeHeader) == 80 && sizeof(Cqe) == 64);
+static_assert(sizeof(Sge) == 16 && sizeof(SendWqeHeader) == 80 && sizeof(Cqe) == 40);
 
 }  // namespace rocemu::abi

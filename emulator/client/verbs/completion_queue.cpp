@@ -23,12 +23,6 @@ ibv_wc to_work_completion(const abi::Cqe& completion, std::uint64_t wr_id) {
           .sl = completion.service_level};
 }
 
-void place(const abi::Cqe& completion) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-  auto* target = reinterpret_cast<std::byte*>(completion.carried_to);
-  std::copy_n(completion.carried.begin(), completion.carried_length, target);
-}
-
 }  // namespace
 
 std::unique_ptr<Cq> Cq::create(ibv_context* context, const ibv_cq_init_attr_ex& init) {
@@ -101,7 +95,6 @@ std::size_t Cq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
     const abi::Cqe completion = ring_.load(consumed_++);
-    place(completion);
     out = to_work_completion(completion, settle(completion));
     if (timestamp != nullptr) *timestamp = completion.timestamp;
   }
@@ -219,16 +212,6 @@ void Cq::prepare_to_destroy() {
   if (auto* events = static_cast<Channel*>(channel)) {
     const std::scoped_lock lock{events->mutex};
     events->cqs.erase(this);
-  }
-}
-
-void Cq::place_carried() {
-  const std::scoped_lock lock{mutex_};
-  const std::uint32_t produced = ring_.header().produced.load(std::memory_order_acquire);
-  for (std::uint32_t index = consumed_; index != produced; ++index) {
-    abi::Cqe completion = ring_.load(index);
-    place(completion);
-    if (std::exchange(completion.carried_length, 0) != 0) ring_.store(index, completion);
   }
 }
 

@@ -95,13 +95,6 @@ std::byte* Context::ring_memory(abi::RingLocation location) {
   return arenas_.at(location.arena).data() + location.offset;
 }
 
-void Context::note_region_change() {
-  ++region_changes_;
-  if (doorbell().has_carried_payloads.load() == 0) return;
-  const std::scoped_lock lock{cqs_mutex_};
-  for (Cq* cq : cqs_) cq->place_carried();
-}
-
 void Context::add(Cq& cq) {
   const std::scoped_lock lock{cqs_mutex_};
   cqs_.insert(&cq);

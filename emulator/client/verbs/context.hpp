@@ -105,14 +105,6 @@ class Context {
   void check_owns(const Context& home, const std::string& field) const;
 
   bool moves_private_pages() const { return facts_.moves_private_pages != 0; }
-  /// Once the process has had a region whose addresses need not be mapped as they stand. A null region's key
-  /// serves every context of its device.
-  static bool has_indirect_regions() { return has_indirect_regions_.load(std::memory_order_relaxed); }
-  /// Counts the calls of `note_region_change`, and wraps.
-  std::uint16_t region_changes() const { return region_changes_.load(std::memory_order_relaxed); }
-  static void note_indirect_region() { has_indirect_regions_ = true; }
-  /// Completions must not write to a region that is gone, so this is for when one has just been given up.
-  void note_region_change();
   void add(Cq& cq);
   void remove(Cq& cq);
   /// The completions of that work queue that wait in any CQ.
@@ -173,9 +165,6 @@ class Context {
   std::map<std::uint64_t, os::Mapping> arenas_;
   std::mutex cqs_mutex_;
   std::set<Cq*> cqs_;
-  // NOLINTNEXTLINE(readability-identifier-naming): it is private like the others.
-  static inline std::atomic<bool> has_indirect_regions_ = false;
-  std::atomic<std::uint16_t> region_changes_ = 0;
   EventSources event_sources_;
   std::shared_ptr<OpenChannels> open_channels_ = std::make_shared<OpenChannels>();
   std::atomic<bool> lost_ = false;

@@ -19,11 +19,7 @@ void check_pages_of(const abi::RegisterMr& request) {
 class Backing {
  public:
   Backing(Context& home, const abi::RegisterMr& request) : home_{home} {
-    const bool is_in_program = request.is_null == 0 && request.device_memory == abi::Handle::kNone;
-    if (!is_in_program || request.iova != request.address || request.access.has(abi::Access::kZeroBased) ||
-        request.access.has(abi::Access::kOnDemand))
-      Context::note_indirect_region();
-    if (!is_in_program) return;
+    if (request.is_null != 0 || request.device_memory != abi::Handle::kNone) return;
     claim_ = std::make_unique<PageClaim>(Range{request.address, request.address + request.length},
                                          home.moves_private_pages());
     // The general path always works, so what fails here is only slower.
@@ -92,7 +88,6 @@ void reregister(Mr& region, unsigned flags, ibv_pd* pd, void* address, std::size
   check_pages_of(anew);
   Backing backing{region.home, anew};
   region.home.call(abi::ReregisterMr{.mr = abi::Handle{region.handle}, .anew = anew});
-  region.home.note_region_change();
   region.claim = backing.hand_over_to(abi::Handle{region.handle});
 
   enrol(&region, {.kind = Mr::kKind,

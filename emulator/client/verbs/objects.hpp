@@ -75,7 +75,6 @@ void dispose_of(Object* object, const Enrolment& enrolment) {
   if (enrolment.kind == abi::ObjectKind::kQp || enrolment.kind == abi::ObjectKind::kSrq)
     numbers = home.lock_numbers();
   home.undo(abi::Destroy{.kind = enrolment.kind, .object = enrolment.handle});
-  if constexpr (Object::kKind == abi::ObjectKind::kMr) home.note_region_change();
   strike_off(object);
   delete object;
 }

@@ -117,7 +117,6 @@ std::uint64_t Qp::settle(const abi::Cqe& completion) {
 
 void Qp::forget_work() {
   for_each_cq([&](Cq& cq) { cq.purge(*this); });
-  small_sends = {};
   sends.wr_ids.clear();
   receives.wr_ids.clear();
 }

@@ -1,7 +1,6 @@
 // The library's side of CQs, SRQs and QPs. Each extends the structure that the program sees.
 #pragma once
 
-#include "emulator/abi/streak.hpp"
 #include "emulator/client/verbs/objects.hpp"
 #include "emulator/client/verbs/wr_id_tables.hpp"
 
@@ -85,8 +84,6 @@ class Qp : public ibv_qp_ex {
   SendQueue sends;
   /// Empty for a QP on a shared receive queue.
   ReceiveQueue receives;
-  /// Of small sends from one page, each of which has completed before the next.
-  abi::Streak small_sends;
   /// Null unless it is extended.
   std::shared_ptr<SendBatch> batch;
   /// The multicast groups that it is attached to. Under the process's mutex.
@@ -155,8 +152,6 @@ class Cq : public ibv_cq_ex {
   void detach(Srq& srq);
   /// Afterwards no other thread can reach its ring.
   void prepare_to_destroy();
-  /// For the payloads that unpolled completions carry.
-  void place_carried();
   /// Removes the QP's completions.
   void purge(const Qp& qp);
 

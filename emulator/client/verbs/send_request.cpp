@@ -179,35 +179,16 @@ void encode_body(const ibv_send_wr& request, abi::SendWqeHeader& encoded, std::s
   }
 }
 
-/// For a QP with nothing outstanding, so that no read can still be filling the buffer. Had the earlier sends
-/// from this page failed, it would not be in RTS.
-void copy_if_small(Qp& qp, const ibv_sge& sge, abi::SendWqeHeader& encoded, std::span<std::byte> room) {
-  constexpr std::uint64_t kPageSize = 4096;
-  if (sge.length == 0 || sge.length > std::min(room.size(), kPageSize - (sge.addr % kPageSize))) return;
-  // After a deregistration, the same address may be another page or none.
-  const std::uint64_t page = (std::uint64_t{qp.home.region_changes()} << 48U) ^ (sge.addr / kPageSize);
-  if (!qp.small_sends.extend(page) || qp.live_state() != abi::QpState::kReadyToSend ||
-      Context::has_indirect_regions())
-    return;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
-  std::copy_n(reinterpret_cast<const std::byte*>(sge.addr), sge.length, room.begin());
-  encoded.flags.set(abi::SendFlag::kCopied);
-}
-
 }  // namespace
 
 Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
   const std::optional<SendOpcode> opcode = opcode_of(request);
   if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
   if (const Verdict problem = check_send(qp, request, *opcode, mw_type)) return problem;
-  const bool is_idle = qp.sends.wr_ids.empty();
   if (!qp.sends.wr_ids.record(request.wr_id)) return kQueueFull;
 
   abi::SendWqeHeader encoded = encode_send(qp, request, *opcode);
-  const std::span<std::byte> body = qp.sends.ring.body(qp.sends.produced);
-  if (has_sges(*opcode)) encode_body(request, encoded, body);
-  if (is_idle && encoded.num_sge == 1 && is_reliable(qp.type()) && !abi::is_rd_atomic(*opcode))
-    copy_if_small(qp, *request.sg_list, encoded, body.subspan(sizeof(abi::Sge)));
+  if (has_sges(*opcode)) encode_body(request, encoded, qp.sends.ring.body(qp.sends.produced));
   qp.sends.ring.store(qp.sends.produced++, encoded);
   return std::nullopt;
 }

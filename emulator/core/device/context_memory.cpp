@@ -33,8 +33,6 @@ memory::Mr Context::describe_mr(const abi::RegisterMr& request) const {
   check_mr(mr);
   if (const std::uint64_t most = device_.limits().max_mr_size; mr.length > most)
     throw ErrnoError{EINVAL, fmt::format("length is {}, and max_mr_size is {}", mr.length, most)};
-  if (!(mr.access & (abi::kRemoteRights | abi::Flags{abi::Access::kBind, abi::Access::kOnDemand})).empty())
-    space.expose();
   return mr;
 }
 

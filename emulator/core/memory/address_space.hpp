@@ -41,12 +41,6 @@ class AddressSpace {
   virtual std::size_t gather(std::span<const DmaRead> moves) = 0;
   virtual std::size_t scatter(std::span<const DmaWrite> moves) = 0;
 
-  /// Asks to leave a small write to the client, which makes it when it polls the completion. That is only for
-  /// where an access is dear, and no peer could see that the write is late.
-  virtual bool leave_write_to_client() { return false; }
-  /// Peers may reach some of it from now on.
-  virtual void expose() {}
-
   /// After a failed access: whether the client as a whole is gone.
   virtual bool is_gone() const = 0;
 

@@ -23,10 +23,6 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
                      .size = staged_.received() + packet.payload.size(),
                      .limit = qp_.receive.capacity};
   }
-  if (const std::optional<std::uint64_t> address = is_send ? place_for_carried(packet) : std::nullopt) {
-    carry(packet, *address);
-    return std::nullopt;
-  }
   const std::uint64_t offset = staged_.received();
   if (const auto fault = staged_.add(pd(), buffer(), packet.payload)) {
     Rejection rejection = rejection_at(mark(), offset, *fault);
@@ -76,27 +72,6 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   // The one packet of a message has its key checked as it is staged.
   const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.pd->check(buffer());
   return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
-}
-
-std::optional<std::uint64_t> InboundMessage::place_for_carried(const wire::Packet& packet) {
-  const memory::SgList target = qp_.receive.buffer();
-  const std::size_t size = packet.payload.size();
-  if (size == 0 || size > sizeof abi::Cqe::carried || packet.opcode().position() != wire::Position::kOnly ||
-      packet.opcode().has(Extension::kIeth) || qp_.type != abi::QpType::kRc ||
-      size > target.sges.front().length || !small_receives_.extend(target.sges.front().key))
-    return std::nullopt;
-  const auto found = pd().translate(target.sges.front(), target);
-  return !found.fault && found.mr->space->leave_write_to_client() ? std::optional{found.address}
-                                                                  : std::nullopt;
-}
-
-void InboundMessage::carry(const wire::Packet& packet, std::uint64_t address) {
-  abi::Cqe cqe = receive_completion(packet, packet.payload.size());
-  cqe.carried_length = cqe.byte_length;
-  cqe.carried_to = address;
-  copy_bytes(packet.payload, cqe.carried);
-  ended_.push_back({mark(), qp_.give_up_receive(cqe), packet.headers.bth.solicited});
-  abandon();
 }
 
 // Only RC lets a message wait for those behind it. UC would lose them all with one, XRC changes its SRQ, and

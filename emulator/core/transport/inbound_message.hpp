@@ -2,7 +2,6 @@
 // only in what they do about a rejection.
 #pragma once
 
-#include "emulator/abi/streak.hpp"
 #include "emulator/core/transport/qp_context.hpp"
 #include "emulator/core/transport/rejection.hpp"
 #include "emulator/core/transport/staged_payload.hpp"
@@ -61,9 +60,6 @@ class InboundMessage {
   Outcome check(const wire::Packet& packet) const;
   Outcome check_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);
-  /// Where the client is to put the payload, if its completion can carry that.
-  std::optional<std::uint64_t> place_for_carried(const wire::Packet& packet);
-  void carry(const wire::Packet& packet, std::uint64_t address);
   Outcome finish(const wire::Packet& last);
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
@@ -77,8 +73,6 @@ class InboundMessage {
   abi::Sge target_;
   StagedPayload staged_;
   std::vector<Ended> ended_;
-  /// Of small sends into one region.
-  abi::Streak small_receives_;
 };
 
 /// The completion of a receive whose message ended with `last`.

@@ -62,9 +62,8 @@ SendWqe* SendQueue::take() {
     wqe.failure = std::move(misfit);
   // One packet with one key has that checked as it is built. As on hardware, the lkey of a read or an atomic
   // is not looked at until the response arrives, so the peer has executed the request by then.
-  const bool is_checked_later =
-      brings_data(wqe.request.opcode) ||
-      (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic() && wqe.inline_data.empty());
+  const bool is_checked_later = brings_data(wqe.request.opcode) ||
+                                (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic());
   if (!wqe.failure && !is_checked_later) {
     if (const auto fault = pd_->check(wqe.buffer())) wqe.fail_on(*fault);
   }
@@ -98,9 +97,6 @@ std::optional<WorkFailure> SendQueue::decode(SendWqe& wqe, std::span<const abi::
                        fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
   }
   wqe.length = static_cast<std::uint32_t>(length);
-  if (request.flags.has(abi::SendFlag::kCopied) && request.num_sge == 1 &&
-      length <= body.subspan(1).size_bytes())
-    wqe.inline_data = std::as_bytes(body.subspan(1)).first(length);
   return std::nullopt;
 }
 

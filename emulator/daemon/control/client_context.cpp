@@ -27,7 +27,6 @@ ClientContext::ClientContext(device::Device& device, ProcessMemory memory, Clien
       wake_up_watch_{poller, wake_up_, EPOLLIN | EPOLLET, [] {}},
       context_{device, *this} {
   channels_.emplace(abi::Handle::kNone, make_socket());
-  memory_.offer_writes_to_client(doorbell().has_carried_payloads);
 }
 
 std::unique_ptr<EventSocket> ClientContext::make_socket() const {

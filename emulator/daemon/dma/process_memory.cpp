@@ -120,12 +120,6 @@ std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> moves) {
   return done + RunwiseSpace::scatter(moves);
 }
 
-bool ProcessMemory::leave_write_to_client() {
-  if (has_left_writes_ == nullptr || is_gone()) return false;
-  has_left_writes_->store(1, std::memory_order_relaxed);
-  return true;
-}
-
 // Made on first use, since this object is moved into its place.
 memory::AddressSpace& ProcessMemory::on_demand() {
   if (!direct_) return *this;

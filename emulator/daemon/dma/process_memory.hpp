@@ -1,7 +1,6 @@
 // A client's memory, through the descriptor that it opened on its own /proc/self/mem.
 #pragma once
 
-#include <atomic>
 #include <memory>
 
 #include "emulator/daemon/dma/direct_access.hpp"
@@ -30,11 +29,6 @@ class ProcessMemory final : public memory::RunwiseSpace {
   bool is_gone() const override { return !descriptor_; }
   /// Asks the kernel, whereas `is_gone` knows only what accesses have found.
   bool has_ended() const;
-
-  /// Until it is exposed, writes may be left to the client, which `flag` tells of the first.
-  void offer_writes_to_client(std::atomic<std::uint32_t>& flag) { has_left_writes_ = &flag; }
-  bool leave_write_to_client() override;
-  void expose() override { has_left_writes_ = nullptr; }
 
   memory::AddressSpace& on_demand() override;
 
@@ -65,7 +59,6 @@ class ProcessMemory final : public memory::RunwiseSpace {
   os::UniqueFd descriptor_;
   std::shared_ptr<const DirectAccess> direct_;
   std::unique_ptr<Protected> protected_;
-  std::atomic<std::uint32_t>* has_left_writes_ = nullptr;
 };
 
 }  // namespace rocemu::daemon

@@ -1,5 +1,6 @@
-// Small messages from and to the same buffers over and over, which the library then copies by itself.
+// Small messages from and to the same buffers. A buffer behaves alike however often it has been used.
 #include <csignal>
+#include <filesystem>
 
 #include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/pages.hpp"
@@ -7,11 +8,10 @@
 namespace rocemu::test {
 namespace {
 
-/// More than it takes for both ends to begin.
 constexpr std::uint64_t kRounds = 100;
 
 struct Exchange {
-  /// `b` has taken the send, and has not polled its completion.
+  /// On return the send has completed at `a`, and `b` has yet to poll its CQE.
   void send(std::uint64_t round, std::size_t size) {
     fill_pattern(pair.a.bytes(0, size), round);
     REQUIRE(pair.b.post_receive(round, {pair.b.at(8, 64)}) == 0);
@@ -36,7 +36,7 @@ TEST_CASE("Each small message arrives whole, and touches nothing beside it") {
   CHECK((is_zero(exchange.pair.b.bytes(0, 8)) && is_zero(exchange.pair.b.bytes(8 + size, 100))));
 }
 
-TEST_CASE("A small message is in memory once its region is given up, and is not written again") {
+TEST_CASE("A small message is in memory once its MR is deregistered, and is not written again") {
   Exchange exchange;
   exchange.warm_up();
   End& b = exchange.pair.b;
@@ -59,63 +59,74 @@ TEST_CASE("A small message that is never polled is not written as its QP goes, w
   CHECK((b.cq_is_empty() && b.word(8) == 0));
 }
 
-/// Holds a thread at the moment when its verb has had the daemon's reply, which is when it takes signals
-/// again.
-class PauseAfterReply {
+/// Keeps every thread of the daemon stopped, so that the device cannot look at a WQE yet.
+class StoppedDaemon {
  public:
-  template <typename Verb>
-  explicit PauseAfterReply(Verb verb) : previous_{std::signal(SIGUSR1, pause_thread)} {
-    const pid_t daemon = daemon_pid();
-    kill(daemon, SIGSTOP);
-    wait_until([&] { return scheduling_state(daemon) == 'T'; });
-    thread_ = std::jthread{[this, verb] {
-      id_ = gettid();
-      verb();
-    }};
-    wait_until([&] { return id_ != 0 && scheduling_state(id_) == 'S'; });
-    pthread_kill(thread_.native_handle(), SIGUSR1);
-    kill(daemon, SIGCONT);
-    wait_until([] { return is_paused.load(); });
+  explicit StoppedDaemon(pid_t daemon) : daemon_{daemon} {
+    kill(daemon_, SIGSTOP);
+    for (const auto& task : std::filesystem::directory_iterator{"/proc/" + std::to_string(daemon_) + "/task"})
+      wait_until([&] { return scheduling_state(std::stoi(task.path().filename())) == 'T'; });
   }
-  PauseAfterReply(const PauseAfterReply&) = delete;
-  PauseAfterReply& operator=(const PauseAfterReply&) = delete;
-  ~PauseAfterReply() {
-    is_paused = false;
-    thread_.join();
-    std::ignore = std::signal(SIGUSR1, previous_);
-  }
+  StoppedDaemon(const StoppedDaemon&) = delete;
+  StoppedDaemon& operator=(const StoppedDaemon&) = delete;
+  ~StoppedDaemon() { kill(daemon_, SIGCONT); }
 
  private:
-  static void pause_thread(int /*signal*/) {
-    for (is_paused = true; is_paused;) poll(nullptr, 0, 1);
-  }
-
-  static inline std::atomic<bool> is_paused = false;
-  sighandler_t previous_;
-  std::atomic<pid_t> id_ = 0;
-  std::jthread thread_;
+  pid_t daemon_;
 };
 
-TEST_CASE("Deregistering does not read the ring of a CQ that another thread is destroying") {
+TEST_CASE("A send buffer that changes before the device reads it sends the changed bytes, on every try") {
   Exchange exchange;
-  End& b = exchange.pair.b;
-  const auto create_cq = [&] {
-    return own(ibv_create_cq(b.context.get(), 16, nullptr, nullptr, 0), "ibv_create_cq");
-  };
-  b.qp.reset();
-  b.cq = create_cq();
-  ibv_qp_init_attr init = b.qp_init();
-  b.qp = own(ibv_create_qp(b.pd.get(), &init), "ibv_create_qp");
-  exchange.pair.reconnect();
-  exchange.warm_up();
-  b.qp.reset();
-  b.word(8) = 0;
+  Pair& pair = exchange.pair;
+  const pid_t daemon = daemon_pid();
+  for (std::uint64_t round = 1; round <= kRounds; ++round) {
+    REQUIRE(pair.b.post_receive(round, {pair.b.at(8, 8)}) == 0);
+    {
+      const StoppedDaemon stopped{daemon};
+      pair.a.word(0) = 0;
+      REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {pair.a.at(0, 8)}) == 0);
+      pair.a.word(0) = round;
+    }
+    pair.a.expect(1);
+    pair.b.expect(round);
+    REQUIRE(pair.b.word(8) == round);
+  }
+}
 
-  const PauseAfterReply destroying{[&] { b.cq.reset(); }};
-  // This takes the ring over, with a fresh header above the old completions and their payloads.
-  const auto successor = create_cq();
-  b.mr.reset();
-  CHECK(b.word(8) == 0);
+TEST_CASE("A small message is in memory before its completion is polled, on every try") {
+  Exchange exchange;
+  for (std::uint64_t round = 0; round < kRounds; ++round) {
+    exchange.send(round, 8);
+    REQUIRE(has_pattern(exchange.pair.b.bytes(8, 8), round));
+    exchange.pair.b.expect(round);
+  }
+}
+
+TEST_CASE("A registered buffer that is unmapped gives an error completion, however often it was used") {
+  const bool is_sender = GENERATE(true, false);
+  const std::uint64_t uses = GENERATE(std::uint64_t{0}, kRounds);
+  const Exchange exchange;
+  const Pair& pair = exchange.pair;
+  const End& owner = is_sender ? pair.a : pair.b;
+  const Pages pages{PROT_READ | PROT_WRITE};
+  // The MR covers no whole page, so --map-private cannot keep its memory alive.
+  const std::span<std::byte> buffer = pages.bytes().subspan(4096, 8);
+  const auto mr = register_memory(owner.pd.get(), buffer, IBV_ACCESS_LOCAL_WRITE);
+  const ibv_sge sge{start_of(buffer), 8, mr->lkey};
+  const auto post_both = [&] {
+    REQUIRE(pair.b.post_receive(2, {is_sender ? pair.b.at(0, 8) : sge}) == 0);
+    REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {is_sender ? sge : pair.a.at(0, 8)}) == 0);
+  };
+  for (std::uint64_t round = 0; round < uses; ++round) {
+    post_both();
+    pair.a.expect(1);
+    pair.b.expect(2);
+  }
+
+  REQUIRE(munmap(buffer.data(), 4096) == 0);
+  post_both();
+  pair.a.expect(1, is_sender ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_OP_ERR);
+  if (!is_sender) pair.b.expect(2, IBV_WC_LOC_PROT_ERR);
 }
 
 TEST_CASE("A small send from memory that was deregistered and unmapped fails with a completion") {
@@ -133,7 +144,7 @@ TEST_CASE("A small send from memory that was deregistered and unmapped fails wit
   pair.a.expect(1, IBV_WC_LOC_PROT_ERR);
 }
 
-TEST_CASE("Once a peer can reach the memory, a small message is there before its completion is polled") {
+TEST_CASE("A peer can read a small message back before its completion is polled") {
   Exchange exchange;
   exchange.warm_up();
   Pair& pair = exchange.pair;
@@ -175,7 +186,7 @@ TEST_CASE("A fenced send still waits for the read that fills its buffer") {
   CHECK(pair.b.word(8) == 77);
 }
 
-TEST_CASE("A region whose addresses are not real ones is never read by the library") {
+TEST_CASE("Small sends from an MR with an iova take their bytes from the registered address") {
   Exchange exchange;
   Pair& pair = exchange.pair;
   const auto mr = own(ibv_reg_mr_iova(pair.a.pd.get(), pair.a.memory.data(), 64, 4096, 0), "ibv_reg_mr_iova");
