@@ -44,6 +44,7 @@ def test_completion(shell, commands):
 
     assert complete("") == ["--help", "--version", *commands]
     assert complete("run", "--ma") == ["--map-private"] and complete("why", "--h") == ["--help"]
+    assert complete("counters", "--non") == ["--nonzero"]
     assert complete("fault", "k") == ["kill-qp"]
     assert complete("run", "--", "ls", "--ma") == complete("inspect", "") == []
 

@@ -56,6 +56,33 @@ def test_counters_of_ports_and_qps_as_prometheus_text(busy):
     assert "rocemu1 QP 0x000200: sent_pkts=" in busy.command("counters", "rocemu1", "0x200")
 
 
+def test_nonzero_leaves_out_the_counters_that_are_zero(daemon):
+    def rows(*options):
+        return [line.split() for line in daemon.command("counters", *options).splitlines()]
+
+    assert rows("--nonzero") == [["counter", "rocemu0", "rocemu1"]]
+    assert [device["counters"] for device in daemon.report("counters --nonzero")["devices"]] == [{}, {}]
+
+    command = ["ib_write_bw", "-n", 5, "-s", 100]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+    assert rows("--nonzero") == [row for row in rows() if row[1:] != ["0", "0"]]
+    assert ["rx_write_requests", "5", "0"] in rows("--nonzero")
+    assert rows("--nonzero", "rocemu1") == [row for row in rows("rocemu1") if row[1] != "0"]
+
+    expected = daemon.report("counters")
+    for holder in [*expected["devices"], *(port for device in expected["devices"] for port in device["ports"])]:
+        holder["counters"] = {name: value for name, value in holder["counters"].items() if value != 0}
+    assert daemon.report("counters --nonzero") == expected
+    samples = [row for row in rows("--prometheus") if row[0] != "#"]
+    assert [row for row in rows("--prometheus", "--nonzero") if row[0] != "#"] == [
+        row for row in samples if row[1] != "0"]
+
+
+def test_nonzero_applies_to_the_counters_of_qps(busy):
+    qps = busy.report("counters --qps --nonzero")["qps"]
+    assert len(qps) == 2 and all(qp["counters"] and all(qp["counters"].values()) for qp in qps)
+
+
 def test_top_shows_rates(busy):
     for line in busy.command("top", "--json", "--count", 2, "--interval", "100ms").splitlines():
         rates = json.loads(line)

@@ -46,6 +46,7 @@ AdminCommand AdminCommand::from(const Settings& settings, Operands operands) {
 CountersCommand CountersCommand::from(const Settings& settings, Operands operands) {
   CountersCommand show{AdminCommand::from(settings, operands)};
   show.has_qps = settings.has("qps") || show.qpn != 0;
+  show.omits_zeros = settings.has("nonzero");
   show.is_prometheus = settings.has("prometheus");
   if (show.is_prometheus && show.json) throw std::invalid_argument{"--prometheus cannot go with --json"};
   return show;

@@ -19,6 +19,7 @@ inline constexpr std::array kCountersOptions{
     kDeviceFilter,
     kQpFilter,
     OptionSpec{"qps", nullptr, "add those of each QP that has had traffic"},
+    OptionSpec{"nonzero", nullptr, "leave out the counters that are zero"},
     OptionSpec{"prometheus", nullptr, "print Prometheus text"},
 };
 inline constexpr std::array kTopOptions{
@@ -56,6 +57,7 @@ struct CountersCommand : AdminCommand {
   static CountersCommand from(const Settings& settings, Operands operands);
 
   bool has_qps = false;
+  bool omits_zeros = false;
   bool is_prometheus = false;
 };
 

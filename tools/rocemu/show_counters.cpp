@@ -1,6 +1,7 @@
 // `rocemu counters`.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "tools/rocemu/commands.hpp"
@@ -42,17 +43,38 @@ std::vector<Column> qp_columns(const Json& qps) {
   return columns;
 }
 
-/// One row for each counter.
-std::string table_of(const std::vector<Column>& columns) {
+void erase_zero_counters(Json& holder) {
+  Json kept = Json::object();
+  for (const auto& [name, value] : holder.at("counters").items()) {
+    if (value != 0) kept[name] = value;
+  }
+  holder.at("counters") = std::move(kept);
+}
+
+Json without_zeros(Json report) {
+  for (Json& device : report.at("devices")) {
+    erase_zero_counters(device);
+    for (Json& port : device.at("ports")) erase_zero_counters(port);
+  }
+  if (!report.contains("qps")) return report;
+  for (Json& qp : report.at("qps")) erase_zero_counters(qp);
+  return report;
+}
+
+/// One row for each counter. With `omits_zeros`, a row is left out if it is zero in every column.
+std::string table_of(const std::vector<Column>& columns, bool omits_zeros) {
   const auto row = [&](std::string_view label, const auto& cell_for) {
     std::string line = fmt::format("{:<26}", label);
     for (const Column& column : columns) line += fmt::format(" {:>14}", cell_for(column));
     return line + '\n';
   };
   std::string text = row("counter", [](const Column& column) { return column.title; });
-  for (const auto& counter : columns.at(0).counters.items())
+  for (const auto& counter : columns.at(0).counters.items()) {
+    const auto is_zero = [&](const Column& column) { return column.counters.at(counter.key()) == 0; };
+    if (omits_zeros && std::ranges::all_of(columns, is_zero)) continue;
     text +=
         row(counter.key(), [&](const Column& column) { return text_of(column.counters.at(counter.key())); });
+  }
   return text;
 }
 
@@ -92,13 +114,15 @@ int execute(const CountersCommand& show) {
     std::erase_if(report.at("devices").get_ref<Json::array_t&>(),
                   [&](const Json& device) { return device.at("name") != show.device; });
   if (show.has_qps) report.update(daemon.report(abi::Report::Subject::kBusyQps));
+  // The table keeps its zeros, since a row that it shows needs a value in every column.
+  if (show.omits_zeros && (show.json || show.is_prometheus)) report = without_zeros(std::move(report));
   const std::vector<Column> ports = port_columns(report.at("devices"));
   const std::vector<Column> qps = qp_columns(report.value("qps", Json::array()));
   if (show.json) {
     print_json(report);
   } else {
     print(show.is_prometheus ? prometheus_text("rocemu", ports) + prometheus_text("rocemu_qp", qps)
-                             : table_of(ports) + lines_of(qps));
+                             : table_of(ports, show.omits_zeros) + lines_of(qps));
     warn_of_unlisted_qps(report);
   }
   return 0;
