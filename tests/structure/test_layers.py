@@ -39,7 +39,8 @@ LAYERS = {
     "dpdk_port": Layer("dpdk_port", "dpdk", "wire os fabric device netdev daemon"),
     "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "abi os daemon"),
     "client": Layer("emulator/client", "verbs ucma pages interpose", "abi os"),
-    "test clients": Layer("tools", "clients demo", "wire os"),
+    "options": Layer("tools/options", "", ""),
+    "test clients": Layer("tools", "clients demo", "wire os options"),
     "command": Layer("tools/rocemu", "command",
                      "wire abi os fabric transport pcap analysis replay report live dpdk_port daemon sysfs"),
 }

@@ -4,7 +4,7 @@ clients_dep = declare_dependency(link_with: clients_lib, dependencies: [root_dep
 client_program_dep = declare_dependency(
   link_with: static_library(
     'client_program',
-    ['options.cpp', 'plain_cm.cpp', 'program.cpp', 'waiting.cpp'],
+    ['../options/options.cpp', 'plain_cm.cpp', 'program.cpp', 'waiting.cpp'],
     dependencies: [
       clients_dep,
       rdmacm_dep,

@@ -4,7 +4,7 @@
 #include <span>
 #include <variant>
 
-#include "tools/common/options.hpp"
+#include "tools/options/options.hpp"
 
 namespace rocemu::clients {
 

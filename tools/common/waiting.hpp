@@ -5,8 +5,8 @@
 #include <chrono>
 #include <optional>
 
-#include "tools/common/options.hpp"
 #include "tools/common/plain_verbs.hpp"
+#include "tools/options/options.hpp"
 
 namespace rocemu::clients {
 

@@ -2,7 +2,7 @@
 // the client its "end" and the server its "verdict". Either may send a "failure" instead.
 #pragma once
 
-#include "tools/common/options.hpp"
+#include "tools/options/options.hpp"
 
 namespace rocemu::clients::traffic {
 

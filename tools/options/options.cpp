@@ -1,4 +1,4 @@
-#include "tools/common/options.hpp"
+#include "tools/options/options.hpp"
 
 #include <fmt/core.h>
 
