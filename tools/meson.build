@@ -6,6 +6,7 @@ endforeach
 bindir_to_prefix = '/'.join(bindir_to_prefix)
 demo_dir = get_option('libexecdir') / 'rocemu'
 
+subdir('options')
 subdir('common')
 
 rocemu = executable(
@@ -25,7 +26,6 @@ rocemu = executable(
     'rocemu/processes.cpp',
     'rocemu/remote_daemon.cpp',
     'rocemu/run.cpp',
-    'rocemu/settings.cpp',
     'rocemu/show.cpp',
     'rocemu/show_counters.cpp',
     'rocemu/show_qps.cpp',
@@ -44,6 +44,7 @@ rocemu = executable(
     dpdk_port_dep,
     json_dep,
     live_dep,
+    options_dep,
     report_dep,
     sysfs_dep,
     dependency('boost', modules: ['program_options'], include_type: 'system'),

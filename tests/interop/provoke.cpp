@@ -280,7 +280,7 @@ void run(const Options& options) {
 }
 
 constexpr std::array kOperands{"server"};
-constexpr auto kOptions = std::to_array<OptionHelp>({
+constexpr auto kOptions = std::to_array<OptionSpec>({
     {"cases", "NAME", "wrap, rnr, access or windows; the same on both sides"},
     {"gid,g", "INDEX", "the local GID (default: 1)"},
 });

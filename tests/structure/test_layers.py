@@ -42,7 +42,8 @@ LAYERS = {
     "options": Layer("tools/options", "", ""),
     "test clients": Layer("tools", "clients demo", "wire os options"),
     "command": Layer("tools/rocemu", "command",
-                     "wire abi os fabric transport pcap analysis replay report live dpdk_port daemon sysfs"),
+                     "wire abi os fabric transport pcap analysis replay report live dpdk_port daemon sysfs "
+                     "options"),
 }
 CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "device", "rdmacm", "diagnosis"]
 LAYER_OF_NAMESPACE = {namespace: name for name, layer in LAYERS.items() for namespace in layer.namespaces.split()}

@@ -4,14 +4,14 @@ clients_dep = declare_dependency(link_with: clients_lib, dependencies: [root_dep
 client_program_dep = declare_dependency(
   link_with: static_library(
     'client_program',
-    ['../options/options.cpp', 'plain_cm.cpp', 'program.cpp', 'waiting.cpp'],
+    ['plain_cm.cpp', 'program.cpp', 'sizes.cpp', 'waiting.cpp'],
     dependencies: [
       clients_dep,
       rdmacm_dep,
       fmt_dep,
       json_dep,
-      dependency('boost', modules: ['program_options'], include_type: 'system'),
+      options_dep,
     ],
   ),
-  dependencies: [clients_dep, rdmacm_dep, fmt_dep],
+  dependencies: [clients_dep, options_dep, rdmacm_dep, fmt_dep],
 )

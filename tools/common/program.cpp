@@ -2,60 +2,45 @@
 
 #include <fmt/core.h>
 
-#include <boost/program_options.hpp>
+#include <algorithm>
+#include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 namespace rocemu::clients {
 namespace {
 
-namespace po = boost::program_options;
-
 constexpr int kExitFinding = 1;
 constexpr int kExitUsage = 2;
-constexpr unsigned kHelpWidth = 100;
 
-po::options_description describe_options(const Program& program) {
-  po::options_description described{"Options", kHelpWidth};
-  auto add = described.add_options();
-  for (const auto& [name, value, meaning] : program.options) {
-    if (value == nullptr) {
-      add(name, meaning);
-    } else {
-      add(name, po::value<std::string>()->value_name(value), meaning);
-    }
-  }
-  add("json", "print the report as JSON")("help,h", "show this help");
-  return described;
+std::vector<OptionSpec> options_of(const Program& program) {
+  std::vector<OptionSpec> specs{program.options.begin(), program.options.end()};
+  specs.push_back({"json", nullptr, "print the report as JSON"});
+  specs.push_back({"help,h", nullptr, "show this help"});
+  return specs;
 }
 
-Options parse_arguments(const Program& program, int argc, char** argv) try {
-  const po::options_description described = describe_options(program);
-  // A script that relied on an abbreviation would break when an option is added.
-  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
-  Options options;
-  std::size_t operands = 0;
-  for (const po::option& given :
-       po::command_line_parser{argc, argv}.options(described).style(style).run().options) {
-    const std::string value = given.value.empty() ? "" : given.value.front();
-    const bool is_operand = given.string_key.empty();
-    if (is_operand && operands == program.operands.size()) throw po::error{"unexpected '" + value + "'"};
-    if (!options.values.emplace(is_operand ? program.operands[operands++] : given.string_key, value).second) {
-      throw po::error{"--" + given.string_key + " is given twice"};
-    }
+/// Stores each operand as an option, under the name that the program has for its position.
+Options with_operands(const Program& program, ParsedArguments parsed) {
+  if (parsed.operands.size() > program.operands.size()) {
+    throw UsageError{fmt::format("unexpected '{}'; see `{} --help`", parsed.operands[program.operands.size()],
+                                 program.name)};
   }
-  return options;
-} catch (const po::error& error) {
-  throw UsageError{fmt::format("{}; see `{} --help`", error.what(), program.name)};
+  for (std::size_t index = 0; index < parsed.operands.size(); ++index)
+    parsed.options.add({program.operands[index], parsed.operands[index]});
+  return std::move(parsed.options);
 }
 
 }  // namespace
 
 int run_program(const Program& program, int argc, char** argv) {
   try {
-    const Options options = parse_arguments(program, argc, argv);
+    const std::vector<OptionSpec> specs = options_of(program);
+    const std::array groups{OptionGroup{"Options", specs}};
+    const std::vector<std::string> arguments{argv + 1, argv + argc};
+    const Options options = with_operands(program, parse_arguments(arguments, groups, program.name));
     if (options.has("help")) {
-      std::cout << program.synopsis << '\n' << describe_options(program) << "\nExample:\n" << program.example;
+      std::cout << program.synopsis << '\n' << option_table(groups) << "\nExample:\n" << program.example;
     } else {
       program.run(options);
     }

@@ -8,13 +8,6 @@
 
 namespace rocemu::clients {
 
-struct OptionHelp {
-  const char* name;
-  /// Null for a switch.
-  const char* value;
-  const char* meaning;
-};
-
 struct Program {
   const char* name;
   /// The help before the table of options, and after it.
@@ -22,7 +15,7 @@ struct Program {
   const char* example;
   /// The names under which arguments that are not options are stored, in order.
   std::span<const char* const> operands;
-  std::span<const OptionHelp> options;
+  std::span<const OptionSpec> options;
   void (*run)(const Options&);
 };
 

@@ -9,7 +9,7 @@
 namespace rocemu::clients {
 namespace {
 
-constexpr Range kSecondsRange{1, 1'000'000};
+constexpr NumberRange kSecondsRange{1, 1'000'000};
 
 volatile std::sig_atomic_t is_interrupted = 0;
 

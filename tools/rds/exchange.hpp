@@ -5,6 +5,7 @@
 // the number of datagrams, with the top bit set. None of this depends on RDS's own sequence numbers.
 #pragma once
 
+#include "tools/common/sizes.hpp"
 #include "tools/common/waiting.hpp"
 #include "tools/rds/wire_format.hpp"
 

@@ -5,7 +5,7 @@ namespace rocemu::clients::rds {
 namespace {
 
 constexpr std::array kOperands{"local", "remote"};
-constexpr auto kOptions = std::to_array<OptionHelp>({
+constexpr auto kOptions = std::to_array<OptionSpec>({
     {"port,p", "PORT", "our RDS port (default: 4000)"},
     {"peer-port", "PORT", "the peer's RDS port (default: the same)"},
     {"count", "N", "datagrams to send (default: 1000)"},

@@ -12,50 +12,49 @@ namespace rocemu::command {
 namespace {
 
 std::uint32_t parse_qpn(const std::string& text) {
-  const std::optional<std::uint32_t> qpn = parse_number<std::uint32_t>(text);
+  const std::optional<std::uint32_t> qpn = parse_unsigned<std::uint32_t>(text);
   if (!qpn || *qpn == 0 || *qpn > wire::kMask24)
-    throw std::invalid_argument{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
+    throw UsageError{fmt::format("'{}' is no QP number; `rocemu status` lists them", text)};
   return *qpn;
 }
 
-std::optional<unsigned> count_from(const Settings& settings) {
-  const Setting* count = settings.find("count");
+std::optional<unsigned> count_from(const Options& given) {
+  const Option* count = given.find("count");
   return count != nullptr
-             ? std::optional{count->number("a number from 1", [](unsigned given) { return given > 0; })}
+             ? std::optional{count->number("a number from 1", [](unsigned number) { return number > 0; })}
              : std::nullopt;
 }
 
 }  // namespace
 
-AdminCommand AdminCommand::from(const Settings& settings, Operands operands) {
-  AdminCommand selection{.socket = settings.text("socket").value_or(os::socket_path_from_environment()),
-                         .json = settings.has("json"),
-                         .device = settings.text("device").value_or("")};
-  if (const std::optional<std::string> qpn = settings.text("qp")) selection.qpn = parse_qpn(*qpn);
+AdminCommand AdminCommand::from(const Options& given, Operands operands) {
+  AdminCommand selection{.socket = given.text("socket", os::socket_path_from_environment()),
+                         .json = given.has("json"),
+                         .device = given.text("device")};
+  if (const std::optional<std::string> qpn = given.optional_text("qp")) selection.qpn = parse_qpn(*qpn);
   for (const std::string& word : operands) {
     const bool is_number = std::isdigit(static_cast<unsigned char>(word[0])) != 0;
     if (is_number ? selection.qpn != 0 : !selection.device.empty())
-      throw std::invalid_argument{
-          fmt::format("unexpected '{}': it takes one device and one QP at most", word)};
+      throw UsageError{fmt::format("unexpected '{}': it takes one device and one QP at most", word)};
     if (is_number) selection.qpn = parse_qpn(word);
     if (!is_number) selection.device = word;
   }
   return selection;
 }
 
-CountersCommand CountersCommand::from(const Settings& settings, Operands operands) {
-  CountersCommand show{AdminCommand::from(settings, operands)};
-  show.has_qps = settings.has("qps") || show.qpn != 0;
-  show.omits_zeros = settings.has("nonzero");
-  show.is_prometheus = settings.has("prometheus");
-  if (show.is_prometheus && show.json) throw std::invalid_argument{"--prometheus cannot go with --json"};
+CountersCommand CountersCommand::from(const Options& given, Operands operands) {
+  CountersCommand show{AdminCommand::from(given, operands)};
+  show.has_qps = given.has("qps") || show.qpn != 0;
+  show.omits_zeros = given.has("nonzero");
+  show.is_prometheus = given.has("prometheus");
+  if (show.is_prometheus && show.json) throw UsageError{"--prometheus cannot go with --json"};
   return show;
 }
 
-TopCommand TopCommand::from(const Settings& settings, Operands operands) {
-  TopCommand top{AdminCommand::from(settings, operands)};
-  top.count = count_from(settings);
-  if (const Setting* interval = settings.find("interval")) {
+TopCommand TopCommand::from(const Options& given, Operands operands) {
+  TopCommand top{AdminCommand::from(given, operands)};
+  top.count = count_from(given);
+  if (const Option* interval = given.find("interval")) {
     top.interval = fabric::parse_duration(interval->value)
                        .value_or(fabric::parse_duration(interval->value + 's').value_or(Time{}));
     if (top.interval < std::chrono::milliseconds{10})
@@ -64,17 +63,17 @@ TopCommand TopCommand::from(const Settings& settings, Operands operands) {
   return top;
 }
 
-TraceCommand TraceCommand::from(const Settings& settings, Operands operands) {
+TraceCommand TraceCommand::from(const Options& given, Operands operands) {
   using Kinds = abi::Flags<abi::TraceKind>;
   constexpr const auto& kNames = abi::kTraceKindNames;
-  TraceCommand trace{AdminCommand::from(settings, operands)};
-  trace.count = count_from(settings);
-  for (const Setting& setting : settings.all("kind")) {
+  TraceCommand trace{AdminCommand::from(given, operands)};
+  trace.count = count_from(given);
+  for (const Option& option : given.all("kind")) {
     std::vector<std::string> names;
-    for (const std::string& name : boost::split(names, setting.value, [](char c) { return c == ','; })) {
+    for (const std::string& name : boost::split(names, option.value, [](char c) { return c == ','; })) {
       const auto* known = std::ranges::find(kNames, name);
       if (known == kNames.end())
-        setting.complain(fmt::format("has '{}', which is none of {}", name, fmt::join(kNames, ", ")));
+        option.complain(fmt::format("has '{}', which is none of {}", name, fmt::join(kNames, ", ")));
       trace.kinds = trace.kinds | Kinds::from_bits(1U << static_cast<unsigned>(known - kNames.begin()));
     }
   }
@@ -82,10 +81,10 @@ TraceCommand TraceCommand::from(const Settings& settings, Operands operands) {
   return trace;
 }
 
-FaultCommand fault_from(const Settings& settings, Operands operands) {
+FaultCommand fault_from(const Options& given, Operands operands) {
   const std::string verb = operands.empty() ? "" : operands.front();
   const Operands words = operands.subspan(operands.empty() ? 0 : 1);
-  AdminCommand daemon = AdminCommand::from(settings, {});
+  AdminCommand daemon = AdminCommand::from(given, {});
   if (verb == "add" && !words.empty()) {
     for (const std::string& rule : words) fabric::Rule::parse(rule);
     return AddRulesCommand{daemon, {words.begin(), words.end()}};
@@ -94,10 +93,9 @@ FaultCommand fault_from(const Settings& settings, Operands operands) {
     return AddRulesCommand{daemon, {fmt::format("drop,device={},peer={}", words[0], words[1])}};
   if (verb == "list" && words.empty()) return ListRulesCommand{daemon};
   if (verb == "clear" && words.size() <= 1) {
-    const std::uint32_t id = words.empty() ? 0 : parse_number<std::uint32_t>(words[0]).value_or(0);
+    const std::uint32_t id = words.empty() ? 0 : parse_unsigned<std::uint32_t>(words[0]).value_or(0);
     if (!words.empty() && id == 0)
-      throw std::invalid_argument{
-          fmt::format("'{}' is no rule's number; `rocemu fault list` shows them", words[0])};
+      throw UsageError{fmt::format("'{}' is no rule's number; `rocemu fault list` shows them", words[0])};
     return ClearRulesCommand{daemon, id};
   }
   if (!words.empty()) daemon.device = words[0];
@@ -106,26 +104,26 @@ FaultCommand fault_from(const Settings& settings, Operands operands) {
     daemon.qpn = parse_qpn(words[1]);
     return verb == "kill-qp" ? FaultCommand{KillQpCommand{daemon}} : BreakCqCommand{daemon};
   }
-  throw std::invalid_argument{
+  throw UsageError{
       "the fault must be `add RULE...`, `list`, `clear [NUMBER]`, `partition DEVICE DEVICE`, `kill-qp DEVICE "
       "QPN`, "
       "`cq-error DEVICE QPN` or `remove-device DEVICE`"};
 }
 
-LinkCommand LinkCommand::from(const Settings& settings, Operands operands) {
+LinkCommand LinkCommand::from(const Options& given, Operands operands) {
   const std::optional<std::uint32_t> port =
-      operands.size() == 3 ? parse_number<std::uint32_t>(operands[2]) : abi::kFirstPort;
+      operands.size() == 3 ? parse_unsigned<std::uint32_t>(operands[2]) : abi::kFirstPort;
   if (operands.size() < 2 || operands.size() > 3 || (operands[0] != "up" && operands[0] != "down") || !port)
-    throw std::invalid_argument{"it takes `down` or `up`, a device, and optionally the number of a port"};
-  LinkCommand link{AdminCommand::from(settings, {}), *port, operands[0] == "up"};
+    throw UsageError{"it takes `down` or `up`, a device, and optionally the number of a port"};
+  LinkCommand link{AdminCommand::from(given, {}), *port, operands[0] == "up"};
   link.device = operands[1];
   return link;
 }
 
-CaptureCommand CaptureCommand::from(const Settings& settings, Operands operands) {
-  if (operands.size() == 2 && operands[0] == "start") return {AdminCommand::from(settings, {}), operands[1]};
-  if (operands.size() == 1 && operands[0] == "stop") return {AdminCommand::from(settings, {})};
-  throw std::invalid_argument{"it takes `start FILE` or `stop`"};
+CaptureCommand CaptureCommand::from(const Options& given, Operands operands) {
+  if (operands.size() == 2 && operands[0] == "start") return {AdminCommand::from(given, {}), operands[1]};
+  if (operands.size() == 1 && operands[0] == "stop") return {AdminCommand::from(given, {})};
+  throw UsageError{"it takes `start FILE` or `stop`"};
 }
 
 }  // namespace rocemu::command

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "emulator/abi/admin.hpp"
-#include "tools/rocemu/settings.hpp"
+#include "tools/options/options.hpp"
 #include "wire/time.hpp"
 
 namespace rocemu::command {
@@ -39,7 +39,7 @@ inline constexpr std::array kTraceOptions{
 /// Which daemon, and which of its QPs.
 struct AdminCommand {
   /// The operands may be a device, a QP's number, or both.
-  static AdminCommand from(const Settings& settings, Operands operands);
+  static AdminCommand from(const Options& given, Operands operands);
 
   std::string socket;
   bool json = false;
@@ -54,7 +54,7 @@ struct WhyCommand : AdminCommand {};
 struct ListRulesCommand : AdminCommand {};
 
 struct CountersCommand : AdminCommand {
-  static CountersCommand from(const Settings& settings, Operands operands);
+  static CountersCommand from(const Options& given, Operands operands);
 
   bool has_qps = false;
   bool omits_zeros = false;
@@ -62,14 +62,14 @@ struct CountersCommand : AdminCommand {
 };
 
 struct TopCommand : AdminCommand {
-  static TopCommand from(const Settings& settings, Operands operands);
+  static TopCommand from(const Options& given, Operands operands);
 
   Time interval = std::chrono::seconds{1};
   std::optional<unsigned> count{};
 };
 
 struct TraceCommand : AdminCommand {
-  static TraceCommand from(const Settings& settings, Operands operands);
+  static TraceCommand from(const Options& given, Operands operands);
 
   abi::Flags<abi::TraceKind> kinds{};
   std::optional<unsigned> count{};
@@ -90,17 +90,17 @@ struct RemoveDeviceCommand : AdminCommand {};
 
 using FaultCommand = std::variant<AddRulesCommand, ListRulesCommand, ClearRulesCommand, KillQpCommand,
                                   BreakCqCommand, RemoveDeviceCommand>;
-FaultCommand fault_from(const Settings& settings, Operands operands);
+FaultCommand fault_from(const Options& given, Operands operands);
 
 struct LinkCommand : AdminCommand {
-  static LinkCommand from(const Settings& settings, Operands operands);
+  static LinkCommand from(const Options& given, Operands operands);
 
   std::uint32_t port = abi::kFirstPort;
   bool is_up = false;
 };
 
 struct CaptureCommand : AdminCommand {
-  static CaptureCommand from(const Settings& settings, Operands operands);
+  static CaptureCommand from(const Options& given, Operands operands);
 
   /// Nothing stops it.
   std::optional<std::string> file{};

@@ -41,7 +41,7 @@ inline constexpr std::array kLiveOptions{
 
 struct InspectCommand {
   /// Both throw with one line that says what is wrong.
-  static InspectCommand from(const Settings& settings, std::span<const std::string> operands);
+  static InspectCommand from(const Options& given, std::span<const std::string> operands);
 
   /// "-" is standard input.
   std::string file;
@@ -61,7 +61,7 @@ struct LiveOptions {
 };
 
 struct ReplayCommand {
-  static ReplayCommand from(const Settings& settings, std::span<const std::string> operands);
+  static ReplayCommand from(const Options& given, std::span<const std::string> operands);
 
   InspectCommand inspect;
   bool has_passive_memory = false;

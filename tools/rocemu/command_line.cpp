@@ -3,35 +3,28 @@
 #include <fmt/format.h>
 #include <grp.h>
 
-#include <boost/program_options.hpp>
-#include <sstream>
+#include <algorithm>
+#include <array>
 
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
+#include "tools/rocemu/config_file.hpp"
 
 namespace rocemu::command {
 namespace {
 
-namespace po = boost::program_options;
 using Arguments = std::span<const std::string>;
-
-constexpr unsigned kHelpWidth = 100;
 
 constexpr OptionSpec kGroupOption{"group", "NAME", "let this group use the socket too"};
 constexpr OptionSpec kLogOption{"log-level", "LEVEL",
                                 "error, warn, info or debug (default: $ROCEMU_LOG, or warn)"};
 
 /// What the user gave to one subcommand.
-struct SubcommandLine : Settings {
+struct SubcommandLine : Options {
   /// What follows "--".
   Arguments command;
   /// The words that belong to no option.
   std::vector<std::string> operands;
-};
-
-struct OptionGroup {
-  const char* title;
-  std::span<const OptionSpec> options;
 };
 
 struct Subcommand {
@@ -50,31 +43,30 @@ struct Subcommand {
 };
 
 std::optional<std::string> log_level_from(const SubcommandLine& given) {
-  const Setting* level = given.find(kLogOption.name);
+  const Option* level = given.find(kLogOption.name);
   if (level != nullptr && !os::parse_log_level(level->value)) level->must_be("error, warn, info or debug");
-  return given.text(kLogOption.name);
+  return given.optional_text(kLogOption.name);
 }
 
 std::optional<gid_t> group_from(const SubcommandLine& given) {
-  const Setting* name = given.find(kGroupOption.name);
+  const Option* name = given.find(kGroupOption.name);
   if (name == nullptr) return std::nullopt;
-  if (os::SocketAddress::is_abstract(given.text("socket").value_or("")))
-    name->complain("needs a --socket that is a file");
+  if (os::SocketAddress::is_abstract(given.text("socket"))) name->complain("needs a --socket that is a file");
   if (const group* entry = getgrnam(name->value.c_str())) return entry->gr_gid;
   return name->number("a group's name or number", [](unsigned /*id*/) { return true; });
 }
 
 RunCommand run_from(const SubcommandLine& given) {
   for (const OptionSpec& spec : kDeviceOptions) {
-    const Setting* setting = given.find(spec.name);
-    if (setting != nullptr && given.find("socket") != nullptr)
-      setting->complain("cannot go with --socket: give it to that daemon");
+    const Option* option = given.find(spec.name);
+    if (option != nullptr && given.find("socket") != nullptr)
+      option->complain("cannot go with --socket: give it to that daemon");
   }
-  if (const auto capture = given.text("capture"); capture == "/dev/stdout" || capture == "/dev/fd/1") {
-    throw std::invalid_argument{
-        "--capture cannot go to standard output, which is the command's: name a file or a pipe"};
+  if (const auto capture = given.optional_text("capture");
+      capture == "/dev/stdout" || capture == "/dev/fd/1") {
+    throw UsageError{"--capture cannot go to standard output, which is the command's: name a file or a pipe"};
   }
-  return {.socket = given.text("socket"),
+  return {.socket = given.optional_text("socket"),
           .log_level = log_level_from(given),
           .device_options = DeviceOptions::from(given),
           .command = {given.command.begin(), given.command.end()},
@@ -82,8 +74,7 @@ RunCommand run_from(const SubcommandLine& given) {
 }
 
 AnyCommand build_run(const SubcommandLine& given) {
-  if (given.command.empty())
-    throw std::invalid_argument{"no command is given, as in `rocemu run -- ibv_devices`"};
+  if (given.command.empty()) throw UsageError{"no command is given, as in `rocemu run -- ibv_devices`"};
   return run_from(given);
 }
 
@@ -92,9 +83,9 @@ AnyCommand build_demo(const SubcommandLine& given) {
 }
 
 AnyCommand build_daemon(const SubcommandLine& given) {
-  const Setting* lifeline = given.find("lifeline");
+  const Option* lifeline = given.find("lifeline");
   const auto is_any = [](unsigned /*descriptor*/) { return true; };
-  return DaemonCommand{.socket = given.text("socket").value_or(os::default_socket_path()),
+  return DaemonCommand{.socket = given.text("socket", os::default_socket_path()),
                        .group = group_from(given),
                        .log_level = log_level_from(given),
                        .device_options = DeviceOptions::from(given),
@@ -177,8 +168,8 @@ constexpr std::array kSubcommands{
                build_from<ReplayCommand>, true, kReplayGroups},
 };
 
-/// Those that have a value, and can stand in a config file.
-std::vector<OptionSpec> settings_of(const Subcommand& subcommand) {
+/// The options that a config file may set too.
+std::vector<OptionSpec> config_keys_of(const Subcommand& subcommand) {
   std::vector<OptionSpec> specs;
   if (subcommand.socket_help != nullptr) specs.push_back({"socket", "PATH", subcommand.socket_help});
   if (subcommand.build == build_daemon) specs.push_back(kGroupOption);
@@ -188,77 +179,50 @@ std::vector<OptionSpec> settings_of(const Subcommand& subcommand) {
   return specs;
 }
 
-po::options_description describe_options(const OptionGroup& group) {
-  po::options_description options{group.title, kHelpWidth};
-  auto add = options.add_options();
-  for (const OptionSpec& spec : group.options) {
-    if (spec.value_name == nullptr) {
-      add(spec.name, spec.help);
-    } else if (spec.may_repeat) {
-      add(spec.name, po::value<std::vector<std::string>>()->value_name(spec.value_name), spec.help);
-    } else {
-      add(spec.name, po::value<std::string>()->value_name(spec.value_name), spec.help);
-    }
-  }
-  return options;
+/// The first group of the subcommand's help.
+std::vector<OptionSpec> general_options_of(const Subcommand& subcommand) {
+  std::vector<OptionSpec> specs = config_keys_of(subcommand);
+  if (subcommand.takes_device_options)
+    specs.push_back({"config", "FILE", "read the options above from lines of NAME = VALUE"});
+  if (subcommand.takes_json) specs.push_back({"json", nullptr, "print JSON"});
+  specs.push_back({"help,h", nullptr, "show this help"});
+  return specs;
 }
 
-po::options_description options_of(const Subcommand& subcommand) {
-  po::options_description options = describe_options({"Options", settings_of(subcommand)});
-  auto add = options.add_options();
-  if (subcommand.takes_device_options)
-    add("config", po::value<std::string>()->value_name("FILE"),
-        "read the options above from lines of NAME = VALUE");
-  if (subcommand.takes_json) add("json", "print JSON");
-  add("help,h", "show this help");
-  for (const OptionGroup& group : subcommand.own_options) options.add(describe_options(group));
-  return options;
+SubcommandLine read_line(const Subcommand& subcommand, std::vector<OptionGroup> groups, Arguments arguments) {
+  // Only `run` passes this, to its private daemon, so the help does not show it.
+  constexpr std::array kLifelineOption{OptionSpec{"lifeline", "FD", ""}};
+  if (subcommand.build == build_daemon) groups.push_back({"", kLifelineOption});
+  const bool takes_command = subcommand.build == build_run;
+  const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
+  ParsedArguments parsed =
+      parse_arguments({arguments.begin(), separator}, groups, fmt::format("rocemu {}", subcommand.name));
+  if (!subcommand.takes_operands && !parsed.operands.empty()) {
+    throw UsageError{fmt::format("unexpected '{}'{}", parsed.operands.front(),
+                                 takes_command ? ": put -- before the command" : "")};
+  }
+  for (const std::string& name : parsed.options.names()) {
+    for (const Option& option : parsed.options.all(name)) {
+      if (option.value.empty()) option.complain("is empty");
+    }
+  }
+  const Arguments command{separator == arguments.end() ? separator : separator + 1, arguments.end()};
+  return {std::move(parsed.options), command, std::move(parsed.operands)};
 }
 
 AnyCommand parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
-  const bool takes_command = subcommand.build == build_run;
-  const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
-  const po::options_description shown = options_of(subcommand);
-  po::options_description accepted = shown;
-  if (subcommand.build == build_daemon) accepted.add_options()("lifeline", po::value<std::string>());
-
-  // A script that relied on an abbreviation would break when an option is added.
-  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
-  const po::parsed_options parsed = po::command_line_parser{std::vector(arguments.begin(), separator)}
-                                        .options(accepted)
-                                        .style(style)
-                                        .allow_unregistered()
-                                        .run();
-  SubcommandLine given;
-  for (const po::option& option : parsed.options) {
-    const std::string& word = option.original_tokens.front();
-    if (option.unregistered) {
-      throw std::invalid_argument{
-          fmt::format("unknown option '{}'; see `rocemu {} --help`", word, subcommand.name)};
-    }
-    if (!option.string_key.empty()) {
-      given.add({.name = option.string_key, .value = option.value.empty() ? "yes" : option.value.front()});
-    } else if (subcommand.takes_operands) {
-      given.operands.push_back(word);
-    } else {
-      throw std::invalid_argument{
-          fmt::format("unexpected '{}'{}", word, takes_command ? ": put -- before the command" : "")};
-    }
+  const std::vector<OptionSpec> general = general_options_of(subcommand);
+  std::vector<OptionGroup> groups{{"Options", general}};
+  groups.insert(groups.end(), subcommand.own_options.begin(), subcommand.own_options.end());
+  SubcommandLine given = read_line(subcommand, groups, arguments);
+  if (given.has("help")) {
+    return PrintCommand{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n",
+                                    subcommand.summary, subcommand.name, subcommand.usage,
+                                    option_table(groups), subcommand.example)};
   }
-  po::variables_map flags;
-  po::store(parsed, flags);
-  if (separator != arguments.end()) given.command = {separator + 1, arguments.end()};
-  if (!flags.contains("help")) {
-    if (const auto config = given.text("config"))
-      given.fill_in_from(read_config_file(*config, settings_of(subcommand)));
-    return subcommand.build(given);
-  }
-
-  std::ostringstream table;
-  table << shown;
-  return PrintCommand{fmt::format("{}.\n\nUsage: rocemu {} {}\n\n{}\nExample: rocemu {}\n",
-                                  subcommand.summary, subcommand.name, subcommand.usage, table.str(),
-                                  subcommand.example)};
+  if (const Option* config = given.find("config"))
+    given.fill_in_from(read_config_file(config->value, config_keys_of(subcommand)));
+  return subcommand.build(given);
 }
 
 std::string overview() {
@@ -271,14 +235,14 @@ std::string overview() {
 }  // namespace
 
 AnyCommand parse_command_line(Arguments arguments) {
-  if (arguments.empty()) throw std::invalid_argument{"no command is given; see `rocemu --help`"};
+  if (arguments.empty()) throw UsageError{"no command is given; see `rocemu --help`"};
   const std::string& name = arguments.front();
   if (name == "--help" || name == "-h" || name == "help") return PrintCommand{overview()};
   if (name == "--version") return PrintCommand{"rocemu " ROCEMU_VERSION "\n"};
 
   const auto* subcommand = std::ranges::find(kSubcommands, name, &Subcommand::name);
   if (subcommand == kSubcommands.end()) {
-    throw std::invalid_argument{fmt::format("unknown command '{}'; see `rocemu --help`", name)};
+    throw UsageError{fmt::format("unknown command '{}'; see `rocemu --help`", name)};
   }
   return parse_subcommand(*subcommand, arguments.subspan(1));
 }

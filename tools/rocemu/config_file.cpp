@@ -1,4 +1,5 @@
-// Reading a config file, however an editor has saved it.
+#include "tools/rocemu/config_file.hpp"
+
 #include <fcntl.h>
 #include <fmt/format.h>
 
@@ -6,7 +7,6 @@
 #include <boost/locale/encoding_utf.hpp>
 
 #include "emulator/os/unique_fd.hpp"
-#include "tools/rocemu/settings.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -20,7 +20,7 @@ std::string read_bytes(const std::string& path) {
   std::array<char, 4096> block{};
   while (const ssize_t size = os::checked(read(file.get(), block.data(), block.size()), failure.c_str())) {
     bytes.append(block.data(), static_cast<std::size_t>(size));
-    if (bytes.size() > kLargestFile) throw std::invalid_argument{path + " is too large to be a config file"};
+    if (bytes.size() > kLargestFile) throw UsageError{path + " is too large to be a config file"};
   }
   return bytes;
 }
@@ -57,18 +57,17 @@ std::string value_in(std::string text, const std::string& origin) {
   const std::size_t end = text.find(text[start], start + 1);
   const std::string rest = end != std::string::npos ? boost::trim_copy(text.substr(end + 1)) : "";
   if (end == std::string::npos || (!rest.empty() && !rest.starts_with('#')))
-    throw std::invalid_argument{origin + "quotes must enclose the whole value"};
+    throw UsageError{origin + "quotes must enclose the whole value"};
   return text.substr(start + 1, end - start - 1);
 }
 
 }  // namespace
 
-Settings read_config_file(const std::string& path, std::span<const OptionSpec> known) {
+Options read_config_file(const std::string& path, std::span<const OptionSpec> known) {
   const std::string text = to_utf8(read_bytes(path));
-  if (text.find('\0') != std::string::npos)
-    throw std::invalid_argument{path + " is not text: save it as UTF-8"};
+  if (text.find('\0') != std::string::npos) throw UsageError{path + " is not text: save it as UTF-8"};
 
-  Settings settings;
+  Options given;
   unsigned number = 0;
   for (const std::string& whole_line : lines_of(text)) {
     const std::string origin = fmt::format("{}:{}: ", path, ++number);
@@ -76,21 +75,21 @@ Settings read_config_file(const std::string& path, std::span<const OptionSpec> k
     if (line.empty() || line.starts_with('#')) continue;
     const std::size_t equals = line.find('=');
     if (equals == std::string::npos)
-      throw std::invalid_argument{fmt::format("{}'{}' is not of the form NAME = VALUE", origin, line)};
+      throw UsageError{fmt::format("{}'{}' is not of the form NAME = VALUE", origin, line)};
 
     const std::string name = boost::trim_copy(line.substr(0, equals));
     const auto spec = std::ranges::find(known, name, &OptionSpec::name);
     if (spec == known.end()) {
       std::string names;
       for (const OptionSpec& each : known) names += fmt::format("{}{}", names.empty() ? "" : ", ", each.name);
-      throw std::invalid_argument{
-          fmt::format("{}there is no setting '{}': use one of {}", origin, name, names)};
+      throw UsageError{fmt::format("{}there is no setting '{}': use one of {}", origin, name, names)};
     }
-    const Setting setting{.name = name, .value = value_in(line.substr(equals + 1), origin), .origin = origin};
-    if (!spec->may_repeat && settings.find(name) != nullptr) setting.complain("is given twice: keep one");
-    settings.add(setting);
+    const Option option{.name = name, .value = value_in(line.substr(equals + 1), origin), .origin = origin};
+    if (!spec->may_repeat && given.find(name) != nullptr) option.complain("is given twice: keep one");
+    if (option.value.empty()) option.complain("is empty");
+    given.add(option);
   }
-  return settings;
+  return given;
 }
 
 }  // namespace rocemu::command

@@ -46,7 +46,7 @@ inline constexpr std::array kDeviceOptions{
 
 struct DeviceOptions {
   /// Throws with one line that says what is wrong.
-  static DeviceOptions from(const Settings& settings);
+  static DeviceOptions from(const Options& given);
 
   dpdk::PortSettings ports;
   /// The socket and the stop signals are left for the command to fill in.

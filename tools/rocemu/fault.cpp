@@ -13,8 +13,7 @@ namespace {
 abi::Text as_text(const std::string& text) {
   abi::Text fixed{};
   if (text.size() > fixed.size())
-    throw std::invalid_argument{
-        fmt::format("that is more than the {} characters that one command takes", fixed.size())};
+    throw UsageError{fmt::format("that is more than the {} characters that one command takes", fixed.size())};
   text.copy(fixed.data(), fixed.size());
   return fixed;
 }

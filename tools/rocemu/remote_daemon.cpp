@@ -21,8 +21,8 @@ RemoteDaemon::RemoteDaemon(const AdminCommand& selection)
     if (!device.at("removed")) known += fmt::format("{} {}", known.empty() ? "" : ",", name);
   }
   if (guid_ != 0) return;
-  throw std::invalid_argument{fmt::format("there is no device '{}': the daemon has{}", selection.device,
-                                          known.empty() ? " none" : known)};
+  throw UsageError{fmt::format("there is no device '{}': the daemon has{}", selection.device,
+                               known.empty() ? " none" : known)};
 }
 
 Json RemoteDaemon::report(abi::Report::Subject subject) {

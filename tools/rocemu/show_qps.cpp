@@ -38,7 +38,7 @@ int execute(const QpCommand& show) {
   const Json report = RemoteDaemon{show}.report(abi::Report::Subject::kQps);
   const Json& qps = report.at("qps");
   if (qps.empty() && show.qpn != 0)
-    throw std::invalid_argument{fmt::format(
+    throw UsageError{fmt::format(
         "there is no QP {:#08x}; `rocemu status` lists them, and `rocemu why` knows those that have failed",
         show.qpn)};
   if (show.json) {

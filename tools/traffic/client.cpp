@@ -43,12 +43,12 @@ class Client {
     const Workload& workload = ground_.workload;
     Options offer;
     for (const char* name : kWorkloadOptions) {
-      if (options_.has(name)) offer.values[name] = options_.text(name);
+      if (options_.has(name)) offer.add({name, options_.text(name)});
     }
     if (!workload.is_reliable()) {
       for (std::uint32_t index = 0; index < workload.qps; ++index)
         lanes_.emplace_back(ground_, index, nullptr);
-      offer.values["qpns"] = list_qpns(lanes_);
+      offer.add({"qpns", list_qpns(lanes_)});
     }
     session_.send("workload", offer);
 

@@ -6,7 +6,7 @@ namespace rocemu::clients::traffic {
 namespace {
 
 constexpr std::array kOperands{"server"};
-constexpr auto kOptions = std::to_array<OptionHelp>({
+constexpr auto kOptions = std::to_array<OptionSpec>({
     {"bind", "ADDRESS", "the local address (default: any)"},
     {"port,p", "PORT", "the server's rdma_cm port (default: 18600)"},
     {"timeout", "SECONDS", "give up after this long without progress (default: 30)"},
@@ -29,7 +29,7 @@ constexpr auto kOptions = std::to_array<OptionHelp>({
 void run(const Options& options) {
   const auto port = static_cast<std::uint16_t>(options.number("port", {1, UINT16_MAX}, "18600"));
   if (options.has("server")) return run_client(options, port);
-  for (const auto& [name, value] : options.values) {
+  for (const std::string& name : options.names()) {
     if (name != "bind" && name != "port" && name != "timeout" && name != "json") {
       throw UsageError{"--" + name + " is for the client, which also takes the server's address"};
     }

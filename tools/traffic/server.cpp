@@ -34,18 +34,18 @@ class Server {
   void set_up(const Options& offer) {
     // It keeps another client's requests out of this run.
     const std::string greeting = fmt::format("lane {:08x}", std::random_device{}());
-    Options buffers{{{"greeting", greeting},
-                     {"pattern", std::to_string(ground_.pattern.address())},
-                     {"pattern-key", std::to_string(ground_.pattern.rkey())},
-                     {"areas", std::to_string(areas_.address())},
-                     {"areas-key", std::to_string(areas_.rkey())}}};
+    Options buffers{{"greeting", greeting},
+                    {"pattern", std::to_string(ground_.pattern.address())},
+                    {"pattern-key", std::to_string(ground_.pattern.rkey())},
+                    {"areas", std::to_string(areas_.address())},
+                    {"areas-key", std::to_string(areas_.rkey())}};
     const Workload& workload = ground_.workload;
     if (!workload.is_reliable()) {
       for (std::uint32_t index = 0; index < workload.qps; ++index)
         lanes_.emplace_back(ground_, index, nullptr);
       read_from_peer([&] { aim_lanes(lanes_, offer.text("qpns")); });
       for (Lane& lane : lanes_) add_responder(lane);
-      buffers.values["qpns"] = list_qpns(lanes_);
+      buffers.add({"qpns", list_qpns(lanes_)});
     }
     session_.admit(greeting);
     session_.send("buffers", buffers);
@@ -72,7 +72,7 @@ class Server {
       throw std::runtime_error{
           fmt::format("lost messages: {}; --allow-loss accepts that", ground_.tally.lost)};
     }
-    session_.send("verdict", {{{"lost", std::to_string(ground_.tally.lost)}}});
+    session_.send("verdict", {{"lost", std::to_string(ground_.tally.lost)}});
     session_.await_delivery();
     print_report(ground_.tally.report(ground_.workload, elapsed.count()), options);
   }

@@ -23,7 +23,7 @@ Options parse_control(std::span<const std::byte> bytes) {
        split({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, '\n')) {
     const std::size_t equals = line.find('=');
     if (equals != std::string_view::npos)
-      message.values.emplace(line.substr(0, equals), line.substr(equals + 1));
+      message.add({std::string{line.substr(0, equals)}, std::string{line.substr(equals + 1)}});
   }
   return message;
 }
@@ -80,9 +80,9 @@ void Session::post_receive(std::size_t slot) {
 }
 
 void Session::send(const std::string& kind, Options message) {
-  message.values["kind"] = kind;
+  message.add({"kind", kind});
   std::string text;
-  for (const auto& [name, value] : message.values) text += fmt::format("{}={}\n", name, value);
+  for (const std::string& name : message.names()) text += fmt::format("{}={}\n", name, message.text(name));
   if (text.size() > kControlSize || sent_ == kControlMessages) {
     throw std::runtime_error{"there is no room for a control message"};
   }
@@ -161,7 +161,7 @@ std::string Session::explain_and_share(std::string cause) {
     add(peers_finding_ ? peers_finding_ : failure_);
     if (peers_finding_ || failure_) return cause;
     patience_ = kFarewellPatience;
-    send("failure", {{{"cause", cause}}});
+    send("failure", {{"cause", cause}});
     await_delivery();
   } catch (const std::exception&) {
     add(failure_);

@@ -6,6 +6,7 @@
 
 #include "tools/common/plain_verbs.hpp"
 #include "tools/common/program.hpp"
+#include "tools/common/sizes.hpp"
 
 namespace rocemu::clients::traffic {
 
