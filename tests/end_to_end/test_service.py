@@ -31,8 +31,10 @@ def mtus(result):
     CLEAN.replace(" = ", "\t=  ").replace("\n", " \t\n  "), CLEAN.replace(" = ", "="),
     CLEAN.replace(" = ", "\xa0=\xa0"),
     CLEAN.replace("1024", "1024  # bytes").replace("all frames.pcap", '"all frames.pcap" # quoted'),
+    ("# caf\xe9\n" + CLEAN).encode("latin-1"), ("# \U0001f600 \ud83d\n" + CLEAN).encode("utf-16", "surrogatepass"),
+    CLEAN.encode("utf-16") + b"\n",
 ], ids=["clean", "crlf", "cr", "no-last-newline", "utf-8-bom", "utf-16", "utf-16-be",
-        "spaces", "tight", "nbsp", "comments"])
+        "spaces", "tight", "nbsp", "comments", "latin-1", "utf-16-half-a-pair", "utf-16-odd-byte"])
 def test_a_config_file_reads_the_same_however_it_was_saved(shell, config):
     assert mtus(run_with(shell, config)) == [1024] * 3
     assert (shell.folder / "all frames.pcap").exists()

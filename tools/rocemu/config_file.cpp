@@ -2,9 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <iconv.h>
 
 #include <boost/algorithm/string.hpp>
-#include <boost/locale/encoding_utf.hpp>
+#include <memory>
 
 #include "emulator/os/unique_fd.hpp"
 
@@ -25,23 +26,25 @@ std::string read_bytes(const std::string& path) {
   return bytes;
 }
 
-/// Notepad and PowerShell write UTF-16, or UTF-8 behind a byte order mark.
+/// Notepad and PowerShell write UTF-16 behind a byte order mark, from which iconv learns the byte order. Any
+/// other file is taken as it is, because a file name in it need not be UTF-8.
 std::string to_utf8(std::string bytes) {
-  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
-  if (is_big_endian || bytes.starts_with("\xFF\xFE")) {
-    std::u16string units;
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-      const auto byte = [&](bool is_second) {
-        return static_cast<unsigned char>(bytes[at + (is_second ? 1 : 0)]);
-      };
-      units += static_cast<char16_t>(byte(!is_big_endian) << 8U | byte(is_big_endian));
-    }
-    bytes = boost::locale::conv::utf_to_utf<char>(units);
-  }
-  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) os::throw_errno("cannot read UTF-16");
+  const std::unique_ptr<void, int (*)(iconv_t)> closer{converter, iconv_close};
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  // Half of a surrogate pair is skipped, so that a damaged comment does not hide the lines after it.
+  for (; iconv(converter, &in, &unread, &out, &room) == SIZE_MAX && errno == EILSEQ; in += 2) unread -= 2;
+  return text.substr(0, text.size() - room);
 }
 
 std::vector<std::string> lines_of(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // UTF-8's byte order mark.
   boost::replace_all(text, "\r\n", "\n");
   boost::replace_all(text, "\xC2\xA0", " ");  // What a web page leaves in pasted text.
   std::vector<std::string> lines;
