@@ -6,7 +6,7 @@
 #include <span>
 
 #include "emulator/fabric/bottleneck.hpp"
-#include "emulator/fabric/flows.hpp"
+#include "emulator/fabric/flow_table.hpp"
 
 namespace rocemu::fabric {
 

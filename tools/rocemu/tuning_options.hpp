@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/core/transport/tuning.hpp"
-#include "emulator/fabric/switch_queue.hpp"
+#include "emulator/fabric/switch.hpp"
 #include "tools/options/options.hpp"
 
 namespace rocemu::command {

@@ -6,8 +6,8 @@
 
 #include "emulator/core/cm/agent.hpp"
 #include "emulator/fabric/held_frames.hpp"
-#include "emulator/fabric/switch_queue.hpp"
-#include "emulator/fabric/uplink.hpp"
+#include "emulator/fabric/switch.hpp"
+#include "emulator/fabric/link_shaper.hpp"
 
 namespace rocemu::device {
 

@@ -1,4 +1,4 @@
-#include "emulator/fabric/flows.hpp"
+#include "emulator/fabric/flow_table.hpp"
 
 #include "wire/hasher.hpp"
 
