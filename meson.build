@@ -63,13 +63,13 @@ threads_dep = dependency('threads')
 
 # The core: no I/O and no clock.
 subdir('wire')
-subdir('emulator/fabric')
 subdir('emulator/core/memory')
 subdir('emulator/core/transport')
 subdir('emulator/core/cm')
 subdir('emulator/core/device')
 subdir('emulator/core/rdmacm')
 subdir('emulator/core/diagnosis')
+subdir('emulator/fabric')
 
 subdir('emulator/os')
 subdir('emulator/capture/pcap')

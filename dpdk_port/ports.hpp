@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "emulator/daemon/port_provider.hpp"
+#include "emulator/fabric/switch.hpp"
 #include "wire/route.hpp"
 
 namespace rocemu::dpdk {
@@ -18,6 +19,8 @@ struct PortSettings {
   /// The size of the built-in switch.
   unsigned devices = 2;
   unsigned ports_per_device = 1;
+  /// The rate, queues and marking of the built-in switch. Without them it forwards at once.
+  std::optional<fabric::SwitchSettings> switch_queue;
   /// Kernel interfaces to share, one for each port.
   std::vector<std::string> interfaces;
   bool uses_xdp = false;

@@ -5,8 +5,11 @@
 #include <rte_mbuf.h>
 #include <rte_ring.h>
 
-#include <atomic>
+#include <algorithm>
+#include <array>
+#include <span>
 #include <stdexcept>
+#include <string>
 
 #include "dpdk_port/ethernet_port.hpp"
 #include "wire/frame_draft.hpp"
@@ -17,12 +20,12 @@ namespace {
 constexpr EthernetPort::Settings kPortSettings{
     .pool_size = 511, .buffer_size = wire::kMaxFrameSize, .descriptors = 256};
 
-using Ring = std::unique_ptr<rte_ring, decltype(&rte_ring_free)>;
+using RingPtr = std::unique_ptr<rte_ring, decltype(&rte_ring_free)>;
 
-Ring make_ring(const std::string& name, std::size_t capacity) {
-  Ring ring{rte_ring_create(name.c_str(), static_cast<unsigned>(capacity), SOCKET_ID_ANY,
-                            RING_F_SC_DEQ | RING_F_EXACT_SZ),
-            rte_ring_free};
+RingPtr make_ring(const std::string& name, std::size_t capacity) {
+  RingPtr ring{rte_ring_create(name.c_str(), static_cast<unsigned>(capacity), SOCKET_ID_ANY,
+                               RING_F_SC_DEQ | RING_F_EXACT_SZ),
+               rte_ring_free};
   if (!ring) throw_last_error("cannot make a ring");
   return ring;
 }
@@ -40,17 +43,18 @@ Bytes frame_in(const void* entry) {
 }
 
 std::size_t buffers_on(const fabric::SwitchPlan& plan) {
-  return plan.stations().size() * kPortSettings.pool_size;
+  return plan.ports().size() * kPortSettings.pool_size;
 }
 
 }  // namespace
 
-/// One device's cable: its DPDK port at one end, and the switch at the other.
-class RingSwitch::Link final : public netdev::Port {
+/// A DPDK ring device, with a device's port at one end of its rings and the switch at the other.
+class RingSwitch::RingPort final : public netdev::Port {
  public:
-  Link(RingSwitch& owner, std::size_t index)
+  RingPort(RingSwitch& owner, std::size_t index)
       : owner_{owner},
-        inbound_{make_ring(fmt::format("inbound{}", index), buffers_on(owner.plan_))},
+        index_{index},
+        inbound_{make_ring(fmt::format("inbound{}", index), buffers_on(owner.switch_.plan()))},
         outbound_{make_ring(fmt::format("outbound{}", index), EthernetPort::kBurstSize)},
         port_{make_ring_device(index, inbound_.get(), outbound_.get()), kPortSettings} {}
 
@@ -58,14 +62,11 @@ class RingSwitch::Link final : public netdev::Port {
   std::span<MutableBytes> transmit_buffers() override { return port_.transmit_buffers(); }
   void transmit(std::span<const MutableBytes> frames) override {
     port_.transmit(frames);
-    owner_.forward_from(*this);
+    owner_.forward_from(index_);
   }
   std::size_t buffers_in_use() const override { return port_.buffers_in_use(); }
-  std::optional<std::uint64_t> frames_forwarded() const override { return forwarded_; }
 
   void deliver(std::span<void* const> frames) {
-    // First, so that the count never falls short of a frame's place in the ring.
-    forwarded_ += frames.size();
     if (rte_ring_enqueue_bulk(inbound_.get(), frames.data(), static_cast<unsigned>(frames.size()), nullptr) ==
         0)
       throw std::logic_error{"the switch has more frames than buffers"};
@@ -75,49 +76,43 @@ class RingSwitch::Link final : public netdev::Port {
 
  private:
   RingSwitch& owner_;
-  Ring inbound_;
-  Ring outbound_;
+  std::size_t index_;
+  RingPtr inbound_;
+  RingPtr outbound_;
   EthernetPort port_;
-  std::atomic<std::uint64_t> forwarded_ = 0;
 };
 
 std::size_t RingSwitch::memory_needed(const fabric::SwitchPlan& plan) {
   const std::size_t ring_bytes = 2 * buffers_on(plan) * sizeof(void*);
-  return plan.stations().size() * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
+  return plan.ports().size() * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
 }
 
-RingSwitch::RingSwitch(const Eal& /*eal*/, const fabric::SwitchPlan& plan) : plan_{plan} {
-  for (std::size_t index = 0; index < plan.stations().size(); ++index)
-    links_.push_back(std::make_unique<Link>(*this, index));
+RingSwitch::RingSwitch(const Eal& /*eal*/, fabric::Switch& forwarding) : switch_{forwarding} {
+  for (std::size_t index = 0; index < switch_.plan().ports().size(); ++index)
+    ports_.push_back(std::make_unique<RingPort>(*this, index));
 }
 
 // Each port may hold buffers from the pool of any other.
 RingSwitch::~RingSwitch() {
-  for (const auto& link : links_) link->release_received();
+  for (const auto& port : ports_) port->release_received();
 }
 
-netdev::Port& RingSwitch::port(std::size_t index) { return *links_.at(index); }
+netdev::Port& RingSwitch::port(std::size_t index) { return *ports_.at(index); }
 
-void RingSwitch::forward_from(Link& link) {
-  std::array<void*, EthernetPort::kBurstSize> burst;
-  const unsigned count = rte_ring_dequeue_burst(link.outbound(), burst.data(), burst.size(), nullptr);
-  for (std::span<void*> rest = std::span{burst}.first(count); !rest.empty();) {
-    const Bytes first = frame_in(rest.front());
-    const auto goes_elsewhere = [&](const void* entry) {
-      return std::memcmp(frame_in(entry).data(), first.data(), wire::MacAddress::kSize) != 0;
-    };
-    const std::span<void*> run{rest.begin(), std::ranges::find_if(rest, goes_elsewhere)};
-    rest = rest.subspan(run.size());
-    if (fabric::SwitchPlan::is_flooded(first)) {
-      for (void* entry : run)
-        rte_mbuf_refcnt_set(static_cast<rte_mbuf*>(entry), static_cast<std::uint16_t>(links_.size()));
-      for (const auto& target : links_) target->deliver(run);
-    } else {
-      // A frame for nobody goes back to its sender, which drops it and counts it.
-      const std::optional<std::size_t> egress = plan_.egress_port(first);
-      (egress ? *links_[*egress] : link).deliver(run);
+void RingSwitch::forward_from(std::size_t ingress) {
+  std::array<void*, EthernetPort::kBurstSize> mbufs;
+  std::array<Bytes, EthernetPort::kBurstSize> frames;
+  const unsigned count =
+      rte_ring_dequeue_burst(ports_[ingress]->outbound(), mbufs.data(), mbufs.size(), nullptr);
+  std::ranges::transform(std::span{mbufs}.first(count), frames.begin(), frame_in);
+  switch_.forward(ingress, std::span{frames}.first(count), [&](const fabric::Switch::Delivery& delivery) {
+    const std::span<void*> run = std::span{mbufs}.subspan(delivery.first, delivery.count);
+    // The receiver frees its reference, perhaps on another thread, so a further delivery needs one more.
+    if (!delivery.is_last) {
+      for (void* mbuf : run) rte_mbuf_refcnt_update(static_cast<rte_mbuf*>(mbuf), 1);
     }
-  }
+    ports_[delivery.port]->deliver(run);
+  });
 }
 
 }  // namespace rocemu::dpdk

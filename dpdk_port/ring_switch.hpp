@@ -1,24 +1,25 @@
-// The built-in switch: DPDK ring ports, joined by forwarding on the destination MAC address.
+// The buffers and rings that carry frames for the built-in switch. `fabric::Switch` decides where each goes.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <vector>
 
 #include "dpdk_port/eal.hpp"
 #include "emulator/daemon/netdev/port.hpp"
-#include "emulator/fabric/switch_plan.hpp"
+#include "emulator/fabric/switch.hpp"
 
 namespace rocemu::dpdk {
 
-/// It loses nothing. A frame keeps its sender's buffer until it is received, and every inbound ring has
-/// room for all the buffers that exist. So a sender that runs ahead empties its own pool and waits,
-/// and no device can use up another's.
+/// The rings lose nothing. A frame keeps its sender's buffer until it is received, and every inbound ring has
+/// room for all the buffers that exist. So a sender that runs ahead empties its own pool and waits, and no
+/// device can use up the buffers of another.
 class RingSwitch {
  public:
   static std::size_t memory_needed(const fabric::SwitchPlan& plan);
 
-  /// The EAL and the plan must outlive the switch.
-  RingSwitch(const Eal& eal, const fabric::SwitchPlan& plan);
+  /// The EAL and the switch must outlive this object.
+  RingSwitch(const Eal& eal, fabric::Switch& forwarding);
   RingSwitch(const RingSwitch&) = delete;
   RingSwitch& operator=(const RingSwitch&) = delete;
   ~RingSwitch();
@@ -26,12 +27,12 @@ class RingSwitch {
   netdev::Port& port(std::size_t index);
 
  private:
-  class Link;
+  class RingPort;
 
-  void forward_from(Link& link);
+  void forward_from(std::size_t ingress);
 
-  const fabric::SwitchPlan& plan_;
-  std::vector<std::unique_ptr<Link>> links_;
+  fabric::Switch& switch_;
+  std::vector<std::unique_ptr<RingPort>> ports_;
 };
 
 }  // namespace rocemu::dpdk

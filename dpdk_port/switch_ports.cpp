@@ -1,13 +1,13 @@
 // The ports of the built-in switch.
 #include <functional>
-#include <list>
+#include <optional>
 #include <utility>
 
 #include "dpdk_port/eal.hpp"
 #include "dpdk_port/ports.hpp"
 #include "dpdk_port/ring_switch.hpp"
 #include "emulator/core/device/gid_table.hpp"
-#include "emulator/daemon/engine/capturing_port.hpp"
+#include "emulator/fabric/switch.hpp"
 
 namespace rocemu::dpdk {
 namespace {
@@ -23,16 +23,17 @@ class SwitchPorts final : public daemon::PortProvider {
             const daemon::LiveCapture& capture) override {
     const Eal& eal = eal_.emplace(Eal::Settings{.memory_bytes = RingSwitch::memory_needed(plan_),
                                                 .more_arguments = settings_.eal_arguments});
-    RingSwitch& ring_switch = switch_.emplace(eal, plan_);
+    fabric::Switch& forwarding = switch_.emplace(plan_, settings_.switch_queue, &capture);
+    RingSwitch& rings = rings_.emplace(eal, forwarding);
     // The plan lists every device's first port, and then every device's second.
     for (std::size_t device = 0; device < settings_.devices; ++device) {
-      for (std::size_t index = device; index < plan_.stations().size(); index += settings_.devices) {
-        const fabric::SwitchPlan::Station& station = plan_.stations()[index];
-        attach({{.mac = station.mac,
-                 .gids = device::arrange_gids({}, {station.ipv4, station.ipv6}),
+      for (std::size_t index = device; index < plan_.ports().size(); index += settings_.devices) {
+        const fabric::SwitchPlan::Addresses& addresses = plan_.ports()[index];
+        attach({{.mac = addresses.mac,
+                 .gids = device::arrange_gids({}, {addresses.ipv4, addresses.ipv6}),
                  .mtu = settings_.mtu.value_or(wire::kMaxMtu),
                  .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan_)}},
-               capturing_ports_.emplace_back(ring_switch.port(index), capture));
+               rings.port(index), &forwarding.port(index));
       }
     }
   }
@@ -41,8 +42,8 @@ class SwitchPorts final : public daemon::PortProvider {
   PortSettings settings_;
   fabric::SwitchPlan plan_;
   std::optional<Eal> eal_;
-  std::optional<RingSwitch> switch_;
-  std::list<daemon::CapturingPort> capturing_ports_;
+  std::optional<fabric::Switch> switch_;
+  std::optional<RingSwitch> rings_;
 };
 
 }  // namespace

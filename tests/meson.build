@@ -15,7 +15,7 @@ subdir('capture')
 subdir('client/ucma')
 subdir('core')
 
-core_deps = [rdmacm_core_dep, netdev_dep, replay_dep]
+core_deps = [rdmacm_core_dep, fabric_dep, netdev_dep, replay_dep]
 test_host_lib = static_library(
   'test_host',
   ['support/host.cpp', 'support/recording.cpp'],
@@ -31,6 +31,7 @@ core_test = executable(
     core_tests,
     'daemon/wire_port_test.cpp',
     'fabric/rules_test.cpp',
+    'fabric/switch_test.cpp',
     'wire/captures_test.cpp',
     'wire/crc32_test.cpp',
     'wire/mad_test.cpp',

@@ -11,18 +11,17 @@ DeviceSet::DeviceSet(Settings settings, std::unique_ptr<PortProvider> ports, Pol
     : settings_{std::move(settings)},
       random_{std::move(random)},
       rules_{settings_.seed.value_or(random_()),
-             [this](const wire::IpAddress& address) { return station_with(adapters_, address); }},
+             [this](const wire::IpAddress& address) { return endpoint_with(adapters_, address); }},
       ports_{std::move(ports)} {
   ports_->open(std::bind_front(&DeviceSet::attach, this), poller, capture);
   add_rules(rules_, settings_.rules, adapters_);
 }
 
-Adapter& DeviceSet::attach(device::PortConfig config, netdev::Port& link) {
+Adapter& DeviceSet::attach(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port) {
   config.pkeys.insert(config.pkeys.end(), settings_.more_pkeys.begin(), settings_.more_pkeys.end());
   config.tuning = settings_.tuning;
-  config.switch_queue = settings_.switch_queue;
-  if (!adapters_.empty() && adapters_.back().cables.size() < settings_.ports_per_device) {
-    adapters_.back().add_port(std::move(config), link);
+  if (!adapters_.empty() && adapters_.back().ports.size() < settings_.ports_per_device) {
+    adapters_.back().add_port(std::move(config), link, switch_port);
     return adapters_.back();
   }
   const auto index = static_cast<std::uint32_t>(adapters_.size());
@@ -30,9 +29,8 @@ Adapter& DeviceSet::attach(device::PortConfig config, netdev::Port& link) {
                                                      .port = std::move(config),
                                                      .random = random_,
                                                      .first_qpn = first_qpn_of(index),
-                                                     .limits = settings_.limits,
-                                                     .rules = &rules_},
-                                link);
+                                                     .limits = settings_.limits},
+                                rules_, link, switch_port);
 }
 
 // Peers on a wire may still be connected to the QPs of a daemon that was killed. With the same QP numbers,

@@ -25,7 +25,6 @@ class DeviceSet {
     std::vector<std::string> rules;
     /// The seed of the fault rules. Without one, it is random.
     std::optional<std::uint64_t> seed;
-    std::optional<fabric::SwitchSettings> switch_queue;
     transport::Tuning tuning;
   };
 
@@ -39,7 +38,7 @@ class DeviceSet {
   fabric::RuleSet& rules() { return rules_; }
 
  private:
-  Adapter& attach(device::PortConfig config, netdev::Port& link);
+  Adapter& attach(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port);
   std::uint32_t first_qpn_of(std::uint32_t device_index) const;
 
   Settings settings_;

@@ -33,6 +33,6 @@ daemon_lib = static_library(
     'monitor/trace_feed.cpp',
     'shortages.cpp',
   ],
-  dependencies: [rdmacm_core_dep, diagnosis_dep, netdev_dep, capture_dep, os_dep, json_dep, threads_dep],
+  dependencies: [rdmacm_core_dep, diagnosis_dep, fabric_dep, netdev_dep, capture_dep, os_dep, json_dep, threads_dep],
 )
-daemon_dep = declare_dependency(link_with: daemon_lib, dependencies: [rdmacm_core_dep, diagnosis_dep, netdev_dep, capture_dep, os_dep])
+daemon_dep = declare_dependency(link_with: daemon_lib, dependencies: [rdmacm_core_dep, diagnosis_dep, fabric_dep, netdev_dep, capture_dep, os_dep])

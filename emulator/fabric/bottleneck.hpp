@@ -1,17 +1,19 @@
-// A link of some rate, with the queue in front of it.
+// The timing of a link of limited rate and of the queue in front of it.
 #pragma once
 
 #include <algorithm>
+#include <chrono>
+#include <cstddef>
 #include <optional>
 
 #include "wire/time.hpp"
 
 namespace rocemu::fabric {
 
-/// It keeps no frames, only the time at which the last of them will have left.
+/// A bottleneck stores no frames. It keeps only the time at which the last frame will have left.
 class Bottleneck {
  public:
-  /// In bit/s.
+  /// The rate is in bit/s.
   explicit Bottleneck(double rate) : seconds_per_byte_{8 / rate} {}
 
   Time busy_until() const { return busy_until_; }
@@ -19,7 +21,8 @@ class Bottleneck {
     return static_cast<std::size_t>(std::max(busy_until_ - now, Time{}) / seconds_per_byte_);
   }
 
-  /// When the frame will have left. Nothing if the queue has no room; an empty one takes a frame of any size.
+  /// Returns when the frame will have left, or nothing if the queue has no room. An empty queue takes a frame
+  /// of any size.
   std::optional<Time> enqueue(std::size_t bytes, std::size_t capacity, Time now) {
     if (busy_until_ > now && queued_bytes(now) + bytes > capacity) return std::nullopt;
     busy_until_ =

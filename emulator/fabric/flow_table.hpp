@@ -1,19 +1,24 @@
-// Gives each packet a name that is the same on every run, so that chance can be.
+// Gives each packet an identity that is the same on every run, so that one seed harms the same packets.
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "emulator/fabric/rule.hpp"
+#include "wire/packet.hpp"
 
 namespace rocemu::fabric {
 
-/// QP numbers, first PSNs and timing all differ between runs. So a packet is known by its two hosts, by the
-/// order in which its QPs were created, by how far its PSN is from its flow's first, and by how often it has
-/// come before.
-class Flows {
+/// QP numbers, first PSNs and timing all differ between runs. So a packet is identified by its two addresses,
+/// by the order in which its QPs were created, by the distance of its PSN from the first of its flow, and by
+/// how often that PSN has been sent before.
+class FlowTable {
  public:
-  /// Beyond this, all are forgotten.
+  /// The table forgets all flows when it reaches this size.
   static constexpr std::size_t kMostFlows = 1 << 19;
 
   struct Identity {
@@ -22,31 +27,33 @@ class Flows {
     std::uint64_t packet = 0;
   };
 
-  /// Once for each time that a packet passes. A QP that is used again with another `first_psn` starts a new
+  /// Call this once each time that a packet passes. A QP that is reused with another `first_psn` starts a new
   /// flow.
-  Identity identify(const wire::Packet& packet, const Station& from, const Station& to, wire::Psn first_psn);
+  Identity identify(const wire::Packet& packet, const Endpoint& from, const Endpoint& to,
+                    wire::Psn first_psn);
 
  private:
-  /// The requests of a flow, or the responses to them.
-  struct Trail {
+  /// Counts the transmissions of each PSN, among a flow's requests or among its responses.
+  struct History {
     std::uint64_t attempt_at(std::int64_t position);
 
     std::int64_t highest = -1;
     std::map<std::int64_t, std::uint32_t> repeats{};
-    /// Goes up whenever those are forgotten, so that no packet meets the same fate for ever.
+    /// Rises whenever `repeats` is cleared. Otherwise an attempt would repeat, and could be dropped for ever.
     std::uint32_t generation = 0;
   };
   struct Flow {
     std::uint64_t hash = 0;
     wire::Psn origin{};
-    std::array<Trail, 2> trails{};
+    std::array<History, 2> histories{};
   };
   using Hosts = std::pair<wire::IpAddress, wire::IpAddress>;
 
   std::map<std::tuple<Hosts, wire::Qpn, wire::Qpn, std::uint32_t>, Flow> flows_;
-  /// By the hash of two hosts and two ranks. Several flows share one if a QP is not ours, or is used again.
+  /// How many flows have had each hash of two addresses and two ranks. Flows share a hash if a QP is reused,
+  /// or is outside this daemon.
   std::map<std::uint64_t, std::uint64_t> flow_counts_;
-  /// The same, for when all flows are forgotten.
+  /// Rises whenever `flows_` is cleared, for the same reason as `History::generation`.
   std::uint64_t generation_ = 0;
 };
 

@@ -1,43 +1,50 @@
-// The frames that faults hold back at one port, in one direction.
+// Copies of the frames that fault rules hold back at one port, in one direction.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
-#include "emulator/fabric/rule_set.hpp"
+#include "emulator/fabric/impairment.hpp"
+#include "wire/bytes.hpp"
+#include "wire/packet.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::fabric {
 
+using FrameCopy = std::vector<std::byte>;
+
 class HeldFrames {
  public:
-  using Frame = std::vector<std::byte>;
+  /// Makes and alters the copies that the impairment calls for. `packet` was parsed from `frame`. Returns
+  /// false if there is no room for the copies.
+  bool hold(Bytes frame, const wire::Packet& packet, Impairment impairment);
 
-  /// Makes the copies that the fate calls for, changed as it says. `packet` is that of the frame. False if
-  /// there is no room for them.
-  bool hold(Bytes frame, const wire::Packet& packet, const Fate& fate);
-
-  /// Makes them all due, in their order.
-  void hasten(Time now);
+  /// Makes every frame due, and keeps their order.
+  void make_all_due(Time now);
 
   std::size_t size() const { return frames_.size(); }
   bool is_empty() const { return frames_.empty(); }
+  bool holds_flow(std::uint64_t flow) const { return !is_empty() && flows_.contains(flow); }
   Time next_due() const { return is_empty() ? kNever : frames_.begin()->first; }
   Time last_due() const { return is_empty() ? Time{} : frames_.rbegin()->first; }
-  /// The one that is due next.
-  Frame take();
+  /// Removes the frame that is due first.
+  FrameCopy take();
 
  private:
   struct Held {
-    Frame frame;
+    FrameCopy frame;
     std::uint64_t flow = 0;
   };
   using Queue = std::multimap<Time, Held>;
-  /// Only while a flow has frames here.
+  /// Exists only while frames of the flow are held.
   struct Flow {
     std::size_t frames = 0;
-    /// A delay never lets one frame overtake another.
+    /// No later frame of the flow is due before this, so jitter never reorders it.
     Time last_due{};
-    /// Those that wait to be overtaken.
+    /// The frames that wait to be overtaken.
     std::vector<Queue::iterator> reordered{};
   };
 

@@ -1,6 +1,9 @@
-// Numbers with their units, as people write them. Each function gives nothing for any other text.
+// Parses numbers with units, as options and fault rules write them. Each function returns nothing for text of
+// any other form.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 

@@ -8,7 +8,7 @@
 namespace rocemu::fabric {
 namespace {
 
-/// A responder can only refuse for want of what the packet asks for.
+/// An access NAK needs a packet with an rkey, and an RNR NAK needs one that consumes a receive WQE.
 bool can_be_refused(Action action, wire::Opcode opcode) {
   using wire::Extension;
   if (action == Action::kAccessNak) return opcode.has(Extension::kReth) || opcode.has(Extension::kAtomicEth);
@@ -24,15 +24,15 @@ bool PacketKinds::contain(const wire::Packet& packet) const {
          (only != Only::kCmMessages || packet.headers.bth.dest_qp == wire::kManagementQp);
 }
 
-bool Rule::can_select_an_opcode() const {
+bool FaultRule::can_select_an_opcode() const {
   if (!kinds || !forces_nak()) return true;
   return std::ranges::any_of(std::views::iota(std::size_t{0}, kinds->opcodes.size()), [&](std::size_t raw) {
     return kinds->opcodes[raw] && can_be_refused(action, wire::Opcode{static_cast<std::uint8_t>(raw)});
   });
 }
 
-bool Rule::selects(const wire::Packet& packet, Direction way, const Station& here,
-                   const Station& there) const {
+bool FaultRule::selects(const wire::Packet& packet, Direction way, const Endpoint& here,
+                        const Endpoint& there) const {
   const bool is_at_place = direction.value_or(way) == way && (device.empty() || device == here.device) &&
                            port.value_or(here.port) == here.port;
   const bool is_between = (peer_device.empty() || peer_device == there.device) &&

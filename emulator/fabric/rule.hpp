@@ -2,8 +2,12 @@
 #pragma once
 
 #include <bitset>
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "wire/packet.hpp"
 #include "wire/time.hpp"
@@ -23,18 +27,19 @@ enum class Action : std::uint8_t {
 };
 enum class Direction : std::uint8_t { kOut, kIn };
 
-/// What one port can hold back in one direction, for all its rules together.
+/// The most that all rules together may hold back at one port, in one direction. It bounds a switch queue
+/// too.
 inline constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20U;
 
-/// One end of a packet's way.
-struct Station {
-  /// Empty for a host that is not ours.
-  std::string device;
+/// The sender or the receiver of a packet.
+struct Endpoint {
+  /// The device's name, which the device owns. It is empty for a host outside this daemon.
+  std::string_view device;
   std::uint8_t port = 0;
   wire::IpAddress address{};
-  /// Zero if it is not known.
+  /// Zero if the QP is not known.
   wire::Qpn qpn{};
-  /// For a client's QP of ours: its place in the order in which its device has created them.
+  /// For a client's QP in this daemon: its position in the order in which its device created QPs.
   std::optional<std::uint32_t> qp_rank{};
 };
 
@@ -48,16 +53,16 @@ struct PacketKinds {
   Only only = Only::kAny;
 };
 
-struct Rule {
+struct FaultRule {
   /// Throws `std::invalid_argument`, with the word at fault and an example.
-  static Rule parse(std::string_view text);
+  static FaultRule parse(std::string_view text);
 
-  /// Whether the responder acts on it, and not the port.
+  /// True for the rules that a QP's responder carries out. The impairment stage carries out all others.
   bool forces_nak() const { return action >= Action::kRnrNak; }
-  /// False if it forces a NAK that none of its opcodes can get.
+  /// False if the rule forces a NAK that none of its opcodes can get.
   bool can_select_an_opcode() const;
-  /// By its selectors, at the end `here`. That leaves out chance and counting.
-  bool selects(const wire::Packet& packet, Direction way, const Station& here, const Station& there) const;
+  /// Whether the selectors match the packet as it passes `here`. Probability, `nth` and `burst` come later.
+  bool selects(const wire::Packet& packet, Direction way, const Endpoint& here, const Endpoint& there) const;
 
   std::string text;
   Action action{};
@@ -69,18 +74,18 @@ struct Rule {
 
   std::string device;
   std::optional<std::uint8_t> port;
-  /// A device, or else an address.
+  /// `peer=` names a device or an address, and sets one of these two.
   std::string peer_device;
   std::optional<wire::IpAddress> peer_address;
   std::optional<Direction> direction;
   std::optional<wire::Qpn> qpn;
   std::optional<PacketKinds> kinds;
-  /// The first and the last.
+  /// The first and the last PSN of the range.
   std::optional<std::pair<wire::Psn, wire::Psn>> psns;
 
   std::optional<double> probability;
   std::optional<std::uint64_t> nth;
-  /// How many matches in a row are hit, once one is.
+  /// How many matches in a row are hit, counting the hit that starts the burst.
   std::optional<std::uint64_t> burst;
 };
 

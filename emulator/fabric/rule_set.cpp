@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "emulator/abi/limits.hpp"
@@ -10,18 +11,18 @@
 namespace rocemu::fabric {
 namespace {
 
-/// Evenly spread, also for inputs that differ in one bit.
+/// A random number that is evenly spread, even for inputs that differ in one bit.
 std::uint64_t draw(std::uint64_t salt, std::uint64_t packet, std::uint64_t purpose) {
   return wire::Hasher{}.add(salt).add(packet).add(purpose).add(0).hash();
 }
 
 double as_share(std::uint64_t random) { return static_cast<double>(random >> 11U) * 0x1p-53; }
 
-/// For a packet that the rule selects.
-bool is_hit(RuleSet::Entry& entry, Flows::Identity identity) {
-  const Rule& rule = entry.rule;
+/// Applies probability, `nth` and `burst` to a packet that the rule's selectors match.
+bool is_hit(RuleSet::Entry& entry, FlowTable::Identity identity) {
+  const FaultRule& rule = entry.rule;
   ++entry.matches;
-  // How flows interleave depends on timing, so a burst that spread over several would not repeat.
+  // How flows interleave depends on timing, so a random burst stays in one flow to be repeatable.
   const std::uint64_t scope = rule.probability ? identity.flow : 0;
   if (const auto burst = entry.left_in_burst.find(scope); burst != entry.left_in_burst.end()) {
     if (--burst->second == 0) entry.left_in_burst.erase(burst);
@@ -30,7 +31,7 @@ bool is_hit(RuleSet::Entry& entry, Flows::Identity identity) {
                             ? as_share(draw(entry.salt, identity.packet, 0)) < *rule.probability
                             : (!rule.nth && !rule.burst) || entry.matches == rule.nth.value_or(1);
     if (!starts) return false;
-    if (entry.left_in_burst.size() == Flows::kMostFlows) entry.left_in_burst.clear();
+    if (entry.left_in_burst.size() == FlowTable::kMostFlows) entry.left_in_burst.clear();
     if (const std::uint64_t left = rule.burst.value_or(1) - 1; left > 0)
       entry.left_in_burst.emplace(scope, left);
   }
@@ -38,56 +39,59 @@ bool is_hit(RuleSet::Entry& entry, Flows::Identity identity) {
   return true;
 }
 
-void pass_bottleneck(RuleSet::Entry& entry, const Passage& passage, Fate& fate) {
+void pass_bottleneck(RuleSet::Entry& entry, const PacketAtPort& at, Impairment& impairment) {
   Bottleneck& link =
-      entry.bottlenecks
-          .try_emplace({passage.here.device, passage.here.port, passage.direction}, entry.rule.rate)
+      entry.bottlenecks.try_emplace({at.here.device, at.here.port, at.direction}, entry.rule.rate)
           .first->second;
   if (const std::optional<Time> departure =
-          link.enqueue(passage.frame_size * fate.copies, entry.rule.queue_bytes, fate.due)) {
-    fate.due = *departure;
+          link.enqueue(at.frame_size * impairment.copies, entry.rule.queue_bytes, impairment.due)) {
+    impairment.due = *departure;
   } else {
     ++entry.overflows;
-    fate.loss = Fate::Loss::kQueueFull;
+    impairment.loss = Impairment::Loss::kQueueFull;
   }
 }
 
-void apply(RuleSet::Entry& entry, const Passage& passage, std::uint64_t random, Fate& fate) {
+void apply(RuleSet::Entry& entry, const PacketAtPort& at, std::uint64_t random, Impairment& impairment) {
   constexpr unsigned kMostCopies = 16;
-  const Rule& rule = entry.rule;
+  const FaultRule& rule = entry.rule;
   switch (rule.action) {
-    case Action::kDrop: fate.loss = Fate::Loss::kDropped; break;
-    case Action::kDuplicate: fate.copies = std::min(fate.copies + 1, kMostCopies); break;
-    case Action::kReorder: fate.is_reordered = true; break;
-    case Action::kCorrupt: fate.corruption = random; break;
-    case Action::kMark: fate.is_marked = true; break;
+    case Action::kDrop: impairment.loss = Impairment::Loss::kDropped; break;
+    case Action::kDuplicate: impairment.copies = std::min(impairment.copies + 1, kMostCopies); break;
+    case Action::kReorder: impairment.is_reordered = true; break;
+    case Action::kCorrupt: impairment.corruption = random; break;
+    case Action::kMark: impairment.is_marked = true; break;
     case Action::kDelay:
-      fate.due +=
+      impairment.due +=
           std::max(rule.delay + std::chrono::round<Time>(rule.jitter * ((2 * as_share(random)) - 1)), Time{});
       break;
-    case Action::kRate: pass_bottleneck(entry, passage, fate); break;
+    case Action::kRate: pass_bottleneck(entry, at, impairment); break;
     default: break;
   }
 }
 
 }  // namespace
 
-std::uint32_t RuleSet::add(std::span<const Rule> rules) {
+bool RuleSet::forces_naks() const {
+  return std::ranges::any_of(entries_, &FaultRule::forces_nak, &Entry::rule);
+}
+
+std::uint32_t RuleSet::add(std::span<const FaultRule> rules) {
   if (entries_.size() + rules.size() > kMostRules)
     throw std::invalid_argument{fmt::format("a daemon has at most {} rules", kMostRules)};
   if (entries_.empty()) {
     for (auto& [device, numbering] : numberings_) numbering.origin = numbering.newest;
   }
   const std::uint32_t first_id = last_id_ + 1;
-  for (const Rule& rule : rules) {
-    // From its text, so that other rules do not change its choices.
+  for (const FaultRule& rule : rules) {
+    // The salt comes from the rule's text, so that other rules do not change which packets it hits.
     wire::Hasher salt;
     for (const char letter : rule.text) salt.add(static_cast<unsigned char>(letter));
-    const auto twins =
+    const auto equal_rules =
         std::ranges::count(entries_, rule.text, [](const Entry& entry) { return entry.rule.text; });
     entries_.push_back({.id = ++last_id_,
                         .rule = rule,
-                        .salt = salt.add(seed_).add(static_cast<std::uint64_t>(twins)).hash()});
+                        .salt = salt.add(seed_).add(static_cast<std::uint64_t>(equal_rules)).hash()});
   }
   return first_id;
 }
@@ -107,49 +111,46 @@ void RuleSet::note_new_qp(const std::string& device, wire::Qpn qpn) {
   numberings_.try_emplace(device, Numbering{.origin = wire::Qpn{raw(qpn) - 1}}).first->second.newest = qpn;
 }
 
-Station RuleSet::ranked(Station station) const {
-  const auto numbering = numberings_.find(station.device);
-  const std::uint32_t qpn = raw(station.qpn);
+Endpoint RuleSet::ranked(Endpoint endpoint) const {
+  const auto numbering = numberings_.find(endpoint.device);
+  const std::uint32_t qpn = raw(endpoint.qpn);
   if (numbering != numberings_.end() && qpn >= abi::kFirstQpNumber && qpn < abi::kQpNumberLimit)
-    station.qp_rank = (qpn + abi::kMaxQps - raw(numbering->second.origin)) % abi::kMaxQps;
-  return station;
+    endpoint.qp_rank = (qpn + abi::kMaxQps - raw(numbering->second.origin)) % abi::kMaxQps;
+  return endpoint;
 }
 
-Station RuleSet::other_end(const Passage& passage) const {
-  const wire::Route& route = passage.packet.route;
-  Station there = locate_(passage.direction == Direction::kOut ? route.destination : route.source);
-  there.qpn = passage.remote_qpn;
-  return ranked(std::move(there));
+Endpoint RuleSet::other_end(const PacketAtPort& at) const {
+  const wire::Route& route = at.packet.route;
+  Endpoint there = locate_(at.direction == Direction::kOut ? route.destination : route.source);
+  there.qpn = at.remote_qpn;
+  return ranked(there);
 }
 
-Fate RuleSet::judge(const Passage& passage, Time now) {
-  const Station here = ranked(passage.here);
-  const Station there = other_end(passage);
-  const bool is_leaving = passage.direction == Direction::kOut;
-  const Flows::Identity identity = is_leaving
-                                       ? leaving_.identify(passage.packet, here, there, passage.first_psn)
-                                       : arriving_.identify(passage.packet, there, here, passage.first_psn);
-  Fate fate{.flow = identity.flow, .due = now};
+Impairment RuleSet::judge(const PacketAtPort& at, Time now) {
+  const Endpoint here = ranked(at.here);
+  const Endpoint there = other_end(at);
+  const bool is_leaving = at.direction == Direction::kOut;
+  const FlowTable::Identity identity = is_leaving ? leaving_.identify(at.packet, here, there, at.first_psn)
+                                                  : arriving_.identify(at.packet, there, here, at.first_psn);
+  Impairment impairment{.flow = identity.flow, .due = now};
   for (Entry& entry : entries_) {
-    const Rule& rule = entry.rule;
-    if (rule.forces_nak() || !rule.selects(passage.packet, passage.direction, here, there)) continue;
-    // Between two ports of ours, a rule that fits both ends must not get two tries.
+    const FaultRule& rule = entry.rule;
+    if (rule.forces_nak() || !rule.selects(at.packet, at.direction, here, there)) continue;
+    // Between two ports of this daemon, a rule that matches at both ends has had its try at the sender.
     // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
-    if (!is_leaving && !there.device.empty() && rule.selects(passage.packet, Direction::kOut, there, here))
+    if (!is_leaving && !there.device.empty() && rule.selects(at.packet, Direction::kOut, there, here))
       continue;
-    if (is_hit(entry, identity)) apply(entry, passage, draw(entry.salt, identity.packet, 1), fate);
-    if (fate.loss != Fate::Loss::kNone) break;
+    if (is_hit(entry, identity)) apply(entry, at, draw(entry.salt, identity.packet, 1), impairment);
+    if (impairment.loss != Impairment::Loss::kNone) break;
   }
-  return fate;
+  return impairment;
 }
 
-std::optional<Action> RuleSet::judge_request(const Passage& passage) {
-  if (std::ranges::none_of(entries_, &Rule::forces_nak, &Entry::rule)) return std::nullopt;
-  const Station there = other_end(passage);
-  const Flows::Identity identity =
-      executed_.identify(passage.packet, there, ranked(passage.here), passage.first_psn);
+std::optional<Action> RuleSet::judge_request(const PacketAtPort& at) {
+  const Endpoint there = other_end(at);
+  const FlowTable::Identity identity = executed_.identify(at.packet, there, ranked(at.here), at.first_psn);
   for (Entry& entry : entries_) {
-    if (entry.rule.forces_nak() && entry.rule.selects(passage.packet, Direction::kIn, passage.here, there) &&
+    if (entry.rule.forces_nak() && entry.rule.selects(at.packet, Direction::kIn, at.here, there) &&
         is_hit(entry, identity))
       return entry.rule.action;
   }

@@ -1,4 +1,4 @@
-// Rules as text: an action and its selectors, joined by commas.
+// Parses the text of a fault rule: an action and its selectors, joined by commas.
 #include <boost/algorithm/string.hpp>
 #include <set>
 #include <stdexcept>
@@ -11,16 +11,16 @@
 namespace rocemu::fabric {
 namespace {
 
-/// Nothing if the word has no '='.
+/// The text after a keyword's '=', or nothing if it has none.
 using Value = std::optional<std::string_view>;
 
-struct Word {
+struct Keyword {
   std::string_view name;
   /// Completes "NAME takes ...".
   std::string_view takes;
   std::string_view example;
-  /// False if the value will not do.
-  bool (*read)(Rule& rule, Value value);
+  /// Stores the value in the rule. Returns false if the value is invalid.
+  bool (*read)(FaultRule& rule, Value value);
   std::optional<Action> action{};
 };
 
@@ -37,25 +37,25 @@ std::optional<Number> count_within(Value value, std::uint64_t least, std::uint64
                                          : std::nullopt;
 }
 
-bool read_share(Rule& rule, Value value) {
+bool read_share(FaultRule& rule, Value value) {
   return !rule.probability && assign(rule.probability, parse_share(value.value_or("")));
 }
-bool read_optional_share(Rule& rule, Value value) { return !value || read_share(rule, value); }
+bool read_optional_share(FaultRule& rule, Value value) { return !value || read_share(rule, value); }
 
-bool read_direction(Rule& rule, Value value) {
+bool read_direction(FaultRule& rule, Value value) {
   if (value == "tx" || value == "out") rule.direction = Direction::kOut;
   if (value == "rx" || value == "in") rule.direction = Direction::kIn;
   return rule.direction.has_value();
 }
 
-bool read_peer(Rule& rule, Value value) {
+bool read_peer(FaultRule& rule, Value value) {
   const std::string peer{value.value_or("")};
   rule.peer_address = wire::IpAddress::parse(peer);
   if (!rule.peer_address) rule.peer_device = peer;
   return !peer.empty();
 }
 
-bool read_psns(Rule& rule, Value value) {
+bool read_psns(FaultRule& rule, Value value) {
   const std::string_view text = value.value_or("");
   const std::size_t dash = text.find('-');
   const auto first = count_within<std::uint32_t>(text.substr(0, dash), 0, wire::kMask24);
@@ -63,11 +63,11 @@ bool read_psns(Rule& rule, Value value) {
                         ? first
                         : count_within<std::uint32_t>(text.substr(dash + 1), 0, wire::kMask24);
   if (first && last) rule.psns = {wire::Psn{*first}, wire::Psn{*last}};
-  // A range may wrap round, but one that is backwards would be nearly all PSNs.
+  // A range may wrap around. A backwards range is refused, since it would cover nearly all PSNs.
   return rule.psns && (first <= last || !rule.psns->second.is_behind(rule.psns->first));
 }
 
-bool read_kinds(Rule& rule, Value value) {
+bool read_kinds(FaultRule& rule, Value value) {
   using Only = PacketKinds::Only;
   struct Alias {
     std::string_view name;
@@ -95,7 +95,7 @@ bool read_kinds(Rule& rule, Value value) {
   return kinds.opcodes.any();
 }
 
-bool read_queue(Rule& rule, Value value) {
+bool read_queue(FaultRule& rule, Value value) {
   return assign(rule.queue_bytes, parse_size(value.value_or(""))) && rule.queue_bytes <= kMostHeldBytes;
 }
 
@@ -103,46 +103,46 @@ constexpr std::string_view kShare = "one share of the packets, from 0% to 100%";
 constexpr std::string_view kDuration = "a time of up to an hour, in ns, us, ms or s";
 constexpr std::string_view kCount = "a number from 1";
 
-constexpr auto kWords = std::to_array<Word>({
+constexpr auto kKeywords = std::to_array<Keyword>({
     {"drop", kShare, "drop=1%", read_optional_share, Action::kDrop},
     {"duplicate", kShare, "duplicate=1%", read_optional_share, Action::kDuplicate},
     {"reorder", kShare, "reorder=2%", read_optional_share, Action::kReorder},
     {"corrupt", kShare, "corrupt=0.1%", read_optional_share, Action::kCorrupt},
     {"ecn", kShare, "ecn=5%", read_optional_share, Action::kMark},
     {"delay", kDuration, "delay=2ms",
-     [](Rule& r, Value v) { return assign(r.delay, parse_duration(v.value_or(""))); }, Action::kDelay},
+     [](FaultRule& r, Value v) { return assign(r.delay, parse_duration(v.value_or(""))); }, Action::kDelay},
     {"rate", "bits a second, from 1kb/s", "rate=100Mb/s",
-     [](Rule& r, Value v) { return assign(r.rate, parse_rate(v.value_or(""))); }, Action::kRate},
+     [](FaultRule& r, Value v) { return assign(r.rate, parse_rate(v.value_or(""))); }, Action::kRate},
     {"rnr-nak", kShare, "rnr-nak,burst=3", read_optional_share, Action::kRnrNak},
     {"access-nak", kShare, "access-nak,nth=5", read_optional_share, Action::kAccessNak},
     {"jitter", kDuration, "delay=2ms,jitter=1ms",
-     [](Rule& r, Value v) { return assign(r.jitter, parse_duration(v.value_or(""))); }},
+     [](FaultRule& r, Value v) { return assign(r.jitter, parse_duration(v.value_or(""))); }},
     {"queue", "a size of up to 64MiB", "rate=100Mb/s,queue=64KiB", read_queue},
     {"device", "a device's name", "drop,device=rocemu1",
-     [](Rule& r, Value v) { return assign(r.device, v) && !r.device.empty(); }},
+     [](FaultRule& r, Value v) { return assign(r.device, v) && !r.device.empty(); }},
     {"port", "1 or 2", "drop,device=rocemu1,port=2",
-     [](Rule& r, Value v) {
+     [](FaultRule& r, Value v) {
        return assign(r.port, count_within<std::uint8_t>(v, abi::kFirstPort, abi::kMaxPorts));
      }},
     {"peer", "a device's name or an address", "drop,device=rocemu0,peer=rocemu1", read_peer},
     {"direction", "tx or rx", "drop=1%,direction=rx", read_direction},
     {"qp", "a QP's number", "drop,qp=0x100",
-     [](Rule& r, Value v) { return assign(r.qpn, count_within<wire::Qpn>(v, 1, wire::kMask24)); }},
+     [](FaultRule& r, Value v) { return assign(r.qpn, count_within<wire::Qpn>(v, 1, wire::kMask24)); }},
     {"opcode",
      "an opcode as `rocemu inspect` names it, its number, or one of send, write, read, read-response, "
      "atomic, ack, nak, cnp and cm",
      "drop,opcode=write-middle", read_kinds},
     {"psn", "a PSN, or a range from the first to the last", "drop,psn=100-103", read_psns},
     {"nth", kCount, "drop,nth=3",
-     [](Rule& r, Value v) { return assign(r.nth, count_within<std::uint64_t>(v, 1, UINT64_MAX)); }},
+     [](FaultRule& r, Value v) { return assign(r.nth, count_within<std::uint64_t>(v, 1, UINT64_MAX)); }},
     {"burst", kCount, "drop=0.1%,burst=5",
-     [](Rule& r, Value v) { return assign(r.burst, count_within<std::uint64_t>(v, 1, UINT64_MAX)); }},
+     [](FaultRule& r, Value v) { return assign(r.burst, count_within<std::uint64_t>(v, 1, UINT64_MAX)); }},
     {"probability", kShare, "delay=2ms,probability=10%", read_share},
 });
 
 std::string names_of_words(bool actions) {
   std::vector<std::string_view> names;
-  for (const Word& word : kWords) {
+  for (const Keyword& word : kKeywords) {
     if (word.action.has_value() == actions) names.push_back(word.name);
   }
   return fmt::format("{}", fmt::join(names, ", "));
@@ -152,7 +152,7 @@ class RuleReader {
  public:
   explicit RuleReader(std::string_view text) : rule_{.text = boost::trim_copy(std::string{text})} {}
 
-  Rule read() {
+  FaultRule read() {
     std::vector<std::string> words;
     for (const std::string& word : boost::split(words, rule_.text, [](char c) { return c == ','; }))
       read_word(boost::trim_copy(word));
@@ -174,8 +174,8 @@ class RuleReader {
   void read_word(std::string_view text) {
     const std::size_t sign = text.find('=');
     const std::string_view name = text.substr(0, sign);
-    const auto* word = std::ranges::find(kWords, name == "dir" ? "direction" : name, &Word::name);
-    if (word == kWords.end()) {
+    const auto* word = std::ranges::find(kKeywords, name == "dir" ? "direction" : name, &Keyword::name);
+    if (word == kKeywords.end()) {
       refuse(
           name,
           fmt::format("is no action ({}) and no selector ({})", names_of_words(true), names_of_words(false)),
@@ -191,7 +191,7 @@ class RuleReader {
 
   void refuse_unless(std::string_view name, bool is_fine, std::string_view complaint) const {
     if (!is_fine && seen_.contains(name))
-      refuse(name, complaint, std::ranges::find(kWords, name, &Word::name)->example);
+      refuse(name, complaint, std::ranges::find(kKeywords, name, &Keyword::name)->example);
   }
 
   [[noreturn]] void refuse(std::string_view word, std::string_view complaint,
@@ -200,13 +200,13 @@ class RuleReader {
         fmt::format("in the rule '{}', '{}' {}. Example: {}", rule_.text, word, complaint, example)};
   }
 
-  Rule rule_;
+  FaultRule rule_;
   std::set<std::string_view> seen_;
   bool has_action_ = false;
 };
 
 }  // namespace
 
-Rule Rule::parse(std::string_view text) { return RuleReader{text}.read(); }
+FaultRule FaultRule::parse(std::string_view text) { return RuleReader{text}.read(); }
 
 }  // namespace rocemu::fabric

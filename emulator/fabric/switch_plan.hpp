@@ -1,6 +1,7 @@
-// Who is where on the built-in switch. Addresses follow from port numbers, so nothing is learned.
+// The addresses on the built-in switch. They follow from port numbers, so the switch has nothing to learn.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -10,7 +11,8 @@ namespace rocemu::fabric {
 
 class SwitchPlan {
  public:
-  struct Station {
+  /// The addresses of the device port that is plugged into one port of the switch.
+  struct Addresses {
     wire::MacAddress mac;
     wire::IpAddress ipv4;
     wire::IpAddress ipv6;
@@ -18,23 +20,18 @@ class SwitchPlan {
 
   explicit SwitchPlan(std::size_t devices, std::size_t ports_of_each = 1);
 
-  /// By the switch's port: each device's first, and then each one's second.
-  const std::vector<Station>& stations() const { return stations_; }
+  /// Indexed by the switch's port: every device's first port, and then every device's second.
+  const std::vector<Addresses>& ports() const { return ports_; }
 
   std::optional<wire::MacAddress> find_neighbour(const wire::IpAddress& address) const;
-  /// A multicast frame goes to every port. That includes its sender's, whose own QPs may be members.
-  static bool is_flooded(Bytes frame) {
-    return frame.size() >= wire::MacAddress::kSize && wire::MacAddress::from_bytes(frame).is_multicast();
-  }
-  /// The port whose station has the frame's destination address.
-  std::optional<std::size_t> egress_port(Bytes frame) const;
+  std::optional<std::size_t> port_with(const wire::MacAddress& address) const;
 
  private:
-  /// From the last two bytes of any of its addresses.
+  /// The last two bytes of each of a port's addresses give its index.
   std::optional<std::size_t> index_of(Bytes address) const;
 
   std::size_t devices_;
-  std::vector<Station> stations_;
+  std::vector<Addresses> ports_;
 };
 
 }  // namespace rocemu::fabric

@@ -21,11 +21,11 @@ inline constexpr Time kTimeWait{536'870'912};
 class CmScript {
  public:
   static wire::Route peer_route() {
-    const auto& stations = Host::network().stations();
-    return {.source_mac = stations[1].mac,
-            .destination_mac = stations[0].mac,
-            .source = stations[1].ipv4,
-            .destination = stations[0].ipv4,
+    const auto& ports = Host::network().ports();
+    return {.source_mac = ports[1].mac,
+            .destination_mac = ports[0].mac,
+            .source = ports[1].ipv4,
+            .destination = ports[0].ipv4,
             .hop_limit = 64};
   }
 

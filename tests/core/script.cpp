@@ -76,12 +76,12 @@ void Script::post_receive(std::uint32_t tag, Range buffer, std::optional<std::ui
 }
 
 wire::Route Script::peer_route(std::uint8_t port) const {
-  const auto stations = std::span{Host::network().stations()}.subspan(port == abi::kFirstPort ? 0 : 2);
-  return {.source_mac = stations[1].mac,
-          .destination_mac = stations[0].mac,
+  const auto ports = std::span{Host::network().ports()}.subspan(port == abi::kFirstPort ? 0 : 2);
+  return {.source_mac = ports[1].mac,
+          .destination_mac = ports[0].mac,
           .vlan = setup.vlan,
-          .source = setup.ipv6 ? stations[1].ipv6 : stations[1].ipv4,
-          .destination = setup.ipv6 ? stations[0].ipv6 : stations[0].ipv4,
+          .source = setup.ipv6 ? ports[1].ipv6 : ports[1].ipv4,
+          .destination = setup.ipv6 ? ports[0].ipv6 : ports[0].ipv4,
           .hop_limit = 64};
 }
 
@@ -118,7 +118,7 @@ void Script::inject_burst(std::initializer_list<Frame> frames) {
 
 void Script::advance(Time duration) {
   now_ += duration;
-  host.device.expire(now_);
+  host.expire(now_);
 }
 
 std::vector<std::vector<std::byte>> Script::drain() {

@@ -69,6 +69,28 @@ def test_a_capture_has_each_frame_once_with_the_right_fields(start_daemon, gid, 
     assert {frame[6] for frame in frames} == {""}
 
 
+def test_a_capture_of_the_switch_shows_the_ecn_marks_of_its_queues(start_daemon):
+    # The sender's line is faster than the switch, so a queue builds up. It is large enough to lose nothing.
+    daemon = start_daemon("--switch-rate=20Mb/s", "--switch-queue=4MiB", "--switch-ecn=10KB,20KB,50%",
+                          "--congestion-control=dcqcn", "--dcqcn=line-rate=1Gb/s", "--capture=marks.pcap")
+    command = ["ib_write_bw", "-n", 5, "-u", 20]
+    daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"])
+
+    def settled():
+        counted = daemon.counters()
+        return counted["rcvd_pkts"] == counted["sent_pkts"] and counted
+
+    counted = wait_for("the queues to empty", settled)
+    daemon.stop()
+    frames = decode(daemon.shell, "marks.pcap", "ip.dsfield.ecn", "ip.checksum.status")
+    congested, good_checksum = "3", "1"
+    assert len(frames) == counted["sent_pkts"] and {status for _, status in frames} == {good_checksum}
+    assert 0 < sum(ecn == congested for ecn, _ in frames) == counted["switch_ecn_marks"] < len(frames)
+    report = json.loads(daemon.shell.output("rocemu", "inspect", "--json", "marks.pcap"))
+    assert counted["switch_ecn_marks"] == sum(
+        direction["ecn_marks"] for connection in report["connections"] for direction in connection["directions"])
+
+
 def test_a_slow_reader_holds_traffic_back_and_misses_nothing(start_daemon, shell):
     os.mkfifo(shell.folder / "pipe")
     (shell.folder / "pipe").chmod(0o666)

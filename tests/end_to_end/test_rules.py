@@ -64,8 +64,8 @@ def test_a_bad_option_runs_nothing(shell, options, complaint):
     assert complaint in result.stderr
 
 
-def test_one_seed_gives_the_same_packets_the_same_fate(start_daemon):
-    def marked_packets(seed):
+def test_two_runs_with_one_seed_corrupt_the_same_packets(start_daemon):
+    def corrupted_packets(seed):
         """perftest starts from a random PSN."""
         daemon = start_daemon("--seed", seed, "--fault", "corrupt=20%", "--capture", "uc.pcap")
         command = ["ib_write_bw", "-c", "UC", "-n", 50, "-s", 2048, "-m", 1024]
@@ -74,9 +74,9 @@ def test_one_seed_gives_the_same_packets_the_same_fate(start_daemon):
         report = json.loads(daemon.shell.run("rocemu", "inspect", "--json", "--all", "uc.pcap").stdout)
         return [finding["frame"] for finding in report["findings"] if finding["kind"] == "bad-icrc"]
 
-    first = marked_packets(7)
+    first = corrupted_packets(7)
     assert 10 <= len(first) <= 30
-    assert marked_packets(7) == first != marked_packets(8)
+    assert corrupted_packets(7) == first != corrupted_packets(8)
 
 
 def test_a_delay_and_a_rate_hold_traffic_back(start_daemon):

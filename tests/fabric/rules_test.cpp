@@ -9,7 +9,7 @@ namespace {
 
 using Psns = std::vector<std::uint32_t>;
 
-/// Counted from the script's first.
+/// The PSNs that the script's QP sends, counted from its first PSN.
 Psns psns_sent(Script& s) {
   Psns psns;
   for (const Bytes frame : s.drain()) {
@@ -20,7 +20,7 @@ Psns psns_sent(Script& s) {
   return psns;
 }
 
-/// Of one UC write of six packets.
+/// The PSNs that leave for one UC write of six packets.
 Psns sent_under(std::string_view rule) {
   Script s{{.type = QpType::kUc}};
   s.host.add_rule(rule);
@@ -61,7 +61,7 @@ TEST_CASE("A bad rule is refused with the word at fault and an example") {
                                                 {"drop,psn=10-5", "'psn=10-5'"},
                                                 {"drop,", "''"},
                                                 {"drop,device", "'device'"}}));
-  CHECK_THROWS_WITH(fabric::Rule::parse(rule), has_text("', " + word + ' ') && has_text("Example: "));
+  CHECK_THROWS_WITH(fabric::FaultRule::parse(rule), has_text("', " + word + ' ') && has_text("Example: "));
 }
 
 TEST_CASE("Selectors choose packets") {
@@ -90,6 +90,30 @@ TEST_CASE("Selectors choose packets") {
   }));
   CAPTURE(rule);
   CHECK(sent_under(rule) == expected);
+}
+
+TEST_CASE("A frame that no rule holds back leaves in the buffer that it was built in") {
+  Script s{{.type = QpType::kUc}};
+  s.host.add_rule("delay=1ms,opcode=send");
+  s.host.add_rule("drop,nth=2");
+  s.post({.opcode = SendOpcode::kWrite, .length = 3 * kMtu});
+  std::array<std::array<std::byte, wire::kMaxFrameSize>, 3> storage{};
+  std::array<MutableBytes, 3> buffers{storage[0], storage[1], storage[2]};
+  REQUIRE(s.host.pipeline().transmit(buffers, {}) == 3);
+  // A pass through a queue would have closed the gap that the dropped frame leaves.
+  CHECK(std::array{buffers[0].empty(), buffers[1].empty(), buffers[2].empty()} ==
+        std::array{false, true, false});
+}
+
+TEST_CASE("Arriving frames keep their order when a rule alters or delays one of them") {
+  Script s;
+  s.host.add_rule(GENERATE("ecn,direction=rx,nth=2", "delay=1ms,direction=rx,nth=2"));
+  s.inject_burst({{.operation = kWriteOnly, .psn = 100},
+                  {.operation = kWriteOnly, .psn = 101},
+                  {.operation = kWriteOnly, .psn = 102}});
+  s.advance(1ms);
+  CHECK(std::pair{s.count(Counter::kWritesServed), s.count(Counter::kOutOfSequenceRequests)} ==
+        std::pair{3UL, 0UL});
 }
 
 TEST_CASE("A frame that nothing overtakes is not held for long") {
@@ -124,10 +148,10 @@ TEST_CASE("A delay applies each way, until the held frames are let go") {
   CHECK(s.memory_is_untouched());
   s.expect_silence(1us);
   CHECK_FALSE(s.memory_is_untouched());
-  CHECK(s.host.device.next_deadline() == 4ms);
+  CHECK(s.host.next_deadline() == 4ms);
   s.expect_silence(1ms);
   s.host.rules.clear();
-  s.host.device.hasten_held_frames();
+  s.host.pipeline().release_held_frames();
   s.expect_ack(100, 1);
 }
 
@@ -205,10 +229,10 @@ TEST_CASE("Between two ports of one daemon, a rule gets one try at each packet")
   const Script s;
   const wire::Packet packet{.route = s.peer_route()};
   const auto locate = [&](const wire::IpAddress& address) {
-    return fabric::Station{address == packet.route.source ? "a" : "b", 1, address};
+    return fabric::Endpoint{address == packet.route.source ? "a" : "b", 1, address};
   };
   fabric::RuleSet rules{1, locate};
-  rules.add(std::array{fabric::Rule::parse(rule)});
+  rules.add(std::array{fabric::FaultRule::parse(rule)});
   rules.judge({packet, 0, fabric::Direction::kOut, locate(packet.route.source)}, {});
   rules.judge({packet, 0, fabric::Direction::kIn, locate(packet.route.destination)}, {});
   CHECK(rules.entries().front().hits == hits);

@@ -17,7 +17,7 @@ struct Side {
   void act(Input& input) {
     if (input.flag()) user.channel.take_event();
     if (input.below(4) == 0) {
-      const auto& peer = test::Host::network().stations().at(1 - station);
+      const auto& peer = test::Host::network().ports().at(1 - station);
       user.resolve(input.flag() ? abi::PortSpace::kUdp : abi::PortSpace::kTcp,
                    input.flag() ? peer.ipv6 : peer.ipv4, kPort)
           .serve(abi::Connect{.parameters = {.qpn = raw(qp.qpn) + input.below(4)}});

@@ -43,7 +43,7 @@ class ScriptedPort final : public daemon::PortProvider {
   bool is_wire() const override { return false; }
   void open(const AttachPort& attach, daemon::Poller& /*poller*/,
             const daemon::LiveCapture& /*capture*/) override {
-    guid_ = attach(test::Host::config_for(test::Host::network(), 0).port, link_).device.guid();
+    guid_ = attach(test::Host::config_for(test::Host::network(), 0).port, link_, nullptr).device.guid();
   }
 
  private:

@@ -6,12 +6,12 @@ namespace rocemu::fuzz {
 namespace {
 
 Frame some_frame(const Rig& rig, Input& input) {
-  const auto& stations = test::Host::network().stations();
+  const auto& ports = test::Host::network().ports();
   const bool is_v6 = input.flag();
-  const wire::Route route{.source_mac = stations[1].mac,
-                          .destination_mac = stations[0].mac,
-                          .source = is_v6 ? stations[1].ipv6 : stations[1].ipv4,
-                          .destination = is_v6 ? stations[0].ipv6 : stations[0].ipv4,
+  const wire::Route route{.source_mac = ports[1].mac,
+                          .destination_mac = ports[0].mac,
+                          .source = is_v6 ? ports[1].ipv6 : ports[1].ipv4,
+                          .destination = is_v6 ? ports[0].ipv6 : ports[0].ipv4,
                           .hop_limit = 64};
   const std::uint64_t address = Rig::some_address(input);
   const std::uint32_t key = rig.some_key(input);
@@ -47,7 +47,7 @@ void scribble(const abi::Ring<Head>& ring, Input& input) {
 
 void frames(Bytes bytes) {
   play_on_rig(bytes, 1, [](Rig& rig, Input& input) {
-    // Or no damaged frame would get any further.
+    // A wrong ICRC is accepted, or no damaged frame would get any further.
     rig.host.device.port().tuning = {.icrc = transport::IcrcMode::kCount, .uses_dcqcn = input.flag()};
     while (input.has_more()) input.flag() ? rig.step(input) : rig.receive(some_frame(rig, input));
   });
@@ -73,10 +73,10 @@ void rings(Bytes bytes) {
 
 void rules(Bytes bytes) {
   Input input{bytes};
-  std::vector<fabric::Rule> parsed;
+  std::vector<fabric::FaultRule> parsed;
   try {
     for (unsigned count = 1 + input.below(3); count > 0; --count)
-      parsed.push_back(fabric::Rule::parse(input.ConsumeRandomLengthString()));
+      parsed.push_back(fabric::FaultRule::parse(input.ConsumeRandomLengthString()));
   } catch (const std::invalid_argument& error) {
     insist(*error.what() != '\0', "a rule is refused without a reason");
     if (parsed.empty()) return;

@@ -9,7 +9,7 @@ using enum abi::QpType;
 
 Rig::Rig(std::size_t peer, std::byte stale) : peer_{peer}, stale_{stale} {
   host.memory.forbidden = {0, kMr.address};
-  // Neighbours are each other's peers.
+  // The QPs are connected in pairs: 0 with 1, 2 with 3, and so on.
   for (const abi::QpType type : {kRc, kRc, kUc, kUc, kUd, kUd, kXrcSend, kXrcReceive})
     qps_.push_back(host.create_qp(type, cq, 8));
   for (std::size_t index = 0; index < qps_.size(); ++index) connect(index);
@@ -83,8 +83,9 @@ void Rig::transmit() {
     std::memset(storage.at(index).data(), std::to_integer<int>(stale_), wire::kMaxFrameSize);
     buffers.at(index) = storage.at(index);
   }
-  const std::size_t count = host.device.transmit(host.device.port(), buffers, now_);
-  const std::vector<Bytes> sent(buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(count));
+  const std::size_t count = host.pipeline().transmit(buffers, now_);
+  std::vector<Bytes> sent(buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(count));
+  std::erase_if(sent, [](Bytes frame) { return frame.empty(); });
   for (const Bytes frame : sent) {
     // A frame that ends in its own CRC would leave no trace in another.
     checksum_ = wire::crc32(checksum_, frame.first(frame.size() - 4));
@@ -98,10 +99,7 @@ void Rig::step(Input& input) {
   switch (input.below(8)) {
     case 0: return post_send(input);
     case 1: return post_receive(input);
-    case 2:
-      now_ += input.pause();
-      host.device.resume(now_);
-      return host.device.expire(now_);
+    case 2: now_ += input.pause(); return host.expire(now_);
     case 3: {
       const std::size_t index = input.below(qps_.size());
       host.move_to(qps_.at(index), abi::QpState::kReset);

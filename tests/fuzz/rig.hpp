@@ -14,8 +14,8 @@ class Rig {
   static constexpr std::uint32_t kFirstPsn = 0xFF'FFFC;
   static constexpr test::Range kMr{4096, 4096};
 
-  /// The QPs' peer is that station. With 0 they talk to each other. Buffers hold `stale` before each frame is
-  /// built.
+  /// `peer` is the host that the QPs are connected to. With 0 they talk to each other. Buffers hold `stale`
+  /// before each frame is built.
   Rig(std::size_t peer, std::byte stale);
 
   const test::Qp& some_qp(Input& input) const { return qps_.at(input.below(qps_.size())); }
@@ -27,7 +27,7 @@ class Rig {
   void step(Input& input);
   void receive(Bytes frame) { host.receive({&frame, 1}, now_); }
 
-  /// Of everything that it has sent.
+  /// A checksum of every frame that the device has sent.
   std::uint32_t checksum() const { return checksum_; }
 
   test::Host host{0, kMr.end()};
@@ -50,7 +50,7 @@ class Rig {
   std::uint32_t checksum_ = 0;
 };
 
-/// Plays it twice, with different bytes left in the buffers. The frames must not show which.
+/// Plays the input twice, with different stale bytes in the buffers. Both runs must send the same frames.
 template <typename Play>
 void play_on_rig(Bytes bytes, std::size_t peer, Play play) {
   const auto checksum_with = [&](std::byte stale) {

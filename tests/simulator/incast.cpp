@@ -46,8 +46,7 @@ class Incast {
       device::DeviceConfig config = Host::config_for(plan_, station);
       config.port.tuning = {.uses_dcqcn = uses_dcqcn};
       config.port.tuning.fit_to_line(scene_.link_rate);
-      config.port.switch_queue = {.rate = scene_.link_rate, .queue_bytes = kQueueBytes};
-      hosts_.emplace_back(std::move(config), kMessageSize);
+      hosts_.emplace_back(std::move(config), kMessageSize, &switch_.port(station));
       uplinks_.emplace_back(scene_.link_rate);
     }
     const Cq idle = hosts_.front().create_cq(1);
@@ -92,7 +91,7 @@ class Incast {
     const auto connect = [&](Host& near, const Qp& own, std::size_t far, const Qp& other) {
       near.bring_up(own, {.state = abi::QpState::kReadyToSend,
                           .access = Host::kAllAccess,
-                          .path = {.destination = plan_.stations()[far].ipv4.gid},
+                          .path = {.destination = plan_.ports()[far].ipv4.gid},
                           .path_mtu = scene_.mtu,
                           .remote_qpn = raw(other.qpn),
                           .timeout = scene_.timeout,
@@ -109,7 +108,9 @@ class Incast {
       for (Sender& sender : senders_) keep_busy(sender);
       for (; !in_flight_.empty() && in_flight_.begin()->first <= now_; in_flight_.erase(in_flight_.begin())) {
         const Bytes frame = in_flight_.begin()->second;
-        hosts_.at(plan_.egress_port(frame).value_or(0)).receive({&frame, 1}, now_);
+        switch_.forward(0, {&frame, 1}, [&](const fabric::Switch::Delivery& delivery) {
+          hosts_.at(delivery.port).receive({&frame, 1}, now_);
+        });
       }
       for (std::size_t station = 0; station < hosts_.size(); ++station)
         serve(hosts_[station], uplinks_[station]);
@@ -127,7 +128,7 @@ class Incast {
   }
 
   void serve(Host& host, fabric::Bottleneck& uplink) {
-    host.device.expire(now_);
+    host.expire(now_);
     while (host.wants_to_transmit() && uplink.queued_bytes(now_) < 2 * std::size_t{scene_.mtu}) {
       for (std::vector<std::byte>& frame : host.transmit(now_, 1)) {
         const Time arrival = uplink.enqueue(frame.size(), SIZE_MAX, now_).value_or(now_) + kFlightTime;
@@ -157,6 +158,7 @@ class Incast {
 
   const Scene scene_;
   const fabric::SwitchPlan plan_{scene_.hosts + 1};
+  fabric::Switch switch_{plan_, fabric::SwitchSettings{.rate = scene_.link_rate, .queue_bytes = kQueueBytes}};
   std::deque<Host> hosts_;
   std::vector<fabric::Bottleneck> uplinks_;
   std::vector<Sender> senders_;

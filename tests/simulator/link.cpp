@@ -29,7 +29,7 @@ void Link::serve_port(Host& host, std::size_t station, std::uint8_t port, Time n
 void Link::send(Frame frame, Time now) {
   wire::Packet packet;
   insist(!wire::parse(frame, packet) && packet.has_good_icrc(), "a device sends only well-formed frames");
-  const std::size_t station = Host::network().egress_port(frame).value();
+  const std::size_t station = Host::network().port_with(wire::MacAddress::from_bytes(frame)).value();
   capture_.note_departure(frame, station, now);
   auto& queue = in_flight_.at(station);
   const wire::Qpn qpn = packet.headers.bth.dest_qp;

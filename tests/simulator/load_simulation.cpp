@@ -11,29 +11,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Like the daemon's: a frame holds one of its sender's buffers until it is received.
+/// The daemon's switch, with rings like the daemon's: a frame holds one of its sender's buffers until it is
+/// received.
 class LosslessSwitch {
  public:
-  LosslessSwitch(const fabric::SwitchPlan& plan, std::size_t buffers)
-      : plan_{plan}, ports_(plan.stations().size(), {.free_buffers = buffers}) {}
+  LosslessSwitch(const fabric::SwitchPlan& plan, std::size_t buffers, bool has_rate)
+      : forwarding_{plan, has_rate ? std::optional{fabric::SwitchSettings{.rate = 100e6}} : std::nullopt},
+        ports_(plan.ports().size(), {.free_buffers = buffers}) {}
 
-  std::uint64_t frames_forwarded(std::size_t station) const { return ports_.at(station).forwarded; }
+  fabric::SwitchPort& port(std::size_t station) { return forwarding_.port(station); }
   bool is_empty() const {
     return std::ranges::all_of(ports_, [](const Port& port) { return port.queue.empty(); });
   }
 
   void take_from(Host& host, std::size_t station, std::size_t most, Time now) {
     if (!host.wants_to_transmit()) return;
-    for (auto& frame : host.transmit(now, std::min(most, ports_.at(station).free_buffers))) {
+    for (const auto& frame : host.transmit(now, std::min(most, ports_.at(station).free_buffers))) {
       --ports_.at(station).free_buffers;
-      Port& egress = ports_.at(plan_.egress_port(frame).value());
-      ++egress.forwarded;
-      egress.queue.emplace_back(std::move(frame), station);
+      const Bytes view = frame;
+      forwarding_.forward(station, {&view, 1}, [&](const fabric::Switch::Delivery& delivery) {
+        ports_.at(delivery.port).queue.emplace_back(frame, station);
+      });
     }
   }
 
   void give_to(Host& host, std::size_t station, std::size_t most, Time now) {
-    if (!host.device.port().takes_frames(now)) return;
+    if (!host.pipeline().takes_frames(now)) return;
     std::vector<std::vector<std::byte>> frames;
     for (auto& queue = ports_.at(station).queue; !queue.empty() && frames.size() < most; queue.pop_front()) {
       ++ports_.at(queue.front().second).free_buffers;
@@ -45,12 +48,11 @@ class LosslessSwitch {
  private:
   struct Port {
     std::size_t free_buffers = 0;
-    std::uint64_t forwarded = 0;
     /// Each frame, with its sender.
     std::deque<std::pair<std::vector<std::byte>, std::size_t>> queue{};
   };
 
-  const fabric::SwitchPlan& plan_;
+  fabric::Switch forwarding_;
   std::vector<Port> ports_;
 };
 
@@ -58,13 +60,9 @@ class LosslessSwitch {
 class LoadSimulation {
  public:
   explicit LoadSimulation(std::uint64_t seed) : dice_{seed} {
-    const bool has_rate = dice_.percent(25);
     std::vector<const device::Device*> devices;
-    for (std::size_t station = 0; station < plan_.stations().size(); ++station) {
-      device::DeviceConfig config = Host::config_for(plan_, station);
-      if (has_rate) config.port.switch_queue = {.rate = 100e6};
-      Host& host = hosts_.emplace_back(std::move(config), kMemorySize);
-      host.device.port().plug_into_switch([this, station] { return switch_.frames_forwarded(station); });
+    for (std::size_t station = 0; station < plan_.ports().size(); ++station) {
+      Host& host = hosts_.emplace_back(Host::config_for(plan_, station), kMemorySize, &switch_.port(station));
       keys_.push_back(host.register_mr({0, kMemorySize}).key);
       idle_cqs_.push_back(host.create_cq(4 * kMostQps * kDepth));
       devices.push_back(&host.device);
@@ -124,7 +122,7 @@ class LoadSimulation {
     const Qp other = hosts_[far].create_qp(abi::QpType::kRc, idle_cqs_[far], kDepth);
     abi::QpAttributes attributes{.state = abi::QpState::kReadyToSend,
                                  .access = Host::kAllAccess,
-                                 .path = {.destination = plan_.stations()[far].ipv4.gid},
+                                 .path = {.destination = plan_.ports()[far].ipv4.gid},
                                  .path_mtu = wire::kMinMtu,
                                  .remote_qpn = raw(other.qpn),
                                  .timeout = dice_.one_of<std::uint8_t>({1, 4, 8, 10, 14}),
@@ -132,7 +130,7 @@ class LoadSimulation {
                                  .initiator_depth = kDepth,
                                  .responder_resources = kDepth};
     hosts_[near].bring_up(qp, attributes);
-    attributes.path.destination = plan_.stations()[near].ipv4.gid;
+    attributes.path.destination = plan_.ports()[near].ipv4.gid;
     attributes.remote_qpn = raw(qp.qpn);
     if (peer == Peer::kNotReady) attributes.state = abi::QpState::kInit;
     hosts_[far].bring_up(other, attributes);
@@ -189,7 +187,7 @@ class LoadSimulation {
   Time next_event() const {
     if (!switch_.is_empty() || std::ranges::any_of(hosts_, &Host::wants_to_transmit)) return now_;
     Time next = kNever;
-    for (const Host& host : hosts_) next = std::min(next, host.device.next_deadline());
+    for (const Host& host : hosts_) next = std::min(next, host.next_deadline());
     return next == kNever ? now_ : next;
   }
 
@@ -197,7 +195,7 @@ class LoadSimulation {
     Host& host = hosts_[station];
     switch_.take_from(host, station, transport::kBurstSize, now_);
     switch_.give_to(host, station, transport::kBurstSize, now_);
-    host.device.expire(now_);
+    host.expire(now_);
   }
 
   void take_busy_turn(std::size_t station) {
@@ -209,7 +207,7 @@ class LoadSimulation {
     Host& host = hosts_[station];
     if (dice_.percent(70)) switch_.take_from(host, station, dice_.between(1, transport::kBurstSize), now_);
     if (dice_.percent(70)) switch_.give_to(host, station, dice_.between(1, transport::kBurstSize), now_);
-    if (dice_.percent(90)) host.device.expire(now_);
+    if (dice_.percent(90)) host.expire(now_);
   }
 
   /// True once all its work has completed.
@@ -240,7 +238,7 @@ class LoadSimulation {
 
   Dice dice_;
   const fabric::SwitchPlan plan_{dice_.between(1, 4)};
-  LosslessSwitch switch_{plan_, dice_.one_of({8U, 511U})};
+  LosslessSwitch switch_{plan_, dice_.one_of({8U, 511U}), dice_.percent(25)};
   std::deque<Host> hosts_;
   // By station.
   std::vector<std::uint32_t> keys_;

@@ -22,11 +22,6 @@ class HeapRing final : public device::RingMemory {
 
 std::byte* memory_at(abi::RingLocation location) { return std::bit_cast<std::byte*>(location.offset); }
 
-device::DeviceConfig with_rules(device::DeviceConfig config, fabric::RuleSet& rules) {
-  config.rules = &rules;
-  return config;
-}
-
 }  // namespace
 
 std::size_t PlainMemory::reach(Range wanted) const {
@@ -79,39 +74,54 @@ const fabric::SwitchPlan& Host::network() {
   return plan;
 }
 
-abi::AddressVector Host::path_to(std::size_t station, bool ipv6, std::uint8_t port) {
-  const fabric::SwitchPlan::Station& peer =
-      network().stations().at(station + (port == abi::kFirstPort ? 0 : 2));
+abi::AddressVector Host::path_to(std::size_t host_index, bool ipv6, std::uint8_t port) {
+  const fabric::SwitchPlan::Addresses& peer =
+      network().ports().at(host_index + (port == abi::kFirstPort ? 0 : 2));
   return {.destination = (ipv6 ? peer.ipv6 : peer.ipv4).gid,
           .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0),
           .port = port};
 }
 
-device::DeviceConfig Host::config_for(const fabric::SwitchPlan& plan, std::size_t station,
+device::DeviceConfig Host::config_for(const fabric::SwitchPlan& plan, std::size_t host_index,
                                       std::optional<wire::VlanTag> vlan) {
-  const fabric::SwitchPlan::Station& self = plan.stations().at(station);
-  return {
-      .name = "test" + std::to_string(station),
-      .port = {{.mac = self.mac,
-                .vlan = vlan,
-                .gids = {self.ipv4, self.ipv6},
-                .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan)}},
-      .random = [random = std::mt19937{station}]() mutable { return static_cast<std::uint32_t>(random()); },
-      .first_qpn = static_cast<std::uint32_t>(0x100 * (station + 1))};
+  const fabric::SwitchPlan::Addresses& self = plan.ports().at(host_index);
+  return {.name = "test" + std::to_string(host_index),
+          .port = {{.mac = self.mac,
+                    .vlan = vlan,
+                    .gids = {self.ipv4, self.ipv6},
+                    .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan)}},
+          .random = [random =
+                         std::mt19937{host_index}]() mutable { return static_cast<std::uint32_t>(random()); },
+          .first_qpn = static_cast<std::uint32_t>(0x100 * (host_index + 1))};
 }
 
-Host::Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan,
+Host::Host(std::size_t host_index, std::size_t memory_size, std::optional<wire::VlanTag> vlan,
            std::uint8_t ports)
-    : Host{config_for(network(), station, vlan), memory_size} {
-  if (ports > 1) device.add_port(config_for(network(), station + 2, vlan).port);
+    : Host{config_for(network(), host_index, vlan), memory_size} {
+  if (ports > 1)
+    pipelines.emplace_back(device, device.add_port(config_for(network(), host_index + 2, vlan).port), rules,
+                           nullptr);
 }
 
-Host::Host(device::DeviceConfig config, std::size_t memory_size)
+Host::Host(device::DeviceConfig config, std::size_t memory_size, fabric::SwitchPort* switch_port)
     : memory{memory_size},
-      rules{1, [](const wire::IpAddress& address) { return fabric::Station{.address = address}; }},
-      device{with_rules(std::move(config), rules)},
+      rules{1, [](const wire::IpAddress& address) { return fabric::Endpoint{.address = address}; }},
+      device{std::move(config)},
       context{device, *this},
-      pd{context.serve(abi::AllocPd{}).handle} {}
+      pd{context.serve(abi::AllocPd{}).handle} {
+  pipelines.emplace_back(device, device.port(), rules, switch_port);
+}
+
+void Host::expire(Time now) {
+  for (fabric::PortPipeline& each : pipelines) each.deliver_due_frames(now);
+  device.expire(now);
+}
+
+Time Host::next_deadline() const {
+  Time deadline = device.next_deadline();
+  for (const fabric::PortPipeline& each : pipelines) deadline = std::min(deadline, each.next_deadline());
+  return deadline;
+}
 
 abi::Handle Host::xrc_domain() {
   if (xrc_domain_ == abi::Handle::kNone)
@@ -200,7 +210,8 @@ std::vector<std::vector<std::byte>> Host::transmit(Time now, std::size_t limit, 
   std::vector<MutableBytes> buffers(limit);
   for (std::size_t i = 0; i < limit; ++i)
     buffers[i] = std::span{storage}.subspan(i * wire::kMaxFrameSize, wire::kMaxFrameSize);
-  buffers.resize(device.transmit(device.port(port), buffers, now));
+  buffers.resize(pipeline(port).transmit(buffers, now));
+  std::erase_if(buffers, [](MutableBytes frame) { return frame.empty(); });
 
   std::vector<std::vector<std::byte>> frames;
   frames.reserve(buffers.size());

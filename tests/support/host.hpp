@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "emulator/core/device/context.hpp"
+#include "emulator/fabric/port_pipeline.hpp"
 #include "emulator/fabric/switch_plan.hpp"
 
 namespace rocemu::test {
@@ -76,16 +77,17 @@ class Host final : public device::Client {
   static constexpr std::uint32_t kSges = 4;
   static constexpr std::uint32_t kInlineBytes = 640;
 
-  /// Two hosts are stations 0 and 1, and their second ports 2 and 3. GID 0 is IPv4, and GID 1 is IPv6.
+  /// Two hosts have the switch ports 0 and 1, and 2 and 3 as second ports. GID 0 is IPv4, and GID 1 is IPv6.
   static const fabric::SwitchPlan& network();
-  /// Between two first ports, or two second ones.
-  static abi::AddressVector path_to(std::size_t station, bool ipv6, std::uint8_t port = abi::kFirstPort);
+  /// A path leads between two first ports, or between two second ports.
+  static abi::AddressVector path_to(std::size_t host_index, bool ipv6, std::uint8_t port = abi::kFirstPort);
 
-  Host(std::size_t station, std::size_t memory_size, std::optional<wire::VlanTag> vlan = {},
+  Host(std::size_t host_index, std::size_t memory_size, std::optional<wire::VlanTag> vlan = {},
        std::uint8_t ports = 1);
-  Host(device::DeviceConfig config, std::size_t memory_size);
+  /// The switch port, if there is one, must outlive the host.
+  Host(device::DeviceConfig config, std::size_t memory_size, fabric::SwitchPort* switch_port = nullptr);
   /// The plan must outlive the device.
-  static device::DeviceConfig config_for(const fabric::SwitchPlan& plan, std::size_t station,
+  static device::DeviceConfig config_for(const fabric::SwitchPlan& plan, std::size_t host_index,
                                          std::optional<wire::VlanTag> vlan = {});
 
   memory::AddressSpace& address_space() override { return memory; }
@@ -93,10 +95,10 @@ class Host final : public device::Client {
   void deliver(abi::Handle /*channel*/, abi::Event event) override { events.push_back(event); }
   void explain_failure(wire::Qpn /*qpn*/, std::string_view reason) override { last_failure = reason; }
 
-  void add_rule(std::string_view text) { rules.add(std::array{fabric::Rule::parse(text)}); }
+  void add_rule(std::string_view text) { rules.add(std::array{fabric::FaultRule::parse(text)}); }
   abi::RegisterMr::Reply register_mr(Range range, abi::Flags<abi::Access> access = kAllAccess);
   Cq create_cq(std::uint32_t depth);
-  /// With a CQ, it is for XRC.
+  /// An SRQ that is given a CQ is an XRC SRQ.
   ReceiveQueue create_srq(std::uint32_t depth, const Cq* cq = nullptr);
   Qp create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq = abi::Handle::kNone);
   /// Takes the QP from RESET through each state up to `attributes.state`.
@@ -106,15 +108,20 @@ class Host final : public device::Client {
     context.serve(abi::ModifyQp{.qp = qp.handle, .mask = mask, .attributes = attributes});
   }
   abi::QpState state_of(const Qp& qp) const { return context.serve(abi::QueryQp{qp.handle}).state; }
-  /// The body is segments, or inline data if the request says so. Returns the request's tag.
+  /// The body is SGEs, or inline data if the request says so. Returns the request's tag.
   std::uint32_t post_send(const Qp& qp, abi::SendWqeHeader request, Bytes body);
 
-  void receive(std::span<const Bytes> frames, Time now, std::uint8_t port = abi::kFirstPort) {
-    device.receive(device.port(port), frames, now);
+  fabric::PortPipeline& pipeline(std::uint8_t port = abi::kFirstPort) {
+    return pipelines.at(port - abi::kFirstPort);
   }
+  void receive(std::span<const Bytes> frames, Time now, std::uint8_t port = abi::kFirstPort) {
+    pipeline(port).receive(frames, now);
+  }
+  /// Delivers the held frames that are due, and runs the device's timers.
+  void expire(Time now);
+  Time next_deadline() const;
   bool wants_to_transmit() const {
-    return std::ranges::any_of(device.ports(),
-                               [&](const device::Port& port) { return device.wants_to_transmit(port); });
+    return std::ranges::any_of(pipelines, &fabric::PortPipeline::wants_to_transmit);
   }
   /// One burst of at most `limit` frames.
   std::vector<std::vector<std::byte>> transmit(Time now, std::size_t limit = transport::kBurstSize,
@@ -125,6 +132,7 @@ class Host final : public device::Client {
   std::string last_failure;
   fabric::RuleSet rules;
   device::Device device;
+  std::deque<fabric::PortPipeline> pipelines;
   device::Context context;
   abi::Handle pd;
 

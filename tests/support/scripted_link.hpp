@@ -1,4 +1,4 @@
-// A link whose frames come from the test and go to it.
+// A link that receives the frames which a test gives it, and keeps the frames that it sends.
 #pragma once
 
 #include <utility>

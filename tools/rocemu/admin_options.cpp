@@ -86,7 +86,7 @@ FaultCommand fault_from(const Options& given, Operands operands) {
   const Operands words = operands.subspan(operands.empty() ? 0 : 1);
   AdminCommand daemon = AdminCommand::from(given, {});
   if (verb == "add" && !words.empty()) {
-    for (const std::string& rule : words) fabric::Rule::parse(rule);
+    for (const std::string& rule : words) fabric::FaultRule::parse(rule);
     return AddRulesCommand{daemon, {words.begin(), words.end()}};
   }
   if (verb == "partition" && words.size() == 2)

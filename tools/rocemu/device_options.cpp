@@ -177,6 +177,7 @@ dpdk::PortSettings port_settings_from(const Options& given) {
                                       [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; });
   }
   options.ports_per_device = ports_per_device_from(given, options);
+  options.switch_queue = switch_from(given);
   if (const Option* mtu = given.find("mtu"))
     options.mtu = mtu->number("256, 512, 1024, 2048 or 4096", wire::is_mtu);
   if (const Option* vlan = given.find("vlan")) {
@@ -200,7 +201,6 @@ daemon::Daemon::Settings daemon_settings_from(const Options& given, unsigned por
                       .limits = limits_from(given),
                       .rules = rules_from(given),
                       .seed = seed_from(given),
-                      .switch_queue = switch_from(given),
                       .tuning = tuning_from(given)},
           .engine = {{cpus_from(given), given.is_on("poll")}, given.is_on("threads")},
           .capture = given.optional_text("capture")};

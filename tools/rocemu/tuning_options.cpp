@@ -5,6 +5,7 @@
 #include <boost/algorithm/string.hpp>
 
 #include "emulator/fabric/quantities.hpp"
+#include "emulator/fabric/rule.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -81,7 +82,7 @@ std::vector<std::string> rules_from(const Options& given) {
   std::vector<std::string> rules;
   for (const Option& option : given.all("fault")) {
     try {
-      rules.push_back(fabric::Rule::parse(option.value).text);
+      rules.push_back(fabric::FaultRule::parse(option.value).text);
     } catch (const std::invalid_argument& error) {
       throw UsageError{option.origin + error.what()};
     }

@@ -1,23 +1,42 @@
-// What lets devices run on threads of their own.
+// How a device that runs on a thread of its own gets at state that it shares with other devices.
 #pragma once
 
-#include <memory>
+#include <cstdint>
 
 namespace rocemu::device {
 
-/// A device's turn touches only that device, except where it tells of a connection or examines a failure. It
-/// passes this gate for those, and meanwhile no other device runs.
+/// A device's turn touches only that device, with two exceptions. It holds a `Barrier::Guard` for each.
 class Barrier {
  public:
-  virtual ~Barrier() = default;
-  /// These may nest.
-  virtual void enter() = 0;
-  virtual void leave() = 0;
-
-  struct Leave {
-    void operator()(Barrier* barrier) const { barrier->leave(); }
+  enum class Scope : std::uint8_t {
+    /// The rdma_cm ids, ports and event channels, which all devices share. Other devices keep running.
+    kCmState,
+    /// That state, and every other device as well, which stands still and may be read. A diagnosis needs
+    /// this.
+    kAllDevices,
   };
-  using Passage = std::unique_ptr<Barrier, Leave>;
+
+  class [[nodiscard]] Guard {
+   public:
+    /// Does nothing if the barrier is null.
+    Guard(Barrier* barrier, Scope scope) : barrier_{barrier}, scope_{scope} {
+      if (barrier_ != nullptr) barrier_->enter(scope_);
+    }
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard() {
+      if (barrier_ != nullptr) barrier_->leave(scope_);
+    }
+
+   private:
+    Barrier* barrier_;
+    Scope scope_;
+  };
+
+  virtual ~Barrier() = default;
+  /// Calls may nest, in any order of scopes. While a device waits to enter, another may read it.
+  virtual void enter(Scope scope) = 0;
+  virtual void leave(Scope scope) = 0;
 };
 
 }  // namespace rocemu::device

@@ -24,25 +24,12 @@ Counter counter_for(wire::ParseError error) {
   return Counter::kDropNotRoce;
 }
 
-// A switch that loses nothing takes frames only at its rate. With DCQCN the port's QPs share the line rate,
-// as on hardware, and a long burst would fill the queue that they are to keep short.
-std::optional<fabric::Uplink> uplink_for(const transport::Tuning& tuning,
-                                         const std::optional<fabric::SwitchSettings>& queue) {
-  constexpr std::size_t kDcqcnBurst = std::size_t{64} << 10U;
-  const bool is_lossless = queue && !queue->queue_bytes;
-  if (!tuning.uses_dcqcn)
-    return is_lossless ? std::optional{fabric::Uplink{queue->rate, SIZE_MAX}} : std::nullopt;
-  return fabric::Uplink{is_lossless ? std::min(queue->rate, tuning.dcqcn.line_rate) : tuning.dcqcn.line_rate,
-                        kDcqcnBurst};
-}
-
 }  // namespace
 
 Device::Device(DeviceConfig config)
     : name_{std::move(config.name)},
       guid_{config.port.mac.eui64()},
       limits_{config.limits},
-      rules_{config.rules},
       random_{config.random},
       keys_{config.random},
       groups_{limits_},
@@ -54,10 +41,7 @@ Port& Device::add_port(PortConfig config) {
   if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
   config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
   config.device_name = name_;
-  const std::optional<fabric::SwitchSettings> queue = config.switch_queue;
   Port& port = ports_.emplace_back(std::move(config), guid_, random_);
-  if (queue) port.switch_queue_.emplace(*queue);
-  port.uplink_ = uplink_for(port.tuning, queue);
   scheduler_.limit_port(port.number, port.tuning.port_window);
   local_ports_.push_back(&port);
   return port;
@@ -103,25 +87,40 @@ void Device::remove() {
   for (Port& port : ports_) port.is_removed_ = true;
 }
 
+ScheduledQp& Device::qp_to_fault(wire::Qpn qpn) const {
+  ScheduledQp* qp = find_qp(qpn);
+  if (qp == nullptr) throw abi::ErrnoError{ENOENT, fmt::format("{} has no QP {}", name_, qpn)};
+  return *qp;
+}
+
+void Device::kill_qp(wire::Qpn qpn) {
+  ScheduledQp& qp = qp_to_fault(qpn);
+  qp.kill();
+  scheduler_.activate(qp);
+  fail_qps_of_overrun_cqs();
+}
+
+void Device::break_cq(wire::Qpn qpn) {
+  transport::CompletionQueue* cq = qp_to_fault(qpn).context().send_cq;
+  if (cq == nullptr)
+    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is an XRC_RECV QP, which has no CQ", qpn)};
+  cq->break_on_purpose();
+  fail_qps_of_overrun_cqs();
+}
+
 bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
-  const auto alone = act_alone();
+  const auto guard = lock_cm_state();
   return std::ranges::any_of(ports_,
                              [&](Port& port) { return port.cm_.note_first_request(qpn, peer, peer_qpn); });
 }
 
 void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
   held_events_.now = now;
-  port.taken_ += frames.size();
-  if (has_rules() || port.switch_queue_ || !port.held_in_.is_empty()) {
-    for (const Bytes frame : std::exchange(frames, {})) hold_arrival(port, frame, now);
-    release_arrivals(port, now);
-  }
   while (!frames.empty()) {
     const std::size_t count = std::min(frames.size(), transport::kBurstSize);
     receive_burst(port, frames.first(count), now);
     frames = frames.subspan(count);
   }
-  count_handled(port, now);
   fail_qps_of_overrun_cqs();
 }
 
@@ -134,6 +133,7 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
     scheduler_.activate(*current);
   };
 
+  const bool forces_naks = port.network_->forces_naks();
   wire::Packet packet;
   Bytes before;
   for (const Bytes frame : frames) {
@@ -151,7 +151,8 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
     if (qp != current) end_run();
     current = qp;
     if (qp != nullptr) {
-      qp->receive(packet, port, now, has_rules() ? forced_refusal(port, *qp, packet) : std::nullopt);
+      qp->receive(packet, port, now,
+                  forces_naks && qp->expects(packet) ? port.network_->forced_nak(packet) : std::nullopt);
     } else {
       receive_otherwise(port, packet, now);
     }
@@ -194,7 +195,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
     return;
   }
   if (!is_multicast) {
-    const auto alone = act_alone();
+    const auto guard = lock_cm_state();
     if (const std::optional<Counter> reason = port.cm_.receive(packet, now))
       port.note_drop(*reason, packet, now);
     return;
@@ -209,39 +210,36 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
   }
 }
 
-std::size_t Device::transmit(Port& port, std::span<MutableBytes> buffers, Time now) {
+std::size_t Device::transmit(Port& port, transport::FrameBatch& batch, Time now) {
   held_events_.now = now;
-  const bool is_held = has_rules() || !port.held_out_.is_empty();
-  if (port.uplink_) buffers = buffers.first(std::min(buffers.size(), port.uplink_->room(now)));
-  // What is due goes first, and leaves less room for new frames. Those would pile up otherwise.
-  const std::size_t released = is_held ? release_departures(port, buffers, now) : 0;
-  buffers = buffers.subspan(released);
-  const std::vector<MutableBytes> whole =
-      is_held ? std::vector(buffers.begin(), buffers.end()) : std::vector<MutableBytes>{};
-
-  transport::FrameBatch batch{buffers};
   fill(port, batch, now);
-  if (is_held || port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) {
-    for (std::size_t index = 0; index < batch.size(); ++index)
-      see_off(port, batch.frame(index), batch.summary(index).sender, is_held, now);
-  }
+  if (port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) note_departures(port, batch, now);
   if (port.is_cut_) {
-    port.counters.add(Counter::kDropLinkDown, released + batch.size());
+    port.counters.add(Counter::kDropLinkDown, batch.size());
     return 0;
   }
   port.counters.add(Counter::kSentPackets, batch.size());
   port.counters.add(Counter::kSentBytes, batch.bytes());
-  if (port.uplink_) port.uplink_->note_sent(batch.bytes(), now);
-  if (!is_held) return batch.size();
-  std::ranges::copy(whole, buffers.begin());
-  return released + release_departures(port, buffers, now);
+  return batch.size();
+}
+
+// Traces each frame, and logs it as dropped if the port is cut off. Only these two need it parsed again.
+void Device::note_departures(Port& port, transport::FrameBatch& batch, Time now) {
+  for (std::size_t index = 0; index < batch.size(); ++index) {
+    wire::Packet packet;
+    if (parse(batch.frame(index), packet)) continue;
+    const bool is_datagram = packet.opcode().has(wire::Extension::kDeth);
+    port.trace_packet("tx", is_datagram ? packet.headers.deth.source_qp : batch.summary(index).sender,
+                      packet);
+    if (port.is_cut_) port.note_drop(Counter::kDropLinkDown, packet, now);
+  }
 }
 
 void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
   port.is_transmitting_ = true;
   for (; !port.pending_acks_.empty() && batch.room() > 0; port.pending_acks_.pop_front())
     batch.add_copy(port.pending_acks_.front());
-  // Before the QPs, so that data does not overtake the RTU of its connection.
+  // The CM goes before the QPs, so that data does not overtake the RTU of its connection.
   port.cm_.transmit(batch, now);
   scheduler_.transmit(port.number, batch, now);
   for (Tap* tap : port.taps_) tap->transmit(batch);
@@ -252,21 +250,13 @@ void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
 Time Device::next_deadline() const {
   if (is_removed()) return kNever;
   Time deadline = std::min(scheduler_.next_deadline(), held_events_.next_deadline());
-  for (const Port& port : ports_) {
-    // A frame that is due to leave only waits for a buffer.
-    const Time departure = port.held_out_.next_due();
-    deadline = std::min({deadline, port.cm_.next_deadline(), port.held_in_.next_due(),
-                         departure > now() ? departure : kNever});
-    if (port.sends_again_at() > now() && has_frames_for(port))
-      deadline = std::min(deadline, port.sends_again_at());
-  }
+  for (const Port& port : ports_) deadline = std::min(deadline, port.cm_.next_deadline());
   return deadline;
 }
 
 bool Device::resume(Time now) {
   held_events_.now = std::max(held_events_.now, now);
-  bool has_resumed = scheduler_.resume(now);
-  for (Port& port : ports_) has_resumed |= port.held_in_.next_due() <= now && release_arrivals(port, now);
+  const bool has_resumed = scheduler_.resume(now);
   return settle_overdue() || has_resumed;
 }
 
@@ -282,7 +272,7 @@ void Device::expire(Time now) {
   held_events_.release_due();
   for (Port& port : ports_) {
     if (port.cm_.next_deadline() > now) continue;
-    const auto alone = act_alone();
+    const auto guard = lock_cm_state();
     port.cm_.expire(now);
   }
   scheduler_.reopen_windows(now);
@@ -302,15 +292,14 @@ ScheduledQp* Device::find_qp(wire::Qpn qpn) const {
 
 // Numbers are reused as late as possible, since packets for a destroyed QP may still be on their way.
 wire::Qpn Device::unused_qpn() {
-  // A large table that grew would hold the engine while it moved all its QPs, so it grows for good while
-  // small.
+  // Rehashing a large table would stall the engine, so the table gets its final size while it is still small.
   constexpr std::size_t kSmallTable = 4096;
   if (qps_.size() == kSmallTable && qps_.bucket_count() < limits_.max_qp) qps_.reserve(limits_.max_qp);
   while (true) {
     const wire::Qpn qpn{next_qpn_++};
     if (next_qpn_ == abi::kQpNumberLimit) next_qpn_ = abi::kFirstQpNumber;
     if (qps_.contains(qpn)) continue;
-    if (rules_ != nullptr) rules_->note_new_qp(name_, qpn);
+    ports_.front().network_->note_new_qp(qpn);
     return qpn;
   }
 }

@@ -1,6 +1,8 @@
 #include "emulator/core/device/gid_table.hpp"
 
+#include <algorithm>
 #include <map>
+#include <span>
 
 #include "emulator/abi/limits.hpp"
 
@@ -34,7 +36,7 @@ std::vector<IpAddress> arrange_gids(std::vector<IpAddress> table, const std::vec
   std::multimap<int, IpAddress> ranked;
   for (const IpAddress& address : addresses) ranked.emplace(rank_as_other(address), address);
   for (const auto& [rank, address] : ranked) {
-    // An IPv6 address has a place of its own too, since an IPv4 one may come and take the first two.
+    // An IPv6 default also gets a slot of its own, since an IPv4 address may later take the first two slots.
     const auto others = std::span{table}.subspan(kDefaultSlots);
     if ((address.is_v4() && address == table[0]) || std::ranges::find(others, address) != others.end())
       continue;

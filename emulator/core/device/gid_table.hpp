@@ -1,4 +1,4 @@
-// Which of a port's addresses stands at which GID index.
+// Assigns a port's addresses to the indices of its GID table.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,7 @@
 namespace rocemu::device {
 
 /// Most programs take GID 0 by default, and scripts written for soft-RoCE pass 1, so both hold the first
-/// IPv4 address, or for want of one the first IPv6 address. The others follow: global IPv6, further IPv4,
+/// IPv4 address, or the first IPv6 address if there is none. The others follow: global IPv6, further IPv4,
 /// link-local. An address keeps its index for as long as it lasts, so the table can have zeros in it.
 /// Addresses that find no room are left out.
 std::vector<wire::IpAddress> arrange_gids(std::vector<wire::IpAddress> table,

@@ -6,7 +6,6 @@ device_lib = static_library(
     'context_qps.cpp',
     'context_queues.cpp',
     'device.cpp',
-    'device_faults.cpp',
     'gid_table.cpp',
     'multicast_groups.cpp',
     'overdue_qps.cpp',
@@ -15,6 +14,6 @@ device_lib = static_library(
     'xrc_domains.cpp',
   ],
   cpp_args: per_packet_args,
-  dependencies: [cm_dep, fabric_dep, boost_headers_dep],
+  dependencies: [cm_dep, boost_headers_dep],
 )
-device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, fabric_dep, boost_headers_dep])
+device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, boost_headers_dep])

@@ -1,8 +1,11 @@
 // On the built-in switch, tells a peer's silence from time that a packet spends waiting inside the daemon.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <list>
+#include <utility>
+#include <vector>
 
 #include "emulator/core/device/port.hpp"
 #include "emulator/core/device/scheduler.hpp"
@@ -24,12 +27,13 @@ class OverdueQps {
  public:
   OverdueQps(const Device& device, Scheduler& scheduler) : device_{device}, scheduler_{scheduler} {}
 
-  /// All the devices on the switch, this one included. They must outlive its turns.
+  /// Names all the devices on the switch, this one included. They must outlive the device's last turn.
   void set_neighbours(std::vector<const Device*> devices) { neighbours_ = std::move(devices); }
 
-  /// For a QP that the scheduler has given as expired. It times out at once unless its peer is on the switch.
+  /// Takes a QP whose timer has expired. The QP times out at once unless its peer is on the switch.
   void add(ScheduledQp& qp);
-  /// Takes a bounded number of steps. True if there were any.
+  bool is_empty() const { return waiting_.empty(); }
+  /// Takes a bounded number of steps. Returns true if there were any.
   bool advance(Time now) { return !waiting_.empty() && take_steps(now); }
 
  private:
@@ -43,11 +47,11 @@ class OverdueQps {
     Time deadline{};
     /// How many frames the port must have handled.
     std::uint64_t frames = 0;
-    /// Null in the last step.
+    /// The peer's device, or null in the last step.
     const Device* peer = nullptr;
   };
 
-  /// Those that wait for one port, in the order in which that will be done.
+  /// The QPs that wait for one port, in the order in which their waits will end.
   struct Queue {
     const Port* port = nullptr;
     std::deque<Entry> entries{};
@@ -61,7 +65,7 @@ class OverdueQps {
   const Device& device_;
   Scheduler& scheduler_;
   std::vector<const Device*> neighbours_;
-  /// Only those that are not empty.
+  /// An empty queue is removed from this list.
   std::list<Queue> waiting_;
 };
 

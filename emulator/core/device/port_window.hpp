@@ -1,4 +1,4 @@
-// A bound on the packets that all the QPs of one port wait for.
+// Bounds the unacknowledged packets of all the QPs of one port together.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ class PortWindow {
     Share& operator=(const Share&) = delete;
     ~Share() { give_up(); }
 
-    /// The rest has been acknowledged.
+    /// Everything beyond `packets` has been acknowledged.
     void shrink_to(std::uint64_t packets) {
       if (packets >= packets_) return;
       release(packets_ - packets);
@@ -44,7 +44,7 @@ class PortWindow {
     std::uint64_t packets_ = 0;
   };
 
-  /// Zero is no limit.
+  /// A size of zero means no limit.
   explicit PortWindow(std::uint64_t size = 0) : size_{size} {}
 
   bool is_limited() const { return size_ != 0; }
@@ -52,7 +52,7 @@ class PortWindow {
 
   void grow(Share& share, std::uint64_t packets, Time now) {
     if (share.window_ != this || share.epoch_ != epoch_) share.give_up();
-    // One long read must not take it all.
+    // One long read must not take the whole window.
     packets = std::min(packets, (size_ / kFewestQps) - share.packets_);
     share.window_ = this;
     share.epoch_ = epoch_;
@@ -63,7 +63,7 @@ class PortWindow {
   }
 
   /// QPs whose peers are gone would keep the window full until they fail. So once nothing has been sent or
-  /// acknowledged for a while, what is outstanding no longer counts. Until the next acknowledgement it
+  /// acknowledged for a while, what is outstanding no longer counts. Until the next acknowledgement the limit
   /// doubles each time, so that thousands of such QPs all start their timers soon.
   Time lapses_at() const { return lapses_at_; }
   void lapse(Time now) {

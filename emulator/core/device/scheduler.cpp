@@ -1,5 +1,8 @@
 #include "emulator/core/device/scheduler.hpp"
 
+#include <algorithm>
+#include <chrono>
+
 namespace rocemu::device {
 namespace {
 
@@ -58,8 +61,8 @@ void Scheduler::give_turn(Lists& lists, ScheduledQp& qp, transport::FrameBatch& 
                           bool has_new_requests) {
   const bool is_limited = lists.window.is_limited();
   const std::uint64_t outstanding = is_limited ? qp.outstanding_packets() : 0;
-  // On a wire the peer's timer runs while its read waits here, so with many reads each gets a little at a
-  // time.
+  // On a wire, the peer's ACK timer runs while its read waits here. So when a round takes long, each QP sends
+  // only a few responses in its turn.
   const bool is_short = is_limited && qp.owes_response() && now_ - qp.ready_since_ > kLongestRound;
   batch.allow(
       {.frames = is_short ? kShortTurn : transport::kBurstSize, .has_new_requests = has_new_requests});
@@ -96,7 +99,7 @@ bool Scheduler::resume(Time now) {
   return visits > 0;
 }
 
-// Like a timeout, this waits until the port has read what has arrived.
+// This runs with the timers, so that a window does not lapse while its ACKs lie unread in the port.
 void Scheduler::reopen_windows(Time now) {
   for (Lists& lists : lists_) {
     if (!lists.window.has_room() && lists.window.lapses_at() <= now) lists.window.lapse(now);
@@ -118,7 +121,7 @@ ScheduledQp* Scheduler::take_expired(Time now) {
       watch_again(qp);
       continue;
     }
-    // It keeps its `wake_at_`, so no later deadline brings it back into the agenda.
+    // The QP keeps its `wake_at_`, so no later deadline puts it back among the timers.
     qp.timer_link_.unlink();
     return &qp;
   }

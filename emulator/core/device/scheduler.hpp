@@ -1,9 +1,13 @@
-// Which QP transmits next, and whose timer is due. Idle QPs are in neither structure, and joining one
-// allocates nothing.
+// Decides which QP transmits next, and whose timer is due. An idle QP is in none of the scheduler's lists,
+// and joining a list allocates nothing.
 #pragma once
 
+#include <array>
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include "emulator/core/device/port_window.hpp"
 #include "emulator/core/transport/queue_pair.hpp"
@@ -28,21 +32,21 @@ class ScheduledQp : public transport::QueuePair {
   boost::intrusive::set_member_hook<AutoUnlink> paced_link_;
   boost::intrusive::set_member_hook<AutoUnlink> timer_link_;
   PortWindow::Share share_;
-  /// When it joined the ready list, and its port's count of turns then.
+  /// When the QP joined the ready list, and its port's count of turns at that time.
   Time ready_since_{};
   std::uint64_t ready_since_turn_ = 0;
-  /// While its rate holds it back.
+  /// When the QP's rate limit lets it send again, if that limit holds it back.
   Time resume_at_ = kNever;
   /// Never later than the QP's deadline. Progress postpones deadlines all the time, so the timer is
   /// left where it is, and only moved when it comes up.
   Time wake_at_ = kNever;
-  /// The port in whose lists it is, if it is in any.
+  /// The port whose lists hold the QP, if any list does.
   std::uint8_t listed_port_ = abi::kFirstPort;
 };
 
 class Scheduler {
  public:
-  /// Only before the port's first QP.
+  /// Sets the size of the port's window, which is possible only before the port's first QP.
   void limit_port(std::uint8_t port, std::uint64_t window) { lists_of(port).window = PortWindow{window}; }
 
   /// Something has happened to the QP, so it may have packets to send or a new deadline.
@@ -58,11 +62,11 @@ class Scheduler {
 
   /// Nothing is due before this.
   Time next_deadline() const;
-  /// Gives a turn to the QPs that their rates have held back. True if there were any.
+  /// Gives a turn to the QPs that their rates have held back. Returns true if there were any.
   bool resume(Time now);
   void reopen_windows(Time now);
-  /// The next QP whose deadline has come, if any is found in a bounded search. Its timer is not watched again
-  /// until one of the two calls below.
+  /// Returns the next QP whose deadline has come, if a bounded search finds one. Its timer is not watched
+  /// until the caller passes it to `expire` or `watch_again`.
   ScheduledQp* take_expired(Time now);
   void expire(ScheduledQp& qp);
   void watch_again(ScheduledQp& qp);
@@ -80,7 +84,7 @@ class Scheduler {
   using NoSize = boost::intrusive::constant_time_size<false>;
 
   template <auto Link, auto When>
-  using Agenda =
+  using TimerSet =
       boost::intrusive::multiset<ScheduledQp, HookAt<Link>, NoSize, boost::intrusive::compare<Earlier<When>>>;
 
   Time next_timer() const { return timers_.empty() ? kNever : timers_.begin()->wake_at_; }
@@ -89,10 +93,10 @@ class Scheduler {
   struct Lists {
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::acknowledging_link_>, NoSize> acknowledging;
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::ready_link_>, NoSize> ready;
-    /// They have new requests, for which the window has had no room.
+    /// The QPs with new requests for which the port's window has had no room.
     boost::intrusive::list<ScheduledQp, HookAt<&ScheduledQp::window_link_>, NoSize> waiting;
     PortWindow window;
-    /// In which a QP has sent.
+    /// How many turns have sent a packet.
     std::uint64_t turns = 0;
 
     bool admits_waiting_qp() const { return !waiting.empty() && window.has_room(); }
@@ -104,12 +108,12 @@ class Scheduler {
   void watch_pace(ScheduledQp& qp);
   void watch_deadline(ScheduledQp& qp);
 
-  /// The last that it has been given.
+  /// The last time that the scheduler has been given.
   Time now_{};
-  /// By port.
+  /// One set of lists for each port.
   std::array<Lists, abi::kMaxPorts> lists_;
-  Agenda<&ScheduledQp::timer_link_, &ScheduledQp::wake_at_> timers_;
-  Agenda<&ScheduledQp::paced_link_, &ScheduledQp::resume_at_> paced_;
+  TimerSet<&ScheduledQp::timer_link_, &ScheduledQp::wake_at_> timers_;
+  TimerSet<&ScheduledQp::paced_link_, &ScheduledQp::resume_at_> paced_;
 };
 
 }  // namespace rocemu::device

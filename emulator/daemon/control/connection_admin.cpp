@@ -50,7 +50,7 @@ void ControlConnection::clear_rules(const abi::ClearRules& request) {
     throw abi::ErrnoError{ENOENT,
                           fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
   }
-  for (Adapter& adapter : services_.adapters) adapter.device.hasten_held_frames();
+  for (Adapter& adapter : services_.adapters) adapter.release_held_frames();
   reply_done();
 }
 

@@ -100,7 +100,7 @@ bool ControlServer::lets_devices_run_apart() const {
   const auto needs_engine = [](const ControlConnections::value_type& entry) {
     return entry.second.has_leftovers() || entry.second.awaits_examination();
   };
-  return services_.rules.is_empty() && services_.capture.writer() == nullptr &&
+  return services_.rules.is_empty() && !services_.capture.is_recording() &&
          services_.adapters.front().device.port().traced.empty() && chores_.empty() &&
          std::ranges::none_of(connections_, needs_engine);
 }

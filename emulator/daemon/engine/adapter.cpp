@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <stdexcept>
+#include <vector>
+
 #include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::daemon {
@@ -16,7 +20,7 @@ device::Device& find_device(Adapters& adapters, std::uint64_t guid) {
   throw abi::ErrnoError{ENODEV, "the daemon has no such device"};
 }
 
-fabric::Station station_with(const Adapters& adapters, const wire::IpAddress& address) {
+fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& address) {
   for (const Adapter& adapter : adapters) {
     for (const device::Port& port : adapter.device.ports()) {
       if (port.has_address(address))
@@ -30,9 +34,9 @@ std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> tex
                         const Adapters& adapters) {
   std::vector<std::string> names;
   for (const Adapter& adapter : adapters) names.push_back(adapter.device.name());
-  std::vector<fabric::Rule> parsed;
+  std::vector<fabric::FaultRule> parsed;
   for (const std::string& text : texts) {
-    const fabric::Rule& rule = parsed.emplace_back(fabric::Rule::parse(text));
+    const fabric::FaultRule& rule = parsed.emplace_back(fabric::FaultRule::parse(text));
     for (const std::string& name : {rule.device, rule.peer_device}) {
       if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
       throw std::invalid_argument{

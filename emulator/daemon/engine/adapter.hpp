@@ -1,39 +1,60 @@
-// A device, with each of its ports plugged in.
+// One of the daemon's devices, with the pipeline and the link of each of its ports.
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <span>
+#include <string>
+#include <utility>
 
 #include "emulator/core/device/device.hpp"
 #include "emulator/daemon/netdev/port.hpp"
+#include "emulator/fabric/port_pipeline.hpp"
 
 namespace rocemu::daemon {
 
-struct Cable {
-  device::Port& port;
+struct AttachedPort {
+  AttachedPort(device::Device& device, device::Port& port, fabric::RuleSet& rules, netdev::Port& own_link,
+               fabric::SwitchPort* switch_port)
+      : pipeline{device, port, rules, switch_port}, link{own_link} {}
+
+  fabric::PortPipeline pipeline;
   netdev::Port& link;
 };
 
-struct Adapter {
-  Adapter(device::DeviceConfig config, netdev::Port& link)
-      : device{std::move(config)}, cables{{device.port(), link}} {}
+class Adapter {
+ public:
+  /// `switch_port` is null on a wire.
+  Adapter(device::DeviceConfig config, fabric::RuleSet& rules, netdev::Port& link,
+          fabric::SwitchPort* switch_port)
+      : device{std::move(config)}, rules_{rules} {
+    ports.emplace_back(device, device.port(), rules, link, switch_port);
+  }
 
-  device::Port& add_port(device::PortConfig config, netdev::Port& link) {
-    cables.push_back({device.add_port(std::move(config)), link});
-    return cables.back().port;
+  void add_port(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port) {
+    ports.emplace_back(device, device.add_port(std::move(config)), rules_, link, switch_port);
+  }
+  /// Makes every frame that a fault rule holds back go on at once.
+  void release_held_frames() {
+    for (AttachedPort& port : ports) port.pipeline.release_held_frames();
   }
 
   device::Device device;
-  std::vector<Cable> cables;
+  std::deque<AttachedPort> ports;
+
+ private:
+  fabric::RuleSet& rules_;
 };
 
-/// A deque, because devices never move.
+/// A deque, because devices must never move.
 using Adapters = std::deque<Adapter>;
 
-/// Throws a refusal if there is none, or it has been removed.
+/// Throws an `ErrnoError` if there is no such device, or if it has been removed.
 device::Device& find_device(Adapters& adapters, std::uint64_t guid);
-/// Whose an address is.
-fabric::Station station_with(const Adapters& adapters, const wire::IpAddress& address);
-/// Returns the first one's id. Throws `std::invalid_argument` if one is bad, and then adds none.
+/// Finds the port that has an address, for the fault rules.
+fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& address);
+/// Returns the id of the first new rule. Throws `std::invalid_argument` if any rule is bad, and then adds
+/// none.
 std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> texts, const Adapters& adapters);
 
 }  // namespace rocemu::daemon

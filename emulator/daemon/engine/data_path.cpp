@@ -1,17 +1,24 @@
 #include "emulator/daemon/engine/data_path.hpp"
 
+#include <algorithm>
+#include <span>
+#include <utility>
+
 namespace rocemu::daemon {
 
 void DataPath::add(Adapter& adapter) {
   devices_.push_back(&adapter.device);
-  for (const Cable& cable : adapter.cables)
-    paths_.push_back({cable, adapter.device,
-                      cable.link.frames_forwarded() ? std::nullopt : std::optional{TimerHorizon{}}});
+  for (AttachedPort& port : adapter.ports)
+    ports_.push_back({adapter.device, port.pipeline, port.link,
+                      port.pipeline.is_on_switch() ? std::nullopt : std::optional{TimerHorizon{}}});
 }
 
 bool DataPath::turn(Time now) {
   bool worked = false;
-  for (const Path& path : paths_) path.link.tick(now);
+  for (const ServedPort& port : ports_) {
+    port.link.tick(now);
+    worked |= port.pipeline.deliver_due_frames(now);
+  }
   for (device::Device* device : devices_) worked |= device->resume(now);
   worked |= collect_doorbells();
   worked |= transmit(now);
@@ -37,28 +44,28 @@ bool DataPath::transmit(Time now) {
   bool worked = false;
   // Whoever sends first gets the room in a full queue, so the next turn starts behind that port.
   const std::size_t first = first_to_transmit_;
-  for (std::size_t step = 0; step < paths_.size(); ++step) {
-    const std::size_t index = (first + step) % paths_.size();
-    const Path& path = paths_[index];
-    if (!path.device.wants_to_transmit(path.port)) continue;
-    const std::span<MutableBytes> buffers = path.link.transmit_buffers();
+  for (std::size_t step = 0; step < ports_.size(); ++step) {
+    const std::size_t index = (first + step) % ports_.size();
+    const ServedPort& port = ports_[index];
+    if (!port.pipeline.wants_to_transmit() || port.pipeline.is_stalled()) continue;
+    const std::span<MutableBytes> buffers = port.link.transmit_buffers();
     if (buffers.empty()) continue;
-    const std::size_t count = path.device.transmit(path.port, buffers, now);
-    if (count > 0) path.link.transmit(buffers.first(count));
+    const std::size_t count = port.pipeline.transmit(buffers, now);
+    if (count > 0) port.link.transmit(buffers.first(count));
     if (count > 0 && first_to_transmit_ == first) first_to_transmit_ = index + 1;
-    worked |= count > 0 || path.device.wants_to_transmit(path.port);
+    worked |= count > 0 || port.pipeline.wants_to_transmit();
   }
   return worked;
 }
 
 bool DataPath::receive(Time now) {
   bool worked = false;
-  for (Path& path : paths_) {
-    if (!path.port.takes_frames(now)) continue;
-    const std::span<const Bytes> frames = path.link.receive();
-    if (path.horizon) path.horizon->note_turn(now, frames.size(), has_worked_);
+  for (ServedPort& port : ports_) {
+    if (!port.pipeline.takes_frames(now)) continue;
+    const std::span<const Bytes> frames = port.link.receive();
+    if (port.horizon) port.horizon->note_turn(now, frames.size(), has_worked_);
     if (frames.empty()) continue;
-    path.device.receive(path.port, frames, now);
+    port.pipeline.receive(frames, now);
     worked = true;
   }
   return worked;
@@ -66,7 +73,7 @@ bool DataPath::receive(Time now) {
 
 bool DataPath::expire_timers(Time now) {
   Time up_to = now;
-  for (const Path& path : paths_) up_to = path.horizon ? std::min(up_to, path.horizon->get()) : up_to;
+  for (const ServedPort& port : ports_) up_to = port.horizon ? std::min(up_to, port.horizon->get()) : up_to;
   bool worked = false;
   for (device::Device* device : devices_) {
     if (device->next_deadline() > up_to) continue;
@@ -76,14 +83,14 @@ bool DataPath::expire_timers(Time now) {
   return worked;
 }
 
-// A few writes that complete nothing at their target, and then a pause, are what a program that spins on
-// memory looks like. That holds until something completes there, or data comes in bulk.
+// A program that spins on its memory, as ib_write_lat does, shows as a few writes that make no CQE at their
+// target, and then a pause. The guess stands until something else arrives, or data comes in bulk.
 bool DataPath::is_memory_awaited() {
   using transport::Counter;
   constexpr std::uint64_t kBulk = 24;
   Arrivals now;
-  for (const Path& path : paths_) {
-    const transport::Counters& counters = path.port.counters;
+  for (const ServedPort& port : ports_) {
+    const transport::Counters& counters = port.pipeline.port().counters;
     now.packets += counters[Counter::kReceivedPackets];
     now.writes += counters[Counter::kWritesServed];
     now.others += counters[Counter::kCompletedReceives] + counters[Counter::kReadsServed] +

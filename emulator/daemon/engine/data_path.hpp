@@ -1,26 +1,36 @@
-// The turns of some devices, which one thread takes.
+// One turn of some devices: doorbells, then frames out, then frames in, then timers. One thread takes it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
 #include "emulator/daemon/control/control_server.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/engine/timer_horizon.hpp"
 
 namespace rocemu::daemon {
 
 class DataPath {
  public:
-  struct Path : Cable {
+  struct ServedPort {
     device::Device& device;
-    /// None on the built-in switch, where a device can see what is still on its way.
+    fabric::PortPipeline& pipeline;
+    netdev::Port& link;
+    /// The built-in switch needs no horizon, since there a device can see which frames are still on their
+    /// way.
     std::optional<TimerHorizon> horizon;
   };
 
   explicit DataPath(const ControlServer& server) : server_{server} {}
   void add(Adapter& adapter);
 
-  const std::vector<Path>& paths() const { return paths_; }
-  /// One bounded step for every device. True if there was anything to do.
+  const std::vector<ServedPort>& ports() const { return ports_; }
+  /// Takes one bounded step for every device. Returns true if there was anything to do.
   bool turn(Time now);
-  /// Whether a program seems to be spinning on memory, by what has arrived since the last call.
+  /// Guesses whether a program is spinning on its memory, from the packets that have arrived since the last
+  /// call.
   bool is_memory_awaited();
 
  private:
@@ -37,7 +47,7 @@ class DataPath {
 
   const ControlServer& server_;
   std::vector<device::Device*> devices_;
-  std::vector<Path> paths_;
+  std::vector<ServedPort> ports_;
   std::size_t first_to_transmit_ = 0;
   bool has_worked_ = false;
   Arrivals arrivals_;

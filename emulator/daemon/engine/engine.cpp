@@ -20,10 +20,7 @@ constexpr Time kBackPressureRetry = 500us;
 void introduce_neighbours(Adapters& adapters) {
   std::vector<const device::Device*> on_switch;
   for (const Adapter& adapter : adapters) {
-    if (!adapter.cables.front().link.frames_forwarded()) continue;
-    on_switch.push_back(&adapter.device);
-    for (const Cable& cable : adapter.cables)
-      cable.port.plug_into_switch([&link = cable.link] { return link.frames_forwarded().value_or(0); });
+    if (adapter.ports.front().pipeline.is_on_switch()) on_switch.push_back(&adapter.device);
   }
   for (Adapter& adapter : adapters) adapter.device.set_neighbours(on_switch);
 }
@@ -39,8 +36,8 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const 
   server.set_clock([this] { return read_clock(); });
   introduce_neighbours(adapters);
   for (Adapter& adapter : adapters) data_path_.add(adapter);
-  for (const DataPath::Path& path : data_path_.paths()) {
-    if (path.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, path.device, path.link);
+  for (const DataPath::ServedPort& port : data_path_.ports()) {
+    if (port.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, port.device, port.link);
   }
   if (settings.has_threads)
     worker_pool_.emplace(adapters, server, settings);
@@ -63,8 +60,8 @@ Time Engine::read_clock() {
   const Time reading = std::chrono::steady_clock::now().time_since_epoch();
   if (is_held_) time_held_ += reading - last_reading_;
   last_reading_ = reading;
-  is_held_ = std::ranges::any_of(data_path_.paths(),
-                                 [](const DataPath::Path& path) { return path.link.holds_network(); });
+  is_held_ = std::ranges::any_of(data_path_.ports(),
+                                 [](const DataPath::ServedPort& port) { return port.pipeline.is_stalled(); });
   return reading - time_held_;
 }
 
@@ -130,11 +127,11 @@ void Engine::sleep() {
   if (ringing) {
     poller_.poll();
   } else {
-    for (const DataPath::Path& path : data_path_.paths()) {
-      const Time deadline =
-          std::min({path.device.next_deadline(), path.link.next_deadline(), server_.cm().next_deadline()});
+    for (const DataPath::ServedPort& port : data_path_.ports()) {
+      const Time deadline = std::min({port.device.next_deadline(), port.pipeline.next_deadline(),
+                                      port.link.next_deadline(), server_.cm().next_deadline()});
       if (deadline != kNever && !is_held_) set_alarm(deadline + time_held_);
-      if (is_held_ || path.device.wants_to_transmit(path.port)) set_alarm(last_reading_ + kBackPressureRetry);
+      if (is_held_ || port.pipeline.wants_to_transmit()) set_alarm(last_reading_ + kBackPressureRetry);
     }
     poller_.wait();
   }

@@ -1,5 +1,10 @@
 #include "emulator/daemon/engine/wire_adapter.hpp"
 
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <utility>
+
 #include "emulator/core/device/gid_table.hpp"
 #include "emulator/os/log.hpp"
 #include "wire/format.hpp"
@@ -23,8 +28,8 @@ Counter counter_of(netdev::WirePort::Loss loss) {
 
 }  // namespace
 
-WireAdapter::WireAdapter(const Install& install, device::PortConfig config, netdev::Link& link,
-                         netdev::IpLayer& layer, const LiveCapture& capture)
+WireAdapter::WireAdapter(const PortProvider::AttachPort& attach, device::PortConfig config,
+                         netdev::Link& link, netdev::IpLayer& layer, const LiveCapture& capture)
     : largest_mtu_{config.mtu},
       capture_{capture},
       wire_{link,
@@ -34,13 +39,13 @@ WireAdapter::WireAdapter(const Install& install, device::PortConfig config, netd
              .on_frame = [this](Bytes frame) { record(frame); }}} {
   config.mac = link.state().mac;
   config.is_up = false;
-  // The port fills the address in as each frame leaves.
+  // The `WirePort` fills in the next hop's MAC address as each frame leaves.
   config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
   config.probe = std::bind_front(&netdev::WirePort::reach, &wire_);
   config.is_preferred_for = std::bind_front(&netdev::IpLayer::is_preferred_for, &layer);
   config.find_arp_rival = std::bind_front(&netdev::IpLayer::arp_rival, &layer);
   config.on_membership = std::bind_front(&netdev::WirePort::set_membership, &wire_);
-  device_ = &install(std::move(config), wire_).device;
+  device_ = &attach(std::move(config), wire_, nullptr).device;
   port_ = &device_->ports().back();
   wire_.tick({});
 }
@@ -52,6 +57,8 @@ void WireAdapter::follow(const netdev::LinkState& link, const std::vector<wire::
                                   .mtu = std::max(mtu, wire::kMinMtu),
                                   .is_up = link.is_up && mtu != 0,
                                   .interface = link.interface};
+  // Other devices read this port's addresses, to match fault rules and to serve rdma_cm.
+  const auto alone = device_->act_alone();
   port_->link_mtu = link.mtu;
   if (!device_->update_port(*port_, status)) return;
   const std::string name = port_->number == abi::kFirstPort
@@ -71,19 +78,18 @@ void WireAdapter::note_loss(netdev::WirePort::Loss loss, std::uint64_t frames, B
   if (frame.empty()) {
     port_->drop_unread(reason, frames, device_->now());
   } else if (parse(frame, packet)) {
-    // ARP or ICMP, whose loss shows as a neighbour that does not answer.
+    // The frame is ARP or ICMP, whose loss shows as a neighbour that does not answer.
     port_->counters.add(reason, frames);
   } else {
     port_->drop(reason, packet, device_->now());
   }
 }
 
-// Peers do not wait as the built-in switch can, so a slow file gets gaps.
+// Peers on a wire cannot be made to wait, so a slow capture file gets gaps.
 void WireAdapter::record(Bytes frame) {
-  capture::CaptureWriter* writer = capture_.writer();
-  if (writer == nullptr) return;
-  if (writer->is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
-  writer->record(frame, std::chrono::system_clock::now());
+  if (!capture_.is_recording()) return;
+  if (capture_.is_behind()) return port_->counters.add(Counter::kCaptureGaps, 1);
+  capture_.record(frame);
 }
 
 }  // namespace rocemu::daemon

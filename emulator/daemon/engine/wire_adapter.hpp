@@ -1,21 +1,23 @@
 // Plugs a port of a device into a real wire.
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/monitor/live_capture.hpp"
 #include "emulator/daemon/netdev/wire_port.hpp"
+#include "emulator/daemon/port_provider.hpp"
 
 namespace rocemu::daemon {
 
-/// The port follows the link's state, addresses and MTU, and counts what the port loses.
+/// Makes the device's port follow the link's state, addresses and MTU, and counts the frames that the link
+/// loses.
 class WireAdapter {
  public:
-  /// Gives the port to a device, and returns that device.
-  using Install = std::function<Adapter&(device::PortConfig config, netdev::Port& link)>;
-
   /// `config` has the largest MTU to use.
-  WireAdapter(const Install& install, device::PortConfig config, netdev::Link& link, netdev::IpLayer& layer,
-              const LiveCapture& capture);
+  WireAdapter(const PortProvider::AttachPort& attach, device::PortConfig config, netdev::Link& link,
+              netdev::IpLayer& layer, const LiveCapture& capture);
   WireAdapter(const WireAdapter&) = delete;
   WireAdapter& operator=(const WireAdapter&) = delete;
 

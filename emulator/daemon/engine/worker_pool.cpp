@@ -123,14 +123,14 @@ void WorkerPool::take_turns(Member& member) {
 }
 
 // Another device may look at this one while it waits here, in the middle of its turn. None ever changes it.
-void WorkerPool::Member::enter() {
+void WorkerPool::Member::enter(Scope /*scope*/) {
   if (depth++ > 0) return;
   ++worker_pool.waiting_at_gate_;
   turn.unlock();
   for (Member& member : worker_pool.members_) member.turn.lock();
 }
 
-void WorkerPool::Member::leave() {
+void WorkerPool::Member::leave(Scope /*scope*/) {
   if (--depth > 0) return;
   for (Member& member : worker_pool.members_) {
     if (&member != this) member.turn.unlock();

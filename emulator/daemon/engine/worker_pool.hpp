@@ -33,8 +33,8 @@ class WorkerPool {
  private:
   struct alignas(abi::kCacheLine) Member final : device::Barrier {
     Member(WorkerPool& of, const ControlServer& server) : worker_pool{of}, data_path{server} {}
-    void enter() override;
-    void leave() override;
+    void enter(Scope scope) override;
+    void leave(Scope scope) override;
 
     WorkerPool& worker_pool;
     DataPath data_path;

@@ -1,10 +1,19 @@
 #include "emulator/daemon/monitor/live_capture.hpp"
 
+#include <chrono>
+#include <span>
+#include <utility>
+
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::daemon {
+
+void LiveCapture::record(Bytes frame) const {
+  const std::scoped_lock lock{order_};
+  writer_->record(frame, std::chrono::system_clock::now());
+}
 
 void LiveCapture::check_idle() {
   constexpr std::size_t kMostUnfinished = 8;

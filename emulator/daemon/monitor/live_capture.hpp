@@ -3,32 +3,38 @@
 
 #include <list>
 #include <memory>
+#include <mutex>
+#include <string>
 
 #include "emulator/capture/pcap/capture_writer.hpp"
+#include "emulator/fabric/switch.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::daemon {
 
-/// Its end waits until every file is whole.
-class LiveCapture {
+/// Devices on several threads may record at once, but a capture starts and stops only while none of them
+/// takes a turn. The destructor waits until every file is complete.
+class LiveCapture : public fabric::Mirror {
  public:
-  /// Null while nothing is being captured.
-  capture::CaptureWriter* writer() const { return writer_.get(); }
-  /// Empty likewise.
+  bool is_recording() const override { return writer_ != nullptr; }
+  bool is_behind() const override { return is_recording() && writer_->is_behind(); }
+  void record(Bytes frame) const override;
+  /// Empty while nothing is being captured.
   const std::string& path() const { return path_; }
 
-  /// Throws a refusal if no capture can start now.
+  /// Throws an `ErrnoError` if no capture can start now.
   void check_idle();
-  /// With no descriptor it creates the file, and one that it is given must be empty. Throws if it cannot
-  /// start.
+  /// Writes to `file`, which must be empty, or else creates the file at `path`. Throws if it cannot start.
   void start(const std::string& path, const os::UniqueFd* file = nullptr);
-  /// Returns a socket that ends once the file is whole. Throws a refusal if nothing is being captured.
+  /// Returns a socket that closes once the file is complete. Throws an `ErrnoError` if there is no capture.
   os::UniqueFd stop();
 
  private:
   std::string path_;
+  /// Keeps the file's timestamps in order when several threads record.
+  mutable std::mutex order_;
   std::unique_ptr<capture::CaptureWriter> writer_;
-  /// Those that are still writing out their backlog, or were when they were last looked at.
+  /// Stopped captures, which may still be writing out their backlog.
   std::list<std::unique_ptr<capture::CaptureWriter>> stopped_;
 };
 

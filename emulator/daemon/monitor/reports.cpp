@@ -183,7 +183,7 @@ Json status_totals(const ReportQuery& query) {
   const ControlServices& services = query.services;
   std::size_t buffers = 0;
   for (const Adapter& adapter : services.adapters) {
-    for (const Cable& cable : adapter.cables) buffers += cable.link.buffers_in_use();
+    for (const AttachedPort& port : adapter.ports) buffers += port.link.buffers_in_use();
   }
   return {{"cm_ids", services.cm.id_count()},
           {"capture", text_or_null(services.capture.path())},

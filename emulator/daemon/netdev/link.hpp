@@ -36,7 +36,6 @@ struct LinkLosses {
   std::vector<std::vector<std::byte>> unsent_frames{};
 };
 
-/// A buffer that is shrunk to nothing is passed over by `transmit`.
 class Link : public Port {
  public:
   virtual LinkState state() = 0;

@@ -1,7 +1,8 @@
 // An Ethernet port that moves frames in bursts and never blocks.
 #pragma once
 
-#include <optional>
+#include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "wire/bytes.hpp"
@@ -33,17 +34,12 @@ class Port {
   /// Buffers for frames of the largest MTU that the port can have. Few or none means back-pressure: ask again
   /// later.
   virtual std::span<MutableBytes> transmit_buffers() = 0;
-  /// True while the whole network is held up, answers included. The devices' clock then stands still, or
-  /// they would take the wait for a loss.
-  virtual bool holds_network() const { return false; }
-  /// Sends the first of those buffers, each of which the caller has shrunk to its frame.
+  /// Sends the first of those buffers, each of which the caller has shrunk to its frame. A buffer that is
+  /// shrunk to nothing is skipped.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
 
   /// Of its pool, those that hold a frame or wait in a NIC for one.
   virtual std::size_t buffers_in_use() const { return 0; }
-
-  /// Only on the built-in switch: how many frames it has queued for this port so far. Any thread may ask.
-  virtual std::optional<std::uint64_t> frames_forwarded() const { return std::nullopt; }
 
   virtual WakeUp wake_up() const { return {}; }
   /// On every turn, and no later than the deadline.

@@ -86,7 +86,7 @@ std::span<MutableBytes> WirePort::transmit_buffers() {
 void WirePort::transmit(std::span<const MutableBytes> frames) {
   outgoing_.clear();
   for (const MutableBytes frame : frames) {
-    Fate fate = address(frame);
+    Fate fate = frame.empty() ? Fate::kDrop : address(frame);
     if (fate == Fate::kHold && held_.size() == kMaxWaitingFrames) fate = drop(Loss::kNoNeighbour, frame);
     if (fate == Fate::kHold) held_.emplace_back(frame.begin(), frame.end());
     if (fate == Fate::kSend && hooks_.on_frame) hooks_.on_frame(frame);
