@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "emulator/abi/cm.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "wire/format.hpp"
 
@@ -88,8 +89,12 @@ const Binding* PortTable::find_server(wire::IpService service, const wire::IpAdd
 }
 
 bool PortTable::has_admitted(wire::IpService service) const {
-  const auto first = admitted_.lower_bound({service, nullptr});
-  return first != admitted_.end() && first->first == service;
+  const auto holds = [&](wire::IpService wanted) {
+    const auto first = admitted_.lower_bound({wanted, nullptr});
+    return first != admitted_.end() && first->first == wanted;
+  };
+  // perftest agrees on a datagram test over a connection, and then listens on that port number for datagrams.
+  return holds(service) || holds({static_cast<std::uint16_t>(abi::PortSpace::kTcp), service.port});
 }
 
 }  // namespace rocemu::rdmacm
