@@ -56,7 +56,7 @@ rocemu_traffic = executable(
   'rocemu-traffic',
   [
     'traffic/client.cpp',
-    'traffic/lane.cpp',
+    'traffic/data_qp.cpp',
     'traffic/main.cpp',
     'traffic/requester.cpp',
     'traffic/responder.cpp',
@@ -70,14 +70,14 @@ rocemu_traffic = executable(
 
 rocemu_rds = executable(
   'rocemu-rds',
-  ['rds/exchange.cpp', 'rds/link.cpp', 'rds/main.cpp', 'rds/peer.cpp', 'rds/sequencer.cpp', 'rds/wire_format.cpp'],
+  ['rds/datagram_stream.cpp', 'rds/connection.cpp', 'rds/main.cpp', 'rds/node.cpp', 'rds/sequencer.cpp', 'rds/wire_format.cpp'],
   dependencies: client_program_dep,
   install: true,
 )
 
 rocemu_demo = executable(
   'rocemu-demo',
-  ['demo/main.cpp', 'demo/trial.cpp'],
+  ['demo/main.cpp', 'demo/test_case.cpp'],
   dependencies: [clients_dep, os_dep, fmt_dep, json_dep],
   install: true,
   install_dir: demo_dir,

@@ -7,7 +7,7 @@
 
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
-#include "tools/demo/trial.hpp"
+#include "tools/demo/test_case.hpp"
 
 namespace rocemu::demo {
 namespace {

@@ -1,5 +1,5 @@
 // rocemu-rds: reliable datagrams in the wire format of Linux's RDS over RDMA.
-#include "tools/rds/peer.hpp"
+#include "tools/rds/node.hpp"
 
 namespace rocemu::clients::rds {
 namespace {

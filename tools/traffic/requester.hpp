@@ -4,7 +4,7 @@
 // returns the count in a mark of its own, which frees that part of the window.
 #pragma once
 
-#include "tools/traffic/lane.hpp"
+#include "tools/traffic/data_qp.hpp"
 
 namespace rocemu::clients::traffic {
 

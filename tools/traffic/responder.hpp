@@ -4,7 +4,7 @@
 // A receive completes only after the writes before it are placed, so each receive lets it catch up.
 #pragma once
 
-#include "tools/traffic/lane.hpp"
+#include "tools/traffic/data_qp.hpp"
 
 namespace rocemu::clients::traffic {
 

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <memory>
 
-#include "emulator/client/interpose/hook.hpp"
+#include "emulator/client/common/hook.hpp"
 #include "emulator/client/verbs/device_list.hpp"
-#include "emulator/client/verbs/refuse.hpp"
+#include "emulator/client/common/call_failure.hpp"
 #include "emulator/os/control_client.hpp"
 
 namespace rocemu::interpose {

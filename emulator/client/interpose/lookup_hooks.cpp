@@ -7,9 +7,9 @@
 
 #include <cstring>
 
-#include "emulator/client/interpose/hook.hpp"
+#include "emulator/client/common/hook.hpp"
 #include "emulator/client/interpose/redirection.hpp"
-#include "emulator/client/interpose/tree_location.hpp"
+#include "emulator/client/interpose/sysfs_tree.hpp"
 
 namespace rocemu::interpose {
 namespace {

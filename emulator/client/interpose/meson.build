@@ -4,5 +4,5 @@ interpose_sources = files(
   'open_hooks.cpp',
   'redirection.cpp',
   'rereading.cpp',
-  'tree_location.cpp',
+  'sysfs_tree.cpp',
 )

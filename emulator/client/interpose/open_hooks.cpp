@@ -5,7 +5,7 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "emulator/client/interpose/hook.hpp"
+#include "emulator/client/common/hook.hpp"
 #include "emulator/client/interpose/redirection.hpp"
 #include "emulator/client/interpose/rereading.hpp"
 #include "emulator/client/ucma/device_node.hpp"

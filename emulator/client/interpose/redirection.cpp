@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "emulator/client/interpose/hook.hpp"
-#include "emulator/client/interpose/tree_location.hpp"
+#include "emulator/client/common/hook.hpp"
+#include "emulator/client/interpose/sysfs_tree.hpp"
 
 namespace rocemu::interpose {
 namespace {

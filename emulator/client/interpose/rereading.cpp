@@ -6,8 +6,8 @@
 
 #include <optional>
 
-#include "emulator/client/interpose/hook.hpp"
-#include "emulator/client/interpose/tree_location.hpp"
+#include "emulator/client/common/hook.hpp"
+#include "emulator/client/interpose/sysfs_tree.hpp"
 
 namespace rocemu::interpose {
 namespace {

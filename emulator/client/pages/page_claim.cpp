@@ -1,6 +1,6 @@
 #include "emulator/client/pages/page_claim.hpp"
 
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/common/process_state.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {

@@ -6,8 +6,8 @@
 #include <atomic>
 
 #include "emulator/client/ucma/device_node.hpp"
-#include "emulator/client/verbs/entry.hpp"
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/process_state.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "emulator/client/ucma/channels.hpp"
-#include "emulator/client/ucma/kernel_forms.hpp"
-#include "emulator/client/verbs/entry.hpp"
+#include "emulator/client/ucma/kernel_abi.hpp"
+#include "emulator/client/common/c_boundary.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <charconv>
 
-#include "emulator/client/interpose/hook.hpp"
+#include "emulator/client/common/hook.hpp"
 #include "emulator/client/ucma/channels.hpp"
 #include "emulator/client/ucma/commands.hpp"
 

@@ -2,6 +2,6 @@ ucma_sources = files(
   'channels.cpp',
   'commands.cpp',
   'descriptor_hooks.cpp',
-  'kernel_forms.cpp',
+  'kernel_abi.cpp',
   'session.cpp',
 )

@@ -4,9 +4,9 @@
 
 #include <thread>
 
-#include "emulator/client/interpose/stock_libraries.hpp"
-#include "emulator/client/verbs/long_wait.hpp"
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/common/stock_libraries.hpp"
+#include "emulator/client/common/long_wait.hpp"
+#include "emulator/client/common/process_state.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "emulator/abi/cm.hpp"
-#include "emulator/client/verbs/signal_proof_mutex.hpp"
+#include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/os/control_client.hpp"
 
 namespace rocemu::verbs {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "emulator/client/verbs/entry.hpp"
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/process_state.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
 

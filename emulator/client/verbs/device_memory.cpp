@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "emulator/client/verbs/mr.hpp"
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
 
 namespace rocemu::verbs {

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "emulator/abi/event.hpp"
-#include "emulator/client/verbs/long_wait.hpp"
+#include "emulator/client/common/long_wait.hpp"
 
 namespace rocemu::verbs {
 

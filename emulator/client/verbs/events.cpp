@@ -8,7 +8,7 @@
 #include <csignal>
 #include <memory>
 
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -4,7 +4,7 @@
 // and those call the current verbs, which are ours. So each is passed on to it.
 #include <cstdint>
 
-#include "emulator/client/interpose/stock_libraries.hpp"
+#include "emulator/client/common/stock_libraries.hpp"
 
 namespace {
 

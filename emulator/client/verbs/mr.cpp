@@ -3,7 +3,7 @@
 #include <rocemu/dv.h>
 
 #include "emulator/client/pages/page_check.hpp"
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/os/log.hpp"
 

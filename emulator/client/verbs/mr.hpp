@@ -1,7 +1,7 @@
 // The library's side of a memory region.
 #pragma once
 
-#include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 
 namespace rocemu::verbs {
 

@@ -1,5 +1,5 @@
 // Attaching UD QPs to multicast groups. RoCE has no LIDs, so that argument is ignored.
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 
 using namespace rocemu;
 using namespace rocemu::verbs;

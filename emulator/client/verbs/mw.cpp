@@ -1,5 +1,5 @@
 // Memory windows. Binding one is work on a send queue.
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
 
 namespace rocemu::verbs {

@@ -1,9 +1,9 @@
 // The `ibv_context` that a program holds, and the connection that stands behind it in this process.
 #include <fcntl.h>
 
-#include "emulator/client/verbs/context.hpp"
-#include "emulator/client/verbs/operations.hpp"
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/common/process_state.hpp"
 
 namespace rocemu::verbs {
 namespace {

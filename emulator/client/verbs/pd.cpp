@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 
 namespace rocemu::verbs {
 

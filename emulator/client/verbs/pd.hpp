@@ -1,7 +1,7 @@
 // The library's side of protection domains, and of XRC domains.
 #pragma once
 
-#include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 
 namespace rocemu::verbs {
 

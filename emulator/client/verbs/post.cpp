@@ -1,7 +1,7 @@
 // Posting work: a copy into a shared ring, and a mark in the doorbell.
 #include "emulator/client/verbs/post.hpp"
 
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 
 namespace rocemu::verbs {
 namespace {

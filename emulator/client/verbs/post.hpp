@@ -4,7 +4,7 @@
 
 #include <rocemu/dv.h>
 
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 
 namespace rocemu::verbs {
 

@@ -5,10 +5,10 @@
 #include <bit>
 #include <cstring>
 
-#include "emulator/client/verbs/context.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/convert.hpp"
 #include "emulator/client/verbs/device_list.hpp"
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 
 namespace rocemu::verbs {
 namespace {

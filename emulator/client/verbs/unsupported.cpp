@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "emulator/client/verbs/refuse.hpp"
+#include "emulator/client/common/call_failure.hpp"
 
 namespace {
 

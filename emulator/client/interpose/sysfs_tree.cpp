@@ -1,5 +1,5 @@
 // These are raw system calls, so that none is a cancellation point or reaches another library's hooks.
-#include "emulator/client/interpose/tree_location.hpp"
+#include "emulator/client/interpose/sysfs_tree.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>

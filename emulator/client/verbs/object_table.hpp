@@ -4,8 +4,8 @@
 // it. So the control verbs look each pointer up before they follow it. Posting and polling do not.
 #pragma once
 
-#include "emulator/client/verbs/context.hpp"
-#include "emulator/client/verbs/process.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/common/process_state.hpp"
 
 namespace rocemu::verbs {
 

@@ -1,4 +1,4 @@
-#include "tools/traffic/lane.hpp"
+#include "tools/traffic/data_qp.hpp"
 
 #include <endian.h>
 #include <fmt/core.h>

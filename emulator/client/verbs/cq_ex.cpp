@@ -1,8 +1,8 @@
 // CQs that are read a field at a time, and the clock of their timestamps.
 #include <ctime>
 
-#include "emulator/client/verbs/operations.hpp"
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/verbs/cq.hpp"
 
 namespace rocemu::verbs {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 #include "emulator/os/yield_backoff.hpp"
 
 namespace rocemu::verbs {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "emulator/abi/rates.hpp"
-#include "emulator/client/verbs/entry.hpp"
+#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "emulator/client/ucma/kernel_forms.hpp"
+#include "emulator/client/ucma/kernel_abi.hpp"
 
 #include <endian.h>
 #include <infiniband/ib.h>

@@ -9,11 +9,11 @@
 #include <set>
 
 #include "emulator/abi/doorbell.hpp"
-#include "emulator/client/verbs/canary.hpp"
+#include "emulator/client/verbs/identity_page.hpp"
 #include "emulator/client/verbs/device_list.hpp"
-#include "emulator/client/verbs/entry.hpp"
+#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/event_sources.hpp"
-#include "emulator/client/verbs/signal_proof_mutex.hpp"
+#include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
 

@@ -1,4 +1,4 @@
-#include "tools/rds/peer.hpp"
+#include "tools/rds/node.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/signal_proof_mutex.hpp"
+#include "emulator/client/common/signal_proof_mutex.hpp"
 
 #include <csignal>
 

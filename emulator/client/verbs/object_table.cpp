@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 
 #include "emulator/abi/names.hpp"
 

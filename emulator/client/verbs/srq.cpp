@@ -1,7 +1,7 @@
 // Creating, changing and destroying shared receive queues.
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 
 namespace rocemu::verbs {
 namespace {

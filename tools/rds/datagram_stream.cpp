@@ -1,4 +1,4 @@
-#include "tools/rds/exchange.hpp"
+#include "tools/rds/datagram_stream.hpp"
 
 #include <fmt/core.h>
 

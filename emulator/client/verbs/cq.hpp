@@ -1,7 +1,7 @@
 // The library's side of CQs, SRQs and QPs. Each extends the structure that the program sees.
 #pragma once
 
-#include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/wr_id_tables.hpp"
 
 namespace rocemu::verbs {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "emulator/client/verbs/refuse.hpp"
+#include "emulator/client/common/call_failure.hpp"
 #include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/log.hpp"
 

@@ -1,4 +1,4 @@
-#include "emulator/client/interpose/stock_libraries.hpp"
+#include "emulator/client/common/stock_libraries.hpp"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/context.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -8,7 +8,7 @@
 #include <thread>
 #include <tuple>
 
-#include "emulator/client/verbs/queues.hpp"
+#include "emulator/client/verbs/cq.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::verbs {

@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/refuse.hpp"
+#include "emulator/client/common/call_failure.hpp"
 
 #include <cerrno>
 #include <string>

@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "emulator/client/verbs/objects.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 
 namespace rocemu::verbs {
 

@@ -1,4 +1,4 @@
-#include "tools/rds/link.hpp"
+#include "tools/rds/connection.hpp"
 
 namespace rocemu::clients::rds {
 namespace {

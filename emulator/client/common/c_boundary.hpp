@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/verbs/refuse.hpp"
+#include "emulator/client/common/call_failure.hpp"
 
 namespace rocemu::verbs {
 

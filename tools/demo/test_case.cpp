@@ -1,4 +1,4 @@
-#include "tools/demo/trial.hpp"
+#include "tools/demo/test_case.hpp"
 
 #include <fmt/format.h>
 #include <sys/socket.h>

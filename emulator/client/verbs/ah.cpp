@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/address_handle.hpp"
+#include "emulator/client/verbs/ah.hpp"
 
 #include <endian.h>
 #include <netinet/ip.h>

@@ -1,4 +1,4 @@
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 
 #include <dlfcn.h>
 

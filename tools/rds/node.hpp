@@ -4,8 +4,8 @@
 #include <random>
 
 #include "tools/common/program.hpp"
-#include "tools/rds/exchange.hpp"
-#include "tools/rds/link.hpp"
+#include "tools/rds/datagram_stream.hpp"
+#include "tools/rds/connection.hpp"
 
 namespace rocemu::clients::rds {
 

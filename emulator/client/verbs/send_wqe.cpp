@@ -2,7 +2,7 @@
 #include <endian.h>
 
 #include "emulator/abi/operations.hpp"
-#include "emulator/client/verbs/address_handle.hpp"
+#include "emulator/client/verbs/ah.hpp"
 #include "emulator/client/verbs/post.hpp"
 
 namespace rocemu::verbs {

@@ -1,6 +1,6 @@
 // Creating, changing and destroying QPs.
 #include "emulator/client/verbs/convert.hpp"
-#include "emulator/client/verbs/operations.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/post.hpp"
 
