@@ -1,6 +1,8 @@
-subdir('interpose')
+subdir('common')
 subdir('pages')
 subdir('ucma')
+subdir('verbs')
+subdir('interpose')
 
 verbs_headers_deps = [
   dv_dep,
@@ -22,40 +24,7 @@ unsuitable_checks = '-fno-sanitize=enum,vptr'
 
 verbs_lib = shared_library(
   'rocemu-verbs',
-  [
-    'interpose/dlopen.cpp',
-    'common/stock_libraries.cpp',
-    'verbs/ah.cpp',
-    'verbs/provider_buffers.cpp',
-    'verbs/cq.cpp',
-    'verbs/user_context.cpp',
-    'verbs/convert.cpp',
-    'verbs/device_list.cpp',
-    'verbs/device_memory.cpp',
-    'verbs/events.cpp',
-    'verbs/cq_ex.cpp',
-    'verbs/deviceless_verbs.cpp',
-    'verbs/mr.cpp',
-    'verbs/multicast.cpp',
-    'verbs/mw.cpp',
-    'verbs/object_table.cpp',
-    'verbs/open_device.cpp',
-    'verbs/context_ops.cpp',
-    'verbs/pd.cpp',
-    'verbs/post.cpp',
-    'verbs/wr_batch.cpp',
-    'verbs/post_errors.cpp',
-    'common/process_state.cpp',
-    'verbs/query.cpp',
-    'verbs/qp.cpp',
-    'common/call_failure.cpp',
-    'verbs/send_wqe.cpp',
-    'verbs/srq.cpp',
-    'common/signal_proof_mutex.cpp',
-    ucma_sources,
-    pages_sources,
-    interpose_sources,
-  ],
+  [common_sources, pages_sources, ucma_sources, verbs_sources, interpose_sources],
   cpp_args: ['-fno-semantic-interposition', get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
   objects: compiled_apart.extract_all_objects(recursive: false),
   dependencies: [os_dep, boost_headers_dep, threads_dep, verbs_headers_deps],

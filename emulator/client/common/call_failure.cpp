@@ -3,9 +3,10 @@
 #include <cerrno>
 #include <string>
 
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client {
 
 namespace {
 
@@ -20,12 +21,12 @@ int fail_with(os::LogLevel level, std::string_view verb, int error, std::string_
 
 }  // namespace
 
-int refuse(std::string_view verb, int error, std::string_view reason) {
+int fail_call(std::string_view verb, int error, std::string_view reason) {
   return fail_with(os::LogLevel::kInfo, verb, error, reason);
 }
 
-int decline_probe(std::string_view verb, int error, std::string_view reason) {
+int fail_probe(std::string_view verb, int error, std::string_view reason) {
   return fail_with(os::LogLevel::kDebug, verb, error, reason);
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

@@ -17,17 +17,17 @@
   Result hook_##name parameters
 
 /// What the program would have called if the hook were not there.
-#define ROCEMU_NEXT(name) (::rocemu::interpose::NextDefinition<#name, decltype(hook_##name)>::get())
+#define ROCEMU_NEXT(name) (::rocemu::client::NextDefinition<#name, decltype(hook_##name)>::get())
 
-namespace rocemu::interpose {
+namespace rocemu::client {
 
 /// Hides the errno of work that the program did not ask for.
-class ErrnoKeeper {
+class ErrnoGuard {
  public:
-  ErrnoKeeper() = default;
-  ErrnoKeeper(const ErrnoKeeper&) = delete;
-  ErrnoKeeper& operator=(const ErrnoKeeper&) = delete;
-  ~ErrnoKeeper() { errno = kept_; }
+  ErrnoGuard() = default;
+  ErrnoGuard(const ErrnoGuard&) = delete;
+  ErrnoGuard& operator=(const ErrnoGuard&) = delete;
+  ~ErrnoGuard() { errno = kept_; }
 
  private:
   int kept_ = errno;
@@ -51,7 +51,7 @@ class NextDefinition {
 
  private:
   [[gnu::noinline]] static Function* find() noexcept {
-    const ErrnoKeeper errno_keeper;
+    const ErrnoGuard errno_guard;
     auto* const function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, Name.text.data()));
     if (function == nullptr) dlerror();  // The program would take this for an error of its own.
     found.store(function, std::memory_order_relaxed);
@@ -64,4 +64,4 @@ class NextDefinition {
   static inline Function* const found_at_load = find();
 };
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client

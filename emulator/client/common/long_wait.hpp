@@ -7,10 +7,11 @@
 #include <string_view>
 
 #include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client {
 
 /// When a wait that starts now is to be explained. Sooner for a user who has asked for reasons.
 inline std::chrono::system_clock::time_point time_to_explain_wait() {
@@ -43,4 +44,4 @@ inline std::string counted(std::uint64_t count, std::string_view noun) {
   return std::to_string(count) + ' ' + std::string{noun} + (count == 1 ? "" : "s");
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

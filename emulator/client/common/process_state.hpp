@@ -1,52 +1,51 @@
-// The library's state for a whole process, and what a fork does to it.
+// State that the library keeps for a whole process, and what fork() does to it.
 #pragma once
 
-#include <deque>
+#include <cstdint>
 #include <mutex>
-#include <set>
-#include <unordered_map>
 
-#include "emulator/client/pages/page_claim.hpp"
-#include "emulator/client/ucma/session.hpp"
-#include "emulator/client/verbs/device_list.hpp"
+#include "emulator/client/common/signal_proof_mutex.hpp"
 
-struct rdma_cm_event;
-struct rdma_cm_id;
+namespace rocemu::client {
 
-namespace rocemu::verbs {
+/// Each of these has one `ProcessState`. A forked child resets them in this order: it must have its own copy
+/// of the moved pages before it writes to the heap, which may lie in them.
+enum class Subsystem : std::uint8_t { kPages, kVerbs, kUcma };
 
-class Context;
+/// A state is created on first use, so a program that never calls a verb pays nothing. It is never destroyed,
+/// since other threads and exit handlers may still be calling verbs. Its hooks run under `process_mutex`.
+class ProcessState {
+ public:
+  virtual ~ProcessState() = default;
 
-/// The objects that one keeps busy. Spare entries are `kNone`.
-using UsedHandles = std::array<abi::Handle, 5>;
-
-/// What is known of an object without trusting the pointer that a program passes for it.
-struct Enrolment {
-  abi::ObjectKind kind{};
-  abi::Handle handle{};
-  const Context* home = nullptr;
-  UsedHandles uses{};
+  virtual void before_fork() {}
+  virtual void after_fork_in_parent() {}
+  virtual void after_fork_in_child() = 0;
 };
 
-struct Process {
-  /// Made on first use, so a program that never calls a verb pays nothing. Never destroyed, since other
-  /// threads and exit handlers may still be calling verbs.
-  static Process& get();
+/// Guards every `ProcessState`. It is held across fork(), so a child never inherits a half-made change. The
+/// first call installs the fork handlers.
+SignalProofMutex& process_mutex();
 
-  /// Held across a fork.
-  SignalProofMutex mutex;
-  std::deque<Device> devices;
-  std::set<Context*> contexts;
-  /// By the address that the program has.
-  std::unordered_map<const void*, Enrolment> objects;
-  ClaimedPages pages;
-  std::shared_ptr<CmSession> cm_session;
-  /// By descriptor. An entry stays after its channel is closed, until another channel gets the number.
-  std::map<int, CmFile> cm_files;
-  /// With ROCEMU_LOG=info: the events that librdmacm has handed out, and the id that each keeps alive.
-  std::map<const rdma_cm_event*, const rdma_cm_id*> unacknowledged_cm_events;
-  /// The parent's, in a forked child. Another thread may have been changing them, so they are never freed.
-  std::vector<std::shared_ptr<CmSession>> inherited_cm_sessions;
+/// The subsystem's state, or null before its first use. The caller holds `process_mutex`.
+ProcessState*& state_slot(Subsystem subsystem);
+
+/// Holds `process_mutex` and gives access to one state. The mutex is not recursive, so these cannot nest.
+template <typename State>
+class Locked {
+ public:
+  State* operator->() const { return state_; }
+  State& operator*() const { return *state_; }
+
+ private:
+  static State* find_or_create() {
+    ProcessState*& slot = state_slot(State::kSubsystem);
+    if (slot == nullptr) slot = new State;
+    return static_cast<State*>(slot);
+  }
+
+  std::scoped_lock<SignalProofMutex> lock_{process_mutex()};
+  State* state_ = find_or_create();
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-namespace rocemu::verbs {
+namespace rocemu::client {
 namespace {
 
 constinit thread_local unsigned locks_held = 0;
@@ -39,4 +39,4 @@ void SignalProofMutex::admit_unhandled_signals() {
   pthread_sigmask(SIG_UNBLOCK, &unhandled, nullptr);
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

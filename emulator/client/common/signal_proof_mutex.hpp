@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-namespace rocemu::verbs {
+namespace rocemu::client {
 
 /// Its holder gets no signals, so no handler can wait for a lock that its own thread has.
 class SignalProofMutex {
@@ -19,4 +19,4 @@ class SignalProofMutex {
   std::mutex mutex_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

@@ -8,7 +8,7 @@
 
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client {
 namespace {
 
 /// Python wheels bring their own copies under longer names, and the one that is in use must be found.
@@ -43,4 +43,4 @@ void* find_stock_function(const char* soname, const char* name, const char* vers
   std::abort();
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client

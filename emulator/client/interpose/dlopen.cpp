@@ -10,7 +10,7 @@ namespace {
 using Dlopen = void* (*)(const char*, int);
 
 /// Comes back in two registers, which the trampoline below relies on.
-struct Redirection {
+struct DlopenCall {
   Dlopen target;
   const char* path;
 };
@@ -21,7 +21,7 @@ bool names_libibverbs(std::string_view path) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("hidden"), gnu::used]] Redirection rocemu_redirect_dlopen(const char* path) {
+extern "C" [[gnu::visibility("hidden"), gnu::used]] DlopenCall rocemu_redirect_dlopen(const char* path) {
   // No guard lock: the loader may hold its own around this call, and finding the symbol twice is harmless.
   static constinit std::atomic<Dlopen> next = nullptr;
   if (next.load() == nullptr) next.store(reinterpret_cast<Dlopen>(dlsym(RTLD_NEXT, "dlopen")));
@@ -54,7 +54,7 @@ dlopen:
 #else
 // An optimised build makes this a jump too.
 extern "C" void* dlopen(const char* path, int flags) noexcept {
-  const Redirection redirection = rocemu_redirect_dlopen(path);
-  return redirection.target(redirection.path, flags);
+  const DlopenCall call = rocemu_redirect_dlopen(path);
+  return call.target(call.path, flags);
 }
 #endif

@@ -7,16 +7,17 @@
 #include <cstring>
 #include <memory>
 
-#include "emulator/client/common/hook.hpp"
-#include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/daemon_socket.hpp"
+#include "emulator/client/common/hook.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/control_client.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 /// A program that has no use for RDMA must not hang because the daemon is stopped.
-constexpr timeval kPatienceWithDaemon{.tv_sec = 2};
+constexpr timeval kDaemonTimeout{.tv_sec = 2};
 
 /// A mask for one host claims no route. Pointing at one of these is also what marks an entry as ours.
 constinit sockaddr_in host_mask_v4{.sin_family = AF_INET, .sin_addr = {~0U}};
@@ -70,12 +71,11 @@ void append_unless_listed(ifaddrs** link, std::unique_ptr<AddedInterface> entry)
 }
 
 void add_devices(ifaddrs** list) {
-  const ErrnoKeeper errno_keeper;
-  const verbs::NoCancellation no_cancellation;
+  const ErrnoGuard errno_guard;
+  const NoCancellation no_cancellation;
   try {
-    os::ControlClient daemon{verbs::daemon_socket()};
-    setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatienceWithDaemon,
-               sizeof kPatienceWithDaemon);
+    os::ControlClient daemon{daemon_socket()};
+    setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kDaemonTimeout, sizeof kDaemonTimeout);
     const abi::ListPorts::Reply reply = daemon.call(abi::ListPorts{});
     for (std::size_t index = 0; index < reply.count; ++index) {
       const abi::PortIdentity& port = reply.ports.at(index);
@@ -108,4 +108,4 @@ ROCEMU_HOOK(void, freeifaddrs, (ifaddrs * list)) {
   ROCEMU_NEXT(freeifaddrs)(list);
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -11,7 +11,7 @@
 #include "emulator/client/interpose/redirection.hpp"
 #include "emulator/client/interpose/sysfs_tree.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 /// Answers with the path that programs know, which goes on being redirected.
@@ -142,4 +142,4 @@ ROCEMU_HOOK(int, glob, (const char* pattern, int flags, void* on_error, glob64_t
   });
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -1,4 +1,5 @@
 interpose_sources = files(
+  'dlopen.cpp',
   'interface_list.cpp',
   'lookup_hooks.cpp',
   'open_hooks.cpp',

@@ -10,7 +10,7 @@
 #include "emulator/client/interpose/rereading.hpp"
 #include "emulator/client/ucma/device_node.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
@@ -26,9 +26,9 @@ int open_file(int directory, const char* path, int flags, Open open) {
   if (!may_be_redirected(directory, path)) return open(path);
   // Programs open a channel for each connection, and that need not wait for the tree to be brought up to
   // date.
-  if (path == abi::kCmDeviceNode) return verbs::open_cm_channel(flags);
+  if (path == abi::kCmDeviceNode) return ucma::open_cm_channel(flags);
   return with_redirection(directory, path, abi::Need::kContents, [&](const Redirection& found) {
-    if (found.meant() == abi::kCmDeviceNode) return verbs::open_cm_channel(flags);
+    if (found.logical_path() == abi::kCmDeviceNode) return ucma::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
     // The files' permissions would not stop root.
     if (would_write(flags)) {
@@ -93,4 +93,4 @@ ROCEMU_STREAM_HOOK(fopen64, (const char* path, const char* mode), target, mode)
 ROCEMU_STREAM_HOOK(freopen, (const char* path, const char* mode, FILE* stream), target, mode, stream)
 ROCEMU_STREAM_HOOK(freopen64, (const char* path, const char* mode, FILE* stream), target, mode, stream)
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 
 class PathBuffer {
  public:
@@ -40,4 +40,4 @@ class PathBuffer {
   std::size_t size_ = 0;
 };
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -10,13 +10,13 @@
 #include "emulator/client/common/hook.hpp"
 #include "emulator/client/interpose/sysfs_tree.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 constexpr std::array kOurDirectories{abi::kDevicesDirectory, abi::kVerbsDirectory, abi::kCmDirectory,
                                      abi::kNodesDirectory};
 /// Each of those has one of these in its last component.
-constexpr std::array<std::string_view, 2> kTelltales{"infiniband", "rdma_cm"};
+constexpr std::array<std::string_view, 2> kPathKeywords{"infiniband", "rdma_cm"};
 
 /// Never cleared, because a child of vfork() would clear it for its parent.
 constinit std::atomic<bool> has_worked_in_tree = false;
@@ -64,33 +64,33 @@ bool may_be_redirected(int directory, const char* path) {
     return true;
   const std::string_view text = path;
   return std::ranges::any_of(
-      kTelltales, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
+      kPathKeywords, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
 }
 
 void note_working_directory() {
-  const ErrnoKeeper errno_keeper;
+  const ErrnoGuard errno_guard;
   PathBuffer path;
   if (locate_descriptor(AT_FDCWD, path) && is_ours(path_within_tree(path.view()))) has_worked_in_tree = true;
 }
 
-Redirection::Redirection(int directory, const char* path, abi::Need need) : target_{path} {
-  const ErrnoKeeper errno_keeper;
+Redirection::Redirection(int directory, const char* path, abi::Need refresh) : target_{path} {
+  const ErrnoGuard errno_guard;
   const std::string_view text = path;
-  if (!text.starts_with('/') && !find_start(directory, in_tree_, meant_)) return;
-  if (!walk(text, meant_)) return;
-  is_ours_ = is_ours(meant_.view());
-  const bool wants_directory = text.ends_with('/') || text.ends_with("/.") || meant_.view().empty();
-  if (wants_directory && !meant_.append("/")) return;
+  if (!text.starts_with('/') && !find_start(directory, in_tree_, logical_)) return;
+  if (!walk(text, logical_)) return;
+  is_ours_ = is_ours(logical_.view());
+  const bool wants_directory = text.ends_with('/') || text.ends_with("/.") || logical_.view().empty();
+  if (wants_directory && !logical_.append("/")) return;
 
-  if (!locate_fresh_tree(need, in_tree_)) return;
+  if (!locate_fresh_tree(refresh, in_tree_)) return;
   if (!is_ours_) {
-    target_ = meant_.c_str();  // It has left again through "..".
-  } else if (in_tree_.append(meant_.view())) {
+    target_ = logical_.c_str();  // It has left again through "..".
+  } else if (in_tree_.append(logical_.view())) {
     // Even lstat() has to find a character device, and not the link to one.
-    const bool is_node = is_below(meant_.view(), abi::kNodesDirectory) && !wants_directory &&
+    const bool is_node = is_below(logical_.view(), abi::kNodesDirectory) && !wants_directory &&
                          syscall(SYS_faccessat, AT_FDCWD, in_tree_.c_str(), F_OK) == 0;
     target_ = is_node ? abi::kStandInNode : in_tree_.c_str();
   }
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -6,7 +6,7 @@
 #include "emulator/abi/sysfs_protocol.hpp"
 #include "emulator/client/interpose/path_buffer.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 
 /// Rules out nearly every path from its text alone. `directory` is as for openat().
 bool may_be_redirected(int directory, const char* path);
@@ -16,19 +16,19 @@ void note_working_directory();
 
 class Redirection {
  public:
-  Redirection(int directory, const char* path, abi::Need need);
+  Redirection(int directory, const char* path, abi::Need refresh);
   Redirection(const Redirection&) = delete;
   Redirection& operator=(const Redirection&) = delete;
 
   /// The absolute path that the program means, if it is one of ours. Otherwise empty.
-  std::string_view meant() const { return is_ours_ ? meant_.view() : std::string_view{}; }
+  std::string_view logical_path() const { return is_ours_ ? logical_.view() : std::string_view{}; }
   /// What to hand to the C library, with the same `directory`.
   const char* target() const { return target_; }
   /// The target is in the tree, which is not for programs to change.
   bool is_read_only() const { return target_ == in_tree_.c_str(); }
 
  private:
-  PathBuffer meant_;
+  PathBuffer logical_;
   PathBuffer in_tree_;
   const char* target_;
   bool is_ours_ = false;
@@ -36,17 +36,17 @@ class Redirection {
 
 /// Apart, so that other paths do not pay for the buffers with their stack.
 template <typename Call>
-[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::Need need,
+[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::Need refresh,
                                                    Call call) {
-  return call(Redirection{directory, path, need});
+  return call(Redirection{directory, path, refresh});
 }
 
 /// Calls `call` with the path that stands for `path`.
 template <typename Call>
-auto redirected(int directory, const char* path, Call call, abi::Need need = abi::Need::kNames) {
+auto redirected(int directory, const char* path, Call call, abi::Need refresh = abi::Need::kNames) {
   if (!may_be_redirected(directory, path)) return call(path);
-  return with_redirection(directory, path, need,
+  return with_redirection(directory, path, refresh,
                           [&](const Redirection& found) { return call(found.target()); });
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

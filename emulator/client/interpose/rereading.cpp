@@ -9,7 +9,7 @@
 #include "emulator/client/common/hook.hpp"
 #include "emulator/client/interpose/sysfs_tree.hpp"
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 /// By descriptor. Only a hint, since the number may have been closed and used again.
@@ -43,7 +43,7 @@ std::atomic<bool>* hint_for(int descriptor) {
 void prepare_to_read(int descriptor, std::optional<off64_t> offset = std::nullopt) {
   std::atomic<bool>* const hint = hint_for(descriptor);
   if (hint == nullptr || !hint->load(std::memory_order_relaxed)) return;
-  const ErrnoKeeper errno_keeper;
+  const ErrnoGuard errno_guard;
   const off64_t start = offset ? *offset : lseek64(descriptor, 0, SEEK_CUR);
   if (start < 0 || (start == 0 && !open_again(descriptor))) *hint = false;
 }
@@ -75,4 +75,4 @@ ROCEMU_HOOK(ssize_t, pread64, (int descriptor, void* buffer, std::size_t size, o
   return ROCEMU_NEXT(pread64)(descriptor, buffer, size, offset);
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

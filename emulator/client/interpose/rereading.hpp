@@ -2,9 +2,9 @@
 // perftest keep a counter open for that. A file in the tree is replaced instead, so it is opened again.
 #pragma once
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 
 /// For a descriptor that has just been opened in the tree.
 void watch_for_rereading(int descriptor);
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

@@ -11,7 +11,7 @@
 #include <charconv>
 #include <cstdlib>
 
-namespace rocemu::interpose {
+namespace rocemu::client::interpose {
 namespace {
 
 template <typename... Arguments>
@@ -21,8 +21,8 @@ long uninterrupted_syscall(long number, Arguments... arguments) {
   return result;
 }
 
-bool connect_to_keeper(long socket, std::string_view name, abi::Need need) {
-  const std::string_view suffix = need == abi::Need::kContents ? abi::kContentsSuffix : "";
+bool connect_to_server(long socket, std::string_view name, abi::Need refresh) {
+  const std::string_view suffix = refresh == abi::Need::kContents ? abi::kContentsSuffix : "";
   const std::size_t length = name.size() + suffix.size();
   sockaddr_un address{.sun_family = AF_UNIX};
   if (!name.starts_with('@') || length > sizeof address.sun_path) return false;
@@ -40,13 +40,13 @@ bool connect_to_keeper(long socket, std::string_view name, abi::Need need) {
 
 }  // namespace
 
-bool locate_fresh_tree(abi::Need need, PathBuffer& location) {
+bool locate_fresh_tree(abi::Need refresh, PathBuffer& location) {
   const char* name = secure_getenv(abi::kTreeSocketVariable);
   if (name == nullptr) return false;
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (socket < 0) return false;
   const bool is_answered =
-      connect_to_keeper(socket, name, need) && location.fill([&](char* text, std::size_t size) {
+      connect_to_server(socket, name, refresh) && location.fill([&](char* text, std::size_t size) {
         return uninterrupted_syscall(SYS_read, socket, text, size);
       });
   syscall(SYS_close, socket);
@@ -72,4 +72,4 @@ std::string_view path_within_tree(std::string_view real_path) {
   return end == std::string_view::npos ? std::string_view{} : real_path.substr(end);
 }
 
-}  // namespace rocemu::interpose
+}  // namespace rocemu::client::interpose

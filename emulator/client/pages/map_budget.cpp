@@ -3,12 +3,12 @@
 #include "emulator/client/pages/memory_map.hpp"
 #include "emulator/os/map_limit.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 
 bool MapBudget::take_split() {
-  if (splits_left_ == 0 && refusals_left_ == 0) recount();
+  if (splits_left_ == 0 && denials_left_ == 0) recount();
   const bool has_room = splits_left_ > 0;
-  --(has_room ? splits_left_ : refusals_left_);
+  --(has_room ? splits_left_ : denials_left_);
   return has_room;
 }
 
@@ -19,9 +19,9 @@ void MapBudget::recount() {
   const std::size_t ceiling = os::max_map_count() / 4;
   std::size_t count = 0;
   MemoryMap map;
-  for (auto area = map.from(0); area && count < ceiling; area = map.from(area->end)) ++count;
+  for (auto vma = map.from(0); vma && count < ceiling; vma = map.from(vma->end)) ++count;
   splits_left_ = std::min((ceiling - count) / 2, kDecisionsPerCount);
-  refusals_left_ = splits_left_ == 0 ? kDecisionsPerCount : 0;
+  denials_left_ = splits_left_ == 0 ? kDecisionsPerCount : 0;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 
 /// Replacing pages splits their mapping in three, and the parts do not merge again when the pages are moved
 /// back. So this goes by the mappings that the process really has, and counts them now and then.
@@ -16,7 +16,7 @@ class MapBudget {
   void recount();
 
   std::size_t splits_left_ = 0;
-  std::size_t refusals_left_ = 0;
+  std::size_t denials_left_ = 0;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -7,32 +7,32 @@
 #include "emulator/client/pages/memory_map.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 namespace {
 
-[[noreturn]] void refuse_range(const char* reason) {
+[[noreturn]] void throw_efault(const char* reason) {
   throw abi::ErrnoError{EFAULT, std::string{"addr and length name memory that "} + reason};
 }
 
 /// Slow, but it works on any kernel, and it can say what is wrong.
 void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool writable) {
   for (MemoryMap map; start < end;) {
-    const std::optional<Area> area = map.from(start);
-    if (!area || area->start > start) refuse_range("is not mapped");
-    if ((area->protection & PROT_READ) == 0) refuse_range("is not readable");
-    if (writable && (area->protection & PROT_WRITE) == 0)
-      refuse_range("is read-only, while access has IBV_ACCESS_LOCAL_WRITE");
-    start = area->end;
+    const std::optional<Vma> vma = map.from(start);
+    if (!vma || vma->start > start) throw_efault("is not mapped");
+    if ((vma->protection & PROT_READ) == 0) throw_efault("is not readable");
+    if (writable && (vma->protection & PROT_WRITE) == 0)
+      throw_efault("is read-only, while access has IBV_ACCESS_LOCAL_WRITE");
+    start = vma->end;
   }
 }
 
 /// For a process with no /proc, or no descriptor to spare. `error` is that of populating the pages.
-void check_without_memory_map(Range pages, bool writable, int error) {
-  if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) refuse_range("is not mapped");
+void check_without_memory_map(AddressRange pages, bool writable, int error) {
+  if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) throw_efault("is not mapped");
   const bool has_advice = syscall(SYS_madvise, pages.start, 0, MADV_POPULATE_READ) == 0;
   if (!has_advice) throw abi::ErrnoError{ENOSYS, "checking memory takes Linux 5.14, or else /proc/self/maps"};
   if (error == EINVAL)
-    refuse_range(writable ? "is not writable, while access has IBV_ACCESS_LOCAL_WRITE" : "is not readable");
+    throw_efault(writable ? "is not writable, while access has IBV_ACCESS_LOCAL_WRITE" : "is not readable");
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void check_without_memory_map(Range pages, bool writable, int error) {
 void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   if (length == 0) return;
   if (start + length < start) throw abi::ErrnoError{EINVAL, "addr + length overflows"};
-  const std::uintptr_t first_page = Range{start, start}.outer_pages().start;
+  const std::uintptr_t first_page = AddressRange{start, start}.outer_pages().start;
 
   // Like pinning, this also faults the pages in, which the engine would otherwise wait for. It is called
   // directly, because middleware hooks madvise() to learn that memory is going away.
@@ -55,8 +55,8 @@ void check_pages(std::uintptr_t start, std::size_t length, bool writable) {
   } catch (const std::system_error&) {
     check_without_memory_map({first_page, start + length}, writable, error);
   }
-  if (error == EFAULT) refuse_range("has no backing, such as a mapping beyond the end of its file");
+  if (error == EFAULT) throw_efault("has no backing, such as a mapping beyond the end of its file");
   if (error == ENOMEM) throw abi::ErrnoError{ENOMEM, "there is not enough memory to back the region"};
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

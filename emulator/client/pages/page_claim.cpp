@@ -1,40 +1,70 @@
 #include "emulator/client/pages/page_claim.hpp"
 
+#include <boost/icl/interval_map.hpp>
+
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/pages/map_budget.hpp"
+#include "emulator/client/pages/memory_map.hpp"
+#include "emulator/client/pages/page_moves.hpp"
+#include "emulator/client/pages/shared_pages.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 namespace {
 
-auto as_interval(Range range) {
+/// What --map-private keeps for a whole process.
+struct PagesState final : ProcessState {
+  static constexpr Subsystem kSubsystem = Subsystem::kPages;
+
+  void before_fork() override {
+    try {
+      if (has_moved_any) for_child.copy();
+    } catch (const std::exception& error) {
+      os::log(os::LogLevel::kError, std::string{"a forked child shares registered pages: "} + error.what());
+    }
+  }
+
+  void after_fork_in_parent() override { for_child.discard(); }
+
+  void after_fork_in_child() override {
+    for_child.put_in_place();
+    *this = {};
+  }
+
+  /// How many MRs touch each page.
+  boost::icl::interval_map<std::uintptr_t, int> counts;
+  bool has_moved_any = false;
+  MapBudget maps;
+  PagesForChild for_child;
+};
+
+auto as_interval(AddressRange range) {
   return boost::icl::interval<std::uintptr_t>::right_open(range.start, range.end);
 }
 
 }  // namespace
 
-PageClaim::PageClaim(Range mr, bool moves_private_pages)
+PageClaim::PageClaim(AddressRange mr, bool moves_private_pages)
     : mr_{mr}, moves_private_pages_{moves_private_pages} {
   if (!moves_private_pages_) return;
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  process.pages.counts.add({as_interval(mr_.outer_pages()), 1});
+  const Locked<PagesState> process;
+  process->counts.add({as_interval(mr_.outer_pages()), 1});
 }
 
 std::optional<SharedPages> PageClaim::share() {
   // Looking costs as much as a few accesses by the general path.
   constexpr std::size_t kSmallest = 4096;
   if (mr_.size() < kSmallest) return std::nullopt;
-  const std::optional<Area> area = MemoryMap{}.from(mr_.start);
-  if (area && area->is_shared) return find_shared_pages(*area, mr_);
-  const Range pages = mr_.inner_pages();
+  const std::optional<Vma> vma = MemoryMap{}.from(mr_.start);
+  if (vma && vma->is_shared) return find_shared_pages(*vma, mr_);
+  const AddressRange pages = mr_.inner_pages();
   if (!moves_private_pages_ || pages.is_empty()) return std::nullopt;
 
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  const auto [first, last] = process.pages.counts.equal_range(as_interval(pages));
+  const Locked<PagesState> process;
+  const auto [first, last] = process->counts.equal_range(as_interval(pages));
   if (std::any_of(first, last, [](const auto& claimed) { return claimed.second > 1; })) return std::nullopt;
-  process.pages.has_moved_any = true;
-  std::optional<SharedPages> moved = share_pages(pages, process.pages.maps);
+  process->has_moved_any = true;
+  std::optional<SharedPages> moved = share_pages(pages, process->maps);
   if (os::is_logged(os::LogLevel::kDebug))
     os::log(os::LogLevel::kDebug, std::string{moved ? "moved" : "could not move"} +
                                       " the pages of a region of " + std::to_string(mr_.size()) + " bytes");
@@ -43,22 +73,21 @@ std::optional<SharedPages> PageClaim::share() {
 
 PageClaim::~PageClaim() {
   if (!moves_private_pages_) return;
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
+  const Locked<PagesState> process;
   try {
-    Range rest = mr_.outer_pages();
-    process.pages.counts.subtract({as_interval(rest), 1});
-    if (!process.pages.has_moved_any || rest.is_empty()) return;
-    const auto [first, last] = process.pages.counts.equal_range(as_interval(rest));
+    AddressRange rest = mr_.outer_pages();
+    process->counts.subtract({as_interval(rest), 1});
+    if (!process->has_moved_any || rest.is_empty()) return;
+    const auto [first, last] = process->counts.equal_range(as_interval(rest));
     for (auto claimed = first; claimed != last; ++claimed) {
       if (claimed->first.lower() > rest.start)
-        unshare_pages({rest.start, claimed->first.lower()}, process.pages.maps);
+        unshare_pages({rest.start, claimed->first.lower()}, process->maps);
       rest.start = claimed->first.upper();
     }
-    if (!rest.is_empty()) unshare_pages(rest, process.pages.maps);
+    if (!rest.is_empty()) unshare_pages(rest, process->maps);
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kInfo, std::string{"a region's pages stay shared: "} + error.what());
   }
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -1,27 +1,19 @@
 // What the library does to a region's pages, for as long as it is registered.
 #pragma once
 
-#include <boost/icl/interval_map.hpp>
+#include <optional>
 
-#include "emulator/client/pages/page_moves.hpp"
+#include "emulator/client/pages/memory_map.hpp"
+#include "emulator/client/pages/shared_pages.hpp"
 
-namespace rocemu::verbs {
-
-/// Of a whole process, with --map-private.
-struct ClaimedPages {
-  /// How many regions touch each page.
-  boost::icl::interval_map<std::uintptr_t, int> counts;
-  bool has_moved_any = false;
-  MapBudget maps;
-  PagesForChild for_child;
-};
+namespace rocemu::client::pages {
 
 /// The daemon may write to a region at any moment, by a way that nothing here can hold up. So pages are moved
 /// only while no other region touches them, in either direction.
 class PageClaim {
  public:
   /// It is made before the daemon hears of the region, and destroyed after the daemon has let go of it.
-  PageClaim(Range mr, bool moves_private_pages);
+  PageClaim(AddressRange mr, bool moves_private_pages);
   PageClaim(const PageClaim&) = delete;
   PageClaim& operator=(const PageClaim&) = delete;
   ~PageClaim();
@@ -30,8 +22,8 @@ class PageClaim {
   std::optional<SharedPages> share();
 
  private:
-  Range mr_;
+  AddressRange mr_;
   bool moves_private_pages_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -5,15 +5,16 @@
 #pragma once
 
 #include "emulator/client/pages/map_budget.hpp"
+#include "emulator/client/pages/memory_map.hpp"
 #include "emulator/client/pages/shared_pages.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 
 /// Nothing unless all the pages are plain private memory, and can be moved safely and within the budget.
-std::optional<SharedPages> share_pages(Range pages, MapBudget& budget);
+std::optional<SharedPages> share_pages(AddressRange pages, MapBudget& budget);
 
 /// Moves back those among the pages that are still ours. What cannot be moved safely stays shared.
-void unshare_pages(Range pages, MapBudget& budget);
+void unshare_pages(AddressRange pages, MapBudget& budget);
 
 /// A forked child must not share its parent's pages, so it gets copies that were made just before.
 class PagesForChild {
@@ -28,4 +29,4 @@ class PagesForChild {
   Copy* first_ = nullptr;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -9,13 +9,15 @@
 #include <filesystem>
 #include <sstream>
 
-namespace rocemu::verbs {
+#include "emulator/client/pages/memory_map.hpp"
+
+namespace rocemu::client::pages {
 namespace {
 
-bool is_file_of(const Area& area, int descriptor) {
+bool is_file_of(const Vma& vma, int descriptor) {
   struct stat status{};
-  return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == area.inode &&
-         status.st_dev == area.device;
+  return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == vma.inode &&
+         status.st_dev == vma.device;
 }
 
 /// Opening any other could make the daemon wait for a disk or a server.
@@ -25,14 +27,14 @@ bool is_in_memory(int descriptor) {
 }
 
 /// Only files in memory have seals to ask for, and asking disturbs no others.
-int find_open_descriptor(const Area& area, bool writable) {
+int find_open_descriptor(const Vma& vma, bool writable) {
   constexpr std::size_t kMostTried = 4096;
   std::error_code error;
   std::size_t tried = 0;
   for (const auto& entry : std::filesystem::directory_iterator{"/proc/thread-self/fd", error}) {
     if (++tried > kMostTried) break;
     const int descriptor = std::stoi(entry.path().filename());
-    if (fcntl(descriptor, F_GET_SEALS) >= 0 && is_file_of(area, descriptor) &&
+    if (fcntl(descriptor, F_GET_SEALS) >= 0 && is_file_of(vma, descriptor) &&
         (!writable || (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR))
       return descriptor;
   }
@@ -41,20 +43,20 @@ int find_open_descriptor(const Area& area, bool writable) {
 
 }  // namespace
 
-std::optional<SharedPages> find_shared_pages(const Area& area, Range range) {
-  SharedPages pages{.range = range.within(area), .is_writable = (area.protection & PROT_WRITE) != 0};
-  pages.offset = area.offset + (pages.range.start - area.start);
-  pages.descriptor = find_open_descriptor(area, pages.is_writable);
+std::optional<SharedPages> find_shared_pages(const Vma& vma, AddressRange range) {
+  SharedPages pages{.range = range.within(vma), .is_writable = (vma.protection & PROT_WRITE) != 0};
+  pages.offset = vma.offset + (pages.range.start - vma.start);
+  pages.descriptor = find_open_descriptor(vma, pages.is_writable);
   std::ostringstream by_address;
-  by_address << "/proc/self/map_files/" << std::hex << area.start << '-' << area.end;
+  by_address << "/proc/self/map_files/" << std::hex << vma.start << '-' << vma.end;
   // The second name needs CAP_CHECKPOINT_RESTORE, and also leads to what has no other.
-  for (const std::string& name : {area.name, by_address.str()}) {
+  for (const std::string& name : {vma.name, by_address.str()}) {
     if (pages.descriptor >= 0) break;
     pages.opened = os::UniqueFd{open(name.c_str(), O_PATH | O_CLOEXEC)};
-    if (is_file_of(area, pages.opened.get()) && is_in_memory(pages.opened.get()))
+    if (is_file_of(vma, pages.opened.get()) && is_in_memory(pages.opened.get()))
       pages.descriptor = pages.opened.get();
   }
   return pages.descriptor >= 0 ? std::optional{std::move(pages)} : std::nullopt;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -4,10 +4,10 @@
 #include "emulator/client/pages/memory_map.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 
 struct SharedPages {
-  Range range;
+  AddressRange range;
   /// Of its start, in the file.
   std::uint64_t offset = 0;
   bool is_writable = false;
@@ -17,6 +17,6 @@ struct SharedPages {
 };
 
 /// For the part of the range that lies in the area, which is shared. Nothing if its file cannot be had.
-std::optional<SharedPages> find_shared_pages(const Area& area, Range range);
+std::optional<SharedPages> find_shared_pages(const Vma& vma, AddressRange range);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

@@ -7,7 +7,9 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-namespace rocemu::verbs {
+#include "emulator/client/pages/memory_map.hpp"
+
+namespace rocemu::client::pages {
 namespace {
 
 // A folder has two links, and one more for each folder in it.
@@ -27,17 +29,17 @@ os::UniqueFd open_userfaultfd() {
 
 }  // namespace
 
-WriteFreeze::WriteFreeze(Range pages) : holds_{is_only_thread()} {
-  if (holds_) return;
+WriteFreeze::WriteFreeze(AddressRange pages) : is_frozen_{is_only_thread()} {
+  if (is_frozen_) return;
   faults_ = open_userfaultfd();
   uffdio_api api{.api = UFFD_API, .features = UFFD_FEATURE_WP_HUGETLBFS_SHMEM};
   uffdio_register watch{.range = {pages.start, pages.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
   uffdio_writeprotect protect{.range = watch.range, .mode = UFFDIO_WRITEPROTECT_MODE_WP};
   // A page that is not there cannot be protected.
-  holds_ = faults_ && syscall(SYS_madvise, pages.start, pages.size(), MADV_POPULATE_READ) == 0 &&
-           ioctl(faults_.get(), UFFDIO_API, &api) == 0 &&
-           ioctl(faults_.get(), UFFDIO_REGISTER, &watch) == 0 &&
-           ioctl(faults_.get(), UFFDIO_WRITEPROTECT, &protect) == 0;
+  is_frozen_ = faults_ && syscall(SYS_madvise, pages.start, pages.size(), MADV_POPULATE_READ) == 0 &&
+               ioctl(faults_.get(), UFFDIO_API, &api) == 0 &&
+               ioctl(faults_.get(), UFFDIO_REGISTER, &watch) == 0 &&
+               ioctl(faults_.get(), UFFDIO_WRITEPROTECT, &protect) == 0;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

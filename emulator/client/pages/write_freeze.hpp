@@ -4,20 +4,20 @@
 #include "emulator/client/pages/memory_map.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::pages {
 
 /// A thread that writes to them waits until this is destroyed, and then writes to whatever is there. Its
 /// holder must have signals blocked, and must not allocate, since the heap may lie in those pages.
 class WriteFreeze {
  public:
-  explicit WriteFreeze(Range pages);
+  explicit WriteFreeze(AddressRange pages);
 
   /// False if there are other threads and no way to hold them.
-  explicit operator bool() const { return holds_; }
+  explicit operator bool() const { return is_frozen_; }
 
  private:
   os::UniqueFd faults_;
-  bool holds_ = false;
+  bool is_frozen_ = false;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::pages

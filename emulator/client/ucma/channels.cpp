@@ -5,11 +5,17 @@
 
 #include <atomic>
 
-#include "emulator/client/ucma/device_node.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/daemon_socket.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/ucma/device_node.hpp"
+#include "emulator/client/ucma/session.hpp"
+#include "emulator/client/ucma/ucma_state.hpp"
+#include "emulator/os/control_client.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 namespace {
 
 /// The kernel's default ceiling. Only the pages of the table that are written take memory.
@@ -34,21 +40,19 @@ void mark_as_channel(int descriptor) {
 /// `failed` is one whose daemon has gone, or whose socket the program has closed. Another may have taken its
 /// place.
 std::shared_ptr<CmSession> current_session(const std::shared_ptr<CmSession>& failed = nullptr) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  if (process.cm_session == failed) process.cm_session = std::make_shared<CmSession>(daemon_socket());
-  return process.cm_session;
+  const Locked<UcmaState> process;
+  if (process->session == failed) process->session = std::make_shared<CmSession>(daemon_socket());
+  return process->session;
 }
 
 os::UniqueFd open_in(const std::shared_ptr<CmSession>& session) {
   auto [channel, socket] = session->open_channel();
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
+  const Locked<UcmaState> process;
   mark_as_channel(socket.get());
-  process.cm_files[socket.get()] = {.session = session,
-                                    .channel = channel,
-                                    .descriptor = socket.get(),
-                                    .identity = os::FileIdentity::of(socket.get())};
+  process->files[socket.get()] = {.session = session,
+                                  .channel = channel,
+                                  .descriptor = socket.get(),
+                                  .identity = os::FileIdentity::of(socket.get())};
   return std::move(socket);
 }
 
@@ -66,25 +70,24 @@ bool is_cm_channel(int descriptor) {
 }
 
 CmFile find_cm_file(int descriptor) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  const auto found = process.cm_files.find(descriptor);
-  if (found == process.cm_files.end())
+  const Locked<UcmaState> process;
+  const auto found = process->files.find(descriptor);
+  if (found == process->files.end())
     throw abi::ErrnoError{EACCES, "the event channel was created before fork(): create one in this process"};
   return found->second;
 }
 
-HeldChannel::HeldChannel(const CmFile& file)
+ChannelReference::ChannelReference(const CmFile& file)
     : original_{file.descriptor},
       identity_{file.identity},
       copy_{os::UniqueFd{fcntl(original_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}} {}
 
-HeldChannel::~HeldChannel() {
+ChannelReference::~ChannelReference() {
   const NoCancellation no_cancellation;
   copy_.reset();
 }
 
-int HeldChannel::descriptor() const {
+int ChannelReference::descriptor() const {
   for (const int candidate : {copy_.unchecked().get(), original_}) {
     if (os::FileIdentity::of(candidate) == identity_) return candidate;
   }
@@ -93,7 +96,7 @@ int HeldChannel::descriptor() const {
 
 int open_cm_channel(int flags) {
   os::UniqueFd socket;
-  const int error = status_of("rdma_create_event_channel", [&] {
+  const int error = errno_from("rdma_create_event_channel", [&] {
     const std::shared_ptr<CmSession> session = current_session();
     try {
       socket = open_in(session);
@@ -109,4 +112,4 @@ int open_cm_channel(int flags) {
   return socket.release();
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -6,7 +6,7 @@
 
 #include "emulator/client/ucma/session.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 
 /// Safe in a signal handler, and keeps errno. It costs one load in a process that has never had a channel.
 bool is_cm_channel(int descriptor);
@@ -16,12 +16,12 @@ CmFile find_cm_file(int descriptor);
 
 /// On Linux a wait holds its file open. rping relies on that: it closes the channel under its waiting
 /// thread, and would exit with an error if that thread noticed.
-class HeldChannel {
+class ChannelReference {
  public:
-  explicit HeldChannel(const CmFile& file);
-  HeldChannel(const HeldChannel&) = delete;
-  HeldChannel& operator=(const HeldChannel&) = delete;
-  ~HeldChannel();
+  explicit ChannelReference(const CmFile& file);
+  ChannelReference(const ChannelReference&) = delete;
+  ChannelReference& operator=(const ChannelReference&) = delete;
+  ~ChannelReference();
 
   /// Ask before each use. It is -1 once the program has closed both its own descriptor and the copy.
   int descriptor() const;
@@ -32,4 +32,4 @@ class HeldChannel {
   os::GuardedFd copy_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -2,11 +2,14 @@
 
 #include <cstring>
 
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/ucma/channels.hpp"
 #include "emulator/client/ucma/kernel_abi.hpp"
-#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/ucma/session.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 namespace {
 
 using abi::CmId;
@@ -18,7 +21,7 @@ void* user_pointer(std::uint64_t address) {
 }
 
 /// One write. Structures grow at their ends, so the program's may be shorter or longer than ours.
-struct Command {
+struct UcmaCommand {
   template <typename Arguments>
   Arguments arguments() const {
     Arguments value{};
@@ -38,20 +41,20 @@ struct Command {
   std::span<const std::byte> body;
 };
 
-void create_id(const Command& command) {
+void create_id(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_create_id>();
   const CmId id = command.session().create_id(command.file, abi::PortSpace{given.ps},
                                               abi::QpType{given.qp_type}, given.uid);
   command.respond(given.response, rdma_ucm_create_id_resp{static_cast<std::uint32_t>(id)});
 }
 
-void destroy_id(const Command& command) {
+void destroy_id(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_destroy_id>();
   command.respond(given.response,
                   rdma_ucm_destroy_id_resp{command.session().destroy_id(command.file, CmId{given.id})});
 }
 
-void migrate_id(const Command& command) {
+void migrate_id(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_migrate_id>();
   const auto old_descriptor = static_cast<int>(given.fd);
   if (!is_cm_channel(old_descriptor)) throw ErrnoError{EBADF, "the id's old channel is closed"};
@@ -61,7 +64,7 @@ void migrate_id(const Command& command) {
                   rdma_ucm_migrate_resp{command.session().migrate_id(old, command.file, CmId{given.id})});
 }
 
-void set_option(const Command& command) {
+void set_option(const UcmaCommand& command) {
   using enum abi::SetCmOption::Option;
   const auto given = command.arguments<rdma_ucm_set_option>();
   const abi::SetCmOption::Option option{given.optname};
@@ -77,14 +80,14 @@ void set_option(const Command& command) {
       .id = CmId{given.id}, .option = option, .value = is_byte ? read(std::uint8_t{}) : read(unsigned{})});
 }
 
-void bind_address(const Command& command) {
+void bind_address(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_bind>();
   // librdmacm uses the commands here only if it can bind this. Its older ones lack send-only joins.
   if (is_probe_for_native_addresses(given.addr)) return;
   command.session().call(abi::BindCmId{.id = CmId{given.id}, .address = to_socket_address(given.addr)});
 }
 
-void resolve_address(const Command& command) {
+void resolve_address(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_resolve_addr>();
   command.session().call(abi::ResolveAddress{
       .id = CmId{given.id},
@@ -94,11 +97,11 @@ void resolve_address(const Command& command) {
       .timeout_ms = given.timeout_ms});
 }
 
-void resolve_route(const Command& command) {
+void resolve_route(const UcmaCommand& command) {
   command.session().call(abi::ResolveRoute{.id = CmId{command.arguments<rdma_ucm_resolve_route>().id}});
 }
 
-void query_id(const Command& command) {
+void query_id(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_query>();
   const abi::QueryCmId::Reply id = command.session().call(abi::QueryCmId{.id = CmId{given.id}});
   switch (given.option) {
@@ -109,30 +112,30 @@ void query_id(const Command& command) {
   }
 }
 
-void plan_qp_state(const Command& command) {
+void plan_qp_state(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_init_qp_attr>();
   const abi::PlanQpState request{.id = CmId{given.id}, .state = abi::QpState{given.qp_state}};
   command.respond(given.response, to_kernel(command.session().call(request)));
 }
 
-void start_listening(const Command& command) {
+void start_listening(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_listen>();
   command.session().call(abi::Listen{.id = CmId{given.id}, .backlog = given.backlog});
 }
 
-void start_connection(const Command& command) {
+void start_connection(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_connect>();
   command.session().call(abi::Connect{.id = CmId{given.id}, .parameters = to_parameters(given.conn_param)});
 }
 
-void accept_connection(const Command& command) {
+void accept_connection(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_accept>();
   command.session().accept(
       {.id = CmId{given.id}, .parameters = to_parameters(given.conn_param)},
       given.conn_param.valid != 0 ? std::optional<std::uint64_t>{given.uid} : std::nullopt);
 }
 
-void reject_connection(const Command& command) {
+void reject_connection(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_reject>();
   abi::Reject request{
       .id = CmId{given.id}, .reason = given.reason, .parameters = {.private_size = given.private_data_len}};
@@ -140,31 +143,31 @@ void reject_connection(const Command& command) {
   command.session().call(request);
 }
 
-void notify_established(const Command& command) {
+void notify_established(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_notify>();
   if (given.event != IBV_EVENT_COMM_EST) throw ErrnoError{EINVAL, "the event must be IBV_EVENT_COMM_EST"};
   command.session().call(abi::NotifyEstablished{.id = CmId{given.id}});
 }
 
-void end_connection(const Command& command) {
+void end_connection(const UcmaCommand& command) {
   command.session().call(abi::Disconnect{.id = CmId{command.arguments<rdma_ucm_disconnect>().id}});
 }
 
 // librdmacm itself sees to it that a send-only member's QP is not attached.
-void join_group(const Command& command) {
+void join_group(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_join_mcast>();
   const abi::CmGroup group = command.session().join(
       {.id = CmId{given.id}, .address = to_socket_address(given.addr).address}, given.uid);
   command.respond(given.response, rdma_ucm_create_id_resp{static_cast<std::uint32_t>(group)});
 }
 
-void leave_group(const Command& command) {
+void leave_group(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_destroy_id>();
   command.respond(given.response,
                   rdma_ucm_destroy_id_resp{command.session().leave(command.file, abi::CmGroup{given.id})});
 }
 
-void write_event(const Command& command) {
+void write_event(const UcmaCommand& command) {
   const auto given = command.arguments<KernelWrittenEvent>();
   command.session().call(abi::WriteCmEvent{.id = CmId{given.id},
                                            .type = abi::CmEventType{given.event},
@@ -172,14 +175,14 @@ void write_event(const Command& command) {
                                            .argument = given.argument});
 }
 
-struct Handler {
+struct UcmaHandler {
   std::uint32_t number;
   /// The function that the program has called, for the log.
   std::string_view function;
-  void (*run)(const Command&);
+  void (*run)(const UcmaCommand&);
 };
 
-constexpr std::array<Handler, 18> kHandlers{{
+constexpr std::array<UcmaHandler, 18> kHandlers{{
     {RDMA_USER_CM_CMD_CREATE_ID, "rdma_create_id", create_id},
     {RDMA_USER_CM_CMD_DESTROY_ID, "rdma_destroy_id", destroy_id},
     {RDMA_USER_CM_CMD_MIGRATE_ID, "rdma_migrate_id", migrate_id},
@@ -200,8 +203,8 @@ constexpr std::array<Handler, 18> kHandlers{{
     {kWriteCmEventCommand, "rdma_write_cm_event", write_event},
 }};
 
-bool await_cm_event(Command command) {
-  const HeldChannel channel{command.file};
+bool await_cm_event(UcmaCommand command) {
+  const ChannelReference channel{command.file};
   bool is_delivered = false;
   while (!is_delivered) {
     command.file.descriptor = channel.descriptor();
@@ -209,7 +212,7 @@ bool await_cm_event(Command command) {
     // The end of the socket counts as a token: the daemon is gone, and that is an event too.
     if (recv(command.file.descriptor, &token, sizeof token, MSG_PEEK) < 0 && errno != ECONNRESET)
       return false;
-    const int error = status_of("rdma_get_cm_event", [&] {
+    const int error = errno_from("rdma_get_cm_event", [&] {
       const std::optional<CmSession::Delivery> delivery = command.session().take_event(command.file);
       is_delivered = delivery.has_value();
       if (delivery) command.respond(command.arguments<rdma_ucm_get_event>().response, to_kernel(*delivery));
@@ -219,19 +222,19 @@ bool await_cm_event(Command command) {
   return true;
 }
 
-bool run_handler(const Command& command) {
+bool run_handler(const UcmaCommand& command) {
   if (command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return await_cm_event(command);
-  const auto* handler = std::ranges::find(kHandlers, command.header.cmd, &Handler::number);
-  if (handler != kHandlers.end()) return status_of(handler->function, [&] { handler->run(command); }) == 0;
-  refuse("rdma_cm", ENOSYS, "this command is not supported");
+  const auto* handler = std::ranges::find(kHandlers, command.header.cmd, &UcmaHandler::number);
+  if (handler != kHandlers.end()) return errno_from(handler->function, [&] { handler->run(command); }) == 0;
+  fail_call("rdma_cm", ENOSYS, "this command is not supported");
   return false;
 }
 
 }  // namespace
 
 ssize_t run_cm_command(int descriptor, std::span<const std::byte> written) {
-  Command command;
-  const int error = status_of("rdma_cm", [&] {
+  UcmaCommand command;
+  const int error = errno_from("rdma_cm", [&] {
     command.file = find_cm_file(descriptor);
     if (written.size() < sizeof command.header) throw ErrnoError{EINVAL, "a command has no header"};
     std::memcpy(&command.header, written.data(), sizeof command.header);
@@ -241,4 +244,4 @@ ssize_t run_cm_command(int descriptor, std::span<const std::byte> written) {
   return error == 0 && run_handler(command) ? static_cast<ssize_t>(written.size()) : -1;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -6,10 +6,10 @@
 #include <cstddef>
 #include <span>
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 
 /// Returns as write() does. While it waits for an event it holds no lock, so it obeys O_NONBLOCK, signals
 /// and thread cancellation.
 ssize_t run_cm_command(int descriptor, std::span<const std::byte> written);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

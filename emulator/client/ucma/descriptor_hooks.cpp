@@ -10,14 +10,14 @@
 #include "emulator/client/ucma/channels.hpp"
 #include "emulator/client/ucma/commands.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 namespace {
 
 /// Where the kernel has an rdma_cm of its own, librdmacm learns its number over netlink and accepts no
 /// other. The calls are made directly, because the hooks on paths would show our own tree.
 dev_t number_of_kernels_device() {
   constexpr unsigned kMiscellaneous = 10;
-  const interpose::ErrnoKeeper errno_keeper;
+  const ErrnoGuard errno_guard;
   std::array<char, 32> text{};
   const long file = syscall(SYS_openat, AT_FDCWD, "/sys/class/misc/rdma_cm/dev", O_RDONLY | O_CLOEXEC);
   if (file >= 0) {
@@ -30,8 +30,8 @@ dev_t number_of_kernels_device() {
   return makedev(kMiscellaneous, minor_number);
 }
 
-template <typename WcStatus>
-int as_device_if_channel(int result, int descriptor, WcStatus* status) {
+template <typename Stat>
+int as_device_if_channel(int result, int descriptor, Stat* status) {
   if (result != 0 || !is_cm_channel(descriptor)) return result;
   status->st_mode = S_IFCHR | DEFFILEMODE;
   status->st_rdev = number_of_kernels_device();
@@ -68,4 +68,4 @@ ROCEMU_HOOK(int, __fxstat64, (int version, int descriptor, struct stat64* status
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -1,9 +1,9 @@
 // /dev/infiniband/rdma_cm, as the hooks on open() see it.
 #pragma once
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 
 /// Takes the flags of open(), and returns as open() does.
 int open_cm_channel(int flags);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -6,9 +6,11 @@
 
 #include <cstring>
 
-#include "emulator/client/verbs/convert.hpp"
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/gid_and_mtu.hpp"
+#include "emulator/client/ucma/session.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 namespace {
 
 constexpr std::uint16_t kFullMemberPkey = 0xFFFF;
@@ -168,7 +170,7 @@ rdma_ucm_event_resp to_kernel(const CmSession::Delivery& delivery) {
   const abi::CmEvent& event = delivery.event;
   const abi::CmParameters& given = event.parameters;
   const abi::CmId id = event.new_id != abi::CmId::kNone ? event.new_id : event.id;
-  rdma_ucm_event_resp response{.uid = delivery.tag,
+  rdma_ucm_event_resp response{.uid = delivery.uid,
                                .id = static_cast<std::uint32_t>(id),
                                .event = static_cast<std::uint32_t>(event.type),
                                .status = static_cast<std::uint32_t>(event.status)};
@@ -191,4 +193,4 @@ rdma_ucm_event_resp to_kernel(const CmSession::Delivery& delivery) {
   return response;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -8,7 +8,7 @@
 
 #include "emulator/client/ucma/session.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 
 /// The answer to a query for paths, with room for the only one.
 struct KernelPaths {
@@ -42,4 +42,4 @@ KernelPaths to_kernel_paths(const abi::QueryCmId::Reply& id);
 ib_uverbs_qp_attr to_kernel(const abi::PlanQpState::Reply& plan);
 rdma_ucm_event_resp to_kernel(const CmSession::Delivery& delivery);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

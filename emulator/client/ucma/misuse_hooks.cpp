@@ -4,11 +4,15 @@
 
 #include <thread>
 
-#include "emulator/client/common/stock_libraries.hpp"
+#include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/long_wait.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/common/stock_libraries.hpp"
+#include "emulator/client/ucma/ucma_state.hpp"
+#include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 namespace {
 
 template <auto Hook>
@@ -44,9 +48,8 @@ std::string why_no_qp(const rdma_cm_id& id, const ibv_qp_init_attr_ex& init) {
 
 /// The name of an event that the id must outlive, or null. librdmacm acknowledges the id's own by itself.
 const char* unacknowledged_event_of(const rdma_cm_id* id) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  for (const auto& [event, holder] : process.unacknowledged_cm_events) {
+  const Locked<UcmaState> process;
+  for (const auto& [event, holder] : process->unacknowledged_events) {
     if (holder != id || event == id->event) continue;
     return event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? "a connection request to this listener"
                                                          : "an event of this id";
@@ -66,13 +69,14 @@ void explain_if_unacknowledged(std::string_view function, const rdma_cm_id* id) 
 }
 
 }  // namespace
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma
 
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::ucma;
 
 int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
   if (const std::string reason = explains_misuse() ? why_no_qp(*id, *qp_init_attr) : ""; !reason.empty()) {
-    refuse("rdma_create_qp", EINVAL, reason);
+    fail_call("rdma_create_qp", EINVAL, reason);
     return -1;
   }
   return stock_cm<rdma_create_qp_ex>(__func__)(id, qp_init_attr);
@@ -85,7 +89,7 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
                                  .comp_mask = IBV_QP_INIT_ATTR_PD,
                                  .pd = pd};
   if (const std::string reason = explains_misuse() ? why_no_qp(*id, init) : ""; !reason.empty()) {
-    refuse(__func__, EINVAL, reason);
+    fail_call(__func__, EINVAL, reason);
     return -1;
   }
   return stock_cm<rdma_create_qp>(__func__)(id, pd, qp_init_attr);
@@ -94,18 +98,16 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   const int result = stock_cm<rdma_get_cm_event>(__func__)(channel, event);
   if (result != 0 || !explains_misuse()) return result;
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
+  const Locked<UcmaState> process;
   const bool is_request = (*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST;
-  process.unacknowledged_cm_events[*event] = is_request ? (*event)->listen_id : (*event)->id;
+  process->unacknowledged_events[*event] = is_request ? (*event)->listen_id : (*event)->id;
   return 0;
 }
 
 int rdma_ack_cm_event(rdma_cm_event* event) {
   if (explains_misuse()) {
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    process.unacknowledged_cm_events.erase(event);
+    const Locked<UcmaState> process;
+    process->unacknowledged_events.erase(event);
   }
   return stock_cm<rdma_ack_cm_event>(__func__)(event);
 }

@@ -1,6 +1,9 @@
 #include "emulator/client/ucma/session.hpp"
 
-namespace rocemu::verbs {
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/os/control_client.hpp"
+
+namespace rocemu::client::ucma {
 namespace {
 
 void discard(const CmFile& file, abi::SpentTokens tokens) {
@@ -26,60 +29,60 @@ std::optional<CmSession::Delivery> CmSession::take_event(const CmFile& file) {
     if (reply.event.id == abi::CmId::kNone) return std::nullopt;
     return deliver(reply.event);
   } catch (const os::DaemonGone&) {
-    return make_up_removal(file.channel);
+    return synthesize_removal(file.channel);
   }
 }
 
 CmSession::Delivery CmSession::deliver(const abi::CmEvent& event) {
-  Account& account = account_of(event.id);
-  ++account.events_reported;
-  account.has_been_removed |= event.type == abi::CmEventType::kDeviceRemoval;
-  Delivery delivery{.event = event, .tag = account.tag, .is_datagram = account.is_datagram};
+  IdRecord& record = record_of(event.id);
+  ++record.events_reported;
+  record.has_been_removed |= event.type == abi::CmEventType::kDeviceRemoval;
+  Delivery delivery{.event = event, .uid = record.uid, .is_datagram = record.is_datagram};
   if (event.new_id != abi::CmId::kNone)
-    ids_[event.new_id] = {.channel = account.channel, .is_datagram = account.is_datagram};
+    ids_[event.new_id] = {.channel = record.channel, .is_datagram = record.is_datagram};
   if (const auto group = groups_.find(event.group); group != groups_.end()) {
     ++group->second.events_reported;
-    delivery.tag = group->second.tag;
+    delivery.uid = group->second.uid;
   }
   return delivery;
 }
 
-CmSession::Delivery CmSession::make_up_removal(abi::CmChannel channel) {
-  for (const auto& [id, account] : ids_) {
-    if (account.channel == channel && account.tag != 0 && !account.has_been_removed)
+CmSession::Delivery CmSession::synthesize_removal(abi::CmChannel channel) {
+  for (const auto& [id, record] : ids_) {
+    if (record.channel == channel && record.uid != 0 && !record.has_been_removed)
       return deliver({.type = abi::CmEventType::kDeviceRemoval, .id = id});
   }
   throw abi::ErrnoError{ENODEV, "the daemon is gone"};
 }
 
 abi::CmId CmSession::create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type,
-                               std::uint64_t tag) {
+                               std::uint64_t uid) {
   const std::scoped_lock lock{mutex_};
   const abi::CmId id =
       control_.call(abi::CreateCmId{.channel = file.channel, .port_space = port_space, .type = type}).id;
   const bool is_datagram =
       port_space == abi::PortSpace::kUdp || (port_space == abi::PortSpace::kIb && type == abi::QpType::kUd);
-  ids_[id] = {.channel = file.channel, .is_datagram = is_datagram, .tag = tag};
+  ids_[id] = {.channel = file.channel, .is_datagram = is_datagram, .uid = uid};
   return id;
 }
 
-void CmSession::accept(const abi::Accept& request, std::optional<std::uint64_t> tag) {
+void CmSession::accept(const abi::Accept& request, std::optional<std::uint64_t> uid) {
   const std::scoped_lock lock{mutex_};
-  Account& account = account_of(request.id);
+  IdRecord& record = record_of(request.id);
   control_.call(request);
-  account.tag = tag.value_or(account.tag);
+  record.uid = uid.value_or(record.uid);
 }
 
-abi::CmGroup CmSession::join(const abi::JoinGroup& request, std::uint64_t tag) {
+abi::CmGroup CmSession::join(const abi::JoinGroup& request, std::uint64_t uid) {
   const std::scoped_lock lock{mutex_};
   const abi::CmGroup group = control_.call(request).group;
-  groups_[group] = {.id = request.id, .tag = tag};
+  groups_[group] = {.id = request.id, .uid = uid};
   return group;
 }
 
 template <abi::Request Request>
-void CmSession::withdraw(const CmFile& file, const Request& request) {
-  if (account_of(request.id).channel != file.channel)
+void CmSession::call_and_drain_tokens(const CmFile& file, const Request& request) {
+  if (record_of(request.id).channel != file.channel)
     throw abi::ErrnoError{EINVAL, "the id is of another channel"};
   try {
     discard(file, control_.call(request));
@@ -92,31 +95,31 @@ void CmSession::withdraw(const CmFile& file, const Request& request) {
 
 std::uint32_t CmSession::destroy_id(const CmFile& file, abi::CmId id) {
   const std::scoped_lock lock{mutex_};
-  withdraw(file, abi::DestroyCmId{.id = id});
+  call_and_drain_tokens(file, abi::DestroyCmId{.id = id});
   std::erase_if(groups_, [&](const auto& group) { return group.second.id == id; });
   return ids_.extract(id).mapped().events_reported;
 }
 
 std::uint32_t CmSession::migrate_id(const CmFile& from, const CmFile& to, abi::CmId id) {
   const std::scoped_lock lock{mutex_};
-  withdraw(from, abi::MigrateCmId{.id = id, .channel = to.channel});
-  Account& account = account_of(id);
-  account.channel = to.channel;
-  return account.events_reported;
+  call_and_drain_tokens(from, abi::MigrateCmId{.id = id, .channel = to.channel});
+  IdRecord& record = record_of(id);
+  record.channel = to.channel;
+  return record.events_reported;
 }
 
 std::uint32_t CmSession::leave(const CmFile& file, abi::CmGroup group) {
   const std::scoped_lock lock{mutex_};
   const auto found = groups_.find(group);
   if (found == groups_.end()) throw abi::ErrnoError{ENOENT, "this process has not joined that group"};
-  withdraw(file, abi::LeaveGroup{.id = found->second.id, .group = group});
+  call_and_drain_tokens(file, abi::LeaveGroup{.id = found->second.id, .group = group});
   return groups_.extract(found).mapped().events_reported;
 }
 
-CmSession::Account& CmSession::account_of(abi::CmId id) {
+CmSession::IdRecord& CmSession::record_of(abi::CmId id) {
   const auto found = ids_.find(id);
   if (found == ids_.end()) throw abi::ErrnoError{ENOENT, "this process has no such id"};
   return found->second;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -10,7 +10,7 @@
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/os/control_client.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::ucma {
 
 class CmSession;
 
@@ -28,7 +28,7 @@ class CmSession {
  public:
   struct Delivery {
     abi::CmEvent event;
-    std::uint64_t tag = 0;
+    std::uint64_t uid = 0;
     bool is_datagram = false;
   };
 
@@ -39,9 +39,9 @@ class CmSession {
   /// Nothing if another thread has been quicker. Once the daemon is gone, each id gets a device removal.
   std::optional<Delivery> take_event(const CmFile& file);
 
-  abi::CmId create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type, std::uint64_t tag);
-  void accept(const abi::Accept& request, std::optional<std::uint64_t> tag);
-  abi::CmGroup join(const abi::JoinGroup& request, std::uint64_t tag);
+  abi::CmId create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type, std::uint64_t uid);
+  void accept(const abi::Accept& request, std::optional<std::uint64_t> uid);
+  abi::CmGroup join(const abi::JoinGroup& request, std::uint64_t uid);
   // These return how many events have been reported. They succeed once the connection has ended.
   std::uint32_t destroy_id(const CmFile& file, abi::CmId id);
   std::uint32_t migrate_id(const CmFile& from, const CmFile& to, abi::CmId id);
@@ -58,32 +58,32 @@ class CmSession {
   void disown() { control_.disconnect(); }
 
  private:
-  struct Account {
+  struct IdRecord {
     abi::CmChannel channel{};
     bool is_datagram = false;
     /// Zero for an id that a request has brought, until it is accepted.
-    std::uint64_t tag = 0;
+    std::uint64_t uid = 0;
     std::uint32_t events_reported = 0;
     bool has_been_removed = false;
   };
 
-  struct Membership {
+  struct GroupRecord {
     abi::CmId id{};
-    std::uint64_t tag = 0;
+    std::uint64_t uid = 0;
     std::uint32_t events_reported = 0;
   };
 
-  Account& account_of(abi::CmId id);
+  IdRecord& record_of(abi::CmId id);
   Delivery deliver(const abi::CmEvent& event);
-  Delivery make_up_removal(abi::CmChannel channel);
+  Delivery synthesize_removal(abi::CmChannel channel);
   /// For a request that takes events out of the file's channel.
   template <abi::Request Request>
-  void withdraw(const CmFile& file, const Request& request);
+  void call_and_drain_tokens(const CmFile& file, const Request& request);
 
   SignalProofMutex mutex_;
   os::ControlClient control_;
-  std::map<abi::CmId, Account> ids_;
-  std::map<abi::CmGroup, Membership> groups_;
+  std::map<abi::CmId, IdRecord> ids_;
+  std::map<abi::CmGroup, GroupRecord> groups_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::ucma

@@ -6,10 +6,17 @@
 #include <bit>
 #include <memory>
 
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/event.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/convert.hpp"
+#include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// The header before a received datagram, when it came over IPv4.
@@ -18,7 +25,7 @@ struct Ipv4Grh {
   iphdr header;
 };
 
-struct Arrival {
+struct GrhFields {
   abi::Gid sender;
   abi::Gid receiver;
   std::uint32_t flow_label = 0;
@@ -31,7 +38,7 @@ bool is_group(const abi::Gid& gid) {
   return is_ipv4(gid) ? (gid[12] >> 4) == std::byte{0xE} : gid[0] == std::byte{0xFF};
 }
 
-Arrival read_grh(const ibv_grh& grh) {
+GrhFields read_grh(const ibv_grh& grh) {
   const std::uint32_t first_word = be32toh(grh.version_tclass_flow);
   if (first_word >> 28U == 6) {
     return {.sender = std::bit_cast<abi::Gid>(grh.sgid),
@@ -44,54 +51,54 @@ Arrival read_grh(const ibv_grh& grh) {
   return {.sender = ipv4_gid(header.saddr), .receiver = ipv4_gid(header.daddr), .traffic_class = header.tos};
 }
 
-abi::AddressVector way_back(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
-                            const ibv_grh* grh) {
+abi::AddressVector reply_path(ibv_context* context, std::uint8_t port_number, const ibv_wc& completion,
+                              const ibv_grh* grh) {
   if ((completion.wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
     throw abi::ErrnoError{EINVAL, "the completion has no GRH, and RoCE needs one"};
   }
-  const Arrival arrival = read_grh(*grh);
-  const abi::QueryPort::Reply port = Context::of(context).call(abi::QueryPort{port_number});
+  const GrhFields fields = read_grh(*grh);
+  const abi::QueryPort::Reply port = ucontext_of(context).call(abi::QueryPort{port_number});
   const auto own_gids = std::span{port.gids}.first(port.gid_count);
   const auto source = std::ranges::find_if(own_gids, [&](const abi::Gid& own) {
-    return is_group(arrival.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(arrival.receiver)
-                                                           : own == arrival.receiver;
+    return is_group(fields.receiver) && own != abi::Gid{} ? is_ipv4(own) == is_ipv4(fields.receiver)
+                                                          : own == fields.receiver;
   });
   if (source == own_gids.end()) throw abi::ErrnoError{ENOENT, "the datagram was not addressed to this port"};
-  return {.destination = arrival.sender,
-          .flow_label = arrival.flow_label,
+  return {.destination = fields.sender,
+          .flow_label = fields.flow_label,
           .source_index = static_cast<std::uint8_t>(source - own_gids.begin()),
           .hop_limit = 0xFF,
-          .traffic_class = arrival.traffic_class,
+          .traffic_class = fields.traffic_class,
           .port = port_number};
 }
 
-std::unique_ptr<AddressHandle> create_handle(ibv_pd* pd, const abi::AddressVector& destination) {
-  const Pd& domain = Pd::in_this_process(pd);
+std::unique_ptr<VerbsAh> create_ah(ibv_pd* pd, const abi::AddressVector& destination) {
+  const VerbsPd& verbs_pd = VerbsPd::in_this_process(pd);
+  UserContext& ucontext = verbs_pd.ucontext;
   const abi::Handle handle =
-      domain.device().call_with_path(abi::CreateAh{.pd = domain.id(), .destination = destination}).handle;
-  const AddressHandle made{
-      {.context = pd->context, .pd = pd, .handle = raw(handle)}, domain.device(), destination};
-  return adopt<AddressHandle>(domain.device(), handle, {domain.id()},
-                              [&] { return std::make_unique<AddressHandle>(made); });
+      ucontext.call_with_path(abi::CreateAh{.pd = verbs_pd.id(), .destination = destination}).handle;
+  const VerbsAh made{{.context = pd->context, .pd = pd, .handle = raw(handle)}, ucontext, destination};
+  return adopt<VerbsAh>(ucontext, handle, {verbs_pd.id()}, [&] { return std::make_unique<VerbsAh>(made); });
 }
 
 }  // namespace
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
 using namespace rocemu;
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
-  return object_from(__func__, [&] { return create_handle(pd, to_address_vector(*attr)); });
+  return object_from(__func__, [&] { return create_ah(pd, to_address_vector(*attr)); });
 }
 
 int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {
-  return sign_of(__func__, [&] { *ah_attr = to_verbs(way_back(context, port_num, *wc, grh)); });
+  return zero_or_minus_one(__func__, [&] { *ah_attr = to_verbs(reply_path(context, port_num, *wc, grh)); });
 }
 
 ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t port_num) {
-  return object_from(__func__, [&] { return create_handle(pd, way_back(pd->context, port_num, *wc, grh)); });
+  return object_from(__func__, [&] { return create_ah(pd, reply_path(pd->context, port_num, *wc, grh)); });
 }
 
-int ibv_destroy_ah(ibv_ah* ah) { return destroy_object<AddressHandle>(__func__, ah); }
+int ibv_destroy_ah(ibv_ah* ah) { return destroy_object<VerbsAh>(__func__, ah); }

@@ -3,15 +3,17 @@
 
 #include <infiniband/verbs.h>
 
+#include "emulator/abi/control.hpp"
 #include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
-struct AddressHandle : ibv_ah {
+struct VerbsAh : ibv_ah {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kAddressHandle;
 
-  Context& home;
+  UserContext& ucontext;
   abi::AddressVector destination;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -6,7 +6,7 @@
 #include <array>
 #include <span>
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// A verb that is newer than this library falls through to the real libibverbs, which follows `priv`.
@@ -68,4 +68,4 @@ void install_operations(verbs_context& context) {
   context.priv = borrow_unsupported_operations();
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

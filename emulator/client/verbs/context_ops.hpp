@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad_request);
 int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request);
@@ -46,4 +46,4 @@ int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attributes);
 
 void install_operations(verbs_context& context);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

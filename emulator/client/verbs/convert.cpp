@@ -1,20 +1,10 @@
 #include "emulator/client/verbs/convert.hpp"
 
-#include <endian.h>
-
 #include <bit>
-#include <string>
 
-#include "emulator/abi/errno_error.hpp"
-#include "emulator/abi/limits.hpp"
+#include "emulator/client/common/gid_and_mtu.hpp"
 
-namespace rocemu::verbs {
-
-ibv_mtu to_verbs_mtu(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::bit_width(bytes / 256)); }
-
-abi::Gid ipv4_gid(__be32 address) {
-  return std::bit_cast<abi::Gid>(std::array<__be32, 4>{0, 0, htobe32(0xFFFF), address});
-}
+namespace rocemu::client::verbs {
 
 abi::AddressVector to_address_vector(const ibv_ah_attr& attributes) {
   const ibv_global_route& route = attributes.grh;
@@ -121,4 +111,4 @@ ibv_qp_attr to_verbs(const abi::QpAttributes& attributes) {
           .rate_limit = attributes.rate_limit.kbps};
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

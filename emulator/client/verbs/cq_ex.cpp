@@ -1,17 +1,22 @@
 // CQs that are read a field at a time, and the clock of their timestamps.
 #include <ctime>
 
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/cq.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
-Cq::Cursor& cursor_of(ibv_cq_ex* cq) { return static_cast<Cq*>(cq)->cursor; }
+VerbsCq::Cursor& cursor_of(ibv_cq_ex* cq) { return static_cast<VerbsCq*>(cq)->cursor; }
 
 int next_poll(ibv_cq_ex* cq) {
-  Cq::Cursor& cursor = cursor_of(cq);
-  const int count = static_cast<Cq*>(cq)->poll({&cursor.completion, 1}, &cursor.timestamp);
+  VerbsCq::Cursor& cursor = cursor_of(cq);
+  const int count = static_cast<VerbsCq*>(cq)->poll({&cursor.completion, 1}, &cursor.timestamp);
   if (count <= 0) return count == 0 ? ENOENT : -count;
   cq->status = cursor.completion.status;
   cq->wr_id = cursor.completion.wr_id;
@@ -19,10 +24,10 @@ int next_poll(ibv_cq_ex* cq) {
 }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
-  if (static_cast<Cq*>(cq)->home.is_inherited())
-    return refuse("ibv_start_poll", EIO, Context::kInheritedReason);
+  if (static_cast<VerbsCq*>(cq)->ucontext.is_inherited())
+    return fail_call("ibv_start_poll", EIO, UserContext::kInheritedReason);
   if (attributes != nullptr && attributes->comp_mask != 0)
-    return refuse("ibv_start_poll", EINVAL, "comp_mask must be 0");
+    return fail_call("ibv_start_poll", EINVAL, "comp_mask must be 0");
   std::unique_lock lock = lock_or_explain(cursor_of(cq).mutex, "ibv_start_poll",
                                           "an earlier ibv_start_poll succeeded, and has had no ibv_end_poll");
   const int error = next_poll(cq);
@@ -76,7 +81,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
     if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&
         (init->flags & ~unsigned{IBV_CREATE_CQ_ATTR_SINGLE_THREADED}) != 0)
       throw abi::ErrnoError{EOPNOTSUPP, "of flags, only IBV_CREATE_CQ_ATTR_SINGLE_THREADED is supported"};
-    std::unique_ptr<Cq> cq = Cq::create(context, *init);
+    std::unique_ptr<VerbsCq> cq = VerbsCq::create(context, *init);
     install_readers(*cq);
     return cq;
   });
@@ -85,10 +90,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
 // As on Mellanox hardware, the whole count of ticks is in `tv_nsec`.
 int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
   if ((values->comp_mask & ~unsigned{IBV_VALUES_MASK_RAW_CLOCK}) != 0)
-    return refuse("ibv_query_rt_values_ex", EINVAL, "comp_mask has an unknown bit");
+    return fail_call("ibv_query_rt_values_ex", EINVAL, "comp_mask has an unknown bit");
   if (values->comp_mask != 0)
     values->raw_clock = {.tv_nsec = static_cast<long>(nanoseconds_of(CLOCK_MONOTONIC))};
   return 0;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

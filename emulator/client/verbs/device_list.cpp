@@ -6,31 +6,25 @@
 #include <memory>
 #include <vector>
 
+#include "emulator/abi/errno_error.hpp"
 #include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/daemon_socket.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
-
-/// Longer than any socket's name, so one that is cut short is still refused.
-constinit std::array<char, 128> socket_at_start{};
-
-[[gnu::constructor]] void note_socket_at_start() {
-  if (const char* name = std::getenv(os::kSocketVariable))
-    std::string_view{name}.copy(socket_at_start.data(), socket_at_start.size() - 1);
-}
 
 void set_text(std::span<char> field, const std::string& text) { text.copy(field.data(), field.size() - 1); }
 
-Device* intern(const std::string& socket, const abi::PortIdentity& identity) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  for (Device& known : process.devices) {
+VerbsDevice* intern(const std::string& socket, const abi::PortIdentity& identity) {
+  const Locked<VerbsState> process;
+  for (VerbsDevice& known : process->devices) {
     if (known.socket == socket && known.guid == identity.guid) return &known;
   }
-  Device& device = process.devices.emplace_back();
+  VerbsDevice& device = process->devices.emplace_back();
   device.socket = socket;
   device.guid = identity.guid;
   device.index = static_cast<int>(identity.device_index);
@@ -60,14 +54,10 @@ abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
 
 }  // namespace
 
-std::string daemon_socket() {
-  const bool is_cleared = std::getenv(os::kSocketVariable) == nullptr && socket_at_start.front() != '\0';
-  return is_cleared ? socket_at_start.data() : os::socket_path_from_environment();
-}
+}  // namespace rocemu::client::verbs
 
-}  // namespace rocemu::verbs
-
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 ibv_device** ibv_get_device_list(int* num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
@@ -89,6 +79,6 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-__be64 ibv_get_device_guid(ibv_device* device) { return htobe64(Device::of(device).guid); }
+__be64 ibv_get_device_guid(ibv_device* device) { return htobe64(VerbsDevice::of(device).guid); }
 
-int ibv_get_device_index(ibv_device* device) { return Device::of(device).index; }
+int ibv_get_device_index(ibv_device* device) { return VerbsDevice::of(device).index; }

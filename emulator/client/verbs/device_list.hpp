@@ -6,20 +6,17 @@
 #include <array>
 #include <string>
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 /// Never freed, since programs and librdmacm keep these pointers after freeing their list.
-struct Device : ibv_device {
+struct VerbsDevice : ibv_device {
   /// Vendor libraries read past the end of `ibv_device` to recognise their own.
   std::array<void*, 16> zeros{};
   std::string socket;
   std::uint64_t guid = 0;
   int index = 0;
 
-  static const Device& of(const ibv_device* device) { return *static_cast<const Device*>(device); }
+  static const VerbsDevice& of(const ibv_device* device) { return *static_cast<const VerbsDevice*>(device); }
 };
 
-/// ROCEMU_SOCKET. A program that has cleared its environment keeps the daemon that it was started with.
-std::string daemon_socket();
-
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

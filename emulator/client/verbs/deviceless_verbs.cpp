@@ -9,6 +9,7 @@
 
 #include "emulator/abi/rates.hpp"
 #include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace {
@@ -93,7 +94,7 @@ const char* ibv_get_sysfs_path() { return "/sys"; }
 
 /// Returns the length of the file's text without its final newline, or -1.
 int ibv_read_sysfs_file(const char* directory, const char* file, char* buffer, std::size_t size) {
-  const rocemu::verbs::NoCancellation no_cancellation;
+  const rocemu::client::NoCancellation no_cancellation;
   const rocemu::os::UniqueFd opened{
       open((std::string{directory} + '/' + file).c_str(), O_RDONLY | O_CLOEXEC)};
   ssize_t length = opened ? read(opened.get(), buffer, size) : -1;

@@ -8,7 +8,7 @@
 #include "emulator/abi/event.hpp"
 #include "emulator/client/common/long_wait.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 enum class EventKind : std::uint8_t { kCompletion, kAsync };
 
@@ -79,4 +79,4 @@ class EventSources {
   std::map<abi::Handle, Source> sources_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -8,9 +8,23 @@
 #include <csignal>
 #include <memory>
 
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/event.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/long_wait.hpp"
+#include "emulator/client/verbs/comp_channel.hpp"
 #include "emulator/client/verbs/cq.hpp"
+#include "emulator/client/verbs/event_sources.hpp"
+#include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/open_channels.hpp"
+#include "emulator/client/verbs/open_device.hpp"
+#include "emulator/client/verbs/qp.hpp"
+#include "emulator/client/verbs/srq.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 constexpr const char* kClosedDuringWait = "the channel or the device was closed during the wait";
@@ -25,18 +39,18 @@ struct EventFile {
 };
 
 /// Waits for one event, and returns 0 or -1. `on_event` gets it and its object. If the daemon is gone,
-/// `stand_in` may make one up, and says whether it did.
-template <typename OnEvent, typename StandIn>
-int await_event(std::string_view verb, Context& context, const EventFile& file, OnEvent on_event,
-                StandIn stand_in) {
+/// `synthesize` may make one up, and says whether it did.
+template <typename OnEvent, typename Synthesize>
+int await_event(std::string_view verb, UserContext& ucontext, const EventFile& file, OnEvent on_event,
+                Synthesize synthesize) {
   const auto fail = [&](int error, std::string_view reason) {
-    refuse(verb, error, reason);
+    fail_call(verb, error, reason);
     return -1;
   };
-  if (context.is_inherited()) return fail(EIO, Context::kInheritedReason);
+  if (ucontext.is_inherited()) return fail(EIO, UserContext::kInheritedReason);
 
   // Another thread may destroy the channel or close the device meanwhile. That ends the socket too.
-  const std::shared_ptr<OpenChannels> open = context.open_channels();
+  const std::shared_ptr<OpenChannels> open = ucontext.open_channels();
   while (true) {
     if (!file.is_intact()) {
       return fail(EBADF, "the program has closed or replaced descriptor " + std::to_string(file.descriptor) +
@@ -49,9 +63,9 @@ int await_event(std::string_view verb, Context& context, const EventFile& file, 
     const std::scoped_lock lock{open->mutex};
     if (!open->handles.contains(file.channel)) return fail(EBADF, kClosedDuringWait);
     if (size != sizeof event) {
-      context.mark_lost();
-      const abi::ErrnoError cause = context.cause_of_loss();
-      return stand_in() ? 0 : fail(cause.error(), cause.what());
+      ucontext.mark_lost();
+      const abi::ErrnoError cause = ucontext.cause_of_loss();
+      return synthesize() ? 0 : fail(cause.error(), cause.what());
     }
     if (event.type == abi::EventType::kOverflow)
       return fail(EOVERFLOW, "events were lost here, because too many were unread");
@@ -61,7 +75,7 @@ int await_event(std::string_view verb, Context& context, const EventFile& file, 
     }
     // The event's own object may be gone as well.
     const EventKind kind = file.channel == abi::Handle::kNone ? EventKind::kAsync : EventKind::kCompletion;
-    if (void* object = context.event_sources().report(event.object, kind)) {
+    if (void* object = ucontext.event_sources().report(event.object, kind)) {
       on_event(event, object);
       return 0;
     }
@@ -69,19 +83,19 @@ int await_event(std::string_view verb, Context& context, const EventFile& file, 
 }
 
 /// Flushed work would have raised an event on an armed CQ.
-void* fire_an_armed_cq(Channel& channel) {
+void* fire_an_armed_cq(VerbsCompChannel& channel) {
   const std::scoped_lock lock{channel.mutex};
-  for (Cq* cq : channel.cqs) {
-    if (cq->fire_if_armed()) return channel.home.event_sources().report(cq->id, EventKind::kCompletion);
+  for (VerbsCq* cq : channel.cqs) {
+    if (cq->fire_if_armed()) return channel.ucontext.event_sources().report(cq->id, EventKind::kCompletion);
   }
   return nullptr;
 }
 
 /// Why the channel's CQs raise no event, as far as the program is at fault.
-struct Silence {
-  explicit Silence(Channel& channel) {
+struct NoEventDiagnosis {
+  explicit NoEventDiagnosis(VerbsCompChannel& channel) {
     const std::scoped_lock lock{channel.mutex};
-    for (Cq* cq : channel.cqs) {
+    for (VerbsCq* cq : channel.cqs) {
       const abi::Arming arming = cq->arming();
       const std::uint32_t waiting = cq->count_unpolled();
       is_any_armed |= arming != abi::Arming::kDisarmed;
@@ -117,21 +131,22 @@ sigset_t mask_with_restarting_signals() {
 
 /// Watches the first second of a wait that looks wrong from the start. Returns false, with errno set, if the
 /// wait is over because of a signal or because the channel is gone.
-bool explain_if_silent(Channel& channel, const EventFile& file) {
-  if (const Silence before{channel}; before.is_any_armed && before.reason.empty()) return true;
+bool explain_if_no_event_can_come(VerbsCompChannel& channel, const EventFile& file) {
+  if (const NoEventDiagnosis before{channel}; before.is_any_armed && before.reason.empty()) return true;
   if (!file.is_intact() || (fcntl(file.descriptor, F_GETFL) & O_NONBLOCK) != 0) return true;
-  const std::shared_ptr<OpenChannels> open = channel.home.open_channels();
+  const std::shared_ptr<OpenChannels> open = channel.ucontext.open_channels();
   pollfd events{.fd = file.descriptor, .events = POLLIN};
   const timespec second{.tv_sec = 1};
   const sigset_t mask = mask_with_restarting_signals();
   const int ready = ppoll(&events, 1, &second, &mask);
   const std::scoped_lock lock{open->mutex};
-  if (!open->handles.contains(file.channel)) return refuse("ibv_get_cq_event", EBADF, kClosedDuringWait) == 0;
+  if (!open->handles.contains(file.channel))
+    return fail_call("ibv_get_cq_event", EBADF, kClosedDuringWait) == 0;
   if (ready < 0) {
     errno = EINTR;
     return false;
   }
-  if (const Silence after{channel}; ready == 0 && !after.reason.empty())
+  if (const NoEventDiagnosis after{channel}; ready == 0 && !after.reason.empty())
     explain_wait("ibv_get_cq_event", after.reason);
   return true;
 }
@@ -141,51 +156,57 @@ bool is_about_port(ibv_event_type type) {
 }
 
 void acknowledge(const auto& object, EventKind kind = EventKind::kAsync, unsigned count = 1) {
-  if (!object.home.is_inherited()) object.home.event_sources().acknowledge(object.id, kind, count);
+  if (!object.ucontext.is_inherited()) object.ucontext.event_sources().acknowledge(object.id, kind, count);
 }
 
 }  // namespace
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
 using namespace rocemu;
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return object_from(__func__, [&] {
-    Context& device = Context::of(context);
+    UserContext& ucontext = ucontext_of(context);
     os::UniqueFd socket;
-    const abi::Handle handle = device.call(abi::CreateChannel{}, {&socket, 1}).handle;
-    return adopt<Channel>(device, handle, {},
-                          [&] { return std::make_unique<Channel>(context, handle, std::move(socket)); });
+    const abi::Handle handle = ucontext.call(abi::CreateChannel{}, {&socket, 1}).handle;
+    return adopt<VerbsCompChannel>(ucontext, handle, {}, [&] {
+      return std::make_unique<VerbsCompChannel>(context, handle, std::move(socket));
+    });
   });
 }
 
-int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy_object<Channel>(__func__, channel); }
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return destroy_object<VerbsCompChannel>(__func__, channel);
+}
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  Channel& ours = *static_cast<Channel*>(channel);
+  VerbsCompChannel& ours = *static_cast<VerbsCompChannel*>(channel);
   const auto on_event = [&](const abi::Event& /*event*/, void* object) {
     *cq = static_cast<ibv_cq*>(object);
-    *cq_context = Cq::of(*cq).cq_context;
+    *cq_context = VerbsCq::of(*cq).cq_context;
   };
-  const auto stand_in = [&] {
+  const auto synthesize = [&] {
     void* object = fire_an_armed_cq(ours);
     if (object != nullptr) on_event({}, object);
     return object != nullptr;
   };
-  Context& home = ours.home;
+  UserContext& ucontext = ours.ucontext;
   const EventFile file{.channel = ours.id, .descriptor = channel->fd, .identity = ours.socket.identity()};
-  if (os::is_logged(os::LogLevel::kInfo) && !home.is_inherited() && !explain_if_silent(ours, file)) return -1;
-  return await_event(__func__, home, file, on_event, stand_in);
+  if (os::is_logged(os::LogLevel::kInfo) && !ucontext.is_inherited() &&
+      !explain_if_no_event_can_come(ours, file))
+    return -1;
+  return await_event(__func__, ucontext, file, on_event, synthesize);
 }
 
 void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
-  acknowledge(Cq::of(cq), EventKind::kCompletion, nevents);
+  acknowledge(VerbsCq::of(cq), EventKind::kCompletion, nevents);
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  Context* home = nullptr;
-  if (status_of(__func__, [&] { home = &Context::of(context); }) != 0) return -1;
+  UserContext* ucontext = nullptr;
+  if (errno_from(__func__, [&] { ucontext = &ucontext_of(context); }) != 0) return -1;
   const auto on_event = [&](const abi::Event& raised, void* object) {
     *event = {.event_type = static_cast<ibv_event_type>(raised.type)};
     if (event->event_type == IBV_EVENT_CQ_ERR) {
@@ -198,20 +219,20 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
       event->element.qp = static_cast<ibv_qp*>(object);
     }
   };
-  const auto stand_in = [&] {
+  const auto synthesize = [&] {
     on_event({.type = abi::EventType::kDeviceFatal}, nullptr);
-    return home->claim_fatal_event();
+    return ucontext->claim_fatal_event();
   };
-  const EventFile file{.descriptor = context->async_fd, .identity = home->async_events().identity()};
-  return await_event(__func__, *home, file, on_event, stand_in);
+  const EventFile file{.descriptor = context->async_fd, .identity = ucontext->async_events().identity()};
+  return await_event(__func__, *ucontext, file, on_event, synthesize);
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {
   if (event->event_type == IBV_EVENT_CQ_ERR) {
-    acknowledge(Cq::of(event->element.cq));
+    acknowledge(VerbsCq::of(event->element.cq));
   } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
-    acknowledge(*static_cast<Srq*>(event->element.srq));
+    acknowledge(*static_cast<VerbsSrq*>(event->element.srq));
   } else if (event->event_type != IBV_EVENT_DEVICE_FATAL && !is_about_port(event->event_type)) {
-    acknowledge(Qp::of(event->element.qp));
+    acknowledge(VerbsQp::of(event->element.qp));
   }
 }

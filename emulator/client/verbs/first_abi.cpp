@@ -9,21 +9,21 @@
 namespace {
 
 /// None of them takes more than five arguments, and all of those and the results fit a register.
-using Word = std::uintptr_t;
-using FirstAbiVerb = Word(Word, Word, Word, Word, Word);
+using Register = std::uintptr_t;
+using FirstAbiVerb = Register(Register, Register, Register, Register, Register);
 
 FirstAbiVerb* find_first_abi_verb(const char* name) {
   return reinterpret_cast<FirstAbiVerb*>(
-      rocemu::verbs::find_stock_function("libibverbs.so.1", name, "IBVERBS_1.0"));
+      rocemu::client::find_stock_function("libibverbs.so.1", name, "IBVERBS_1.0"));
 }
 
 }  // namespace
 
-#define ROCEMU_PASS_ON(name)                                                    \
-  extern "C" Word rocemu_first_##name(Word a, Word b, Word c, Word d, Word e) { \
-    static FirstAbiVerb* const stock = find_first_abi_verb(#name);              \
-    return stock(a, b, c, d, e);                                                \
-  }                                                                             \
+#define ROCEMU_PASS_ON(name)                                                                            \
+  extern "C" Register rocemu_first_##name(Register a, Register b, Register c, Register d, Register e) { \
+    static FirstAbiVerb* const stock = find_first_abi_verb(#name);                                      \
+    return stock(a, b, c, d, e);                                                                        \
+  }                                                                                                     \
   asm(".symver rocemu_first_" #name ", " #name "@IBVERBS_1.0")
 
 ROCEMU_PASS_ON(ibv_ack_async_event);

@@ -9,12 +9,12 @@
 
 #include <cstdint>
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 /// The calls are made directly, because sanitizers and middleware hook them and would object to the place.
-class Canary {
+class IdentityPage {
  public:
-  Canary() {
+  IdentityPage() {
     std::uint64_t random = 0;
     if (getrandom(&random, sizeof random, 0) != sizeof random) return;
     const std::uint64_t wanted = kUnusedRange + ((random % kUnusedRange) & ~(kSize - 1));
@@ -28,9 +28,9 @@ class Canary {
       syscall(SYS_munmap, mapped, kSize);
     }
   }
-  Canary(const Canary&) = delete;
-  Canary& operator=(const Canary&) = delete;
-  ~Canary() {
+  IdentityPage(const IdentityPage&) = delete;
+  IdentityPage& operator=(const IdentityPage&) = delete;
+  ~IdentityPage() {
     if (address_ != 0) syscall(SYS_munmap, address_, kSize);
   }
 
@@ -46,4 +46,4 @@ class Canary {
   std::uint64_t address_ = 0;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

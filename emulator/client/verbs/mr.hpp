@@ -1,25 +1,28 @@
 // The library's side of a memory region.
 #pragma once
 
+#include "emulator/abi/control.hpp"
+#include "emulator/client/pages/page_claim.hpp"
 #include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
-struct Mr : ibv_mr {
+struct VerbsMr : ibv_mr {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
 
-  Context& home;
+  UserContext& ucontext;
   /// What it was registered with, for `ibv_rereg_mr` to change a part of.
   abi::RegisterMr registration;
-  std::unique_ptr<PageClaim> claim{};
+  std::unique_ptr<pages::PageClaim> claim{};
 };
 
 ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access);
 
 /// Leaves out the hints.
-abi::Flags<abi::Access> to_rights(unsigned access);
+abi::Flags<abi::Access> to_access_flags(unsigned access);
 
 /// Fills the domain in. `address` is the one that the program sees in the region.
-std::unique_ptr<Mr> make_region(ibv_pd* pd, void* address, abi::RegisterMr request);
+std::unique_ptr<VerbsMr> make_mr(ibv_pd* pd, void* address, abi::RegisterMr request);
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

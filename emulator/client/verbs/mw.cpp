@@ -1,29 +1,34 @@
 // Memory windows. Binding one is work on a send queue.
+#include "emulator/abi/control.hpp"
+#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
-struct Mw : ibv_mw {
+struct VerbsMw : ibv_mw {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMw;
-  Context& home;
+  UserContext& ucontext;
 };
 
 }  // namespace
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return object_from("ibv_alloc_mw", [&] {
-    const Pd& domain = Pd::in_this_process(pd);
+    const VerbsPd& verbs_pd = VerbsPd::in_this_process(pd);
+    UserContext& ucontext = verbs_pd.ucontext;
     const abi::CreatedKey created =
-        domain.device().call(abi::AllocMw{.pd = domain.id(), .type = static_cast<abi::MwType>(type)});
+        ucontext.call(abi::AllocMw{.pd = verbs_pd.id(), .type = static_cast<abi::MwType>(type)});
     const ibv_mw visible{
         .context = pd->context, .pd = pd, .rkey = created.key, .handle = raw(created.handle), .type = type};
-    return adopt<Mw>(domain.device(), created.handle, {domain.id()},
-                     [&] { return std::make_unique<Mw>(Mw{visible, domain.device()}); });
+    return adopt<VerbsMw>(ucontext, created.handle, {verbs_pd.id()},
+                          [&] { return std::make_unique<VerbsMw>(VerbsMw{visible, ucontext}); });
   });
 }
 
-int dealloc_mw(ibv_mw* mw) { return destroy_object<Mw>("ibv_dealloc_mw", mw); }
+int dealloc_mw(ibv_mw* mw) { return destroy_object<VerbsMw>("ibv_dealloc_mw", mw); }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -1,35 +1,37 @@
 #include "emulator/client/verbs/object_table.hpp"
 
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
+#include "emulator/client/common/long_wait.hpp"
+#include "emulator/client/common/process_state.hpp"
+#include "emulator/client/verbs/verbs_state.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
-void enrol(const void* object, const Enrolment& enrolment) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  process.objects[object] = enrolment;
+void register_object(const void* object, const ObjectRecord& record) {
+  const Locked<VerbsState> process;
+  process->objects[object] = record;
 }
 
-void strike_off(const void* object) {
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  process.objects.erase(object);
+void unregister_object(const void* object) {
+  const Locked<VerbsState> process;
+  process->objects.erase(object);
 }
 
-Enrolment look_up(const void* object, abi::ObjectKind kind, std::string_view field, int error) {
+ObjectRecord find_record(const void* object, abi::ObjectKind kind, std::string_view field, int error) {
   if (object == nullptr) throw abi::ErrnoError{EINVAL, std::string{field} + " is null"};
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  const auto found = process.objects.find(object);
+  const Locked<VerbsState> process;
+  const auto found = process->objects.find(object);
   const auto fits = [&](abi::ObjectKind its) {
     return its == kind || (its == abi::ObjectKind::kParentDomain && kind == abi::ObjectKind::kPd);
   };
-  if (found == process.objects.end() || !fits(found->second.kind))
+  if (found == process->objects.end() || !fits(found->second.kind))
     throw abi::ErrnoError{error, std::string{field} + " has been destroyed, or was never created"};
   return found->second;
 }
 
-std::string describe_users(const Enrolment& used, const char* otherwise) {
+std::string describe_users(const ObjectRecord& used, const char* otherwise) {
   // Binding is work on a send queue, of which the library keeps no record.
   if (used.kind == abi::ObjectKind::kMr)
     return "a memory window is still bound to the region: invalidate or deallocate that first";
@@ -38,10 +40,10 @@ std::string describe_users(const Enrolment& used, const char* otherwise) {
     const void* example = nullptr;
   };
   std::map<abi::ObjectKind, Users> by_kind;
-  Process& process = Process::get();
-  const std::scoped_lock lock{process.mutex};
-  for (const auto& [object, other] : process.objects) {
-    if (other.home != used.home || std::ranges::find(other.uses, used.handle) == other.uses.end()) continue;
+  const Locked<VerbsState> process;
+  for (const auto& [object, other] : process->objects) {
+    if (other.ucontext != used.ucontext || std::ranges::find(other.uses, used.handle) == other.uses.end())
+      continue;
     Users& users = by_kind[other.kind];
     users = {.count = users.count + 1, .example = object};
   }
@@ -55,4 +57,4 @@ std::string describe_users(const Enrolment& used, const char* otherwise) {
   return list.empty() ? otherwise : "the " + std::string{describe(used.kind)} + " is still used by " + list;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

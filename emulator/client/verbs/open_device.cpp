@@ -1,26 +1,29 @@
-// The `ibv_context` that a program holds, and the connection that stands behind it in this process.
-#include <fcntl.h>
+#include "emulator/client/verbs/open_device.hpp"
 
-#include "emulator/client/verbs/user_context.hpp"
-#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/abi/control.hpp"
+#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/verbs/device_list.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verbs_state.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
-struct OpenDevice : verbs_context {
-  static OpenDevice& of(ibv_context* context) {
+struct VerbsContext : verbs_context {
+  static VerbsContext& of(ibv_context* context) {
     std::byte* start = reinterpret_cast<std::byte*>(context) - offsetof(verbs_context, context);
-    return *static_cast<OpenDevice*>(reinterpret_cast<verbs_context*>(start));
+    return *static_cast<VerbsContext*>(reinterpret_cast<verbs_context*>(start));
   }
 
   /// The caller holds the process's lock, so that no fork copies a connection that the child does not know
   /// to close.
-  void connect(Process& process) {
-    auto connected = std::make_unique<Context>(Device::of(context.device));
-    if (Context* inherited = current.load()) connected->take_over_async_descriptor(*inherited);
-    for (Context* older : process.contexts) older->note_descriptors_of(*connected);
-    process.contexts.insert(connected.get());
+  void connect(VerbsState& state) {
+    auto connected = std::make_unique<UserContext>(VerbsDevice::of(context.device));
+    if (UserContext* inherited = current.load()) connected->take_over_async_descriptor(*inherited);
+    for (UserContext* older : state.contexts) older->note_descriptors_of(*connected);
+    state.contexts.insert(connected.get());
     context.async_fd = connected->async_events().unchecked().get();
     // Nothing takes commands, but programs duplicate this before they find out that importing is refused.
     context.cmd_fd = context.async_fd;
@@ -28,58 +31,56 @@ struct OpenDevice : verbs_context {
   }
 
   /// One that is inherited is never freed, since the inherited objects refer to it.
-  std::atomic<Context*> current = nullptr;
+  std::atomic<UserContext*> current = nullptr;
 };
 
 }  // namespace
 
-const abi::OpenDevice::Reply& Context::facts_of(ibv_context* context) {
-  return OpenDevice::of(context).current.load()->facts_;
+const abi::OpenDevice::Reply& device_info_of(ibv_context* context) {
+  return VerbsContext::of(context).current.load()->device_info();
 }
 
-Context& Context::of(ibv_context* context) {
-  OpenDevice& device = OpenDevice::of(context);
+UserContext& ucontext_of(ibv_context* context) {
+  VerbsContext& device = VerbsContext::of(context);
   if (device.current.load()->is_inherited()) {
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    if (device.current.load()->is_inherited()) device.connect(process);
+    const Locked<VerbsState> process;
+    if (device.current.load()->is_inherited()) device.connect(*process);
   }
   return *device.current.load();
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 ibv_context* ibv_open_device(ibv_device* device) {
-  OpenDevice* opened = object_from(__func__, [&] {
-    auto created = std::make_unique<OpenDevice>();
+  VerbsContext* opened = object_from(__func__, [&] {
+    auto created = std::make_unique<VerbsContext>();
     created->sz = sizeof(verbs_context);
     created->context.device = device;
     created->context.num_comp_vectors = 1;
     created->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
     install_operations(*created);
 
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    created->connect(process);
+    const Locked<VerbsState> process;
+    created->connect(*process);
     return created;
   });
   return opened != nullptr ? &opened->context : nullptr;
 }
 
 int ibv_close_device(ibv_context* context) {
-  OpenDevice& device = OpenDevice::of(context);
-  Context& open = *device.current.load();
+  VerbsContext& device = VerbsContext::of(context);
+  UserContext& open = *device.current.load();
   if (open.is_inherited()) return 0;
   open.open_channels()->clear();
   // The answer promises that no region is touched again. With no daemon, that holds anyway.
-  if (!open.is_lost()) status_of(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
-  return sign_of(__func__, [&] {
-    Process& process = Process::get();
-    const std::scoped_lock lock{process.mutex};
-    process.contexts.erase(&open);
-    std::erase_if(process.objects, [&](const auto& object) { return object.second.home == &open; });
+  if (!open.is_lost()) errno_from(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
+  return zero_or_minus_one(__func__, [&] {
+    const Locked<VerbsState> process;
+    process->contexts.erase(&open);
+    std::erase_if(process->objects, [&](const auto& object) { return object.second.ucontext == &open; });
     delete &open;
     delete &device;
   });

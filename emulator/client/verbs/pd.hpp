@@ -1,43 +1,46 @@
 // The library's side of protection domains, and of XRC domains.
 #pragma once
 
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/event.hpp"
 #include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verbs_state.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 /// A hint that one thread uses some QPs. Their locks are cheap without contention, so it changes nothing.
-struct ThreadDomain : ibv_td {
+struct VerbsTd : ibv_td {
   std::atomic<unsigned> users = 0;
 };
 
-struct Pd : ibv_pd {
+struct VerbsPd : ibv_pd {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
 
   /// A parent domain has a base, and may have a thread domain.
-  Pd(ibv_context* opened, Context& device, abi::Handle created, Pd* its_base = nullptr,
-     ThreadDomain* its_threads = nullptr);
-  Pd(const Pd&) = delete;
-  Pd& operator=(const Pd&) = delete;
-  ~Pd();
+  VerbsPd(ibv_context* opened, UserContext& owner, abi::Handle created, VerbsPd* its_base = nullptr,
+          VerbsTd* its_thread_domain = nullptr);
+  VerbsPd(const VerbsPd&) = delete;
+  VerbsPd& operator=(const VerbsPd&) = delete;
+  ~VerbsPd();
 
   /// A domain has no state, so one that was inherited across fork() is simply made again. librdmacm keeps
   /// one for each device, and hands it to the child's ids too.
-  static Pd& in_this_process(ibv_pd* pd);
+  static VerbsPd& in_this_process(ibv_pd* pd);
 
-  Context& device() const { return home; }
   abi::Handle id() const { return abi::Handle{handle}; }
 
-  std::reference_wrapper<Context> home;
-  Pd* const base;
-  ThreadDomain* const threads;
+  std::reference_wrapper<UserContext> ucontext;
+  VerbsPd* const base;
+  VerbsTd* const thread_domain;
 
  private:
-  void renew_if_inherited(Context& device, Process& process);
+  void renew_if_inherited(UserContext& current, VerbsState& state);
 };
 
-struct XrcDomain : ibv_xrcd {
+struct VerbsXrcd : ibv_xrcd {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kXrcDomain;
-  Context& home;
+  UserContext& ucontext;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

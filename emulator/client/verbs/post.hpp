@@ -4,12 +4,14 @@
 
 #include <rocemu/dv.h>
 
-#include "emulator/client/verbs/cq.hpp"
+#include "emulator/client/verbs/qp.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/work_queue.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 /// A full queue is routine, so posting reports problems by value.
-struct Problem {
+struct PostError {
   int error = 0;
   const char* reason = nullptr;
   /// For a size that is too large.
@@ -18,16 +20,14 @@ struct Problem {
 };
 
 /// Its reason takes time to find, so that is done only for the log.
-inline constexpr Problem kQueueFull{ENOMEM};
+inline constexpr PostError kQueueFull{ENOMEM};
 inline constexpr const char* kBatchIsOpen =
     "an ibv_wr_start on this QP has had no ibv_wr_complete or ibv_wr_abort";
 
 /// These are for the log, and are called under the queue's mutex. They give nothing while it is off.
-std::string explain(const Problem& problem, Context& home, const SendQueue& queue);
-std::string explain(const Problem& problem, Context& home, const ReceiveQueue& queue);
-std::string explain(const Problem& problem, Context& home, const SharedReceiveQueue& queue);
-
-using Verdict = std::optional<Problem>;
+std::string explain(const PostError& failure, UserContext& ucontext, const SendWq& queue);
+std::string explain(const PostError& failure, UserContext& ucontext, const RecvWq& queue);
+std::string explain(const PostError& failure, UserContext& ucontext, const SharedRecvWq& queue);
 
 template <typename WorkRequest>
 std::span<const ibv_sge> sges_of(const WorkRequest& request) {
@@ -41,9 +41,7 @@ void copy_sges(const WorkRequest& request, std::span<std::byte> body) {
 }
 
 /// Puts it into the ring, unpublished, under the queue's mutex. A bind must be of a window of that type.
-Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type = IBV_MW_TYPE_2);
+std::optional<PostError> stage_send(VerbsQp& qp, const ibv_send_wr& request,
+                                    ibv_mw_type mw_type = IBV_MW_TYPE_2);
 
-/// As `ibv_qp_create_send_ops_flags`.
-std::uint64_t send_operations_of(abi::QpType type);
-
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -4,6 +4,9 @@
 
 #include <memory>
 
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/verbs/mr.hpp"
 #include "emulator/os/unique_fd.hpp"
 
@@ -30,7 +33,7 @@ struct ibv_buf {  // NOLINT(misc-use-internal-linkage): exported functions take 
   void* start;
 };
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// `ibv_mr_init_attr`, which older headers lack. It has grown since, so a field is read only if
@@ -75,9 +78,10 @@ void check_mr_attributes(const MrInitAttributes& init, const ibv_pd* pd) {
 }
 
 }  // namespace
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 extern "C" {
 
@@ -89,7 +93,7 @@ void* ibv_alloc_buf(ibv_pd* pd, std::size_t size, ibv_buf** buf) {
 void ibv_free_buf(ibv_buf* buf) { delete buf; }
 
 ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length, int access) {
-  if (status_of(__func__, [&] { check_buffer(*buf, pd, addr, length); }) != 0) return nullptr;
+  if (errno_from(__func__, [&] { check_buffer(*buf, pd, addr, length); }) != 0) return nullptr;
   return register_mr(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), static_cast<unsigned>(access));
 }
 
@@ -98,14 +102,14 @@ ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length,
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) asm("ibv_reg_mr_ex");
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) {
   const auto& init = *static_cast<const MrInitAttributes*>(attributes);
-  if (status_of("ibv_reg_mr_ex", [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
+  if (errno_from("ibv_reg_mr_ex", [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
   const std::uint64_t iova =
       init.has(MrInitAttributes::kIova) ? init.iova : reinterpret_cast<std::uintptr_t>(init.address);
   return register_mr(pd, init.address, init.length, iova, static_cast<unsigned>(init.access));
 }
 
 int ibv_export_buf_dmabuf_fd(ibv_buf* /*buf*/) {
-  refuse(__func__, ENODATA, "buf is not a dma-buf");
+  fail_call(__func__, ENODATA, "buf is not a dma-buf");
   return -1;
 }
 }

@@ -1,13 +1,25 @@
-// Creating, changing and destroying QPs.
-#include "emulator/client/verbs/convert.hpp"
-#include "emulator/client/verbs/context_ops.hpp"
-#include "emulator/client/verbs/pd.hpp"
-#include "emulator/client/verbs/post.hpp"
+#include "emulator/client/verbs/qp.hpp"
 
-namespace rocemu::verbs {
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/long_wait.hpp"
+#include "emulator/client/common/process_state.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/verbs/convert.hpp"
+#include "emulator/client/verbs/cq.hpp"
+#include "emulator/client/verbs/object_table.hpp"
+#include "emulator/client/verbs/open_device.hpp"
+#include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/srq.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verbs_state.hpp"
+#include "emulator/client/verbs/wr_batch.hpp"
+
+namespace rocemu::client::verbs {
 namespace {
 
-ibv_qp* visible_part(Qp* qp) { return qp != nullptr ? &qp->qp_base : nullptr; }
+ibv_qp* visible_part(VerbsQp* qp) { return qp != nullptr ? &qp->qp_base : nullptr; }
 
 void check_extensions(const ibv_qp_init_attr_ex& init) {
   constexpr unsigned kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
@@ -26,41 +38,41 @@ void check_extensions(const ibv_qp_init_attr_ex& init) {
 
 /// No query gives the limit on inline data. libfabric searches for it with QPs of one request.
 void decline_search_for_inline_limit(ibv_context* context, const ibv_qp_cap& capacity) {
-  const std::uint64_t most = Context::facts_of(context).limits.max_inline_data;
+  const std::uint64_t most = device_info_of(context).limits.max_inline_data;
   if (capacity.max_send_wr == 1 && capacity.max_recv_wr <= 1 && capacity.max_inline_data > most)
-    throw DeclinedProbe{EINVAL, "cap.max_inline_data is above the limit of " + std::to_string(most)};
+    throw ProbeError{EINVAL, "cap.max_inline_data is above the limit of " + std::to_string(most)};
 }
 
-std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
+std::unique_ptr<VerbsQp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
   check_extensions(init);
-  Context& device = Context::of(context);
+  UserContext& ucontext = ucontext_of(context);
   abi::CreateQp request{.type = static_cast<abi::QpType>(init.qp_type)};
   ibv_qp visible{.context = context, .qp_context = init.qp_context, .qp_type = init.qp_type};
   if (init.qp_type == IBV_QPT_XRC_RECV) {
-    request.xrc_domain = handle_in<XrcDomain>(
-        device, (init.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 ? init.xrcd : nullptr, "xrcd");
+    request.xrc_domain = handle_in<VerbsXrcd>(
+        ucontext, (init.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 ? init.xrcd : nullptr, "xrcd");
   } else {
-    visible.pd = &Pd::in_this_process((init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr);
+    visible.pd = &VerbsPd::in_this_process((init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr);
     visible.send_cq = init.send_cq;
-    request.pd = handle_in<Pd>(device, visible.pd, "pd");
-    request.send_cq = handle_in<Cq>(device, init.send_cq, "send_cq");
+    request.pd = handle_in<VerbsPd>(ucontext, visible.pd, "pd");
+    request.send_cq = handle_in<VerbsCq>(ucontext, init.send_cq, "send_cq");
     decline_search_for_inline_limit(context, init.cap);
     request.capacity = to_capacity(init.cap);
   }
   if (init.qp_type != IBV_QPT_XRC_RECV && init.qp_type != IBV_QPT_XRC_SEND) {
     visible.recv_cq = init.recv_cq;
     visible.srq = init.srq;
-    request.receive_cq = handle_in<Cq>(device, init.recv_cq, "recv_cq");
-    request.srq = handle_if_given<Srq>(device, init.srq, "srq");
+    request.receive_cq = handle_in<VerbsCq>(ucontext, init.recv_cq, "recv_cq");
+    request.srq = handle_if_given<VerbsSrq>(ucontext, init.srq, "srq");
   }
 
-  const auto numbers = device.lock_numbers();
-  const abi::CreateQp::Reply created = device.call(request);
+  const auto numbers = ucontext.lock_queue_numbers();
+  const abi::CreateQp::Reply created = ucontext.call(request);
   init.cap = to_verbs(created.capacity);
   const UsedHandles uses{request.pd, request.send_cq, request.receive_cq, request.srq, request.xrc_domain};
-  return adopt<Qp>(device, created.handle, uses, [&] {
-    auto qp = std::make_unique<Qp>(visible, created, init.sq_sig_all != 0);
-    if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) qp->extend(init.send_ops_flags);
+  return adopt<VerbsQp>(ucontext, created.handle, uses, [&] {
+    auto qp = std::make_unique<VerbsQp>(visible, created, init.sq_sig_all != 0);
+    if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) install_wr_calls(*qp, init.send_ops_flags);
     return qp;
   });
 }
@@ -68,57 +80,56 @@ std::unique_ptr<Qp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
 }  // namespace
 
 template <typename Visit>
-void Qp::for_each_cq(Visit visit) const {
-  if (qp_base.send_cq != nullptr) visit(Cq::of(qp_base.send_cq));
-  if (qp_base.recv_cq != nullptr && qp_base.recv_cq != qp_base.send_cq) visit(Cq::of(qp_base.recv_cq));
+void VerbsQp::for_each_cq(Visit visit) const {
+  if (qp_base.send_cq != nullptr) visit(VerbsCq::of(qp_base.send_cq));
+  if (qp_base.recv_cq != nullptr && qp_base.recv_cq != qp_base.send_cq) visit(VerbsCq::of(qp_base.recv_cq));
 }
 
-Qp::Qp(const ibv_qp& visible, const abi::CreateQp::Reply& created, bool signals_every_send)
+VerbsQp::VerbsQp(const ibv_qp& visible, const abi::CreateQp::Reply& created, bool signals_every_send)
     : ibv_qp_ex{.qp_base = visible},
-      home{Context::of(visible.context)},
+      ucontext{ucontext_of(visible.context)},
       id{created.handle},
       capacity{created.capacity},
       signals_all{signals_every_send},
-      sends{visible.send_cq != nullptr ? home.ring_memory(created.send_ring) : nullptr,
-            abi::send_ring_shape(capacity), capacity.send.depth},
-      receives{visible.recv_cq != nullptr ? home.ring_memory(created.receive_ring) : nullptr,
-               abi::receive_ring_shape(capacity.receive), capacity.receive.depth} {
+      sq{visible.send_cq != nullptr ? ucontext.ring_memory(created.send_ring) : nullptr,
+         abi::send_ring_shape(capacity), capacity.send.depth},
+      rq{visible.recv_cq != nullptr ? ucontext.ring_memory(created.receive_ring) : nullptr,
+         abi::receive_ring_shape(capacity.receive), capacity.receive.depth} {
   qp_base.handle = raw(id);
   qp_base.qp_num = created.qpn;
-  home.event_sources().add(id, this);
-  for_each_cq([&](Cq& cq) { cq.attach(*this); });
-  if (shared_receives() != nullptr) ++shared_receives()->users;
+  ucontext.event_sources().add(id, this);
+  for_each_cq([&](VerbsCq& cq) { cq.attach(*this); });
+  if (srq() != nullptr) ++srq()->users;
 }
 
-Qp::~Qp() {
-  forget_work();
-  for_each_cq([&](Cq& cq) { cq.detach(*this); });
-  if (shared_receives() != nullptr) --shared_receives()->users;
-  home.event_sources().forget(id);
+VerbsQp::~VerbsQp() {
+  discard_wqes();
+  for_each_cq([&](VerbsCq& cq) { cq.detach(*this); });
+  if (srq() != nullptr) --srq()->users;
+  ucontext.event_sources().forget(id);
 }
 
-void Qp::prepare_to_destroy() {
+void VerbsQp::prepare_to_destroy() {
   {
-    const std::scoped_lock lock{Process::get().mutex};
-    if (!groups.empty() && !home.is_lost()) {
+    const std::scoped_lock lock{process_mutex()};
+    if (!groups.empty() && !ucontext.is_lost()) {
       throw abi::ErrnoError{EBUSY, "the QP is still attached to " +
                                        counted(groups.size(), "multicast group") +
                                        ": call ibv_detach_mcast or rdma_leave_multicast first"};
     }
   }
-  home.event_sources().remove(id, "ibv_destroy_qp");
+  ucontext.event_sources().remove(id, "ibv_destroy_qp");
 }
 
-std::uint64_t Qp::settle(const abi::Cqe& completion) {
-  if (!completion.is_receive()) return sends.wr_ids.settle(completion.tag);
-  return shared_receives() != nullptr ? shared_receives()->receives.wr_ids.settle(completion.tag)
-                                      : receives.wr_ids.settle(completion.tag);
+std::uint64_t VerbsQp::retire(const abi::Cqe& cqe) {
+  if (!cqe.is_receive()) return sq.wr_ids.retire(cqe.tag);
+  return srq() != nullptr ? srq()->rq.wr_ids.retire(cqe.tag) : rq.wr_ids.retire(cqe.tag);
 }
 
-void Qp::forget_work() {
-  for_each_cq([&](Cq& cq) { cq.purge(*this); });
-  sends.wr_ids.clear();
-  receives.wr_ids.clear();
+void VerbsQp::discard_wqes() {
+  for_each_cq([&](VerbsCq& cq) { cq.purge(*this); });
+  sq.wr_ids.clear();
+  rq.wr_ids.clear();
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
@@ -131,36 +142,38 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
     if ((attributes->comp_mask & ~unsigned{IBV_QP_OPEN_ATTR_CONTEXT}) != kRequired ||
         attributes->qp_type != IBV_QPT_XRC_RECV)
       throw abi::ErrnoError{EINVAL, "it needs qp_num, xrcd, and the qp_type XRC_RECV"};
-    Context& device = Context::of(context);
-    const abi::OpenQp request{.xrc_domain = handle_in<XrcDomain>(device, attributes->xrcd, "xrcd"),
+    UserContext& ucontext = ucontext_of(context);
+    const abi::OpenQp request{.xrc_domain = handle_in<VerbsXrcd>(ucontext, attributes->xrcd, "xrcd"),
                               .qpn = attributes->qp_num};
-    const abi::CreateQp::Reply opened{.handle = device.call(request).handle, .qpn = request.qpn};
+    const abi::CreateQp::Reply opened{.handle = ucontext.call(request).handle, .qpn = request.qpn};
     const ibv_qp visible{.context = context,
                          .qp_context = (attributes->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0
                                            ? attributes->qp_context
                                            : nullptr,
                          .state = IBV_QPS_UNKNOWN,
                          .qp_type = IBV_QPT_XRC_RECV};
-    return adopt<Qp>(device, opened.handle, {request.xrc_domain},
-                     [&] { return std::make_unique<Qp>(visible, opened, false); });
+    return adopt<VerbsQp>(ucontext, opened.handle, {request.xrc_domain},
+                          [&] { return std::make_unique<VerbsQp>(visible, opened, false); });
   }));
 }
 
 int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attributes) {
-  return status_of("ibv_modify_qp_rate_limit", [&] {
+  return errno_from("ibv_modify_qp_rate_limit", [&] {
     if (attributes->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
-    const Qp& ours = live<Qp>(qp, "qp");
-    ours.home.call(abi::ModifyQp{.qp = ours.id,
-                                 .mask = {abi::QpAttribute::kRateLimit},
-                                 .attributes = {.rate_limit = {.kbps = attributes->rate_limit,
-                                                               .burst_bytes = attributes->max_burst_sz}}});
+    const VerbsQp& ours = validated<VerbsQp>(qp, "qp");
+    ours.ucontext.call(
+        abi::ModifyQp{.qp = ours.id,
+                      .mask = {abi::QpAttribute::kRateLimit},
+                      .attributes = {.rate_limit = {.kbps = attributes->rate_limit,
+                                                    .burst_bytes = attributes->max_burst_sz}}});
   });
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
 using namespace rocemu;
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   return visible_part(object_from(__func__, [&] {
@@ -174,34 +187,34 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
                              .sq_sig_all = given.sq_sig_all,
                              .comp_mask = IBV_QP_INIT_ATTR_PD,
                              .pd = pd};
-    std::unique_ptr<Qp> qp = create_qp(live<Pd>(pd, "pd").context, init);
+    std::unique_ptr<VerbsQp> qp = create_qp(validated<VerbsPd>(pd, "pd").context, init);
     qp_init_attr->cap = init.cap;
     return qp;
   }));
 }
 
 ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
-  if (Qp::of(qp).batch) return &Qp::of(qp);
-  refuse(__func__, EINVAL, "the QP was created without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS");
+  if (VerbsQp::of(qp).batch) return &VerbsQp::of(qp);
+  fail_call(__func__, EINVAL, "the QP was created without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS");
   return nullptr;
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
-  return status_of(__func__, [&] {
-    auto& ours = live<Qp>(qp, "qp");
+  return errno_from(__func__, [&] {
+    auto& ours = validated<VerbsQp>(qp, "qp");
     const auto mask = abi::Flags<abi::QpAttribute>::from_bits(static_cast<std::uint32_t>(attr_mask));
-    ours.home.call_with_path(
+    ours.ucontext.call_with_path(
         abi::ModifyQp{.qp = ours.id, .mask = mask, .attributes = to_attributes(*attr, mask)});
     if (!mask.has(abi::QpAttribute::kState)) return;
     qp->state = attr->qp_state;
-    if (qp->state == IBV_QPS_RESET) ours.forget_work();
+    if (qp->state == IBV_QPS_RESET) ours.discard_wqes();
   });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
-  return status_of(__func__, [&] {
-    const Qp& ours = live<Qp>(qp, "qp");
-    *attr = to_verbs(ours.home.call(abi::QueryQp{.qp = ours.id}));
+  return errno_from(__func__, [&] {
+    const VerbsQp& ours = validated<VerbsQp>(qp, "qp");
+    *attr = to_verbs(ours.ucontext.call(abi::QueryQp{.qp = ours.id}));
     attr->cap = to_verbs(ours.capacity);
     if ((attr_mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
     if (init_attr == nullptr) return;
@@ -215,4 +228,4 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
   });
 }
 
-int ibv_destroy_qp(ibv_qp* qp) { return destroy_object<Qp>(__func__, qp); }
+int ibv_destroy_qp(ibv_qp* qp) { return destroy_object<VerbsQp>(__func__, qp); }

@@ -5,12 +5,17 @@
 #include <bit>
 #include <cstring>
 
-#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/gid_and_mtu.hpp"
+#include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/convert.hpp"
 #include "emulator/client/verbs/device_list.hpp"
-#include "emulator/client/verbs/context_ops.hpp"
+#include "emulator/client/verbs/open_device.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// The locally administered prefix of the devices' MAC addresses. Programs special-case real vendors.
@@ -29,9 +34,9 @@ unsigned capabilities(const abi::Limits& limits) {
 }
 
 ibv_device_attr device_attributes(ibv_context* context) {
-  const __be64 guid = htobe64(Device::of(context->device).guid);
-  const abi::OpenDevice::Reply& facts = Context::facts_of(context);
-  const abi::Limits& limits = facts.limits;
+  const __be64 guid = htobe64(VerbsDevice::of(context->device).guid);
+  const abi::OpenDevice::Reply& info = device_info_of(context);
+  const abi::Limits& limits = info.limits;
   const auto as_int = [](std::uint64_t limit) { return static_cast<int>(limit); };
   return {.fw_ver = ROCEMU_VERSION,
           .node_guid = guid,
@@ -60,9 +65,9 @@ ibv_device_attr device_attributes(ibv_context* context) {
           .max_srq = as_int(limits.max_srq),
           .max_srq_wr = as_int(limits.max_srq_wr),
           .max_srq_sge = as_int(limits.max_srq_sge),
-          .max_pkeys = static_cast<std::uint16_t>(facts.pkeys.count),
+          .max_pkeys = static_cast<std::uint16_t>(info.pkeys.count),
           .local_ca_ack_delay = abi::kAckDelay,
-          .phys_port_cnt = static_cast<std::uint8_t>(facts.port_count)};
+          .phys_port_cnt = static_cast<std::uint8_t>(info.port_count)};
 }
 
 ibv_device_attr_ex extended_attributes(ibv_context* context) {
@@ -84,23 +89,23 @@ ibv_device_attr_ex extended_attributes(ibv_context* context) {
                                  .supported_qpts = 1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD |
                                                    1U << IBV_QPT_XRC_SEND | 1U << IBV_QPT_XRC_RECV},
           .cq_mod_caps = {.max_cq_count = UINT16_MAX, .max_cq_period = UINT16_MAX},
-          .max_dm_size = Context::facts_of(context).limits.max_dm_size,
+          .max_dm_size = device_info_of(context).limits.max_dm_size,
           .xrc_odp_caps = kReliable & ~unsigned{IBV_ODP_SUPPORT_RECV},
           .phys_port_cnt_ex = plain.phys_port_cnt};
 }
 
 abi::QueryPort::Reply ask_port(ibv_context* context, std::uint32_t port) {
-  return Context::of(context).call(abi::QueryPort{port});
+  return ucontext_of(context).call(abi::QueryPort{port});
 }
 
 void check_port(ibv_context* context, std::uint32_t port) {
-  if (port < abi::kFirstPort || port > Context::facts_of(context).port_count)
+  if (port < abi::kFirstPort || port > device_info_of(context).port_count)
     throw abi::ErrnoError{EINVAL, "port_num is " + std::to_string(port) + ", and there is no such port"};
 }
 
 std::span<const std::uint16_t> pkeys_of(ibv_context* context, std::uint32_t port) {
   check_port(context, port);
-  const abi::PkeyTable& table = Context::facts_of(context).pkeys;
+  const abi::PkeyTable& table = device_info_of(context).pkeys;
   return std::span{table.values}.first(table.count);
 }
 
@@ -152,7 +157,7 @@ ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, std::uint32_t port_nu
 }  // namespace
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes, std::size_t size) {
-  return status_of("ibv_query_port", [&] {
+  return errno_from("ibv_query_port", [&] {
     copy_out(port_attributes(ask_port(context, port), pkeys_of(context, port).size()), attributes, size);
   });
 }
@@ -163,10 +168,11 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
   return 0;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs
 
 using namespace rocemu;
-using namespace rocemu::verbs;
+using namespace rocemu::client;
+using namespace rocemu::client::verbs;
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   *device_attr = device_attributes(context);
@@ -181,7 +187,7 @@ int(ibv_query_port)(ibv_context* context, std::uint8_t port_num, _compat_ibv_por
 
 // Programs walk the whole table, so an unused slot is a zero GID and no error.
 int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
-  return sign_of(__func__, [&] {
+  return zero_or_minus_one(__func__, [&] {
     check_gid_index(static_cast<std::uint32_t>(index));
     *gid = std::bit_cast<ibv_gid>(ask_port(context, port_num).gids.at(static_cast<std::size_t>(index)));
   });
@@ -190,7 +196,7 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
 int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index,
                       ibv_gid_entry* entry, std::uint32_t flags, std::size_t entry_size) {
   bool is_unused = false;
-  const int error = status_of("ibv_query_gid_ex", [&] {
+  const int error = errno_from("ibv_query_gid_ex", [&] {
     check_entry_format(flags, entry_size);
     check_gid_index(gid_index);
     const abi::QueryPort::Reply port = ask_port(context, port_num);
@@ -203,9 +209,9 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
                              std::uint32_t flags, std::size_t entry_size) {
   std::uint32_t count = 0;
-  const int error = status_of("ibv_query_gid_table", [&] {
+  const int error = errno_from("ibv_query_gid_table", [&] {
     check_entry_format(flags, entry_size);
-    for (std::uint32_t number = abi::kFirstPort; number <= Context::facts_of(context).port_count; ++number) {
+    for (std::uint32_t number = abi::kFirstPort; number <= device_info_of(context).port_count; ++number) {
       const abi::QueryPort::Reply port = ask_port(context, number);
       for (std::uint32_t index = 0; index < port.gid_count; ++index) {
         if (port.gids.at(index) == abi::Gid{}) continue;
@@ -220,7 +226,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
 
 // Private to rdma-core, but ibv_devinfo and pyverbs call it.
 extern "C" int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index, int* type) {
-  return sign_of(__func__, [&] {
+  return zero_or_minus_one(__func__, [&] {
     constexpr int kSysfsRoceV2 = 1;
     check_port(context, port_num);
     check_gid_index(index);
@@ -229,7 +235,7 @@ extern "C" int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, u
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
-  return sign_of(__func__, [&] {
+  return zero_or_minus_one(__func__, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     if (index < 0 || index >= std::ssize(pkeys))
       throw abi::ErrnoError{EINVAL, "the P_Key index is beyond pkey_tbl_len"};
@@ -239,7 +245,7 @@ int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be1
 
 int ibv_get_pkey_index(ibv_context* context, std::uint8_t port_num, __be16 pkey) {
   int index = -1;
-  status_of(__func__, [&] {
+  errno_from(__func__, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     const auto found = std::ranges::find(pkeys, be16toh(pkey));
     if (found == pkeys.end()) throw abi::ErrnoError{ENOENT, "the port has no such P_Key"};

@@ -4,8 +4,9 @@
 #include "emulator/abi/operations.hpp"
 #include "emulator/client/verbs/ah.hpp"
 #include "emulator/client/verbs/post.hpp"
+#include "emulator/client/verbs/qp.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 using abi::OperationKind;
@@ -37,46 +38,47 @@ bool has_sges(SendOpcode opcode) {
   return kind_of(opcode) != OperationKind::kLocal && opcode != SendOpcode::kFlush;
 }
 
-Verdict check_sges(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
-  if (request.num_sge < 0) return Problem{EINVAL, "num_sge is negative"};
+std::optional<PostError> check_sges(const VerbsQp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+  if (request.num_sge < 0) return PostError{EINVAL, "num_sge is negative"};
   if (sges_of(request).size() > qp.capacity.send.sges)
-    return Problem{ENOMEM, "num_sge is above cap.max_send_sge", sges_of(request).size(),
-                   qp.capacity.send.sges};
+    return PostError{ENOMEM, "num_sge is above cap.max_send_sge", sges_of(request).size(),
+                     qp.capacity.send.sges};
   if (opcode == SendOpcode::kReadWithInvalidate && request.num_sge != 1)
-    return Problem{EINVAL, "a read that invalidates needs exactly one segment"};
+    return PostError{EINVAL, "a read that invalidates needs exactly one segment"};
   if (!is_inline(request)) return std::nullopt;
 
   if (brings_data(opcode))
-    return Problem{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
+    return PostError{EINVAL, "send_flags has IBV_SEND_INLINE, which reads and atomics cannot have"};
   std::uint64_t length = 0;
   for (const ibv_sge& sge : sges_of(request)) length += sge.length;
   const std::uint64_t most =
       opcode == SendOpcode::kAtomicWrite ? sizeof(std::uint64_t) : qp.capacity.inline_bytes;
   if (length > most)
-    return Problem{ENOMEM, "the inline data is longer than cap.max_inline_data", length, most};
+    return PostError{ENOMEM, "the inline data is longer than cap.max_inline_data", length, most};
   return std::nullopt;
 }
 
-Verdict check_bind(const Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
+std::optional<PostError> check_bind(const VerbsQp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
   if (mw_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
-    return Problem{EINVAL, "a UD QP cannot bind a window"};
+    return PostError{EINVAL, "a UD QP cannot bind a window"};
   const auto& bind = request.bind_mw;
   if (bind.mw == nullptr || bind.mw->type != mw_type)
-    return Problem{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
+    return PostError{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
   if (bind.bind_info.mr == nullptr && bind.bind_info.length != 0)
-    return Problem{EINVAL, "bind_info.mr is null"};
+    return PostError{EINVAL, "bind_info.mr is null"};
   return std::nullopt;
 }
 
-Verdict check_flush(const rocemudv_flush& flush) {
+std::optional<PostError> check_flush(const rocemudv_flush& flush) {
   const bool is_known = flush.placement != 0 &&
                         flush.placement <= (ROCEMUDV_FLUSH_GLOBAL | ROCEMUDV_FLUSH_PERSISTENT) &&
                         flush.scope <= ROCEMUDV_FLUSH_MR;
-  return is_known ? std::nullopt : Verdict{{EINVAL, "the flush has no such placement or scope"}};
+  if (!is_known) return PostError{EINVAL, "the flush has no such placement or scope"};
+  return std::nullopt;
 }
 
 /// In any other request, that member of the union holds something else.
-bool has_address_handle(const Qp& qp, SendOpcode opcode) {
+bool has_address_handle(const VerbsQp& qp, SendOpcode opcode) {
   return qp.type() == abi::QpType::kUd && abi::supports(qp.type(), opcode);
 }
 
@@ -87,14 +89,15 @@ const char* describe_early_send(abi::QpState state) {
 }
 
 // An opcode that the QP's type lacks is posted, and completes with LOC_QP_OP_ERR, as on hardware.
-Verdict check_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode, ibv_mw_type mw_type) {
-  if (qp.type() == abi::QpType::kXrcReceive) return Problem{EINVAL, "an XRC_RECV QP has no send queue"};
+std::optional<PostError> check_send(const VerbsQp& qp, const ibv_send_wr& request, SendOpcode opcode,
+                                    ibv_mw_type mw_type) {
+  if (qp.type() == abi::QpType::kXrcReceive) return PostError{EINVAL, "an XRC_RECV QP has no send queue"};
   if (const abi::QpState state = qp.live_state(); state < abi::QpState::kReadyToSend)
-    return Problem{EINVAL, describe_early_send(state)};
+    return PostError{EINVAL, describe_early_send(state)};
   if ((request.send_flags & ~kKnownSendFlags) != 0)
-    return Problem{EINVAL, "send_flags has a flag that is not supported"};
+    return PostError{EINVAL, "send_flags has a flag that is not supported"};
   if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
-    return Problem{EINVAL, "wr.ud.ah is null"};
+    return PostError{EINVAL, "wr.ud.ah is null"};
   if (opcode == SendOpcode::kBind) return check_bind(qp, request, mw_type);
   if (opcode == SendOpcode::kFlush) return check_flush(extension_of(request).op.flush);
   return has_sges(opcode) ? check_sges(qp, request, opcode) : std::nullopt;
@@ -150,7 +153,7 @@ void encode_operands(const ibv_send_wr& request, abi::SendWqeHeader& encoded) {
   }
 }
 
-abi::SendWqeHeader encode_send(const Qp& qp, const ibv_send_wr& request, SendOpcode opcode) {
+abi::SendWqeHeader encode_send(const VerbsQp& qp, const ibv_send_wr& request, SendOpcode opcode) {
   abi::SendWqeHeader encoded{
       .opcode = opcode,
       .flags = abi::Flags<abi::SendFlag>::from_bits(static_cast<std::uint8_t>(request.send_flags))};
@@ -161,7 +164,7 @@ abi::SendWqeHeader encode_send(const Qp& qp, const ibv_send_wr& request, SendOpc
   if (has_address_handle(qp, opcode)) {
     encoded.remote_qpn = request.wr.ud.remote_qpn;
     encoded.remote_qkey = request.wr.ud.remote_qkey;
-    encoded.destination = static_cast<const AddressHandle*>(request.wr.ud.ah)->destination;
+    encoded.destination = static_cast<const VerbsAh*>(request.wr.ud.ah)->destination;
   }
   return encoded;
 }
@@ -181,16 +184,16 @@ void encode_body(const ibv_send_wr& request, abi::SendWqeHeader& encoded, std::s
 
 }  // namespace
 
-Verdict stage_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
+std::optional<PostError> stage_send(VerbsQp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
   const std::optional<SendOpcode> opcode = opcode_of(request);
-  if (!opcode) return Problem{EINVAL, "opcode is reserved, or is not supported"};
-  if (const Verdict problem = check_send(qp, request, *opcode, mw_type)) return problem;
-  if (!qp.sends.wr_ids.record(request.wr_id)) return kQueueFull;
+  if (!opcode) return PostError{EINVAL, "opcode is reserved, or is not supported"};
+  if (const std::optional<PostError> failure = check_send(qp, request, *opcode, mw_type)) return failure;
+  if (!qp.sq.wr_ids.record(request.wr_id)) return kQueueFull;
 
   abi::SendWqeHeader encoded = encode_send(qp, request, *opcode);
-  if (has_sges(*opcode)) encode_body(request, encoded, qp.sends.ring.body(qp.sends.produced));
-  qp.sends.ring.store(qp.sends.produced++, encoded);
+  if (has_sges(*opcode)) encode_body(request, encoded, qp.sq.ring.body(qp.sq.produced));
+  qp.sq.ring.store(qp.sq.produced++, encoded);
   return std::nullopt;
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

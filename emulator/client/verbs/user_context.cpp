@@ -8,10 +8,17 @@
 #include <thread>
 #include <tuple>
 
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/common/no_cancellation.hpp"
+#include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/cq.hpp"
+#include "emulator/client/verbs/device_list.hpp"
+#include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// Counts in steps of 50 ms, from a clock that costs no system call.
@@ -38,11 +45,11 @@ os::UniqueFd open_own_memory() {
 
 }  // namespace
 
-Context::Context(const Device& device)
+UserContext::UserContext(const VerbsDevice& device)
     : device_{device}, control_{device.socket, SignalProofMutex::admit_unhandled_signals} {
   std::array<os::UniqueFd, 3> descriptors;
-  facts_ = control_.call(abi::OpenDevice{.guid = device.guid, .canary = canary_.address()},
-                         std::array{open_own_memory().get()}, descriptors);
+  device_info_ = control_.call(abi::OpenDevice{.guid = device.guid, .canary = identity_page_.address()},
+                               std::array{open_own_memory().get()}, descriptors);
   auto& [doorbell_memory, wake_up, async_events] = descriptors;
   doorbell_ = std::make_unique<os::Mapping>(os::UniqueFd{std::move(doorbell_memory)});
   wake_up_ = os::GuardedFd{std::move(wake_up), os::GuardedFd::Kind::kEventFd};
@@ -50,43 +57,43 @@ Context::Context(const Device& device)
   keep_spare_descriptor();
 }
 
-void Context::keep_spare_descriptor() {
+void UserContext::keep_spare_descriptor() {
   spare_ = os::GuardedFd{os::UniqueFd{fcntl(async_events_.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}};
 }
 
 // The daemon gives up after three seconds, but this thread may not get to run while it remembers that.
-std::chrono::microseconds Context::pause_for_neighbour(std::chrono::microseconds waited,
-                                                       const abi::ErrnoError& refusal) {
+std::chrono::microseconds UserContext::pause_for_neighbour(std::chrono::microseconds waited,
+                                                           const abi::ErrnoError& failure) {
   using namespace std::chrono_literals;
-  if (waited > 5s) throw abi::ErrnoError{ETIMEDOUT, refusal.what()};
+  if (waited > 5s) throw abi::ErrnoError{ETIMEDOUT, failure.what()};
   const auto pause = std::clamp<std::chrono::microseconds>(waited, 100us, 10ms);
   std::this_thread::sleep_for(pause);
   return pause;
 }
 
-void Context::check_owns(const Context& home, const std::string& field) const {
-  if (home.is_inherited()) throw abi::ErrnoError{EIO, field + ": " + kInheritedReason};
-  if (&home == this) return;
-  const std::string theirs = home.device_.name;
-  if (&home.device_ != &device_)
+void UserContext::check_owns(const UserContext& ucontext, const std::string& field) const {
+  if (ucontext.is_inherited()) throw abi::ErrnoError{EIO, field + ": " + kInheritedReason};
+  if (&ucontext == this) return;
+  const std::string theirs = ucontext.device_.name;
+  if (&ucontext.device_ != &device_)
     throw abi::ErrnoError{EINVAL, field + " is of another device: " + theirs + ", and not " + device_.name};
   throw abi::ErrnoError{EINVAL, field + " is of another context, from a second ibv_open_device of " + theirs +
                                     ". With rdma_cm, create everything on id->verbs"};
 }
 
-os::Mapping Context::map_arena(std::uint64_t index) {
+os::Mapping UserContext::map_arena(std::uint64_t index) {
   std::array<os::UniqueFd, 1> file;
   call(abi::GetArena{.arena = index}, file);
   return os::Mapping{file.front()};
 }
 
-std::byte* Context::ring_memory(abi::RingLocation location) {
+std::byte* UserContext::ring_memory(abi::RingLocation location) {
   const std::scoped_lock lock{arenas_mutex_};
   if (!arenas_.contains(location.arena)) {
     try {
       arenas_.emplace(location.arena, map_arena(location.arena));
-    } catch (const abi::ErrnoError& refusal) {
-      if (refusal.error() != EMFILE) throw;
+    } catch (const abi::ErrnoError& failure) {
+      if (failure.error() != EMFILE) throw;
       spare_.reset();
       arenas_.emplace(location.arena, map_arena(location.arena));
       keep_spare_descriptor();
@@ -95,40 +102,40 @@ std::byte* Context::ring_memory(abi::RingLocation location) {
   return arenas_.at(location.arena).data() + location.offset;
 }
 
-void Context::add(Cq& cq) {
+void UserContext::add(VerbsCq& cq) {
   const std::scoped_lock lock{cqs_mutex_};
   cqs_.insert(&cq);
 }
 
-void Context::remove(Cq& cq) {
+void UserContext::remove(VerbsCq& cq) {
   const std::scoped_lock lock{cqs_mutex_};
   cqs_.erase(&cq);
 }
 
-std::uint32_t Context::count_unpolled(const void* queue) {
+std::uint32_t UserContext::count_unpolled(const void* queue) {
   const std::scoped_lock lock{cqs_mutex_};
   std::uint32_t count = 0;
-  for (Cq* cq : cqs_) count += cq->count_unpolled(queue);
+  for (VerbsCq* cq : cqs_) count += cq->count_unpolled(queue);
   return count;
 }
 
-void Context::ring_doorbell(std::uint32_t qpn) {
+void UserContext::ring_doorbell(std::uint32_t qpn) {
   if (doorbell().ring(qpn)) wake_engine();
 }
 
 // Posting and polling are no cancellation points, so both make their rare system calls directly.
-void Context::wake_engine() {
+void UserContext::wake_engine() {
   if (const int descriptor = wake_up_.get(); descriptor >= 0) {
     const std::uint64_t one = 1;
     syscall(SYS_write, descriptor, &one, sizeof one);
   } else {
     // Any request wakes it too. If that fails, the context is lost and the work is flushed.
-    status_of("ibv_post_send", [&] { call(abi::QueryPort{}); });
+    errno_from("ibv_post_send", [&] { call(abi::QueryPort{}); });
   }
 }
 
 // A dying daemon's sockets close one by one, and flushed work must not show before the fatal event can.
-void Context::mark_lost() {
+void UserContext::mark_lost() {
   if (is_lost()) return;
   if (const int events = async_events_.get(); events >= 0) shutdown(events, SHUT_RD);
   if (lost_.exchange(true) || control_.is_intact()) return;
@@ -139,12 +146,12 @@ void Context::mark_lost() {
           std::string{device_.name} + " must be opened again: " + cause_of_loss().what());
 }
 
-abi::ErrnoError Context::cause_of_loss() const {
+abi::ErrnoError UserContext::cause_of_loss() const {
   if (control_.is_intact()) return os::DaemonGone{};
   return os::SocketClosed{control_.socket().get()};
 }
 
-void Context::check_daemon() {
+void UserContext::check_daemon() {
   const std::int64_t tick = current_tick();
   if (last_check_tick_.load(std::memory_order_relaxed) == tick) return;
   last_check_tick_.store(tick, std::memory_order_relaxed);
@@ -153,14 +160,14 @@ void Context::check_daemon() {
   if (!control_.is_intact() || syscall(SYS_ppoll, &connection, 1, &no_wait, nullptr, 0) > 0) mark_lost();
 }
 
-void Context::disown() {
+void UserContext::disown() {
   inherited_ = true;
   control_.disconnect();
   wake_up_.reset();
   spare_.reset();
 }
 
-void Context::take_over_async_descriptor(Context& inherited) {
+void UserContext::take_over_async_descriptor(UserContext& inherited) {
   const int old = inherited.async_events_.get();
   if (old < 0) return;
   fcntl(async_events_.get(), F_SETFL, fcntl(old, F_GETFL));
@@ -168,4 +175,4 @@ void Context::take_over_async_descriptor(Context& inherited) {
   async_events_ = os::GuardedFd{os::UniqueFd{inherited.async_events_.release()}};
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

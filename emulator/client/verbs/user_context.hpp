@@ -8,51 +8,29 @@
 #include <mutex>
 #include <set>
 
+#include "emulator/abi/control.hpp"
 #include "emulator/abi/doorbell.hpp"
-#include "emulator/client/verbs/identity_page.hpp"
-#include "emulator/client/verbs/device_list.hpp"
+#include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/event.hpp"
 #include "emulator/client/common/c_boundary.hpp"
-#include "emulator/client/verbs/event_sources.hpp"
 #include "emulator/client/common/signal_proof_mutex.hpp"
+#include "emulator/client/verbs/device_list.hpp"
+#include "emulator/client/verbs/event_sources.hpp"
+#include "emulator/client/verbs/identity_page.hpp"
+#include "emulator/client/verbs/open_channels.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
-class Cq;
+class VerbsCq;
 
-/// A context's completion channels, and its asynchronous events under `kNone`. This is shared with the
-/// threads that wait on them, who may wake up after the channel or the context is gone. They touch either
-/// only while they hold the mutex and their channel is listed.
-struct OpenChannels {
-  void add(abi::Handle channel) {
-    const std::scoped_lock lock{mutex};
-    handles.insert(channel);
-  }
-
-  void remove(abi::Handle channel) {
-    const std::scoped_lock lock{mutex};
-    handles.erase(channel);
-  }
-
-  void clear() {
-    const std::scoped_lock lock{mutex};
-    handles.clear();
-  }
-
-  std::mutex mutex;
-  std::set<abi::Handle> handles{abi::Handle::kNone};
-};
-
-/// Each object remembers its context as its `home`, and so knows whether it was inherited across fork().
-class Context {
+/// Each object remembers its context as its `ucontext`, and so knows whether it was inherited across fork().
+class UserContext {
  public:
-  explicit Context(const Device& device);
+  explicit UserContext(const VerbsDevice& device);
 
-  /// For a verb that is given no object. In a forked child it connects again, which may throw.
-  static Context& of(ibv_context* context);
-  /// What never changes, so it needs no connection.
-  static const abi::OpenDevice::Reply& facts_of(ibv_context* context);
+  const abi::OpenDevice::Reply& device_info() const { return device_info_; }
 
   template <abi::Request Request>
   Request::Reply call(const Request& request, std::span<os::UniqueFd> descriptors = {},
@@ -76,9 +54,9 @@ class Context {
     for (std::chrono::microseconds waited{};;) {
       try {
         return call(request);
-      } catch (const abi::ErrnoError& refusal) {
-        if (refusal.error() != EINPROGRESS) throw;
-        waited += pause_for_neighbour(waited, refusal);
+      } catch (const abi::ErrnoError& failure) {
+        if (failure.error() != EINPROGRESS) throw;
+        waited += pause_for_neighbour(waited, failure);
       }
     }
   }
@@ -102,16 +80,16 @@ class Context {
   }
 
   /// Throws a refusal.
-  void check_owns(const Context& home, const std::string& field) const;
+  void check_owns(const UserContext& ucontext, const std::string& field) const;
 
-  bool moves_private_pages() const { return facts_.moves_private_pages != 0; }
-  void add(Cq& cq);
-  void remove(Cq& cq);
+  bool moves_private_pages() const { return device_info_.moves_private_pages != 0; }
+  void add(VerbsCq& cq);
+  void remove(VerbsCq& cq);
   /// The completions of that work queue that wait in any CQ.
   std::uint32_t count_unpolled(const void* queue);
   /// The daemon may give out the number of a QP or an XRC SRQ as soon as it has destroyed one. Whoever
   /// creates or destroys one holds this, so that no CQ ever lists two under one number.
-  std::unique_lock<SignalProofMutex> lock_numbers() { return std::unique_lock{numbers_mutex_}; }
+  std::unique_lock<SignalProofMutex> lock_queue_numbers() { return std::unique_lock{numbers_mutex_}; }
 
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
@@ -132,9 +110,11 @@ class Context {
   /// In a forked child. Its copies of the rings are not mapped, and its copies of the locks may be held.
   void disown();
   /// The program may have noted the old number, or made it non-blocking.
-  void take_over_async_descriptor(Context& inherited);
+  void take_over_async_descriptor(UserContext& inherited);
   /// `newer` has just been opened, so any number that both have was closed under this one.
-  void note_descriptors_of(const Context& newer) { wake_up_.note_reuse_of(newer.wake_up_.unchecked().get()); }
+  void note_descriptors_of(const UserContext& newer) {
+    wake_up_.note_reuse_of(newer.wake_up_.unchecked().get());
+  }
   bool is_inherited() const { return inherited_; }
   static constexpr const char* kInheritedReason =
       "the object was created before fork(): create another in this process";
@@ -145,16 +125,16 @@ class Context {
   void wake_engine();
   /// Returns how long it has paused, or throws once that has been too long.
   static std::chrono::microseconds pause_for_neighbour(std::chrono::microseconds waited,
-                                                       const abi::ErrnoError& refusal);
+                                                       const abi::ErrnoError& failure);
 
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_->data()); }
 
-  const Device& device_;
+  const VerbsDevice& device_;
   SignalProofMutex numbers_mutex_;
   SignalProofMutex control_mutex_;
   os::ControlClient control_;
-  Canary canary_;
-  abi::OpenDevice::Reply facts_;
+  IdentityPage identity_page_;
+  abi::OpenDevice::Reply device_info_;
   os::GuardedFd wake_up_;
   os::GuardedFd async_events_;
   /// On hardware a queue takes no descriptor, so this is given up for the moment that an arena needs one.
@@ -164,7 +144,7 @@ class Context {
   std::mutex arenas_mutex_;
   std::map<std::uint64_t, os::Mapping> arenas_;
   std::mutex cqs_mutex_;
-  std::set<Cq*> cqs_;
+  std::set<VerbsCq*> cqs_;
   EventSources event_sources_;
   std::shared_ptr<OpenChannels> open_channels_ = std::make_shared<OpenChannels>();
   std::atomic<bool> lost_ = false;
@@ -173,4 +153,4 @@ class Context {
   bool inherited_ = false;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -1,11 +1,17 @@
 // The `ibv_wr_*` calls. Each request is gathered as `ibv_post_send` would be given it, and none is published
 // unless all of the batch is good.
+#include "emulator/client/verbs/wr_batch.hpp"
+
 #include <cstring>
 
 #include "emulator/abi/operations.hpp"
+#include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/verbs/post.hpp"
+#include "emulator/client/verbs/qp.hpp"
+#include "emulator/client/verbs/user_context.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 namespace {
 
 /// `IBV_QP_EX_WITH_FLUSH`, which headers before rdma-core 45 lack.
@@ -22,25 +28,25 @@ static_assert(flag_for(abi::SendOpcode::kWrite) == IBV_QP_EX_WITH_RDMA_WRITE &&
 
 }  // namespace
 
-class SendBatch {
+class WrBatch {
  public:
-  SendBatch(Qp& qp, std::uint64_t operations)
+  WrBatch(VerbsQp& qp, std::uint64_t operations)
       : qp_{qp},
         operations_{operations},
         sges_(qp.capacity.send.sges),
         inline_data_(std::max<std::size_t>(qp.capacity.inline_bytes, sizeof(std::uint64_t))) {}
 
-  static SendBatch& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp)->batch; }
+  static WrBatch& of(ibv_qp_ex* qp) { return *static_cast<VerbsQp*>(qp)->batch; }
 
   void start() {
-    if (qp_.home.is_inherited()) {
-      problem_ = {EIO, Context::kInheritedReason};
+    if (qp_.ucontext.is_inherited()) {
+      failure_ = {EIO, UserContext::kInheritedReason};
       return;
     }
-    lock_or_explain(qp_.sends.mutex, "ibv_wr_start", kBatchIsOpen).release();
-    first_ = qp_.sends.produced;
-    problem_.reset();
-    is_gathering_ = false;
+    lock_or_explain(qp_.sq.mutex, "ibv_wr_start", kBatchIsOpen).release();
+    first_ = qp_.sq.produced;
+    failure_.reset();
+    is_building_ = false;
   }
 
   rocemudv_send_wr& begin(abi::SendOpcode opcode) {
@@ -52,13 +58,13 @@ class SendBatch {
                        .opcode = opcode == abi::SendOpcode::kFlush ? IBV_WR_DRIVER1
                                                                    : static_cast<ibv_wr_opcode>(opcode),
                        .send_flags = qp_.wr_flags & ~unsigned{IBV_SEND_INLINE}}};
-    is_gathering_ = true;
+    is_building_ = true;
     return request_;
   }
 
   /// The one that was begun last.
   ibv_send_wr& request() {
-    if (!is_gathering_) fail({EINVAL, "a setter comes before any operation"});
+    if (!is_building_) fail({EINVAL, "a setter comes before any operation"});
     return request_.wr;
   }
 
@@ -84,44 +90,44 @@ class SendBatch {
     request().send_flags |= IBV_SEND_INLINE;
   }
 
-  void fail(const Problem& problem) {
-    if (!problem_) problem_ = problem;
+  void fail(const PostError& failure) {
+    if (!failure_) failure_ = failure;
   }
 
   int complete() {
     stage();
-    if (const Verdict problem = problem_) {
-      const std::string reason = explain(*problem, qp_.home, qp_.sends);
+    if (const std::optional<PostError> failure = failure_) {
+      const std::string reason = explain(*failure, qp_.ucontext, qp_.sq);
       abort();
-      return refuse("ibv_wr_complete", problem->error, reason);
+      return fail_call("ibv_wr_complete", failure->error, reason);
     }
-    const bool has_any = qp_.sends.produced != first_;
-    if (has_any) qp_.sends.publish();
-    qp_.sends.mutex.unlock();
-    if (has_any) qp_.home.ring_doorbell(qp_.qp_base.qp_num);
+    const bool has_any = qp_.sq.produced != first_;
+    if (has_any) qp_.sq.publish();
+    qp_.sq.mutex.unlock();
+    if (has_any) qp_.ucontext.ring_doorbell(qp_.qp_base.qp_num);
     return 0;
   }
 
   void abort() {
-    if (qp_.home.is_inherited()) return;
-    qp_.sends.wr_ids.retract(std::exchange(qp_.sends.produced, first_) - first_);
-    qp_.sends.mutex.unlock();
+    if (qp_.ucontext.is_inherited()) return;
+    qp_.sq.wr_ids.retract(std::exchange(qp_.sq.produced, first_) - first_);
+    qp_.sq.mutex.unlock();
   }
 
  private:
   void stage() {
-    if (std::exchange(is_gathering_, false) && !problem_) problem_ = stage_send(qp_, request_.wr);
+    if (std::exchange(is_building_, false) && !failure_) failure_ = stage_send(qp_, request_.wr);
   }
 
-  Qp& qp_;
+  VerbsQp& qp_;
   std::uint64_t operations_;
   std::vector<ibv_sge> sges_;
   std::vector<std::byte> inline_data_;
   rocemudv_send_wr request_{};
-  bool is_gathering_ = false;
+  bool is_building_ = false;
   /// Where the batch starts in the ring.
   std::uint32_t first_ = 0;
-  Verdict problem_;
+  std::optional<PostError> failure_;
 };
 
 namespace {
@@ -129,7 +135,7 @@ namespace {
 using std::uint32_t;
 using std::uint64_t;
 
-ibv_send_wr& begin(ibv_qp_ex* qp, abi::SendOpcode opcode) { return SendBatch::of(qp).begin(opcode).wr; }
+ibv_send_wr& begin(ibv_qp_ex* qp, abi::SendOpcode opcode) { return WrBatch::of(qp).begin(opcode).wr; }
 
 ibv_send_wr& begin_rdma(ibv_qp_ex* qp, abi::SendOpcode opcode, uint32_t rkey, uint64_t address) {
   ibv_send_wr& request = begin(qp, opcode);
@@ -138,13 +144,13 @@ ibv_send_wr& begin_rdma(ibv_qp_ex* qp, abi::SendOpcode opcode, uint32_t rkey, ui
 }
 
 void set_inline_data(ibv_qp_ex* qp, void* data, std::size_t length) {
-  SendBatch::of(qp).set_inline_data(std::array{ibv_data_buf{data, length}});
+  WrBatch::of(qp).set_inline_data(std::array{ibv_data_buf{data, length}});
 }
 
 void begin_flush(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, std::size_t length, std::uint8_t placement,
                  std::uint8_t scope) {
-  rocemudv_send_wr& request = SendBatch::of(qp).begin(abi::SendOpcode::kFlush);
-  if (length > UINT32_MAX) SendBatch::of(qp).fail({EINVAL, "len does not fit a flush"});
+  rocemudv_send_wr& request = WrBatch::of(qp).begin(abi::SendOpcode::kFlush);
+  if (length > UINT32_MAX) WrBatch::of(qp).fail({EINVAL, "len does not fit a flush"});
   request.wr.wr.rdma = {.remote_addr = address, .rkey = rkey};
   request.opcode = ROCEMUDV_WR_FLUSH;
   request.op.flush = {.length = static_cast<uint32_t>(length), .placement = placement, .scope = scope};
@@ -181,30 +187,30 @@ void install_builders(ibv_qp_ex& table) {
     begin_rdma(qp, kAtomicWrite, rkey, address);
     set_inline_data(qp, const_cast<void*>(word), sizeof(uint64_t));
   };
-  table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info* info) {
-    begin(qp, kBind).bind_mw = {.mw = window, .rkey = rkey, .bind_info = *info};
+  table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
+    begin(qp, kBind).bind_mw = {.mw = mw, .rkey = rkey, .bind_info = *info};
   };
   table.wr_send_tso = [](ibv_qp_ex* qp, void* /*header*/, std::uint16_t /*size*/, std::uint16_t /*mss*/) {
-    SendBatch::of(qp).fail({EOPNOTSUPP, "TSO is not supported"});
+    WrBatch::of(qp).fail({EOPNOTSUPP, "TSO is not supported"});
   };
 }
 
 void install_setters(ibv_qp_ex& table) {
   table.wr_set_ud_addr = [](ibv_qp_ex* qp, ibv_ah* address, uint32_t qpn, uint32_t qkey) {
-    SendBatch::of(qp).request().wr.ud = {.ah = address, .remote_qpn = qpn, .remote_qkey = qkey};
+    WrBatch::of(qp).request().wr.ud = {.ah = address, .remote_qpn = qpn, .remote_qkey = qkey};
   };
   table.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t number) {
-    SendBatch::of(qp).request().qp_type.xrc.remote_srqn = number;
+    WrBatch::of(qp).request().qp_type.xrc.remote_srqn = number;
   };
   table.wr_set_inline_data = set_inline_data;
   table.wr_set_inline_data_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_data_buf* buffers) {
-    SendBatch::of(qp).set_inline_data({buffers, count});
+    WrBatch::of(qp).set_inline_data({buffers, count});
   };
   table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t lkey, uint64_t address, uint32_t length) {
-    SendBatch::of(qp).set_sges(std::array{ibv_sge{address, length, lkey}});
+    WrBatch::of(qp).set_sges(std::array{ibv_sge{address, length, lkey}});
   };
   table.wr_set_sge_list = [](ibv_qp_ex* qp, std::size_t count, const ibv_sge* sges) {
-    SendBatch::of(qp).set_sges({sges, count});
+    WrBatch::of(qp).set_sges({sges, count});
   };
 }
 
@@ -219,19 +225,19 @@ std::uint64_t send_operations_of(abi::QpType type) {
   return flags;
 }
 
-void Qp::extend(std::uint64_t operations) {
-  batch = std::make_shared<SendBatch>(*this, operations);
-  wr_start = [](ibv_qp_ex* qp) { SendBatch::of(qp).start(); };
-  wr_complete = [](ibv_qp_ex* qp) { return SendBatch::of(qp).complete(); };
-  wr_abort = [](ibv_qp_ex* qp) { SendBatch::of(qp).abort(); };
-  install_builders(*this);
-  install_setters(*this);
+void install_wr_calls(VerbsQp& extended, std::uint64_t operations) {
+  extended.batch = std::make_shared<WrBatch>(extended, operations);
+  extended.wr_start = [](ibv_qp_ex* qp) { WrBatch::of(qp).start(); };
+  extended.wr_complete = [](ibv_qp_ex* qp) { return WrBatch::of(qp).complete(); };
+  extended.wr_abort = [](ibv_qp_ex* qp) { WrBatch::of(qp).abort(); };
+  install_builders(extended);
+  install_setters(extended);
 
   // `wr_flush` comes next from rdma-core 45 on, so programs have it whichever header this was built with.
   constexpr std::size_t kFlushOffset = offsetof(ibv_qp_ex, wr_atomic_write) + sizeof(void*);
   auto* const flush = &begin_flush;
-  std::memcpy(reinterpret_cast<std::byte*>(this) + kFlushOffset, static_cast<const void*>(&flush),
+  std::memcpy(reinterpret_cast<std::byte*>(&extended) + kFlushOffset, static_cast<const void*>(&flush),
               sizeof flush);
 }
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

@@ -13,7 +13,7 @@
 
 #include "emulator/abi/ring.hpp"
 
-namespace rocemu::verbs {
+namespace rocemu::client::verbs {
 
 /// For a QP's own queues, which complete in order. One thread may post while another polls.
 class OrderedWrIdTable {
@@ -23,7 +23,7 @@ class OrderedWrIdTable {
   /// Returns the tag, or nothing if the queue is full.
   std::optional<std::uint32_t> record(std::uint64_t wr_id) {
     const std::uint32_t tag = posted_.load(std::memory_order_relaxed);
-    if (tag - settled_.load(std::memory_order_acquire) >= depth_) return std::nullopt;
+    if (tag - retired_.load(std::memory_order_acquire) >= depth_) return std::nullopt;
     slot(tag) = wr_id;
     posted_.store(tag + 1, std::memory_order_release);
     return tag;
@@ -33,18 +33,18 @@ class OrderedWrIdTable {
   void retract(std::uint32_t count) { posted_ -= count; }
 
   /// Also settles the unsignalled requests before it.
-  std::uint64_t settle(std::uint32_t tag) {
+  std::uint64_t retire(std::uint32_t tag) {
     // The daemon's completion orders this after `record` too, but by a way that ThreadSanitizer cannot see.
     std::ignore = posted_.load(std::memory_order_acquire);
     const std::uint64_t wr_id = slot(tag);
-    settled_.store(tag + 1, std::memory_order_release);
+    retired_.store(tag + 1, std::memory_order_release);
     return wr_id;
   }
 
   std::uint32_t depth() const { return depth_; }
-  bool empty() const { return settled_.load() == posted_.load(); }
-  std::uint64_t settle_oldest() { return settle(settled_.load()); }
-  void clear() { settled_.store(posted_.load()); }
+  bool empty() const { return retired_.load() == posted_.load(); }
+  std::uint64_t retire_oldest() { return retire(retired_.load()); }
+  void clear() { retired_.store(posted_.load()); }
 
  private:
   std::uint64_t& slot(std::uint32_t tag) { return wr_ids_[tag & (wr_ids_.size() - 1)]; }
@@ -52,7 +52,7 @@ class OrderedWrIdTable {
   std::uint32_t depth_;
   std::vector<std::uint64_t> wr_ids_;
   std::atomic<std::uint32_t> posted_ = 0;
-  std::atomic<std::uint32_t> settled_ = 0;
+  std::atomic<std::uint32_t> retired_ = 0;
 };
 
 /// For a shared receive queue, whose requests complete in any order and on any CQ.
@@ -90,7 +90,7 @@ class SharedWrIdTable {
     return tag;
   }
 
-  std::uint64_t settle(std::uint32_t tag) {
+  std::uint64_t retire(std::uint32_t tag) {
     const std::scoped_lock lock{mutex_};
     free_tags_.push_back(tag);
     return wr_ids_[tag];
@@ -103,4 +103,4 @@ class SharedWrIdTable {
   std::vector<std::uint32_t> free_tags_;
 };
 
-}  // namespace rocemu::verbs
+}  // namespace rocemu::client::verbs

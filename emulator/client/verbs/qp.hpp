@@ -1,0 +1,61 @@
+// The library's side of a queue pair.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <memory>
+#include <set>
+
+#include "emulator/abi/control.hpp"
+#include "emulator/abi/event.hpp"
+#include "emulator/client/verbs/srq.hpp"
+#include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/work_queue.hpp"
+
+namespace rocemu::client::verbs {
+
+class WrBatch;
+
+class VerbsQp : public ibv_qp_ex {
+ public:
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kQp;
+
+  /// An XRC_RECV QP has no rings and no CQ, and an XRC_SEND QP has no receive CQ.
+  VerbsQp(const ibv_qp& visible, const abi::CreateQp::Reply& created, bool signals_every_send);
+  VerbsQp(const VerbsQp&) = delete;
+  VerbsQp& operator=(const VerbsQp&) = delete;
+  ~VerbsQp();
+
+  static VerbsQp& of(ibv_qp* qp) { return *static_cast<VerbsQp*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
+
+  abi::QpType type() const { return static_cast<abi::QpType>(qp_base.qp_type); }
+  VerbsSrq* srq() const { return static_cast<VerbsSrq*>(qp_base.srq); }
+  /// As the daemon last set it. Not for XRC_RECV.
+  abi::QpState live_state() const { return sq.ring.header().qp_state.load(); }
+  void prepare_to_destroy();
+  /// Frees the request's place in its queue, and returns its `wr_id`.
+  std::uint64_t retire(const abi::Cqe& cqe);
+  /// After a reset, none of the QP's work may show up in a CQ.
+  void discard_wqes();
+
+  /// Headers that are newer than ours go on with more functions here.
+  std::array<void*, 16> later_operations{};
+  UserContext& ucontext;
+  const abi::Handle id;
+  const abi::QpCapacity capacity;
+  const bool signals_all;
+  SendWq sq;
+  /// Empty for a QP on a shared receive queue.
+  RecvWq rq;
+  /// Null unless it is extended.
+  std::shared_ptr<WrBatch> batch;
+  /// The multicast groups that it is attached to. Under the process's mutex.
+  std::set<abi::Gid> groups;
+
+ private:
+  template <typename Visit>
+  void for_each_cq(Visit visit) const;
+};
+
+}  // namespace rocemu::client::verbs

@@ -1,0 +1,30 @@
+// The client's end of a send or receive ring.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "emulator/abi/ring.hpp"
+#include "emulator/client/verbs/wr_id_tables.hpp"
+
+namespace rocemu::client::verbs {
+
+template <typename Head, typename WrIdTable>
+struct WorkQueue {
+  WorkQueue(std::byte* memory, abi::RingShape shape, std::uint32_t depth)
+      : ring{memory, shape}, wr_ids{depth} {}
+
+  void publish() const { ring.header().produced.store(produced); }
+
+  /// Held while posting.
+  std::timed_mutex mutex;
+  abi::Ring<Head> ring;
+  WrIdTable wr_ids;
+  std::uint32_t produced = 0;
+};
+
+using SendWq = WorkQueue<abi::SendWqeHeader, OrderedWrIdTable>;
+using RecvWq = WorkQueue<abi::RecvWqeHeader, OrderedWrIdTable>;
+using SharedRecvWq = WorkQueue<abi::RecvWqeHeader, SharedWrIdTable>;
+
+}  // namespace rocemu::client::verbs
