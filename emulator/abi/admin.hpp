@@ -1,4 +1,4 @@
-// The control messages that make things fail, and that watch. None needs an open device.
+// The control messages that inject faults, and that start captures and traces. None needs an open device.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ struct KillQp {
   using Reply = Done;
 };
 
-/// The CQ of that QP's sends.
+/// Fails the send CQ of that QP.
 struct BreakCq : KillQp {
   static constexpr RequestType kType = RequestType::kBreakCq;
 };
@@ -28,7 +28,7 @@ struct RemoveDevice {
   using Reply = Done;
 };
 
-/// As if the cable were pulled, or put back.
+/// Takes a port's link down or up, as if the cable were pulled or put back.
 struct SetLink {
   static constexpr RequestType kType = RequestType::kSetLink;
   std::uint64_t guid = 0;
@@ -37,15 +37,15 @@ struct SetLink {
   using Reply = Done;
 };
 
-/// It ends at its first zero, or with the array.
+/// A string that ends at its first zero, or else with the array.
 using Text = std::array<char, 4096>;
 
 inline std::string_view text_in(const Text& text) { return {text.begin(), std::ranges::find(text, '\0')}; }
 
-/// All of them or none. They get consecutive numbers.
+/// Adds all of the fault rules, or none. They get consecutive ids.
 struct AddRules {
   static constexpr RequestType kType = RequestType::kAddRules;
-  /// One on each line.
+  /// There is one rule on each line.
   Text rules{};
   struct Reply {
     std::uint32_t first_id = 0;
@@ -54,7 +54,7 @@ struct AddRules {
 
 struct ClearRules {
   static constexpr RequestType kType = RequestType::kClearRules;
-  /// Zero for all of them.
+  /// Zero clears every rule.
   std::uint32_t id = 0;
   using Reply = Done;
 };
@@ -62,12 +62,13 @@ struct ClearRules {
 /// Carries a descriptor of the file to write.
 struct StartCapture {
   static constexpr RequestType kType = RequestType::kStartCapture;
-  /// Only for messages.
+  /// The path is used only in messages.
   Text path{};
   using Reply = Done;
 };
 
-/// The reply carries a socket, which ends once the file is whole. If it is not, the reason comes first.
+/// The reply carries a socket, which the daemon closes once it has finished the file. If writing has failed,
+/// the reason comes first.
 struct StopCapture : Done {
   static constexpr RequestType kType = RequestType::kStopCapture;
   using Reply = Done;
@@ -83,7 +84,7 @@ enum class TraceKind : std::uint32_t {
   kFailure = 1U << 6U,
 };
 
-/// By the number of the kind's bit.
+/// The index is the number of the kind's bit.
 inline constexpr auto kTraceKindNames =
     std::to_array<std::string_view>({"work", "packet", "completion", "state", "event", "cm", "failure"});
 
@@ -98,8 +99,8 @@ struct OpenTrace {
   std::uint64_t guid = 0;
   /// Zero for every QP.
   std::uint32_t qpn = 0;
-  /// With none, it gets the failed QPs of the processes that descend from the caller. Any user may ask for
-  /// those.
+  /// With no kind, the trace gets the failed QPs of the processes that descend from the caller. Any user may
+  /// ask for those.
   Flags<TraceKind> kinds{};
   using Reply = Done;
 };

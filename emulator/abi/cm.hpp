@@ -20,7 +20,8 @@ struct SocketAddress {
   std::uint16_t is_set = 0;
 };
 
-/// What one side tells the other. In an event, the two depths are already as the reader would set its own.
+/// The parameters that one side of a connection gives the other. In an event, the two rd_atomic depths are
+/// already swapped, as the reader would set its own.
 struct CmParameters {
   std::uint32_t qpn = 0;
   std::uint32_t qkey = 0;
@@ -31,7 +32,7 @@ struct CmParameters {
   std::uint8_t flow_control = 0;
   std::uint8_t has_srq = 0;
   std::uint8_t unused = 0;
-  /// Whatever its value, it is within the array.
+  /// No value of this type can exceed the array.
   std::uint8_t private_size = 0;
   std::array<std::byte, 256> private_data{};
 };
@@ -67,12 +68,13 @@ struct CmEvent {
   CmParameters parameters{};
   /// For a datagram service or a multicast group, where to send.
   AddressVector destination{};
-  /// Of an event that was written. Two halves, since nothing else here needs an alignment of eight.
+  /// The argument of an event from `WriteCmEvent`. It has two halves, since nothing else here needs an
+  /// alignment of eight.
   std::array<std::uint32_t, 2> argument{};
 };
 
-/// The reply carries the channel's socket. The daemon makes that readable by sending it tokens, and the
-/// channel and its ids end when it is closed.
+/// The reply carries the channel's socket. The daemon makes the socket readable by sending tokens of one
+/// byte. Closing it destroys the channel and its ids.
 struct OpenCmChannel : Done {
   static constexpr RequestType kType = RequestType::kOpenCmChannel;
   struct Reply {
@@ -80,8 +82,8 @@ struct OpenCmChannel : Done {
   };
 };
 
-/// Events have left a channel. The client reads this many tokens, and so the socket is readable exactly
-/// while an event waits.
+/// Says how many tokens the client must read from a channel's socket, because events have left the channel.
+/// So the socket is readable exactly while an event waits.
 struct SpentTokens {
   std::uint32_t count = 0;
 };
@@ -91,7 +93,7 @@ struct TakeCmEvent {
   CmChannel channel{};
   struct Reply {
     SpentTokens spent{};
-    /// Its id is `kNone` if no event was waiting.
+    /// The event's id is `kNone` if no event was waiting.
     CmEvent event{};
   };
 };
@@ -112,7 +114,7 @@ struct DestroyCmId {
   using Reply = SpentTokens;
 };
 
-/// The id's unread events go with it. The tokens are the old channel's.
+/// The id's unread events move with it. The tokens in the reply are those of the old channel.
 struct MigrateCmId {
   static constexpr RequestType kType = RequestType::kMigrateCmId;
   CmId id{};
@@ -148,7 +150,8 @@ struct ResolveAddress {
   CmId id{};
   SocketAddress source{};
   SocketAddress destination{};
-  /// That of a link-local destination. By name, since the client may number its interfaces differently.
+  /// The interface of a link-local destination. It goes by name, since the client may number its interfaces
+  /// differently.
   InterfaceName scope{};
   std::uint32_t timeout_ms = 0;
   using Reply = Done;
@@ -176,7 +179,7 @@ struct QueryCmId {
   };
 };
 
-/// What takes the id's QP into a state.
+/// Asks for the attributes that take the id's QP into a state, as `rdma_init_qp_attr` does.
 struct PlanQpState {
   static constexpr RequestType kType = RequestType::kPlanQpState;
   CmId id{};
@@ -194,7 +197,7 @@ struct Connect {
   using Reply = Done;
 };
 
-/// Accepts a request, or with no parameters a response.
+/// Accepts a connect request. With no parameters, it accepts a connect response.
 struct Accept {
   static constexpr RequestType kType = RequestType::kAccept;
   CmId id{};

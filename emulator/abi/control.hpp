@@ -15,7 +15,8 @@
 
 namespace rocemu::abi {
 
-/// Covers every layout in this folder. The two headers below never change.
+/// The version of every layout in this folder. The two headers below never change, so that a mismatch can be
+/// reported.
 inline constexpr std::uint32_t kVersion = 6;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
@@ -60,7 +61,7 @@ enum class RequestType : std::uint32_t {
   kStopCapture,
   kOpenTrace,
   kMapMr,
-  // Those of cm.hpp.
+  // The requests from here on are defined in cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
   kCreateCmId,
@@ -100,10 +101,10 @@ struct Created {
   Handle handle{};
 };
 
-/// Empty for a port that the kernel does not know.
+/// The name of a port's network interface. It is empty for a port that the kernel does not know.
 using InterfaceName = std::array<char, 16>;
 
-/// Programs run `ip` on the name that they are given, so it must exist.
+/// Programs run `ip` on the interface name that they are given, so a port with no interface shows "lo".
 constexpr const char* interface_for_programs(const InterfaceName& name) {
   return name.front() != '\0' ? name.data() : "lo";
 }
@@ -111,7 +112,7 @@ constexpr const char* interface_for_programs(const InterfaceName& name) {
 struct PortState {
   InterfaceName interface{};
   std::uint32_t is_up = 0;
-  /// Up to the last slot that is in use. The others are zero.
+  /// The number of GID slots up to the last one in use. An unused slot holds zeros.
   std::uint32_t gid_count = 0;
   std::array<Gid, kGidTableSize> gids{};
 };
@@ -119,7 +120,7 @@ struct PortState {
 struct PortIdentity : PortState {
   std::array<char, 24> device_name{};
   std::uint64_t guid = 0;
-  /// Stays the same when another device is removed.
+  /// The index stays the same when another device is removed.
   std::uint32_t device_index = 0;
   std::uint32_t number = 0;
 };
@@ -129,11 +130,11 @@ struct PkeyTable {
   std::array<std::uint16_t, kMaxPkeys> values{};
 };
 
-/// Each device's ports, in order.
+/// Lists the ports of every device, in order.
 struct ListPorts : Done {
   static constexpr RequestType kType = RequestType::kListPorts;
   struct Reply {
-    /// The same on all of them.
+    /// Every port has the same P_Key table.
     PkeyTable pkeys{};
     std::uint32_t count = 0;
     std::array<PortIdentity, kMaxDevices> ports{};
@@ -156,13 +157,14 @@ struct Report {
 struct OpenDevice {
   static constexpr RequestType kType = RequestType::kOpenDevice;
   std::uint64_t guid = 0;
-  /// Eight bytes that the daemon overwrites, at an address that no other address space has mapped. Or zero.
+  /// The address of the client's identity page, or zero if it has none. No other address space maps that
+  /// address, and the daemon overwrites eight bytes there.
   std::uint64_t canary = 0;
   struct Reply {
     Limits limits{};
     PkeyTable pkeys{};
     std::uint16_t port_count = 0;
-    /// The daemon has `--map-private`.
+    /// Non-zero if the daemon runs with `--map-private`.
     std::uint16_t moves_private_pages = 0;
   };
 };
@@ -190,7 +192,7 @@ struct QueryPort {
   };
 };
 
-/// With a base, it is a parent domain, which has the protection of that one.
+/// Allocates a PD. If `base` names a PD, the result is a parent domain, which shares the keys of that PD.
 struct AllocPd {
   static constexpr RequestType kType = RequestType::kAllocPd;
   Handle base{};
@@ -208,15 +210,15 @@ struct RegisterMr {
   Flags<Access> access{};
   std::uint64_t address = 0;
   std::uint64_t length = 0;
-  /// The address by which work requests and peers name the region's first byte.
+  /// The address by which work requests and peers name the MR's first byte.
   std::uint64_t iova = 0;
   Handle device_memory{};
-  /// The null region reads as zeros and keeps nothing, at any address.
+  /// The null MR reads as zeros and discards writes, at any address.
   std::uint32_t is_null = 0;
   using Reply = CreatedKey;
 };
 
-/// The region keeps its key, which is valid afterwards.
+/// Changes an MR. It keeps its key, and the key becomes valid again if it was invalidated.
 struct ReregisterMr {
   static constexpr RequestType kType = RequestType::kReregisterMr;
   Handle mr{};
@@ -225,20 +227,20 @@ struct ReregisterMr {
   using Reply = Done;
 };
 
-/// Carries a descriptor of the shared memory that lies under a part of the region. After a refusal, that is
-/// reached like any other memory.
+/// Asks the daemon to map a part of an MR, and carries a descriptor of the shared memory behind that part. If
+/// this fails, the daemon reaches the part like any other memory.
 struct MapMr {
   static constexpr RequestType kType = RequestType::kMapMr;
   Handle mr{};
   std::uint32_t is_writable = 0;
   std::uint64_t address = 0;
   std::uint64_t length = 0;
-  /// Of that address, in the file.
+  /// The offset of `address` in the file.
   std::uint64_t offset = 0;
   using Reply = Done;
 };
 
-/// Where a part of an on-demand region lies in the client's memory.
+/// Asks where a part of an on-demand MR lies in the client's memory.
 struct LocateOnDemand {
   static constexpr RequestType kType = RequestType::kLocateOnDemand;
   Handle pd{};
@@ -256,15 +258,15 @@ struct AllocMw {
   using Reply = CreatedKey;
 };
 
-/// The bytes lie in the client's process, where the device reaches them like any others. It only shares them
-/// out.
+/// Device memory lies in the client's process, where the device reaches it like any other memory. The daemon
+/// only counts it against `max_dm_size`.
 struct AllocateDeviceMemory {
   static constexpr RequestType kType = RequestType::kAllocateDeviceMemory;
   std::uint64_t size = 0;
   using Reply = Created;
 };
 
-/// May carry the descriptor of a file. All who open a domain with one file get the same.
+/// May carry the descriptor of a file. All clients that pass the same file get the same XRC domain.
 struct OpenXrcDomain {
   static constexpr RequestType kType = RequestType::kOpenXrcDomain;
   std::uint16_t may_create = 0;
@@ -291,8 +293,8 @@ struct CreateCq {
   };
 };
 
-/// It is asked for twice. The first time only sets a new ring aside, so that a client which cannot map that
-/// has lost nothing. The second moves the entries there, while the client leaves both rings alone.
+/// A resize takes two requests. The first only allocates the new ring, so a client that cannot map it has
+/// lost nothing. The second has `is_final`, and moves the entries while the client leaves both rings alone.
 struct Resize {
   Handle queue{};
   std::uint32_t depth = 0;
@@ -311,7 +313,8 @@ struct ResizeSrq : Resize {
   static constexpr RequestType kType = RequestType::kResizeSrq;
 };
 
-/// An event waits until there are `count` completions, or until the first of them is a period old.
+/// A CQ's event is held back until there are `count` completions, or until the first of them is `period_us`
+/// old.
 struct Moderation {
   std::uint16_t count = 0;
   std::uint16_t period_us = 0;
@@ -324,7 +327,7 @@ struct ModerateCq {
   using Reply = Done;
 };
 
-/// An XRC SRQ has the last two.
+/// Only an XRC SRQ has `xrc_domain` and `cq`.
 struct CreateSrq {
   static constexpr RequestType kType = RequestType::kCreateSrq;
   Handle pd{};
@@ -371,12 +374,12 @@ struct CreateQp {
     QpCapacity capacity{};
     std::uint32_t unused = 0;
     RingLocation send_ring{};
-    /// For a QP on a shared receive queue, that queue's.
+    /// For a QP on an SRQ, this is the SRQ's ring.
     RingLocation receive_ring{};
   };
 };
 
-/// Another handle to an XRC_RECV QP, which lasts until all its handles are destroyed.
+/// Opens another handle to an XRC_RECV QP. The QP lasts until all its handles are destroyed.
 struct OpenQp {
   static constexpr RequestType kType = RequestType::kOpenQp;
   Handle xrc_domain{};
@@ -439,9 +442,10 @@ struct Destroy {
   using Reply = Done;
 };
 
-/// The reply carries a socket whose messages are RoCEv2 frames. Those that are sent into it go to
-/// `destination` from one of the daemon's addresses. Out of it come the headers of that host's packets for
-/// QPs that do not exist. The daemon shuts it down once it has been shut down and is empty.
+/// The reply carries a socket whose messages are RoCEv2 frames. Frames that are written to it go to
+/// `destination`, from one of the daemon's addresses. Reading it gives the headers of that host's packets for
+/// QPs that do not exist. The daemon shuts the socket down once the client has done so and no frame is left
+/// in it.
 struct OpenTap {
   static constexpr RequestType kType = RequestType::kOpenTap;
   /// Zero leaves the choice to the daemon.

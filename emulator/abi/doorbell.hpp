@@ -29,7 +29,7 @@ class Doorbell {
 
   bool is_ringing() const { return first_.load() != 0 || root_.load() != 0; }
 
-  /// Where the engine goes on collecting. It lies in the engine's own memory.
+  /// Where the next `collect` resumes. The cursor lies in the engine's own memory.
   struct Cursor {
     std::uint32_t leaf = 0;
   };
@@ -45,7 +45,7 @@ class Doorbell {
     const auto take_leaf = [&](std::uint32_t leaf) {
       const std::uint64_t qps = leaves_[leaf].exchange(0);
       for (std::uint64_t bits = qps; bits != 0; bits &= bits - 1) visit((leaf * kFanOut) + lowest(bits));
-      // An empty word costs something too.
+      // An empty word counts too, so that a client cannot make the loop long with those.
       count += std::max(1U, static_cast<std::uint32_t>(std::popcount(qps)));
       if (count >= kMostCollected) cursor.leaf = (leaf + 1) % (kFanOut * kFanOut);
       return count < kMostCollected;
@@ -93,7 +93,8 @@ class Doorbell {
   }
 
   alignas(kCacheLine) Word root_;
-  /// One QP stands here instead, so that a single one costs a single cache line.
+  /// The first QP to ring goes here and not into the bitmap, so that a single busy QP touches a single cache
+  /// line.
   std::atomic<std::uint32_t> first_;
   std::atomic<std::uint32_t> engine_asleep_;
   std::array<Word, kFanOut> branches_;

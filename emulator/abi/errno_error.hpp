@@ -1,4 +1,4 @@
-// How a control request fails.
+// The exception by which a verb or a control request fails.
 #pragma once
 
 #include <cerrno>

@@ -23,7 +23,7 @@ enum class EventType : std::uint32_t {
   kSrqLimitReached = 15,
   kLastReceiveReached = 16,
   kGidChange = 18,
-  /// On completion channels only.
+  /// This type occurs only on completion channels.
   kCompletion = 0x100,
   /// Events were lost here, because too many were unread.
   kOverflow,
@@ -31,7 +31,7 @@ enum class EventType : std::uint32_t {
 
 struct Event {
   EventType type{};
-  /// `kNone` for a port or the device.
+  /// The handle is `kNone` for an event of a port or of the device.
   Handle object{};
   std::uint32_t port = 0;
   bool operator==(const Event&) const = default;

@@ -1,4 +1,4 @@
-// What a device advertises, and enforces.
+// The limits that a device advertises and enforces.
 #pragma once
 
 #include <array>
@@ -7,10 +7,10 @@
 
 namespace rocemu::abi {
 
-/// DPDK allows this many ports, so it is also the most that all devices have together.
+/// DPDK allows this many ports, so it also limits the ports of all devices together.
 inline constexpr std::uint32_t kMaxDevices = 32;
 
-/// QP numbers stay below this, so that each has a bit in the ready set.
+/// QP numbers stay below this, so that each has a bit in the doorbell.
 inline constexpr std::uint32_t kQpNumberLimit = 1U << 18U;
 /// Lower numbers are kept for the management QPs.
 inline constexpr std::uint32_t kFirstQpNumber = 0x10;
@@ -21,7 +21,8 @@ inline constexpr std::uint32_t kMaxSges = 32;
 inline constexpr std::uint32_t kMaxReadsAndAtomics = 128;
 inline constexpr std::uint32_t kMaxGroups = 8192;
 
-/// Under the names that `ibv_query_device` has for them. Options can lower each from the value here.
+/// The fields have the names that `ibv_query_device` gives them. Options can lower each one from the value
+/// here.
 struct Limits {
   // Objects on one device, over all its clients.
   std::uint64_t max_qp = kMaxQps;
@@ -47,7 +48,8 @@ struct Limits {
   std::uint64_t max_qp_init_rd_atom = kMaxReadsAndAtomics;
   std::uint64_t max_mcast_qp_attach = 256;
   std::uint64_t max_mr_size = std::uint64_t{1} << 47U;
-  /// Unread on one descriptor, beyond what its socket holds. Every QP can fail and reach its last receive.
+  /// The most events that may wait for one descriptor, beyond what its socket holds. Every QP can raise two:
+  /// one as it fails, and one for its last WQE.
   std::uint64_t max_events = std::uint64_t{2} * kMaxQps;
 };
 
@@ -84,11 +86,11 @@ static_assert(sizeof(Limits) == kNamedLimits.size() * sizeof(std::uint64_t));
 
 /// Device memory is allocated and copied in words of this size.
 inline constexpr std::uint32_t kDeviceMemoryWord = 4;
-/// In kb/s.
+/// The bounds of a QP's rate limit, in kb/s.
 inline constexpr std::uint32_t kLeastRateLimit = 1;
 inline constexpr std::uint32_t kMostRateLimit = 400'000'000;
 
-/// rdma_cm ids in one daemon, and unread connect requests of one listener.
+/// The most rdma_cm ids in one daemon, and the most unread connect requests of one listener.
 inline constexpr std::uint32_t kMaxCmIds = 1U << 19U;
 inline constexpr std::uint32_t kMaxBacklog = 1024;
 

@@ -1,4 +1,4 @@
-// What each opcode of a send request is, and which QPs have it.
+// The traits of each send opcode, and which QP types support it.
 #pragma once
 
 #include <string_view>
@@ -11,7 +11,7 @@ enum class OperationKind : std::uint8_t {
   kUnknown,
   kSend,
   kWrite,
-  /// It sends no packet.
+  /// A local operation sends no packet.
   kLocal,
   // Each of the others has a response of its own, and counts against `max_rd_atomic`.
   kRead,
@@ -21,7 +21,7 @@ enum class OperationKind : std::uint8_t {
 };
 
 struct OperationTraits {
-  /// Less the prefix that verbs gives it.
+  /// The name without its `IBV_WR_` prefix.
   std::string_view name;
   OperationKind kind{};
   CqeOpcode cqe_opcode{};
@@ -53,10 +53,11 @@ constexpr OperationTraits traits_of(SendOpcode opcode) {
 
 constexpr OperationKind kind_of(SendOpcode opcode) { return traits_of(opcode).kind; }
 
-/// A fetch is done only when its own response comes. No ACK can stand in for that.
+/// Whether the operation counts against `max_rd_atomic`. Such a WQE completes only on its own response, and
+/// never on an ACK.
 constexpr bool is_rd_atomic(SendOpcode opcode) { return kind_of(opcode) >= OperationKind::kRead; }
 
-/// Its segments are written, not read.
+/// Whether the response is written to the WQE's SGEs.
 constexpr bool brings_data(SendOpcode opcode) {
   return kind_of(opcode) == OperationKind::kRead || kind_of(opcode) == OperationKind::kAtomic;
 }

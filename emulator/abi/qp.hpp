@@ -65,11 +65,11 @@ enum class QpAttribute : std::uint32_t {
 };
 
 struct AlternatePath {
-  /// Its port is zero while none is loaded.
+  /// The vector's port is zero while no alternate path is loaded.
   AddressVector vector{.port = 0};
   std::uint16_t pkey_index = 0;
   std::uint8_t timeout = 0;
-  /// `alt_port_num` is not the vector's port, which the daemon refuses.
+  /// Non-zero if `alt_port_num` differs from the vector's port, which the daemon rejects.
   std::uint8_t names_two_ports = 0;
 
   constexpr bool is_loaded() const { return vector.port != 0; }
@@ -88,7 +88,7 @@ struct QpAttributes {
   Flags<Access> access{};
   std::uint32_t qkey = 0;
   AddressVector path{};
-  /// In bytes.
+  /// The path MTU in bytes.
   std::uint32_t path_mtu = 0;
   std::uint32_t remote_qpn = 0;
   std::uint32_t receive_psn = 0;
@@ -98,7 +98,7 @@ struct QpAttributes {
   MigrationState migration_state{};
   RateLimit rate_limit{};
   std::uint16_t notifies_when_drained = 0;
-  /// In SQD, work that had begun is still in progress.
+  /// Non-zero in SQD while WQEs that had begun are still in progress.
   std::uint16_t is_draining = 0;
   std::uint16_t port = 0;
   std::uint8_t timeout = 0;

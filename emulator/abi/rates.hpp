@@ -9,7 +9,7 @@ namespace rocemu::abi {
 struct Rate {
   int code = 0;
   int mbps = -1;
-  /// Of 2.5 Gb/s, where libibverbs defines one.
+  /// The rate as a multiple of 2.5 Gb/s, where libibverbs defines one.
   int multiple = -1;
 };
 
@@ -21,7 +21,7 @@ inline constexpr auto kRates = std::to_array<Rate>({
     {22, 637'500, 240}, {23, 850'000, 320}, {24, 1'275'000, 480},
 });
 
-/// One with code zero if there is none.
+/// Returns the rate whose `field` has that value, or a rate with code zero if there is none.
 constexpr Rate find_rate(int Rate::* field, int value) {
   const auto* found = std::ranges::find(kRates, value, field);
   return found != kRates.end() && value > 0 ? *found : Rate{};

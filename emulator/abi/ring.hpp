@@ -26,11 +26,11 @@ struct alignas(8) ArmRequest {
 
 struct RingHeader {
   alignas(kCacheLine) std::atomic<std::uint32_t> produced;
-  /// Completion rings only. A work ring's entries are freed by their completions.
+  /// Only CQ rings use this. The slots of a send or receive ring are freed by their CQEs.
   alignas(kCacheLine) std::atomic<std::uint32_t> consumed;
-  /// Completion rings only.
+  /// Only CQ rings use this.
   alignas(kCacheLine) std::atomic<ArmRequest> arm;
-  /// Send rings only, and written by the daemon: posting needs the state and makes no call to get it.
+  /// Only send rings use this. The daemon writes it, so that posting can check the QP's state with no call.
   std::atomic<QpState> qp_state;
 };
 
@@ -46,8 +46,8 @@ struct RingShape {
 
 constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 0 : std::bit_ceil(depth); }
 
-/// Entries of a send ring have one body, which holds either segments or inline data. It fills two cache lines
-/// at least.
+/// The size of a send WQE's body, which holds either SGEs or inline data. A whole WQE takes at least two
+/// cache lines.
 constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
   constexpr std::uint32_t kUnit = sizeof(Sge);
   constexpr std::uint32_t kLeast = ((2 * kCacheLine) - sizeof(SendWqeHeader)) / kUnit;
@@ -104,7 +104,8 @@ class Ring {
     return {entry(index) + sizeof(Head), shape_.entry_size - sizeof(Head)};
   }
 
-  /// For a resize. The entries keep their indices, and must be of the same size.
+  /// Copies the entries of the ring that this one replaces in a resize. They keep their indices, and must be
+  /// of the same size.
   void take_over(const Ring& old, std::uint32_t first, std::uint32_t count) const {
     for (std::uint32_t index = first; index != first + count; ++index)
       std::memcpy(entry(index), old.entry(index), shape_.entry_size);

@@ -1,7 +1,8 @@
-// What the library and `rocemu run` agree on about the directory that stands in for sysfs.
+// The protocol by which the library asks `rocemu run` for the sysfs tree, the directory that stands in for
+// sysfs.
 //
-// To connect to a socket is to ask. The one message in reply is the directory's path, sent once its
-// files are up to date. Each lies at its usual absolute path below that directory.
+// Connecting to the socket is the whole request. The one message in reply is the tree's path, sent once its
+// files are up to date. Each file lies at its usual absolute path below the tree.
 #pragma once
 
 #include <cstddef>
@@ -10,12 +11,13 @@
 
 namespace rocemu::abi {
 
-/// Holds "@name", an abstract socket.
+/// This variable holds "@name", the name of an abstract socket.
 inline constexpr const char* kTreeSocketVariable = "ROCEMU_SYSFS_SOCKET";
 
-/// Counters are far dearer than the list of devices, and only a program that opens something needs them.
+/// How much of the tree a request brings up to date. Counters cost far more than the list of devices, and
+/// only a program that opens a file needs them.
 enum class Need : std::uint8_t { kNames, kContents };
-/// Added to the name above, for the socket at which to ask for `Need::kContents`.
+/// A request for `SysfsRefresh::kContents` goes to the socket whose name has this suffix.
 inline constexpr std::string_view kContentsSuffix = "-contents";
 
 /// How the directory's own name starts, so that a path can be recognised without asking.
@@ -28,7 +30,7 @@ inline constexpr std::string_view kCmDirectory = "/sys/class/misc/rdma_cm";
 inline constexpr std::string_view kNodesDirectory = "/dev/infiniband";
 inline constexpr std::string_view kCmDeviceNode = "/dev/infiniband/rdma_cm";
 
-/// Making a device node takes privilege, so each node is a link to this one.
+/// Creating a device node takes privilege, so each node in the tree is a link to this one.
 inline constexpr const char* kStandInNode = "/dev/null";
 
 }  // namespace rocemu::abi

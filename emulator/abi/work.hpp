@@ -1,5 +1,5 @@
-// The entries of the send, receive and completion rings.
-// Enums have the values of their libibverbs twins, which the client library asserts.
+// The WQEs and CQEs that the rings carry. The enums have the values of their libibverbs counterparts, which
+// the client library asserts.
 #pragma once
 
 #include <array>
@@ -66,7 +66,7 @@ enum class SendOpcode : std::uint8_t {
   kSendWithInvalidate,
   kFlush = 14,
   kAtomicWrite,
-  // Those of dv.h.
+  // These are the extensions of <rocemu/dv.h>.
   kMaskedCompareSwap = 64,
   kMaskedFetchAdd,
   kReadWithInvalidate,
@@ -90,20 +90,21 @@ struct FlushRange {
   std::uint8_t scope;
 };
 
-/// A bind's `rkey` is the window's next key, and its `remote_address` is where the window starts.
+/// In a bind, the WQE's `rkey` is the MW's next key, and its `remote_address` is where the MW starts.
 struct MwBindInfo {
   std::uint64_t length;
   std::uint32_t mr_key;
   std::uint32_t access;
 };
 
-/// Followed in its ring entry by `num_sge` segments, or by `inline_length` bytes of data.
+/// The start of a send WQE. In the ring it is followed by `num_sge` SGEs, or by `inline_length` bytes of
+/// data.
 struct SendWqeHeader {
   SendOpcode opcode{};
   Flags<SendFlag> flags{};
   std::uint16_t num_sge = 0;
   std::uint32_t inline_length = 0;
-  /// In host order. For an invalidation, it is the key.
+  /// The immediate data in host order, or the key that the WQE invalidates.
   std::uint32_t immediate = 0;
   std::uint32_t rkey = 0;
   std::uint64_t remote_address = 0;
@@ -113,7 +114,8 @@ struct SendWqeHeader {
   std::uint32_t remote_qpn = 0;
   std::uint32_t remote_qkey = 0;
   union {
-    /// A copy, as on hardware, so that the address handle may be destroyed once the post returns.
+    /// The WQE holds a copy of the address vector, as on hardware, so the AH may be destroyed once the post
+    /// returns.
     AddressVector destination{};
     AtomicMasks masks;
     FlushRange flush;
@@ -121,9 +123,9 @@ struct SendWqeHeader {
   };
 };
 
-/// Followed in its ring entry by `num_sge` segments.
+/// The start of a receive WQE. In the ring it is followed by `num_sge` SGEs.
 struct RecvWqeHeader {
-  /// Chosen by the client, and returned in the completion.
+  /// The client chooses the tag, and the CQE returns it.
   std::uint32_t tag = 0;
   std::uint32_t num_sge = 0;
 };
@@ -165,14 +167,15 @@ struct Cqe {
   std::uint32_t tag = 0;
   std::uint32_t qpn = 0;
   std::uint32_t byte_length = 0;
-  /// Or the key that was invalidated.
+  /// The immediate data, or the key that was invalidated.
   std::uint32_t immediate = 0;
   std::uint32_t source_qpn = 0;
   WcStatus status{};
   CqeOpcode opcode{};
   Flags<CqeFlag> flags{};
   std::uint8_t service_level = 0;
-  /// The number of the XRC SRQ that the receive is from, or zero. Its QP may be another process's.
+  /// The number of the XRC SRQ that the receive came from, or zero. The XRC_RECV QP may belong to another
+  /// process.
   std::uint32_t xrc_srq = 0;
   std::uint32_t unused = 0;
   /// Nanoseconds of the monotonic clock, if the CQ was created with timestamps.

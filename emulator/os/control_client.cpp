@@ -89,7 +89,8 @@ std::optional<Message> ControlClient::await_reply(std::span<std::byte> buffer) {
 void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> request,
                              std::span<std::byte> reply, std::span<const int> send,
                              std::span<UniqueFd> receive) {
-  // A daemon that turns a client away says why, and hangs up without reading.
+  // A daemon that rejects a client sends the reason and hangs up without reading. So after EPIPE there is
+  // still a reply to read.
   if (!send_message(checked_socket(), bytes_of(abi::RequestHeader{.type = type}), request, send) &&
       errno != EPIPE && errno != ECONNRESET)
     throw_errno("cannot send to the daemon");

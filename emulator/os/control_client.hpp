@@ -29,7 +29,7 @@ class SocketClosed : public abi::ErrnoError {
   explicit SocketClosed(int descriptor);
 };
 
-/// One call at a time. Every failure is a refusal.
+/// A connection makes one call at a time. Every failure throws `ErrnoError`.
 class ControlClient {
  public:
   /// `on_slow_reply` is called for each second that a reply takes.
@@ -49,7 +49,7 @@ class ControlClient {
   void disconnect() { socket_.reset(); }
 
  private:
-  /// Throws unless it is intact.
+  /// Returns the socket, and throws if the program has closed it.
   const UniqueFd& checked_socket() const;
   void connect_to(const std::string& path);
   std::optional<Message> await_reply(std::span<std::byte> buffer);

@@ -10,9 +10,10 @@
 
 namespace rocemu::os {
 
-/// Tells a file from whatever later gets its number. All zeros for a number that is not open.
+/// Distinguishes a file from any that later gets its descriptor number. It is all zeros for a number that is
+/// not open.
 struct FileIdentity {
-  /// Keeps errno, is no cancellation point, and passes by any hook on fstat().
+  /// This keeps errno, is not a cancellation point, and bypasses any hook on fstat().
   static FileIdentity of(int descriptor) noexcept;
   bool operator==(const FileIdentity&) const = default;
 
@@ -33,14 +34,15 @@ class GuardedFd {
   GuardedFd& operator=(GuardedFd&& other) noexcept;
   ~GuardedFd() { reset(); }
 
-  /// Takes one system call.
+  /// Whether the number still refers to the same file. The check takes one system call.
   bool is_intact() const;
-  /// The number, or -1 unless it is intact. Every system call refuses that with EBADF.
+  /// Returns the descriptor if it is intact, and otherwise -1, which every system call rejects with EBADF.
   int get() const { return is_intact() ? descriptor_.get() : -1; }
   const UniqueFd& unchecked() const { return descriptor_; }
   FileIdentity identity() const { return identity_; }
 
-  /// For when the kernel has given the library that number anew. Two eventfds of ours look alike.
+  /// Call this when the kernel has given the library `number` for another file. `is_intact` alone cannot tell
+  /// two of our eventfds apart.
   void note_reuse_of(int number) {
     if (number == descriptor_.get()) is_reused_ = true;
   }

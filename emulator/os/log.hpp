@@ -13,9 +13,10 @@ inline constexpr const char* kLogVariable = "ROCEMU_LOG";
 
 std::optional<LogLevel> parse_log_level(std::string_view name);
 bool is_logged(LogLevel level);
-/// One line in one write, so that the lines of several processes do not mix. Keeps errno.
+/// Writes the line with one system call, so that the lines of several processes do not mix. It keeps errno.
 void log(LogLevel level, std::string_view message);
-/// From now on a line is lost if standard error has no room for it. For a process that others wait on.
+/// After this call a line is dropped if standard error has no room for it. The daemon uses this, since its
+/// clients wait on it.
 void never_wait_to_log();
 
 }  // namespace rocemu::os

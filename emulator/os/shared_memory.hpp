@@ -9,12 +9,13 @@
 
 namespace rocemu::os {
 
-/// A sparse file in memory. Its size is sealed, so that no holder can make another's mapping fault.
+/// Creates a sparse memfd. Its size is sealed, so that no holder can make another's mapping fault.
 UniqueFd create_sealed_memory(const char* name, std::size_t size);
 
 std::size_t file_size(const UniqueFd& file);
 
-/// In pieces, so that another thread of this process that maps or allocates waits for one piece at most.
+/// Unmaps in pieces, so that another thread of this process that maps or allocates waits for one piece at
+/// most.
 void unmap(std::span<std::byte> pages);
 
 struct Unmap {

@@ -18,7 +18,8 @@ iovec to_iovec(std::span<const std::byte> bytes) {
   return {.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
 }
 
-/// In a program that was started with a standard stream closed, its output would go into our socket.
+/// Moves a descriptor above 2. A program that was started with a standard stream closed would otherwise print
+/// into our socket.
 UniqueFd clear_of_standard_streams(int descriptor) {
   UniqueFd owned{descriptor};
   return descriptor > STDERR_FILENO ? std::move(owned)

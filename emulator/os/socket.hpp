@@ -30,8 +30,8 @@ class SocketAddress {
 UniqueFd open_socket(int flags = 0);
 std::pair<UniqueFd, UniqueFd> open_socket_pair();
 ucred peer_credentials(const UniqueFd& socket);
-/// Tells a socket from whatever later gets its number. Zero for anything else. It keeps errno, passes by any
-/// hook on fstat(), and is safe in a signal handler.
+/// Returns a socket's inode, which distinguishes it from any file that later gets its number, or zero for any
+/// other file. It keeps errno, bypasses any hook on fstat(), and is safe in a signal handler.
 ino_t socket_inode(int descriptor);
 
 template <typename T>
@@ -51,8 +51,8 @@ struct Message {
   bool lost_descriptors = false;
 };
 
-/// Nothing, with errno set, if the call failed. A longer message is cut to the buffer.
-/// `flags` are those of recvmsg().
+/// Returns nothing, with errno set, if the call failed. A longer message is cut to the buffer. `flags` are
+/// those of recvmsg().
 std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer, int flags = 0);
 
 }  // namespace rocemu::os

@@ -30,7 +30,7 @@ double seconds_for_each(Step step) {
   return std::chrono::duration<double>{Clock::now() - start}.count() / steps;
 }
 
-/// Whole pages, all of which are there.
+/// A buffer of whole pages, all of which are faulted in.
 class Pages {
  public:
   explicit Pages(std::size_t size) : storage_(size + kPageSize), size_{size} {}

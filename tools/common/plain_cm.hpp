@@ -43,7 +43,7 @@ struct CmEvent {
   rdma_cm_id* id = nullptr;
   /// Owns `id` if the event is a connect request.
   CmId request;
-  /// Padded with zeros, since the sender's length does not travel.
+  /// The data is padded with zeros, since the CM message does not carry its length.
   std::vector<std::byte> private_data;
   std::uint8_t responder_resources = 0;
   std::uint8_t initiator_depth = 0;
@@ -72,7 +72,7 @@ class CmChannel {
   std::unique_ptr<rdma_event_channel, DestroyCm> channel_;
 };
 
-/// For a call of librdmacm, which returns -1 and sets errno.
+/// Throws if a call of librdmacm has failed. Those calls return -1 and set errno.
 inline void check_cm(int result, const char* call) {
   if (result != 0) throw std::system_error{errno, std::generic_category(), call};
 }

@@ -37,7 +37,7 @@ Owned<Object> own(Object* object, const char* verb) {
   return Owned<Object>{object};
 }
 
-/// For a verb that returns an errno.
+/// Throws if a verb has returned an errno.
 inline void check(int error, const char* verb) {
   if (error != 0) throw std::system_error{error, std::generic_category(), verb};
 }
@@ -48,7 +48,7 @@ inline constexpr unsigned kAllAccess = IBV_ACCESS_LOCAL_WRITE | kRemoteAccess;
 inline constexpr std::uint8_t kPort = 1;
 inline constexpr std::uint32_t kGrhSize = sizeof(ibv_grh);
 
-/// Both ends of a connection should use the same.
+/// The attributes of a connected QP. Both ends of a connection should use the same values.
 struct LinkSettings {
   ibv_mtu mtu = IBV_MTU_1024;
   std::uint8_t gid_index = 0;

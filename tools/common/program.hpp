@@ -23,14 +23,14 @@ struct Program {
 int run_program(const Program& program, int argc, char** argv);
 
 struct Figure {
-  /// A slash nests it in the JSON.
+  /// A slash in the name nests the value in the JSON report.
   std::string name;
   std::variant<std::uint64_t, double> value;
 };
 using Report = std::vector<Figure>;
 
 void print_report(const Report& report, const Options& options);
-/// One line on standard error. Control characters are replaced, since the text may be a peer's.
+/// Prints one line on standard error. Control characters are replaced, since the text may come from a peer.
 void say(std::string text);
 
 }  // namespace rocemu::clients

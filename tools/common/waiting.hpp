@@ -21,7 +21,8 @@ class CompletionQueue {
  public:
   CompletionQueue(ibv_context* context, std::uint32_t depth);
 
-  /// Valid until the next call. Only after an empty result is it safe to sleep on `descriptor`.
+  /// Returns a batch of completions, valid until the next call. It is safe to sleep on `descriptor` only
+  /// after an empty batch.
   std::span<const ibv_wc> poll();
   int descriptor() const { return channel_->fd; }
   ibv_cq* get() const { return cq_.get(); }
@@ -34,7 +35,7 @@ class CompletionQueue {
   std::array<ibv_wc, 64> batch_{};
 };
 
-/// Already acknowledged. `context->async_fd` must be non-blocking.
+/// Returns the next event, already acknowledged. `context->async_fd` must be non-blocking.
 std::optional<ibv_async_event> next_async_event(ibv_context* context);
 /// Whether the event tells of a QP, a CQ or a device that has failed.
 bool is_fatal(ibv_event_type type);

@@ -25,7 +25,8 @@ struct Greeting {
   std::uint32_t rkey = 0;
 };
 
-/// Both sides call this at the same point, so it is also how they keep in step.
+/// Sends a value to the other process, and returns that process's value. Both sides call this at the same
+/// point, so it is also a barrier.
 template <typename Value>
 Value trade(const os::UniqueFd& peer, Value value) {
   if (send(peer.get(), &value, sizeof value, MSG_NOSIGNAL) < 0 ||
@@ -39,7 +40,7 @@ void require(bool holds, std::string_view what) {
   if (!holds) throw std::runtime_error{fmt::format("{} is wrong", what)};
 }
 
-/// What both ends have: a connected QP and a buffer of slots.
+/// One end of a test case: a connected QP, and a buffer that is divided into slots.
 class Side {
  public:
   Side(const Trial& trial, ibv_context* device, const os::UniqueFd& peer)

@@ -1,4 +1,4 @@
-// The QP and buffers of one connection. A failure ends the link, and the next connection gets a new one.
+// The QP and buffers of one RDS connection. A failure ends the connection, and the node then makes a new one.
 #pragma once
 
 #include <functional>

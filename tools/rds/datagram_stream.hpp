@@ -31,7 +31,7 @@ class Exchange {
   Quota quota_;
   Sizes sizes_;
   std::uint64_t seed_;
-  /// In place of the numbered stream. Each side then sends the same count, and no end mark.
+  /// The text to send in place of the numbered stream. Each side then sends the same count, and no end mark.
   std::optional<std::string> text_;
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;

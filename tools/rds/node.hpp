@@ -10,7 +10,7 @@
 namespace rocemu::clients::rds {
 
 struct PeerSettings {
-  /// Both have RDS's rdma_cm port.
+  /// Both addresses have RDS's rdma_cm port.
   Address local;
   Address remote;
   Ports ports;
@@ -51,7 +51,7 @@ class Peer {
   CmId listener_;
 
   State state_ = State::kDown;
-  /// Our own attempt, until it has a route and becomes the link.
+  /// The id of our own attempt to connect, until it has a route and becomes the connection.
   CmId resolving_;
   std::optional<Link> link_;
   bool is_initiator_ = false;

@@ -77,8 +77,9 @@ class Sequencer {
   std::optional<Header> incoming_;
   std::vector<std::byte> incoming_bytes_;
   std::uint64_t last_received_ = 0;
-  /// It starts again with each connection. Linux frees what it has resent only on an acknowledgement that is
-  /// higher than the one before, so one that came ahead of the resending would leave its send buffer full.
+  /// The acknowledgement that we send starts again with each connection. Linux frees what it has resent only
+  /// on an acknowledgement that is higher than the one before, so one that came ahead of the resending would
+  /// leave its send buffer full.
   std::uint64_t ack_ = 0;
   bool owes_ack_ = false;
 };

@@ -6,7 +6,8 @@ namespace rocemu::clients::rds {
 namespace {
 
 constexpr std::size_t kChecksumOffset = 30;
-// What follows the addresses in a greeting: version, minor versions, type of service, ack and credits.
+// The private data has this much after the addresses: version, minor versions, type of service, ack and
+// credits.
 constexpr std::size_t kGreetingTailSize = 20;
 // A bit for each of the minor versions 0 and 1.
 constexpr std::uint16_t kMinorVersions = 0b11;

@@ -27,7 +27,7 @@ struct Header {
   std::uint64_t sequence = 0;
   /// The last sequence number that the sender has received.
   std::uint64_t ack = 0;
-  /// Of the whole datagram.
+  /// The length of the whole datagram, and not of this fragment.
   std::uint32_t length = 0;
   std::uint16_t source_port = 0;
   std::uint16_t destination_port = 0;
@@ -51,7 +51,8 @@ struct Greeting {
 
 /// The addresses have 4 or 16 bytes. It offers no credits, which turns RDS's flow control off.
 std::vector<std::byte> write_greeting(Version version, Bytes source, Bytes destination);
-/// Nothing unless it is between these addresses and has a version in common with ours, which it then holds.
+/// Returns nothing unless the private data names these addresses and has a version in common with ours. The
+/// result holds that version.
 std::optional<Greeting> read_greeting(Bytes private_data, Bytes source, Bytes destination);
 
 }  // namespace rocemu::clients::rds

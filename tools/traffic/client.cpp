@@ -6,7 +6,7 @@
 namespace rocemu::clients::traffic {
 namespace {
 
-// What rdma_cm leaves of a connect request's private data.
+// rdma_cm's own header leaves this much of a connect request's private data.
 constexpr std::size_t kLongestGreeting = 56;
 
 class Client {
@@ -102,7 +102,7 @@ class Client {
   CmChannel channel_;
   Session session_;
   Ground ground_;
-  // Before the lanes, so that their buffers outlive the QPs.
+  // The requesters are declared before the QPs, so that their buffers outlive the QPs.
   std::vector<Requester> requesters_;
   std::vector<Lane> lanes_;
 };

@@ -1,4 +1,5 @@
-// One data QP, as both sides use it: posting, marks, and findings that say where they were made.
+// A QP that carries the workload, as both sides use it. It posts messages and marks, and reports wrong data
+// with the QP, message and offset.
 #pragma once
 
 #include "tools/traffic/session.hpp"
@@ -6,7 +7,7 @@
 
 namespace rocemu::clients::traffic {
 
-/// What the lanes of one side share.
+/// The resources that all data QPs of one side share.
 struct Ground {
   Ground(Session& control, Workload agreed, std::uint32_t sends_per_qp, std::uint32_t receives_per_qp);
 
@@ -26,7 +27,7 @@ struct Ground {
   Tally tally;
 };
 
-/// A `wr_id`.
+/// What a `wr_id` encodes.
 struct WorkId {
   enum class Kind : std::uint16_t { kMessage, kMark, kReceive };
 
@@ -36,12 +37,13 @@ struct WorkId {
 };
 WorkId work_id_of(const ibv_wc& completion);
 
-/// The count in a mark, given a count that is known to be near it. Nothing if the receive holds no mark.
+/// Returns the message count in a mark, or nothing if the receive holds no mark. A mark has only the count's
+/// low bits, so `nearby` supplies the rest.
 std::optional<std::uint64_t> read_mark(const ibv_wc& receive, std::size_t size, std::uint64_t nearby);
 
 class Lane {
  public:
-  /// An RC QP belongs to `id`, and rdma_cm connects it. Other QPs have no id, and need `aim_at`.
+  /// An RC QP belongs to `id`, and rdma_cm connects it. UC and UD QPs have no id, and need `connect_to`.
   Lane(Ground& ground, std::uint32_t index, CmId id);
 
   void aim_at(std::uint32_t remote_qpn);
@@ -71,7 +73,8 @@ class Lane {
   std::uint32_t remote_qpn_ = 0;
 };
 
-/// For a control message, and back.
+/// These write the QP numbers for a control message, and connect each QP to the peer's number from such a
+/// list.
 std::string list_qpns(const std::vector<Lane>& lanes);
 void aim_lanes(std::vector<Lane>& lanes, const std::string& remote_qpns);
 

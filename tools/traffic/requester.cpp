@@ -116,7 +116,7 @@ bool Requester::take_answer(const ibv_wc& receive) {
 void Requester::tick() {
   if (ground_.workload.is_reliable() || verified_ == posted_ || !pending_.empty() || marks_in_flight_ > 0)
     return;
-  // Ever more rarely, or the marks would use up the receives of a server that is only slow.
+  // The repeats back off, or the marks would use up the receives of a server that is only slow.
   ++ticks_waited_;
   if (std::has_single_bit(ticks_waited_) || ticks_waited_ % 32 == 0) post_mark();
 }

@@ -1,7 +1,8 @@
 // The client's side of one QP. It posts the messages, and verifies what reads and atomics bring back.
 //
-// After each `depth` messages it posts a mark with their count. The server verifies all before the mark, and
-// returns the count in a mark of its own, which frees that part of the window.
+// After every `depth` messages it posts a mark, which is an empty send whose immediate holds the message
+// count. The server verifies everything before the mark and returns the count in a mark of its own, which
+// frees that part of the send window.
 #pragma once
 
 #include "tools/traffic/data_qp.hpp"

@@ -78,8 +78,8 @@ void Responder::take_message(const ibv_wc& receive, std::span<const std::byte> p
   ++next_;
 }
 
-/// On RC it is the next message that takes a receive. Otherwise some may be lost, so it is the first that
-/// fits.
+/// Finds the message that a receive holds. On RC that is the next message that takes a receive. UC and UD may
+/// lose messages, so there it is the first one that fits.
 Message Responder::identify(const ibv_wc& receive, std::span<const std::byte> payload) const {
   const Workload& workload = ground_.workload;
   std::optional<Message> nearest;

@@ -15,7 +15,7 @@ class Responder {
 
   /// Returns whether the run has advanced.
   bool complete(const ibv_wc& completion);
-  /// Each atomic's result vouches for the one before, so only the last is left to check.
+  /// Each atomic's result verifies the atomic before it, so only the last one is left to check.
   void verify_final_word() const;
 
  private:

@@ -26,13 +26,13 @@ class Server {
       : session_{session},
         ground_{session, workload, 1, workload.server_receives()},
         areas_{session.domain(), workload.qps * workload.area_size(), access_for(workload)} {
-    // The responders refer to the lanes.
+    // The responders refer to the QPs, so neither vector may reallocate.
     lanes_.reserve(workload.qps);
     responders_.reserve(workload.qps);
   }
 
   void set_up(const Options& offer) {
-    // It keeps another client's requests out of this run.
+    // The random token keeps another client's connect requests out of this run.
     const std::string greeting = fmt::format("lane {:08x}", std::random_device{}());
     Options buffers{{"greeting", greeting},
                     {"pattern", std::to_string(ground_.pattern.address())},
@@ -91,7 +91,7 @@ class Server {
   Session& session_;
   Ground ground_;
   RegisteredMemory areas_;
-  // Before the lanes, so that their buffers outlive the QPs.
+  // The responders are declared before the QPs, so that their buffers outlive the QPs.
   std::vector<Responder> responders_;
   std::vector<Lane> lanes_;
 };
@@ -107,7 +107,7 @@ void run_server(const Options& options, std::uint16_t port) {
   Session session{channel, std::move(request.request), "client", patience};
   accept_connection(request, {});
 
-  // It outlives a failure, or the client would see its QPs go before it heard why.
+  // The server outlives a failure, or the client would see its QPs go before it heard why.
   std::optional<Server> server;
   session.share_failure([&] {
     const Options offer = session.receive("workload");

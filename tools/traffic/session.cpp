@@ -10,9 +10,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Room for the numbers of all QPs.
+// A control message has room for the numbers of all QPs.
 constexpr std::size_t kControlSize = 48 << 10;
-// In each direction: all that a session ever sends, so no buffer is used twice.
+// Each direction has a buffer for every message that a session ever sends, so no buffer is used twice.
 constexpr std::uint32_t kControlMessages = 3;
 constexpr auto kTick = 20ms;
 constexpr auto kFarewellPatience = 2s;
@@ -178,7 +178,7 @@ void Session::collect() {
     }
   }
   while (auto event = channel_.next_event()) take(std::move(*event));
-  // Last, so that a message sent just before a disconnect is never missed.
+  // The CQ is polled last, so that a message sent just before a disconnect is never missed.
   for (auto batch = cq_.poll(); !batch.empty(); batch = cq_.poll()) {
     for (const ibv_wc& completion : batch) take(completion);
   }

@@ -77,7 +77,8 @@ class Session {
   std::optional<std::string> admitted_;
   /// The first sign that the connection or the device is gone.
   std::optional<std::string> failure_;
-  /// It ends no wait, since the QP's completions do, and they say which work failed.
+  /// An asynchronous error of a QP. It ends no wait, since the QP's completions do that, and they say which
+  /// work request failed.
   std::optional<std::string> qp_event_;
   std::optional<std::string> peers_finding_;
 };

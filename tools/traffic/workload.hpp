@@ -93,7 +93,7 @@ struct Workload {
   std::size_t slot_size(bool (Operation::*uses_slot)() const) const;
 };
 
-/// The messages that one side has seen through.
+/// Counts the messages that one side has finished.
 struct Tally {
   void add(const Message& message);
   Report report(const Workload& workload, double seconds) const;

@@ -1,4 +1,4 @@
-// The boundary between the C interface and the library's C++.
+// Turns the library's C++ exceptions into the return values and errnos of the C interface.
 #pragma once
 
 #include <new>
@@ -11,7 +11,8 @@
 
 namespace rocemu::client {
 
-/// For a call that only tries out what the device has.
+/// The failure of a call that programs make only to find out what the device supports. It is logged at the
+/// debug level.
 class ProbeError : public abi::ErrnoError {
  public:
   using ErrnoError::ErrnoError;
@@ -35,13 +36,13 @@ int errno_from(std::string_view verb, Body body) {
   }
 }
 
-/// For a verb that returns zero or -1.
+/// Runs the body of a verb that returns zero, or -1 with errno set.
 template <typename Body>
 int zero_or_minus_one(std::string_view verb, Body body) {
   return errno_from(verb, body) == 0 ? 0 : -1;
 }
 
-/// For a verb that returns an object or null. `body` returns a `unique_ptr`.
+/// Runs the body of a verb that returns an object, or null with errno set. `body` returns a `unique_ptr`.
 template <typename Body>
 auto object_from(std::string_view verb, Body body) {
   decltype(body()) object;

@@ -1,4 +1,4 @@
-// How a verb fails.
+// Reports a failed call: the reason goes to the log, and the error to errno.
 #pragma once
 
 #include <string_view>
@@ -8,7 +8,8 @@ namespace rocemu::client {
 /// Logs why a verb failed, sets errno, and returns it.
 int fail_call(std::string_view verb, int error, std::string_view reason);
 
-/// For what healthy programs try only to learn whether the device has it. Logs at the debug level.
+/// Like `fail_call`, but logs at the debug level. Correct programs make some calls only to learn whether the
+/// device supports them.
 int fail_probe(std::string_view verb, int error, std::string_view reason);
 
 }  // namespace rocemu::client

@@ -10,7 +10,8 @@ namespace rocemu::client {
 
 namespace {
 
-/// Longer than any socket's name, so one that is cut short is still refused.
+/// The buffer is longer than any socket's name, so a name that is cut short here is still rejected as too
+/// long.
 constinit std::array<char, 128> socket_at_start{};
 
 [[gnu::constructor]] void note_socket_at_start() {

@@ -1,4 +1,4 @@
-// Standing in front of a function of the C library.
+// Macros and helpers for interposing on a function of the C library.
 #pragma once
 
 #include <dlfcn.h>
@@ -16,12 +16,12 @@
   Result hook_##name parameters asm(#name);   \
   Result hook_##name parameters
 
-/// What the program would have called if the hook were not there.
+/// The function that the program would have called without the hook.
 #define ROCEMU_NEXT(name) (::rocemu::client::NextDefinition<#name, decltype(hook_##name)>::get())
 
 namespace rocemu::client {
 
-/// Hides the errno of work that the program did not ask for.
+/// Restores errno at the end of a scope, so that a hook's own system calls leave no trace.
 class ErrnoGuard {
  public:
   ErrnoGuard() = default;

@@ -1,4 +1,5 @@
-// Some mistakes make a verb wait for ever, as on hardware. After a while it says what it is waiting for.
+// Explains a call that hangs. Some mistakes make a verb wait for ever, as on hardware, so after a while the
+// library logs what the verb is waiting for.
 #pragma once
 
 #include <chrono>
@@ -13,23 +14,24 @@
 
 namespace rocemu::client {
 
-/// When a wait that starts now is to be explained. Sooner for a user who has asked for reasons.
+/// The time at which to explain a wait that starts now. It comes sooner with ROCEMU_LOG=info.
 inline std::chrono::system_clock::time_point time_to_explain_wait() {
   return std::chrono::system_clock::now() + std::chrono::seconds{os::is_logged(os::LogLevel::kInfo) ? 1 : 10};
 }
 
-/// As the library was loaded.
+/// The file that was standard error when the library was loaded.
 inline const os::FileIdentity first_standard_error = os::FileIdentity::of(STDERR_FILENO);
 
 inline void explain_wait(std::string_view verb, std::string_view reason) {
   const NoCancellation no_cancellation;
-  // Descriptor 2 may be a data file of the program's by now.
+  // The program may have reused descriptor 2 for a data file, which an unasked-for warning would corrupt.
   const bool is_same_stream = os::FileIdentity::of(STDERR_FILENO) == first_standard_error;
   os::log(is_same_stream ? os::LogLevel::kWarn : os::LogLevel::kInfo,
           std::string{verb} + " is waiting: " + std::string{reason});
 }
 
-/// For a lock that the program holds from one call to another, and can forget to give back.
+/// Takes a lock that the program holds from one call to another, and so can forget to release. A long wait is
+/// explained.
 inline std::unique_lock<std::timed_mutex> lock_or_explain(std::timed_mutex& mutex, std::string_view verb,
                                                           std::string_view reason) {
   if (!mutex.try_lock() && !mutex.try_lock_until(time_to_explain_wait())) {
@@ -39,7 +41,7 @@ inline std::unique_lock<std::timed_mutex> lock_or_explain(std::timed_mutex& mute
   return {mutex, std::adopt_lock};
 }
 
-/// "1 event", "2 events".
+/// Formats a count with its noun: "1 event", "2 events".
 inline std::string counted(std::uint64_t count, std::string_view noun) {
   return std::to_string(count) + ' ' + std::string{noun} + (count == 1 ? "" : "s");
 }

@@ -14,7 +14,7 @@ void SignalProofMutex::lock() {
   if (locks_held == 0) {
     sigset_t all{};
     sigfillset(&all);
-    // A fault cannot be put off, and sanitizers and debuggers need theirs.
+    // A synchronous fault cannot be deferred, and sanitizers and debuggers rely on these signals.
     for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS}) sigdelset(&all, fault);
     pthread_sigmask(SIG_BLOCK, &all, &programs_mask);
   }

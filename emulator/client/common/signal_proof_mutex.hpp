@@ -1,18 +1,19 @@
-// On Linux a verb or an rdma_cm call is one system call, so programs make them from signal handlers.
+// A mutex that blocks signals while it is held. On Linux a verb or an rdma_cm call is one system call, so
+// programs make these calls from signal handlers.
 #pragma once
 
 #include <mutex>
 
 namespace rocemu::client {
 
-/// Its holder gets no signals, so no handler can wait for a lock that its own thread has.
+/// The holder gets no signals, so a handler can never wait for a lock that its own thread holds.
 class SignalProofMutex {
  public:
   void lock();
   void unlock();
 
-  /// For a holder whose daemon is slow, or stopped. Signals that have no handler come through again, so
-  /// that the program can still be ended.
+  /// Unblocks the signals that have no handler. A holder calls this while the daemon is slow or stopped, so
+  /// that the program can still be killed.
   static void admit_unhandled_signals();
 
  private:

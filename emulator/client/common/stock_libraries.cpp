@@ -34,7 +34,8 @@ std::string path_to_open(std::string_view soname) {
 void* find_stock_function(const char* soname, const char* name, const char* version) {
   // Our own dlopen() would answer with this library.
   auto* const next_dlopen = reinterpret_cast<decltype(&dlopen)>(dlsym(RTLD_NEXT, "dlopen"));
-  // It is never closed, since callers keep the address, and the plugin that loaded it may be unloaded.
+  // The library is never closed: callers keep the function's address, and the plugin that loaded the library
+  // may be unloaded.
   void* const library = next_dlopen(path_to_open(soname).c_str(), RTLD_LAZY);
   if (void* next = dlvsym(RTLD_NEXT, name, version)) return next;
   // A plugin's dependencies are not in the global scope.

@@ -3,7 +3,8 @@
 
 namespace rocemu::client {
 
-/// `soname` is such as "librdmacm.so.1". Ends the process, as the loader would, if the function is nowhere.
+/// Finds a versioned function in a library such as "librdmacm.so.1". If there is none, it ends the process,
+/// as the loader would.
 void* find_stock_function(const char* soname, const char* name, const char* version);
 
 }  // namespace rocemu::client

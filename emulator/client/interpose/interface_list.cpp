@@ -19,7 +19,7 @@ namespace {
 /// A program that has no use for RDMA must not hang because the daemon is stopped.
 constexpr timeval kDaemonTimeout{.tv_sec = 2};
 
-/// A mask for one host claims no route. Pointing at one of these is also what marks an entry as ours.
+/// A host mask implies no route. An entry that points at one of these masks is also known to be ours.
 constinit sockaddr_in host_mask_v4{.sin_family = AF_INET, .sin_addr = {~0U}};
 constinit sockaddr_in6 host_mask_v6{.sin6_family = AF_INET6,
                                     .sin6_addr = {{.__u6_addr32 = {~0U, ~0U, ~0U, ~0U}}}};
@@ -29,8 +29,8 @@ struct AddedInterface : ifaddrs {
     // The kernel takes this for an alias of lo, so asking it for the index or the MTU works.
     (std::string{"lo:"} + port.device_name.data()).copy(name.data(), name.size() - 1);
     ifa_name = name.data();
-    // Enough for libfabric's verbs provider. Its TCP providers also want IFF_RUNNING, and with that would
-    // prefer these addresses to 127.0.0.1 and to an interface of unknown speed.
+    // IFF_UP is enough for libfabric's verbs provider. Its TCP providers also want IFF_RUNNING, and with that
+    // flag they would prefer these addresses to 127.0.0.1 and to an interface of unknown speed.
     ifa_flags = IFF_UP;
 
     std::memcpy(&v6.sin6_addr, gid.data(), gid.size());
@@ -62,7 +62,7 @@ bool is_added(const ifaddrs& entry) {
   return mask == &host_mask_v4 || mask == &host_mask_v6;
 }
 
-/// At the end, so that a program that takes the first address still gets a real one.
+/// The entry goes at the end, so that a program that takes the first address still gets a real one.
 void append_unless_listed(ifaddrs** link, std::unique_ptr<AddedInterface> entry) {
   for (; *link != nullptr; link = &(*link)->ifa_next) {
     if (entry->is_given_by(**link)) return;

@@ -14,7 +14,8 @@
 namespace rocemu::client::interpose {
 namespace {
 
-/// Answers with the path that programs know, which goes on being redirected.
+/// Returns the path under /sys or /dev, and not the real one in the tree, so that later calls on it are
+/// redirected too.
 template <typename Resolve>
 char* resolve_path(const char* path, Resolve resolve) {
   if (!may_be_redirected(AT_FDCWD, path)) return resolve(path);

@@ -1,5 +1,5 @@
-// The functions that open a file by its path. The C library's own calls pass by any hook, so each of its
-// entrances needs one.
+// Hooks on the functions that open a file by its path. Calls inside the C library bypass every hook, so each
+// entry point needs its own.
 #include <fcntl.h>
 
 #include <cstdarg>
@@ -64,7 +64,7 @@ FILE* open_stream(const char* path, const char* mode, Open open) {
                      [&](const char* target) { return ROCEMU_NEXT(name)(__VA_ARGS__, mode); }); \
   }
 
-/// What _FORTIFY_SOURCE makes of a call with no mode.
+/// _FORTIFY_SOURCE turns a call that has no mode into one of these.
 #define ROCEMU_FORTIFIED_OPEN_HOOK(name, parameters, directory, ...)                      \
   ROCEMU_HOOK(int, name, parameters) {                                                    \
     return open_file(directory, path, flags,                                              \

@@ -1,4 +1,4 @@
-// A path on the stack, since a hook may run inside malloc() or a signal handler.
+// A buffer for a path that needs no heap, since a hook may run inside malloc() or a signal handler.
 #pragma once
 
 #include <array>
@@ -8,13 +8,14 @@ namespace rocemu::client::interpose {
 
 class PathBuffer {
  public:
-  /// Far below PATH_MAX, for the sake of small signal stacks. No path of ours comes near it.
+  /// The capacity is far below PATH_MAX, because signal stacks can be small. No redirected path comes near
+  /// it.
   static constexpr std::size_t kCapacity = 1024;
 
   const char* c_str() const { return text_.data(); }
   std::string_view view() const { return {text_.data(), size_}; }
 
-  /// False, with nothing changed, if there is no room.
+  /// Returns false, and changes nothing, if there is no room.
   bool append(std::string_view more) {
     if (more.size() >= kCapacity - size_) return false;
     truncate(size_ + more.copy(&text_.at(size_), more.size()));

@@ -15,10 +15,10 @@ namespace {
 
 constexpr std::array kOurDirectories{abi::kDevicesDirectory, abi::kVerbsDirectory, abi::kCmDirectory,
                                      abi::kNodesDirectory};
-/// Each of those has one of these in its last component.
+/// The last component of each of those directories holds one of these words.
 constexpr std::array<std::string_view, 2> kPathKeywords{"infiniband", "rdma_cm"};
 
-/// Never cleared, because a child of vfork() would clear it for its parent.
+/// The flag is never cleared, because a child of vfork() would clear it for its parent too.
 constinit std::atomic<bool> has_worked_in_tree = false;
 
 bool is_below(std::string_view path, std::string_view directory) {
@@ -33,12 +33,14 @@ bool is_ours(std::string_view path) {
 /// The directory that a relative path starts from, as the program knows it. The root is the empty path.
 bool find_start(int directory, PathBuffer& scratch, PathBuffer& start) {
   if (!locate_descriptor(directory, scratch) || !scratch.view().starts_with('/')) return false;
-  // A descriptor in a tree is left there: it may be another run's, which is removing it.
+  // A descriptor inside a tree keeps its real path: the tree may be that of another `rocemu run`, which is
+  // removing it.
   const std::string_view known = directory == AT_FDCWD ? path_within_tree(scratch.view()) : "";
   return scratch.view() == "/" || start.append(is_ours(known) ? known : scratch.view());
 }
 
-/// Follows `path` from `position` by its text. True if that touches one of our directories.
+/// Applies `path` to `position` lexically, with no system call. Returns true if any step is inside a
+/// redirected directory.
 bool walk(std::string_view path, PathBuffer& position) {
   bool has_touched = is_ours(position.view());
   while (!path.empty()) {

@@ -1,4 +1,5 @@
-// Sends the paths of RDMA devices into the tree that `rocemu run` keeps.
+// Redirects the paths of RDMA devices under /sys and /dev into the sysfs tree, a directory that `rocemu run`
+// maintains.
 //
 // Nothing here allocates, locks, changes errno or is a cancellation point.
 #pragma once
@@ -11,7 +12,8 @@ namespace rocemu::client::interpose {
 /// Rules out nearly every path from its text alone. `directory` is as for openat().
 bool may_be_redirected(int directory, const char* path);
 
-/// From now on any relative path may be one of ours.
+/// Checks whether the working directory is inside the tree. Once it has been, any relative path may need
+/// redirecting.
 void note_working_directory();
 
 class Redirection {
@@ -22,9 +24,9 @@ class Redirection {
 
   /// The absolute path that the program means, if it is one of ours. Otherwise empty.
   std::string_view logical_path() const { return is_ours_ ? logical_.view() : std::string_view{}; }
-  /// What to hand to the C library, with the same `directory`.
+  /// The path to pass to the C library, with the same `directory`.
   const char* target() const { return target_; }
-  /// The target is in the tree, which is not for programs to change.
+  /// Whether the target is in the tree, which programs may not change.
   bool is_read_only() const { return target_ == in_tree_.c_str(); }
 
  private:
@@ -34,14 +36,14 @@ class Redirection {
   bool is_ours_ = false;
 };
 
-/// Apart, so that other paths do not pay for the buffers with their stack.
+/// This is never inlined, so that calls on other paths do not take stack space for the buffers.
 template <typename Call>
 [[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::Need refresh,
                                                    Call call) {
   return call(Redirection{directory, path, refresh});
 }
 
-/// Calls `call` with the path that stands for `path`.
+/// Calls `call` with the redirected path, or with `path` itself if that needs no redirection.
 template <typename Call>
 auto redirected(int directory, const char* path, Call call, abi::Need refresh = abi::Need::kNames) {
   if (!may_be_redirected(directory, path)) return call(path);

@@ -12,7 +12,7 @@
 namespace rocemu::client::interpose {
 namespace {
 
-/// By descriptor. Only a hint, since the number may have been closed and used again.
+/// One flag for each descriptor. A flag is only a hint, since the number may have been closed and reused.
 constinit std::array<std::atomic<bool>, 1U << 14U> was_opened_in_tree{};
 
 std::atomic<bool>* hint_for(int descriptor) {
@@ -20,7 +20,8 @@ std::atomic<bool>* hint_for(int descriptor) {
   return index < was_opened_in_tree.size() ? &was_opened_in_tree.at(index) : nullptr;
 }
 
-/// False if the descriptor is not in the tree.
+/// Puts the current version of the file under the same descriptor. Returns false if the descriptor is not in
+/// the tree.
 [[gnu::noinline, gnu::cold]] bool open_again(int descriptor) {
   PathBuffer old_path;
   if (!locate_descriptor(descriptor, old_path)) return false;

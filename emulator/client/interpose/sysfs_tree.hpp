@@ -1,4 +1,5 @@
-// Where the tree is, and where a descriptor is. All of it is safe in a signal handler, and may change errno.
+// Finds the directory that stands in for sysfs, and the real paths of descriptors. These functions are safe
+// in a signal handler, and may change errno.
 #pragma once
 
 #include "emulator/abi/sysfs_protocol.hpp"
@@ -6,13 +7,15 @@
 
 namespace rocemu::client::interpose {
 
-/// Has `rocemu run` bring the tree up to date. False if there is none.
+/// Asks `rocemu run` to bring the tree up to date, and gets the tree's path. Returns false if there is no
+/// tree.
 bool locate_fresh_tree(abi::Need refresh, PathBuffer& location);
 
 /// The real path of a descriptor, or of the working directory for AT_FDCWD.
 bool locate_descriptor(int descriptor, PathBuffer& path);
 
-/// For a real path inside a tree, its end, which is the path that programs know. Otherwise empty.
+/// Strips the tree's own location from a real path, which leaves the path that programs know. The result is
+/// empty for a path outside any tree.
 std::string_view path_within_tree(std::string_view real_path);
 
 }  // namespace rocemu::client::interpose

@@ -15,7 +15,7 @@ bool MapBudget::take_split() {
 void MapBudget::recount() {
   // Counting takes some milliseconds near the ceiling.
   constexpr std::size_t kDecisionsPerCount = 1024;
-  // A fork needs two more for each moved region, and the program must still have room then.
+  // A fork needs two more mappings for each moved MR, and the program must still have room then.
   const std::size_t ceiling = os::max_map_count() / 4;
   std::size_t count = 0;
   MemoryMap map;

@@ -6,10 +6,10 @@
 namespace rocemu::client::pages {
 
 /// Replacing pages splits their mapping in three, and the parts do not merge again when the pages are moved
-/// back. So this goes by the mappings that the process really has, and counts them now and then.
+/// back. So the budget goes by the mappings that the process really has, which it counts from time to time.
 class MapBudget {
  public:
-  /// Whether one more mapping may be split.
+  /// Takes the budget for splitting one mapping. Returns false if none is left.
   bool take_split();
 
  private:

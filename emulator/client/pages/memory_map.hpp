@@ -1,4 +1,4 @@
-// What the kernel has mapped where in this process.
+// Reads this process's memory mappings from /proc/self/maps.
 #pragma once
 
 #include <sys/types.h>
@@ -22,16 +22,16 @@ struct AddressRange {
   AddressRange within(AddressRange other) const {
     return {std::max(start, other.start), std::min(end, other.end)};
   }
-  /// The pages that it covers whole, and those that it touches.
+  /// `inner_pages` are the pages that the range covers whole, and `outer_pages` are all that it touches.
   AddressRange inner_pages() const;
   AddressRange outer_pages() const;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives addresses as numbers.
   void* data() const { return reinterpret_cast<void*>(start); }
 };
 
-/// One line of /proc/self/maps.
+/// A virtual memory area, which is one line of /proc/self/maps.
 struct Vma : AddressRange {
-  /// Of the `PROT_` flags.
+  /// A combination of the `PROT_` flags.
   int protection = 0;
   bool is_shared = false;
   std::uint64_t offset = 0;
@@ -44,14 +44,14 @@ class MemoryMap {
  public:
   MemoryMap();
 
-  /// The first that ends after the address. Addresses must not go down from one call to the next.
+  /// Returns the first VMA that ends after the address. Addresses must not go down from one call to the next.
   std::optional<Vma> from(std::uintptr_t address);
 
  private:
   std::optional<Vma> read_next();
 
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
-  /// Before Linux 6.11 there is only the text, which takes long to search.
+  /// Kernels before 6.11 lack the PROCMAP_QUERY ioctl. They offer only the text, which is slow to search.
   bool takes_queries_ = true;
   std::optional<Vma> last_read_;
 };

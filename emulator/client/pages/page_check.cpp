@@ -14,7 +14,7 @@ namespace {
   throw abi::ErrnoError{EFAULT, std::string{"addr and length name memory that "} + reason};
 }
 
-/// Slow, but it works on any kernel, and it can say what is wrong.
+/// This check is slow, but it works on any kernel and can say what is wrong.
 void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool writable) {
   for (MemoryMap map; start < end;) {
     const std::optional<Vma> vma = map.from(start);
@@ -26,7 +26,8 @@ void check_against_memory_map(std::uintptr_t start, std::uintptr_t end, bool wri
   }
 }
 
-/// For a process with no /proc, or no descriptor to spare. `error` is that of populating the pages.
+/// The fallback for a process that has no /proc, or no descriptor to spare. `error` is the errno from
+/// populating the pages.
 void check_without_memory_map(AddressRange pages, bool writable, int error) {
   if (syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) != 0) throw_efault("is not mapped");
   const bool has_advice = syscall(SYS_madvise, pages.start, 0, MADV_POPULATE_READ) == 0;

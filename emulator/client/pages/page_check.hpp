@@ -1,4 +1,4 @@
-// What pinning would find out about memory that is being registered.
+// Checks memory that is being registered, as pinning it would on hardware.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +6,9 @@
 
 namespace rocemu::client::pages {
 
-/// Throws an EFAULT refusal unless the whole range is mapped with the needed protection. The daemon's
-/// way into this process ignores protection, so only this check keeps read-only memory read-only.
+/// Throws `ErrnoError` with EFAULT unless the whole range is mapped with the needed protection. The daemon
+/// writes through /proc/PID/mem, which ignores protection, so only this check keeps read-only memory
+/// read-only.
 void check_pages(std::uintptr_t start, std::size_t length, bool writable);
 
 }  // namespace rocemu::client::pages

@@ -52,7 +52,8 @@ PageClaim::PageClaim(AddressRange mr, bool moves_private_pages)
 }
 
 std::optional<SharedPages> PageClaim::share() {
-  // Looking costs as much as a few accesses by the general path.
+  // Reading the memory map costs as much as a few of the daemon's system calls, so a small MR is not worth
+  // it.
   constexpr std::size_t kSmallest = 4096;
   if (mr_.size() < kSmallest) return std::nullopt;
   const std::optional<Vma> vma = MemoryMap{}.from(mr_.start);

@@ -1,4 +1,4 @@
-// What the library does to a region's pages, for as long as it is registered.
+// Decides whether the daemon can map an MR's pages, and tracks them for as long as the MR is registered.
 #pragma once
 
 #include <optional>
@@ -8,17 +8,17 @@
 
 namespace rocemu::client::pages {
 
-/// The daemon may write to a region at any moment, by a way that nothing here can hold up. So pages are moved
-/// only while no other region touches them, in either direction.
+/// The daemon may write to an MR at any moment, and this process cannot hold that off. So pages are moved, in
+/// either direction, only while no other MR touches them.
 class PageClaim {
  public:
-  /// It is made before the daemon hears of the region, and destroyed after the daemon has let go of it.
+  /// A claim is made before the daemon learns of the MR, and destroyed after the daemon has deregistered it.
   PageClaim(AddressRange mr, bool moves_private_pages);
   PageClaim(const PageClaim&) = delete;
   PageClaim& operator=(const PageClaim&) = delete;
   ~PageClaim();
 
-  /// Nothing if the daemon has to take the general path.
+  /// Returns pages that the daemon can map, or nothing if the daemon must reach the MR through system calls.
   std::optional<SharedPages> share();
 
  private:

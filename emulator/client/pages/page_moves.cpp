@@ -19,7 +19,7 @@ namespace {
 
 constexpr const char* kFileName = "rocemu-pages";
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-/// The file goes on this far behind the pages, so that mremap can grow them.
+/// The memfd extends this far beyond the pages, so that mremap can grow their mapping.
 constexpr std::size_t kRoomToGrow = std::size_t{1} << 40U;
 
 bool is_moved(const Vma& vma) {
@@ -28,7 +28,8 @@ bool is_moved(const Vma& vma) {
 
 std::uintptr_t stack_pointer() { return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)); }
 
-/// A forked child would run on its parent's stack. That of another thread shows only by the guard below it.
+/// A stack must not be shared, or a forked child would run on its parent's. Another thread's stack can be
+/// recognised only by the guard pages below it.
 bool may_be_stack(const Vma& vma) {
   constexpr std::size_t kLargestGuard = std::size_t{1} << 20U;
   const std::optional<Vma> below = MemoryMap{}.from(vma.start - 1);
@@ -61,11 +62,11 @@ bool write_out(AddressRange pages, const os::UniqueFd& file) {
 }
 
 struct MovedVma : Vma {
-  /// It is all of one mapping.
+  /// Whether this is a whole mapping, so that replacing it splits none.
   bool is_whole = false;
 };
 
-/// Those that can be read, cut to the range.
+/// Returns the readable VMAs of moved pages, clipped to the range.
 std::vector<MovedVma> moved_vmas_in(AddressRange range) {
   std::vector<MovedVma> vmas;
   MemoryMap map;

@@ -1,7 +1,7 @@
 // For --map-private: moves private pages onto shared memory and back, without changing an address or a byte.
 //
-// The system calls are made directly, because middleware hooks them to learn that memory is going away. All
-// of this is called with the process's mutex held, and so with no signals.
+// The system calls are made directly, because middleware hooks them to learn that memory is going away.
+// Callers hold `process_mutex`, which also blocks signals.
 #pragma once
 
 #include "emulator/client/pages/map_budget.hpp"
@@ -10,10 +10,11 @@
 
 namespace rocemu::client::pages {
 
-/// Nothing unless all the pages are plain private memory, and can be moved safely and within the budget.
+/// Moves the pages onto a memfd. Returns nothing unless they are all plain private memory, and can be moved
+/// safely and within the budget.
 std::optional<SharedPages> share_pages(AddressRange pages, MapBudget& budget);
 
-/// Moves back those among the pages that are still ours. What cannot be moved safely stays shared.
+/// Moves back those of the pages that are still on our memfd. Pages that cannot be moved safely stay shared.
 void unshare_pages(AddressRange pages, MapBudget& budget);
 
 /// A forked child must not share its parent's pages, so it gets copies that were made just before.
@@ -25,7 +26,7 @@ class PagesForChild {
 
  private:
   struct Copy;
-  /// Each is listed in a page of its own, since the heap may be among what is copied.
+  /// Each node of this list has a page of its own, since the heap may be among the pages that are copied.
   Copy* first_ = nullptr;
 };
 

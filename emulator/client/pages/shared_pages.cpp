@@ -20,13 +20,14 @@ bool is_file_of(const Vma& vma, int descriptor) {
          status.st_dev == vma.device;
 }
 
-/// Opening any other could make the daemon wait for a disk or a server.
+/// Only tmpfs files will do. Any other file could make the daemon wait for a disk or a server.
 bool is_in_memory(int descriptor) {
   struct statfs file_system{};
   return fstatfs(descriptor, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC;
 }
 
-/// Only files in memory have seals to ask for, and asking disturbs no others.
+/// F_GET_SEALS succeeds only on files in memory, and never reaches another file system, so it is a safe first
+/// filter.
 int find_open_descriptor(const Vma& vma, bool writable) {
   constexpr std::size_t kMostTried = 4096;
   std::error_code error;
@@ -49,7 +50,7 @@ std::optional<SharedPages> find_shared_pages(const Vma& vma, AddressRange range)
   pages.descriptor = find_open_descriptor(vma, pages.is_writable);
   std::ostringstream by_address;
   by_address << "/proc/self/map_files/" << std::hex << vma.start << '-' << vma.end;
-  // The second name needs CAP_CHECKPOINT_RESTORE, and also leads to what has no other.
+  // The name under map_files needs CAP_CHECKPOINT_RESTORE, but it also reaches a file that has no other name.
   for (const std::string& name : {vma.name, by_address.str()}) {
     if (pages.descriptor >= 0) break;
     pages.opened = os::UniqueFd{open(name.c_str(), O_PATH | O_CLOEXEC)};

@@ -1,4 +1,5 @@
-// Pages that the daemon can map too, and how to find the file under those that a program shares by itself.
+// Describes pages that the daemon can map, and finds the file behind memory that the program has mapped as
+// shared.
 #pragma once
 
 #include "emulator/client/pages/memory_map.hpp"
@@ -8,15 +9,16 @@ namespace rocemu::client::pages {
 
 struct SharedPages {
   AddressRange range;
-  /// Of its start, in the file.
+  /// The offset of the range's start in the file.
   std::uint64_t offset = 0;
   bool is_writable = false;
-  /// The program's own, or else that of `opened`.
+  /// One of the program's own descriptors, or else that of `opened`.
   int descriptor = -1;
   os::UniqueFd opened{};
 };
 
-/// For the part of the range that lies in the area, which is shared. Nothing if its file cannot be had.
+/// Describes the part of the range that lies in a shared VMA. Returns nothing if the VMA's file cannot be
+/// opened.
 std::optional<SharedPages> find_shared_pages(const Vma& vma, AddressRange range);
 
 }  // namespace rocemu::client::pages

@@ -12,14 +12,14 @@
 namespace rocemu::client::pages {
 namespace {
 
-// A folder has two links, and one more for each folder in it.
+// A directory has two links, and one more for each subdirectory. /proc/self/task has one for each thread.
 bool is_only_thread() {
   struct stat tasks{};
   return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 && tasks.st_nlink == 3;
 }
 
-// The kind that needs no privilege will not do. It fails a system call that writes to the pages, and does not
-// hold it.
+// UFFD_USER_MODE_ONLY needs no privilege, but will not do: a system call that writes to the pages would fail,
+// and not wait.
 os::UniqueFd open_userfaultfd() {
   if (os::UniqueFd faults{static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC))}) return faults;
   const os::UniqueFd device{

@@ -6,13 +6,14 @@
 
 namespace rocemu::client::pages {
 
-/// A thread that writes to them waits until this is destroyed, and then writes to whatever is there. Its
-/// holder must have signals blocked, and must not allocate, since the heap may lie in those pages.
+/// A thread that writes to the pages waits until the freeze is destroyed, and then writes to whatever is
+/// mapped there. The holder must have signals blocked, and must not allocate, since the heap may lie in those
+/// pages.
 class WriteFreeze {
  public:
   explicit WriteFreeze(AddressRange pages);
 
-  /// False if there are other threads and no way to hold them.
+  /// False if the process has other threads and no userfaultfd to hold them.
   explicit operator bool() const { return is_frozen_; }
 
  private:

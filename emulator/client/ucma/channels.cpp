@@ -18,14 +18,14 @@
 namespace rocemu::client::ucma {
 namespace {
 
-/// The kernel's default ceiling. Only the pages of the table that are written take memory.
+/// This is the default of fs.nr_open. Only the pages of the table that are written take memory.
 constexpr std::size_t kTrackedDescriptors = std::size_t{1} << 20U;
 using Inodes = std::array<std::atomic<ino_t>, kTrackedDescriptors>;
 
-/// By descriptor: the inode of the last channel that had that number.
+/// For each descriptor, the inode of the last channel that had that number.
 constinit std::atomic<Inodes*> channel_inodes = nullptr;
 
-/// Under the process's lock.
+/// The caller holds `process_mutex`.
 void mark_as_channel(int descriptor) {
   if (channel_inodes.load() == nullptr) {
     void* table = mmap(nullptr, sizeof(Inodes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -37,8 +37,8 @@ void mark_as_channel(int descriptor) {
   (*channel_inodes.load())[index].store(os::socket_inode(descriptor));
 }
 
-/// `failed` is one whose daemon has gone, or whose socket the program has closed. Another may have taken its
-/// place.
+/// Returns the process's session, and connects if there is none or if it is still `failed`. A session fails
+/// when its daemon goes or the program closes its socket. Another thread may have replaced it already.
 std::shared_ptr<CmSession> current_session(const std::shared_ptr<CmSession>& failed = nullptr) {
   const Locked<UcmaState> process;
   if (process->session == failed) process->session = std::make_shared<CmSession>(daemon_socket());

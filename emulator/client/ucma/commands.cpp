@@ -20,7 +20,8 @@ void* user_pointer(std::uint64_t address) {
   return std::bit_cast<void*>(static_cast<std::uintptr_t>(address));
 }
 
-/// One write. Structures grow at their ends, so the program's may be shorter or longer than ours.
+/// The command in one write(). Its structures grow at their ends, so the program's may be shorter or longer
+/// than ours.
 struct UcmaCommand {
   template <typename Arguments>
   Arguments arguments() const {
@@ -82,7 +83,8 @@ void set_option(const UcmaCommand& command) {
 
 void bind_address(const UcmaCommand& command) {
   const auto given = command.arguments<rdma_ucm_bind>();
-  // librdmacm uses the commands here only if it can bind this. Its older ones lack send-only joins.
+  // librdmacm uses the commands in this file only if it can bind an AF_IB address. The older commands that it
+  // would fall back on lack send-only joins.
   if (is_probe_for_native_addresses(given.addr)) return;
   command.session().call(abi::BindCmId{.id = CmId{given.id}, .address = to_socket_address(given.addr)});
 }
@@ -209,7 +211,7 @@ bool await_cm_event(UcmaCommand command) {
   while (!is_delivered) {
     command.file.descriptor = channel.descriptor();
     std::byte token{};
-    // The end of the socket counts as a token: the daemon is gone, and that is an event too.
+    // End of file also ends the wait: the daemon is gone, which gives each id a device removal.
     if (recv(command.file.descriptor, &token, sizeof token, MSG_PEEK) < 0 && errno != ECONNRESET)
       return false;
     const int error = errno_from("rdma_get_cm_event", [&] {

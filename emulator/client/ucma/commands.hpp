@@ -1,4 +1,5 @@
-// The commands of the kernel's rdma_cm file, as <rdma/rdma_user_cm.h> lays them out.
+// Runs the commands that librdmacm writes to the kernel's rdma_cm file, as <rdma/rdma_user_cm.h> lays them
+// out.
 #pragma once
 
 #include <sys/types.h>

@@ -1,4 +1,5 @@
-// librdmacm sends each request as one write() to its channel, and insists that this is a character device.
+// Hooks on write() and fstat(). librdmacm sends each request as one write() to its channel, and insists that
+// the channel is a character device.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -53,7 +54,7 @@ ROCEMU_HOOK(int, fstat64, (int descriptor, struct stat64* status)) {
   return as_device_if_channel(ROCEMU_NEXT(fstat64)(descriptor, status), descriptor, status);
 }
 
-// What programs call that were built against a C library before 2.33.
+// Programs that were built against glibc before 2.33 call these for fstat().
 // NOLINTBEGIN(bugprone-reserved-identifier)
 ROCEMU_HOOK(int, __fxstat, (int version, int descriptor, struct stat* status)) {
   auto* const next = ROCEMU_NEXT(__fxstat);

@@ -1,4 +1,4 @@
-// /dev/infiniband/rdma_cm, as the hooks on open() see it.
+// Opens an event channel, for the hooks on open() of /dev/infiniband/rdma_cm.
 #pragma once
 
 namespace rocemu::client::ucma {

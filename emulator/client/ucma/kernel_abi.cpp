@@ -22,7 +22,7 @@ Address load(const __kernel_sockaddr_storage& storage) {
   return address;
 }
 
-/// Returns its size.
+/// Returns the size of the address.
 template <typename Address>
 std::uint16_t store(const Address& address, __kernel_sockaddr_storage& storage) {
   std::memcpy(&storage, &address, sizeof address);

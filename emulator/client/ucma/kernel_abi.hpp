@@ -1,7 +1,8 @@
 // Conversions between the structures of the kernel's rdma_cm file and the daemon's.
 #pragma once
 
-// First, since the kernel's header would otherwise define the socket addresses again.
+// <netinet/in.h> must come before the kernel's header, which would otherwise define the socket addresses
+// again.
 #include <infiniband/sa.h>
 #include <netinet/in.h>
 #include <rdma/rdma_user_cm.h>
@@ -28,11 +29,11 @@ struct KernelWrittenEvent {
   std::array<std::uint32_t, 2> argument{};
 };
 
-/// The AF_IB wildcard with no port, which holds nothing.
+/// Whether this is the AF_IB wildcard with no port, which librdmacm binds only to learn whether AF_IB works.
 bool is_probe_for_native_addresses(const __kernel_sockaddr_storage& address);
-/// Throws a refusal unless it is an IP address.
+/// Throws `ErrnoError` unless the address is IPv4 or IPv6.
 abi::SocketAddress to_socket_address(const __kernel_sockaddr_storage& address);
-/// Empty for an address that has none.
+/// The interface that an IPv6 address is scoped to. It is empty for an address with no scope.
 abi::InterfaceName scope_of(const __kernel_sockaddr_storage& address);
 abi::CmParameters to_parameters(const rdma_ucm_conn_param& parameters);
 

@@ -1,5 +1,5 @@
-// Mistakes that librdmacm refuses or waits on by itself, so that no request ever shows them. These hooks only
-// add the reason to the log.
+// Hooks that explain misuse of librdmacm. It rejects some mistakes by itself and hangs on others, so no
+// request ever shows them to the daemon. These hooks only add the reason to the log.
 #include <rdma/rdma_cma.h>
 
 #include <thread>
@@ -24,7 +24,7 @@ auto* stock_cm(const char* name) {
 
 bool explains_misuse() { return os::is_logged(os::LogLevel::kInfo); }
 
-/// Empty if the mistake is not one of librdmacm's to find.
+/// Says why librdmacm will not create the QP. The result is empty if librdmacm has no objection.
 std::string why_no_qp(const rdma_cm_id& id, const ibv_qp_init_attr_ex& init) {
   if (id.qp != nullptr) return "the id has a QP already";
   const ibv_pd* pd = (init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr;
@@ -46,7 +46,8 @@ std::string why_no_qp(const rdma_cm_id& id, const ibv_qp_init_attr_ex& init) {
   return {};
 }
 
-/// The name of an event that the id must outlive, or null. librdmacm acknowledges the id's own by itself.
+/// Describes an unacknowledged event that keeps the id alive, or returns null. librdmacm acknowledges
+/// `id->event` by itself.
 const char* unacknowledged_event_of(const rdma_cm_id* id) {
   const Locked<UcmaState> process;
   for (const auto& [event, holder] : process->unacknowledged_events) {

@@ -1,4 +1,5 @@
-// A process's connection to the daemon's rdma_cm, with the books that librdmacm expects the kernel to keep.
+// A process's connection to the daemon's rdma_cm, with the records that librdmacm expects the kernel's ucma
+// module to keep.
 #pragma once
 
 #include <map>
@@ -22,8 +23,8 @@ struct CmFile {
   os::FileIdentity identity{};
 };
 
-/// librdmacm names its objects by a tag of its own, and before it frees one, waits until the program has
-/// acknowledged as many events as were reported. Every failure is a refusal.
+/// librdmacm names each of its objects by a `uid`. Before it frees one, it waits until the program has
+/// acknowledged as many events as were reported for it. Every failure throws `ErrnoError`.
 class CmSession {
  public:
   struct Delivery {
@@ -36,7 +37,8 @@ class CmSession {
       : control_{socket, SignalProofMutex::admit_unhandled_signals} {}
 
   std::pair<abi::CmChannel, os::UniqueFd> open_channel();
-  /// Nothing if another thread has been quicker. Once the daemon is gone, each id gets a device removal.
+  /// Returns nothing if another thread has taken the event first. Once the daemon is gone, each id gets a
+  /// device removal.
   std::optional<Delivery> take_event(const CmFile& file);
 
   abi::CmId create_id(const CmFile& file, abi::PortSpace port_space, abi::QpType type, std::uint64_t uid);
@@ -47,21 +49,22 @@ class CmSession {
   std::uint32_t migrate_id(const CmFile& from, const CmFile& to, abi::CmId id);
   std::uint32_t leave(const CmFile& file, abi::CmGroup group);
 
-  /// For a request that changes nothing in the books.
+  /// Sends a request that changes none of the records here.
   template <abi::Request Request>
   Request::Reply call(const Request& request) {
     const std::scoped_lock lock{mutex_};
     return control_.call(request);
   }
 
-  /// In a forked child, whose copy of the lock may be held.
+  /// Closes a forked child's copy of the socket. It takes no lock, since the child's copy of the lock may be
+  /// held.
   void disown() { control_.disconnect(); }
 
  private:
   struct IdRecord {
     abi::CmChannel channel{};
     bool is_datagram = false;
-    /// Zero for an id that a request has brought, until it is accepted.
+    /// The uid is zero for the id of a connect request, until the program accepts it.
     std::uint64_t uid = 0;
     std::uint32_t events_reported = 0;
     bool has_been_removed = false;
@@ -76,7 +79,7 @@ class CmSession {
   IdRecord& record_of(abi::CmId id);
   Delivery deliver(const abi::CmEvent& event);
   Delivery synthesize_removal(abi::CmChannel channel);
-  /// For a request that takes events out of the file's channel.
+  /// Sends a request that removes events from the file's channel, and reads their tokens from its socket.
   template <abi::Request Request>
   void call_and_drain_tokens(const CmFile& file, const Request& request);
 

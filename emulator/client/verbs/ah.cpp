@@ -19,7 +19,7 @@
 namespace rocemu::client::verbs {
 namespace {
 
-/// The header before a received datagram, when it came over IPv4.
+/// The layout of the GRH before a datagram that came over IPv4.
 struct Ipv4Grh {
   std::array<std::uint8_t, 20> unused;
   iphdr header;

@@ -1,4 +1,4 @@
-// Where a datagram goes.
+// The library's side of an address handle, which says where a UD send goes.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -38,6 +38,7 @@ struct VerbsCompChannel : ibv_comp_channel {
   UserContext& ucontext;
   const abi::Handle id;
   os::GuardedFd socket;
+  /// Guards `cqs` and `refcnt`.
   std::mutex mutex;
   std::set<VerbsCq*> cqs;
 };

@@ -87,7 +87,7 @@ VerbsCq::~VerbsCq() {
 }
 
 int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
-  // Read first: if the daemon is gone, everything that it ever wrote is in the ring by now.
+  // This is read before the ring. If the daemon is gone, every CQE that it wrote is then in the ring already.
   const bool is_lost = ucontext.is_lost();
   std::unique_lock lock{mutex_};
   const std::size_t count = is_flushing_ ? 0 : take(completions, timestamp);
@@ -173,7 +173,8 @@ void VerbsCq::arm(bool solicited_only) {
   const std::scoped_lock lock{mutex_};
   std::atomic<abi::ArmRequest>& arm = ring_.header().arm;
   const abi::Arming wanted = solicited_only ? abi::Arming::kSolicitedOnly : abi::Arming::kEveryCompletion;
-  // A request that stands is only ever widened, and keeps its start: the daemon may be about to serve it.
+  // A pending arm request is only ever widened, and keeps its start, since the daemon may be about to serve
+  // it.
   if (const abi::ArmRequest standing = arm.load(); standing.arming < wanted) {
     const bool is_new = standing.arming == abi::Arming::kDisarmed;
     arm.store({.arming = wanted, .from = is_new ? ring_.header().produced.load() : standing.from});
@@ -226,7 +227,8 @@ void VerbsCq::prepare_to_destroy() {
   }
 }
 
-// Entries that are produced and not consumed are ours to rearrange. The others close up towards the newest.
+// CQEs that are produced and not yet consumed belong to the client, which may rearrange them. Those that are
+// kept close up towards the newest.
 template <typename Predicate>
 void VerbsCq::remove_if(Predicate is_removed) {
   std::uint32_t kept_from = ring_.header().produced.load(std::memory_order_acquire);

@@ -33,22 +33,22 @@ class VerbsCq : public ibv_cq_ex {
   static VerbsCq& of(ibv_cq* cq) { return *static_cast<VerbsCq*>(reinterpret_cast<ibv_cq_ex*>(cq)); }
   bool is(const ibv_cq* cq) const { return static_cast<const void*>(cq) == this; }
 
-  /// `timestamp`, unless null, gets that of the last completion.
+  /// Unless `timestamp` is null, it gets the time of the last completion.
   int poll(std::span<ibv_wc> completions, std::uint64_t* timestamp = nullptr);
   void arm(bool solicited_only);
   abi::Arming arming();
-  /// Those of one work queue, or all of them.
+  /// Counts the unpolled CQEs of one work queue, or all of them if `queue` is null.
   std::uint32_t count_unpolled(const void* queue = nullptr);
   void resize(std::uint32_t depth);
-  /// Stands in for a dead daemon: disarms the CQ and returns true if it would have raised an event.
+  /// Acts for a dead daemon: disarms the CQ and returns true if flushing its work would have raised an event.
   bool fire_if_armed();
 
   void attach(VerbsQp& qp);
   void detach(VerbsQp& qp);
-  /// For an XRC SRQ. Detaching removes its completions.
+  /// An XRC SRQ has a CQ of its own. Detaching the SRQ removes its CQEs.
   void attach(VerbsSrq& srq);
   void detach(VerbsSrq& srq);
-  /// Afterwards no other thread can reach its ring.
+  /// Throws if the CQ is in use. Otherwise no other thread can reach the CQ's ring once this returns.
   void prepare_to_destroy();
   /// Removes the QP's completions.
   void purge(const VerbsQp& qp);
@@ -75,9 +75,10 @@ class VerbsCq : public ibv_cq_ex {
   abi::CqRing ring_;
   std::uint32_t consumed_ = 0;
   bool was_empty_ = false;
-  /// The ring is no longer read, since what a daemon still adds to it would complete flushed work again.
+  /// Once this is set the ring is not read again, since a late CQE from the daemon would complete flushed
+  /// work twice.
   bool is_flushing_ = false;
-  /// By their numbers, which is how completions name them.
+  /// The keys are the QP and SRQ numbers that CQEs carry.
   std::map<std::uint32_t, VerbsQp*> qps_;
   std::map<std::uint32_t, VerbsSrq*> xrc_srqs_;
   VerbsQp* last_qp_ = nullptr;

@@ -1,4 +1,4 @@
-// CQs that are read a field at a time, and the clock of their timestamps.
+// Extended CQs, whose completions are read a field at a time, and the clock of their timestamps.
 #include <ctime>
 
 #include "emulator/abi/errno_error.hpp"

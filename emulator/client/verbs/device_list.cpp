@@ -42,7 +42,7 @@ abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
   try {
     return os::ControlClient{socket}.call(abi::ListPorts{});
   } catch (const std::runtime_error& error) {
-    // A program would only say that there is no device, so this is shown without being asked for.
+    // The program would only say that there is no device, so the reason is logged at every level.
     static std::atomic_flag reported;
     if (!reported.test_and_set()) os::log(os::LogLevel::kError, error.what());
     const auto* failure = dynamic_cast<const std::system_error*>(&error);

@@ -8,7 +8,7 @@
 
 namespace rocemu::client::verbs {
 
-/// Never freed, since programs and librdmacm keep these pointers after freeing their list.
+/// A device is never freed, since programs and librdmacm keep these pointers after they free their list.
 struct VerbsDevice : ibv_device {
   /// Vendor libraries read past the end of `ibv_device` to recognise their own.
   std::array<void*, 16> zeros{};

@@ -1,4 +1,4 @@
-// Memory that a program reaches only by copying, and regions of it.
+// Device memory (`ibv_dm`), which a program reaches only by copying, and the MRs that cover it.
 #include <cstring>
 
 #include "emulator/abi/control.hpp"
@@ -28,7 +28,7 @@ struct VerbsDm : ibv_dm {
   std::vector<std::byte> bytes;
 };
 
-/// Mellanox hardware copies whole words too.
+/// Copies must be of whole, aligned words, as on Mellanox hardware.
 std::byte* words_at(ibv_dm* dm, std::uint64_t offset, std::size_t length) {
   auto& memory = *static_cast<VerbsDm*>(dm);
   if (memory.ucontext.is_inherited()) throw abi::ErrnoError{EIO, UserContext::kInheritedReason};
@@ -47,7 +47,7 @@ int memcpy_from_dm(void* to, ibv_dm* dm, std::uint64_t offset, std::size_t lengt
 
 }  // namespace
 
-// Its regions start at zero, so every alignment is met.
+// MRs of device memory are zero-based, so any `log_align_req` is met.
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* init) {
   return object_from("ibv_alloc_dm", [&] {
     if (init->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};

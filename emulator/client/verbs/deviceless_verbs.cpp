@@ -1,5 +1,5 @@
-// The functions of libibverbs that need no device. A program that opens the library with dlopen()
-// looks them up here, and programs match on the texts, so those are the ones that they know.
+// The functions of libibverbs that need no device. A program that opens libibverbs with dlopen() looks them
+// up here. Programs match on the strings, so those are the same as in libibverbs.
 #include <fcntl.h>
 
 #include <algorithm>
@@ -87,7 +87,7 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
                           "TM software rendezvous"});
 }
 
-// Exported by libibverbs, but declared in no public header.
+// libibverbs exports these, but declares them in no public header.
 extern "C" {
 
 const char* ibv_get_sysfs_path() { return "/sys"; }

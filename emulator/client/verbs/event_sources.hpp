@@ -20,7 +20,8 @@ class EventSources {
     sources_[handle] = {.object = object};
   }
 
-  /// Counts one event as reported, and returns its object. Null if that has been destroyed meanwhile.
+  /// Counts one event as reported, and returns its object. It returns null if the object has been destroyed
+  /// meanwhile.
   void* report(abi::Handle handle, EventKind kind) {
     const std::scoped_lock lock{mutex_};
     const auto found = sources_.find(handle);
@@ -57,7 +58,8 @@ class EventSources {
     sources_.erase(handle);
   }
 
-  /// For a destructor, which also runs when the object could not be completed.
+  /// Removes the object without waiting. Destructors use this, since they also run when creation has failed
+  /// half-way.
   void forget(abi::Handle handle) {
     const std::scoped_lock lock{mutex_};
     sources_.erase(handle);

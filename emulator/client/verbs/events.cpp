@@ -29,7 +29,7 @@ namespace {
 
 constexpr const char* kClosedDuringWait = "the channel or the device was closed during the wait";
 
-/// What a wait needs of a channel, by value, since another thread may destroy that meanwhile.
+/// A copy of what a wait needs from its channel, since another thread may destroy the channel meanwhile.
 struct EventFile {
   abi::Handle channel{};
   int descriptor = -1;
@@ -82,7 +82,7 @@ int await_event(std::string_view verb, UserContext& ucontext, const EventFile& f
   }
 }
 
-/// Flushed work would have raised an event on an armed CQ.
+/// Synthesizes the event that flushed work would have raised on an armed CQ, once the daemon is gone.
 void* fire_an_armed_cq(VerbsCompChannel& channel) {
   const std::scoped_lock lock{channel.mutex};
   for (VerbsCq* cq : channel.cqs) {
@@ -91,7 +91,7 @@ void* fire_an_armed_cq(VerbsCompChannel& channel) {
   return nullptr;
 }
 
-/// Why the channel's CQs raise no event, as far as the program is at fault.
+/// Finds a mistake of the program's that keeps the channel's CQs from raising an event.
 struct NoEventDiagnosis {
   explicit NoEventDiagnosis(VerbsCompChannel& channel) {
     const std::scoped_lock lock{channel.mutex};
@@ -115,8 +115,8 @@ struct NoEventDiagnosis {
   std::string reason;
 };
 
-/// read() goes on after a handler with SA_RESTART, and poll() never does. So those signals wait until it is
-/// over.
+/// read() restarts after a handler with SA_RESTART, but ppoll() never does. So those signals stay blocked
+/// until ppoll() returns.
 sigset_t mask_with_restarting_signals() {
   sigset_t mask{};
   pthread_sigmask(SIG_BLOCK, nullptr, &mask);

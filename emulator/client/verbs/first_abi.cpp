@@ -8,7 +8,7 @@
 
 namespace {
 
-/// None of them takes more than five arguments, and all of those and the results fit a register.
+/// None of these verbs takes more than five arguments, and each argument and result fits a register.
 using Register = std::uintptr_t;
 using FirstAbiVerb = Register(Register, Register, Register, Register, Register);
 

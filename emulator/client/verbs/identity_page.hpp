@@ -1,5 +1,5 @@
-// A page that only this address space has, by which the daemon tells it from any that later takes over
-// the process id.
+// A page at a random address, which only this address space maps. By it the daemon tells this address space
+// from any that later takes over the process id.
 #pragma once
 
 #include <sys/mman.h>
@@ -11,7 +11,8 @@
 
 namespace rocemu::client::verbs {
 
-/// The calls are made directly, because sanitizers and middleware hook them and would object to the place.
+/// The system calls are made directly, because sanitizers and middleware hook mmap() and would object to the
+/// address.
 class IdentityPage {
  public:
   IdentityPage() {
@@ -34,11 +35,12 @@ class IdentityPage {
     if (address_ != 0) syscall(SYS_munmap, address_, kSize);
   }
 
-  /// Zero if there is none. The daemon then takes a slower way.
+  /// Zero if the page could not be mapped. The daemon then uses only /proc/PID/mem, which is slower.
   std::uint64_t address() const { return address_; }
 
  private:
-  /// The start and the length of a stretch far from programs, heaps, libraries and stacks.
+  /// This is both the start and the length of an address range that lies far from programs, heaps, libraries
+  /// and stacks.
   static constexpr std::uint64_t kUnusedRange = std::uint64_t{1} << 45U;
   /// A multiple of every page size.
   static constexpr std::uint64_t kSize = 65536;

@@ -24,7 +24,8 @@ void check_pages_of(const abi::RegisterMr& request) {
     pages::check_pages(request.address, request.length, request.access.has(abi::Access::kLocalWrite));
 }
 
-/// A region's pages, from before the daemon knows it.
+/// Prepares an MR's pages before the daemon learns of the MR, and afterwards offers them to the daemon for
+/// mapping.
 class MrPages {
  public:
   MrPages(UserContext& ucontext, const abi::RegisterMr& request) : ucontext_{ucontext} {
@@ -32,7 +33,7 @@ class MrPages {
     claim_ = std::make_unique<pages::PageClaim>(
         pages::AddressRange{request.address, request.address + request.length},
         ucontext.moves_private_pages());
-    // The general path always works, so what fails here is only slower.
+    // The daemon can always reach the MR through system calls, so a failure here only costs speed.
     try {
       if (!request.access.has(abi::Access::kOnDemand)) pages_ = claim_->share();
     } catch (const std::system_error& error) {
@@ -65,7 +66,7 @@ class MrPages {
   std::optional<pages::SharedPages> pages_;
 };
 
-/// What libibverbs checks before it asks the device.
+/// These are the checks that libibverbs makes before it asks the device.
 void check_reregistration(const VerbsMr& ours, unsigned flags, const void* address, std::size_t length,
                           unsigned access) {
   if (ours.registration.is_null != 0)
@@ -156,7 +157,8 @@ ibv_mr* alloc_null_mr(ibv_pd* pd) {
                      [&] { return make_mr(pd, nullptr, {.length = SIZE_MAX, .is_null = 1}); });
 }
 
-// The work is done at once, whether or not it is waited for. The engine keeps no page table to fill.
+// The prefetch happens at once, with or without IBV_ADVISE_MR_FLAG_FLUSH. The device has no page table to
+// fill.
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* sges,
               std::uint32_t count) {
   return errno_from("ibv_advise_mr", [&] {
@@ -200,7 +202,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   return register_mr(pd, addr, length, iova, access);
 }
 
-// A failure changes nothing here, although after ERR_CMD a program may not count on that.
+// A failure leaves the MR unchanged, although verbs does not promise that after IBV_REREG_MR_ERR_CMD.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::size_t length, int access) {
   int failure = IBV_REREG_MR_ERR_INPUT;
   const int error = errno_from(__func__, [&] {

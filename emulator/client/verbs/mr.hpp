@@ -12,17 +12,17 @@ struct VerbsMr : ibv_mr {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
 
   UserContext& ucontext;
-  /// What it was registered with, for `ibv_rereg_mr` to change a part of.
+  /// The request that registered the MR. `ibv_rereg_mr` changes a part of it and sends it again.
   abi::RegisterMr registration;
   std::unique_ptr<pages::PageClaim> claim{};
 };
 
 ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access);
 
-/// Leaves out the hints.
+/// Drops the flags that are only hints, such as IBV_ACCESS_RELAXED_ORDERING.
 abi::Flags<abi::Access> to_access_flags(unsigned access);
 
-/// Fills the domain in. `address` is the one that the program sees in the region.
+/// Registers the request in `pd`. `address` becomes the `addr` that the program sees in the MR.
 std::unique_ptr<VerbsMr> make_mr(ibv_pd* pd, void* address, abi::RegisterMr request);
 
 }  // namespace rocemu::client::verbs

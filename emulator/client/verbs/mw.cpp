@@ -1,4 +1,4 @@
-// Memory windows. Binding one is work on a send queue.
+// Allocating memory windows. A bind is a send WQE, so it is in post.cpp.
 #include "emulator/abi/control.hpp"
 #include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/context_ops.hpp"

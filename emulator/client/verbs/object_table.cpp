@@ -32,7 +32,7 @@ ObjectRecord find_record(const void* object, abi::ObjectKind kind, std::string_v
 }
 
 std::string describe_users(const ObjectRecord& used, const char* otherwise) {
-  // Binding is work on a send queue, of which the library keeps no record.
+  // The library cannot name the MW: a bind is a send WQE, of which it keeps no record.
   if (used.kind == abi::ObjectKind::kMr)
     return "a memory window is still bound to the region: invalidate or deallocate that first";
   struct Users {

@@ -17,7 +17,7 @@ namespace rocemu::client::verbs {
 
 void register_object(const void* object, const ObjectRecord& record);
 void unregister_object(const void* object);
-/// Throws a refusal with `error` unless it is a live object of that kind.
+/// Throws `ErrnoError` with `error` unless the pointer is to a live object of that kind.
 ObjectRecord find_record(const void* object, abi::ObjectKind kind, std::string_view field, int error);
 
 template <typename Object, typename Visible>
@@ -30,14 +30,16 @@ ObjectRecord check_object(const Visible* visible, std::string_view field, int er
   return record;
 }
 
-/// The library's side of what the program has passed. Throws a refusal.
+/// Returns the library's object behind a pointer that the program has passed. Throws `ErrnoError` if there is
+/// none.
 template <typename Object, typename Visible>
 Object& validated(Visible* visible, std::string_view field) {
   check_object<Object>(visible, field, EINVAL);
   return *reinterpret_cast<Object*>(visible);
 }
 
-/// For a request to `ucontext`. Handles are only unique within one, so another's could name the wrong object.
+/// Returns the object's handle, for a request through `ucontext`. A handle is unique only within its context,
+/// so an object of another context is rejected.
 template <typename Object, typename Visible>
 abi::Handle handle_in(const UserContext& ucontext, const Visible* visible, std::string_view field) {
   const ObjectRecord record = check_object<Object>(visible, field, EINVAL);
@@ -65,12 +67,12 @@ std::unique_ptr<Object> adopt(UserContext& ucontext, abi::Handle handle, const U
   }
 }
 
-/// The daemon checks this too, but it may be gone.
+/// The daemon makes this check too, but the daemon may be gone.
 inline void throw_if_in_use(bool in_use) {
   if (in_use) throw abi::ErrnoError{EBUSY, "it is still in use"};
 }
 
-/// Names the objects that keep this one busy, or else gives `otherwise`.
+/// Names the objects that keep this one busy. If it finds none, it returns `otherwise`.
 std::string describe_users(const ObjectRecord& used, const char* otherwise);
 
 template <typename Object>
@@ -91,7 +93,8 @@ int destroy_object(std::string_view verb, Visible* visible) {
   return errno_from(verb, [&] {
     const ObjectRecord record = check_object<Object>(visible, "the object", ENOENT);
     auto* object = reinterpret_cast<Object*>(visible);
-    // Exit handlers of a forked child do this. The object is its parent's, and stays.
+    // The exit handlers of a forked child destroy inherited objects. Those belong to the parent, so they
+    // stay.
     if (record.ucontext->is_inherited()) return;
     try {
       destroy_validated(object, record);

@@ -8,8 +8,8 @@
 
 namespace rocemu::client::verbs {
 
-/// A context's completion channels, and its asynchronous events under `kNone`. This is shared with the
-/// threads that wait on them, who may wake up after the channel or the context is gone. They touch either
+/// The handles of a context's completion channels, with `kNone` for its asynchronous events. Waiting threads
+/// share this set, because they may wake up after the channel or the context is gone. They touch either one
 /// only while they hold the mutex and their channel is listed.
 struct OpenChannels {
   void add(abi::Handle channel) {

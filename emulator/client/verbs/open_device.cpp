@@ -17,20 +17,20 @@ struct VerbsContext : verbs_context {
     return *static_cast<VerbsContext*>(reinterpret_cast<verbs_context*>(start));
   }
 
-  /// The caller holds the process's lock, so that no fork copies a connection that the child does not know
-  /// to close.
+  /// The caller holds `process_mutex`, so that no fork copies a socket that the child does not know to close.
   void connect(VerbsState& state) {
     auto connected = std::make_unique<UserContext>(VerbsDevice::of(context.device));
     if (UserContext* inherited = current.load()) connected->take_over_async_descriptor(*inherited);
     for (UserContext* older : state.contexts) older->note_descriptors_of(*connected);
     state.contexts.insert(connected.get());
     context.async_fd = connected->async_events().unchecked().get();
-    // Nothing takes commands, but programs duplicate this before they find out that importing is refused.
+    // There is no command file. But programs duplicate `cmd_fd` before they find out that importing a device
+    // is not supported.
     context.cmd_fd = context.async_fd;
     current.store(connected.release());
   }
 
-  /// One that is inherited is never freed, since the inherited objects refer to it.
+  /// An inherited `UserContext` is replaced but never freed, since the inherited objects refer to it.
   std::atomic<UserContext*> current = nullptr;
 };
 
@@ -75,7 +75,7 @@ int ibv_close_device(ibv_context* context) {
   UserContext& open = *device.current.load();
   if (open.is_inherited()) return 0;
   open.open_channels()->clear();
-  // The answer promises that no region is touched again. With no daemon, that holds anyway.
+  // The daemon's reply promises that no MR is touched again. With no daemon, that holds anyway.
   if (!open.is_lost()) errno_from(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
   return zero_or_minus_one(__func__, [&] {
     const Locked<VerbsState> process;

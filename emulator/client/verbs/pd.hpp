@@ -9,7 +9,8 @@
 
 namespace rocemu::client::verbs {
 
-/// A hint that one thread uses some QPs. Their locks are cheap without contention, so it changes nothing.
+/// A thread domain is a hint that only one thread uses some QPs. Their locks are cheap without contention, so
+/// it changes nothing.
 struct VerbsTd : ibv_td {
   std::atomic<unsigned> users = 0;
 };
@@ -17,15 +18,15 @@ struct VerbsTd : ibv_td {
 struct VerbsPd : ibv_pd {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
 
-  /// A parent domain has a base, and may have a thread domain.
+  /// For a parent domain, `its_base` is the PD that it extends, and it may have a thread domain.
   VerbsPd(ibv_context* opened, UserContext& owner, abi::Handle created, VerbsPd* its_base = nullptr,
           VerbsTd* its_thread_domain = nullptr);
   VerbsPd(const VerbsPd&) = delete;
   VerbsPd& operator=(const VerbsPd&) = delete;
   ~VerbsPd();
 
-  /// A domain has no state, so one that was inherited across fork() is simply made again. librdmacm keeps
-  /// one for each device, and hands it to the child's ids too.
+  /// Validates the PD. A PD has no state, so one that was inherited across fork() is simply allocated again.
+  /// librdmacm needs that: it keeps one PD for each device, and hands it to the child's ids too.
   static VerbsPd& in_this_process(ibv_pd* pd);
 
   abi::Handle id() const { return abi::Handle{handle}; }

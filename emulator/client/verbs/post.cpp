@@ -1,4 +1,4 @@
-// Posting work: a copy into a shared ring, and a mark in the doorbell.
+// Posting work requests: each is copied into a shared ring as a WQE, and the QP's doorbell is rung.
 #include "emulator/client/verbs/post.hpp"
 
 #include "emulator/client/common/call_failure.hpp"

@@ -1,5 +1,5 @@
-// What the two ways of posting sends have in common.
-// Where the errno is a matter of taste, it is the one that Mellanox hardware returns.
+// What `ibv_post_send` and the `ibv_wr_*` calls have in common. Where verbs leaves the errno open, it is the
+// one that Mellanox hardware returns.
 #pragma once
 
 #include <rocemu/dv.h>
@@ -10,21 +10,23 @@
 
 namespace rocemu::client::verbs {
 
-/// A full queue is routine, so posting reports problems by value.
+/// Why a work request was not posted. A full queue is routine, so this is returned and not thrown.
 struct PostError {
   int error = 0;
   const char* reason = nullptr;
-  /// For a size that is too large.
+  /// If a size is too large, these hold the size and its limit.
   std::uint64_t given = 0;
   std::uint64_t most = 0;
 };
 
-/// Its reason takes time to find, so that is done only for the log.
+/// This error has no fixed reason. Finding out why a queue is full takes time, so that is done only for the
+/// log.
 inline constexpr PostError kQueueFull{ENOMEM};
 inline constexpr const char* kBatchIsOpen =
     "an ibv_wr_start on this QP has had no ibv_wr_complete or ibv_wr_abort";
 
-/// These are for the log, and are called under the queue's mutex. They give nothing while it is off.
+/// These return the reason for the log, or an empty string while the log is off. The caller holds the queue's
+/// mutex.
 std::string explain(const PostError& failure, UserContext& ucontext, const SendWq& queue);
 std::string explain(const PostError& failure, UserContext& ucontext, const RecvWq& queue);
 std::string explain(const PostError& failure, UserContext& ucontext, const SharedRecvWq& queue);
@@ -40,7 +42,8 @@ void copy_sges(const WorkRequest& request, std::span<std::byte> body) {
   std::copy_n(bytes.begin(), bytes.size(), body.begin());
 }
 
-/// Puts it into the ring, unpublished, under the queue's mutex. A bind must be of a window of that type.
+/// Checks the request and writes its WQE into the ring, without publishing it. The caller holds the queue's
+/// mutex. A bind must be of an MW of `mw_type`.
 std::optional<PostError> stage_send(VerbsQp& qp, const ibv_send_wr& request,
                                     ibv_mw_type mw_type = IBV_MW_TYPE_2);
 

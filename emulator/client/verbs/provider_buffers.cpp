@@ -10,7 +10,7 @@
 #include "emulator/client/verbs/mr.hpp"
 #include "emulator/os/unique_fd.hpp"
 
-/// Opaque to programs.
+/// Programs see only a pointer to this.
 struct ibv_buf {  // NOLINT(misc-use-internal-linkage): exported functions take it.
   ibv_buf(const ibv_pd* owner, std::size_t length)
       : pd{owner},
@@ -97,8 +97,8 @@ ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length,
   return register_mr(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), static_cast<unsigned>(access));
 }
 
-// It has another name in C++, so that it compiles with the headers that declare it and with those that do
-// not.
+// The function has another name in C++, so that it compiles both with the headers that declare
+// `ibv_reg_mr_ex` and with those that do not.
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) asm("ibv_reg_mr_ex");
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) {
   const auto& init = *static_cast<const MrInitAttributes*>(attributes);

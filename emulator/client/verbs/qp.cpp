@@ -25,7 +25,8 @@ void check_extensions(const ibv_qp_init_attr_ex& init) {
   constexpr unsigned kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
                               IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   const auto type = static_cast<abi::QpType>(init.qp_type);
-  // The daemon checks this too, but other types may come with no CQ, and that is not what is wrong with them.
+  // The daemon checks the type too. But a QP of another type may come with no CQ, and the error should name
+  // the type and not the CQ.
   if (!is_known(type)) throw abi::ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
   if ((init.comp_mask & ~kKnown) != 0)
     throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has a bit for raw packets"};
@@ -36,7 +37,8 @@ void check_extensions(const ibv_qp_init_attr_ex& init) {
     throw abi::ErrnoError{EOPNOTSUPP, "send_ops_flags has an operation that this qp_type lacks"};
 }
 
-/// No query gives the limit on inline data. libfabric searches for it with QPs of one request.
+/// No query gives the limit on inline data, so libfabric searches for it by creating QPs of depth 1. Those
+/// failures are probes.
 void decline_search_for_inline_limit(ibv_context* context, const ibv_qp_cap& capacity) {
   const std::uint64_t most = device_info_of(context).limits.max_inline_data;
   if (capacity.max_send_wr == 1 && capacity.max_recv_wr <= 1 && capacity.max_inline_data > most)

@@ -31,26 +31,26 @@ class VerbsQp : public ibv_qp_ex {
 
   abi::QpType type() const { return static_cast<abi::QpType>(qp_base.qp_type); }
   VerbsSrq* srq() const { return static_cast<VerbsSrq*>(qp_base.srq); }
-  /// As the daemon last set it. Not for XRC_RECV.
+  /// The state that the daemon last wrote into the send ring's header. An XRC_RECV QP has no such ring.
   abi::QpState live_state() const { return sq.ring.header().qp_state.load(); }
   void prepare_to_destroy();
-  /// Frees the request's place in its queue, and returns its `wr_id`.
+  /// Frees the WQE's slot in its queue, and returns its `wr_id`.
   std::uint64_t retire(const abi::Cqe& cqe);
-  /// After a reset, none of the QP's work may show up in a CQ.
+  /// Drops the QP's WQEs and unpolled CQEs. After a reset, none of its work may show up in a CQ.
   void discard_wqes();
 
-  /// Headers that are newer than ours go on with more functions here.
+  /// Newer headers add functions at the end of `ibv_qp_ex`, and this leaves room for them.
   std::array<void*, 16> later_operations{};
   UserContext& ucontext;
   const abi::Handle id;
   const abi::QpCapacity capacity;
   const bool signals_all;
   SendWq sq;
-  /// Empty for a QP on a shared receive queue.
+  /// This is empty for a QP on an SRQ.
   RecvWq rq;
-  /// Null unless it is extended.
+  /// This is null unless the QP was created with the `ibv_wr_*` calls.
   std::shared_ptr<WrBatch> batch;
-  /// The multicast groups that it is attached to. Under the process's mutex.
+  /// The multicast groups that the QP is attached to. `process_mutex` guards the set.
   std::set<abi::Gid> groups;
 
  private:

@@ -1,4 +1,4 @@
-// What a device and its port say about themselves.
+// The verbs that query a device, its ports, its GIDs and its P_Keys.
 #include <endian.h>
 #include <net/if.h>
 
@@ -224,7 +224,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
   return error != 0 ? -error : static_cast<ssize_t>(count);
 }
 
-// Private to rdma-core, but ibv_devinfo and pyverbs call it.
+// This function is private to rdma-core, but ibv_devinfo and pyverbs call it.
 extern "C" int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index, int* type) {
   return zero_or_minus_one(__func__, [&] {
     constexpr int kSysfsRoceV2 = 1;

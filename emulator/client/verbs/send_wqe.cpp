@@ -1,4 +1,4 @@
-// Checks a send work request, and turns it into an entry of the ring.
+// Checks a send work request, and encodes it as a WQE in the send ring.
 #include <endian.h>
 
 #include "emulator/abi/operations.hpp"
@@ -77,7 +77,7 @@ std::optional<PostError> check_flush(const rocemudv_flush& flush) {
   return std::nullopt;
 }
 
-/// In any other request, that member of the union holds something else.
+/// Only a UD send has `wr.ud`. In any other request that member of the union holds something else.
 bool has_address_handle(const VerbsQp& qp, SendOpcode opcode) {
   return qp.type() == abi::QpType::kUd && abi::supports(qp.type(), opcode);
 }

@@ -18,7 +18,7 @@ class VerbsSrq : public ibv_srq {
  public:
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kSrq;
 
-  /// `xrc_cq` is null unless it is for XRC.
+  /// `xrc_cq` is null unless this is an XRC SRQ.
   VerbsSrq(const ibv_srq& visible, const abi::CreateSrq::Reply& created, VerbsCq* xrc_cq);
   VerbsSrq(const VerbsSrq&) = delete;
   VerbsSrq& operator=(const VerbsSrq&) = delete;
@@ -28,7 +28,7 @@ class VerbsSrq : public ibv_srq {
 
   UserContext& ucontext;
   const abi::Handle id;
-  /// Changes only under the mutex of `rq`.
+  /// The size changes only under the mutex of `rq`.
   abi::QueueSize size;
   SharedRecvWq rq;
   const std::uint32_t xrc_number;

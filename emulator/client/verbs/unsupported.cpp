@@ -13,7 +13,8 @@ namespace {
 
 int as_errno(std::string_view verb) { return rocemu::client::fail_call(verb, EOPNOTSUPP, "not supported"); }
 
-/// Programs call these to learn whether the device has them, and librdmacm does for every connection.
+/// Programs call some verbs only to learn whether the device has them, as librdmacm does for every
+/// connection.
 int as_probe(std::string_view verb) { return rocemu::client::fail_probe(verb, EOPNOTSUPP, "not supported"); }
 
 int as_minus_one(std::string_view verb) {

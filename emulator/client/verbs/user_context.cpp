@@ -61,7 +61,8 @@ void UserContext::keep_spare_descriptor() {
   spare_ = os::GuardedFd{os::UniqueFd{fcntl(async_events_.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}};
 }
 
-// The daemon gives up after three seconds, but this thread may not get to run while it remembers that.
+// The daemon gives up on a neighbour after three seconds, and remembers the failure only for a while. This
+// thread may not run in that time, so it has a limit of its own.
 std::chrono::microseconds UserContext::pause_for_neighbour(std::chrono::microseconds waited,
                                                            const abi::ErrnoError& failure) {
   using namespace std::chrono_literals;
@@ -129,7 +130,8 @@ void UserContext::wake_engine() {
     const std::uint64_t one = 1;
     syscall(SYS_write, descriptor, &one, sizeof one);
   } else {
-    // Any request wakes it too. If that fails, the context is lost and the work is flushed.
+    // Any control request wakes the engine too. If the request fails, the context is lost and its work is
+    // flushed.
     errno_from("ibv_post_send", [&] { call(abi::QueryPort{}); });
   }
 }
@@ -139,7 +141,8 @@ void UserContext::mark_lost() {
   if (is_lost()) return;
   if (const int events = async_events_.get(); events >= 0) shutdown(events, SHUT_RD);
   if (lost_.exchange(true) || control_.is_intact()) return;
-  // Nothing else would explain the flushes. But descriptor 2 may be a data file of the program's by now.
+  // Nothing else would explain the flushes to the user. But the program may have reused descriptor 2 for a
+  // data file, which a warning would corrupt.
   const bool is_same_stream = os::FileIdentity::of(STDERR_FILENO) == standard_error_;
   const NoCancellation no_cancellation;
   os::log(is_same_stream ? os::LogLevel::kWarn : os::LogLevel::kInfo,

@@ -1,4 +1,5 @@
-// An open device: one connection to the daemon, and the memory that is shared over it.
+// An open device in one process: a control socket to the daemon, and the doorbell and rings that the two
+// share.
 #pragma once
 
 #include <atomic>
@@ -25,7 +26,7 @@ namespace rocemu::client::verbs {
 
 class VerbsCq;
 
-/// Each object remembers its context as its `ucontext`, and so knows whether it was inherited across fork().
+/// Each verbs object refers to its `ucontext`, and so knows whether it was inherited across fork().
 class UserContext {
  public:
   explicit UserContext(const VerbsDevice& device);
@@ -48,7 +49,8 @@ class UserContext {
     }
   }
 
-  /// For a request with a path. Like Linux, it waits while the peer's MAC address is being asked for.
+  /// Sends a request that holds an address vector. As on Linux, the call waits while the peer's MAC address
+  /// is being resolved.
   template <abi::Request Request>
   Request::Reply call_with_path(const Request& request) {
     for (std::chrono::microseconds waited{};;) {
@@ -69,7 +71,8 @@ class UserContext {
             static_cast<std::uint32_t>(call(Request{{.queue = queue, .depth = depth, .is_final = 1}}).depth));
   }
 
-  /// For a request that takes something away. It succeeds once the daemon is gone, as that then is too.
+  /// Sends a request that destroys or detaches something. It succeeds if the daemon is gone, since the object
+  /// is then gone too.
   template <abi::Request Request>
   void undo(const Request& request) {
     try {
@@ -79,13 +82,13 @@ class UserContext {
     }
   }
 
-  /// Throws a refusal.
+  /// Throws `ErrnoError` unless the object named `field` was created on this context.
   void check_owns(const UserContext& ucontext, const std::string& field) const;
 
   bool moves_private_pages() const { return device_info_.moves_private_pages != 0; }
   void add(VerbsCq& cq);
   void remove(VerbsCq& cq);
-  /// The completions of that work queue that wait in any CQ.
+  /// Counts the work queue's unpolled CQEs, in all CQs.
   std::uint32_t count_unpolled(const void* queue);
   /// The daemon may give out the number of a QP or an XRC SRQ as soon as it has destroyed one. Whoever
   /// creates or destroys one holds this, so that no CQ ever lists two under one number.
@@ -100,18 +103,22 @@ class UserContext {
 
   bool is_lost() const { return lost_.load(std::memory_order_acquire); }
   void mark_lost();
-  /// For a context that is lost.
+  /// Says why a lost context was lost.
   abi::ErrnoError cause_of_loss() const;
-  /// For a program that only polls. Cheap enough for every empty poll: it rarely asks the kernel.
+  /// Notices a dead daemon in a program that only polls. It rarely asks the kernel, so it is cheap enough for
+  /// every empty poll.
   void check_daemon();
-  /// True for one caller only, who then reports the fatal event.
+  /// Returns true to one caller only, who then reports IBV_EVENT_DEVICE_FATAL.
   bool claim_fatal_event() { return !fatal_event_claimed_.test_and_set(); }
 
-  /// In a forked child. Its copies of the rings are not mapped, and its copies of the locks may be held.
+  /// Marks the context as inherited, in a forked child. The child has no mapping of the rings, and its copies
+  /// of the locks may be held.
   void disown();
-  /// The program may have noted the old number, or made it non-blocking.
+  /// Gives this context's `async_fd` the number and flags of the inherited one. The program may have noted
+  /// that number, or made it non-blocking.
   void take_over_async_descriptor(UserContext& inherited);
-  /// `newer` has just been opened, so any number that both have was closed under this one.
+  /// `newer` has just been opened. If it has one of this context's descriptor numbers, the program must have
+  /// closed that descriptor.
   void note_descriptors_of(const UserContext& newer) {
     wake_up_.note_reuse_of(newer.wake_up_.unchecked().get());
   }
@@ -137,7 +144,8 @@ class UserContext {
   abi::OpenDevice::Reply device_info_;
   os::GuardedFd wake_up_;
   os::GuardedFd async_events_;
-  /// On hardware a queue takes no descriptor, so this is given up for the moment that an arena needs one.
+  /// On hardware, creating a queue takes no descriptor. This spare one is closed for a moment when mapping an
+  /// arena needs a descriptor and none is free.
   os::GuardedFd spare_;
   os::FileIdentity standard_error_ = os::FileIdentity::of(STDERR_FILENO);
   std::unique_ptr<os::Mapping> doorbell_;

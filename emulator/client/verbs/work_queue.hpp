@@ -16,7 +16,7 @@ struct WorkQueue {
 
   void publish() const { ring.header().produced.store(produced); }
 
-  /// Held while posting.
+  /// A thread holds this while it posts.
   std::timed_mutex mutex;
   abi::Ring<Head> ring;
   WrIdTable wr_ids;

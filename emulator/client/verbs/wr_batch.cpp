@@ -1,5 +1,5 @@
-// The `ibv_wr_*` calls. Each request is gathered as `ibv_post_send` would be given it, and none is published
-// unless all of the batch is good.
+// Each request is built up as the `ibv_send_wr` that `ibv_post_send` would be given. None is published unless
+// the whole batch is valid.
 #include "emulator/client/verbs/wr_batch.hpp"
 
 #include <cstring>
@@ -62,7 +62,7 @@ class WrBatch {
     return request_;
   }
 
-  /// The one that was begun last.
+  /// The request that was begun last.
   ibv_send_wr& request() {
     if (!is_building_) fail({EINVAL, "a setter comes before any operation"});
     return request_.wr;

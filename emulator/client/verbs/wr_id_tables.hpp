@@ -15,7 +15,7 @@
 
 namespace rocemu::client::verbs {
 
-/// For a QP's own queues, which complete in order. One thread may post while another polls.
+/// The table of a QP's own queue, whose WQEs complete in order. One thread may post while another polls.
 class OrderedWrIdTable {
  public:
   explicit OrderedWrIdTable(std::uint32_t depth) : depth_{depth}, wr_ids_(abi::capacity_for(depth)) {}
@@ -29,10 +29,10 @@ class OrderedWrIdTable {
     return tag;
   }
 
-  /// Takes back the newest, which the daemon has not been told of.
+  /// Takes back the newest `count` requests, which have not been published to the daemon.
   void retract(std::uint32_t count) { posted_ -= count; }
 
-  /// Also settles the unsignalled requests before it.
+  /// Returns the request's `wr_id`. It also retires the unsignalled requests before it.
   std::uint64_t retire(std::uint32_t tag) {
     // The daemon's completion orders this after `record` too, but by a way that ThreadSanitizer cannot see.
     std::ignore = posted_.load(std::memory_order_acquire);
@@ -55,7 +55,7 @@ class OrderedWrIdTable {
   std::atomic<std::uint32_t> retired_ = 0;
 };
 
-/// For a shared receive queue, whose requests complete in any order and on any CQ.
+/// The table of an SRQ, whose WQEs complete in any order and on any CQ.
 class SharedWrIdTable {
  public:
   explicit SharedWrIdTable(std::uint32_t depth) {
@@ -72,10 +72,10 @@ class SharedWrIdTable {
       free_tags_.push_back(static_cast<std::uint32_t>(wr_ids_.size()));
   }
 
-  /// It changes only under the mutex of its queue.
+  /// The depth changes only under the mutex of the table's queue.
   std::uint32_t depth() const { return depth_; }
 
-  /// To no more than has been reserved.
+  /// `depth` must not exceed what has been reserved.
   void resize(std::uint32_t depth) {
     const std::scoped_lock lock{mutex_};
     depth_ = depth;

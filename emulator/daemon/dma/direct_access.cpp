@@ -60,8 +60,8 @@ iovec remote_range(std::uint64_t address, std::size_t size) {
 
 }  // namespace
 
-// The pidfd is opened first, and asked last. So all that is learnt through the id in between is of its
-// process.
+// The pidfd is opened first and checked last. So everything that is learnt through the process id in between
+// is about the pidfd's process.
 std::shared_ptr<const DirectAccess> DirectAccess::offer(const os::UniqueFd& socket,
                                                         const os::UniqueFd& memory, std::uint64_t canary) {
   const ucred peer = os::peer_credentials(socket);
@@ -82,8 +82,9 @@ bool DirectAccess::is_running() const {
   return poll(&ended, 1, 0) == 0;
 }
 
-// The descriptor keeps the address space that it was opened on, also after an exec. This fails as well where
-// Yama, or a container's seccomp filter, forbids the calls.
+// Writes a secret through the descriptor, and reads it back through the process id. The descriptor keeps the
+// address space that it was opened on, even after an exec. The check also fails where Yama, or a container's
+// seccomp filter, forbids the calls.
 bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
   std::uint64_t secret = 0;
   std::uint64_t found = 0;

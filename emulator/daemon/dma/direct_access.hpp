@@ -1,4 +1,4 @@
-// The fast way to a client's memory: process_vm_readv and process_vm_writev, which copy once and scatter.
+// DMA through process_vm_readv and process_vm_writev, which copy once and take a whole scatter list.
 #pragma once
 
 #include <sys/types.h>
@@ -11,19 +11,20 @@
 
 namespace rocemu::daemon {
 
-/// These calls name a process id, and an id can come to mean another program: by exec, or by reuse. So they
-/// are used only where all of this holds:
+/// These calls name a process id, and an id can come to mean another program, through exec or through reuse.
+/// So they are used only where all of this holds:
 ///
-/// - The client had the daemon's user and group when it connected, and has exactly its privileges now. It
-/// could
-///   reach by itself whatever the daemon can.
+/// - The client had the daemon's user and group when it connected, and still has exactly the daemon's
+///   privileges. So it could reach by itself whatever the daemon can.
 /// - The id names the process and the address space whose /proc/self/mem the client has handed over.
 /// - Just before each call, that process has not ended, so that its id is still its own.
-/// - Each call starts with one byte of the client's canary, a page at a random address. The kernel holds one
-///   address space for the whole call and stops at the first fault, so after an exec nothing is touched.
+/// - Each call starts with one byte of the client's identity page, which lies at a random address. The kernel
+///   holds one address space for the whole call and stops at the first fault, so after an exec nothing is
+///   touched.
 class DirectAccess {
  public:
-  /// For the process that connected `socket`. Null if any of that cannot be proved. It can block.
+  /// Returns access to the process that connected `socket`, or null if any of those conditions cannot be
+  /// proved. The call can block.
   static std::shared_ptr<const DirectAccess> offer(const os::UniqueFd& socket, const os::UniqueFd& memory,
                                                    std::uint64_t canary);
   /// Whether the client still has the daemon's privileges. It can block.
@@ -31,8 +32,8 @@ class DirectAccess {
 
   static constexpr std::size_t kMostMoves = 128;
 
-  /// One call, for up to `kMostMoves`. Returns how many bytes it has moved, or nothing if the client's
-  /// address space cannot be reached in this way.
+  /// Runs up to `kMaxOps` DMA operations in one system call. Returns how many bytes it has copied, or nothing
+  /// if the client's address space cannot be reached in this way.
   std::optional<std::size_t> move(std::span<const memory::DmaRead> moves) const;
   std::optional<std::size_t> move(std::span<const memory::DmaWrite> moves) const;
 

@@ -23,7 +23,7 @@ thread_local sigjmp_buf* volatile way_out = nullptr;
 
 void on_bus_error(int signal) {
   if (way_out != nullptr) siglongjmp(*way_out, 1);
-  // It is none of a client's doing, so it strikes again and ends the daemon.
+  // No client has caused this SIGBUS, so it is raised again and ends the daemon.
   std::ignore = std::signal(signal, SIG_DFL);
   std::ignore = raise(signal);
 }
@@ -64,7 +64,8 @@ bool store_as(Bytes bytes, std::byte* mapped) {
   return true;
 }
 
-// memcpy may store a byte twice, and a program may have reset its flag in between.
+// A flag of one byte or one word is stored exactly once. memcpy may store a byte twice, and the program may
+// have reset the flag in between.
 void copy(const memory::DmaWrite& move, std::byte* mapped) {
   if (move.is_ordered) std::atomic_thread_fence(std::memory_order_release);
   if (!store_as<std::uint8_t>(move.bytes, mapped) && !store_as<std::uint64_t>(move.bytes, mapped))

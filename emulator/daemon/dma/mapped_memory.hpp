@@ -1,4 +1,4 @@
-// The fastest way to a client's memory: the daemon maps the same pages.
+// DMA by plain copies, through the daemon's own mapping of a client's pages. This is the fastest kind.
 #pragma once
 
 #include "emulator/abi/control.hpp"
@@ -7,10 +7,11 @@
 
 namespace rocemu::daemon {
 
-/// What mappings may take of the daemon's address space. The kernel allows it some 65,000 in all.
+/// Limits how much of the daemon's address space, and how many of the kernel's 65,000 or so mappings,
+/// clients' MRs may take.
 struct MappingBudget {
   static MappingBudget for_daemon();
-  /// A part of this one, so that one client leaves some for the others.
+  /// Returns a share of this budget, so that one client leaves some for the others.
   MappingBudget for_client();
 
   bool has_room(std::uint64_t size) const;
@@ -24,11 +25,12 @@ struct MappingBudget {
   std::uint64_t bytes = 0;
 };
 
-/// One range is reached by plain copies, and all else as usual. A client can cut its file short under the
-/// mapping. The copy then faults, which is caught, and the mapping is never used again.
+/// One address range is reached through the mapping, and all other addresses through `ProcessMemory`. A
+/// client can truncate its file under the mapping. The copy then raises SIGBUS, which is caught, and the
+/// mapping is never used again.
 class MappedMemory final : public memory::AddressSpace {
  public:
-  /// Throws a refusal, or the system's error.
+  /// Throws `ErrnoError` or `std::system_error`.
   MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
                const os::UniqueFd& file, BlockingCalls& workers, const ClientIdentity& owner);
   MappedMemory(const MappedMemory&) = delete;
@@ -42,7 +44,7 @@ class MappedMemory final : public memory::AddressSpace {
  private:
   template <typename Piece>
   bool covers(const memory::DmaOp<Piece>& move) const;
-  /// Returns how many of the moves, from the first, it has made.
+  /// Runs the leading operations that the mapping covers, and returns their number.
   template <typename Piece>
   std::size_t copy_covered(std::span<const memory::DmaOp<Piece>> moves);
   template <typename Piece, typename Usual>
@@ -53,9 +55,9 @@ class MappedMemory final : public memory::AddressSpace {
   std::uint64_t address_;
   std::uint64_t length_;
   bool is_writable_;
-  /// A worker unmaps them.
+  /// Owns the mapping. Unmapping can be slow, so it happens off the engine's thread.
   std::shared_ptr<const void> pages_;
-  /// Where `address_` is among those.
+  /// Where `address_` lies in the mapping. It is null after a SIGBUS.
   std::byte* start_ = nullptr;
 };
 

@@ -57,7 +57,7 @@ Ancestry ancestry_of(const Process& process) {
   std::vector<Process> ancestry{process};
   for (pid_t pid = parent_of(process.pid); pid > 0 && ancestry.size() < kLongest; pid = parent_of(pid))
     ancestry.push_back({pid, serial_of(open_process(pid))});
-  // Asked last, so that the id was the process's own all the while.
+  // This check comes last, to prove that the id belonged to the process all the while.
   if (!process.is_same_as({process.pid, serial_of(open_process(process.pid))})) ancestry.clear();
   return std::make_shared<std::vector<Process>>(std::move(ancestry));
 }

@@ -1,4 +1,4 @@
-// A process, as something more lasting than its id, which the kernel hands out again.
+// Identifies a process by more than its id, which the kernel reuses.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace rocemu::daemon {
 os::UniqueFd open_peer_process(const os::UniqueFd& socket);
 
 struct Process {
-  /// The one that made the connection.
+  /// Returns the process that connected the socket.
   static Process peer_of(const os::UniqueFd& socket);
 
   bool is_same_as(const Process& other) const {

@@ -13,16 +13,16 @@
 namespace rocemu::daemon {
 namespace {
 
-/// For one small piece, checking the canary costs more than the descriptor's second copy.
+/// For one small operation, checking the identity page costs more than the descriptor's second copy.
 constexpr std::size_t kSmallestDirectMove = 2048;
 
 struct DirectResult {
   std::size_t bytes = 0;
-  /// It has met a page that it may not touch, in an address space that it has reached.
+  /// The call reached the address space, and stopped at a page that it may not touch.
   bool has_faulted = false;
 };
 
-/// Leaves in `moves` those that it has not finished.
+/// Removes the operations that it has finished from the front of `ops`.
 template <typename Piece>
 DirectResult move_directly(const DirectAccess* direct, std::span<const memory::DmaOp<Piece>>& moves) {
   std::size_t done = 0;
@@ -120,7 +120,7 @@ std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> moves) {
   return done + RunwiseSpace::scatter(moves);
 }
 
-// Made on first use, since this object is moved into its place.
+// The object is made on first use, since it refers to this one, which is moved after construction.
 memory::AddressSpace& ProcessMemory::on_demand() {
   if (!direct_) return *this;
   if (!protected_) protected_ = std::make_unique<Protected>(*this);

@@ -1,4 +1,4 @@
-// A client's memory, through the descriptor that it opened on its own /proc/self/mem.
+// DMA through the descriptor that a client has opened on its own /proc/self/mem.
 #pragma once
 
 #include <memory>
@@ -8,15 +8,16 @@
 
 namespace rocemu::daemon {
 
-/// The descriptor works across users and containers and dies with the client's address space, which a
-/// process id does not. It ignores page protection, so the client checks that at registration.
-/// Runs of packets go by direct access where that is on offer; the descriptor has the last word on failure.
+/// The descriptor works across users and containers, and it dies with the client's address space, which a
+/// process id does not. It ignores page protection, so the client checks that at registration. Larger
+/// transfers use `DirectAccess` where that is available, and whatever fails there is tried again through the
+/// descriptor.
 class ProcessMemory final : public memory::RunwiseSpace {
  public:
-  /// Throws a refusal for a descriptor of any other kind. It can block.
+  /// Throws `ErrnoError` unless the descriptor is of a /proc/PID/mem. The call can block.
   static void check(const os::UniqueFd& descriptor);
 
-  /// The descriptor has passed that check. `direct` may be null.
+  /// The descriptor must have passed `check`. `direct` may be null.
   ProcessMemory(os::UniqueFd descriptor, std::shared_ptr<const DirectAccess> direct)
       : descriptor_{std::move(descriptor)}, direct_{std::move(direct)} {}
 
@@ -38,11 +39,12 @@ class ProcessMemory final : public memory::RunwiseSpace {
     direct_.reset();
   }
 
-  /// Null if there is none.
+  /// This is null if the client has no direct access.
   const std::shared_ptr<const DirectAccess>& direct_access() const { return direct_; }
 
  private:
-  /// Direct access, which the kernel holds to the pages' protection, for as long as that reaches the client.
+  /// The address space of on-demand MRs. It prefers direct access, where the kernel enforces page protection,
+  /// for as long as that reaches the client.
   class Protected final : public memory::AddressSpace {
    public:
     explicit Protected(ProcessMemory& memory) : memory_{memory} {}

@@ -29,13 +29,13 @@ struct Address {
 
 std::string host_of(const sockaddr* address);
 
-/// A copy, of an event that has been acknowledged.
+/// A copy of an event that has been acknowledged.
 struct Event : rdma_cm_event {
   std::string private_data;
 };
 
 struct Channel {
-  /// Waits for it.
+  /// Waits for the next event.
   Event next() const;
   Event expect(rdma_cm_event_type type, int status = 0) const;
   bool has_event() const { return is_readable(get()->fd); }
@@ -70,7 +70,7 @@ class Id {
   }
 
   void listen(const Address& address, int backlog = 0) const;
-  /// Address and route.
+  /// Resolves both the address and the route.
   void resolve(const Channel& channel, const Address& destination,
                const std::optional<Address>& source = {}) const;
   void create_qp();

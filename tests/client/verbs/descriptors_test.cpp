@@ -12,7 +12,7 @@
 namespace rocemu::test {
 namespace {
 
-/// So that the next post has to wake it.
+/// Waits until the engine sleeps, so that the next post has to wake it.
 void await_sleeping_engine(pid_t daemon) {
   wait_until([&] { return scheduling_state(daemon) == 'S'; });
 }

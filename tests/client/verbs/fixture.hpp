@@ -22,11 +22,11 @@ struct Options {
   std::size_t memory_size = 1 << 16;
   ibv_qp_cap capacity{
       .max_send_wr = 16, .max_recv_wr = 16, .max_send_sge = 4, .max_recv_sge = 4, .max_inline_data = 600};
-  /// That of the second end. The first is on device 0.
+  /// The device of the second end. The first end is on device 0.
   std::size_t second_device = 1;
-  /// For `ibv_wr_*`.
+  /// The QPs' `send_ops_flags`, which give them the `ibv_wr_*` calls.
   std::uint64_t send_operations = 0;
-  /// Of each end's region.
+  /// The access flags of each end's MR.
   unsigned access = kAllAccess | IBV_ACCESS_MW_BIND;
 };
 
@@ -48,7 +48,7 @@ struct End {
   /// These return the verb's errno.
   int post(ibv_send_wr request, std::vector<ibv_sge> sges = {}) const;
   int post_extension(rocemudv_send_wr request, std::vector<ibv_sge> sges = {}) const;
-  /// To `srq`, if there is one.
+  /// Posts to `srq` if there is one, and otherwise to the QP.
   int post_receive(std::uint64_t id, std::vector<ibv_sge> sges) const;
   int modify(ibv_qp_attr attributes, int mask) const { return ibv_modify_qp(qp.get(), &attributes, mask); }
 
@@ -57,11 +57,11 @@ struct End {
   ibv_qp_attr query() const;
   ibv_qp_state state() const { return query().qp_state; }
   int move_to(ibv_qp_state target) const;
-  /// Takes a fresh QP there, as its own peer.
+  /// Takes a fresh QP to that state, connected to itself.
   void bring_to(ibv_qp_state target) const;
-  /// Waits for it, and acknowledges it.
+  /// Waits for the next asynchronous event, and acknowledges it.
   ibv_async_event next_event() const;
-  /// The next must be of this type, and about the QP.
+  /// The next asynchronous event must be of this type, and about the QP.
   void expect_event(ibv_event_type type) const;
   /// The daemon has raised whatever it would by the time that it answers a request.
   bool has_event() const { return query_port(context.get()).max_mtu != 0 && is_readable(context->async_fd); }
@@ -88,10 +88,10 @@ struct Pair {
   void deliver(unsigned flags = 0) const;
   /// Takes both QPs from any state through RESET to RTS.
   void reconnect() const;
-  /// Between the start of `a`'s memory and that address under that key.
+  /// Moves `size` bytes between the start of `a`'s memory and that remote address, under that key.
   void transfer(ibv_wr_opcode opcode, std::uint64_t address, std::uint32_t key, std::size_t size,
                 ibv_wc_status status = IBV_WC_SUCCESS) const;
-  /// The same, for what `b` must refuse. That fails both QPs.
+  /// Like `transfer`, for an access that `b` must deny. The denial fails both QPs.
   void expect_denial(ibv_wr_opcode opcode, std::uint64_t address, std::uint32_t key, std::size_t size) const;
 
   End a;

@@ -181,8 +181,8 @@ TEST_CASE("A descriptor that is slow to close holds up no other client") {
   }
 }
 
-/// Opens a device on a connection that some process has made, and names a canary that every fork of this one
-/// has. Returns whether the daemon would reach memory by the id of that process.
+/// Opens a device on a connection that some process has made, and names an identity page that every fork of
+/// this process has. Returns whether the daemon would reach memory by the id of that process.
 bool gets_direct_access(const os::UniqueFd& connection) {
   static std::uint64_t canary = 0;
   RawClient observer;

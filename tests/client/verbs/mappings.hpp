@@ -8,7 +8,7 @@
 
 namespace rocemu::test {
 
-/// The sizes of those whose name has this in it, by their addresses.
+/// Returns the address and size of each mapping whose file name holds the text.
 inline std::map<std::byte*, std::size_t> mappings_named(std::string_view name) {
   std::map<std::byte*, std::size_t> found;
   std::ifstream maps{"/proc/self/maps"};

@@ -1,4 +1,4 @@
-// Regions over every kind of memory, and the protection that they give.
+// MRs over every kind of memory, and the protection that they give.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -151,7 +151,7 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
   while (std::atomic_ref{pair.b.memory[0]}.load() == std::byte{}) std::this_thread::yield();
 
   if (closes_device) {
-    // As programs do that rely on closing to free everything.
+    // Some programs rely on closing the device to free everything.
     std::ignore = std::tuple{pair.b.qp.release(), pair.b.cq.release(), pair.b.channel.release(),
                              pair.b.mr.release(), pair.b.pd.release()};
     pair.b.context.reset();

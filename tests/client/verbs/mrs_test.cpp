@@ -1,4 +1,4 @@
-// Regions that are more than plain memory, and parent domains.
+// Re-registration, zero-based and null MRs, device memory, and parent domains.
 #include <dlfcn.h>
 
 #include "tests/client/verbs/fixture.hpp"

@@ -7,7 +7,7 @@ namespace {
 constexpr std::size_t kWindowStart = 1024;
 constexpr std::size_t kWindowSize = 512;
 
-/// A window onto the memory of a pair's second end.
+/// An MW over the memory of a pair's second end.
 struct Mw {
   Mw(const End& owner, ibv_mw_type type)
       : end{owner}, window{own(ibv_alloc_mw(end.pd.get(), type), "ibv_alloc_mw")}, key{window->rkey} {}

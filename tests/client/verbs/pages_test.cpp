@@ -1,4 +1,4 @@
-// Regions whose pages the daemon maps: those that a program shares, and with --map-private its private ones.
+// MRs whose pages the daemon maps: those that a program shares, and with --map-private its private ones.
 #include "tests/client/verbs/pages.hpp"
 
 #include <sys/mman.h>
@@ -26,7 +26,7 @@ std::size_t number_from_status(const std::string& filter) {
   return std::stoul(line.data());
 }
 
-/// Of all this daemon's clients.
+/// Counts the mapped MRs of all the daemon's clients.
 std::size_t regions_mapped_by_daemon() {
   return number_from_status(R"(awk '/"mapped_regions"/ { sum += $2 } END { print sum }')");
 }

@@ -10,7 +10,8 @@
 
 namespace rocemu::test {
 
-/// While this lives the daemon does nothing, and then it finds all that was sent meanwhile at once.
+/// Keeps every thread of the daemon stopped. Afterwards the daemon finds all that was sent or posted
+/// meanwhile at once.
 class PausedDaemon {
  public:
   PausedDaemon() {
