@@ -11,15 +11,15 @@
 namespace rocemu::os {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using std::chrono::steady_clock;
 
 YieldBackoff::Duration cost_of_system_call() {
   static const YieldBackoff::Duration cost = [] {
     YieldBackoff::Duration least = YieldBackoff::Duration::max();
     for (int tries = 0; tries < 8; ++tries) {
-      const Clock::time_point start = Clock::now();
+      const steady_clock::time_point start = steady_clock::now();
       std::ignore = getppid();
-      least = std::min(least, Clock::now() - start);
+      least = std::min(least, steady_clock::now() - start);
     }
     return least;
   }();
@@ -29,10 +29,10 @@ YieldBackoff::Duration cost_of_system_call() {
 }  // namespace
 
 YieldBackoff::Duration YieldBackoff::give_way() {
-  const Clock::time_point start = Clock::now();
+  const steady_clock::time_point start = steady_clock::now();
   if (start < next_yield_) return {};
   sched_yield();
-  const Duration taken = Clock::now() - start;
+  const Duration taken = steady_clock::now() - start;
   quick_yields_ = taken < 5 * cost_of_system_call() ? std::min(quick_yields_ + 1, kQuickYieldsWhenAlone) : 0;
   next_yield_ = shares_core() ? start : start + (20 * taken);
   return taken;

@@ -44,10 +44,10 @@ class Pages {
   std::size_t size_;
 };
 
-struct Adapter {
-  explicit Adapter(std::size_t index)
+struct OpenedDevice {
+  explicit OpenedDevice(std::size_t index)
       : context{open_device(index)},
-        domain{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
+        pd{own(ibv_alloc_pd(context.get()), "ibv_alloc_pd")},
         cq{own(ibv_create_cq(context.get(), 256, nullptr, nullptr, 0), "ibv_create_cq")} {}
 
   Owned<ibv_qp> create_qp(std::uint32_t depth) const {
@@ -56,11 +56,11 @@ struct Adapter {
         .recv_cq = cq.get(),
         .cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC};
-    return own(ibv_create_qp(domain.get(), &init), "ibv_create_qp");
+    return own(ibv_create_qp(pd.get(), &init), "ibv_create_qp");
   }
 
   Owned<ibv_context> context;
-  Owned<ibv_pd> domain;
+  Owned<ibv_pd> pd;
   Owned<ibv_cq> cq;
 };
 
@@ -83,10 +83,10 @@ double measure_limit() {
 }
 
 [[noreturn]] void keep_idle_qps(std::size_t count) {
-  const Adapter adapter{0};
+  const OpenedDevice device{0};
   std::vector<Owned<ibv_qp>> qps;
   for (QpAddress itself; qps.size() < count;) {
-    ibv_qp* qp = qps.emplace_back(adapter.create_qp(16)).get();
+    ibv_qp* qp = qps.emplace_back(device.create_qp(16)).get();
     if (qps.size() == 1) itself = address_of(qp, {});
     itself.qpn = qp->qp_num;
     connect(qp, itself, {});
@@ -101,10 +101,10 @@ double measure_scattered_writes() {
   constexpr std::size_t kInFlight = 128;
   Pages source{kPageSize};
   Pages target{std::size_t{64} << 20U};
-  const Adapter sender{0};
-  const Adapter receiver{1};
-  const auto from = register_memory(sender.domain.get(), source.bytes());
-  const auto to = register_memory(receiver.domain.get(), target.bytes());
+  const OpenedDevice sender{0};
+  const OpenedDevice receiver{1};
+  const auto from = register_memory(sender.pd.get(), source.bytes());
+  const auto to = register_memory(receiver.pd.get(), target.bytes());
   const auto qp = sender.create_qp(kInFlight);
   const auto peer = receiver.create_qp(1);
   connect(qp.get(), address_of(peer.get(), {}), {});
@@ -131,8 +131,8 @@ double measure_scattered_writes() {
 
 double measure_registration(std::size_t size) {
   Pages memory{size};
-  const Adapter adapter{0};
-  return 1e6 * seconds_for_each([&] { register_memory(adapter.domain.get(), memory.bytes()); });
+  const OpenedDevice device{0};
+  return 1e6 * seconds_for_each([&] { register_memory(device.pd.get(), memory.bytes()); });
 }
 
 double measure(const std::vector<std::string>& words) {

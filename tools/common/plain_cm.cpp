@@ -54,7 +54,7 @@ std::span<const std::byte> Address::ip() const {
 
 std::string Address::name() const { return port_ == 0 ? host_ : fmt::format("{} port {}", host_, port_); }
 
-void DestroyCm::operator()(rdma_cm_id* id) const {
+void CmDeleter::operator()(rdma_cm_id* id) const {
   if (id->qp != nullptr) {
     rdma_disconnect(id);  // Fails harmlessly if there is no connection.
     rdma_destroy_qp(id);
@@ -62,11 +62,11 @@ void DestroyCm::operator()(rdma_cm_id* id) const {
   rdma_destroy_id(id);
 }
 
-bool CmEvent::found_no_listener() const {
+bool AckedCmEvent::found_no_listener() const {
   return type == RDMA_CM_EVENT_REJECTED && status == kInvalidServiceId;
 }
 
-std::string CmEvent::failure() const {
+std::string AckedCmEvent::failure() const {
   if (found_no_listener()) return "nobody listens there";
   switch (type) {
     case RDMA_CM_EVENT_REJECTED:
@@ -80,19 +80,19 @@ std::string CmEvent::failure() const {
   }
 }
 
-CmChannel::CmChannel() : channel_{rdma_create_event_channel()} {
+CmEventChannel::CmEventChannel() : channel_{rdma_create_event_channel()} {
   if (!channel_) throw UsageError{"there is no RDMA device: rdma_create_event_channel: " + errno_text(errno)};
   make_nonblocking(channel_->fd);
 }
 
-CmId CmChannel::create_id() {
+OwnedCmId CmEventChannel::create_id() {
   rdma_cm_id* id = nullptr;
   check_cm(rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
-  return CmId{id};
+  return OwnedCmId{id};
 }
 
-CmId CmChannel::listen(Address local) {
-  CmId id = create_id();
+OwnedCmId CmEventChannel::listen(Address local) {
+  OwnedCmId id = create_id();
   if (rdma_bind_addr(id.get(), local.raw()) != 0 || rdma_listen(id.get(), kBacklog) != 0) {
     const int error = errno;
     // Linux also gives this one when a listener on all addresses has the port, as its own RDS does.
@@ -102,10 +102,10 @@ CmId CmChannel::listen(Address local) {
   return id;
 }
 
-CmId CmChannel::resolve(std::optional<Address> local, Address remote) {
+OwnedCmId CmEventChannel::resolve(std::optional<Address> local, Address remote) {
   if (local && local->is_ipv6() != remote.is_ipv6())
     throw UsageError{"one address is IPv4 and the other IPv6"};
-  CmId id = create_id();
+  OwnedCmId id = create_id();
   if (local && rdma_bind_addr(id.get(), local->raw()) != 0) {
     const std::string reason = why_unusable(errno);
     throw UsageError{fmt::format("cannot connect from {}: {}", local->name(), reason)};
@@ -117,7 +117,7 @@ CmId CmChannel::resolve(std::optional<Address> local, Address remote) {
   return id;
 }
 
-std::optional<CmEvent> CmChannel::next_event() {
+std::optional<AckedCmEvent> CmEventChannel::next_event() {
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(channel_.get(), &event) != 0) {
     if (errno != EAGAIN) check(errno, "rdma_get_cm_event");
@@ -125,13 +125,13 @@ std::optional<CmEvent> CmChannel::next_event() {
   }
   const rdma_conn_param& offered = event->param.conn;
   const auto* data = static_cast<const std::byte*>(offered.private_data);
-  CmEvent copy{.type = event->event,
-               .status = event->status,
-               .id = event->id,
-               .request = CmId{event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : nullptr},
-               .private_data = {data, data + (data == nullptr ? 0 : offered.private_data_len)},
-               .responder_resources = offered.responder_resources,
-               .initiator_depth = offered.initiator_depth};
+  AckedCmEvent copy{.type = event->event,
+                    .status = event->status,
+                    .id = event->id,
+                    .request = OwnedCmId{event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : nullptr},
+                    .private_data = {data, data + (data == nullptr ? 0 : offered.private_data_len)},
+                    .responder_resources = offered.responder_resources,
+                    .initiator_depth = offered.initiator_depth};
   rdma_ack_cm_event(event);
   return copy;
 }
@@ -145,7 +145,7 @@ void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data)
   check_cm(rdma_connect(id, &parameters), "rdma_connect");
 }
 
-void accept_connection(const CmEvent& request, std::span<const std::byte> private_data) {
+void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data) {
   rdma_conn_param parameters = connection_parameters(request.id->verbs, private_data);
   parameters.responder_resources = std::min(parameters.responder_resources, request.responder_resources);
   parameters.initiator_depth = std::min(parameters.initiator_depth, request.initiator_depth);

@@ -29,20 +29,20 @@ class Address {
   sockaddr_storage storage_{};
 };
 
-struct DestroyCm {
+struct CmDeleter {
   void operator()(rdma_event_channel* channel) const { rdma_destroy_event_channel(channel); }
   /// Also disconnects, and destroys the id's QP.
   void operator()(rdma_cm_id* id) const;
 };
-using CmId = std::unique_ptr<rdma_cm_id, DestroyCm>;
+using OwnedCmId = std::unique_ptr<rdma_cm_id, CmDeleter>;
 
 /// A copy of an event that has been acknowledged, so that its id can be destroyed at any time.
-struct CmEvent {
+struct AckedCmEvent {
   rdma_cm_event_type type{};
   int status = 0;
   rdma_cm_id* id = nullptr;
   /// Owns `id` if the event is a connect request.
-  CmId request;
+  OwnedCmId request;
   /// The data is padded with zeros, since the CM message does not carry its length.
   std::vector<std::byte> private_data;
   std::uint8_t responder_resources = 0;
@@ -53,23 +53,23 @@ struct CmEvent {
   std::string failure() const;
 };
 
-class CmChannel {
+class CmEventChannel {
  public:
-  CmChannel();
+  CmEventChannel();
 
   /// Both throw `UsageError` for an address that cannot be used.
-  CmId listen(Address local);
+  OwnedCmId listen(Address local);
   /// Starts to resolve the address. An event follows.
-  CmId resolve(std::optional<Address> local, Address remote);
+  OwnedCmId resolve(std::optional<Address> local, Address remote);
 
   /// Does not block.
-  std::optional<CmEvent> next_event();
+  std::optional<AckedCmEvent> next_event();
   int descriptor() const { return channel_->fd; }
 
  private:
-  CmId create_id();
+  OwnedCmId create_id();
 
-  std::unique_ptr<rdma_event_channel, DestroyCm> channel_;
+  std::unique_ptr<rdma_event_channel, CmDeleter> channel_;
 };
 
 /// Throws if a call of librdmacm has failed. Those calls return -1 and set errno.
@@ -80,6 +80,6 @@ inline void check_cm(int result, const char* call) {
 void resolve_route(rdma_cm_id* id);
 /// These ask for as many reads, atomics and retries as there can be.
 void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data);
-void accept_connection(const CmEvent& request, std::span<const std::byte> private_data);
+void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data);
 
 }  // namespace rocemu::clients

@@ -88,8 +88,8 @@ void connect(ibv_qp* qp, const QpAddress& peer, const LinkSettings& settings) {
   }
 }
 
-Owned<ibv_mr> register_memory(ibv_pd* domain, std::span<std::byte> memory, unsigned access) {
-  return own(ibv_reg_mr(domain, memory.data(), memory.size(), access), "ibv_reg_mr");
+Owned<ibv_mr> register_memory(ibv_pd* pd, std::span<std::byte> memory, unsigned access) {
+  return own(ibv_reg_mr(pd, memory.data(), memory.size(), access), "ibv_reg_mr");
 }
 
 std::vector<ibv_wc> await_completions(ibv_cq* cq, std::size_t count) {

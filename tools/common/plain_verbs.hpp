@@ -11,24 +11,24 @@
 
 namespace rocemu::clients {
 
-struct Destroy {
+struct VerbsDeleter {
   void operator()(ibv_context* context) const { ibv_close_device(context); }
-  void operator()(ibv_pd* domain) const { ibv_dealloc_pd(domain); }
-  void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
+  void operator()(ibv_pd* pd) const { ibv_dealloc_pd(pd); }
+  void operator()(ibv_mr* mr) const { ibv_dereg_mr(mr); }
   void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
   void operator()(ibv_cq* cq) const { ibv_destroy_cq(cq); }
   void operator()(ibv_srq* srq) const { ibv_destroy_srq(srq); }
   void operator()(ibv_qp* qp) const { ibv_destroy_qp(qp); }
   void operator()(ibv_ah* handle) const { ibv_destroy_ah(handle); }
-  void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
+  void operator()(ibv_mw* mw) const { ibv_dealloc_mw(mw); }
   void operator()(ibv_dm* memory) const { ibv_free_dm(memory); }
-  void operator()(ibv_td* threads) const { ibv_dealloc_td(threads); }
-  void operator()(ibv_xrcd* domain) const { ibv_close_xrcd(domain); }
+  void operator()(ibv_td* td) const { ibv_dealloc_td(td); }
+  void operator()(ibv_xrcd* xrcd) const { ibv_close_xrcd(xrcd); }
   void operator()(ibv_cq_ex* cq) const { ibv_destroy_cq(ibv_cq_ex_to_cq(cq)); }
 };
 
 template <typename Object>
-using Owned = std::unique_ptr<Object, Destroy>;
+using Owned = std::unique_ptr<Object, VerbsDeleter>;
 
 /// Takes what a verb has returned, and throws if that is null.
 template <typename Object>
@@ -86,7 +86,7 @@ Transition transition_to(ibv_qp_state state, ibv_qp_type type, const QpAddress& 
 /// From RESET to RTS. A UD QP has no peer.
 void connect(ibv_qp* qp, const QpAddress& peer, const LinkSettings& settings);
 
-Owned<ibv_mr> register_memory(ibv_pd* domain, std::span<std::byte> memory, unsigned access = kAllAccess);
+Owned<ibv_mr> register_memory(ibv_pd* pd, std::span<std::byte> memory, unsigned access = kAllAccess);
 
 /// Polls until `count` completions have come, whatever their status. Throws if none comes for long.
 std::vector<ibv_wc> await_completions(ibv_cq* cq, std::size_t count);

@@ -55,7 +55,7 @@ int run_program(const Program& program, int argc, char** argv) {
   }
 }
 
-void print_report(const Report& report, const Options& options) {
+void print_report(const Statistics& report, const Options& options) {
   nlohmann::ordered_json json;
   for (const auto& [name, value] : report) {
     const auto* count = std::get_if<std::uint64_t>(&value);

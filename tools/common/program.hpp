@@ -22,14 +22,14 @@ struct Program {
 /// Returns the exit status: 2 after a `UsageError`, 1 after another exception, and else 0.
 int run_program(const Program& program, int argc, char** argv);
 
-struct Figure {
+struct Statistic {
   /// A slash in the name nests the value in the JSON report.
   std::string name;
   std::variant<std::uint64_t, double> value;
 };
-using Report = std::vector<Figure>;
+using Statistics = std::vector<Statistic>;
 
-void print_report(const Report& report, const Options& options);
+void print_report(const Statistics& report, const Options& options);
 /// Prints one line on standard error. Control characters are replaced, since the text may come from a peer.
 void say(std::string text);
 

@@ -7,8 +7,8 @@ namespace rocemu::clients {
 
 class RegisteredMemory {
  public:
-  RegisteredMemory(ibv_pd* domain, std::size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE)
-      : bytes_(size), mr_{register_memory(domain, bytes_, access)} {}
+  RegisteredMemory(ibv_pd* pd, std::size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE)
+      : bytes_(size), mr_{register_memory(pd, bytes_, access)} {}
 
   std::span<std::byte> bytes() { return bytes_; }
   /// One of the equal parts that the buffer is divided into.

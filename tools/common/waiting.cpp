@@ -27,13 +27,13 @@ void await_readable(std::initializer_list<int> descriptors, Clock::time_point de
   if (::poll(watched.data(), watched.size(), timeout) < 0 && errno != EINTR) check(errno, "poll");
 }
 
-CompletionQueue::CompletionQueue(ibv_context* context, std::uint32_t depth)
+WaitableCq::WaitableCq(ibv_context* context, std::uint32_t depth)
     : channel_{own(ibv_create_comp_channel(context), "ibv_create_comp_channel")},
       cq_{own(ibv_create_cq(context, static_cast<int>(depth), nullptr, channel_.get(), 0), "ibv_create_cq")} {
   make_nonblocking(channel_->fd);
 }
 
-std::span<const ibv_wc> CompletionQueue::poll() {
+std::span<const ibv_wc> WaitableCq::poll() {
   if (const auto batch = take_batch(); !batch.empty()) return batch;
   ibv_cq* notified = nullptr;
   void* unused = nullptr;
@@ -43,7 +43,7 @@ std::span<const ibv_wc> CompletionQueue::poll() {
   return take_batch();
 }
 
-std::span<const ibv_wc> CompletionQueue::take_batch() {
+std::span<const ibv_wc> WaitableCq::take_batch() {
   const int count = ibv_poll_cq(cq_.get(), static_cast<int>(batch_.size()), batch_.data());
   if (count < 0) throw std::runtime_error{"ibv_poll_cq failed"};
   return {batch_.data(), static_cast<std::size_t>(count)};
@@ -64,7 +64,7 @@ bool is_fatal(ibv_event_type type) {
          type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_DEVICE_FATAL;
 }
 
-std::chrono::seconds patience_from(const Options& options) {
+std::chrono::seconds timeout_from(const Options& options) {
   return std::chrono::seconds{options.number("timeout", kSecondsRange, "30")};
 }
 

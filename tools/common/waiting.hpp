@@ -17,9 +17,9 @@ void make_nonblocking(int descriptor);
 void await_readable(std::initializer_list<int> descriptors, Clock::time_point deadline);
 
 /// A CQ with its own completion channel.
-class CompletionQueue {
+class WaitableCq {
  public:
-  CompletionQueue(ibv_context* context, std::uint32_t depth);
+  WaitableCq(ibv_context* context, std::uint32_t depth);
 
   /// Returns a batch of completions, valid until the next call. It is safe to sleep on `descriptor` only
   /// after an empty batch.
@@ -41,7 +41,7 @@ std::optional<ibv_async_event> next_async_event(ibv_context* context);
 bool is_fatal(ibv_event_type type);
 
 /// How long a program goes on without progress: `--timeout`.
-std::chrono::seconds patience_from(const Options& options);
+std::chrono::seconds timeout_from(const Options& options);
 
 /// When to stop making messages: after `--count` of them, or after `--duration`.
 class Quota {

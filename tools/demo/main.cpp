@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kExitWrongResult = 1;
 
-constexpr std::array<Trial, 13> kTrials{{
+constexpr std::array<TestCase, 13> kTestCases{{
     {"RC", "send", IBV_QPT_RC, IBV_WR_SEND},
     {"RC", "send with immediate", IBV_QPT_RC, IBV_WR_SEND_WITH_IMM},
     {"RC", "write", IBV_QPT_RC, IBV_WR_RDMA_WRITE},
@@ -32,7 +32,7 @@ constexpr std::array<Trial, 13> kTrials{{
 
 void respond(const os::UniqueFd& peer) {
   const auto device = clients::open_device(1);
-  for (const Trial& trial : kTrials) run_responder(trial, device.get(), peer);
+  for (const TestCase& test : kTestCases) run_responder(test, device.get(), peer);
 }
 
 void request(const os::UniqueFd& peer, bool as_json) {
@@ -41,18 +41,18 @@ void request(const os::UniqueFd& peer, bool as_json) {
   if (!as_json)
     fmt::print("{:<10} {:<21} {:>6} {:>8} {:>11}  data\n", "transport", "operation", "bytes", "Gb/s",
                "messages/s");
-  for (const Trial& trial : kTrials) {
-    const Measurement measured = run_requester(trial, device.get(), peer);
+  for (const TestCase& test : kTestCases) {
+    const Measurement measured = run_requester(test, device.get(), peer);
     const double rate = static_cast<double>(measured.messages) / measured.seconds;
     const double gbits = rate * static_cast<double>(measured.message_size) * 8e-9;
-    results.push_back({{"transport", trial.transport},
-                       {"operation", trial.operation},
+    results.push_back({{"transport", test.transport},
+                       {"operation", test.operation},
                        {"message_bytes", measured.message_size},
                        {"messages", measured.messages},
                        {"gbit_per_second", gbits},
                        {"messages_per_second", rate}});
     if (as_json) continue;
-    fmt::print("{:<10} {:<21} {:>6} {:>8.2f} {:>11.0f}  verified\n", trial.transport, trial.operation,
+    fmt::print("{:<10} {:<21} {:>6} {:>8.2f} {:>11.0f}  verified\n", test.transport, test.operation,
                measured.message_size, gbits, rate);
   }
   if (as_json) fmt::print("{}\n", nlohmann::ordered_json{{"results", results}}.dump(2));

@@ -12,14 +12,14 @@ namespace rocemu::demo {
 namespace {
 
 using namespace clients;
-using Clock = std::chrono::steady_clock;
+using std::chrono::steady_clock;
 
 /// Each round posts one message for each slot of the buffer.
 constexpr std::uint32_t kSlots = 32;
 constexpr std::uint32_t kRounds = 64;
 constexpr std::uint32_t kLargeMessage = 65536;
 
-struct Greeting {
+struct EndpointInfo {
   QpAddress qp;
   std::uint64_t buffer = 0;
   std::uint32_t rkey = 0;
@@ -28,7 +28,7 @@ struct Greeting {
 /// Sends a value to the other process, and returns that process's value. Both sides call this at the same
 /// point, so it is also a barrier.
 template <typename Value>
-Value trade(const os::UniqueFd& peer, Value value) {
+Value exchange_with(const os::UniqueFd& peer, Value value) {
   if (send(peer.get(), &value, sizeof value, MSG_NOSIGNAL) < 0 ||
       recv(peer.get(), &value, sizeof value, 0) != sizeof value) {
     throw std::runtime_error{"the other process has given up"};
@@ -41,10 +41,10 @@ void require(bool holds, std::string_view what) {
 }
 
 /// One end of a test case: a connected QP, and a buffer that is divided into slots.
-class Side {
+class DemoEndpoint {
  public:
-  Side(const Trial& trial, ibv_context* device, const os::UniqueFd& peer)
-      : trial_{trial},
+  DemoEndpoint(const TestCase& test, ibv_context* device, const os::UniqueFd& peer)
+      : test_{test},
         peer_{peer},
         settings_{.mtu = query_port(device).active_mtu},
         size_{message_size()},
@@ -56,27 +56,27 @@ class Side {
         .send_cq = cq_.get(),
         .recv_cq = cq_.get(),
         .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
-        .qp_type = trial.type};
+        .qp_type = test.type};
     qp_ = own(ibv_create_qp(pd_.get(), &init), "ibv_create_qp");
-    remote_ = trade(peer, Greeting{address_of(qp_.get(), settings_), address(0), mr_->rkey});
+    remote_ = exchange_with(peer, EndpointInfo{address_of(qp_.get(), settings_), address(0), mr_->rkey});
     connect(qp_.get(), remote_.qp, settings_);
     ibv_ah_attr path = path_to(remote_.qp.gid, settings_);
     path_ = own(ibv_create_ah(pd_.get(), &path), "ibv_create_ah");
   }
 
   Measurement request() {
-    Clock::duration elapsed{};
+    steady_clock::duration elapsed{};
     for (round_ = 0; round_ < kRounds; ++round_) {
-      if (!fetches()) fill_slots();
-      keep_step();
-      const Clock::time_point start = Clock::now();
+      if (!is_rd_atomic()) fill_slots();
+      barrier();
+      const steady_clock::time_point start = steady_clock::now();
       for (std::uint32_t slot = 0; slot < kSlots; ++slot) post_request(slot);
       await_successes();
-      elapsed += Clock::now() - start;
-      keep_step();
-      if (fetches()) check_slots();
+      elapsed += steady_clock::now() - start;
+      barrier();
+      if (is_rd_atomic()) check_slots();
     }
-    keep_step();
+    barrier();
     return {.message_size = size_,
             .messages = std::size_t{kRounds} * kSlots,
             .seconds = std::chrono::duration<double>{elapsed}.count()};
@@ -85,28 +85,28 @@ class Side {
   void respond() {
     for (round_ = 0; round_ < kRounds; ++round_) {
       prepare_target();
-      keep_step();
-      keep_step();
+      barrier();
+      barrier();
       await_arrival();
-      if (!fetches()) check_slots();
+      if (!is_rd_atomic()) check_slots();
     }
     if (is_atomic()) require(word(0) == std::uint64_t{kRounds} * kSlots, "the atomics' final value");
-    keep_step();
+    barrier();
   }
 
  private:
   bool is_atomic() const {
-    return trial_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || trial_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+    return test_.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || test_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   }
-  bool fetches() const { return is_atomic() || trial_.opcode == IBV_WR_RDMA_READ; }
+  bool is_rd_atomic() const { return is_atomic() || test_.opcode == IBV_WR_RDMA_READ; }
   bool has_immediate() const {
-    return trial_.opcode == IBV_WR_SEND_WITH_IMM || trial_.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    return test_.opcode == IBV_WR_SEND_WITH_IMM || test_.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   }
-  bool uses_receives() const { return has_immediate() || trial_.opcode == IBV_WR_SEND; }
+  bool uses_receives() const { return has_immediate() || test_.opcode == IBV_WR_SEND; }
 
   std::uint32_t message_size() const {
     if (is_atomic()) return sizeof(std::uint64_t);
-    return trial_.type == IBV_QPT_UD ? 128U << settings_.mtu : kLargeMessage;
+    return test_.type == IBV_QPT_UD ? 128U << settings_.mtu : kLargeMessage;
   }
 
   /// A datagram arrives behind its network header, so each slot has room for one before its data.
@@ -123,7 +123,7 @@ class Side {
     return value;
   }
 
-  void keep_step() const { trade(peer_, round_); }
+  void barrier() const { exchange_with(peer_, round_); }
 
   void fill_slots() {
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) fill_pattern(data(slot), number(slot));
@@ -142,13 +142,13 @@ class Side {
     ibv_send_wr request{.wr_id = slot,
                         .sg_list = &sge,
                         .num_sge = 1,
-                        .opcode = trial_.opcode,
+                        .opcode = test_.opcode,
                         .send_flags = IBV_SEND_SIGNALED};
     request.imm_data = number(slot);
-    if (trial_.type == IBV_QPT_UD) {
+    if (test_.type == IBV_QPT_UD) {
       request.wr.ud = {.ah = path_.get(), .remote_qpn = remote_.qp.qpn, .remote_qkey = settings_.qkey};
     } else if (is_atomic()) {
-      const std::uint64_t operand = trial_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 1 : number(slot);
+      const std::uint64_t operand = test_.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 1 : number(slot);
       request.wr.atomic = {.remote_addr = remote_.buffer,
                            .compare_add = operand,
                            .swap = number(slot) + 1,
@@ -161,8 +161,8 @@ class Side {
   }
 
   void prepare_target() {
-    if (trial_.opcode == IBV_WR_RDMA_READ) fill_slots();
-    const std::uint32_t header = trial_.type == IBV_QPT_UD ? kGrhSize : 0;
+    if (test_.opcode == IBV_WR_RDMA_READ) fill_slots();
+    const std::uint32_t header = test_.type == IBV_QPT_UD ? kGrhSize : 0;
     for (std::uint32_t slot = 0; slot < kSlots && uses_receives(); ++slot) {
       ibv_sge sge{.addr = address(slot) - header, .length = size_ + header, .lkey = mr_->lkey};
       ibv_recv_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1};
@@ -188,16 +188,16 @@ class Side {
             !has_immediate() || completion.imm_data == number(static_cast<std::uint32_t>(completion.wr_id)),
             "an immediate");
       }
-    } else if (trial_.opcode == IBV_WR_RDMA_WRITE) {
+    } else if (test_.opcode == IBV_WR_RDMA_WRITE) {
       // On UC the sender's completion does not mean arrival, and a plain write tells its target nothing.
-      const Clock::time_point deadline = Clock::now() + std::chrono::seconds{30};
-      while (!has_pattern(data(kSlots - 1), number(kSlots - 1)) && Clock::now() < deadline)
+      const steady_clock::time_point deadline = steady_clock::now() + std::chrono::seconds{30};
+      while (!has_pattern(data(kSlots - 1), number(kSlots - 1)) && steady_clock::now() < deadline)
         std::this_thread::yield();
       std::atomic_thread_fence(std::memory_order_acquire);
     }
   }
 
-  const Trial& trial_;
+  const TestCase& test_;
   const os::UniqueFd& peer_;
   LinkSettings settings_;
   std::uint32_t size_;
@@ -207,18 +207,18 @@ class Side {
   Owned<ibv_cq> cq_;
   Owned<ibv_qp> qp_;
   Owned<ibv_ah> path_;
-  Greeting remote_;
+  EndpointInfo remote_;
   std::uint32_t round_ = 0;
 };
 
 }  // namespace
 
-Measurement run_requester(const Trial& trial, ibv_context* device, const os::UniqueFd& peer) {
-  return Side{trial, device, peer}.request();
+Measurement run_requester(const TestCase& test, ibv_context* device, const os::UniqueFd& peer) {
+  return DemoEndpoint{test, device, peer}.request();
 }
 
-void run_responder(const Trial& trial, ibv_context* device, const os::UniqueFd& peer) {
-  Side{trial, device, peer}.respond();
+void run_responder(const TestCase& test, ibv_context* device, const os::UniqueFd& peer) {
+  DemoEndpoint{test, device, peer}.respond();
 }
 
 }  // namespace rocemu::demo

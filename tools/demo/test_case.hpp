@@ -8,7 +8,7 @@
 
 namespace rocemu::demo {
 
-struct Trial {
+struct TestCase {
   std::string_view transport;
   std::string_view operation;
   ibv_qp_type type;
@@ -23,7 +23,7 @@ struct Measurement {
 };
 
 // Two processes call one of these each, with the two ends of a socket pair. Both throw on a wrong byte.
-Measurement run_requester(const Trial& trial, ibv_context* device, const os::UniqueFd& peer);
-void run_responder(const Trial& trial, ibv_context* device, const os::UniqueFd& peer);
+Measurement run_requester(const TestCase& test, ibv_context* device, const os::UniqueFd& peer);
+void run_responder(const TestCase& test, ibv_context* device, const os::UniqueFd& peer);
 
 }  // namespace rocemu::demo

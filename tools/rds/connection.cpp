@@ -11,7 +11,7 @@ constexpr std::uint8_t kRnrTimer320Us = 10;
 
 }  // namespace
 
-Link::Link(CmId id)
+RdsConnection::RdsConnection(OwnedCmId id)
     : pd_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
       cq_{id->verbs, kReceiveSlots + kSendSlots},
       buffers_{pd_.get(), kSlotSize * (kReceiveSlots + kSendSlots)},
@@ -26,14 +26,14 @@ Link::Link(CmId id)
   for (std::uint32_t slot = 0; slot < kReceiveSlots; ++slot) post_receive(slot);
 }
 
-void Link::shorten_rnr_delay() {
+void RdsConnection::shorten_rnr_delay() {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_RTS, .min_rnr_timer = kRnrTimer320Us};
   note(ibv_modify_qp(id_->qp, &attributes, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER), "ibv_modify_qp");
 }
 
-bool Link::has_room() const { return !failure_ && acks_in_flight_.size() < kSendSlots; }
+bool RdsConnection::has_room() const { return !failure_ && acks_in_flight_.size() < kSendSlots; }
 
-void Link::send(const Fragment& fragment) {
+void RdsConnection::send(const Fragment& fragment) {
   const std::uint64_t slot = kReceiveSlots + (posted_++ % kSendSlots);
   const MutableBytes buffer = buffers_.slot(slot, kSlotSize).first(kHeaderSize + fragment.payload.size());
   write_header(fragment.header, buffer);
@@ -50,7 +50,7 @@ void Link::send(const Fragment& fragment) {
   acks_in_flight_.push_back(fragment.header.ack);
 }
 
-bool Link::poll(const std::function<void(Bytes)>& receive) {
+bool RdsConnection::poll(const std::function<void(Bytes)>& receive) {
   const auto batch = cq_.poll();
   for (const ibv_wc& completion : batch) {
     if (completion.status != IBV_WC_SUCCESS) {
@@ -67,7 +67,7 @@ bool Link::poll(const std::function<void(Bytes)>& receive) {
   return !batch.empty();
 }
 
-void Link::post_receive(std::uint64_t slot) {
+void RdsConnection::post_receive(std::uint64_t slot) {
   if (failure_) return;
   ibv_sge sge = buffers_.sge(buffers_.slot(slot, kSlotSize));
   ibv_recv_wr request{.wr_id = slot, .sg_list = &sge, .num_sge = 1};
@@ -75,7 +75,7 @@ void Link::post_receive(std::uint64_t slot) {
   note(ibv_post_recv(id_->qp, &request, &refused), "ibv_post_recv");
 }
 
-void Link::note(int error, const char* verb) {
+void RdsConnection::note(int error, const char* verb) {
   if (error != 0 && !failure_) failure_ = std::system_error{error, std::generic_category(), verb}.what();
 }
 

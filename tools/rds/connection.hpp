@@ -10,10 +10,10 @@
 
 namespace rocemu::clients::rds {
 
-class Link {
+class RdsConnection {
  public:
   /// Gives `id` a QP, with its receives posted.
-  explicit Link(CmId id);
+  explicit RdsConnection(OwnedCmId id);
 
   rdma_cm_id* id() const { return id_.get(); }
   int descriptor() const { return cq_.descriptor(); }
@@ -34,9 +34,9 @@ class Link {
   void note(int error, const char* verb);
 
   Owned<ibv_pd> pd_;
-  CompletionQueue cq_;
+  WaitableCq cq_;
   RegisteredMemory buffers_;
-  CmId id_;
+  OwnedCmId id_;
   std::uint64_t posted_ = 0;
   /// The ack in each send that has not completed.
   std::deque<std::uint64_t> acks_in_flight_;

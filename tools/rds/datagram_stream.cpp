@@ -34,7 +34,7 @@ std::uint64_t number_in(Bytes datagram) {
 
 }  // namespace
 
-Exchange::Exchange(const Options& options)
+DatagramStream::DatagramStream(const Options& options)
     : quota_{options},
       sizes_{options.text("size", "0-10K"), kLargestDatagram},
       seed_{options.number("seed", {}, "1")} {
@@ -46,7 +46,7 @@ Exchange::Exchange(const Options& options)
   text_ = options.text("text");
 }
 
-std::vector<std::byte> Exchange::next_datagram() {
+std::vector<std::byte> DatagramStream::next_datagram() {
   if (text_) {
     has_sent_all_ = !quota_.allows(++sent_);
     const Bytes bytes = std::as_bytes(std::span{*text_});
@@ -58,7 +58,7 @@ std::vector<std::byte> Exchange::next_datagram() {
   return numbered_datagram(number, sizes_.pick(scramble(scramble(seed_) + number)));
 }
 
-void Exchange::take(Bytes datagram) {
+void DatagramStream::take(Bytes datagram) {
   if (text_) {
     say("received: " + std::string{reinterpret_cast<const char*>(datagram.data()), datagram.size()});
     has_received_all_ = !quota_.allows(++received_);

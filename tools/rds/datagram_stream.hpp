@@ -11,9 +11,9 @@
 
 namespace rocemu::clients::rds {
 
-class Exchange {
+class DatagramStream {
  public:
-  explicit Exchange(const Options& options);
+  explicit DatagramStream(const Options& options);
 
   void start() { quota_.start(); }
   bool has_sent_all() const { return has_sent_all_; }

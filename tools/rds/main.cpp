@@ -16,7 +16,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"timeout", "SECONDS", "give up after this long without progress (default: 30)"},
 });
 
-PeerSettings settings_from(const Options& options) {
+NodeSettings settings_from(const Options& options) {
   if (!options.has("remote")) throw UsageError{"give our address and the peer's; see `rocemu-rds --help`"};
   const Address local{options.text("local"), 0};
   const Address remote{options.text("remote"), 0};
@@ -35,13 +35,13 @@ PeerSettings settings_from(const Options& options) {
   return {local.with_port(cm_port),
           remote.with_port(cm_port),
           {port("port"), port("peer-port")},
-          patience_from(options)};
+          timeout_from(options)};
 }
 
 void run(const Options& options) {
-  Peer peer{settings_from(options), Exchange{options}};
-  peer.run();
-  print_report(peer.report(), options);
+  RdsNode node{settings_from(options), DatagramStream{options}};
+  node.run();
+  print_report(node.report(), options);
 }
 
 constexpr Program kProgram{.name = "rocemu-rds",

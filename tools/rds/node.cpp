@@ -10,14 +10,14 @@ constexpr std::chrono::microseconds kMostBackoff{1'000'000};
 
 }  // namespace
 
-Peer::Peer(PeerSettings settings, Exchange exchange)
+RdsNode::RdsNode(NodeSettings settings, DatagramStream stream)
     : settings_{std::move(settings)},
-      exchange_{std::move(exchange)},
+      stream_{std::move(stream)},
       sequencer_{settings_.ports},
       listener_{channel_.listen(settings_.local)} {}
 
-void Peer::run() {
-  auto deadline = Clock::now() + settings_.patience;
+void RdsNode::run() {
+  auto deadline = Clock::now() + settings_.timeout;
   for (std::uint64_t progress = 0;;) {
     connect_if_due();
     while (auto event = channel_.next_event()) handle(std::move(*event));
@@ -25,13 +25,13 @@ void Peer::run() {
     transmit();
     // An event gives the cause of a flush, so it goes first.
     handle_async_events();
-    if (link_ && link_->failure()) drop("the QP failed: " + link_->failure().value_or(""));
+    if (connection_ && connection_->failure()) drop("the QP failed: " + connection_->failure().value_or(""));
     if (may_leave()) return;
 
     const auto now = Clock::now();
-    if (const std::uint64_t total = sequencer_.acknowledged() + exchange_.received(); total != progress) {
+    if (const std::uint64_t total = sequencer_.acknowledged() + stream_.received(); total != progress) {
       progress = total;
-      deadline = now + settings_.patience;
+      deadline = now + settings_.timeout;
     }
     if (now >= deadline) {
       if (is_complete()) return;
@@ -41,19 +41,19 @@ void Peer::run() {
   }
 }
 
-void Peer::connect_if_due() {
+void RdsNode::connect_if_due() {
   if (state_ != State::kDown || Clock::now() < next_attempt_) return;
   resolving_ = channel_.resolve(settings_.local.with_port(0), settings_.remote);
   state_ = State::kConnecting;
   is_initiator_ = true;
 }
 
-void Peer::handle(CmEvent event) try {
+void RdsNode::handle(AckedCmEvent event) try {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED: return resolve_route(event.id);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-      return request_connection(link_.emplace(std::move(resolving_)).id(),
-                                write_greeting({}, settings_.local.ip(), settings_.remote.ip()));
+      return request_connection(connection_.emplace(std::move(resolving_)).id(),
+                                write_connect_data({}, settings_.local.ip(), settings_.remote.ip()));
     case RDMA_CM_EVENT_CONNECT_REQUEST: return handle_request(std::move(event));
     case RDMA_CM_EVENT_ESTABLISHED: return handle_established(event);
     case RDMA_CM_EVENT_DEVICE_REMOVAL: throw std::runtime_error{event.failure()};
@@ -68,11 +68,12 @@ void Peer::handle(CmEvent event) try {
 
 // As in Linux, a request is accepted only while there is no connection and no attempt. When two requests
 // cross, both are refused, and random delays decide who is first next time.
-void Peer::handle_request(CmEvent request) {
-  const auto greeting = read_greeting(request.private_data, settings_.remote.ip(), settings_.local.ip());
-  if (!greeting || state_ != State::kDown) {
+void RdsNode::handle_request(AckedCmEvent request) {
+  const auto connect_data =
+      read_connect_data(request.private_data, settings_.remote.ip(), settings_.local.ip());
+  if (!connect_data || state_ != State::kDown) {
     rdma_reject(request.id, nullptr, 0);
-    if (!greeting) {
+    if (!connect_data) {
       say("refused a connection that is not RDS 3.1 or 4 from " + settings_.remote.with_port(0).name());
     } else if (state_ == State::kUp) {
       drop("the peer asked for a new connection");
@@ -81,52 +82,54 @@ void Peer::handle_request(CmEvent request) {
     }
     return;
   }
-  sequencer_.take_ack(greeting->ack);
+  sequencer_.take_ack(connect_data->ack);
   state_ = State::kConnecting;
   is_initiator_ = false;
-  link_.emplace(std::move(request.request));
-  accept_connection(request, write_greeting(greeting->version, settings_.local.ip(), settings_.remote.ip()));
+  connection_.emplace(std::move(request.request));
+  accept_connection(request,
+                    write_connect_data(connect_data->version, settings_.local.ip(), settings_.remote.ip()));
 }
 
-void Peer::handle_established(const CmEvent& event) {
+void RdsNode::handle_established(const AckedCmEvent& event) {
   if (is_initiator_) {
-    const auto greeting = read_greeting(event.private_data, settings_.remote.ip(), settings_.local.ip());
-    if (!greeting)
+    const auto connect_data =
+        read_connect_data(event.private_data, settings_.remote.ip(), settings_.local.ip());
+    if (!connect_data)
       throw std::runtime_error{"what listens on " + settings_.remote.name() + " is not RDS 3.1 or 4"};
-    sequencer_.take_ack(greeting->ack);
+    sequencer_.take_ack(connect_data->ack);
   }
-  if (link_) link_->shorten_rnr_delay();
+  if (connection_) connection_->shorten_rnr_delay();
   state_ = State::kUp;
   backoff_ = {};
   is_peer_gone_ = false;
-  if (connections_++ == 0) exchange_.start();
+  if (connections_++ == 0) stream_.start();
 }
 
-void Peer::handle_async_events() {
-  while (link_) {
-    const auto event = next_async_event(link_->id()->verbs);
+void RdsNode::handle_async_events() {
+  while (connection_) {
+    const auto event = next_async_event(connection_->id()->verbs);
     if (!event) return;
     if (event->event_type == IBV_EVENT_DEVICE_FATAL) throw std::runtime_error{"the device failed"};
     // Data has overtaken the last message of the handshake, which may be lost.
-    if (event->event_type == IBV_EVENT_COMM_EST) rdma_notify(link_->id(), IBV_EVENT_COMM_EST);
+    if (event->event_type == IBV_EVENT_COMM_EST) rdma_notify(connection_->id(), IBV_EVENT_COMM_EST);
     if (is_fatal(event->event_type))
       drop(std::string{"a fatal event: "} + ibv_event_type_str(event->event_type));
   }
 }
 
-void Peer::drop(const std::string& cause) {
-  if (link_) {
+void RdsNode::drop(const std::string& cause) {
+  if (connection_) {
     // The peer may leave once its last acknowledgement has reached this QP, so nothing here may go unread.
-    rdma_disconnect(link_->id());
+    rdma_disconnect(connection_->id());
     while (receive_batch()) {
     }
   }
   if (state_ == State::kUp && !is_complete()) say("reconnecting: " + cause);
   last_failure_ = cause;
-  link_.reset();
+  connection_.reset();
   resolving_.reset();
   sequencer_.restart();
-  if (exchange_.has_received_all()) sequencer_.acknowledge_all();
+  if (stream_.has_received_all()) sequencer_.acknowledge_all();
   state_ = State::kDown;
   // The first attempt is at once. Later ones wait for a random part of a time that doubles.
   next_attempt_ = Clock::now() + std::chrono::microseconds{std::uniform_int_distribution<std::int64_t>{
@@ -134,60 +137,60 @@ void Peer::drop(const std::string& cause) {
   backoff_ = std::clamp(2 * backoff_, kLeastBackoff, kMostBackoff);
 }
 
-bool Peer::receive_batch() {
-  if (!link_) return false;
-  const bool is_busy = link_->poll([this](Bytes fragment) {
+bool RdsNode::receive_batch() {
+  if (!connection_) return false;
+  const bool is_busy = connection_->poll([this](Bytes fragment) {
     const auto datagram = sequencer_.receive(fragment);
     if (!datagram) return;
-    exchange_.take(*datagram);
+    stream_.take(*datagram);
     // Linux does not ask for an acknowledgement of its last datagram, and would keep it for ever.
-    if (exchange_.has_received_all()) sequencer_.acknowledge_all();
+    if (stream_.has_received_all()) sequencer_.acknowledge_all();
   });
-  delivered_ack_ = std::max(delivered_ack_, link_->delivered_ack());
+  delivered_ack_ = std::max(delivered_ack_, connection_->delivered_ack());
   return is_busy;
 }
 
-void Peer::transmit() {
-  if (state_ != State::kUp || !link_) return;
-  while (sequencer_.has_room() && !exchange_.has_sent_all()) {
-    std::vector<std::byte> datagram = exchange_.next_datagram();
-    sequencer_.queue(std::move(datagram), exchange_.has_sent_all());
+void RdsNode::transmit() {
+  if (state_ != State::kUp || !connection_) return;
+  while (sequencer_.has_room() && !stream_.has_sent_all()) {
+    std::vector<std::byte> datagram = stream_.next_datagram();
+    sequencer_.queue(std::move(datagram), stream_.has_sent_all());
   }
-  while (link_->has_room()) {
+  while (connection_->has_room()) {
     const auto fragment = sequencer_.next_fragment();
     if (!fragment) return;
-    link_->send(*fragment);
+    connection_->send(*fragment);
   }
 }
 
-bool Peer::is_complete() const {
-  return exchange_.has_received_all() && exchange_.has_sent_all() && sequencer_.is_all_acknowledged();
+bool RdsNode::is_complete() const {
+  return stream_.has_received_all() && stream_.has_sent_all() && sequencer_.is_all_acknowledged();
 }
 
 // The peer still waits for our last acknowledgement, unless that has reached it or it no longer listens.
-bool Peer::may_leave() const {
+bool RdsNode::may_leave() const {
   return is_complete() && (delivered_ack_ >= sequencer_.last_received() || is_peer_gone_);
 }
 
-std::string Peer::describe_stall() const {
-  const std::string waited = fmt::format("{} for {} s", settings_.remote.name(), settings_.patience.count());
+std::string RdsNode::describe_stall() const {
+  const std::string waited = fmt::format("{} for {} s", settings_.remote.name(), settings_.timeout.count());
   if (connections_ == 0) return fmt::format("no connection to {}: {}", waited, last_failure_);
   std::string cause = state_ == State::kUp ? "the peer is connected but silent" : last_failure_;
   if (sequencer_.counts().for_other_ports > 0) cause += ", and its datagrams were for another --port";
   return fmt::format("no progress with {}, after {} datagrams received and {} acknowledged: {}", waited,
-                     exchange_.received(), sequencer_.acknowledged(), cause);
+                     stream_.received(), sequencer_.acknowledged(), cause);
 }
 
-void Peer::sleep(Clock::time_point deadline) const {
-  await_readable(
-      {channel_.descriptor(), link_ ? link_->descriptor() : -1, link_ ? link_->id()->verbs->async_fd : -1},
-      state_ == State::kDown ? std::min(deadline, next_attempt_) : deadline);
+void RdsNode::sleep(Clock::time_point deadline) const {
+  await_readable({channel_.descriptor(), connection_ ? connection_->descriptor() : -1,
+                  connection_ ? connection_->id()->verbs->async_fd : -1},
+                 state_ == State::kDown ? std::min(deadline, next_attempt_) : deadline);
 }
 
-Report Peer::report() const {
+Statistics RdsNode::report() const {
   const SequencerCounts& counts = sequencer_.counts();
-  return {{"sent", exchange_.sent()},
-          {"received", exchange_.received()},
+  return {{"sent", stream_.sent()},
+          {"received", stream_.received()},
           {"retransmitted", counts.retransmitted},
           {"duplicates_dropped", counts.duplicates_dropped},
           {"connections", connections_},

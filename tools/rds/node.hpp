@@ -4,33 +4,33 @@
 #include <random>
 
 #include "tools/common/program.hpp"
-#include "tools/rds/datagram_stream.hpp"
 #include "tools/rds/connection.hpp"
+#include "tools/rds/datagram_stream.hpp"
 
 namespace rocemu::clients::rds {
 
-struct PeerSettings {
+struct NodeSettings {
   /// Both addresses have RDS's rdma_cm port.
   Address local;
   Address remote;
   Ports ports;
-  std::chrono::seconds patience;
+  std::chrono::seconds timeout;
 };
 
-class Peer {
+class RdsNode {
  public:
-  Peer(PeerSettings settings, Exchange exchange);
+  RdsNode(NodeSettings settings, DatagramStream stream);
 
   /// Returns once both streams have arrived, and throws if they cannot.
   void run();
-  Report report() const;
+  Statistics report() const;
 
  private:
   enum class State { kDown, kConnecting, kUp };
 
-  void handle(CmEvent event);
-  void handle_request(CmEvent request);
-  void handle_established(const CmEvent& event);
+  void handle(AckedCmEvent event);
+  void handle_request(AckedCmEvent request);
+  void handle_established(const AckedCmEvent& event);
   void handle_async_events();
   void connect_if_due();
   void drop(const std::string& cause);
@@ -44,16 +44,16 @@ class Peer {
   std::string describe_stall() const;
   void sleep(Clock::time_point deadline) const;
 
-  PeerSettings settings_;
-  Exchange exchange_;
+  NodeSettings settings_;
+  DatagramStream stream_;
   Sequencer sequencer_;
-  CmChannel channel_;
-  CmId listener_;
+  CmEventChannel channel_;
+  OwnedCmId listener_;
 
   State state_ = State::kDown;
   /// The id of our own attempt to connect, until it has a route and becomes the connection.
-  CmId resolving_;
-  std::optional<Link> link_;
+  OwnedCmId resolving_;
+  std::optional<RdsConnection> connection_;
   bool is_initiator_ = false;
   Clock::time_point next_attempt_;
   std::chrono::microseconds backoff_{};

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t kChecksumOffset = 30;
 // The private data has this much after the addresses: version, minor versions, type of service, ack and
 // credits.
-constexpr std::size_t kGreetingTailSize = 20;
+constexpr std::size_t kConnectDataTailSize = 20;
 // A bit for each of the minor versions 0 and 1.
 constexpr std::uint16_t kMinorVersions = 0b11;
 
@@ -52,8 +52,8 @@ Header read_header(Bytes fragment) {
           .flags = reader.read<std::uint8_t>()};
 }
 
-std::vector<std::byte> write_greeting(Version version, Bytes source, Bytes destination) {
-  std::vector<std::byte> bytes(source.size() + destination.size() + kGreetingTailSize);
+std::vector<std::byte> write_connect_data(Version version, Bytes source, Bytes destination) {
+  std::vector<std::byte> bytes(source.size() + destination.size() + kConnectDataTailSize);
   wire::Writer writer{bytes};
   writer.write(source);
   writer.write(destination);
@@ -64,8 +64,8 @@ std::vector<std::byte> write_greeting(Version version, Bytes source, Bytes desti
   return bytes;
 }
 
-std::optional<Greeting> read_greeting(Bytes private_data, Bytes source, Bytes destination) {
-  if (private_data.size() < source.size() + destination.size() + kGreetingTailSize) return std::nullopt;
+std::optional<ConnectData> read_connect_data(Bytes private_data, Bytes source, Bytes destination) {
+  if (private_data.size() < source.size() + destination.size() + kConnectDataTailSize) return std::nullopt;
   wire::Reader reader{private_data};
   if (!std::ranges::equal(reader.take(source.size()), source) ||
       !std::ranges::equal(reader.take(destination.size()), destination)) {
@@ -80,7 +80,7 @@ std::optional<Greeting> read_greeting(Bytes private_data, Bytes source, Bytes de
     return std::nullopt;
   }
   reader.take(4);
-  return Greeting{version, reader.read<std::uint64_t>()};
+  return ConnectData{version, reader.read<std::uint64_t>()};
 }
 
 }  // namespace rocemu::clients::rds

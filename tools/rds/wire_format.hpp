@@ -44,15 +44,15 @@ struct Version {
 };
 
 /// The private data of a connect request or reply.
-struct Greeting {
+struct ConnectData {
   Version version;
   std::uint64_t ack = 0;
 };
 
 /// The addresses have 4 or 16 bytes. It offers no credits, which turns RDS's flow control off.
-std::vector<std::byte> write_greeting(Version version, Bytes source, Bytes destination);
+std::vector<std::byte> write_connect_data(Version version, Bytes source, Bytes destination);
 /// Returns nothing unless the private data names these addresses and has a version in common with ours. The
 /// result holds that version.
-std::optional<Greeting> read_greeting(Bytes private_data, Bytes source, Bytes destination);
+std::optional<ConnectData> read_connect_data(Bytes private_data, Bytes source, Bytes destination);
 
 }  // namespace rocemu::clients::rds

@@ -17,11 +17,11 @@ struct RemoteMemory {
   std::uint32_t areas_key = 0;
 };
 
-class Requester {
+class QpDriver {
  public:
   static constexpr std::uint16_t kReceives = 4;
 
-  Requester(Ground& ground, Lane& lane, const RemoteMemory& remote, const Quota& quota);
+  QpDriver(SharedResources& shared, DataQp& data_qp, const RemoteMemory& remote, const Quota& quota);
 
   void post_what_fits();
   /// Returns whether the run has advanced.
@@ -32,7 +32,7 @@ class Requester {
 
  private:
   struct Pending {
-    Message message;
+    WorkloadMessage message;
     std::uint64_t word_before;
   };
 
@@ -41,10 +41,10 @@ class Requester {
   void post_receive(std::uint16_t slot);
   void finish_message(const ibv_wc& completion);
   bool take_answer(const ibv_wc& receive);
-  std::span<std::byte> result_of(const Message& message);
+  std::span<std::byte> result_of(const WorkloadMessage& message);
 
-  Ground& ground_;
-  Lane& lane_;
+  SharedResources& shared_;
+  DataQp& data_qp_;
   RemoteMemory remote_;
   const Quota& quota_;
   /// A result for each message in flight, and then room for a GRH, which nobody reads.

@@ -8,10 +8,10 @@
 
 namespace rocemu::clients::traffic {
 
-class Responder {
+class QpVerifier {
  public:
   /// `area` is this QP's part of the memory that the client may write.
-  Responder(Ground& ground, Lane& lane, std::span<std::byte> area);
+  QpVerifier(SharedResources& shared, DataQp& data_qp, std::span<std::byte> area);
 
   /// Returns whether the run has advanced.
   bool complete(const ibv_wc& completion);
@@ -21,15 +21,15 @@ class Responder {
  private:
   bool take_mark(std::uint64_t count);
   void take_message(const ibv_wc& receive, std::span<const std::byte> payload);
-  Message identify(const ibv_wc& receive, std::span<const std::byte> payload) const;
+  WorkloadMessage identify(const ibv_wc& receive, std::span<const std::byte> payload) const;
   void catch_up_to(std::uint64_t number);
-  bool is_cut_short(const Message& write) const;
+  bool is_cut_short(const WorkloadMessage& write) const;
   void answer_if_owed();
   void post_receive(std::uint16_t slot);
-  std::span<std::byte> target_of(const Message& message) const;
+  std::span<std::byte> target_of(const WorkloadMessage& message) const;
 
-  Ground& ground_;
-  Lane& lane_;
+  SharedResources& shared_;
+  DataQp& data_qp_;
   std::span<std::byte> area_;
   RegisteredMemory receives_;
   /// The first message that is neither verified nor known to be lost.

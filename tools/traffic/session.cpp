@@ -30,16 +30,16 @@ Options parse_control(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-bool carries_greeting(const CmEvent& request, std::string_view greeting) {
-  return request.private_data.size() >= greeting.size() &&
-         std::memcmp(request.private_data.data(), greeting.data(), greeting.size()) == 0;
+bool has_private_data(const AckedCmEvent& request, std::string_view private_data) {
+  return request.private_data.size() >= private_data.size() &&
+         std::memcmp(request.private_data.data(), private_data.data(), private_data.size()) == 0;
 }
 
-CmId find_route(CmChannel& channel, const std::optional<Address>& local, const Address& remote) {
-  CmId id = channel.resolve(local, remote);
+OwnedCmId find_route(CmEventChannel& channel, const std::optional<Address>& local, const Address& remote) {
+  OwnedCmId id = channel.resolve(local, remote);
   // Each step ends in an event, after a timeout of its own if need be.
   for (;;) {
-    const std::optional<CmEvent> event = channel.next_event();
+    const std::optional<AckedCmEvent> event = channel.next_event();
     if (!event) {
       await_readable({channel.descriptor()}, Clock::time_point::max());
     } else if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED) {
@@ -54,10 +54,10 @@ CmId find_route(CmChannel& channel, const std::optional<Address>& local, const A
   }
 }
 
-Session::Session(CmChannel& channel, CmId id, std::string peer, std::chrono::seconds patience)
+Session::Session(CmEventChannel& channel, OwnedCmId id, std::string peer, std::chrono::seconds timeout)
     : channel_{channel},
       peer_{std::move(peer)},
-      patience_{patience},
+      timeout_{timeout},
       pd_{own(ibv_alloc_pd(id->verbs), "ibv_alloc_pd")},
       cq_{id->verbs, 2 * kControlMessages},
       buffers_{pd_.get(), kControlSize * 2 * kControlMessages},
@@ -111,25 +111,25 @@ void Session::await_delivery() {
   await("sending to the " + peer_, [this] { return delivered_ == sent_ || failure_; });
 }
 
-CmEvent Session::await_event(rdma_cm_event_type type, const std::string& activity) {
-  const auto find = [&] { return std::ranges::find(events_, type, &CmEvent::type); };
+AckedCmEvent Session::await_event(rdma_cm_event_type type, const std::string& activity) {
+  const auto find = [&] { return std::ranges::find(events_, type, &AckedCmEvent::type); };
   await(activity, [&] { return find() != events_.end(); });
   const auto found = find();
-  CmEvent event = std::move(*found);
+  AckedCmEvent event = std::move(*found);
   events_.erase(events_.begin(), found + 1);
   return event;
 }
 
-void Session::pump(CompletionQueue& cq, const std::function<bool(const ibv_wc&)>& complete,
+void Session::pump(WaitableCq& cq, const std::function<bool(const ibv_wc&)>& complete,
                    const std::function<void()>& tick, const std::function<bool()>& is_done) {
-  auto deadline = Clock::now() + patience_;
+  auto deadline = Clock::now() + timeout_;
   auto next_tick = Clock::now() + kTick;
   while (!is_done()) {
     const auto completions = cq.poll();
     bool has_advanced = false;
     for (const ibv_wc& completion : completions) has_advanced |= complete(completion);
     const auto now = Clock::now();
-    if (has_advanced) deadline = now + patience_;
+    if (has_advanced) deadline = now + timeout_;
     const bool is_tick_due = now >= next_tick;
     if (is_tick_due) {
       tick();
@@ -158,9 +158,9 @@ std::string Session::explain_and_share(std::string cause) {
   try {
     collect();
     add(qp_event_);
-    add(peers_finding_ ? peers_finding_ : failure_);
-    if (peers_finding_ || failure_) return cause;
-    patience_ = kFarewellPatience;
+    add(peer_failure_ ? peer_failure_ : failure_);
+    if (peer_failure_ || failure_) return cause;
+    timeout_ = kFarewellPatience;
     send("failure", {{"cause", cause}});
     await_delivery();
   } catch (const std::exception&) {
@@ -184,8 +184,8 @@ void Session::collect() {
   }
 }
 
-void Session::take(CmEvent event) {
-  if (event.request && !(admitted_ && carries_greeting(event, *admitted_))) {
+void Session::take(AckedCmEvent event) {
+  if (event.request && !(admitted_ && has_private_data(event, *admitted_))) {
     rdma_reject(event.id, nullptr, 0);
   } else if (event.request || event.type == RDMA_CM_EVENT_ESTABLISHED) {
     events_.push_back(std::move(event));
@@ -204,7 +204,7 @@ void Session::take(const ibv_wc& completion) {
     const std::size_t size = completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
     Options message = parse_control(buffers_.slot(completion.wr_id, kControlSize).first(size));
     if (message.text("kind") == "failure") {
-      peers_finding_ = fmt::format("the {} reports: {}", peer_, message.text("cause"));
+      peer_failure_ = fmt::format("the {} reports: {}", peer_, message.text("cause"));
     } else {
       inbox_.push_back(std::move(message));
     }
@@ -216,7 +216,7 @@ void Session::note_failure(const std::string& cause) {
 }
 
 void Session::await(const std::string& activity, const std::function<bool()>& is_done) {
-  const auto deadline = Clock::now() + patience_;
+  const auto deadline = Clock::now() + timeout_;
   for (collect(); !is_done(); collect()) {
     throw_if_failed(activity, deadline);
     sleep(deadline);
@@ -224,10 +224,10 @@ void Session::await(const std::string& activity, const std::function<bool()>& is
 }
 
 void Session::throw_if_failed(const std::string& activity, Clock::time_point deadline) const {
-  if (peers_finding_) throw std::runtime_error{*peers_finding_};
+  if (peer_failure_) throw std::runtime_error{*peer_failure_};
   if (failure_) throw std::runtime_error{fmt::format("{}: {}", activity, *failure_)};
   if (Clock::now() >= deadline) {
-    throw std::runtime_error{fmt::format("{}: no progress for {} s", activity, patience_.count())};
+    throw std::runtime_error{fmt::format("{}: no progress for {} s", activity, timeout_.count())};
   }
 }
 

@@ -11,12 +11,12 @@
 namespace rocemu::clients::traffic {
 
 /// The private data that asks for a control connection. The number is the protocol's version.
-inline constexpr std::string_view kGreeting = "rocemu-traffic 1";
+inline constexpr std::string_view kControlPrivateData = "rocemu-traffic 1";
 
-bool carries_greeting(const CmEvent& request, std::string_view greeting);
+bool has_private_data(const AckedCmEvent& request, std::string_view private_data);
 
 /// Returns an id whose route is resolved. `channel` must have no other events meanwhile.
-CmId find_route(CmChannel& channel, const std::optional<Address>& local, const Address& remote);
+OwnedCmId find_route(CmEventChannel& channel, const std::optional<Address>& local, const Address& remote);
 
 /// Calls `read`. A bad value is then the peer's fault, and not the user's.
 auto read_from_peer(const auto& read) {
@@ -31,10 +31,10 @@ auto read_from_peer(const auto& read) {
 class Session {
  public:
   /// Gives `id` its QP. `peer` is "client" or "server".
-  Session(CmChannel& channel, CmId id, std::string peer, std::chrono::seconds patience);
+  Session(CmEventChannel& channel, OwnedCmId id, std::string peer, std::chrono::seconds timeout);
 
   rdma_cm_id* id() const { return id_.get(); }
-  ibv_pd* domain() const { return pd_.get(); }
+  ibv_pd* pd() const { return pd_.get(); }
 
   void send(const std::string& kind, Options message);
   Options receive(const std::string& kind);
@@ -42,11 +42,11 @@ class Session {
   void await_delivery();
 
   /// Connect requests with this private data are kept as events. Others are refused.
-  void admit(std::string greeting) { admitted_ = std::move(greeting); }
-  CmEvent await_event(rdma_cm_event_type type, const std::string& activity);
+  void admit(std::string private_data) { admitted_ = std::move(private_data); }
+  AckedCmEvent await_event(rdma_cm_event_type type, const std::string& activity);
 
   /// Hands completions to `complete`, which returns whether the run has advanced. Calls `tick` every 20 ms.
-  void pump(CompletionQueue& cq, const std::function<bool(const ibv_wc&)>& complete,
+  void pump(WaitableCq& cq, const std::function<bool(const ibv_wc&)>& complete,
             const std::function<void()>& tick, const std::function<bool()>& is_done);
 
   /// Runs `work`. If that fails, both sides end with the same cause.
@@ -56,31 +56,31 @@ class Session {
   void post_receive(std::size_t slot);
   std::string explain_and_share(std::string cause);
   void collect();
-  void take(CmEvent event);
+  void take(AckedCmEvent event);
   void take(const ibv_wc& completion);
   void note_failure(const std::string& cause);
   void await(const std::string& activity, const std::function<bool()>& is_done);
   void throw_if_failed(const std::string& activity, Clock::time_point deadline) const;
   void sleep(Clock::time_point deadline, int data_descriptor = -1) const;
 
-  CmChannel& channel_;
+  CmEventChannel& channel_;
   std::string peer_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   Owned<ibv_pd> pd_;
-  CompletionQueue cq_;
+  WaitableCq cq_;
   RegisteredMemory buffers_;
-  CmId id_;
+  OwnedCmId id_;
   std::size_t sent_ = 0;
   std::size_t delivered_ = 0;
   std::deque<Options> inbox_;
-  std::deque<CmEvent> events_;
+  std::deque<AckedCmEvent> events_;
   std::optional<std::string> admitted_;
   /// The first sign that the connection or the device is gone.
   std::optional<std::string> failure_;
   /// An asynchronous error of a QP. It ends no wait, since the QP's completions do that, and they say which
   /// work request failed.
   std::optional<std::string> qp_event_;
-  std::optional<std::string> peers_finding_;
+  std::optional<std::string> peer_failure_;
 };
 
 }  // namespace rocemu::clients::traffic

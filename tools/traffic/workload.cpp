@@ -18,14 +18,14 @@ ibv_qp_type parse_transport(const std::string& name) {
   throw UsageError{fmt::format("--transport must be rc, uc or ud, not '{}'", name)};
 }
 
-bool can_carry(ibv_qp_type transport, const Operation& operation) {
+bool can_carry(ibv_qp_type transport, const WorkloadOp& operation) {
   return transport == IBV_QPT_RC || operation.is_send() || (transport == IBV_QPT_UC && operation.is_write());
 }
 
-std::vector<const Operation*> parse_mix(const Options& options, ibv_qp_type transport) {
-  std::vector<const Operation*> mix;
+std::vector<const WorkloadOp*> parse_mix(const Options& options, ibv_qp_type transport) {
+  std::vector<const WorkloadOp*> mix;
   if (!options.has("mix")) {
-    for (const Operation& operation : kOperations) {
+    for (const WorkloadOp& operation : kOperations) {
       if (can_carry(transport, operation)) mix.push_back(&operation);
     }
     return mix;
@@ -34,7 +34,7 @@ std::vector<const Operation*> parse_mix(const Options& options, ibv_qp_type tran
   for (const std::string_view item : split(list, ',')) {
     const std::size_t colon = item.find(':');
     const std::string_view name = item.substr(0, colon);
-    const auto* operation = std::ranges::find(kOperations, name, &Operation::name);
+    const auto* operation = std::ranges::find(kOperations, name, &WorkloadOp::name);
     if (operation == kOperations.end()) throw UsageError{fmt::format("--mix has no operation '{}'", name)};
     if (!can_carry(transport, *operation)) {
       throw UsageError{fmt::format("--transport {} cannot carry {}", options.text("transport"), name)};
@@ -48,7 +48,7 @@ std::vector<const Operation*> parse_mix(const Options& options, ibv_qp_type tran
 
 }  // namespace
 
-std::uint64_t Message::applied_to(std::uint64_t word) const {
+std::uint64_t WorkloadMessage::applied_to(std::uint64_t word) const {
   if (operation->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) return word + operand;
   return operation->opcode == IBV_WR_ATOMIC_CMP_AND_SWP && compare_matches ? operand : word;
 }
@@ -73,16 +73,16 @@ Workload::Workload(const Options& options)
   }
 }
 
-Message Workload::message(std::uint32_t lane, std::uint64_t number) const {
-  std::uint64_t state = scramble(scramble(seed) + lane) + number;
+WorkloadMessage Workload::message(std::uint32_t qp_index, std::uint64_t number) const {
+  std::uint64_t state = scramble(scramble(seed) + qp_index) + number;
   const auto draw = [&state] { return state = scramble(state); };
-  Message made{.number = number,
-               .operation = mix[draw() % mix.size()],
-               .size = sizes.pick(draw()),
-               .pattern_offset = static_cast<std::uint32_t>(draw() % kPatternOffsets),
-               .immediate = static_cast<std::uint32_t>(draw()),
-               .operand = draw(),
-               .compare_matches = draw() % 2 == 0};
+  WorkloadMessage made{.number = number,
+                       .operation = mix[draw() % mix.size()],
+                       .size = sizes.pick(draw()),
+                       .pattern_offset = static_cast<std::uint32_t>(draw() % kPatternOffsets),
+                       .immediate = static_cast<std::uint32_t>(draw()),
+                       .operand = draw(),
+                       .compare_matches = draw() % 2 == 0};
   if (made.operation->is_atomic()) made.size = sizeof(std::uint64_t);
   if (made.size == 0) made.immediate &= ~kMarkBit;
   return made;
@@ -95,30 +95,30 @@ std::uint32_t Workload::server_receives() const {
 
 std::size_t Workload::pattern_size() const { return std::size_t{sizes.largest()} + kPatternOffsets; }
 
-std::size_t Workload::receive_size() const { return kGrhSize + slot_size(&Operation::is_send); }
+std::size_t Workload::receive_size() const { return kGrhSize + slot_size(&WorkloadOp::is_send); }
 
-std::size_t Workload::slot_size(bool (Operation::*uses_slot)() const) const {
+std::size_t Workload::slot_size(bool (WorkloadOp::*uses_slot)() const) const {
   const std::size_t data = std::ranges::any_of(mix, uses_slot) ? sizes.largest() : 0;
   // Whole words, at least one, so that an atomic's word or result fits and is aligned.
   return data - (data % sizeof(std::uint64_t)) + sizeof(std::uint64_t) + kGuardSize;
 }
 
-void Tally::add(const Message& message) {
+void MessageCounts::add(const WorkloadMessage& message) {
   ++messages.at(static_cast<std::size_t>(message.operation - kOperations.data()));
   bytes += message.size;
 }
 
-Report Tally::report(const Workload& workload, double seconds) const {
+Statistics MessageCounts::report(const Workload& workload, double seconds) const {
   std::uint64_t total = 0;
   for (const std::uint64_t count : messages) total += count;
-  Report figures{{"seed", workload.seed},
-                 {"qps", std::uint64_t{workload.qps}},
-                 {"messages", total},
-                 {"bytes", bytes},
-                 {"lost", lost},
-                 {"seconds", seconds},
-                 {"messages_per_second", static_cast<double>(total) / seconds},
-                 {"gbit_per_second", static_cast<double>(bytes) * 8e-9 / seconds}};
+  Statistics figures{{"seed", workload.seed},
+                     {"qps", std::uint64_t{workload.qps}},
+                     {"messages", total},
+                     {"bytes", bytes},
+                     {"lost", lost},
+                     {"seconds", seconds},
+                     {"messages_per_second", static_cast<double>(total) / seconds},
+                     {"gbit_per_second", static_cast<double>(bytes) * 8e-9 / seconds}};
   for (std::size_t index = 0; index < kOperations.size(); ++index) {
     figures.push_back({fmt::format("operations/{}", kOperations.at(index).name), messages.at(index)});
   }

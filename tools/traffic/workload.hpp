@@ -10,7 +10,7 @@
 
 namespace rocemu::clients::traffic {
 
-struct Operation {
+struct WorkloadOp {
   std::string_view name;
   ibv_wr_opcode opcode;
 
@@ -24,23 +24,23 @@ struct Operation {
   bool takes_receive() const { return is_send() || has_immediate(); }
 };
 
-inline constexpr std::array<Operation, 7> kOperations{{{"send", IBV_WR_SEND},
-                                                       {"send-imm", IBV_WR_SEND_WITH_IMM},
-                                                       {"write", IBV_WR_RDMA_WRITE},
-                                                       {"write-imm", IBV_WR_RDMA_WRITE_WITH_IMM},
-                                                       {"read", IBV_WR_RDMA_READ},
-                                                       {"compare-swap", IBV_WR_ATOMIC_CMP_AND_SWP},
-                                                       {"fetch-add", IBV_WR_ATOMIC_FETCH_AND_ADD}}};
+inline constexpr std::array<WorkloadOp, 7> kOperations{{{"send", IBV_WR_SEND},
+                                                        {"send-imm", IBV_WR_SEND_WITH_IMM},
+                                                        {"write", IBV_WR_RDMA_WRITE},
+                                                        {"write-imm", IBV_WR_RDMA_WRITE_WITH_IMM},
+                                                        {"read", IBV_WR_RDMA_READ},
+                                                        {"compare-swap", IBV_WR_ATOMIC_CMP_AND_SWP},
+                                                        {"fetch-add", IBV_WR_ATOMIC_FETCH_AND_ADD}}};
 
 /// An empty send with this bit in its immediate is a mark, and no message. The other bits count messages.
 inline constexpr std::uint32_t kMarkBit = 1U << 31U;
 /// Zeros after a write or a read, which show if it placed too much.
 inline constexpr std::size_t kGuardSize = 16;
 
-struct Message {
+struct WorkloadMessage {
   /// Counted from 0 on each QP.
   std::uint64_t number = 0;
-  const Operation* operation = nullptr;
+  const WorkloadOp* operation = nullptr;
   std::uint32_t size = 0;
   /// Where its data starts in the pattern that both sides hold.
   std::uint32_t pattern_offset = 0;
@@ -60,7 +60,7 @@ inline constexpr std::array kWorkloadOptions{"transport", "mix",    "size", "qps
 struct Workload {
   explicit Workload(const Options& options);
 
-  Message message(std::uint32_t lane, std::uint64_t number) const;
+  WorkloadMessage message(std::uint32_t qp_index, std::uint64_t number) const;
   bool is_reliable() const { return transport == IBV_QPT_RC; }
   /// How far a QP's messages may run ahead of those that the server has verified.
   std::uint32_t window() const { return 2 * depth; }
@@ -68,8 +68,8 @@ struct Workload {
 
   std::size_t pattern_size() const;
   std::size_t receive_size() const;
-  std::size_t result_size() const { return slot_size(&Operation::is_read); }
-  std::size_t target_size() const { return slot_size(&Operation::is_write); }
+  std::size_t result_size() const { return slot_size(&WorkloadOp::is_read); }
+  std::size_t target_size() const { return slot_size(&WorkloadOp::is_write); }
   /// A QP's part of the server's writable memory: its atomic word, then a target for each message of the
   /// window.
   std::size_t area_size() const { return target_offset(0) + (window() * target_size()); }
@@ -79,7 +79,7 @@ struct Workload {
 
   ibv_qp_type transport;
   /// Each operation appears as often as its weight.
-  std::vector<const Operation*> mix;
+  std::vector<const WorkloadOp*> mix;
   Sizes sizes;
   std::uint32_t qps;
   std::uint32_t depth;
@@ -90,13 +90,13 @@ struct Workload {
   std::optional<std::uint8_t> ack_timeout;
 
  private:
-  std::size_t slot_size(bool (Operation::*uses_slot)() const) const;
+  std::size_t slot_size(bool (WorkloadOp::*uses_slot)() const) const;
 };
 
 /// Counts the messages that one side has finished.
-struct Tally {
-  void add(const Message& message);
-  Report report(const Workload& workload, double seconds) const;
+struct MessageCounts {
+  void add(const WorkloadMessage& message);
+  Statistics report(const Workload& workload, double seconds) const;
 
   std::array<std::uint64_t, kOperations.size()> messages{};
   std::uint64_t bytes = 0;
