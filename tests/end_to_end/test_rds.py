@@ -177,7 +177,7 @@ def test_a_removed_device_ends_the_program(daemon):
     assert "device" in peers[0].complaint().splitlines()[-1]
 
 
-def test_a_stranger_is_refused_and_a_missing_peer_named(daemon):
+def test_an_unknown_host_is_refused_and_a_missing_peer_named(daemon):
     alone = Program(daemon, "rocemu-rds", "--timeout", 2, *IPV4)
     alone.await_listening(CM_PORTS[IPV4])
     assert "cannot listen on 127.77.0.1" in Program(daemon, "rocemu-rds", *IPV4).complaint(2)

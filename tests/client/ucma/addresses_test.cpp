@@ -133,7 +133,7 @@ TEST_CASE("An address that nobody has gives an error at once, and the id can try
 }
 
 TEST_CASE("The type of service and the ACK timeout reach the route and both QPs") {
-  Meeting m;
+  ListenerAndCaller m;
   m.caller.emplace(m.client);
   REQUIRE(m.caller->set(RDMA_OPTION_ID_TOS, std::uint8_t{0x68}) == 0);
   REQUIRE(m.caller->set(RDMA_OPTION_ID_ACK_TIMEOUT, std::uint8_t{12}) == 0);

@@ -126,7 +126,7 @@ TEST_CASE("A thread that waits does not notice that its channel is closed under 
 }
 
 TEST_CASE("A signal handler can make calls while its thread is inside another") {
-  const Meeting m;
+  const ListenerAndCaller m;
   static const Id* shared = nullptr;
   static std::atomic<int> handled;
   shared = &*m.caller;
@@ -197,7 +197,7 @@ TEST_CASE("Destroying an id waits until its events are acknowledged") {
 
 TEST_CASE("A listener takes its unread requests to another channel") {
   const Channel other;
-  Meeting m;
+  ListenerAndCaller m;
   REQUIRE(m.caller->connect() == 0);
   REQUIRE(is_readable(m.server.get()->fd, kPatienceMs));
   REQUIRE(rdma_migrate_id(m.listener.get(), other.get()) == 0);

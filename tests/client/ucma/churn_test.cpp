@@ -21,7 +21,7 @@ Footprint footprint_of(pid_t process) {
 
 TEST_CASE("10,000 connections to one port all succeed, and the daemon does not grow", "[.churn]") {
   const pid_t daemon = daemon_pid();
-  Meeting m;
+  ListenerAndCaller m;
   const auto connect = [&](int count) {
     for (int number = 0; number < count; ++number) {
       // A channel for each, as sockets over RDMA have.

@@ -15,7 +15,7 @@ std::string padded(std::string text, std::size_t size) {
 }
 
 TEST_CASE("Both sides get each event in Linux's order, and carry data in between") {
-  Meeting m;
+  ListenerAndCaller m;
   m.establish();
   m.caller->send("there");
   m.callee->send("and back");
@@ -32,7 +32,7 @@ TEST_CASE("Both sides get each event in Linux's order, and carry data in between
 }
 
 TEST_CASE("Private data arrives whole at each limit, and one byte more is refused") {
-  Meeting m;
+  ListenerAndCaller m;
   const std::string text(197, 'x');
   CHECK(m.caller->connect(text.substr(0, 57)) == EINVAL);
   REQUIRE(m.caller->connect(text.substr(0, 56)) == 0);
@@ -53,7 +53,7 @@ TEST_CASE("Private data arrives whole at each limit, and one byte more is refuse
 }
 
 TEST_CASE("Depths and retry counts are negotiated") {
-  Meeting m;
+  ListenerAndCaller m;
   REQUIRE(m.caller->connect(
               "hi",
               {.responder_resources = 2, .initiator_depth = 9, .retry_count = 5, .rnr_retry_count = 3}) == 0);
@@ -84,7 +84,7 @@ void take_to(const Id& id, ibv_qp* qp, std::initializer_list<ibv_qp_state> state
 }
 
 TEST_CASE("A caller with its own QP gets the response, and its data or its word completes the connection") {
-  Meeting m;
+  ListenerAndCaller m;
   ibv_qp* qp = std::exchange((*m.caller)->qp, nullptr);
   REQUIRE(m.caller->connect("", {.qp_num = qp->qp_num}) == 0);
   m.take_request();
@@ -110,7 +110,7 @@ TEST_CASE("A caller with its own QP gets the response, and its data or its word 
 }
 
 TEST_CASE("A caller whose QP cannot be set up gets a connect error, and the callee a rejection") {
-  Meeting m;
+  ListenerAndCaller m;
   REQUIRE(m.caller->connect() == 0);
   ibv_qp_attr broken{.qp_state = IBV_QPS_ERR};
   REQUIRE(ibv_modify_qp((*m.caller)->qp, &broken, IBV_QP_STATE) == 0);
@@ -122,7 +122,7 @@ TEST_CASE("A caller whose QP cannot be set up gets a connect error, and the call
 }
 
 TEST_CASE("A request that its caller has withdrawn cannot be accepted") {
-  Meeting m;
+  ListenerAndCaller m;
   REQUIRE(m.caller->connect() == 0);
   m.take_request();
   const std::uint64_t before = counter("cm_rx_rej");
@@ -153,7 +153,7 @@ TEST_CASE("Requests beyond the backlog are not let in, and those within it go wi
 
 TEST_CASE("What is posted just before a disconnect still arrives") {
   for (int round = 0; round < 50; ++round) {
-    Meeting m;
+    ListenerAndCaller m;
     m.establish();
     m.caller->send("last words");
     REQUIRE(rdma_disconnect(m.caller->get()) == 0);
@@ -162,7 +162,7 @@ TEST_CASE("What is posted just before a disconnect still arrives") {
 }
 
 TEST_CASE("A forked child connects to its parent, and its death is a disconnect") {
-  Meeting m;
+  ListenerAndCaller m;
   const pid_t child = start_child([&] {
     // librdmacm hands the child the context and the domain that it has opened for the parent.
     const Channel channel;

@@ -4,8 +4,8 @@
 namespace rocemu::test {
 namespace {
 
-TEST_CASE("A lookup finds the server's QP, with private data at its limits") {
-  Meeting m{RDMA_PS_UDP};
+TEST_CASE("A SIDR request finds the server's QP, with private data at its limits") {
+  ListenerAndCaller m{RDMA_PS_UDP};
   const std::string text(181, 'y');
   CHECK(m.caller->connect(text) == EINVAL);
   REQUIRE(m.caller->connect(text.substr(0, 180)) == 0);
@@ -21,8 +21,8 @@ TEST_CASE("A lookup finds the server's QP, with private data at its limits") {
   CHECK_FALSE(m.server.has_event());
 }
 
-TEST_CASE("A lookup that is refused, or finds no service, is unreachable with the peer's status") {
-  Meeting m{RDMA_PS_UDP};
+TEST_CASE("A SIDR request that is refused, or finds no service, is unreachable with the peer's status") {
+  ListenerAndCaller m{RDMA_PS_UDP};
   REQUIRE(m.caller->connect() == 0);
   m.take_request();
   REQUIRE(rdma_reject(m.callee->get(), "no", 2) == 0);
@@ -98,7 +98,7 @@ TEST_CASE("Leaving a group takes its unread event back, and a bad join or attach
   CHECK_FALSE(channel.has_event());
 
   id.create_qp();
-  const Meeting reliable;
+  const ListenerAndCaller reliable;
   const ibv_gid unicast{{0xFD}};
   const ibv_gid multicast{{0xFF}};
   CHECK(ibv_attach_mcast(id->qp, &unicast, 0) == EINVAL);

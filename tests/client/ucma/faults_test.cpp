@@ -17,7 +17,7 @@ ibv_event_type next_async_event(const Id& id) {
 }
 
 TEST_CASE("A killed QP gets the fatal event and is flushed, and its connection can still be ended") {
-  Meeting m;
+  ListenerAndCaller m;
   m.establish();
   const std::string fault = fmt::format("fault kill-qp rocemu1 {:#x} 2>/dev/null", (*m.caller)->qp->qp_num);
   REQUIRE(run_rocemu(fault) == 0);
@@ -30,7 +30,7 @@ TEST_CASE("A killed QP gets the fatal event and is flushed, and its connection c
 }
 
 TEST_CASE("A removed device tells its ids and its QPs, and the other device carries on", "[.removal]") {
-  Meeting m;
+  ListenerAndCaller m;
   m.establish();
   const Channel bystanders;
   const Id wildcard{bystanders};
@@ -60,7 +60,7 @@ TEST_CASE("A removed device tells its ids and its QPs, and the other device carr
 }
 
 TEST_CASE("When the daemon dies each id gets a device removal, and can be destroyed", "[.death]") {
-  Meeting m;
+  ListenerAndCaller m;
   m.establish();
   kill(daemon_pid(), SIGKILL);
   CHECK(m.client.expect(RDMA_CM_EVENT_DEVICE_REMOVAL).id == m.caller->get());

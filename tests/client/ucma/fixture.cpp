@@ -133,20 +133,20 @@ std::string Id::await_text() const {
   return text.substr(id_->qp_type == IBV_QPT_UD ? clients::kGrhSize : 0);
 }
 
-Meeting::Meeting(rdma_port_space port_space)
+ListenerAndCaller::ListenerAndCaller(rdma_port_space port_space)
     : listener{server, port_space}, caller{std::in_place, client, port_space} {
   listener.listen({kFirst});
   caller->resolve(client, {kFirst, listener.port()}, Address{kSecond});
   caller->create_qp();
 }
 
-Event Meeting::take_request() {
+Event ListenerAndCaller::take_request() {
   Event request = server.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
   callee.emplace(request.id).create_qp();
   return request;
 }
 
-void Meeting::establish() {
+void ListenerAndCaller::establish() {
   check(caller->connect(), "rdma_connect");
   take_request();
   check(callee->accept(), "rdma_accept");

@@ -88,8 +88,8 @@ class Id {
 };
 
 /// A listener on the first device, and a caller on the second that has a QP and a route to it.
-struct Meeting {
-  explicit Meeting(rdma_port_space port_space = RDMA_PS_TCP);
+struct ListenerAndCaller {
+  explicit ListenerAndCaller(rdma_port_space port_space = RDMA_PS_TCP);
 
   /// Takes the request into `callee`, which gets a QP.
   Event take_request();

@@ -61,7 +61,7 @@ TEST_CASE("rdma_destroy_id says which acknowledgement it waits for", "[.log]") {
 
 TEST_CASE("A connection that works logs nothing", "[.log]") {
   CapturedLog log;
-  Meeting{}.establish();
+  ListenerAndCaller{}.establish();
   CHECK_THAT(log.take(), Catch::Matchers::Equals(""));
 }
 

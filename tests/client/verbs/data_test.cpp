@@ -146,7 +146,7 @@ TEST_CASE("Data moves over IPv6, over GID 1, and between two QPs of one device")
   check_transfer(pair, IBV_WR_SEND, type == IBV_QPT_UD ? 200 : 20'000);
 }
 
-TEST_CASE("Segments are gathered and scattered in order, also inline") {
+TEST_CASE("SGEs are gathered and scattered in order, also inline") {
   const bool is_inline = GENERATE(false, true);
   Pair pair{{.link = {.mtu = IBV_MTU_256}}};
   std::vector<std::byte> message(600);

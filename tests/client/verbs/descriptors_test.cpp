@@ -17,7 +17,7 @@ void await_sleeping_engine(pid_t daemon) {
   wait_until([&] { return scheduling_state(daemon) == 'S'; });
 }
 
-/// As far as they can be.
+/// Tries to destroy the queues, and ignores failures.
 void destroy_all_of(End& end) {
   end.qp.reset();
   end.cq.reset();

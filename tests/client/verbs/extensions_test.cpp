@@ -67,11 +67,11 @@ TEST_CASE("A flush completes once the writes before it are in memory", "[every-o
   CHECK(has_pattern(pair.b.bytes(0, 3000), 1));
 }
 
-TEST_CASE("A flush needs its right in the QP and in the region, and a range inside that") {
+TEST_CASE("A flush needs its right in the QP and in the MR, and a range inside that") {
   Options options = flushable();
   rocemudv_flush range{.length = 8, .placement = ROCEMUDV_FLUSH_GLOBAL};
   bool is_denied = true;
-  SECTION("the region") { options.access = kAllAccess; }
+  SECTION("the MR") { options.access = kAllAccess; }
   SECTION("the range") { range.length = UINT32_MAX / 2; }
   SECTION("the QP") {
     options.link.access = kRemoteAccess;
@@ -135,7 +135,7 @@ TEST_CASE("A masked atomic needs alignment and the right, like a plain one") {
   CHECK(is_zero(pair.b.memory));
 }
 
-TEST_CASE("A read with invalidate frees its local key once the data is there, if the region allows it") {
+TEST_CASE("A read with invalidate frees its local key once the data is there, if the MR allows it") {
   const bool is_allowed = GENERATE(true, false);
   Pair pair{{.access = is_allowed ? kAllAccess | ROCEMUDV_ACCESS_INVALIDATE : kAllAccess}};
   fill_pattern(pair.b.memory, 1);

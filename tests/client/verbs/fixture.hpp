@@ -108,7 +108,7 @@ bool is_zero(std::span<const std::byte> bytes);
 template <typename Object>
 int errno_of(Object* result) {
   if (result == nullptr) return errno;
-  Destroy{}(result);
+  VerbsDeleter{}(result);
   return 0;
 }
 

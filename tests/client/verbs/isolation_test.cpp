@@ -53,7 +53,7 @@ void check_service(Pair& pair, std::uint64_t seed) {
   _exit(is_intact(vandals.a) && is_intact(vandals.b) ? 0 : 1);
 }
 
-TEST_CASE("A client that scribbles over its rings reaches nothing outside its regions") {
+TEST_CASE("A client that scribbles over its rings reaches nothing outside its MRs") {
   Pair bystanders;
   const unsigned seed = GENERATE(range(0U, 20U));
   CHECK(holds_in_child([&] {
@@ -162,7 +162,7 @@ TEST_CASE("A descriptor that is slow to close holds up no other client") {
     const PausedDaemon paused;
     SECTION("in a request that takes none") { send_request(socket, abi::ListPorts{}, passed); }
     SECTION("as memory") { send_request(unattached.control.socket(), abi::OpenDevice{.guid = guid}, passed); }
-    SECTION("as a region's file") { send_request(socket, abi::MapMr{}, passed); }
+    SECTION("as an MR's file") { send_request(socket, abi::MapMr{}, passed); }
     SECTION("as an XRC domain's file") { send_request(socket, abi::OpenXrcDomain{.may_create = 1}, passed); }
     SECTION("in an empty message") { os::send_message(socket, {}, {}, passed); }
     SECTION("among too many") { send_behind_six_others(socket, passed[0]); }
@@ -184,10 +184,11 @@ TEST_CASE("A descriptor that is slow to close holds up no other client") {
 /// Opens a device on a connection that some process has made, and names an identity page that every fork of
 /// this process has. Returns whether the daemon would reach memory by the id of that process.
 bool gets_direct_access(const os::UniqueFd& connection) {
-  static std::uint64_t canary = 0;
+  static std::uint64_t identity_page = 0;
   RawClient observer;
   const os::UniqueFd memory{open("/proc/self/mem", O_RDWR)};
-  send_request(connection, abi::OpenDevice{observer.first_guid(), reinterpret_cast<std::uintptr_t>(&canary)},
+  send_request(connection,
+               abi::OpenDevice{observer.first_guid(), reinterpret_cast<std::uintptr_t>(&identity_page)},
                std::array{memory.get()});
   REQUIRE(await_reply(connection).error == 0);
   const bool is_direct =
@@ -254,11 +255,11 @@ TEST_CASE("Privileges that a process gains after it has connected do not count",
 }
 
 TEST_CASE("The daemon opens no file for a process that has given its privileges up", "[.own-pids-as-root]") {
-  static std::uint64_t canary = 0;
+  static std::uint64_t identity_page = 0;
   RawClient client;
   const os::UniqueFd memory{open("/proc/self/mem", O_RDWR)};
   std::array<os::UniqueFd, 3> shared;
-  client.control.call(abi::OpenDevice{client.first_guid(), reinterpret_cast<std::uintptr_t>(&canary)},
+  client.control.call(abi::OpenDevice{client.first_guid(), reinterpret_cast<std::uintptr_t>(&identity_page)},
                       std::array{memory.get()}, shared);
   const abi::Handle pd = client.control.call(abi::AllocPd{}).handle;
   const os::UniqueFd file = os::create_sealed_memory("region", 4096);

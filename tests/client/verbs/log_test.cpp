@@ -73,7 +73,7 @@ TEST_CASE("A full receive queue or SRQ is explained by what keeps it full", "[.l
   CHECK_THAT(fill_queue(post), has_text("has not polled 1 completion\n"));
 }
 
-TEST_CASE("A refusal gives the values at fault, and names the objects in the way", "[.log]") {
+TEST_CASE("A failed verb gives the values at fault, and names the objects in the way", "[.log]") {
   const Pair pair;
   const End& a = pair.a;
   CapturedLog log;

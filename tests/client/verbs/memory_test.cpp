@@ -63,7 +63,7 @@ TEST_CASE("Any memory can be registered") {
   }
 }
 
-TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within its bounds and its domain") {
+TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within its bounds and its PD") {
   const auto verb = [](const char* name) { return dlvsym(RTLD_DEFAULT, name, "IBVERBS_1.17"); };
   const auto allocate = reinterpret_cast<std::byte* (*)(ibv_pd*, std::size_t, void**)>(verb("ibv_alloc_buf"));
   const auto register_part =
@@ -85,7 +85,7 @@ TEST_CASE("A buffer from the allocator of rdma-core 65 can be registered, within
   CHECK(has_pattern(part, 5));
 }
 
-TEST_CASE("Overlapping regions each keep their own rights") {
+TEST_CASE("Overlapping MRs each keep their own rights") {
   Pair pair;
   const auto readable = register_memory(pair.b.pd.get(), pair.b.bytes(0, 100), IBV_ACCESS_REMOTE_READ);
   check_remote_access(pair, pair.b.bytes(50, 100));
@@ -100,7 +100,7 @@ TEST_CASE("Overlapping regions each keep their own rights") {
   CHECK(pair.b.state() == IBV_QPS_ERR);
 }
 
-TEST_CASE("A region with an iova is addressed by it, and not by its real address") {
+TEST_CASE("An MR with an iova is addressed by it, and not by its real address") {
   Pair pair;
   const std::uint64_t iova = GENERATE(0ULL, 0xFFFF'FFFF'FFFF'FF00);
   const auto mr =
@@ -169,7 +169,7 @@ TEST_CASE("Once deregistration or closing returns, a transfer in progress touche
   CHECK(status == (reached == pair.b.memory.end() ? IBV_WC_SUCCESS : failure));
 }
 
-TEST_CASE("An on-demand region needs its pages only when they are used") {
+TEST_CASE("An on-demand MR needs its pages only when they are used") {
   const Pair pair;
   const Pages pages{PROT_NONE};
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
@@ -187,7 +187,7 @@ TEST_CASE("An on-demand region needs its pages only when they are used") {
   pair.expect_denial(IBV_WR_RDMA_WRITE, start, mr->rkey, 8);
 }
 
-TEST_CASE("Prefetching brings in the pages of an on-demand region, and only of such a one") {
+TEST_CASE("Prefetching brings in the pages of an on-demand MR, and only of such a one") {
   const End end{0, {}};
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto mr = register_memory(end.pd.get(), pages.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);

@@ -11,7 +11,7 @@ Owned<ibv_dm> allocate_device_memory(const End& end, std::size_t size) {
   return own(ibv_alloc_dm(end.context.get(), &init), "ibv_alloc_dm");
 }
 
-TEST_CASE("Re-registration changes the range, the rights or the domain, and a failed one changes nothing") {
+TEST_CASE("Re-registration changes the range, the rights or the PD, and a failed one changes nothing") {
   Pair pair;
   ibv_mr* mr = pair.b.mr.get();
   const std::uint32_t key = mr->rkey;
@@ -37,7 +37,7 @@ TEST_CASE("Re-registration changes the range, the rights or the domain, and a fa
     REQUIRE(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_READ) == 0);
     pair.expect_denial(IBV_WR_RDMA_WRITE, pair.b.address(), mr->rkey, 1);
   }
-  SECTION("the domain") {
+  SECTION("the PD") {
     const auto other = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
     REQUIRE(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, other.get(), nullptr, 0, 0) == 0);
     CHECK(ibv_dealloc_pd(other.get()) == EBUSY);
@@ -46,7 +46,7 @@ TEST_CASE("Re-registration changes the range, the rights or the domain, and a fa
   }
 }
 
-TEST_CASE("A zero-based region is addressed by offset") {
+TEST_CASE("A zero-based MR is addressed by offset") {
   Pair pair;
   const auto mr = register_memory(pair.b.pd.get(), pair.b.bytes(64, 256), kAllAccess | IBV_ACCESS_ZERO_BASED);
   fill_pattern(pair.a.memory, 1);
@@ -55,7 +55,7 @@ TEST_CASE("A zero-based region is addressed by offset") {
   pair.expect_denial(IBV_WR_RDMA_WRITE, GENERATE(false, true) ? 256 : pair.b.address(64), mr->rkey, 1);
 }
 
-TEST_CASE("The null region sends zeros and swallows what it receives, also for a peer") {
+TEST_CASE("The null MR sends zeros and swallows what it receives, also for a peer") {
   Pair pair;
   const auto source = own(ibv_alloc_null_mr(pair.a.pd.get()), "ibv_alloc_null_mr");
   const auto sink = own(ibv_alloc_null_mr(pair.b.pd.get()), "ibv_alloc_null_mr");
@@ -76,7 +76,7 @@ TEST_CASE("The null region sends zeros and swallows what it receives, also for a
   pair.expect_denial(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.b.address(), sink->lkey, 8);
 }
 
-TEST_CASE("The null region of one context serves another of its device, however often") {
+TEST_CASE("The null MR of one context serves another of its device, however often") {
   const Pair pair;
   const End other{0, {}};
   const auto null = own(ibv_alloc_null_mr(other.pd.get()), "ibv_alloc_null_mr");
@@ -86,7 +86,7 @@ TEST_CASE("The null region of one context serves another of its device, however 
   }
 }
 
-TEST_CASE("The null region outlives its protection domain") {
+TEST_CASE("The null MR outlives its PD") {
   const Pair pair;
   auto pd = own(ibv_alloc_pd(pair.b.context.get()), "ibv_alloc_pd");
   auto null = own(ibv_alloc_null_mr(pd.get()), "ibv_alloc_null_mr");
@@ -128,7 +128,7 @@ TEST_CASE("ibv_reg_mr_ex registers by address, with an iova or without") {
   CHECK(has_pattern(pair.b.bytes(64, 64), 1));
 }
 
-TEST_CASE("A peer reaches device memory through a region of it") {
+TEST_CASE("A peer reaches device memory through an MR of it") {
   Pair pair;
   const auto memory = allocate_device_memory(pair.b, 4096);
   const auto register_part = [&](std::uint64_t offset, std::size_t length, unsigned access) {

@@ -30,7 +30,7 @@ TEST_CASE("An object that is in use cannot be destroyed, and stays as it was") {
   pair.deliver();
 }
 
-TEST_CASE("Each kind of object keeps its protection domain busy") {
+TEST_CASE("Each kind of object keeps its PD busy") {
   End end{0, {}};
   auto pd = own(ibv_alloc_pd(end.context.get()), "ibv_alloc_pd");
   const auto is_busy_with = [&](auto* object) {
@@ -209,7 +209,7 @@ TEST_CASE("A verb that falls through to the stock library fails cleanly") {
   CHECK(errno_of(stock_alloc_pd(context.get())) == EOPNOTSUPP);
 }
 
-TEST_CASE("The helper functions agree with the stock library") {
+TEST_CASE("The functions that need no device agree with the stock library") {
   const auto compare = [](auto* function, const char* name, std::initializer_list<int> more = {}) {
     std::vector<int> values = more;
     for (int value = 0; value < 32; ++value) values.push_back(value);

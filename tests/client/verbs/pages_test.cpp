@@ -27,7 +27,7 @@ std::size_t number_from_status(const std::string& filter) {
 }
 
 /// Counts the mapped MRs of all the daemon's clients.
-std::size_t regions_mapped_by_daemon() {
+std::size_t mrs_mapped_by_daemon() {
   return number_from_status(R"(awk '/"mapped_regions"/ { sum += $2 } END { print sum }')");
 }
 
@@ -54,21 +54,21 @@ os::UniqueFd memory_file() {
 
 TEST_CASE("The daemon maps memory that is shared already, until it is deregistered", "[pages]") {
   Pair pair;
-  const std::size_t before = regions_mapped_by_daemon();
+  const std::size_t before = mrs_mapped_by_daemon();
   const os::UniqueFd file = memory_file();
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
   const std::span part = pages.bytes().subspan(kPage + 5, 3 * kPage);
   auto mr = register_memory(pair.b.pd.get(), part);
-  CHECK(regions_mapped_by_daemon() == before + 1);
+  CHECK(mrs_mapped_by_daemon() == before + 1);
   check_transfers(pair, *mr, part);
   CHECK((is_zero(pages.bytes().first(kPage + 5)) && is_zero(pages.bytes().subspan((4 * kPage) + 5))));
   mr.reset();
-  CHECK(regions_mapped_by_daemon() == before);
+  CHECK(mrs_mapped_by_daemon() == before);
 }
 
 TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[pages]") {
   Pair pair;
-  const std::size_t before = regions_mapped_by_daemon();
+  const std::size_t before = mrs_mapped_by_daemon();
   const std::string name = "/rocemu-test-" + std::to_string(getpid());
   const std::unique_ptr<const char, int (*)(const char*)> remover{name.c_str(), shm_unlink};
   os::UniqueFd file{shm_open(name.c_str(), O_CREAT | O_RDWR, 0600)};
@@ -81,7 +81,7 @@ TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[p
 
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
   check_transfers(pair, *mr, pages.bytes());
-  CHECK(regions_mapped_by_daemon() == before + (daemon_has_direct_access() ? 1 : 0));
+  CHECK(mrs_mapped_by_daemon() == before + (daemon_has_direct_access() ? 1 : 0));
   lock = {.l_type = F_WRLCK};
   CHECK((fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_RDLCK));
 }
@@ -100,14 +100,14 @@ TEST_CASE("A file that is cut short under the daemon's mapping gives an access e
 
 TEST_CASE("Whole pages are moved and moved back, and their neighbours are left alone", "[.map-private]") {
   Pair pair;
-  const std::size_t before = regions_mapped_by_daemon();
+  const std::size_t before = mrs_mapped_by_daemon();
   const Pages pages{kReadWrite};
   fill_pattern(pages.bytes(), 7);
   const std::vector original(pages.bytes().begin(), pages.bytes().end());
   const std::span part = pages.bytes().subspan(100, 5 * kPage);
   auto mr = register_memory(pair.b.pd.get(), part);
   CHECK(has_pattern(pages.bytes(), 7));
-  CHECK(regions_mapped_by_daemon() == before + 1);
+  CHECK(mrs_mapped_by_daemon() == before + 1);
   CHECK(moved_among(pages.bytes()) == "01111000");
 
   check_transfers(pair, *mr, part);
@@ -121,7 +121,7 @@ TEST_CASE("Whole pages are moved and moved back, and their neighbours are left a
   CHECK(is_zero(pages.bytes()));
 }
 
-TEST_CASE("Overlapping regions see the same bytes, whichever goes first", "[.map-private]") {
+TEST_CASE("Overlapping MRs see the same bytes, whichever goes first", "[.map-private]") {
   Pair pair;
   const Pages pages{kReadWrite};
   std::array parts{pages.bytes().first(5 * kPage), pages.bytes().subspan(3 * kPage)};
@@ -137,7 +137,7 @@ TEST_CASE("Overlapping regions see the same bytes, whichever goes first", "[.map
   CHECK(moved_among(pages.bytes()) == "00000000");
 }
 
-TEST_CASE("Pages that a small region is in are not moved under it", "[.map-private]") {
+TEST_CASE("Pages that a small MR is in are not moved under it", "[.map-private]") {
   const End end{0, {}};
   const Pages pages{kReadWrite};
   const auto small = register_memory(end.pd.get(), pages.bytes().subspan(kPage + 8, 8));
@@ -171,8 +171,7 @@ TEST_CASE("Another thread loses no write while its pages are moved, whether it s
   CHECK(lost == 0);
 }
 
-TEST_CASE("A forked child has its own copy of moved pages, and the parent keeps its region",
-          "[.map-private]") {
+TEST_CASE("A forked child has its own copy of moved pages, and the parent keeps its MR", "[.map-private]") {
   Pair pair;
   const Pages pages{kReadWrite};
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
@@ -226,8 +225,7 @@ TEST_CASE("Memory can grow while it is registered", "[.map-private]") {
   }
 }
 
-TEST_CASE("A region keeps its moved pages when their address is used again, as on hardware",
-          "[.map-private]") {
+TEST_CASE("An MR keeps its moved pages when their address is used again, as on hardware", "[.map-private]") {
   Pair pair;
   const Pages pages{kReadWrite};
   fill_pattern(pages.bytes(), 5);
@@ -259,7 +257,7 @@ TEST_CASE("Pages go back with the protection that they have by then", "[.map-pri
         std::array{0, EFAULT, 0, EFAULT});
 }
 
-TEST_CASE("Moving pages leaves the program most of its mappings, whether the regions stay or go",
+TEST_CASE("Moving pages leaves the program most of its mappings, whether the MRs stay or go",
           "[.map-private]") {
   const std::size_t limit = os::max_map_count();
   if (limit > 100'000) return skip("vm.max_map_count is too high to be approached quickly");

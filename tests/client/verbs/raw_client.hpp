@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
@@ -16,7 +17,8 @@ class PausedDaemon {
  public:
   PausedDaemon() {
     kill(pid_, SIGSTOP);
-    wait_until([&] { return scheduling_state(pid_) == 'T'; });
+    for (const auto& task : std::filesystem::directory_iterator{"/proc/" + std::to_string(pid_) + "/task"})
+      wait_until([&] { return scheduling_state(std::stoi(task.path().filename())) == 'T'; });
   }
   PausedDaemon(const PausedDaemon&) = delete;
   PausedDaemon& operator=(const PausedDaemon&) = delete;

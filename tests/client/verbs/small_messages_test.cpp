@@ -1,16 +1,14 @@
 // Small messages from and to the same buffers. A buffer behaves alike however often it has been used.
-#include <csignal>
-#include <filesystem>
-
 #include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/pages.hpp"
+#include "tests/client/verbs/raw_client.hpp"
 
 namespace rocemu::test {
 namespace {
 
 constexpr std::uint64_t kRounds = 100;
 
-struct Exchange {
+struct SmallSends {
   /// On return the send has completed at `a`, and `b` has yet to poll its CQE.
   void send(std::uint64_t round, std::size_t size) {
     fill_pattern(pair.a.bytes(0, size), round);
@@ -31,16 +29,16 @@ struct Exchange {
 
 TEST_CASE("Each small message arrives whole, and touches nothing beside it") {
   const std::size_t size = GENERATE(1U, 8U, 16U, 17U, 48U, 49U);
-  Exchange exchange;
-  exchange.warm_up(size);
-  CHECK((is_zero(exchange.pair.b.bytes(0, 8)) && is_zero(exchange.pair.b.bytes(8 + size, 100))));
+  SmallSends sends;
+  sends.warm_up(size);
+  CHECK((is_zero(sends.pair.b.bytes(0, 8)) && is_zero(sends.pair.b.bytes(8 + size, 100))));
 }
 
 TEST_CASE("A small message is in memory once its MR is deregistered, and is not written again") {
-  Exchange exchange;
-  exchange.warm_up();
-  End& b = exchange.pair.b;
-  exchange.send(kRounds, 8);
+  SmallSends sends;
+  sends.warm_up();
+  End& b = sends.pair.b;
+  sends.send(kRounds, 8);
   b.mr.reset();
   CHECK(has_pattern(b.bytes(8, 8), kRounds));
   b.word(8) = 0;
@@ -49,40 +47,23 @@ TEST_CASE("A small message is in memory once its MR is deregistered, and is not 
 }
 
 TEST_CASE("A small message that is never polled is not written as its QP goes, when its buffer may be gone") {
-  Exchange exchange;
-  exchange.warm_up();
-  End& b = exchange.pair.b;
-  exchange.send(kRounds, 8);
+  SmallSends sends;
+  sends.warm_up();
+  End& b = sends.pair.b;
+  sends.send(kRounds, 8);
   b.word(8) = 0;
   b.qp.reset();
   b.mr.reset();
   CHECK((b.cq_is_empty() && b.word(8) == 0));
 }
 
-/// Keeps every thread of the daemon stopped, so that the device cannot look at a WQE yet.
-class StoppedDaemon {
- public:
-  explicit StoppedDaemon(pid_t daemon) : daemon_{daemon} {
-    kill(daemon_, SIGSTOP);
-    for (const auto& task : std::filesystem::directory_iterator{"/proc/" + std::to_string(daemon_) + "/task"})
-      wait_until([&] { return scheduling_state(std::stoi(task.path().filename())) == 'T'; });
-  }
-  StoppedDaemon(const StoppedDaemon&) = delete;
-  StoppedDaemon& operator=(const StoppedDaemon&) = delete;
-  ~StoppedDaemon() { kill(daemon_, SIGCONT); }
-
- private:
-  pid_t daemon_;
-};
-
 TEST_CASE("A send buffer that changes before the device reads it sends the changed bytes, on every try") {
-  Exchange exchange;
-  Pair& pair = exchange.pair;
-  const pid_t daemon = daemon_pid();
+  SmallSends sends;
+  Pair& pair = sends.pair;
   for (std::uint64_t round = 1; round <= kRounds; ++round) {
     REQUIRE(pair.b.post_receive(round, {pair.b.at(8, 8)}) == 0);
     {
-      const StoppedDaemon stopped{daemon};
+      const PausedDaemon paused;
       pair.a.word(0) = 0;
       REQUIRE(pair.a.post(pair.request(IBV_WR_SEND), {pair.a.at(0, 8)}) == 0);
       pair.a.word(0) = round;
@@ -94,19 +75,19 @@ TEST_CASE("A send buffer that changes before the device reads it sends the chang
 }
 
 TEST_CASE("A small message is in memory before its completion is polled, on every try") {
-  Exchange exchange;
+  SmallSends sends;
   for (std::uint64_t round = 0; round < kRounds; ++round) {
-    exchange.send(round, 8);
-    REQUIRE(has_pattern(exchange.pair.b.bytes(8, 8), round));
-    exchange.pair.b.expect(round);
+    sends.send(round, 8);
+    REQUIRE(has_pattern(sends.pair.b.bytes(8, 8), round));
+    sends.pair.b.expect(round);
   }
 }
 
 TEST_CASE("A registered buffer that is unmapped gives an error completion, however often it was used") {
   const bool is_sender = GENERATE(true, false);
   const std::uint64_t uses = GENERATE(std::uint64_t{0}, kRounds);
-  const Exchange exchange;
-  const Pair& pair = exchange.pair;
+  const SmallSends sends;
+  const Pair& pair = sends.pair;
   const End& owner = is_sender ? pair.a : pair.b;
   const Pages pages{PROT_READ | PROT_WRITE};
   // The MR covers no whole page, so --map-private cannot keep its memory alive.
@@ -145,20 +126,20 @@ TEST_CASE("A small send from memory that was deregistered and unmapped fails wit
 }
 
 TEST_CASE("A peer can read a small message back before its completion is polled") {
-  Exchange exchange;
-  exchange.warm_up();
-  Pair& pair = exchange.pair;
+  SmallSends sends;
+  sends.warm_up();
+  Pair& pair = sends.pair;
   const auto exposed = register_memory(pair.b.pd.get(), pair.b.memory);
-  exchange.send(kRounds, 8);
+  sends.send(kRounds, 8);
   pair.a.word(0) = 0;
   pair.transfer(IBV_WR_RDMA_READ, pair.b.address(8), exposed->rkey, 8);
   CHECK(has_pattern(pair.a.bytes(0, 8), kRounds));
 }
 
 TEST_CASE("The keys of a small message are checked every time") {
-  Exchange exchange;
-  exchange.warm_up();
-  Pair& pair = exchange.pair;
+  SmallSends sends;
+  sends.warm_up();
+  Pair& pair = sends.pair;
   const ibv_sge source = pair.a.at(0, 8);
   REQUIRE(pair.b.post_receive(2, {pair.b.at(8, 64)}) == 0);
   const bool is_sender = GENERATE(true, false);
@@ -170,9 +151,9 @@ TEST_CASE("The keys of a small message are checked every time") {
 }
 
 TEST_CASE("A fenced send still waits for the read that fills its buffer") {
-  Exchange exchange;
-  exchange.warm_up();
-  Pair& pair = exchange.pair;
+  SmallSends sends;
+  sends.warm_up();
+  Pair& pair = sends.pair;
   const auto exposed = register_memory(pair.b.pd.get(), pair.b.memory);
   pair.b.word(512) = 77;
   REQUIRE(pair.b.post_receive(2, {pair.b.at(8, 64)}) == 0);
@@ -187,8 +168,8 @@ TEST_CASE("A fenced send still waits for the read that fills its buffer") {
 }
 
 TEST_CASE("Small sends from an MR with an iova take their bytes from the registered address") {
-  Exchange exchange;
-  Pair& pair = exchange.pair;
+  SmallSends sends;
+  Pair& pair = sends.pair;
   const auto mr = own(ibv_reg_mr_iova(pair.a.pd.get(), pair.a.memory.data(), 64, 4096, 0), "ibv_reg_mr_iova");
   for (std::uint64_t round = 0; round < kRounds; ++round) {
     pair.a.word(0) = round;

@@ -115,7 +115,7 @@ TEST_CASE("An XRC_RECV QP lasts while any context has it open, and each gets its
   }
 }
 
-TEST_CASE("An XRC request has the protection domain of its SRQ, which must be in the QP's XRC domain") {
+TEST_CASE("An XRC request has the PD of its SRQ, which must be in the QP's XRC domain") {
   const DomainFile file;
   const SharingPair pair{file};
   End other{1, {}};
