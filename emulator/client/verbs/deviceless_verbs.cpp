@@ -1,6 +1,7 @@
 // The functions of libibverbs that need no device. A program that opens libibverbs with dlopen() looks them
 // up here. Programs match on the strings, so those are the same as in libibverbs.
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 
 #include <algorithm>
 #include <array>
