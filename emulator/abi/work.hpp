@@ -79,7 +79,7 @@ enum class SendFlag : std::uint8_t {
   kInline = 1U << 3U,
 };
 
-struct AtomicMasks {
+struct MaskedAtomicOperands {
   std::uint64_t swap_or_boundary;
   std::uint64_t compare;
 };
@@ -117,7 +117,7 @@ struct SendWqeHeader {
     /// The WQE holds a copy of the address vector, as on hardware, so the AH may be destroyed once the post
     /// returns.
     AddressVector destination{};
-    AtomicMasks masks;
+    MaskedAtomicOperands masks;
     FlushRange flush;
     MwBindInfo binding;
   };

@@ -63,10 +63,11 @@ iovec remote_range(std::uint64_t address, std::size_t size) {
 // The pidfd is opened first and checked last. So everything that is learnt through the process id in between
 // is about the pidfd's process.
 std::shared_ptr<const DirectAccess> DirectAccess::offer(const os::UniqueFd& socket,
-                                                        const os::UniqueFd& memory, std::uint64_t canary) {
+                                                        const os::UniqueFd& memory,
+                                                        std::uint64_t identity_page) {
   const ucred peer = os::peer_credentials(socket);
-  if (canary == 0 || peer.uid != geteuid() || peer.gid != getegid()) return nullptr;
-  DirectAccess access{peer.pid, open_peer_process(socket), canary};
+  if (identity_page == 0 || peer.uid != geteuid() || peer.gid != getegid()) return nullptr;
+  DirectAccess access{peer.pid, open_peer_process(socket), identity_page};
   const bool is_proved = access.pidfd_ && was_opened_on(peer.pid, memory) && access.is_as_privileged() &&
                          access.has_address_space_of(memory);
   return is_proved ? std::make_shared<DirectAccess>(std::move(access)) : nullptr;
@@ -88,40 +89,41 @@ bool DirectAccess::is_running() const {
 bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
   std::uint64_t secret = 0;
   std::uint64_t found = 0;
-  const memory::DmaRead look{.address = canary_, .bytes = std::as_writable_bytes(std::span{&found, 1})};
+  const memory::DmaRead look{.address = identity_page_,
+                             .bytes = std::as_writable_bytes(std::span{&found, 1})};
   return getrandom(&secret, sizeof secret, 0) == sizeof secret &&
-         pwrite(memory.get(), &secret, sizeof secret, static_cast<off_t>(canary_)) == sizeof secret &&
-         move({&look, 1}) == sizeof found && found == secret;
+         pwrite(memory.get(), &secret, sizeof secret, static_cast<off_t>(identity_page_)) == sizeof secret &&
+         run({&look, 1}) == sizeof found && found == secret;
 }
 
 template <typename Piece, typename Call>
 std::optional<std::size_t> DirectAccess::transfer(Call call,
-                                                  std::span<const memory::DmaOp<Piece>> moves) const {
-  std::byte canary_byte{};
-  boost::container::static_vector<iovec, kMostMoves + 1> local{{.iov_base = &canary_byte, .iov_len = 1}};
-  boost::container::static_vector<iovec, kMostMoves + 1> remote{remote_range(canary_, 1)};
+                                                  std::span<const memory::DmaOp<Piece>> ops) const {
+  std::byte identity_byte{};
+  boost::container::static_vector<iovec, kMaxOps + 1> local{{.iov_base = &identity_byte, .iov_len = 1}};
+  boost::container::static_vector<iovec, kMaxOps + 1> remote{remote_range(identity_page_, 1)};
   std::uint64_t end = 0;
-  for (const memory::DmaOp<Piece>& move : moves) {
-    local.push_back({.iov_base = const_cast<std::byte*>(move.bytes.data()), .iov_len = move.bytes.size()});
+  for (const memory::DmaOp<Piece>& op : ops) {
+    local.push_back({.iov_base = const_cast<std::byte*>(op.bytes.data()), .iov_len = op.bytes.size()});
     // Each remote range costs a walk of the page tables, and a local one next to nothing.
-    if (remote.size() > 1 && move.address == end && (kCopiesLandInOrder || !move.is_ordered)) {
-      remote.back().iov_len += move.bytes.size();
+    if (remote.size() > 1 && op.address == end && (kCopiesLandInOrder || !op.is_ordered)) {
+      remote.back().iov_len += op.bytes.size();
     } else {
-      remote.push_back(remote_range(move.address, move.bytes.size()));
+      remote.push_back(remote_range(op.address, op.bytes.size()));
     }
-    end = move.end();
+    end = op.end();
   }
   if (!is_running()) return std::nullopt;
-  const ssize_t moved = call(client_, local.data(), local.size(), remote.data(), remote.size(), 0);
-  return moved > 0 ? std::optional{static_cast<std::size_t>(moved - 1)} : std::nullopt;
+  const ssize_t copied = call(client_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  return copied > 0 ? std::optional{static_cast<std::size_t>(copied - 1)} : std::nullopt;
 }
 
-std::optional<std::size_t> DirectAccess::move(std::span<const memory::DmaRead> moves) const {
-  return transfer(process_vm_readv, moves);
+std::optional<std::size_t> DirectAccess::run(std::span<const memory::DmaRead> ops) const {
+  return transfer(process_vm_readv, ops);
 }
 
-std::optional<std::size_t> DirectAccess::move(std::span<const memory::DmaWrite> moves) const {
-  return transfer(process_vm_writev, moves);
+std::optional<std::size_t> DirectAccess::run(std::span<const memory::DmaWrite> ops) const {
+  return transfer(process_vm_writev, ops);
 }
 
 }  // namespace rocemu::daemon

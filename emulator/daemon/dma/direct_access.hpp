@@ -26,29 +26,29 @@ class DirectAccess {
   /// Returns access to the process that connected `socket`, or null if any of those conditions cannot be
   /// proved. The call can block.
   static std::shared_ptr<const DirectAccess> offer(const os::UniqueFd& socket, const os::UniqueFd& memory,
-                                                   std::uint64_t canary);
+                                                   std::uint64_t identity_page);
   /// Whether the client still has the daemon's privileges. It can block.
   bool is_as_privileged() const;
 
-  static constexpr std::size_t kMostMoves = 128;
+  static constexpr std::size_t kMaxOps = 128;
 
   /// Runs up to `kMaxOps` DMA operations in one system call. Returns how many bytes it has copied, or nothing
   /// if the client's address space cannot be reached in this way.
-  std::optional<std::size_t> move(std::span<const memory::DmaRead> moves) const;
-  std::optional<std::size_t> move(std::span<const memory::DmaWrite> moves) const;
+  std::optional<std::size_t> run(std::span<const memory::DmaRead> ops) const;
+  std::optional<std::size_t> run(std::span<const memory::DmaWrite> ops) const;
 
  private:
-  DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t canary)
-      : client_{client}, pidfd_{std::move(pidfd)}, canary_{canary} {}
+  DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t identity_page)
+      : client_{client}, pidfd_{std::move(pidfd)}, identity_page_{identity_page} {}
 
   bool is_running() const;
   bool has_address_space_of(const os::UniqueFd& memory) const;
   template <typename Piece, typename Call>
-  std::optional<std::size_t> transfer(Call call, std::span<const memory::DmaOp<Piece>> moves) const;
+  std::optional<std::size_t> transfer(Call call, std::span<const memory::DmaOp<Piece>> ops) const;
 
   pid_t client_;
   os::UniqueFd pidfd_;
-  std::uint64_t canary_;
+  std::uint64_t identity_page_;
 };
 
 }  // namespace rocemu::daemon

@@ -19,10 +19,10 @@ namespace rocemu::daemon {
 namespace {
 
 /// Set while this thread copies through a mapping.
-thread_local sigjmp_buf* volatile way_out = nullptr;
+thread_local sigjmp_buf* volatile sigbus_target = nullptr;
 
 void on_bus_error(int signal) {
-  if (way_out != nullptr) siglongjmp(*way_out, 1);
+  if (sigbus_target != nullptr) siglongjmp(*sigbus_target, 1);
   // No client has caused this SIGBUS, so it is raised again and ends the daemon.
   std::ignore = std::signal(signal, SIG_DFL);
   std::ignore = raise(signal);
@@ -50,8 +50,8 @@ bool is_in_memory(const os::UniqueFd& file) {
          file_system.f_type == TMPFS_MAGIC;
 }
 
-void copy(const memory::DmaRead& move, const std::byte* mapped) {
-  std::memcpy(move.bytes.data(), mapped, move.bytes.size());
+void copy(const memory::DmaRead& op, const std::byte* mapped) {
+  std::memcpy(op.bytes.data(), mapped, op.bytes.size());
 }
 
 template <typename Word>
@@ -66,10 +66,10 @@ bool store_as(Bytes bytes, std::byte* mapped) {
 
 // A flag of one byte or one word is stored exactly once. memcpy may store a byte twice, and the program may
 // have reset the flag in between.
-void copy(const memory::DmaWrite& move, std::byte* mapped) {
-  if (move.is_ordered) std::atomic_thread_fence(std::memory_order_release);
-  if (!store_as<std::uint8_t>(move.bytes, mapped) && !store_as<std::uint64_t>(move.bytes, mapped))
-    std::memcpy(mapped, move.bytes.data(), move.bytes.size());
+void copy(const memory::DmaWrite& op, std::byte* mapped) {
+  if (op.is_ordered) std::atomic_thread_fence(std::memory_order_release);
+  if (!store_as<std::uint8_t>(op.bytes, mapped) && !store_as<std::uint64_t>(op.bytes, mapped))
+    std::memcpy(mapped, op.bytes.data(), op.bytes.size());
 }
 
 }  // namespace
@@ -80,33 +80,33 @@ MappingBudget MappingBudget::for_daemon() {
 }
 
 MappingBudget MappingBudget::for_client() {
-  return {.whole = this, .most_mappings = most_mappings / 8, .most_bytes = most_bytes / 8};
+  return {.parent = this, .most_mappings = most_mappings / 8, .most_bytes = most_bytes / 8};
 }
 
 bool MappingBudget::has_room(std::uint64_t size) const {
-  for (const MappingBudget* each = this; each != nullptr; each = each->whole) {
+  for (const MappingBudget* each = this; each != nullptr; each = each->parent) {
     if (each->mappings == each->most_mappings || size > each->most_bytes - each->bytes) return false;
   }
   return true;
 }
 
 void MappingBudget::take(std::uint64_t size) {
-  for (MappingBudget* each = this; each != nullptr; each = each->whole) {
+  for (MappingBudget* each = this; each != nullptr; each = each->parent) {
     ++each->mappings;
     each->bytes += size;
   }
 }
 
 void MappingBudget::give_back(std::uint64_t size) {
-  for (MappingBudget* each = this; each != nullptr; each = each->whole) {
+  for (MappingBudget* each = this; each != nullptr; each = each->parent) {
     --each->mappings;
     each->bytes -= size;
   }
 }
 
-MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
+MappedMemory::MappedMemory(ProcessMemory& fallback, MappingBudget& budget, const abi::MapMr& request,
                            const os::UniqueFd& file, BlockingCalls& workers, const ClientIdentity& owner)
-    : usual_{usual},
+    : fallback_{fallback},
       budget_{budget},
       address_{request.address},
       length_{request.length},
@@ -128,23 +128,23 @@ MappedMemory::MappedMemory(ProcessMemory& usual, MappingBudget& budget, const ab
 MappedMemory::~MappedMemory() { budget_.give_back(length_); }
 
 template <typename Piece>
-bool MappedMemory::covers(const memory::DmaOp<Piece>& move) const {
-  const std::uint64_t offset = move.address - address_;
-  return start_ != nullptr && offset < length_ && move.bytes.size() <= length_ - offset &&
+bool MappedMemory::covers(const memory::DmaOp<Piece>& op) const {
+  const std::uint64_t offset = op.address - address_;
+  return start_ != nullptr && offset < length_ && op.bytes.size() <= length_ - offset &&
          (is_writable_ || std::is_same_v<Piece, MutableBytes>);
 }
 
 template <typename Piece>
-std::size_t MappedMemory::copy_covered(std::span<const memory::DmaOp<Piece>> moves) {
+std::size_t MappedMemory::copy_covered(std::span<const memory::DmaOp<Piece>> ops) {
   volatile std::size_t made = 0;
-  sigjmp_buf landing;
+  sigjmp_buf target;
   // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): a signal cannot throw. No destructor is skipped.
-  if (sigsetjmp(landing, 0) == 0) {
-    way_out = &landing;
+  if (sigsetjmp(target, 0) == 0) {
+    sigbus_target = &target;
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    for (const memory::DmaOp<Piece>& move : moves) {
-      if (!covers(move)) break;
-      copy(move, start_ + (move.address - address_));
+    for (const memory::DmaOp<Piece>& op : ops) {
+      if (!covers(op)) break;
+      copy(op, start_ + (op.address - address_));
       std::atomic_signal_fence(std::memory_order_seq_cst);
       made = made + 1;
     }
@@ -152,35 +152,35 @@ std::size_t MappedMemory::copy_covered(std::span<const memory::DmaOp<Piece>> mov
     unblock_bus_errors();
     start_ = nullptr;
   }
-  way_out = nullptr;
+  sigbus_target = nullptr;
   return made;
 }
 
-template <typename Piece, typename Usual>
-std::size_t MappedMemory::move_all(std::span<const memory::DmaOp<Piece>> moves, Usual usual) {
+template <typename Piece, typename Fallback>
+std::size_t MappedMemory::run_all(std::span<const memory::DmaOp<Piece>> ops, Fallback fallback) {
   std::size_t done = 0;
-  while (!moves.empty() && !is_gone()) {
-    std::size_t count = copy_covered(moves);
+  while (!ops.empty() && !is_gone()) {
+    std::size_t count = copy_covered(ops);
     const bool is_copied = count > 0;
     if (!is_copied)
-      count = static_cast<std::size_t>(
-          std::ranges::find_if(moves, [&](const auto& move) { return covers(move); }) - moves.begin());
+      count = static_cast<std::size_t>(std::ranges::find_if(ops, [&](const auto& op) { return covers(op); }) -
+                                       ops.begin());
     std::size_t size = 0;
-    for (const memory::DmaOp<Piece>& move : moves.first(count)) size += move.bytes.size();
-    const std::size_t moved = is_copied ? size : usual(moves.first(count));
-    done += moved;
-    if (moved < size) break;
-    moves = moves.subspan(count);
+    for (const memory::DmaOp<Piece>& op : ops.first(count)) size += op.bytes.size();
+    const std::size_t copied = is_copied ? size : fallback(ops.first(count));
+    done += copied;
+    if (copied < size) break;
+    ops = ops.subspan(count);
   }
   return done;
 }
 
-std::size_t MappedMemory::gather(std::span<const memory::DmaRead> moves) {
-  return move_all(moves, [this](auto others) { return usual_.gather(others); });
+std::size_t MappedMemory::gather(std::span<const memory::DmaRead> ops) {
+  return run_all(ops, [this](auto others) { return fallback_.gather(others); });
 }
 
-std::size_t MappedMemory::scatter(std::span<const memory::DmaWrite> moves) {
-  return move_all(moves, [this](auto others) { return usual_.scatter(others); });
+std::size_t MappedMemory::scatter(std::span<const memory::DmaWrite> ops) {
+  return run_all(ops, [this](auto others) { return fallback_.scatter(others); });
 }
 
 }  // namespace rocemu::daemon

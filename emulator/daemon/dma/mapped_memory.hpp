@@ -18,7 +18,7 @@ struct MappingBudget {
   void take(std::uint64_t size);
   void give_back(std::uint64_t size);
 
-  MappingBudget* whole = nullptr;
+  MappingBudget* parent = nullptr;
   std::uint64_t most_mappings = 0;
   std::uint64_t most_bytes = 0;
   std::uint64_t mappings = 0;
@@ -31,26 +31,26 @@ struct MappingBudget {
 class MappedMemory final : public memory::AddressSpace {
  public:
   /// Throws `ErrnoError` or `std::system_error`.
-  MappedMemory(ProcessMemory& usual, MappingBudget& budget, const abi::MapMr& request,
+  MappedMemory(ProcessMemory& fallback, MappingBudget& budget, const abi::MapMr& request,
                const os::UniqueFd& file, BlockingCalls& workers, const ClientIdentity& owner);
   MappedMemory(const MappedMemory&) = delete;
   MappedMemory& operator=(const MappedMemory&) = delete;
   ~MappedMemory() override;
 
-  std::size_t gather(std::span<const memory::DmaRead> moves) override;
-  std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
-  bool is_gone() const override { return usual_.is_gone(); }
+  std::size_t gather(std::span<const memory::DmaRead> ops) override;
+  std::size_t scatter(std::span<const memory::DmaWrite> ops) override;
+  bool is_gone() const override { return fallback_.is_gone(); }
 
  private:
   template <typename Piece>
-  bool covers(const memory::DmaOp<Piece>& move) const;
+  bool covers(const memory::DmaOp<Piece>& op) const;
   /// Runs the leading operations that the mapping covers, and returns their number.
   template <typename Piece>
-  std::size_t copy_covered(std::span<const memory::DmaOp<Piece>> moves);
-  template <typename Piece, typename Usual>
-  std::size_t move_all(std::span<const memory::DmaOp<Piece>> moves, Usual usual);
+  std::size_t copy_covered(std::span<const memory::DmaOp<Piece>> ops);
+  template <typename Piece, typename Fallback>
+  std::size_t run_all(std::span<const memory::DmaOp<Piece>> ops, Fallback fallback);
 
-  ProcessMemory& usual_;
+  ProcessMemory& fallback_;
   MappingBudget& budget_;
   std::uint64_t address_;
   std::uint64_t length_;

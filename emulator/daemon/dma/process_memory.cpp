@@ -14,7 +14,7 @@ namespace rocemu::daemon {
 namespace {
 
 /// For one small operation, checking the identity page costs more than the descriptor's second copy.
-constexpr std::size_t kSmallestDirectMove = 2048;
+constexpr std::size_t kSmallestDirectOp = 2048;
 
 struct DirectResult {
   std::size_t bytes = 0;
@@ -24,26 +24,26 @@ struct DirectResult {
 
 /// Removes the operations that it has finished from the front of `ops`.
 template <typename Piece>
-DirectResult move_directly(const DirectAccess* direct, std::span<const memory::DmaOp<Piece>>& moves) {
+DirectResult run_directly(const DirectAccess* direct, std::span<const memory::DmaOp<Piece>>& ops) {
   std::size_t done = 0;
-  while (direct != nullptr && !moves.empty()) {
-    const auto part = moves.first(std::min(moves.size(), DirectAccess::kMostMoves));
-    const std::optional<std::size_t> result = direct->move(part);
+  while (direct != nullptr && !ops.empty()) {
+    const auto part = ops.first(std::min(ops.size(), DirectAccess::kMaxOps));
+    const std::optional<std::size_t> result = direct->run(part);
     if (!result) break;
-    std::size_t moved = *result;
-    for (const memory::DmaOp<Piece>& move : part) {
-      if (moved < move.bytes.size()) return {.bytes = done, .has_faulted = true};
-      moved -= move.bytes.size();
-      done += move.bytes.size();
-      moves = moves.subspan(1);
+    std::size_t copied = *result;
+    for (const memory::DmaOp<Piece>& op : part) {
+      if (copied < op.bytes.size()) return {.bytes = done, .has_faulted = true};
+      copied -= op.bytes.size();
+      done += op.bytes.size();
+      ops = ops.subspan(1);
     }
   }
   return {.bytes = done};
 }
 
 template <typename Piece>
-bool is_worth_direct_access(std::span<const memory::DmaOp<Piece>> moves) {
-  return moves.size() > 1 || (!moves.empty() && moves.front().bytes.size() >= kSmallestDirectMove);
+bool is_worth_direct_access(std::span<const memory::DmaOp<Piece>> ops) {
+  return ops.size() > 1 || (!ops.empty() && ops.front().bytes.size() >= kSmallestDirectOp);
 }
 
 /// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
@@ -75,7 +75,7 @@ void ProcessMemory::check(const os::UniqueFd& descriptor) {
 }
 
 // An unmapped page gives an error, and an address space that has ended gives nothing.
-std::size_t ProcessMemory::bytes_moved(ssize_t result) {
+std::size_t ProcessMemory::bytes_copied(ssize_t result) {
   if (result == 0) revoke();
   return result < 0 ? 0 : static_cast<std::size_t>(result);
 }
@@ -88,15 +88,15 @@ bool ProcessMemory::has_ended() const {
 std::size_t ProcessMemory::read(std::uint64_t address, std::span<const MutableBytes> pieces) {
   const std::size_t size = memory::total_size(pieces);
   const MutableBytes whole = pieces.size() == 1 ? pieces.front() : bounce_buffer(size);
-  const std::size_t moved =
-      bytes_moved(pread(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
-  if (pieces.size() == 1) return moved;
+  const std::size_t copied =
+      bytes_copied(pread(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+  if (pieces.size() == 1) return copied;
 
   // Only what was read is passed on. The rest of the buffer may be another client's.
-  wire::Reader in{whole.first(moved)};
+  wire::Reader in{whole.first(copied)};
   for (const MutableBytes piece : pieces)
     copy_bytes(in.take(std::min(piece.size(), in.rest().size())), piece);
-  return moved;
+  return copied;
 }
 
 std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
@@ -107,36 +107,36 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
     for (const Bytes piece : pieces) out.write(piece);
     whole = buffer;
   }
-  return bytes_moved(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
+  return bytes_copied(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 
-std::size_t ProcessMemory::gather(std::span<const memory::DmaRead> moves) {
-  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
-  return done + RunwiseSpace::gather(moves);
+std::size_t ProcessMemory::gather(std::span<const memory::DmaRead> ops) {
+  const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
+  return done + RunwiseSpace::gather(ops);
 }
 
-std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> moves) {
-  const std::size_t done = is_worth_direct_access(moves) ? move_directly(direct_.get(), moves).bytes : 0;
-  return done + RunwiseSpace::scatter(moves);
+std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> ops) {
+  const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
+  return done + RunwiseSpace::scatter(ops);
 }
 
 // The object is made on first use, since it refers to this one, which is moved after construction.
 memory::AddressSpace& ProcessMemory::on_demand() {
   if (!direct_) return *this;
-  if (!protected_) protected_ = std::make_unique<Protected>(*this);
+  if (!protected_) protected_ = std::make_unique<ProtectedView>(*this);
   return *protected_;
 }
 
 // The id of a program that is being killed stops reaching its memory before the last of its threads has gone.
 // That must not look like a bad page.
-std::size_t ProcessMemory::Protected::gather(std::span<const memory::DmaRead> moves) {
-  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
-  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(moves));
+std::size_t ProcessMemory::ProtectedView::gather(std::span<const memory::DmaRead> ops) {
+  const DirectResult direct = run_directly(memory_.direct_.get(), ops);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(ops));
 }
 
-std::size_t ProcessMemory::Protected::scatter(std::span<const memory::DmaWrite> moves) {
-  const DirectResult direct = move_directly(memory_.direct_.get(), moves);
-  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(moves));
+std::size_t ProcessMemory::ProtectedView::scatter(std::span<const memory::DmaWrite> ops) {
+  const DirectResult direct = run_directly(memory_.direct_.get(), ops);
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(ops));
 }
 
 }  // namespace rocemu::daemon

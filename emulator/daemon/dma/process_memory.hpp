@@ -24,8 +24,8 @@ class ProcessMemory final : public memory::RunwiseSpace {
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
-  std::size_t gather(std::span<const memory::DmaRead> moves) override;
-  std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
+  std::size_t gather(std::span<const memory::DmaRead> ops) override;
+  std::size_t scatter(std::span<const memory::DmaWrite> ops) override;
 
   bool is_gone() const override { return !descriptor_; }
   /// Asks the kernel, whereas `is_gone` knows only what accesses have found.
@@ -45,22 +45,22 @@ class ProcessMemory final : public memory::RunwiseSpace {
  private:
   /// The address space of on-demand MRs. It prefers direct access, where the kernel enforces page protection,
   /// for as long as that reaches the client.
-  class Protected final : public memory::AddressSpace {
+  class ProtectedView final : public memory::AddressSpace {
    public:
-    explicit Protected(ProcessMemory& memory) : memory_{memory} {}
+    explicit ProtectedView(ProcessMemory& memory) : memory_{memory} {}
 
-    std::size_t gather(std::span<const memory::DmaRead> moves) override;
-    std::size_t scatter(std::span<const memory::DmaWrite> moves) override;
+    std::size_t gather(std::span<const memory::DmaRead> ops) override;
+    std::size_t scatter(std::span<const memory::DmaWrite> ops) override;
     bool is_gone() const override { return memory_.has_ended(); }
 
    private:
     ProcessMemory& memory_;
   };
 
-  std::size_t bytes_moved(ssize_t result);
+  std::size_t bytes_copied(ssize_t result);
   os::UniqueFd descriptor_;
   std::shared_ptr<const DirectAccess> direct_;
-  std::unique_ptr<Protected> protected_;
+  std::unique_ptr<ProtectedView> protected_;
 };
 
 }  // namespace rocemu::daemon
