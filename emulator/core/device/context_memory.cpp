@@ -66,11 +66,12 @@ void Context::map_mr(Handle handle, std::unique_ptr<memory::AddressSpace> mappin
 
 abi::LocateOnDemand::Reply Context::serve(const abi::LocateOnDemand& request) const {
   const auto found = find_pd(request.pd)->translate(request.sge, {.rights = request.rights});
-  if (found.fault) {
-    const int error = *found.fault == memory::Fault::kMissingRight || *found.fault == memory::Fault::kWrongPd
-                          ? EPERM
-                          : EFAULT;
-    throw ErrnoError{error, fmt::format("sg_list: {}", *found.fault)};
+  if (found.error) {
+    const int code =
+        *found.error == memory::AccessError::kMissingRight || *found.error == memory::AccessError::kWrongPd
+            ? EPERM
+            : EFAULT;
+    throw ErrnoError{code, fmt::format("sg_list: {}", *found.error)};
   }
   if (!found.mr->access.has(abi::Access::kOnDemand))
     throw ErrnoError{EINVAL, "sg_list: the region lacks IBV_ACCESS_ON_DEMAND"};

@@ -6,9 +6,9 @@
 namespace rocemu::diagnosis {
 namespace {
 
-Cause cause_of(memory::Fault fault) {
-  switch (fault) {
-    using enum memory::Fault;
+Cause cause_of(memory::AccessError error) {
+  switch (error) {
+    using enum memory::AccessError;
     case kOutOfRange:
     case kUnreachable: return Cause::kBadRange;
     case kMissingRight: return Cause::kMissingRight;
@@ -19,22 +19,22 @@ Cause cause_of(memory::Fault fault) {
 
 /// `key_name` is "lkey" or "rkey".
 Verdict judge_access(const device::Device& device, std::string_view key_name, const abi::Sge& target,
-                     abi::Flags<abi::Access> rights, memory::Fault fault) {
-  const Cause cause = cause_of(fault);
+                     abi::Flags<abi::Access> rights, memory::AccessError error) {
+  const Cause cause = cause_of(error);
   const std::string key = fmt::format("{} {:#010x}", key_name, target.key);
   const std::string range = fmt::format("{} bytes at {:#x}", target.length, target.address);
   const memory::KeyTable::Entry* entry = device.keys().find(target.key);
-  if (entry != nullptr && fault == memory::Fault::kOutOfRange)
+  if (entry != nullptr && error == memory::AccessError::kOutOfRange)
     return blame(cause, "the range of {} is not inside the {} bytes at {:#x} that {} opens on {}", range,
                  entry->mr.length, entry->mr.iova, key, device.name());
-  if (entry != nullptr && fault == memory::Fault::kMissingRight)
+  if (entry != nullptr && error == memory::AccessError::kMissingRight)
     return blame(cause, "{} on {} lacks the right {}, and has only [{}]", key, device.name(),
                  fmt::join(names_in(rights.without(entry->mr.access)), " and "),
                  fmt::join(names_in(entry->mr.access), " "));
-  if (fault == memory::Fault::kUnreachable)
+  if (error == memory::AccessError::kUnreachable)
     return blame(cause, "the {} that {} opens on {} cannot all be reached: {}", range, key, device.name(),
-                 fault);
-  return blame(cause, "{} on {} does not open the {}: {}", key, device.name(), range, fault);
+                 error);
+  return blame(cause, "{} on {} does not open the {}: {}", key, device.name(), range, error);
 }
 
 Verdict with_preface(std::string_view preface, Verdict verdict) {
@@ -56,19 +56,19 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
                         std::optional<wire::Opcode> opcode) {
   const std::string preface = fmt::format("{} refuses the request, because ", device.name());
   const std::string_view reason = consequence_of(rejection.cause).explanation;
-  const memory::Fault fault = rejection.fault.value_or(memory::Fault::kUnknownKey);
+  const memory::AccessError error = rejection.error.value_or(memory::AccessError::kUnknownKey);
   const abi::Sge& target = rejection.target;
   switch (rejection.cause) {
     using enum transport::Cause;
     case kNoReceive: return blame(Cause::kNoReceive, "{}{}", preface, reason);
     case kAfterGap: return blame(Cause::kLoss, "{}{}", preface, reason);
     case kForced: return blame(Cause::kInjected, "{}{}", preface, reason);
-    case kRemoteAccess: return judge_access(device, "rkey", target, rejection.rights, fault);
+    case kRemoteAccess: return judge_access(device, "rkey", target, rejection.rights, error);
     case kReceiveFault:
       return with_preface("in the receive's sg_list, ",
-                          judge_access(device, "lkey", target, rejection.rights, fault));
+                          judge_access(device, "lkey", target, rejection.rights, error));
     case kBadInvalidation:
-      return blame(cause_of(fault), "{}rkey {:#010x} cannot be invalidated: {}", preface, target.key, fault);
+      return blame(cause_of(error), "{}rkey {:#010x} cannot be invalidated: {}", preface, target.key, error);
     case kReceiveTooSmall:
       return blame(Cause::kReceiveTooSmall, "{}{} and is larger than the receive buffer of {} bytes", preface,
                    describe_oversize(rejection, opcode), rejection.limit);
@@ -98,26 +98,26 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
                             const transport::SendWqe& wqe, const transport::WorkFailure& failure) {
   const std::string preface = fmt::format("{} refuses the work request: ", device.name());
-  if (!failure.fault) return blame(Cause::kBadWork, "{}{}", preface, failure.reason);
+  if (!failure.error) return blame(Cause::kBadWork, "{}{}", preface, failure.reason);
   const abi::SendWqeHeader& request = wqe.request;
   if (request.opcode == abi::SendOpcode::kBind)
-    return blame(cause_of(*failure.fault),
+    return blame(cause_of(*failure.error),
                  "{}it binds rkey {:#010x} to {} bytes at {:#x} of lkey {:#010x}: {}", preface, request.rkey,
                  request.binding.length, request.remote_address, request.binding.mr_key, failure.reason);
   if (failure.status == abi::WcStatus::kBindError)
-    return blame(cause_of(*failure.fault), "{}it invalidates the key {:#010x}: {}", preface,
+    return blame(cause_of(*failure.error), "{}it invalidates the key {:#010x}: {}", preface,
                  wqe.sges.empty() ? request.immediate : wqe.sges.front().key, failure.reason);
 
   const memory::SgList buffer = wqe.buffer();
   // Which of several SGEs was unmapped is not known.
-  if (failure.fault == memory::Fault::kUnreachable && wqe.sges.size() > 1)
+  if (failure.error == memory::AccessError::kUnreachable && wqe.sges.size() > 1)
     return blame(Cause::kBadRange,
                  "{}in one of the {} entries of sg_list, the first of which is at {:#x}, {}", preface,
-                 wqe.sges.size(), wqe.sges.front().address, *failure.fault);
-  const std::size_t index = transport::index_at_fault(*qp.pd, buffer);
+                 wqe.sges.size(), wqe.sges.front().address, *failure.error);
+  const std::size_t index = transport::index_of_bad_sge(*qp.pd, buffer);
   return with_preface(fmt::format("{}in sg_list[{}], ", preface, index),
                       judge_access(device, "lkey", wqe.sges.empty() ? abi::Sge{} : wqe.sges[index],
-                                   buffer.rights, *failure.fault));
+                                   buffer.rights, *failure.error));
 }
 
 }  // namespace rocemu::diagnosis

@@ -1,4 +1,4 @@
-// The way to a client's memory.
+// The interface through which the core reads and writes a client's memory, as a NIC does by DMA.
 #pragma once
 
 #include <cstdint>
@@ -18,12 +18,12 @@ std::size_t total_size(std::span<const Piece> pieces) {
   return size;
 }
 
-/// A piece of a frame, and its place in the client's memory.
+/// One copy between a piece of a frame and an address in the client's memory.
 template <typename Piece>
 struct DmaOp {
   std::uint64_t address;
   Piece bytes;
-  /// For a write: nothing of it may show before all the earlier moves have landed.
+  /// No byte of an ordered write may become visible before all earlier writes have.
   bool is_ordered;
 
   std::uint64_t end() const { return address + bytes.size(); }
@@ -33,30 +33,31 @@ using DmaRead = DmaOp<MutableBytes>;
 using DmaWrite = DmaOp<Bytes>;
 
 /// An access may cost a system call, and may fail at any byte, since the client can unmap its memory
-/// or die. Each returns how many bytes it moved before that, and all of it lands before the next.
+/// or die. Each call returns how many bytes it copied, and those are visible before the next call starts.
 class AddressSpace {
  public:
   virtual ~AddressSpace() = default;
 
-  virtual std::size_t gather(std::span<const DmaRead> moves) = 0;
-  virtual std::size_t scatter(std::span<const DmaWrite> moves) = 0;
+  virtual std::size_t gather(std::span<const DmaRead> ops) = 0;
+  virtual std::size_t scatter(std::span<const DmaWrite> ops) = 0;
 
-  /// After a failed access: whether the client as a whole is gone.
+  /// Tells, after a failed access, whether the client has exited or only the pages are missing.
   virtual bool is_gone() const = 0;
 
-  /// For pages that nobody checked at registration: the same memory, by a way that heeds their protection.
+  /// The same memory for on-demand MRs. Their pages were not checked at registration, so each access must
+  /// respect the pages' protection.
   virtual AddressSpace& on_demand() { return *this; }
 };
 
-/// One that is reached a range at a time, and so takes each run of adjacent moves as one.
+/// An address space that is accessed one contiguous range at a time. Adjacent operations are merged.
 class RunwiseSpace : public AddressSpace {
  public:
   /// Fills `pieces`, one after another, from the memory that starts at `address`.
   virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;
   virtual std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) = 0;
 
-  std::size_t gather(std::span<const DmaRead> moves) override;
-  std::size_t scatter(std::span<const DmaWrite> moves) override;
+  std::size_t gather(std::span<const DmaRead> ops) override;
+  std::size_t scatter(std::span<const DmaWrite> ops) override;
 };
 
 }  // namespace rocemu::memory

@@ -1,12 +1,13 @@
-// The memory regions and windows of one device, by key.
+// The memory regions (MRs) and memory windows (MWs) of one device, by key.
 //
-// A key is valid while it opens memory. It is free once it has been invalidated, as is that of a window which
-// is not bound. It is invalid when no entry has it.
+// As in the specification, a key is in one of three states. A valid key gives access to memory. A free key
+// has been invalidated, or belongs to an MW that is not bound. An invalid key is one that no entry has.
 #pragma once
 
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "emulator/abi/work.hpp"
@@ -16,12 +17,12 @@ namespace rocemu::memory {
 
 class Pd;
 
-/// Unlike a QP's number, this is never used again.
+/// Identifies a QP for the MWs that it binds. Unlike a QP number, a serial is never reused.
 enum class QpSerial : std::uint64_t { kNone = 0 };
 
-/// The part of a client's memory that a key opens, and for what.
+/// The range of a client's memory that a key gives access to, and with which rights.
 struct Mr {
-  /// Null for the null region, which every PD may use.
+  /// Null for the null MR, which every PD may use.
   std::shared_ptr<const Pd> pd;
   abi::Flags<abi::Access> access;
   std::uint64_t address = 0;
@@ -29,13 +30,13 @@ struct Mr {
   std::uint64_t iova = 0;
   AddressSpace* space = nullptr;
 
-  /// An address below the region wraps to an offset that is too large.
+  /// An address below the MR wraps to an offset that is too large.
   bool contains(std::uint64_t start, std::uint64_t size) const {
     return start - iova <= length && size <= length - (start - iova);
   }
 };
 
-/// Throws a refusal for rights or a range that make no sense.
+/// Throws `ErrnoError` for rights or a range that make no sense.
 void check_mr(const Mr& mr);
 
 class KeyTable {
@@ -43,10 +44,11 @@ class KeyTable {
   /// A peer that can predict a key can reach the memory, so outside tests this is true randomness.
   using RandomSource = std::function<std::uint32_t()>;
 
-  /// Keeps its key in the table for as long as it lives.
+  /// An MR or an MW. Its key is in the table for as long as the entry lives.
   class Entry : public std::enable_shared_from_this<Entry> {
    public:
-    /// A region starts valid. A window starts free, and has only its domain.
+    /// With `type` the entry is an MW, which starts free and takes only its PD from `first`. An MR starts
+    /// valid.
     Entry(KeyTable& table, Mr first, std::optional<abi::MwType> type = std::nullopt);
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
@@ -60,9 +62,9 @@ class KeyTable {
     Mr mr;
     const std::optional<abi::MwType> mw;
     bool is_valid = !mw;
-    /// The region under a window that is bound, which cannot go or change meanwhile.
+    /// The MR that an MW is bound to. That MR cannot be deregistered or changed meanwhile.
     std::shared_ptr<Entry> bound_to;
-    /// A window of type 2 opens only for the QP that bound it.
+    /// An MW of type 2 can be used only through the QP that bound it.
     QpSerial owner = QpSerial::kNone;
     std::uint32_t bound_mws = 0;
 
@@ -79,12 +81,12 @@ class KeyTable {
     if (recent == nullptr || recent->key() != key) recent = find_by_index(key);
     return recent != nullptr && recent->key() == key ? recent : nullptr;
   }
-  /// Whatever its low byte is at present.
+  /// Like `find`, but ignores the key's low byte.
   Entry* find_by_index(std::uint32_t key) const;
 
  private:
-  /// By the top 24 bits of the key. As on hardware, the low byte only varies one entry's key, so a
-  /// key that is off by a little opens nothing.
+  /// Entries are indexed by the top 24 bits of their keys. As on hardware, the low byte only varies one
+  /// entry's key, so a key that is off by a little gives no access.
   using Shard = std::unordered_map<std::uint32_t, Entry*>;
   static constexpr std::size_t kShards = 256;
 
@@ -94,7 +96,8 @@ class KeyTable {
   std::uint32_t insert(Entry& entry);
 
   RandomSource random_;
-  /// Split, because growing one map of a million keys would hold the engine for tens of milliseconds.
+  /// The table is split, because growing one map of a million keys would hold the engine for tens of
+  /// milliseconds.
   std::array<Shard, kShards> shards_;
   /// Each packet looks its key up, and this saves it the hashing.
   mutable std::array<Entry*, 256> recent_{};

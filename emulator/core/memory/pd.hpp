@@ -1,7 +1,11 @@
-// Checked access to client memory. The transports reach memory through nothing else.
+// The protection domain (PD), which checks keys, ranges and rights. The transports reach client memory
+// through nothing else.
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "emulator/core/memory/address_space.hpp"
@@ -9,7 +13,8 @@
 
 namespace rocemu::memory {
 
-enum class Fault : std::uint8_t {
+/// Why memory cannot be accessed, or why a key cannot be bound or invalidated.
+enum class AccessError : std::uint8_t {
   kUnknownKey,
   kWrongPd,
   kOutOfRange,
@@ -19,7 +24,7 @@ enum class Fault : std::uint8_t {
   kFreeKey,
   kMwAsLocalKey,
   kOtherQp,
-  // Of binds and invalidations.
+  // Only binds and invalidations give the rest.
   kNotMw,
   kNotMr,
   kStillBound,
@@ -30,82 +35,83 @@ enum class Fault : std::uint8_t {
   kHasMws,
 };
 
-std::string_view describe(Fault fault);
+std::string_view describe(AccessError error);
 
-/// For an access that has stopped short.
-inline Fault fault_of(const AddressSpace& space) {
-  return space.is_gone() ? Fault::kClientGone : Fault::kUnreachable;
+inline AccessError error_after_short_access(const AddressSpace& space) {
+  return space.is_gone() ? AccessError::kClientGone : AccessError::kUnreachable;
 }
 
-/// A message's place in memory, and the rights that its use needs. A local read needs none.
+/// A message's scatter/gather list, and the rights that the access needs. A local read needs none.
 struct SgList {
   std::span<const abi::Sge> sges;
   abi::Flags<abi::Access> rights;
-  /// For a peer's request, the QP that it came through. Only those can use a window.
-  QpSerial through = QpSerial::kNone;
+  /// The QP on which a peer's request arrived, or `kNone` for a local access, which cannot use an MW.
+  QpSerial remote_via = QpSerial::kNone;
 };
 
-/// How far an access came: every byte before `bytes` was moved.
-struct Transfer {
+/// The first `bytes` bytes of an access were copied. `error` says why the rest was not.
+struct DmaResult {
   std::size_t bytes = 0;
-  std::optional<Fault> fault;
+  std::optional<AccessError> error;
 };
 
-/// Keys are looked up again on every access, so a region that is deregistered in mid-message is never
+/// Keys are looked up again on every access, so an MR that is deregistered in mid-message is never
 /// touched afterwards.
 class Pd {
  public:
-  /// One that has a base shares its keys.
+  /// `base` is for a parent domain (`ibv_alloc_parent_domain`), which accepts the keys of the PD that it
+  /// wraps.
   explicit Pd(const KeyTable& keys, std::shared_ptr<const Pd> base = nullptr)
       : keys_{keys}, base_{std::move(base)} {}
 
   struct Translation {
     const Mr* mr = nullptr;
     std::uint64_t address = 0;
-    std::optional<Fault> fault;
+    std::optional<AccessError> error;
   };
 
-  /// `sge` is one of the buffer's.
+  /// Finds the client's address for `sge`, under the rights that `buffer` asks for.
   Translation translate(const abi::Sge& sge, const SgList& buffer) const;
 
-  /// Checks key, domain, range and rights without touching memory. Empty segments always pass.
-  std::optional<Fault> check(const SgList& buffer) const;
+  /// Checks key, PD, range and rights without touching memory. Empty SGEs always pass.
+  std::optional<AccessError> check(const SgList& buffer) const;
 
   /// Lays `pieces` over the buffer from `offset` on, and calls `visit(space, address, part)` for each part of
-  /// one that lies in one segment.
+  /// a piece that lies within one SGE.
   template <typename Piece, typename Visit>
-  Transfer walk(const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces, Visit visit) const;
+  DmaResult walk(const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces,
+                 Visit visit) const;
 
-  /// At once, at the start of the buffer. For a run of packets there is `DmaBatch`.
-  Transfer read(const SgList& buffer, MutableBytes bytes) const;
-  Transfer write(const SgList& buffer, std::span<const Bytes> pieces) const;
-  Transfer write(const SgList& buffer, Bytes bytes) const { return write(buffer, {&bytes, 1}); }
+  // These access the start of the buffer immediately. `DmaBatch` gathers the accesses of many packets.
+  DmaResult read(const SgList& buffer, MutableBytes bytes) const;
+  DmaResult write(const SgList& buffer, std::span<const Bytes> pieces) const;
+  DmaResult write(const SgList& buffer, Bytes bytes) const { return write(buffer, {&bytes, 1}); }
 
-  // These change nothing if they give a fault. They are in key_changes.cpp.
-  std::optional<Fault> bind(std::uint32_t next_key, std::uint64_t address, const abi::MwBindInfo& binding,
-                            QpSerial qp) const;
-  std::optional<Fault> invalidate(std::uint32_t key, QpSerial qp, bool is_remote) const;
+  // A bind or an invalidation that returns an error has changed nothing.
+  std::optional<AccessError> bind(std::uint32_t next_key, std::uint64_t address,
+                                  const abi::MwBindInfo& binding, QpSerial qp) const;
+  std::optional<AccessError> invalidate(std::uint32_t key, QpSerial qp, bool is_remote) const;
 
  private:
   const Pd* root() const { return base_ ? base_.get() : this; }
   bool owns(const KeyTable::Entry& entry) const { return !entry.mr.pd || entry.mr.pd->root() == root(); }
-  std::optional<Fault> check_base(const KeyTable::Entry* base, std::uint64_t address,
-                                  const abi::MwBindInfo& binding) const;
+  std::optional<AccessError> check_bind_target(const KeyTable::Entry* target, std::uint64_t address,
+                                               const abi::MwBindInfo& binding) const;
 
   const KeyTable& keys_;
   std::shared_ptr<const Pd> base_;
 };
 
 template <typename Piece, typename Visit>
-Transfer Pd::walk(const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces,
-                  Visit visit) const {
+DmaResult Pd::walk(const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces,
+                   Visit visit) const {
   std::span<const abi::Sge> sges = buffer.sges;
   AddressSpace* space = nullptr;
   std::uint64_t start = 0;
   std::size_t done = 0;
   for (Piece piece : pieces) {
     while (!piece.empty()) {
-      if (sges.empty()) return {.bytes = done, .fault = Fault::kOutOfRange};
+      if (sges.empty()) return {.bytes = done, .error = AccessError::kOutOfRange};
       const abi::Sge& sge = sges.front();
       if (offset >= sge.length) {
         offset -= sge.length;
@@ -115,12 +121,12 @@ Transfer Pd::walk(const SgList& buffer, std::uint64_t offset, std::span<const Pi
       }
       if (space == nullptr) {
         Translation target = translate(sge, buffer);
-        if (target.fault) {
-          // A receive may reach past its region if the message does not, as on hardware.
+        if (target.error) {
+          // A receive may reach past its MR if the message does not, as on hardware.
           const auto used = std::min<std::uint64_t>(sge.length, offset + total_size(pieces) - done);
           target = translate({sge.address, static_cast<std::uint32_t>(used), sge.key}, buffer);
         }
-        if (target.fault) return {.bytes = done, .fault = target.fault};
+        if (target.error) return {.bytes = done, .error = target.error};
         space = target.mr->space;
         start = target.address;
       }
@@ -136,14 +142,15 @@ Transfer Pd::walk(const SgList& buffer, std::uint64_t offset, std::span<const Pi
 
 inline Pd::Translation Pd::translate(const abi::Sge& sge, const SgList& buffer) const {
   const KeyTable::Entry* entry = keys_.find(sge.key);
-  if (entry == nullptr) return {.fault = Fault::kUnknownKey};
-  if (!owns(*entry)) return {.fault = Fault::kWrongPd};
-  if (!entry->is_valid) return {.fault = Fault::kFreeKey};
-  if (entry->mw && buffer.through == QpSerial::kNone) return {.fault = Fault::kMwAsLocalKey};
-  if (entry->owner != QpSerial::kNone && entry->owner != buffer.through) return {.fault = Fault::kOtherQp};
+  if (entry == nullptr) return {.error = AccessError::kUnknownKey};
+  if (!owns(*entry)) return {.error = AccessError::kWrongPd};
+  if (!entry->is_valid) return {.error = AccessError::kFreeKey};
+  if (entry->mw && buffer.remote_via == QpSerial::kNone) return {.error = AccessError::kMwAsLocalKey};
+  if (entry->owner != QpSerial::kNone && entry->owner != buffer.remote_via)
+    return {.error = AccessError::kOtherQp};
   const Mr& mr = entry->mr;
-  if (!buffer.rights.without(mr.access).empty()) return {.fault = Fault::kMissingRight};
-  if (!mr.contains(sge.address, sge.length)) return {.fault = Fault::kOutOfRange};
+  if (!buffer.rights.without(mr.access).empty()) return {.error = AccessError::kMissingRight};
+  if (!mr.contains(sge.address, sge.length)) return {.error = AccessError::kOutOfRange};
   return {.mr = &mr, .address = mr.address + (sge.address - mr.iova)};
 }
 

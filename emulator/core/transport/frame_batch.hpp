@@ -23,13 +23,13 @@ struct PacketRun {
 /// Fewer packets than were asked for means that the payload of the next cannot be read.
 struct Drafted {
   std::uint32_t packets = 0;
-  std::optional<memory::Fault> fault;
+  std::optional<memory::AccessError> error;
 };
 
 /// The first packet whose payload could not be read.
 struct Unread {
   wire::Psn psn;
-  memory::Fault fault;
+  memory::AccessError error;
 };
 
 /// A message's bytes: in client memory, or else already at hand.
@@ -103,8 +103,8 @@ class FrameBatch {
       const MutableBytes payload = frame.payload();
       if (source.pd == nullptr) {
         copy_bytes(source.at_hand.subspan(offset, payload.size()), payload);
-      } else if (const auto fault = reads_.add(*source.pd, source.buffer, offset, {&payload, 1}).fault) {
-        return {.packets = index - run.first, .fault = fault};
+      } else if (const auto error = reads_.add(*source.pd, source.buffer, offset, {&payload, 1}).error) {
+        return {.packets = index - run.first, .error = error};
       }
       drafts_.push_back({.frame = frame, .index = size_, .reads_end = reads_.bytes()});
       summarise(size_, headers);
@@ -116,11 +116,11 @@ class FrameBatch {
   /// Reads the payloads of all drafts, and seals them. If one cannot be read, its frame and all later ones
   /// are taken back.
   std::optional<Unread> fill() {
-    const memory::Transfer transfer = reads_.run();
+    const memory::DmaResult result = reads_.run();
     std::optional<Unread> unread;
     for (const Draft& draft : drafts_) {
-      if (transfer.fault && draft.reads_end > transfer.bytes) {
-        unread = {.psn = summaries_[draft.index].psn, .fault = *transfer.fault};
+      if (result.error && draft.reads_end > result.bytes) {
+        unread = {.psn = summaries_[draft.index].psn, .error = *result.error};
         take_back_from(draft.index);
         break;
       }

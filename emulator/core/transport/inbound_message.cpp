@@ -24,9 +24,9 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
                      .limit = qp_.receive.capacity};
   }
   const std::uint64_t offset = staged_.received();
-  if (const auto fault = staged_.add(pd(), buffer(), packet.payload)) {
-    Rejection rejection = rejection_at(mark(), offset, *fault);
-    if (is_send) rejection.target = qp_.receive.sge_at_fault(pd());
+  if (const auto error = staged_.add(pd(), buffer(), packet.payload)) {
+    Rejection rejection = rejection_at(mark(), offset, *error);
+    if (is_send) rejection.target = qp_.receive.bad_sge(pd());
     return rejection;
   }
   return opcode.ends_message() ? finish(packet) : std::nullopt;
@@ -70,8 +70,8 @@ InboundMessage::Outcome InboundMessage::start(const wire::Packet& first) {
   const wire::Reth& reth = first.headers.reth;
   target_ = {.address = reth.address, .length = reth.length, .key = reth.rkey};
   // The one packet of a message has its key checked as it is staged.
-  const auto fault = first.opcode().ends_message() ? std::nullopt : qp_.pd->check(buffer());
-  return fault ? Outcome{rejection_at(mark(), 0, *fault)} : std::nullopt;
+  const auto error = first.opcode().ends_message() ? std::nullopt : qp_.pd->check(buffer());
+  return error ? Outcome{rejection_at(mark(), 0, *error)} : std::nullopt;
 }
 
 // Only RC lets a message wait for those behind it. UC would lose them all with one, XRC changes its SRQ, and
@@ -81,12 +81,12 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
   const bool invalidates = last.opcode().has(Extension::kIeth);
   const bool waits = qp_.type == abi::QpType::kRc && !invalidates;
   if (const Outcome rejection = waits ? std::nullopt : place()) return rejection;
-  if (const auto fault = invalidates
+  if (const auto error = invalidates
                              ? qp_.pd->invalidate(last.headers.ieth.rkey, qp_.serial, /*is_remote=*/true)
                              : std::nullopt)
     return Rejection{.cause = Cause::kBadInvalidation,
                      .psn = last.psn(),
-                     .fault = fault,
+                     .error = error,
                      .target = {.key = last.headers.ieth.rkey}};
 
   Ended& message = ended_.emplace_back(mark());
@@ -104,15 +104,15 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
 
 InboundMessage::Outcome InboundMessage::place_staged() {
   const Mark present = mark();
-  const memory::Transfer placed = staged_.place();
+  const memory::DmaResult placed = staged_.place();
   std::optional<CompletionQueue::Batch> together;
   if (ended_.size() > 1 && ended_.front().cqe) together.emplace(*qp_.receive_cq);
   auto next = ended_.begin();
   for (; next != ended_.end() && next->staged_end <= placed.bytes; ++next) complete(*next);
   ended_.erase(ended_.begin(), next);
-  if (!placed.fault) return std::nullopt;
+  if (!placed.error) return std::nullopt;
   const Mark& failed = ended_.empty() ? present : ended_.front();
-  return rejection_at(failed, failed.length - (failed.staged_end - placed.bytes), *placed.fault);
+  return rejection_at(failed, failed.length - (failed.staged_end - placed.bytes), *placed.error);
 }
 
 void InboundMessage::complete(const Ended& message) {
@@ -139,10 +139,11 @@ memory::SgList InboundMessage::buffer() const {
   return qp_.remote_buffer(target_, {abi::Access::kRemoteWrite});
 }
 
-Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const {
+Rejection InboundMessage::rejection_at(const Mark& message, std::uint64_t offset,
+                                       memory::AccessError error) const {
   return {.cause = message.is_write ? Cause::kRemoteAccess : Cause::kReceiveFault,
           .psn = message.first_psn + (offset / qp_.mtu()),
-          .fault = fault,
+          .error = error,
           .target = message.target,
           .rights = {message.is_write ? abi::Access::kRemoteWrite : abi::Access::kLocalWrite}};
 }

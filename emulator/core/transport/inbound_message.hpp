@@ -56,7 +56,7 @@ class InboundMessage {
   }
   Outcome place_staged();
   void complete(const Ended& message);
-  Rejection rejection_at(const Mark& message, std::uint64_t offset, memory::Fault fault) const;
+  Rejection rejection_at(const Mark& message, std::uint64_t offset, memory::AccessError error) const;
   Outcome check(const wire::Packet& packet) const;
   Outcome check_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);

@@ -100,7 +100,7 @@ struct QpContext : QpSetup {
   std::size_t room_in(const FrameBatch& batch) { return pacer.room_in(batch, mtu()); }
   /// Of the peer's memory access.
   memory::SgList remote_buffer(const abi::Sge& sge, abi::Flags<abi::Access> rights) const {
-    return {.sges = {&sge, 1}, .rights = rights, .through = serial};
+    return {.sges = {&sge, 1}, .rights = rights, .remote_via = serial};
   }
   /// The BTH of a packet to the connected peer.
   wire::TransportHeaders headers_for(wire::Opcode opcode, wire::Psn psn) const {

@@ -63,7 +63,7 @@ void RcRequester::take_back(const Unread& unread, std::uint64_t sent_before) {
     if (wqe.is_rd_atomic() && has_started(wqe)) ++rd_atomics_outstanding_;
     if (wqe.end_packet <= next_) ++cursor_;
   }
-  qp_.send_queue[cursor_].fail_on(unread.fault);
+  qp_.send_queue[cursor_].fail_on(unread.error);
 }
 
 SendWqe* RcRequester::next_sendable() {

@@ -48,7 +48,7 @@ void RcRequester::receive(const wire::Packet& response, Time now) {
 
 void RcRequester::end_burst() {
   if (qp_.is_in_error() || qp_.send_queue.size() == 0) return;
-  if (const auto fault = staged_.place().fault) oldest().fail_on(*fault);
+  if (const auto error = staged_.place().error) oldest().fail_on(*error);
   report_local_failure();
 }
 
@@ -156,15 +156,15 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
                             response.payload.size(), expected));
     return;
   }
-  if (const auto fault = staged_.add(*qp_.pd, wqe.buffer(), response.payload)) {
-    wqe.fail_on(*fault);
+  if (const auto error = staged_.add(*qp_.pd, wqe.buffer(), response.payload)) {
+    wqe.fail_on(*error);
     return report_local_failure();
   }
   if (is_last) {
-    if (const auto fault = staged_.place().fault) wqe.fail_on(*fault);
+    if (const auto error = staged_.place().error) wqe.fail_on(*error);
     if (!wqe.failure && wqe.request.opcode == abi::SendOpcode::kReadWithInvalidate) {
-      if (const auto fault = qp_.pd->invalidate(wqe.sges.front().key, qp_.serial, /*is_remote=*/false))
-        wqe.fail_to_change_key(*fault);
+      if (const auto error = qp_.pd->invalidate(wqe.sges.front().key, qp_.serial, /*is_remote=*/false))
+        wqe.fail_to_change_key(*error);
     }
     if (wqe.failure) return report_local_failure();
     staged_.start_message();
@@ -174,8 +174,8 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
 
 void RcRequester::accept_atomic_response(const wire::Packet& response) {
   const std::uint64_t original = response.headers.atomic_ack.original;
-  if (const auto fault = qp_.pd->write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).fault) {
-    oldest().fail_on(*fault);
+  if (const auto error = qp_.pd->write(oldest().buffer(), std::as_bytes(std::span{&original, 1})).error) {
+    oldest().fail_on(*error);
     report_local_failure();
     return;
   }

@@ -27,10 +27,10 @@ abi::Sge target_of(const wire::Packet& request) {
   return {.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
 }
 
-Rejection denial(const wire::Packet& request, abi::Flags<abi::Access> rights, memory::Fault fault) {
+Rejection denial(const wire::Packet& request, abi::Flags<abi::Access> rights, memory::AccessError error) {
   return {.cause = Cause::kRemoteAccess,
           .psn = request.psn(),
-          .fault = fault,
+          .error = error,
           .target = target_of(request),
           .rights = rights};
 }
@@ -117,8 +117,8 @@ void RcResponder::accept_rd_atomic(const wire::Packet& request, Counter counter,
 RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteRead};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
-  if (const auto fault = qp_.pd->check(qp_.remote_buffer(sge_of(request.headers.reth), kRight)))
-    return denial(request, kRight, *fault);
+  if (const auto error = qp_.pd->check(qp_.remote_buffer(sge_of(request.headers.reth), kRight)))
+    return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kReadsServed);
   return std::nullopt;
 }
@@ -132,10 +132,10 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
 
   std::uint64_t original = 0;
   const std::scoped_lock lock{atomics_mutex()};
-  auto fault = qp_.pd->read(target, std::as_writable_bytes(std::span{&original, 1})).fault;
+  auto error = qp_.pd->read(target, std::as_writable_bytes(std::span{&original, 1})).error;
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
-  if (!fault && result != original) fault = qp_.pd->write(target, std::as_bytes(std::span{&result, 1})).fault;
-  if (fault) return denial(request, kRight, *fault);
+  if (!error && result != original) error = qp_.pd->write(target, std::as_bytes(std::span{&result, 1})).error;
+  if (error) return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kAtomicsServed, original);
   return std::nullopt;
 }
@@ -145,9 +145,9 @@ RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& reque
   constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
   const std::scoped_lock lock{atomics_mutex()};
-  if (const auto fault =
-          qp_.pd->write(qp_.remote_buffer(sge_of(request.headers.reth), kRight), request.payload).fault)
-    return denial(request, kRight, *fault);
+  if (const auto error =
+          qp_.pd->write(qp_.remote_buffer(sge_of(request.headers.reth), kRight), request.payload).error)
+    return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kAtomicWritesServed);
   return std::nullopt;
 }
@@ -165,9 +165,9 @@ RcResponder::Outcome RcResponder::execute_flush(const wire::Packet& request) {
   if (const Outcome rejection = admit_rd_atomic(request, rights)) return rejection;
 
   const abi::Sge range = sge_of(request.headers.reth);
-  const auto fault = qp_.pd->translate(range, qp_.remote_buffer(range, rights)).fault;
-  if (fault && (fault != memory::Fault::kOutOfRange || feth.scope == Feth::kRange))
-    return denial(request, rights, *fault);
+  const auto error = qp_.pd->translate(range, qp_.remote_buffer(range, rights)).error;
+  if (error && (error != memory::AccessError::kOutOfRange || feth.scope == Feth::kRange))
+    return denial(request, rights, *error);
   accept_rd_atomic(request, Counter::kFlushesServed);
   return std::nullopt;
 }
@@ -209,7 +209,7 @@ void RcResponder::fail(const Rejection& rejection, bool used_receive) {
   msn_ -= static_cast<std::uint32_t>(message_.unplaced());
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
   // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.
-  if (rejection.fault == memory::Fault::kClientGone) nak_.reset();
+  if (rejection.error == memory::AccessError::kClientGone) nak_.reset();
 
   const bool is_first_failure = !qp_.is_in_error();
   if (is_first_failure) {
@@ -272,7 +272,7 @@ void RcResponder::on_read_failure(const ResponderResources::Failure& failure, Fr
   // If a receive is held, it belongs to a later send.
   fail({.cause = Cause::kRemoteAccess,
         .psn = failure.psn,
-        .fault = failure.fault,
+        .error = failure.error,
         .target = failure.memory,
         .rights = {abi::Access::kRemoteRead}},
        /*used_receive=*/false);

@@ -13,9 +13,9 @@
 namespace rocemu::transport {
 
 /// For a buffer whose use has failed: the first SGE that its key does not open, or else the first of all.
-inline std::size_t index_at_fault(const memory::Pd& pd, const memory::SgList& buffer) {
+inline std::size_t index_of_bad_sge(const memory::Pd& pd, const memory::SgList& buffer) {
   const auto found = std::ranges::find_if(
-      buffer.sges, [&](const abi::Sge& sge) { return sge.length != 0 && pd.translate(sge, buffer).fault; });
+      buffer.sges, [&](const abi::Sge& sge) { return sge.length != 0 && pd.translate(sge, buffer).error; });
   return found != buffer.sges.end() ? static_cast<std::size_t>(found - buffer.sges.begin()) : 0;
 }
 
@@ -29,7 +29,7 @@ struct RecvWqe {
   memory::SgList buffer() const {
     return {.sges = std::span{sges}.first(num_sge), .rights = {abi::Access::kLocalWrite}};
   }
-  abi::Sge sge_at_fault(const memory::Pd& pd) const { return sges.at(index_at_fault(pd, buffer())); }
+  abi::Sge bad_sge(const memory::Pd& pd) const { return sges.at(index_of_bad_sge(pd, buffer())); }
 };
 
 class ReceiveQueue {

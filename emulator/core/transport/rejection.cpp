@@ -65,7 +65,7 @@ Consequence consequence_of(Cause cause) {
 std::string describe(const Rejection& rejection) {
   return fmt::format("the peer's request at PSN {} was refused, because {}{}", rejection.psn,
                      consequence_of(rejection.cause).explanation,
-                     rejection.fault ? fmt::format(": {}", *rejection.fault) : "");
+                     rejection.error ? fmt::format(": {}", *rejection.error) : "");
 }
 
 }  // namespace rocemu::transport

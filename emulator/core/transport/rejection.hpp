@@ -39,7 +39,7 @@ struct Rejection {
   Cause cause{};
   /// The first packet that was not executed.
   wire::Psn psn;
-  std::optional<memory::Fault> fault{};
+  std::optional<memory::AccessError> error{};
   /// The memory that it names, or the receive's SGE at fault, and the rights that it needs there.
   abi::Sge target{};
   abi::Flags<abi::Access> rights{};
@@ -63,8 +63,8 @@ Consequence consequence_of(Cause cause);
 
 /// A request that meets a program which has just gone counts as it would a moment later, when its QP is gone.
 inline Counter counter_of(const Rejection& rejection) {
-  return rejection.fault == memory::Fault::kClientGone ? Counter::kDropUnknownQp
-                                                       : consequence_of(rejection.cause).counter;
+  return rejection.error == memory::AccessError::kClientGone ? Counter::kDropUnknownQp
+                                                             : consequence_of(rejection.cause).counter;
 }
 std::string describe(const Rejection& rejection);
 

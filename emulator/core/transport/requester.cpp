@@ -82,7 +82,7 @@ std::uint32_t draft_data_packets(const QpContext& qp, SendWqe& wqe, const wire::
   const Drafted drafted = batch.draft(
       route, {.message_length = wqe.length, .mtu = qp.mtu(), .first = run.first, .count = run.count},
       headers_for, source_of(qp, wqe));
-  if (drafted.fault) wqe.fail_on(*drafted.fault);
+  if (drafted.error) wqe.fail_on(*drafted.error);
   return drafted.packets;
 }
 
@@ -101,7 +101,7 @@ bool emit_rd_atomic_request(const QpContext& qp, SendWqe& wqe, wire::Psn psn, st
   if (!payload.empty() && !wqe.inline_data.empty()) {
     copy_bytes(wqe.inline_data, payload);
   } else if (!payload.empty()) {
-    if (const auto fault = qp.pd->read(wqe.buffer(), payload).fault) wqe.fail_on(*fault);
+    if (const auto error = qp.pd->read(wqe.buffer(), payload).error) wqe.fail_on(*error);
   } else if (wqe.kind() == abi::OperationKind::kAtomic) {
     headers.atomic = atomic_header(request);
   } else if (wqe.kind() == abi::OperationKind::kFlush) {
@@ -118,13 +118,13 @@ bool do_local_work(QpContext& qp, std::size_t& budget) {
   --budget;
   SendWqe& wqe = qp.send_queue[0];
   const abi::SendWqeHeader& request = wqe.request;
-  const std::optional<memory::Fault> fault =
+  const std::optional<memory::AccessError> error =
       request.opcode == abi::SendOpcode::kBind
           ? qp.pd->bind(request.rkey, request.remote_address, request.binding, qp.serial)
           : qp.pd->invalidate(request.immediate, qp.serial, /*is_remote=*/false);
-  if (fault) wqe.fail_to_change_key(*fault);
-  if (!fault) qp.complete_oldest_send(abi::WcStatus::kSuccess);
-  return !fault;
+  if (error) wqe.fail_to_change_key(*error);
+  if (!error) qp.complete_oldest_send(abi::WcStatus::kSuccess);
+  return !error;
 }
 
 }  // namespace rocemu::transport

@@ -124,14 +124,14 @@ std::optional<ResponderResources::Failure> ResponderResources::transmit_read(Rec
   const Source source{.pd = pd_of(record),
                       .buffer = qp_.remote_buffer(reply.memory, {abi::Access::kRemoteRead})};
   Drafted emitted = source.pd != nullptr ? batch.draft(qp_.route, run, headers_for, source)
-                                         : Drafted{.fault = memory::Fault::kWrongPd};
+                                         : Drafted{.error = memory::AccessError::kWrongPd};
   if (const std::optional<Unread> unread = batch.fill())
-    emitted = {.packets = unread->psn.since(reply.psn + run.first), .fault = unread->fault};
+    emitted = {.packets = unread->psn.since(reply.psn + run.first), .error = unread->error};
   record.packets_sent += emitted.packets;
   std::optional<Failure> failure;
-  if (emitted.fault) {
+  if (emitted.error) {
     failure = {.psn = reply.psn + record.packets_sent,
-               .fault = *emitted.fault,
+               .error = *emitted.error,
                .memory = reply.memory,
                .was_answered = record.answered};
   }

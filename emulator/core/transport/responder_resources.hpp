@@ -15,7 +15,7 @@ class ResponderResources {
   /// The memory of a read could not be reached when its turn came.
   struct Failure {
     wire::Psn psn;
-    memory::Fault fault{};
+    memory::AccessError error{};
     abi::Sge memory{};
     /// The read had been answered in full before, so the peer may no longer be waiting for it.
     bool was_answered = false;

@@ -22,14 +22,14 @@ std::optional<WorkFailure> check_length(const SendWqe& wqe) {
 
 }  // namespace
 
-void SendWqe::fail_on(memory::Fault fault) {
+void SendWqe::fail_on(memory::AccessError error) {
   failure = {.status = abi::WcStatus::kLocalProtectionError,
-             .reason = fmt::format("sg_list: {}", fault),
-             .fault = fault};
+             .reason = fmt::format("sg_list: {}", error),
+             .error = error};
 }
 
-void SendWqe::fail_to_change_key(memory::Fault fault) {
-  failure = {.status = abi::WcStatus::kBindError, .reason = std::string{describe(fault)}, .fault = fault};
+void SendWqe::fail_to_change_key(memory::AccessError error) {
+  failure = {.status = abi::WcStatus::kBindError, .reason = std::string{describe(error)}, .error = error};
 }
 
 SendQueue::SendQueue(abi::SendRing ring, abi::QpType type, const abi::QpCapacity& capacity,
@@ -65,7 +65,7 @@ SendWqe* SendQueue::take() {
   const bool is_checked_later = brings_data(wqe.request.opcode) ||
                                 (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic());
   if (!wqe.failure && !is_checked_later) {
-    if (const auto fault = pd_->check(wqe.buffer())) wqe.fail_on(*fault);
+    if (const auto error = pd_->check(wqe.buffer())) wqe.fail_on(*error);
   }
   return &wqe;
 }

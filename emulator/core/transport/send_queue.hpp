@@ -15,7 +15,7 @@ struct WorkFailure {
   abi::WcStatus status{};
   std::string reason;
   /// If it is about a key.
-  std::optional<memory::Fault> fault{};
+  std::optional<memory::AccessError> error{};
 };
 
 /// A private, checked copy of one send work request.
@@ -42,9 +42,9 @@ struct SendWqe {
             .rights = brings_data(request.opcode) ? abi::Flags{abi::Access::kLocalWrite}
                                                   : abi::Flags<abi::Access>{}};
   }
-  void fail_on(memory::Fault fault);
+  void fail_on(memory::AccessError error);
   /// For a bind or an invalidation.
-  void fail_to_change_key(memory::Fault fault);
+  void fail_to_change_key(memory::AccessError error);
 };
 
 /// Position 0 is the oldest work that has not completed.

@@ -12,23 +12,23 @@ class StagedPayload {
   /// The next payload goes to the start of its buffer.
   void start_message() { received_ = 0; }
 
-  std::optional<memory::Fault> add(const memory::Pd& pd, const memory::SgList& buffer, Bytes payload) {
-    const memory::Transfer checked = moves_.add(pd, buffer, received_, {&payload, 1}, received_ == 0);
+  std::optional<memory::AccessError> add(const memory::Pd& pd, const memory::SgList& buffer, Bytes payload) {
+    const memory::DmaResult checked = ops_.add(pd, buffer, received_, {&payload, 1}, received_ == 0);
     received_ += checked.bytes;
-    return checked.fault;
+    return checked.error;
   }
   /// For a message that is complete, and not empty.
-  void order_last_byte() { moves_.order_last_byte(); }
+  void order_last_byte() { ops_.order_last_byte(); }
 
   /// Of all messages.
-  std::size_t size() const { return moves_.bytes(); }
+  std::size_t size() const { return ops_.bytes(); }
   /// Bytes of the present message so far, staged ones included.
   std::uint64_t received() const { return received_; }
 
-  memory::Transfer place() { return size() > 0 ? moves_.run() : memory::Transfer{}; }
+  memory::DmaResult place() { return size() > 0 ? ops_.run() : memory::DmaResult{}; }
 
  private:
-  memory::DmaBatch<Bytes, 2> moves_;
+  memory::DmaBatch<Bytes, 2> ops_;
   std::uint64_t received_ = 0;
 };
 

@@ -36,11 +36,11 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   std::array<std::byte, kGrhSize> grh{};
   copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
   const std::array<Bytes, 2> pieces{grh, datagram.payload};
-  if (const auto fault = qp_.receive_queue->pd().write(qp_.receive.buffer(), pieces).fault) {
+  if (const auto error = qp_.receive_queue->pd().write(qp_.receive.buffer(), pieces).error) {
     return Rejection{.cause = Cause::kReceiveFault,
                      .psn = datagram.psn(),
-                     .fault = fault,
-                     .target = qp_.receive.sge_at_fault(qp_.receive_queue->pd()),
+                     .error = error,
+                     .target = qp_.receive.bad_sge(qp_.receive_queue->pd()),
                      .rights = qp_.receive.buffer().rights};
   }
 

@@ -37,7 +37,7 @@ bool UnreliableRequester::emit(SendWqe& wqe, FrameBatch& batch) {
       draft_data_packets(qp_, wqe, route, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
   if (const std::optional<Unread> unread = batch.fill()) {
     emitted = unread->psn.since(next_psn_);
-    wqe.fail_on(unread->fault);
+    wqe.fail_on(unread->error);
   }
   next_psn_ = next_psn_ + emitted;
   packets_sent_ += emitted;
