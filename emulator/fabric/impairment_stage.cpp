@@ -80,11 +80,12 @@ std::span<const Bytes> ImpairmentStage::filter_arrivals(std::span<const Bytes> f
   return passed_;
 }
 
-std::optional<transport::Cause> ImpairmentStage::forced_nak(const wire::Packet& request) {
+std::optional<transport::RejectionCause> ImpairmentStage::forced_nak(const wire::Packet& request) {
   const auto lock = rules_.lock();
   const std::optional<Action> action = rules_.judge_request(arriving(request, 0));
   if (!action) return std::nullopt;
-  return action == Action::kRnrNak ? transport::Cause::kNoReceive : transport::Cause::kForced;
+  return action == Action::kRnrNak ? transport::RejectionCause::kNoReceive
+                                   : transport::RejectionCause::kForced;
 }
 
 PacketAtPort ImpairmentStage::departing(const wire::Packet& packet, std::size_t frame_size,

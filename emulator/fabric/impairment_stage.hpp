@@ -39,7 +39,7 @@ class ImpairmentStage {
   FrameCopy take_arrival() { return arrivals_.take(); }
 
   /// The NAK that a rule forces for a request which its responder is about to execute.
-  std::optional<transport::Cause> forced_nak(const wire::Packet& request);
+  std::optional<transport::RejectionCause> forced_nak(const wire::Packet& request);
 
  private:
   std::span<const Bytes> filter_arrivals(std::span<const Bytes> frames, Time now);

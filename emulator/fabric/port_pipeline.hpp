@@ -60,7 +60,7 @@ class PortPipeline final : private device::PortNetwork {
  private:
   bool has_fault_rules() const override { return impairments_.has_rules(); }
   bool forces_naks() const override { return rules_.forces_naks(); }
-  std::optional<transport::Cause> forced_nak(const wire::Packet& request) override {
+  std::optional<transport::RejectionCause> forced_nak(const wire::Packet& request) override {
     return impairments_.forced_nak(request);
   }
   void note_new_qp(wire::Qpn qpn) override { rules_.note_new_qp(device_.name(), qpn); }

@@ -16,7 +16,7 @@ std::vector<wire::Packet> notices_in(const std::vector<std::vector<std::byte>>& 
   return notices;
 }
 
-double rate_of(const Script& s) { return s.host.device.find_qp(s.qp.qpn)->context().congestion.rate(); }
+double rate_of(const Script& s) { return s.host.device.find_qp(s.qp.qpn)->context().path.dcqcn().rate(); }
 
 TEST_CASE("Packets are ECN-capable only with DCQCN") {
   const bool uses_dcqcn = GENERATE(false, true);

@@ -214,7 +214,7 @@ class LoadSimulation {
   bool poll(Sender& sender, Totals& totals) {
     using transport::Counter;
     const auto counted = [&](std::size_t station, const Qp& qp, Counter counter) {
-      return hosts_[station].device.find_qp(qp.qpn)->context().counters[counter];
+      return hosts_[station].device.find_qp(qp.qpn)->context().diagnostics.counters()[counter];
     };
     if (sender.peer == Peer::kLeavesEarly && sender.peer_qp &&
         counted(sender.peer_station, *sender.peer_qp, Counter::kCompletedReceives) == kDepth)

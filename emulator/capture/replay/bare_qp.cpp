@@ -43,18 +43,12 @@ BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd)
            .held_events = bench.held_events,
            .counters = bench.port.counters}},
       receive_queue_{receives_, 1, bench.scratch_domain.get()},
-      qp_{{.type = type,
-           .capacity = kCapacity,
-           .send_ring = sends_,
-           // So it gives no credits, which would tell of receives that the capture cannot show.
-           .shares_receives = true,
-           .receive_queue = &receive_queue_,
-           .send_cq = &cq_,
-           .receive_cq = &cq_,
-           .pd = &pd.get(),
+      qp_{{.identity = {.type = type, .capacity = kCapacity, .events = *this},
+           .sq = {.ring = sends_, .cq = &cq_, .pd = &pd.get()},
+           // A QP on an SRQ gives no credits, which would tell of receives that the capture cannot show.
+           .rq = {{.queue = &receive_queue_, .cq = &cq_, .pd = &pd.get()}, /*is_shared=*/true},
            .ports = bench.ports,
            .limits = bench.limits,
-           .events = *this,
            .first_requests = *this}} {
   static_assert(abi::send_ring_shape(kCapacity).bytes() <= sizeof(RingMemory));
 }
@@ -94,9 +88,9 @@ void BareQp::post_send(abi::SendWqeHeader request, std::uint32_t length) {
 }
 
 void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time now) {
-  if (!headers.bth.opcode.is_response() && !qp_.context().holds_receive && receive_queue_.available() == 0)
+  if (!headers.bth.opcode.is_response() && receive_queue_.available() == 0)
     post(receives_, abi::RecvWqeHeader{.num_sge = 1}, wire::kMaxMessageSize);
-  wire::Packet packet{.route = qp_.context().route, .headers = headers, .payload = payload};
+  wire::Packet packet{.route = qp_.context().path.route(), .headers = headers, .payload = payload};
   packet.headers.bth.pkey = wire::kDefaultPkey;
   qp_.receive(packet, bench_.port, now);
   qp_.end_burst();

@@ -1,14 +1,19 @@
 // One of the engine's QPs with no device and no client around it, driven a packet at a time.
 #pragma once
 
+#include <array>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "emulator/core/memory/zero_space.hpp"
 #include "emulator/core/transport/queue_pair.hpp"
 
 namespace rocemu::replay {
 
-/// A protection domain with one key, which opens all addresses for everything: a capture cannot show rights.
+/// A PD with one key, which gives every right to every address, since a capture cannot show registrations.
 class OpenDomain {
  public:
   OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space);
@@ -44,28 +49,28 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
   struct Start {
     wire::Psn psn;
     std::uint32_t mtu = 0;
-    /// Reads and atomics that it remembers, to answer their duplicates.
+    /// How many reads and atomics the QP remembers, to answer their duplicates.
     std::uint8_t responder_resources = 1;
   };
 
   BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd);
 
-  /// Takes it through a reset to RTS.
+  /// Takes the QP through a reset to RTS.
   void restart(const Start& start);
-  /// Only when all earlier work has completed.
+  /// Call this only when all earlier WQEs have completed.
   void post_send(abi::SendWqeHeader request, std::uint32_t length);
   /// A receive of any size is always posted.
   void receive(const wire::TransportHeaders& headers, Bytes payload, Time now);
-  /// Until it has nothing more to send. Virtual time first moves past any wait for a receiver.
+  /// Transmits until the QP has nothing more to send. Any RNR delay is skipped first.
   void transmit(Time now, const std::function<void(const wire::Packet&)>& on_packet);
-  /// The last one since the call before, if there was any.
+  /// The last CQE since the call before, if there was any.
   std::optional<abi::Cqe> take_completion();
 
-  bool has_failed() const { return qp_.context().is_in_error(); }
-  const std::string& failure() const { return qp_.context().failure.reason; }
+  bool has_failed() const { return qp_.context().state.is_in_error(); }
+  const std::string& failure() const { return qp_.context().diagnostics.failure().reason; }
 
  private:
-  /// Room for a ring of one entry with one segment.
+  /// Room for a ring of one entry with one SGE.
   struct alignas(abi::kCacheLine) RingMemory
       : std::array<std::byte, sizeof(abi::RingHeader) + (2 * abi::kCacheLine)> {};
 

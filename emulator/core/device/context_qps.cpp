@@ -17,14 +17,14 @@ abi::Created Context::serve(const abi::OpenXrcDomain& request, std::optional<Sha
 }
 
 transport::QpSetup Context::bare_setup(abi::QpType type, Handle handle) {
-  return {.type = type,
-          .qpn = device_.unused_qpn(),
-          .serial = memory::QpSerial{++device_.qps_created_},
-          .handle = handle,
-          .send_ring = {nullptr, {}},
+  return {.identity = {.type = type,
+                       .qpn = device_.unused_qpn(),
+                       .serial = memory::QpSerial{++device_.qps_created_},
+                       .handle = handle,
+                       .events = client_},
+          .sq = {.ring = {nullptr, {}}},
           .ports = device_.local_ports_,
           .limits = device_.limits_,
-          .events = client_,
           .first_requests = device_};
 }
 
@@ -49,18 +49,15 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   qp->send_memory = client_.allocate_ring(shape.bytes());
 
   transport::QpSetup setup = bare_setup(request.type, handle);
-  setup.capacity = capacity;
-  setup.send_ring = {qp->send_memory->data(), shape};
-  setup.shares_receives = shares_receives;
-  setup.receive_queue = &qp->receives->queue;
-  setup.send_cq = &qp->send_cq->queue;
-  setup.receive_cq = &qp->receive_cq->queue;
-  setup.pd = qp->pd.get();
+  setup.identity.capacity = capacity;
+  setup.sq = {.ring = {qp->send_memory->data(), shape}, .cq = &qp->send_cq->queue, .pd = qp->pd.get()};
+  setup.rq = {{.queue = &qp->receives->queue, .cq = &qp->receive_cq->queue, .pd = qp->pd.get()},
+              shares_receives};
   qp->own = std::make_unique<ScheduledQp>(setup);
   insert(handle, qp);
-  device_.qps_.emplace(setup.qpn, qp->own.get());
+  device_.qps_.emplace(setup.identity.qpn, qp->own.get());
   return {.handle = handle,
-          .qpn = raw(setup.qpn),
+          .qpn = raw(setup.identity.qpn),
           .capacity = capacity,
           .send_ring = qp->send_memory->location(),
           .receive_ring = qp->receives->rings.current->location()};
@@ -71,8 +68,8 @@ abi::CreateQp::Reply Context::create_xrc_receiver(Handle handle, Handle xrc_doma
   const transport::QpSetup setup = bare_setup(abi::QpType::kXrcReceive, handle);
   const auto receiver = std::make_shared<XrcReceiver>(xrcd->xrcd, setup);
   insert_xrc_receiver(handle, xrcd, receiver);
-  device_.qps_.emplace(setup.qpn, &receiver->pair());
-  return {.handle = handle, .qpn = raw(setup.qpn)};
+  device_.qps_.emplace(setup.identity.qpn, &receiver->pair());
+  return {.handle = handle, .qpn = raw(setup.identity.qpn)};
 }
 
 abi::Created Context::serve(const abi::OpenQp& request) {
@@ -99,7 +96,7 @@ void Context::release(const Qp& qp, Handle handle) {
   device_.save_pending_acks(qp.pair());
   device_.groups_.detach_from_all(qpn);
   device_.qps_.erase(qpn);
-  device_.destroyed_qps_.note(qpn, wire::Qpn{qp.pair().context().attributes.remote_qpn});
+  device_.destroyed_qps_.note(qpn, qp.pair().context().path.dest_qp());
 }
 
 abi::Done Context::serve(const abi::ModifyQp& request) {

@@ -74,7 +74,8 @@ abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
   if (request.xrc_domain != Handle::kNone) {
     srq->xrc_domain = find<XrcDomainHandle>(request.xrc_domain);
     srq->cq = find<Cq>(request.cq);
-    const transport::XrcSrq target{.receives = srq->queue, .cq = srq->cq->queue};
+    const transport::ReceiveResources target{
+        .queue = &srq->queue, .cq = &srq->cq->queue, .pd = srq->pd.get()};
     reply.xrc_number = srq->listing.emplace(device_.xrc_domains_, *srq->xrc_domain->xrcd, target).number();
   }
   insert(handle, srq);

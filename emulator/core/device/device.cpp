@@ -101,7 +101,7 @@ void Device::kill_qp(wire::Qpn qpn) {
 }
 
 void Device::break_cq(wire::Qpn qpn) {
-  transport::CompletionQueue* cq = qp_to_fault(qpn).context().send_cq;
+  transport::CompletionQueue* cq = qp_to_fault(qpn).context().sq.cq();
   if (cq == nullptr)
     throw abi::ErrnoError{EINVAL, fmt::format("QP {} is an XRC_RECV QP, which has no CQ", qpn)};
   cq->break_on_purpose();
@@ -176,7 +176,7 @@ std::optional<Counter> Device::reason_to_drop(Port& port, const wire::Packet& pa
       !(destination.is_multicast() && packet.route.destination_mac == destination.group_mac()))
     return Counter::kDropWrongMac;
   if (vlan_id(packet.route.vlan) != vlan_id(port.vlan)) return Counter::kDropWrongVlan;
-  const auto is_on_port = [&](wire::Qpn member) { return qps_.at(member)->context().port == &port; };
+  const auto is_on_port = [&](wire::Qpn member) { return &qps_.at(member)->context().path.port() == &port; };
   if (is_multicast && std::ranges::none_of(groups_.members_of(destination), is_on_port))
     return Counter::kDropNotJoined;
   if (port.tuning.icrc != transport::IcrcMode::kIgnore && !packet.has_good_icrc()) {
@@ -204,7 +204,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
   port.counters.add(Counter::kMulticastPackets);
   for (const wire::Qpn member : groups_.members_of(packet.route.destination)) {
     ScheduledQp& qp = *qps_.at(member);
-    if (qp.context().port != &port) continue;
+    if (&qp.context().path.port() != &port) continue;
     qp.receive(packet, port, now);
     qp.end_burst();
   }
@@ -312,7 +312,7 @@ void Device::save_pending_acks(ScheduledQp& qp) const {
     MutableBytes frame{storage};
     transport::FrameBatch batch{{&frame, 1}};
     qp.transmit_acknowledgement(batch, now());
-    port(qp.context().port->number).pending_acks_.emplace_back(frame.begin(), frame.end());
+    port(qp.context().path.port().number).pending_acks_.emplace_back(frame.begin(), frame.end());
   }
 }
 

@@ -24,7 +24,7 @@ void OverdueQps::add(ScheduledQp& qp) {
 OverdueQps::Peer OverdueQps::find_peer(const ScheduledQp& qp) const {
   for (const Device* device : neighbours_) {
     for (const Port& port : device->ports()) {
-      if (port.has_address(qp.context().route.destination)) return {device, &port};
+      if (port.has_address(qp.context().path.route().destination)) return {device, &port};
     }
   }
   return {};
@@ -59,7 +59,7 @@ void OverdueQps::take_step(const Entry& entry, const Port& port, Time now) {
 
   const auto alone = device_.act_alone();
   if (!is_about_to_answer(*entry.peer, port, qp->context()))
-    return wait_for(device_.port(qp->context().port->number), *qp, nullptr);
+    return wait_for(device_.port(qp->context().path.port().number), *qp, nullptr);
   qp->postpone_timeout(now);
   scheduler_.watch_again(*qp);
 }

@@ -19,7 +19,7 @@ class PortNetwork {
   // A forced NAK is the only fault that the device carries out itself, since it changes a responder's state.
   virtual bool forces_naks() const = 0;
   /// Asked once for each request that its responder is about to execute, while `forces_naks` is true.
-  virtual std::optional<transport::Cause> forced_nak(const wire::Packet& request) = 0;
+  virtual std::optional<transport::RejectionCause> forced_nak(const wire::Packet& request) = 0;
   /// Fault rules identify a QP by the order of creation. The device tells only its first port's network.
   virtual void note_new_qp(wire::Qpn qpn) = 0;
 

@@ -12,7 +12,7 @@ constexpr std::size_t kShortTurn = 2;
 }  // namespace
 
 void Scheduler::activate(ScheduledQp& qp) {
-  const std::uint8_t port = qp.context().port->number;
+  const std::uint8_t port = qp.context().path.port().number;
   if (std::exchange(qp.listed_port_, port) != port) {
     qp.acknowledging_link_.unlink();
     qp.ready_link_.unlink();
@@ -107,7 +107,7 @@ void Scheduler::reopen_windows(Time now) {
 }
 
 void Scheduler::watch_pace(ScheduledQp& qp) {
-  const Time wanted = qp.context().pacer.resume_at();
+  const Time wanted = qp.context().path.pacer().resume_at();
   if (wanted == qp.resume_at_) return;
   qp.paced_link_.unlink();
   qp.resume_at_ = wanted;

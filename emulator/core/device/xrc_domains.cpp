@@ -13,17 +13,16 @@ bool is_departed(const std::pair<transport::EventSink*, abi::Handle>& opener) {
 
 XrcReceiver::XrcReceiver(std::shared_ptr<XrcDomain> xrcd, const transport::QpSetup& setup)
     : xrcd_{std::move(xrcd)},
-      pair_{{.type = setup.type,
-             .qpn = setup.qpn,
-             .serial = setup.serial,
-             .send_ring = {reinterpret_cast<std::byte*>(&empty_ring_), abi::send_ring_shape({})},
-             .shares_receives = true,
-             .xrc_srqs = &xrcd_->srqs,
+      pair_{{.identity = {.type = setup.identity.type,
+                          .qpn = setup.identity.qpn,
+                          .serial = setup.identity.serial,
+                          .events = *this},
+             .sq = {.ring = {reinterpret_cast<std::byte*>(&empty_ring_), abi::send_ring_shape({})}},
+             .rq = {{}, /*is_shared=*/true, &xrcd_->srqs},
              .ports = setup.ports,
              .limits = setup.limits,
-             .events = *this,
              .first_requests = setup.first_requests}} {
-  xrcd_->receivers.emplace(setup.qpn, this);
+  xrcd_->receivers.emplace(setup.identity.qpn, this);
 }
 
 void XrcReceiver::deliver(abi::Handle channel, abi::Event event) {
@@ -67,9 +66,9 @@ std::uint32_t XrcDomains::take_srq_number() {
   }
 }
 
-XrcDomains::Listing::Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::XrcSrq& srq)
+XrcDomains::Listing::Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::ReceiveResources& srq)
     : domains_{domains}, xrcd_{xrcd}, number_{domains.take_srq_number()} {
-  xrcd.srqs.emplace(number_, std::make_shared<transport::XrcSrq>(srq));
+  xrcd.srqs.emplace(number_, std::make_shared<transport::ReceiveResources>(srq));
 }
 
 XrcDomains::Listing::~Listing() {

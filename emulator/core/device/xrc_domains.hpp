@@ -62,7 +62,7 @@ class XrcDomains {
   /// An SRQ is in the domain, under a number that no other on the device has, for as long as this lives.
   class Listing {
    public:
-    Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::XrcSrq& srq);
+    Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::ReceiveResources& srq);
     Listing(const Listing&) = delete;
     Listing& operator=(const Listing&) = delete;
     ~Listing();

@@ -30,8 +30,8 @@ Verdict judge_state(const device::Device& device, const Drop& drop, std::string_
                "{} came while QP {} on {} was in {}", what, drop.headers.bth.dest_qp, device.name(), state);
 }
 
-/// What the network or the port itself has done.
-std::optional<Verdict> judge_way(const device::Port& port, const Drop& drop, std::string_view what) {
+/// Explains a drop by the network or by the port itself, before any QP saw the packet.
+std::optional<Verdict> judge_network_drop(const device::Port& port, const Drop& drop, std::string_view what) {
   switch (drop.reason) {
     case Counter::kDropBadIcrc:
       return blame(
@@ -72,16 +72,17 @@ std::optional<Verdict> judge_way(const device::Port& port, const Drop& drop, std
   return std::nullopt;
 }
 
-/// Whether the daemon has a QP or an rdma_cm id that fails or stalls for it, and is explained then.
-bool is_told_otherwise(const device::Port& port, const Drop& drop, bool was_leaving) {
+/// Whether the daemon has a QP or an rdma_cm id that fails or stalls because of the drop, and is explained
+/// then.
+bool is_reported_elsewhere(const device::Port& port, const Drop& drop, bool was_leaving) {
   const wire::Bth& bth = drop.headers.bth;
   const wire::Service service = bth.opcode.service();
   if (bth.dest_qp == wire::kManagementQp) return !port.is_on_wire();
   if (service == wire::Service::kUd || service == wire::Service::kUc) return false;
   // A lost CNP harms nobody.
   if (service == wire::Service::kCnp || !port.is_on_wire()) return true;
-  const bool is_our_requesters = was_leaving != bth.opcode.is_response();
-  return is_our_requesters || drop.reason == Counter::kDropInvalidRequest ||
+  const bool concerns_our_requester = was_leaving != bth.opcode.is_response();
+  return concerns_our_requester || drop.reason == Counter::kDropInvalidRequest ||
          drop.reason == Counter::kDropAccessDenied || drop.reason == Counter::kDropReceiveError;
 }
 
@@ -98,7 +99,7 @@ std::optional<Incident> report_drop(const device::Device& device, const device::
                                     const Drop& drop) {
   const wire::Bth& bth = drop.headers.bth;
   const bool was_leaving = !port.has_address(drop.destination) && port.has_address(drop.source);
-  if (is_told_otherwise(port, drop, was_leaving)) return std::nullopt;
+  if (is_reported_elsewhere(port, drop, was_leaving)) return std::nullopt;
   const bool is_mad = bth.dest_qp == wire::kManagementQp;
   std::optional<Verdict> verdict =
       judge_drop(device, port, drop, is_mad ? "connection messages" : "the packets");
@@ -124,7 +125,8 @@ std::optional<Incident> report_drop(const device::Device& device, const device::
 std::optional<Verdict> judge_drop(const device::Device& device, const device::Port& port, const Drop& drop,
                                   std::string_view what) {
   const wire::Bth& bth = drop.headers.bth;
-  if (drop.rejection && drop.rejection->cause == transport::Cause::kRestOfMessage) return std::nullopt;
+  if (drop.rejection && drop.rejection->cause == transport::RejectionCause::kRestOfMessage)
+    return std::nullopt;
   if (drop.rejection && drop.reason != Counter::kDropUnknownQp)
     return judge_rejection(device, bth.dest_qp, *drop.rejection, bth.opcode);
   switch (drop.reason) {
@@ -161,7 +163,7 @@ std::optional<Verdict> judge_drop(const device::Device& device, const device::Po
           what, bth.psn, bth.dest_qp, device.name());
     case Counter::kDropCmBacklogFull:
       return blame(Cause::kPeerNotReady, "{} found the listener's backlog full", what);
-    default: return judge_way(port, drop, what);
+    default: return judge_network_drop(port, drop, what);
   }
 }
 

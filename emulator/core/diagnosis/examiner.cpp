@@ -20,15 +20,15 @@ Incident about(const device::Device& device, const QpContext& qp, Incident::Kind
           .device = device.name(),
           .qpn = qp.qpn,
           .type = qp.type,
-          .peer = qp.route.destination,
-          .peer_qpn = wire::Qpn{qp.attributes.remote_qpn},
-          .last_reply = qp.history.last_reply(),
-          .packets = qp.history.oldest_first(),
+          .peer = qp.path.route().destination,
+          .peer_qpn = qp.path.dest_qp(),
+          .last_reply = qp.diagnostics.history().last_reply(),
+          .packets = qp.diagnostics.history().oldest_first(),
           .time = now};
 }
 
 void add_oldest_send(const transport::QueuePair& pair, Incident& incident) {
-  const transport::SendWqe* wqe = pair.context().send_queue.oldest();
+  const transport::SendWqe* wqe = pair.context().sq.oldest();
   const std::optional<transport::RequesterView> requester = pair.requester();
   if (wqe == nullptr || !requester) return;
   incident.operation = fmt::format("{} of {} bytes", wqe->request.opcode, wqe->length);
@@ -40,16 +40,10 @@ void add_oldest_send(const transport::QueuePair& pair, Incident& incident) {
 }
 
 std::optional<Verdict> compare_mtus(const QpContext& qp, const Peer& peer) {
-  if (peer.qp == nullptr || peer.qp->mtu() == qp.mtu()) return std::nullopt;
+  if (peer.qp == nullptr || peer.qp->path.mtu() == qp.path.mtu()) return std::nullopt;
   return Verdict{Cause::kMtuMismatch,
                  fmt::format("the path_mtu of QP {} on {} is {}, but that of {} is {}", qp.qpn,
-                             qp.port->device_name, qp.mtu(), peer.name(), peer.qp->mtu())};
-}
-
-/// Placement can fail while a later packet is at hand, or none.
-std::optional<wire::Opcode> opcode_of(const QpContext& qp, const transport::Rejection& rejection) {
-  const wire::Packet* packet = qp.arrival.packet;
-  return packet != nullptr && packet->psn() == rejection.psn ? std::optional{packet->opcode()} : std::nullopt;
+                             qp.path.port().device_name, qp.path.mtu(), peer.name(), peer.qp->path.mtu())};
 }
 
 Verdict unexplained_loss() {
@@ -60,7 +54,7 @@ Verdict unexplained_loss() {
 }
 
 std::optional<Incident> lost_path(const device::Device& device, const QpContext& qp, Time now) {
-  const std::optional<Verdict> verdict = qp.is_in_error() ? std::nullopt : judge_port_change(qp);
+  const std::optional<Verdict> verdict = qp.state.is_in_error() ? std::nullopt : judge_port_change(qp);
   if (!verdict) return std::nullopt;
   Incident incident = about(device, qp, Incident::Kind::kPath, now);
   incident.verdict = *verdict;
@@ -68,28 +62,27 @@ std::optional<Incident> lost_path(const device::Device& device, const QpContext&
   return incident;
 }
 
-Verdict judge_refusal(const device::Device& device, const QpContext& qp,
+Verdict judge_own_nak(const device::Device& device, const QpContext& qp,
                       const transport::Rejection& rejection, const Peer& peer) {
-  const bool is_about_length =
-      rejection.cause == transport::Cause::kWrongMtu || rejection.cause == transport::Cause::kBadLength;
+  const bool is_about_length = rejection.cause == transport::RejectionCause::kWrongMtu ||
+                               rejection.cause == transport::RejectionCause::kBadLength;
   if (const std::optional<Verdict> verdict = is_about_length ? compare_mtus(qp, peer) : std::nullopt)
     return *verdict;
-  return judge_rejection(device, qp.qpn, rejection, opcode_of(qp, rejection));
+  return judge_rejection(device, qp.qpn, rejection, qp.diagnostics.failure().rejected_opcode);
 }
 
-Verdict judge_want_of_receives(const Peer& peer) {
-  if (peer.qp != nullptr && peer.qp->has_forced_rnr)
-    return {Cause::kInjected, "a fault rule has the peer answer with RNR NAKs"};
-  const bool is_shared = peer.qp != nullptr && peer.qp->shares_receives;
+Verdict judge_rnr(const Peer& peer) {
+  if (peer.was_rnr_nak_forced) return {Cause::kInjected, "a fault rule has the peer answer with RNR NAKs"};
+  const bool is_shared = peer.qp != nullptr && peer.qp->rq.is_shared;
   return {Cause::kNoReceive,
           fmt::format("{}{} has no receive posted", is_shared ? "the SRQ of " : "", peer.name())};
 }
 
-/// For a NAK. Only a peer of ours can tell more than its code does.
+/// Explains a NAK from the peer. Only a peer in this daemon can tell more than the NAK's code does.
 Verdict judge_nak(const QpContext& qp, WcStatus status, const Peer& peer, const Incident* peer_failure) {
   if (peer_failure != nullptr && peer_failure->has_sent_nak)
     return {peer_failure->verdict.cause, peer_failure->verdict.explanation,
-            peer.qp != nullptr ? peer.qp->failure.reason : ""};
+            peer.qp != nullptr ? peer.qp->diagnostics.failure().reason : ""};
   if (status == WcStatus::kRemoteAccessError)
     return {Cause::kRemoteAccess,
             "the peer refuses the rkey, the range or the rights, and does not say which"};
@@ -98,28 +91,29 @@ Verdict judge_nak(const QpContext& qp, WcStatus status, const Peer& peer, const 
   return {Cause::kInvalidRequest,
           fmt::format("the peer refuses the request as invalid: check its qp_access_flags, the size of its "
                       "receive, and that its path_mtu is {} too",
-                      qp.mtu())};
+                      qp.path.mtu())};
 }
 
 }  // namespace
 
 Incident Examiner::failure(const device::Device& device, const transport::QueuePair& pair) const {
   const QpContext& qp = pair.context();
-  const transport::Failure& failure = qp.failure;
+  const transport::QpFailure& failure = qp.diagnostics.failure();
   Incident incident = about(device, qp, Incident::Kind::kFailure, device.now());
-  incident.is_orderly = device.port(qp.port->number).cm().is_disconnecting(incident.peer, incident.peer_qpn);
+  incident.is_orderly =
+      device.port(qp.path.port().number).cm().is_disconnecting(incident.peer, incident.peer_qpn);
   incident.has_stopped_qp = true;
   if (failure.status) {
     add_oldest_send(pair, incident);
     incident.status = describe(*failure.status);
     incident.verdict = judge_send(device, pair, *failure.status);
   } else if (failure.rejection) {
-    const std::optional<wire::Opcode> opcode = opcode_of(qp, *failure.rejection);
+    const std::optional<wire::Opcode> opcode = failure.rejected_opcode;
     incident.operation = fmt::format("the peer's {}", opcode ? opcode->name() : "request");
     incident.has_sent_nak = true;
     incident.status = describe(wire::Syndrome::nak(consequence_of(failure.rejection->cause).nak));
     incident.psn = failure.rejection->psn;
-    incident.verdict = judge_refusal(device, qp, *failure.rejection, Peer::of(qp, devices_));
+    incident.verdict = judge_own_nak(device, qp, *failure.rejection, Peer::of(qp, devices_));
   } else {
     incident.status = describe(abi::EventType::kQpFatal);
     incident.verdict = {failure.is_injected ? Cause::kInjected : Cause::kFatalEvent, failure.reason};
@@ -128,34 +122,34 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
 }
 
 const Incident* Examiner::failure_of(const Peer& peer, const QpContext& qp) const {
-  const bool may_have_failed = peer.qp != nullptr ? !peer.qp->failure.reason.empty() : peer.device != nullptr;
-  const Incident* failure = may_have_failed ? earlier_(peer.device->name(), peer.qpn) : nullptr;
+  const bool may_have_failed =
+      peer.qp != nullptr ? !peer.qp->diagnostics.failure().reason.empty() : peer.device != nullptr;
+  const Incident* failure = may_have_failed ? find_failure_(peer.device->name(), peer.qpn) : nullptr;
   return failure != nullptr && (peer.qp != nullptr || failure->peer_qpn == qp.qpn) ? failure : nullptr;
 }
 
 Verdict Examiner::judge_send(const device::Device& device, const transport::QueuePair& pair,
                              WcStatus status) const {
   const QpContext& qp = pair.context();
-  const transport::SendWqe* wqe = qp.send_queue.oldest();
+  const transport::SendWqe* wqe = qp.sq.oldest();
   if (wqe != nullptr && wqe->failure && wqe->failure->status == status)
     return judge_local_failure(device, qp, *wqe, *wqe->failure);
 
   const Peer peer = Peer::of(qp, devices_);
-  const bool is_for_want_of_answer =
-      status == WcStatus::kRetryExceeded || status == WcStatus::kRnrRetryExceeded;
-  if (is_for_want_of_answer && peer.qp != nullptr && peer.qp->events.has_departed())
+  const bool ran_out_of_retries = status == WcStatus::kRetryExceeded || status == WcStatus::kRnrRetryExceeded;
+  if (ran_out_of_retries && peer.qp != nullptr && peer.qp->events.has_departed())
     return blame(Cause::kPeerGone, "the program of {} has exited", peer.name());
   switch (status) {
     case WcStatus::kRetryExceeded:
-      return judge_silence(pair, peer, failure_of(peer, qp), devices_).value_or(unexplained_loss());
-    case WcStatus::kRnrRetryExceeded: return judge_want_of_receives(peer);
+      return judge_silence(device, pair, peer, failure_of(peer, qp), devices_).value_or(unexplained_loss());
+    case WcStatus::kRnrRetryExceeded: return judge_rnr(peer);
     case WcStatus::kRemoteAccessError:
     case WcStatus::kRemoteInvalidRequest:
     case WcStatus::kRemoteOperationError: return judge_nak(qp, status, peer, failure_of(peer, qp));
     default:
       return compare_mtus(qp, peer).value_or(
           Verdict{status == WcStatus::kLocalLengthError ? Cause::kMtuMismatch : Cause::kBadResponse,
-                  qp.failure.reason});
+                  qp.diagnostics.failure().reason});
   }
 }
 
@@ -167,10 +161,10 @@ std::optional<Incident> Examiner::stall(const device::Device& device, const tran
     return lost_path(device, qp, now);
 
   const Peer peer = Peer::of(qp, devices_);
-  const std::optional<Verdict> verdict = requester->is_refused_for_receive
-                                             ? judge_want_of_receives(peer)
-                                             : judge_silence(pair, peer, failure_of(peer, qp), devices_);
-  // Its packet or the answer is only waiting for its turn in a busy daemon.
+  const std::optional<Verdict> verdict =
+      requester->has_had_rnr_nak ? judge_rnr(peer)
+                                 : judge_silence(device, pair, peer, failure_of(peer, qp), devices_);
+  // The QP's packet or the answer is only waiting for its turn in a busy daemon.
   if (!verdict && requester->attempts == 1) return std::nullopt;
   Incident incident = about(device, qp, Incident::Kind::kStall, now);
   add_oldest_send(pair, incident);

@@ -3,7 +3,10 @@
 
 #include <fmt/format.h>
 
+#include <array>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "emulator/abi/qp.hpp"
@@ -12,7 +15,7 @@
 
 namespace rocemu::diagnosis {
 
-/// The names of these are a public interface.
+/// The names that `describe` gives these causes are a public interface.
 enum class Cause : std::uint8_t {
   kWrongQpNumber,
   kWrongGid,
@@ -61,7 +64,7 @@ struct Verdict {
   Cause cause{};
   /// One sentence, with neither a capital nor a full stop.
   std::string explanation;
-  /// What the peer has said to itself, where it is ours.
+  /// The peer's own account of the problem, if the peer is in this daemon.
   std::string peer_reason{};
 };
 
@@ -81,9 +84,9 @@ struct Incident {
     kFailure,
     /// A QP is still trying.
     kStall,
-    /// Packets of whose loss no program of this daemon is told.
+    /// A port has dropped packets, and no program of this daemon is told so.
     kDrops,
-    /// Of rdma_cm.
+    /// An attempt to connect through rdma_cm has failed.
     kConnection,
     /// A port has changed under a QP, so that some or all of its packets can no longer pass.
     kPath,
@@ -92,7 +95,7 @@ struct Incident {
   Kind kind{};
   Verdict verdict;
   std::string device;
-  /// Zero where there is none.
+  /// Zero if the incident concerns no QP.
   wire::Qpn qpn{};
   std::optional<abi::QpType> type{};
   wire::IpAddress peer{};
@@ -104,15 +107,15 @@ struct Incident {
   std::uint64_t attempts = 0;
   std::optional<transport::PacketHistory::Entry> last_reply{};
   std::vector<transport::PacketHistory::Entry> packets{};
-  /// On the same clock as those.
+  /// On the same clock as the times in `packets`.
   Time time{};
-  /// It is no news to the program, or may do it no harm, so `run` does not print it.
+  /// The program expects the incident, or may not be harmed by it, so `run` does not print it.
   bool is_orderly = false;
   /// The QP has entered ERR or SQE, which a refused change of state does not do.
   bool has_stopped_qp = false;
-  /// It has done so on refusing a request of its peer.
+  /// The QP has stopped because it rejected a request of its peer.
   bool has_sent_nak = false;
-  /// Of a stall or a lost path: the program has gone, or has given the QP up.
+  /// A stall or a lost path is over, because the program has exited or has given the QP up.
   bool has_ended = false;
 };
 

@@ -5,7 +5,7 @@
 namespace rocemu::diagnosis {
 
 Peer Peer::of(const transport::QpContext& qp, Devices devices) {
-  Peer peer{.address = qp.route.destination, .qpn = wire::Qpn{qp.attributes.remote_qpn}};
+  Peer peer{.address = qp.path.route().destination, .qpn = qp.path.dest_qp()};
   for (const device::Device* device : devices) {
     for (const device::Port& port : device->ports()) {
       if (!port.has_address(peer.address)) continue;
@@ -13,6 +13,8 @@ Peer Peer::of(const transport::QpContext& qp, Devices devices) {
       peer.device = device;
       peer.port = &port;
       peer.qp = pair != nullptr ? &pair->context() : nullptr;
+      const auto responder = pair != nullptr ? pair->responder() : std::nullopt;
+      peer.was_rnr_nak_forced = responder && responder->was_rnr_nak_forced;
       return peer;
     }
   }
@@ -24,8 +26,8 @@ std::string Peer::name() const {
                            : fmt::format("QP {} at {}", qpn, address);
 }
 
-bool aims_at(const transport::QpContext& one, const transport::QpContext& other) {
-  return wire::Qpn{one.attributes.remote_qpn} == other.qpn && one.route.destination == other.route.source;
+bool is_connected_to(const transport::QpContext& one, const transport::QpContext& other) {
+  return one.path.dest_qp() == other.qpn && one.path.route().destination == other.path.route().source;
 }
 
 }  // namespace rocemu::diagnosis

@@ -1,5 +1,8 @@
-// What is at the other end of a connected QP, as far as it is ours.
+// What is at the other end of a connected QP, as far as this daemon can see it.
 #pragma once
+
+#include <span>
+#include <string>
 
 #include "emulator/core/device/device.hpp"
 #include "emulator/core/diagnosis/incident.hpp"
@@ -16,13 +19,15 @@ struct Peer {
 
   wire::IpAddress address;
   wire::Qpn qpn{};
-  // Each is null unless it exists and is ours.
+  // Each of these three is null unless it exists in this daemon.
   const device::Device* device = nullptr;
   const device::Port* port = nullptr;
   const transport::QpContext* qp = nullptr;
+  /// A fault rule has caused that QP's last RNR NAK.
+  bool was_rnr_nak_forced = false;
 };
 
-/// Whether `one` sends to `other`.
-bool aims_at(const transport::QpContext& one, const transport::QpContext& other);
+/// Whether `one` sends to `other`. The reverse need not hold.
+bool is_connected_to(const transport::QpContext& one, const transport::QpContext& other);
 
 }  // namespace rocemu::diagnosis

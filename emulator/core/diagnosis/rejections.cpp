@@ -1,4 +1,4 @@
-// Why a responder has refused a request, or a requester its own work.
+// Why a responder has rejected a request, or why a WQE has failed locally.
 #include "emulator/abi/names.hpp"
 #include "emulator/core/diagnosis/verdicts.hpp"
 #include "wire/format.hpp"
@@ -59,12 +59,12 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
   const memory::AccessError error = rejection.error.value_or(memory::AccessError::kUnknownKey);
   const abi::Sge& target = rejection.target;
   switch (rejection.cause) {
-    using enum transport::Cause;
+    using enum transport::RejectionCause;
     case kNoReceive: return blame(Cause::kNoReceive, "{}{}", preface, reason);
     case kAfterGap: return blame(Cause::kLoss, "{}{}", preface, reason);
     case kForced: return blame(Cause::kInjected, "{}{}", preface, reason);
     case kRemoteAccess: return judge_access(device, "rkey", target, rejection.rights, error);
-    case kReceiveFault:
+    case kReceiveAccess:
       return with_preface("in the receive's sg_list, ",
                           judge_access(device, "lkey", target, rejection.rights, error));
     case kBadInvalidation:
@@ -96,7 +96,7 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
 }
 
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
-                            const transport::SendWqe& wqe, const transport::WorkFailure& failure) {
+                            const transport::SendWqe& wqe, const transport::WqeFailure& failure) {
   const std::string preface = fmt::format("{} refuses the work request: ", device.name());
   if (!failure.error) return blame(Cause::kBadWork, "{}{}", preface, failure.reason);
   const abi::SendWqeHeader& request = wqe.request;
@@ -114,7 +114,7 @@ Verdict judge_local_failure(const device::Device& device, const transport::QpCon
     return blame(Cause::kBadRange,
                  "{}in one of the {} entries of sg_list, the first of which is at {:#x}, {}", preface,
                  wqe.sges.size(), wqe.sges.front().address, *failure.error);
-  const std::size_t index = transport::index_of_bad_sge(*qp.pd, buffer);
+  const std::size_t index = transport::index_of_bad_sge(qp.sq.pd(), buffer);
   return with_preface(fmt::format("{}in sg_list[{}], ", preface, index),
                       judge_access(device, "lkey", wqe.sges.empty() ? abi::Sge{} : wqe.sges[index],
                                    buffer.rights, *failure.error));

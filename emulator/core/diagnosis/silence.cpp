@@ -1,4 +1,4 @@
-// Why a QP's packets get no answer. What is wrong for good is looked for first, and loss is what remains.
+// Why a QP's packets get no answer. Permanent mistakes are looked for first, and loss is what remains.
 #include "emulator/abi/names.hpp"
 #include "emulator/core/diagnosis/verdicts.hpp"
 #include "wire/congestion.hpp"
@@ -8,22 +8,25 @@ namespace rocemu::diagnosis {
 namespace {
 
 using transport::Counter;
-using Finding = std::optional<Verdict>;
+using MaybeVerdict = std::optional<Verdict>;
 
-class Silence {
+class SilenceJudge {
  public:
-  Silence(const transport::QueuePair& pair, const Peer& peer, const Incident* peer_failure, Devices devices)
+  SilenceJudge(const device::Device& device, const transport::QueuePair& pair, const Peer& peer,
+               const Incident* peer_failure, Devices devices)
       : pair_{pair},
         qp_{pair.context()},
+        own_device_{device},
+        own_port_{device.port(qp_.path.port().number)},
         requester_{pair.requester().value_or(transport::RequesterView{})},
         has_served_{pair.responder().value_or(transport::ResponderView{}).msn > 0},
         peer_{peer},
         peer_failure_{peer_failure},
         devices_{devices} {}
 
-  Finding judge() const {
-    const transport::Drop* at_peer = worst_drop(peer_.port, Way::kGoing);
-    Finding verdict = find_cause(at_peer);
+  MaybeVerdict judge() const {
+    const transport::Drop* at_peer = worst_drop(peer_.port, Direction::kToPeer);
+    MaybeVerdict verdict = find_cause(at_peer);
     if (verdict && at_peer != nullptr && verdict->peer_reason.empty())
       verdict->peer_reason = fmt::format("{} has dropped {} from this QP under {}", peer_.device->name(),
                                          count_of(at_peer->packets, "packet"), at_peer->reason);
@@ -31,71 +34,74 @@ class Silence {
   }
 
  private:
-  enum class Way : std::uint8_t { kGoing, kComing };
+  enum class Direction : std::uint8_t { kToPeer, kFromPeer };
 
-  /// A peer that had not got this QP's ACKs would have sent its requests again.
+  /// Whether packets have ever passed both ways. Requests that came only once show that too, since a peer
+  /// that had not got this QP's ACKs would have repeated them.
   bool has_worked() const {
     return requester_.acknowledged_packets > 0 ||
-           (has_served_ && qp_.counters[Counter::kDuplicateRequests] == 0);
+           (has_served_ && qp_.diagnostics.counters()[Counter::kDuplicateRequests] == 0);
   }
   std::pair<std::ptrdiff_t, Time> weight(const transport::Drop* drop) const {
     return drop != nullptr ? drop->weight_since(requester_.waiting_since) : std::pair{0L, Time::min()};
   }
 
-  Finding find_cause(const transport::Drop* at_peer) const {
-    if (const Finding found = check_links()) return found;
-    if (const Finding found = peer_.device != nullptr ? check_own_peer(at_peer) : std::nullopt) return found;
+  MaybeVerdict find_cause(const transport::Drop* at_peer) const {
+    if (const MaybeVerdict found = check_links()) return found;
+    if (const MaybeVerdict found = peer_.device != nullptr ? check_own_peer(at_peer) : std::nullopt)
+      return found;
     if (peer_.device == nullptr) return judge_foreign_peer();
-    if (const Finding found = check_drops()) return found;
-    if (const Finding found = check_held_frames()) return found;
+    if (const MaybeVerdict found = check_drops()) return found;
+    if (const MaybeVerdict found = check_held_frames()) return found;
     return check_unread_frames();
   }
 
   // A peer that cannot be seen may be silent for a cause of its own, so what this port has done is given as
   // the cause only if it accounts for the whole silence.
   Verdict judge_foreign_peer() const {
-    const Finding dropped = check_drops();
+    const MaybeVerdict dropped = check_drops();
     if (dropped && (dropped->cause != Cause::kLoss || drops_explain_silence())) return *dropped;
-    if (const Finding held = delay_explains_silence() ? check_held_frames() : std::nullopt) return *held;
-    Verdict verdict = judge_silent_wire(pair_, peer_, has_worked());
-    for (const Finding& aside : {dropped, check_unread_frames()}) {
+    if (const MaybeVerdict held = delay_explains_silence() ? check_held_frames() : std::nullopt) return *held;
+    Verdict verdict = judge_silent_wire(pair_, own_port_, peer_, has_worked());
+    for (const MaybeVerdict& aside : {dropped, check_unread_frames()}) {
       if (aside) verdict.explanation += "; meanwhile, " + aside->explanation;
     }
     return verdict;
   }
 
-  /// The peer has shown that it is there, or else not even the last packet has left.
+  /// True if the peer has shown that it is there, or if this port has dropped even the QP's last packet.
   bool drops_explain_silence() const {
-    const std::optional<transport::PacketHistory::Entry>& reply = qp_.history.last_reply();
+    const std::optional<transport::PacketHistory::Entry>& reply = qp_.diagnostics.history().last_reply();
     const bool has_had_nak = reply && reply->time >= requester_.waiting_since &&
                              reply->syndrome.kind() != wire::SyndromeKind::kAck;
-    if (has_had_nak || worst_drop(&own_port_, Way::kComing) != nullptr) return true;
-    const transport::Drop* going = worst_drop(&own_port_, Way::kGoing);
-    const std::vector<transport::PacketHistory::Entry> packets = qp_.history.oldest_first();
+    if (has_had_nak || worst_drop(&own_port_, Direction::kFromPeer) != nullptr) return true;
+    const transport::Drop* outbound = worst_drop(&own_port_, Direction::kToPeer);
+    const std::vector<transport::PacketHistory::Entry> packets = qp_.diagnostics.history().oldest_first();
     const auto last =
         std::find_if(packets.rbegin(), packets.rend(), [](const auto& packet) { return packet.is_sent; });
-    return going != nullptr && last != packets.rend() && going->last_time >= last->time &&
-           going->headers.bth.psn == last->psn + (last->packets - 1);
+    return outbound != nullptr && last != packets.rend() && outbound->last_time >= last->time &&
+           outbound->headers.bth.psn == last->psn + (last->packets - 1);
   }
 
-  /// The last attempt has been held for one timeout, and a round trip is held twice.
+  /// Whether the delay of held frames covers the whole wait. The last attempt has already been held for one
+  /// timeout, and a round trip is held twice.
   bool delay_explains_silence() const {
     constexpr Time kLeastDelay = std::chrono::milliseconds{10};
-    const Time now = own_device().now();
+    const Time now = own_device_.now();
     const Time left = own_port_.holds_frames_until() - now;
     const Time waited = now - requester_.waiting_since;
     return left > kLeastDelay && 2 * (left + (waited / std::max(requester_.attempts, 1U))) >= waited;
   }
 
-  Finding check_drops() const {
-    Finding verdict;
+  MaybeVerdict check_drops() const {
+    MaybeVerdict verdict;
     const transport::Drop* worst = nullptr;
     for (const auto& [device, port] :
-         {std::pair{peer_.device, peer_.port}, std::pair{&own_device(), &own_port_}}) {
-      for (const Way way : {Way::kGoing, Way::kComing}) {
-        const transport::Drop* drop = worst_drop(port, way);
-        const Finding found =
-            weight(drop) > weight(worst) ? explain(*device, *port, *drop, way) : std::nullopt;
+         {std::pair{peer_.device, peer_.port}, std::pair{&own_device_, &own_port_}}) {
+      for (const Direction direction : {Direction::kToPeer, Direction::kFromPeer}) {
+        const transport::Drop* drop = worst_drop(port, direction);
+        const MaybeVerdict found =
+            weight(drop) > weight(worst) ? explain(*device, *port, *drop, direction) : std::nullopt;
         if (!found) continue;
         verdict = found;
         worst = drop;
@@ -104,8 +110,8 @@ class Silence {
     return verdict;
   }
 
-  Finding check_held_frames() const {
-    if (!own_device().has_rules() && !own_port_.has_finite_queue()) return std::nullopt;
+  MaybeVerdict check_held_frames() const {
+    if (!own_device_.has_rules() && !own_port_.has_finite_queue()) return std::nullopt;
     const std::size_t held =
         own_port_.held_frames() +
         (peer_.port != nullptr && peer_.port != &own_port_ ? peer_.port->held_frames() : 0);
@@ -116,7 +122,7 @@ class Silence {
         count_of(held, "packet"));
   }
 
-  Finding check_unread_frames() const {
+  MaybeVerdict check_unread_frames() const {
     for (const device::Port* port : {&own_port_, peer_.port}) {
       if (port == nullptr) continue;
       for (const auto& [reason, unread] : port->drops.unread()) {
@@ -126,38 +132,33 @@ class Silence {
     return std::nullopt;
   }
 
-  const device::Device& own_device() const {
-    return **std::ranges::find(devices_, own_port_.guid(), &device::Device::guid);
-  }
-
-  Finding check_links() const {
-    for (const transport::LocalPort* port :
-         std::array<const transport::LocalPort*, 2>{qp_.port, peer_.port}) {
+  MaybeVerdict check_links() const {
+    for (const device::Port* port : {&own_port_, peer_.port}) {
       if (port != nullptr && !port->is_up)
         return blame(Cause::kLinkDown, "port {} of {} is down", port->number, port->device_name);
     }
-    if (!own_port_.has_address(qp_.route.source)) return judge_port_change(qp_);
-    if (const Finding found = check_link_mtu(pair_)) return found;
-    if (qp_.port->reach(peer_.address, qp_.route.source) != wire::Reachability::kUnreachable)
+    if (!own_port_.has_address(qp_.path.route().source)) return judge_port_change(qp_);
+    if (const MaybeVerdict found = check_link_mtu(pair_)) return found;
+    if (qp_.path.port().reach(peer_.address, qp_.path.route().source) != wire::Reachability::kUnreachable)
       return std::nullopt;
     return blame(Cause::kNoNeighbour, "there is no route to {}, or its next hop does not answer",
                  peer_.address);
   }
 
-  Finding check_own_peer(const transport::Drop* at_peer) const {
+  MaybeVerdict check_own_peer(const transport::Drop* at_peer) const {
     if (peer_.device->is_removed())
       return blame(Cause::kPeerGone, "{} has been removed", peer_.device->name());
-    if (const Finding found = has_worked() ? std::nullopt : check_for_better_peer()) return found;
+    if (const MaybeVerdict found = has_worked() ? std::nullopt : check_for_better_peer()) return found;
     if (peer_.qp == nullptr) return check_missing_peer(at_peer);
-    if (const Finding found = check_state(*peer_.qp)) return found;
-    return check_terms(*peer_.qp);
+    if (const MaybeVerdict found = check_state(*peer_.qp)) return found;
+    return compare_attributes(*peer_.qp);
   }
 
-  Finding check_missing_peer(const transport::Drop* at_peer) const {
+  MaybeVerdict check_missing_peer(const transport::Drop* at_peer) const {
     if (peer_failure_ != nullptr)
       return check_failure(peer_failure_->status == describe(abi::WcStatus::kRetryExceeded),
                            peer_failure_->verdict.explanation);
-    // If no packet has found it missing, then it went only after whatever has stalled this QP.
+    // If no packet has found the peer missing, then it went only after whatever has stalled this QP.
     if ((at_peer == nullptr || at_peer->reason != Counter::kDropUnknownQp) && check_drops())
       return std::nullopt;
     const std::optional<wire::Qpn> its_peer = peer_.device->destroyed_qps().peer_of(peer_.qpn);
@@ -170,18 +171,18 @@ class Silence {
   }
 
   /// A QP that names this one as its peer is most likely the one that was meant.
-  Finding check_for_better_peer() const {
+  MaybeVerdict check_for_better_peer() const {
     constexpr std::size_t kMostToSearch = 4096;
-    if (peer_.qp != nullptr && aims_at(*peer_.qp, qp_)) return std::nullopt;
+    if (peer_.qp != nullptr && is_connected_to(*peer_.qp, qp_)) return std::nullopt;
     for (const device::Device* device : devices_) {
       std::size_t searched = 0;
       for (auto next = device->qps().begin(); next != device->qps().end() && searched < kMostToSearch;
            ++next, ++searched) {
         const transport::QpContext& other = next->second->context();
-        if (!aims_at(other, qp_)) continue;
+        if (!is_connected_to(other, qp_)) continue;
         if (other.qpn == peer_.qpn)
           return blame(Cause::kWrongGid, "grh.dgid is {}, but QP {} is at {}, on {}", peer_.address,
-                       other.qpn, other.route.source, device->name());
+                       other.qpn, other.path.route().source, device->name());
         return blame(Cause::kWrongQpNumber,
                      "dest_qp_num is {}, but it is QP {} on {} that is connected to this one", peer_.qpn,
                      other.qpn, device->name());
@@ -190,23 +191,23 @@ class Silence {
     return std::nullopt;
   }
 
-  Finding check_state(const transport::QpContext& other) const {
+  MaybeVerdict check_state(const transport::QpContext& other) const {
     if (other.attributes.state < abi::QpState::kReadyToReceive) {
       if (has_worked()) return blame(Cause::kPeerGone, "{} has been reset", peer_.name());
       return blame(Cause::kPeerNotReady, "{} is in {}, and takes no packets until it is in RTR", peer_.name(),
                    other.attributes.state);
     }
-    if (!other.is_in_error()) return std::nullopt;
-    if (other.failure.reason.empty() && other.events.has_departed())
+    if (!other.state.is_in_error()) return std::nullopt;
+    if (other.diagnostics.failure().reason.empty() && other.events.has_departed())
       return blame(Cause::kPeerGone, "the program of {} has exited", peer_.name());
-    if (other.failure.reason.empty())
+    if (other.diagnostics.failure().reason.empty())
       return blame(Cause::kPeerGone, "its program has moved {} to the error state", peer_.name());
     return check_failure(
-        other.failure.status == abi::WcStatus::kRetryExceeded,
-        peer_failure_ != nullptr ? peer_failure_->verdict.explanation : other.failure.reason);
+        other.diagnostics.failure().status == abi::WcStatus::kRetryExceeded,
+        peer_failure_ != nullptr ? peer_failure_->verdict.explanation : other.diagnostics.failure().reason);
   }
 
-  Finding check_failure(bool ran_out_of_retries, const std::string& reason) const {
+  MaybeVerdict check_failure(bool ran_out_of_retries, const std::string& reason) const {
     // Two ends that cannot reach each other fail one after the other, for the same cause.
     if (ran_out_of_retries) return std::nullopt;
     Verdict verdict = blame(Cause::kPeerFailed, "{} has failed, and answers no more", peer_.name());
@@ -214,24 +215,25 @@ class Silence {
     return verdict;
   }
 
-  Finding check_terms(const transport::QpContext& other) const {
-    if (other.service() != qp_.service())
+  MaybeVerdict compare_attributes(const transport::QpContext& other) const {
+    if (other.path.service() != qp_.path.service())
       return blame(Cause::kWrongQpNumber, "{} is of the type {}", peer_.name(), other.type);
     if (const wire::Qpn its_peer{other.attributes.remote_qpn}; its_peer != qp_.qpn)
       return blame(Cause::kWrongQpNumber, "{} has the dest_qp_num {}, and so does not answer to this QP",
                    peer_.name(), its_peer);
-    if (other.route.destination != qp_.route.source || other.route.source != qp_.route.destination) {
+    if (other.path.route().destination != qp_.path.route().source ||
+        other.path.route().source != qp_.path.route().destination) {
       return blame(Cause::kWrongGid,
                    "this QP sends from {} to {}, but {} expects packets from {} to {}: check grh.dgid and "
                    "grh.sgid_index at both ends",
-                   qp_.route.source, qp_.route.destination, peer_.name(), other.route.destination,
-                   other.route.source);
+                   qp_.path.route().source, qp_.path.route().destination, peer_.name(),
+                   other.path.route().destination, other.path.route().source);
     }
-    if (!wire::pkeys_match(qp_.pkey(), other.pkey()))
+    if (!wire::pkeys_match(qp_.path.pkey(), other.path.pkey()))
       return blame(Cause::kPkeyMismatch,
                    "this QP has the P_Key {:#06x} and {} has {:#06x}: they must be in one partition, and not "
                    "both be limited members",
-                   qp_.pkey(), peer_.name(), other.pkey());
+                   qp_.path.pkey(), peer_.name(), other.path.pkey());
     const wire::Psn first{qp_.attributes.send_psn};
     if (const wire::Psn wanted{other.attributes.receive_psn}; wanted != first)
       return blame(Cause::kPsnMismatch, "this QP's sq_psn is {}, but the rq_psn of {} is {}", first,
@@ -239,8 +241,8 @@ class Silence {
     return std::nullopt;
   }
 
-  /// Of those since the QP last made progress. What only follows from a loss is left out.
-  const transport::Drop* worst_drop(const device::Port* port, Way way) const {
+  /// The most frequent drop since the QP last made progress. Drops that only follow from a loss are left out.
+  const transport::Drop* worst_drop(const device::Port* port, Direction direction) const {
     if (port == nullptr) return nullptr;
     const transport::Drop* worst = nullptr;
     const auto consider = [&](const transport::Drop& drop) {
@@ -251,25 +253,25 @@ class Silence {
           weight(&drop) > weight(worst))
         worst = &drop;
     };
-    if (way == Way::kGoing) {
-      port->drops.for_each(qp_.route.source, peer_.address, peer_.qpn, consider);
+    if (direction == Direction::kToPeer) {
+      port->drops.for_each(qp_.path.route().source, peer_.address, peer_.qpn, consider);
     } else {
-      port->drops.for_each(peer_.address, qp_.route.source, qp_.qpn, consider);
+      port->drops.for_each(peer_.address, qp_.path.route().source, qp_.qpn, consider);
     }
     return worst;
   }
 
-  Finding explain(const device::Device& device, const device::Port& port, const transport::Drop& drop,
-                  Way way) const {
+  MaybeVerdict explain(const device::Device& device, const device::Port& port, const transport::Drop& drop,
+                       Direction direction) const {
     // A request that came to this QP too early says nothing about why its own get no answer, and a peer in
     // ERR has been judged by its failure.
-    const bool is_beside_the_point =
-        drop.reason == Counter::kDropQpState &&
-        (way == Way::kComing || static_cast<abi::QpState>(drop.own_value) == abi::QpState::kError);
+    const bool is_beside_the_point = drop.reason == Counter::kDropQpState &&
+                                     (direction == Direction::kFromPeer ||
+                                      static_cast<abi::QpState>(drop.own_value) == abi::QpState::kError);
     if (is_beside_the_point || drop.reason == Counter::kDropUnknownQp) return std::nullopt;
-    Finding verdict = judge_drop(
-        device, port, drop,
-        fmt::format("{} {} this QP", count_of(drop.packets, "packet"), way == Way::kComing ? "to" : "from"));
+    MaybeVerdict verdict = judge_drop(device, port, drop,
+                                      fmt::format("{} {} this QP", count_of(drop.packets, "packet"),
+                                                  direction == Direction::kFromPeer ? "to" : "from"));
     // The link has never taken a packet so large from this QP.
     if (verdict && drop.reason == Counter::kDropUnsent &&
         drop.payload_size > std::max(requester_.largest_passed, wire::kMinMtu))
@@ -279,7 +281,8 @@ class Silence {
 
   const transport::QueuePair& pair_;
   const transport::QpContext& qp_;
-  const device::Port& own_port_ = static_cast<const device::Port&>(*qp_.port);
+  const device::Device& own_device_;
+  const device::Port& own_port_;
   transport::RequesterView requester_;
   bool has_served_;
   const Peer& peer_;
@@ -289,9 +292,9 @@ class Silence {
 
 }  // namespace
 
-std::optional<Verdict> judge_silence(const transport::QueuePair& pair, const Peer& peer,
-                                     const Incident* peer_failure, Devices devices) {
-  return Silence{pair, peer, peer_failure, devices}.judge();
+std::optional<Verdict> judge_silence(const device::Device& device, const transport::QueuePair& pair,
+                                     const Peer& peer, const Incident* peer_failure, Devices devices) {
+  return SilenceJudge{device, pair, peer, peer_failure, devices}.judge();
 }
 
 }  // namespace rocemu::diagnosis

@@ -1,32 +1,38 @@
 // The judgements that the examiner combines, each from one kind of evidence.
 #pragma once
 
+#include <optional>
+#include <string>
+#include <string_view>
+
 #include "emulator/core/diagnosis/peer.hpp"
 
 namespace rocemu::diagnosis {
 
 // silence.cpp
 
-/// For a QP that has had no answer. `peer_failure` is what was found when the peer failed, or null. Nothing
-/// if the peer is ours and nothing is wrong, so that the answer may just be waiting for its turn.
-std::optional<Verdict> judge_silence(const transport::QueuePair& pair, const Peer& peer,
-                                     const Incident* peer_failure, Devices devices);
+/// Explains why a QP has had no answer. `peer_failure` is what was found when the peer failed, or null. Empty
+/// if the peer is in this daemon and nothing is wrong, so that the answer may just be waiting for its turn.
+std::optional<Verdict> judge_silence(const device::Device& device, const transport::QueuePair& pair,
+                                     const Peer& peer, const Incident* peer_failure, Devices devices);
 
 // wire_evidence.cpp
 
-/// What little a silence shows where the peer is not ours. `has_worked` is whether it has ever answered.
-Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bool has_worked);
-/// Nothing unless the port's link is too small for the packet that the QP waits for.
+/// Explains a silence as far as is possible when the peer is on another host. `has_worked` is whether the
+/// peer has ever answered.
+Verdict judge_silent_wire(const transport::QueuePair& pair, const device::Port& port, const Peer& peer,
+                          bool has_worked);
+/// Empty unless the port's link is too small for the packet that the QP waits for.
 std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair);
-/// Nothing unless the port has lost the QP's address, or is no longer large enough for its path MTU.
+/// Empty unless the port has lost the QP's address, or is no longer large enough for its path MTU.
 std::optional<Verdict> judge_port_change(const transport::QpContext& qp);
 std::string name_ip_packet(std::size_t payload, std::size_t ip_size);
-/// Empty, or a clause that starts with its semicolon.
+/// Warns of another interface that answers ARP for the port. The text is empty, or starts with a semicolon.
 std::string arp_advice(const transport::LocalPort& port);
 
 // drops.cpp
 
-/// `what` names the packets, as the subject of a sentence. Nothing if their loss only follows from another,
+/// `what` names the packets, as the subject of a sentence. Empty if their loss only follows from another,
 /// or they were meant for another host.
 std::optional<Verdict> judge_drop(const device::Device& device, const device::Port& port,
                                   const transport::Drop& drop, std::string_view what);
@@ -34,11 +40,12 @@ Verdict judge_unread(const device::Port& port, transport::Counter reason, std::u
 
 // rejections.cpp
 
-/// For a request that a QP of the device has refused. The opcode is the request's, if it is still known.
+/// Explains a request that a QP of the device has rejected. The opcode is the request's, if it is still
+/// known.
 Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const transport::Rejection& rejection,
                         std::optional<wire::Opcode> opcode);
-/// For work that has failed by itself, and not by its peer.
+/// Explains a WQE that has failed locally, with no part played by the peer.
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
-                            const transport::SendWqe& wqe, const transport::WorkFailure& failure);
+                            const transport::SendWqe& wqe, const transport::WqeFailure& failure);
 
 }  // namespace rocemu::diagnosis

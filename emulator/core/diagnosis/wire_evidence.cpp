@@ -2,6 +2,7 @@
 // pass.
 #include "emulator/core/diagnosis/verdicts.hpp"
 #include "wire/format.hpp"
+#include "wire/message_rules.hpp"
 
 namespace rocemu::diagnosis {
 namespace {
@@ -10,25 +11,24 @@ namespace {
 struct AwaitedPacket {
   static std::optional<AwaitedPacket> of(const transport::QueuePair& pair) {
     const transport::QpContext& qp = pair.context();
-    const transport::SendWqe* wqe = qp.send_queue.oldest();
+    const transport::SendWqe* wqe = qp.sq.oldest();
     const std::optional<transport::RequesterView> requester = pair.requester();
     if (wqe == nullptr || !requester) return std::nullopt;
     const abi::OperationKind kind = wqe->kind();
     if (kind != abi::OperationKind::kRead && wqe->is_rd_atomic()) return std::nullopt;
 
-    const std::uint64_t index = requester->acknowledged_packets - wqe->first_packet;
-    const auto payload =
-        static_cast<std::uint32_t>(std::min<std::uint64_t>(wqe->length - (index * qp.mtu()), qp.mtu()));
+    const auto index = static_cast<std::uint32_t>(requester->acknowledged_packets - wqe->first_packet);
+    const std::uint32_t payload = wire::payload_size_at(wqe->length, qp.path.mtu(), index);
     const wire::Family data = kind == abi::OperationKind::kSend ? wire::Family::kSend : wire::Family::kWrite;
     // The response to a read that is resumed starts anew.
     const wire::Position position = wire::position_in_message(
         index == 0 || wqe->is_rd_atomic(), wqe->first_packet + index + 1 == wqe->end_packet);
     const auto opcode =
-        wire::Opcode::for_data(qp.service(), wqe->is_rd_atomic() ? wire::Family::kReadResponse : data,
+        wire::Opcode::for_data(qp.path.service(), wqe->is_rd_atomic() ? wire::Family::kReadResponse : data,
                                position, has_immediate(wqe->request.opcode));
-    const std::size_t headers = (qp.route.source.is_v4() ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize) +
-                                wire::kUdpHeaderSize + wire::Bth::kSize + opcode.extension_bytes() +
-                                (-payload % 4) + wire::kIcrcSize;
+    const std::size_t headers =
+        (qp.path.route().source.is_v4() ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize) +
+        wire::kUdpHeaderSize + wire::Bth::kSize + opcode.extension_bytes() + (-payload % 4) + wire::kIcrcSize;
     return AwaitedPacket{payload, payload + headers};
   }
 
@@ -41,7 +41,7 @@ struct AwaitedPacket {
 /// An answer to a PSN that was never sent shows where the peer believes the stream to be.
 std::optional<Verdict> check_replies(const transport::QpContext& qp,
                                      const transport::RequesterView& requester) {
-  const std::optional<transport::PacketHistory::Entry>& reply = qp.history.last_reply();
+  const std::optional<transport::PacketHistory::Entry>& reply = qp.diagnostics.history().last_reply();
   if (!reply || reply->psn.since(requester.unacknowledged_psn) < requester.outstanding_packets)
     return std::nullopt;
   const wire::Psn wanted = reply->psn + (reply->syndrome.kind() == wire::SyndromeKind::kAck ? 1 : 0);
@@ -50,24 +50,22 @@ std::optional<Verdict> check_replies(const transport::QpContext& qp,
                requester.unacknowledged_psn, wanted);
 }
 
-/// Such a NAK shows that a later packet has arrived without this one.
+/// A sequence NAK for the oldest packet shows that a later one has arrived without it.
 bool was_overtaken(const transport::QpContext& qp, const transport::RequesterView& requester) {
-  const std::optional<transport::PacketHistory::Entry>& reply = qp.history.last_reply();
-  return reply && reply->psn == requester.unacknowledged_psn &&
-         reply->syndrome.kind() == wire::SyndromeKind::kNak &&
-         reply->syndrome.nak_code() == wire::NakCode::kSequenceError;
+  const std::optional<transport::PacketHistory::Entry>& reply = qp.diagnostics.history().last_reply();
+  return reply && reply->psn == requester.unacknowledged_psn && reply->syndrome.is_sequence_nak();
 }
 
 }  // namespace
 
-Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bool has_worked) {
+Verdict judge_silent_wire(const transport::QueuePair& pair, const device::Port& port, const Peer& peer,
+                          bool has_worked) {
   const transport::QpContext& qp = pair.context();
   const transport::RequesterView requester = pair.requester().value_or(transport::RequesterView{});
   if (const std::optional<Verdict> verdict = has_worked ? std::nullopt : check_replies(qp, requester))
     return *verdict;
 
-  const bool is_managed =
-      static_cast<const device::Port&>(*qp.port).cm().has_connection(peer.address, peer.qpn);
+  const bool is_managed = port.cm().has_connection(peer.address, peer.qpn);
   // Every link that can carry RoCE at all carries the smallest MTU, and so does a connection message.
   const std::uint32_t passed = std::max(requester.largest_passed, wire::kMinMtu);
   std::optional<AwaitedPacket> large = AwaitedPacket::of(pair);
@@ -100,26 +98,26 @@ Verdict judge_silent_wire(const transport::QueuePair& pair, const Peer& peer, bo
       "nothing has ever come back from {}: check dest_qp_num, the GIDs and the P_Key, and that the peer is "
       "in RTR{}{}",
       peer.name(), large ? fmt::format("; the MTU of each link must also allow {}", large->name()) : "",
-      arp_advice(*qp.port));
+      arp_advice(port));
 }
 
 std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair) {
-  const transport::LocalPort& port = *pair.context().port;
+  const transport::LocalPort& port = pair.context().path.port();
   const std::optional<AwaitedPacket> packet = AwaitedPacket::of(pair);
   if (!port.is_on_wire() || !packet || packet->ip_size <= port.link_mtu ||
-      port.has_address(pair.context().route.destination))
+      port.has_address(pair.context().path.route().destination))
     return std::nullopt;
   return blame(Cause::kMtuMismatch,
                "the MTU of the link of {} has been lowered to {}, and this QP's path_mtu of {} makes {}",
-               port.device_name, port.link_mtu, pair.context().mtu(), packet->name());
+               port.device_name, port.link_mtu, pair.context().path.mtu(), packet->name());
 }
 
 std::optional<Verdict> judge_port_change(const transport::QpContext& qp) {
-  const transport::LocalPort& port = *qp.port;
+  const transport::LocalPort& port = qp.path.port();
   if (!port.is_on_wire() || qp.attributes.path_mtu == 0) return std::nullopt;
-  if (!port.has_address(qp.route.source))
+  if (!port.has_address(qp.path.route().source))
     return blame(Cause::kWrongGid, "this QP sends from {}, and {} no longer has that address",
-                 qp.route.source, port.device_name);
+                 qp.path.route().source, port.device_name);
   if (qp.attributes.path_mtu <= port.mtu) return std::nullopt;
   return blame(
       Cause::kMtuMismatch,

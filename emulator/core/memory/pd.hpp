@@ -49,6 +49,11 @@ struct SgList {
   QpSerial remote_via = QpSerial::kNone;
 };
 
+/// The access that a peer's request makes to `range`, which must outlive the result.
+inline SgList remote_access(const abi::Sge& range, abi::Flags<abi::Access> rights, QpSerial qp) {
+  return {.sges = {&range, 1}, .rights = rights, .remote_via = qp};
+}
+
 /// The first `bytes` bytes of an access were copied. `error` says why the rest was not.
 struct DmaResult {
   std::size_t bytes = 0;

@@ -1,4 +1,4 @@
-// A port's counters. Every frame that is not acted on is counted under its reason.
+// The counters of ports and QPs. Every frame that is not acted on is counted under its reason.
 #pragma once
 
 #include <array>
@@ -35,7 +35,7 @@ enum class Counter : std::uint8_t {
   kCnpsSent,
   kCnpsHandled,
   kCnpsIgnored,
-  // From here on, none but the drops is counted for a QP as well.
+  // From here to the first drop, only ports have the counter.
   kAcceptedBadIcrc,
   kCqOverruns,
   kLostEvents,
@@ -128,6 +128,27 @@ class Counters {
 
  private:
   std::array<std::uint64_t, kCounterCount> values_{};
+};
+
+/// One QP's counters. There can be very many QPs, so those that only ports have take no room.
+class QpCounters {
+ public:
+  static constexpr bool has(Counter counter) { return counter < kFirstOfPorts || is_drop(counter); }
+
+  /// The counter must be one that QPs have.
+  void add(Counter counter, std::uint64_t amount = 1) { values_[index_of(counter)] += amount; }
+  std::uint64_t operator[](Counter counter) const { return has(counter) ? values_[index_of(counter)] : 0; }
+
+ private:
+  static constexpr Counter kFirstOfPorts = Counter::kAcceptedBadIcrc;
+  static constexpr std::size_t kLeftOut =
+      static_cast<std::size_t>(Counter::kDropNotRoce) - static_cast<std::size_t>(kFirstOfPorts);
+
+  static constexpr std::size_t index_of(Counter counter) {
+    return static_cast<std::size_t>(counter) - (is_drop(counter) ? kLeftOut : 0);
+  }
+
+  std::array<std::uint64_t, kCounterCount - kLeftOut> values_{};
 };
 
 }  // namespace rocemu::transport

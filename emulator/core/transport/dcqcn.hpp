@@ -1,11 +1,14 @@
-// The rate at which a QP may send, from the CNPs that it has had.
+// DCQCN's reaction point: the rate at which a QP may send, from the CNPs that it has had.
 #pragma once
 
+#include <cstdint>
+
 #include "emulator/core/transport/tuning.hpp"
+#include "wire/time.hpp"
 
 namespace rocemu::transport {
 
-/// It has no timer. Each call first catches up with the periods that have passed.
+/// The state has no timer of its own. Each call first catches up with the periods that have passed.
 class Dcqcn {
  public:
   /// False while the QP is at line rate.
@@ -19,7 +22,7 @@ class Dcqcn {
   void advance(const DcqcnParameters& parameters, std::uint32_t mtu, Time now);
   /// The QP has had packets to send for this long, while its port gave that many turns to other QPs.
   void note_wait(Time wait, std::uint64_t other_turns) {
-    // It could get no CNP meanwhile, so that time does not show that the congestion has eased.
+    // The QP could get no CNP meanwhile, so that time does not show that the congestion has eased.
     next_increase_ += wait;
     sharers_ = 1 + other_turns;
   }
@@ -35,7 +38,7 @@ class Dcqcn {
   unsigned increases_ = 0;
   /// The QPs that share its port's line rate, this one included.
   std::uint64_t sharers_ = 1;
-  /// Of that rate, at the first cut.
+  /// The QP's share of the line rate at the first cut.
   double share_ = 1;
   bool has_cnp_in_period_ = false;
   Time period_start_{};

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <optional>
 #include <tuple>
+#include <utility>
 
 #include "emulator/core/transport/rejection.hpp"
 #include "wire/packet.hpp"
@@ -16,7 +19,7 @@ struct Drop {
   Counter reason{};
   wire::IpAddress source{};
   wire::IpAddress destination{};
-  /// Of the last of them.
+  /// These four describe the last of the packets.
   wire::TransportHeaders headers{};
   std::uint32_t payload_size = 0;
   std::uint32_t ip_size = 0;
@@ -26,10 +29,10 @@ struct Drop {
   std::optional<Rejection> rejection{};
   std::uint64_t packets = 0;
   Time last_time{};
-  /// Of the last few, in no order.
+  /// When the last few were dropped, in no order.
   std::array<Time, 16> times{};
 
-  /// Orders reasons by how often they have struck since then.
+  /// A key that orders drops by how often they have happened since `start`.
   std::pair<std::ptrdiff_t, Time> weight_since(Time start) const {
     return {std::ranges::count_if(times, [&](Time time) { return time >= start; }), std::ranges::min(times)};
   }
@@ -77,7 +80,7 @@ class DropLog {
     }
   }
 
-  /// Those between two addresses for one QP.
+  /// Visits the drops between two addresses for one QP.
   template <typename Visit>
   void for_each(const wire::IpAddress& source, const wire::IpAddress& destination, wire::Qpn qpn,
                 Visit visit) const {

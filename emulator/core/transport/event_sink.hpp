@@ -1,4 +1,4 @@
-// How the transports tell a client what no completion can.
+// How QPs and CQs reach the program that owns them, for events and for the reasons of failures.
 #pragma once
 
 #include <string_view>
@@ -16,10 +16,10 @@ class EventSink {
   virtual void deliver(abi::Handle channel, abi::Event event) = 0;
   /// A QP entered the error state without being asked to. `reason` is empty if its program has departed.
   virtual void explain_failure(wire::Qpn qpn, std::string_view reason) = 0;
-  /// The program has exited, was killed, or has closed the device. What its QPs then meet is no failure.
+  /// Whether the program has exited, was killed, or has closed the device. Errors after that are no failures.
   /// Finding out can take a system call.
   virtual bool has_departed() const { return false; }
-  /// For a completion. The engine's own time would not do, as it pauses and clients cannot read it.
+  /// The time for a CQE. The engine's own clock would not do, since it pauses and clients cannot read it.
   virtual std::uint64_t timestamp() const { return 0; }
 };
 

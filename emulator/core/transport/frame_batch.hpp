@@ -1,15 +1,22 @@
-// The transmit buffers of one turn, filled from the front.
+// The transmit buffers of one turn, which QPs fill from the front.
+//
+// A packet with payload is first drafted: its headers are written and its DMA is noted. `fill` then reads all
+// the payloads with one access to the client's memory, and adds the ICRCs.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <boost/container/static_vector.hpp>
+#include <optional>
+#include <span>
 
 #include "emulator/core/memory/dma_batch.hpp"
 #include "wire/frame_draft.hpp"
+#include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
 
-/// The most frames that move in one step, in either direction.
+/// The most frames that a device sends or receives in one step.
 inline constexpr std::size_t kBurstSize = memory::kMaxPieces;
 
 /// Consecutive packets of one message.
@@ -20,23 +27,24 @@ struct PacketRun {
   std::uint32_t count = 0;
 };
 
-/// Fewer packets than were asked for means that the payload of the next cannot be read.
-struct Drafted {
+/// With `error`, fewer packets were drafted than asked for, because the next one's payload failed its key
+/// check.
+struct DraftResult {
   std::uint32_t packets = 0;
   std::optional<memory::AccessError> error;
 };
 
 /// The first packet whose payload could not be read.
-struct Unread {
+struct PayloadReadFailure {
   wire::Psn psn;
   memory::AccessError error;
 };
 
-/// A message's bytes: in client memory, or else already at hand.
-struct Source {
+/// A message's payload. It is in client memory, or in `inline_data` if `pd` is null.
+struct PayloadSource {
   const memory::Pd* pd = nullptr;
   memory::SgList buffer{};
-  Bytes at_hand{};
+  Bytes inline_data{};
 };
 
 class FrameBatch {
@@ -52,7 +60,7 @@ class FrameBatch {
   /// What one QP may add in its turn.
   struct Allowance {
     std::size_t frames = kBurstSize;
-    /// Without it, the QP only answers its peer, and repeats what it has sent before.
+    /// If this is false, the QP only answers its peer, and repeats what it has sent before.
     bool has_new_requests = true;
   };
   void allow(Allowance allowance) {
@@ -64,13 +72,13 @@ class FrameBatch {
     has_refused_request_ = !admits_new_requests_;
     return admits_new_requests_;
   }
-  /// Since the last allowance.
+  /// Whether `admits_new_request` has said no since the last call of `allow`.
   bool has_refused_request() const { return has_refused_request_; }
 
-  /// What a frame is, without parsing it.
+  /// What later stages need to know about a frame, so that they need not parse it.
   struct Summary {
     wire::Psn psn;
-    /// Zero unless a QP has claimed it.
+    /// Zero for a frame that no client's QP has sent.
     wire::Qpn sender{};
     wire::Opcode opcode;
     wire::Syndrome syndrome;
@@ -91,18 +99,19 @@ class FrameBatch {
   /// Adds `run.count` packets, which must fit. `headers_for(index, position)` gives the headers of each. They
   /// are not whole until `fill`, and until then all must take one route.
   template <typename HeadersFor>
-  Drafted draft(const wire::Route& route, PacketRun run, HeadersFor headers_for, const Source& source) {
+  DraftResult draft(const wire::Route& route, PacketRun run, HeadersFor headers_for,
+                    const PayloadSource& source) {
     const std::uint32_t last = wire::packets_for(run.message_length, run.mtu) - 1;
     for (std::uint32_t index = run.first; index < run.first + run.count; ++index) {
       const std::uint32_t offset = index * run.mtu;
       const wire::TransportHeaders& headers =
           headers_for(index, wire::position_in_message(index == 0, index == last));
       const wire::FrameDraft frame{buffers_[size_], route, headers,
-                                   std::min(run.mtu, run.message_length - offset),
+                                   wire::payload_size_at(run.message_length, run.mtu, index),
                                    drafts_.empty() ? nullptr : &drafts_.back().frame};
       const MutableBytes payload = frame.payload();
       if (source.pd == nullptr) {
-        copy_bytes(source.at_hand.subspan(offset, payload.size()), payload);
+        copy_bytes(source.inline_data.subspan(offset, payload.size()), payload);
       } else if (const auto error = reads_.add(*source.pd, source.buffer, offset, {&payload, 1}).error) {
         return {.packets = index - run.first, .error = error};
       }
@@ -115,9 +124,9 @@ class FrameBatch {
 
   /// Reads the payloads of all drafts, and seals them. If one cannot be read, its frame and all later ones
   /// are taken back.
-  std::optional<Unread> fill() {
+  std::optional<PayloadReadFailure> fill() {
     const memory::DmaResult result = reads_.run();
-    std::optional<Unread> unread;
+    std::optional<PayloadReadFailure> unread;
     for (const Draft& draft : drafts_) {
       if (result.error && draft.reads_end > result.bytes) {
         unread = {.psn = summaries_[draft.index].psn, .error = *result.error};
@@ -134,7 +143,7 @@ class FrameBatch {
   struct Draft {
     wire::FrameDraft frame;
     std::size_t index;
-    /// How many bytes must have been read for it to be whole.
+    /// How many bytes must have been read for the frame to be whole.
     std::size_t reads_end;
   };
 
@@ -161,7 +170,7 @@ class FrameBatch {
   bool admits_new_requests_ = true;
   bool has_refused_request_ = false;
   std::size_t bytes_ = 0;
-  /// Of each buffer.
+  /// The size that each buffer had before it was shrunk to its frame.
   std::size_t capacity_ = 0;
   boost::container::static_vector<Draft, kBurstSize> drafts_;
   memory::DmaBatch<MutableBytes, 2 * kBurstSize> reads_;

@@ -2,9 +2,14 @@
 // only in what they do about a rejection.
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "emulator/core/transport/qp_context.hpp"
 #include "emulator/core/transport/rejection.hpp"
+#include "emulator/core/transport/request_target.hpp"
 #include "emulator/core/transport/staged_payload.hpp"
+#include "wire/message_rules.hpp"
 #include "wire/packet.hpp"
 
 namespace rocemu::transport {
@@ -13,31 +18,33 @@ class InboundMessage {
  public:
   using Outcome = std::optional<Rejection>;
 
-  explicit InboundMessage(QpContext& qp) : qp_{qp} {}
+  InboundMessage(QpContext& qp, RequestTarget& target)
+      : qp_{qp}, attributes_{qp.attributes}, path_{qp.path}, diagnostics_{qp.diagnostics}, target_{target} {}
 
   bool in_progress() const { return family_ != wire::Family::kUndefined; }
+  bool may_continue_with(wire::Opcode next) const { return wire::may_follow(family_, next); }
 
   /// Takes the next packet of a send or write. After `kNoReceive` nothing has changed, and the same packet
   /// may be offered again.
   [[nodiscard]] Outcome accept(const wire::Packet& packet);
-  /// Writes what is staged to memory, and completes the messages that have ended. Those that have failed are
-  /// not tried again.
+  /// Writes what is staged to memory, and completes the messages that have ended. Messages that have failed
+  /// are not tried again.
   [[nodiscard]] Outcome place() {
     return staged_.size() == 0 && (ended_.empty() || ended_.front().staged_end > 0) ? std::nullopt
                                                                                     : place_staged();
   }
-  /// Forgets the message in progress. Its receive stays with the QP.
+  /// Forgets the message in progress. Its receive stays held, for the next message or for a flush.
   void abandon();
 
-  /// Messages that have ended, and that `place` could not complete.
+  /// How many messages have ended that `place` could not complete.
   std::size_t unplaced() const { return ended_.size(); }
-  /// The receive of the first of those gets `status`, and the others are flushed. False if the first has
-  /// none.
+  /// Completes the receive of the first such message with `status`, and flushes those of the others. False if
+  /// the first has no receive.
   bool fail_unplaced(abi::WcStatus status);
 
  private:
-  /// Where the staged bytes of a message end.
-  struct Mark {
+  /// Locates a message among the staged bytes, so that a DMA that stops short can be traced to its PSN.
+  struct Extent {
     wire::Psn first_psn;
     bool is_write = false;
     std::uint64_t length = 0;
@@ -45,40 +52,39 @@ class InboundMessage {
     /// A write's target, or a receive's first SGE.
     abi::Sge target{};
   };
-  struct Ended : Mark {
+  struct EndedMessage : Extent {
     std::optional<abi::Cqe> cqe{};
     bool is_solicited = false;
   };
 
-  Mark mark() const {
+  Extent extent() const {
     return {first_psn_, is_write(), staged_.received(), staged_.size(),
-            is_write() ? target_ : qp_.receive.sges.front()};
+            is_write() ? write_range_ : target_.receive().sges.front()};
   }
   Outcome place_staged();
-  void complete(const Ended& message);
-  Rejection rejection_at(const Mark& message, std::uint64_t offset, memory::AccessError error) const;
+  void complete(const EndedMessage& message);
+  Rejection rejection_at(const Extent& message, std::uint64_t offset, memory::AccessError error) const;
   Outcome check(const wire::Packet& packet) const;
   Outcome check_length(const wire::Packet& packet) const;
   Outcome start(const wire::Packet& first);
   Outcome finish(const wire::Packet& last);
 
   bool is_write() const { return family_ == wire::Family::kWrite; }
-  const memory::Pd& pd() const { return is_write() ? *qp_.pd : qp_.receive_queue->pd(); }
+  const memory::Pd& pd() const { return is_write() ? target_.pd() : target_.receive_pd(); }
   memory::SgList buffer() const;
 
-  QpContext& qp_;
+  const QpIdentity& qp_;
+  const abi::QpAttributes& attributes_;
+  const QpPath& path_;
+  QpDiagnostics& diagnostics_;
+  RequestTarget& target_;
+
+  /// That of the message in progress, or `kUndefined` between messages.
   wire::Family family_ = wire::Family::kUndefined;
   wire::Psn first_psn_;
-  /// Where a write goes.
-  abi::Sge target_;
+  abi::Sge write_range_;
   StagedPayload staged_;
-  std::vector<Ended> ended_;
+  std::vector<EndedMessage> ended_;
 };
-
-/// The completion of a receive whose message ended with `last`.
-abi::Cqe receive_completion(const wire::Packet& last, std::uint64_t length);
-
-/// What UC and UD do about a rejection: count it, and report only what concerns a receive.
-void drop_unreliably(QpContext& qp, const Rejection& rejection);
 
 }  // namespace rocemu::transport

@@ -14,7 +14,8 @@ class Pacer {
   /// The lower of the two rates applies. `static_rate` is an `ibv_rate`.
   void set_rate(abi::RateLimit limit, std::uint16_t static_rate);
 
-  /// In bit/s, or zero for none. It applies beside those two, and is kept to more closely.
+  /// Sets DCQCN's rate in bit/s, or zero for none. It applies beside the other two, and allows shorter
+  /// bursts.
   void set_congested_rate(double rate);
   void begin_turn(const FrameBatch& batch, Time now) {
     now_ = now;
@@ -25,7 +26,7 @@ class Pacer {
   std::size_t room_in(const FrameBatch& batch, std::uint32_t mtu) {
     return kbps_ == 0 ? batch.room() : paced_room_in(batch, mtu);
   }
-  /// For what the QP has added to the batch since it last asked.
+  /// Charges the frames that the QP has added to the batch since the last charge.
   void charge(const FrameBatch& batch);
 
   /// When a QP that was given no room in its last turn should have another.
@@ -41,13 +42,13 @@ class Pacer {
 
   std::uint64_t limit_kbps_ = 0;
   std::uint64_t congested_kbps_ = 0;
-  /// The lower of those that are not zero.
+  /// The lower of the two rates above that are not zero.
   std::uint64_t kbps_ = 0;
   std::uint32_t burst_bytes_ = 0;
   /// When all that was sent would have left, at the rate.
   Time busy_until_{};
   Time now_{};
-  /// Time before this that the QP has not used is lost to it.
+  /// The QP cannot make up for time before this that it left unused.
   Time idle_until_{};
   Time resume_at_ = kNever;
   std::size_t charged_ = 0;

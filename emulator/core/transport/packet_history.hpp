@@ -1,4 +1,4 @@
-// The last packets of a QP, for when it has failed.
+// The last packets of a QP, which the report of a failure or a stall shows.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ class PacketHistory {
     wire::Psn psn{};
     std::uint32_t packets = 0;
     wire::Opcode opcode{};
-    /// If the opcode has an AETH.
+    /// Valid only if the opcode has an AETH.
     wire::Syndrome syndrome{};
     bool is_sent = false;
   };
@@ -35,7 +35,7 @@ class PacketHistory {
     }
   }
 
-  /// Only for one that has come from the QP's peer.
+  /// For a response that is known to come from the QP's peer.
   void note_reply(Time time, wire::Psn psn, wire::Opcode opcode, wire::Syndrome syndrome) {
     last_reply_ = {time, psn, 1, opcode, syndrome};
   }

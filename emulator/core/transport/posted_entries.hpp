@@ -1,6 +1,9 @@
 // The daemon's end of a ring that a client fills.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "emulator/abi/ring.hpp"
 
 namespace rocemu::transport {
@@ -46,7 +49,7 @@ class PostedEntries {
     known_ = 0;
   }
 
-  /// Takes along the first `count` of the available entries, which must fit.
+  /// Switches to a new ring, and takes along the first `count` of the available entries, which must fit.
   void move_to(abi::Ring<Head> ring, std::uint32_t count) {
     ring.take_over(ring_, taken_, count);
     ring_ = ring;
@@ -58,7 +61,7 @@ class PostedEntries {
 
   abi::Ring<Head> ring_;
   std::uint32_t taken_ = 0;
-  /// How many are available at least.
+  /// At least this many entries are available.
   std::uint32_t known_ = 0;
 };
 

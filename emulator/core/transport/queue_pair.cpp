@@ -1,5 +1,8 @@
 #include "emulator/core/transport/queue_pair.hpp"
 
+#include <fmt/format.h>
+
+#include <cerrno>
 #include <utility>
 
 #include "emulator/abi/errno_error.hpp"
@@ -15,6 +18,7 @@
 namespace rocemu::transport {
 namespace {
 
+using abi::MigrationState;
 using abi::QpState;
 using abi::QpType;
 
@@ -33,77 +37,63 @@ std::unique_ptr<Requester> make_requester(QpContext& qp) {
   return std::make_unique<UnreliableRequester>(qp);
 }
 
-Failure failure_from(const CompletionQueue& overrun) {
-  if (overrun.is_broken_on_purpose())
-    return {.reason = "one of its CQs was broken by `rocemu fault cq-error`", .is_injected = true};
-  return {fmt::format("one of its CQs overran, because its {} entries are too few or it was not polled",
-                      overrun.depth)};
-}
-
 }  // namespace
 
-void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
-  using enum abi::QpAttribute;
-  using enum abi::MigrationState;
-  // What was posted in SQE is flushed, and must not start in RTS.
-  settle();
-  abi::QpAttributes next = apply_attributes(context_, mask, given);
-  const bool has_new_route = mask.has(kPath) || (mask.has(kPort) && next.path_mtu != 0);
-  const wire::Route route = has_new_route ? route_for(next.path, next.port, next.remote_qpn) : context_.route;
-  if (mask.has(kAlternatePath))
-    context_.alternate_route = route_for(next.alternate.vector, next.alternate.vector.port, next.remote_qpn);
+QueuePair::QueuePair(const QpSetup& setup) : qp_{setup}, first_requests_{setup.first_requests} {}
 
-  context_.route = route;
-  if (next.state != QpState::kSendQueueDrained) next.is_draining = next.notifies_when_drained = 0;
-  const abi::QpAttributes previous = std::exchange(context_.attributes, next);
-  if (next.state != previous.state) enter(next.state, previous.state);
-  context_.follow_attributes();
+void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
+  // WQEs that were posted in SQE are flushed, and must not start in RTS.
+  follow_state();
+  const abi::QpAttributes previous = qp_.attributes;
+  qp_.state.modify(mask, given);
+  if (qp_.attributes.state != previous.state) on_state_change(previous.state);
 
   if (requester_ && previous.state == QpState::kSendQueueDrained && previous.is_draining == 0)
     requester_->on_new_path();
-  if (mask.has(kMigrationState)) {
+  if (mask.has(abi::QpAttribute::kMigrationState)) {
     has_reported_bad_migration_ = false;
-    if (previous.migration_state == kArmed && next.migration_state == kMigrated) migrate();
-    if (next.migration_state != kMigrated) announce();
+    if (qp_.attributes.migration_state != MigrationState::kMigrated) {
+      announce_path();
+    } else if (previous.migration_state == MigrationState::kArmed) {
+      migrate();
+    }
   }
-  settle();
+  follow_state();
 }
 
-void QueuePair::enter(QpState state, QpState previous) {
+void QueuePair::on_state_change(QpState previous) {
+  const QpState state = qp_.attributes.state;
   if (state == QpState::kReset) reset();
-  if (state == QpState::kReadyToReceive) responder_ = make_responder(context_);
+  if (state == QpState::kReadyToReceive) responder_ = make_responder(qp_);
   if (state == QpState::kReadyToSend && previous == QpState::kReadyToReceive)
-    requester_ = make_requester(context_);
-  if (state == QpState::kReadyToSend) context_.failure = {};
-  if (state == QpState::kSendQueueDrained) context_.attributes.is_draining = 1;
-  context_.set_state(state);
+    requester_ = make_requester(qp_);
 }
 
-// Unlike the error state, a reset makes no completions.
+// Unlike the error state, a reset makes no CQEs.
 void QueuePair::reset() {
   requester_.reset();
   responder_.reset();
-  release_receive();
-  if (!context_.shares_receives) context_.receive_queue->discard_all();
-  context_.send_queue.discard_all();
-  context_.attributes = {};
-  context_.pacer = {};
-  context_.congestion = {};
-  context_.history = {};
-  context_.failure = {};
-  notice_.reset();
-  stopped_ = has_had_request_ = false;
+  if (!qp_.rq.is_shared) qp_.rq.queue->discard_all();
+  qp_.sq.discard_all();
+  qp_.path.reset_rate();
+  qp_.diagnostics.clear_history();
+  cnps_.cancel();
+  is_stopped_ = has_had_request_ = false;
 }
 
-void QueuePair::release_receive() {
-  context_.forget_srq_if_gone();
-  if (std::exchange(context_.holds_receive, false) && context_.shares_receives) {
-    context_.receive_queue->put_back(context_.receive);
-  }
+void QueuePair::migrate() {
+  qp_.state.migrate();
+  if (requester_) requester_->on_new_path();
+  announce_path();
+}
+
+// The peer would otherwise not learn the path or the migration state until there is traffic.
+void QueuePair::announce_path() {
+  if (responder_) responder_->announce();
 }
 
 abi::QpAttributes QueuePair::query() const {
-  abi::QpAttributes attributes = context_.attributes;
+  abi::QpAttributes attributes = qp_.attributes;
   attributes.current_state = attributes.state;
   if (attributes.state != QpState::kSendQueueDrained) attributes.is_draining = 0;
   if (requester_) attributes.send_psn = requester_->view().next_psn.raw();
@@ -112,174 +102,176 @@ abi::QpAttributes QueuePair::query() const {
 }
 
 void QueuePair::check_queues() {
-  if (context_.is_in_error() && stopped_) {
-    flush();
+  if (is_stopped_) {
+    qp_.sq.flush();
+    flush_receives();
     return;
   }
-  if (context_.send_queue.is_corrupt()) {
-    fail_fatally({"the client overwrote the index of its send ring"});
-  }
-  settle();
-}
-
-void QueuePair::fail_fatally(Failure why) {
-  context_.fail(std::move(why));
-  context_.raise(abi::EventType::kQpFatal);
+  if (qp_.sq.is_corrupt()) qp_.state.fail_fatally({"the client overwrote the index of its send ring"});
+  follow_state();
 }
 
 void QueuePair::kill() {
-  if (context_.attributes.state == QpState::kReset || context_.is_in_error())
-    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is in {}", context_.qpn, context_.attributes.state)};
-  fail_fatally({.reason = "it was killed by `rocemu fault kill-qp`", .is_injected = true});
-  settle();
+  if (qp_.attributes.state == QpState::kReset || qp_.state.is_in_error())
+    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is in {}", qp_.qpn, qp_.attributes.state)};
+  qp_.state.fail_fatally({.reason = "it was killed by `rocemu fault kill-qp`", .is_injected = true});
+  follow_state();
 }
 
 bool QueuePair::expects(const wire::Packet& packet) const {
-  return responder_ && is_reliable(context_.type) && !context_.is_in_error() &&
-         !packet.opcode().is_response() && packet.psn() == responder_->view().expected_psn;
+  return responder_ && is_reliable(qp_.type) && !qp_.state.is_in_error() && !packet.opcode().is_response() &&
+         packet.psn() == responder_->view().expected_psn;
 }
 
-void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now, std::optional<Cause> forced) {
-  context_.history.note(now, packet.psn(), packet.opcode(), packet.headers.aeth.syndrome, /*is_sent=*/false);
-  context_.counters.add(Counter::kReceivedPackets);
-  context_.counters.add(Counter::kReceivedBytes,
-                        ethernet_size(packet.route) + packet.covered.size() + wire::kIcrcSize);
+void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now,
+                        std::optional<RejectionCause> forced) {
+  qp_.diagnostics.note_received(packet, now);
+  if (const std::optional<Counter> reason = admit(packet, port))
+    return record_drop(*reason, std::nullopt, packet, port, now);
+  if (packet.opcode() == wire::kCnp)
+    return qp_.diagnostics.count(qp_.path.slow_down(now) ? Counter::kCnpsHandled : Counter::kCnpsIgnored);
 
-  context_.arrival = {.packet = &packet, .forced = forced};
-  if (const std::optional<Counter> reason = admit(packet, port)) {
-    port.counters.add(*reason);
-    context_.counters.add(*reason);
-    log_drop(*reason, port, now);
-  } else {
-    dispatch(packet, now);
-    if (context_.arrival.drop) log_drop(*context_.arrival.drop, port, now);
+  const ReceiveVerdict verdict = dispatch(packet, now, forced);
+  follow_state();
+  if (verdict.drop) record_drop(*verdict.drop, verdict.rejection, packet, port, now);
+}
+
+// A QP sets MigReq while it is migrated, and clears the bit once it has an alternate path. So a QP in REARM
+// that sees the bit clear knows that both ends are ready, and an armed QP that sees it set is asked to
+// migrate.
+std::optional<Counter> QueuePair::admit(const wire::Packet& packet, const LocalPort& port) {
+  const wire::Bth& bth = packet.headers.bth;
+  const abi::QpAttributes& attributes = qp_.state.attributes();
+  const bool is_cnp = bth.opcode == wire::kCnp;
+  if (!is_cnp && bth.opcode.service() != qp_.path.service()) return Counter::kDropWrongTransport;
+  if (attributes.state < QpState::kReadyToReceive || qp_.state.is_in_error()) return Counter::kDropQpState;
+  // A CNP must come by the QP's path, or anybody could slow the QP down. Its MigReq bit means nothing.
+  if (is_cnp) return qp_.path.check_primary(packet, port);
+
+  if (attributes.migration_state == MigrationState::kArmed && bth.migrated) {
+    if (!qp_.path.is_on_alternate(packet, port, attributes.alternate)) {
+      if (!std::exchange(has_reported_bad_migration_, true))
+        qp_.state.raise(abi::EventType::kPathMigrationError);
+      return Counter::kDropBadMigration;
+    }
+    migrate();
   }
-  context_.arrival.packet = nullptr;
+  if (const std::optional<Counter> reason = qp_.path.check_primary(packet, port)) return reason;
+
+  if (attributes.migration_state == MigrationState::kRearm && !bth.migrated) {
+    qp_.state.arm();
+    announce_path();
+  }
+  const bool is_ready = bth.opcode.is_response() ? requester_ != nullptr : responder_ != nullptr;
+  return is_ready ? std::nullopt : std::optional{Counter::kDropQpState};
 }
 
-void QueuePair::dispatch(const wire::Packet& packet, Time now) {
-  if (packet.opcode() == wire::kCnp) return on_cnp(now);
-  if (is_marked_congested(packet.route)) on_congestion_mark(packet, now);
-  context_.forget_srq_if_gone();
+ReceiveVerdict QueuePair::dispatch(const wire::Packet& packet, Time now,
+                                   std::optional<RejectionCause> forced) {
+  if (is_marked_congested(packet.route)) {
+    qp_.diagnostics.count(Counter::kMarkedPackets);
+    cnps_.on_marked_packet(packet, qp_.path, now);
+  }
   if (packet.opcode().is_response()) {
-    context_.history.note_reply(now, packet.psn(), packet.opcode(), packet.headers.aeth.syndrome);
-    requester_->receive(packet, now);
-  } else {
-    if (!std::exchange(has_had_request_, true) && context_.type != QpType::kUd) on_first_request();
-    responder_->receive(packet);
+    qp_.diagnostics.note_reply(packet, now);
+    return requester_->receive(packet, now);
   }
-  settle();
+  if (!std::exchange(has_had_request_, true) && qp_.type != QpType::kUd) on_first_request();
+  return responder_->receive(packet, forced);
 }
 
-void QueuePair::log_drop(Counter reason, LocalPort& port, Time now) const {
-  Drop& drop = port.note_drop(reason, *context_.arrival.packet, now);
-  // The rest of a message only follows its first packet, whose cause is the one to keep.
-  const std::optional<Rejection>& rejection = context_.arrival.rejection;
-  if (!drop.rejection || !rejection || rejection->cause != Cause::kRestOfMessage) drop.rejection = rejection;
-  if (reason == Counter::kDropBadQkey) drop.own_value = context_.attributes.qkey;
-  if (reason == Counter::kDropBadPkey) drop.own_value = context_.pkey();
-  if (reason == Counter::kDropQpState) drop.own_value = static_cast<std::uint32_t>(context_.attributes.state);
-}
-
-// A QP in RTR waits for this event. One that rdma_cm has already taken to RTS needs it only if its RTU is
+// A QP in RTR waits for this event. A QP that rdma_cm has already taken to RTS needs it only if the RTU is
 // lost.
 void QueuePair::on_first_request() {
-  const bool completes_connection = context_.first_requests.note_first_request(
-      context_.qpn, context_.route.destination, wire::Qpn{context_.attributes.remote_qpn});
-  if (completes_connection || context_.attributes.state == QpState::kReadyToReceive)
-    context_.raise(abi::EventType::kCommunicationEstablished);
+  const bool completes_connection =
+      first_requests_.note_first_request(qp_.qpn, qp_.path.route().destination, qp_.path.dest_qp());
+  if (completes_connection || qp_.attributes.state == QpState::kReadyToReceive)
+    qp_.state.raise(abi::EventType::kCommunicationEstablished);
+}
+
+void QueuePair::record_drop(Counter reason, const std::optional<Rejection>& rejection,
+                            const wire::Packet& packet, LocalPort& port, Time now) {
+  qp_.diagnostics.count_on(port, reason);
+  Drop& drop = port.note_drop(reason, packet, now);
+  // The rest of a message is dropped only because of an earlier packet, whose cause is the one to keep.
+  if (!drop.rejection || !rejection || rejection->cause != RejectionCause::kRestOfMessage)
+    drop.rejection = rejection;
+  if (reason == Counter::kDropBadQkey) drop.own_value = qp_.attributes.qkey;
+  if (reason == Counter::kDropBadPkey) drop.own_value = qp_.path.pkey();
+  if (reason == Counter::kDropQpState) drop.own_value = static_cast<std::uint32_t>(qp_.attributes.state);
 }
 
 void QueuePair::end_burst() {
-  if (responder_ && !context_.is_in_error()) responder_->end_burst();
+  if (responder_ && !qp_.state.is_in_error()) responder_->end_burst();
   if (requester_) requester_->end_burst();
-  settle();
+  follow_state();
 }
 
 bool QueuePair::transmit(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
-  if (notice_) transmit_cnp(batch);
-  context_.pacer.begin_turn(batch, now);
-  if (context_.port->tuning.uses_dcqcn) follow_congestion(now);
+  if (cnps_.transmit(batch, qp_.path.pkey())) qp_.diagnostics.count(Counter::kCnpsSent);
+  qp_.path.begin_turn(batch, now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
   responder_goes_first_ = !responder_goes_first_;
   if (responder_ && responder_goes_first_) responder_->transmit(batch);
-  if (requester_ && !context_.is_in_error()) requester_->transmit(batch, now);
-  settle();
+  const bool has_local_wqes_left = requester_ && !qp_.state.is_in_error() && requester_->transmit(batch, now);
+  follow_state();
   if (responder_ && !responder_goes_first_) responder_->transmit(batch);
-  settle();
-  context_.pacer.charge(batch);
-  claim(batch, first, now);
-  return std::exchange(context_.wants_another_turn, false) || batch.room() == 0;
+  follow_state();
+  qp_.path.end_turn(batch);
+  note_sent(batch, first, now);
+  return has_local_wqes_left || batch.room() == 0;
 }
 
 void QueuePair::transmit_acknowledgement(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
   responder_->transmit(batch);
-  claim(batch, first, now);
+  note_sent(batch, first, now);
 }
 
-void QueuePair::claim(FrameBatch& batch, std::size_t first, Time now) {
+void QueuePair::note_sent(FrameBatch& batch, std::size_t first, Time now) {
   for (std::size_t index = first; index < batch.size(); ++index) {
     FrameBatch::Summary& frame = batch.summary(index);
-    frame.sender = context_.qpn;
-    context_.history.note(now, frame.psn, frame.opcode, frame.syndrome, /*is_sent=*/true);
-    context_.counters.add(Counter::kSentPackets);
-    context_.counters.add(Counter::kSentBytes, batch.frame(index).size());
+    frame.sender = qp_.qpn;
+    qp_.diagnostics.note_sent(frame, batch.frame(index).size(), now);
   }
 }
 
 void QueuePair::expire() {
   requester_->expire();
-  settle();
+  follow_state();
 }
 
-void QueuePair::settle() {
-  abi::QpAttributes& attributes = context_.attributes;
-  if (stopped_ || attributes.state == QpState::kReset) return;
-  context_.forget_srq_if_gone();
-  if (attributes.state == QpState::kSendQueueError) flush_sends();
-  for (const CompletionQueue* cq : {context_.send_cq, context_.receive_cq}) {
-    if (cq != nullptr && cq->has_overrun() && !context_.is_in_error()) fail_fatally(failure_from(*cq));
+void QueuePair::follow_state() {
+  const QpState state = qp_.state.attributes().state;
+  if (is_stopped_ || state == QpState::kReset) return;
+  if (state == QpState::kSendQueueError) qp_.sq.flush();
+  for (const CompletionQueue* cq : {qp_.sq.cq(), qp_.rq.cq}) {
+    if (cq != nullptr) qp_.state.fail_if_overrun(*cq);
   }
-  if (context_.is_in_error()) return stop();
-
-  if (attributes.is_draining == 0 || attributes.state != QpState::kSendQueueDrained ||
-      (requester_ && !requester_->is_drained()))
-    return;
-  attributes.is_draining = 0;
-  if (attributes.notifies_when_drained != 0) context_.raise(abi::EventType::kSendQueueDrained);
+  if (qp_.state.is_in_error()) return stop();
+  if (qp_.state.is_draining() && (!requester_ || requester_->is_drained())) qp_.state.finish_draining();
 }
 
 void QueuePair::stop() {
-  // An ACK that is due will still be sent, so the payload that it vouches for must be placed.
+  // An ACK that is due will still be sent, so the payload that it acknowledges must be placed.
   if (responder_) responder_->end_burst();
-  stopped_ = true;
-  if (requester_) context_.attributes.send_psn = requester_->view().next_psn.raw();
+  is_stopped_ = true;
+  if (requester_) qp_.state.save_send_psn(requester_->view().next_psn);
   requester_.reset();
+  qp_.sq.flush();
   if (responder_) responder_->stop();
-  flush();
-  if (context_.shares_receives && context_.type != QpType::kXrcReceive)
-    context_.raise(abi::EventType::kLastReceiveReached);
+  flush_receives();
+  if (qp_.rq.is_shared && qp_.type != QpType::kXrcReceive)
+    qp_.state.raise(abi::EventType::kLastReceiveReached);
 }
 
-void QueuePair::flush_sends() {
-  const SendQueue& sends = context_.send_queue;
-  while (sends.size() > 0) context_.complete_oldest_send(abi::WcStatus::kFlushed);
-  for (std::uint32_t left = sends.posted_count(); left > 0 && context_.take_send() != nullptr; --left) {
-    context_.complete_oldest_send(abi::WcStatus::kFlushed);
-  }
-}
-
-void QueuePair::flush() {
-  flush_sends();
-  if (context_.holds_receive) context_.fail_receive(abi::WcStatus::kFlushed);
-  // The receives in a shared queue are not this QP's to flush.
-  if (context_.shares_receives) return;
-  for (std::size_t left = context_.receive_queue->available(); left > 0 && context_.acquire_receive();
-       --left) {
-    context_.fail_receive(abi::WcStatus::kFlushed);
-  }
+void QueuePair::flush_receives() {
+  // The receives in an SRQ are not this QP's to flush.
+  if (qp_.rq.is_shared) return;
+  RequestTarget target{qp_, qp_.rq, qp_.diagnostics};
+  for (std::size_t left = qp_.rq.queue->available(); left > 0 && target.acquire_receive(); --left)
+    target.fail_receive(abi::WcStatus::kFlushed);
 }
 
 }  // namespace rocemu::transport

@@ -1,7 +1,12 @@
-// The requester of RC and XRC: a send window, acknowledgements, and recovery by going back.
+// The requester of RC and XRC: a send window, acknowledgements, and go-back-N recovery.
 #pragma once
 
+#include <optional>
+#include <string>
+#include <string_view>
+
 #include "emulator/core/transport/credits.hpp"
+#include "emulator/core/transport/qp_context.hpp"
 #include "emulator/core/transport/requester.hpp"
 #include "emulator/core/transport/staged_payload.hpp"
 
@@ -16,29 +21,30 @@ class RcRequester final : public Requester {
 
   explicit RcRequester(QpContext& qp);
 
-  void transmit(FrameBatch& batch, Time now) override;
+  bool transmit(FrameBatch& batch, Time now) override;
   RequesterView view() const override;
-  void receive(const wire::Packet& response, Time now) override;
+  ReceiveVerdict receive(const wire::Packet& response, Time now) override;
   void end_burst() override;
   Time deadline() const override { return deadline_; }
   bool awaits_response() const override { return waiting_ == Waiting::kForResponse; }
   void expire() override;
   void postpone_timeout(Time now) override;
   std::uint64_t outstanding_packets() const override { return sent_ - unacked_; }
-  bool is_drained() const override { return qp_.send_queue.size() == 0 || !has_started(qp_.send_queue[0]); }
+  bool is_drained() const override { return sq_.size() == 0 || !has_started(sq_[0]); }
   void on_new_path() override;
 
  private:
   enum class Waiting : std::uint8_t { kForNothing, kForResponse, kForReceiver };
 
+  const abi::QpAttributes& attributes() const { return state_.attributes(); }
   wire::Psn psn_of(std::uint64_t packet) const { return first_psn_ + packet; }
-  SendWqe& oldest() { return qp_.send_queue[0]; }
+  SendWqe& oldest() { return sq_[0]; }
 
   bool has_started(const SendWqe& wqe) const { return wqe.first_packet < sent_; }
 
-  // Sending: rc_requester.cpp
+  // Sending.
   SendWqe* next_sendable();
-  bool take_new_work();
+  bool take_new_wqe();
   bool may_start(SendWqe& wqe) const;
   bool is_probe(const SendWqe& wqe) const;
   std::uint64_t sendable_end(const SendWqe& wqe) const;
@@ -47,15 +53,15 @@ class RcRequester final : public Requester {
   bool emit(SendWqe& wqe, FrameBatch& batch);
   std::uint64_t emit_data(SendWqe& wqe, FrameBatch& batch);
   std::uint64_t emit_rd_atomic(SendWqe& wqe, FrameBatch& batch);
-  /// For the packets that were drafted from that one on.
-  void take_back(const Unread& unread, std::uint64_t sent_before);
+  /// Undoes the packets that were drafted from the one whose payload could not be read.
+  void take_back(const PayloadReadFailure& unread, std::uint64_t sent_before);
   void report_local_failure();
 
-  // Responses and recovery: rc_requester_recovery.cpp
+  // Responses and recovery.
   void on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet);
   void on_nak(wire::NakCode code, std::uint64_t packet);
   void on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet);
-  void on_rd_atomic_response(const wire::Packet& response, std::uint64_t packet);
+  void on_rd_atomic_response(const wire::Packet& response);
   void accept_read_response(const wire::Packet& response);
   void accept_atomic_response(const wire::Packet& response);
   bool acknowledge_before(std::uint64_t packet);
@@ -68,14 +74,19 @@ class RcRequester final : public Requester {
   Time ack_timeout() const;
   void fail_oldest(abi::WcStatus status, std::string reason);
 
-  QpContext& qp_;
+  QpStateMachine& state_;
+  QpPath& path_;
+  SendQueue& sq_;
+  QpDiagnostics& diagnostics_;
+  memory::QpSerial serial_;
+
   wire::Psn first_psn_;
   std::uint64_t unacked_ = 0;
   std::uint64_t next_ = 0;
   std::uint64_t sent_ = 0;
-  /// One past the packets of all the work that has been taken.
+  /// One past the packets of all the WQEs that have been taken.
   std::uint64_t assigned_ = 0;
-  /// The position in the send queue of the work that holds `next_`.
+  /// The position in the SQ of the WQE that holds `next_`.
   std::size_t cursor_ = 0;
   unsigned rd_atomics_outstanding_ = 0;
   std::uint32_t largest_passed_ = 0;
@@ -87,15 +98,16 @@ class RcRequester final : public Requester {
   unsigned attempts_ = 0;
   Time waiting_since_{};
   unsigned timeouts_in_a_row_ = 0;
-  /// From a retry until the next progress. The responses that were already on their way show the same gap.
+  /// Set from a retry until the next progress. Responses that were already on their way show the same gap,
+  /// and must not cause another retry.
   bool recovering_ = false;
-  /// The packet that last found no receive.
-  std::optional<std::uint64_t> not_received_;
+  /// The packet that the last RNR NAK named.
+  std::optional<std::uint64_t> rnr_nak_packet_;
   Waiting waiting_ = Waiting::kForNothing;
   Time deadline_ = kNever;
   Time now_{};
 
-  /// Read responses for the oldest work.
+  /// The payload of read responses for the oldest WQE.
   StagedPayload staged_;
 };
 

@@ -1,6 +1,9 @@
 #include "emulator/core/transport/rc_responder.hpp"
 
 #include <mutex>
+#include <span>
+
+#include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
 
@@ -10,10 +13,6 @@ using wire::Syndrome;
 
 namespace {
 
-abi::Sge sge_of(const wire::Reth& reth) {
-  return {.address = reth.address, .length = reth.length, .key = reth.rkey};
-}
-
 /// An atomic is a read and then a write. Two devices can have one word registered and run on two threads, so
 /// all the devices of a process take turns at it.
 std::mutex& atomics_mutex() {
@@ -21,48 +20,79 @@ std::mutex& atomics_mutex() {
   return mutex;
 }
 
-abi::Sge target_of(const wire::Packet& request) {
-  const wire::AtomicEth& atomic = request.headers.atomic;
-  if (request.opcode().family() != Family::kAtomic) return sge_of(request.headers.reth);
-  return {.address = atomic.address, .length = wire::kAtomicSize, .key = atomic.rkey};
-}
+abi::Sge range_of(const wire::Packet& request) { return sge_of(wire::remote_target(request.headers)); }
 
 Rejection denial(const wire::Packet& request, abi::Flags<abi::Access> rights, memory::AccessError error) {
-  return {.cause = Cause::kRemoteAccess,
+  return {.cause = RejectionCause::kRemoteAccess,
           .psn = request.psn(),
           .error = error,
-          .target = target_of(request),
+          .target = range_of(request),
           .rights = rights};
 }
 
 }  // namespace
 
-void RcResponder::receive(const wire::Packet& request) {
+RcResponder::RcResponder(QpContext& qp)
+    : state_{qp.state},
+      path_{qp.path},
+      diagnostics_{qp.diagnostics},
+      serial_{qp.serial},
+      expected_{qp.attributes.receive_psn},
+      target_{qp, qp.rq, qp.diagnostics},
+      message_{qp, target_},
+      rd_atomics_{qp},
+      ack_psn_{expected_.previous()} {}
+
+ReceiveVerdict RcResponder::receive(const wire::Packet& request, std::optional<RejectionCause> forced) {
+  target_.forget_srq_if_gone();
+  std::optional<Counter> drop;
   if (request.psn() == expected_) {
     awaiting_retry_ = false;
-    if (const Outcome rejection = execute(request)) reject(*rejection);
+    const Outcome rejection = forced ? Rejection{.cause = *forced, .psn = request.psn()} : execute(request);
+    if (rejection && rejection->cause == RejectionCause::kNoReceive) {
+      was_rnr_nak_forced_ = forced.has_value();
+      queue_rnr_nak(request.psn());
+    } else if (rejection) {
+      // A NAK acknowledges the packets before it, so those are placed first, and one of them may fail.
+      drop = fail(message_.place().value_or(*rejection), target_.holds_receive(), &request);
+    }
   } else if (request.psn().is_behind(expected_)) {
-    answer_duplicate(request);
+    if (!answer_duplicate(request)) drop = Counter::kDropForgottenDuplicate;
   } else {
     report_gap();
   }
+  // `QueuePair` watches only the QP's own CQs, and an XRC request completes on that of its SRQ.
+  if (target_.srq_number() != 0) state_.fail_if_overrun(target_.cq());
+  return {.drop = drop};
 }
 
 void RcResponder::end_burst() {
-  if (const Outcome rejection = message_.place()) fail(*rejection, qp_.holds_receive);
-  // Between messages, what happens to that SRQ's CQ is no concern of this QP.
-  if (qp_.selected_srq != 0 && !message_.in_progress() && !qp_.holds_receive) qp_.select_srq(0);
+  if (const Outcome rejection = message_.place())
+    diagnostics_.count(fail(*rejection, target_.holds_receive(), nullptr));
+  // Between messages, what happens to the last SRQ or its CQ is no concern of this QP.
+  if (target_.srq_number() != 0 && !message_.in_progress() && !target_.holds_receive())
+    target_.deselect_srq();
 }
 
+ResponderView RcResponder::view() const {
+  return {.expected_psn = expected_,
+          .msn = msn_ & wire::kMask24,
+          .is_in_message = message_.in_progress(),
+          .holds_receive = target_.holds_receive(),
+          .awaits_retry = awaiting_retry_,
+          .was_rnr_nak_forced = was_rnr_nak_forced_,
+          .unanswered_rd_atomics = rd_atomics_.pending()};
+}
+
+// Every packet of an XRC message names its SRQ, and all must name the same.
 bool RcResponder::select_srq(const wire::Packet& request) {
   const std::uint32_t number = request.headers.xrceth.srq_number;
-  return message_.in_progress() ? number != 0 && number == qp_.selected_srq : qp_.select_srq(number);
+  return message_.in_progress() ? number != 0 && number == target_.srq_number() : target_.select_srq(number);
 }
 
 RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
-  if (qp_.arrival.forced) return Rejection{.cause = *qp_.arrival.forced, .psn = request.psn()};
   if (request.opcode().has(wire::Extension::kXrcEth) && !select_srq(request))
-    return Rejection{.cause = Cause::kUnknownSrq,
+    return Rejection{.cause = RejectionCause::kUnknownSrq,
                      .psn = request.psn(),
                      .target = {.key = request.headers.xrceth.srq_number}};
   const Family family = request.opcode().family();
@@ -73,7 +103,7 @@ RcResponder::Outcome RcResponder::execute(const wire::Packet& request) {
     case Family::kAtomic: return execute_atomic(request);
     case Family::kAtomicWrite: return execute_atomic_write(request);
     case Family::kFlush: return execute_flush(request);
-    default: return Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()};
+    default: return Rejection{.cause = RejectionCause::kUnsupportedOpcode, .psn = request.psn()};
   }
 }
 
@@ -81,7 +111,7 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
   if (const Outcome rejection = message_.accept(request)) return rejection;
   expected_ = expected_ + 1;
   if (request.opcode().ends_message()) ++msn_;
-  fetched_last_ = false;
+  last_was_rd_atomic_ = false;
   ack_psn_ = request.psn();
   ack_due_ = ack_due_ || request.headers.bth.ack_request;
   return std::nullopt;
@@ -89,35 +119,38 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
 
 RcResponder::Outcome RcResponder::admit_rd_atomic(const wire::Packet& request,
                                                   abi::Flags<abi::Access> rights) const {
-  const auto reject = [&](Cause cause, std::uint64_t limit = 0) {
+  const auto reject = [&](RejectionCause cause, std::uint64_t limit = 0) {
     return Rejection{
-        .cause = cause, .psn = request.psn(), .target = target_of(request), .rights = rights, .limit = limit};
+        .cause = cause, .psn = request.psn(), .target = range_of(request), .rights = rights, .limit = limit};
   };
-  const wire::TransportHeaders& headers = request.headers;
-  const bool has_word = request.opcode().family() == Family::kAtomicWrite;
-  if (message_.in_progress()) return reject(Cause::kOpcodeOutOfOrder);
-  if (!rights.without(qp_.attributes.access).empty()) return reject(Cause::kNotEnabled);
-  if (!replies_.has_room()) return reject(Cause::kTooManyRdAtomics, qp_.attributes.responder_resources);
-  const bool has_legal_length =
-      has_word ? request.payload.size() == wire::kAtomicSize && headers.reth.length == wire::kAtomicSize
-               : request.payload.empty() && headers.reth.length <= wire::kMaxMessageSize;
-  if (!has_legal_length) return reject(Cause::kBadLength);
-  if ((has_word ? headers.reth.address : headers.atomic.address) % wire::kAtomicSize != 0)
-    return reject(Cause::kMisalignedAtomic);
+  const wire::Opcode opcode = request.opcode();
+  const abi::QpAttributes& attributes = state_.attributes();
+  if (!message_.may_continue_with(opcode)) return reject(RejectionCause::kOpcodeOutOfOrder);
+  if (!rights.without(attributes.access).empty()) return reject(RejectionCause::kNotEnabled);
+  if (!rd_atomics_.has_room())
+    return reject(RejectionCause::kTooManyRdAtomics, attributes.responder_resources);
+
+  const wire::Reth range = wire::remote_target(request.headers);
+  const bool is_one_word = opcode.family() == Family::kAtomic || opcode.family() == Family::kAtomicWrite;
+  const bool has_legal_range =
+      is_one_word ? range.length == wire::kAtomicSize : wire::is_legal_message_length(range.length);
+  if (!has_legal_range || !wire::payload_bounds(opcode, path_.mtu()).contains(request.payload.size()))
+    return reject(RejectionCause::kBadLength);
+  if (is_one_word && range.address % wire::kAtomicSize != 0) return reject(RejectionCause::kMisalignedAtomic);
   return std::nullopt;
 }
 
 void RcResponder::accept_rd_atomic(const wire::Packet& request, Counter counter, std::uint64_t original) {
-  expected_ = expected_ + replies_.add(request, ++msn_, original);
+  expected_ = expected_ + rd_atomics_.add(request, ++msn_, target_.srq_number(), original);
   ack_due_ = false;  // The response acknowledges everything before it.
-  fetched_last_ = true;
-  qp_.count(counter);
+  last_was_rd_atomic_ = true;
+  diagnostics_.count(counter);
 }
 
 RcResponder::Outcome RcResponder::execute_read(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteRead};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
-  if (const auto error = qp_.pd->check(qp_.remote_buffer(sge_of(request.headers.reth), kRight)))
+  if (const auto error = target_.pd().check(remote_access(range_of(request), kRight)))
     return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kReadsServed);
   return std::nullopt;
@@ -127,26 +160,26 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteAtomic};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
   const wire::AtomicEth& atomic = request.headers.atomic;
-  const abi::Sge word = target_of(request);
-  const memory::SgList target = qp_.remote_buffer(word, kRight);
+  const abi::Sge word = range_of(request);
+  const memory::SgList buffer = remote_access(word, kRight);
 
   std::uint64_t original = 0;
   const std::scoped_lock lock{atomics_mutex()};
-  auto error = qp_.pd->read(target, std::as_writable_bytes(std::span{&original, 1})).error;
+  auto error = target_.pd().read(buffer, std::as_writable_bytes(std::span{&original, 1})).error;
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
-  if (!error && result != original) error = qp_.pd->write(target, std::as_bytes(std::span{&result, 1})).error;
+  if (!error && result != original)
+    error = target_.pd().write(buffer, std::as_bytes(std::span{&result, 1})).error;
   if (error) return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kAtomicsServed, original);
   return std::nullopt;
 }
 
-// Unlike a plain write, whose last byte lands apart, it is placed with one access.
+// An atomic write is placed with one access, unlike a plain write, whose last byte is placed separately.
 RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
   const std::scoped_lock lock{atomics_mutex()};
-  if (const auto error =
-          qp_.pd->write(qp_.remote_buffer(sge_of(request.headers.reth), kRight), request.payload).error)
+  if (const auto error = target_.pd().write(remote_access(range_of(request), kRight), request.payload).error)
     return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kAtomicWritesServed);
   return std::nullopt;
@@ -158,74 +191,67 @@ RcResponder::Outcome RcResponder::execute_flush(const wire::Packet& request) {
   const Feth& feth = request.headers.feth;
   if (feth.scope > Feth::kWholeRegion || feth.placement == 0 ||
       feth.placement > (Feth::kGlobal | Feth::kPersistent))
-    return Rejection{.cause = Cause::kBadFlush, .psn = request.psn()};
+    return Rejection{.cause = RejectionCause::kBadFlush, .psn = request.psn()};
   abi::Flags<abi::Access> rights;
   rights.set(abi::Access::kFlushGlobal, (feth.placement & Feth::kGlobal) != 0);
   rights.set(abi::Access::kFlushPersistent, (feth.placement & Feth::kPersistent) != 0);
   if (const Outcome rejection = admit_rd_atomic(request, rights)) return rejection;
 
-  const abi::Sge range = sge_of(request.headers.reth);
-  const auto error = qp_.pd->translate(range, qp_.remote_buffer(range, rights)).error;
+  const abi::Sge range = range_of(request);
+  const auto error = target_.pd().translate(range, remote_access(range, rights)).error;
   if (error && (error != memory::AccessError::kOutOfRange || feth.scope == Feth::kRange))
     return denial(request, rights, *error);
   accept_rd_atomic(request, Counter::kFlushesServed);
   return std::nullopt;
 }
 
-// The first answer may have been lost. A read is read again, but running anything else again would
-// apply it twice, so it is only answered.
-void RcResponder::answer_duplicate(const wire::Packet& request) {
-  qp_.count(Counter::kDuplicateRequests);
+// The first response may have been lost. A read is read again. Running any other request again would apply it
+// twice, so a send or write gets an ACK, and an atomic gets its recorded result.
+bool RcResponder::answer_duplicate(const wire::Packet& request) {
+  diagnostics_.count(Counter::kDuplicateRequests);
   const Family family = request.opcode().family();
   if (family == Family::kSend || family == Family::kWrite) {
     // Linux's soft-RoCE takes a plain ACK with the PSN of a read or atomic for its response, and
     // completes it without the data.
-    if (fetched_last_) ack_psn_ = request.psn();
+    if (last_was_rd_atomic_) ack_psn_ = request.psn();
     ack_due_ = true;
-  } else if (family == Family::kUndefined || !replies_.repeat(request)) {
-    qp_.count(Counter::kDropForgottenDuplicate);
+    return true;
   }
+  return family != Family::kUndefined && rd_atomics_.repeat(request);
 }
 
 void RcResponder::report_gap() {
-  qp_.count(Counter::kOutOfSequenceRequests);
+  diagnostics_.count(Counter::kOutOfSequenceRequests);
   if (!awaiting_retry_) queue_nak(expected_, Syndrome::nak(NakCode::kSequenceError));
 }
 
-void RcResponder::reject(const Rejection& rejection) {
-  if (rejection.cause == Cause::kNoReceive) {
-    qp_.count(Counter::kRnrNaksSent);
-    qp_.has_forced_rnr = qp_.arrival.forced.has_value();
-    queue_nak(rejection.psn, Syndrome::receiver_not_ready(qp_.attributes.min_rnr_timer));
-    return;
-  }
-  // A NAK vouches for the packets before it, so those are placed first; and they may be what fails.
-  fail(message_.place().value_or(rejection), qp_.holds_receive);
+void RcResponder::queue_rnr_nak(wire::Psn psn) {
+  diagnostics_.count(Counter::kRnrNaksSent);
+  queue_nak(psn, Syndrome::receiver_not_ready(state_.attributes().min_rnr_timer));
 }
 
-void RcResponder::fail(const Rejection& rejection, bool used_receive) {
+Counter RcResponder::fail(const Rejection& rejection, bool used_receive, const wire::Packet* at_hand) {
   const Consequence consequence = consequence_of(rejection.cause);
-  qp_.count(counter_of(rejection));
   msn_ -= static_cast<std::uint32_t>(message_.unplaced());
   queue_nak(rejection.psn, Syndrome::nak(consequence.nak));
-  // A program's memory goes a moment before its QPs. On hardware its peer only ever meets silence.
+  // When a program exits, its memory goes a moment before its QPs. On hardware its peer would get no NAK,
+  // only silence.
   if (rejection.error == memory::AccessError::kClientGone) nak_.reset();
 
-  const bool is_first_failure = !qp_.is_in_error();
+  const bool is_first_failure = !state_.is_in_error();
   if (is_first_failure) {
     failed_qp_ = true;
-    qp_.fail({.reason = describe(rejection),
-              .rejection = rejection,
-              .is_injected = rejection.cause == Cause::kForced});
+    state_.fail(QpFailure::from(rejection, at_hand));
   }
   bool has_told = false;
   if (message_.unplaced() > 0) {
     has_told = message_.fail_unplaced(consequence.receive_status.value_or(abi::WcStatus::kFlushed));
   } else if (is_first_failure && used_receive && consequence.receive_status) {
-    qp_.fail_receive(*consequence.receive_status);
+    target_.fail_receive(*consequence.receive_status);
     has_told = true;
   }
-  if (is_first_failure && !has_told) qp_.raise(consequence.event);
+  if (is_first_failure && !has_told) state_.raise(consequence.event);
+  return counter_of(rejection);
 }
 
 void RcResponder::queue_nak(wire::Psn psn, Syndrome syndrome) {
@@ -238,51 +264,54 @@ void RcResponder::queue_nak(wire::Psn psn, Syndrome syndrome) {
 // error memory is left alone, but an ACK that is next in line goes out: its data has been delivered.
 void RcResponder::stop() {
   message_.abandon();
-  if (failed_qp_ || !replies_.has_pending_read()) return;
-  replies_.cancel_pending();
+  target_.flush_receive();
+  if (failed_qp_ || !rd_atomics_.has_pending_read()) return;
+  rd_atomics_.cancel_pending();
   nak_.reset();
   ack_due_ = false;
 }
 
 void RcResponder::transmit(FrameBatch& batch) {
   // An ACK that overtook an earlier read's response would look like the loss of that response.
-  while (const std::optional<ResponderResources::Failure> failure = replies_.transmit(batch))
-    on_read_failure(*failure, batch);
-  if (replies_.has_pending()) return;
+  if (rd_atomics_.has_pending()) {
+    const Syndrome ack = target_.ack_syndrome();
+    while (const auto failure = rd_atomics_.transmit(batch, ack)) on_read_failure(*failure, batch);
+    if (rd_atomics_.has_pending()) return;
+  }
   if (nak_ && batch.room() > 0) {
     emit(*nak_, batch);
     nak_.reset();
   }
   if (ack_due_ && batch.room() > 0) {
-    emit({.psn = ack_psn_, .aeth = qp_.acknowledgement(msn_)}, batch);
+    emit({.psn = ack_psn_, .aeth = {.syndrome = target_.ack_syndrome(), .msn = msn_}}, batch);
     ack_due_ = false;
   }
 }
 
-void RcResponder::on_read_failure(const ResponderResources::Failure& failure, FrameBatch& batch) {
+void RcResponder::on_read_failure(const ResponderResources::ReadFailure& failure, FrameBatch& batch) {
   if (failure.was_answered) {
-    // The network may have doubled an old request whose region is rightly gone. That must not end the
+    // The network may have doubled an old request whose MR is rightly gone. That must not end the
     // connection; a peer that is really waiting fails on this NAK.
-    qp_.count(Counter::kDropAccessDenied);
+    diagnostics_.count(Counter::kDropAccessDenied);
     emit({.psn = failure.psn, .aeth = {.syndrome = Syndrome::nak(NakCode::kRemoteAccessError), .msn = msn_}},
          batch);
     return;
   }
-  replies_.cancel_pending();
+  rd_atomics_.cancel_pending();
+  const Rejection rejection{.cause = RejectionCause::kRemoteAccess,
+                            .psn = failure.psn,
+                            .error = failure.error,
+                            .target = failure.memory,
+                            .rights = {abi::Access::kRemoteRead}};
   // If a receive is held, it belongs to a later send.
-  fail({.cause = Cause::kRemoteAccess,
-        .psn = failure.psn,
-        .error = failure.error,
-        .target = failure.memory,
-        .rights = {abi::Access::kRemoteRead}},
-       /*used_receive=*/false);
+  diagnostics_.count(fail(rejection, /*used_receive=*/false, nullptr));
 }
 
 void RcResponder::emit(const Acknowledgement& acknowledgement, FrameBatch& batch) const {
   wire::TransportHeaders headers =
-      qp_.headers_for({qp_.service(), wire::Operation::kAcknowledge}, acknowledgement.psn);
+      path_.headers_for({path_.service(), wire::Operation::kAcknowledge}, acknowledgement.psn);
   headers.aeth = acknowledgement.aeth;
-  batch.add(qp_.route, headers);
+  batch.add(path_.route(), headers);
 }
 
 }  // namespace rocemu::transport

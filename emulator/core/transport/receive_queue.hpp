@@ -1,9 +1,10 @@
-// Posted receives: one QP's own, or those that several QPs share.
+// The receive WQEs that a client has posted, either to one QP's own RQ or to an SRQ.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <functional>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "emulator/abi/limits.hpp"
@@ -12,14 +13,14 @@
 
 namespace rocemu::transport {
 
-/// For a buffer whose use has failed: the first SGE that its key does not open, or else the first of all.
+/// After an access to `buffer` has failed, finds the first SGE that fails its key check. Zero if all pass.
 inline std::size_t index_of_bad_sge(const memory::Pd& pd, const memory::SgList& buffer) {
   const auto found = std::ranges::find_if(
       buffer.sges, [&](const abi::Sge& sge) { return sge.length != 0 && pd.translate(sge, buffer).error; });
   return found != buffer.sges.end() ? static_cast<std::size_t>(found - buffer.sges.begin()) : 0;
 }
 
-/// A private copy of one receive.
+/// The daemon's private copy of one receive work request.
 struct RecvWqe {
   std::uint32_t tag = 0;
   std::uint32_t num_sge = 0;
@@ -37,7 +38,7 @@ class ReceiveQueue {
   ReceiveQueue(abi::ReceiveRing ring, std::uint32_t max_sges, const memory::Pd& pd)
       : posted_{ring}, max_sges_{max_sges}, pd_{pd} {}
 
-  /// The domain in which the receives' keys are valid. For a shared queue it need not be the QP's.
+  /// The PD in which the receives' lkeys must be valid.
   const memory::Pd& pd() const { return pd_; }
 
   std::size_t available() const { return returned_.size() + posted_.available(); }
@@ -49,14 +50,14 @@ class ReceiveQueue {
   void put_back(const RecvWqe& wqe) { returned_.push_back(wqe); }
   void discard_all() { posted_.discard_all(); }
 
-  /// Throws a refusal if the posted receives do not fit.
+  /// Resizes an SRQ. Throws `ErrnoError` if the posted receives do not fit.
   void move_to(abi::ReceiveRing ring, std::uint32_t depth);
   /// `on_limit` is called once, when a receive is taken and fewer than `limit` are left.
   void arm(std::uint32_t limit, std::function<void()> on_limit) {
     limit_ = limit;
     on_limit_ = std::move(on_limit);
   }
-  /// Zero unless it is armed.
+  /// Zero unless the SRQ is armed.
   std::uint32_t limit() const { return limit_; }
 
  private:
@@ -69,16 +70,5 @@ class ReceiveQueue {
   std::uint32_t limit_ = 0;
   std::function<void()> on_limit_;
 };
-
-class CompletionQueue;
-
-/// Each XRC request names one of these, which gives it its receive, its CQ and its protection domain.
-struct XrcSrq {
-  ReceiveQueue& receives;
-  CompletionQueue& cq;
-};
-
-/// Those of one XRC domain, by number. Any of them can go at any time, as they belong to other processes.
-using XrcSrqs = std::unordered_map<std::uint32_t, std::shared_ptr<XrcSrq>>;
 
 }  // namespace rocemu::transport

@@ -6,7 +6,7 @@
 
 namespace rocemu::transport {
 
-Consequence consequence_of(Cause cause) {
+Consequence consequence_of(RejectionCause cause) {
   using enum abi::EventType;
   using enum Counter;
   using abi::WcStatus;
@@ -18,44 +18,46 @@ Consequence consequence_of(Cause cause) {
 
   switch (cause) {
     // RC answers this one with an RNR NAK, and nothing fails.
-    case Cause::kNoReceive: return {.explanation = "no receive is posted", .counter = kDropNoReceive};
-    case Cause::kUnsupportedOpcode:
+    case RejectionCause::kNoReceive:
+      return {.explanation = "no receive is posted", .counter = kDropNoReceive};
+    case RejectionCause::kUnsupportedOpcode:
       return invalid("its opcode is not supported", std::nullopt, kQpRequestError);
-    case Cause::kOpcodeOutOfOrder:
+    case RejectionCause::kOpcodeOutOfOrder:
       return invalid("its opcode does not follow the one before", std::nullopt, kQpRequestError);
-    case Cause::kAfterGap:
+    case RejectionCause::kAfterGap:
       return invalid("an earlier packet of its message was lost", std::nullopt, kQpRequestError);
-    case Cause::kRestOfMessage:
+    case RejectionCause::kRestOfMessage:
       return invalid("an earlier packet of its message was refused", std::nullopt, kQpRequestError);
-    case Cause::kBadLength:
+    case RejectionCause::kBadLength:
       return invalid("its length is wrong", WcStatus::kLocalLengthError, kQpRequestError);
-    case Cause::kWrongMtu:
+    case RejectionCause::kWrongMtu:
       return invalid("its length is wrong: do the path MTUs differ?", WcStatus::kLocalLengthError,
                      kQpRequestError);
-    case Cause::kNotEnabled:
+    case RejectionCause::kNotEnabled:
       return invalid("qp_access_flags does not allow the operation", std::nullopt, kQpRequestError);
-    case Cause::kMisalignedAtomic:
+    case RejectionCause::kMisalignedAtomic:
       return invalid("an atomic's address must be a multiple of 8", std::nullopt, kQpAccessError);
-    case Cause::kTooManyRdAtomics:
+    case RejectionCause::kTooManyRdAtomics:
       return invalid("more reads and atomics are outstanding than max_dest_rd_atomic", std::nullopt,
                      kQpAccessError);
-    case Cause::kRemoteAccess:
+    case RejectionCause::kRemoteAccess:
       return {"its rkey gives no access", NakCode::kRemoteAccessError, WcStatus::kLocalAccessError,
               kQpAccessError, kDropAccessDenied};
-    case Cause::kBadInvalidation:
+    case RejectionCause::kBadInvalidation:
       return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError,
               WcStatus::kBindError, kQpAccessError, kDropAccessDenied};
-    case Cause::kForced:
+    case RejectionCause::kForced:
       return {"a fault rule says so", NakCode::kRemoteAccessError, WcStatus::kLocalAccessError,
               kQpAccessError, kDropAccessDenied};
-    case Cause::kBadFlush: return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
-    case Cause::kUnknownSrq:
+    case RejectionCause::kBadFlush:
+      return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
+    case RejectionCause::kUnknownSrq:
       return {"the QP's XRC domain has no SRQ with its number, or the number changes within a message",
               NakCode::kRemoteAccessError, std::nullopt, kQpAccessError, kDropAccessDenied};
-    case Cause::kReceiveTooSmall:
+    case RejectionCause::kReceiveTooSmall:
       return {"the message is larger than the receive buffer", NakCode::kInvalidRequest,
               WcStatus::kLocalLengthError, kQpRequestError, kDropReceiveError};
-    case Cause::kReceiveFault:
+    case RejectionCause::kReceiveAccess:
       return {"the receive's sg_list gives no access", NakCode::kRemoteOperationalError,
               WcStatus::kLocalProtectionError, kQpFatal, kDropReceiveError};
   }

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "emulator/abi/event.hpp"
 #include "emulator/core/memory/pd.hpp"
@@ -11,23 +12,25 @@
 
 namespace rocemu::transport {
 
-enum class Cause : std::uint8_t {
+enum class RejectionCause : std::uint8_t {
   kNoReceive,
   kUnsupportedOpcode,
   kOpcodeOutOfOrder,
-  /// Of UC: earlier packets of the message never came.
+  /// UC only: earlier packets of the message never came.
   kAfterGap,
-  /// Of UC: an earlier packet of the message was refused.
+  /// UC only: an earlier packet of the message was rejected.
   kRestOfMessage,
   kBadLength,
   /// The payload is larger than the path MTU, or is smaller and does not end its message.
   kWrongMtu,
+  /// `qp_access_flags` lacks the right.
   kNotEnabled,
   kMisalignedAtomic,
   kTooManyRdAtomics,
   kRemoteAccess,
   kReceiveTooSmall,
-  kReceiveFault,
+  /// The receive's own SGEs give no access.
+  kReceiveAccess,
   kBadInvalidation,
   kBadFlush,
   kUnknownSrq,
@@ -36,18 +39,19 @@ enum class Cause : std::uint8_t {
 };
 
 struct Rejection {
-  Cause cause{};
+  RejectionCause cause{};
   /// The first packet that was not executed.
   wire::Psn psn;
   std::optional<memory::AccessError> error{};
-  /// The memory that it names, or the receive's SGE at fault, and the rights that it needs there.
+  /// The memory that the request names, or else the receive's bad SGE, and the rights that the access needs.
   abi::Sge target{};
   abi::Flags<abi::Access> rights{};
-  /// Where something is too large or too small: how large it is, and what it had to be.
+  /// For a length or a count that is wrong: its value, and the value that was allowed.
   std::uint64_t size = 0;
   std::uint64_t limit = 0;
 };
 
+/// What a responder does about a rejection.
 struct Consequence {
   std::string_view explanation;
   /// RC answers with this NAK.
@@ -59,9 +63,10 @@ struct Consequence {
   Counter counter{};
 };
 
-Consequence consequence_of(Cause cause);
+Consequence consequence_of(RejectionCause cause);
 
-/// A request that meets a program which has just gone counts as it would a moment later, when its QP is gone.
+/// A request for a program that has just exited is counted as it would be a moment later, when its QP is
+/// gone.
 inline Counter counter_of(const Rejection& rejection) {
   return rejection.error == memory::AccessError::kClientGone ? Counter::kDropUnknownQp
                                                              : consequence_of(rejection.cause).counter;

@@ -1,8 +1,13 @@
 // The half of a QP that executes the peer's requests. It exists from RTR until a reset.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include "emulator/core/transport/frame_batch.hpp"
-#include "emulator/core/transport/qp_context.hpp"
+#include "emulator/core/transport/qp_state_machine.hpp"
+#include "emulator/core/transport/receive_verdict.hpp"
+#include "emulator/core/transport/request_target.hpp"
 #include "wire/packet.hpp"
 
 namespace rocemu::transport {
@@ -12,8 +17,12 @@ struct ResponderView {
   wire::Psn expected_psn{};
   std::uint32_t msn = 0;
   bool is_in_message = false;
+  /// It has taken a receive WQE that it has not yet completed.
+  bool holds_receive = false;
   /// It has sent a NAK, and is silent until the expected PSN comes.
   bool awaits_retry = false;
+  /// A fault rule has caused its last RNR NAK.
+  bool was_rnr_nak_forced = false;
   std::size_t unanswered_rd_atomics = 0;
 };
 
@@ -21,20 +30,27 @@ class Responder {
  public:
   virtual ~Responder() = default;
 
-  virtual void receive(const wire::Packet& request) = 0;
-  /// The frames that were passed to `receive` are about to be reused.
+  /// With `forced`, a reliable responder rejects the request that it expects, for that cause.
+  virtual ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> forced) = 0;
+  /// Places staged payload, since the frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
+  /// The QP has entered ERR. The responder flushes the receive that it holds.
+  virtual void stop() {}
   virtual ResponderView view() const = 0;
 
   // Only a reliable responder ever answers.
+
   virtual void transmit(FrameBatch& /*batch*/) {}
   virtual bool owes_response() const { return false; }
-  /// True if there are answers to send, and none of them has to read memory.
+  /// True if there are responses to send, and none of them has to read memory.
   virtual bool owes_acknowledgement() const { return false; }
-  /// Sends a packet if it can, which shows the peer the QP's path and its migration state.
+  /// Queues an ACK, which shows the peer the QP's path and its migration state.
   virtual void announce() {}
-  /// The QP has entered the error state.
-  virtual void stop() {}
 };
+
+/// What UC and UD do about a rejection. They drop the packet, and tell the program only if its receive is at
+/// fault. `at_hand` is the packet that is being received, or null.
+ReceiveVerdict reject_unreliably(const Rejection& rejection, const wire::Packet* at_hand,
+                                 QpStateMachine& state, RequestTarget& target);
 
 }  // namespace rocemu::transport

@@ -1,17 +1,21 @@
 #include "emulator/core/transport/responder_resources.hpp"
 
+#include <algorithm>
+#include <memory>
 #include <utility>
+
+#include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
 
 bool ResponderResources::has_room() const {
-  const std::size_t most = qp_.attributes.responder_resources;
+  const std::size_t most = attributes_.responder_resources;
   return most > records_.size() || (most > 0 && records_[index_at(most)].answered);
 }
 
-std::uint32_t ResponderResources::add(const wire::Packet& request, std::uint32_t msn,
+std::uint32_t ResponderResources::add(const wire::Packet& request, std::uint32_t msn, std::uint32_t xrc_srq,
                                       std::uint64_t original) {
-  if (const std::size_t most = qp_.attributes.responder_resources; most > records_.size())
+  if (const std::size_t most = attributes_.responder_resources; most > records_.size())
     records_.insert(records_.begin() + static_cast<std::ptrdiff_t>(oldest_), most - records_.size(), {});
   Record& record = records_[oldest_];
   oldest_ = (oldest_ + 1) % records_.size();
@@ -21,12 +25,11 @@ std::uint32_t ResponderResources::add(const wire::Packet& request, std::uint32_t
             .requested = {.psn = request.psn()},
             .msn = msn,
             .original = original,
-            .xrc_srq = qp_.selected_srq,
+            .xrc_srq = xrc_srq,
             .answered = false};
-  if (const wire::Reth& reth = request.headers.reth; record.family == wire::Family::kReadRequest)
-    record.requested.memory = {.address = reth.address, .length = reth.length, .key = reth.rkey};
+  if (record.family == wire::Family::kReadRequest) record.requested.memory = sge_of(request.headers.reth);
   schedule(record, record.requested);
-  return wire::packets_for(record.requested.memory.length, qp_.mtu());
+  return wire::packets_for(record.requested.memory.length, path_.mtu());
 }
 
 bool ResponderResources::repeat(const wire::Packet& duplicate) {
@@ -46,17 +49,13 @@ std::optional<ResponderResources::Range> ResponderResources::match(const Record&
   if (record.family != duplicate.opcode().family()) return std::nullopt;
   const abi::Sge& whole = record.requested.memory;
   const std::uint32_t skipped = duplicate.psn().since(record.requested.psn);
-  if (skipped >= wire::packets_for(whole.length, qp_.mtu())) return std::nullopt;
+  if (skipped >= wire::packets_for(whole.length, path_.mtu())) return std::nullopt;
   if (record.family != wire::Family::kReadRequest) return record.requested;
 
-  const wire::Reth& reth = duplicate.headers.reth;
-  const std::uint32_t offset = skipped * qp_.mtu();
-  if (reth.rkey != whole.key || reth.address != whole.address + offset ||
-      reth.length > whole.length - offset) {
+  const wire::Reth original{.address = whole.address, .rkey = whole.key, .length = whole.length};
+  if (!wire::resumes_read(original, std::uint64_t{skipped} * path_.mtu(), duplicate.headers.reth))
     return std::nullopt;
-  }
-  return Range{.psn = duplicate.psn(),
-               .memory = {.address = reth.address, .length = reth.length, .key = reth.rkey}};
+  return Range{.psn = duplicate.psn(), .memory = sge_of(duplicate.headers.reth)};
 }
 
 void ResponderResources::schedule(Record& record, const Range& reply) {
@@ -78,8 +77,9 @@ void ResponderResources::cancel_pending() {
   for (Record& record : records_) retire(record);
 }
 
-std::optional<ResponderResources::Failure> ResponderResources::transmit(FrameBatch& batch) {
-  // What is pending is nearly always the newest few, so find the oldest of them from that end.
+std::optional<ResponderResources::ReadFailure> ResponderResources::transmit(FrameBatch& batch,
+                                                                            wire::Syndrome ack) {
+  // The pending records are nearly always the newest few, so the search for the oldest of them starts there.
   std::size_t age = 0;
   for (std::size_t found = 0; found < pending_;) {
     ++age;
@@ -89,46 +89,48 @@ std::optional<ResponderResources::Failure> ResponderResources::transmit(FrameBat
   for (; age > 0 && batch.room() > 0; --age) {
     Record& record = records_[index_at(age)];
     if (!record.pending) continue;
-    if (record.family != wire::Family::kReadRequest) transmit_without_data(record, batch);
+    if (record.family != wire::Family::kReadRequest) transmit_without_data(record, batch, ack);
     while (record.pending) {
-      if (qp_.room_in(batch) == 0) return std::nullopt;
-      if (const std::optional<Failure> failure = transmit_read(record, batch)) return failure;
+      if (path_.room_in(batch) == 0) return std::nullopt;
+      if (const std::optional<ReadFailure> failure = transmit_read(record, batch, ack)) return failure;
     }
   }
   return std::nullopt;
 }
 
 const memory::Pd* ResponderResources::pd_of(const Record& record) const {
-  if (record.xrc_srq == 0) return qp_.pd;
-  const std::shared_ptr<XrcSrq> srq = qp_.find_srq(record.xrc_srq);
-  return srq ? &srq->receives.pd() : nullptr;
+  if (record.xrc_srq == 0) return rq_.pd;
+  const std::shared_ptr<const ReceiveResources> srq = rq_.find_srq(record.xrc_srq);
+  return srq ? srq->pd : nullptr;
 }
 
-std::optional<ResponderResources::Failure> ResponderResources::transmit_read(Record& record,
-                                                                             FrameBatch& batch) {
+std::optional<ResponderResources::ReadFailure> ResponderResources::transmit_read(Record& record,
+                                                                                 FrameBatch& batch,
+                                                                                 wire::Syndrome ack) {
   const Range& reply = record.reply;
-  const std::uint32_t packets = wire::packets_for(reply.memory.length, qp_.mtu());
+  const std::uint32_t packets = wire::packets_for(reply.memory.length, path_.mtu());
   const PacketRun run{.message_length = reply.memory.length,
-                      .mtu = qp_.mtu(),
+                      .mtu = path_.mtu(),
                       .first = record.packets_sent,
                       .count = static_cast<std::uint32_t>(
-                          std::min<std::size_t>(packets - record.packets_sent, qp_.room_in(batch)))};
+                          std::min<std::size_t>(packets - record.packets_sent, path_.room_in(batch)))};
 
-  const wire::Aeth aeth = qp_.acknowledgement(record.msn);
+  const wire::Aeth aeth{.syndrome = ack, .msn = record.msn};
   const auto headers_for = [&](std::uint32_t index, wire::Position position) {
-    const auto opcode = wire::Opcode::for_data(qp_.service(), wire::Family::kReadResponse, position, false);
-    wire::TransportHeaders headers = qp_.headers_for(opcode, reply.psn + index);
+    const auto opcode = wire::Opcode::for_data(path_.service(), wire::Family::kReadResponse, position, false);
+    wire::TransportHeaders headers = path_.headers_for(opcode, reply.psn + index);
     headers.aeth = aeth;
     return headers;
   };
-  const Source source{.pd = pd_of(record),
-                      .buffer = qp_.remote_buffer(reply.memory, {abi::Access::kRemoteRead})};
-  Drafted emitted = source.pd != nullptr ? batch.draft(qp_.route, run, headers_for, source)
-                                         : Drafted{.error = memory::AccessError::kWrongPd};
-  if (const std::optional<Unread> unread = batch.fill())
+  const PayloadSource source{
+      .pd = pd_of(record),
+      .buffer = memory::remote_access(reply.memory, {abi::Access::kRemoteRead}, serial_)};
+  DraftResult emitted = source.pd != nullptr ? batch.draft(path_.route(), run, headers_for, source)
+                                             : DraftResult{.error = memory::AccessError::kWrongPd};
+  if (const std::optional<PayloadReadFailure> unread = batch.fill())
     emitted = {.packets = unread->psn.since(reply.psn + run.first), .error = unread->error};
   record.packets_sent += emitted.packets;
-  std::optional<Failure> failure;
+  std::optional<ReadFailure> failure;
   if (emitted.error) {
     failure = {.psn = reply.psn + record.packets_sent,
                .error = *emitted.error,
@@ -139,14 +141,15 @@ std::optional<ResponderResources::Failure> ResponderResources::transmit_read(Rec
   return failure;
 }
 
-void ResponderResources::transmit_without_data(Record& record, FrameBatch& batch) {
+void ResponderResources::transmit_without_data(Record& record, FrameBatch& batch, wire::Syndrome ack) {
   using enum wire::Operation;
-  const wire::Operation operation =
-      record.family == wire::Family::kAtomic ? kAtomicAcknowledge : kReadResponseOnly;
-  wire::TransportHeaders headers = qp_.headers_for({qp_.service(), operation}, record.reply.psn);
-  headers.aeth = qp_.acknowledgement(record.msn);
+  const wire::Operation operation = wire::response_family(record.family) == wire::Family::kAtomicAcknowledge
+                                        ? kAtomicAcknowledge
+                                        : kReadResponseOnly;
+  wire::TransportHeaders headers = path_.headers_for({path_.service(), operation}, record.reply.psn);
+  headers.aeth = {.syndrome = ack, .msn = record.msn};
   headers.atomic_ack.original = record.original;
-  batch.add(qp_.route, headers);
+  batch.add(path_.route(), headers);
   retire(record);
 }
 

@@ -2,6 +2,7 @@
 // needs in order to answer a duplicate.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "emulator/core/transport/frame_batch.hpp"
@@ -13,7 +14,7 @@ namespace rocemu::transport {
 class ResponderResources {
  public:
   /// The memory of a read could not be reached when its turn came.
-  struct Failure {
+  struct ReadFailure {
     wire::Psn psn;
     memory::AccessError error{};
     abi::Sge memory{};
@@ -21,20 +22,25 @@ class ResponderResources {
     bool was_answered = false;
   };
 
-  explicit ResponderResources(QpContext& qp) : qp_{qp} {}
+  explicit ResponderResources(QpContext& qp)
+      : attributes_{qp.attributes}, path_{qp.path}, rq_{qp.rq}, serial_{qp.serial} {}
 
-  /// False if the peer already has as many outstanding as it may.
+  /// False if the peer already has `max_dest_rd_atomic` requests outstanding.
   bool has_room() const;
-  /// `original` is for an atomic. Returns how many PSNs the response takes.
-  std::uint32_t add(const wire::Packet& request, std::uint32_t msn, std::uint64_t original);
-  /// Queues the answer again. False if no record matches the duplicate.
+  /// Records a request that has been executed, and queues its response. `original` is the value that an
+  /// atomic found. Returns how many PSNs the response takes.
+  std::uint32_t add(const wire::Packet& request, std::uint32_t msn, std::uint32_t xrc_srq,
+                    std::uint64_t original);
+  /// Queues the recorded response again, so that a duplicate atomic gets its first result. False if no record
+  /// matches the duplicate.
   bool repeat(const wire::Packet& duplicate);
 
   std::size_t pending() const { return pending_; }
   bool has_pending() const { return pending_ > 0; }
   bool has_pending_read() const { return pending_reads_ > 0; }
   /// Adds responses in PSN order, until there is no room for the next, none is left or one fails.
-  std::optional<Failure> transmit(FrameBatch& batch);
+  /// `ack` is the syndrome that they carry.
+  std::optional<ReadFailure> transmit(FrameBatch& batch, wire::Syndrome ack);
   void cancel_pending();
 
  private:
@@ -45,7 +51,7 @@ class ResponderResources {
   };
 
   struct Record {
-    /// That of the request; undefined while the record is unused.
+    /// The family of the request, or `kUndefined` while the record is unused.
     wire::Family family = wire::Family::kUndefined;
     Range requested;
     std::uint32_t msn = 0;
@@ -59,18 +65,22 @@ class ResponderResources {
     bool pending = false;
   };
 
-  /// The newest has the age 1.
+  /// The newest record has the age 1.
   std::size_t index_at(std::size_t age) const { return (oldest_ + records_.size() - age) % records_.size(); }
-  /// Null if its XRC SRQ is gone.
+  /// Null if the request's XRC SRQ has been destroyed.
   const memory::Pd* pd_of(const Record& record) const;
   std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
   void schedule(Record& record, const Range& reply);
   void retire(Record& record);
-  std::optional<Failure> transmit_read(Record& record, FrameBatch& batch);
-  void transmit_without_data(Record& record, FrameBatch& batch);
+  std::optional<ReadFailure> transmit_read(Record& record, FrameBatch& batch, wire::Syndrome ack);
+  void transmit_without_data(Record& record, FrameBatch& batch, wire::Syndrome ack);
 
-  QpContext& qp_;
-  /// A ring. It grows to `max_dest_rd_atomic`, which a drained QP can change.
+  const abi::QpAttributes& attributes_;
+  QpPath& path_;
+  const QpReceiveSide& rq_;
+  memory::QpSerial serial_;
+
+  /// A ring that grows to `max_dest_rd_atomic`, which a drained QP can change.
   std::vector<Record> records_;
   std::size_t oldest_ = 0;
   std::size_t pending_ = 0;

@@ -1,12 +1,14 @@
 // Received payload that waits to be written to client memory in one access.
 #pragma once
 
+#include <optional>
+
 #include "emulator/core/memory/dma_batch.hpp"
 
 namespace rocemu::transport {
 
-/// It still lies in its frames, so it must be placed before the burst ends. It may hold the end of one
-/// message, whole ones, and the start of the present one.
+/// The payload still lies in its frames, so it must be placed before the burst ends. It may comprise the end
+/// of one message, whole ones, and the start of the present one.
 class StagedPayload {
  public:
   /// The next payload goes to the start of its buffer.
@@ -17,10 +19,10 @@ class StagedPayload {
     received_ += checked.bytes;
     return checked.error;
   }
-  /// For a message that is complete, and not empty.
+  /// Has the last byte that was added become visible last. The message must be complete, and not empty.
   void order_last_byte() { ops_.order_last_byte(); }
 
-  /// Of all messages.
+  /// The staged bytes of all messages.
   std::size_t size() const { return ops_.bytes(); }
   /// Bytes of the present message so far, staged ones included.
   std::uint64_t received() const { return received_; }

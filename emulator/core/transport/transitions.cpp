@@ -2,6 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <optional>
+
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
@@ -14,12 +19,12 @@ using abi::QpState;
 using abi::QpType;
 using enum abi::QpAttribute;
 
-struct Rule {
+struct TransitionRule {
   AttributeMask required;
   AttributeMask optional;
 };
 
-/// Attributes, by which QPs have them.
+/// Attributes, grouped by the kind of QP that has them. A reliable QP has those of a connected QP too.
 struct ByType {
   AttributeMask datagram;
   AttributeMask connected;
@@ -31,14 +36,15 @@ struct ByType {
   }
 };
 
-/// Programs give both halves of XRC what they would give RC. As on Linux, each may leave out the other's.
+/// Programs give both ends of XRC the attributes of RC. As on Linux, each end may leave out those that only
+/// the other uses.
 AttributeMask needless_for(QpType type) {
   if (type == QpType::kXrcSend) return {kResponderResources, kMinRnrTimer};
   return type == QpType::kXrcReceive ? AttributeMask{kInitiatorDepth, kRetryCount, kRnrRetry}
                                      : AttributeMask{};
 }
 
-std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
+std::optional<TransitionRule> rule_for(QpType type, QpState from, QpState to) {
   constexpr ByType kInitial{{kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess}};
   constexpr ByType kWhileSending{
       {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState}, {kMinRnrTimer}};
@@ -71,17 +77,17 @@ std::optional<Rule> rule_for(QpType type, QpState from, QpState to) {
       {kSendQueueError, kReadyToSend, {}, {{kCurrentState, kQkey}, {kCurrentState, kAccess}}},
   });
 
-  if (to == kReset || (to == kError && from != kReset)) return Rule{};
+  if (to == kReset || (to == kError && from != kReset)) return TransitionRule{};
   const auto* row =
       std::ranges::find_if(kRows, [&](const Row& each) { return each.from == from && each.to == to; });
   if (row == kRows.end()) return std::nullopt;
   const AttributeMask required = row->required.of(type);
-  return Rule{.required = required.without(needless_for(type)),
-              .optional = required | row->optional.of(type)};
+  return TransitionRule{.required = required.without(needless_for(type)),
+                        .optional = required | row->optional.of(type)};
 }
 
 void check_transition(QpType type, QpState from, QpState to, AttributeMask mask) {
-  const std::optional<Rule> rule = rule_for(type, from, to);
+  const std::optional<TransitionRule> rule = rule_for(type, from, to);
   if (!rule) throw ErrnoError{EINVAL, fmt::format("qp_state: a QP cannot go from {} to {}", from, to)};
 
   const auto refuse_if_any = [&](AttributeMask bits, std::string_view complaint) {
@@ -104,46 +110,22 @@ void check_at_most(std::string_view name, std::uint64_t value, std::uint64_t mos
   if (value > most) throw ErrnoError{EINVAL, fmt::format("{} is {}, and at most {}", name, value, most)};
 }
 
-void check_values(const QpContext& qp, const abi::QpAttributes& next) {
-  constexpr unsigned kLastExponent = 31;
-  constexpr unsigned kMostRetries = 7;
-  const std::size_t last_pkey = qp.port->pkeys.size() - 1;
-  if (next.alternate.names_two_ports != 0)
-    throw ErrnoError{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
-  check_at_most("dest_qp_num", next.remote_qpn, wire::kMask24);
-  check_at_most("pkey_index", next.pkey_index, last_pkey);
-  check_at_most("alt_pkey_index", next.alternate.pkey_index, last_pkey);
-  check_at_most("timeout", next.timeout, kLastExponent);
-  check_at_most("alt_timeout", next.alternate.timeout, kLastExponent);
-  check_at_most("min_rnr_timer", next.min_rnr_timer, kLastExponent);
-  check_at_most("retry_cnt", next.retry_count, kMostRetries);
-  check_at_most("rnr_retry", next.rnr_retry, kMostRetries);
-  check_at_most("max_rd_atomic", next.initiator_depth, qp.limits.max_qp_init_rd_atom);
-  check_at_most("max_dest_rd_atomic", next.responder_resources, qp.limits.max_qp_rd_atom);
-  check_at_most("rate_limit", next.rate_limit.kbps, abi::kMostRateLimit);
-  check_at_most("path_mig_state", static_cast<unsigned>(next.migration_state),
-                static_cast<unsigned>(abi::MigrationState::kArmed));
-  if (next.migration_state != abi::MigrationState::kMigrated && !next.alternate.is_loaded())
-    throw ErrnoError{EINVAL, fmt::format("path_mig_state {} needs an alternate path, from IBV_QP_ALT_PATH",
-                                         next.migration_state)};
-}
-
 }  // namespace
 
 AttributeMask required_attributes(QpType type, QpState from, QpState to) {
-  return AttributeMask{kState} | rule_for(type, from, to).value_or(Rule{}).required;
+  return AttributeMask{kState} | rule_for(type, from, to).value_or(TransitionRule{}).required;
 }
 
-abi::QpAttributes apply_attributes(const QpContext& qp, AttributeMask mask, const abi::QpAttributes& given) {
+abi::QpAttributes apply_attributes(abi::QpType type, const abi::QpAttributes& current, AttributeMask mask,
+                                   const abi::QpAttributes& given) {
   using Attributes = abi::QpAttributes;
-  const Attributes& current = qp.attributes;
   Attributes next = current;
   const auto take = [&](abi::QpAttribute bit, auto Attributes::* field) {
     if (mask.has(bit)) next.*field = given.*field;
   };
 
   take(kState, &Attributes::state);
-  check_transition(qp.type, current.state, next.state, mask);
+  check_transition(type, current.state, next.state, mask);
   if (mask.has(kCurrentState) && given.current_state != current.state) {
     throw ErrnoError{
         EINVAL, fmt::format("cur_qp_state is {}, but the QP is in {}", given.current_state, current.state)};
@@ -172,13 +154,38 @@ abi::QpAttributes apply_attributes(const QpContext& qp, AttributeMask mask, cons
   take(kRnrRetry, &Attributes::rnr_retry);
   take(kInitiatorDepth, &Attributes::initiator_depth);
   take(kResponderResources, &Attributes::responder_resources);
+  return next;
+}
 
-  const LocalPort& port = mask.has(kPort) ? find_port(qp.ports, next.port, "port_num") : *qp.port;
+void check_attribute_values(AttributeMask mask, const abi::QpAttributes& next, const QpPath& current_path,
+                            const abi::Limits& limits) {
+  const LocalPorts ports = current_path.ports();
+  const LocalPort& port = mask.has(kPort) ? find_port(ports, next.port, "port_num") : current_path.port();
   if (mask.has(kPathMtu) || (mask.has(kPort) && next.path_mtu != 0)) check_path_mtu(next.path_mtu, port);
   if (mask.has(kAlternatePath))
-    check_path_mtu(next.path_mtu, find_port(qp.ports, next.alternate.vector.port, "alt_port_num"));
-  check_values(qp, next);
-  return next;
+    check_path_mtu(next.path_mtu, find_port(ports, next.alternate.vector.port, "alt_port_num"));
+
+  constexpr unsigned kLastExponent = 31;
+  constexpr unsigned kMostRetries = 7;
+  const std::size_t last_pkey = current_path.port().pkeys.size() - 1;
+  if (next.alternate.names_two_ports != 0)
+    throw ErrnoError{EINVAL, "alt_port_num and alt_ah_attr.port_num differ"};
+  check_at_most("dest_qp_num", next.remote_qpn, wire::kMask24);
+  check_at_most("pkey_index", next.pkey_index, last_pkey);
+  check_at_most("alt_pkey_index", next.alternate.pkey_index, last_pkey);
+  check_at_most("timeout", next.timeout, kLastExponent);
+  check_at_most("alt_timeout", next.alternate.timeout, kLastExponent);
+  check_at_most("min_rnr_timer", next.min_rnr_timer, kLastExponent);
+  check_at_most("retry_cnt", next.retry_count, kMostRetries);
+  check_at_most("rnr_retry", next.rnr_retry, kMostRetries);
+  check_at_most("max_rd_atomic", next.initiator_depth, limits.max_qp_init_rd_atom);
+  check_at_most("max_dest_rd_atomic", next.responder_resources, limits.max_qp_rd_atom);
+  check_at_most("rate_limit", next.rate_limit.kbps, abi::kMostRateLimit);
+  check_at_most("path_mig_state", static_cast<unsigned>(next.migration_state),
+                static_cast<unsigned>(abi::MigrationState::kArmed));
+  if (next.migration_state != abi::MigrationState::kMigrated && !next.alternate.is_loaded())
+    throw ErrnoError{EINVAL, fmt::format("path_mig_state {} needs an alternate path, from IBV_QP_ALT_PATH",
+                                         next.migration_state)};
 }
 
 }  // namespace rocemu::transport

@@ -29,7 +29,8 @@ struct DcqcnParameters {
 
 struct Tuning {
   IcrcMode icrc = IcrcMode::kEnforce;
-  /// A QP that asks for a shorter ACK timeout gets this one, as on hardware. Zero still means none.
+  /// A QP that asks for a shorter ACK timeout gets this one, as on hardware. A timeout of zero still means no
+  /// timer.
   std::uint8_t min_ack_timeout = 0;
   /// The packets that all of a port's QPs together may wait for before none starts a new request. Zero is no
   /// limit.

@@ -1,38 +1,50 @@
 #include "emulator/core/transport/uc_responder.hpp"
 
+#include <tuple>
+
 namespace rocemu::transport {
 
-void UcResponder::receive(const wire::Packet& request) {
+ReceiveVerdict UcResponder::receive(const wire::Packet& request, std::optional<RejectionCause> /*forced*/) {
   const bool in_sequence = request.psn() == expected_;
   expected_ = request.psn() + 1;
-  if (!in_sequence) qp_.count(Counter::kOutOfSequenceRequests);
+  if (!in_sequence) diagnostics_.count(Counter::kOutOfSequenceRequests);
   if (!in_sequence || request.opcode().starts_message()) abandon_message();
-
   skips_message_ = (skips_message_ || !in_sequence) && !request.opcode().starts_message();
 
-  if (request.opcode().family() == wire::Family::kUndefined) {
-    drop_if(Rejection{.cause = Cause::kUnsupportedOpcode, .psn = request.psn()});
-  } else if (skips_message_) {
-    drop_if(Rejection{.cause = Cause::kAfterGap, .psn = request.psn()});
-  } else if (has_refused_message_ && !request.opcode().starts_message()) {
-    drop_if(Rejection{.cause = Cause::kRestOfMessage, .psn = request.psn()});
-  } else {
-    has_refused_message_ = false;
-    drop_if(message_.accept(request));
-  }
+  const std::optional<Rejection> rejection = execute(request);
+  return rejection ? reject(*rejection, &request) : ReceiveVerdict{};
 }
 
-// What has come of it may land, as on hardware, but not after the next message has begun.
+std::optional<Rejection> UcResponder::execute(const wire::Packet& request) {
+  using enum RejectionCause;
+  if (request.opcode().family() == wire::Family::kUndefined)
+    return Rejection{kUnsupportedOpcode, request.psn()};
+  if (skips_message_) return Rejection{kAfterGap, request.psn()};
+  if (has_rejected_message_ && !request.opcode().starts_message())
+    return Rejection{kRestOfMessage, request.psn()};
+  has_rejected_message_ = false;
+  return message_.accept(request);
+}
+
+void UcResponder::end_burst() {
+  const std::optional<Rejection> rejection = message_.place();
+  if (!rejection) return;
+  // The packets are no longer at hand, so this drop is counted but not logged.
+  if (const ReceiveVerdict verdict = reject(*rejection, nullptr); verdict.drop)
+    diagnostics_.count(*verdict.drop);
+}
+
+ReceiveVerdict UcResponder::reject(const Rejection& rejection, const wire::Packet* at_hand) {
+  abandon_message();
+  has_rejected_message_ = true;
+  return reject_unreliably(rejection, at_hand, state_, target_);
+}
+
+// The part of the message that has arrived may reach memory, as on hardware, but not after the next message
+// has begun.
 void UcResponder::abandon_message() {
   std::ignore = message_.place();
   message_.abandon();
-}
-
-void UcResponder::drop_if(const InboundMessage::Outcome& rejection) {
-  if (!rejection) return;
-  abandon_message();
-  has_refused_message_ = true;
-  drop_unreliably(qp_, *rejection);
 }
 
 }  // namespace rocemu::transport

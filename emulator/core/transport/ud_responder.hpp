@@ -1,23 +1,30 @@
-// The UD responder: one packet, one receive, behind 40 bytes of network header.
+// The UD responder. Each packet fills one receive, behind the 40 bytes that are reserved for the GRH.
 #pragma once
 
+#include <optional>
+
+#include "emulator/core/transport/qp_context.hpp"
 #include "emulator/core/transport/rejection.hpp"
+#include "emulator/core/transport/request_target.hpp"
 #include "emulator/core/transport/responder.hpp"
 
 namespace rocemu::transport {
 
 class UdResponder final : public Responder {
  public:
-  explicit UdResponder(QpContext& qp) : qp_{qp} {}
+  explicit UdResponder(QpContext& qp)
+      : state_{qp.state}, path_{qp.path}, target_{qp, qp.rq, qp.diagnostics} {}
 
-  void receive(const wire::Packet& request) override;
-  /// Datagrams are not sequenced.
+  ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> /*forced*/) override;
+  /// Datagrams are not sequenced, and no receive is held between two of them.
   ResponderView view() const override { return {}; }
 
  private:
   std::optional<Rejection> deliver(const wire::Packet& datagram);
 
-  QpContext& qp_;
+  QpStateMachine& state_;
+  const QpPath& path_;
+  RequestTarget target_;
 };
 
 }  // namespace rocemu::transport

@@ -2,40 +2,53 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::transport {
+namespace {
 
-void UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
-  std::size_t local_budget = kBurstSize;
-  for (bool goes_on = true; goes_on && batch.room() > 0;) {
-    SendWqe* wqe = next_work();
-    if (wqe == nullptr) return;
-    if (qp_.type == abi::QpType::kUd && !wqe->failure) address_datagram(*wqe, batch);
-    if (!wqe->failure)
-      goes_on =
-          wqe->kind() == abi::OperationKind::kLocal ? do_local_work(qp_, local_budget) : emit(*wqe, batch);
+/// In a work request, a Q_Key with this bit stands for the QP's own.
+constexpr std::uint32_t kControlledQkey = 1U << 31U;
+
+}  // namespace
+
+bool UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
+  std::size_t local_wqes = 0;
+  while (batch.room() > 0) {
+    SendWqe* wqe = next_wqe();
+    if (wqe == nullptr) break;
+    if (is_datagram() && !wqe->failure) address_datagram(*wqe, batch);
+    if (!wqe->failure && wqe->kind() == abi::OperationKind::kLocal) {
+      if (local_wqes++ == kMaxLocalWqesPerTurn) return true;
+      sq_.execute_local_wqe();
+    } else if (!wqe->failure && !emit(*wqe, batch)) {
+      break;
+    }
     if (wqe->failure) {
       packets_sent_ = 0;
-      return qp_.fail_oldest_send(*wqe->failure);
+      sq_.fail_oldest(*wqe->failure);
+      break;
     }
   }
+  return false;
 }
 
-SendWqe* UnreliableRequester::next_work() {
-  if (is_drained() && !qp_.may_start_sends()) return nullptr;
-  return qp_.send_queue.size() > 0 ? &qp_.send_queue[0] : qp_.take_send();
+SendWqe* UnreliableRequester::next_wqe() {
+  if (is_drained() && !state_.may_start_sends()) return nullptr;
+  return sq_.size() > 0 ? &sq_[0] : sq_.take();
 }
 
 bool UnreliableRequester::emit(SendWqe& wqe, FrameBatch& batch) {
-  const std::uint32_t packets = wire::packets_for(wqe.length, qp_.mtu());
+  const std::uint32_t packets = wire::packets_for(wqe.length, path_.mtu());
   const auto count =
-      static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, qp_.room_in(batch)));
+      static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, path_.room_in(batch)));
   if (count == 0) return false;
-  const wire::Route& route = qp_.type == abi::QpType::kUd ? datagram_route_ : qp_.route;
+  const DataRun run{.psn = next_psn_, .first = packets_sent_, .count = count};
   std::uint32_t emitted =
-      draft_data_packets(qp_, wqe, route, {.psn = next_psn_, .first = packets_sent_, .count = count}, batch);
-  if (const std::optional<Unread> unread = batch.fill()) {
+      draft_data_packets(wqe, sq_.pd(), path_, run, batch, is_datagram() ? &datagram_ : nullptr);
+  if (const std::optional<PayloadReadFailure> unread = batch.fill()) {
     emitted = unread->psn.since(next_psn_);
     wqe.fail_on(unread->error);
   }
@@ -43,24 +56,31 @@ bool UnreliableRequester::emit(SendWqe& wqe, FrameBatch& batch) {
   packets_sent_ += emitted;
   if (packets_sent_ == packets) {
     packets_sent_ = 0;
-    qp_.complete_oldest_send(abi::WcStatus::kSuccess);
+    sq_.complete_oldest(abi::WcStatus::kSuccess);
   }
   return true;
 }
 
 void UnreliableRequester::address_datagram(SendWqe& wqe, const FrameBatch& batch) {
-  if (wqe.length > qp_.mtu()) {
+  if (wqe.length > path_.mtu()) {
     wqe.failure = {.status = abi::WcStatus::kLocalLengthError,
-                   .reason = fmt::format("a datagram must fit the port's MTU of {} bytes", qp_.mtu())};
+                   .reason = fmt::format("a datagram must fit the port's MTU of {} bytes", path_.mtu())};
     return;
   }
+  const abi::SendWqeHeader& request = wqe.request;
+  const abi::QpAttributes& attributes = state_.attributes();
+  const wire::Qpn remote_qpn{request.remote_qpn};
   try {
-    datagram_route_ = qp_.port->route_to(wqe.request.destination, qp_.qpn, wire::Qpn{wqe.request.remote_qpn});
-    qp_.pacer.charge(batch);
-    qp_.pacer.set_rate(qp_.attributes.rate_limit, wqe.request.destination.static_rate);
-  } catch (const abi::ErrnoError& refusal) {
-    wqe.failure = {.status = abi::WcStatus::kLocalQpOperationError, .reason = refusal.what()};
+    datagram_.route = path_.port().route_to(request.destination, qpn_, remote_qpn);
+  } catch (const abi::ErrnoError& error) {
+    wqe.failure = {.status = abi::WcStatus::kLocalQpOperationError, .reason = error.what()};
+    return;
   }
+  datagram_.dest_qp = datagram_.route.destination.is_multicast() ? wire::kMulticastQp : remote_qpn;
+  datagram_.deth = {
+      .qkey = (request.remote_qkey & kControlledQkey) != 0 ? attributes.qkey : request.remote_qkey,
+      .source_qp = qpn_};
+  path_.set_datagram_rate(batch, attributes.rate_limit, request.destination.static_rate);
 }
 
 }  // namespace rocemu::transport

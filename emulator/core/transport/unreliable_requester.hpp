@@ -1,28 +1,35 @@
-// The requester of UC and UD: work is done once its last packet is built.
+// The requester of UC and UD. A WQE completes as soon as its last packet is built.
 #pragma once
 
+#include "emulator/core/transport/qp_context.hpp"
+#include "emulator/core/transport/request_packets.hpp"
 #include "emulator/core/transport/requester.hpp"
 
 namespace rocemu::transport {
 
 class UnreliableRequester final : public Requester {
  public:
-  explicit UnreliableRequester(QpContext& qp) : qp_{qp}, next_psn_{qp.attributes.send_psn} {}
+  explicit UnreliableRequester(QpContext& qp)
+      : state_{qp.state}, path_{qp.path}, sq_{qp.sq}, qpn_{qp.qpn}, next_psn_{qp.attributes.send_psn} {}
 
-  void transmit(FrameBatch& batch, Time now) override;
+  bool transmit(FrameBatch& batch, Time now) override;
   RequesterView view() const override { return {.next_psn = next_psn_}; }
   bool is_drained() const override { return packets_sent_ == 0; }
 
  private:
-  SendWqe* next_work();
-  /// False if there was no room for any of it.
+  bool is_datagram() const { return path_.service() == wire::Service::kUd; }
+  SendWqe* next_wqe();
+  /// False if there was no room for any of the WQE's packets.
   bool emit(SendWqe& wqe, FrameBatch& batch);
   void address_datagram(SendWqe& wqe, const FrameBatch& batch);
 
-  QpContext& qp_;
+  const QpStateMachine& state_;
+  QpPath& path_;
+  SendQueue& sq_;
+  wire::Qpn qpn_;
   wire::Psn next_psn_;
-  wire::Route datagram_route_;
-  /// Of the message in progress.
+  DatagramAddress datagram_;
+  /// How many packets of the message in progress have been sent.
   std::uint32_t packets_sent_ = 0;
 };
 

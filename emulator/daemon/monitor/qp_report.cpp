@@ -24,7 +24,7 @@ Json path_json(const abi::AddressVector& vector, const wire::Route& route, const
           {"static_rate_mbps",
            vector.static_rate != 0 ? Json(find_rate(&abi::Rate::code, vector.static_rate).mbps) : Json{}},
           {"pkey_index", pkey_index},
-          {"pkey", qp.port->pkeys.at(pkey_index)},
+          {"pkey", qp.path.port().pkeys.at(pkey_index)},
           {"timeout", timeout},
           {"timeout_seconds",
            timeout != 0 ? Json(in_seconds(wire::ack_timeout(static_cast<std::uint8_t>(timeout)))) : Json{}}};
@@ -58,7 +58,7 @@ Json responder_json(const transport::ResponderView& view) {
 }
 
 Json send_queue_json(const QpContext& qp) {
-  const transport::SendQueue& queue = qp.send_queue;
+  const transport::SendQueue& queue = qp.sq;
   return {{"max_wr", qp.capacity.send.depth},
           {"max_sge", qp.capacity.send.sges},
           {"max_inline_data", qp.capacity.inline_bytes},
@@ -67,14 +67,14 @@ Json send_queue_json(const QpContext& qp) {
           {"completed", queue.next_index() - static_cast<std::uint32_t>(queue.size())}};
 }
 
-Json receive_queue_json(const QpContext& qp) {
+Json receive_queue_json(const QpContext& qp, bool holds_receive) {
   if (qp.type == abi::QpType::kXrcSend || qp.type == abi::QpType::kXrcReceive) return {};
-  return {{"is_srq", qp.shares_receives},
+  return {{"is_srq", qp.rq.is_shared},
           {"max_wr", qp.capacity.receive.depth},
           {"max_sge", qp.capacity.receive.sges},
-          {"taken", qp.receive_queue->next_index()},
-          {"available", qp.receive_queue->available()},
-          {"in_use", qp.holds_receive}};
+          {"taken", qp.rq.queue->next_index()},
+          {"available", qp.rq.queue->available()},
+          {"in_use", holds_receive}};
 }
 
 Json congestion_json(transport::Dcqcn congestion, const transport::DcqcnParameters& parameters,
@@ -92,10 +92,11 @@ Json qp_summary(const QpContext& qp, pid_t pid) {
   Json counters;
   for (std::size_t index = 0; index < transport::kCounterCount; ++index) {
     const auto counter = static_cast<Counter>(index);
-    if (counter < Counter::kAcceptedBadIcrc || qp.counters[counter] != 0)
-      counters[std::string{describe(counter)}] = qp.counters[counter];
+    const std::uint64_t value = qp.diagnostics.counters()[counter];
+    if (transport::QpCounters::has(counter) && (!is_drop(counter) || value != 0))
+      counters[std::string{describe(counter)}] = value;
   }
-  return {{"device", qp.port->device_name},
+  return {{"device", qp.path.port().device_name},
           {"qpn", raw(qp.qpn)},
           {"pid", pid},
           {"type", describe(qp.type)},
@@ -112,37 +113,37 @@ Json qp_context(const transport::QueuePair& pair, pid_t pid, Time now) {
   Json context = qp_summary(qp, pid);
   const Json counters = context["counters"];
   context.erase("counters");
-  context.update(
-      Json{{"failure", text_or_null(qp.failure.reason)},
-           {"port_num", live.port},
-           {"pkey_index", live.pkey_index},
-           {"qkey", live.qkey},
-           {"qp_access_flags", names_in(live.access)},
-           {"dest_qp_num", live.remote_qpn},
-           {"path_mtu", live.path_mtu},
-           {"sq_psn", live.send_psn & wire::kMask24},
-           {"rq_psn", live.receive_psn & wire::kMask24},
-           {"sq_draining", live.is_draining != 0},
-           {"en_sqd_async_notify", live.notifies_when_drained != 0},
-           {"retry_cnt", live.retry_count},
-           {"rnr_retry", live.rnr_retry},
-           {"min_rnr_timer", live.min_rnr_timer},
-           {"min_rnr_timer_seconds", in_seconds(wire::rnr_delay(live.min_rnr_timer))},
-           {"max_rd_atomic", live.initiator_depth},
-           {"max_dest_rd_atomic", live.responder_resources},
-           {"rate_limit_kbps", live.rate_limit.kbps},
-           {"path_mig_state", describe(live.migration_state)},
-           {"path",
-            live.path_mtu != 0 ? path_json(live.path, qp.route, qp, live.pkey_index, live.timeout) : Json{}},
-           {"alternate_path", alternate.is_loaded() ? path_json(alternate.vector, qp.alternate_route, qp,
-                                                                alternate.pkey_index, alternate.timeout)
-                                                    : Json{}},
-           {"requester", requester ? requester_json(*requester, now) : Json{}},
-           {"responder", responder ? responder_json(*responder) : Json{}},
-           {"send_queue", send_queue_json(qp)},
-           {"receive_queue", receive_queue_json(qp)},
-           {"congestion", congestion_json(qp.congestion, qp.port->tuning.dcqcn, qp.mtu(), now)},
-           {"counters", counters}});
+  context.update(Json{
+      {"failure", text_or_null(qp.diagnostics.failure().reason)},
+      {"port_num", live.port},
+      {"pkey_index", live.pkey_index},
+      {"qkey", live.qkey},
+      {"qp_access_flags", names_in(live.access)},
+      {"dest_qp_num", live.remote_qpn},
+      {"path_mtu", live.path_mtu},
+      {"sq_psn", live.send_psn & wire::kMask24},
+      {"rq_psn", live.receive_psn & wire::kMask24},
+      {"sq_draining", live.is_draining != 0},
+      {"en_sqd_async_notify", live.notifies_when_drained != 0},
+      {"retry_cnt", live.retry_count},
+      {"rnr_retry", live.rnr_retry},
+      {"min_rnr_timer", live.min_rnr_timer},
+      {"min_rnr_timer_seconds", in_seconds(wire::rnr_delay(live.min_rnr_timer))},
+      {"max_rd_atomic", live.initiator_depth},
+      {"max_dest_rd_atomic", live.responder_resources},
+      {"rate_limit_kbps", live.rate_limit.kbps},
+      {"path_mig_state", describe(live.migration_state)},
+      {"path", live.path_mtu != 0 ? path_json(live.path, qp.path.route(), qp, live.pkey_index, live.timeout)
+                                  : Json{}},
+      {"alternate_path", alternate.is_loaded() ? path_json(alternate.vector, qp.path.alternate_route(), qp,
+                                                           alternate.pkey_index, alternate.timeout)
+                                               : Json{}},
+      {"requester", requester ? requester_json(*requester, now) : Json{}},
+      {"responder", responder ? responder_json(*responder) : Json{}},
+      {"send_queue", send_queue_json(qp)},
+      {"receive_queue", receive_queue_json(qp, responder && responder->holds_receive)},
+      {"congestion", congestion_json(qp.path.dcqcn(), qp.path.port().tuning.dcqcn, qp.path.mtu(), now)},
+      {"counters", counters}});
   return context;
 }
 

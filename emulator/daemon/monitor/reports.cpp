@@ -151,8 +151,8 @@ IncrementalTask write_client_status(ClientCursor& cursor, JsonFile& out) {
   cursor.restart_objects();
   while (const transport::QueuePair* pair = cursor.next_qp()) {
     const transport::QpContext& qp = pair->context();
-    const bool has_failed = !qp.failure.reason.empty();
-    if (has_failed) out.add_element({{"qpn", raw(qp.qpn)}, {"reason", qp.failure.reason}});
+    const bool has_failed = !qp.diagnostics.failure().reason.empty();
+    if (has_failed) out.add_element({{"qpn", raw(qp.qpn)}, {"reason", qp.diagnostics.failure().reason}});
     co_yield has_failed ? kCostOfLine : kCostOfVisit;
   }
   out.close();
@@ -267,7 +267,7 @@ IncrementalTask write_qps(const ReportQuery& query, JsonFile& out) {
   std::size_t count = 0;
   const QpVisitor list = [&](const device::Device& /*device*/, const transport::QueuePair& pair,
                              const ClientIdentity& owner) {
-    const transport::Counters& counters = pair.context().counters;
+    const transport::QpCounters& counters = pair.context().diagnostics.counters();
     const bool is_idle =
         counters[transport::Counter::kSentPackets] + counters[transport::Counter::kReceivedPackets] == 0;
     if ((!is_whole && is_idle) || ++count > kMostListed) return kCostOfVisit;
