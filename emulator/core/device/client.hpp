@@ -21,7 +21,8 @@ class RingMemory {
 class Client : public transport::EventSink {
  public:
   virtual memory::AddressSpace& address_space() = 0;
-  /// Aligned to a cache line, and with a zeroed ring header. Throws a refusal if there is no memory.
+  /// The memory is aligned to a cache line, and its ring header is zeroed. Throws `ErrnoError` if there is no
+  /// memory.
   virtual std::unique_ptr<RingMemory> allocate_ring(std::size_t bytes) = 0;
 };
 

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <limits>
+#include <utility>
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
@@ -19,48 +22,34 @@ Context::Context(Device& device, Client& client) : device_{device}, client_{clie
   device_.clients_.insert(&client_);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): it looks up only handles that its tables hold.
+// NOLINTNEXTLINE(bugprone-exception-escape): it looks up only handles that its table holds.
 Context::~Context() {
   dismantle(std::numeric_limits<std::size_t>::max());
   device_.clients_.erase(&client_);
-}
-
-const std::shared_ptr<void>& Context::find(ObjectKind kind, Handle handle) const {
-  const auto found = table(kind).find(handle);
-  if (found == table(kind).end()) {
-    throw ErrnoError{
-        EINVAL, fmt::format("this context has no {} with handle {}", kind, static_cast<unsigned>(handle))};
-  }
-  return found->second;
 }
 
 Handle Context::reserve(ObjectKind kind) {
   if (const std::uint64_t limit = device_limit(kind, device_.limits()); device_.count(kind) >= limit) {
     throw ErrnoError{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, limit)};
   }
-  const auto is_free = [&](Handle handle) {
-    return handle != Handle::kNone &&
-           std::ranges::none_of(tables_, [&](const Table& t) { return t.contains(handle); });
-  };
-  ++last_handle_;
-  while (!is_free(Handle{last_handle_})) ++last_handle_;
-  return Handle{last_handle_};
+  return objects_.unused_handle();
 }
 
-std::shared_ptr<Pd> Context::find_pd(Handle handle) const {
-  const bool is_parent = table(ObjectKind::kParentDomain).contains(handle);
-  return std::static_pointer_cast<Pd>(find(is_parent ? ObjectKind::kParentDomain : ObjectKind::kPd, handle));
+std::shared_ptr<PdObject> Context::find_pd(Handle handle) const {
+  const bool is_parent = objects_.contains(ObjectKind::kParentDomain, handle);
+  return objects_.find<PdObject>(handle, is_parent ? ObjectKind::kParentDomain : ObjectKind::kPd);
 }
 
 void Context::insert(ObjectKind kind, Handle handle, std::shared_ptr<void> object) {
-  table(kind).emplace(handle, std::move(object));
+  objects_.insert(kind, handle, std::move(object));
   ++device_.object_counts_.at(static_cast<std::size_t>(kind));
 }
 
 void Context::erase(ObjectKind kind, Handle handle) {
-  if (kind == ObjectKind::kQp) release(*find<Qp>(handle), handle);
-  if (kind == ObjectKind::kDeviceMemory) device_.device_memory_in_use_ -= find<DeviceMemory>(handle)->size;
-  table(kind).erase(handle);
+  if (kind == ObjectKind::kQp) release(*objects_.find<QpObject>(handle), handle);
+  if (kind == ObjectKind::kDeviceMemory)
+    device_.device_memory_in_use_ -= objects_.find<DmObject>(handle)->size;
+  objects_.erase(kind, handle);
   --device_.object_counts_.at(static_cast<std::size_t>(kind));
 }
 
@@ -75,20 +64,20 @@ abi::QueryPort::Reply Context::serve(const abi::QueryPort& request) const {
 }
 
 abi::Created Context::serve(const abi::CreateAh& request) {
-  const Handle handle = reserve(AddressHandle::kKind);
+  const Handle handle = reserve(AhObject::kKind);
   device_.port(request.destination.port).check_path(request.destination);
-  insert(handle, std::make_shared<AddressHandle>(AddressHandle{find_pd(request.pd)}));
+  insert(handle, std::make_shared<AhObject>(AhObject{find_pd(request.pd)}));
   return {handle};
 }
 
 abi::Done Context::serve(const abi::Destroy& request) {
   if (static_cast<std::size_t>(request.kind) >= abi::kObjectKinds)
     throw ErrnoError{EINVAL, "no such kind of object"};
-  if (find(request.kind, request.object).use_count() > 1) {
+  if (objects_.is_in_use(request.kind, request.object)) {
     throw ErrnoError{EBUSY, fmt::format("the {} is still in use", request.kind)};
   }
   if (request.kind == ObjectKind::kQp &&
-      device_.groups_.is_attached(find<Qp>(request.object)->pair().context().qpn))
+      device_.groups_.is_attached(objects_.find<QpObject>(request.object)->pair().context().qpn))
     throw ErrnoError{EBUSY, "the QP is still attached to a multicast group"};
   erase(request.kind, request.object);
   return {};
@@ -105,23 +94,336 @@ void Context::ring_doorbell(wire::Qpn qpn) {
 bool Context::dismantle(std::size_t budget) {
   for (std::size_t index = 0; index < abi::kObjectKinds; ++index) {
     const auto kind = static_cast<ObjectKind>(index);
-    for (; !table(kind).empty(); --budget) {
+    for (; objects_.count(kind) > 0; --budget) {
       if (budget == 0) return false;
-      erase(kind, table(kind).begin()->first);
+      erase(kind, objects_.next(kind, Handle::kNone));
     }
   }
   return true;
 }
 
 const transport::QueuePair* Context::find_qp(Handle handle) const {
-  return table(ObjectKind::kQp).contains(handle) ? &find<Qp>(handle)->pair() : nullptr;
+  return objects_.contains(ObjectKind::kQp, handle) ? &objects_.find<QpObject>(handle)->pair() : nullptr;
 }
 
 const transport::QueuePair* Context::next_qp(Handle& place) const {
-  const auto found = table(ObjectKind::kQp).upper_bound(place);
-  if (found == table(ObjectKind::kQp).end()) return nullptr;
-  place = found->first;
-  return &static_cast<const Qp*>(found->second.get())->pair();
+  const Handle next = objects_.next(ObjectKind::kQp, place);
+  if (next == Handle::kNone) return nullptr;
+  place = next;
+  return find_qp(next);
+}
+
+// PDs, MRs, MWs and device memory
+
+abi::Created Context::serve(const abi::AllocPd& request) {
+  const ObjectKind kind = request.base != Handle::kNone ? ObjectKind::kParentDomain : PdObject::kKind;
+  const Handle handle = reserve(kind);
+  insert(kind, handle,
+         std::make_shared<PdObject>(device_.keys_, objects_.find_if_given<PdObject>(request.base)));
+  return {handle};
+}
+
+memory::Mr Context::describe_mr(const abi::RegisterMr& request) const {
+  if (request.is_null != 0) {
+    // As on mlx5, where one key serves the whole device: it holds no PD, and peers can use it too.
+    find_pd(request.pd);
+    return {.access = {abi::Access::kLocalWrite, abi::Access::kRemoteWrite, abi::Access::kRemoteRead},
+            .length = std::numeric_limits<std::uint64_t>::max(),
+            .space = &device_.null_space_};
+  }
+  memory::AddressSpace& space = client_.address_space();
+  const memory::Mr mr{.pd = find_pd(request.pd),
+                      .access = request.access,
+                      .address = request.address,
+                      .length = request.length,
+                      .iova = request.access.has(abi::Access::kZeroBased) ? 0 : request.iova,
+                      .space = request.access.has(abi::Access::kOnDemand) ? &space.on_demand() : &space};
+  check_mr(mr);
+  if (const std::uint64_t most = device_.limits().max_mr_size; mr.length > most)
+    throw ErrnoError{EINVAL, fmt::format("length is {}, and max_mr_size is {}", mr.length, most)};
+  return mr;
+}
+
+abi::CreatedKey Context::serve(const abi::RegisterMr& request) {
+  const Handle handle = reserve(MrObject::kKind);
+  const auto mr = std::make_shared<MrObject>(device_.keys_, describe_mr(request));
+  mr->device_memory = objects_.find_if_given<DmObject>(request.device_memory);
+  mr->is_null = request.is_null != 0;
+  insert(handle, mr);
+  return {.handle = handle, .key = mr->key()};
+}
+
+abi::Done Context::serve(const abi::ReregisterMr& request) {
+  const std::shared_ptr<MrObject> mr = objects_.find<MrObject>(request.mr);
+  if (mr->is_null || mr->device_memory || request.anew.is_null != 0)
+    throw ErrnoError{EINVAL, "neither the null region nor one of device memory can be registered again"};
+  if (mr->bound_mws > 0) throw ErrnoError{EBUSY, "windows are bound to the region"};
+  mr->mr = describe_mr(request.anew);
+  mr->mapping.reset();
+  mr->is_valid = true;
+  return {};
+}
+
+void Context::map_mr(Handle handle, std::unique_ptr<memory::AddressSpace> mapping) {
+  const std::shared_ptr<MrObject> mr = objects_.find<MrObject>(handle);
+  if (mr->mr.space != &client_.address_space() || mr->bound_mws > 0)
+    throw ErrnoError{EINVAL, "only a new, plain region can be mapped"};
+  mr->mapping = std::move(mapping);
+  mr->mr.space = mr->mapping.get();
+}
+
+abi::LocateOnDemand::Reply Context::serve(const abi::LocateOnDemand& request) const {
+  const auto found = find_pd(request.pd)->translate(request.sge, {.rights = request.rights});
+  if (found.error) {
+    const int code =
+        *found.error == memory::AccessError::kMissingRight || *found.error == memory::AccessError::kWrongPd
+            ? EPERM
+            : EFAULT;
+    throw ErrnoError{code, fmt::format("sg_list: {}", *found.error)};
+  }
+  if (!found.mr->access.has(abi::Access::kOnDemand))
+    throw ErrnoError{EINVAL, "sg_list: the region lacks IBV_ACCESS_ON_DEMAND"};
+  return {found.address};
+}
+
+abi::CreatedKey Context::serve(const abi::AllocMw& request) {
+  if (request.type != abi::MwType::kOne && request.type != abi::MwType::kTwo)
+    throw ErrnoError{EINVAL, "type must be 1 or 2"};
+  const Handle handle = reserve(MwObject::kKind);
+  const auto mw =
+      std::make_shared<MwObject>(device_.keys_, memory::Mr{.pd = find_pd(request.pd)}, request.type);
+  insert(handle, mw);
+  return {.handle = handle, .key = mw->key()};
+}
+
+abi::Created Context::serve(const abi::AllocateDeviceMemory& request) {
+  const std::uint64_t most = device_.limits().max_dm_size;
+  if (request.size == 0 || request.size > most)
+    throw ErrnoError{EINVAL, fmt::format("length is {}, and must be from 1 to {}", request.size, most)};
+  const Handle handle = reserve(DmObject::kKind);
+  if (const std::uint64_t left = most - device_.device_memory_in_use_; request.size > left)
+    throw ErrnoError{ENOMEM, fmt::format("{} has only {} bytes of device memory left", device_.name(), left)};
+  insert(handle, std::make_shared<DmObject>(DmObject{request.size}));
+  device_.device_memory_in_use_ += request.size;
+  return {handle};
+}
+
+// Completion channels, CQs and SRQs
+
+template <typename Queue>
+abi::Resize::Reply Context::resize(Queue& queue, std::uint32_t depth, abi::RingShape shape, bool is_final) {
+  ResizableRing& rings = queue.rings;
+  if (!is_final) {
+    rings.next = client_.allocate_ring(shape.bytes());
+    rings.next_depth = depth;
+    return {.depth = depth, .ring = rings.next->location()};
+  }
+  std::unique_ptr<RingMemory> next = std::move(rings.next);
+  if (!next || rings.next_depth != depth) throw ErrnoError{EINVAL, "no ring of that size has been set aside"};
+  queue.queue.move_to({next->data(), shape}, depth);
+  rings.current = std::move(next);
+  return {.depth = depth, .ring = rings.current->location()};
+}
+
+abi::Created Context::serve(const abi::CreateChannel& /*request*/) {
+  const Handle handle = reserve(CompChannelObject::kKind);
+  insert(handle, std::make_shared<CompChannelObject>());
+  return {handle};
+}
+
+abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
+  const Handle handle = reserve(CqObject::kKind);
+  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
+  const abi::RingShape shape = abi::cq_ring_shape(depth);
+  auto memory = client_.allocate_ring(shape.bytes());
+  const transport::CqSetup setup{.ring = {memory->data(), shape},
+                                 .depth = depth,
+                                 .handle = handle,
+                                 .channel = request.channel,
+                                 .has_timestamps = request.has_timestamps != 0,
+                                 .events = client_,
+                                 .held_events = device_.held_events_,
+                                 .counters = device_.port().counters};
+  const auto cq = std::make_shared<CqObject>(std::move(memory), setup);
+  cq->channel = objects_.find_if_given<CompChannelObject>(request.channel);
+  cq->parent_domain = objects_.find_if_given<PdObject>(request.parent_domain, ObjectKind::kParentDomain);
+  insert(handle, cq);
+  return {.handle = handle, .depth = depth, .ring = cq->rings.current->location()};
+}
+
+abi::Resize::Reply Context::serve(const abi::ResizeCq& request) {
+  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
+  return resize(*objects_.find<CqObject>(request.queue), depth, abi::cq_ring_shape(depth),
+                request.is_final != 0);
+}
+
+abi::Done Context::serve(const abi::ModerateCq& request) {
+  objects_.find<CqObject>(request.cq)->queue.moderate(request.moderation);
+  return {};
+}
+
+std::shared_ptr<SrqObject> Context::make_receive_queue(std::shared_ptr<PdObject> pd, abi::QueueSize size) {
+  return std::make_shared<SrqObject>(std::move(pd),
+                                     client_.allocate_ring(abi::receive_ring_shape(size).bytes()), size);
+}
+
+abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
+  const Handle handle = reserve(SrqObject::kKind);
+  const auto srq = make_receive_queue(find_pd(request.pd), grant_srq_size(request.size, device_.limits()));
+  abi::CreateSrq::Reply reply{.handle = handle, .size = srq->size, .ring = srq->rings.current->location()};
+  if (request.xrc_domain != Handle::kNone) {
+    srq->xrc_domain = objects_.find<XrcdObject>(request.xrc_domain);
+    srq->cq = objects_.find<CqObject>(request.cq);
+    const transport::ReceiveResources target{
+        .queue = &srq->queue, .cq = &srq->cq->queue, .pd = srq->pd.get()};
+    reply.xrc_number =
+        srq->registration.emplace(device_.xrc_domains_, *srq->xrc_domain->xrcd, target).number();
+  }
+  insert(handle, srq);
+  return reply;
+}
+
+abi::Resize::Reply Context::serve(const abi::ResizeSrq& request) {
+  SrqObject& srq = *objects_.find<SrqObject>(request.queue);
+  const abi::QueueSize size = grant_srq_size({request.depth, srq.size.sges}, device_.limits());
+  const abi::Resize::Reply reply =
+      resize(srq, size.depth, abi::receive_ring_shape(size), request.is_final != 0);
+  if (request.is_final != 0) srq.size = size;
+  return reply;
+}
+
+abi::Done Context::serve(const abi::ArmSrq& request) {
+  SrqObject& srq = *objects_.find<SrqObject>(request.srq);
+  if (request.limit > srq.size.depth)
+    throw ErrnoError{EINVAL, fmt::format("srq_limit is {}, and max_wr is {}", request.limit, srq.size.depth)};
+  srq.queue.arm(request.limit, [this, handle = request.srq] {
+    client_.deliver(Handle::kNone, {.type = abi::EventType::kSrqLimitReached, .object = handle});
+  });
+  return {};
+}
+
+abi::QuerySrq::Reply Context::serve(const abi::QuerySrq& request) const {
+  return {objects_.find<SrqObject>(request.srq)->queue.limit()};
+}
+
+// QPs and XRC domains
+
+abi::Created Context::serve(const abi::OpenXrcDomain& request, std::optional<SharedFile> file) {
+  const Handle handle = reserve(XrcdObject::kKind);
+  insert(handle,
+         std::make_shared<XrcdObject>(XrcdObject{device_.xrc_domains_.open(request, std::move(file))}));
+  return {handle};
+}
+
+transport::QpSetup Context::bare_setup(abi::QpType type, Handle handle) {
+  return {.identity = {.type = type,
+                       .qpn = device_.unused_qpn(),
+                       .serial = memory::QpSerial{++device_.qps_created_},
+                       .handle = handle,
+                       .events = client_},
+          .sq = {.ring = {nullptr, {}}},
+          .ports = device_.local_ports_,
+          .limits = device_.limits_,
+          .first_requests = device_};
+}
+
+abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
+  if (!is_known(request.type))
+    throw ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
+  const Handle handle = reserve(QpObject::kKind);
+  if (request.type == abi::QpType::kXrcReceive) return create_xrc_receiver(handle, request.xrc_domain);
+
+  const bool only_sends = request.type == abi::QpType::kXrcSend;
+  const bool shares_receives = request.srq != Handle::kNone && !only_sends;
+  const abi::QpCapacity capacity =
+      grant_qp_capacity(request.capacity, !shares_receives && !only_sends, device_.limits());
+  const abi::RingShape shape = abi::send_ring_shape(capacity);
+
+  const auto qp = std::make_shared<QpObject>();
+  qp->pd = find_pd(request.pd);
+  qp->send_cq = objects_.find<CqObject>(request.send_cq);
+  qp->receive_cq = only_sends ? qp->send_cq : objects_.find<CqObject>(request.receive_cq);
+  qp->receives =
+      shares_receives ? objects_.find<SrqObject>(request.srq) : make_receive_queue(qp->pd, capacity.receive);
+  if (qp->receives->registration)
+    throw ErrnoError{EINVAL, "srq is an XRC SRQ, which only XRC requests can name"};
+  qp->send_memory = client_.allocate_ring(shape.bytes());
+
+  transport::QpSetup setup = bare_setup(request.type, handle);
+  setup.identity.capacity = capacity;
+  setup.sq = {.ring = {qp->send_memory->data(), shape}, .cq = &qp->send_cq->queue, .pd = qp->pd.get()};
+  setup.rq = {{.queue = &qp->receives->queue, .cq = &qp->receive_cq->queue, .pd = qp->pd.get()},
+              shares_receives};
+  qp->own = std::make_unique<ScheduledQp>(setup);
+  insert(handle, qp);
+  device_.qps_.emplace(setup.identity.qpn, qp->own.get());
+  return {.handle = handle,
+          .qpn = raw(setup.identity.qpn),
+          .capacity = capacity,
+          .send_ring = qp->send_memory->location(),
+          .receive_ring = qp->receives->rings.current->location()};
+}
+
+abi::CreateQp::Reply Context::create_xrc_receiver(Handle handle, Handle xrc_domain) {
+  const std::shared_ptr<XrcdObject> xrcd = objects_.find<XrcdObject>(xrc_domain);
+  const transport::QpSetup setup = bare_setup(abi::QpType::kXrcReceive, handle);
+  const auto receiver = std::make_shared<XrcReceiver>(xrcd->xrcd, setup);
+  insert_xrc_receiver(handle, xrcd, receiver);
+  device_.qps_.emplace(setup.identity.qpn, &receiver->pair());
+  return {.handle = handle, .qpn = raw(setup.identity.qpn)};
+}
+
+abi::Created Context::serve(const abi::OpenQp& request) {
+  const Handle handle = reserve(QpObject::kKind);
+  const std::shared_ptr<XrcdObject> xrcd = objects_.find<XrcdObject>(request.xrc_domain);
+  const auto found = xrcd->xrcd->receivers.find(wire::Qpn{request.qpn});
+  if (found == xrcd->xrcd->receivers.end())
+    throw ErrnoError{EINVAL, fmt::format("the XRC domain has no XRC_RECV QP {}", wire::Qpn{request.qpn})};
+  insert_xrc_receiver(handle, xrcd, found->second->shared_from_this());
+  return {handle};
+}
+
+void Context::insert_xrc_receiver(Handle handle, std::shared_ptr<XrcdObject> xrcd,
+                                  std::shared_ptr<XrcReceiver> receiver) {
+  const auto qp =
+      std::make_shared<QpObject>(QpObject{.xrc_domain = std::move(xrcd), .receiver = std::move(receiver)});
+  insert(handle, qp);
+  qp->receiver->open(client_, handle);
+}
+
+void Context::release(const QpObject& qp, Handle handle) {
+  if (qp.receiver) qp.receiver->close(client_, handle);
+  if (qp.receiver && qp.receiver->is_open()) return;
+  const wire::Qpn qpn = qp.pair().context().qpn;
+  device_.save_pending_acks(qp.pair());
+  device_.groups_.detach_from_all(qpn);
+  device_.qps_.erase(qpn);
+  device_.destroyed_qps_.note(qpn, qp.pair().context().path.dest_qp());
+}
+
+abi::Done Context::serve(const abi::ModifyQp& request) {
+  ScheduledQp& pair = objects_.find<QpObject>(request.qp)->pair();
+  device_.save_pending_acks(pair);
+  pair.modify(request.mask, request.attributes);
+  device_.scheduler_.activate(pair);
+  device_.fail_qps_of_overrun_cqs();
+  return {};
+}
+
+abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const {
+  return objects_.find<QpObject>(request.qp)->pair().query();
+}
+
+abi::Done Context::serve(const abi::AttachToGroup& request) {
+  const transport::QpContext& qp = objects_.find<QpObject>(request.qp)->pair().context();
+  if (qp.type != abi::QpType::kUd) throw ErrnoError{EINVAL, "only a UD QP can be attached to a group"};
+  device_.groups_.attach(qp.qpn, {request.group});
+  return {};
+}
+
+abi::Done Context::serve(const abi::DetachFromGroup& request) {
+  device_.groups_.detach(objects_.find<QpObject>(request.qp)->pair().context().qpn, {request.group});
+  return {};
 }
 
 }  // namespace rocemu::device

@@ -1,14 +1,17 @@
-// One client's use of one device: its objects, and the control requests that manage them.
+// The device's side of one `ibv_context`: a client's objects, and the control requests that manage them.
 #pragma once
 
-#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
 
 #include "emulator/core/device/device.hpp"
+#include "emulator/core/device/handle_table.hpp"
 #include "emulator/core/device/objects.hpp"
 
 namespace rocemu::device {
 
-/// Every request is untrusted. One that cannot be served throws a refusal and changes nothing.
+/// Every request is untrusted. A request that cannot be served throws `ErrnoError` and changes nothing.
 class Context {
  public:
   Context(Device& device, Client& client);
@@ -20,16 +23,17 @@ class Context {
   abi::Created serve(const abi::CreateAh& request);
   abi::Done serve(const abi::Destroy& request);
 
-  // context_memory.cpp
+  // PDs, MRs, MWs and device memory
   abi::Created serve(const abi::AllocPd& request);
   abi::CreatedKey serve(const abi::RegisterMr& request);
   abi::Done serve(const abi::ReregisterMr& request);
+  /// Gives an MR a faster way to its pages than the client's address space.
   void map_mr(abi::Handle handle, std::unique_ptr<memory::AddressSpace> mapping);
   abi::LocateOnDemand::Reply serve(const abi::LocateOnDemand& request) const;
   abi::CreatedKey serve(const abi::AllocMw& request);
   abi::Created serve(const abi::AllocateDeviceMemory& request);
 
-  // context_queues.cpp
+  // Completion channels, CQs and SRQs
   abi::Created serve(const abi::CreateChannel& request);
   abi::CreateCq::Reply serve(const abi::CreateCq& request);
   abi::Resize::Reply serve(const abi::ResizeCq& request);
@@ -39,7 +43,7 @@ class Context {
   abi::Done serve(const abi::ArmSrq& request);
   abi::QuerySrq::Reply serve(const abi::QuerySrq& request) const;
 
-  // context_qps.cpp
+  // QPs and XRC domains
   abi::Created serve(const abi::OpenXrcDomain& request, std::optional<SharedFile> file = std::nullopt);
   abi::CreateQp::Reply serve(const abi::CreateQp& request);
   abi::Created serve(const abi::OpenQp& request);
@@ -48,38 +52,22 @@ class Context {
   abi::Done serve(const abi::AttachToGroup& request);
   abi::Done serve(const abi::DetachFromGroup& request);
 
-  /// The client has posted work. A number that is not one of its QPs is ignored.
+  /// The client has posted WQEs to this QP. A number that is not one of its QPs is ignored.
   void ring_doorbell(wire::Qpn qpn);
 
-  /// Destroys up to `budget` objects, users before what they use. True once none is left.
+  /// Destroys up to `budget` objects, each before the objects that it uses. True once none is left.
   bool dismantle(std::size_t budget);
 
   const Device& device() const { return device_; }
-  std::size_t count(abi::ObjectKind kind) const { return table(kind).size(); }
+  std::size_t count(abi::ObjectKind kind) const { return objects_.count(kind); }
   /// Null if there is none.
   const transport::QueuePair* find_qp(abi::Handle handle) const;
   /// Moves `place` on to the next handle, and returns its QP. Null at the end.
   const transport::QueuePair* next_qp(abi::Handle& place) const;
 
  private:
-  /// Holds objects of one kind, which is what makes the cast in `find` safe.
-  using Table = std::map<abi::Handle, std::shared_ptr<void>>;
-
-  Table& table(abi::ObjectKind kind) { return tables_.at(static_cast<std::size_t>(kind)); }
-  const Table& table(abi::ObjectKind kind) const { return tables_.at(static_cast<std::size_t>(kind)); }
-  const std::shared_ptr<void>& find(abi::ObjectKind kind, abi::Handle handle) const;
-  template <typename Object>
-  std::shared_ptr<Object> find(abi::Handle handle) const {
-    return std::static_pointer_cast<Object>(find(Object::kKind, handle));
-  }
-
-  /// Null for `kNone`.
-  template <typename Object>
-  std::shared_ptr<Object> find_if_given(abi::Handle handle) const {
-    return handle != abi::Handle::kNone ? find<Object>(handle) : nullptr;
-  }
-  /// A parent domain can stand wherever a protection domain can.
-  std::shared_ptr<Pd> find_pd(abi::Handle handle) const;
+  /// A parent domain can stand wherever a PD can.
+  std::shared_ptr<PdObject> find_pd(abi::Handle handle) const;
   /// Checks the device's limit, and returns the handle for a new object.
   abi::Handle reserve(abi::ObjectKind kind);
   void insert(abi::ObjectKind kind, abi::Handle handle, std::shared_ptr<void> object);
@@ -90,19 +78,22 @@ class Context {
   void erase(abi::ObjectKind kind, abi::Handle handle);
 
   memory::Mr describe_mr(const abi::RegisterMr& request) const;
-  std::shared_ptr<Srq> make_receive_queue(std::shared_ptr<Pd> pd, abi::QueueSize size);
+  std::shared_ptr<SrqObject> make_receive_queue(std::shared_ptr<PdObject> pd, abi::QueueSize size);
+  /// A resize takes two requests. The first sets a new ring aside for the client to map, and the final one
+  /// moves the queue to it.
   template <typename Queue>
   abi::Resize::Reply resize(Queue& queue, std::uint32_t depth, abi::RingShape shape, bool is_final);
+  /// The setup of a new QP, without its queues.
   transport::QpSetup bare_setup(abi::QpType type, abi::Handle handle);
   abi::CreateQp::Reply create_xrc_receiver(abi::Handle handle, abi::Handle xrc_domain);
-  void insert_xrc_receiver(abi::Handle handle, std::shared_ptr<XrcDomainHandle> xrcd,
+  void insert_xrc_receiver(abi::Handle handle, std::shared_ptr<XrcdObject> xrcd,
                            std::shared_ptr<XrcReceiver> receiver);
-  void release(const Qp& qp, abi::Handle handle);
+  /// Takes a QP out of the device, unless another handle to it is still open.
+  void release(const QpObject& qp, abi::Handle handle);
 
   Device& device_;
   Client& client_;
-  std::array<Table, abi::kObjectKinds> tables_;
-  std::uint32_t last_handle_ = 0;
+  HandleTable objects_;
 };
 
 }  // namespace rocemu::device

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "wire/packet.hpp"
+#include "wire/psn.hpp"
 
 namespace rocemu::device {
 
-/// It tells a QP that is gone from a number that was always wrong.
+/// This lets a diagnosis tell a QP that has been destroyed from a QP number that was always wrong.
 class DestroyedQps {
  public:
   void note(wire::Qpn qpn, wire::Qpn peer) {
@@ -16,7 +17,7 @@ class DestroyedQps {
     slots_[raw(qpn) % kSlots] = {qpn, peer};
   }
 
-  /// The `dest_qp_num` that it had, which is zero if it had none. Nothing if no such QP is remembered.
+  /// The `dest_qp_num` that the QP had, which is zero if it had none. Empty if no such QP is remembered.
   std::optional<wire::Qpn> peer_of(wire::Qpn qpn) const {
     if (slots_.empty() || qpn == wire::Qpn{}) return std::nullopt;
     const auto& [number, peer] = slots_[raw(qpn) % kSlots];
@@ -24,7 +25,7 @@ class DestroyedQps {
   }
 
  private:
-  /// Numbers are given in order, so these hold the newest.
+  /// QP numbers are given out in order, so indexing by number keeps the newest.
   static constexpr std::size_t kSlots = 1 << 14;
 
   std::vector<std::pair<wire::Qpn, wire::Qpn>> slots_;

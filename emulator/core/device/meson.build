@@ -2,11 +2,9 @@ device_lib = static_library(
   'device',
   [
     'context.cpp',
-    'context_memory.cpp',
-    'context_qps.cpp',
-    'context_queues.cpp',
     'device.cpp',
     'gid_table.cpp',
+    'handle_table.cpp',
     'multicast_groups.cpp',
     'overdue_qps.cpp',
     'scheduler.cpp',

@@ -16,17 +16,17 @@ void MulticastGroups::attach(wire::Qpn qpn, const wire::IpAddress& group) {
   if (members.size() == limits_.max_mcast_qp_attach)
     throw abi::ErrnoError{
         ENOMEM, fmt::format("{} has reached its limit of {} QPs", group, limits_.max_mcast_qp_attach)};
-  if (members.empty()) tell_of_first_member(group);
+  if (members.empty()) announce_first_member(group);
   members_[group].push_back(qpn);
   groups_of_[qpn].insert(group);
 }
 
-void MulticastGroups::tell_of_first_member(const wire::IpAddress& group) const {
-  std::size_t told = 0;
+void MulticastGroups::announce_first_member(const wire::IpAddress& group) const {
+  std::size_t notified = 0;
   try {
-    for (; told < followers_.size(); ++told) followers_[told](group, true);
+    for (; notified < listeners_.size(); ++notified) listeners_[notified](group, true);
   } catch (...) {
-    while (told > 0) followers_[--told](group, false);
+    while (notified > 0) listeners_[--notified](group, false);
     throw;
   }
 }
@@ -47,7 +47,7 @@ bool MulticastGroups::remove(wire::Qpn qpn, wire::IpAddress group) {
   if (groups.empty()) groups_of_.erase(qpn);
   if (!members->second.empty()) return true;
   members_.erase(members);
-  for (const OnMembership& follower : followers_) follower(group, false);
+  for (const OnMembership& listener : listeners_) listener(group, false);
   return true;
 }
 

@@ -17,14 +17,14 @@ class MulticastGroups {
  public:
   using Members = std::map<wire::IpAddress, std::vector<wire::Qpn>>;
 
-  /// For a group's first member and after its last. It may throw for the first.
+  /// Called when a group gets its first member and when it loses its last. It may throw to refuse the first.
   using OnMembership = std::function<void(const wire::IpAddress& group, bool has_members)>;
 
   explicit MulticastGroups(const abi::Limits& limits) : limits_{limits} {}
 
-  void add_follower(OnMembership follower) { followers_.push_back(std::move(follower)); }
+  void add_follower(OnMembership listener) { listeners_.push_back(std::move(listener)); }
 
-  // Both throw a refusal. Attaching twice is the same as once.
+  // `attach` and `detach` throw `ErrnoError`. Attaching twice is the same as once.
   void attach(wire::Qpn qpn, const wire::IpAddress& group);
   void detach(wire::Qpn qpn, const wire::IpAddress& group);
   void detach_from_all(wire::Qpn qpn);
@@ -37,10 +37,10 @@ class MulticastGroups {
   /// False if the QP was no member.
   bool remove(wire::Qpn qpn, wire::IpAddress group);
 
-  void tell_of_first_member(const wire::IpAddress& group) const;
+  void announce_first_member(const wire::IpAddress& group) const;
 
   const abi::Limits& limits_;
-  std::vector<OnMembership> followers_;
+  std::vector<OnMembership> listeners_;
   Members members_;
   std::map<wire::Qpn, std::set<wire::IpAddress>> groups_of_;
 };

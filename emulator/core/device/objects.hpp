@@ -1,9 +1,10 @@
-// The objects that a client creates. Each holds a share of those that it uses, so an object is busy
-// exactly while it has more than one owner.
+// The entries of a context's handle table: the objects that a client creates. Each holds a share of those
+// that it uses, so an object is busy exactly while it has more than one owner.
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/core/device/client.hpp"
@@ -11,100 +12,102 @@
 
 namespace rocemu::device {
 
-struct Pd : memory::Pd {
+struct PdObject : memory::Pd {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
   using memory::Pd::Pd;
 };
 
-/// One process's handle to a domain that others may have too.
-struct XrcDomainHandle {
+/// One process's handle to an XRC domain, which others may have too.
+struct XrcdObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kXrcDomain;
   std::shared_ptr<XrcDomain> xrcd;
 };
 
-struct DeviceMemory {
+/// Device memory. Its bytes are in the client, so the device only counts their size.
+struct DmObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kDeviceMemory;
   std::uint64_t size = 0;
 };
 
-struct Mr : memory::KeyTable::Entry {
+struct MrObject : memory::KeyTable::Entry {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
   using Entry::Entry;
 
-  std::shared_ptr<DeviceMemory> device_memory;
+  std::shared_ptr<DmObject> device_memory;
   bool is_null = false;
-  /// A faster way to it than the client's own address space, if there is one.
+  /// A faster way to the MR's pages than the client's own address space, if there is one.
   std::unique_ptr<memory::AddressSpace> mapping;
 };
 
-struct Mw : memory::KeyTable::Entry {
+struct MwObject : memory::KeyTable::Entry {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMw;
   using Entry::Entry;
 };
 
-/// Work requests carry a copy of the address, so the device only keeps the domain busy.
-struct AddressHandle {
+/// Work requests carry a copy of the address, so the device only keeps the PD busy.
+struct AhObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kAddressHandle;
-  std::shared_ptr<Pd> pd;
+  std::shared_ptr<PdObject> pd;
 };
 
 /// The client delivers the events, so the device only keeps the handle.
-struct Channel {
+struct CompChannelObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kChannel;
 };
 
 /// A queue's ring, and the one that it will move to when its resize is made final.
-struct Rings {
+struct ResizableRing {
   std::unique_ptr<RingMemory> current;
   std::unique_ptr<RingMemory> next;
   std::uint32_t next_depth = 0;
 };
 
-struct Cq {
+struct CqObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kCq;
-  Cq(std::unique_ptr<RingMemory> memory, const transport::CqSetup& setup)
+  CqObject(std::unique_ptr<RingMemory> memory, const transport::CqSetup& setup)
       : rings{std::move(memory)}, queue{setup} {}
 
-  std::shared_ptr<Channel> channel;
-  std::shared_ptr<Pd> parent_domain;
-  Rings rings;
+  std::shared_ptr<CompChannelObject> channel;
+  std::shared_ptr<PdObject> parent_domain;
+  ResizableRing rings;
   transport::CompletionQueue queue;
 };
 
-/// A QP that shares none has one of these to itself.
-struct Srq {
+/// An SRQ. A QP that uses no SRQ keeps its own RQ in one of these, which then has no handle.
+struct SrqObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kSrq;
-  Srq(std::shared_ptr<Pd> owner, std::unique_ptr<RingMemory> memory, abi::QueueSize granted)
+  SrqObject(std::shared_ptr<PdObject> owner, std::unique_ptr<RingMemory> memory, abi::QueueSize granted)
       : pd{std::move(owner)},
         size{granted},
         rings{std::move(memory)},
         queue{{rings.current->data(), abi::receive_ring_shape(size)}, size.sges, *pd} {}
 
-  std::shared_ptr<Pd> pd;
+  std::shared_ptr<PdObject> pd;
   abi::QueueSize size;
-  Rings rings;
+  ResizableRing rings;
   transport::ReceiveQueue queue;
 
-  // For XRC.
-  std::shared_ptr<XrcDomainHandle> xrc_domain;
-  std::shared_ptr<Cq> cq;
-  std::optional<XrcDomains::Listing> listing;
+  // Only an XRC SRQ has these three.
+  std::shared_ptr<XrcdObject> xrc_domain;
+  std::shared_ptr<CqObject> cq;
+  std::optional<XrcDomains::SrqRegistration> registration;
 };
 
-/// It has either a QP of its own, with all that is above that, or a share of an XRC receiver.
-struct Qp {
+/// A handle to a QP. Either it owns the QP and holds the objects that the QP uses, or it shares an XRC_RECV
+/// QP and has only the last two members.
+struct QpObject {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kQp;
 
   ScheduledQp& pair() const { return own ? *own : receiver->pair(); }
 
-  std::shared_ptr<Pd> pd;
-  std::shared_ptr<Cq> send_cq;
-  std::shared_ptr<Cq> receive_cq;
-  std::shared_ptr<Srq> receives;
+  std::shared_ptr<PdObject> pd;
+  std::shared_ptr<CqObject> send_cq;
+  std::shared_ptr<CqObject> receive_cq;
+  std::shared_ptr<SrqObject> receives;
   std::unique_ptr<RingMemory> send_memory;
   std::unique_ptr<ScheduledQp> own;
 
-  std::shared_ptr<XrcDomainHandle> xrc_domain;
+  std::shared_ptr<XrcdObject> xrc_domain;
   std::shared_ptr<XrcReceiver> receiver;
 };
 

@@ -22,7 +22,7 @@ std::uint32_t rounded_depth(std::string_view field, std::uint32_t requested, std
   return std::min(abi::capacity_for(within(field, requested, least, most)), static_cast<std::uint32_t>(most));
 }
 
-/// Programs ask for none and then post one, which works on hardware.
+/// Programs ask for no SGEs and then post one, which works on hardware.
 std::uint32_t num_sge(std::string_view field, std::uint32_t requested, std::uint64_t most) {
   return std::max(within(field, requested, 0, most), 1U);
 }

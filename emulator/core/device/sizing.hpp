@@ -1,5 +1,5 @@
 // What a client gets when it asks for a queue. Depths are rounded up to a power of two, as on hardware, but
-// not past the device's limit. A size above that throws a refusal that names the field.
+// not past the device's limit. A size above that throws an `ErrnoError` that names the field.
 #pragma once
 
 #include "emulator/abi/control.hpp"

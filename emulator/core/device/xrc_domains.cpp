@@ -66,12 +66,13 @@ std::uint32_t XrcDomains::take_srq_number() {
   }
 }
 
-XrcDomains::Listing::Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::ReceiveResources& srq)
+XrcDomains::SrqRegistration::SrqRegistration(XrcDomains& domains, XrcDomain& xrcd,
+                                             const transport::ReceiveResources& srq)
     : domains_{domains}, xrcd_{xrcd}, number_{domains.take_srq_number()} {
   xrcd.srqs.emplace(number_, std::make_shared<transport::ReceiveResources>(srq));
 }
 
-XrcDomains::Listing::~Listing() {
+XrcDomains::SrqRegistration::~SrqRegistration() {
   xrcd_.srqs.erase(number_);
   domains_.srq_numbers_.erase(number_);
 }

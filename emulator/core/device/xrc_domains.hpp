@@ -2,18 +2,23 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "emulator/core/device/scheduler.hpp"
 
 namespace rocemu::device {
 
+/// The file by which several processes name one XRC domain.
 struct SharedFile {
   using Identity = std::pair<std::uint64_t, std::uint64_t>;
 
   /// Its device and inode numbers.
   Identity identity;
-  /// Keeps another file from getting those.
+  /// Keeps the file open, so that no other file can get the same numbers.
   std::shared_ptr<const void> pin;
 };
 
@@ -25,10 +30,10 @@ struct XrcDomain {
   std::map<wire::Qpn, XrcReceiver*> receivers;
 };
 
-/// An XRC_RECV QP. It lasts while any process has a handle to it, and each of those gets its events.
+/// An XRC_RECV QP. It lasts while any process has a handle to it, and each such process gets its events.
 class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, private transport::EventSink {
  public:
-  /// Of `setup`, the ring, the events and the SRQs are replaced.
+  /// The QP takes its number and its ports from `setup`, but neither its queues nor its event sink.
   XrcReceiver(std::shared_ptr<XrcDomain> xrcd, const transport::QpSetup& setup);
   XrcReceiver(const XrcReceiver&) = delete;
   XrcReceiver& operator=(const XrcReceiver&) = delete;
@@ -48,24 +53,24 @@ class XrcReceiver final : public std::enable_shared_from_this<XrcReceiver>, priv
 
   std::shared_ptr<XrcDomain> xrcd_;
   std::vector<std::pair<transport::EventSink*, abi::Handle>> openers_;
-  /// It has no sends, so no client maps this.
+  /// The QP has no sends, so no client maps this ring.
   abi::RingHeader empty_ring_{};
   ScheduledQp pair_;
 };
 
-/// Those of one device. They must all be gone before this is.
+/// The XRC domains of one device. They must all be destroyed before this is.
 class XrcDomains {
  public:
-  /// Throws a refusal if the flags do not fit whether the file has a domain.
+  /// Throws `ErrnoError` if `O_CREAT` or `O_EXCL` does not fit whether the file has an XRC domain.
   std::shared_ptr<XrcDomain> open(const abi::OpenXrcDomain& request, std::optional<SharedFile> file);
 
-  /// An SRQ is in the domain, under a number that no other on the device has, for as long as this lives.
-  class Listing {
+  /// Keeps an SRQ in an XRC domain, under a number that no other SRQ of the device has.
+  class SrqRegistration {
    public:
-    Listing(XrcDomains& domains, XrcDomain& xrcd, const transport::ReceiveResources& srq);
-    Listing(const Listing&) = delete;
-    Listing& operator=(const Listing&) = delete;
-    ~Listing();
+    SrqRegistration(XrcDomains& domains, XrcDomain& xrcd, const transport::ReceiveResources& srq);
+    SrqRegistration(const SrqRegistration&) = delete;
+    SrqRegistration& operator=(const SrqRegistration&) = delete;
+    ~SrqRegistration();
 
     std::uint32_t number() const { return number_; }
 
