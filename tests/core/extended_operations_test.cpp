@@ -145,5 +145,16 @@ TEST_CASE("An XRC message whose SRQ changes or goes in its middle is refused, an
   CHECK(s.holds({kMtu, 8}, std::byte{}));
 }
 
+TEST_CASE("An XRC_RECV QP fails when its message overruns the CQ of the SRQ that it names") {
+  Script s{{.type = QpType::kXrcReceive, .cq_depth = 1, .shared_receives = true}};
+  s.post_receive(1, {0, 8});
+  s.post_receive(2, {8, 8});
+  s.inject({.operation = kSendOnly, .psn = 100, .length = 8});
+  s.expect_events({});
+  s.inject({.operation = kSendOnly, .psn = 101, .length = 8});
+  s.expect_events({EventType::kCqError, EventType::kQpFatal});
+  s.expect_state(QpState::kError);
+}
+
 }  // namespace
 }  // namespace rocemu::test

@@ -40,7 +40,8 @@ struct Workbench {
   transport::LocalPort port;
   std::array<transport::LocalPort*, 1> ports{&port};
   abi::Limits limits;
-  transport::HeldEvents held_events;
+  transport::ModerationTimers moderation_timers;
+  transport::OverrunCqs overrun_cqs;
   std::vector<std::byte> frames;
 };
 

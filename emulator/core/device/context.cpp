@@ -242,7 +242,8 @@ abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
                                  .channel = request.channel,
                                  .has_timestamps = request.has_timestamps != 0,
                                  .events = client_,
-                                 .held_events = device_.held_events_,
+                                 .moderation_timers = device_.moderation_timers_,
+                                 .overrun_cqs = device_.overrun_cqs_,
                                  .counters = device_.port().counters};
   const auto cq = std::make_shared<CqObject>(std::move(memory), setup);
   cq->channel = objects_.find_if_given<CompChannelObject>(request.channel);

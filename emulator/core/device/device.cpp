@@ -38,7 +38,7 @@ Device::Device(DeviceConfig config)
 }
 
 Port& Device::add_port(PortConfig config) {
-  if (config.on_membership) groups_.add_follower(std::move(config.on_membership));
+  if (config.on_membership) groups_.add_listener(std::move(config.on_membership));
   config.number = static_cast<std::uint8_t>(abi::kFirstPort + ports_.size());
   config.device_name = name_;
   Port& port = ports_.emplace_back(std::move(config), guid_, random_);
@@ -115,7 +115,7 @@ bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire
 }
 
 void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
-  held_events_.now = now;
+  moderation_timers_.now = now;
   while (!frames.empty()) {
     const std::size_t count = std::min(frames.size(), transport::kBurstSize);
     receive_burst(port, frames.first(count), now);
@@ -211,7 +211,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
 }
 
 std::size_t Device::transmit(Port& port, transport::FrameBatch& batch, Time now) {
-  held_events_.now = now;
+  moderation_timers_.now = now;
   fill(port, batch, now);
   if (port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) note_departures(port, batch, now);
   if (port.is_cut_) {
@@ -249,13 +249,13 @@ void Device::fill(Port& port, transport::FrameBatch& batch, Time now) {
 
 Time Device::next_deadline() const {
   if (is_removed()) return kNever;
-  Time deadline = std::min(scheduler_.next_deadline(), held_events_.next_deadline());
+  Time deadline = std::min(scheduler_.next_deadline(), moderation_timers_.next_deadline());
   for (const Port& port : ports_) deadline = std::min(deadline, port.cm_.next_deadline());
   return deadline;
 }
 
 bool Device::resume(Time now) {
-  held_events_.now = std::max(held_events_.now, now);
+  moderation_timers_.now = std::max(moderation_timers_.now, now);
   const bool has_resumed = scheduler_.resume(now);
   return settle_overdue() || has_resumed;
 }
@@ -269,7 +269,7 @@ bool Device::settle_overdue() {
 void Device::expire(Time now) {
   if (is_removed()) return;
   resume(now);
-  held_events_.release_due();
+  moderation_timers_.release_due();
   for (Port& port : ports_) {
     if (port.cm_.next_deadline() > now) continue;
     const auto guard = lock_cm_state();
@@ -316,12 +316,12 @@ void Device::save_pending_acks(ScheduledQp& qp) const {
   }
 }
 
-// Overruns are rare, so CQs keep no list of their QPs. Flushing one QP can overrun another CQ.
+// Flushing one QP can overrun another CQ, which then joins the list.
 void Device::fail_qps_of_overrun_cqs() {
-  const transport::Counters& counted = ports_.front().counters;
-  while (overruns_handled_ != counted[Counter::kCqOverruns]) {
-    overruns_handled_ = counted[Counter::kCqOverruns];
-    for (const auto& [qpn, qp] : qps_) qp->check_queues();
+  while (!overrun_cqs_.empty()) {
+    const transport::CompletionQueue& cq = *overrun_cqs_.back();
+    overrun_cqs_.pop_back();
+    for (const transport::CqUser& user : cq.users()) user.qp->check_queues();
   }
 }
 

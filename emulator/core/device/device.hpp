@@ -85,7 +85,7 @@ class Device final : private transport::FirstRequestSink {
   const DestroyedQps& destroyed_qps() const { return destroyed_qps_; }
   bool has_rules() const { return ports_.front().network_->has_fault_rules(); }
   /// The last time that the device has been given.
-  Time now() const { return held_events_.now; }
+  Time now() const { return moderation_timers_.now; }
 
   /// Raises the port and GID events. Returns false if nothing has changed.
   bool update_port(Port& port, const PortStatus& status);
@@ -155,7 +155,8 @@ class Device final : private transport::FirstRequestSink {
   std::vector<transport::LocalPort*> local_ports_;
   memory::KeyTable keys_;
   memory::ZeroSpace null_space_;
-  transport::HeldEvents held_events_;
+  transport::ModerationTimers moderation_timers_;
+  transport::OverrunCqs overrun_cqs_;
   Scheduler scheduler_;
   OverdueQps overdue_{*this, scheduler_};
   MulticastGroups groups_;
@@ -168,7 +169,6 @@ class Device final : private transport::FirstRequestSink {
   std::uint64_t qps_created_ = 0;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
   std::uint64_t device_memory_in_use_ = 0;
-  std::uint64_t overruns_handled_ = 0;
 };
 
 }  // namespace rocemu::device

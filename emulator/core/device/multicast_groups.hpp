@@ -22,7 +22,7 @@ class MulticastGroups {
 
   explicit MulticastGroups(const abi::Limits& limits) : limits_{limits} {}
 
-  void add_follower(OnMembership listener) { listeners_.push_back(std::move(listener)); }
+  void add_listener(OnMembership listener) { listeners_.push_back(std::move(listener)); }
 
   // `attach` and `detach` throw `ErrnoError`. Attaching twice is the same as once.
   void attach(wire::Qpn qpn, const wire::IpAddress& group);

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <utility>
 
 #include "emulator/abi/errno_error.hpp"
@@ -16,8 +19,13 @@ bool is_wanted(abi::ArmRequest request, bool solicited) {
 
 }  // namespace
 
-void HeldEvents::release_due() {
+void ModerationTimers::release_due() {
   while (next_deadline() <= now) deadlines.begin()->second->raise_event();
+}
+
+CompletionQueue::~CompletionQueue() {
+  stop_holding();
+  std::erase(overrun_cqs, this);
 }
 
 void CompletionQueue::push(abi::Cqe cqe, bool solicited) {
@@ -43,6 +51,7 @@ void CompletionQueue::overrun() {
   if (std::exchange(overrun_, true)) return;
   publish();
   counters.add(Counter::kCqOverruns);
+  overrun_cqs.push_back(this);
   events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
 }
 
@@ -63,17 +72,18 @@ void CompletionQueue::move_to(abi::CqRing new_ring, std::uint32_t new_depth) {
 }
 
 void CompletionQueue::notify_if_armed(std::uint32_t index, bool solicited) {
-  // The client arms and then polls. With this fence, it sees the entry or we see the request.
+  // The client arms and then polls. With this fence, either the client sees the CQE or the CQ sees the
+  // request.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const abi::ArmRequest request = ring.header().arm.load();
   const bool predates_request = request.from == index + 1;
   if (!is_wanted(request, solicited) || predates_request) return;
 
-  const bool has_enough = moderation_.count != 0 && ++held_completions_ >= moderation_.count;
+  const bool has_enough = moderation_.count != 0 && ++held_cqes_ >= moderation_.count;
   if (has_enough || moderation_.period_us == 0) return raise_event();
   if (!held_until_)
-    held_until_ = held_events.deadlines.emplace(
-        held_events.now + std::chrono::microseconds{moderation_.period_us}, this);
+    held_until_ = moderation_timers.deadlines.emplace(
+        moderation_timers.now + std::chrono::microseconds{moderation_.period_us}, this);
 }
 
 void CompletionQueue::raise_event() {
@@ -87,9 +97,9 @@ void CompletionQueue::deliver_event() {
 }
 
 void CompletionQueue::stop_holding() {
-  if (held_until_) held_events.deadlines.erase(*held_until_);
+  if (held_until_) moderation_timers.deadlines.erase(*held_until_);
   held_until_.reset();
-  held_completions_ = 0;
+  held_cqes_ = 0;
 }
 
 }  // namespace rocemu::transport

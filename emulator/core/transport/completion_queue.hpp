@@ -1,9 +1,12 @@
-// The daemon's end of a completion ring.
+// The daemon's end of a completion queue (CQ): it writes CQEs to the client's ring, and raises the CQ's
+// events.
 #pragma once
 
+#include <boost/intrusive/list.hpp>
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/core/transport/counters.hpp"
@@ -13,9 +16,19 @@
 namespace rocemu::transport {
 
 class CompletionQueue;
+class QueuePair;
 
-/// The CQs of one device whose events moderation is holding back.
-struct HeldEvents {
+/// A QP's entry in a CQ's list of the QPs that use it. The entry leaves the list when it is destroyed.
+struct CqUser : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  QueuePair* qp = nullptr;
+};
+
+/// The CQs of one device that have overrun, and whose QPs the device has still to fail. A CQ overruns in the
+/// middle of one QP's work, when that QP cannot be flushed.
+using OverrunCqs = std::vector<CompletionQueue*>;
+
+/// The CQs of one device whose events are being held back by `ibv_modify_cq` moderation.
+struct ModerationTimers {
   using Deadlines = std::multimap<Time, CompletionQueue*>;
 
   Time next_deadline() const { return deadlines.empty() ? kNever : deadlines.begin()->first; }
@@ -32,7 +45,8 @@ struct CqSetup {
   abi::Handle channel;
   bool has_timestamps;
   EventSink& events;
-  HeldEvents& held_events;
+  ModerationTimers& moderation_timers;
+  OverrunCqs& overrun_cqs;
   Counters& counters;
 };
 
@@ -41,13 +55,18 @@ class CompletionQueue : private CqSetup {
   explicit CompletionQueue(const CqSetup& setup) : CqSetup{setup} {}
   CompletionQueue(const CompletionQueue&) = delete;
   CompletionQueue& operator=(const CompletionQueue&) = delete;
-  ~CompletionQueue() { stop_holding(); }
+  ~CompletionQueue();
 
   using CqSetup::depth;
+  using Users = boost::intrusive::list<CqUser, boost::intrusive::constant_time_size<false>>;
+
+  void add_user(CqUser& user) { users_.push_back(user); }
+  /// XRC_RECV QPs are not listed. They use an SRQ's CQ for one message, and check it after each packet.
+  const Users& users() const { return users_; }
 
   void push(abi::Cqe cqe, bool solicited);
-  /// The client polls the ring's index, so each store to that takes the line away from it. While one of these
-  /// lives, completions are published together.
+  /// The client polls the ring's index, so each store to that takes the cache line away from it. While a
+  /// `Batch` lives, CQEs are published together.
   class Batch {
    public:
     explicit Batch(CompletionQueue& cq) : cq_{cq} { cq_.is_batching_ = cq_.channel == abi::Handle::kNone; }
@@ -61,16 +80,16 @@ class CompletionQueue : private CqSetup {
     CompletionQueue& cq_;
   };
 
-  /// An overrun CQ takes no more completions, and the QPs that use it must fail.
+  /// An overrun CQ takes no more CQEs, and the QPs that use it must fail.
   bool has_overrun() const { return overrun_; }
-  /// As if it had overrun.
+  /// Fails the CQ as if it had overrun.
   void break_on_purpose() {
     is_broken_on_purpose_ = !overrun_;
     overrun();
   }
   bool is_broken_on_purpose() const { return is_broken_on_purpose_; }
 
-  /// Throws a refusal if the unpolled completions do not fit.
+  /// Resizes the CQ. Throws `ErrnoError` if the unpolled CQEs do not fit.
   void move_to(abi::CqRing new_ring, std::uint32_t new_depth);
   void moderate(abi::Moderation moderation) { moderation_ = moderation; }
   void raise_event();
@@ -84,6 +103,7 @@ class CompletionQueue : private CqSetup {
   void notify_if_armed(std::uint32_t index, bool solicited);
   void stop_holding();
 
+  Users users_;
   std::uint32_t produced_ = 0;
   /// The client's index as last seen. Reading it costs a cache miss, so that waits until it matters.
   std::uint32_t consumed_ = 0;
@@ -92,8 +112,8 @@ class CompletionQueue : private CqSetup {
   bool is_broken_on_purpose_ = false;
 
   abi::Moderation moderation_;
-  std::uint32_t held_completions_ = 0;
-  std::optional<HeldEvents::Deadlines::iterator> held_until_;
+  std::uint32_t held_cqes_ = 0;
+  std::optional<ModerationTimers::Deadlines::iterator> held_until_;
 };
 
 }  // namespace rocemu::transport

@@ -39,7 +39,10 @@ std::unique_ptr<Requester> make_requester(QpContext& qp) {
 
 }  // namespace
 
-QueuePair::QueuePair(const QpSetup& setup) : qp_{setup}, first_requests_{setup.first_requests} {}
+QueuePair::QueuePair(const QpSetup& setup) : qp_{setup}, first_requests_{setup.first_requests} {
+  if (setup.sq.cq != nullptr) setup.sq.cq->add_user(send_cq_user_);
+  if (setup.rq.cq != nullptr && setup.rq.cq != setup.sq.cq) setup.rq.cq->add_user(receive_cq_user_);
+}
 
 void QueuePair::modify(AttributeMask mask, const abi::QpAttributes& given) {
   // WQEs that were posted in SQE are flushed, and must not start in RTS.

@@ -91,6 +91,8 @@ class QueuePair {
   std::unique_ptr<Requester> requester_;
   std::unique_ptr<Responder> responder_;
   CnpSender cnps_;
+  CqUser send_cq_user_{{}, this};
+  CqUser receive_cq_user_{{}, this};
   /// The QP is in ERR, and has stopped its two halves.
   bool is_stopped_ = false;
   bool has_had_request_ = false;
