@@ -28,7 +28,7 @@ TEST_CASE("A requester sends what it has credit for and one probe, and goes on w
   s.expect_silence();
 }
 
-TEST_CASE("Work that takes no receive needs no credit, and nor does a peer that does not count") {
+TEST_CASE("A WQE that takes no receive needs no credit, and nor does a peer that does not count") {
   Script s;
   const bool counts = GENERATE(true, false);
   s.post({});

@@ -120,7 +120,7 @@ TEST_CASE(
   s.expect_silence();
 }
 
-TEST_CASE("The error state flushes work in order, also work that is posted afterwards") {
+TEST_CASE("The error state flushes WQEs in order, including those posted afterwards") {
   Script s{{.type = GENERATE(QpType::kRc, QpType::kUc, QpType::kUd)}};
   s.post({.flags = {}});
   s.post({});
@@ -134,7 +134,7 @@ TEST_CASE("The error state flushes work in order, also work that is posted after
   s.expect_events({});
 }
 
-TEST_CASE("A reset discards work silently, and the QP can be used again") {
+TEST_CASE("A reset discards WQEs silently, and the QP can be used again") {
   Script s;
   s.post({});
   s.post_receive(1, {0, 1024});
@@ -261,7 +261,7 @@ TEST_CASE("A client that overwrites its send ring's index fails only its own QP"
   s.expect_silence();
 }
 
-TEST_CASE("Random rings and random well-formed packets never reach memory outside a region") {
+TEST_CASE("Random rings and random well-formed packets never reach memory outside an MR") {
   std::mt19937 random{GENERATE(range(0U, 300U))};
   const auto pick = [&](std::initializer_list<std::uint32_t> values) {
     return std::data(values)[random() % values.size()];

@@ -1,4 +1,4 @@
-// SQD and SQE, with work in progress.
+// SQD and SQE, with WQEs in progress.
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {

@@ -35,7 +35,7 @@ TEST_CASE("A duplicate send with invalidate does not invalidate again") {
   s.expect_ack(101, 2);
 }
 
-TEST_CASE("A local invalidation waits for the work before it, which may still need the key") {
+TEST_CASE("A local invalidation waits for the WQEs before it, which may still need the key") {
   Script s;
   const std::uint32_t key = invalidatable_key(s);
   const std::uint32_t send = s.post({.length = 8, .lkey = key});

@@ -1,10 +1,10 @@
-// Each fault at an RC requester gives the status that hardware gives, in order, and flushes the rest.
+// Each error at an RC requester gives the status that hardware gives, in order, and flushes the rest.
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {
 namespace {
 
-TEST_CASE("A fatal NAK completes earlier work, fails its own even if unsignalled, and flushes the rest") {
+TEST_CASE("A fatal NAK completes earlier WQEs, fails its own even if unsignalled, and flushes the rest") {
   const auto [syndrome, status] =
       GENERATE(table<std::uint8_t, WcStatus>({{0x61, WcStatus::kRemoteInvalidRequest},
                                               {0x62, WcStatus::kRemoteAccessError},
@@ -25,9 +25,9 @@ TEST_CASE("A fatal NAK completes earlier work, fails its own even if unsignalled
   s.expect_silence(1h);
 }
 
-TEST_CASE("Bad local work sends nothing, and fails only after the work before it has completed") {
+TEST_CASE("A bad WQE sends nothing, and fails only after the WQEs before it have completed") {
   Script s;
-  Work bad{.length = 8};
+  SendWr bad{.length = 8};
   WcStatus status = WcStatus::kLocalProtectionError;
   SECTION("key") { bad.lkey = s.mr.key + 1; }
   SECTION("range") { bad.address = Script::kMemorySize - 7; }
@@ -91,7 +91,7 @@ TEST_CASE("A read response of the wrong size is a length error") {
   CHECK(s.memory_is_untouched());
 }
 
-TEST_CASE("Local memory that is deregistered while work is outstanding is never touched again") {
+TEST_CASE("Local memory that is deregistered while a WQE is outstanding is never touched again") {
   Script s;
   const SendOpcode opcode = GENERATE(SendOpcode::kSend, SendOpcode::kRead, SendOpcode::kFetchAdd);
   s.post({.opcode = opcode, .length = opcode == SendOpcode::kRead ? 300U : 8U});
@@ -115,7 +115,7 @@ TEST_CASE("The lkey of a read or an atomic is checked only when the response arr
                                     .lkey = is_unknown ? s.mr.key + 1 : s.host.register_mr({0, 8}, {}).key});
   s.expect(reads ? kReadRequest : kCompareSwap, 100);
   s.expect_no_completion();
-  SECTION("so a refusal by the peer comes first") {
+  SECTION("so a NAK from the peer comes first") {
     s.inject_ack(100, Syndrome::nak(NakCode::kRemoteAccessError));
     s.expect_completion(tag, WcStatus::kRemoteAccessError);
   }

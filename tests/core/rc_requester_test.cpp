@@ -51,7 +51,7 @@ TEST_CASE("Atomics carry their operands, and return the old value in host order"
   CHECK(s.word(0) == 0x0102'0304'0506'0708);
 }
 
-TEST_CASE("An ACK covers all earlier PSNs, and only signalled work completes") {
+TEST_CASE("An ACK covers all earlier PSNs, and only signalled WQEs get a CQE") {
   Script s;
   s.post({});
   s.post({.flags = {}});
@@ -303,7 +303,7 @@ TEST_CASE("No more reads and atomics are outstanding than the initiator depth") 
   s.expect_psns(102, 103);
 }
 
-TEST_CASE("Fenced work waits for earlier reads, and then sends what they fetched") {
+TEST_CASE("A fenced WQE waits for earlier reads, and then sends the data that they returned") {
   Script s;
   s.post({.opcode = SendOpcode::kRead, .length = 8});
   s.post({.length = 8, .flags = {SendFlag::kFence}});

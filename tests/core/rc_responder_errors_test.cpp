@@ -1,4 +1,4 @@
-// Each fault at an RC responder gives the NAK, the completion and the event that hardware gives.
+// Each error at an RC responder gives the NAK, the completion and the event that hardware gives.
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {
@@ -22,7 +22,7 @@ Frame request_with(wire::Operation operation, std::uint64_t address, std::uint32
           .atomic = {address, key, 1}};
 }
 
-TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touches nothing") {
+TEST_CASE("A bad key, PD, range or right gets a remote access NAK and touches nothing") {
   const auto [operation, right] =
       GENERATE(std::pair{kWriteOnly, Access::kRemoteWrite}, std::pair{kReadRequest, Access::kRemoteRead},
                std::pair{kFetchAdd, Access::kRemoteAtomic}, std::pair{kCompareSwap, Access::kRemoteAtomic});
@@ -37,7 +37,7 @@ TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touche
     key ^= 1U;
     reason = "no region has that key";
   }
-  SECTION("domain") {
+  SECTION("PD") {
     s.host.pd = s.host.context.serve(abi::AllocPd{}).handle;
     key = s.host.register_mr({1024, 68}).key;
     reason = "another protection domain";
@@ -56,7 +56,7 @@ TEST_CASE("A bad key, domain, range or right gets a remote access NAK and touche
   CHECK_THAT(s.host.last_failure, has_text(reason));
 }
 
-TEST_CASE("A write whose end is outside the region places not even its first packet") {
+TEST_CASE("A write whose end is outside the MR places not even its first packet") {
   Script s;
   s.inject(
       {.operation = kWriteFirst, .psn = 100, .length = kMtu, .reth = s.reth(Script::kMemorySize - 300, 301)});
@@ -95,7 +95,7 @@ TEST_CASE("A receive with a bad key, range or right is a remote operational erro
   CHECK(s.memory_is_untouched());
 }
 
-TEST_CASE("A receive may reach past its region, as long as its message does not") {
+TEST_CASE("A receive may reach past its MR, as long as its message does not") {
   Script s;
   s.post_receive(1, {Script::kMemorySize - kMtu - 8, 4096});
   s.inject({.operation = kSendFirst, .psn = 100, .length = kMtu, .ack_request = false});
@@ -231,7 +231,7 @@ TEST_CASE("The QP of a program that has just died answers nothing") {
   s.expect_state(QpState::kError);
 }
 
-TEST_CASE("A region that is deregistered in mid-message is never touched again") {
+TEST_CASE("An MR that is deregistered in mid-message is never touched again") {
   Script s;
   const auto take_away = [&] {
     s.deregister();

@@ -231,7 +231,7 @@ TEST_CASE("Acknowledgements that are due are still sent if the QP goes away firs
   s.expect_silence();
 }
 
-TEST_CASE("A late duplicate of a read whose region is gone does not end the connection") {
+TEST_CASE("A late duplicate of a read whose MR is gone does not end the connection") {
   Script s;
   const Frame read{.operation = kReadRequest, .psn = 100, .reth = s.reth(0, 8)};
   s.inject(read);

@@ -9,12 +9,6 @@ namespace {
 
 constexpr std::uint32_t kQueueDepth = 256;
 
-wire::Service service_of(QpType type) {
-  if (type == QpType::kRc) return wire::Service::kRc;
-  if (is_reliable(type)) return wire::Service::kXrc;
-  return type == QpType::kUc ? wire::Service::kUc : wire::Service::kUd;
-}
-
 }  // namespace
 
 Script::Script(const Setup& options)
@@ -47,20 +41,20 @@ abi::QpAttributes Script::attributes() const {
           .responder_resources = setup.reads_and_atomics};
 }
 
-std::uint32_t Script::post(const Work& work) {
-  const abi::SendWqeHeader request{.opcode = work.opcode,
-                                   .flags = work.flags,
+std::uint32_t Script::post(const SendWr& wr) {
+  const abi::SendWqeHeader request{.opcode = wr.opcode,
+                                   .flags = wr.flags,
                                    .immediate = kImmediate,
                                    .rkey = kRemoteKey,
                                    .remote_address = kRemoteAddress,
                                    .compare_or_add = kCompareOrAdd,
                                    .swap = kSwap,
                                    .remote_qpn = raw(kPeerQpn),
-                                   .remote_qkey = work.qkey,
+                                   .remote_qkey = wr.qkey,
                                    .destination = Host::path_to(1, setup.ipv6)};
-  if (work.flags.has(abi::SendFlag::kInline))
-    return host.post_send(qp, request, host.memory.at({work.address, work.length}));
-  const abi::Sge sge{.address = work.address, .length = work.length, .key = work.lkey.value_or(mr.key)};
+  if (wr.flags.has(abi::SendFlag::kInline))
+    return host.post_send(qp, request, host.memory.at({wr.address, wr.length}));
+  const abi::Sge sge{.address = wr.address, .length = wr.length, .key = wr.lkey.value_or(mr.key)};
   return host.post_send(qp, request, std::as_bytes(std::span{&sge, 1}));
 }
 
@@ -86,7 +80,7 @@ wire::Route Script::peer_route(std::uint8_t port) const {
 }
 
 wire::TransportHeaders Script::headers_of(const Frame& frame) const {
-  return {.bth = {.opcode = {frame.service.value_or(service_of(setup.type)), frame.operation},
+  return {.bth = {.opcode = {frame.service.value_or(transport::service_of(setup.type)), frame.operation},
                   .solicited = frame.solicited,
                   .migrated = frame.migrated,
                   .pkey = frame.pkey,
@@ -149,7 +143,7 @@ Sent Script::expect(wire::Operation operation, std::uint32_t psn) {
   INFO("expecting " << describe(operation) << " at PSN " << psn);
   const std::optional<Sent> sent = next_sent();
   REQUIRE(sent);
-  REQUIRE(sent->bth.opcode == wire::Opcode{service_of(setup.type), operation});
+  REQUIRE(sent->bth.opcode == wire::Opcode{transport::service_of(setup.type), operation});
   REQUIRE(sent->bth.psn == wire::Psn{psn});
   return *sent;
 }

@@ -63,7 +63,7 @@ struct Frame {
   std::uint32_t invalidated_key = 0;
   bool migrated = false;
   bool is_marked = false;
-  /// It comes from the peer's port with that number.
+  /// The packet comes from the peer's port with that number.
   std::uint8_t port = abi::kFirstPort;
   /// By default, that of the script's SRQ.
   std::optional<std::uint32_t> xrc_srq{};
@@ -73,8 +73,8 @@ struct Frame {
 
 constexpr std::byte payload_byte(std::uint32_t psn) { return static_cast<std::byte>((psn % 255) + 1); }
 
-/// Send work over one stretch of the script's memory.
-struct Work {
+/// A send work request for one range of the script's memory.
+struct SendWr {
   SendOpcode opcode = SendOpcode::kSend;
   std::uint32_t length = 0;
   std::uint64_t address = 0;
@@ -102,9 +102,9 @@ class Script {
   explicit Script(const Setup& options = {});
 
   abi::QpAttributes attributes() const;
-  /// Returns the work's tag.
-  std::uint32_t post(const Work& work);
-  /// Signalled, and with no segments.
+  /// Returns the WQE's tag.
+  std::uint32_t post(const SendWr& wr);
+  /// Posts a signalled request with no SGEs.
   std::uint32_t post_request(abi::SendWqeHeader request);
   void post_receive(std::uint32_t tag, Range buffer, std::optional<std::uint32_t> lkey = {});
 
@@ -130,7 +130,7 @@ class Script {
   std::vector<std::vector<std::byte>> drain();
   abi::Cqe expect_completion(std::uint32_t tag, WcStatus status = WcStatus::kSuccess);
   void expect_no_completion();
-  /// Exactly these since the last call.
+  /// Exactly these events must have been raised since the last call.
   void expect_events(std::initializer_list<EventType> types);
   void expect_state(QpState state) const { REQUIRE(host.state_of(qp) == state); }
 
@@ -140,7 +140,7 @@ class Script {
   std::uint64_t word(std::uint64_t address);
   void set_word(std::uint64_t address, std::uint64_t value);
   void deregister() { host.context.serve(abi::Destroy{abi::ObjectKind::kMr, mr.handle}); }
-  /// In the script's own region.
+  /// A RETH for a range of the script's own MR.
   wire::Reth reth(std::uint64_t address, std::uint32_t length) const { return {address, mr.key, length}; }
 
   Setup setup;

@@ -4,7 +4,7 @@
 namespace rocemu::test {
 namespace {
 
-TEST_CASE("UC work completes once it is sent, and asks for no ACK") {
+TEST_CASE("A UC WQE completes once it is sent, and asks for no ACK") {
   Script s{{.type = QpType::kUc}};
   s.post({.opcode = SendOpcode::kWrite, .length = 80 * kMtu});
   s.post({.opcode = SendOpcode::kSendWithImmediate});
@@ -105,7 +105,7 @@ TEST_CASE("A datagram with the wrong Q_Key is dropped, and takes no receive") {
   s.expect_completion(1);
 }
 
-TEST_CASE("A datagram has the work's Q_Key, or the QP's if the top bit is set") {
+TEST_CASE("A datagram has the WQE's Q_Key, or the QP's if the top bit is set") {
   Script s{{.type = QpType::kUd}};
   s.post({.qkey = 5});
   s.post({.qkey = 0x8000'0005});
