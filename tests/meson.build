@@ -50,9 +50,9 @@ test('extra captures', core_test, args: '[extra-captures]', suite: 'core')
 simulator = executable(
   'simulator',
   [
-    'simulator/call.cpp',
-    'simulator/call_simulation.cpp',
     'simulator/capture_point.cpp',
+    'simulator/cm_attempt.cpp',
+    'simulator/cm_simulation.cpp',
     'simulator/connection.cpp',
     'simulator/flow.cpp',
     'simulator/link.cpp',

@@ -1,7 +1,7 @@
 // A capture of the simulated link, taken somewhere along it, and its replay.
 #pragma once
 
-#include "tests/simulator/dice.hpp"
+#include "tests/simulator/seeded_random.hpp"
 #include "tests/simulator/simulation.hpp"
 #include "tests/support/recording.hpp"
 

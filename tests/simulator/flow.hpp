@@ -1,7 +1,7 @@
 // One direction of a connection: random work, and a model of what it must do.
 #pragma once
 
-#include "tests/simulator/dice.hpp"
+#include "tests/simulator/seeded_random.hpp"
 #include "tests/support/host.hpp"
 
 namespace rocemu::test {

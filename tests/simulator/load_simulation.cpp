@@ -2,7 +2,7 @@
 #include <deque>
 #include <list>
 
-#include "tests/simulator/dice.hpp"
+#include "tests/simulator/seeded_random.hpp"
 #include "tests/simulator/simulation.hpp"
 #include "tests/support/host.hpp"
 

@@ -1,4 +1,4 @@
-#include "tests/simulator/call.hpp"
+#include "tests/simulator/cm_attempt.hpp"
 
 #include <utility>
 

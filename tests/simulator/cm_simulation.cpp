@@ -1,5 +1,5 @@
 // The connection manager's part of a seed: calls between two hosts, over a link that never heals.
-#include "tests/simulator/call.hpp"
+#include "tests/simulator/cm_attempt.hpp"
 #include "tests/simulator/link.hpp"
 #include "tests/simulator/simulation.hpp"
 

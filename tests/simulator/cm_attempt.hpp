@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "tests/simulator/dice.hpp"
+#include "tests/simulator/seeded_random.hpp"
 #include "tests/support/cm_user.hpp"
 
 namespace rocemu::test {
