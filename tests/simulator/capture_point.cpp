@@ -27,7 +27,7 @@ void insist_on_no_blame(const Replayed& replayed, std::string_view form, bool mi
 }  // namespace
 
 CapturePoint::CapturePoint(std::uint64_t seed)
-    : dice_{~seed}, sees_departures_{dice_.percent(50), dice_.percent(50)} {}
+    : rng_{~seed}, sees_departures_{rng_.percent(50), rng_.percent(50)} {}
 
 void CapturePoint::note(Bytes frame, bool is_seen, Time now) {
   if (is_seen) recording_.push_back({now, {frame.begin(), frame.end()}});
@@ -41,9 +41,9 @@ void CapturePoint::replay(std::string_view name, Totals& totals) {
   totals.replayed_packets += whole.checked();
   totals.compared_bytes += whole.replayer.coverage().compared_bytes;
 
-  const std::uint32_t missed_percent = dice_.one_of({0U, 0U, 2U, 20U});
+  const std::uint32_t missed_percent = rng_.one_of({0U, 0U, 2U, 20U});
   const std::uint32_t first =
-      dice_.percent(50) ? dice_.between(0, static_cast<std::uint32_t>(recording_.size())) : 0;
+      rng_.percent(50) ? rng_.between(0, static_cast<std::uint32_t>(recording_.size())) : 0;
   const Recording poor = spoiled(first, missed_percent);
   save_if_asked(poor, fmt::format("{}-spoiled.pcap", name));
   insist_on_no_blame(Replayed{poor}, "spoiled", first > 0 || missed_percent > 0);
@@ -51,12 +51,12 @@ void CapturePoint::replay(std::string_view name, Totals& totals) {
 
 Recording CapturePoint::spoiled(std::uint32_t first, std::uint32_t missed_percent) {
   const auto size = static_cast<std::uint32_t>(recording_.size());
-  const std::uint32_t end = dice_.percent(30) ? dice_.between(first, size) : size;
-  const std::uint32_t snap_length = dice_.one_of({9000U, 9000U, 9000U, dice_.between(54, 130)});
-  const bool is_doubled = dice_.percent(20);
+  const std::uint32_t end = rng_.percent(30) ? rng_.between(first, size) : size;
+  const std::uint32_t snap_length = rng_.one_of({9000U, 9000U, 9000U, rng_.between(54, 130)});
+  const bool is_doubled = rng_.percent(20);
   Recording result;
   for (RecordedFrame frame : std::span{recording_}.subspan(first, end - first)) {
-    if (dice_.percent(missed_percent)) continue;
+    if (rng_.percent(missed_percent)) continue;
     // Without its ICRC, a frame that the link has corrupted could not be told from its sender's work.
     const std::optional<wire::Packet> packet = frame.packet();
     if (packet && packet->has_good_icrc())

@@ -9,7 +9,7 @@ namespace rocemu::test {
 
 class CapturePoint {
  public:
-  /// It has its own dice, so that the traffic is the same with it and without.
+  /// The capture has its own random numbers, so that the traffic is the same with it and without.
   explicit CapturePoint(std::uint64_t seed);
 
   /// A frame to `station`, before the link has done anything to it and after.
@@ -25,10 +25,10 @@ class CapturePoint {
 
  private:
   void note(Bytes frame, bool is_seen, Time now);
-  /// It may also end early, be cut short or have each frame twice.
+  /// The capture may also end early, be cut short or have each frame twice.
   Recording spoiled(std::uint32_t first, std::uint32_t missed_percent);
 
-  Dice dice_;
+  SeededRandom rng_;
   std::array<bool, 2> sees_departures_;
   Recording recording_;
 };

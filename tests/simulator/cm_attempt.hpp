@@ -1,4 +1,5 @@
-// One attempt to connect, or to look up a datagram service: what its two programs do, and what they may see.
+// One attempt to connect, or to resolve a UD service with SIDR: what its two programs do, and what they may
+// see.
 #pragma once
 
 #include <list>
@@ -9,65 +10,66 @@
 namespace rocemu::test {
 
 /// Every check throws if the promise that it names is broken.
-class Call {
+class CmAttempt {
  public:
-  static constexpr std::uint16_t kOfferedPort = 7000;
+  static constexpr std::uint16_t kListeningPort = 7000;
   static constexpr std::uint64_t kMessageSize = 64;
 
-  /// `number` travels as the first byte of the private data, and picks the call's place in memory.
-  Call(std::uint8_t number, CmUser& client, CmUser& server, std::size_t server_station, Dice& dice);
+  /// `number` travels as the first byte of the private data, and picks the attempt's place in memory.
+  CmAttempt(std::uint8_t number, CmUser& client, CmUser& server, std::size_t server_station,
+            SeededRandom& rng);
 
   /// Takes the steps that are due.
   void act(Time now);
   Time next_action() const;
   void on_request(const abi::CmEvent& event, Time now);
-  /// False if the event is for another call.
+  /// False if the event is for another attempt.
   bool on_event(const CmUser& user, const abi::CmEvent& event, Time now);
   bool is_finished() const;
 
  private:
-  enum class Stage : std::uint8_t { kUnborn, kWaiting, kDeciding, kConnected, kDisconnected, kGone };
+  enum class Stage : std::uint8_t { kNotStarted, kWaiting, kDeciding, kConnected, kDisconnected, kGone };
 
   struct Side {
     CmUser& user;
     abi::CmParameters offer;
     Cq cq;
     Qp qp;
-    Stage stage = Stage::kUnborn;
+    Stage stage = Stage::kNotStarted;
     rdmacm::Id* id = nullptr;
     Time decides_at = kNever;
     Time quits_at = kNever;
   };
 
   Side make_side(CmUser& user, std::size_t private_size);
-  void dial();
-  void answer(Side& callee);
+  void connect();
+  void respond(Side& passive);
   void confirm();
   void poll(Side& side);
   void on_event(Side& side, const abi::CmEvent& event, Time now);
   void on_failure(const Side& side, const abi::CmEvent& event) const;
-  static void hang_up(Side& side);
+  static void disconnect(Side& side);
   static void destroy(Side& side);
   abi::Sge buffer(const Side& side, std::uint64_t half) const;
-  Time draw_thinking_time();
+  Time draw_delay();
 
-  Dice& dice_;
+  SeededRandom& rng_;
   std::uint8_t number_;
   CmUser& server_;
   wire::IpAddress address_;
   bool is_sidr_;
-  bool is_offered_;
-  bool is_refused_;
+  bool has_listener_;
+  bool is_rejected_;
   /// One of the programs exits at a random moment, so either may see its connection fail.
   bool may_break_ = false;
   bool server_quits_ = false;
-  bool client_hangs_up_;
-  bool server_hangs_up_;
+  bool client_disconnects_;
+  bool server_disconnects_;
   bool has_been_established_ = false;
   abi::CmParameters answer_;
-  Side caller_;
+  Side active_;
   /// A request that is repeated after its connection has been forgotten arrives as a new one.
-  std::list<Side> callees_;
+  std::list<Side> passives_;
 };
 
 }  // namespace rocemu::test

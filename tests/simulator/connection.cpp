@@ -2,24 +2,23 @@
 
 namespace rocemu::test {
 
-Connection::Connection(abi::QpType type, const Place& first, const Place& second, Dice& dice)
-    : dice_{dice},
+Connection::Connection(abi::QpType type, const Place& first, const Place& second, SeededRandom& rng)
+    : rng_{rng},
       ends_{Endpoint{first.host, first.station, type, first.memory},
             Endpoint{second.host, second.station, type, second.memory}} {
-  const std::uint32_t mtu = dice.one_of({256U, 256U, 512U, 1024U, 2048U, 4096U});
+  const std::uint32_t mtu = rng.one_of({256U, 256U, 512U, 1024U, 2048U, 4096U});
   connect(mtu);
   for (std::size_t side = 0; side < 2; ++side) {
-    const FlowSetup setup{
-        .from = ends_[side], .to = ends_[1 - side], .mtu = mtu, .ipv6 = ipv6_, .dice = dice};
+    const FlowSetup setup{.from = ends_[side], .to = ends_[1 - side], .mtu = mtu, .ipv6 = ipv6_, .rng = rng};
     flows_[side] = is_reliable(type) ? make_reliable_flow(setup) : make_unreliable_flow(setup);
   }
 }
 
 void Connection::connect(std::uint32_t mtu) {
   const auto draw_psn = [&] {
-    return dice_.percent(50) ? wire::kMask24 - dice_.between(0, 300) : dice_.between(0, wire::kMask24);
+    return rng_.percent(50) ? wire::kMask24 - rng_.between(0, 300) : rng_.between(0, wire::kMask24);
   };
-  const auto draw_depth = [&] { return dice_.one_of<std::uint8_t>({1, 2, 3, 16}); };
+  const auto draw_depth = [&] { return rng_.one_of<std::uint8_t>({1, 2, 3, 16}); };
   const std::array psns{draw_psn(), draw_psn()};
   const std::array depths{draw_depth(), draw_depth()};
   for (std::size_t side = 0; side < 2; ++side) {
@@ -33,31 +32,31 @@ void Connection::connect(std::uint32_t mtu) {
                                  .remote_qpn = raw(peer.receiver.qpn),
                                  .receive_psn = psns[1 - side],
                                  .send_psn = psns[side],
-                                 .timeout = dice_.one_of<std::uint8_t>({9, 10, 12}),
+                                 .timeout = rng_.one_of<std::uint8_t>({9, 10, 12}),
                                  .retry_count = 7,
                                  .rnr_retry = 7,
-                                 .min_rnr_timer = dice_.one_of<std::uint8_t>({5, 10, 14}),
+                                 .min_rnr_timer = rng_.one_of<std::uint8_t>({5, 10, 14}),
                                  .initiator_depth = depths[side],
                                  .responder_resources = depths[1 - side]};
     end.host.bring_up(end.qp, attributes);
     attributes.remote_qpn = raw(peer.qp.qpn);
     if (end.is_xrc()) end.host.bring_up(end.receiver, attributes);
-    if (dice_.percent(15))
+    if (rng_.percent(15))
       end.host.modify(end.qp, {abi::QpAttribute::kRateLimit},
-                      {.rate_limit = {.kbps = 2'000'000, .burst_bytes = dice_.one_of({1U, 20'000U})}});
+                      {.rate_limit = {.kbps = 2'000'000, .burst_bytes = rng_.one_of({1U, 20'000U})}});
   }
 }
 
 void Connection::act(bool healed) {
   for (const auto& flow : flows_) flow->act(healed);
-  if (pauses_) pause_or_resume(ends_.at(dice_.between(0, 1)), healed);
+  if (pauses_) pause_or_resume(ends_.at(rng_.between(0, 1)), healed);
 }
 
 void Connection::pause_or_resume(const Endpoint& end, bool healed) {
   using enum abi::QpState;
   const abi::QpState state = end.host.state_of(end.qp);
-  if (state == kSendQueueDrained && dice_.percent(30)) end.host.move_to(end.qp, kReadyToSend);
-  if (state == kReadyToSend && !healed && dice_.percent(20)) end.host.move_to(end.qp, kSendQueueDrained);
+  if (state == kSendQueueDrained && rng_.percent(30)) end.host.move_to(end.qp, kReadyToSend);
+  if (state == kReadyToSend && !healed && rng_.percent(20)) end.host.move_to(end.qp, kSendQueueDrained);
 }
 
 void Connection::arm_alternate_path() {
@@ -72,8 +71,8 @@ void Connection::arm_alternate_path() {
 }
 
 void Connection::ask_to_migrate() {
-  const Endpoint& end = ends_.at(dice_.between(0, 1));
-  const Qp& qp = dice_.percent(50) ? end.qp : end.receiver;
+  const Endpoint& end = ends_.at(rng_.between(0, 1));
+  const Qp& qp = rng_.percent(50) ? end.qp : end.receiver;
   if (end.host.state_of(qp) == abi::QpState::kReadyToSend)
     end.host.modify(qp, {abi::QpAttribute::kMigrationState}, {});
 }
@@ -102,24 +101,24 @@ void Connection::judge_error(std::size_t side, abi::WcStatus status) const {
   const bool is_about_memory = status == kLocalProtectionError || status == kLocalAccessError ||
                                status == kRemoteAccessError || status == kRemoteOperationError ||
                                status == kBindError;
-  insist(sabotaged_ && is_about_memory, "no other error comes of a bad link");
+  insist(has_broken_memory_ && is_about_memory, "no other error comes of a bad link");
 }
 
-void Connection::sabotage() {
-  sabotaged_ = true;
-  Endpoint& victim = ends_.at(dice_.between(0, 1));
-  if (dice_.percent(30)) {
+void Connection::break_memory() {
+  has_broken_memory_ = true;
+  Endpoint& victim = ends_.at(rng_.between(0, 1));
+  if (rng_.percent(30)) {
     victim.destroy_keys();
     victim.host.memory.forbidden = victim.memory;
   } else {
     const auto used = static_cast<std::uint32_t>(victim.next_free - victim.memory.address);
-    victim.host.memory.unreachable = {
-        victim.memory.address + dice_.between(0, dice_.percent(50) ? 2000 : used), dice_.between(1, 4096)};
+    victim.host.memory.unreachable = {victim.memory.address + rng_.between(0, rng_.percent(50) ? 2000 : used),
+                                      rng_.between(1, 4096)};
   }
 }
 
 void Connection::settle(std::span<std::vector<std::byte>> expected_memory) {
-  insist(!has_failed() || sabotaged_, "a bad link alone fails no connection");
+  insist(!has_failed() || has_broken_memory_, "a bad link alone fails no connection");
   for (const Endpoint& end : ends_) {
     for (const Qp& qp : {end.qp, end.receiver}) end.host.move_to(qp, abi::QpState::kError);
   }

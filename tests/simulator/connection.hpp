@@ -13,12 +13,12 @@ class Connection {
     Range memory;
   };
 
-  Connection(abi::QpType type, const Place& first, const Place& second, Dice& dice);
+  Connection(abi::QpType type, const Place& first, const Place& second, SeededRandom& rng);
 
   void act(bool healed);
   void poll();
   /// Unmaps a little of one end's memory, or deregisters all of it.
-  void sabotage();
+  void break_memory();
   /// For hosts with two ports.
   void arm_alternate_path();
   void ask_to_migrate();
@@ -34,13 +34,13 @@ class Connection {
 
   void judge_error(std::size_t side, abi::WcStatus status) const;
 
-  Dice& dice_;
+  SeededRandom& rng_;
   std::array<Endpoint, 2> ends_;
-  /// By the end that sends.
+  /// Indexed by the end that sends.
   std::array<std::unique_ptr<Flow>, 2> flows_;
-  bool ipv6_ = dice_.percent(30);
-  bool pauses_ = dice_.percent(20);
-  bool sabotaged_ = false;
+  bool ipv6_ = rng_.percent(30);
+  bool pauses_ = rng_.percent(20);
+  bool has_broken_memory_ = false;
 };
 
 }  // namespace rocemu::test

@@ -23,7 +23,7 @@ std::uint32_t Endpoint::add_key(Range range) {
   return added.key;
 }
 
-std::uint32_t Endpoint::add_window() {
+std::uint32_t Endpoint::add_mw() {
   const abi::CreatedKey added = host.context.serve(abi::AllocMw{host.pd, abi::MwType::kTwo});
   more_keys.push_back({abi::ObjectKind::kMw, added.handle});
   return added.key;
@@ -37,7 +37,7 @@ bool Endpoint::is_valid(std::uint32_t key, std::uint64_t address) const try {
 }
 
 void Endpoint::destroy_keys() {
-  // A window comes before any region that it is bound to.
+  // An MW is destroyed before any MR that it is bound to.
   for (const abi::Destroy& request : more_keys) host.context.serve(request);
   host.context.serve(abi::Destroy{abi::ObjectKind::kMr, mr.handle});
 }
@@ -49,11 +49,11 @@ Range Endpoint::allocate(std::uint32_t length) {
   return range;
 }
 
-std::vector<abi::Sge> Endpoint::allocate_scattered(std::uint32_t length, Dice& dice) {
-  std::vector<abi::Sge> sges(dice.between(length == 0 ? 0 : 1, Host::kSges));
+std::vector<abi::Sge> Endpoint::allocate_scattered(std::uint32_t length, SeededRandom& rng) {
+  std::vector<abi::Sge> sges(rng.between(length == 0 ? 0 : 1, Host::kSges));
   for (abi::Sge& sge : sges) {
-    const std::uint32_t part = &sge == &sges.back() ? length : dice.between(0, length);
-    sge = {.address = allocate(part + 7).address + dice.between(0, 7), .length = part, .key = mr.key};
+    const std::uint32_t part = &sge == &sges.back() ? length : rng.between(0, length);
+    sge = {.address = allocate(part + 7).address + rng.between(0, 7), .length = part, .key = mr.key};
     length -= part;
   }
   return sges;
@@ -70,9 +70,9 @@ std::vector<std::byte> Endpoint::gather(std::span<const abi::Sge> sges, std::siz
 }
 
 std::uint32_t FlowSetup::draw_length(std::uint32_t most) const {
-  const std::uint32_t near_boundary = (dice.between(1, 3) * mtu) + dice.between(0, 2) - 1;
-  const std::uint32_t any = dice.between(0, dice.percent(15) ? most : 3 * mtu);
-  return std::min(most, dice.one_of({0U, 1U, dice.between(2, 64), near_boundary, near_boundary, any, any}));
+  const std::uint32_t near_boundary = (rng.between(1, 3) * mtu) + rng.between(0, 2) - 1;
+  const std::uint32_t any = rng.between(0, rng.percent(15) ? most : 3 * mtu);
+  return std::min(most, rng.one_of({0U, 1U, rng.between(2, 64), near_boundary, near_boundary, any, any}));
 }
 
 }  // namespace rocemu::test

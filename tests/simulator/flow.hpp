@@ -1,4 +1,4 @@
-// One direction of a connection: random work, and a model of what it must do.
+// One direction of a connection: random WQEs, and a model of what it must do.
 #pragma once
 
 #include "tests/simulator/seeded_random.hpp"
@@ -6,7 +6,7 @@
 
 namespace rocemu::test {
 
-/// One end of a connection, with a region that no other connection uses.
+/// One end of a connection, with an MR that no other connection uses.
 struct Endpoint {
   static constexpr std::uint32_t kQueueDepth = 64;
   static constexpr std::uint32_t kMemorySize = 512 << 10;
@@ -15,12 +15,12 @@ struct Endpoint {
 
   /// Memory that nothing else uses.
   Range allocate(std::uint32_t length);
-  /// The same, as up to four segments with gaps between them. Some may be empty.
-  std::vector<abi::Sge> allocate_scattered(std::uint32_t length, Dice& dice);
+  /// The same, as up to four SGEs with gaps between them. Some may be empty.
+  std::vector<abi::Sge> allocate_scattered(std::uint32_t length, SeededRandom& rng);
   std::vector<std::byte> gather(std::span<const abi::Sge> sges, std::size_t length) const;
   /// One more key to some of the memory, which can be invalidated.
   std::uint32_t add_key(Range range);
-  std::uint32_t add_window();
+  std::uint32_t add_mw();
   bool is_valid(std::uint32_t key, std::uint64_t address) const;
   void destroy_keys();
 
@@ -53,9 +53,9 @@ class Flow {
   virtual void act(bool healed) = 0;
   virtual void on_send_completion(const abi::Cqe& completion) = 0;
   virtual void on_receive_completion(const abi::Cqe& completion) = 0;
-  /// All the work has been posted, and has done what it must on a connection that has not failed.
+  /// All the WQEs have been posted, and have done what they must on a connection that has not failed.
   virtual bool is_finished() const = 0;
-  /// After both QPs have been flushed. Applies the flow's effects to the memory as it should be.
+  /// Call this after both QPs have been flushed. It applies the flow's effects to the memory as it should be.
   virtual void settle(std::span<std::byte> sender_memory, std::span<std::byte> receiver_memory) = 0;
 };
 
@@ -64,7 +64,7 @@ struct FlowSetup {
   Endpoint& to;
   std::uint32_t mtu;
   bool ipv6;
-  Dice& dice;
+  SeededRandom& rng;
 
   /// Mostly near the edges of a packet, and at times longer than the send window.
   std::uint32_t draw_length(std::uint32_t most) const;

@@ -30,10 +30,10 @@ struct Scene {
 
 struct Figures {
   std::uint64_t lost = 0;
-  /// Of the link's rate, in frames that were not sent in vain.
+  /// The share of the link's rate that carried frames which were not sent in vain.
   double use = 0;
   double jain_index = 0;
-  /// The slowest QP's, of a fair one.
+  /// The slowest QP's rate, as a fraction of a fair share.
   double least_share = 0;
   std::uint64_t failed_qps = 0;
 };
@@ -78,7 +78,7 @@ class Incast {
     Cq cq;
     Qp qp;
     abi::Sge buffer;
-    /// They start one after another, so the first has the link to itself and must give way.
+    /// The senders start one after another, so the first has the link to itself and must give way.
     Time start;
     std::uint32_t outstanding = 0;
   };

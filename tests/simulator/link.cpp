@@ -4,9 +4,9 @@ namespace rocemu::test {
 
 using namespace std::chrono_literals;
 
-Link::Link(Dice& dice, std::initializer_list<std::uint32_t> rates, CapturePoint& capture)
-    : dice_{dice}, capture_{capture} {
-  const auto rate = [&] { return dice.one_of(rates); };
+Link::Link(SeededRandom& rng, std::initializer_list<std::uint32_t> rates, CapturePoint& capture)
+    : rng_{rng}, capture_{capture} {
+  const auto rate = [&] { return rng.one_of(rates); };
   rates_ = {.drop = rate(), .duplicate = rate(), .reorder = rate(), .delay = rate(), .corrupt = rate()};
 }
 
@@ -17,12 +17,12 @@ void Link::serve(Host& host, std::size_t station, Time now) {
 }
 
 void Link::serve_port(Host& host, std::size_t station, std::uint8_t port, Time now) {
-  const std::vector<Frame> arrived = take_arrivals(station, now, dice_.between(1, 48));
+  const std::vector<Frame> arrived = take_arrivals(station, now, rng_.between(1, 48));
   for (const Frame& frame : arrived) capture_.note_arrival(frame, station, now);
   host.receive(std::vector<Bytes>(arrived.begin(), arrived.end()), now, port);
   host.device.expire(now);
   if (!host.wants_to_transmit()) return;
-  for (Frame& frame : host.transmit(now, dice_.one_of({0U, 1U, dice_.between(2, 31), 32U}), port))
+  for (Frame& frame : host.transmit(now, rng_.one_of({0U, 1U, rng_.between(2, 31), 32U}), port))
     send(std::move(frame), now);
 }
 
@@ -36,23 +36,23 @@ void Link::send(Frame frame, Time now) {
   wire::Mad mad;
   const bool is_mad = qpn == wire::kManagementQp;
   insist(!is_mad || !parse_mad(packet.payload, mad), "a device sends only well-formed MADs");
-  unsigned& mishaps = is_mad ? mishaps_[{qpn, mad.message.index(), mad.transaction}]
-                             : mishaps_[{qpn, packet.opcode().is_response(), packet.psn().raw()}];
+  unsigned& mishaps = is_mad ? impairments_[{qpn, mad.message.index(), mad.transaction}]
+                             : impairments_[{qpn, packet.opcode().is_response(), packet.psn().raw()}];
   const auto happens = [&](std::uint32_t rate) {
-    const bool does = mishaps < 2 && dice_.percent(rate);
+    const bool does = mishaps < 2 && rng_.percent(rate);
     if (does) ++mishaps;
     return does;
   };
 
   if (happens(rates_.drop)) return;
   Time arrival = now + 5us;
-  if (happens(rates_.reorder)) arrival += 1us * dice_.between(1, 20);
+  if (happens(rates_.reorder)) arrival += 1us * rng_.between(1, 20);
   // Long enough, at times, to outlast an ACK timeout.
-  if (happens(rates_.delay)) arrival += 1us * dice_.between(20, 6000);
+  if (happens(rates_.delay)) arrival += 1us * rng_.between(20, 6000);
   // The copy of a MAD may outlast a retry, and so its connection's time-wait.
-  const Time lag = dice_.one_of<Time>({0us, 3us, 50us, is_mad ? Time{7s} : 3ms});
+  const Time lag = rng_.one_of<Time>({0us, 3us, 50us, is_mad ? Time{7s} : 3ms});
   if (happens(rates_.duplicate)) queue.emplace(arrival + lag, frame);
-  if (happens(rates_.corrupt)) frame[dice_.word() % frame.size()] ^= std::byte{1} << dice_.between(0, 7);
+  if (happens(rates_.corrupt)) frame[rng_.word() % frame.size()] ^= std::byte{1} << rng_.between(0, 7);
   queue.emplace(arrival, std::move(frame));
 }
 

@@ -10,14 +10,14 @@
 
 namespace rocemu::test {
 
-/// It harms the same packet at most twice. Seven retries are then always enough, so a connection that
-/// runs out of them has found a fault.
+/// The link impairs the same packet at most twice. Seven retries are then always enough, so a connection that
+/// runs out of them has found a bug.
 class Link {
  public:
   using Frame = std::vector<std::byte>;
 
   /// Draws each of its rates from these percentages.
-  Link(Dice& dice, std::initializer_list<std::uint32_t> rates, CapturePoint& capture);
+  Link(SeededRandom& rng, std::initializer_list<std::uint32_t> rates, CapturePoint& capture);
 
   /// One turn for a host: it receives, its timers fire, and it transmits.
   void serve(Host& host, std::size_t station, Time now);
@@ -39,12 +39,12 @@ class Link {
   /// Up to `limit` frames that have reached the station.
   std::vector<Frame> take_arrivals(std::size_t station, Time now, std::size_t limit);
 
-  Dice& dice_;
+  SeededRandom& rng_;
   CapturePoint& capture_;
   Percentages rates_;
   std::array<std::multimap<Time, Frame>, 4> in_flight_;
-  /// By what a packet has in common with its repetitions.
-  std::map<std::tuple<wire::Qpn, std::size_t, std::uint64_t>, unsigned> mishaps_;
+  /// How often each packet has been impaired, by what it has in common with its retransmissions.
+  std::map<std::tuple<wire::Qpn, std::size_t, std::uint64_t>, unsigned> impairments_;
 };
 
 }  // namespace rocemu::test

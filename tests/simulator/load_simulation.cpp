@@ -59,7 +59,7 @@ class LosslessSwitch {
 /// Each device's steps come in any order and after any delay, as with `--threads` on a busy machine.
 class LoadSimulation {
  public:
-  explicit LoadSimulation(std::uint64_t seed) : dice_{seed} {
+  explicit LoadSimulation(std::uint64_t seed) : rng_{seed} {
     std::vector<const device::Device*> devices;
     for (std::size_t station = 0; station < plan_.ports().size(); ++station) {
       Host& host = hosts_.emplace_back(Host::config_for(plan_, station), kMemorySize, &switch_.port(station));
@@ -72,14 +72,14 @@ class LoadSimulation {
   }
 
   void run(Totals& totals) {
-    for (std::uint32_t left = dice_.percent(8) ? kMostQps : dice_.one_of({1U, 4U, 30U}); left > 0; --left)
+    for (std::uint32_t left = rng_.percent(8) ? kMostQps : rng_.one_of({1U, 4U, 30U}); left > 0; --left)
       add_sender(draw_peer());
     run_until_done(/*is_busy=*/true, totals);
 
     // With the machine idle again, and messages that take no time on a slow link, nothing delays a timeout.
     longest_message_ = 8;
     const Time start = now_;
-    const Time patience = add_sender(dice_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).patience;
+    const Time patience = add_sender(rng_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).patience;
     const Time end = run_until_done(/*is_busy=*/false, totals);
     insist(end - start <= patience + 2ms, "a QP with no peer fails at about the time that hardware would");
   }
@@ -89,7 +89,7 @@ class LoadSimulation {
   static constexpr std::uint32_t kMostQps = 300;
   static constexpr std::uint32_t kDepth = 2;
 
-  /// One that leaves early is destroyed as soon as it has received its last message.
+  /// A peer that leaves early is destroyed as soon as it has received its last message.
   enum class Peer : std::uint8_t { kHealthy, kLeavesEarly, kGone, kNotReady, kInError };
 
   struct Sender {
@@ -100,7 +100,7 @@ class LoadSimulation {
     std::size_t peer_station = 0;
     std::optional<Qp> peer_qp;
     Time posted{};
-    /// All its attempts together.
+    /// How long all its attempts take together.
     Time patience{};
     std::uint32_t outstanding = 0;
 
@@ -108,15 +108,14 @@ class LoadSimulation {
   };
 
   Peer draw_peer() {
-    return dice_.percent(90)
-               ? Peer::kHealthy
-               : dice_.one_of({Peer::kLeavesEarly, Peer::kGone, Peer::kNotReady, Peer::kInError});
+    return rng_.percent(90) ? Peer::kHealthy
+                            : rng_.one_of({Peer::kLeavesEarly, Peer::kGone, Peer::kNotReady, Peer::kInError});
   }
 
   const Sender& add_sender(Peer peer) {
-    const auto draw_station = [&] { return dice_.between(0, static_cast<std::uint32_t>(hosts_.size()) - 1); };
+    const auto draw_station = [&] { return rng_.between(0, static_cast<std::uint32_t>(hosts_.size()) - 1); };
     const std::size_t near = draw_station();
-    const std::size_t far = dice_.percent(70) ? 0 : draw_station();
+    const std::size_t far = rng_.percent(70) ? 0 : draw_station();
     const Cq cq = hosts_[near].create_cq(kDepth);
     const Qp qp = hosts_[near].create_qp(abi::QpType::kRc, cq, kDepth);
     const Qp other = hosts_[far].create_qp(abi::QpType::kRc, idle_cqs_[far], kDepth);
@@ -125,8 +124,8 @@ class LoadSimulation {
                                  .path = {.destination = plan_.ports()[far].ipv4.gid},
                                  .path_mtu = wire::kMinMtu,
                                  .remote_qpn = raw(other.qpn),
-                                 .timeout = dice_.one_of<std::uint8_t>({1, 4, 8, 10, 14}),
-                                 .retry_count = dice_.one_of<std::uint8_t>({0, 0, 1, 7}),
+                                 .timeout = rng_.one_of<std::uint8_t>({1, 4, 8, 10, 14}),
+                                 .retry_count = rng_.one_of<std::uint8_t>({0, 0, 1, 7}),
                                  .initiator_depth = kDepth,
                                  .responder_resources = kDepth};
     hosts_[near].bring_up(qp, attributes);
@@ -147,10 +146,10 @@ class LoadSimulation {
   void post(const Sender& sender, const Qp& other) {
     using enum abi::SendOpcode;
     const abi::SendOpcode opcode =
-        sender.peer == Peer::kLeavesEarly ? kSend : dice_.one_of({kRead, kRead, kWrite, kSend, kFetchAdd});
+        sender.peer == Peer::kLeavesEarly ? kSend : rng_.one_of({kRead, kRead, kWrite, kSend, kFetchAdd});
     const std::uint32_t length =
         opcode == kFetchAdd ? 8
-                            : std::min(dice_.one_of({1U, 300U, 2000U, 2000U, kMemorySize}), longest_message_);
+                            : std::min(rng_.one_of({1U, 300U, 2000U, 2000U, kMemorySize}), longest_message_);
     const abi::Sge own{0, length, keys_[sender.station]};
     const abi::Sge target{0, kMemorySize, keys_[sender.peer_station]};
     if (opcode == kSend && sender.is_answered()) other.receives.post(0, {&target, 1});
@@ -200,17 +199,17 @@ class LoadSimulation {
 
   void take_busy_turn(std::size_t station) {
     // The whole daemon is stopped, or this device's thread loses its core.
-    if (dice_.percent(1)) now_ += 1ms * dice_.between(1, 700);
-    if (dice_.percent(2)) stopped_until_[station] = now_ + (1us * dice_.between(100, 20'000));
-    now_ += 1us * dice_.one_of({1U, 10U, 300U});
+    if (rng_.percent(1)) now_ += 1ms * rng_.between(1, 700);
+    if (rng_.percent(2)) stopped_until_[station] = now_ + (1us * rng_.between(100, 20'000));
+    now_ += 1us * rng_.one_of({1U, 10U, 300U});
     if (now_ < stopped_until_[station]) return;
     Host& host = hosts_[station];
-    if (dice_.percent(70)) switch_.take_from(host, station, dice_.between(1, transport::kBurstSize), now_);
-    if (dice_.percent(70)) switch_.give_to(host, station, dice_.between(1, transport::kBurstSize), now_);
-    if (dice_.percent(90)) host.expire(now_);
+    if (rng_.percent(70)) switch_.take_from(host, station, rng_.between(1, transport::kBurstSize), now_);
+    if (rng_.percent(70)) switch_.give_to(host, station, rng_.between(1, transport::kBurstSize), now_);
+    if (rng_.percent(90)) host.expire(now_);
   }
 
-  /// True once all its work has completed.
+  /// True once all its WQEs have completed.
   bool poll(Sender& sender, Totals& totals) {
     using transport::Counter;
     const auto counted = [&](std::size_t station, const Qp& qp, Counter counter) {
@@ -236,11 +235,11 @@ class LoadSimulation {
     return true;
   }
 
-  Dice dice_;
-  const fabric::SwitchPlan plan_{dice_.between(1, 4)};
-  LosslessSwitch switch_{plan_, dice_.one_of({8U, 511U}), dice_.percent(25)};
+  SeededRandom rng_;
+  const fabric::SwitchPlan plan_{rng_.between(1, 4)};
+  LosslessSwitch switch_{plan_, rng_.one_of({8U, 511U}), rng_.percent(25)};
   std::deque<Host> hosts_;
-  // By station.
+  // These are indexed by station.
   std::vector<std::uint32_t> keys_;
   std::vector<Cq> idle_cqs_;
   std::vector<Time> stopped_until_;

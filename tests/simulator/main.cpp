@@ -18,7 +18,7 @@ constexpr std::array kHardCases{
 bool report(const Totals& totals, std::uint64_t count) {
   fmt::print("{} connections, of which {} failed on memory that was taken away; {} packets\n",
              totals.connections, totals.failed_connections, totals.counters[kSentPackets]);
-  fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.calls, totals.lost_rtus);
+  fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.cm_attempts, totals.lost_rtus);
   fmt::print("replay checked {} of {} captured RC packets, and {} bytes read\n", totals.replayed_packets,
              totals.captured_packets, totals.compared_bytes);
   fmt::print(
@@ -44,7 +44,7 @@ int run(std::uint64_t count, std::uint64_t first) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
       simulate_traffic(seed, totals);
-      simulate_calls(seed, totals);
+      simulate_cm(seed, totals);
       simulate_load(seed, totals);
     } catch (const std::exception& broken) {
       ++failures;

@@ -1,4 +1,4 @@
-// Holds RC and XRC to their model: work takes effect once and in order.
+// Holds RC and XRC to their model: each WQE takes effect once and in order.
 #include "tests/simulator/reliable_plan.hpp"
 
 namespace rocemu::test {
@@ -19,22 +19,22 @@ class ReliableFlow final : public Flow {
  public:
   explicit ReliableFlow(const FlowSetup& setup)
       : setup_{setup},
-        dice_{setup.dice},
-        receive_eagerness_{dice_.one_of({40U, 90U, 100U, 100U})},
-        steps_{plan_reliable_work(setup)} {
+        rng_{setup.rng},
+        receive_eagerness_{rng_.one_of({40U, 90U, 100U, 100U})},
+        steps_{plan_reliable_wqes(setup)} {
     for (std::uint32_t index = 0; index < steps_.size(); ++index) {
       if (steps_[index].receive) receiving_steps_.push_back(index);
     }
   }
 
   void act(bool /*healed*/) override {
-    for (; posted_ < steps_.size() && dice_.percent(70); ++posted_) {
+    for (; posted_ < steps_.size() && rng_.percent(70); ++posted_) {
       const Step& step = steps_[posted_];
       const bool is_inline = step.request.flags.has(SendFlag::kInline);
       setup_.from.host.post_send(setup_.from.qp, step.request,
                                  is_inline ? Bytes{step.data} : std::as_bytes(std::span{step.local}));
     }
-    for (; receives_posted_ < receiving_steps_.size() && dice_.percent(receive_eagerness_);
+    for (; receives_posted_ < receiving_steps_.size() && rng_.percent(receive_eagerness_);
          ++receives_posted_) {
       const std::uint32_t index = receiving_steps_[receives_posted_];
       setup_.to.receiver.receives.post(index, steps_[index].receive.value());
@@ -87,7 +87,7 @@ class ReliableFlow final : public Flow {
     for (std::size_t index = 0; index < steps_.size(); ++index) {
       const Step& step = steps_[index];
       const bool succeeded = index < succeeded_;
-      // Work that did not succeed may have done any part of what it would have, but nothing else.
+      // A WQE that did not succeed may have done any part of what it would have, but nothing else.
       const auto apply = [&](Bytes data, std::span<const abi::Sge> place, MutableBytes expected,
                              const Endpoint& end) {
         if (succeeded) return scatter(data, place, expected);
@@ -113,7 +113,7 @@ class ReliableFlow final : public Flow {
   }
 
  private:
-  /// Work that has no completion of its own must have succeeded.
+  /// A WQE that has no CQE of its own must have succeeded.
   void pass_unsignalled_before(std::size_t index) {
     for (; completed_ < index; ++completed_) {
       insist(succeeded_ == completed_, "after an error, every request is flushed");
@@ -131,7 +131,7 @@ class ReliableFlow final : public Flow {
   }
 
   FlowSetup setup_;
-  Dice& dice_;
+  SeededRandom& rng_;
   std::uint32_t receive_eagerness_;
   std::vector<Step> steps_;
   std::vector<std::uint32_t> receiving_steps_;

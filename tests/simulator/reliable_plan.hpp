@@ -1,4 +1,4 @@
-// Random work for one direction of a reliable connection, with what each step must do on plain memory.
+// Random WQEs for one direction of a reliable connection, with what each step must do on plain memory.
 #pragma once
 
 #include "emulator/abi/operations.hpp"
@@ -22,6 +22,6 @@ struct Step {
 };
 
 /// The last step is signalled.
-std::vector<Step> plan_reliable_work(const FlowSetup& setup);
+std::vector<Step> plan_reliable_wqes(const FlowSetup& setup);
 
 }  // namespace rocemu::test

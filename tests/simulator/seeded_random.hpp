@@ -1,4 +1,4 @@
-// Seeded chance, and the way in which a simulation fails.
+// Seeded random numbers, and the way in which a simulation fails.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +11,9 @@
 namespace rocemu::test {
 
 /// Uses no standard distribution, since those differ between libraries and a seed must not.
-class Dice {
+class SeededRandom {
  public:
-  explicit Dice(std::uint64_t seed) : engine_{seed} {}
+  explicit SeededRandom(std::uint64_t seed) : engine_{seed} {}
 
   std::uint64_t word() { return engine_(); }
   /// Both ends are included.

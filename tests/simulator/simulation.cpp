@@ -14,15 +14,15 @@ constexpr Time kTimeToFinish = 10s;
 class Simulation {
  public:
   Simulation(std::uint64_t seed, CapturePoint& capture)
-      : dice_{seed},
-        link_{dice_, {0, 0, 1, 3, 8}, capture},
-        count_{dice_.between(1, 3)},
-        heal_at_{1us * dice_.between(100, 60'000)},
-        sabotage_at_{dice_.percent(25) ? 1us * dice_.between(0, 400) : kNever},
-        migrate_at_{dice_.percent(15) ? 1us * dice_.between(0, 600) : kNever} {
+      : rng_{seed},
+        link_{rng_, {0, 0, 1, 3, 8}, capture},
+        count_{rng_.between(1, 3)},
+        heal_at_{1us * rng_.between(100, 60'000)},
+        break_memory_at_{rng_.percent(25) ? 1us * rng_.between(0, 400) : kNever},
+        migrate_at_{rng_.percent(15) ? 1us * rng_.between(0, 600) : kNever} {
     // Each connection has room for both its ends on either host.
     const std::size_t memory_size = std::size_t{2} * count_ * Endpoint::kMemorySize;
-    const auto vlan = dice_.percent(20) ? std::optional{wire::VlanTag{.id = 9}} : std::nullopt;
+    const auto vlan = rng_.percent(20) ? std::optional{wire::VlanTag{.id = 9}} : std::nullopt;
     for (std::size_t station = 0; station < 2; ++station) {
       Host& host = hosts_.emplace_back(station, memory_size, vlan, migrate_at_ != kNever ? 2 : 1);
       fill_with_noise(host.memory.bytes);
@@ -52,7 +52,7 @@ class Simulation {
   /// A block of prime length, repeated: far quicker than fresh noise, and misplaced data still shows.
   void fill_with_noise(MutableBytes memory) {
     std::vector<std::byte> block(65'521);
-    dice_.fill(block);
+    rng_.fill(block);
     for (; !memory.empty(); memory = memory.subspan(std::min(block.size(), memory.size()))) {
       copy_bytes(Bytes{block}.first(std::min(block.size(), memory.size())), memory);
     }
@@ -64,24 +64,24 @@ class Simulation {
       return Connection::Place{
           hosts_[station], station, {((2 * index) + end) * Endpoint::kMemorySize, Endpoint::kMemorySize}};
     };
-    const QpType type = index > 0 && migrate_at_ == kNever && dice_.percent(50)
-                            ? dice_.one_of({QpType::kUc, QpType::kUd})
-                            : dice_.one_of({QpType::kRc, QpType::kRc, QpType::kRc, QpType::kXrcSend});
-    connections_.emplace_back(type, place(0, 0), place(dice_.percent(15) ? 0 : 1, 1), dice_);
+    const QpType type = index > 0 && migrate_at_ == kNever && rng_.percent(50)
+                            ? rng_.one_of({QpType::kUc, QpType::kUd})
+                            : rng_.one_of({QpType::kRc, QpType::kRc, QpType::kRc, QpType::kXrcSend});
+    connections_.emplace_back(type, place(0, 0), place(rng_.percent(15) ? 0 : 1, 1), rng_);
     if (migrate_at_ != kNever) connections_.back().arm_alternate_path();
   }
 
   void leave_first_path() {
-    if (dice_.percent(50)) return connections_.front().ask_to_migrate();
-    device::Device& device = hosts_.at(dice_.between(0, 1)).device;
+    if (rng_.percent(50)) return connections_.front().ask_to_migrate();
+    device::Device& device = hosts_.at(rng_.between(0, 1)).device;
     device.set_cut(device.port(), true);
   }
 
   void step() {
     if (now_ >= heal_at_) link_.heal();
-    if (now_ >= sabotage_at_) {
-      connections_.front().sabotage();
-      sabotage_at_ = kNever;
+    if (now_ >= break_memory_at_) {
+      connections_.front().break_memory();
+      break_memory_at_ = kNever;
     }
     if (now_ >= migrate_at_) {
       leave_first_path();
@@ -90,7 +90,7 @@ class Simulation {
     if (now_ >= next_action_) {
       // By now, the frames that were delayed before the link healed have arrived.
       for (Connection& connection : connections_) connection.act(now_ > heal_at_ + 10ms);
-      next_action_ = now_ + (1us * dice_.one_of({1U, 10U, 100U, 1000U}));
+      next_action_ = now_ + (1us * rng_.one_of({1U, 10U, 100U, 1000U}));
     }
     for (std::size_t station = 0; station < hosts_.size(); ++station)
       link_.serve(hosts_[station], station, now_);
@@ -102,11 +102,11 @@ class Simulation {
     now_ = std::max(now_ + 1us, next);
   }
 
-  Dice dice_;
+  SeededRandom rng_;
   Link link_;
   std::uint32_t count_;
   Time heal_at_;
-  Time sabotage_at_;
+  Time break_memory_at_;
   Time migrate_at_;
   Time now_{};
   Time next_action_{};

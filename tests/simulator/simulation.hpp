@@ -1,4 +1,4 @@
-// One seed: two real devices in virtual time, a bad link, random work, and then a healed link.
+// One seed: two real devices in virtual time, a bad link, random WQEs, and then a healed link.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,11 @@
 
 namespace rocemu::test {
 
-/// Shows what the seeds exercised, so that a simulator which has gone soft is noticed.
+/// Shows what the seeds exercised, so that a simulator which no longer reaches the hard cases is noticed.
 struct Totals {
   std::uint64_t connections = 0;
   std::uint64_t failed_connections = 0;
-  std::uint64_t calls = 0;
+  std::uint64_t cm_attempts = 0;
   /// Connections that data completed, ahead of their RTU.
   std::uint64_t lost_rtus = 0;
   /// The sound RC packets in the captures, and what replay could check.
@@ -28,7 +28,7 @@ struct Totals {
 
 // Each throws with the promise that was broken. The same seed always does the same.
 void simulate_traffic(std::uint64_t seed, Totals& totals);
-void simulate_calls(std::uint64_t seed, Totals& totals);
+void simulate_cm(std::uint64_t seed, Totals& totals);
 void simulate_load(std::uint64_t seed, Totals& totals);
 
 }  // namespace rocemu::test

@@ -11,10 +11,10 @@ class UnreliableFlow final : public Flow {
       : setup_{setup},
         header_size_{setup.from.qp.type == abi::QpType::kUd ? 40U : 0U},
         largest_{header_size_ > 0 ? wire::kMaxMtu : std::min(8 * setup.mtu, 12'000U)} {
-    for (std::uint32_t left = setup.dice.between(1, kMemoryBudget / largest_ / 2);
+    for (std::uint32_t left = setup.rng.between(1, kMemoryBudget / largest_ / 2);
          left > 0 && messages_.size() < kMostMessages; --left) {
       const std::uint32_t length = setup.draw_length(largest_);
-      messages_.push_back({setup.from.allocate_scattered(length, setup.dice), length});
+      messages_.push_back({setup.from.allocate_scattered(length, setup.rng), length});
     }
     for (std::uint32_t tag = 0; tag < kReceives; ++tag) {
       const Range buffer = setup.to.allocate(header_size_ + largest_);
@@ -25,7 +25,7 @@ class UnreliableFlow final : public Flow {
 
   // The last message is held back as the proof that the flow has recovered.
   void act(bool healed) override {
-    for (; posted_ < messages_.size() - (healed ? 0 : 1) && setup_.dice.percent(70); ++posted_) {
+    for (; posted_ < messages_.size() - (healed ? 0 : 1) && setup_.rng.percent(70); ++posted_) {
       const abi::SendWqeHeader request{.opcode = abi::SendOpcode::kSendWithImmediate,
                                        .flags = {abi::SendFlag::kSignalled},
                                        .immediate = posted_,
