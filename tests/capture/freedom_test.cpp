@@ -8,7 +8,7 @@ using namespace std::chrono_literals;
 using analysis::RetryCause;
 
 std::uint64_t retries(const Replayed& replayed, RetryCause cause) {
-  return replayed.connections.at(0).first().tally.retransmissions.at(static_cast<std::size_t>(cause));
+  return replayed.connections.at(0).first().stats.retransmissions.at(static_cast<std::size_t>(cause));
 }
 
 TEST_CASE("ACKs may be coalesced, repeated, unasked for, late and full of credits") {
@@ -20,7 +20,7 @@ TEST_CASE("ACKs may be coalesced, repeated, unasked for, late and full of credit
   const Replayed replayed{recording};
   CHECK(replayed.text(Severity::kEvent).empty());
   CHECK(replayed.checked() == recording.size());
-  CHECK(replayed.connections.at(0).first().tally.confirmed_bytes == (5 * 8) + Talk::kMtu);
+  CHECK(replayed.connections.at(0).first().stats.confirmed_bytes == (5 * 8) + Talk::kMtu);
 }
 
 TEST_CASE("Loss is told apart by the side of the capture point") {
@@ -107,7 +107,7 @@ TEST_CASE("ECN marks and CNPs are counted for the sender that they concern") {
   CHECK(replayed.frames_of(Kind::kEcn) == Frames{2});
   CHECK(replayed.frames_of(Kind::kCnp) == Frames{3});
   REQUIRE(replayed.connections.size() == 1);
-  CHECK(replayed.connections[0].first().tally.ecn_marks.count == 2);
+  CHECK(replayed.connections[0].first().stats.ecn_marks.count == 2);
   CHECK(replayed.connections[0].cnps == std::array<std::uint64_t, 2>{2, 0});
 }
 
@@ -116,7 +116,7 @@ TEST_CASE("ACK latency and goodput are those of the frames' times") {
   Talk{recording}.send(1).wait(100us).ack(1, 1).wait(600us).send(2).wait(300us).ack(2, 2);
   const Replayed replayed{recording};
   const analysis::ConnectionSummary& connection = replayed.connections.at(0);
-  const analysis::Durations& latency = connection.first().tally.ack_latency;
+  const analysis::Durations& latency = connection.first().stats.ack_latency;
   CHECK(std::tuple{latency.least, latency.mean(), latency.most} == std::tuple{100us, 200us, 300us});
   CHECK(connection.goodput_bits_per_second(connection.first()).value() == Approx(2 * 8 * 8 / 0.001));
 }

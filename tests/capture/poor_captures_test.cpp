@@ -27,7 +27,7 @@ std::vector<std::string> work_in(const Replayed& replayed) {
   for (const analysis::ConnectionSummary& connection : replayed.connections) {
     for (const analysis::Flow* flow : connection.directions())
       work.push_back(
-          fmt::format("{} {} {}", flow->sender, fmt::join(flow->tally.messages, ","), flow->tally.bytes));
+          fmt::format("{} {} {}", flow->sender, fmt::join(flow->stats.messages, ","), flow->stats.bytes));
   }
   return work;
 }

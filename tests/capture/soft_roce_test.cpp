@@ -7,7 +7,7 @@ namespace {
 using analysis::RetryCause;
 
 std::uint64_t sent_again(const analysis::Flow& flow, RetryCause cause) {
-  return flow.tally.retransmissions.at(static_cast<std::size_t>(cause));
+  return flow.stats.retransmissions.at(static_cast<std::size_t>(cause));
 }
 
 TEST_CASE("Soft-RoCE's captures replay with no divergence, and every RC packet is checked") {
@@ -43,7 +43,7 @@ TEST_CASE("Each of five losses is found, with the cause of its retransmission") 
   const analysis::Flow& requester = replayed.connections.at(0).first();
   CHECK(sent_again(requester, RetryCause::kNak) == 4);
   CHECK(sent_again(requester, RetryCause::kTimeout) == 3);
-  CHECK(requester.tally.confirmed_bytes == 6144 + 100 + 101 + 4096 + 8);
+  CHECK(requester.stats.confirmed_bytes == 6144 + 100 + 101 + 4096 + 8);
 }
 
 TEST_CASE("RNR NAKs are events, and the sequence NAK that soft-RoCE adds to each is a note") {

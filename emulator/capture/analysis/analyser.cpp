@@ -20,7 +20,7 @@ bool is_foreign(wire::Opcode opcode) {
 }  // namespace
 
 void Analyser::add_observer(Observer& observer) {
-  surroundings_.observers.push_back(&observer);
+  context_.observers.push_back(&observer);
   keeps_payload_ |= observer.needs_payload();
 }
 
@@ -91,7 +91,7 @@ void Analyser::analyse(const Waiting& waiting) {
   if (packet.icrc == CapturedPacket::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
   if (waiting.is_merged_copy || doubles_.is_duplicate(flow, packet)) {
     totals_.doubles.add(packet.frame);
-    return surroundings_.tell(&Observer::on_packet, flow, packet, PacketAnnotation{.is_duplicate = true});
+    return context_.notify(&Observer::on_packet, flow, packet, PacketAnnotation{.is_duplicate = true});
   }
 
   if (packet.icrc == CapturedPacket::Icrc::kBad) {
@@ -100,7 +100,8 @@ void Analyser::analyse(const Waiting& waiting) {
         .add(Kind::kBadIcrc, {flow, packet.frame},
              "the {} from {} has a bad ICRC, for which a receiver drops it.", packet.opcode(),
              capture::name_of(packet.route.source))
-        .contrast(capture::describe_icrc(packet.computed_icrc), capture::describe_icrc(packet.stored_icrc));
+        .expected_and_seen(capture::describe_icrc(packet.computed_icrc),
+                           capture::describe_icrc(packet.stored_icrc));
   } else if (is_foreign(packet.opcode())) {
     totals_.foreign_opcodes.add(packet.frame);
   }
@@ -109,7 +110,7 @@ void Analyser::analyse(const Waiting& waiting) {
     count(*flow, packet);
     annotation = follow(*flow, packet);
   }
-  surroundings_.tell(&Observer::on_packet, flow, packet, annotation);
+  context_.notify(&Observer::on_packet, flow, packet, annotation);
 }
 
 void Analyser::report_unusable(const Waiting& waiting) {
@@ -123,28 +124,28 @@ void Analyser::report_unusable(const Waiting& waiting) {
       .add(is_as_sent ? violation : Kind::kMalformed, {.frame = packet.frame},
            "the packet from {} is malformed, for which a receiver drops it.",
            capture::name_of(packet.route.source))
-      .contrast(
+      .expected_and_seen(
           is_length ? "lengths that agree, in whole words, with room for all headers" : "transport version 0",
           is_length ? "lengths that do not" : "another version");
   // Its peer may have taken it all the same.
-  surroundings_.misses_packets = true;
+  context_.misses_packets = true;
 }
 
 void Analyser::count(Flow& flow, const CapturedPacket& packet) {
-  Tally& tally = flow.tally;
-  if (tally.packets.count == 0) {
-    tally.first_time = packet.time;
-    const bool is_new = flow.partner != nullptr ? flow.partner->tally.packets.count == 0 : !flow.has_rivals;
+  FlowStats& stats = flow.stats;
+  if (stats.packets.count == 0) {
+    stats.first_time = packet.time;
+    const bool is_new = flow.partner != nullptr ? flow.partner->stats.packets.count == 0 : !flow.has_rivals;
     if (is_new && !flow.is_management() && flow.key.service != wire::Service::kCnp) ++connections_;
     if (connections_ > scope_.max_connections || flow.index / 4 > scope_.max_connections + kLookahead)
       refuse_more_connections(scope_, packet.frame);
   }
-  tally.packets.add(packet.frame);
-  tally.first_time = std::min(tally.first_time, packet.time);
-  tally.last_time = std::max(tally.last_time, packet.time);
-  ++tally.opcodes.at(static_cast<std::size_t>(packet.opcode().operation()));
-  if (packet.icrc == CapturedPacket::Icrc::kBad) ++tally.bad_icrcs;
-  if (packet.is_ecn_marked()) tally.ecn_marks.add(packet.frame);
+  stats.packets.add(packet.frame);
+  stats.first_time = std::min(stats.first_time, packet.time);
+  stats.last_time = std::max(stats.last_time, packet.time);
+  ++stats.opcodes.at(static_cast<std::size_t>(packet.opcode().operation()));
+  if (packet.icrc == CapturedPacket::Icrc::kBad) ++stats.bad_icrcs;
+  if (packet.is_ecn_marked()) stats.ecn_marks.add(packet.frame);
   if (flow.is_reliable()) ++totals_.reliable_packets;
 }
 
@@ -152,11 +153,11 @@ PacketAnnotation Analyser::follow(Flow& flow, const CapturedPacket& packet) {
   if (flow.is_management() || flow.key.service == wire::Service::kCnp) return {};
   const bool is_response = packet.opcode().is_response();
   if (!is_trusted(packet)) {
-    if (!is_response) channel_of(flow).on_damaged_request(packet);
+    if (!is_response) checker_of(flow).on_damaged_request(packet);
     return {};
   }
   if (is_response) return follow_response(flow, packet);
-  const PacketAnnotation annotation = channel_of(flow).on_request(packet);
+  const PacketAnnotation annotation = checker_of(flow).on_request(packet);
   if (annotation.is_retransmission && flow.partner != nullptr)
     doubles_.expect_repetition(*flow.partner, packet.frame);
   return annotation;
@@ -168,24 +169,24 @@ PacketAnnotation Analyser::follow_response(Flow& flow, const CapturedPacket& res
   if (!lacks_aeth && !check_response_form(flow, response, findings_)) return {};
 
   Flow* requests = flow.partner;
-  Channel* channel =
-      requests != nullptr && !requests->opening_psns.empty() ? &channel_of(*requests) : nullptr;
-  if (channel == nullptr) flow.last_unmatched_response = response.frame;
+  FlowChecker* checker =
+      requests != nullptr && !requests->first_psns.empty() ? &checker_of(*requests) : nullptr;
+  if (checker == nullptr) flow.last_unmatched_response = response.frame;
   const PacketAnnotation annotation =
-      channel != nullptr ? channel->on_response(response) : PacketAnnotation{};
+      checker != nullptr ? checker->on_response(response) : PacketAnnotation{};
   if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
-    report_nak(flow, response, channel != nullptr ? channel->request_at(response.psn()) : nullptr, findings_);
+    report_nak(flow, response, checker != nullptr ? checker->request_at(response.psn()) : nullptr, findings_);
     if (requests != nullptr) doubles_.expect_repetition(*requests, response.frame);
   }
   return annotation;
 }
 
-Channel& Analyser::channel_of(Flow& flow) {
-  if (channels_.size() <= flow.index) channels_.resize(flow.index + 1);
-  std::unique_ptr<Channel>& channel = channels_[flow.index];
-  if (channel) return *channel;
-  if (flow.is_reliable()) return *(channel = std::make_unique<RcChannel>(flow, surroundings_));
-  return *(channel = std::make_unique<UnreliableChannel>(flow, surroundings_));
+FlowChecker& Analyser::checker_of(Flow& flow) {
+  if (checkers_.size() <= flow.index) checkers_.resize(flow.index + 1);
+  std::unique_ptr<FlowChecker>& checker = checkers_[flow.index];
+  if (checker) return *checker;
+  if (flow.is_reliable()) return *(checker = std::make_unique<RcChecker>(flow, context_));
+  return *(checker = std::make_unique<UnreliableChecker>(flow, context_));
 }
 
 void Analyser::finish(const std::string& why_broken_off) {
@@ -198,30 +199,30 @@ void Analyser::finish(const std::string& why_broken_off) {
   merged_copies_.finish();
   while (surveyed_ < queued_) survey(waiting_[surveyed_++ % kMostWaiting]);
   while (analysed_ < queued_) analyse(waiting_[analysed_++ % kMostWaiting]);
-  for (const std::unique_ptr<Channel>& channel : channels_) {
-    if (channel) channel->finish(totals_.last_time);
+  for (const std::unique_ptr<FlowChecker>& checker : checkers_) {
+    if (checker) checker->finish(totals_.last_time);
   }
   survey_.finish();
   for (const Flow& flow : flows()) report_flow(flow);
   report_capture(why_broken_off);
-  if (surroundings_.misses_packets) findings_.excuse_all();
+  if (context_.misses_packets) findings_.downgrade_inconclusive();
   findings_.sort();
 }
 
 void Analyser::report_flow(const Flow& flow) {
   report_congestion(flow, findings_);
   report_migration(flow, findings_);
-  const Place place{&flow, flow.tally.packets.first_frame};
-  if (!flow.is_reliable() || place.frame == 0) return;
-  if (flow.partner == nullptr || flow.partner->tally.packets.count == 0) {
+  const FindingLocation location{&flow, flow.stats.packets.first_frame};
+  if (!flow.is_reliable() || location.frame == 0) return;
+  if (flow.partner == nullptr || flow.partner->stats.packets.count == 0) {
     findings_.add(
-        Kind::kOneDirection, place,
+        Kind::kOneDirection, location,
         "the packets from {} to QP {} at {} have no counterpart. The capture has one direction only{}.",
         flow.sender, flow.key.destination_qp, flow.receiver,
-        flow.opening_psns.empty() ? "" : ", or the peer never answered");
+        flow.first_psns.empty() ? "" : ", or the peer never answered");
   } else if (flow.evidence == Evidence::kGuess && flow.index < flow.partner->index) {
     findings_.add(
-        Kind::kGuessedPair, place,
+        Kind::kGuessedPair, location,
         "QP {} at {} is taken for the peer of QP {} at {}, but other QPs use the same PSNs and fit as well. "
         "So the responses are not checked against the requests.",
         flow.key.destination_qp, flow.receiver, flow.partner->key.destination_qp, flow.sender);

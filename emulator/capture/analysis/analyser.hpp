@@ -68,14 +68,14 @@ class Analyser {
   void count(Flow& flow, const CapturedPacket& packet);
   PacketAnnotation follow(Flow& flow, const CapturedPacket& packet);
   PacketAnnotation follow_response(Flow& flow, const CapturedPacket& response);
-  Channel& channel_of(Flow& flow);
+  FlowChecker& checker_of(Flow& flow);
   void report_flow(const Flow& flow);
   void report_capture(const std::string& why_broken_off);
 
   AnalysisOptions scope_;
   Totals totals_;
   Findings findings_;
-  Surroundings surroundings_{.findings = findings_};
+  AnalysisContext context_{.findings = findings_};
   MergedCopies merged_copies_;
   Survey survey_{scope_, findings_};
   Doubles doubles_;
@@ -89,7 +89,7 @@ class Analyser {
   std::uint64_t surveyed_ = 0;
   std::uint64_t analysed_ = 0;
   /// By the flows' indices.
-  std::vector<std::unique_ptr<Channel>> channels_;
+  std::vector<std::unique_ptr<FlowChecker>> checkers_;
 };
 
 }  // namespace rocemu::analysis

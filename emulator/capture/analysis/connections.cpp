@@ -23,7 +23,7 @@ std::string ConnectionSummary::title() const {
 std::optional<double> ConnectionSummary::goodput_bits_per_second(const Flow& flow) const {
   if (last_time <= first_time) return std::nullopt;
   const bool has_answers = flow.is_reliable() && flow.partner != nullptr && flow.evidence != Evidence::kGuess;
-  const std::uint64_t bytes = has_answers ? flow.tally.confirmed_bytes : flow.tally.bytes;
+  const std::uint64_t bytes = has_answers ? flow.stats.confirmed_bytes : flow.stats.bytes;
   return 8 * static_cast<double>(bytes) / std::chrono::duration<double>{last_time - first_time}.count();
 }
 
@@ -46,15 +46,15 @@ ConnectionList::ConnectionList(const Analyser& analyser) : numbers_(analyser.flo
 void ConnectionList::add(const Flow& flow) {
   ConnectionSummary connection{.flows = {&flow, flow.partner}, .first_time = kNever};
   // A flow that only answers comes second, even if a capture that starts late shows it first.
-  if (flow.partner != nullptr && flow.exchange == nullptr && flow.opening_psns.empty() && flow.is_connected())
+  if (flow.partner != nullptr && flow.exchange == nullptr && flow.first_psns.empty() && flow.is_connected())
     std::swap(connection.flows[0], connection.flows[1]);
   for (const Flow* direction : connection.directions()) {
-    const Tally& tally = direction->tally;
-    if (tally.packets.count == 0) continue;
-    if (connection.first_frame == 0 || tally.packets.first_frame < connection.first_frame)
-      connection.first_frame = tally.packets.first_frame;
-    connection.first_time = std::min(connection.first_time, tally.first_time);
-    connection.last_time = std::max(connection.last_time, tally.last_time);
+    const FlowStats& stats = direction->stats;
+    if (stats.packets.count == 0) continue;
+    if (connection.first_frame == 0 || stats.packets.first_frame < connection.first_frame)
+      connection.first_frame = stats.packets.first_frame;
+    connection.first_time = std::min(connection.first_time, stats.first_time);
+    connection.last_time = std::max(connection.last_time, stats.last_time);
   }
   if (connection.first_frame == 0) connection.first_time = {};
   if (flow.exchange != nullptr)
@@ -83,7 +83,7 @@ void ConnectionList::add_cnps(const std::deque<Flow>& flows) {
     if (sender == senders.end() || sender->second == nullptr) continue;
     numbers_[flow.index] = numbers_[sender->second->index];
     ConnectionSummary& connection = connections_[numbers_[flow.index] - 1];
-    connection.cnps.at(connection.flows[0] == sender->second ? 0 : 1) += flow.tally.packets.count;
+    connection.cnps.at(connection.flows[0] == sender->second ? 0 : 1) += flow.stats.packets.count;
   }
 }
 

@@ -66,7 +66,7 @@ std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-Finding& Finding::contrast(std::string_view wanted, std::string_view found) {
+Finding& Finding::expected_and_seen(std::string_view wanted, std::string_view found) {
   expected = wanted;
   seen = found;
   return *this;
@@ -81,21 +81,21 @@ std::string Finding::text() const {
   return text;
 }
 
-Finding& Findings::make(Kind kind, Place place) {
+Finding& Findings::make(Kind kind, FindingLocation location) {
   const bool is_violation = severity_of(kind) == Severity::kViolation;
   if (is_violation) last_violation_ = &discarded_;
-  if (is_violation && blamed_frames_.contains(place.frame)) return discarded_;
+  if (is_violation && blamed_frames_.contains(location.frame)) return discarded_;
   if (++counts_.at(static_cast<std::size_t>(kind)) > kMostOfOneKind) return discarded_;
 
-  Finding& finding = kept_.emplace_back(Finding{place, kind});
+  Finding& finding = kept_.emplace_back(Finding{location, kind});
   if (is_violation) {
-    blamed_frames_.insert(place.frame);
+    blamed_frames_.insert(location.frame);
     last_violation_ = &finding;
   }
   return finding;
 }
 
-void Findings::excuse(Finding& finding) {
+void Findings::downgrade(Finding& finding) {
   if (&finding == &discarded_ || !finding.needs_complete_capture ||
       finding.severity() != Severity::kViolation)
     return;
@@ -104,8 +104,8 @@ void Findings::excuse(Finding& finding) {
   finding.what = "the capture probably lacks packets here, as it does elsewhere. Otherwise " + finding.what;
 }
 
-void Findings::excuse_all() {
-  for (Finding& finding : kept_) excuse(finding);
+void Findings::downgrade_inconclusive() {
+  for (Finding& finding : kept_) downgrade(finding);
 }
 
 void Findings::sort() {

@@ -84,7 +84,7 @@ std::string describe_duration(Time duration);
 /// "1 packet" or "2 packets".
 std::string counted(std::uint64_t count, std::string_view noun);
 
-struct Place {
+struct FindingLocation {
   /// Null for what concerns the whole capture.
   const Flow* flow = nullptr;
   std::uint64_t frame = 0;
@@ -92,7 +92,7 @@ struct Place {
   std::uint64_t related_frame = 0;
 };
 
-struct Finding : Place {
+struct Finding : FindingLocation {
   Kind kind{};
   std::string what;
   /// For violations and damage.
@@ -104,7 +104,7 @@ struct Finding : Place {
   bool needs_complete_capture = false;
 
   Severity severity() const { return severity_of(kind); }
-  Finding& contrast(std::string_view wanted, std::string_view found);
+  Finding& expected_and_seen(std::string_view wanted, std::string_view found);
   /// All of it, from "Frame N:" on.
   std::string text() const;
 };
@@ -116,16 +116,17 @@ class Findings {
 
   /// A frame is blamed for one violation at most.
   template <typename... Arguments>
-  Finding& add(Kind kind, Place place, fmt::format_string<Arguments...> what, Arguments&&... arguments) {
-    Finding& finding = make(kind, place);
+  Finding& add(Kind kind, FindingLocation location, fmt::format_string<Arguments...> what,
+               Arguments&&... arguments) {
+    Finding& finding = make(kind, location);
     if (&finding != &discarded_) finding.what = fmt::format(what, std::forward<Arguments>(arguments)...);
     return finding;
   }
 
   Finding& last_violation() { return *last_violation_; }
   /// Turns a violation that needs a complete capture into a note, or all of those.
-  void excuse(Finding& finding);
-  void excuse_all();
+  void downgrade(Finding& finding);
+  void downgrade_inconclusive();
   /// The gravest first, and then by frame. Nothing is added after this.
   void sort();
 
@@ -134,7 +135,7 @@ class Findings {
   std::uint64_t count(Severity severity) const;
 
  private:
-  Finding& make(Kind kind, Place place);
+  Finding& make(Kind kind, FindingLocation location);
 
   std::deque<Finding> kept_;
   std::array<std::uint64_t, kKindCount> counts_{};

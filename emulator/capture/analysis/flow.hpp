@@ -70,11 +70,11 @@ struct Flow {
   std::uint64_t last_unmatched_response = 0;
   const CmExchange* exchange = nullptr;
   /// From the connection manager.
-  std::optional<wire::Psn> agreed_psn;
-  std::uint32_t agreed_mtu = 0;
+  std::optional<wire::Psn> cm_start_psn;
+  std::uint32_t cm_mtu = 0;
   MtuEstimate mtu_estimate;
   /// Those of its first three requests.
-  std::vector<wire::Psn> opening_psns;
+  std::vector<wire::Psn> first_psns;
   bool has_rd_atomics = false;
 
   /// The same connection's flow on the path before.
@@ -83,11 +83,11 @@ struct Flow {
   Flow* successor = nullptr;
   std::uint64_t successor_frame = 0;
 
-  Tally tally;
+  FlowStats stats;
   /// The PSN of its last NAK, if that was an RNR NAK.
   std::optional<wire::Psn> not_ready_for;
   /// The analysis has forgotten the requests before this, and so may its observers.
-  PsnPosition horizon = 0;
+  PsnPosition oldest_logged = 0;
 
   bool is_reliable() const { return key.service == wire::Service::kRc || key.service == wire::Service::kXrc; }
   bool is_datagram() const { return key.service == wire::Service::kUd; }
@@ -99,7 +99,7 @@ struct Flow {
     return partner != nullptr ? std::optional{partner->key.destination_qp} : std::nullopt;
   }
   Mtu mtu() const {
-    if (agreed_mtu != 0) return {.bytes = agreed_mtu, .is_certain = true};
+    if (cm_mtu != 0) return {.bytes = cm_mtu, .is_certain = true};
     return mtu_estimate.together_with(partner != nullptr ? partner->mtu_estimate : MtuEstimate{});
   }
 };

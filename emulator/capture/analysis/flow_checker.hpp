@@ -7,7 +7,7 @@
 namespace rocemu::analysis {
 
 /// What all channels share.
-struct Surroundings {
+struct AnalysisContext {
   Findings& findings;
   std::vector<Observer*> observers;
   /// Over all channels, which keep less when these grow large.
@@ -17,14 +17,14 @@ struct Surroundings {
   bool misses_packets = false;
 
   template <typename... Parameters, typename... Arguments>
-  void tell(void (Observer::*event)(Parameters...), const Arguments&... arguments) const {
+  void notify(void (Observer::*event)(Parameters...), const Arguments&... arguments) const {
     for (Observer* observer : observers) (observer->*event)(arguments...);
   }
 };
 
-class Channel {
+class FlowChecker {
  public:
-  virtual ~Channel() = default;
+  virtual ~FlowChecker() = default;
 
   virtual PacketAnnotation on_request(const CapturedPacket& request) = 0;
   /// Any of its fields may be wrong.

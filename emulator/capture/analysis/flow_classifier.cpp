@@ -1,12 +1,14 @@
 #include "emulator/capture/analysis/flow_classifier.hpp"
 
+#include "wire/message_rules.hpp"
+
 namespace rocemu::analysis {
 namespace {
 
 /// No send window is this large, so a longer step is neither a retry nor a loss.
 constexpr std::uint32_t kLongestStep = 1U << 16U;
 constexpr Time kPauseBetweenRuns = std::chrono::seconds{1};
-constexpr std::size_t kOpeningPsns = 3;
+constexpr std::size_t kFirstPsns = 3;
 
 bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t reach_back, std::uint32_t reach_ahead) {
   return (psn + kLongestStep + reach_back).since(last) <= (2 * kLongestStep) + reach_back + reach_ahead;
@@ -69,33 +71,22 @@ void Survey::learn_from(Flow& flow, const CapturedPacket& packet) {
   // A successor may be made before a packet of its own shows its port.
   if (!std::exchange(trails_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
   flow.mtu_estimate.note(packet);
-  const wire::Family family = packet.opcode().family();
-  flow.has_rd_atomics |= family >= wire::Family::kReadRequest && family <= wire::Family::kAtomicWrite;
-  if (!packet.opcode().is_response() && flow.opening_psns.size() < kOpeningPsns &&
-      (flow.opening_psns.empty() || flow.opening_psns.back() != packet.psn())) {
-    flow.opening_psns.push_back(packet.psn());
+  flow.has_rd_atomics |= wire::is_rd_atomic(packet.opcode().family());
+  if (!packet.opcode().is_response() && flow.first_psns.size() < kFirstPsns &&
+      (flow.first_psns.empty() || flow.first_psns.back() != packet.psn())) {
+    flow.first_psns.push_back(packet.psn());
   }
   if (flow.partner == nullptr) pairing_.note(flow, packet);
 }
 
-// After a migration the same QP is reached between other addresses, with MigReq set and the PSNs going on.
 void Survey::watch_for_migration(Flow& flow, const CapturedPacket& packet) {
-  Trails& trails = trails_[flow.index];
-  const bool is_armed = !packet.headers.bth.migrated;
-  const bool is_first = trails.requests.length + trails.responses.length == 0;
-  if (std::exchange(trails.is_armed, is_armed) == is_armed && !is_first) return;
-
-  const FlowKey qp{.destination_qp = flow.key.destination_qp, .service = flow.key.service};
-  if (is_armed) {
-    armed_[qp] = &flow;
-    return;
-  }
-  const auto found = armed_.find(qp);
-  if (!is_first || found == armed_.end() || found->second->key.source == flow.key.destination) return;
-  const Trails& earlier = trails_[found->second->index];
+  const Trails& trails = trails_[flow.index];
+  const Flow* armed = migrations_.note(flow, packet, trails.requests.length + trails.responses.length == 0);
+  if (armed == nullptr) return;
+  const Trails& earlier = trails_[armed->index];
   const Trail& trail = packet.opcode().is_response() ? earlier.responses : earlier.requests;
   if (trail.length == 0 || is_within_step(packet.psn(), trail.last, trail.reach, trail.reach))
-    flow.migrated_from = found->second;
+    flow.migrated_from = armed;
 }
 
 std::uint64_t Survey::follow(Flow& flow, const CapturedPacket& packet) {
@@ -136,7 +127,7 @@ std::uint64_t Survey::follow(Flow& flow, const CapturedPacket& packet) {
 
 // A program that always starts from the same PSN, and is run twice on the same QP numbers.
 bool Survey::starts_over(Flow& flow, const CapturedPacket& packet) {
-  if (flow.opening_psns.size() < 2 || packet.psn() != flow.opening_psns.front() ||
+  if (flow.first_psns.size() < 2 || packet.psn() != flow.first_psns.front() ||
       packet.opcode().is_response() || !packet.opcode().starts_message()) {
     return false;
   }
@@ -176,7 +167,7 @@ Flow& Survey::restart(Flow& responses, const CapturedPacket& response, ReuseWatc
   const Flow& earlier = *responses.partner;
   Flow& requests = replace(earlier.key, response, first.frame);
   requests.source_port = earlier.source_port;
-  requests.opening_psns.push_back(first.psn);
+  requests.first_psns.push_back(first.psn);
   requests.has_rd_atomics = earlier.has_rd_atomics;
   const Trails& trails = trails_[earlier.index];
   trails_[requests.index] = {.requests = {.length = 1, .last = first.psn, .reach = trails.requests.reach},
@@ -227,7 +218,7 @@ void Survey::connect(const CmExchange& exchange, const CapturedPacket& reply) {
   if (exchange.has_two_replies) {
     // Unless the first REP has already been acted on, the PSNs have to tell.
     const auto is_in_use = [&](const FlowKey& key) {
-      return latest_.contains(key) && !latest_.at(key)->opening_psns.empty();
+      return latest_.contains(key) && !latest_.at(key)->first_psns.empty();
     };
     if (is_in_use(outward) || is_in_use(inward)) return;
     for (const FlowKey& key : {outward, inward}) replace(key, reply, reply.frame);
@@ -236,8 +227,8 @@ void Survey::connect(const CmExchange& exchange, const CapturedPacket& reply) {
   const auto open = [&](const FlowKey& key, wire::Psn first_psn) -> Flow& {
     Flow& flow = replace(key, reply, reply.frame);
     flow.exchange = &exchange;
-    flow.agreed_psn = first_psn;
-    flow.agreed_mtu = exchange.mtu;
+    flow.cm_start_psn = first_psn;
+    flow.cm_mtu = exchange.mtu;
     trails_.back().requests = {.length = 1, .last = first_psn};
     return flow;
   };

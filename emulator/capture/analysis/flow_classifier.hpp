@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "emulator/capture/analysis/cm_tracker.hpp"
+#include "emulator/capture/analysis/migration_detector.hpp"
 #include "emulator/capture/analysis/pairing.hpp"
 #include "emulator/capture/analysis/qpn_reuse_detector.hpp"
 
@@ -43,8 +44,6 @@ class Survey {
     Trail responses{};
     ReuseWatch reuse;
     Time last_time{};
-    /// Its last packet had MigReq clear.
-    bool is_armed = false;
     bool has_packets = false;
   };
 
@@ -66,11 +65,10 @@ class Survey {
   /// By the flows' indices.
   std::deque<Trails> trails_;
   std::unordered_map<FlowKey, Flow*, HashFlowKey> latest_;
-  /// The last flow to clear MigReq, by its key less the addresses.
-  std::unordered_map<FlowKey, const Flow*, HashFlowKey> armed_;
   Flow* last_ = nullptr;
   CmLog cm_;
   Pairing pairing_;
+  MigrationDetector migrations_;
 };
 
 }  // namespace rocemu::analysis

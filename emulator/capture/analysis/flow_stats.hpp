@@ -47,7 +47,7 @@ struct RegionUse {
 
 enum class RetryCause : std::uint8_t { kNak, kTimeout, kRnr, kUnknown };
 
-struct Tally {
+struct FlowStats {
   /// Programs that register memory for each request would otherwise make the list endless.
   static constexpr std::size_t kMostRegions = 16;
 

@@ -1,14 +1,28 @@
 #include "emulator/capture/analysis/message_tracker.hpp"
 
+#include <algorithm>
 #include <limits>
+
+#include "wire/message_rules.hpp"
 
 namespace rocemu::analysis {
 
 using wire::Family;
 
+namespace {
+
+std::string describe_bounds(wire::Opcode opcode, wire::PayloadBounds bounds) {
+  if (bounds.least != bounds.most) return fmt::format("{} to {} bytes", bounds.least, bounds.most);
+  if (opcode.ends_message()) return counted(bounds.most, "byte");
+  return fmt::format("the path MTU of {} bytes", bounds.most);
+}
+
+}  // namespace
+
 bool MessageTracker::accept(const CapturedPacket& request, PsnPosition position, std::uint32_t span, Mtu mtu,
                             bool is_late) {
   const wire::Opcode opcode = request.opcode();
+  if (in_progress() != nullptr) longest_message_ = std::max(longest_message_, position + 1 - message_.first);
   bool is_legal = check_order(request, mtu);
   if (opcode.starts_message() || opcode.family() != message_.family) {
     end();
@@ -16,13 +30,13 @@ bool MessageTracker::accept(const CapturedPacket& request, PsnPosition position,
   }
   is_legal = is_legal && check_length(request, mtu);
   extend(request, position + span);
-  surroundings_.tell(&Observer::on_request, RequestEvent{.flow = flow_,
-                                                         .packet = request,
-                                                         .position = position,
-                                                         .order = RequestEvent::Order::kNext,
-                                                         .message = &message_,
-                                                         .is_late = is_late,
-                                                         .is_violation = !is_legal});
+  context_.notify(&Observer::on_request, RequestEvent{.flow = flow_,
+                                                      .packet = request,
+                                                      .position = position,
+                                                      .order = RequestEvent::Order::kNext,
+                                                      .message = &message_,
+                                                      .is_late = is_late,
+                                                      .is_violation = !is_legal});
   previous_ = {request.frame, opcode, request.headers.bth.ack_request, request.payload_size};
   knows_boundary_ = true;
   // One fault must not make the packets after it look wrong.
@@ -38,16 +52,16 @@ bool MessageTracker::accept(const CapturedPacket& request, PsnPosition position,
 void MessageTracker::lose_track() {
   end();
   knows_boundary_ = false;
-  surroundings_.tell(&Observer::on_discontinuity, flow_);
+  context_.notify(&Observer::on_discontinuity, flow_);
 }
 
 bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
-  Findings& findings = surroundings_.findings;
+  Findings& findings = context_.findings;
   const wire::Opcode opcode = request.opcode();
   if (opcode.family() == Family::kUndefined) {
     findings
         .add(Kind::kBadOpcode, {&flow_, request.frame}, "{} sends an opcode that is reserved.", flow_.sender)
-        .contrast(fmt::format("an opcode of {}", opcode.service()), describe(opcode));
+        .expected_and_seen(fmt::format("an opcode of {}", opcode.service()), describe(opcode));
     return false;
   }
   if (!knows_boundary_) {
@@ -57,7 +71,7 @@ bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
     }
     return true;
   }
-  if (opcode.starts_message() ? in_progress() == nullptr : opcode.family() == message_.family) return true;
+  if (wire::may_follow(message_.family, opcode)) return true;
 
   // Of two packets that do not go together, blame the earlier if it is unlike its own opcode: a last packet
   // asks for an ACK, and the others are full and seldom do.
@@ -71,8 +85,8 @@ bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
         .add(Kind::kBadOpcode, {&flow_, previous_.frame, request.frame},
              "{} sends {}, and then {} at frame {}.", flow_.sender, previous_.opcode.name(), opcode.name(),
              request.frame)
-        .contrast(opcode.starts_message() ? "the end of a message" : "a first or middle packet",
-                  previous_.opcode.name());
+        .expected_and_seen(opcode.starts_message() ? "the end of a message" : "a first or middle packet",
+                           previous_.opcode.name());
     return false;
   }
   findings
@@ -81,40 +95,38 @@ bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
            previous_.frame == 0
                ? "as its first request"
                : fmt::format("after the {} of frame {}", previous_.opcode.name(), previous_.frame))
-      .contrast(in_progress() != nullptr ? fmt::format("{0}-middle or {0}-last", message_.family)
-                                         : "the start of a message",
-                opcode.name());
+      .expected_and_seen(in_progress() != nullptr ? fmt::format("{0}-middle or {0}-last", message_.family)
+                                                  : "the start of a message",
+                         opcode.name());
   return false;
 }
 
 bool MessageTracker::check_length(const CapturedPacket& request, Mtu mtu) {
   const wire::Opcode opcode = request.opcode();
   const std::uint32_t size = request.payload_size;
-  if (request.headers.reth.length > wire::kMaxMessageSize) {
-    surroundings_.findings
+  if (!wire::is_legal_message_length(request.headers.reth.length)) {
+    context_.findings
         .add(Kind::kBadLength, {&flow_, request.frame}, "{} announces a message that is too long.",
              flow_.sender)
-        .contrast("at most 2 GiB", counted(request.headers.reth.length, "byte"));
+        .expected_and_seen("at most 2 GiB", counted(request.headers.reth.length, "byte"));
     return false;
   }
-  if (opcode.family() != Family::kSend && opcode.family() != Family::kWrite) {
-    const std::uint32_t wanted = opcode.family() == Family::kAtomicWrite ? wire::kAtomicSize : 0;
-    return size == wanted || blame_length(request, counted(wanted, "byte"));
+  wire::PayloadBounds bounds = wire::payload_bounds(opcode, mtu.bytes);
+  if (!opcode.ends_message() && !mtu.is_certain) {
+    // The estimate is only an upper bound, so any smaller MTU may be the real one.
+    if (!wire::is_mtu(size)) return blame_length(request, "a path MTU");
+    bounds.least = 0;
   }
-  if (!opcode.ends_message() && (mtu.is_certain ? size != mtu.bytes : !wire::is_mtu(size)))
-    return blame_length(request,
-                        mtu.is_certain ? fmt::format("the path MTU of {} bytes", mtu.bytes) : "a path MTU");
-  const std::uint32_t least = opcode.position() == wire::Position::kLast ? 1 : 0;
-  if (size < least || size > mtu.bytes)
-    return blame_length(request, fmt::format("{} to {} bytes", least, mtu.bytes));
+  if (!bounds.contains(size)) return blame_length(request, describe_bounds(opcode, bounds));
   return opcode.family() != Family::kWrite || !knows_length_ || check_write_length(request);
 }
 
 bool MessageTracker::check_write_length(const CapturedPacket& request) {
   const std::uint32_t announced = message_.headers.reth.length;
+  if (wire::fits_write_length(request.opcode(), message_.length + request.payload_size, announced))
+    return true;
   const std::uint64_t left = announced - message_.length;
   const bool is_last = request.opcode().ends_message();
-  if (is_last ? request.payload_size == left : request.payload_size < left) return true;
   const std::uint64_t related_frame = request.opcode().starts_message() ? 0 : message_.first_frame;
   return blame_length(
       request,
@@ -125,10 +137,10 @@ bool MessageTracker::check_write_length(const CapturedPacket& request) {
 
 bool MessageTracker::blame_length(const CapturedPacket& request, const std::string& expected,
                                   std::uint64_t related_frame) {
-  surroundings_.findings
+  context_.findings
       .add(Kind::kBadLength, {&flow_, request.frame, related_frame}, "the {} from {} has the wrong length.",
            request.opcode().name(), flow_.sender)
-      .contrast(expected, counted(request.payload_size, "byte"));
+      .expected_and_seen(expected, counted(request.payload_size, "byte"));
   return false;
 }
 
@@ -145,11 +157,11 @@ void MessageTracker::begin(const CapturedPacket& request, PsnPosition position) 
 }
 
 void MessageTracker::extend(const CapturedPacket& request, PsnPosition end) {
-  std::uint32_t size = request.payload_size;
-  if (message_.family == Family::kReadRequest) size = request.headers.reth.length;
-  if (message_.family == Family::kAtomic) size = wire::kAtomicSize;
+  const bool asks_for_data = message_.family == Family::kReadRequest || message_.family == Family::kAtomic;
+  const std::uint32_t size =
+      asks_for_data ? wire::remote_target(request.headers).length : request.payload_size;
   message_.length += size;
-  flow_.tally.bytes += size;
+  flow_.stats.bytes += size;
   message_.end = end;
   message_.last_frame = request.frame;
   message_.last_opcode = request.opcode();
@@ -160,26 +172,24 @@ void MessageTracker::extend(const CapturedPacket& request, PsnPosition end) {
 
 void MessageTracker::end() {
   if (in_progress() == nullptr) return;
-  Tally& tally = flow_.tally;
-  ++(message_.is_whole() ? tally.messages.at(static_cast<std::size_t>(message_.family))
-                         : tally.partial_messages);
-  surroundings_.tell(&Observer::on_message, flow_, message_);
+  FlowStats& stats = flow_.stats;
+  ++(message_.is_whole() ? stats.messages.at(static_cast<std::size_t>(message_.family))
+                         : stats.partial_messages);
+  context_.notify(&Observer::on_message, flow_, message_);
   message_.family = Family::kUndefined;
 }
 
 void MessageTracker::note_region(const wire::TransportHeaders& headers) {
   const Family family = headers.bth.opcode.family();
-  const wire::Reth target = family == Family::kAtomic
-                                ? wire::Reth{headers.atomic.address, headers.atomic.rkey, wire::kAtomicSize}
-                                : headers.reth;
+  const wire::Reth target = wire::remote_target(headers);
   if (target.length == 0) return;
-  Tally& tally = flow_.tally;
-  if (tally.regions.size() == Tally::kMostRegions && !tally.regions.contains(target.rkey)) {
-    tally.has_more_regions = true;
+  FlowStats& stats = flow_.stats;
+  if (stats.regions.size() == FlowStats::kMostRegions && !stats.regions.contains(target.rkey)) {
+    stats.has_more_regions = true;
     return;
   }
   RegionUse& use =
-      tally.regions.try_emplace(target.rkey, RegionUse{target.address, target.address}).first->second;
+      stats.regions.try_emplace(target.rkey, RegionUse{target.address, target.address}).first->second;
   const std::uint64_t room = std::numeric_limits<std::uint64_t>::max() - target.address;
   use.first_address = std::min(use.first_address, target.address);
   use.last_address =

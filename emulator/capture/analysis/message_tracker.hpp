@@ -7,7 +7,7 @@ namespace rocemu::analysis {
 
 class MessageTracker {
  public:
-  MessageTracker(Flow& flow, Surroundings& surroundings) : flow_{flow}, surroundings_{surroundings} {}
+  MessageTracker(Flow& flow, AnalysisContext& context) : flow_{flow}, context_{context} {}
 
   /// Takes the request that follows the last one, and tells the observers. False for a violation.
   bool accept(const CapturedPacket& request, PsnPosition position, std::uint32_t span, Mtu mtu,
@@ -21,6 +21,8 @@ class MessageTracker {
   const RdmaMessage* in_progress() const {
     return message_.family != wire::Family::kUndefined ? &message_ : nullptr;
   }
+  /// The most PSNs that a send or a write has taken so far.
+  PsnPosition longest_message() const { return longest_message_; }
 
  private:
   /// What is remembered of the request before.
@@ -42,13 +44,14 @@ class MessageTracker {
   void note_region(const wire::TransportHeaders& headers);
 
   Flow& flow_;
-  Surroundings& surroundings_;
+  AnalysisContext& context_;
   RdmaMessage message_;
   /// The first packet of the message in progress was seen with its RETH.
   bool knows_length_ = false;
   /// Whether a message ends or goes on after `previous_` is known.
   bool knows_boundary_ = false;
   Previous previous_;
+  PsnPosition longest_message_ = 1;
 };
 
 }  // namespace rocemu::analysis

@@ -1,60 +1,66 @@
-// Holds a responder's MSNs against the messages that were counted. A capture that starts late does not show
-// how many came before, so that offset is learned, and one wrong MSN must not spoil it.
+// Checks a responder's MSNs against the number of messages in the capture.
+//
+// A capture that starts late does not show how many messages came before it. That offset is learned from the
+// responses, in such a way that one wrong MSN does not spoil it.
 #pragma once
 
-#include <functional>
 #include <optional>
 
-#include "wire/psn.hpp"
+#include "emulator/capture/analysis/findings.hpp"
+#include "emulator/capture/analysis/flow.hpp"
 
 namespace rocemu::analysis {
 
-class MsnJudge {
+/// The MSN of one response, and the message counts that the protocol allows it to stand for.
+struct MsnSample {
+  std::uint64_t frame = 0;
+  wire::Psn psn;
+  std::uint32_t msn = 0;
+  std::uint32_t least = 0;
+  std::uint32_t most = 0;
+
+  bool is_exact() const { return least == most; }
+  std::uint32_t offset() const { return (msn - least) & wire::kMask24; }
+  bool fits(std::uint32_t base) const { return ((offset() - base) & wire::kMask24) <= most - least; }
+};
+
+class MsnChecker {
  public:
-  struct Claim {
-    std::uint64_t frame = 0;
-    wire::Psn psn;
-    std::uint32_t msn = 0;
-    /// The counts of messages that the protocol allows it to stand for.
-    std::uint32_t least = 0;
-    std::uint32_t most = 0;
+  /// `flow` carries the requests. If the capture has its CM handshake, the offset is known to be zero.
+  MsnChecker(const Flow& flow, Findings& findings)
+      : flow_{flow},
+        findings_{findings},
+        confidence_{flow.cm_start_psn ? Confidence::kConfirmed : Confidence::kNone} {}
 
-    std::uint32_t offset() const { return (msn - least) & wire::kMask24; }
-    bool fits(std::uint32_t base) const { return ((offset() - base) & wire::kMask24) <= most - least; }
-  };
-
-  /// Gets a wrong claim, which may be an earlier one, and the offset that it should have had.
-  using Blame = std::function<void(const Claim&, std::uint32_t offset)>;
-
-  explicit MsnJudge(Blame blame) : blame_{std::move(blame)} {}
-
-  /// The count is known to start with the QP.
-  void start_from_zero() { support_ = kTrusted; }
-  /// False unless the claim is right, as far as is known now.
-  bool judge(const Claim& claim);
-  /// The count has lost step, or has come to its end.
-  void start_again();
+  /// False unless the sample is right, as far as is known. It may also report an earlier sample as wrong.
+  bool check(const MsnSample& sample);
+  /// The count of messages is lost or has ended, so the offset must be learned again.
+  void restart();
 
   /// A QP counts from zero, which is the best guess until a response shows otherwise.
   std::uint32_t offset() const { return offset_; }
-  bool has_offset() const { return support_ > 0; }
+  bool has_offset() const { return confidence_ != Confidence::kNone; }
 
  private:
-  static constexpr unsigned kTrusted = 2;
+  enum class Confidence : std::uint8_t { kNone, kOneSample, kConfirmed };
 
-  bool judge_exact(const Claim& claim);
-  void trust(std::uint32_t offset);
+  bool is_confirmed() const { return confidence_ == Confidence::kConfirmed; }
+  bool check_exact(const MsnSample& sample);
+  void confirm(std::uint32_t offset);
+  /// `offset` is the one that the sample should have had.
+  void report(const MsnSample& sample, std::uint32_t offset);
 
-  Blame blame_;
+  const Flow& flow_;
+  Findings& findings_;
+  Confidence confidence_;
   std::uint32_t offset_ = 0;
-  std::uint32_t earlier_offset_ = 0;
-  unsigned support_ = 0;
-  /// The claim that the offset was taken from.
-  Claim first_;
-  /// The last claim, if it disagreed. It has been blamed if the offset is trusted.
-  std::optional<Claim> dissent_;
-  /// A claim with some freedom, from before the offset was trusted.
-  std::optional<Claim> unchecked_;
+  std::uint32_t offset_before_restart_ = 0;
+  /// The sample that the offset was taken from.
+  MsnSample first_;
+  /// The last exact sample, if it disagreed. It has already been reported if the offset is confirmed.
+  std::optional<MsnSample> outlier_;
+  /// The first inexact sample that came before the offset was confirmed.
+  std::optional<MsnSample> unchecked_;
 };
 
 }  // namespace rocemu::analysis

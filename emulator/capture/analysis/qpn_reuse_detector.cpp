@@ -9,8 +9,8 @@ namespace {
 constexpr std::uint32_t kUnseenPast = 4096;
 
 std::uint32_t form_of(const CapturedPacket& request) {
-  const RequestLikeness likeness = RequestLikeness::of(request);
-  return likeness.extensions_digest ^ (likeness.payload_size << 8U | likeness.opcode.raw());
+  const RequestFingerprint fingerprint = RequestFingerprint::of(request);
+  return fingerprint.extensions_digest ^ (fingerprint.payload_size << 8U | fingerprint.opcode.raw());
 }
 
 }  // namespace

@@ -6,18 +6,18 @@ namespace rocemu::analysis {
 namespace {
 
 /// An answer may be lost behind the capture point, so requests are kept for a while after it.
-constexpr std::size_t kAnsweredToKeep = 512;
+constexpr std::size_t kRetiredToKeep = 512;
 constexpr std::size_t kMostInOneLog = 16'384;
 constexpr std::size_t kMostInAllLogs = 400'000;
 constexpr std::size_t kMostInOneLogWhenCrowded = 16;
 
 }  // namespace
 
-RequestLikeness RequestLikeness::of(const CapturedPacket& request) {
-  RequestLikeness likeness{.opcode = request.opcode(),
-                           .payload_size = request.payload_size,
-                           .payload_digest = request.payload_digest};
-  if (request.opcode().extension_bytes() == 0) return likeness;
+RequestFingerprint RequestFingerprint::of(const CapturedPacket& request) {
+  RequestFingerprint fingerprint{.opcode = request.opcode(),
+                                 .payload_size = request.payload_size,
+                                 .payload_digest = request.payload_digest};
+  if (request.opcode().extension_bytes() == 0) return fingerprint;
   const wire::TransportHeaders& headers = request.headers;
   Hasher hasher;
   hasher.add(headers.reth.address | headers.atomic.address)
@@ -29,35 +29,41 @@ RequestLikeness RequestLikeness::of(const CapturedPacket& request) {
   if (request.opcode().service() == wire::Service::kXrc) hasher.add(headers.xrceth.srq_number);
   if (request.opcode().has(wire::Extension::kAtomicMasks))
     hasher.add(headers.atomic.masks.swap_or_boundary).add(headers.atomic.masks.compare);
-  likeness.extensions_digest = static_cast<std::uint32_t>(hasher.hash());
-  return likeness;
+  fingerprint.extensions_digest = static_cast<std::uint32_t>(hasher.hash());
+  return fingerprint;
 }
 
-std::string describe(const RequestLikeness& request) {
+std::string describe(const RequestFingerprint& request) {
   if (request.payload_size == 0) return std::string{request.opcode.name()};
   return fmt::format("{} of {}", request.opcode.name(), counted(request.payload_size, "byte"));
 }
 
-wire::Family LoggedRequest::answer() const {
-  switch (family()) {
-    using enum wire::Family;
-    case kReadRequest:
-    case kFlush:
-    case kAtomicWrite: return kReadResponse;
-    case kAtomic: return kAtomicAcknowledge;
-    default: return kAcknowledge;
-  }
+bool LoggedRequest::is_repeated_by(const CapturedPacket& repeat, PsnPosition at, Mtu mtu) const {
+  if (is_violation || (at != position && !mtu.is_certain)) return true;
+  if (lacks_headers || !repeat.has_all_headers()) return span > 1 || repeat.opcode() == fingerprint.opcode;
+  if (family() != wire::Family::kReadRequest)
+    return fingerprint.has_same_form(RequestFingerprint::of(repeat));
+  const std::uint64_t offset = static_cast<std::uint64_t>(at - position) * mtu.bytes;
+  return repeat.opcode() == fingerprint.opcode && wire::resumes_read(target, offset, repeat.headers.reth);
 }
 
-LoggedRequest& RequestLog::append(const LoggedRequest& request, bool expects_answers) {
-  std::size_t most = expects_answers ? kMostInOneLog : kAnsweredToKeep;
+void LoggedRequest::note_repeat(PsnPosition at, Time now) {
+  time = now;
+  is_repeated = true;
+  resumed_at = at;
+  has_reported_gap = false;
+}
+
+LoggedRequest& RequestLog::append(const LoggedRequest& request, bool expects_responses) {
+  std::size_t most = expects_responses ? kMostInOneLog : kRetiredToKeep;
   if (total_ > kMostInAllLogs) most = kMostInOneLogWhenCrowded;
-  while (passed_ > kAnsweredToKeep || entries_.size() >= most) {
+  while (retired_ > kRetiredToKeep || entries_.size() >= most) {
     entries_.pop_front();
     --total_;
-    if (passed_ > 0) --passed_;
+    if (retired_ > 0) --retired_;
   }
   ++total_;
+  if (request.is_rd_atomic()) last_rd_atomic_ = request.position;
   return entries_.emplace_back(request);
 }
 

@@ -5,39 +5,40 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Time kLeastPatience = 10ms;
-constexpr Time kMostPatience = 1h;
-constexpr int kRoundTripsOfPatience = 20;
+constexpr Time kMinResponseDelay = 10ms;
+constexpr Time kMaxResponseDelay = 1h;
+constexpr int kRoundTripsToWait = 20;
 
 }  // namespace
 
-void RetryTracker::note_prompt(Prompt prompt, const CapturedPacket& response) {
+void RetryTracker::note_trigger(Trigger trigger, const CapturedPacket& response) {
   // Soft-RoCE follows an RNR NAK with a sequence NAK, and it is still the first that counts.
-  if (prompting_ && prompting_->prompt == Prompt::kRnrNak && prompting_->psn == response.psn()) return;
-  prompting_ = {prompt, response.frame, response.time, response.psn()};
+  if (pending_ && pending_->trigger == Trigger::kRnrNak && pending_->psn == response.psn()) return;
+  pending_ = {trigger, response.frame, response.time, response.psn()};
 }
 
-Time RetryTracker::patience() const {
-  const Time round_trip = std::min(flow_.tally.ack_latency.mean(), kMostPatience);
-  return std::max(kLeastPatience, kRoundTripsOfPatience * round_trip);
+Time RetryTracker::max_response_delay() const {
+  const Time round_trip = std::min(flow_.stats.ack_latency.mean(), kMaxResponseDelay);
+  return std::max(kMinResponseDelay, kRoundTripsToWait * round_trip);
 }
 
 bool RetryTracker::note_old_request(const CapturedPacket& request, bool goes_back, const History& history) {
   if (goes_back || (!cause_ && history.frame != 0)) cause_ = explain(request, history);
   last_request_time_ = request.time;
-  if (cause_) ++flow_.tally.retransmissions.at(static_cast<std::size_t>(*cause_));
+  if (cause_) ++flow_.stats.retransmissions.at(static_cast<std::size_t>(*cause_));
   return cause_.has_value();
 }
 
 std::optional<RetryCause> RetryTracker::explain(const CapturedPacket& request, const History& history) {
-  const std::optional<Prompting> prompting = std::exchange(prompting_, std::nullopt);
-  if (prompting && (prompting->prompt == Prompt::kRnrNak || request.time - prompting->time <= patience())) {
+  const std::optional<PendingTrigger> pending = std::exchange(pending_, std::nullopt);
+  if (pending &&
+      (pending->trigger == Trigger::kRnrNak || request.time - pending->time <= max_response_delay())) {
     constexpr std::array kReasons{"the NAK of", "the RNR NAK of", "the gap in the responses at"};
-    findings_.add(Kind::kRetransmission, {&flow_, request.frame, prompting->frame},
+    findings_.add(Kind::kRetransmission, {&flow_, request.frame, pending->frame},
                   "{} sends again from PSN {}, {} after {} frame {}.", flow_.sender, request.psn(),
-                  describe_duration(request.time - prompting->time),
-                  kReasons.at(static_cast<std::size_t>(prompting->prompt)), prompting->frame);
-    return prompting->prompt == Prompt::kRnrNak ? RetryCause::kRnr : RetryCause::kNak;
+                  describe_duration(request.time - pending->time),
+                  kReasons.at(static_cast<std::size_t>(pending->trigger)), pending->frame);
+    return pending->trigger == Trigger::kRnrNak ? RetryCause::kRnr : RetryCause::kNak;
   }
 
   const bool was_seen = history.frame != 0;
@@ -75,7 +76,7 @@ void RetryTracker::note_new_request(const CapturedPacket& request, std::optional
   cause_.reset();
   last_request_time_ = request.time;
   if (!idle_since) return;
-  prompting_.reset();
+  pending_.reset();
   Pause& shortest = *std::ranges::min_element(pauses_, {}, &Pause::length);
   if (request.time - *idle_since > shortest.length)
     shortest = {request.time - *idle_since, request.frame, request.psn()};
@@ -83,7 +84,7 @@ void RetryTracker::note_new_request(const CapturedPacket& request, std::optional
 
 // A lone request that is lost before the capture point leaves no gap, only a silence of one timeout.
 void RetryTracker::finish() {
-  if (shortest_timeout_ == kNever || shortest_timeout_ < patience()) return;
+  if (shortest_timeout_ == kNever || shortest_timeout_ < max_response_delay()) return;
   for (const Pause& pause : pauses_) {
     if (pause.length < shortest_timeout_ - (shortest_timeout_ / 20) ||
         pause.length > shortest_timeout_ + (shortest_timeout_ / 4))

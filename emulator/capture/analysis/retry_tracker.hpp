@@ -11,7 +11,7 @@ class RetryTracker {
   static constexpr Time kShortestTimeout = std::chrono::microseconds{500};
 
   /// A response that asks for a retry, or that shows an earlier one to be missing.
-  enum class Prompt : std::uint8_t { kSequenceNak, kRnrNak, kMissingResponse };
+  enum class Trigger : std::uint8_t { kSequenceNak, kRnrNak, kMissingResponse };
 
   /// What the capture knows of a request that is not the newest.
   struct History {
@@ -24,19 +24,19 @@ class RetryTracker {
 
   RetryTracker(Flow& flow, Findings& findings) : flow_{flow}, findings_{findings} {}
 
-  void note_prompt(Prompt prompt, const CapturedPacket& response);
-  bool is_prompted() const { return prompting_.has_value(); }
+  void note_trigger(Trigger trigger, const CapturedPacket& response);
+  bool has_trigger() const { return pending_.has_value(); }
   /// For a request below the highest so far. False if it has only been overtaken.
   bool note_old_request(const CapturedPacket& request, bool goes_back, const History& history);
   /// `idle_since` is when all earlier requests had been answered, if they have.
   void note_new_request(const CapturedPacket& request, std::optional<Time> idle_since);
   /// An answer that takes longer than this is not coming.
-  Time patience() const;
+  Time max_response_delay() const;
   void finish();
 
  private:
-  struct Prompting {
-    Prompt prompt{};
+  struct PendingTrigger {
+    Trigger trigger{};
     std::uint64_t frame = 0;
     Time time{};
     wire::Psn psn;
@@ -53,7 +53,7 @@ class RetryTracker {
 
   Flow& flow_;
   Findings& findings_;
-  std::optional<Prompting> prompting_;
+  std::optional<PendingTrigger> pending_;
   /// While the requester is going over old ground.
   std::optional<RetryCause> cause_;
   Time last_request_time_{};

@@ -2,7 +2,7 @@
 
 namespace rocemu::analysis {
 
-PacketAnnotation UnreliableChannel::on_request(const CapturedPacket& request) {
+PacketAnnotation UnreliableChecker::on_request(const CapturedPacket& request) {
   // A QP's datagrams to all its peers share one row of PSNs, so a step in them means nothing.
   if (flow_.is_datagram()) {
     messages_.accept(request, next_++, 1, {});
@@ -21,21 +21,21 @@ PacketAnnotation UnreliableChannel::on_request(const CapturedPacket& request) {
   return {.position = position};
 }
 
-void UnreliableChannel::report_break(const CapturedPacket& request, PsnPosition position) {
+void UnreliableChecker::report_break(const CapturedPacket& request, PsnPosition position) {
   if (position == high_) return;
-  ++flow_.tally.gaps;
+  ++flow_.stats.gaps;
   const RdmaMessage* broken = messages_.in_progress();
-  const Place place{&flow_, request.frame, broken != nullptr ? broken->first_frame : 0};
+  const FindingLocation location{&flow_, request.frame, broken != nullptr ? broken->first_frame : 0};
   const std::string consequence =
       broken == nullptr ? "UC sends nothing again"
                         : fmt::format("UC sends nothing again, so the {} that began at frame {} is lost",
                                       broken->family, broken->first_frame);
   if (position > high_) {
-    findings_.add(Kind::kGap, place, "{} missing before this packet from {}. {}.",
+    findings_.add(Kind::kGap, location, "{} missing before this packet from {}. {}.",
                   psns_are(request.psn() + static_cast<std::uint64_t>(high_ - position), position - high_),
                   flow_.sender, consequence);
   } else {
-    findings_.add(Kind::kGap, place, "PSN {} from {} comes out of order. {}.", request.psn(), flow_.sender,
+    findings_.add(Kind::kGap, location, "PSN {} from {} comes out of order. {}.", request.psn(), flow_.sender,
                   consequence);
   }
 }

@@ -5,10 +5,10 @@
 
 namespace rocemu::analysis {
 
-class UnreliableChannel final : public Channel {
+class UnreliableChecker final : public FlowChecker {
  public:
-  UnreliableChannel(Flow& flow, Surroundings& surroundings)
-      : flow_{flow}, findings_{surroundings.findings}, messages_{flow, surroundings} {}
+  UnreliableChecker(Flow& flow, AnalysisContext& context)
+      : flow_{flow}, findings_{context.findings}, messages_{flow, context} {}
 
   PacketAnnotation on_request(const CapturedPacket& request) override;
   void finish(Time /*end*/) override { messages_.lose_track(); }

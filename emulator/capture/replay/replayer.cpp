@@ -57,7 +57,7 @@ void Replayer::on_response(const ResponseEvent& response) {
     findings_
         .add(Kind::kEngineDisagrees, {response.flow.partner, packet.frame, response.request->frame},
              "our requester fails on this response from {}: {}.", response.flow.receiver, objection)
-        .contrast("a response that fits the request", packet.opcode().name());
+        .expected_and_seen("a response that fits the request", packet.opcode().name());
   }
   if (packet.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) return;
 
@@ -79,8 +79,8 @@ void Replayer::compare_answers(Shadow& shadow, const Work& work, const ResponseE
     findings_
         .add(Kind::kEngineDisagrees, {response.flow.partner, packet.frame, response.request->frame},
              "{} answers the {} of frame {} otherwise than our responder.", response.flow.receiver,
-             response.request->likeness.opcode.name(), response.request->frame)
-        .contrast(ours, theirs);
+             response.request->fingerprint.opcode.name(), response.request->frame)
+        .expected_and_seen(ours, theirs);
   };
   const bool is_at_end =
       work.is_complete && (response.position + 1 == work.end || abi::is_rd_atomic(work.opcode));
@@ -110,8 +110,8 @@ void Replayer::compare_read(const ResponseEvent& response) {
                       coverage_.compared_bytes);
   if (!contradiction || std::exchange(last_contradicted_read_, request.frame) == request.frame) return;
   add_contradiction(response, contradiction->address, contradiction->write_frame)
-      .contrast(fmt::format("{:#04x}", std::to_integer<unsigned>(contradiction->written)),
-                fmt::format("{:#04x}", std::to_integer<unsigned>(contradiction->read)));
+      .expected_and_seen(fmt::format("{:#04x}", std::to_integer<unsigned>(contradiction->written)),
+                         fmt::format("{:#04x}", std::to_integer<unsigned>(contradiction->read)));
 }
 
 void Replayer::compare_atomic(const Work& work, const ResponseEvent& response) {
@@ -127,11 +127,11 @@ void Replayer::compare_atomic(const Work& work, const ResponseEvent& response) {
   if (work.original) coverage_.compared_bytes += wire::kAtomicSize;
   if (work.original && original != work.original && __builtin_bswap64(original) != work.original)
     add_contradiction(response, address, 0)
-        .contrast(fmt::format("{:#x}", *work.original), fmt::format("{:#x}", original));
+        .expected_and_seen(fmt::format("{:#x}", *work.original), fmt::format("{:#x}", original));
 
   if (!memory_.is_last_writer(access, address)) return;
   const std::uint64_t result =
-      wire::atomic_result(response.request->likeness.opcode.operation(), work.atomic, original);
+      wire::atomic_result(response.request->fingerprint.opcode.operation(), work.atomic, original);
   memory_.act_for(access);
   memory_.write(address, std::array{Bytes{std::as_bytes(std::span{&result, 1})}});
 }
@@ -141,7 +141,7 @@ analysis::Finding& Replayer::add_contradiction(const ResponseEvent& response, st
   return findings_.add(settings_.has_passive_memory ? Kind::kWrongData : Kind::kChangedData,
                        {response.flow.partner, response.packet.frame, write_frame},
                        "the {} of frame {} finds other data at {:#x} than earlier requests left there{}.{}",
-                       response.request->likeness.opcode.name(), response.request->frame, address,
+                       response.request->fingerprint.opcode.name(), response.request->frame, address,
                        write_frame != 0 ? fmt::format(", up to frame {}", write_frame) : "",
                        settings_.has_passive_memory
                            ? ""

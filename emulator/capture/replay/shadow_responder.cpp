@@ -80,7 +80,7 @@ void ShadowResponder::start_work(const RequestEvent& request) {
     ++run_;
   }
   if (!flow_.is_reliable()) return;
-  while (!works_.empty() && works_.front().end <= flow_.horizon) works_.pop_front();
+  while (!works_.empty() && works_.front().end <= flow_.oldest_logged) works_.pop_front();
   works_.push_back({.first = request.position,
                     .first_psn = request.packet.psn(),
                     .mtu = mtu,

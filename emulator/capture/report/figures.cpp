@@ -8,7 +8,7 @@ namespace {
 using analysis::counted;
 using analysis::describe_duration;
 using analysis::Flow;
-using analysis::Tally;
+using analysis::FlowStats;
 
 /// Collects "3 this, 1 that", and leaves out what is zero.
 class Counts {
@@ -36,11 +36,11 @@ std::string_view explain(analysis::Evidence evidence) {
   return "one direction";
 }
 
-std::string regions_of(const Tally& tally) {
+std::string regions_of(const FlowStats& stats) {
   constexpr std::size_t kListed = 3;
   std::string text;
   std::size_t count = 0;
-  for (const auto& [rkey, use] : tally.regions) {
+  for (const auto& [rkey, use] : stats.regions) {
     if (++count > kListed) break;
     text += fmt::format("{}rkey {:#010x} at {:#x}, {}{}{}{}", count > 1 ? "; " : "", rkey, use.first_address,
                         counted(use.last_address - use.first_address + 1, "byte"),
@@ -52,23 +52,23 @@ std::string regions_of(const Tally& tally) {
 
 void add_requests(std::vector<Figure>& figures, const analysis::ConnectionSummary& connection,
                   const Flow& flow) {
-  const Tally& tally = flow.tally;
+  const FlowStats& stats = flow.stats;
   Counts messages;
-  for (std::size_t family = 0; family < tally.messages.size(); ++family)
-    messages.add(tally.messages.at(family), message_name(family));
-  if (messages.add(tally.partial_messages, "seen in part").text().empty()) return;
+  for (std::size_t family = 0; family < stats.messages.size(); ++family)
+    messages.add(stats.messages.at(family), message_name(family));
+  if (messages.add(stats.partial_messages, "seen in part").text().empty()) return;
   figures.push_back({"operations", messages.text()});
 
   const std::optional<double> goodput = connection.goodput_bits_per_second(flow);
   figures.push_back(
-      {"data", counted(tally.bytes, "byte") + (goodput ? ", goodput " + with_prefix(*goodput, "b/s") : "")});
-  const analysis::Durations& latency = tally.ack_latency;
+      {"data", counted(stats.bytes, "byte") + (goodput ? ", goodput " + with_prefix(*goodput, "b/s") : "")});
+  const analysis::Durations& latency = stats.ack_latency;
   if (latency.count > 0) {
     figures.push_back(
         {"ACK latency", fmt::format("{} on average, from {} to {}", describe_duration(latency.mean()),
                                     describe_duration(latency.least), describe_duration(latency.most))});
   }
-  figures.push_back({"regions", regions_of(tally)});
+  figures.push_back({"regions", regions_of(stats)});
 }
 
 }  // namespace
@@ -167,29 +167,29 @@ std::string summary_of(const analysis::ConnectionSummary& connection) {
 
 std::vector<Figure> figures_of(const analysis::ConnectionSummary& connection, std::size_t direction) {
   const Flow& flow = *connection.flows.at(direction);
-  const Tally& tally = flow.tally;
+  const FlowStats& stats = flow.stats;
   Counts opcodes;
-  for (std::size_t operation = 0; operation < tally.opcodes.size(); ++operation)
-    opcodes.add(tally.opcodes.at(operation), describe(static_cast<wire::Operation>(operation)));
-  std::vector<Figure> figures{{"packets", tally.packets.count == 0 ? "none" : opcodes.text()}};
+  for (std::size_t operation = 0; operation < stats.opcodes.size(); ++operation)
+    opcodes.add(stats.opcodes.at(operation), describe(static_cast<wire::Operation>(operation)));
+  std::vector<Figure> figures{{"packets", stats.packets.count == 0 ? "none" : opcodes.text()}};
   add_requests(figures, connection, flow);
 
   Counts retransmissions;
   constexpr std::array kCauses{"after a NAK", "after a timeout", "after an RNR NAK", "for no visible reason"};
   for (std::size_t cause = 0; cause < kCauses.size(); ++cause)
-    retransmissions.add(tally.retransmissions.at(cause), kCauses.at(cause));
-  figures.push_back({"gaps", tally.gaps == 0 ? "" : std::to_string(tally.gaps)});
+    retransmissions.add(stats.retransmissions.at(cause), kCauses.at(cause));
+  figures.push_back({"gaps", stats.gaps == 0 ? "" : std::to_string(stats.gaps)});
   figures.push_back({"sent again", retransmissions.text()});
   figures.push_back({"NAKs sent", Counts{}
-                                      .add(tally.sequence_naks, "sequence")
-                                      .add(tally.rnr_naks, "RNR")
-                                      .add(tally.fatal_naks, "fatal")
+                                      .add(stats.sequence_naks, "sequence")
+                                      .add(stats.rnr_naks, "RNR")
+                                      .add(stats.fatal_naks, "fatal")
                                       .text()});
   figures.push_back({"congestion", Counts{}
-                                       .add(tally.ecn_marks.count, "marked by ECN")
+                                       .add(stats.ecn_marks.count, "marked by ECN")
                                        .add(connection.cnps.at(direction), "CNP received")
                                        .text()});
-  figures.push_back({"bad ICRCs", tally.bad_icrcs == 0 ? "" : std::to_string(tally.bad_icrcs)});
+  figures.push_back({"bad ICRCs", stats.bad_icrcs == 0 ? "" : std::to_string(stats.bad_icrcs)});
   std::erase_if(figures, [](const Figure& figure) { return figure.text.empty(); });
   return figures;
 }

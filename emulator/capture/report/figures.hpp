@@ -30,7 +30,7 @@ struct Selection {
 
 Selection select_findings(const analysis::Findings& findings, std::uint64_t most_of_one_kind);
 
-/// The name of the kind of message at an index of `Tally::messages`.
+/// The name of the kind of message at an index of `FlowStats::messages`.
 std::string_view message_name(std::size_t family);
 
 }  // namespace rocemu::report

@@ -87,7 +87,7 @@ class Page {
     const auto priority = [&](const analysis::ConnectionSummary* connection) {
       const auto rank = ranks.find(connection);
       return std::pair{rank != ranks.end() ? rank->second : ranks.size(),
-                       ~connection->first().tally.packets.count};
+                       ~connection->first().stats.packets.count};
     };
     for (const analysis::ConnectionSummary& connection : report_.connections.all())
       chosen_.push_back(&connection);

@@ -40,14 +40,14 @@ Json json_by_name(const Counts& counts, Name name_of) {
 
 Json json_of(const ConnectionSummary& connection, std::size_t direction) {
   const analysis::Flow& flow = *connection.flows.at(direction);
-  const analysis::Tally& tally = flow.tally;
+  const analysis::FlowStats& stats = flow.stats;
   Json retransmissions;
-  for (std::size_t cause = 0; cause < tally.retransmissions.size(); ++cause)
+  for (std::size_t cause = 0; cause < stats.retransmissions.size(); ++cause)
     retransmissions[std::string{describe(static_cast<analysis::RetryCause>(cause))}] =
-        tally.retransmissions.at(cause);
+        stats.retransmissions.at(cause);
   const std::optional<wire::Qpn> source_qp = flow.source_qp();
   const std::optional<wire::Psn> first_psn =
-      flow.opening_psns.empty() ? flow.agreed_psn : flow.agreed_psn.value_or(flow.opening_psns.front());
+      flow.first_psns.empty() ? flow.cm_start_psn : flow.cm_start_psn.value_or(flow.first_psns.front());
   const auto opcode_name = [&](std::size_t index) {
     return describe(wire::Opcode{flow.key.service, static_cast<wire::Operation>(index)});
   };
@@ -56,22 +56,22 @@ Json json_of(const ConnectionSummary& connection, std::size_t direction) {
           {"destination", flow.receiver},
           {"destination_qp", raw(flow.key.destination_qp)},
           {"first_psn", first_psn ? Json(first_psn->raw()) : Json{}},
-          {"packets", tally.packets.count},
-          {"opcodes", json_by_name(tally.opcodes, opcode_name)},
-          {"operations", json_by_name(tally.messages, message_name)},
-          {"partial_operations", tally.partial_messages},
-          {"bytes", tally.bytes},
+          {"packets", stats.packets.count},
+          {"opcodes", json_by_name(stats.opcodes, opcode_name)},
+          {"operations", json_by_name(stats.messages, message_name)},
+          {"partial_operations", stats.partial_messages},
+          {"bytes", stats.bytes},
           {"goodput_bits_per_second", or_null(connection.goodput_bits_per_second(flow))},
-          {"ack_latency_seconds", json_of(tally.ack_latency)},
-          {"gaps", tally.gaps},
+          {"ack_latency_seconds", json_of(stats.ack_latency)},
+          {"gaps", stats.gaps},
           {"retransmissions", retransmissions},
           {"naks_sent",
-           {{"sequence", tally.sequence_naks}, {"rnr", tally.rnr_naks}, {"fatal", tally.fatal_naks}}},
-          {"ecn_marks", tally.ecn_marks.count},
+           {{"sequence", stats.sequence_naks}, {"rnr", stats.rnr_naks}, {"fatal", stats.fatal_naks}}},
+          {"ecn_marks", stats.ecn_marks.count},
           {"cnps_received", connection.cnps.at(direction)},
-          {"icrc_bad", tally.bad_icrcs},
-          {"regions", json_of(tally.regions)},
-          {"more_regions", tally.has_more_regions}};
+          {"icrc_bad", stats.bad_icrcs},
+          {"regions", json_of(stats.regions)},
+          {"more_regions", stats.has_more_regions}};
 }
 
 Json json_of(const analysis::CmExchange& exchange) {
