@@ -1,4 +1,4 @@
-// ECN, and the packet that answers its mark.
+// The ECN bits of the IP header, and the CNP that answers a congestion mark.
 #pragma once
 
 #include "wire/ip_headers.hpp"
@@ -21,9 +21,9 @@ inline constexpr std::size_t kCnpSize = 16;
 /// DSCP 48, which Mellanox hardware gives its CNPs.
 inline constexpr std::uint8_t kCnpTrafficClass = 48U << 2U;
 
-// These two trust the frame, so it must be ours or have been parsed.
+// These two do not check the frame, so it must be one that we have built or parsed.
 
-/// It leaves an IPv6 frame alone.
+/// Recomputes the IPv4 header checksum. An IPv6 frame is left alone.
 inline void fill_in_ip_checksum(MutableBytes frame) {
   constexpr std::size_t kChecksumOffset = 10;
   const MutableBytes header = frame.subspan(ethernet_size_of_own_frame(frame), kIpv4HeaderSize);

@@ -7,13 +7,13 @@
 
 namespace rocemu::wire {
 
-/// `crc` is that of the bytes before, or zero.
+/// `crc` is the CRC of the preceding bytes, or zero at the start.
 std::uint32_t crc32(std::uint32_t crc, Bytes bytes);
 
-/// For the first bytes of a packet.
+/// The bits at the start of a packet that the ICRC treats as ones, since they may change on the way.
 using CrcMask = std::array<unsigned char, 36>;
 
-/// That of eight bytes of ones and then `bytes`, with the bits of the mask set in them. They are at least as
+/// The CRC of eight bytes of ones followed by `bytes`, with the mask's bits set. `bytes` must be at least as
 /// long as the mask.
 std::uint32_t masked_crc32(const CrcMask& mask, Bytes bytes);
 

@@ -1,6 +1,6 @@
-// CRC-32 by carry-less multiplication, for the two cases in which ISA-L is slow. It takes a packet's masked
-// headers only from a copy, which costs more than a small packet's CRC. And it multiplies more than 128 bits
-// at a time only with AVX-512, which Zen 3 and Alder Lake lack.
+// CRC-32 by carry-less multiplication, for the two cases in which ISA-L is slow. First, ISA-L needs a
+// packet's masked headers as a copy, which costs more than a small packet's CRC. Second, it multiplies more
+// than 128 bits at a time only with AVX-512, which Zen 3 and Alder Lake lack.
 //
 // Bytes are folded into a block of 16 that has the same CRC. Only crc32.cpp includes this, on x86-64.
 #pragma once
@@ -31,7 +31,7 @@ inline __m128i load(const void* bytes) { return _mm_loadu_si128(static_cast<cons
          _mm_clmulepi64_si128(earlier, factors<16>(), 0x11) ^ later;
 }
 
-/// To 96 bits, to 64, and by Barrett's method to 32.
+/// Reduces a block to its CRC: to 96 bits, to 64, and by Barrett's method to 32.
 [[gnu::target("avx,pclmul")]] inline std::uint32_t reduce(__m128i block) {
   const __m128i low_word = _mm_set_epi32(0, 0, 0, -1);
   const __m128i polynomial_and_inverse = _mm_set_epi64x(0x1'F701'1641, 0x1'DB71'0641);
@@ -80,7 +80,7 @@ template <std::size_t Distance>
   return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in.take(32).data()));
 }
 
-/// For at least 128 bytes, in four chains that do not wait for each other.
+/// The CRC of at least 128 bytes, folded in four chains that do not wait for each other.
 [[gnu::target("avx2,vpclmulqdq,pclmul")]] inline std::uint32_t crc32_of_many(std::uint32_t crc, Bytes bytes) {
   Reader in{bytes};
   __m256i first = take_two(in) ^ _mm256_set_epi64x(0, 0, 0, ~crc);

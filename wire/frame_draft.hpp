@@ -14,8 +14,8 @@ inline constexpr std::size_t kMaxFrameSize = kMaxMtu + 160;
 class FrameDraft {
  public:
   FrameDraft() = default;
-  /// `buffer` must hold `kMaxFrameSize` bytes, or as many more as the payload exceeds `kMaxMtu`.
-  /// `before` may be a draft on the same route, whose headers up to UDP are copied if it is as long.
+  /// `buffer` must hold `kMaxFrameSize` bytes, plus any by which the payload exceeds `kMaxMtu`. `before` may
+  /// be an earlier draft on the same route. If it has the same length, its headers up to UDP are copied.
   FrameDraft(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
              std::size_t payload_size, const FrameDraft* before = nullptr);
 
@@ -30,7 +30,7 @@ class FrameDraft {
   MutableBytes payload_;
 };
 
-/// A whole frame at once, in a buffer as for a draft.
+/// Builds a whole frame at once. The buffer must be as large as for a draft.
 inline MutableBytes build_frame(MutableBytes buffer, const Route& route, const TransportHeaders& headers,
                                 Bytes payload) {
   const FrameDraft draft{buffer, route, headers, payload.size()};

@@ -1,4 +1,4 @@
-// A quick hash of numbers and addresses, which is the same on every run.
+// A quick hash of numbers and addresses. It gives the same result on every run, so seeded behaviour repeats.
 #pragma once
 
 #include "wire/address.hpp"

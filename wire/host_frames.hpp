@@ -33,11 +33,11 @@ struct Icmp {
 
 /// The body of a neighbour solicitation or advertisement.
 struct NeighbourMessage {
-  /// Only a neighbour's frame can still have this.
+  /// Routers lower the hop limit, so this value proves that a message comes from the local link.
   static constexpr std::uint8_t kHopLimit = 255;
 
   IpAddress target{};
-  /// Of the sender.
+  /// The sender's MAC address.
   std::optional<MacAddress> mac{};
   bool is_solicited = false;
 };

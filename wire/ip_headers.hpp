@@ -137,7 +137,7 @@ inline void write_ethernet_and_ip(Writer& out, const Route& route, std::uint8_t 
                                     payload_size);
 }
 
-// These trust the frame, so they are only for those that we have built.
+// These do not check the frame, so they are only for frames that we have built.
 
 inline std::size_t ethernet_size_of_own_frame(Bytes frame) {
   const bool is_tagged = Reader{frame.subspan(2 * MacAddress::kSize)}.read<std::uint16_t>() == kEtherTypeVlan;

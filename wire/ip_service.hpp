@@ -7,7 +7,7 @@
 
 namespace rocemu::wire {
 
-/// The service ID of a request.
+/// The service ID of a REQ or SIDR_REQ: an rdma_cm port space and a port.
 struct IpService {
   std::uint16_t port_space = 0;
   std::uint16_t port = 0;
@@ -28,7 +28,7 @@ struct IpServiceHeader {
   IpAddress source{};
   IpAddress destination{};
 
-  /// Both take at least `kSize` bytes.
+  /// For both functions, `private_data` must hold at least `kSize` bytes.
   static std::optional<IpServiceHeader> parse(Bytes private_data);
   void write(MutableBytes private_data) const;
 };

@@ -15,10 +15,10 @@ inline constexpr std::size_t kMadSize = 256;
 inline constexpr Qpn kManagementQp{1};
 inline constexpr std::uint32_t kManagementQkey = 0x8001'0000;
 
-/// Names one side of a connection. Each side picks its own.
+/// A communication ID, which names one side of a connection. Each side picks its own.
 enum class CommId : std::uint32_t { kNone = 0 };
 
-/// No length is sent, so the receiver always sees the whole area.
+/// A CM message carries no length for its private data, so the receiver always sees the whole area.
 template <std::size_t Size>
 using PrivateData = std::array<std::byte, Size>;
 
@@ -27,7 +27,7 @@ enum class CmTransport : std::uint8_t { kRc, kUc, kRd, kExtended };
 /// The message that an MRA or a REJ answers.
 enum class CmSubject : std::uint8_t { kRequest, kReply, kOther };
 
-/// A peer may send any other number.
+/// The REJ reasons that we use. A peer may send any other number.
 enum class RejectReason : std::uint16_t {
   kTimeout = 4,
   kInvalidCommId = 6,
@@ -42,11 +42,11 @@ enum class RejectReason : std::uint16_t {
 
 enum class SidrStatus : std::uint8_t { kFound, kNoSuchService, kRefused, kNoQp };
 
-// In words, with "it" for the sender.
+// These explain a code in words, where "it" stands for the sender.
 std::string_view explain(RejectReason reason);
 std::string_view explain(SidrStatus status);
 
-/// "Local" is the sender of the request.
+/// The primary or alternate path in a REQ. "Local" is the sender of the REQ.
 struct CmPath {
   std::uint16_t local_lid = 0;
   std::uint16_t remote_lid = 0;
@@ -75,7 +75,7 @@ struct ConnectRequest {
   std::uint8_t remote_response_timeout = 0;
   CmTransport transport{};
   bool flow_control = false;
-  /// What the sender expects to receive first.
+  /// The PSN that the sender expects to receive first.
   Psn starting_psn{};
   /// How long the receiver is to wait for the sender.
   std::uint8_t local_response_timeout = 0;
@@ -83,7 +83,7 @@ struct ConnectRequest {
   std::uint16_t pkey = 0;
   /// 1 is 256 bytes, and 5 is 4096.
   std::uint8_t mtu_code = 0;
-  /// For the receiver's QP.
+  /// The RNR retry count for the receiver's QP.
   std::uint8_t rnr_retry = 0;
   std::uint8_t max_cm_retries = 0;
   bool has_srq = false;
@@ -103,7 +103,7 @@ struct Mra {
   PrivateData<222> private_data{};
 };
 
-/// REJ.
+/// REJ: refuses a REQ or a REP, or gives up on a connection that is not yet established.
 struct ConnectReject {
   static constexpr std::uint16_t kAttribute = 0x12;
   CommId sender{};
@@ -115,7 +115,7 @@ struct ConnectReject {
   PrivateData<148> private_data{};
 };
 
-/// REP.
+/// REP: accepts a REQ.
 struct ConnectReply {
   static constexpr std::uint16_t kAttribute = 0x13;
   CommId sender{};
@@ -134,7 +134,7 @@ struct ConnectReply {
   PrivateData<196> private_data{};
 };
 
-/// RTU.
+/// RTU: accepts a REP, which establishes the connection.
 struct ReadyToUse {
   static constexpr std::uint16_t kAttribute = 0x14;
   CommId sender{};
@@ -142,7 +142,7 @@ struct ReadyToUse {
   PrivateData<224> private_data{};
 };
 
-/// DREQ.
+/// DREQ: asks to disconnect.
 struct DisconnectRequest {
   static constexpr std::uint16_t kAttribute = 0x15;
   CommId sender{};
@@ -151,7 +151,7 @@ struct DisconnectRequest {
   PrivateData<220> private_data{};
 };
 
-/// DREP.
+/// DREP: confirms a DREQ.
 struct DisconnectReply {
   static constexpr std::uint16_t kAttribute = 0x16;
   CommId sender{};
@@ -168,7 +168,7 @@ struct SidrRequest {
   PrivateData<216> private_data{};
 };
 
-/// SIDR_REP.
+/// SIDR_REP: names the QP and its Q_Key, or says why there is none.
 struct SidrReply {
   static constexpr std::uint16_t kAttribute = 0x18;
   CommId receiver{};
@@ -181,19 +181,19 @@ struct SidrReply {
   PrivateData<136> private_data{};
 };
 
-/// In the order of their attributes.
+/// The alternatives are in the order of their attribute IDs.
 using CmMessage = std::variant<ConnectRequest, Mra, ConnectReject, ConnectReply, ReadyToUse,
                                DisconnectRequest, DisconnectReply, SidrRequest, SidrReply>;
 
 struct Mad {
-  /// An answer repeats that of its question.
+  /// The transaction ID. A response repeats that of its request.
   std::uint64_t transaction = 0;
   CmMessage message;
 
-  /// `kNone` where the message has no such field.
+  /// The two communication IDs. Each is `kNone` if the message has no such field.
   CommId sender() const;
   CommId receiver() const;
-  /// As the specification abbreviates it.
+  /// The message's name as the specification abbreviates it, such as "REQ".
   std::string_view name() const;
 };
 
@@ -208,7 +208,7 @@ enum class MadError : std::uint8_t { kBadLength, kBadVersion, kNotCm, kBadMethod
 /// Fills `mad` from the payload of a packet, or says why it cannot.
 [[nodiscard]] std::optional<MadError> parse_mad(Bytes payload, Mad& mad);
 std::array<std::byte, kMadSize> serialize(Mad mad);
-/// In the order of the wire.
+/// The message's fields for a listing, in the order of the wire.
 std::vector<MadField> fields_of(Mad mad);
 
 }  // namespace rocemu::wire

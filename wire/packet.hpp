@@ -24,7 +24,7 @@ struct Packet {
   Route route{};
   TransportHeaders headers{};
   Bytes ip_header{};
-  /// Without the padding.
+  /// The payload without its padding.
   Bytes payload{};
   /// The bytes that the ICRC covers.
   Bytes covered{};
@@ -39,8 +39,8 @@ struct Packet {
 /// Fills `packet`, or says why it cannot. Bytes past the IP length (padding, an FCS) are ignored.
 [[nodiscard]] std::optional<ParseError> parse(Bytes frame, Packet& packet);
 
-/// The same, where `packet` is that of the frame `before`. Most frames of a burst differ from the last only
-/// from the BTH on, and this does not parse the rest again.
+/// Like `parse`, where `packet` already holds the parsed frame `before`. Most frames of a burst differ from
+/// the last only from the BTH on, and the headers before that are then not parsed again.
 [[nodiscard]] std::optional<ParseError> parse_after(Bytes before, Bytes frame, Packet& packet);
 
 }  // namespace rocemu::wire

@@ -23,7 +23,7 @@ class Psn {
   constexpr Psn previous() const { return Psn{raw_ - 1}; }
   constexpr bool operator==(const Psn&) const = default;
 
-  /// Steps forward from `earlier` to this PSN, in [0, 2^24).
+  /// The number of steps from `earlier` forward to this PSN, in [0, 2^24).
   constexpr std::uint32_t since(Psn earlier) const { return (raw_ - earlier.raw_) & kMask24; }
   constexpr bool is_behind(Psn other) const { return since(other) >= kHalfSpace; }
 

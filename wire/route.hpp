@@ -21,7 +21,7 @@ inline constexpr std::size_t kVlanTagSize = 4;
 inline constexpr std::size_t kIpv4HeaderSize = 20;
 inline constexpr std::size_t kIpv6HeaderSize = 40;
 inline constexpr std::size_t kUdpHeaderSize = 8;
-/// All that comes before the BTH over IPv4, with no VLAN tag.
+/// The offset of the BTH in an IPv4 frame with no VLAN tag.
 inline constexpr std::size_t kUsualBthOffset = kEthernetHeaderSize + kIpv4HeaderSize + kUdpHeaderSize;
 /// InfiniBand's local and global route headers.
 inline constexpr std::size_t kLrhSize = 8;
@@ -41,7 +41,7 @@ struct VlanTag {
 /// A tag with id 0 only carries a priority.
 constexpr std::uint16_t vlan_id(const std::optional<VlanTag>& tag) { return tag ? tag->id : 0; }
 
-/// Whether frames can be sent to an address.
+/// Whether frames can be sent to an address. `kResolving` means that ARP or neighbour discovery is under way.
 enum class Reachability : std::uint8_t { kReachable, kResolving, kUnreachable };
 
 /// The fields that stay the same for every packet of a flow. Both addresses are of one IP version.
@@ -53,7 +53,7 @@ struct Route {
   IpAddress destination{};
   std::uint8_t traffic_class = 0;
   std::uint8_t hop_limit = 0;
-  /// On the wire with IPv6 only.
+  /// Only IPv6 carries the flow label.
   std::uint32_t flow_label = 0;
   std::uint16_t source_port = 0;
   bool operator==(const Route&) const = default;
@@ -72,7 +72,8 @@ constexpr std::uint16_t source_port_for(std::uint32_t flow_label) {
   return static_cast<std::uint16_t>(0xC000U | ((flow_label & 0x3FFFU) ^ (flow_label >> 14U)));
 }
 
-/// Zero for bytes that hold their correct checksum. `sum` is that of any bytes before them.
+/// The checksum of IP and ICMP. It is zero for bytes that hold their correct checksum. `sum` is the partial
+/// sum of any bytes before them.
 inline std::uint16_t internet_checksum(Bytes bytes, std::uint32_t sum = 0) {
   Reader in{bytes};
   while (in.rest().size() >= 2) sum += in.read<std::uint16_t>();

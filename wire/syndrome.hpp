@@ -46,9 +46,9 @@ class Syndrome {
   constexpr std::uint8_t code() const { return raw_ & 0x1FU; }
   constexpr NakCode nak_code() const { return static_cast<NakCode>(code()); }
   constexpr bool is_sequence_nak() const { return *this == nak(NakCode::kSequenceError); }
-  /// One that ends the connection.
+  /// Whether this is a NAK that ends the connection.
   constexpr bool is_fatal_nak() const { return kind() == SyndromeKind::kNak && !is_sequence_nak(); }
-  /// The receives that the responder has for the messages after its MSN, if it says.
+  /// The number of receive WQEs that the responder has for the messages after its MSN, if it says.
   constexpr std::optional<std::uint32_t> credits() const {
     return kind() == SyndromeKind::kAck && code() != kNoCredits ? std::optional{kCredits[code()]}
                                                                 : std::nullopt;

@@ -1,11 +1,11 @@
-// The core reads no clock. Whoever drives it passes the time in.
+// The type of time. The core reads no clock: whoever drives it passes the time in.
 #pragma once
 
 #include <chrono>
 
 namespace rocemu {
 
-/// Since an origin that the driver chooses.
+/// Nanoseconds since an origin that the caller chooses.
 using Time = std::chrono::nanoseconds;
 
 inline constexpr Time kNever = Time::max();

@@ -20,7 +20,7 @@ inline constexpr std::uint32_t kAtomicSize = 8;
 constexpr bool is_mtu(std::uint32_t bytes) {
   return std::has_single_bit(bytes) && bytes >= kMinMtu && bytes <= kMaxMtu;
 }
-/// What Linux allows for within an IP packet, beside the payload.
+/// The room that Linux reserves for headers within an IP packet, when it derives the RDMA MTU from a link's.
 inline constexpr std::uint32_t kLongestHeaders = 96;
 
 /// The largest MTU that a link carries, or zero.
@@ -32,7 +32,7 @@ constexpr std::uint32_t mtu_within(std::uint32_t link_mtu) {
 constexpr std::uint8_t mtu_code(std::uint32_t bytes) {
   return static_cast<std::uint8_t>(std::bit_width(bytes / kMinMtu));
 }
-/// Zero for a code that is reserved.
+/// The MTU in bytes for its code in verbs and in the CM. Zero for a reserved code.
 constexpr std::uint32_t mtu_from_code(std::uint8_t code) {
   return code >= 1 && code <= mtu_code(kMaxMtu) ? kMinMtu << (code - 1U) : 0;
 }
@@ -47,7 +47,7 @@ constexpr bool pkeys_match(std::uint16_t one, std::uint16_t other) {
 /// QP 1 is a full member of the default partition, so limited members reach it too.
 constexpr bool is_default_partition(std::uint16_t pkey) { return pkeys_match(pkey, kDefaultPkey); }
 
-/// Packets, and so PSNs, that a message takes. An empty one still takes one.
+/// The number of packets, and so of PSNs, that a message takes. An empty message takes one.
 constexpr std::uint32_t packets_for(std::uint32_t length, std::uint32_t mtu) {
   return length == 0 ? 1 : ((length - 1) / mtu) + 1;
 }

@@ -129,7 +129,7 @@ Recording record(const Crowd& crowd, unsigned seed = 1) {
 std::ptrdiff_t count_wrong_pairs_not_called_guesses(const Replayed& replayed) {
   return std::ranges::count_if(replayed.connections, [](const analysis::ConnectionSummary& connection) {
     const analysis::Flow& flow = connection.first();
-    return flow.partner != nullptr && flow.evidence != analysis::Evidence::kGuess &&
+    return flow.partner != nullptr && flow.evidence != analysis::PairingEvidence::kGuess &&
            raw(flow.partner->key.destination_qp) + Crowd::kPeerOffset != raw(flow.key.destination_qp);
   });
 }

@@ -27,7 +27,7 @@ void check_same_findings(const Recording& one_end, const Recording& both_ends) {
   const Replayed once{one_end};
   const Replayed twice{both_ends};
   INFO(twice.text());
-  CHECK(twice.analyser.totals().doubles.count == once.analyser.totals().rdma_packets);
+  CHECK(twice.analyser.totals().duplicates.count == once.analyser.totals().rdma_packets);
   CHECK(twice.connections.size() == once.connections.size());
   for (std::size_t index = 0; index < analysis::kKindCount; ++index) {
     const auto kind = static_cast<Kind>(index);

@@ -4,7 +4,7 @@
 namespace rocemu::test {
 namespace {
 
-using analysis::Evidence;
+using analysis::PairingEvidence;
 
 constexpr std::uint32_t kQpOffset = 0x1000;
 
@@ -36,10 +36,10 @@ std::uint16_t one_port(std::uint32_t /*qp*/) { return 0xC000; }
 TEST_CASE("The connection manager's exchange pairs a connection, and tells its MTU and service") {
   const Replayed replayed{soft_roce("cm-rping")};
   const analysis::Flow& flow = replayed.connections.at(0).first();
-  CHECK(flow.evidence == Evidence::kCm);
+  CHECK(flow.evidence == PairingEvidence::kCm);
   CHECK(flow.sender == "192.0.2.2");
   CHECK(flow.mtu().bytes == 1024);
-  CHECK(flow.exchange->service() == "TCP port 7174");
+  CHECK(flow.session->service() == "TCP port 7174");
 }
 
 TEST_CASE("Without it, many connections between two hosts are told apart by their PSNs") {
@@ -144,7 +144,7 @@ TEST_CASE("A communication id that is used again makes a new connection") {
   const Replayed replayed{recording};
   CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   REQUIRE(replayed.connections.size() == 2);
-  CHECK(replayed.connections[1].first().exchange->sendings<wire::DisconnectReply>().first_frame ==
+  CHECK(replayed.connections[1].first().session->transmissions<wire::DisconnectReply>().first_frame ==
         recording.size());
 }
 

@@ -8,10 +8,10 @@ namespace {
 
 /// Spoils each capture at each of its first frames in turn.
 void spoil_each(const std::function<void(Recording&, Recording::iterator)>& spoil) {
-  constexpr std::ptrdiff_t kMostPlaces = 30;
+  constexpr std::ptrdiff_t kMaxPlaces = 30;
   for (const std::string& name : soft_roce_names()) {
     const Recording sound = soft_roce(name);
-    for (std::ptrdiff_t index = 0; index < std::min(std::ssize(sound), kMostPlaces); ++index) {
+    for (std::ptrdiff_t index = 0; index < std::min(std::ssize(sound), kMaxPlaces); ++index) {
       Recording spoiled = sound;
       spoil(spoiled, spoiled.begin() + index);
       const Replayed replayed{spoiled};
@@ -67,7 +67,7 @@ TEST_CASE("Doubled frames are named, and change no figure") {
   const Replayed once{sound};
   const Replayed twice{doubled};
   INFO(name << '\n' << twice.text());
-  CHECK(twice.analyser.totals().doubles.count == once.analyser.totals().rdma_packets);
+  CHECK(twice.analyser.totals().duplicates.count == once.analyser.totals().rdma_packets);
   CHECK(twice.frames_of(Kind::kDoubled).size() == 1);
   CHECK(twice.frames_of(Severity::kEvent).size() == once.frames_of(Severity::kEvent).size());
   CHECK(twice.violations().empty());

@@ -40,8 +40,8 @@ void captures(Bytes bytes) {
   try {
     capture::CaptureReader reader{"/proc/self/fd/" + std::to_string(file.get())};
     while (const capture::Record* record = reader.next()) add_alone(*record, analyser);
-    analyser.finish(reader.why_broken_off());
-  } catch (const capture::Unreadable&) {
+    analyser.finish(reader.truncation_reason());
+  } catch (const capture::UnreadableCapture&) {
     return;
   }
   const report::CaptureReport report{

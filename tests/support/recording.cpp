@@ -27,8 +27,8 @@ Recording read_recording(const std::filesystem::path& file) {
 }
 
 Replayed::Replayed(const Recording& recording, const replay::ReplaySettings& settings,
-                   const analysis::AnalysisOptions& scope)
-    : analyser{scope}, replayer{settings, analyser.findings()} {
+                   const analysis::AnalysisOptions& options)
+    : analyser{options}, replayer{settings, analyser.findings()} {
   analyser.add_observer(replayer);
   std::uint64_t number = 0;
   for (const RecordedFrame& frame : recording)

@@ -28,7 +28,7 @@ Recording read_recording(const std::filesystem::path& file);
 class Replayed {
  public:
   explicit Replayed(const Recording& recording, const replay::ReplaySettings& settings = {},
-                    const analysis::AnalysisOptions& scope = {});
+                    const analysis::AnalysisOptions& options = {});
 
   /// The frames of the findings of one kind, or of one severity.
   std::vector<std::uint64_t> frames_of(analysis::Kind kind) const;

@@ -45,12 +45,12 @@ class Inspection {
         for (const capture::Dissected& frame : frames) analyser_.add(frame);
         progress.update(frames.back().packet.frame, batches.fraction_read());
       }
-      analyser_.finish(reader_.why_broken_off());
+      analyser_.finish(reader_.truncation_reason());
     });
-    if (!reader_.why_broken_off().empty()) {
+    if (!reader_.truncation_reason().empty()) {
       os::log(os::LogLevel::kWarn,
               fmt::format("{}: {}, so the results end with frame {}", report::printable(name_),
-                          reader_.why_broken_off(), analyser_.totals().frames));
+                          reader_.truncation_reason(), analyser_.totals().frames));
     }
     return {.file_name = name_, .analyser = analyser_};
   }
@@ -78,7 +78,7 @@ class Inspection {
   std::invoke_result_t<Work> naming_the_file(Work work) const {
     try {
       return work();
-    } catch (const capture::Unreadable& error) {
+    } catch (const capture::UnreadableCapture& error) {
       throw std::runtime_error{fmt::format("{}: {}", report::printable(name_), error.what())};
     }
   }

@@ -9,7 +9,7 @@ namespace {
 
 using capture::Dissection;
 
-/// RD, and what vendors define for themselves.
+/// Whether the opcode belongs to RD or to a vendor. The analysis only counts those.
 bool is_foreign(wire::Opcode opcode) {
   using enum wire::Service;
   const wire::Service service = opcode.service();
@@ -25,7 +25,7 @@ void Analyser::add_observer(Observer& observer) {
 }
 
 bool Analyser::is_trusted(const CapturedPacket& packet) const {
-  return packet.icrc != CapturedPacket::Icrc::kBad || scope_.trusts_bad_icrcs;
+  return packet.icrc != CapturedPacket::Icrc::kBad || options_.trusts_bad_icrcs;
 }
 
 void Analyser::add(const capture::Dissected& frame) {
@@ -38,59 +38,60 @@ void Analyser::add(const capture::Dissected& frame) {
     unknown_link_ = frame.link;
   }
   if (frame.outcome == Dissection::kUnknownLink || frame.outcome == Dissection::kUnrelated) return;
-  if (scope_.address && given.route.source != scope_.address && given.route.destination != scope_.address)
+  if (options_.address && given.route.source != options_.address &&
+      given.route.destination != options_.address)
     return;
 
-  if (queued_ - surveyed_ == MergedCopies::kLookahead) survey(waiting_[surveyed_++ % kMostWaiting]);
-  if (queued_ - analysed_ == kMostWaiting) analyse(waiting_[analysed_++ % kMostWaiting]);
-  if (waiting_.size() == queued_ % kMostWaiting) waiting_.emplace_back();
-  Waiting& waiting = waiting_[queued_++ % kMostWaiting];
-  CapturedPacket& packet = waiting.packet = given;
-  waiting.dissection = frame.outcome;
-  if (waiting.dissection == Dissection::kPacket) merged_copies_.add(packet);
+  if (queued_ - classified_ == MergedCopyFilter::kLookahead) classify(queue_[classified_++ % kMaxQueued]);
+  if (queued_ - analysed_ == kMaxQueued) analyse(queue_[analysed_++ % kMaxQueued]);
+  if (queue_.size() == queued_ % kMaxQueued) queue_.emplace_back();
+  QueuedPacket& queued = queue_[queued_++ % kMaxQueued];
+  CapturedPacket& packet = queued.packet = given;
+  queued.dissection = frame.outcome;
+  if (queued.dissection == Dissection::kPacket) merged_copies_.add(packet);
   const bool is_wanted = keeps_payload_ || packet.headers.bth.dest_qp == wire::kManagementQp;
   const Bytes kept = is_wanted && packet.payload.size() <= wire::kMaxMtu ? packet.payload : Bytes{};
-  waiting.payload.assign(kept.begin(), kept.end());
-  packet.payload = waiting.payload;
+  queued.payload.assign(kept.begin(), kept.end());
+  packet.payload = queued.payload;
 }
 
-void Analyser::survey(Waiting& waiting) {
-  const CapturedPacket& packet = waiting.packet;
-  const bool is_packet = waiting.dissection == Dissection::kPacket;
-  waiting.is_merged_copy = is_packet && merged_copies_.is_next_a_copy();
+void Analyser::classify(QueuedPacket& queued) {
+  const CapturedPacket& packet = queued.packet;
+  const bool is_packet = queued.dissection == Dissection::kPacket;
+  queued.is_merged_copy = is_packet && merged_copies_.is_next_a_copy();
   const bool is_sound = is_packet && is_trusted(packet) && !is_foreign(packet.opcode());
-  waiting.flow = is_sound && !waiting.is_merged_copy ? &survey_.note(packet) : nullptr;
+  queued.flow = is_sound && !queued.is_merged_copy ? &classifier_.note(packet) : nullptr;
 }
 
 bool Analyser::is_in_scope(const Flow& flow) const {
-  return !scope_.qp || flow.key.destination_qp == scope_.qp || flow.source_qp() == scope_.qp;
+  return !options_.qp || flow.key.destination_qp == options_.qp || flow.source_qp() == options_.qp;
 }
 
 bool Analyser::is_in_scope(const Flow* flow, const CapturedPacket& packet) const {
-  if (!scope_.qp || (flow != nullptr ? is_in_scope(*flow) : packet.headers.bth.dest_qp == scope_.qp))
+  if (!options_.qp || (flow != nullptr ? is_in_scope(*flow) : packet.headers.bth.dest_qp == options_.qp))
     return true;
   const std::optional<wire::Mad> mad = cm_message_in(packet);
-  return mad && survey_.cm().is_in_scope(survey_.cm().find(packet, *mad));
+  return mad && classifier_.cm().is_in_scope(classifier_.cm().find(packet, *mad));
 }
 
-void Analyser::analyse(const Waiting& waiting) {
-  const CapturedPacket& packet = waiting.packet;
-  Flow* flow = waiting.flow;
-  if (flow == nullptr && waiting.dissection == Dissection::kPacket) flow = survey_.find(packet);
+void Analyser::analyse(const QueuedPacket& queued) {
+  const CapturedPacket& packet = queued.packet;
+  Flow* flow = queued.flow;
+  if (flow == nullptr && queued.dissection == Dissection::kPacket) flow = classifier_.find(packet);
   while (flow != nullptr && flow->successor != nullptr && packet.frame >= flow->successor_frame)
     flow = flow->successor;
-  // Otherwise the choice of a partner waits for more evidence.
+  // The choice of a partner is put off until it is needed, so that more evidence can come in.
   const bool needs_partner =
-      scope_.qp || packet.opcode().is_response() || packet.opcode().family() == wire::Family::kReadRequest;
-  if (waiting.flow != nullptr && flow->partner == nullptr && needs_partner) survey_.settle_partner(*flow);
+      options_.qp || packet.opcode().is_response() || packet.opcode().family() == wire::Family::kReadRequest;
+  if (queued.flow != nullptr && flow->partner == nullptr && needs_partner) classifier_.settle_partner(*flow);
   if (!is_in_scope(flow, packet)) return;
 
   ++totals_.rdma_packets;
-  if (waiting.dissection != Dissection::kPacket) return report_unusable(waiting);
+  if (queued.dissection != Dissection::kPacket) return report_unusable(queued);
   ++totals_.opcodes.at(packet.opcode().raw());
   if (packet.icrc == CapturedPacket::Icrc::kNotCaptured) totals_.cut_packets.add(packet.frame);
-  if (waiting.is_merged_copy || doubles_.is_duplicate(flow, packet)) {
-    totals_.doubles.add(packet.frame);
+  if (queued.is_merged_copy || duplicates_.is_duplicate(flow, packet)) {
+    totals_.duplicates.add(packet.frame);
     return context_.notify(&Observer::on_packet, flow, packet, PacketAnnotation{.is_duplicate = true});
   }
 
@@ -113,12 +114,12 @@ void Analyser::analyse(const Waiting& waiting) {
   context_.notify(&Observer::on_packet, flow, packet, annotation);
 }
 
-void Analyser::report_unusable(const Waiting& waiting) {
-  const CapturedPacket& packet = waiting.packet;
-  if (waiting.dissection == Dissection::kCutBeforeBth) return totals_.cut_packets.add(packet.frame);
+void Analyser::report_unusable(const QueuedPacket& queued) {
+  const CapturedPacket& packet = queued.packet;
+  if (queued.dissection == Dissection::kCutBeforeBth) return totals_.cut_packets.add(packet.frame);
   // A packet that is malformed under a good ICRC left its sender so.
   const bool is_as_sent = packet.icrc == CapturedPacket::Icrc::kGood;
-  const bool is_length = waiting.dissection == Dissection::kBadLength;
+  const bool is_length = queued.dissection == Dissection::kBadLength;
   const Kind violation = is_length ? Kind::kBadLength : Kind::kBadHeader;
   findings_
       .add(is_as_sent ? violation : Kind::kMalformed, {.frame = packet.frame},
@@ -127,7 +128,7 @@ void Analyser::report_unusable(const Waiting& waiting) {
       .expected_and_seen(
           is_length ? "lengths that agree, in whole words, with room for all headers" : "transport version 0",
           is_length ? "lengths that do not" : "another version");
-  // Its peer may have taken it all the same.
+  // The receiver may have taken the packet all the same, and the checkers will never see it.
   context_.misses_packets = true;
 }
 
@@ -135,10 +136,11 @@ void Analyser::count(Flow& flow, const CapturedPacket& packet) {
   FlowStats& stats = flow.stats;
   if (stats.packets.count == 0) {
     stats.first_time = packet.time;
-    const bool is_new = flow.partner != nullptr ? flow.partner->stats.packets.count == 0 : !flow.has_rivals;
+    const bool is_new =
+        flow.partner != nullptr ? flow.partner->stats.packets.count == 0 : !flow.has_ambiguous_partner;
     if (is_new && !flow.is_management() && flow.key.service != wire::Service::kCnp) ++connections_;
-    if (connections_ > scope_.max_connections || flow.index / 4 > scope_.max_connections + kLookahead)
-      refuse_more_connections(scope_, packet.frame);
+    if (connections_ > options_.max_connections || flow.index / 4 > options_.max_connections + kLookahead)
+      refuse_more_connections(options_, packet.frame);
   }
   stats.packets.add(packet.frame);
   stats.first_time = std::min(stats.first_time, packet.time);
@@ -159,7 +161,7 @@ PacketAnnotation Analyser::follow(Flow& flow, const CapturedPacket& packet) {
   if (is_response) return follow_response(flow, packet);
   const PacketAnnotation annotation = checker_of(flow).on_request(packet);
   if (annotation.is_retransmission && flow.partner != nullptr)
-    doubles_.expect_repetition(*flow.partner, packet.frame);
+    duplicates_.expect_retransmission(*flow.partner, packet.frame);
   return annotation;
 }
 
@@ -176,7 +178,7 @@ PacketAnnotation Analyser::follow_response(Flow& flow, const CapturedPacket& res
       checker != nullptr ? checker->on_response(response) : PacketAnnotation{};
   if (!lacks_aeth && response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) {
     report_nak(flow, response, checker != nullptr ? checker->request_at(response.psn()) : nullptr, findings_);
-    if (requests != nullptr) doubles_.expect_repetition(*requests, response.frame);
+    if (requests != nullptr) duplicates_.expect_retransmission(*requests, response.frame);
   }
   return annotation;
 }
@@ -189,22 +191,22 @@ FlowChecker& Analyser::checker_of(Flow& flow) {
   return *(checker = std::make_unique<UnreliableChecker>(flow, context_));
 }
 
-void Analyser::finish(const std::string& why_broken_off) {
+void Analyser::finish(const std::string& truncation_reason) {
   if (totals_.frames > 0 && totals_.unknown_links.count == totals_.frames) {
-    throw capture::Unreadable{
+    throw capture::UnreadableCapture{
         fmt::format("its link type is {}, and only Ethernet, Linux cooked, raw IP, ERF and "
                     "InfiniBand can be read",
                     unknown_link_)};
   }
   merged_copies_.finish();
-  while (surveyed_ < queued_) survey(waiting_[surveyed_++ % kMostWaiting]);
-  while (analysed_ < queued_) analyse(waiting_[analysed_++ % kMostWaiting]);
+  while (classified_ < queued_) classify(queue_[classified_++ % kMaxQueued]);
+  while (analysed_ < queued_) analyse(queue_[analysed_++ % kMaxQueued]);
   for (const std::unique_ptr<FlowChecker>& checker : checkers_) {
     if (checker) checker->finish(totals_.last_time);
   }
-  survey_.finish();
+  classifier_.finish();
   for (const Flow& flow : flows()) report_flow(flow);
-  report_capture(why_broken_off);
+  report_capture(truncation_reason);
   if (context_.misses_packets) findings_.downgrade_inconclusive();
   findings_.sort();
 }
@@ -220,7 +222,7 @@ void Analyser::report_flow(const Flow& flow) {
         "the packets from {} to QP {} at {} have no counterpart. The capture has one direction only{}.",
         flow.sender, flow.key.destination_qp, flow.receiver,
         flow.first_psns.empty() ? "" : ", or the peer never answered");
-  } else if (flow.evidence == Evidence::kGuess && flow.index < flow.partner->index) {
+  } else if (flow.evidence == PairingEvidence::kGuess && flow.index < flow.partner->index) {
     findings_.add(
         Kind::kGuessedPair, location,
         "QP {} at {} is taken for the peer of QP {} at {}, but other QPs use the same PSNs and fit as well. "
@@ -229,10 +231,10 @@ void Analyser::report_flow(const Flow& flow) {
   }
 }
 
-void Analyser::report_capture(const std::string& why_broken_off) {
-  if (!why_broken_off.empty()) {
+void Analyser::report_capture(const std::string& truncation_reason) {
+  if (!truncation_reason.empty()) {
     findings_.add(Kind::kFileCut, {.frame = totals_.frames + 1}, "the file cannot be read from here on: {}.",
-                  why_broken_off);
+                  truncation_reason);
   }
   const auto note = [&](Kind kind, const Occurrences& occurrences, std::string_view what,
                         std::string_view consequence) {
@@ -243,7 +245,7 @@ void Analyser::report_capture(const std::string& why_broken_off) {
   note(Kind::kSnapLength, totals_.cut_packets, "the snap length has cut this packet short",
        "Their ICRCs and data are not checked.");
   note(
-      Kind::kDoubled, totals_.doubles, "the capture has doubled a packet here",
+      Kind::kDoubled, totals_.duplicates, "the capture has doubled a packet here",
       "A mirror port, a capture on several interfaces or a merged file does that. The doubles are left out.");
   note(Kind::kForeignOpcode, totals_.foreign_opcodes, "the opcode is a vendor's own or of RD",
        "They are only counted.");

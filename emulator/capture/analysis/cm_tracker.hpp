@@ -1,4 +1,5 @@
-// The connection manager's exchanges in a capture.
+// Follows the CM's messages in a capture, from REQ to DREP and from SIDR_REQ to SIDR_REP. They name a
+// connection's QPs, first PSNs and MTU, which otherwise have to be inferred.
 #pragma once
 
 #include <map>
@@ -9,11 +10,13 @@
 
 namespace rocemu::analysis {
 
-/// Nothing for another kind of packet, or if the capture has too little of it. What it has cut off is zero.
+/// The packet's CM message. Nothing for another kind of packet, or if the capture has too little of it.
+/// Fields that the capture has cut off are zero.
 std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet);
 
-struct CmExchange {
-  struct Sendings : Occurrences {
+/// The CM messages of one connection, or of one SIDR request.
+struct CmSession {
+  struct Transmissions : Occurrences {
     Time last_time{};
   };
 
@@ -28,51 +31,51 @@ struct CmExchange {
   // "Active" is the side that sent the REQ. Each side's first PSN is chosen by the other.
   wire::Qpn active_qp{};
   wire::Qpn passive_qp{};
-  /// From the first REP.
+  /// The passive side's communication ID, from the first REP.
   std::optional<wire::CommId> passive_id;
   /// A stale copy of the REQ has been answered too, and it is open which REP the active side takes.
   bool has_two_replies = false;
   wire::Psn active_psn;
   wire::Psn passive_psn;
-  /// By the index of the message in `wire::CmMessage`.
-  std::array<Sendings, std::variant_size_v<wire::CmMessage>> messages{};
+  /// Indexed by the message's alternative in `wire::CmMessage`.
+  std::array<Transmissions, std::variant_size_v<wire::CmMessage>> messages{};
 
   template <typename Message>
-  const Sendings& sendings() const {
+  const Transmissions& transmissions() const {
     return messages.at(wire::CmMessage{Message{}}.index());
   }
   /// "TCP port 7174", or the service ID.
   std::string service() const;
-  /// Whether the message repeats the REQ or SIDR_REQ that began this. Ids are free for reuse after an
-  /// exchange.
+  /// Whether the message repeats the REQ or SIDR_REQ that began this session. Its communication ID does not
+  /// tell, because IDs are reused.
   bool began_with(const Flow& carrier, const wire::Mad& mad) const;
   bool has_qp(wire::Qpn qpn) const { return active_qp == qpn || passive_qp == qpn; }
 };
 
-class CmLog {
+class CmTracker {
  public:
-  CmLog(const AnalysisOptions& scope, Findings& findings) : scope_{scope}, findings_{findings} {}
+  CmTracker(const AnalysisOptions& options, Findings& findings) : options_{options}, findings_{findings} {}
 
-  /// Gives the exchange if this message is a REP that names a new QP for it.
-  CmExchange* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
-  /// Null if the capture lacks its start.
-  CmExchange* find(const CapturedPacket& packet, const wire::Mad& mad) const;
-  bool is_in_scope(const CmExchange* exchange) const;
-  /// Reports what was never answered.
+  /// Returns the session if this message is a REP that names a new QP for it, and otherwise null.
+  CmSession* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
+  /// The session of a message, or null if the capture lacks its start.
+  CmSession* find(const CapturedPacket& packet, const wire::Mad& mad) const;
+  bool is_in_scope(const CmSession* session) const;
+  /// Reports each REQ, DREQ and SIDR_REQ that was never answered.
   void finish();
 
  private:
-  /// The active side's address and id.
+  /// The active side's address and communication ID.
   using Key = std::pair<wire::IpAddress, wire::CommId>;
 
-  CmExchange& open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
-  void report_refusal(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
-                      const CmExchange* exchange);
+  CmSession& open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
+  void report_rejection(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
+                        const CmSession* session);
 
-  const AnalysisOptions& scope_;
+  const AnalysisOptions& options_;
   Findings& findings_;
-  std::deque<CmExchange> exchanges_;
-  std::map<Key, CmExchange*> by_active_side_;
+  std::deque<CmSession> sessions_;
+  std::map<Key, CmSession*> by_active_side_;
 };
 
 }  // namespace rocemu::analysis

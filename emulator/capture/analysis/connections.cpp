@@ -2,7 +2,7 @@
 
 namespace rocemu::analysis {
 
-std::string_view describe(Evidence evidence) {
+std::string_view describe(PairingEvidence evidence) {
   constexpr std::array kNames{"nothing", "cm", "psns", "qp-numbers", "only-choice", "guess"};
   return kNames.at(static_cast<std::size_t>(evidence));
 }
@@ -22,7 +22,8 @@ std::string ConnectionSummary::title() const {
 
 std::optional<double> ConnectionSummary::goodput_bits_per_second(const Flow& flow) const {
   if (last_time <= first_time) return std::nullopt;
-  const bool has_answers = flow.is_reliable() && flow.partner != nullptr && flow.evidence != Evidence::kGuess;
+  const bool has_answers =
+      flow.is_reliable() && flow.partner != nullptr && flow.evidence != PairingEvidence::kGuess;
   const std::uint64_t bytes = has_answers ? flow.stats.confirmed_bytes : flow.stats.bytes;
   return 8 * static_cast<double>(bytes) / std::chrono::duration<double>{last_time - first_time}.count();
 }
@@ -46,7 +47,7 @@ ConnectionList::ConnectionList(const Analyser& analyser) : numbers_(analyser.flo
 void ConnectionList::add(const Flow& flow) {
   ConnectionSummary connection{.flows = {&flow, flow.partner}, .first_time = kNever};
   // A flow that only answers comes second, even if a capture that starts late shows it first.
-  if (flow.partner != nullptr && flow.exchange == nullptr && flow.first_psns.empty() && flow.is_connected())
+  if (flow.partner != nullptr && flow.session == nullptr && flow.first_psns.empty() && flow.is_connected())
     std::swap(connection.flows[0], connection.flows[1]);
   for (const Flow* direction : connection.directions()) {
     const FlowStats& stats = direction->stats;
@@ -57,13 +58,13 @@ void ConnectionList::add(const Flow& flow) {
     connection.last_time = std::max(connection.last_time, stats.last_time);
   }
   if (connection.first_frame == 0) connection.first_time = {};
-  if (flow.exchange != nullptr)
-    connection.first_frame = flow.exchange->sendings<wire::ConnectRequest>().first_frame;
+  if (flow.session != nullptr)
+    connection.first_frame = flow.session->transmissions<wire::ConnectRequest>().first_frame;
   if (connection.first_frame != 0) connections_.push_back(connection);
 }
 
-// A CNP names the QP that is to slow down. Where no flow shows its own QP, it is for the only one that there
-// is.
+// A CNP names the QP that is to slow down. If the senders' QP numbers are not known, a CNP is attributed only
+// where a single flow runs between the two hosts.
 void ConnectionList::add_cnps(const std::deque<Flow>& flows) {
   std::unordered_map<FlowKey, const Flow*, HashFlowKey> senders;
   for (const Flow& flow : flows) {

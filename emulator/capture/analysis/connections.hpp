@@ -1,4 +1,4 @@
-// The flows of a finished analysis, grouped for a report.
+// Groups the flows of a finished analysis into the connections that a report lists.
 #pragma once
 
 #include "emulator/capture/analysis/analyser.hpp"
@@ -6,11 +6,11 @@
 namespace rocemu::analysis {
 
 struct ConnectionSummary {
-  /// From 1, in the order of their first frames.
+  /// Connections are numbered from 1, in the order of their first frames.
   std::uint32_t number = 0;
-  /// The flow that began it, and its partner or null.
+  /// The flow that began the connection, and its partner or null.
   std::array<const Flow*, 2> flows{};
-  /// By the flow that is asked to slow down.
+  /// The number of CNPs that asked each of the two flows to slow down.
   std::array<std::uint64_t, 2> cnps{};
   std::uint64_t first_frame = 0;
   Time first_time{};
@@ -22,7 +22,7 @@ struct ConnectionSummary {
   }
   /// "RC 192.0.2.1 QP 0x000011 <-> 192.0.2.2 QP 0x000012".
   std::string title() const;
-  /// Bytes that arrived, each counted once, over the connection's time. Nothing if that is zero.
+  /// The payload that arrived, counted once, over the connection's duration. Nothing if the duration is zero.
   std::optional<double> goodput_bits_per_second(const Flow& flow) const;
 };
 
@@ -39,11 +39,11 @@ class ConnectionList {
   void add_cnps(const std::deque<Flow>& flows);
 
   std::vector<ConnectionSummary> connections_;
-  /// By the flows' indices; zero for none.
+  /// Each flow's connection number, or zero. Indexed by `Flow::index`.
   std::vector<std::uint32_t> numbers_;
 };
 
-std::string_view describe(Evidence evidence);
+std::string_view describe(PairingEvidence evidence);
 std::string_view describe(RetryCause cause);
 
 }  // namespace rocemu::analysis

@@ -21,13 +21,13 @@ std::uint64_t fingerprint_of(const Flow* flow, const CapturedPacket& packet) {
 
 }  // namespace
 
-Doubles::FlowState& Doubles::state_of(const Flow* flow) {
+DuplicateFilter::FlowState& DuplicateFilter::state_of(const Flow* flow) {
   const std::size_t index = flow != nullptr ? flow->index + 1 : 0;
   if (states_.size() <= index) states_.resize(index + 1);
   return states_[index];
 }
 
-Doubles::Original* Doubles::find(std::uint64_t fingerprint) {
+DuplicateFilter::Original* DuplicateFilter::find(std::uint64_t fingerprint) {
   for (std::uint64_t serial = buckets_[fingerprint % kBuckets]; serial + kRemembered > serial_;) {
     Original& original = originals_[serial % kRemembered];
     if (original.fingerprint == fingerprint) return &original;
@@ -36,25 +36,26 @@ Doubles::Original* Doubles::find(std::uint64_t fingerprint) {
   return nullptr;
 }
 
-bool Doubles::is_copy_of(const Original& original, const FlowState& state,
-                         const CapturedPacket& packet) const {
+bool DuplicateFilter::is_copy_of(const Original& original, const FlowState& state,
+                                 const CapturedPacket& packet) const {
   const Time lag = std::chrono::abs(packet.time - original.time);
-  if (packet.vantage != original.vantage) return lag <= kLagBetweenPlaces;
+  if (packet.capture_point != original.capture_point) return lag <= kLagBetweenPlaces;
   if (lag > kLagAtOnePlace) return false;
-  // One CNP is like the next.
+  // All CNPs of a flow are identical, so a repeat alone proves nothing.
   if (packet.opcode().family() == wire::Family::kCnp)
-    return !original.has_double && (has_seen_doubles_ || lag == Time{});
-  // Doubles come straight behind their originals, or else lag behind in the same order.
-  const bool keeps_step = original.ordinal == state.originals || original.ordinal == state.last_doubled + 1;
-  return keeps_step && original.frame > state.prompted_at;
+    return !original.has_duplicate && (has_seen_duplicates_ || lag == Time{});
+  // Duplicates come straight behind their originals, or else lag behind in the same order.
+  const bool keeps_step =
+      original.ordinal == state.originals || original.ordinal == state.last_duplicated + 1;
+  return keeps_step && original.frame > state.retry_trigger_frame;
 }
 
-bool Doubles::is_duplicate(const Flow* flow, const CapturedPacket& packet) {
+bool DuplicateFilter::is_duplicate(const Flow* flow, const CapturedPacket& packet) {
   FlowState& state = state_of(flow);
   const std::uint64_t fingerprint = fingerprint_of(flow, packet);
   if (Original* original = find(fingerprint); original != nullptr && is_copy_of(*original, state, packet)) {
-    state.last_doubled = original->ordinal;
-    return has_seen_doubles_ = original->has_double = true;
+    state.last_duplicated = original->ordinal;
+    return has_seen_duplicates_ = original->has_duplicate = true;
   }
   ++serial_;
   originals_[serial_ % kRemembered] = {.fingerprint = fingerprint,
@@ -62,7 +63,7 @@ bool Doubles::is_duplicate(const Flow* flow, const CapturedPacket& packet) {
                                        .time = packet.time,
                                        .ordinal = ++state.originals,
                                        .previous = std::exchange(buckets_[fingerprint % kBuckets], serial_),
-                                       .vantage = packet.vantage};
+                                       .capture_point = packet.capture_point};
   return false;
 }
 

@@ -85,7 +85,7 @@ Finding& Findings::make(Kind kind, FindingLocation location) {
   const bool is_violation = severity_of(kind) == Severity::kViolation;
   if (is_violation) last_violation_ = &discarded_;
   if (is_violation && blamed_frames_.contains(location.frame)) return discarded_;
-  if (++counts_.at(static_cast<std::size_t>(kind)) > kMostOfOneKind) return discarded_;
+  if (++counts_.at(static_cast<std::size_t>(kind)) > kMaxOfOneKind) return discarded_;
 
   Finding& finding = kept_.emplace_back(Finding{location, kind});
   if (is_violation) {

@@ -1,4 +1,4 @@
-// What the analysis has to say about a capture, in sentences.
+// The findings of an analysis: violations, damage, events and notes, each as a sentence about a frame.
 #pragma once
 
 #include <array>
@@ -16,15 +16,15 @@ struct Flow;
 enum class Severity : std::uint8_t {
   /// A peer broke the protocol.
   kViolation,
-  /// A frame was harmed on its way.
+  /// A frame was corrupted on its way.
   kDamage,
   /// Trouble that the protocol provides for.
   kEvent,
-  /// About the capture, or about a habit of one implementation.
+  /// A fault of the capture, or a known habit of one implementation.
   kNote,
 };
 
-/// In the order of their severities.
+/// The kinds are grouped by severity, which `severity_of` depends on.
 enum class Kind : std::uint8_t {
   kWrongPsn,
   kWrongMsn,
@@ -79,7 +79,7 @@ constexpr Severity severity_of(Kind kind) {
 
 std::string_view describe(Severity severity);
 std::string_view describe(Kind kind);
-/// With three digits and a unit.
+/// A duration with three digits and a unit, such as "1.25 ms".
 std::string describe_duration(Time duration);
 /// "1 packet" or "2 packets".
 std::string counted(std::uint64_t count, std::string_view noun);
@@ -95,26 +95,26 @@ struct FindingLocation {
 struct Finding : FindingLocation {
   Kind kind{};
   std::string what;
-  /// For violations and damage.
+  /// Only violations and damage have these two.
   std::string expected;
   std::string seen;
-  /// What replay's engine made of it.
+  /// How `replay`'s own requester or responder reacted to the frame.
   std::string engine;
-  /// Packets that the capture has missed would explain it too.
+  /// The violation holds only if the capture has missed no packet.
   bool needs_complete_capture = false;
 
   Severity severity() const { return severity_of(kind); }
   Finding& expected_and_seen(std::string_view wanted, std::string_view found);
-  /// All of it, from "Frame N:" on.
+  /// The whole text, from "Frame N:" on.
   std::string text() const;
 };
 
 class Findings {
  public:
-  /// Any more of one kind are only counted.
-  static constexpr std::uint64_t kMostOfOneKind = 1000;
+  /// Any more findings of one kind are only counted.
+  static constexpr std::uint64_t kMaxOfOneKind = 1000;
 
-  /// A frame is blamed for one violation at most.
+  /// A frame is blamed for one violation at most. A finding that is not kept is still returned, as a dummy.
   template <typename... Arguments>
   Finding& add(Kind kind, FindingLocation location, fmt::format_string<Arguments...> what,
                Arguments&&... arguments) {
@@ -124,10 +124,10 @@ class Findings {
   }
 
   Finding& last_violation() { return *last_violation_; }
-  /// Turns a violation that needs a complete capture into a note, or all of those.
+  /// These turn a violation that needs a complete capture into a note.
   void downgrade(Finding& finding);
   void downgrade_inconclusive();
-  /// The gravest first, and then by frame. Nothing is added after this.
+  /// Sorts by severity, and then by frame. Nothing may be added after this.
   void sort();
 
   const std::deque<Finding>& kept() const { return kept_; }

@@ -1,4 +1,5 @@
-// All the packets from one address to one QP: its peer's requests, and the responses to its own.
+// A flow is all the packets from one address to one QP: the sender's requests, and its responses to that QP's
+// requests. A connection is two flows, which are each other's partners.
 #pragma once
 
 #include <utility>
@@ -38,8 +39,8 @@ struct FlowKey {
   bool operator==(const FlowKey&) const = default;
 };
 
-/// What tells that two flows are one connection.
-enum class Evidence : std::uint8_t {
+/// What has shown that two flows are one connection.
+enum class PairingEvidence : std::uint8_t {
   kNone,
   kCm,
   kPsns,
@@ -47,11 +48,11 @@ enum class Evidence : std::uint8_t {
   kQpNumbers,
   /// No other flows run between the two hosts.
   kOnlyChoice,
-  /// Other flows fit as well, so neither has been held against the other.
+  /// Other flows fit as well, so the two have not been checked against each other.
   kGuess,
 };
 
-struct CmExchange;
+struct CmSession;
 
 struct Flow {
   std::uint32_t index = 0;
@@ -59,41 +60,42 @@ struct Flow {
   /// The two addresses, as text.
   std::string sender;
   std::string receiver;
-  capture::Envelope envelope{};
+  capture::Encapsulation encapsulation{};
   std::uint16_t source_port = 0;
 
+  /// The opposite direction of the connection, or null while that is not known.
   Flow* partner = nullptr;
-  Evidence evidence = Evidence::kNone;
-  /// Its responses fit the requests of several flows.
-  bool has_rivals = false;
-  /// The frame of its last response that was held against no request, for want of a partner.
+  PairingEvidence evidence = PairingEvidence::kNone;
+  /// The flow's responses fit the requests of several flows.
+  bool has_ambiguous_partner = false;
+  /// The frame of the last response that went unchecked because the partner was not known.
   std::uint64_t last_unmatched_response = 0;
-  const CmExchange* exchange = nullptr;
-  /// From the connection manager.
+  const CmSession* session = nullptr;
+  /// The first PSN and the MTU, if the capture has the CM handshake.
   std::optional<wire::Psn> cm_start_psn;
   std::uint32_t cm_mtu = 0;
   MtuEstimate mtu_estimate;
-  /// Those of its first three requests.
+  /// The PSNs of the first three requests.
   std::vector<wire::Psn> first_psns;
   bool has_rd_atomics = false;
 
-  /// The same connection's flow on the path before.
+  /// The same connection's flow on the path that it has migrated from.
   const Flow* migrated_from = nullptr;
-  /// A later connection has the same key, from that frame on.
+  /// The flow of a later connection that has the same key, from `successor_frame` on.
   Flow* successor = nullptr;
   std::uint64_t successor_frame = 0;
 
   FlowStats stats;
-  /// The PSN of its last NAK, if that was an RNR NAK.
-  std::optional<wire::Psn> not_ready_for;
-  /// The analysis has forgotten the requests before this, and so may its observers.
+  /// The PSN of the flow's last NAK, if that was an RNR NAK.
+  std::optional<wire::Psn> rnr_psn;
+  /// The analysis has forgotten the requests before this position, and its observers may too.
   PsnPosition oldest_logged = 0;
 
   bool is_reliable() const { return key.service == wire::Service::kRc || key.service == wire::Service::kXrc; }
   bool is_datagram() const { return key.service == wire::Service::kUd; }
   bool is_connected() const { return is_reliable() || key.service == wire::Service::kUc; }
   bool is_management() const { return is_datagram() && raw(key.destination_qp) <= raw(wire::kManagementQp); }
-  /// Nothing if the capture does not tell.
+  /// The sender's QP number, or nothing if the capture does not show it.
   std::optional<wire::Qpn> source_qp() const {
     if (is_datagram()) return key.source_qp;
     return partner != nullptr ? std::optional{partner->key.destination_qp} : std::nullopt;
@@ -104,7 +106,7 @@ struct Flow {
   }
 };
 
-inline void join(Flow& one, Flow& other, Evidence evidence) {
+inline void join(Flow& one, Flow& other, PairingEvidence evidence) {
   one.partner = &other;
   other.partner = &one;
   one.evidence = other.evidence = evidence;

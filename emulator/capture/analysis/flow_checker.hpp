@@ -1,4 +1,4 @@
-// The requests of one flow, with the responses to them.
+// The interface through which the analyser has one flow's requests checked, with the responses to them.
 #pragma once
 
 #include "emulator/capture/analysis/findings.hpp"
@@ -6,11 +6,11 @@
 
 namespace rocemu::analysis {
 
-/// What all channels share.
+/// What the checkers of all flows share.
 struct AnalysisContext {
   Findings& findings;
   std::vector<Observer*> observers;
-  /// Over all channels, which keep less when these grow large.
+  /// Totals over all flows. Each checker keeps fewer requests when these grow large.
   std::size_t logged_requests = 0;
   std::size_t held_requests = 0;
   /// The capture is known to miss packets that the peers had, so their absence proves nothing.
@@ -27,10 +27,10 @@ class FlowChecker {
   virtual ~FlowChecker() = default;
 
   virtual PacketAnnotation on_request(const CapturedPacket& request) = 0;
-  /// Any of its fields may be wrong.
+  /// Takes a request with a bad ICRC, any of whose fields may be wrong.
   virtual void on_damaged_request(const CapturedPacket& /*request*/) {}
   virtual PacketAnnotation on_response(const CapturedPacket& /*response*/) { return {}; }
-  /// Null if it is not known.
+  /// The request that took this PSN, or null if it is not known.
   virtual const LoggedRequest* request_at(wire::Psn /*psn*/) const { return nullptr; }
   /// `end` is the time of the capture's last frame.
   virtual void finish(Time end) = 0;

@@ -10,66 +10,65 @@ constexpr std::uint32_t kLongestStep = 1U << 16U;
 constexpr Time kPauseBetweenRuns = std::chrono::seconds{1};
 constexpr std::size_t kFirstPsns = 3;
 
-bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t reach_back, std::uint32_t reach_ahead) {
-  return (psn + kLongestStep + reach_back).since(last) <= (2 * kLongestStep) + reach_back + reach_ahead;
+bool is_within_step(wire::Psn psn, wire::Psn last, std::uint32_t extra_back, std::uint32_t extra_ahead) {
+  return (psn + kLongestStep + extra_back).since(last) <= (2 * kLongestStep) + extra_back + extra_ahead;
 }
 
 }  // namespace
 
-void refuse_more_connections(const AnalysisOptions& scope, std::uint64_t frame) {
-  throw capture::Unreadable{
+void refuse_more_connections(const AnalysisOptions& options, std::uint64_t frame) {
+  throw capture::UnreadableCapture{
       fmt::format("at frame {} it has more than {}, which is the limit: narrow it down with "
                   "--address, or raise the limit with --max-connections",
-                  frame, counted(scope.max_connections, "connection"))};
+                  frame, counted(options.max_connections, "connection"))};
 }
 
-Flow* Survey::find(const CapturedPacket& packet) const {
+Flow* FlowClassifier::find(const CapturedPacket& packet) const {
   const auto found = latest_.find(FlowKey::of(packet));
   return found != latest_.end() ? found->second : nullptr;
 }
 
-Flow& Survey::create(const FlowKey& key, const CapturedPacket& packet) {
+Flow& FlowClassifier::create(const FlowKey& key, const CapturedPacket& packet) {
   Flow& flow = flows_.emplace_back(Flow{.index = static_cast<std::uint32_t>(flows_.size()),
                                         .key = key,
                                         .sender = capture::name_of(key.source),
                                         .receiver = capture::name_of(key.destination),
-                                        .envelope = packet.envelope,
+                                        .encapsulation = packet.encapsulation,
                                         .source_port = packet.route.source_port});
-  trails_.emplace_back();
+  histories_.emplace_back();
   latest_[key] = &flow;
   const auto reverse = flow.is_datagram() ? latest_.find(key.reversed()) : latest_.end();
   if (reverse != latest_.end() && reverse->second != &flow)
-    join(flow, *reverse->second, Evidence::kQpNumbers);
+    join(flow, *reverse->second, PairingEvidence::kQpNumbers);
   return flow;
 }
 
-Flow& Survey::note(const CapturedPacket& packet) {
-  // Packets come in runs.
+Flow& FlowClassifier::note(const CapturedPacket& packet) {
+  // Packets come in runs of one flow, which saves most hash lookups.
   const bool goes_on = last_ != nullptr && last_->successor == nullptr && last_->key.fits(packet);
   Flow* flow = goes_on ? last_ : find(packet);
   if (flow == nullptr) flow = &create(FlowKey::of(packet), packet);
   last_ = flow;
   if (flow->is_management()) {
     const std::optional<wire::Mad> mad = cm_message_in(packet);
-    if (const CmExchange* exchange = mad ? cm_.note(*flow, packet, *mad) : nullptr)
-      connect(*exchange, packet);
+    if (const CmSession* session = mad ? cm_.note(*flow, packet, *mad) : nullptr) connect(*session, packet);
   }
   if (!flow->is_connected()) return *flow;
 
-  watch_for_migration(*flow, packet);
-  if (flow->is_reliable()) flow = &watch_for_reuse(*flow, packet);
+  detect_migration(*flow, packet);
+  if (flow->is_reliable()) flow = &detect_reuse(*flow, packet);
   if (const std::uint64_t frame = follow(*flow, packet)) {
     flow = &take_over(*flow, packet, frame);
     follow(*flow, packet);
-    trails_[flow->index].reuse.note(packet, nullptr);
+    histories_[flow->index].reuse.note(packet, nullptr);
   }
   learn_from(*flow, packet);
   return *flow;
 }
 
-void Survey::learn_from(Flow& flow, const CapturedPacket& packet) {
+void FlowClassifier::learn_from(Flow& flow, const CapturedPacket& packet) {
   // A successor may be made before a packet of its own shows its port.
-  if (!std::exchange(trails_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
+  if (!std::exchange(histories_[flow.index].has_packets, true)) flow.source_port = packet.route.source_port;
   flow.mtu_estimate.note(packet);
   flow.has_rd_atomics |= wire::is_rd_atomic(packet.opcode().family());
   if (!packet.opcode().is_response() && flow.first_psns.size() < kFirstPsns &&
@@ -79,107 +78,109 @@ void Survey::learn_from(Flow& flow, const CapturedPacket& packet) {
   if (flow.partner == nullptr) pairing_.note(flow, packet);
 }
 
-void Survey::watch_for_migration(Flow& flow, const CapturedPacket& packet) {
-  const Trails& trails = trails_[flow.index];
-  const Flow* armed = migrations_.note(flow, packet, trails.requests.length + trails.responses.length == 0);
+void FlowClassifier::detect_migration(Flow& flow, const CapturedPacket& packet) {
+  const FlowHistory& history = histories_[flow.index];
+  const Flow* armed = migrations_.note(flow, packet, history.requests.length + history.responses.length == 0);
   if (armed == nullptr) return;
-  const Trails& earlier = trails_[armed->index];
-  const Trail& trail = packet.opcode().is_response() ? earlier.responses : earlier.requests;
-  if (trail.length == 0 || is_within_step(packet.psn(), trail.last, trail.reach, trail.reach))
+  const FlowHistory& earlier = histories_[armed->index];
+  const PsnTrack& track = packet.opcode().is_response() ? earlier.responses : earlier.requests;
+  if (track.length == 0 || is_within_step(packet.psn(), track.last, track.max_read_span, track.max_read_span))
     flow.migrated_from = armed;
 }
 
-std::uint64_t Survey::follow(Flow& flow, const CapturedPacket& packet) {
+std::uint64_t FlowClassifier::follow(Flow& flow, const CapturedPacket& packet) {
   if (starts_over(flow, packet)) return packet.frame;
   const bool is_response = packet.opcode().is_response();
-  Trails& trails = trails_[flow.index];
-  trails.last_time = packet.time;
-  Trail& trail = is_response ? trails.responses : trails.requests;
-  const Trail* questions =
-      is_response && flow.partner != nullptr ? &trails_[flow.partner->index].requests : nullptr;
+  FlowHistory& history = histories_[flow.index];
+  history.last_time = packet.time;
+  PsnTrack& track = is_response ? history.responses : history.requests;
+  const PsnTrack* requests =
+      is_response && flow.partner != nullptr ? &histories_[flow.partner->index].requests : nullptr;
 
   const wire::Psn psn = packet.psn();
   const bool is_read = packet.opcode().family() == wire::Family::kReadRequest;
-  const std::uint32_t reach =
-      std::max(questions != nullptr ? questions->reach : trail.reach,
+  const std::uint32_t max_read_span =
+      std::max(requests != nullptr ? requests->max_read_span : track.max_read_span,
                is_read ? std::min(packet.headers.reth.length / wire::kMinMtu, 1U << 22U) : 0);
-  const auto leads_here = [&](const Trail& each) {
-    return each.length > 0 && is_within_step(psn, each.last, reach, reach);
+  const auto leads_here = [&](const PsnTrack& each) {
+    return each.length > 0 && is_within_step(psn, each.last, max_read_span, max_read_span);
   };
-  const auto strays_here = [&](const Trail& each) {
-    return each.stray && is_within_step(psn, each.stray->psn(), 0, reach);
+  const auto outlier_leads_here = [&](const PsnTrack& each) {
+    return each.outlier && is_within_step(psn, each.outlier->psn(), 0, max_read_span);
   };
 
   // One response is too little to go by, since it may be the one that is wrong.
-  const bool is_new = trail.length < (is_response ? 2 : 1);
-  if (leads_here(trail) || (questions != nullptr ? leads_here(*questions) : is_new)) {
-    trail = {.length = trail.length + 1, .last = psn, .reach = reach};
+  const bool is_new = track.length < (is_response ? 2 : 1);
+  if (leads_here(track) || (requests != nullptr ? leads_here(*requests) : is_new)) {
+    track = {.length = track.length + 1, .last = psn, .max_read_span = max_read_span};
     return 0;
   }
-  if (questions != nullptr && strays_here(*questions)) return questions->stray->frame;
-  // The same PSN again may be a double, or a NAK from a peer that was given another first PSN.
-  if (strays_here(trail) && psn != trail.stray->psn()) return trail.stray->frame;
-  trail.stray = std::make_unique<CapturedPacket>(packet);
-  trail.stray->payload = {};
-  trail.reach = reach;
+  if (requests != nullptr && outlier_leads_here(*requests)) return requests->outlier->frame;
+  // The same PSN again may be a duplicate, or a NAK from a peer that was given another first PSN.
+  if (outlier_leads_here(track) && psn != track.outlier->psn()) return track.outlier->frame;
+  track.outlier = std::make_unique<CapturedPacket>(packet);
+  track.outlier->payload = {};
+  track.max_read_span = max_read_span;
   return 0;
 }
 
-// A program that always starts from the same PSN, and is run twice on the same QP numbers.
-bool Survey::starts_over(Flow& flow, const CapturedPacket& packet) {
+// Detects a program that always starts from the same PSN, and is run twice on the same QP numbers.
+bool FlowClassifier::starts_over(Flow& flow, const CapturedPacket& packet) {
   if (flow.first_psns.size() < 2 || packet.psn() != flow.first_psns.front() ||
       packet.opcode().is_response() || !packet.opcode().starts_message()) {
     return false;
   }
-  const Trails& trails = trails_[flow.index];
-  const Time pause = packet.time - trails.last_time;
-  const bool has_wrapped = !packet.psn().is_behind(trails.requests.last);
+  const FlowHistory& history = histories_[flow.index];
+  const Time pause = packet.time - history.last_time;
+  const bool has_wrapped = !packet.psn().is_behind(history.requests.last);
   if (has_wrapped || (pause < kPauseBetweenRuns && pause >= Time{})) return false;
 
   pairing_.decide(flow);
-  const Trail* answers = flow.partner != nullptr ? &trails_[flow.partner->index].responses : nullptr;
+  const PsnTrack* answers = flow.partner != nullptr ? &histories_[flow.partner->index].responses : nullptr;
   const bool is_all_answered =
-      answers != nullptr && answers->length > 0 && !answers->last.is_behind(trails.requests.last);
+      answers != nullptr && answers->length > 0 && !answers->last.is_behind(history.requests.last);
   return is_all_answered || !flow.is_reliable() ||
-         (flow.partner == nullptr && trails.reuse.contradicts_opening(packet));
+         (flow.partner == nullptr && history.reuse.contradicts_opening(packet));
 }
 
-Flow& Survey::watch_for_reuse(Flow& flow, const CapturedPacket& packet) {
-  ReuseWatch& watch = trails_[flow.index].reuse;
-  if (flow.partner == nullptr && !packet.opcode().is_response() && watch.returns_to_start(packet))
+Flow& FlowClassifier::detect_reuse(Flow& flow, const CapturedPacket& packet) {
+  QpnReuseDetector& detector = histories_[flow.index].reuse;
+  if (flow.partner == nullptr && !packet.opcode().is_response() && detector.returns_to_start(packet))
     pairing_.decide(flow);
   const bool has_partner = flow.partner != nullptr && flow.partner->successor == nullptr;
-  ReuseWatch* partner = has_partner ? &trails_[flow.partner->index].reuse : nullptr;
+  QpnReuseDetector* partner = has_partner ? &histories_[flow.partner->index].reuse : nullptr;
   Flow* next = nullptr;
-  if (partner != nullptr && watch.has_new_peer(packet, *partner)) {
+  if (partner != nullptr && detector.has_new_peer(packet, *partner)) {
     next = &take_over(flow, packet, packet.frame);
-  } else if (const std::optional<ReuseWatch::Restart> first = watch.note(packet, partner)) {
+  } else if (const std::optional<QpnReuseDetector::Restart> first = detector.note(packet, partner)) {
     next = &restart(flow, packet, *first);
   } else {
     return flow;
   }
-  trails_[next->index].reuse.note(packet, nullptr);
+  histories_[next->index].reuse.note(packet, nullptr);
   return *next;
 }
 
 // The new connection's first requests have already passed, and were taken for the old one's.
-Flow& Survey::restart(Flow& responses, const CapturedPacket& response, ReuseWatch::Restart first) {
+Flow& FlowClassifier::restart(Flow& responses, const CapturedPacket& response,
+                              QpnReuseDetector::Restart first) {
   const Flow& earlier = *responses.partner;
   Flow& requests = replace(earlier.key, response, first.frame);
   requests.source_port = earlier.source_port;
   requests.first_psns.push_back(first.psn);
   requests.has_rd_atomics = earlier.has_rd_atomics;
-  const Trails& trails = trails_[earlier.index];
-  trails_[requests.index] = {.requests = {.length = 1, .last = first.psn, .reach = trails.requests.reach},
-                             .reuse = trails.reuse,
-                             .last_time = response.time};
+  const FlowHistory& history = histories_[earlier.index];
+  histories_[requests.index] = {
+      .requests = {.length = 1, .last = first.psn, .max_read_span = history.requests.max_read_span},
+      .reuse = history.reuse,
+      .last_time = response.time};
 
   Flow& next = replace(responses.key, response, first.frame);
-  join(requests, next, Evidence::kPsns);
+  join(requests, next, PairingEvidence::kPsns);
   return next;
 }
 
-Flow& Survey::replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame) {
+Flow& FlowClassifier::replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame) {
   const auto found = latest_.find(key);
   Flow* earlier = found != latest_.end() ? found->second : nullptr;
   Flow& flow = create(key, packet);
@@ -191,7 +192,7 @@ Flow& Survey::replace(const FlowKey& key, const CapturedPacket& packet, std::uin
   return flow;
 }
 
-Flow& Survey::take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame) {
+Flow& FlowClassifier::take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame) {
   Flow& next = replace(flow.key, packet, frame);
   Flow* partner = flow.partner;
   if (partner != nullptr && partner->successor == nullptr) replace(partner->key, packet, frame);
@@ -199,23 +200,23 @@ Flow& Survey::take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t 
   // The request that turned out to be the first has already passed.
   const Flow* requester = packet.opcode().is_response() ? partner : &flow;
   const CapturedPacket* first =
-      requester != nullptr ? trails_[requester->index].requests.stray.get() : nullptr;
+      requester != nullptr ? histories_[requester->index].requests.outlier.get() : nullptr;
   if (first != nullptr && first->frame == frame) {
     Flow& opened = *requester->successor;
     follow(opened, *first);
-    trails_[opened.index].reuse.note(*first, nullptr);
+    histories_[opened.index].reuse.note(*first, nullptr);
     learn_from(opened, *first);
   }
   return next;
 }
 
-void Survey::connect(const CmExchange& exchange, const CapturedPacket& reply) {
+void FlowClassifier::connect(const CmSession& session, const CapturedPacket& reply) {
   constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
                                  wire::Service::kXrc};
-  const wire::Service service = kServices.at(static_cast<std::size_t>(exchange.transport));
-  const FlowKey outward{reply.route.destination, reply.route.source, exchange.passive_qp, {}, service};
-  const FlowKey inward{reply.route.source, reply.route.destination, exchange.active_qp, {}, service};
-  if (exchange.has_two_replies) {
+  const wire::Service service = kServices.at(static_cast<std::size_t>(session.transport));
+  const FlowKey outward{reply.route.destination, reply.route.source, session.passive_qp, {}, service};
+  const FlowKey inward{reply.route.source, reply.route.destination, session.active_qp, {}, service};
+  if (session.has_two_replies) {
     // Unless the first REP has already been acted on, the PSNs have to tell.
     const auto is_in_use = [&](const FlowKey& key) {
       return latest_.contains(key) && !latest_.at(key)->first_psns.empty();
@@ -226,17 +227,17 @@ void Survey::connect(const CmExchange& exchange, const CapturedPacket& reply) {
   }
   const auto open = [&](const FlowKey& key, wire::Psn first_psn) -> Flow& {
     Flow& flow = replace(key, reply, reply.frame);
-    flow.exchange = &exchange;
+    flow.session = &session;
     flow.cm_start_psn = first_psn;
-    flow.cm_mtu = exchange.mtu;
-    trails_.back().requests = {.length = 1, .last = first_psn};
+    flow.cm_mtu = session.mtu;
+    histories_.back().requests = {.length = 1, .last = first_psn};
     return flow;
   };
-  Flow& first = open(outward, exchange.active_psn);
-  join(first, open(inward, exchange.passive_psn), Evidence::kCm);
+  Flow& first = open(outward, session.active_psn);
+  join(first, open(inward, session.passive_psn), PairingEvidence::kCm);
 }
 
-void Survey::finish() {
+void FlowClassifier::finish() {
   pairing_.decide_the_rest();
   cm_.finish();
 }

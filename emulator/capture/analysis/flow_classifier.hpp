@@ -1,5 +1,7 @@
-// Sorts packets into flows. It runs ahead of the analysis, so that a flow's partner and MTU are known by the
-// time that its first packet is judged, even in a stream that can be read only once.
+// Sorts packets into flows, and starts a new flow when a later connection reuses a QP number.
+//
+// It runs ahead of the checkers, so that a flow's partner and MTU are known by the time that its first packet
+// is checked.
 #pragma once
 
 #include <memory>
@@ -11,62 +13,63 @@
 
 namespace rocemu::analysis {
 
-class Survey {
+class FlowClassifier {
  public:
-  Survey(const AnalysisOptions& scope, Findings& findings) : cm_{scope, findings} {}
+  FlowClassifier(const AnalysisOptions& options, Findings& findings) : cm_{options, findings} {}
 
-  /// For each sound packet, in order. Later packets may show that it belongs to the flow's successor.
+  /// Takes each undamaged packet in order, and returns its flow. Later packets may still show that the packet
+  /// belongs to that flow's successor.
   Flow& note(const CapturedPacket& packet);
-  /// For a packet whose headers cannot be trusted to make a flow.
+  /// Finds the flow of a packet whose headers cannot be trusted to create one. Null if there is none.
   Flow* find(const CapturedPacket& packet) const;
-  /// The analysis cannot go on in this flow without its partner, if it has one.
+  /// Chooses the flow's partner from the evidence so far, because its checker cannot wait any longer.
   void settle_partner(Flow& flow) { pairing_.decide(flow); }
   void finish();
 
   const std::deque<Flow>& flows() const { return flows_; }
   const Pairing& pairing() const { return pairing_; }
-  const CmLog& cm() const { return cm_; }
+  const CmTracker& cm() const { return cm_; }
 
  private:
   /// The PSNs of a flow's requests, or of its responses.
-  struct Trail {
+  struct PsnTrack {
     std::uint64_t length = 0;
     wire::Psn last;
-    /// The most PSNs that one of its reads may take, by which any step can be longer.
-    std::uint32_t reach = 0;
-    /// A packet with a PSN far from the last, less its payload. It is a fault if it stays alone, and
-    /// otherwise starts a new connection.
-    std::unique_ptr<CapturedPacket> stray{};
+    /// The most PSNs that one of the flow's reads may take. Any step can be longer by that much.
+    std::uint32_t max_read_span = 0;
+    /// A packet whose PSN is far from the last, without its payload. If more packets follow on from it, it
+    /// has started a new connection.
+    std::unique_ptr<CapturedPacket> outlier{};
   };
 
-  struct Trails {
-    Trail requests;
-    Trail responses{};
-    ReuseWatch reuse;
+  struct FlowHistory {
+    PsnTrack requests;
+    PsnTrack responses{};
+    QpnReuseDetector reuse;
     Time last_time{};
     bool has_packets = false;
   };
 
   Flow& create(const FlowKey& key, const CapturedPacket& packet);
-  /// Gives the frame at which a new connection took over this flow's key, or zero.
+  /// Tracks the packet's PSN. Returns the frame at which a new connection took over this flow's key, or zero.
   std::uint64_t follow(Flow& flow, const CapturedPacket& packet);
   void learn_from(Flow& flow, const CapturedPacket& packet);
   bool starts_over(Flow& flow, const CapturedPacket& packet);
-  /// Gives the flow that the packet belongs to, which is a successor if it shows a new connection.
-  Flow& watch_for_reuse(Flow& flow, const CapturedPacket& packet);
-  Flow& restart(Flow& responses, const CapturedPacket& response, ReuseWatch::Restart first);
-  void watch_for_migration(Flow& flow, const CapturedPacket& packet);
-  /// A new flow with this key, from that frame on.
+  /// Returns the packet's flow, which is a successor if the packet shows a new connection.
+  Flow& detect_reuse(Flow& flow, const CapturedPacket& packet);
+  Flow& restart(Flow& responses, const CapturedPacket& response, QpnReuseDetector::Restart first);
+  void detect_migration(Flow& flow, const CapturedPacket& packet);
+  /// Creates a flow that has this key from `frame` on.
   Flow& replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame);
   Flow& take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame);
-  void connect(const CmExchange& exchange, const CapturedPacket& reply);
+  void connect(const CmSession& session, const CapturedPacket& reply);
 
   std::deque<Flow> flows_;
-  /// By the flows' indices.
-  std::deque<Trails> trails_;
+  /// Indexed by `Flow::index`.
+  std::deque<FlowHistory> histories_;
   std::unordered_map<FlowKey, Flow*, HashFlowKey> latest_;
   Flow* last_ = nullptr;
-  CmLog cm_;
+  CmTracker cm_;
   Pairing pairing_;
   MigrationDetector migrations_;
 };

@@ -1,4 +1,4 @@
-// The figures of one flow.
+// The counts and timings of one flow, for the report.
 #pragma once
 
 #include <array>
@@ -36,8 +36,8 @@ struct Durations {
   }
 };
 
-/// What the requests under one key have touched.
-struct RegionUse {
+/// The addresses and operations that the requests under one rkey have used.
+struct MrUsage {
   std::uint64_t first_address = 0;
   std::uint64_t last_address = 0;
   bool is_written = false;
@@ -49,13 +49,13 @@ enum class RetryCause : std::uint8_t { kNak, kTimeout, kRnr, kUnknown };
 
 struct FlowStats {
   /// Programs that register memory for each request would otherwise make the list endless.
-  static constexpr std::size_t kMostRegions = 16;
+  static constexpr std::size_t kMaxRegions = 16;
 
-  // All that it sent, without the capture's doubles.
+  // All that the flow sent, without the capture's duplicates.
   Occurrences packets;
   Time first_time{};
   Time last_time{};
-  /// By operation.
+  /// Indexed by `wire::Operation`.
   std::array<std::uint64_t, wire::kOperationCount> opcodes{};
   std::uint64_t bad_icrcs = 0;
   Occurrences ecn_marks;
@@ -63,19 +63,19 @@ struct FlowStats {
   std::uint64_t rnr_naks = 0;
   std::uint64_t fatal_naks = 0;
 
-  // Its requests, and what became of them.
-  /// By family. Each counts once, however often it was sent.
+  // The flow's requests, and what became of them.
+  /// Indexed by `wire::Family`. A message counts once, however often it was sent.
   std::array<std::uint64_t, 7> messages{};
   std::uint64_t partial_messages = 0;
-  /// Sent, written or asked for.
+  /// The bytes that were sent, written or asked for.
   std::uint64_t bytes = 0;
-  /// Those of them that the responder was seen to take or give.
+  /// Those bytes that the responder was seen to take or to return.
   std::uint64_t confirmed_bytes = 0;
   std::uint64_t gaps = 0;
-  /// Packets, by cause.
+  /// Retransmitted packets, indexed by `RetryCause`.
   std::array<std::uint64_t, 4> retransmissions{};
   Durations ack_latency;
-  std::map<std::uint32_t, RegionUse> regions;
+  std::map<std::uint32_t, MrUsage> regions;
   bool has_more_regions = false;
 };
 

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMostEntries = 1U << 18U;
+constexpr std::size_t kMaxEntries = 1U << 18U;
 constexpr std::size_t kPrefetchDistance = 8;
 /// Identical packets, such as the NAKs of an RNR loop, make one bucket's chain long.
 constexpr std::size_t kLongestSearch = 128;
@@ -15,7 +15,7 @@ constexpr std::size_t kLongestSearch = 128;
 constexpr std::size_t kLongestRunWithNoCopy = 64;
 
 constexpr std::size_t kUsualSample = 64;
-/// Fewer twins than this can be retries, unless their headers show otherwise.
+/// Fewer pairs than this can be retries, unless their headers show otherwise.
 constexpr std::size_t kSmallestSample = 8;
 /// The resolution of a pcap file's times, twice.
 constexpr Time kRounding = 2us;
@@ -27,7 +27,7 @@ Time tolerance_for(Time lag) { return std::min<Time>(std::chrono::abs(lag) / 4, 
 
 }  // namespace
 
-void MergedCopies::add(const CapturedPacket& packet) {
+void MergedCopyFilter::add(const CapturedPacket& packet) {
   const wire::TransportHeaders& headers = packet.headers;
   const wire::Opcode opcode = packet.opcode();
   const auto pair = [](std::uint64_t high, std::uint32_t low) { return high << 32U | low; };
@@ -49,57 +49,59 @@ void MergedCopies::add(const CapturedPacket& packet) {
     role = Role::kUnreliable;
   if (opcode.service() == wire::Service::kCnp) role = Role::kCnp;
 
-  if (added_ + 1 == entries_.size() && entries_.size() < kMostEntries) grow();
-  at(++added_) = {.fingerprint = hasher.hash(),
-                  .time = packet.time,
-                  .hosts = static_cast<std::uint32_t>(source + destination),
-                  .flow = static_cast<std::uint16_t>(flow),
-                  .vantage = static_cast<std::uint16_t>(packet.vantage ^ packet.vantage >> 16U),
-                  .ip_id = packet.ip_id,
-                  .role = role};
+  if (added_ + 1 == entries_.size() && entries_.size() < kMaxEntries) grow();
+  at(++added_) = {
+      .fingerprint = hasher.hash(),
+      .time = packet.time,
+      .hosts = static_cast<std::uint32_t>(source + destination),
+      .flow = static_cast<std::uint16_t>(flow),
+      .capture_point = static_cast<std::uint16_t>(packet.capture_point ^ packet.capture_point >> 16U),
+      .ip_id = packet.ip_id,
+      .role = role};
   // A bucket is seldom in the cache, so it is only used some packets later.
   __builtin_prefetch(&bucket_of(at(added_).fingerprint));
   if (last_linked() != 0) link(last_linked());
 }
 
-void MergedCopies::finish() {
+void MergedCopyFilter::finish() {
   for (Serial serial = last_linked() + 1; serial <= added_; ++serial) link(serial);
   is_finished_ = true;
 }
 
-MergedCopies::Serial MergedCopies::last_linked() const {
+MergedCopyFilter::Serial MergedCopyFilter::last_linked() const {
   return is_finished_ ? added_ : added_ - std::min<Serial>(added_, kPrefetchDistance);
 }
 
-void MergedCopies::link(Serial serial) {
+void MergedCopyFilter::link(Serial serial) {
   Entry& entry = at(serial);
   Bucket& bucket = bucket_of(entry.fingerprint);
-  const bool has_chain = bucket.newest != 0 && serial - bucket.newest < kMostEntries;
+  const bool has_chain = bucket.newest != 0 && serial - bucket.newest < kMaxEntries;
   const std::uint64_t filter = has_chain ? std::uint64_t{bucket.filter} : 0;
   const auto bit = [&](unsigned shift) {
     return std::uint64_t{1} << ((entry.fingerprint >> shift) % Bucket::kFilterBits);
   };
   const std::uint64_t bits = bit(32) | bit(48);
-  entry.previous = has_chain ? (serial - bucket.newest) % kMostEntries : 0;
+  entry.previous = has_chain ? (serial - bucket.newest) % kMaxEntries : 0;
   entry.is_unique = (filter & bits) != bits ? 1 : 0;
   bucket = {.newest = serial & (~Serial{} >> Bucket::kFilterBits),
             .filter = (filter | bits) & ((1U << Bucket::kFilterBits) - 1)};
 }
 
 // The ring has not wrapped yet, so the entries keep their places.
-void MergedCopies::grow() {
-  entries_.resize(std::min(8 * entries_.size(), kMostEntries));
+void MergedCopyFilter::grow() {
+  entries_.resize(std::min(8 * entries_.size(), kMaxEntries));
   buckets_.assign(entries_.size(), {});
   for (Serial serial = 1; serial <= last_linked(); ++serial) link(serial);
 }
 
-MergedCopies::Serial MergedCopies::before(Serial serial) const {
+MergedCopyFilter::Serial MergedCopyFilter::before(Serial serial) const {
   const std::uint32_t distance = at(serial).previous;
   return distance != 0 && serial - distance + entries_.size() > added_ ? serial - distance : 0;
 }
 
-MergedCopies::Serial MergedCopies::find_twin(Serial from, Serial after, std::uint64_t fingerprint, Time time,
-                                             Time tolerance) const {
+MergedCopyFilter::Serial MergedCopyFilter::find_identical(Serial from, Serial after,
+                                                          std::uint64_t fingerprint, Time time,
+                                                          Time tolerance) const {
   Serial nearest = 0;
   std::size_t steps = 0;
   for (Serial serial = from; serial > after && steps++ < kLongestSearch; serial = before(serial)) {
@@ -112,13 +114,13 @@ MergedCopies::Serial MergedCopies::find_twin(Serial from, Serial after, std::uin
   return nearest;
 }
 
-MergedCopies::Serial MergedCopies::find_copy(Serial original, const Lag& lag) {
+MergedCopyFilter::Serial MergedCopyFilter::find_copy(Serial original, const Lag& lag) {
   const Entry& entry = at(original);
-  return find_twin(bucket_of(entry.fingerprint).newest, original, entry.fingerprint, entry.time + lag.time,
-                   lag.tolerance);
+  return find_identical(bucket_of(entry.fingerprint).newest, original, entry.fingerprint,
+                        entry.time + lag.time, lag.tolerance);
 }
 
-MergedCopies::Identical MergedCopies::identical_before(Serial packet) const {
+MergedCopyFilter::Identical MergedCopyFilter::identical_before(Serial packet) const {
   Identical identical;
   if (at(packet).is_unique) return identical;
   std::size_t steps = 0;
@@ -130,7 +132,7 @@ MergedCopies::Identical MergedCopies::identical_before(Serial packet) const {
   return identical;
 }
 
-bool MergedCopies::is_next_a_copy() {
+bool MergedCopyFilter::is_next_a_copy() {
   Entry& entry = at(++judged_);
   const Serial original = find_original(judged_);
   const auto known = lags_.empty() ? lags_.end() : lags_.find(entry.hosts);
@@ -147,11 +149,11 @@ bool MergedCopies::is_next_a_copy() {
 }
 
 // One of the two captures may end before the other.
-bool MergedCopies::Lag::has_lapsed(Time now) const {
+bool MergedCopyFilter::Lag::has_lapsed(Time now) const {
   return run_with_no_copy > kLongestRunWithNoCopy && now - run_began > time + tolerance;
 }
 
-MergedCopies::Serial MergedCopies::find_original(Serial copy) {
+MergedCopyFilter::Serial MergedCopyFilter::find_original(Serial copy) {
   const Identical identical = identical_before(copy);
   if (identical.empty()) return 0;
   const Entry& entry = at(copy);
@@ -159,7 +161,7 @@ MergedCopies::Serial MergedCopies::find_original(Serial copy) {
     const Lag& lag = known->second;
     if (lag.is_numbered && entry.ip_id != 0) return identical.front();
     const Serial original =
-        find_twin(before(copy), 0, entry.fingerprint, entry.time - lag.time, lag.tolerance);
+        find_identical(before(copy), 0, entry.fingerprint, entry.time - lag.time, lag.tolerance);
     if (original != 0 && !lag.has_lapsed(entry.time)) return original;
   }
   // A packet that keeps coming is being retried, and would only waste the search.
@@ -171,7 +173,7 @@ MergedCopies::Serial MergedCopies::find_original(Serial copy) {
   return oldest;
 }
 
-std::optional<MergedCopies::Lag> MergedCopies::learn_lag(Serial original, Serial copy) {
+std::optional<MergedCopyFilter::Lag> MergedCopyFilter::learn_lag(Serial original, Serial copy) {
   const Time time = at(copy).time - at(original).time;
   const std::uint32_t hosts = at(copy).hosts;
   const Lag exact{.time = time, .tolerance = kRounding};
@@ -179,8 +181,8 @@ std::optional<MergedCopies::Lag> MergedCopies::learn_lag(Serial original, Serial
 
   Lag lag{.time = time, .tolerance = tolerance_for(time)};
   const Sample sample = take_sample(original, hosts, lag, kUsualSample);
-  const std::size_t twins = sample.twins.size();
-  if (sample.misses > twins / 3) return std::nullopt;
+  const std::size_t pairs = sample.pairs.size();
+  if (sample.misses > pairs / 3) return std::nullopt;
   lag.is_numbered = is_numbered(sample);
   if (lag.is_numbered || is_from_two_places(sample)) return lag;
 
@@ -190,18 +192,18 @@ std::optional<MergedCopies::Lag> MergedCopies::learn_lag(Serial original, Serial
     exact_lag_ = time;
     return exact;
   }
-  // A quicker repetition is left to `Doubles`.
-  if (std::chrono::abs(time) <= 1ms || sample.periodic > twins / 4 || !repeats_what_no_sender_would(sample))
+  // A quicker repetition is left to `DuplicateFilter`.
+  if (std::chrono::abs(time) <= 1ms || sample.periodic > pairs / 4 || !repeats_what_no_sender_would(sample))
     return std::nullopt;
   if (alternates_with_new_requests(copy)) return lag;
   // Otherwise a program may have done the same again on the same QPs, though hardly at just the same pace.
   const Sample close = take_sample(original, hosts, {.time = time, .tolerance = kJitter}, kLookahead);
-  const bool keeps_pace = close.twins.size() >= twins && close.misses <= close.twins.size() / 16;
+  const bool keeps_pace = close.pairs.size() >= pairs && close.misses <= close.pairs.size() / 16;
   return keeps_pace && std::chrono::abs(time) < 1s ? std::optional{lag} : std::nullopt;
 }
 
 // Whether a flow goes on with new requests between those that come again.
-bool MergedCopies::alternates_with_new_requests(Serial copy) const {
+bool MergedCopyFilter::alternates_with_new_requests(Serial copy) const {
   std::set<std::uint16_t> flows_gone_on;
   for (Serial serial = copy; serial <= std::min(last_linked(), copy + kLookahead); ++serial) {
     const Entry& entry = at(serial);
@@ -216,8 +218,8 @@ bool MergedCopies::alternates_with_new_requests(Serial copy) const {
   return false;
 }
 
-MergedCopies::Sample MergedCopies::take_sample(Serial first, std::optional<std::uint32_t> hosts,
-                                               const Lag& lag, std::size_t most) {
+MergedCopyFilter::Sample MergedCopyFilter::take_sample(Serial first, std::optional<std::uint32_t> hosts,
+                                                       const Lag& lag, std::size_t most) {
   const std::size_t spare_misses = lag.tolerance == kRounding ? 0 : 2;
   const Time newest = at(last_linked()).time;
   Sample sample;
@@ -227,7 +229,7 @@ MergedCopies::Sample MergedCopies::take_sample(Serial first, std::optional<std::
       continue;
     if (const Serial copy = find_copy(serial, lag)) {
       if (find_copy(copy, lag) != 0) ++sample.periodic;
-      sample.twins.push_back({serial, copy});
+      sample.pairs.push_back({serial, copy});
       at(copy).state = State::kCopy;
     } else if (!is_finished_ && entry.time + lag.time + lag.tolerance >= newest) {
       sample.is_cut_short = true;
@@ -235,58 +237,58 @@ MergedCopies::Sample MergedCopies::take_sample(Serial first, std::optional<std::
     } else {
       ++sample.misses;
     }
-    if (sample.twins.size() == most || sample.misses > spare_misses * (1 + (sample.twins.size() / 6))) break;
+    if (sample.pairs.size() == most || sample.misses > spare_misses * (1 + (sample.pairs.size() / 6))) break;
   }
   // They were marked only so as not to be taken for originals.
-  for (const Twins& twins : sample.twins) at(twins.copy).state = State::kSingle;
+  for (const CopyPair& pairs : sample.pairs) at(pairs.copy).state = State::kSingle;
   return sample;
 }
 
 // Soft-RoCE and most hardware give each IPv4 packet a new id, also when they send it again.
-bool MergedCopies::is_numbered(const Sample& sample) const {
+bool MergedCopyFilter::is_numbered(const Sample& sample) const {
   std::set<std::uint16_t> ids;
-  for (const Twins& twins : sample.twins) {
-    if (at(twins.original).ip_id != 0) ids.insert(at(twins.original).ip_id);
+  for (const CopyPair& pairs : sample.pairs) {
+    if (at(pairs.original).ip_id != 0) ids.insert(at(pairs.original).ip_id);
   }
-  return ids.size() >= 2 && ids.size() > sample.twins.size() / 2;
+  return ids.size() >= 2 && ids.size() > sample.pairs.size() / 2;
 }
 
-bool MergedCopies::is_from_two_places(const Sample& sample) const {
-  return sample.twins.size() >= 2 && std::ranges::all_of(sample.twins, [&](const Twins& twins) {
-           return at(twins.original).vantage != at(twins.copy).vantage;
+bool MergedCopyFilter::is_from_two_places(const Sample& sample) const {
+  return sample.pairs.size() >= 2 && std::ranges::all_of(sample.pairs, [&](const CopyPair& pairs) {
+           return at(pairs.original).capture_point != at(pairs.copy).capture_point;
          });
 }
 
 // UC and UD send nothing again, and a responder answers a duplicate with its latest ACK, never an older one.
-bool MergedCopies::repeats_what_no_sender_would(const Sample& sample) const {
-  const auto is_never_repeated = [&](const Twins& twins) {
-    const Entry& entry = at(twins.original);
+bool MergedCopyFilter::repeats_what_no_sender_would(const Sample& sample) const {
+  const auto is_never_repeated = [&](const CopyPair& pairs) {
+    const Entry& entry = at(pairs.original);
     if (entry.role != Role::kPlainAck) return entry.role == Role::kUnreliable;
-    return std::ranges::any_of(sample.twins, [&](const Twins& later) {
+    return std::ranges::any_of(sample.pairs, [&](const CopyPair& later) {
       const Entry& other = at(later.original);
-      return later.original > twins.original && later.original < twins.copy &&
+      return later.original > pairs.original && later.original < pairs.copy &&
              other.role == Role::kPlainAck && other.flow == entry.flow &&
              other.fingerprint != entry.fingerprint;
     });
   };
-  return !sample.is_cut_short && sample.twins.size() >= kSmallestSample &&
-         std::ranges::count_if(sample.twins, is_never_repeated) >= 2;
+  return !sample.is_cut_short && sample.pairs.size() >= kSmallestSample &&
+         std::ranges::count_if(sample.pairs, is_never_repeated) >= 2;
 }
 
 // Timers and peers do not repeat uneven pauses to the microsecond.
-bool MergedCopies::keeps_irregular_timing(const Sample& sample) const {
-  if (sample.misses > 0 || sample.periodic > sample.twins.size() / 4 || sample.twins.size() < kSmallestSample)
+bool MergedCopyFilter::keeps_irregular_timing(const Sample& sample) const {
+  if (sample.misses > 0 || sample.periodic > sample.pairs.size() / 4 || sample.pairs.size() < kSmallestSample)
     return false;
   std::set<Time> pauses;
-  Time last = at(sample.twins.front().original).time;
+  Time last = at(sample.pairs.front().original).time;
   bool has_others = false;
-  for (const Twins& twins : sample.twins) {
-    const Entry& entry = at(twins.original);
+  for (const CopyPair& pairs : sample.pairs) {
+    const Entry& entry = at(pairs.original);
     pauses.insert(entry.time - std::exchange(last, entry.time));
     has_others |= entry.role != Role::kRequest;
   }
-  // A simulator's requester does, but only for one window of requests.
-  const bool is_whole_traffic = has_others || sample.twins.size() >= kLookahead / 4;
+  // A simulated requester does repeat them, but only for one window of requests.
+  const bool is_whole_traffic = has_others || sample.pairs.size() >= kLookahead / 4;
   return is_whole_traffic && pauses.size() >= 4;
 }
 

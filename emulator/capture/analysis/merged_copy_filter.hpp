@@ -1,7 +1,8 @@
-// Finds the second copy of each packet in a file that was merged from captures at both ends of a link. The
-// two clocks may differ by any amount, so one packet does not show whether it is a copy or was sent again.
-// The traffic between its hosts does: in a merged file nearly all of that comes again after the same lag, and
-// so do packets that no sender would repeat.
+// Finds the second copy of each packet in a file that was merged from captures at both ends of a link.
+//
+// The two clocks may differ by any amount, so one packet does not show whether it is a copy or a
+// retransmission. The traffic between its two hosts does: in a merged file nearly all of it comes again after
+// the same lag, including packets that no sender would repeat.
 #pragma once
 
 #include <boost/container/static_vector.hpp>
@@ -11,15 +12,15 @@
 
 namespace rocemu::analysis {
 
-class MergedCopies {
+class MergedCopyFilter {
  public:
-  /// Packets by which `add` must run ahead of `is_next_a_copy`.
+  /// The number of packets by which `add` must run ahead of `is_next_a_copy`.
   static constexpr std::size_t kLookahead = 2048;
 
   void add(const CapturedPacket& packet);
   /// No more packets will be added.
   void finish();
-  /// Once for each added packet, in the same order.
+  /// Must be called once for each added packet, in the same order.
   bool is_next_a_copy();
 
  private:
@@ -36,12 +37,12 @@ class MergedCopies {
     Time time{};
     /// How far back the entry before it in the same bucket is, or zero.
     std::uint32_t previous : 31 = 0;
-    /// Certainly no earlier entry is identical, which saves walking the chain.
+    /// No earlier entry can be identical, which saves walking the chain.
     std::uint32_t is_unique : 1 = 0;
-    /// Hashes: of its two addresses in either order, of its flow, and of the place of capture.
+    /// Hashes of the packet's two addresses in either order, of its flow, and of its capture point.
     std::uint32_t hosts = 0;
     std::uint16_t flow = 0;
-    std::uint16_t vantage = 0;
+    std::uint16_t capture_point = 0;
     std::uint16_t ip_id = 0;
     Role role{};
     State state{};
@@ -59,27 +60,27 @@ class MergedCopies {
   struct Lag {
     Time time{};
     Time tolerance{};
-    /// The IP ids change with each sending, so whatever is identical is a copy.
+    /// Each transmission gets a new IP ID, so any identical packet is a copy.
     bool is_numbered = false;
-    /// The packets since the latest copy, and the time of the first.
+    /// The number of packets since the latest copy, and the time of the first of them.
     std::uint64_t run_with_no_copy = 0;
     Time run_began{};
 
     bool has_lapsed(Time now) const;
   };
 
-  struct Twins {
+  struct CopyPair {
     Serial original = 0;
     Serial copy = 0;
   };
 
-  /// What became of the packets between two hosts from some point on, if each has a copy after some lag.
+  /// The result of testing a lag: which packets from some point on have a copy after that lag.
   struct Sample {
-    std::vector<Twins> twins;
+    std::vector<CopyPair> pairs;
     std::size_t misses = 0;
-    /// Twins that come a third time after the same lag, as retries do.
+    /// The number of pairs that come a third time after the same lag, as retries do.
     std::size_t periodic = 0;
-    /// It ends at a packet whose copy may be still to come.
+    /// The sample ends at a packet whose copy may be still to come.
     bool is_cut_short = false;
   };
 
@@ -93,14 +94,16 @@ class MergedCopies {
   /// The entry before it in its bucket, or zero.
   Serial before(Serial serial) const;
   Identical identical_before(Serial packet) const;
-  /// From `from` back to just after `after`, the identical entry that is nearest to `time` and still single.
-  Serial find_twin(Serial from, Serial after, std::uint64_t fingerprint, Time time, Time tolerance) const;
+  /// Searches from `from` back to just after `after`, for the unpaired identical entry that is nearest to
+  /// `time`.
+  Serial find_identical(Serial from, Serial after, std::uint64_t fingerprint, Time time,
+                        Time tolerance) const;
   Serial find_copy(Serial original, const Lag& lag);
-  /// Zero if the packet is no copy.
+  /// The packet's original, or zero if it is no copy.
   Serial find_original(Serial copy);
 
   std::optional<Lag> learn_lag(Serial original, Serial copy);
-  /// Of up to `most` twins, between two hosts or between any.
+  /// Samples up to `most` pairs, between two hosts or between any.
   Sample take_sample(Serial first, std::optional<std::uint32_t> hosts, const Lag& lag, std::size_t most);
   bool is_numbered(const Sample& sample) const;
   bool is_from_two_places(const Sample& sample) const;
@@ -108,7 +111,7 @@ class MergedCopies {
   bool alternates_with_new_requests(Serial copy) const;
   bool keeps_irregular_timing(const Sample& sample) const;
 
-  /// A ring that grows up to a limit, with a chain through each bucket.
+  /// A hash table: a ring that grows up to a limit, with a chain through each bucket.
   std::vector<Entry> entries_ = std::vector<Entry>(64);
   std::vector<Bucket> buckets_ = std::vector<Bucket>(64);
   Serial added_ = 0;
@@ -116,7 +119,7 @@ class MergedCopies {
   bool is_finished_ = false;
   /// By `Entry::hosts`.
   std::unordered_map<std::uint32_t, Lag> lags_;
-  /// The latest that held to the microsecond, which other hosts are then likely to have too.
+  /// The latest lag that held to the microsecond. Other hosts are then likely to have it too.
   std::optional<Time> exact_lag_;
 };
 

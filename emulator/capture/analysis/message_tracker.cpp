@@ -73,8 +73,8 @@ bool MessageTracker::check_order(const CapturedPacket& request, Mtu mtu) {
   }
   if (wire::may_follow(message_.family, opcode)) return true;
 
-  // Of two packets that do not go together, blame the earlier if it is unlike its own opcode: a last packet
-  // asks for an ACK, and the others are full and seldom do.
+  // If two packets do not go together, the earlier is blamed when it does not look like its own opcode. A
+  // last packet asks for an ACK, while the others are full and seldom do.
   const bool looks_unfinished = !previous_.ack_request && previous_.payload_size == mtu.bytes;
   const bool blames_previous =
       flow_.is_reliable() &&
@@ -184,12 +184,12 @@ void MessageTracker::note_region(const wire::TransportHeaders& headers) {
   const wire::Reth target = wire::remote_target(headers);
   if (target.length == 0) return;
   FlowStats& stats = flow_.stats;
-  if (stats.regions.size() == FlowStats::kMostRegions && !stats.regions.contains(target.rkey)) {
+  if (stats.regions.size() == FlowStats::kMaxRegions && !stats.regions.contains(target.rkey)) {
     stats.has_more_regions = true;
     return;
   }
-  RegionUse& use =
-      stats.regions.try_emplace(target.rkey, RegionUse{target.address, target.address}).first->second;
+  MrUsage& use =
+      stats.regions.try_emplace(target.rkey, MrUsage{target.address, target.address}).first->second;
   const std::uint64_t room = std::numeric_limits<std::uint64_t>::max() - target.address;
   use.first_address = std::min(use.first_address, target.address);
   use.last_address =

@@ -1,4 +1,5 @@
-// Rebuilds messages from consecutive requests, and checks their opcodes and lengths.
+// Rebuilds messages from consecutive requests, and checks their opcodes and lengths by the rules in
+// wire/message_rules.hpp.
 #pragma once
 
 #include "emulator/capture/analysis/flow_checker.hpp"
@@ -9,15 +10,15 @@ class MessageTracker {
  public:
   MessageTracker(Flow& flow, AnalysisContext& context) : flow_{flow}, context_{context} {}
 
-  /// Takes the request that follows the last one, and tells the observers. False for a violation.
+  /// Takes the request that follows the last one, and notifies the observers. False for a violation.
   bool accept(const CapturedPacket& request, PsnPosition position, std::uint32_t span, Mtu mtu,
               bool is_late = false);
-  /// The next request may be from anywhere in any message.
+  /// Ends the open message. The next request may then be from anywhere in any message.
   void lose_track();
-  /// No message can have begun before the first request.
+  /// Declares that the next request is the connection's first, which must start a message.
   void expect_start() { knows_boundary_ = true; }
 
-  /// Null between messages.
+  /// The message that has begun and not ended, or null.
   const RdmaMessage* in_progress() const {
     return message_.family != wire::Family::kUndefined ? &message_ : nullptr;
   }
@@ -48,7 +49,7 @@ class MessageTracker {
   RdmaMessage message_;
   /// The first packet of the message in progress was seen with its RETH.
   bool knows_length_ = false;
-  /// Whether a message ends or goes on after `previous_` is known.
+  /// It is known whether a message ends or goes on after `previous_`.
   bool knows_boundary_ = false;
   Previous previous_;
   PsnPosition longest_message_ = 1;

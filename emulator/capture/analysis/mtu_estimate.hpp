@@ -1,4 +1,4 @@
-// What packets give away about their path MTU.
+// Infers the path MTU from a flow's packets, for captures that lack the CM handshake.
 #pragma once
 
 #include "emulator/capture/pcap/captured_packet.hpp"
@@ -7,15 +7,15 @@ namespace rocemu::analysis {
 
 struct Mtu {
   std::uint32_t bytes = wire::kMaxMtu;
-  /// Otherwise it is the largest that fits what was seen.
+  /// If this is false, `bytes` is the largest MTU that fits what was seen.
   bool is_certain = false;
 };
 
-/// It goes by the majority, so that a packet of the wrong length is outvoted and then blamed.
+/// The majority of packets decides, so that one of the wrong length is outvoted and then reported.
 class MtuEstimate {
  public:
   void note(const capture::CapturedPacket& packet);
-  /// `other` is that of the opposite direction.
+  /// `other` is the estimate of the opposite direction.
   Mtu together_with(const MtuEstimate& other) const;
 
  private:

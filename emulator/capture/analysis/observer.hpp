@@ -1,4 +1,5 @@
-// How listings, plots and replay follow the analysis as it goes. What they are given lasts only for the call.
+// How listings, plots and replay follow the analysis as it goes. The arguments of an event are valid only
+// during the call.
 #pragma once
 
 #include "emulator/capture/analysis/request_log.hpp"
@@ -13,7 +14,7 @@ struct RdmaMessage {
   Time time{};
   PsnPosition first = 0;
   PsnPosition end = 0;
-  /// Those of its first packet, with what only the last one has added.
+  /// The headers of the first packet, with the immediate or IETH of the last.
   wire::TransportHeaders headers{};
   wire::Opcode last_opcode;
   /// The payload so far, or what a read or an atomic asks for.
@@ -24,8 +25,9 @@ struct RdmaMessage {
   bool is_whole() const { return has_start && has_end; }
 };
 
+/// What the analysis has made of one packet.
 struct PacketAnnotation {
-  /// Only for a packet of an RC or UC flow. For a response it counts in the flow of the request.
+  /// Only packets of RC and UC flows have a position. A response's counts in the flow of its request.
   std::optional<PsnPosition> position;
   bool is_duplicate = false;
   bool is_retransmission = false;
@@ -33,9 +35,9 @@ struct PacketAnnotation {
 
 struct RequestEvent {
   enum class Order : std::uint8_t {
-    /// Each position comes once as this, and in order.
+    /// The request is accepted. This happens once for each position, and in order.
     kNext,
-    /// Beyond a gap.
+    /// The request lies beyond a gap.
     kAhead,
     kRepeat,
   };
@@ -46,19 +48,19 @@ struct RequestEvent {
   Order order{};
   /// With `kNext`: the message, with this packet in it.
   const RdmaMessage* message = nullptr;
-  /// It has come before as `kAhead`, and the responder has turned out to have it.
+  /// The request has come before as `kAhead`, and the responder has turned out to have it.
   bool is_late = false;
   bool is_violation = false;
 };
 
 struct ResponseEvent {
-  /// That of the request.
+  /// The flow of the request.
   const Flow& flow;
   const CapturedPacket& packet;
   PsnPosition position = 0;
-  /// Null if it is not known.
+  /// The request that it answers, or null if that is not known.
   const LoggedRequest* request = nullptr;
-  /// The protocol allowed it only one MSN, and it has that.
+  /// The protocol allowed the response only one MSN, and it has that one.
   bool has_exact_msn = false;
   bool is_violation = false;
 };
@@ -67,14 +69,14 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  /// Otherwise only MADs have their payload.
+  /// Unless an observer needs it, only MADs keep their payload.
   virtual bool needs_payload() const { return false; }
 
-  /// Each packet in the scope, in the order of the file, after its other events. The flow may be null.
+  /// Called for each selected packet in the order of the file, after its other events. The flow may be null.
   virtual void on_packet(const Flow* /*flow*/, const CapturedPacket& /*packet*/,
                          const PacketAnnotation& /*marks*/) {}
   virtual void on_request(const RequestEvent& /*request*/) {}
-  /// At its end, or when the rest of it cannot come any more.
+  /// Called when a message ends, or when the rest of it cannot come any more.
   virtual void on_message(const Flow& /*flow*/, const RdmaMessage& /*message*/) {}
   /// The flow's last request is a read, which takes other PSNs than was assumed before the MTU showed.
   virtual void on_read_resized(const Flow& /*flow*/, const LoggedRequest& /*read*/) {}

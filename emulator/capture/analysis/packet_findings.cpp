@@ -70,10 +70,10 @@ void report_nak(Flow& flow, const CapturedPacket& response, const LoggedRequest*
                 Findings& findings) {
   const wire::Syndrome syndrome = response.headers.aeth.syndrome;
   const FindingLocation location{&flow, response.frame, request != nullptr ? request->frame : 0};
-  const std::optional<wire::Psn> not_ready_for = std::exchange(flow.not_ready_for, std::nullopt);
+  const std::optional<wire::Psn> rnr_psn = std::exchange(flow.rnr_psn, std::nullopt);
   if (syndrome.kind() == wire::SyndromeKind::kReceiverNotReady) {
     ++flow.stats.rnr_naks;
-    flow.not_ready_for = response.psn();
+    flow.rnr_psn = response.psn();
     findings.add(Kind::kRnrNak, location,
                  "{} has no receive posted for PSN {}, and its RNR NAK ({:#04x}) asks {} to wait {}.",
                  flow.sender, response.psn(), syndrome.raw(), flow.receiver,
@@ -81,7 +81,7 @@ void report_nak(Flow& flow, const CapturedPacket& response, const LoggedRequest*
   } else if (syndrome.nak_code() != wire::NakCode::kSequenceError) {
     ++flow.stats.fatal_naks;
     report_fatal_nak(flow, response, request, findings);
-  } else if (++flow.stats.sequence_naks; not_ready_for == response.psn()) {
+  } else if (++flow.stats.sequence_naks; rnr_psn == response.psn()) {
     findings.add(Kind::kSoftRoce, location,
                  "{} follows its RNR NAK with a sequence NAK for the same PSN, as Linux soft-RoCE does. "
                  "Nothing was lost.",

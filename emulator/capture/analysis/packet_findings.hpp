@@ -1,17 +1,17 @@
-// What one packet says by itself: NAKs, congestion marks, and responses that no request could excuse.
+// The findings that need no PSN order: NAKs, malformed responses, congestion and path migration.
 #pragma once
 
 #include "emulator/capture/analysis/flow_checker.hpp"
 
 namespace rocemu::analysis {
 
-/// False for a violation.
+/// Checks a response's syndrome, and that an ACK has no payload. False for a violation.
 bool check_response_form(const Flow& flow, const CapturedPacket& response, Findings& findings);
 
-/// `request` is the one at the NAK's PSN, or null.
+/// Counts and explains a NAK. `request` is the one at its PSN, or null.
 void report_nak(Flow& flow, const CapturedPacket& response, const LoggedRequest* request, Findings& findings);
 
-// Once for each flow, at the end.
+// These are called once for each flow, at the end of the capture.
 void report_congestion(const Flow& flow, Findings& findings);
 void report_migration(const Flow& flow, Findings& findings);
 

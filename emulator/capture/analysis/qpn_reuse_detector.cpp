@@ -15,43 +15,43 @@ std::uint32_t form_of(const CapturedPacket& request) {
 
 }  // namespace
 
-void ReuseWatch::Messages::note(const CapturedPacket& request) {
+void QpnReuseDetector::Messages::note(const CapturedPacket& request) {
   if (!first_psn_) first_psn_ = request.psn();
   if (kept_ < opening_.size() && request.opcode().starts_message())
     opening_.at(kept_++) = {request.psn(), form_of(request)};
   if (request.opcode().ends_message()) ++count_;
 }
 
-bool ReuseWatch::Messages::contradicts(const CapturedPacket& request) const {
+bool QpnReuseDetector::Messages::contradicts(const CapturedPacket& request) const {
   const auto kept = std::span{opening_}.first(kept_);
   const auto found = std::ranges::find(kept, request.psn(), &Opening::psn);
   return found != kept.end() && found->form != form_of(request);
 }
 
-bool ReuseWatch::returns_to_start(const CapturedPacket& request) const {
+bool QpnReuseDetector::returns_to_start(const CapturedPacket& request) const {
   return messages_.first_psn() == request.psn() && breaks_sequence(request);
 }
 
-bool ReuseWatch::contradicts_opening(const CapturedPacket& request) const {
+bool QpnReuseDetector::contradicts_opening(const CapturedPacket& request) const {
   return messages_.contradicts(request);
 }
 
-bool ReuseWatch::breaks_sequence(const CapturedPacket& request) const {
+bool QpnReuseDetector::breaks_sequence(const CapturedPacket& request) const {
   const std::uint32_t step = request.psn().since(last_request_);
   return messages_.first_psn() && (step == 0 || step > last_span_) && request.opcode().starts_message();
 }
 
-bool ReuseWatch::may_have_used(wire::Psn psn, const ReuseWatch& partner) const {
+bool QpnReuseDetector::may_have_used(wire::Psn psn, const QpnReuseDetector& partner) const {
   const wire::Psn first = messages_.first_psn().value_or(psn);
   const std::uint32_t past = partner.msn_ == messages_.count() ? 0 : kUnseenPast;
   return (psn + past).since(first) < last_request_.since(first) + last_span_ + past;
 }
 
-bool ReuseWatch::is_answered_by(const ReuseWatch& partner) const {
+bool QpnReuseDetector::is_answered_by(const QpnReuseDetector& partner) const {
   return messages_.first_psn() && partner.answered_ && !partner.answered_->is_behind(last_request_);
 }
 
-bool ReuseWatch::has_new_peer(const CapturedPacket& packet, const ReuseWatch& partner) const {
+bool QpnReuseDetector::has_new_peer(const CapturedPacket& packet, const QpnReuseDetector& partner) const {
   if (!port_ || port_ == packet.route.source_port || has_varied_port_ || partner.has_varied_port_)
     return false;
   if (packet.opcode().is_response())
@@ -61,7 +61,8 @@ bool ReuseWatch::has_new_peer(const CapturedPacket& packet, const ReuseWatch& pa
   return !may_have_used(packet.psn(), partner);
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::note(const CapturedPacket& packet, ReuseWatch* partner) {
+std::optional<QpnReuseDetector::Restart> QpnReuseDetector::note(const CapturedPacket& packet,
+                                                                QpnReuseDetector* partner) {
   has_varied_port_ |= port_ && port_ != packet.route.source_port;
   port_ = packet.route.source_port;
   if (packet.opcode().is_response()) return note_response(packet, partner);
@@ -69,20 +70,20 @@ std::optional<ReuseWatch::Restart> ReuseWatch::note(const CapturedPacket& packet
   return std::nullopt;
 }
 
-void ReuseWatch::note_request(const CapturedPacket& request, const ReuseWatch* partner) {
+void QpnReuseDetector::note_request(const CapturedPacket& request, const QpnReuseDetector* partner) {
   if (breaks_sequence(request)) {
-    suspicion_.reset();
+    candidate_.reset();
     if (partner != nullptr && is_answered_by(*partner)) {
-      suspicion_ = {.first = {request.frame, request.psn()},
+      candidate_ = {.first = {request.frame, request.psn()},
                     .earlier_msn = partner->msn_,
                     .may_be_retry = may_have_used(request.psn(), *partner)};
     }
   }
-  if (suspicion_) {
-    suspicion_->messages.note(request);
-    if (suspicion_->first.psn == messages_.first_psn() && contradicts_opening(request)) {
-      ++suspicion_->contradictions;
-      suspicion_->may_be_retry = false;
+  if (candidate_) {
+    candidate_->messages.note(request);
+    if (candidate_->first.psn == messages_.first_psn() && contradicts_opening(request)) {
+      ++candidate_->contradictions;
+      candidate_->may_be_retry = false;
     }
   }
   messages_.note(request);
@@ -92,37 +93,38 @@ void ReuseWatch::note_request(const CapturedPacket& request, const ReuseWatch* p
   last_request_frame_ = request.frame;
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::note_response(const CapturedPacket& response,
-                                                             ReuseWatch* partner) {
+std::optional<QpnReuseDetector::Restart> QpnReuseDetector::note_response(const CapturedPacket& response,
+                                                                         QpnReuseDetector* partner) {
   const bool is_ack = response.syndrome().kind() == wire::SyndromeKind::kAck;
   answered_ = is_ack ? std::optional{response.psn()} : std::nullopt;
   last_response_frame_ = response.frame;
   if (!response.shows_aeth()) return std::nullopt;
   msn_ = response.headers.aeth.msn;
-  if (partner == nullptr || !partner->suspicion_) return std::nullopt;
-  return partner->weigh(*partner->suspicion_, response);
+  if (partner == nullptr || !partner->candidate_) return std::nullopt;
+  return partner->weigh(*partner->candidate_, response);
 }
 
-std::optional<ReuseWatch::Restart> ReuseWatch::weigh(Suspicion& suspicion, const CapturedPacket& response) {
-  const Restart first = suspicion.first;
+std::optional<QpnReuseDetector::Restart> QpnReuseDetector::weigh(RestartCandidate& candidate,
+                                                                 const CapturedPacket& response) {
+  const Restart first = candidate.first;
   const std::uint32_t msn = response.headers.aeth.msn;
   // One ACK for as many messages as before has the same MSN. It then takes more than one changed request.
-  const bool counts_anew = (msn < suspicion.earlier_msn || suspicion.contradictions > 1) &&
-                           msn <= suspicion.messages.count() &&
+  const bool counts_anew = (msn < candidate.earlier_msn || candidate.contradictions > 1) &&
+                           msn <= candidate.messages.count() &&
                            response.syndrome().kind() == wire::SyndromeKind::kAck &&
                            response.psn().since(first.psn) < last_request_.since(first.psn) + last_span_;
   if (!counts_anew) {
-    suspicion_.reset();
+    candidate_.reset();
     return std::nullopt;
   }
-  if (suspicion.may_be_retry) {
+  if (candidate.may_be_retry) {
     if (response.opcode().family() != wire::Family::kAcknowledge) return std::nullopt;
-    const std::optional<wire::Psn> earlier = std::exchange(suspicion.last_ack, response.psn());
+    const std::optional<wire::Psn> earlier = std::exchange(candidate.last_ack, response.psn());
     if (!earlier || !earlier->is_behind(response.psn())) return std::nullopt;
   }
-  messages_ = suspicion.messages;
+  messages_ = candidate.messages;
   answered_.reset();
-  suspicion_.reset();
+  candidate_.reset();
   return first;
 }
 

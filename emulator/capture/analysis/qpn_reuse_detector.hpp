@@ -1,14 +1,14 @@
-// Notices a new RC connection on the QP number of an old one, where neither the CM nor a pause nor a far PSN
-// shows it. Once all requests have been answered, two things do: an MSN that starts again, and a new UDP
-// port.
+// Notices a new RC connection on the QP number of an old one, where no CM handshake, pause or distant PSN
+// shows it. Once all requests have been answered, two other things do: an MSN that starts again, and a new
+// UDP port.
 #pragma once
 
 #include "emulator/capture/analysis/flow.hpp"
 
 namespace rocemu::analysis {
 
-/// One for each flow. Its partner's is null while that is not known.
-class ReuseWatch {
+/// Each flow has a detector. `partner` is that of the opposite flow, or null while that is not known.
+class QpnReuseDetector {
  public:
   /// The first request of a new connection between the same two QPs.
   struct Restart {
@@ -18,13 +18,14 @@ class ReuseWatch {
 
   /// Whether the request goes back to the flow's first PSN.
   bool returns_to_start(const CapturedPacket& request) const;
-  /// Whether it has the PSN of one of the flow's first messages, and is no repetition of that.
+  /// Whether the request has the PSN of one of the flow's first messages, and differs from that message.
   bool contradicts_opening(const CapturedPacket& request) const;
   /// Whether the packet is the first of a connection with another peer.
-  bool has_new_peer(const CapturedPacket& packet, const ReuseWatch& partner) const;
+  bool has_new_peer(const CapturedPacket& packet, const QpnReuseDetector& partner) const;
 
-  /// Gives the restart that a response proves, if any. The partner's watch is then the new connection's.
-  std::optional<Restart> note(const CapturedPacket& packet, ReuseWatch* partner);
+  /// Returns the restart that a response proves, if any. The partner's detector then describes the new
+  /// connection.
+  std::optional<Restart> note(const CapturedPacket& packet, QpnReuseDetector* partner);
 
  private:
   /// The messages of a connection, of which the first few are kept.
@@ -49,33 +50,34 @@ class ReuseWatch {
   };
 
   /// A request out of sequence, which the answers may show to be a restart.
-  struct Suspicion {
+  struct RestartCandidate {
     Restart first;
     std::uint32_t earlier_msn = 0;
     Messages messages{};
-    /// Requests that are unlike the old connection's first ones.
+    /// The number of requests that differ from the old connection's first ones.
     std::uint32_t contradictions = 0;
-    /// So far it looks like a retransmission. Then only plain ACKs count, since a repeated read or atomic may
-    /// be answered with its old MSN, and it takes two, since the network may repeat an old ACK.
+    /// The requests look like a retransmission so far. Then only plain ACKs count, since a repeated read or
+    /// atomic may be answered with its old MSN. It takes two of them, since the network may repeat an old
+    /// ACK.
     bool may_be_retry = false;
     std::optional<wire::Psn> last_ack{};
   };
 
   bool breaks_sequence(const CapturedPacket& request) const;
-  bool may_have_used(wire::Psn psn, const ReuseWatch& partner) const;
-  bool is_answered_by(const ReuseWatch& partner) const;
-  void note_request(const CapturedPacket& request, const ReuseWatch* partner);
-  std::optional<Restart> note_response(const CapturedPacket& response, ReuseWatch* partner);
-  std::optional<Restart> weigh(Suspicion& suspicion, const CapturedPacket& response);
+  bool may_have_used(wire::Psn psn, const QpnReuseDetector& partner) const;
+  bool is_answered_by(const QpnReuseDetector& partner) const;
+  void note_request(const CapturedPacket& request, const QpnReuseDetector* partner);
+  std::optional<Restart> note_response(const CapturedPacket& response, QpnReuseDetector* partner);
+  std::optional<Restart> weigh(RestartCandidate& candidate, const CapturedPacket& response);
 
   Messages messages_;
   wire::Psn last_request_;
   /// The most PSNs that the last request may take.
   std::uint32_t last_span_ = 0;
   std::uint64_t last_request_frame_ = 0;
-  std::optional<Suspicion> suspicion_;
+  std::optional<RestartCandidate> candidate_;
 
-  /// Of its last response, if that was no NAK.
+  /// The PSN of the flow's last response, unless that was a NAK.
   std::optional<wire::Psn> answered_;
   std::uint32_t msn_ = 0;
   std::uint64_t last_response_frame_ = 0;

@@ -5,11 +5,11 @@
 namespace rocemu::analysis {
 namespace {
 
-/// An answer may be lost behind the capture point, so requests are kept for a while after it.
+/// A response may be lost behind the capture point, so requests are kept for a while after it.
 constexpr std::size_t kRetiredToKeep = 512;
-constexpr std::size_t kMostInOneLog = 16'384;
-constexpr std::size_t kMostInAllLogs = 400'000;
-constexpr std::size_t kMostInOneLogWhenCrowded = 16;
+constexpr std::size_t kMaxInOneLog = 16'384;
+constexpr std::size_t kMaxInAllLogs = 400'000;
+constexpr std::size_t kMaxInOneLogUnderPressure = 16;
 
 }  // namespace
 
@@ -55,8 +55,8 @@ void LoggedRequest::note_repeat(PsnPosition at, Time now) {
 }
 
 LoggedRequest& RequestLog::append(const LoggedRequest& request, bool expects_responses) {
-  std::size_t most = expects_responses ? kMostInOneLog : kRetiredToKeep;
-  if (total_ > kMostInAllLogs) most = kMostInOneLogWhenCrowded;
+  std::size_t most = expects_responses ? kMaxInOneLog : kRetiredToKeep;
+  if (total_ > kMaxInAllLogs) most = kMaxInOneLogUnderPressure;
   while (retired_ > kRetiredToKeep || entries_.size() >= most) {
     entries_.pop_front();
     --total_;

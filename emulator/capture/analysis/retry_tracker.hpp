@@ -7,7 +7,7 @@ namespace rocemu::analysis {
 
 class RetryTracker {
  public:
-  /// A quicker repetition is the network's doing.
+  /// A quicker repeat than this was made by the network, and not by a timeout.
   static constexpr Time kShortestTimeout = std::chrono::microseconds{500};
 
   /// A response that asks for a retry, or that shows an earlier one to be missing.
@@ -15,7 +15,7 @@ class RetryTracker {
 
   /// What the capture knows of a request that is not the newest.
   struct History {
-    /// Zero if this is the first that it sees of it.
+    /// Zero if the capture has not shown the request before.
     std::uint64_t frame = 0;
     Time time{};
     bool is_answered = false;
@@ -26,11 +26,11 @@ class RetryTracker {
 
   void note_trigger(Trigger trigger, const CapturedPacket& response);
   bool has_trigger() const { return pending_.has_value(); }
-  /// For a request below the highest so far. False if it has only been overtaken.
+  /// Takes a request below the highest so far. False if it is no retransmission, and was only overtaken.
   bool note_old_request(const CapturedPacket& request, bool goes_back, const History& history);
   /// `idle_since` is when all earlier requests had been answered, if they have.
   void note_new_request(const CapturedPacket& request, std::optional<Time> idle_since);
-  /// An answer that takes longer than this is not coming.
+  /// A response that takes longer than this is taken to be lost.
   Time max_response_delay() const;
   void finish();
 
@@ -54,11 +54,11 @@ class RetryTracker {
   Flow& flow_;
   Findings& findings_;
   std::optional<PendingTrigger> pending_;
-  /// While the requester is going over old ground.
+  /// Set while the requester is retransmitting.
   std::optional<RetryCause> cause_;
   Time last_request_time_{};
   Time shortest_timeout_ = kNever;
-  /// The longest so far.
+  /// The longest idle times so far, which may turn out to be timeouts.
   std::array<Pause, 4> pauses_{};
 };
 

@@ -17,14 +17,14 @@ class UnpairedFlows {
     bool is_complete = true;
   };
 
-  /// At the flow's first packet.
+  /// Counts a flow, at its first packet.
   void count(const Flow& flow);
-  /// For a counted flow whose key a later connection has taken over.
+  /// Stops counting a flow whose key a later connection has taken over.
   void uncount(const Flow& flow);
   /// Whether so many flows have this UDP source port that it says nothing of their QP numbers.
   bool is_common(std::uint16_t port) const;
 
-  /// At the flow's first request.
+  /// Lists a flow under the PSN of its first request.
   void add(Flow& flow, wire::Psn first);
   void remove(const Flow& flow, wire::Psn first);
   /// One flow's requests have covered this many PSNs.
@@ -35,11 +35,11 @@ class UnpairedFlows {
   Nearest nearest(wire::Psn psn, std::uint16_t port) const;
 
  private:
-  /// By the first PSN, and then by the index.
+  /// Ordered by the first PSN, and then by the flow's index.
   using Starts = std::map<std::pair<std::uint32_t, std::uint32_t>, Flow*>;
 
   struct Port {
-    /// Paired or not.
+    /// This count includes the flows that have been paired.
     std::uint32_t flows = 0;
     Starts starts;
   };

@@ -3,7 +3,7 @@
 namespace rocemu::analysis {
 
 PacketAnnotation UnreliableChecker::on_request(const CapturedPacket& request) {
-  // A QP's datagrams to all its peers share one row of PSNs, so a step in them means nothing.
+  // A UD QP uses one PSN sequence for all its peers, so a step within one flow means nothing.
   if (flow_.is_datagram()) {
     messages_.accept(request, next_++, 1, {});
     return {};

@@ -1,4 +1,4 @@
-// UC and UD, where nothing is answered or sent again.
+// Checks a UC or UD flow, where nothing is acknowledged or sent again.
 #pragma once
 
 #include "emulator/capture/analysis/message_tracker.hpp"

@@ -5,7 +5,7 @@
 namespace rocemu::capture {
 namespace {
 
-/// Enough work for waking a thread not to count.
+/// A batch is large enough that the cost of waking a thread does not matter.
 constexpr std::size_t kFramesInBatch = 2048;
 constexpr std::size_t kPayloadInBatch = std::size_t{1} << 20U;
 

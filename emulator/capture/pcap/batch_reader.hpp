@@ -1,5 +1,5 @@
-// Reads and dissects the next frames on a second thread, while the caller works on those before. Each half is
-// about as much work as the other.
+// Reads and dissects frames on a second thread, while the caller analyses the batch before. The two halves
+// take about the same time.
 #pragma once
 
 #include <condition_variable>
@@ -16,7 +16,8 @@ class BatchReader {
   /// Datagrams to QP 0 and QP 1 always keep their payload.
   BatchReader(CaptureReader& reader, bool keeps_payload);
 
-  /// Empty at the end, after which it is not to be called. They stay valid until the next call.
+  /// The next batch, which stays valid until the next call. It is empty at the end, and must be the last call
+  /// then.
   std::span<const Dissected> next();
   std::optional<double> fraction_read() const { return fraction_read_; }
 
@@ -34,14 +35,14 @@ class BatchReader {
 
   CaptureReader& reader_;
   bool keeps_payload_;
-  /// With only two, the threads take turns to sleep, and the kernel often leaves them on one core.
+  /// With only two batches the threads take turns to sleep, and the kernel often leaves them on one core.
   std::array<Batch, 8> batches_;
   std::optional<double> fraction_read_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::uint64_t filled_ = 0;
   std::uint64_t taken_ = 0;
-  /// Last, as its end waits for the thread.
+  /// Declared last, because its destructor waits for the thread, which uses the other members.
   std::jthread filler_;
 };
 

@@ -17,7 +17,7 @@ constexpr std::array kOtherPackings{Packing{"\x28\xB5\x2F\xFD"sv, "zstd"}, Packi
                                     Packing{"\x04\x22\x4D\x18"sv, "lz4"}, Packing{"BZh"sv, "bzip2"}};
 
 std::unique_ptr<FileFormat> open_any_format(InputStream& stream) {
-  if (stream.is_at_end()) throw Unreadable{"it is empty"};
+  if (stream.is_at_end()) throw UnreadableCapture{"it is empty"};
   for (const auto open : {open_pcap, open_pcapng, open_erf}) {
     if (std::unique_ptr<FileFormat> format = open(stream)) return format;
   }
@@ -25,10 +25,10 @@ std::unique_ptr<FileFormat> open_any_format(InputStream& stream) {
   const std::string_view text{reinterpret_cast<const char*>(start.data()), start.size()};
   for (const auto& [magic, tool] : kOtherPackings) {
     if (text.starts_with(magic))
-      throw Unreadable{
+      throw UnreadableCapture{
           fmt::format("it is packed with {0}: pipe it through `{0} -dc`, and name the file -", tool)};
   }
-  throw Unreadable{"it is no capture: it starts like neither pcap, pcapng nor ERF"};
+  throw UnreadableCapture{"it is no capture: it starts like neither pcap, pcapng nor ERF"};
 }
 
 }  // namespace
@@ -43,9 +43,9 @@ CaptureReader::CaptureReader(const std::string& path) : stream_{path}, format_{o
 
 const Record* CaptureReader::next() {
   try {
-    if (!why_broken_off_.empty() || !format_->read(stream_, record_)) return nullptr;
-  } catch (const BrokenOff& cause) {
-    why_broken_off_ = cause.what();
+    if (!truncation_reason_.empty() || !format_->read(stream_, record_)) return nullptr;
+  } catch (const TruncatedCapture& cause) {
+    truncation_reason_ = cause.what();
     return nullptr;
   }
   record_.number = ++count_;

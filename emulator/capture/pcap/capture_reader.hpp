@@ -12,8 +12,8 @@ class CaptureReader {
 
   /// Null at the end. The record stays valid until the next call.
   const Record* next();
-  /// Why the end came too soon, or nothing.
-  const std::string& why_broken_off() const { return why_broken_off_; }
+  /// Why the file ended too soon. Empty if it did not.
+  const std::string& truncation_reason() const { return truncation_reason_; }
   std::optional<double> fraction_read() const { return stream_.fraction_read(); }
 
  private:
@@ -21,7 +21,7 @@ class CaptureReader {
   std::unique_ptr<FileFormat> format_;
   Record record_;
   std::uint64_t count_ = 0;
-  std::string why_broken_off_;
+  std::string truncation_reason_;
 };
 
 }  // namespace rocemu::capture

@@ -29,8 +29,8 @@ class CaptureWriter {
   /// The caller should hold frames back while this is true; that is what bounds the backlog.
   bool is_behind() const { return backlog_bytes_.load(std::memory_order_relaxed) >= kMaxBacklogBytes; }
   void record(Bytes frame, std::chrono::system_clock::time_point when);
-  /// Takes no more frames. The writing thread calls `on_finished` once it has closed the file, with why that
-  /// is not whole, or with nothing.
+  /// Stops taking frames. The writing thread calls `on_finished` once it has closed the file. Its argument
+  /// says why the file is incomplete, or is empty.
   void finish(std::function<void(const std::string& failure)> on_finished);
   bool is_finished() const { return is_finished_; }
 
@@ -47,7 +47,7 @@ class CaptureWriter {
   std::optional<PcapFile> file_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
-  /// Each frame behind its time and size.
+  /// The frames that wait to be written, each after a header with its time and size.
   std::vector<std::byte> backlog_;
   std::atomic<std::size_t> backlog_bytes_ = 0;
   std::jthread thread_;

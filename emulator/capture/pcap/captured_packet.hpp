@@ -9,11 +9,11 @@
 
 namespace rocemu::capture {
 
-enum class Envelope : std::uint8_t { kRoceV2, kRoceV1, kInfiniBand };
+enum class Encapsulation : std::uint8_t { kRoceV2, kRoceV1, kInfiniBand };
 
-std::string_view describe(Envelope envelope);
+std::string_view describe(Encapsulation encapsulation);
 
-/// LIDs are kept as addresses in 100::/64, which IP sets aside for no host to have.
+/// LIDs are kept as addresses in 100::/64, the IPv6 discard prefix, which no host has.
 inline constexpr std::uint64_t kLidPrefix = std::uint64_t{1} << 56U;
 
 constexpr wire::IpAddress address_of_lid(std::uint16_t lid) {
@@ -23,7 +23,7 @@ constexpr wire::IpAddress address_of_lid(std::uint16_t lid) {
 /// An IP address, a GID, or "lid:N".
 std::string name_of(const wire::IpAddress& address);
 
-/// With its bytes in the order of the wire, as Wireshark shows it.
+/// An ICRC with its bytes in the order of the wire, as Wireshark shows it.
 std::string describe_icrc(std::uint32_t icrc);
 
 struct CapturedPacket {
@@ -31,23 +31,24 @@ struct CapturedPacket {
 
   std::uint64_t frame = 0;
   Time time{};
-  /// What the link does not have is zero. Of two VLAN tags it has the inner one.
+  /// Fields that the link does not have are zero. Of two VLAN tags, this is the inner one.
   wire::Route route{};
-  /// What the capture has cut off is zero.
+  /// Fields that the capture has cut off are zero.
   wire::TransportHeaders headers{};
-  /// As much of the payload as the capture has. It lies in the record.
+  /// As much of the payload as the capture has. It points into the record.
   Bytes payload;
-  /// On the wire, without the padding.
+  /// The payload's size on the wire, without the padding.
   std::uint32_t payload_size = 0;
-  /// Of the start of the payload, to tell packets apart once it is gone.
+  /// A hash of the payload's start, which tells packets apart after the payload has been dropped.
   std::uint32_t payload_digest = 0;
   std::uint32_t stored_icrc = 0;
   std::uint32_t computed_icrc = 0;
-  /// Differs between two places that saw the same packet, if the capture lets that be told.
-  std::uint32_t vantage = 0;
+  /// A hash of the headers that differ between two capture points, such as the interface, MAC addresses and
+  /// TTL.
+  std::uint32_t capture_point = 0;
   std::uint16_t ip_id = 0;
   std::uint8_t extension_bytes_captured = 0;
-  Envelope envelope{};
+  Encapsulation encapsulation{};
   Icrc icrc{};
 
   wire::Opcode opcode() const { return headers.bth.opcode; }
@@ -58,7 +59,7 @@ struct CapturedPacket {
   wire::Syndrome syndrome() const { return headers.aeth.syndrome; }
   bool has_all_payload() const { return payload.size() == payload_size; }
   bool is_ecn_marked() const { return (route.traffic_class & 3U) == 3 || headers.bth.fecn; }
-  /// As it was before any switch marked it.
+  /// The route as it was before any switch set the ECN mark.
   wire::Route unmarked_route() const {
     wire::Route unmarked = route;
     if ((route.traffic_class & 3U) == 3) --unmarked.traffic_class;

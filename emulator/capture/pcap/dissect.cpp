@@ -12,7 +12,7 @@ namespace {
 using std::uint16_t;
 using std::uint8_t;
 
-/// The next header. Those that have an EtherType have that number.
+/// The kind of the next header. Those that have an EtherType use that number.
 enum class Layer : std::uint32_t {
   kIpv4 = wire::kEtherTypeIpv4,
   kIpv6 = wire::kEtherTypeIpv6,
@@ -35,7 +35,7 @@ constexpr uint8_t kIpProtocolGre = 47;
 constexpr uint8_t kNextHeaderBth = 0x1B;
 constexpr uint16_t kVxlanPort = 4789;
 constexpr uint16_t kLinuxVxlanPort = 8472;
-constexpr int kMostLayers = 24;
+constexpr int kMaxLayers = 24;
 constexpr std::size_t kDigestedBytes = 32;
 
 std::uint32_t digest_of(Bytes bytes) {
@@ -54,7 +54,7 @@ class Dissector {
   Dissection run(LinkType link) {
     Layer layer = link_header(link);
     if (layer == Layer::kUnknownLink) return Dissection::kUnknownLink;
-    for (int depth = 0; depth < kMostLayers && layer != Layer::kUnrelated; ++depth) {
+    for (int depth = 0; depth < kMaxLayers && layer != Layer::kUnrelated; ++depth) {
       if (layer == Layer::kBth) return transport();
       layer = step(layer);
     }
@@ -72,7 +72,7 @@ class Dissector {
   }
 
   /// Headers that the ICRC leaves out may tell one place of capture from another.
-  void note_vantage(Bytes bytes) { out_.vantage = (out_.vantage * 31) + digest_of(bytes); }
+  void note_capture_point(Bytes bytes) { out_.capture_point = (out_.capture_point * 31) + digest_of(bytes); }
 
   Layer link_header(LinkType link) {
     switch (link) {
@@ -105,7 +105,7 @@ class Dissector {
       case Layer::kGre: return gre();
       case Layer::kErspan2: return skip_to(Layer::kEthernet, 8);
       case Layer::kErspan3: return erspan3();
-      case Layer::kRoceV1: out_.envelope = Envelope::kRoceV1; return grh();
+      case Layer::kRoceV1: out_.encapsulation = Encapsulation::kRoceV1; return grh();
       case Layer::kLrh: return lrh();
       default: return Layer::kUnrelated;
     }
@@ -120,7 +120,7 @@ class Dissector {
   Layer cooked(std::size_t size, std::size_t type_offset) {
     if (!has(size)) return Layer::kUnrelated;
     const Bytes header = in_.take(size);
-    note_vantage(header);
+    note_capture_point(header);
     return Layer{wire::Reader{header.subspan(type_offset)}.read<uint16_t>()};
   }
 
@@ -135,13 +135,13 @@ class Dissector {
     }
     Layer next = header.type == ErfHeader::Type::kInfiniBand ? Layer::kLrh : Layer::kUnrelated;
     if (header.type == ErfHeader::Type::kEthernet) next = skip_to(Layer::kEthernet, 2);
-    out_.vantage += header.port;
+    out_.capture_point += header.port;
     return next;
   }
 
   Layer ethernet() {
     if (!has(wire::kEthernetHeaderSize)) return Layer::kUnrelated;
-    note_vantage(in_.rest().subspan(4, 8));  // The end of one address, and the other.
+    note_capture_point(in_.rest().subspan(4, 8));  // The end of one address, and the other.
     out_.route = {.destination_mac = wire::MacAddress::from_bytes(in_.take(wire::MacAddress::kSize))};
     out_.route.source_mac = wire::MacAddress::from_bytes(in_.take(wire::MacAddress::kSize));
     return ether_type();
@@ -149,13 +149,13 @@ class Dissector {
 
   Layer vlan() {
     if (!has(wire::kVlanTagSize)) return Layer::kUnrelated;
-    note_vantage(in_.rest().first(2));
+    note_capture_point(in_.rest().first(2));
     out_.route.vlan = wire::VlanTag::from_bits(in_.read<uint16_t>());
     return ether_type();
   }
 
   Layer after_ip(uint8_t protocol) {
-    out_.vantage += out_.route.hop_limit;
+    out_.capture_point += out_.route.hop_limit;
     if (protocol == wire::kIpProtocolUdp) return Layer::kUdp;
     return protocol == kIpProtocolGre ? Layer::kGre : Layer::kUnrelated;
   }
@@ -226,10 +226,10 @@ class Dissector {
     compute_icrc_ = wire::compute_icrc_from_lrh;
     Layer next = next_header == kBthFollows ? Layer::kBth : Layer::kUnrelated;
     if (next_header == kGrhFollows) next = grh();
-    // Also behind a GRH, which only some of a port's packets have.
+    // LIDs are used even if there is a GRH, because only some of a port's packets have one.
     out_.route.source = address_of_lid(source);
     out_.route.destination = address_of_lid(destination);
-    out_.envelope = Envelope::kInfiniBand;
+    out_.encapsulation = Encapsulation::kInfiniBand;
     return next;
   }
 
@@ -318,16 +318,16 @@ class Dissector {
   /// What the last header with a length says is still to come.
   std::size_t claimed_size_ = 0;
   bool has_two_lengths_ = false;
-  /// From the first byte under the ICRC.
+  /// The frame from the first byte that the ICRC covers.
   Bytes covered_;
   std::uint32_t (*compute_icrc_)(Bytes) = nullptr;
 };
 
 }  // namespace
 
-std::string_view describe(Envelope envelope) {
-  if (envelope == Envelope::kInfiniBand) return "InfiniBand";
-  return envelope == Envelope::kRoceV1 ? "RoCEv1" : "RoCEv2";
+std::string_view describe(Encapsulation encapsulation) {
+  if (encapsulation == Encapsulation::kInfiniBand) return "InfiniBand";
+  return encapsulation == Encapsulation::kRoceV1 ? "RoCEv1" : "RoCEv2";
 }
 
 std::string name_of(const wire::IpAddress& address) {
@@ -338,7 +338,7 @@ std::string name_of(const wire::IpAddress& address) {
 std::string describe_icrc(std::uint32_t icrc) { return fmt::format("{:#010x}", __builtin_bswap32(icrc)); }
 
 Dissected::Dissected(const Record& record)
-    : packet{.frame = record.number, .time = record.time, .vantage = record.interface},
+    : packet{.frame = record.number, .time = record.time, .capture_point = record.interface},
       link{record.link},
       outcome{Dissector{record, packet}.run(record.link)} {}
 

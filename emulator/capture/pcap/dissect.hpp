@@ -1,4 +1,5 @@
-// Finds the RDMA packet in a captured frame. Unlike `wire::parse`, it takes all that a capture can show.
+// Finds the RDMA packet in a captured frame. Unlike `wire::parse`, it accepts other links, tunnels, and
+// frames that are cut short.
 #pragma once
 
 #include "emulator/capture/pcap/captured_packet.hpp"
@@ -9,14 +10,14 @@ enum class Dissection : std::uint8_t {
   kPacket,
   kUnrelated,
   kUnknownLink,
-  // RDMA, and of no use. Only the sighting's frame, time and route are valid.
+  // The rest are RDMA packets that cannot be analysed. Only their frame, time and route are valid.
   kCutBeforeBth,
   kBadLength,
   kBadTransportVersion,
 };
 
 struct Dissected {
-  /// The packet's payload lies in the record.
+  /// The packet's payload points into the record.
   explicit Dissected(const Record& record);
 
   CapturedPacket packet;

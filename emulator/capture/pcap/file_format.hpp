@@ -1,5 +1,5 @@
-// The layouts of capture files. libpcap would not do: it reads neither ERF nor a pcapng file whose
-// interfaces differ, and it passes over records that Wireshark numbers.
+// The readers of each capture file format. libpcap would not do: it reads neither ERF nor a pcapng file whose
+// interfaces differ, and it skips records that Wireshark gives a frame number.
 #pragma once
 
 #include <endian.h>
@@ -18,11 +18,12 @@ inline constexpr std::uint32_t kLongestRecord = 1U << 20U;
 class FileFormat {
  public:
   virtual ~FileFormat() = default;
-  /// Fills in all but the number. False at the end of the file; throws `BrokenOff` if that comes too soon.
+  /// Fills in all but the number. False at the end of the file; throws `TruncatedCapture` if that comes too
+  /// soon.
   virtual bool read(InputStream& stream, Record& record) = 0;
 };
 
-// Each gives null, and takes nothing from the stream, if the file is of another kind.
+// Each returns null, and consumes nothing, if the file is of another format.
 std::unique_ptr<FileFormat> open_pcap(InputStream& stream);
 std::unique_ptr<FileFormat> open_pcapng(InputStream& stream);
 std::unique_ptr<FileFormat> open_erf(InputStream& stream);

@@ -29,7 +29,7 @@ void InputStream::Close::operator()(gzFile_s* file) const { gzclose(file); }
 
 InputStream::InputStream(const std::string& path) : buffer_(kReadSize) {
   const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) throw Unreadable{std::generic_category().message(errno)};
+  if (descriptor < 0) throw UnreadableCapture{std::generic_category().message(errno)};
   file_.reset(gzdopen(descriptor, "rb"));
   if (!file_) throw std::bad_alloc{};
   struct stat status{};
@@ -56,7 +56,7 @@ void InputStream::refill(std::size_t size) {
 
 Bytes InputStream::take(std::size_t size) {
   const Bytes taken = peek(size);
-  if (taken.size() < size) throw BrokenOff{error_.empty() ? kCutShort : error_};
+  if (taken.size() < size) throw TruncatedCapture{error_.empty() ? kCutShort : error_};
   unread_ = unread_.subspan(size);
   return taken;
 }
@@ -67,7 +67,7 @@ void InputStream::skip(std::size_t size) {
 
 bool InputStream::is_at_end() {
   if (!peek(1).empty()) return false;
-  if (!error_.empty()) throw BrokenOff{error_};
+  if (!error_.empty()) throw TruncatedCapture{error_};
   return true;
 }
 

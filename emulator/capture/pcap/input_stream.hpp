@@ -1,4 +1,4 @@
-// The bytes of a file or of standard input, with any gzip taken off.
+// The bytes of a file or of standard input, decompressed if they are gzip.
 #pragma once
 
 #include <memory>
@@ -12,10 +12,10 @@ struct gzFile_s;
 
 namespace rocemu::capture {
 
-/// The file cannot be read any further, but what came before stands.
-class BrokenOff : public Unreadable {
+/// The file cannot be read any further, but the records before this point are valid.
+class TruncatedCapture : public UnreadableCapture {
  public:
-  using Unreadable::Unreadable;
+  using UnreadableCapture::UnreadableCapture;
 };
 
 class InputStream {
@@ -28,10 +28,10 @@ class InputStream {
     if (unread_.size() < size && !has_ended_) refill(size);
     return unread_.first(std::min(size, unread_.size()));
   }
-  // These throw `BrokenOff` if the bytes are not there.
+  // These throw `TruncatedCapture` if the bytes are not there.
   Bytes take(std::size_t size);
   void skip(std::size_t size);
-  /// Throws `BrokenOff` at an end that is not the file's own.
+  /// Throws `TruncatedCapture` if the data ends because of a read error or broken compression.
   bool is_at_end();
 
   /// From 0 to 1. Nothing for a pipe.

@@ -22,13 +22,13 @@ enum class BlockType : std::uint32_t {
 /// The type, and the length at both ends.
 constexpr std::uint32_t kBlockFraming = 12;
 constexpr std::uint32_t kByteOrderMagic = 0x1A2B'3C4D;
-constexpr std::size_t kMostInterfaces = 65'536;
+constexpr std::size_t kMaxInterfaces = 65'536;
 
 void require_intact(bool is_intact, std::string_view what) {
-  if (!is_intact) throw BrokenOff{fmt::format("it is damaged: {}", what)};
+  if (!is_intact) throw TruncatedCapture{fmt::format("it is damaged: {}", what)};
 }
 
-struct Interface {
+struct InterfaceDescription {
   LinkType link{};
   std::uint32_t snap_length = 0;
   long double nanoseconds_per_tick = 1000;
@@ -92,8 +92,9 @@ class Pcapng final : public FileFormat {
   void add_interface(OrderedReader body) {
     constexpr std::uint16_t kResolutionOption = 9;
     constexpr std::uint16_t kOffsetOption = 14;
-    require_intact(interfaces_.size() < kMostInterfaces, "it has too many interfaces");
-    Interface& interface = interfaces_.emplace_back(Interface{.link = LinkType{body.read<std::uint16_t>()}});
+    require_intact(interfaces_.size() < kMaxInterfaces, "it has too many interfaces");
+    InterfaceDescription& interface =
+        interfaces_.emplace_back(InterfaceDescription{.link = LinkType{body.read<std::uint16_t>()}});
     body.take(2);
     interface.snap_length = body.read<std::uint32_t>();
     while (body.rest().size() >= 4) {
@@ -111,7 +112,7 @@ class Pcapng final : public FileFormat {
     }
   }
 
-  const Interface& interface_at(std::uint32_t index) const {
+  const InterfaceDescription& interface_at(std::uint32_t index) const {
     require_intact(index < interfaces_.size(), "a packet names an interface that is not described");
     return interfaces_[index];
   }
@@ -120,7 +121,7 @@ class Pcapng final : public FileFormat {
     OrderedReader id{body.take(4), is_big_endian_};
     record.interface =
         type == BlockType::kEnhancedPacket ? id.read<std::uint32_t>() : id.read<std::uint16_t>();
-    const Interface& interface = interface_at(record.interface);
+    const InterfaceDescription& interface = interface_at(record.interface);
     const std::uint64_t high_ticks = body.read<std::uint32_t>();
     record.time = interface.time_of(high_ticks << 32U | body.read<std::uint32_t>());
     record.link = interface.link;
@@ -132,7 +133,7 @@ class Pcapng final : public FileFormat {
 
   /// It has no time, and so keeps that of the record before.
   void read_simple_packet(OrderedReader body, Record& record) const {
-    const Interface& interface = interface_at(0);
+    const InterfaceDescription& interface = interface_at(0);
     const std::size_t wire_size = body.read<std::uint32_t>();
     const std::size_t size = std::min(
         {wire_size, body.rest().size(), interface.snap_length == 0 ? wire_size : interface.snap_length});
@@ -140,7 +141,7 @@ class Pcapng final : public FileFormat {
   }
 
   bool is_big_endian_ = false;
-  std::vector<Interface> interfaces_;
+  std::vector<InterfaceDescription> interfaces_;
 };
 
 }  // namespace

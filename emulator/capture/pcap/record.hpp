@@ -10,13 +10,13 @@
 
 namespace rocemu::capture {
 
-/// A fault of the input. Its text is made to follow the file's name.
-class Unreadable : public std::runtime_error {
+/// The input is not a usable capture. The message is written to follow the file's name.
+class UnreadableCapture : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// The numbers of pcap and pcapng. A file may hold any other.
+/// The link types of pcap and pcapng. A file may hold any other number.
 enum class LinkType : std::uint32_t {
   kBsdLoopback = 0,
   kEthernet = 1,
@@ -35,13 +35,13 @@ enum class LinkType : std::uint32_t {
   kNone = 0x1'0000,
 };
 
-/// With its name, if it has one.
+/// The link type's number, with its name if it has one.
 std::string describe(LinkType link);
 
 struct Record {
-  /// From 1, as Wireshark counts.
+  /// The frame number, counted from 1 as in Wireshark.
   std::uint64_t number = 0;
-  /// Since the epoch. It is below 2^62, so that sums and differences fit.
+  /// The time since the epoch. It is below 2^62, so that sums and differences cannot overflow.
   Time time{};
   LinkType link = LinkType::kNone;
   std::uint32_t interface = 0;

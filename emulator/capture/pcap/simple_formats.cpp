@@ -18,7 +18,7 @@ constexpr std::size_t kPcapHeaderSize = 24;
 constexpr std::array kPcapFlavours{
     PcapFlavour{0xA1B2'C3D4, std::chrono::microseconds{1}, 16},
     PcapFlavour{0xA1B2'3C4D, std::chrono::nanoseconds{1}, 16},
-    // That of some routers' tcpdump.
+    // The variant that some routers' tcpdump writes.
     PcapFlavour{0xA1B2'CD34, std::chrono::microseconds{1}, 24},
 };
 
@@ -27,7 +27,8 @@ class Pcap final : public FileFormat {
   Pcap(InputStream& stream, PcapFlavour flavour, bool is_big_endian)
       : flavour_{flavour},
         is_big_endian_{is_big_endian},
-        // The upper half may tell of an FCS, which the packets' own lengths make needless to know.
+        // The upper half may announce an FCS. It is ignored, because each packet's own lengths show where it
+        // ends.
         link_{OrderedReader{stream.take(kPcapHeaderSize).last(4), is_big_endian}.read<uint32_t>() & 0xFFFFU} {
   }
 
@@ -37,7 +38,8 @@ class Pcap final : public FileFormat {
     record.time = std::chrono::seconds{header.read<uint32_t>()};
     record.time += flavour_.tick * header.read<uint32_t>();
     const auto size = header.read<uint32_t>();
-    if (size > kLongestRecord) throw BrokenOff{fmt::format("it is damaged: a frame claims {} bytes", size)};
+    if (size > kLongestRecord)
+      throw TruncatedCapture{fmt::format("it is damaged: a frame claims {} bytes", size)};
     record.link = link_;
     record.bytes = stream.take(size);
     return true;
@@ -57,7 +59,7 @@ class Erf final : public FileFormat {
     const ErfHeader header =
         ErfHeader::parse(start.size() == ErfHeader::kSize ? start : stream.take(ErfHeader::kSize));
     if (header.record_size < ErfHeader::kSize)
-      throw BrokenOff{"it is damaged: a record is shorter than its header"};
+      throw TruncatedCapture{"it is damaged: a record is shorter than its header"};
     record = {.time = header.time, .link = LinkType::kErf, .bytes = stream.take(header.record_size)};
     return true;
   }

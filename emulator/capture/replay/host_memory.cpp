@@ -4,7 +4,7 @@ namespace rocemu::replay {
 namespace {
 
 constexpr std::size_t kExecutionsToKeep = 32;
-constexpr std::size_t kMostWritersOfOnePage = 16;
+constexpr std::size_t kMaxWritersOfOnePage = 16;
 constexpr std::uint64_t kForever = ~std::uint64_t{};
 
 }  // namespace
@@ -23,8 +23,8 @@ std::uint64_t HostMemory::generation_of(const Flow& flow) const {
   return found != generations_.end() ? found->second : 0;
 }
 
-// Two keys may open the same memory under one address, or different memory. So a page has one key at a time.
-const HostMemory::Page* HostMemory::find(const Access& access, std::uint64_t address) const {
+// Two rkeys may map one address to the same memory or to different memory. So a page has one rkey at a time.
+const HostMemory::Page* HostMemory::find(const MemoryAccess& access, std::uint64_t address) const {
   const auto found = pages_.find({access.flow->key.destination, address / kPageSize});
   if (found == pages_.end()) return nullptr;
   const Page& page = found->second;
@@ -32,16 +32,16 @@ const HostMemory::Page* HostMemory::find(const Access& access, std::uint64_t add
                                                                                                    : nullptr;
 }
 
-const HostMemory::Page* HostMemory::find_settled(const Access& access, std::uint64_t address) const {
+const HostMemory::Page* HostMemory::find_settled(const MemoryAccess& access, std::uint64_t address) const {
   const Page* page = find(access, address);
   if (page == nullptr) return nullptr;
-  const Access& last = page->writers.back();
+  const MemoryAccess& last = page->writers.back();
   const bool comes_before =
       last.flow == access.flow ? last.position < access.position : has_landed(last, access.frame);
   return comes_before && page->contested_at < access.frame ? page : nullptr;
 }
 
-bool HostMemory::has_landed(const Access& write, std::uint64_t before_frame) const {
+bool HostMemory::has_landed(const MemoryAccess& write, std::uint64_t before_frame) const {
   const auto found = executed_.find(write.flow);
   return found != executed_.end() && std::ranges::any_of(found->second, [&](const Executed& executed) {
            return executed.end > write.position && executed.frame < before_frame;
@@ -58,7 +58,7 @@ void HostMemory::note_executed(const Flow& flow, PsnPosition end, std::uint64_t 
 HostMemory::Page& HostMemory::page_to_write(std::uint64_t address) {
   const PageKey key{access_.flow->key.destination, address / kPageSize};
   const bool is_current = find(access_, address) != nullptr;
-  if (pages_.size() == most_pages_ && !pages_.contains(key)) {
+  if (pages_.size() == max_pages_ && !pages_.contains(key)) {
     pages_.erase(oldest_first_.front());
     oldest_first_.pop_front();
     ++forgotten_pages_;
@@ -67,12 +67,12 @@ HostMemory::Page& HostMemory::page_to_write(std::uint64_t address) {
   if (is_new) oldest_first_.push_back(key);
 
   Page& page = entry->second;
-  std::erase_if(page.writers, [&](const Access& write) {
+  std::erase_if(page.writers, [&](const MemoryAccess& write) {
     return write.flow == access_.flow || has_landed(write, kForever);
   });
   // Writes of two QPs land in no promised order.
   if (!page.writers.empty()) page.contested_at = std::max(page.contested_at, access_.frame);
-  if (page.writers.size() == kMostWritersOfOnePage) {
+  if (page.writers.size() == kMaxWritersOfOnePage) {
     page.contested_at = kForever;
     page.writers.clear();
   }
@@ -85,7 +85,7 @@ HostMemory::Page& HostMemory::page_to_write(std::uint64_t address) {
 std::size_t HostMemory::write(std::uint64_t address, std::span<const Bytes> pieces) {
   std::size_t done = 0;
   for (const Bytes piece : pieces) {
-    for_each_page(address + done, most_pages_ > 0 ? piece.size() : 0,
+    for_each_page(address + done, max_pages_ > 0 ? piece.size() : 0,
                   [&](std::uint64_t at, std::size_t offset, std::size_t size) {
                     Page& page = page_to_write(at);
                     copy_bytes(piece.subspan(offset, size), MutableBytes{page.bytes}.subspan(at % kPageSize));
@@ -113,7 +113,7 @@ std::size_t HostMemory::read(std::uint64_t address, std::span<const MutableBytes
   return done;
 }
 
-bool HostMemory::knows(const Access& access, std::uint64_t address, std::size_t size) const {
+bool HostMemory::knows(const MemoryAccess& access, std::uint64_t address, std::size_t size) const {
   bool is_all_known = true;
   for_each_page(address, size, [&](std::uint64_t at, std::size_t /*offset*/, std::size_t part) {
     const Page* page = find_settled(access, at);
@@ -124,17 +124,17 @@ bool HostMemory::knows(const Access& access, std::uint64_t address, std::size_t 
   return is_all_known;
 }
 
-bool HostMemory::is_undisturbed(const Access& access, std::uint64_t address) const {
+bool HostMemory::is_undisturbed(const MemoryAccess& access, std::uint64_t address) const {
   const Page* page = find(access, address);
   return page != nullptr && page->contested_at < access.frame && page->writers.back().flow == access.flow;
 }
 
-bool HostMemory::is_last_writer(const Access& access, std::uint64_t address) const {
+bool HostMemory::is_last_writer(const MemoryAccess& access, std::uint64_t address) const {
   return is_undisturbed(access, address) && find(access, address)->writers.back().position == access.position;
 }
 
-std::optional<Contradiction> HostMemory::compare(const Access& access, std::uint64_t address, Bytes data,
-                                                 std::uint64_t& compared) const {
+std::optional<Contradiction> HostMemory::compare(const MemoryAccess& access, std::uint64_t address,
+                                                 Bytes data, std::uint64_t& compared) const {
   std::optional<Contradiction> first;
   for_each_page(address, data.size(), [&](std::uint64_t at, std::size_t offset, std::size_t size) {
     const Page* page = find_settled(access, at);

@@ -1,5 +1,5 @@
-// What a capture's writes have put into the responders' memory. A byte is known only while nothing on the
-// wire leaves its value in doubt.
+// A model of the responders' memory, as the capture's writes have left it, for checking reads and atomics. A
+// byte counts as known only while nothing on the wire leaves its value in doubt.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,7 @@ using analysis::Flow;
 using analysis::PsnPosition;
 
 /// One request's use of its responder's memory.
-struct Access {
+struct MemoryAccess {
   const Flow* flow = nullptr;
   PsnPosition position = 0;
   std::uint64_t frame = 0;
@@ -33,11 +33,11 @@ struct Contradiction {
 
 class HostMemory final : public memory::RunwiseSpace {
  public:
-  /// Beyond `most_bytes`, the pages that were first written longest ago are forgotten.
-  explicit HostMemory(std::size_t most_bytes) : most_pages_{most_bytes / sizeof(Page)} {}
+  /// Beyond `max_bytes`, the pages that were first written longest ago are forgotten.
+  explicit HostMemory(std::size_t max_bytes) : max_pages_{max_bytes / sizeof(Page)} {}
 
-  /// Says on whose behalf the engine will read and write next. What is not known reads as zero.
-  void act_for(const Access& access) { access_ = access; }
+  /// Names the request for which the engine will read and write next. Unknown bytes read as zero.
+  void act_for(const MemoryAccess& access) { access_ = access; }
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
   bool is_gone() const override { return false; }
@@ -48,12 +48,12 @@ class HostMemory final : public memory::RunwiseSpace {
   void forget_all(const Flow& flow) { ++generations_[flow.key.destination]; }
 
   /// Whether the request must find exactly what is kept here.
-  bool knows(const Access& access, std::uint64_t address, std::size_t size) const;
+  bool knows(const MemoryAccess& access, std::uint64_t address, std::size_t size) const;
   /// Whether no other flow has written near it since the request, or was still doing so.
-  bool is_undisturbed(const Access& access, std::uint64_t address) const;
-  bool is_last_writer(const Access& access, std::uint64_t address) const;
+  bool is_undisturbed(const MemoryAccess& access, std::uint64_t address) const;
+  bool is_last_writer(const MemoryAccess& access, std::uint64_t address) const;
   /// Adds the bytes that could be compared to `compared`.
-  std::optional<Contradiction> compare(const Access& access, std::uint64_t address, Bytes data,
+  std::optional<Contradiction> compare(const MemoryAccess& access, std::uint64_t address, Bytes data,
                                        std::uint64_t& compared) const;
   std::uint64_t forgotten_pages() const { return forgotten_pages_; }
 
@@ -65,7 +65,7 @@ class HostMemory final : public memory::RunwiseSpace {
     std::array<bool, kPageSize> is_known{};
     std::uint64_t generation = 0;
     /// Each flow's last write that may not have landed, and at the end the last write of all.
-    std::vector<Access> writers;
+    std::vector<MemoryAccess> writers;
     std::uint64_t contested_at = 0;
   };
 
@@ -85,19 +85,19 @@ class HostMemory final : public memory::RunwiseSpace {
   template <typename Visit>
   static void for_each_page(std::uint64_t address, std::size_t size, Visit visit);
   std::uint64_t generation_of(const Flow& flow) const;
-  const Page* find(const Access& access, std::uint64_t address) const;
+  const Page* find(const MemoryAccess& access, std::uint64_t address) const;
   /// Null unless all writes to the page come before the request.
-  const Page* find_settled(const Access& access, std::uint64_t address) const;
+  const Page* find_settled(const MemoryAccess& access, std::uint64_t address) const;
   Page& page_to_write(std::uint64_t address);
-  bool has_landed(const Access& write, std::uint64_t before_frame) const;
+  bool has_landed(const MemoryAccess& write, std::uint64_t before_frame) const;
 
-  std::size_t most_pages_;
-  Access access_;
+  std::size_t max_pages_;
+  MemoryAccess access_;
   std::unordered_map<PageKey, Page, HashPageKey> pages_;
   std::deque<PageKey> oldest_first_;
   std::uint64_t forgotten_pages_ = 0;
   std::map<wire::IpAddress, std::uint64_t> generations_;
-  /// The latest few of each flow.
+  /// The latest few acknowledgements of each flow.
   std::unordered_map<const Flow*, std::deque<Executed>> executed_;
 };
 

@@ -25,7 +25,7 @@ void Replayer::on_request(const analysis::RequestEvent& request) {
   ShadowResponder& responder = shadows_[flow.index]->responder;
   const bool is_fed = responder.feed(request);
   if (flow.is_reliable() && !request.is_late && (is_fed || request.is_violation)) ++coverage_.requests;
-  if (is_fed && request.is_violation) second(request.packet, "responder", responder.refusal());
+  if (is_fed && request.is_violation) add_engine_verdict(request.packet, "responder", responder.refusal());
 }
 
 void Replayer::on_read_resized(const Flow& flow, const analysis::LoggedRequest& read) {
@@ -41,18 +41,18 @@ void Replayer::on_response(const ResponseEvent& response) {
   Shadow* shadow = find(response.flow);
   if (shadow == nullptr) return;
   const CapturedPacket& packet = response.packet;
-  const Work* work =
+  const CapturedWqe* wqe =
       response.request != nullptr && !response.request->lacks_headers && !response.request->is_violation
-          ? shadow->responder.work_at(response.position)
+          ? shadow->responder.wqe_at(response.position)
           : nullptr;
   const bool is_our_nak = packet.syndrome().is_sequence_nak() && shadow->responder.expects(response.position);
-  if (work != nullptr || is_our_nak || response.is_violation) ++coverage_.responses;
+  if (wqe != nullptr || is_our_nak || response.is_violation) ++coverage_.responses;
   if (response.is_violation) shadow->msn_offset.reset();
-  if (work == nullptr) return;
+  if (wqe == nullptr) return;
 
   if (!shadow->requester) shadow->requester = std::make_unique<ShadowRequester>(bench_);
-  const std::string objection = shadow->requester->feed(shadow->responder.works(), *work, response);
-  if (response.is_violation) return second(packet, "requester", objection);
+  const std::string objection = shadow->requester->feed(shadow->responder.wqes(), *wqe, response);
+  if (response.is_violation) return add_engine_verdict(packet, "requester", objection);
   if (!objection.empty()) {
     findings_
         .add(Kind::kEngineDisagrees, {response.flow.partner, packet.frame, response.request->frame},
@@ -61,19 +61,20 @@ void Replayer::on_response(const ResponseEvent& response) {
   }
   if (packet.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck) return;
 
-  compare_answers(*shadow, *work, response);
+  compare_answers(*shadow, *wqe, response);
   if (packet.opcode().family() == wire::Family::kReadResponse) compare_read(response);
-  if (packet.opcode().family() == wire::Family::kAtomicAcknowledge) compare_atomic(*work, response);
+  if (packet.opcode().family() == wire::Family::kAtomicAcknowledge) compare_atomic(*wqe, response);
   memory_.note_executed(response.flow, response.position + 1, packet.frame);
 }
 
-void Replayer::second(const CapturedPacket& packet, std::string_view half, const std::string& objection) {
+void Replayer::add_engine_verdict(const CapturedPacket& packet, std::string_view half,
+                                  const std::string& objection) {
   analysis::Finding& finding = findings_.last_violation();
   if (!objection.empty() && (finding.frame == packet.frame || finding.related_frame == packet.frame))
     finding.engine = fmt::format("Our {} fails on it: {}.", half, objection);
 }
 
-void Replayer::compare_answers(Shadow& shadow, const Work& work, const ResponseEvent& response) {
+void Replayer::compare_answers(Shadow& shadow, const CapturedWqe& wqe, const ResponseEvent& response) {
   const CapturedPacket& packet = response.packet;
   const auto disagree = [&](const std::string& ours, const std::string& theirs) {
     findings_
@@ -83,19 +84,19 @@ void Replayer::compare_answers(Shadow& shadow, const Work& work, const ResponseE
         .expected_and_seen(ours, theirs);
   };
   const bool is_at_end =
-      work.is_complete && (response.position + 1 == work.end || abi::is_rd_atomic(work.opcode));
-  if (is_at_end && work.aeth.syndrome.kind() == wire::SyndromeKind::kNak)
-    return disagree(describe(work.aeth.syndrome), std::string{packet.opcode().name()});
+      wqe.is_complete && (response.position + 1 == wqe.end || abi::is_rd_atomic(wqe.opcode));
+  if (is_at_end && wqe.aeth.syndrome.kind() == wire::SyndromeKind::kNak)
+    return disagree(describe(wqe.aeth.syndrome), std::string{packet.opcode().name()});
   if (!response.has_exact_msn) return;
 
-  const std::uint32_t ours = is_at_end ? work.aeth.msn : work.msn_before;
+  const std::uint32_t ours = is_at_end ? wqe.aeth.msn : wqe.msn_before;
   const std::uint32_t offset = (packet.headers.aeth.msn - ours) & wire::kMask24;
-  if (shadow.msn_offset && shadow.run == work.run && shadow.msn_offset != offset) {
+  if (shadow.msn_offset && shadow.run == wqe.run && shadow.msn_offset != offset) {
     disagree(fmt::format("MSN {}", (ours + *shadow.msn_offset) & wire::kMask24),
              fmt::format("MSN {}", packet.headers.aeth.msn));
   }
   shadow.msn_offset = offset;
-  shadow.run = work.run;
+  shadow.run = wqe.run;
 }
 
 // A repeated read may see later writes, so only the first answer is compared.
@@ -114,24 +115,24 @@ void Replayer::compare_read(const ResponseEvent& response) {
                          fmt::format("{:#04x}", std::to_integer<unsigned>(contradiction->read)));
 }
 
-void Replayer::compare_atomic(const Work& work, const ResponseEvent& response) {
-  const Access access{&response.flow, work.first, response.request->frame, work.atomic.rkey,
-                      /*is_known=*/true};
-  const std::uint64_t address = work.atomic.address;
+void Replayer::compare_atomic(const CapturedWqe& wqe, const ResponseEvent& response) {
+  const MemoryAccess access{&response.flow, wqe.first, response.request->frame, wqe.atomic.rkey,
+                            /*is_known=*/true};
+  const std::uint64_t address = wqe.atomic.address;
   if (response.request->responses > 0 || !response.packet.has_all_headers() ||
       !memory_.is_undisturbed(access, address))
     return;
 
   // Some responders keep the word in network order.
   const std::uint64_t original = response.packet.headers.atomic_ack.original;
-  if (work.original) coverage_.compared_bytes += wire::kAtomicSize;
-  if (work.original && original != work.original && __builtin_bswap64(original) != work.original)
+  if (wqe.original) coverage_.compared_bytes += wire::kAtomicSize;
+  if (wqe.original && original != wqe.original && __builtin_bswap64(original) != wqe.original)
     add_contradiction(response, address, 0)
-        .expected_and_seen(fmt::format("{:#x}", *work.original), fmt::format("{:#x}", original));
+        .expected_and_seen(fmt::format("{:#x}", *wqe.original), fmt::format("{:#x}", original));
 
   if (!memory_.is_last_writer(access, address)) return;
   const std::uint64_t result =
-      wire::atomic_result(response.request->fingerprint.opcode.operation(), work.atomic, original);
+      wire::atomic_result(response.request->fingerprint.opcode.operation(), wqe.atomic, original);
   memory_.act_for(access);
   memory_.write(address, std::array{Bytes{std::as_bytes(std::span{&result, 1})}});
 }

@@ -21,7 +21,7 @@ struct Coverage {
   /// RC packets that one of our state machines took in step with the capture.
   std::uint64_t requests = 0;
   std::uint64_t responses = 0;
-  /// Of reads and atomics, against earlier writes.
+  /// The bytes of reads and atomics that were compared with earlier writes.
   std::uint64_t compared_bytes = 0;
   std::uint64_t forgotten_pages = 0;
 };
@@ -39,13 +39,14 @@ class Replayer final : public analysis::Observer {
   void on_discontinuity(const Flow& flow) override;
 
  private:
+  /// Our own responder and requester for one captured flow.
   struct Shadow {
     Shadow(const Flow& flow, Replayer& owner)
         : responder{flow, owner.bench_, owner.memory_, owner.on_answer_} {}
 
     ShadowResponder responder;
     std::unique_ptr<ShadowRequester> requester;
-    /// The captured MSNs less ours, in one run of our responder.
+    /// The captured MSN minus ours. It holds until our responder is restarted.
     std::optional<std::uint32_t> msn_offset;
     std::uint32_t run = 0;
   };
@@ -54,19 +55,19 @@ class Replayer final : public analysis::Observer {
     return flow.index < shadows_.size() ? shadows_[flow.index].get() : nullptr;
   }
   void write_frame(const wire::Packet& answer, const analysis::RequestEvent& request) const;
-  void compare_answers(Shadow& shadow, const Work& work, const analysis::ResponseEvent& response);
+  void compare_answers(Shadow& shadow, const CapturedWqe& wqe, const analysis::ResponseEvent& response);
   void compare_read(const analysis::ResponseEvent& response);
-  void compare_atomic(const Work& work, const analysis::ResponseEvent& response);
+  void compare_atomic(const CapturedWqe& wqe, const analysis::ResponseEvent& response);
   analysis::Finding& add_contradiction(const analysis::ResponseEvent& response, std::uint64_t address,
                                        std::uint64_t write_frame);
-  void second(const CapturedPacket& packet, std::string_view half, const std::string& objection);
+  void add_engine_verdict(const CapturedPacket& packet, std::string_view half, const std::string& objection);
 
   ReplaySettings settings_;
   analysis::Findings& findings_;
   HostMemory memory_;
   Workbench bench_{memory_};
   ShadowResponder::OnAnswer on_answer_;
-  /// By the flows' indices.
+  /// Indexed by `Flow::index`.
   std::vector<std::unique_ptr<Shadow>> shadows_;
   Coverage coverage_;
   std::uint64_t last_contradicted_read_ = 0;

@@ -7,14 +7,15 @@
 
 namespace rocemu::replay {
 
-/// What is not set stays as captured.
+/// Whatever is not set stays as it was captured.
 struct Rewrites {
   wire::Qpn destination_qp{};
   std::optional<wire::Psn> first_psn;
   /// For datagrams.
   std::optional<wire::Qpn> source_qp;
   std::optional<std::uint32_t> qkey;
-  /// From old to new. The entry with no old value is for all keys that have none of their own.
+  /// Maps old rkeys to new ones. The entry with no old value applies to every rkey that has no entry of its
+  /// own.
   std::map<std::optional<std::uint32_t>, std::uint32_t> rkeys;
   /// Each moves the addresses from its old value up to the next entry's. The one with no old value moves
   /// the others by as much as it moves the first that is sent.

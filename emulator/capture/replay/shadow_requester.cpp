@@ -2,23 +2,24 @@
 
 namespace rocemu::replay {
 
-std::string ShadowRequester::feed(const std::deque<Work>& works, const Work& work,
+std::string ShadowRequester::feed(const std::deque<CapturedWqe>& wqes, const CapturedWqe& wqe,
                                   const analysis::ResponseEvent& response) {
   const CapturedPacket& packet = response.packet;
-  if (!work.is_complete || (has_started_ && work.first < work_.first)) return {};
+  if (!wqe.is_complete || (has_started_ && wqe.first < wqe_.first)) return {};
 
-  // The response vouches for the sends and writes before its own.
-  auto next = has_started_ ? std::ranges::upper_bound(works, work_.first, {}, &Work::first) : works.begin();
-  for (; next != works.end() && next->first <= work.first; ++next) {
-    if (is_outstanding_ && !abi::is_rd_atomic(work_.opcode)) {
-      send_until(work_.end, packet.time);
-      acknowledge(work_.end - 1, packet.time);
+  // The response also acknowledges the sends and writes before its own.
+  auto next =
+      has_started_ ? std::ranges::upper_bound(wqes, wqe_.first, {}, &CapturedWqe::first) : wqes.begin();
+  for (; next != wqes.end() && next->first <= wqe.first; ++next) {
+    if (is_outstanding_ && !abi::is_rd_atomic(wqe_.opcode)) {
+      send_until(wqe_.end, packet.time);
+      acknowledge(wqe_.end - 1, packet.time);
     }
     if (next->is_complete) post(*next, packet.time);
   }
-  // Ours never asks for a read in parts, so it would not take the end of one.
+  // Our requester never asks for a read in parts, so it would refuse the end of a part.
   const bool ends_part = packet.opcode().family() == wire::Family::kReadResponse &&
-                         packet.opcode().ends_message() && response.position + 1 < work.end &&
+                         packet.opcode().ends_message() && response.position + 1 < wqe.end &&
                          response.request->is_repeated;
   if (!is_outstanding_ || qp_.has_failed() || ends_part) return {};
 
@@ -31,24 +32,23 @@ std::string ShadowRequester::feed(const std::deque<Work>& works, const Work& wor
   return objects ? qp_.failure() : std::string{};
 }
 
-void ShadowRequester::post(const Work& work, Time now) {
-  if (!has_started_ || is_outstanding_ || qp_.has_failed() || work.first != work_.end ||
-      work.mtu != work_.mtu)
-    qp_.restart({.psn = work.first_psn, .mtu = work.mtu});
-  work_ = work;
+void ShadowRequester::post(const CapturedWqe& wqe, Time now) {
+  if (!has_started_ || is_outstanding_ || qp_.has_failed() || wqe.first != wqe_.end || wqe.mtu != wqe_.mtu)
+    qp_.restart({.psn = wqe.first_psn, .mtu = wqe.mtu});
+  wqe_ = wqe;
   has_started_ = is_outstanding_ = true;
-  sent_ = work.first;
-  qp_.post_send({.opcode = work.opcode}, work.length);
-  send_until(work.first + 1, now);
+  sent_ = wqe.first;
+  qp_.post_send({.opcode = wqe.opcode}, wqe.length);
+  send_until(wqe.first + 1, now);
 }
 
 void ShadowRequester::send_until(PsnPosition end, Time now) {
   while (sent_ < end && is_outstanding_ && !qp_.has_failed()) {
     const PsnPosition before = sent_;
-    if (before > work_.first) acknowledge(before - 1, now);
+    if (before > wqe_.first) acknowledge(before - 1, now);
     qp_.transmit(now, [&](const wire::Packet& request) {
-      const PsnPosition position = work_.first + request.psn().since(work_.first_psn);
-      sent_ = std::max(sent_, abi::is_rd_atomic(work_.opcode) ? work_.end : position + 1);
+      const PsnPosition position = wqe_.first + request.psn().since(wqe_.first_psn);
+      sent_ = std::max(sent_, abi::is_rd_atomic(wqe_.opcode) ? wqe_.end : position + 1);
     });
     if (sent_ == before) return;
   }

@@ -1,4 +1,4 @@
-// Has the engine's requester do one flow's captured work, and gives it the captured responses.
+// Posts one flow's captured messages to the engine's requester, and gives it the captured responses.
 #pragma once
 
 #include <deque>
@@ -8,27 +8,29 @@
 
 namespace rocemu::replay {
 
-/// It has one message outstanding at a time, and starts each only when a response shows that it is due. That
-/// way no window or timer of ours has to be like the captured requester's.
+/// The requester has one message outstanding at a time, and starts each only when a response shows that it is
+/// due. That way our window and timers need not be like those of the captured requester.
 class ShadowRequester {
  public:
   explicit ShadowRequester(Workbench& bench) : qp_{bench, abi::QpType::kRc, bench.scratch_domain} {}
 
-  /// `work` is among `works`, and is what the response is for. Gives our requester's objection, or nothing.
-  std::string feed(const std::deque<Work>& works, const Work& work, const analysis::ResponseEvent& response);
+  /// `wqe` is the one among `wqes` that the response is for. Returns why our requester fails, or an empty
+  /// string.
+  std::string feed(const std::deque<CapturedWqe>& wqes, const CapturedWqe& wqe,
+                   const analysis::ResponseEvent& response);
 
  private:
-  void post(const Work& work, Time now);
-  /// Acknowledges what it has to, until the packets before `end` have left.
+  void post(const CapturedWqe& wqe, Time now);
+  /// Sends the packets before `end`, and acknowledges as many as it takes to keep the window open.
   void send_until(PsnPosition end, Time now);
   void acknowledge(PsnPosition position, Time now);
   wire::Psn psn_at(PsnPosition position) const {
-    return work_.first_psn + static_cast<std::uint64_t>(position - work_.first);
+    return wqe_.first_psn + static_cast<std::uint64_t>(position - wqe_.first);
   }
 
   BareQp qp_;
-  /// The last that was posted.
-  Work work_;
+  /// The WQE that was posted last.
+  CapturedWqe wqe_;
   bool is_outstanding_ = false;
   bool has_started_ = false;
   PsnPosition sent_ = 0;

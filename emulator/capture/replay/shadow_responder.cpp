@@ -32,43 +32,43 @@ ShadowResponder::ShadowResponder(const Flow& flow, Workbench& bench, HostMemory&
       on_answer_{on_answer},
       qp_{bench, flow.is_reliable() ? abi::QpType::kRc : abi::QpType::kUc, bench.target_domain} {}
 
-const Work* ShadowResponder::work_at(PsnPosition position) const {
-  const auto found = std::ranges::upper_bound(works_, position, {}, &Work::end);
-  return found != works_.end() && found->first <= position ? &*found : nullptr;
+const CapturedWqe* ShadowResponder::wqe_at(PsnPosition position) const {
+  const auto found = std::ranges::upper_bound(wqes_, position, {}, &CapturedWqe::end);
+  return found != wqes_.end() && found->first <= position ? &*found : nullptr;
 }
 
 bool ShadowResponder::feed(const RequestEvent& request) {
   const CapturedPacket& packet = request.packet;
   const bool is_next = request.order == RequestEvent::Order::kNext;
   if (is_next && !packet.has_all_headers()) lose_step();
-  if (is_next && packet.has_all_headers() && packet.opcode().starts_message()) start_work(request);
+  if (is_next && packet.has_all_headers() && packet.opcode().starts_message()) start_wqe(request);
   if (!is_in_step_ || !packet.has_all_headers() || request.position < run_start_ ||
       (!is_next && request.is_violation)) {
     if (is_next && packet.opcode().family() != Family::kSend) memory_.forget_all(flow_);
     return false;
   }
 
-  Work* work = is_next && flow_.is_reliable() && !works_.empty() ? &works_.back() : nullptr;
+  CapturedWqe* wqe = is_next && flow_.is_reliable() && !wqes_.empty() ? &wqes_.back() : nullptr;
   if (is_next) next_ = request.message->end;
-  if (work != nullptr) {
-    work->end = next_;
-    work->opcode = send_opcode_of(packet.opcode());
-    work->length = static_cast<std::uint32_t>(request.message->length);
-    work->is_complete = packet.opcode().ends_message() && !request.is_violation;
+  if (wqe != nullptr) {
+    wqe->end = next_;
+    wqe->opcode = send_opcode_of(packet.opcode());
+    wqe->length = static_cast<std::uint32_t>(request.message->length);
+    wqe->is_complete = packet.opcode().ends_message() && !request.is_violation;
   }
-  execute(request, work);
+  execute(request, wqe);
   if (qp_.has_failed()) lose_step();
   return true;
 }
 
 void ShadowResponder::resize(const analysis::LoggedRequest& read) {
   lose_step();
-  if (works_.empty() || works_.back().first != read.position) return;
-  works_.back().end = read.end();
-  works_.back().mtu = flow_.mtu().bytes;
+  if (wqes_.empty() || wqes_.back().first != read.position) return;
+  wqes_.back().end = read.end();
+  wqes_.back().mtu = flow_.mtu().bytes;
 }
 
-void ShadowResponder::start_work(const RequestEvent& request) {
+void ShadowResponder::start_wqe(const RequestEvent& request) {
   const std::uint32_t mtu = flow_.mtu().bytes;
   if (!expects(request.position) || mtu != mtu_) {
     const auto resources = static_cast<std::uint8_t>(flow_.has_rd_atomics ? abi::kMaxReadsAndAtomics : 1);
@@ -80,33 +80,33 @@ void ShadowResponder::start_work(const RequestEvent& request) {
     ++run_;
   }
   if (!flow_.is_reliable()) return;
-  while (!works_.empty() && works_.front().end <= flow_.oldest_logged) works_.pop_front();
-  works_.push_back({.first = request.position,
-                    .first_psn = request.packet.psn(),
-                    .mtu = mtu,
-                    .run = run_,
-                    .msn_before = msn_,
-                    .atomic = request.packet.headers.atomic});
+  while (!wqes_.empty() && wqes_.front().end <= flow_.oldest_logged) wqes_.pop_front();
+  wqes_.push_back({.first = request.position,
+                   .first_psn = request.packet.psn(),
+                   .mtu = mtu,
+                   .run = run_,
+                   .msn_before = msn_,
+                   .atomic = request.packet.headers.atomic});
 }
 
-void ShadowResponder::execute(const RequestEvent& request, Work* work) {
+void ShadowResponder::execute(const RequestEvent& request, CapturedWqe* wqe) {
   const CapturedPacket& packet = request.packet;
   const Family family = packet.opcode().family();
   const wire::TransportHeaders& opening =
       request.message != nullptr ? request.message->headers : packet.headers;
-  Access access{&flow_, request.position, packet.frame, opening.reth.rkey | opening.atomic.rkey};
+  MemoryAccess access{&flow_, request.position, packet.frame, opening.reth.rkey | opening.atomic.rkey};
   access.is_known = family == Family::kAtomic
                         ? memory_.knows(access, opening.atomic.address, wire::kAtomicSize)
                         : flow_.is_reliable() && packet.has_all_payload();
   memory_.act_for(access);
-  // Ours may find that a comparison fails where the captured responder has swapped.
-  if (family == Family::kAtomic && work != nullptr && !access.is_known)
+  // A compare-and-swap may fail in our responder where it succeeded in the captured one.
+  if (family == Family::kAtomic && wqe != nullptr && !access.is_known)
     memory_.write(opening.atomic.address,
                   std::array{Bytes{std::as_bytes(std::span{&opening.atomic.compare, 1})}});
 
   wire::TransportHeaders headers = for_engine(packet.headers);
   headers.reth.rkey = headers.atomic.rkey = bench_.target_domain.key();
-  // The captured responder may have answered this message unasked, so ours must too.
+  // The captured responder may have acknowledged this message without AckReq, so ours must too.
   headers.bth.ack_request |= packet.opcode().ends_message();
   qp_.receive(headers, whole_payload(packet), packet.time);
   qp_.take_completion();
@@ -114,12 +114,12 @@ void ShadowResponder::execute(const RequestEvent& request, Work* work) {
 
   qp_.transmit(packet.time, [&](const wire::Packet& answer) {
     if (on_answer_) on_answer_(answer, request);
-    if (work == nullptr || !answer.opcode().has(wire::Extension::kAeth)) return;
-    work->answer = answer.opcode().family();
-    work->aeth = answer.headers.aeth;
-    msn_ = work->aeth.msn;
-    if (work->answer == Family::kAtomicAcknowledge && access.is_known)
-      work->original = answer.headers.atomic_ack.original;
+    if (wqe == nullptr || !answer.opcode().has(wire::Extension::kAeth)) return;
+    wqe->answer = answer.opcode().family();
+    wqe->aeth = answer.headers.aeth;
+    msn_ = wqe->aeth.msn;
+    if (wqe->answer == Family::kAtomicAcknowledge && access.is_known)
+      wqe->original = answer.headers.atomic_ack.original;
   });
 }
 

@@ -19,21 +19,22 @@ class ShadowResponder {
 
   /// False if our responder is not in step with the capture, and so has not been given the request.
   bool feed(const analysis::RequestEvent& request);
-  /// For the last request, which our responder has answered by another MTU than the flow now shows.
+  /// Corrects the last request, a read that our responder has answered by another MTU than the flow turns out
+  /// to have.
   void resize(const analysis::LoggedRequest& read);
-  /// It falls into step again with the next message.
+  /// Stops feeding our responder until the next message starts.
   void lose_step() { is_in_step_ = false; }
 
-  /// Why it has refused the last request, or nothing.
+  /// Why our responder has refused the last request. Empty if it has not.
   const std::string& refusal() const { return qp_.failure(); }
-  /// In order, and as far back as the analysis remembers.
-  const std::deque<Work>& works() const { return works_; }
-  const Work* work_at(PsnPosition position) const;
+  /// The flow's messages in order, as far back as the analysis remembers.
+  const std::deque<CapturedWqe>& wqes() const { return wqes_; }
+  const CapturedWqe* wqe_at(PsnPosition position) const;
   bool expects(PsnPosition position) const { return is_in_step_ && position == next_; }
 
  private:
-  void start_work(const analysis::RequestEvent& request);
-  void execute(const analysis::RequestEvent& request, Work* work);
+  void start_wqe(const analysis::RequestEvent& request);
+  void execute(const analysis::RequestEvent& request, CapturedWqe* wqe);
   void ask_only_for_last_response(wire::TransportHeaders headers, Time now);
 
   const Flow& flow_;
@@ -41,7 +42,7 @@ class ShadowResponder {
   HostMemory& memory_;
   const OnAnswer& on_answer_;
   BareQp qp_;
-  std::deque<Work> works_;
+  std::deque<CapturedWqe> wqes_;
   bool is_in_step_ = false;
   PsnPosition run_start_ = 0;
   PsnPosition next_ = 0;

@@ -1,4 +1,4 @@
-// A captured message as work for the engine, and what the engine's responder made of it.
+// A captured message as a send WQE for the engine, with the answer that the engine's responder gave it.
 #pragma once
 
 #include "emulator/abi/operations.hpp"
@@ -9,7 +9,7 @@ namespace rocemu::replay {
 using analysis::CapturedPacket;
 using analysis::PsnPosition;
 
-struct Work {
+struct CapturedWqe {
   PsnPosition first = 0;
   PsnPosition end = 0;
   wire::Psn first_psn;
@@ -21,7 +21,7 @@ struct Work {
   /// Counts the restarts of our responder, each of which starts its MSNs again.
   std::uint32_t run = 0;
   std::uint32_t msn_before = 0;
-  /// Those of our last response.
+  /// The family and the AETH of our last response.
   wire::Family answer = wire::Family::kUndefined;
   wire::Aeth aeth;
   /// What an atomic must find, if the capture's writes tell.

@@ -23,9 +23,9 @@ class Counts {
   std::string text_;
 };
 
-std::string_view explain(analysis::Evidence evidence) {
+std::string_view explain(analysis::PairingEvidence evidence) {
   switch (evidence) {
-    using enum analysis::Evidence;
+    using enum analysis::PairingEvidence;
     case kNone: break;
     case kCm: return "set up by the connection manager";
     case kPsns: return "paired by PSNs";
@@ -137,12 +137,12 @@ std::string verdict_of(const analysis::Findings& findings) {
                      some(kEvent, "event"), some(kNote, "note"));
 }
 
-Selection select_findings(const analysis::Findings& findings, std::uint64_t most_of_one_kind) {
-  Selection selection;
+FindingSelection select_findings(const analysis::Findings& findings, std::uint64_t max_of_one_kind) {
+  FindingSelection selection;
   std::array<std::uint64_t, analysis::kKindCount> shown{};
   for (const analysis::Finding& finding : findings.kept()) {
     std::uint64_t& count = shown.at(static_cast<std::size_t>(finding.kind));
-    if (count == most_of_one_kind) continue;
+    if (count == max_of_one_kind) continue;
     ++count;
     selection.findings.push_back(&finding);
   }
@@ -158,9 +158,9 @@ Selection select_findings(const analysis::Findings& findings, std::uint64_t most
 std::string summary_of(const analysis::ConnectionSummary& connection) {
   const Flow& flow = connection.first();
   std::string text =
-      fmt::format("{}, from frame {} for {}, {}", flow.envelope, connection.first_frame,
+      fmt::format("{}, from frame {} for {}, {}", flow.encapsulation, connection.first_frame,
                   describe_duration(connection.last_time - connection.first_time), explain(flow.evidence));
-  if (flow.exchange != nullptr) text += " for " + flow.exchange->service();
+  if (flow.session != nullptr) text += " for " + flow.session->service();
   if (flow.mtu().is_certain) text += fmt::format(", MTU {}", flow.mtu().bytes);
   return text;
 }

@@ -138,7 +138,7 @@ class Page {
   }
 
   const CaptureReport& report_;
-  Selection selection_;
+  FindingSelection selection_;
   Ladders ladders_;
   std::vector<const analysis::ConnectionSummary*> chosen_;
   std::unordered_map<const analysis::Flow*, Plots> plots_;

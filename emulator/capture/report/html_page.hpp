@@ -6,7 +6,7 @@
 
 namespace rocemu::report {
 
-/// `trace` has observed the report's analysis.
+/// `trace` must have observed the report's analysis.
 void write_html(std::ostream& out, const CaptureReport& report, Trace& trace);
 
 }  // namespace rocemu::report

@@ -15,7 +15,7 @@ Json json_of(const analysis::Durations& durations) {
           {"max", in_seconds(durations.most)}};
 }
 
-Json json_of(const std::map<std::uint32_t, analysis::RegionUse>& regions) {
+Json json_of(const std::map<std::uint32_t, analysis::MrUsage>& regions) {
   Json list = Json::array();
   for (const auto& [rkey, use] : regions) {
     list.push_back({{"rkey", rkey},
@@ -74,18 +74,18 @@ Json json_of(const ConnectionSummary& connection, std::size_t direction) {
           {"more_regions", stats.has_more_regions}};
 }
 
-Json json_of(const analysis::CmExchange& exchange) {
-  const auto frame_of = [](const analysis::Occurrences& sendings) {
-    return sendings.count > 0 ? Json(sendings.first_frame) : Json{};
+Json json_of(const analysis::CmSession& session) {
+  const auto frame_of = [](const analysis::Occurrences& transmissions) {
+    return transmissions.count > 0 ? Json(transmissions.first_frame) : Json{};
   };
-  return {{"service", exchange.service()},
-          {"ack_timeout_seconds", in_seconds(exchange.ack_timeout)},
-          {"retry_count", exchange.retry_count},
-          {"req_frame", frame_of(exchange.sendings<wire::ConnectRequest>())},
-          {"rep_frame", frame_of(exchange.sendings<wire::ConnectReply>())},
-          {"rtu_frame", frame_of(exchange.sendings<wire::ReadyToUse>())},
-          {"dreq_frame", frame_of(exchange.sendings<wire::DisconnectRequest>())},
-          {"drep_frame", frame_of(exchange.sendings<wire::DisconnectReply>())}};
+  return {{"service", session.service()},
+          {"ack_timeout_seconds", in_seconds(session.ack_timeout)},
+          {"retry_count", session.retry_count},
+          {"req_frame", frame_of(session.transmissions<wire::ConnectRequest>())},
+          {"rep_frame", frame_of(session.transmissions<wire::ConnectReply>())},
+          {"rtu_frame", frame_of(session.transmissions<wire::ReadyToUse>())},
+          {"dreq_frame", frame_of(session.transmissions<wire::DisconnectRequest>())},
+          {"drep_frame", frame_of(session.transmissions<wire::DisconnectReply>())}};
 }
 
 Json json_of(const ConnectionSummary& connection) {
@@ -95,12 +95,12 @@ Json json_of(const ConnectionSummary& connection) {
     directions.push_back(json_of(connection, direction));
   return {{"number", connection.number},
           {"transport", describe(flow.key.service)},
-          {"link", describe(flow.envelope)},
+          {"link", describe(flow.encapsulation)},
           {"paired_by", describe(flow.evidence)},
           {"mtu", flow.mtu().is_certain ? Json(flow.mtu().bytes) : Json{}},
           {"first_frame", connection.first_frame},
           {"seconds", in_seconds(connection.last_time - connection.first_time)},
-          {"cm", flow.exchange != nullptr ? json_of(*flow.exchange) : Json{}},
+          {"cm", flow.session != nullptr ? json_of(*flow.session) : Json{}},
           {"directions", directions}};
 }
 
@@ -180,7 +180,7 @@ void write_json(JsonWriter& out, const CaptureReport& report) {
   out.add_field("rdma_packets", dump(totals.rdma_packets));
   out.add_field("icrc_bad", dump(totals.bad_icrcs));
   out.add_field("cut_packets", dump(totals.cut_packets.count));
-  out.add_field("doubled_packets", dump(totals.doubles.count));
+  out.add_field("doubled_packets", dump(totals.duplicates.count));
   out.add_field("seconds", dump(in_seconds(totals.last_time - totals.first_time)));
   const auto opcode_name = [](std::size_t index) {
     return describe(wire::Opcode{static_cast<std::uint8_t>(index)});

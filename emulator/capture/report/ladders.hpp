@@ -1,4 +1,4 @@
-// The packets of a connection around each finding, drawn as arrows between its two hosts.
+// Ladder diagrams: the packets of a connection around each finding, drawn as arrows between its two hosts.
 #pragma once
 
 #include <map>
@@ -13,22 +13,22 @@ class Ladders {
   Ladders(std::span<const analysis::Finding* const> findings, const analysis::ConnectionList& connections,
           Time origin);
 
-  /// Every row, in order.
+  /// Must be given every row of the trace, in order.
   void collect(const TraceRow& row);
-  /// For the finding at this index. Empty if it concerns no connection.
+  /// The diagram for the finding at this index. Empty if that concerns no connection.
   std::string svg(std::size_t index) const;
 
  private:
   struct Ladder {
     const analysis::Finding* finding = nullptr;
-    /// By their number among the packets of the connection, which shows where some are left out.
+    /// Keyed by their number among the connection's packets, which shows where some are left out.
     std::map<std::uint64_t, TraceRow> rows;
   };
 
   struct Group {
-    /// By the frames of their findings, and by the related frames.
+    /// Each ladder is listed under its finding's frame, and under the related frame.
     std::multimap<std::uint64_t, Ladder*> by_frame;
-    /// Those that still take rows, each with the number of its last.
+    /// The ladders that still take rows, each with the number of its last row.
     std::vector<std::pair<Ladder*, std::uint64_t>> growing;
     std::deque<TraceRow> recent;
     std::uint64_t rows_seen = 0;

@@ -89,7 +89,7 @@ Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& ann
   const wire::Bth& bth = packet.headers.bth;
   Json out{{"frame", packet.frame},
            {"seconds", in_seconds(time)},
-           {"link", describe(packet.envelope)},
+           {"link", describe(packet.encapsulation)},
            {"source", capture::name_of(route.source)},
            {"destination", capture::name_of(route.destination)},
            {"source_mac", describe(route.source_mac)},
@@ -125,9 +125,9 @@ Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& ann
 
 std::string envelope_text(const CapturedPacket& packet) {
   const wire::Route& route = packet.route;
-  if (packet.envelope == capture::Envelope::kInfiniBand) return "InfiniBand";
+  if (packet.encapsulation == capture::Encapsulation::kInfiniBand) return "InfiniBand";
   return fmt::format("{}{{mac={}>{}, {}traffic_class={}, hop_limit={}, flow_label={:#x}, source_port={}}}",
-                     packet.envelope, route.source_mac, route.destination_mac,
+                     packet.encapsulation, route.source_mac, route.destination_mac,
                      route.vlan ? describe(*route.vlan) + ", " : "", route.traffic_class, route.hop_limit,
                      route.flow_label, route.source_port);
 }

@@ -7,7 +7,7 @@
 
 namespace rocemu::report {
 
-/// Everything that is not a literal of ours passes through here.
+/// Escapes text for HTML. All text that is not a literal must pass through here.
 inline std::string escaped(std::string_view text) {
   std::string out;
   for (const char character : text) {
@@ -17,7 +17,7 @@ inline std::string escaped(std::string_view text) {
   return out;
 }
 
-/// The CSS class that gives it its colour.
+/// The CSS class that gives a packet its colour.
 inline std::string_view class_of(TraceRow::Role role) {
   constexpr std::array kClasses{"request", "response", "again", "nak", "damaged"};
   return kClasses.at(static_cast<std::size_t>(role));

@@ -1,5 +1,5 @@
-// The two plots of one flow's requests and the responses to them. Packets are counted into a grid as fine as
-// the picture, so its size does not depend on their number.
+// The PSN plot and the throughput plot of one flow. Packets are counted into a grid as fine as the picture,
+// so the page's size does not depend on their number.
 #pragma once
 
 #include <set>
@@ -17,7 +17,7 @@ class Plots {
   /// Every row goes first to `measure`, and in a second pass to `draw`.
   void measure(const TraceRow& row);
   void draw(const TraceRow& row);
-  /// Flags the row as that of a finding, which has this anchor.
+  /// Marks the row in the plot, with a link to its finding's anchor.
   void flag(const TraceRow& row, const analysis::Finding& finding, std::size_t anchor);
 
   /// Empty for datagrams.
@@ -39,7 +39,7 @@ class Plots {
   analysis::PsnPosition lowest_ = 0;
   analysis::PsnPosition highest_ = -1;
   wire::Psn lowest_psn_;
-  /// By role.
+  /// Indexed by `TraceRow::Role`.
   std::array<std::set<Cell>, 4> cells_;
   std::array<std::uint64_t, kBins> new_bytes_{};
   std::array<std::uint64_t, kBins> repeated_bytes_{};

@@ -15,7 +15,7 @@ struct LiveOutcome {
   /// The captured flow that was sent, or null if there was none.
   const analysis::Flow* flow = nullptr;
   std::uint64_t sent = 0;
-  /// Sent with zeros for what the capture has cut off.
+  /// The packets that were sent with zeros for what the capture has cut off.
   std::uint64_t padded = 0;
   std::uint64_t responses = 0;
   std::uint64_t naks = 0;
@@ -24,7 +24,7 @@ struct LiveOutcome {
 };
 
 struct CaptureReport {
-  /// As the user gave it, and so any bytes at all.
+  /// The name as the user gave it, which need not be UTF-8.
   std::string file_name;
   const analysis::Analyser& analyser;
   analysis::ConnectionList connections{analyser};
@@ -36,7 +36,7 @@ struct CaptureReport {
   const analysis::Findings& findings() const { return analyser.findings(); }
 };
 
-/// Unless it is to be `complete`, long lists are cut short.
+/// Long lists are cut short unless `complete` is set.
 void write_text(std::ostream& out, const CaptureReport& report, bool complete);
 
 /// Prints one object piece by piece, so that no list has to be held.

@@ -20,8 +20,8 @@ void write_connection(std::ostream& out, const analysis::ConnectionSummary& conn
 }  // namespace
 
 void write_text(std::ostream& out, const CaptureReport& report, bool complete) {
-  const Selection selection = select_findings(
-      report.findings(), complete ? analysis::Findings::kMostOfOneKind : kFindingsOfOneKindInText);
+  const FindingSelection selection = select_findings(
+      report.findings(), complete ? analysis::Findings::kMaxOfOneKind : kFindingsOfOneKindInText);
   const std::vector<analysis::ConnectionSummary>& connections = report.connections.all();
   out << fmt::format("Findings in {}: {}\n", printable(report.file_name), verdict_of(report.findings()));
   for (const analysis::Finding* finding : selection.findings) {

@@ -22,10 +22,10 @@ struct TraceRow {
   std::uint32_t payload_size = 0;
   wire::Opcode opcode;
   Role role{};
-  /// That of a CM message, which is a literal.
+  /// The name of a CM message, or null. It points to a literal, so it survives the trip through the file.
   const char* name = nullptr;
 
-  /// The flow whose PSNs it has.
+  /// The flow in which `position` counts.
   const analysis::Flow* requester() const { return opcode.is_response() ? flow->partner : flow; }
 };
 
@@ -36,7 +36,7 @@ class Trace final : public analysis::Observer {
 
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                  const analysis::PacketAnnotation& annotation) override;
-  /// In the order of the capture. Throws if the file could not be written.
+  /// Visits the rows in the order of the capture. Throws if the file could not be written.
   void for_each(const std::function<void(const TraceRow&)>& visit);
 
  private:
