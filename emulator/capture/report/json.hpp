@@ -1,14 +1,14 @@
 // What the JSON of reports and of listings has in common.
 #pragma once
 
-#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
 
+#include "emulator/os/json.hpp"
 #include "wire/format.hpp"
 #include "wire/time.hpp"
 
 namespace rocemu::report {
-
-using Json = nlohmann::ordered_json;
 
 inline std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
