@@ -19,9 +19,9 @@ struct LiveTarget {
   std::optional<double> speed;
 };
 
-/// This is not a requester: it sends what the capture has, retransmissions included, and nothing else. But at
-/// any speed, a request that came after an answer in the capture waits for the live QP to have got as far.
-/// That keeps the captured requester's window and its limit on reads.
+/// This is not a requester: it sends what the capture has, retransmissions included, and nothing else. But a
+/// request that followed a response in the capture waits until the live QP has responded as far. That keeps
+/// the captured requester's window and its limit on reads, at any speed.
 class LiveSender final : public analysis::Observer {
  public:
   /// If `captured_qp` is set, only requests to that QP are chosen.
@@ -60,7 +60,7 @@ class LiveSender final : public analysis::Observer {
   /// One past what the captured QP and the live QP have answered.
   analysis::PsnPosition due_ = 0;
   analysis::PsnPosition answered_ = 0;
-  /// The QP has let a wait run out, and has not got further since.
+  /// A wait for the live QP has timed out, and it has acknowledged nothing more since.
   bool is_stalled_ = false;
   std::optional<wire::TransportHeaders> last_nak_;
 };

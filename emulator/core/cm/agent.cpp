@@ -2,15 +2,17 @@
 
 #include <utility>
 
+#include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/cm/sidr.hpp"
 
 namespace rocemu::cm {
 namespace {
 
-/// Bounds one turn when very many exchanges time out together. The rest follow in the next.
+/// Bounds one turn when very many cm_ids time out together. The rest follow in the next turn.
 constexpr unsigned kMaxExpiriesPerTurn = 256;
-/// qperf tells its peer a port before it listens, and perftest's client calls again before its server listens
-/// again. On hardware the peer is seldom quick enough to notice. Here it can be, by taking the server's core.
+/// How long a REQ waits for a listener. qperf tells its peer a port before it listens, and perftest's client
+/// reconnects before its server listens again. On hardware the client is seldom quick enough to notice. Here
+/// it can be, by taking the server's core.
 constexpr Time kGraceForListener = std::chrono::milliseconds{250};
 constexpr std::size_t kMaxEarlyRequests = 64;
 
@@ -27,193 +29,199 @@ std::optional<transport::Counter> reason_to_drop(const wire::Packet& packet, wir
 
 }  // namespace
 
-void Abandon::operator()(Exchange* exchange) const {
-  exchange->abandon();
-  agent->forget_if_finished(*exchange);
+void ReleaseCmId::operator()(IbCmId* cm_id) const {
+  cm_id->release();
+  agent->erase_if_finished(*cm_id);
 }
 
 Agent::Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
              std::function<std::uint32_t()> random)
-    : station_{.port = port, .guid = guid, .counters = counters, .random = std::move(random)} {}
+    : cm_port_{.port = port, .guid = guid, .counters = counters, .random = std::move(random)} {}
 
-Lease Agent::call(const Call& call, Owner& owner) {
+IbCmIdPtr Agent::connect(const ConnectParams& params, EventHandler& handler) {
   const wire::CommId id = unused_id();
-  const Exchange::Setup setup{
-      .station = station_,
-      .owner = owner,
+  const IbCmId::Setup setup{
+      .cm_port = cm_port_,
+      .handler = handler,
       .id = id,
-      .route = station_.port.route_to(call.path.vector, wire::kManagementQp, wire::kManagementQp),
+      .route = cm_port_.port.route_to(params.path.vector, wire::kManagementQp, wire::kManagementQp),
       .transaction = static_cast<std::uint32_t>(id)};
-  if (call.type == abi::QpType::kUd) return keep(std::make_unique<Sidr>(setup, call));
-  return keep(std::make_unique<Connection>(setup, call));
+  if (params.type == abi::QpType::kUd) return add(std::make_unique<Sidr>(setup, params));
+  return add(std::make_unique<Connection>(setup, params));
 }
 
 Agent::Dropped Agent::receive(const wire::Packet& packet, Time now) {
-  Arrival arrival{.way_back = station_.port.way_back(packet.route), .patient_until = now + kGraceForListener};
-  if (const auto reason = reason_to_drop(packet, arrival.mad)) return drop(*reason);
-  station_.counters.add(counter_for(arrival.mad, transport::Counter::kCmReceivedRequests));
-  return dispatch(arrival);
+  ReceivedMad received{.reply_route = cm_port_.port.way_back(packet.route),
+                       .listener_deadline = now + kGraceForListener};
+  if (const auto reason = reason_to_drop(packet, received.mad)) return drop(*reason);
+  cm_port_.counters.add(counter_for(received.mad, transport::Counter::kCmReceivedRequests));
+  return dispatch(received);
 }
 
-void Agent::offer_early_requests() {
-  for (const Arrival& arrival : std::exchange(early_, {})) dispatch(arrival);
+void Agent::retry_early_requests() {
+  for (const ReceivedMad& received : std::exchange(early_, {})) dispatch(received);
 }
 
-Agent::Dropped Agent::dispatch(const Arrival& arrival) {
-  Exchange* exchange = addressee_of(arrival);
-  if (exchange == nullptr) return receive_from_stranger(arrival);
-  const bool is_expected = exchange->receive(arrival.mad);
-  forget_if_finished(*exchange);
+Agent::Dropped Agent::dispatch(const ReceivedMad& received) {
+  IbCmId* cm_id = find_recipient(received);
+  if (cm_id == nullptr) return receive_unmatched(received);
+  const bool is_expected = cm_id->receive(received.mad);
+  erase_if_finished(*cm_id);
   return is_expected ? std::nullopt : drop(transport::Counter::kDropCmUnexpected);
 }
 
-Exchange* Agent::addressee_of(const Arrival& arrival) const {
-  const wire::IpAddress& peer = arrival.way_back.destination;
-  if (arrival.mad.receiver() == wire::CommId::kNone)
-    return station_.by_peer_id.find(peer, arrival.mad.sender());
-  const auto found = exchanges_.find(arrival.mad.receiver());
-  if (found == exchanges_.end()) return nullptr;
-  Exchange& exchange = *found->second;
-  return exchange.peer() == peer && exchange.may_be_from(arrival.mad.sender()) ? &exchange : nullptr;
+IbCmId* Agent::find_recipient(const ReceivedMad& received) const {
+  const wire::IpAddress& peer = received.reply_route.destination;
+  if (received.mad.receiver() == wire::CommId::kNone)
+    return cm_port_.by_remote_id.find(peer, received.mad.sender());
+  const auto found = cm_ids_.find(received.mad.receiver());
+  if (found == cm_ids_.end()) return nullptr;
+  IbCmId& cm_id = *found->second;
+  return cm_id.peer() == peer && cm_id.may_be_from(received.mad.sender()) ? &cm_id : nullptr;
 }
 
-// A peer that waits for an exchange which is long gone is answered, so that it need not run out of retries.
-Agent::Dropped Agent::receive_from_stranger(const Arrival& arrival) {
-  const wire::Mad& mad = arrival.mad;
+// A DREQ or REP for a cm_id that is long gone is still answered, so that the peer need not run out of
+// retries.
+Agent::Dropped Agent::receive_unmatched(const ReceivedMad& received) {
+  const wire::Mad& mad = received.mad;
   if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message))
-    return receive_request(arrival, *request);
+    return receive_request(received, *request);
   if (const auto* request = std::get_if<wire::SidrRequest>(&mad.message))
-    return receive_request(arrival, *request);
+    return receive_request(received, *request);
 
   if (std::holds_alternative<wire::DisconnectRequest>(mad.message)) {
-    answer(arrival, wire::DisconnectReply{.sender = mad.receiver(), .receiver = mad.sender()});
+    answer(received, wire::DisconnectReply{.sender = mad.receiver(), .receiver = mad.sender()});
   } else if (std::holds_alternative<wire::ConnectReply>(mad.message)) {
-    answer(arrival, wire::ConnectReject{.sender = mad.receiver(),
-                                        .receiver = mad.sender(),
-                                        .subject = wire::CmSubject::kReply,
-                                        .reason = wire::RejectReason::kInvalidCommId});
+    answer(received, wire::ConnectReject{.sender = mad.receiver(),
+                                         .receiver = mad.sender(),
+                                         .subject = wire::CmSubject::kReply,
+                                         .reason = wire::RejectReason::kInvalidCommId});
   } else {
     return drop(transport::Counter::kDropCmUnexpected);
   }
   return std::nullopt;
 }
 
-Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::ConnectRequest& request) {
-  std::optional<wire::RejectReason> reason = reason_to_reject(arrival, request);
+Agent::Dropped Agent::receive_request(const ReceivedMad& received, const wire::ConnectRequest& request) {
+  std::optional<wire::RejectReason> reason = reason_to_reject(received, request);
   if (!reason) {
-    const Acceptor::Verdict verdict = offer<Connection>(arrival, call_from(request, station_.port), request);
-    if (verdict == Acceptor::Verdict::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
-    if (verdict == Acceptor::Verdict::kNoSuchService) reason = wire::RejectReason::kNoSuchService;
-    if (verdict == Acceptor::Verdict::kWrongTransport) reason = wire::RejectReason::kInvalidTransport;
+    const Acceptor::Admission admission =
+        offer<Connection>(received, params_from(request, cm_port_.port), request);
+    if (admission == Acceptor::Admission::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
+    if (admission == Acceptor::Admission::kNoSuchService) reason = wire::RejectReason::kNoSuchService;
+    if (admission == Acceptor::Admission::kWrongTransport) reason = wire::RejectReason::kInvalidTransport;
   }
-  if (reason) answer(arrival, wire::ConnectReject{.receiver = request.sender, .reason = *reason});
+  if (reason) answer(received, wire::ConnectReject{.receiver = request.sender, .reason = *reason});
   return std::nullopt;
 }
 
-std::optional<wire::RejectReason> Agent::reason_to_reject(const Arrival& arrival,
+std::optional<wire::RejectReason> Agent::reason_to_reject(const ReceivedMad& received,
                                                           const wire::ConnectRequest& request) const {
-  const wire::Route& route = arrival.way_back;
+  const wire::Route& route = received.reply_route;
   if (request.transport > wire::CmTransport::kUc) return wire::RejectReason::kInvalidTransport;
-  // A path to anywhere else would let a stranger aim our QPs at a third party.
+  // A path to anywhere else would let any sender aim our QPs at a third party.
   if (request.path.local != route.destination || request.path.remote != route.source)
     return wire::RejectReason::kInvalidGid;
   const std::uint32_t mtu = wire::mtu_from_code(request.mtu_code);
-  if (mtu == 0 || mtu > station_.port.mtu) return wire::RejectReason::kInvalidMtu;
-  Connection* older = station_.by_peer_qp.find(route.destination, request.qpn);
+  if (mtu == 0 || mtu > cm_port_.port.mtu) return wire::RejectReason::kInvalidMtu;
+  Connection* older = cm_port_.by_remote_qp.find(route.destination, request.qpn);
   if (older == nullptr) return std::nullopt;
-  older->give_up_as_stale();
+  older->disconnect_as_stale();
   return wire::RejectReason::kStaleConnection;
 }
 
-Agent::Dropped Agent::receive_request(const Arrival& arrival, const wire::SidrRequest& request) {
-  const wire::Route& route = arrival.way_back;
-  const Call call{.service_id = request.service_id,
-                  .type = abi::QpType::kUd,
-                  .path = {.vector = {.destination = route.destination.gid,
-                                      .source_index = station_.port.index_of(route.source),
-                                      .hop_limit = route.hop_limit,
-                                      .traffic_class = route.traffic_class,
-                                      .port = station_.port.number},
-                           .mtu = station_.port.mtu},
-                  .parameters = with_private_data({}, request.private_data)};
-  const Acceptor::Verdict verdict = offer<Sidr>(arrival, call, request);
-  if (verdict == Acceptor::Verdict::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
-  if (verdict != Acceptor::Verdict::kNoSuchService && verdict != Acceptor::Verdict::kWrongTransport)
+Agent::Dropped Agent::receive_request(const ReceivedMad& received, const wire::SidrRequest& request) {
+  const wire::Route& route = received.reply_route;
+  const ConnectParams params{.service_id = request.service_id,
+                             .type = abi::QpType::kUd,
+                             .path = {.vector = {.destination = route.destination.gid,
+                                                 .source_index = cm_port_.port.index_of(route.source),
+                                                 .hop_limit = route.hop_limit,
+                                                 .traffic_class = route.traffic_class,
+                                                 .port = cm_port_.port.number},
+                                      .mtu = cm_port_.port.mtu},
+                             .parameters = with_private_data({}, request.private_data)};
+  const Acceptor::Admission admission = offer<Sidr>(received, params, request);
+  if (admission == Acceptor::Admission::kBacklogFull) return drop(transport::Counter::kDropCmBacklogFull);
+  if (admission != Acceptor::Admission::kNoSuchService && admission != Acceptor::Admission::kWrongTransport)
     return std::nullopt;
-  answer(arrival, wire::SidrReply{.receiver = request.sender,
-                                  .status = wire::SidrStatus::kNoSuchService,
-                                  .service_id = request.service_id});
+  answer(received, wire::SidrReply{.receiver = request.sender,
+                                   .status = wire::SidrStatus::kNoSuchService,
+                                   .service_id = request.service_id});
   return std::nullopt;
 }
 
-// A full backlog is not answered. The caller repeats its request, and by then there may be room.
+// A request that meets a full backlog is not answered. The peer repeats it, and by then there may be room.
 template <typename Kind, typename Request>
-Acceptor::Verdict Agent::offer(const Arrival& arrival, const Call& call, const Request& request) {
-  if (acceptor_ == nullptr) return Acceptor::Verdict::kNoSuchService;
-  const Acceptor::Verdict verdict = acceptor_->admit(arrival.way_back.source, call, [&](Owner& owner) {
-    const Exchange::Setup setup{.station = station_,
-                                .owner = owner,
-                                .id = unused_id(),
-                                .route = arrival.way_back,
-                                .transaction = arrival.mad.transaction};
-    return keep(std::make_unique<Kind>(setup, request));
-  });
-  if (verdict != Acceptor::Verdict::kNotYet) return verdict;
-  if (arrival.patient_until == kNever || early_.size() == kMaxEarlyRequests)
-    return Acceptor::Verdict::kNoSuchService;
-  early_.push_back(arrival);
-  return verdict;
+Acceptor::Admission Agent::offer(const ReceivedMad& received, const ConnectParams& params,
+                                 const Request& request) {
+  if (acceptor_ == nullptr) return Acceptor::Admission::kNoSuchService;
+  const Acceptor::Admission admission =
+      acceptor_->admit(received.reply_route.source, params, [&](EventHandler& handler) {
+        const IbCmId::Setup setup{.cm_port = cm_port_,
+                                  .handler = handler,
+                                  .id = unused_id(),
+                                  .route = received.reply_route,
+                                  .transaction = received.mad.transaction};
+        return add(std::make_unique<Kind>(setup, request));
+      });
+  if (admission != Acceptor::Admission::kNotYet) return admission;
+  if (received.listener_deadline == kNever || early_.size() == kMaxEarlyRequests)
+    return Acceptor::Admission::kNoSuchService;
+  early_.push_back(received);
+  return admission;
 }
 
 Agent::Dropped Agent::drop(transport::Counter reason) {
-  station_.counters.add(reason);
+  cm_port_.counters.add(reason);
   return reason;
 }
 
-void Agent::answer(const Arrival& arrival, const wire::CmMessage& message) {
-  station_.outbox.post(arrival.way_back, {.transaction = arrival.mad.transaction, .message = message});
+void Agent::answer(const ReceivedMad& received, const wire::CmMessage& message) {
+  cm_port_.send_queue.post(received.reply_route,
+                           {.transaction = received.mad.transaction, .message = message});
 }
 
 bool Agent::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) {
-  Connection* connection = station_.by_peer_qp.find(peer, peer_qpn);
-  return connection != nullptr && connection->terms().qpn == qpn && connection->establish();
+  Connection* connection = cm_port_.by_remote_qp.find(peer, peer_qpn);
+  return connection != nullptr && connection->qp_parameters().qpn == qpn && connection->establish();
 }
 
 void Agent::transmit(transport::FrameBatch& batch, Time now) {
-  station_.timers.start_all(now);
-  station_.outbox.transmit(batch);
+  cm_port_.timers.start_all(now);
+  cm_port_.send_queue.transmit(batch);
 }
 
 void Agent::expire(Time now) {
-  while (!early_.empty() && early_.front().patient_until <= now) {
-    Arrival arrival = early_.front();
+  while (!early_.empty() && early_.front().listener_deadline <= now) {
+    ReceivedMad received = early_.front();
     early_.pop_front();
-    arrival.patient_until = kNever;
-    dispatch(arrival);
+    received.listener_deadline = kNever;
+    dispatch(received);
   }
   for (unsigned count = 0; count < kMaxExpiriesPerTurn; ++count) {
-    const std::optional<wire::CommId> id = station_.timers.take_expired(now);
+    const std::optional<wire::CommId> id = cm_port_.timers.take_expired(now);
     if (!id) return;
-    Exchange& exchange = *exchanges_.at(*id);
-    exchange.expire();
-    forget_if_finished(exchange);
+    IbCmId& cm_id = *cm_ids_.at(*id);
+    cm_id.expire();
+    erase_if_finished(cm_id);
   }
 }
 
-// Random, so that a daemon which has restarted does not look like a duplicate of its former self.
+// IDs are random, so that the REQs of a restarted daemon are not taken for duplicates of its earlier ones.
 wire::CommId Agent::unused_id() {
   wire::CommId id{};
-  while (id == wire::CommId::kNone || exchanges_.contains(id)) id = wire::CommId{station_.random()};
+  while (id == wire::CommId::kNone || cm_ids_.contains(id)) id = wire::CommId{cm_port_.random()};
   return id;
 }
 
-Lease Agent::keep(std::unique_ptr<Exchange> exchange) {
-  const wire::CommId id = exchange->id();
-  return Lease{exchanges_.emplace(id, std::move(exchange)).first->second.get(), Abandon{this}};
+IbCmIdPtr Agent::add(std::unique_ptr<IbCmId> cm_id) {
+  const wire::CommId id = cm_id->local_id();
+  return IbCmIdPtr{cm_ids_.emplace(id, std::move(cm_id)).first->second.get(), ReleaseCmId{this}};
 }
 
-void Agent::forget_if_finished(const Exchange& exchange) {
-  if (exchange.is_finished()) exchanges_.erase(exchange.id());
+void Agent::erase_if_finished(const IbCmId& cm_id) {
+  if (cm_id.is_finished()) cm_ids_.erase(cm_id.local_id());
 }
 
 }  // namespace rocemu::cm

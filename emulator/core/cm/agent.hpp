@@ -1,9 +1,16 @@
-// A device's QP 1: it starts exchanges, and gives each arriving message to the one that it belongs to.
+// The connection manager of one port, on QP 1. It creates cm_ids, and gives each arriving MAD to the cm_id
+// that it belongs to.
 #pragma once
 
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <unordered_map>
 
+#include "emulator/core/cm/cm_port.hpp"
 #include "emulator/core/cm/connection.hpp"
+#include "emulator/core/cm/ib_cm_id.hpp"
 #include "emulator/core/transport/qp_context.hpp"
 #include "wire/packet.hpp"
 
@@ -11,25 +18,27 @@ namespace rocemu::cm {
 
 class Agent;
 
-/// An owner's hold on an exchange. Letting go rejects or disconnects, as the state requires.
-struct Abandon {
+/// Owns a cm_id. Releasing it sends a REJ or a DREQ as its state requires, and the agent keeps the cm_id
+/// until that is done.
+struct ReleaseCmId {
   Agent* agent = nullptr;
-  void operator()(Exchange* exchange) const;
+  void operator()(IbCmId* cm_id) const;
 };
-using Lease = std::unique_ptr<Exchange, Abandon>;
+using IbCmIdPtr = std::unique_ptr<IbCmId, ReleaseCmId>;
 
-/// Whoever knows which services are offered.
+/// Decides which REQs and SIDR_REQs have a listener. rdma_cm implements this.
 class Acceptor {
  public:
-  enum class Verdict : std::uint8_t { kAdmitted, kNoSuchService, kNotYet, kWrongTransport, kBacklogFull };
-  using Open = std::function<Lease(Owner&)>;
+  enum class Admission : std::uint8_t { kAdmitted, kNoSuchService, kNotYet, kWrongTransport, kBacklogFull };
+  using CreateId = std::function<IbCmIdPtr(EventHandler&)>;
 
   virtual ~Acceptor() = default;
-  /// Calls `open` if it admits the call. A call that is not admitted leaves no state behind.
-  virtual Verdict admit(const wire::IpAddress& local, const Call& call, const Open& open) = 0;
+  /// Calls `create_id` if it admits the request. A request that is not admitted leaves no state behind.
+  virtual Admission admit(const wire::IpAddress& local, const ConnectParams& params,
+                          const CreateId& create_id) = 0;
 };
 
-/// Every lease must end before its agent does.
+/// Every `IbCmIdPtr` must be destroyed before its agent.
 class Agent final : public transport::FirstRequestSink {
  public:
   Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
@@ -37,69 +46,70 @@ class Agent final : public transport::FirstRequestSink {
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
 
-  /// With none, no service is offered.
+  /// With no acceptor, every request is rejected.
   void set_acceptor(Acceptor* acceptor) { acceptor_ = acceptor; }
-  /// Throws a refusal.
-  Lease call(const Call& call, Owner& owner);
-  /// Those that have an owner, and those that are winding up without one.
-  std::size_t id_count() const { return exchanges_.size(); }
+  /// Sends a REQ, or a SIDR_REQ for UD. Throws `abi::ErrnoError` for bad parameters.
+  IbCmIdPtr connect(const ConnectParams& params, EventHandler& handler);
+  /// The number of cm_ids, including released ones that are still disconnecting or in timewait.
+  std::size_t id_count() const { return cm_ids_.size(); }
 
-  /// Why a packet was dropped, if it was. It has been counted under that.
+  /// The counter under which a packet was dropped, if it was.
   using Dropped = std::optional<transport::Counter>;
 
-  /// A packet for QP 1 with a good ICRC.
+  /// Takes a packet for QP 1 whose ICRC is good.
   Dropped receive(const wire::Packet& packet, Time now);
-  /// A service has appeared. Offers again the requests for which the verdict was "not yet".
-  void offer_early_requests();
+  /// A listener has appeared, so the requests that were told `kNotYet` are offered again.
+  void retry_early_requests();
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
 
   bool has_connection(const wire::IpAddress& peer, wire::Qpn peer_qpn) const {
-    return station_.by_peer_qp.find(peer, peer_qpn) != nullptr;
+    return cm_port_.by_remote_qp.find(peer, peer_qpn) != nullptr;
   }
   /// Whether the connection to that QP has had a DREQ, in either direction.
   bool is_disconnecting(const wire::IpAddress& peer, wire::Qpn peer_qpn) const {
-    const Connection* connection = station_.by_peer_qp.find(peer, peer_qpn);
+    const Connection* connection = cm_port_.by_remote_qp.find(peer, peer_qpn);
     return connection != nullptr && connection->is_disconnecting();
   }
 
-  bool wants_to_transmit() const { return !station_.outbox.empty() || station_.timers.has_unstarted(); }
+  bool wants_to_transmit() const { return !cm_port_.send_queue.empty() || cm_port_.timers.has_unstarted(); }
   void transmit(transport::FrameBatch& batch, Time now);
   Time next_deadline() const {
-    return std::min(station_.timers.next_deadline(), early_.empty() ? kNever : early_.front().patient_until);
+    return std::min(cm_port_.timers.next_deadline(),
+                    early_.empty() ? kNever : early_.front().listener_deadline);
   }
   void expire(Time now);
 
  private:
-  friend struct Abandon;
+  friend struct ReleaseCmId;
 
   /// A message with the route that leads back to its sender.
-  struct Arrival {
-    wire::Route way_back;
+  struct ReceivedMad {
+    wire::Route reply_route;
     wire::Mad mad;
-    /// How long a request may wait for its listener. `kNever` once it has.
-    Time patient_until = kNever;
+    /// Until when a request may wait for a listener. `kNever` once it has waited.
+    Time listener_deadline = kNever;
   };
 
-  Dropped dispatch(const Arrival& arrival);
-  Exchange* addressee_of(const Arrival& arrival) const;
-  Dropped receive_from_stranger(const Arrival& arrival);
-  Dropped receive_request(const Arrival& arrival, const wire::ConnectRequest& request);
-  Dropped receive_request(const Arrival& arrival, const wire::SidrRequest& request);
-  std::optional<wire::RejectReason> reason_to_reject(const Arrival& arrival,
+  Dropped dispatch(const ReceivedMad& received);
+  IbCmId* find_recipient(const ReceivedMad& received) const;
+  Dropped receive_unmatched(const ReceivedMad& received);
+  Dropped receive_request(const ReceivedMad& received, const wire::ConnectRequest& request);
+  Dropped receive_request(const ReceivedMad& received, const wire::SidrRequest& request);
+  std::optional<wire::RejectReason> reason_to_reject(const ReceivedMad& received,
                                                      const wire::ConnectRequest& request) const;
   template <typename Kind, typename Request>
-  Acceptor::Verdict offer(const Arrival& arrival, const Call& call, const Request& request);
+  Acceptor::Admission offer(const ReceivedMad& received, const ConnectParams& params, const Request& request);
   Dropped drop(transport::Counter reason);
-  void answer(const Arrival& arrival, const wire::CmMessage& message);
+  void answer(const ReceivedMad& received, const wire::CmMessage& message);
 
   wire::CommId unused_id();
-  Lease keep(std::unique_ptr<Exchange> exchange);
-  void forget_if_finished(const Exchange& exchange);
+  IbCmIdPtr add(std::unique_ptr<IbCmId> cm_id);
+  void erase_if_finished(const IbCmId& cm_id);
 
-  Station station_;
+  CmPort cm_port_;
   Acceptor* acceptor_ = nullptr;
-  std::deque<Arrival> early_;
-  std::unordered_map<wire::CommId, std::unique_ptr<Exchange>> exchanges_;
+  std::deque<ReceivedMad> early_;
+  std::unordered_map<wire::CommId, std::unique_ptr<IbCmId>> cm_ids_;
 };
 
 }  // namespace rocemu::cm

@@ -1,56 +1,58 @@
-// One side of one connection, from its request until the end of its time-wait.
+// The state machine of one side of a connection, from its REQ until the end of timewait.
 //
-//   active:   REQ ->  kRequestSent      <- REP  kReplyReceived  RTU ->   kEstablished
-//   passive:  <- REQ  kRequestReceived  REP ->  kReplySent      <- RTU   kEstablished
-//   then:     DREQ -> kDisconnectSent      <- DREP  kTimeWait
-//   or:       <- DREQ kDisconnectReceived  DREP ->  kTimeWait
+//   active:   REQ ->   kReqSent       <- REP   kRepReceived  RTU ->  kEstablished
+//   passive:  <- REQ   kReqReceived   REP ->   kRepSent      <- RTU  kEstablished
+//   then:     DREQ ->  kDreqSent      <- DREP  kTimewait
+//   or:       <- DREQ  kDreqReceived  DREP ->  kTimewait
 //
-// A REJ in either direction, or a request or reply that is never answered, leads to kRejected.
+// A REJ in either direction, or a REQ or REP that is never answered, leads to kRejected.
 #pragma once
 
+#include "emulator/core/cm/ib_cm_id.hpp"
 #include "emulator/core/cm/qp_parameters.hpp"
 
 namespace rocemu::cm {
 
-class Connection final : public Exchange {
+class Connection final : public IbCmId {
  public:
   /// The active side.
-  Connection(const Setup& setup, const Call& call);
+  Connection(const Setup& setup, const ConnectParams& params);
   /// The passive side.
   Connection(const Setup& setup, const wire::ConnectRequest& request);
 
   void accept(const abi::CmParameters& parameters) override;
   void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
-  bool awaits_answer() const override { return state_ == State::kRequestReceived; }
+  bool awaits_accept() const override { return state_ == State::kReqReceived; }
   Connection* as_connection() override { return this; }
-  /// Starts a disconnect, or answers the peer's. In any other state it does nothing, as on Linux.
+  /// Sends a DREQ, or the DREP for the peer's DREQ. In any other state it does nothing, as on Linux.
   void disconnect();
-  /// Data has arrived, which says all that a lost RTU would have. False if none is awaited.
+  /// Establishes the connection on an RTU, or on data, which proves that a lost RTU was sent. False unless
+  /// the connection is waiting for one.
   bool establish();
   bool is_established() const { return state_ == State::kEstablished; }
   bool is_disconnecting() const { return state_ > State::kEstablished; }
-  const Terms& terms() const { return terms_; }
+  const QpParameters& qp_parameters() const { return qp_; }
   abi::PlanQpState::Reply plan(abi::QpState state) const;
 
   bool receive(const wire::Mad& mad) override;
-  /// The peer has used this connection's QP for another. This one is then only alive on our side.
-  void give_up_as_stale();
+  /// The peer has named this connection's QP in a new REQ or REP, so it has forgotten this connection.
+  void disconnect_as_stale();
 
  private:
   enum class State : std::uint8_t {
-    kRequestSent,
-    kRequestReceived,
-    kReplySent,
-    kReplyReceived,
+    kReqSent,
+    kReqReceived,
+    kRepSent,
+    kRepReceived,
     kEstablished,
-    kDisconnectSent,
-    kDisconnectReceived,
-    kTimeWait,
+    kDreqSent,
+    kDreqReceived,
+    kTimewait,
     kRejected,
   };
 
   bool handle(const wire::ConnectRequest& duplicate);
-  bool handle(const wire::Mra& ack);
+  bool handle(const wire::Mra& mra);
   bool handle(const wire::ConnectReject& reject);
   bool handle(const wire::ConnectReply& reply);
   bool handle(const wire::ReadyToUse& ready);
@@ -58,17 +60,17 @@ class Connection final : public Exchange {
   bool handle(const wire::DisconnectReply& reply);
   bool handle_duplicate(wire::CmSubject subject);
 
-  void wind_up() override;
-  void on_no_answer() override;
-  void on_linger_over() override;
+  void on_release() override;
+  void on_retries_exhausted() override;
+  void on_timewait_exit() override;
 
   bool is_connecting() const { return state_ < State::kEstablished; }
   void send_reject(wire::RejectReason reason, const abi::CmParameters& parameters = {});
   void end_in(State end);
 
   State state_;
-  Terms terms_;
-  decltype(Station::by_peer_qp)::Entry peer_qp_entry_;
+  QpParameters qp_;
+  decltype(CmPort::by_remote_qp)::Entry remote_qp_entry_;
 };
 
 }  // namespace rocemu::cm

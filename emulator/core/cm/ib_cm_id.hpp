@@ -1,156 +1,112 @@
-// What a connection and a service lookup have in common: an owner, a peer, and a message that is repeated.
+// The base of a connection and of a SIDR request, like Linux's ib_cm_id. It holds the two communication IDs,
+// retransmits a message until it is answered, and keeps the timewait period.
 #pragma once
 
-#include <functional>
+#include <optional>
 
 #include "emulator/abi/cm.hpp"
-#include "emulator/core/cm/mad_send_queue.hpp"
-#include "emulator/core/cm/peer_index.hpp"
-#include "emulator/core/cm/timers.hpp"
-#include "emulator/core/transport/local_port.hpp"
+#include "emulator/core/cm/cm_port.hpp"
+#include "emulator/core/cm/connect_params.hpp"
+#include "wire/mad.hpp"
 
 namespace rocemu::cm {
 
-// What Linux uses, so that both ends of a mixed network are equally patient. Timeouts are exponents.
-inline constexpr std::uint8_t kResponseTimeout = 20;
-inline constexpr std::uint8_t kMaxRetries = 15;
-inline constexpr std::uint8_t kDefaultAckTimeout = 17;
-
 class Connection;
-class Exchange;
 
-/// What all the exchanges of one device share.
-struct Station {
-  const transport::LocalPort& port;
-  std::uint64_t guid;
-  transport::Counters& counters;
-  std::function<std::uint32_t()> random;
-  Outbox outbox{counters};
-  Timers timers{};
-  /// A request with a known id is a duplicate.
-  PeerDirectory<wire::CommId, Exchange> by_peer_id{};
-  /// A new id with a known QP shows that the peer has lost the older connection.
-  PeerDirectory<wire::Qpn, Connection> by_peer_qp{};
-};
-
-struct Path {
-  abi::AddressVector vector{};
-  std::uint32_t mtu = 0;
-  std::uint8_t ack_timeout = kDefaultAckTimeout;
-};
-
-/// A request for a service, as its sender or its receiver sees it.
-struct Call {
-  std::uint64_t service_id = 0;
-  /// UD asks for a lookup, and the others for a connection.
-  abi::QpType type{};
-  Path path{};
-  abi::CmParameters parameters{};
-};
-
-class Owner {
+class EventHandler {
  public:
-  virtual ~Owner() = default;
-  /// The event has no id yet. The owner must not act on the exchange, or give it up, from in here.
+  virtual ~EventHandler() = default;
+  /// The event's rdma_cm id is not filled in. The handler must not use or release the cm_id from in here.
   virtual void report(abi::CmEvent event) = 0;
 };
 
-inline Bytes private_data_of(const abi::CmParameters& parameters) {
-  return Bytes{parameters.private_data}.first(parameters.private_size);
-}
-
-abi::CmParameters with_private_data(abi::CmParameters parameters, Bytes private_data);
-/// Throws a refusal that names the limit.
-void check_private_size(const abi::CmParameters& parameters, std::size_t limit);
-/// Fills a message's private area, or throws that refusal.
-void pack_private_data(const abi::CmParameters& parameters, MutableBytes area);
-
-/// For the answer to the last message that needed one.
+/// How the wait for a response to the last REQ, REP, DREQ or SIDR_REQ stands.
 struct RetryStatus {
   bool is_retrying = false;
   unsigned attempts = 0;
-  /// No more than this has passed since the first.
+  /// An upper bound of the time since the first attempt.
   Time max_elapsed{};
 };
 
-/// What the owner asks for in the wrong state throws a refusal, and changes nothing.
-class Exchange {
+/// A call in the wrong state throws `abi::ErrnoError`, and changes nothing.
+class IbCmId {
  public:
   struct Setup {
-    Station& station;
-    Owner& owner;
+    CmPort& cm_port;
+    EventHandler& handler;
     wire::CommId id;
     wire::Route route;
     std::uint64_t transaction;
   };
 
-  explicit Exchange(const Setup& setup);
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  virtual ~Exchange() { station_.timers.cancel(id_); }
+  explicit IbCmId(const Setup& setup);
+  IbCmId(const IbCmId&) = delete;
+  IbCmId& operator=(const IbCmId&) = delete;
+  virtual ~IbCmId() { cm_port_.timers.cancel(local_id_); }
 
   virtual void accept(const abi::CmParameters& parameters) = 0;
   virtual void reject(wire::RejectReason reason, const abi::CmParameters& parameters) = 0;
   /// Whether the peer's request has yet to be accepted or rejected.
-  virtual bool awaits_answer() const = 0;
-  /// Null for a lookup.
+  virtual bool awaits_accept() const = 0;
+  /// Null for a SIDR request.
   virtual Connection* as_connection() { return nullptr; }
 
-  wire::CommId id() const { return id_; }
+  wire::CommId local_id() const { return local_id_; }
   const wire::IpAddress& peer() const { return route_.destination; }
   RetryStatus retry_status() const {
     const unsigned attempts = 1U + max_retries_ - retries_left_;
-    return {.is_retrying = phase_ == Phase::kRepeating,
+    return {.is_retrying = phase_ == Phase::kAwaitingResponse,
             .attempts = attempts,
             .max_elapsed = interval_ * attempts};
   }
-  /// While the first message is unanswered, the peer's id is not known.
+  /// Until the first message is answered, the peer's ID is not known, and any is accepted.
   bool may_be_from(wire::CommId sender) const {
-    return sender == peer_id_ || (peer_id_ == wire::CommId::kNone && phase_ == Phase::kRepeating);
+    return sender == remote_id_ || (remote_id_ == wire::CommId::kNone && phase_ == Phase::kAwaitingResponse);
   }
-  /// False if the message makes no sense here and now.
+  /// False if the message is not expected in this state.
   virtual bool receive(const wire::Mad& mad) = 0;
   void expire();
-  /// The owner is gone. The exchange tells its peer, and lives on for as long as that takes.
-  void abandon();
-  bool is_finished() const { return owner_ == nullptr && phase_ == Phase::kQuiet; }
+  /// The handler is gone. The cm_id tells its peer, and lives on for as long as that takes.
+  void release();
+  bool is_finished() const { return handler_ == nullptr && phase_ == Phase::kIdle; }
 
  protected:
-  virtual void wind_up() = 0;
-  virtual void on_no_answer() = 0;
-  virtual void on_linger_over() {}
+  virtual void on_release() = 0;
+  virtual void on_retries_exhausted() = 0;
+  virtual void on_timewait_exit() {}
 
-  Station& station() const { return station_; }
-  wire::CommId peer_id() const { return peer_id_; }
-  void set_peer_id(wire::CommId id);
-  void set_patience(std::uint8_t timeout, std::uint8_t retries);
-  /// The next messages answer this one, or with none they ask something new.
+  CmPort& cm_port() const { return cm_port_; }
+  wire::CommId remote_id() const { return remote_id_; }
+  void set_remote_id(wire::CommId id);
+  void set_retry_limits(std::uint8_t timeout, std::uint8_t retries);
+  /// Sets the transaction ID of the next messages: that of the request that they answer, or else a new one.
   void start_transaction(std::optional<std::uint64_t> transaction = {});
 
   void send(const wire::CmMessage& message);
-  void send_until_answered(const wire::CmMessage& message);
-  /// The peer has the message, and has asked for time.
-  void wait_longer(std::uint8_t timeout);
-  void stop_repeating();
-  /// For a duplicate of what the last message answered. False if there is no last message.
-  bool repeat_answer();
+  void send_with_retries(const wire::CmMessage& message);
+  /// The peer has sent an MRA, which adds its service timeout to our own.
+  void extend_timeout(std::uint8_t timeout);
+  void cancel_retries();
+  /// Answers a duplicate by sending the last message again. False if there is none.
+  bool resend_last();
   void forget_last_message() { last_sent_.reset(); }
-  /// Stays known until the packets that are still on their way have arrived.
-  void linger(std::uint8_t ack_timeout);
+  /// Keeps the cm_id until the packets that are still on their way have arrived, so that they count as
+  /// duplicates.
+  void enter_timewait(std::uint8_t ack_timeout);
   void report(const abi::CmEvent& event) const;
 
  private:
-  enum class Phase : std::uint8_t { kQuiet, kRepeating, kLingering };
+  enum class Phase : std::uint8_t { kIdle, kAwaitingResponse, kTimewait };
 
-  Station& station_;
-  Owner* owner_;
-  wire::CommId id_;
-  wire::CommId peer_id_{};
-  decltype(Station::by_peer_id)::Entry peer_id_entry_;
+  CmPort& cm_port_;
+  EventHandler* handler_;
+  wire::CommId local_id_;
+  wire::CommId remote_id_{};
+  decltype(CmPort::by_remote_id)::Entry remote_id_entry_;
   wire::Route route_;
   std::uint64_t transaction_;
   std::optional<wire::Mad> last_sent_;
-  Phase phase_ = Phase::kQuiet;
+  Phase phase_ = Phase::kIdle;
   std::uint8_t timeout_ = kResponseTimeout;
   std::uint8_t max_retries_ = kMaxRetries;
   std::uint8_t retries_left_ = 0;

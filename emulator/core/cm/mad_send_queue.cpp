@@ -6,7 +6,7 @@ namespace {
 using transport::Counter;
 
 /// Only a port that cannot send, under a flood of requests, gets this far.
-constexpr std::size_t kMaxWaiting = 16384;
+constexpr std::size_t kMaxQueued = 16384;
 
 constexpr bool is_one_for_each_message(Counter first, Counter last) {
   return static_cast<std::size_t>(last) - static_cast<std::size_t>(first) + 1 ==
@@ -21,17 +21,17 @@ Counter counter_for(const wire::Mad& mad, Counter first) {
   return static_cast<Counter>(static_cast<std::size_t>(first) + mad.message.index());
 }
 
-void Outbox::post(const wire::Route& route, const wire::Mad& mad) {
-  if (waiting_.size() == kMaxWaiting) {
+void MadSendQueue::post(const wire::Route& route, const wire::Mad& mad) {
+  if (queue_.size() == kMaxQueued) {
     counters_.add(Counter::kDropCmOutboxFull);
     return;
   }
-  waiting_.emplace_back(route, mad);
+  queue_.emplace_back(route, mad);
 }
 
-void Outbox::transmit(transport::FrameBatch& batch) {
-  for (; !waiting_.empty() && batch.room() > 0; waiting_.pop_front()) {
-    const auto& [route, mad] = waiting_.front();
+void MadSendQueue::transmit(transport::FrameBatch& batch) {
+  for (; !queue_.empty() && batch.room() > 0; queue_.pop_front()) {
+    const auto& [route, mad] = queue_.front();
     const wire::TransportHeaders headers{
         .bth = {.opcode = {wire::Service::kUd, wire::Operation::kSendOnly},
                 .dest_qp = wire::kManagementQp,

@@ -1,4 +1,4 @@
-// The messages that wait to leave QP 1.
+// The MADs that wait to be sent from QP 1.
 #pragma once
 
 #include <deque>
@@ -9,21 +9,22 @@
 
 namespace rocemu::cm {
 
-/// The counter of a message's kind, in the run of counters that `first` starts.
+/// The counter for a MAD's kind of message. `first` is the REQ's counter, among those for sent or for
+/// received MADs.
 transport::Counter counter_for(const wire::Mad& mad, transport::Counter first);
 
-class Outbox {
+class MadSendQueue {
  public:
-  explicit Outbox(transport::Counters& counters) : counters_{counters} {}
+  explicit MadSendQueue(transport::Counters& counters) : counters_{counters} {}
 
-  /// A full outbox loses the message, as the wire might.
+  /// A full queue drops the MAD, and the CM's retries make up for it.
   void post(const wire::Route& route, const wire::Mad& mad);
-  bool empty() const { return waiting_.empty(); }
+  bool empty() const { return queue_.empty(); }
   void transmit(transport::FrameBatch& batch);
 
  private:
   transport::Counters& counters_;
-  std::deque<std::pair<wire::Route, wire::Mad>> waiting_;
+  std::deque<std::pair<wire::Route, wire::Mad>> queue_;
   wire::Psn next_psn_;
 };
 

@@ -1,4 +1,4 @@
-// Finds an exchange by a number that its peer chose.
+// Finds a cm_id by a number that its peer chose: a communication ID or a QP number.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@ namespace rocemu::cm {
 /// Peers are told apart by IP address and not by the GUID that they claim, so that one cannot speak for
 /// another.
 template <typename Number, typename Value>
-class PeerDirectory {
+class PeerIndex {
   using Key = std::pair<wire::IpAddress, Number>;
   using Map = std::map<Key, Value*>;
 
@@ -21,10 +21,10 @@ class PeerDirectory {
   };
 
  public:
-  /// The entry lasts as long as this does.
+  /// Destroying this removes the entry from the index.
   using Entry = std::unique_ptr<const Key, Erase>;
 
-  /// Empty if the number is taken.
+  /// Returns an empty entry if the peer's number is already listed.
   Entry add(const wire::IpAddress& peer, Number number, Value& value) {
     const auto [where, is_new] = map_.emplace(Key{peer, number}, &value);
     return Entry{is_new ? &where->first : nullptr, Erase{&map_}};

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/cm/private_data.hpp"
 
 namespace rocemu::cm {
 namespace {
@@ -16,7 +17,7 @@ std::uint8_t within_device_limit(std::uint8_t depth) {
 }
 
 /// One side's initiator depth is the other's responder resources.
-abi::CmParameters as_heard(const auto& message) {
+abi::CmParameters event_parameters(const auto& message) {
   return with_private_data({.qpn = raw(message.qpn),
                             .responder_resources = message.initiator_depth,
                             .initiator_depth = message.responder_resources,
@@ -26,8 +27,9 @@ abi::CmParameters as_heard(const auto& message) {
                            message.private_data);
 }
 
-/// Fills the fields that a request and a reply share.
-void say(const abi::CmParameters& parameters, wire::Psn starting_psn, std::uint64_t guid, auto& message) {
+/// Fills the fields that a REQ and a REP share.
+void fill_common_fields(const abi::CmParameters& parameters, wire::Psn starting_psn, std::uint64_t guid,
+                        auto& message) {
   if (parameters.qpn > wire::kMask24) throw abi::ErrnoError{EINVAL, "qp_num has more than 24 bits"};
   pack_private_data(parameters, message.private_data);
   message.guid = guid;
@@ -40,44 +42,45 @@ void say(const abi::CmParameters& parameters, wire::Psn starting_psn, std::uint6
   message.has_srq = parameters.has_srq != 0;
 }
 
-void take_peers_side(const auto& message, Terms& terms) {
-  terms.peer_qpn = message.qpn;
-  terms.send_psn = message.starting_psn;
-  terms.responder_resources = within_device_limit(message.initiator_depth);
-  terms.initiator_depth = within_device_limit(message.responder_resources);
-  terms.rnr_retry = message.rnr_retry;
+void apply_remote_fields(const auto& message, QpParameters& qp) {
+  qp.peer_qpn = message.qpn;
+  qp.send_psn = message.starting_psn;
+  qp.responder_resources = within_device_limit(message.initiator_depth);
+  qp.initiator_depth = within_device_limit(message.responder_resources);
+  qp.rnr_retry = message.rnr_retry;
 }
 
 }  // namespace
 
-Call call_from(const wire::ConnectRequest& request, const transport::LocalPort& port) {
+ConnectParams params_from(const wire::ConnectRequest& request, const transport::LocalPort& port) {
   const wire::CmPath& path = request.path;
-  Call call{.service_id = request.service_id,
-            .type = request.transport == wire::CmTransport::kUc ? abi::QpType::kUc : abi::QpType::kRc,
-            .path = {.vector = {.destination = path.local.gid,
-                                .flow_label = path.flow_label,
-                                .source_index = port.index_of(path.remote),
-                                .hop_limit = path.hop_limit,
-                                .traffic_class = path.traffic_class,
-                                .service_level = path.service_level,
-                                .port = port.number},
-                     .mtu = wire::mtu_from_code(request.mtu_code),
-                     .ack_timeout = path.ack_timeout},
-            .parameters = as_heard(request)};
-  call.parameters.retry_count = request.retry_count;
-  return call;
+  ConnectParams params{
+      .service_id = request.service_id,
+      .type = request.transport == wire::CmTransport::kUc ? abi::QpType::kUc : abi::QpType::kRc,
+      .path = {.vector = {.destination = path.local.gid,
+                          .flow_label = path.flow_label,
+                          .source_index = port.index_of(path.remote),
+                          .hop_limit = path.hop_limit,
+                          .traffic_class = path.traffic_class,
+                          .service_level = path.service_level,
+                          .port = port.number},
+               .mtu = wire::mtu_from_code(request.mtu_code),
+               .ack_timeout = path.ack_timeout},
+      .parameters = event_parameters(request)};
+  params.parameters.retry_count = request.retry_count;
+  return params;
 }
 
-wire::ConnectRequest Terms::propose(const Call& call, const Station& station) {
-  *this = {.type = call.type,
-           .path = call.path,
-           .qpn = wire::Qpn{call.parameters.qpn},
-           .receive_psn = wire::Psn{station.random()},
-           .responder_resources = call.parameters.responder_resources,
-           .initiator_depth = call.parameters.initiator_depth,
-           .retry_count = std::min(call.parameters.retry_count, kMaxRetryCount)};
+wire::ConnectRequest QpParameters::make_request(const ConnectParams& params, const CmPort& cm_port) {
+  *this = {.type = params.type,
+           .path = params.path,
+           .qpn = wire::Qpn{params.parameters.qpn},
+           .receive_psn = wire::Psn{cm_port.random()},
+           .responder_resources = params.parameters.responder_resources,
+           .initiator_depth = params.parameters.initiator_depth,
+           .retry_count = std::min(params.parameters.retry_count, kMaxRetryCount)};
   wire::ConnectRequest request{
-      .service_id = call.service_id,
+      .service_id = params.service_id,
       .remote_response_timeout = kResponseTimeout,
       .transport = type == abi::QpType::kUc ? wire::CmTransport::kUc : wire::CmTransport::kRc,
       .local_response_timeout = kResponseTimeout,
@@ -87,41 +90,41 @@ wire::ConnectRequest Terms::propose(const Call& call, const Station& station) {
       .max_cm_retries = kMaxRetries,
       .path = {.local_lid = kPermissiveLid,
                .remote_lid = kPermissiveLid,
-               .local = station.port.gids.at(path.vector.source_index),
+               .local = cm_port.port.gids.at(path.vector.source_index),
                .remote = {path.vector.destination},
                .flow_label = path.vector.flow_label,
                .traffic_class = path.vector.traffic_class,
                .hop_limit = path.vector.hop_limit,
                .ack_timeout = path.ack_timeout}};
-  say(call.parameters, receive_psn, station.guid, request);
+  fill_common_fields(params.parameters, receive_psn, cm_port.guid, request);
   return request;
 }
 
-abi::CmParameters Terms::take(const wire::ConnectReply& reply) {
-  take_peers_side(reply, *this);
+abi::CmParameters QpParameters::apply_reply(const wire::ConnectReply& reply) {
+  apply_remote_fields(reply, *this);
   path.ack_timeout = std::max(path.ack_timeout, reply.ack_delay);
-  return as_heard(reply);
+  return event_parameters(reply);
 }
 
-void Terms::take(const wire::ConnectRequest& request, const Station& station) {
-  const Call call = call_from(request, station.port);
-  *this = {.type = call.type,
-           .path = call.path,
-           .receive_psn = wire::Psn{station.random()},
+void QpParameters::apply_request(const wire::ConnectRequest& request, const CmPort& cm_port) {
+  const ConnectParams params = params_from(request, cm_port.port);
+  *this = {.type = params.type,
+           .path = params.path,
+           .receive_psn = wire::Psn{cm_port.random()},
            .retry_count = request.retry_count};
-  take_peers_side(request, *this);
+  apply_remote_fields(request, *this);
 }
 
-wire::ConnectReply Terms::agree(const abi::CmParameters& parameters, const Station& station) {
+wire::ConnectReply QpParameters::make_reply(const abi::CmParameters& parameters, const CmPort& cm_port) {
   wire::ConnectReply reply{.ack_delay = abi::kAckDelay};
-  say(parameters, receive_psn, station.guid, reply);
+  fill_common_fields(parameters, receive_psn, cm_port.guid, reply);
   qpn = reply.qpn;
   responder_resources = parameters.responder_resources;
   initiator_depth = parameters.initiator_depth;
   return reply;
 }
 
-abi::PlanQpState::Reply Terms::plan(abi::QpState state) const {
+abi::PlanQpState::Reply QpParameters::plan(abi::QpState state) const {
   using enum abi::QpAttribute;
   using Mask = abi::Flags<abi::QpAttribute>;
   const auto if_reliable = [&](Mask mask) { return type == abi::QpType::kRc ? mask : Mask{}; };

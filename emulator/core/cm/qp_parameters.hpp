@@ -1,17 +1,21 @@
-// What the two sides of a connection agree on: how it goes into their messages, and into their QPs.
+// The QP attributes that the REQ and the REP negotiate: how they go into those messages, and from there into
+// `ibv_modify_qp`.
 #pragma once
 
-#include "emulator/core/cm/ib_cm_id.hpp"
+#include "emulator/abi/cm.hpp"
+#include "emulator/core/cm/cm_port.hpp"
+#include "emulator/core/cm/connect_params.hpp"
+#include "wire/mad.hpp"
 
 namespace rocemu::cm {
 
-/// What a request asks of its receiver. Its path must end at a GID of the port.
-Call call_from(const wire::ConnectRequest& request, const transport::LocalPort& port);
+/// A REQ as its receiver sees it. Its path must end at a GID of the port.
+ConnectParams params_from(const wire::ConnectRequest& request, const transport::LocalPort& port);
 
-/// As one side sees them.
-struct Terms {
+/// The negotiated values, from the point of view of the local side.
+struct QpParameters {
   abi::QpType type{};
-  Path path{};
+  PathRecord path{};
   wire::Qpn qpn{};
   wire::Qpn peer_qpn{};
   wire::Psn receive_psn{};
@@ -21,16 +25,17 @@ struct Terms {
   std::uint8_t retry_count = 0;
   std::uint8_t rnr_retry = 0;
 
-  // The active side. What returns a message may throw a refusal, and the message has no ids yet.
-  wire::ConnectRequest propose(const Call& call, const Station& station);
-  /// Returns the reply as the owner is told it.
-  abi::CmParameters take(const wire::ConnectReply& reply);
+  // The active side. Making a message throws `abi::ErrnoError` for bad parameters, and leaves its
+  // communication IDs to the caller.
+  wire::ConnectRequest make_request(const ConnectParams& params, const CmPort& cm_port);
+  /// Returns the REP's parameters for the event that reports it.
+  abi::CmParameters apply_reply(const wire::ConnectReply& reply);
 
   // The passive side.
-  void take(const wire::ConnectRequest& request, const Station& station);
-  wire::ConnectReply agree(const abi::CmParameters& parameters, const Station& station);
+  void apply_request(const wire::ConnectRequest& request, const CmPort& cm_port);
+  wire::ConnectReply make_reply(const abi::CmParameters& parameters, const CmPort& cm_port);
 
-  /// For INIT, RTR or RTS.
+  /// The attributes that take the QP to INIT, RTR or RTS, as `rdma_init_qp_attr` returns them.
   abi::PlanQpState::Reply plan(abi::QpState state) const;
 };
 

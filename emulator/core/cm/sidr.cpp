@@ -1,19 +1,23 @@
 #include "emulator/core/cm/sidr.hpp"
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/cm/private_data.hpp"
 
 namespace rocemu::cm {
 
-Sidr::Sidr(const Setup& setup, const Call& call)
-    : Exchange{setup}, state_{State::kAsking}, service_id_{call.service_id}, destination_{call.path.vector} {
-  wire::SidrRequest request{.sender = id(), .pkey = wire::kDefaultPkey, .service_id = service_id_};
-  pack_private_data(call.parameters, request.private_data);
-  send_until_answered(request);
+Sidr::Sidr(const Setup& setup, const ConnectParams& params)
+    : IbCmId{setup},
+      state_{State::kReqSent},
+      service_id_{params.service_id},
+      destination_{params.path.vector} {
+  wire::SidrRequest request{.sender = local_id(), .pkey = wire::kDefaultPkey, .service_id = service_id_};
+  pack_private_data(params.parameters, request.private_data);
+  send_with_retries(request);
 }
 
 Sidr::Sidr(const Setup& setup, const wire::SidrRequest& request)
-    : Exchange{setup}, state_{State::kAsked}, service_id_{request.service_id} {
-  set_peer_id(request.sender);
+    : IbCmId{setup}, state_{State::kReqReceived}, service_id_{request.service_id} {
+  set_remote_id(request.sender);
 }
 
 void Sidr::accept(const abi::CmParameters& parameters) { answer(wire::SidrStatus::kFound, parameters); }
@@ -23,29 +27,29 @@ void Sidr::reject(wire::RejectReason /*reason*/, const abi::CmParameters& parame
 }
 
 void Sidr::answer(wire::SidrStatus status, const abi::CmParameters& parameters) {
-  if (state_ != State::kAsked) throw abi::ErrnoError{EINVAL, "the id has no request to answer"};
-  wire::SidrReply reply{.receiver = peer_id(),
+  if (state_ != State::kReqReceived) throw abi::ErrnoError{EINVAL, "the id has no request to answer"};
+  wire::SidrReply reply{.receiver = remote_id(),
                         .status = status,
                         .qpn = wire::Qpn{parameters.qpn},
                         .service_id = service_id_,
                         .qkey = parameters.qkey};
   pack_private_data(parameters, reply.private_data);
   send(reply);
-  state_ = State::kAnswered;
-  linger(kDefaultAckTimeout);
+  state_ = State::kRepSent;
+  enter_timewait(kDefaultAckTimeout);
 }
 
 bool Sidr::receive(const wire::Mad& mad) {
   if (std::holds_alternative<wire::SidrRequest>(mad.message)) {
-    station().counters.add(transport::Counter::kCmDuplicates);
-    repeat_answer();
+    cm_port().counters.add(transport::Counter::kCmDuplicates);
+    resend_last();
     return true;
   }
   const auto* reply = std::get_if<wire::SidrReply>(&mad.message);
-  if (reply == nullptr || state_ != State::kAsking) return false;
+  if (reply == nullptr || state_ != State::kReqSent) return false;
 
   state_ = State::kClosed;
-  stop_repeating();
+  cancel_retries();
   if (reply->status == wire::SidrStatus::kFound) {
     report(
         {.type = abi::CmEventType::kEstablished,
@@ -59,12 +63,12 @@ bool Sidr::receive(const wire::Mad& mad) {
   return true;
 }
 
-void Sidr::wind_up() {
-  if (state_ == State::kAsked) answer(wire::SidrStatus::kRefused, {});
-  if (state_ == State::kAsking) stop_repeating();
+void Sidr::on_release() {
+  if (state_ == State::kReqReceived) answer(wire::SidrStatus::kRefused, {});
+  if (state_ == State::kReqSent) cancel_retries();
 }
 
-void Sidr::on_no_answer() {
+void Sidr::on_retries_exhausted() {
   state_ = State::kClosed;
   report({.type = abi::CmEventType::kUnreachable, .status = -ETIMEDOUT});
 }

@@ -1,27 +1,27 @@
-// One service ID resolution (SIDR): a question for the UD QP behind a service, and its answer.
+// Service ID resolution (SIDR): a SIDR_REQ asks which UD QP offers a service, and a SIDR_REP names it.
 #pragma once
 
 #include "emulator/core/cm/ib_cm_id.hpp"
 
 namespace rocemu::cm {
 
-class Sidr final : public Exchange {
+class Sidr final : public IbCmId {
  public:
-  /// Asks.
-  Sidr(const Setup& setup, const Call& call);
-  /// Has been asked.
+  /// The active side, which sends the SIDR_REQ.
+  Sidr(const Setup& setup, const ConnectParams& params);
+  /// The passive side.
   Sidr(const Setup& setup, const wire::SidrRequest& request);
 
   void accept(const abi::CmParameters& parameters) override;
   void reject(wire::RejectReason reason, const abi::CmParameters& parameters) override;
-  bool awaits_answer() const override { return state_ == State::kAsked; }
+  bool awaits_accept() const override { return state_ == State::kReqReceived; }
   bool receive(const wire::Mad& mad) override;
 
  private:
-  enum class State : std::uint8_t { kAsking, kAsked, kAnswered, kClosed };
+  enum class State : std::uint8_t { kReqSent, kReqReceived, kRepSent, kClosed };
 
-  void wind_up() override;
-  void on_no_answer() override;
+  void on_release() override;
+  void on_retries_exhausted() override;
   void answer(wire::SidrStatus status, const abi::CmParameters& parameters);
 
   State state_;

@@ -1,4 +1,4 @@
-// One timer for each exchange.
+// The timer of each cm_id, which runs for a response or for timewait.
 #pragma once
 
 #include <map>
@@ -10,8 +10,8 @@
 
 namespace rocemu::cm {
 
-/// Control requests come with no time, so a timer is only set at first. It starts when the device next
-/// transmits, which is also when the message that it guards leaves.
+/// Control requests do not carry the time, so `set` only records a duration. The timer starts when the device
+/// next transmits, which is also when the message that it guards leaves.
 class Timers {
  public:
   void set(wire::CommId id, Time duration) {

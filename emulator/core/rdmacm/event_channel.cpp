@@ -3,7 +3,7 @@
 namespace rocemu::rdmacm {
 
 Id& EventChannel::create_id(abi::PortSpace port_space, abi::QpType type) {
-  auto id = std::make_unique<Id>(service_, port_space, type);
+  auto id = std::make_unique<Id>(manager_, port_space, type);
   Id& created = *id;
   adopt(std::move(id));
   return created;
@@ -26,7 +26,7 @@ void EventChannel::take_over(Id& id) {
   EventChannel& old = *id.channel();
   if (&old == this) return;
   adopt(std::move(old.ids_.extract(id.handle()).mapped()));
-  for (Unread& unread : old.extract(id.handle())) post(unread.event, std::move(unread.newcomer));
+  for (QueuedEvent& unread : old.extract(id.handle())) post(unread.event, std::move(unread.new_id));
 }
 
 bool EventChannel::dismantle(std::size_t budget) {
@@ -40,21 +40,21 @@ bool EventChannel::dismantle(std::size_t budget) {
 
 std::optional<abi::CmEvent> EventChannel::take_event() {
   if (events_.empty()) return std::nullopt;
-  Unread unread = extract_oldest();
-  if (unread.newcomer) {
+  QueuedEvent unread = extract_oldest();
+  if (unread.new_id) {
     --ids_.at(unread.event.id)->unread_requests_;
-    adopt(std::move(unread.newcomer));
+    adopt(std::move(unread.new_id));
   }
   return unread.event;
 }
 
-void EventChannel::post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer) {
-  events_by_id_.emplace(event.id, events_.insert(events_.end(), {event, std::move(newcomer)}));
+void EventChannel::post(const abi::CmEvent& event, std::unique_ptr<Id> new_id) {
+  events_by_id_.emplace(event.id, events_.insert(events_.end(), {event, std::move(new_id)}));
   on_event_();
 }
 
-std::vector<EventChannel::Unread> EventChannel::extract(abi::CmId id, std::optional<abi::CmGroup> only) {
-  std::vector<Unread> taken;
+std::vector<EventChannel::QueuedEvent> EventChannel::extract(abi::CmId id, std::optional<abi::CmGroup> only) {
+  std::vector<QueuedEvent> taken;
   for (auto [next, end] = events_by_id_.equal_range(id); next != end;) {
     const auto entry = next++;
     if (only && entry->second->event.group != only) continue;
@@ -65,8 +65,8 @@ std::vector<EventChannel::Unread> EventChannel::extract(abi::CmId id, std::optio
   return taken;
 }
 
-EventChannel::Unread EventChannel::extract_oldest() {
-  Unread unread = std::move(events_.front());
+EventChannel::QueuedEvent EventChannel::extract_oldest() {
+  QueuedEvent unread = std::move(events_.front());
   events_by_id_.erase(events_by_id_.lower_bound(unread.event.id));
   events_.pop_front();
   return unread;

@@ -1,25 +1,32 @@
-// An event channel: the ids that report to it, and their unread events.
+// One rdma_event_channel. It owns the ids that report to it, and queues their unread events.
 #pragma once
 
+#include <functional>
 #include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
 
+#include "emulator/abi/cm.hpp"
 #include "emulator/core/rdmacm/id.hpp"
+#include "emulator/core/rdmacm/manager.hpp"
 
 namespace rocemu::rdmacm {
 
 class EventChannel {
  public:
   /// `on_event` is called after each event that arrives, and must not call back.
-  EventChannel(Manager& service, std::function<void()> on_event)
-      : service_{service}, on_event_{std::move(on_event)} {}
+  EventChannel(Manager& manager, std::function<void()> on_event)
+      : manager_{manager}, on_event_{std::move(on_event)} {}
   EventChannel(const EventChannel&) = delete;
   EventChannel& operator=(const EventChannel&) = delete;
   virtual ~EventChannel() = default;
 
   Id& create_id(abi::PortSpace port_space, abi::QpType type);
-  /// With its unread events. The requests among those are rejected.
+  /// Destroys an id and its unread events. Any connect requests among those are rejected.
   void destroy_id(const Id& id);
-  /// Takes an id and its unread events from another channel.
+  /// Takes an id and its unread events from another channel, for `rdma_migrate_id`.
   void take_over(Id& id);
   /// Destroys up to `budget` ids. True once none is left.
   bool dismantle(std::size_t budget);
@@ -31,29 +38,29 @@ class EventChannel {
  private:
   friend class Id;
 
-  /// Sees each event once, with the id that it is about.
+  /// Called once for each event, with the id that it is about.
   virtual void observe(const Id& /*id*/, const abi::CmEvent& /*event*/) {}
-  /// Sees each id just before it is destroyed, unless that is with the channel.
+  /// Called just before an id is destroyed, except by the channel's own destructor.
   virtual void observe_departure(const Id& /*id*/) {}
 
-  struct Unread {
+  struct QueuedEvent {
     abi::CmEvent event;
     /// The id that a connect request brings belongs to the event until that is read.
-    std::unique_ptr<Id> newcomer;
+    std::unique_ptr<Id> new_id;
   };
 
-  void post(const abi::CmEvent& event, std::unique_ptr<Id> newcomer = {});
+  void post(const abi::CmEvent& event, std::unique_ptr<Id> new_id = {});
   /// Takes an id's events out, oldest first.
-  std::vector<Unread> extract(abi::CmId id, std::optional<abi::CmGroup> only = {});
-  Unread extract_oldest();
+  std::vector<QueuedEvent> extract(abi::CmId id, std::optional<abi::CmGroup> only = {});
+  QueuedEvent extract_oldest();
   void adopt(std::unique_ptr<Id> id);
 
-  Manager& service_;
+  Manager& manager_;
   std::function<void()> on_event_;
   std::map<abi::CmId, std::unique_ptr<Id>> ids_;
-  std::list<Unread> events_;
-  /// So that an id finds its own events without a walk past all the others'. Oldest first.
-  std::multimap<abi::CmId, std::list<Unread>::iterator> events_by_id_;
+  std::list<QueuedEvent> events_;
+  /// Each id's events, oldest first, so that destroying an id need not walk past all the others.
+  std::multimap<abi::CmId, std::list<QueuedEvent>::iterator> events_by_id_;
 };
 
 }  // namespace rocemu::rdmacm

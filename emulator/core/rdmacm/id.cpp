@@ -1,8 +1,14 @@
-// An id's life, and its part in connections. The rest is in id_addresses.cpp.
 #include "emulator/core/rdmacm/id.hpp"
 
+#include <algorithm>
+#include <memory>
+#include <string_view>
+
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/cm/connection.hpp"
+#include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/event_channel.hpp"
+#include "wire/format.hpp"
 
 namespace rocemu::rdmacm {
 namespace {
@@ -25,25 +31,25 @@ abi::QpType qp_type_for(abi::PortSpace port_space, abi::QpType asked) {
 
 }  // namespace
 
-Id::Id(Manager& service, abi::PortSpace port_space, abi::QpType type)
-    : service_{service},
+Id::Id(Manager& manager, abi::PortSpace port_space, abi::QpType type)
+    : manager_{manager},
       type_{qp_type_for(port_space, type)},
-      handle_{service.enrol(*this)},
+      handle_{manager.register_id(*this)},
       binding_{.service = {.port_space = static_cast<std::uint16_t>(port_space)}} {}
 
 Id::~Id() {
-  service_.ports_.remove(binding_);
-  service_.strike_off(handle_);
+  manager_.ports_.remove(binding_);
+  manager_.unregister_id(handle_);
 }
 
 void Id::check_alive() const {
   if (state_ == State::kRemoved) throw ErrnoError{ENXIO, "the id's device has been removed"};
 }
 
-void Id::lose(const device::Port& local_port) {
+void Id::on_port_removed(const device::Port& local_port) {
   if (local_port_ != &local_port) return;
-  exchange_.reset();
-  service_.ports_.remove(binding_);
+  ib_id_.reset();
+  manager_.ports_.remove(binding_);
   binding_.listener = nullptr;
   local_port_ = nullptr;
   state_ = State::kRemoved;
@@ -65,58 +71,225 @@ abi::Done Id::serve(const abi::WriteCmEvent& request) {
   return {};
 }
 
-void Id::require(bool holds, const char* complaint) {
-  if (!holds) throw ErrnoError{EINVAL, complaint};
+void Id::require(bool holds, const char* message) {
+  if (!holds) throw ErrnoError{EINVAL, message};
 }
 
-cm::Exchange& Id::exchange() const {
-  require(exchange_ != nullptr, "the id has neither connected nor come with a connect request");
-  return *exchange_;
+void Id::require_room_for_event() const {
+  if (channel_->unread() >= abi::kMaxCmIds)
+    throw abi::ErrnoError{ENOMEM, "the channel has too many unread events"};
+}
+
+cm::IbCmId& Id::ib_id() const {
+  require(ib_id_ != nullptr, "the id has neither connected nor come with a connect request");
+  return *ib_id_;
 }
 
 cm::Connection& Id::connection() const {
-  cm::Connection* connection = exchange().as_connection();
+  cm::Connection* connection = ib_id().as_connection();
   if (connection == nullptr) throw ErrnoError{EINVAL, "a datagram id has no connection"};
   return *connection;
+}
+
+abi::Done Id::serve(const abi::SetCmOption& request) {
+  switch (request.option) {
+    using enum abi::SetCmOption::Option;
+    case kTypeOfService: type_of_service_ = static_cast<std::uint8_t>(request.value); return {};
+    case kAckTimeout:
+      require(type_ == abi::QpType::kRc, "only an RC id has an ACK timeout");
+      require(request.value <= 31, "the ACK timeout is an exponent from 0 to 31");
+      ack_timeout_ = request.value;
+      return {};
+    case kReuseAddress:
+      require(state_ == State::kIdle || (request.value != 0 && state_ != State::kListening),
+              "it is too late to change whether the address is reused");
+      binding_.reuses_address = request.value != 0;
+      return {};
+    case kOwnFamilyOnly:
+      require(state_ <= State::kBound, "it is too late to restrict the address family");
+      own_family_only_ = request.value != 0;
+      binding_.own_family_only = request.value != 0;
+      return {};
+  }
+  throw abi::ErrnoError{ENOSYS, "no such option"};
+}
+
+abi::Done Id::serve(const abi::BindCmId& request) {
+  require(state_ == State::kIdle, "the id is already bound");
+  const wire::IpAddress address{request.address.address};
+  bind(address, request.address.port);
+  // A program that looks up the address of a device's interface finds that of `lo`, so loopback stands for a
+  // device. The exception is libfabric, which binds loopback with no port to learn whether that has a device,
+  // and would then offer no other.
+  const bool is_probe =
+      request.address.port == 0 && abi::PortSpace{binding_.service.port_space} == abi::PortSpace::kTcp;
+  if (is_loopback(address) && !is_probe) local_port_ = manager_.port_on_loopback(address);
+  binding_.may_listen_soon = true;
+  return {};
+}
+
+void Id::bind(const wire::IpAddress& address, std::uint16_t port) {
+  device::Port* local_port = manager_.port_with(address);
+  if (local_port == nullptr && !is_any(address))
+    throw abi::ErrnoError{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
+  binding_.service.port = port;
+  binding_.address = address;
+  binding_.own_family_only = own_family_only_.value_or(address.is_v4());
+  manager_.ports_.add(binding_);
+  local_port_ = local_port;
+  state_ = State::kBound;
+}
+
+abi::Done Id::serve(const abi::ResolveAddress& request) {
+  require(state_ <= State::kBound, "the id is already in use");
+  require_room_for_event();
+  wire::IpAddress destination{request.destination.address};
+  wire::IpAddress source = binding_.address;
+  if (state_ == State::kIdle)
+    source =
+        request.source.is_set != 0 ? wire::IpAddress{request.source.address} : wildcard_like(destination);
+  require(source.is_v4() == destination.is_v4(), "the source and the destination differ in IP version");
+  if (state_ == State::kIdle) bind(source, request.source.port);
+
+  if (is_any(destination)) destination = manager_.first_address_like(destination).value_or(destination);
+  const std::string_view scope{request.scope.begin(), std::ranges::find(request.scope, '\0')};
+  resolution_ = {.local_port = local_port_ != nullptr ? local_port_ : manager_.port_for(destination, scope),
+                 .destination = {.address = destination.gid, .port = request.destination.port, .is_set = 1},
+                 .timeout = std::chrono::milliseconds{request.timeout_ms}};
+  binding_.may_listen_soon = false;
+  state_ = State::kResolvingAddress;
+  if (!finish_resolving(std::nullopt)) manager_.resolving_.insert(handle_);
+  return {};
+}
+
+bool Id::finish_resolving(std::optional<Time> now) {
+  if (state_ != State::kResolvingAddress) return true;
+  const wire::IpAddress destination{resolution_.destination.address};
+  const wire::Reachability reach =
+      resolution_.local_port != nullptr
+          ? manager_.reach(*resolution_.local_port, destination, binding_.address)
+          : wire::Reachability::kUnreachable;
+  if (now) resolution_.deadline = std::min(resolution_.deadline, *now + resolution_.timeout);
+  if (reach == wire::Reachability::kResolving && now < resolution_.deadline) return false;
+  if (reach != wire::Reachability::kReachable) {
+    state_ = State::kBound;
+    report({.type = abi::CmEventType::kAddressError,
+            .status = reach == wire::Reachability::kResolving ? -ETIMEDOUT : -EHOSTUNREACH});
+    return true;
+  }
+  local_port_ = resolution_.local_port;
+  if (is_any(binding_.address))
+    binding_.address = local_port_->address_like(destination).value_or(binding_.address);
+  remote_ = resolution_.destination;
+  path_.vector = vector_to(destination);
+  state_ = State::kAddressResolved;
+  report({.type = abi::CmEventType::kAddressResolved});
+  return true;
+}
+
+abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
+  require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
+  require_room_for_event();
+  const wire::IpAddress destination{remote_.address};
+  if (manager_.reach(*local_port_, destination, binding_.address) == wire::Reachability::kUnreachable) {
+    report({.type = abi::CmEventType::kRouteError, .status = -EHOSTUNREACH});
+    return {};
+  }
+  path_ = {.vector = vector_to(destination),
+           .mtu = local_port_->mtu,
+           .ack_timeout = ack_timeout_.value_or(cm::kDefaultAckTimeout)};
+  // Each connection gets its own UDP source port, so that switches spread them. Zero would mean "none".
+  path_.vector.flow_label = 1 + (manager_.random_() % wire::kFlowLabelMask);
+  state_ = State::kRouteResolved;
+  report({.type = abi::CmEventType::kRouteResolved});
+  return {};
+}
+
+abi::AddressVector Id::vector_to(const wire::IpAddress& destination) const {
+  const wire::IpAddress& bound = binding_.address;
+  return {.destination = destination.gid,
+          .source_index = local_port_->index_of(
+              is_any(bound) ? local_port_->address_like(destination).value_or(bound) : bound),
+          .hop_limit = transport::kDefaultHopLimit,
+          .traffic_class = type_of_service_,
+          .port = local_port_->number};
+}
+
+abi::QueryCmId::Reply Id::serve(const abi::QueryCmId& /*request*/) const {
+  const std::uint16_t is_bound = state_ != State::kIdle ? 1 : 0;
+  return {.guid = local_port_ != nullptr ? local_port_->guid() : 0,
+          .local = {.address = binding_.address.gid, .port = binding_.service.port, .is_set = is_bound},
+          .remote = remote_,
+          .path = path_.vector,
+          .mtu = path_.mtu,
+          .ack_timeout = path_.ack_timeout,
+          .port = local_port_ != nullptr ? local_port_->number : 0U};
+}
+
+// On Ethernet a join only tells the program where to send. Attaching a QP is what makes the port listen.
+abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
+  const wire::IpAddress address{request.address};
+  require(type_ == abi::QpType::kUd, "only a datagram id can join a group");
+  require(local_port_ != nullptr && (state_ == State::kBound || state_ == State::kAddressResolved),
+          "the id must be bound to a device, or have a resolved address");
+  require(address.is_multicast(), "the address is no multicast address");
+  require(address.is_v4() == binding_.address.is_v4(), "the group and the id's address differ in IP version");
+  if (groups_.size() == abi::kMaxGroups) throw abi::ErrnoError{ENOMEM, "the id has joined too many groups"};
+  require_room_for_event();
+
+  abi::CmGroup group{};
+  while (group == abi::CmGroup::kNone || groups_.contains(group))
+    group = abi::CmGroup{++manager_.last_group_};
+  groups_.insert(group);
+  report({.type = abi::CmEventType::kMulticastJoin,
+          .group = group,
+          .parameters = {.qpn = raw(wire::kMulticastQp), .qkey = kDatagramQkey},
+          .destination = vector_to(address)});
+  return {group};
+}
+
+void Id::leave(abi::CmGroup group) {
+  require(groups_.erase(group) != 0, "the id has not joined that group");
+  channel_->extract(handle_, group);
 }
 
 abi::Done Id::serve(const abi::Listen& request) {
   if (state_ == State::kIdle) bind(kWildcardV4, 0);
   require(state_ == State::kBound, "the id is already in use");
-  service_.ports_.make_exclusive(binding_);
+  manager_.ports_.make_exclusive(binding_);
   binding_.listener = this;
   binding_.may_listen_soon = false;
   backlog_ = request.backlog == 0 ? abi::kMaxBacklog : std::min(request.backlog, abi::kMaxBacklog);
   state_ = State::kListening;
-  for (device::Port* local_port : service_.local_ports_) local_port->cm().offer_early_requests();
+  for (device::Port* local_port : manager_.local_ports_) local_port->cm().retry_early_requests();
   return {};
 }
 
-cm::Acceptor::Verdict Id::admit(device::Port& local_port, const wire::IpServiceHeader& header,
-                                const cm::Call& call, const cm::Acceptor::Open& open) {
-  if (local_port_ != nullptr && local_port_ != &local_port) return cm::Acceptor::Verdict::kNoSuchService;
-  if (call.type != type_) return cm::Acceptor::Verdict::kWrongTransport;
-  if (unread_requests_ == backlog_) return cm::Acceptor::Verdict::kBacklogFull;
+cm::Acceptor::Admission Id::admit(device::Port& local_port, const wire::IpServiceHeader& header,
+                                  const cm::ConnectParams& params, const cm::Acceptor::CreateId& create_id) {
+  if (local_port_ != nullptr && local_port_ != &local_port) return cm::Acceptor::Admission::kNoSuchService;
+  if (params.type != type_) return cm::Acceptor::Admission::kWrongTransport;
+  if (unread_requests_ == backlog_) return cm::Acceptor::Admission::kBacklogFull;
 
-  auto id = std::make_unique<Id>(service_, abi::PortSpace{binding_.service.port_space}, type_);
-  id->state_ = State::kCalling;
+  auto id = std::make_unique<Id>(manager_, abi::PortSpace{binding_.service.port_space}, type_);
+  id->state_ = State::kConnecting;
   id->awaits_accept_ = true;
   id->local_port_ = &local_port;
   id->binding_ = {.service = binding_.service, .address = header.destination};
-  service_.ports_.add_admitted(id->binding_);
-  id->remote_ = {.address = call.path.vector.destination, .port = header.source_port, .is_set = 1};
-  id->path_ = call.path;
-  id->exchange_ = open(*id);
+  manager_.ports_.add_admitted(id->binding_);
+  id->remote_ = {.address = params.path.vector.destination, .port = header.source_port, .is_set = 1};
+  id->path_ = params.path;
+  id->ib_id_ = create_id(*id);
 
-  const Bytes private_data = cm::private_data_of(call.parameters).subspan(kHeaderSize);
+  const Bytes private_data = cm::private_data_of(params.parameters).subspan(kHeaderSize);
   const abi::CmEvent event{.type = abi::CmEventType::kConnectRequest,
                            .id = handle_,
                            .new_id = id->handle(),
-                           .parameters = cm::with_private_data(call.parameters, private_data)};
+                           .parameters = cm::with_private_data(params.parameters, private_data)};
   ++unread_requests_;
   channel_->observe(*id, event);
   channel_->post(event, std::move(id));
-  return cm::Acceptor::Verdict::kAdmitted;
+  return cm::Acceptor::Admission::kAdmitted;
 }
 
 abi::Done Id::serve(const abi::Connect& request) {
@@ -125,19 +298,19 @@ abi::Done Id::serve(const abi::Connect& request) {
                                                      : sizeof(wire::ConnectRequest::private_data);
   cm::check_private_size(request.parameters, room - kHeaderSize);
 
-  cm::Call call{.service_id = wire::IpService{binding_.service.port_space, remote_.port}.id(),
-                .type = type_,
-                .path = path_,
-                .parameters = request.parameters};
-  const MutableBytes private_data = call.parameters.private_data;
+  cm::ConnectParams params{.service_id = wire::IpService{binding_.service.port_space, remote_.port}.id(),
+                           .type = type_,
+                           .path = path_,
+                           .parameters = request.parameters};
+  const MutableBytes private_data = params.parameters.private_data;
   wire::IpServiceHeader{
       .source_port = binding_.service.port, .source = binding_.address, .destination = {remote_.address}}
       .write(private_data);
   copy_bytes(cm::private_data_of(request.parameters), private_data.subspan(kHeaderSize));
-  call.parameters.private_size += kHeaderSize;
+  params.parameters.private_size += kHeaderSize;
 
-  exchange_ = local_port_->cm().call(call, *this);
-  state_ = State::kCalling;
+  ib_id_ = local_port_->cm().connect(params, *this);
+  state_ = State::kConnecting;
   return {};
 }
 
@@ -145,10 +318,10 @@ abi::Done Id::serve(const abi::Accept& request) {
   abi::CmParameters parameters = request.parameters;
   parameters.qkey = kDatagramQkey;
   try {
-    exchange().accept(parameters);
+    ib_id().accept(parameters);
   } catch (const ErrnoError&) {
-    // librdmacm now puts the QP into the error state, so the caller must not be left waiting.
-    if (awaits_accept_ && exchange().awaits_answer()) exchange().reject(wire::RejectReason::kRefused, {});
+    // librdmacm reacts by putting the QP into the error state, so the peer must not be left waiting.
+    if (awaits_accept_ && ib_id().awaits_accept()) ib_id().reject(wire::RejectReason::kRefused, {});
     throw;
   }
   awaits_accept_ = false;
@@ -160,7 +333,7 @@ abi::Done Id::serve(const abi::Reject& request) {
       request.reason == 0 ? wire::RejectReason::kRefused : static_cast<wire::RejectReason>(request.reason);
   require(reason == wire::RejectReason::kRefused || reason == wire::RejectReason::kVendorOptionNotSupported,
           "a program may reject only with reason 28 or 35");
-  exchange().reject(reason, request.parameters);
+  ib_id().reject(reason, request.parameters);
   return {};
 }
 
@@ -171,14 +344,14 @@ abi::Done Id::serve(const abi::NotifyEstablished& /*request*/) {
 }
 
 abi::Done Id::serve(const abi::Disconnect& /*request*/) {
-  if (cm::Connection* connection = exchange().as_connection()) connection->disconnect();
+  if (cm::Connection* connection = ib_id().as_connection()) connection->disconnect();
   return {};
 }
 
 abi::PlanQpState::Reply Id::serve(const abi::PlanQpState& request) const {
   using enum abi::QpAttribute;
   require(local_port_ != nullptr, "the id has no device yet");
-  if (type_ == abi::QpType::kUd || !exchange_) {
+  if (type_ == abi::QpType::kUd || !ib_id_) {
     return {.mask = {kState, kPkeyIndex, kPort, type_ == abi::QpType::kUd ? kQkey : kAccess},
             .attributes = {.state = request.state, .qkey = kDatagramQkey, .port = local_port_->number}};
   }

@@ -1,21 +1,29 @@
-// One rdma_cm_id: a socket-like name for a listener, a connection, or the end of a datagram service.
+// One rdma_cm_id. Like a socket it is bound to an address and a port, and then listens, or resolves a peer
+// and connects. The protocol itself is in core/cm.
 #pragma once
 
+#include <optional>
 #include <set>
 
+#include "emulator/abi/cm.hpp"
+#include "emulator/core/cm/agent.hpp"
+#include "emulator/core/cm/connect_params.hpp"
+#include "emulator/core/cm/ib_cm_id.hpp"
+#include "emulator/core/device/port.hpp"
 #include "emulator/core/rdmacm/manager.hpp"
+#include "emulator/core/rdmacm/port_table.hpp"
 
 namespace rocemu::rdmacm {
 
 class EventChannel;
 
-/// Every request is untrusted. One that cannot be served throws a refusal.
-class Id final : public cm::Owner {
+/// Every request is untrusted. One that cannot be served throws `abi::ErrnoError`.
+class Id final : public cm::EventHandler {
  public:
-  /// What Linux gives every datagram service and multicast group.
+  /// The Q_Key that Linux gives every datagram service and multicast group.
   static constexpr std::uint32_t kDatagramQkey = 0x0123'4567;
 
-  Id(Manager& service, abi::PortSpace port_space, abi::QpType type);
+  Id(Manager& manager, abi::PortSpace port_space, abi::QpType type);
   Id(const Id&) = delete;
   Id& operator=(const Id&) = delete;
   ~Id() override;
@@ -25,12 +33,12 @@ class Id final : public cm::Owner {
   EventChannel* channel() const { return channel_; }
   const Binding& binding() const { return binding_; }
   bool is_datagram() const { return type_ == abi::QpType::kUd; }
-  /// Null while it has no device.
+  /// Null while the id has no device.
   const device::Port* local_port() const { return local_port_; }
-  /// Also while that is still being resolved.
+  /// The peer's address, even while it is still being resolved.
   const abi::SocketAddress& peer() const { return remote_.is_set != 0 ? remote_ : resolution_.destination; }
-  cm::RetryStatus retry_status() const { return exchange_ ? exchange_->retry_status() : cm::RetryStatus{}; }
-  /// Throws a refusal once the id's device is removed. From then on it can only be destroyed.
+  cm::RetryStatus retry_status() const { return ib_id_ ? ib_id_->retry_status() : cm::RetryStatus{}; }
+  /// Throws ENXIO once the id's device has been removed. From then on the id can only be destroyed.
   void check_alive() const;
 
   // Addresses, routes and groups.
@@ -65,8 +73,8 @@ class Id final : public cm::Owner {
     kResolvingAddress,
     kAddressResolved,
     kRouteResolved,
-    /// From the request on, however it ends.
-    kCalling,
+    /// The id has sent or received a REQ or a SIDR_REQ. `ib_id_` has its state from then on.
+    kConnecting,
     kRemoved,
   };
 
@@ -77,35 +85,35 @@ class Id final : public cm::Owner {
     Time deadline = kNever;
   };
 
-  /// For a listener.
-  cm::Acceptor::Verdict admit(device::Port& local_port, const wire::IpServiceHeader& header,
-                              const cm::Call& call, const cm::Acceptor::Open& open);
-  void lose(const device::Port& local_port);
+  /// Offers a request to this listener, which creates a new id for it and queues the event.
+  cm::Acceptor::Admission admit(device::Port& local_port, const wire::IpServiceHeader& header,
+                                const cm::ConnectParams& params, const cm::Acceptor::CreateId& create_id);
+  void on_port_removed(const device::Port& local_port);
 
-  /// False while the neighbour may still answer. With no time, no timeout can pass.
+  /// False while the neighbour may still answer. The timeout is checked only if `now` is given.
   bool finish_resolving(std::optional<Time> now);
 
   void bind(const wire::IpAddress& address, std::uint16_t port);
   abi::AddressVector vector_to(const wire::IpAddress& destination) const;
-  static void require(bool holds, const char* complaint);
-  /// For the requests that make an event by themselves.
+  static void require(bool holds, const char* message);
+  /// Bounds the events that a program can cause without a peer.
   void require_room_for_event() const;
-  cm::Exchange& exchange() const;
+  cm::IbCmId& ib_id() const;
   cm::Connection& connection() const;
 
-  Manager& service_;
+  Manager& manager_;
   abi::QpType type_;
   abi::CmId handle_;
   EventChannel* channel_ = nullptr;
   State state_ = State::kIdle;
   device::Port* local_port_ = nullptr;
-  /// An id that a request has brought has its listener's address and port here, but does not hold them.
+  /// An id that a connect request has brought has its listener's port here, but does not reserve it.
   Binding binding_;
   Resolution resolution_;
   abi::SocketAddress remote_;
-  cm::Path path_;
-  cm::Lease exchange_;
-  /// librdmacm cannot tell whose events they are until the program has accepted.
+  cm::PathRecord path_;
+  cm::IbCmIdPtr ib_id_;
+  /// A passive id gets no events until the program has accepted, since librdmacm cannot tell whose they are.
   bool awaits_accept_ = false;
 
   std::uint8_t type_of_service_ = 0;

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/id.hpp"
 
 namespace rocemu::rdmacm {
@@ -28,7 +31,7 @@ Id* Manager::find(abi::CmId handle) const {
 void Manager::remove(device::Device& device) {
   device.remove();
   for (const auto& [handle, id] : ids_) {
-    for (const device::Port& port : device.ports()) id->lose(port);
+    for (const device::Port& port : device.ports()) id->on_port_removed(port);
   }
 }
 
@@ -36,30 +39,32 @@ abi::CmId Manager::notify_next_of_removal(const device::Device& device, abi::CmI
   const auto next = ids_.upper_bound(after);
   if (next == ids_.end()) return abi::CmId::kNone;
   const auto [handle, id] = *next;
-  for (const device::Port& port : device.ports()) id->lose(port);
+  for (const device::Port& port : device.ports()) id->on_port_removed(port);
   return handle;
 }
 
 void Manager::expire(Time now) {
   if (now < next_deadline()) return;
-  next_look_ = now + std::chrono::milliseconds{1};
+  next_poll_ = now + std::chrono::milliseconds{1};
   std::erase_if(resolving_, [&](abi::CmId handle) { return ids_.at(handle)->finish_resolving(now); });
 }
 
-Manager::Verdict Manager::admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) {
-  const auto service = wire::IpService::from_id(call.service_id);
-  const auto header = wire::IpServiceHeader::parse(cm::private_data_of(call.parameters));
-  if (!service || !header || header->destination != local) return Verdict::kNoSuchService;
+Manager::Admission Manager::admit(const wire::IpAddress& local, const cm::ConnectParams& params,
+                                  const CreateId& create_id) {
+  const auto service = wire::IpService::from_id(params.service_id);
+  const auto header = wire::IpServiceHeader::parse(cm::private_data_of(params.parameters));
+  if (!service || !header || header->destination != local) return Admission::kNoSuchService;
   const Binding* server = ports_.find_server(*service, local);
-  if (server == nullptr) return ports_.has_admitted(*service) ? Verdict::kNotYet : Verdict::kNoSuchService;
-  if (server->listener == nullptr) return Verdict::kNotYet;
-  if (ids_.size() == abi::kMaxCmIds) return Verdict::kBacklogFull;
+  if (server == nullptr)
+    return ports_.has_admitted(*service) ? Admission::kNotYet : Admission::kNoSuchService;
+  if (server->listener == nullptr) return Admission::kNotYet;
+  if (ids_.size() == abi::kMaxCmIds) return Admission::kBacklogFull;
   device::Port* local_port = port_with(local);
-  return local_port != nullptr ? server->listener->admit(*local_port, *header, call, open)
-                               : Verdict::kNoSuchService;
+  return local_port != nullptr ? server->listener->admit(*local_port, *header, params, create_id)
+                               : Admission::kNoSuchService;
 }
 
-abi::CmId Manager::enrol(Id& id) {
+abi::CmId Manager::register_id(Id& id) {
   if (ids_.size() == abi::kMaxCmIds)
     throw abi::ErrnoError{ENOMEM, fmt::format("the daemon has reached its limit of {} ids", abi::kMaxCmIds)};
   abi::CmId handle{};
@@ -84,7 +89,7 @@ device::Port* Manager::port_on_loopback(const wire::IpAddress& address) const {
 
 device::Port* Manager::port_for(const wire::IpAddress& destination, std::string_view scope) const {
   if (device::Port* owner = port_with(destination)) return owner;
-  // Only the chosen ones are tried, since trying sends a question out.
+  // Only the chosen ports are tried, since each try may send an ARP request or a neighbour solicitation.
   const auto first_to_reach = [&](auto is_chosen) {
     const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
       return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reachability::kUnreachable;

@@ -1,14 +1,23 @@
-// rdma_cm for all the devices of one daemon: what the kernel's is for one network namespace.
+// rdma_cm for all the devices of one daemon, as the kernel has one for each network namespace. It knows every
+// id, finds the device for an address, and finds the listener for a request.
 #pragma once
 
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
 #include <vector>
 
+#include "emulator/abi/cm.hpp"
+#include "emulator/core/cm/agent.hpp"
 #include "emulator/core/device/device.hpp"
+#include "emulator/core/device/port.hpp"
 #include "emulator/core/rdmacm/port_table.hpp"
 
 namespace rocemu::rdmacm {
 
-/// Like the devices, it does no I/O. They must outlive it, and it must outlive its channels.
+/// The manager does no I/O. The devices must outlive it, and it must outlive its event channels.
 class Manager final : public cm::Acceptor {
  public:
   Manager(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random);
@@ -19,39 +28,40 @@ class Manager final : public cm::Acceptor {
   /// Null if there is no such id.
   Id* find(abi::CmId handle) const;
   std::size_t id_count() const { return ids_.size(); }
-  /// Removes the device, and tells each id that has it.
+  /// Removes the device, and reports that to each id that is bound to it.
   void remove(device::Device& device);
-  /// For a device that has been removed: tells the id that follows `after`, and returns it. `kNone` at the
-  /// end.
+  /// Reports a device's removal one id at a time. It handles the id after `after` and returns that, or
+  /// `kNone` at the end.
   abi::CmId notify_next_of_removal(const device::Device& device, abi::CmId after);
 
   /// When `expire` next has work.
-  Time next_deadline() const { return resolving_.empty() ? kNever : next_look_; }
-  /// Looks at the ids that wait for a neighbour.
+  Time next_deadline() const { return resolving_.empty() ? kNever : next_poll_; }
+  /// Polls the ids that are waiting for ARP or neighbour discovery.
   void expire(Time now);
 
-  Verdict admit(const wire::IpAddress& local, const cm::Call& call, const Open& open) override;
+  Admission admit(const wire::IpAddress& local, const cm::ConnectParams& params,
+                  const CreateId& create_id) override;
 
  private:
   friend class Id;
 
-  /// Throws a refusal at the limit.
-  abi::CmId enrol(Id& id);
-  void strike_off(abi::CmId handle) {
+  /// Returns the id's handle. Throws ENOMEM at the limit of ids.
+  abi::CmId register_id(Id& id);
+  void unregister_id(abi::CmId handle) {
     ids_.erase(handle);
     resolving_.erase(handle);
   }
 
   // These leave out removed devices, and return null if none is left.
   device::Port* port_with(const wire::IpAddress& address) const;
-  /// The first of those whose interface programs know as `lo`.
+  /// The first port whose interface programs know as `lo`.
   device::Port* port_on_loopback(const wire::IpAddress& address) const;
-  /// The one that has the address; else the one on the interface `scope`; else the one with the best route.
+  /// The port that has the address; else the one on the interface `scope`; else the one with the best route.
   device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
   /// The source may be a wildcard.
   wire::Reachability reach(const device::Port& local_port, const wire::IpAddress& destination,
                            const wire::IpAddress& source = {}) const;
-  /// What loopback stands for.
+  /// The device address that loopback or a wildcard stands for as a destination.
   std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
 
   std::vector<device::Port*> local_ports_;
@@ -59,7 +69,7 @@ class Manager final : public cm::Acceptor {
   PortTable ports_;
   std::map<abi::CmId, Id*> ids_;
   std::set<abi::CmId> resolving_;
-  Time next_look_{};
+  Time next_poll_{};
   std::uint32_t last_handle_ = 0;
   std::uint32_t last_group_ = 0;
 };

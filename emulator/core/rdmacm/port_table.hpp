@@ -1,4 +1,4 @@
-// Who holds which port. The rules and their errnos are those of Linux.
+// The ports that rdma_cm ids are bound to. The rules for conflicts, and their errnos, are those of Linux.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ inline constexpr wire::IpAddress kWildcardV4 = wire::IpAddress::from_halves(0, 0
 
 /// 127.0.0.1 or ::1. The rest of 127/8 is not special, since the built-in switch lives there.
 bool is_loopback(const wire::IpAddress& address);
-/// A wildcard or loopback, which no device has.
+/// Whether the address is a wildcard or loopback, which no device has.
 bool is_any(const wire::IpAddress& address);
 wire::IpAddress wildcard_like(const wire::IpAddress& address);
 
@@ -22,9 +22,9 @@ struct Binding {
   wire::IpService service{};
   wire::IpAddress address{};
   bool reuses_address = false;
-  /// Otherwise a wildcard also stands for the addresses of the other IP version.
+  /// If this is false, a wildcard also stands for the addresses of the other IP version.
   bool own_family_only = false;
-  /// The id is bound, and nothing more.
+  /// The id is bound and has done nothing else, so a REQ for its port waits briefly for it to listen.
   bool may_listen_soon = false;
   /// Null unless the id listens.
   Id* listener = nullptr;
@@ -34,17 +34,18 @@ class PortTable {
  public:
   explicit PortTable(std::uint32_t random);
 
-  /// Port zero is replaced by a free one. The binding stays in place until it is removed. Throws a refusal.
+  /// Port zero is replaced by a free port. The binding must not move until it is removed. Throws on a
+  /// conflict.
   void add(Binding& binding);
-  /// For an id that a request has brought. It conflicts with nobody.
+  /// Records an id that a connect request has brought. Such an id conflicts with no other.
   void add_admitted(const Binding& binding) { admitted_.emplace(binding.service, &binding); }
   void remove(const Binding& binding);
-  /// A listener shares its port with nobody. Throws a refusal.
+  /// Ends the reuse of the address, since a listener shares its port with nobody. Throws on a conflict.
   void make_exclusive(Binding& binding) const;
 
-  /// That of a listener, or of an id that may become one.
+  /// The binding of a listener for this destination, or of an id that may become one. Null if there is none.
   const Binding* find_server(wire::IpService service, const wire::IpAddress& destination) const;
-  /// Whether a server is still there for a caller that it has let in, so that it may listen again.
+  /// Whether the port still has an id that a connect request brought. Its server may then listen again.
   bool has_admitted(wire::IpService service) const;
 
  private:
