@@ -1,7 +1,7 @@
 // Sound captures, with one frame at a time altered as a faulty peer would have sent it.
 #include <set>
 
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

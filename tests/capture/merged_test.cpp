@@ -1,7 +1,7 @@
 // Captures from both ends of a link, merged by the times of two clocks that differ.
 #include <random>
 
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,7 +1,7 @@
 analysis_tests = files(
-  'crowds_test.cpp',
   'faults_test.cpp',
-  'freedom_test.cpp',
+  'legal_traffic_test.cpp',
+  'many_connections_test.cpp',
   'merged_test.cpp',
   'pairing_test.cpp',
   'poor_captures_test.cpp',

@@ -1,5 +1,5 @@
 // Finding the two directions of each connection.
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,7 +1,7 @@
 // What a capture lacks or adds is never blamed on the peers.
 #include <random>
 
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

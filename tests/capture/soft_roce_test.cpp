@@ -1,5 +1,5 @@
 // What is known to have happened in the captures of Linux soft-RoCE.
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,7 +1,7 @@
 // Faultless captures of many connections at once: nobody is accused, and the work grows with their number.
 #include <random>
 
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {

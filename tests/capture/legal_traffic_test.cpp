@@ -1,5 +1,5 @@
 // What the protocol leaves to the peers, and what a capture cannot show, is no divergence.
-#include "tests/capture/transcript.hpp"
+#include "tests/capture/capture_script.hpp"
 
 namespace rocemu::test {
 namespace {
