@@ -1,4 +1,4 @@
-// Captures for the analysis: those of Linux soft-RoCE, and such as a test writes packet by packet.
+// Captures for the analysis: those of Linux soft-RoCE, and those that a test writes packet by packet.
 #pragma once
 
 #include "tests/support/frames.hpp"
@@ -25,7 +25,7 @@ inline std::vector<std::string> soft_roce_names() {
 }
 
 /// One RC connection from 192.0.2.1 to 192.0.2.2. Each call adds a frame, 10 us after the last.
-class Talk {
+class CaptureScript {
  public:
   static constexpr std::uint32_t kMtu = 256;
   static constexpr std::uint64_t kAddress = 0x7000'0000;
@@ -35,7 +35,7 @@ class Talk {
     std::uint32_t requester_qp = 0x11;
     std::uint32_t responder_qp = 0x22;
     std::uint16_t udp_port = 0xC000;
-    /// If it has one of its own.
+    /// Set if the responder has a UDP port of its own.
     std::optional<std::uint16_t> responder_udp_port{};
   };
 
@@ -43,60 +43,61 @@ class Talk {
     return wire::source_port_for(default_flow_label(wire::Qpn{one_qp}, wire::Qpn{other_qp}));
   }
 
-  Talk(Recording& recording, Ends ends) : recording_{recording}, ends_{ends} {}
-  explicit Talk(Recording& recording) : Talk{recording, {}} {}
+  CaptureScript(Recording& recording, Ends ends) : recording_{recording}, ends_{ends} {}
+  explicit CaptureScript(Recording& recording) : CaptureScript{recording, {}} {}
 
-  Talk& send(std::uint32_t psn, wire::Operation operation = wire::Operation::kSendOnly,
-             std::size_t size = 8) {
+  CaptureScript& send(std::uint32_t psn, wire::Operation operation = wire::Operation::kSendOnly,
+                      std::size_t size = 8) {
     return add({.bth = bth(operation, psn)}, std::vector<std::byte>(size));
   }
-  Talk& write(std::uint32_t psn, std::byte fill, std::uint64_t offset = 0) {
+  CaptureScript& write(std::uint32_t psn, std::byte fill, std::uint64_t offset = 0) {
     return add({.bth = bth(wire::Operation::kWriteOnly, psn), .reth = {kAddress + offset, kRkey, 8}},
                std::vector(8, fill));
   }
-  Talk& read(std::uint32_t psn, std::uint64_t offset = 0) {
+  CaptureScript& read(std::uint32_t psn, std::uint64_t offset = 0) {
     return add({.bth = bth(wire::Operation::kReadRequest, psn), .reth = {kAddress + offset, kRkey, 8}}, {});
   }
-  Talk& fetch_add(std::uint32_t psn, std::uint64_t operand) {
+  CaptureScript& fetch_add(std::uint32_t psn, std::uint64_t operand) {
     return add({.bth = bth(wire::Operation::kFetchAdd, psn), .atomic = {kAddress, kRkey, operand}}, {});
   }
-  Talk& ack(std::uint32_t psn, std::uint32_t msn, wire::Syndrome syndrome = {}) {
+  CaptureScript& ack(std::uint32_t psn, std::uint32_t msn, wire::Syndrome syndrome = {}) {
     return add({.bth = bth(wire::Operation::kAcknowledge, psn), .aeth = {syndrome, msn}}, {});
   }
-  Talk& nak(std::uint32_t psn, std::uint32_t msn, wire::NakCode code = wire::NakCode::kSequenceError) {
+  CaptureScript& nak(std::uint32_t psn, std::uint32_t msn,
+                     wire::NakCode code = wire::NakCode::kSequenceError) {
     return ack(psn, msn, wire::Syndrome::nak(code));
   }
-  Talk& read_response(std::uint32_t psn, std::uint32_t msn, std::byte fill) {
+  CaptureScript& read_response(std::uint32_t psn, std::uint32_t msn, std::byte fill) {
     return add({.bth = bth(wire::Operation::kReadResponseOnly, psn), .aeth = {.msn = msn}},
                std::vector(8, fill));
   }
-  Talk& atomic_ack(std::uint32_t psn, std::uint32_t msn, std::uint64_t original) {
+  CaptureScript& atomic_ack(std::uint32_t psn, std::uint32_t msn, std::uint64_t original) {
     return add({.bth = bth(wire::Operation::kAtomicAcknowledge, psn),
                 .aeth = {.msn = msn},
                 .atomic_ack = {original}},
                {});
   }
-  /// From the responder.
-  Talk& cnp() {
+  /// Adds a CNP from the responder.
+  CaptureScript& cnp() {
     return add({.bth = {.opcode = {wire::Service::kCnp, wire::Operation{1}}, .becn = true}},
                std::vector<std::byte>(16));
   }
-  /// Before the next frame.
-  Talk& wait(Time pause) {
+  /// Sets the pause before the next frame.
+  CaptureScript& wait(Time pause) {
     pause_ = pause;
     return *this;
   }
-  /// From here on between 192.0.2.3 and 192.0.2.4, with MigReq set.
-  Talk& migrate() {
+  /// Later frames go between 192.0.2.3 and 192.0.2.4, with MigReq set.
+  CaptureScript& migrate() {
     has_migrated_ = true;
     return *this;
   }
-  Talk& marked_as_congested() {
+  CaptureScript& marked_as_congested() {
     traffic_class_ = 3;
     return *this;
   }
 
-  Talk& add(wire::TransportHeaders headers, const std::vector<std::byte>& payload) {
+  CaptureScript& add(wire::TransportHeaders headers, const std::vector<std::byte>& payload) {
     const wire::Opcode opcode = headers.bth.opcode;
     const bool comes_back = opcode.is_response() || opcode.service() == wire::Service::kCnp;
     const auto host = [&](bool is_second) {

@@ -101,7 +101,7 @@ TEST_CASE("An opcode out of its order is caught at its frame") {
         move_to(to));
 }
 
-TEST_CASE("So is an opcode of another message, or a reserved one") {
+TEST_CASE("An opcode of another message, or a reserved one, is caught at its frame") {
   const wire::Operation operation = GENERATE(wire::Operation::kWriteMiddle, wire::Operation{0x15});
   sweep(
       [](const wire::Packet& packet) {
@@ -126,7 +126,7 @@ TEST_CASE("A wrong length is caught at its frame") {
       });
 }
 
-TEST_CASE("So is a payload where none belongs") {
+TEST_CASE("A payload where none belongs is caught at its frame") {
   sweep([](const wire::Packet& packet) { return !has_data(packet); },
         [](TransportHeaders& /*headers*/, Payload& payload) { payload.resize(4); });
 }
@@ -146,9 +146,9 @@ TEST_CASE("A divergence says what was expected, what was seen, and what our stat
 TEST_CASE("A repeated atomic must be answered with the value of its first answer") {
   const std::uint64_t second_answer = GENERATE(5U, 6U);
   Recording recording;
-  Talk talk{recording};
-  talk.fetch_add(1, 1).atomic_ack(1, 1, 5);
-  talk.wait(std::chrono::milliseconds{70}).fetch_add(1, 1).atomic_ack(1, 1, second_answer);
+  CaptureScript script{recording};
+  script.fetch_add(1, 1).atomic_ack(1, 1, 5);
+  script.wait(std::chrono::milliseconds{70}).fetch_add(1, 1).atomic_ack(1, 1, second_answer);
   const Replayed replayed{recording};
   CHECK(replayed.frames_of(Kind::kChangedAtomicResult) == (second_answer == 5 ? Frames{} : Frames{4}));
   CHECK(replayed.violations() == replayed.frames_of(Kind::kChangedAtomicResult));
@@ -156,25 +156,25 @@ TEST_CASE("A repeated atomic must be answered with the value of its first answer
 
 TEST_CASE("A retransmission must be the same request") {
   Recording recording;
-  Talk talk{recording};
-  talk.write(1, std::byte{1}).wait(std::chrono::milliseconds{70}).write(1, std::byte{1}, 8).ack(1, 1);
+  CaptureScript script{recording};
+  script.write(1, std::byte{1}).wait(std::chrono::milliseconds{70}).write(1, std::byte{1}, 8).ack(1, 1);
   CHECK(Replayed{recording}.frames_of(Kind::kChangedRetransmission) == Frames{2});
 }
 
 TEST_CASE("An ACK one past the last request, and an answer of the wrong kind, are caught") {
   Recording recording;
-  Talk talk{recording};
-  talk.send(1).ack(1, 1).send(2).ack(2, 2);
+  CaptureScript script{recording};
+  script.send(1).ack(1, 1).send(2).ack(2, 2);
   SECTION("one past") {
-    talk.send(3).ack(4, 3);
+    script.send(3).ack(4, 3);
     CHECK(Replayed{recording}.frames_of(Kind::kUnsentAcknowledged) == Frames{6});
   }
   SECTION("wrong kind") {
-    talk.read(3).atomic_ack(3, 3, 0);
+    script.read(3).atomic_ack(3, 3, 0);
     CHECK(Replayed{recording}.frames_of(Kind::kBadOpcode) == Frames{6});
   }
   SECTION("reserved syndrome") {
-    talk.send(3).ack(3, 3, wire::Syndrome{0x40});
+    script.send(3).ack(3, 3, wire::Syndrome{0x40});
     CHECK(Replayed{recording}.frames_of(Kind::kBadHeader) == Frames{6});
   }
 }

@@ -13,20 +13,20 @@ std::uint64_t retries(const Replayed& replayed, RetryCause cause) {
 
 TEST_CASE("ACKs may be coalesced, repeated, unasked for, late and full of credits") {
   Recording recording;
-  Talk talk{recording};
-  talk.send(10).send(11).send(12).ack(12, 3, wire::Syndrome{4}).wait(2ms).ack(12, 3, wire::Syndrome{9});
-  talk.send(13, wire::Operation::kSendFirst, Talk::kMtu).ack(13, 3);
-  talk.send(14, wire::Operation::kSendLast).read(15).wait(3s).read_response(15, 5, {});
+  CaptureScript script{recording};
+  script.send(10).send(11).send(12).ack(12, 3, wire::Syndrome{4}).wait(2ms).ack(12, 3, wire::Syndrome{9});
+  script.send(13, wire::Operation::kSendFirst, CaptureScript::kMtu).ack(13, 3);
+  script.send(14, wire::Operation::kSendLast).read(15).wait(3s).read_response(15, 5, {});
   const Replayed replayed{recording};
   CHECK(replayed.text(Severity::kEvent).empty());
   CHECK(replayed.checked() == recording.size());
-  CHECK(replayed.connections.at(0).first().stats.confirmed_bytes == (5 * 8) + Talk::kMtu);
+  CHECK(replayed.connections.at(0).first().stats.confirmed_bytes == (5 * 8) + CaptureScript::kMtu);
 }
 
 TEST_CASE("Loss is told apart by the side of the capture point") {
   Recording recording;
-  Talk talk{recording};
-  talk.send(1).ack(1, 1);
+  CaptureScript script{recording};
+  script.send(1).ack(1, 1);
   const auto check = [&](std::string_view words, RetryCause cause, std::uint64_t count) {
     const Replayed replayed{recording};
     CHECK(replayed.violations().empty());
@@ -34,29 +34,29 @@ TEST_CASE("Loss is told apart by the side of the capture point") {
     CHECK(retries(replayed, cause) == count);
   };
   SECTION("a request before it") {
-    talk.send(3).nak(2, 1).send(2).send(3).ack(3, 3);
+    script.send(3).nak(2, 1).send(2).send(3).ack(3, 3);
     check("lost before the capture point, and sent again at frame 5", RetryCause::kNak, 2);
   }
   SECTION("a request behind it") {
-    talk.send(2).send(3).nak(2, 1).send(2).send(3).ack(3, 3);
+    script.send(2).send(3).nak(2, 1).send(2).send(3).ack(3, 3);
     check("Frame 3 had it, so it was lost or overtaken behind the capture point", RetryCause::kNak, 2);
   }
   SECTION("an ACK behind it") {
-    talk.send(2).ack(2, 2).wait(67ms).send(2).ack(2, 2);
+    script.send(2).ack(2, 2).wait(67ms).send(2).ack(2, 2);
     check("the answer was lost behind the capture point", RetryCause::kTimeout, 1);
   }
   SECTION("an ACK before it, or the request behind") {
-    talk.send(2).wait(67ms).send(2).ack(2, 2);
+    script.send(2).wait(67ms).send(2).ack(2, 2);
     check("Frame 3 was lost behind the capture point, or its answer before it", RetryCause::kTimeout, 1);
   }
 }
 
 TEST_CASE("A read that contradicts a write is a note, unless the memory is passive") {
   Recording recording;
-  Talk talk{recording};
-  talk.write(1, std::byte{0xAA}).ack(1, 1).read(2).read_response(2, 2, std::byte{0xAA});
-  talk.read(3, 64).read_response(3, 3, std::byte{0x55});  // Never written, so anything goes.
-  talk.read(4).read_response(4, 4, std::byte{0xBB});
+  CaptureScript script{recording};
+  script.write(1, std::byte{0xAA}).ack(1, 1).read(2).read_response(2, 2, std::byte{0xAA});
+  script.read(3, 64).read_response(3, 3, std::byte{0x55});  // Never written, so anything goes.
+  script.read(4).read_response(4, 4, std::byte{0xBB});
 
   const Replayed lenient{recording};
   CHECK(lenient.violations().empty());
@@ -66,10 +66,10 @@ TEST_CASE("A read that contradicts a write is a note, unless the memory is passi
   CHECK_THAT(strict.text(), has_text("Expected 0xaa; seen 0xbb"));
 }
 
-TEST_CASE("So is an atomic that does not find what the one before left") {
+TEST_CASE("An atomic that contradicts the one before is a note, unless the memory is passive") {
   Recording recording;
-  Talk talk{recording};
-  talk.fetch_add(1, 2).atomic_ack(1, 1, 40).fetch_add(2, 2).atomic_ack(2, 2, 42).fetch_add(3, 2).atomic_ack(
+  CaptureScript script{recording};
+  script.fetch_add(1, 2).atomic_ack(1, 1, 40).fetch_add(2, 2).atomic_ack(2, 2, 42).fetch_add(3, 2).atomic_ack(
       3, 3, 50);
   CHECK(Replayed{recording}.violations().empty());
   CHECK(Replayed{recording, {.has_passive_memory = true}}.violations() == Frames{6});
@@ -79,10 +79,10 @@ TEST_CASE("So is an atomic that does not find what the one before left") {
 TEST_CASE("Memory beyond the limit is forgotten, and then blames nobody") {
   constexpr std::uint32_t kPages = 64;
   Recording recording;
-  Talk talk{recording};
+  CaptureScript script{recording};
   for (std::uint32_t page = 0; page < kPages; ++page)
-    talk.write(page, std::byte{1}, page * 4096UL).ack(page, page + 1);
-  talk.read(kPages).read_response(kPages, kPages + 1, std::byte{2});
+    script.write(page, std::byte{1}, page * 4096UL).ack(page, page + 1);
+  script.read(kPages).read_response(kPages, kPages + 1, std::byte{2});
 
   CHECK(Replayed{recording, {.has_passive_memory = true}}.violations().size() == 1);
   const Replayed limited{recording, {.has_passive_memory = true, .memory_bytes = 64 << 10}};
@@ -92,8 +92,8 @@ TEST_CASE("Memory beyond the limit is forgotten, and then blames nobody") {
 
 TEST_CASE("ECN marks and CNPs are counted for the sender that they concern") {
   Recording recording;
-  Talk talk{recording};
-  talk.send(1)
+  CaptureScript script{recording};
+  script.send(1)
       .marked_as_congested()
       .send(2)
       .cnp()
@@ -113,7 +113,7 @@ TEST_CASE("ECN marks and CNPs are counted for the sender that they concern") {
 
 TEST_CASE("ACK latency and goodput are those of the frames' times") {
   Recording recording;
-  Talk{recording}.send(1).wait(100us).ack(1, 1).wait(600us).send(2).wait(300us).ack(2, 2);
+  CaptureScript{recording}.send(1).wait(100us).ack(1, 1).wait(600us).send(2).wait(300us).ack(2, 2);
   const Replayed replayed{recording};
   const analysis::ConnectionSummary& connection = replayed.connections.at(0);
   const analysis::Durations& latency = connection.first().stats.ack_latency;

@@ -1,4 +1,5 @@
-// Faultless captures of many connections at once: nobody is accused, and the work grows with their number.
+// Faultless captures of many connections at once: no violation is reported, and the work grows in proportion
+// to their number.
 #include <random>
 
 #include "tests/capture/capture_script.hpp"
@@ -10,7 +11,7 @@ using wire::Family;
 
 enum class Ports : std::uint8_t { kFolded, kOnePerConnection, kOnePerDirection, kAllAlike };
 
-struct Crowd {
+struct Workload {
   static constexpr std::uint32_t kFirstQp = 0x100;
   static constexpr std::uint32_t kPeerOffset = 0x2'0000;
 
@@ -26,20 +27,20 @@ struct Crowd {
   std::vector<Family> operations{Family::kSend, Family::kWrite, Family::kReadRequest, Family::kAtomic};
 };
 
-/// One connection of a crowd.
+/// One connection of a workload.
 class Member {
  public:
-  Member(Recording& recording, const Crowd& crowd, std::uint32_t number)
-      : crowd_{crowd},
-        talk_{recording, ends_of(crowd, number)},
-        psn_{0xFF'FFF0 + (number * crowd.psn_step)} {}
+  Member(Recording& recording, const Workload& workload, std::uint32_t number)
+      : crowd_{workload},
+        talk_{recording, ends_of(workload, number)},
+        psn_{0xFF'FFF0 + (number * workload.psn_step)} {}
 
   void post(std::mt19937& random) {
     const Family family = crowd_.operations.at(random() % crowd_.operations.size());
     const auto length =
         static_cast<std::uint32_t>(1 + (random() % (std::size_t{crowd_.most_packets} * crowd_.mtu)));
     posted_.push_back({family, psn_, length});
-    const wire::Reth reth{Talk::kAddress, Talk::kRkey, length};
+    const wire::Reth reth{CaptureScript::kAddress, CaptureScript::kRkey, length};
     if (family == Family::kAtomic) {
       talk_.fetch_add(psn_++, 0);
       return;
@@ -75,16 +76,16 @@ class Member {
     std::uint32_t length = 0;
   };
 
-  static Talk::Ends ends_of(const Crowd& crowd, std::uint32_t number) {
-    const std::uint32_t qp = Crowd::kFirstQp + number;
-    Talk::Ends ends{qp, qp + Crowd::kPeerOffset};
+  static CaptureScript::Ends ends_of(const Workload& workload, std::uint32_t number) {
+    const std::uint32_t qp = Workload::kFirstQp + number;
+    CaptureScript::Ends ends{qp, qp + Workload::kPeerOffset};
     const auto any_port = [](std::uint32_t seed) {
       return static_cast<std::uint16_t>(0xC000U | wire::Hasher{}.add(seed).add(seed).hash());
     };
-    if (crowd.ports == Ports::kFolded) ends.udp_port = Talk::folded_port(qp, ends.responder_qp);
-    if (crowd.ports == Ports::kOnePerConnection || crowd.ports == Ports::kOnePerDirection)
+    if (workload.ports == Ports::kFolded) ends.udp_port = CaptureScript::folded_port(qp, ends.responder_qp);
+    if (workload.ports == Ports::kOnePerConnection || workload.ports == Ports::kOnePerDirection)
       ends.udp_port = any_port(qp);
-    if (crowd.ports == Ports::kOnePerDirection) ends.responder_udp_port = any_port(ends.responder_qp);
+    if (workload.ports == Ports::kOnePerDirection) ends.responder_udp_port = any_port(ends.responder_qp);
     return ends;
   }
 
@@ -100,24 +101,24 @@ class Member {
     }
   }
 
-  const Crowd& crowd_;
-  Talk talk_;
+  const Workload& crowd_;
+  CaptureScript talk_;
   std::uint32_t psn_;
   std::uint32_t msn_ = 0;
   std::vector<Posted> posted_;
 };
 
 /// In each round all connections send, and then all are answered, in another order.
-Recording record(const Crowd& crowd, unsigned seed = 1) {
+Recording record(const Workload& workload, unsigned seed = 1) {
   std::mt19937 random{seed};
   Recording recording;
   std::deque<Member> members;
   std::vector<Member*> order;
-  order.reserve(crowd.connections);
-  for (std::uint32_t number = 0; number < crowd.connections; ++number)
-    order.push_back(&members.emplace_back(recording, crowd, number));
-  for (std::uint32_t round = 0; round < crowd.rounds; ++round) {
-    for (std::uint32_t message = 0; message < crowd.depth; ++message) {
+  order.reserve(workload.connections);
+  for (std::uint32_t number = 0; number < workload.connections; ++number)
+    order.push_back(&members.emplace_back(recording, workload, number));
+  for (std::uint32_t round = 0; round < workload.rounds; ++round) {
+    for (std::uint32_t message = 0; message < workload.depth; ++message) {
       for (Member& member : members) member.post(random);
     }
     std::ranges::shuffle(order, random);
@@ -130,24 +131,24 @@ std::ptrdiff_t count_wrong_pairs_not_called_guesses(const Replayed& replayed) {
   return std::ranges::count_if(replayed.connections, [](const analysis::ConnectionSummary& connection) {
     const analysis::Flow& flow = connection.first();
     return flow.partner != nullptr && flow.evidence != analysis::PairingEvidence::kGuess &&
-           raw(flow.partner->key.destination_qp) + Crowd::kPeerOffset != raw(flow.key.destination_qp);
+           raw(flow.partner->key.destination_qp) + Workload::kPeerOffset != raw(flow.key.destination_qp);
   });
 }
 
-TEST_CASE("A crowd is never accused, and its pairs are right or are called guesses") {
-  const Crowd crowd{
+TEST_CASE("Many correct connections give no violation, and their pairs are right or are called guesses") {
+  const Workload workload{
       .psn_step = GENERATE(0U, 1U, 7U, 100'000U),
       .ports = GENERATE(Ports::kFolded, Ports::kOnePerConnection, Ports::kOnePerDirection, Ports::kAllAlike),
       .depth = GENERATE(1U, 3U),
       .rounds = 2};
-  CAPTURE(crowd.psn_step, crowd.ports, crowd.depth);
-  Recording recording = record(crowd);
+  CAPTURE(workload.psn_step, workload.ports, workload.depth);
+  Recording recording = record(workload);
   const Replayed whole{recording};
   CHECK_THAT(whole.text(Severity::kEvent), Catch::Matchers::Equals(""));
   CHECK(count_wrong_pairs_not_called_guesses(whole) == 0);
-  if (crowd.ports == Ports::kFolded || crowd.psn_step == 100'000) {
+  if (workload.ports == Ports::kFolded || workload.psn_step == 100'000) {
     CHECK_THAT(whole.text(), Catch::Matchers::Equals(""));
-    CHECK(whole.connections.size() == crowd.connections);
+    CHECK(whole.connections.size() == workload.connections);
     CHECK(whole.checked() == recording.size());
   }
 
@@ -159,12 +160,12 @@ TEST_CASE("A crowd is never accused, and its pairs are right or are called guess
 
 TEST_CASE("Reads are checked by the right MTU, however long after them it shows") {
   const std::uint32_t depth = GENERATE(1U, 2U);
-  const Crowd crowd{.connections = 1000,
-                    .mtu = 512,
-                    .depth = depth,
-                    .most_packets = 48 / depth,
-                    .operations = {Family::kReadRequest}};
-  Recording recording = record(crowd);
+  const Workload workload{.connections = 1000,
+                          .mtu = 512,
+                          .depth = depth,
+                          .most_packets = 48 / depth,
+                          .operations = {Family::kReadRequest}};
+  Recording recording = record(workload);
   const Replayed replayed{recording};
   CHECK_THAT(replayed.text(), Catch::Matchers::Equals(""));
   CHECK(replayed.checked() == recording.size());
@@ -178,8 +179,9 @@ TEST_CASE("The work of pairing grows in proportion to the connections in flight"
   const std::uint32_t psn_step = GENERATE(0U, 1U);
   const Ports ports = GENERATE(Ports::kFolded, Ports::kOnePerDirection, Ports::kAllAlike);
   const auto comparisons = [&](std::uint32_t connections) {
-    const Crowd crowd{.connections = connections, .psn_step = psn_step, .ports = ports, .most_packets = 1};
-    return Replayed{record(crowd)}.analyser.pairing_comparisons();
+    const Workload workload{
+        .connections = connections, .psn_step = psn_step, .ports = ports, .most_packets = 1};
+    return Replayed{record(workload)}.analyser.pairing_comparisons();
   };
   CAPTURE(psn_step, ports);
   CHECK(comparisons(3000) < 15 * comparisons(300));

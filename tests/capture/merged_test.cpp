@@ -42,11 +42,11 @@ Recording unnumbered_sends(Time timeout) {
   // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
   std::mt19937 random{1};
   Recording recording;
-  Talk talk{recording};
+  CaptureScript script{recording};
   for (std::uint32_t psn = 0; psn < 60; ++psn) {
-    talk.wait(Time{random() % 200'000}).send(psn);
-    if (psn == 30) talk.wait(timeout).send(psn);
-    talk.ack(psn, psn + 1);
+    script.wait(Time{random() % 200'000}).send(psn);
+    if (psn == 30) script.wait(timeout).send(psn);
+    script.ack(psn, psn + 1);
   }
   return recording;
 }
@@ -61,7 +61,7 @@ TEST_CASE("A merged capture of soft-RoCE has the findings of one end, at any off
   if (name != "rc-ipv6") check_same_findings(recording, merged(recording, offset, 100us));
 }
 
-TEST_CASE("So has one whose retransmissions are identical to what they repeat") {
+TEST_CASE("A merged capture keeps its retransmissions, even if they are identical to what they repeat") {
   const Time timeout = GENERATE(as<Time>{}, 2ms, 5ms, 67ms);
   const Time offset = GENERATE(as<Time>{}, 30us, 3ms, 5ms, -80ms, 3s);
   CAPTURE(timeout.count(), offset.count());
@@ -73,11 +73,11 @@ TEST_CASE("So has one whose retransmissions are identical to what they repeat") 
 
 TEST_CASE("A whole window that is sent again is no merged capture") {
   Recording recording;
-  Talk talk{recording};
+  CaptureScript script{recording};
   for (int attempt = 0; attempt < 2; ++attempt) {
-    talk.wait(5ms);
-    for (std::uint32_t psn = 0; psn < 100; ++psn) talk.send(psn);
-    talk.ack(99, 100);
+    script.wait(5ms);
+    for (std::uint32_t psn = 0; psn < 100; ++psn) script.send(psn);
+    script.ack(99, 100);
   }
   const Replayed replayed{recording};
   CHECK(replayed.frames_of(Kind::kRetransmission) == Frames{102});
@@ -86,9 +86,9 @@ TEST_CASE("A whole window that is sent again is no merged capture") {
 
 TEST_CASE("Once one of the two captures has ended, a repetition is a retransmission again") {
   Recording recording = merged(unnumbered_sends(2ms), 5ms);
-  Talk talk{recording};
-  for (std::uint32_t psn = 60; psn < 500; ++psn) talk.send(psn).ack(psn, psn + 1);
-  talk.send(500).wait(5ms).send(500).ack(500, 501);
+  CaptureScript script{recording};
+  for (std::uint32_t psn = 60; psn < 500; ++psn) script.send(psn).ack(psn, psn + 1);
+  script.send(500).wait(5ms).send(500).ack(500, 501);
   CHECK(Replayed{recording}.frames_of(Kind::kRetransmission).back() == recording.size() - 1);
 }
 

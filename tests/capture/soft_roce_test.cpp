@@ -72,7 +72,7 @@ TEST_CASE("A UC gap names the message that it has cost") {
   CHECK_THAT(replayed.text(), has_text("PSN 0x001001 is missing") && has_text("began at frame 1"));
 }
 
-TEST_CASE("The connection manager's refusals, and a peer that has gone, are events") {
+TEST_CASE("CM rejections, and a peer that has gone, are events") {
   CHECK_THAT(Replayed{soft_roce("cm-reject")}.text(),
              has_text("TCP port 7175") && has_text("nothing listens there"));
   const Replayed gone{soft_roce("rds-datagrams")};

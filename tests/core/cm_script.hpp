@@ -14,7 +14,7 @@ using wire::serialize;
 
 inline constexpr std::uint16_t kServicePort = 7174;
 inline constexpr CommId kPeerId{0xABCD};
-/// What the exponents 20 and 17 give.
+/// The durations for the timeout exponents 20 and 17.
 inline constexpr Time kRetryInterval{4'294'967'296};
 inline constexpr Time kTimeWait{536'870'912};
 
@@ -99,8 +99,8 @@ class CmScript {
     return event;
   }
 
-  /// Returns an id that has sent its request.
-  rdmacm::Id& dial(abi::PortSpace port_space = abi::PortSpace::kTcp) {
+  /// Returns an id that has sent its REQ or SIDR_REQ.
+  rdmacm::Id& send_req(abi::PortSpace port_space = abi::PortSpace::kTcp) {
     rdmacm::Id& id = user.resolve(port_space, peer_route().source, kServicePort);
     expect_event(CmEventType::kAddressResolved);
     expect_event(CmEventType::kRouteResolved);
@@ -108,8 +108,8 @@ class CmScript {
     return id;
   }
 
-  /// Returns the id that the peer's request has brought.
-  rdmacm::Id& be_called() {
+  /// Returns the id that the peer's REQ has brought.
+  rdmacm::Id& receive_req() {
     user.listen(abi::PortSpace::kTcp, kServicePort);
     inject(request());
     return *user.service.find(expect_event(CmEventType::kConnectRequest).new_id);

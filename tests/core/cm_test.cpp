@@ -13,9 +13,9 @@ using wire::DisconnectRequest;
 using wire::Mra;
 using wire::ReadyToUse;
 
-TEST_CASE("The active side sets its QP up from the reply, and repeats its RTU for a duplicate") {
+TEST_CASE("The active side sets its QP up from the REP, and repeats its RTU for a duplicate") {
   CmScript s;
-  rdmacm::Id& id = s.dial();
+  rdmacm::Id& id = s.send_req();
   const auto request = s.expect<ConnectRequest>();
   const std::uint64_t transaction = s.last_transaction;
   const ConnectReply reply{.sender = kPeerId,
@@ -45,9 +45,9 @@ TEST_CASE("The active side sets its QP up from the reply, and repeats its RTU fo
   s.expect_silence(1h);
 }
 
-TEST_CASE("The passive side sets its QP up from the request, within what the device can do") {
+TEST_CASE("The passive side sets its QP up from the REQ, within what the device can do") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   s.user.bring_up(id, s.qp);
   const ConnectReply reply = s.accept(id);
   const abi::QpAttributes qp = s.host.context.serve(abi::QueryQp{s.qp.handle});
@@ -58,10 +58,10 @@ TEST_CASE("The passive side sets its QP up from the request, within what the dev
   CHECK(s.last_transaction == 1);
 }
 
-TEST_CASE("A request that is never answered is sent 16 times, and then the peer is unreachable") {
+TEST_CASE("A REQ that is never answered is sent 16 times, and then the peer is unreachable") {
   CmScript s;
   const bool is_sidr = GENERATE(false, true);
-  s.dial(is_sidr ? abi::PortSpace::kUdp : abi::PortSpace::kTcp);
+  s.send_req(is_sidr ? abi::PortSpace::kUdp : abi::PortSpace::kTcp);
   for (int sent = 0; sent < 16; ++sent) {
     is_sidr ? void(s.expect<wire::SidrRequest>()) : void(s.expect<ConnectRequest>());
     s.expect_silence(kRetryInterval - 1ns);
@@ -73,9 +73,9 @@ TEST_CASE("A request that is never answered is sent 16 times, and then the peer 
   CHECK(std::pair{s.count(Counter::kCmRetries), s.count(Counter::kCmTimeouts)} == std::pair{15UL, 1UL});
 }
 
-TEST_CASE("A reply is repeated as often as the request allows") {
+TEST_CASE("A REP is repeated as often as the REQ allows") {
   CmScript s;
-  s.accept(s.be_called());
+  s.accept(s.receive_req());
   s.advance(4 * kRetryInterval);
   for (int repeated = 0; repeated < 3; ++repeated) s.expect<ConnectReply>();
   s.expect_event(CmEventType::kUnreachable, -ETIMEDOUT);
@@ -83,7 +83,7 @@ TEST_CASE("A reply is repeated as often as the request allows") {
 
 TEST_CASE("An MRA puts the next retry off, but more of them do not put it off for ever") {
   CmScript s;
-  s.dial();
+  s.send_req();
   const Mra ack{.sender = kPeerId, .receiver = s.expect<ConnectRequest>().sender, .service_timeout = 24};
   s.inject(ack);
   s.expect_silence(16 * kRetryInterval);
@@ -92,9 +92,9 @@ TEST_CASE("An MRA puts the next retry off, but more of them do not put it off fo
   s.expect<ConnectRequest>();
 }
 
-TEST_CASE("A duplicate request gets an MRA, then the same answer, and never makes a second id") {
+TEST_CASE("A duplicate REQ gets an MRA, then the same response, and never makes a second id") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   s.inject(CmScript::request());
   CHECK(s.expect<Mra>().service_timeout == 24);
   SECTION("accepted") {
@@ -113,7 +113,7 @@ TEST_CASE("A duplicate request gets an MRA, then the same answer, and never make
 
 TEST_CASE("Data that overtakes a lost RTU raises the event and completes the connection") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   s.user.bring_up(id, s.qp, GENERATE(QpState::kReadyToReceive, QpState::kReadyToSend));
   const ConnectReply reply = s.accept(id);
   s.inject_packet(
@@ -125,9 +125,9 @@ TEST_CASE("Data that overtakes a lost RTU raises the event and completes the con
   s.expect_silence(1h);
 }
 
-TEST_CASE("A new request from a QP that is still connected is stale, and ends the old connection") {
+TEST_CASE("A new REQ from a QP that is still connected is stale, and ends the old connection") {
   CmScript s;
-  const CommId ours = s.establish(s.be_called());
+  const CommId ours = s.establish(s.receive_req());
   s.inject(CmScript::request(CommId{5}));
   CHECK(s.expect<DisconnectRequest>().sender == ours);
   CHECK(s.expect<ConnectReject>().reason == RejectReason::kStaleConnection);
@@ -142,19 +142,19 @@ TEST_CASE("A new request from a QP that is still connected is stale, and ends th
   s.expect_event(CmEventType::kTimeWaitExit);
 }
 
-TEST_CASE("So is a reply from such a QP") {
+TEST_CASE("A REP from a QP that is still connected is stale") {
   CmScript s;
-  s.establish(s.be_called());
-  s.dial();
+  s.establish(s.receive_req());
+  s.send_req();
   s.inject(ConnectReply{.sender = CommId{5}, .receiver = s.expect<ConnectRequest>().sender, .qpn = kPeerQpn});
   s.expect<DisconnectRequest>();
   CHECK(s.expect<ConnectReject>().reason == RejectReason::kStaleConnection);
   s.expect_event(CmEventType::kRejected, 10);
 }
 
-TEST_CASE("A disconnect is answered when the program agrees, and again for as long as the peer asks") {
+TEST_CASE("A DREQ is answered when the program agrees, and again for as long as the peer asks") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   const DisconnectRequest request{.sender = kPeerId, .receiver = s.establish(id), .receiver_qpn = s.qp.qpn};
   s.inject(request, 42);
   s.expect_event(CmEventType::kDisconnected);
@@ -170,9 +170,9 @@ TEST_CASE("A disconnect is answered when the program agrees, and again for as lo
   CHECK(s.host.device.port().cm().id_count() == 0);
 }
 
-TEST_CASE("A disconnect that is never answered ends too, also after its id is gone") {
+TEST_CASE("A DREQ that is never answered ends the connection, even after its id is gone") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   s.establish(id);
   const bool is_destroyed = GENERATE(false, true);
   is_destroyed ? s.user.channel.destroy_id(id) : void(id.serve(abi::Disconnect{}));
@@ -188,7 +188,7 @@ TEST_CASE("A disconnect that is never answered ends too, also after its id is go
 
 TEST_CASE("Only the peer can end a connection, and only with all its numbers right") {
   CmScript s;
-  const CommId ours = s.establish(s.be_called());
+  const CommId ours = s.establish(s.receive_req());
   wire::Route stranger = CmScript::peer_route();
   stranger.source = wire::IpAddress::parse("192.0.2.9").value();
   s.inject_payload(serialize({.message = DisconnectRequest{kPeerId, ours, s.qp.qpn}}), stranger);
@@ -202,7 +202,7 @@ TEST_CASE("Only the peer can end a connection, and only with all its numbers rig
   CHECK(s.count(Counter::kDropCmUnexpected) == 3);
 }
 
-TEST_CASE("A request that cannot be served is rejected at once, and leaves nothing behind") {
+TEST_CASE("A REQ that cannot be served is rejected at once, and leaves nothing behind") {
   CmScript s;
   s.user.listen(abi::PortSpace::kTcp, kServicePort);
   ConnectRequest request = CmScript::request();
@@ -230,7 +230,7 @@ TEST_CASE("A request that cannot be served is rejected at once, and leaves nothi
   s.expect_silence(1h);
 }
 
-TEST_CASE("A request for a port that is bound waits a moment for the listen") {
+TEST_CASE("A REQ for a port that is bound waits a moment for the listen") {
   CmScript s;
   rdmacm::Id& id = s.user.channel.create_id(abi::PortSpace::kTcp, {});
   id.serve(abi::BindCmId{.address = {.port = kServicePort, .is_set = 1}});
@@ -245,7 +245,7 @@ TEST_CASE("A request for a port that is bound waits a moment for the listen") {
   s.expect_silence(1h);
 }
 
-TEST_CASE("A server that has stopped listening is waited for only while it has a caller") {
+TEST_CASE("A server that has stopped listening is waited for only while it has a connection") {
   CmScript s;
   const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort);
   s.inject(CmScript::request());
@@ -275,7 +275,7 @@ TEST_CASE("A server that has stopped listening is waited for only while it has a
   }
 }
 
-TEST_CASE("A flood of requests is bounded by the backlog, and a caller gets in when there is room") {
+TEST_CASE("A flood of REQs is bounded by the backlog, and a repeated one gets in when there is room") {
   CmScript s;
   const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort, 3);
   for (std::uint32_t caller = 1; caller <= 1000; ++caller)
@@ -293,7 +293,7 @@ TEST_CASE("A flood of requests is bounded by the backlog, and a caller gets in w
   s.expect_silence(1h);
 }
 
-TEST_CASE("A port that cannot send holds only so many answers") {
+TEST_CASE("A port that cannot send queues a bounded number of MADs") {
   CmScript s;
   const auto frame = serialize({.message = DisconnectRequest{kPeerId, CommId{1}}});
   for (int count = 0; count < 16390; ++count) s.inject_payload(frame);
@@ -316,7 +316,7 @@ TEST_CASE("A malformed MAD is dropped and counted") {
 TEST_CASE("No sequence of damaged messages harms the connection manager, or stays in it") {
   std::mt19937 random{GENERATE(range(0U, 40U))};
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   const CommId ours = s.accept(id).sender;
   for (int count = 0; count < 60; ++count) {
     auto bytes = serialize({.message = CmScript::request()});
@@ -334,9 +334,9 @@ TEST_CASE("No sequence of damaged messages harms the connection manager, or stay
   CHECK(s.host.device.next_deadline() == kNever);
 }
 
-TEST_CASE("A removed device says goodbye once, and its ids can only be destroyed") {
+TEST_CASE("A removed device sends each DREQ once, and its ids can only be destroyed") {
   CmScript s;
-  rdmacm::Id& id = s.be_called();
+  rdmacm::Id& id = s.receive_req();
   s.establish(id);
   s.user.service.remove(s.host.device);
   CHECK(s.expect_event(CmEventType::kDeviceRemoval).id == id.handle());

@@ -47,7 +47,7 @@ def test_every_frame_of_soft_roce_is_counted_as_tshark_counts_it(shell):
 
 @pytest.mark.skipif("ROCEMU_EXTRA_CAPTURES" not in os.environ,
                     reason="other people's captures are not shipped; name their folder in ROCEMU_EXTRA_CAPTURES")
-def test_so_is_every_frame_of_other_peoples_captures(shell):
+def test_every_frame_of_public_captures_is_counted_as_tshark_counts_it(shell):
     files = sorted(Path(os.environ["ROCEMU_EXTRA_CAPTURES"]).glob("*.pcap"))
     assert files
     check_against_tshark(shell, files)
@@ -147,7 +147,7 @@ def test_each_form_of_file_gives_the_result_of_the_clean_one(shell, name, form):
     ("InfiniBand", lambda frames: pcap(forms.erf_records(frames), forms.ERF)),
     ("InfiniBand", lambda frames: b"".join(record.data for record in forms.erf_records(frames))),
 ], ids=["RoCEv1", "ERF in pcap", "ERF"])
-def test_so_do_the_older_links(shell, link, make):
+def test_older_link_types_give_the_result_of_ethernet(shell, link, make):
     frames = soft_roce("rc-loss")
     clean = json.dumps(examine(shell, pcap(frames), command="replay")).replace("RoCEv2", link)
     if link == "InfiniBand":
@@ -186,7 +186,7 @@ def test_unrelated_traffic_only_moves_the_frame_numbers(shell):
     assert report["connections"][0]["directions"] == clean["connections"][0]["directions"]
 
 
-def test_a_capture_on_any_interface_has_doubles_and_no_more_retransmissions(shell):
+def test_a_capture_on_any_interface_has_duplicates_and_no_more_retransmissions(shell):
     frames = soft_roce("rc-loss")
     doubled = [Frame(time, forms.cooked2(data, interface)) for time, data in frames for interface in (2, 3)]
     clean, report = examine(shell, pcap(frames)), examine(shell, pcap(doubled, forms.COOKED2), command="replay")
@@ -211,7 +211,7 @@ def test_a_bad_icrc_gives_status_1_and_both_values(shell, command):
 
 
 @pytest.mark.parametrize("command", ["inspect", "replay"])
-def test_so_does_a_violation(shell, command):
+def test_a_violation_gives_status_1(shell, command):
     frames = soft_roce("rc-write")
     frames[5] = Frame(frames[5].nanoseconds, frames[5].data[:55] + b"\0\0\x09" + frames[5].data[58:])
     report = examine(shell, pcap(each(forms.roce_v1, frames)), command=command, status=1)

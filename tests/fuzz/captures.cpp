@@ -1,4 +1,4 @@
-// Capture files, through the analysis, the replay and every kind of report.
+// Fuzzes capture files, through the analysis, the replay and every kind of report.
 #include <sys/mman.h>
 
 #include <sstream>

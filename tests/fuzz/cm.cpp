@@ -1,4 +1,4 @@
-// Connection messages, into a device whose program listens, calls and hangs up.
+// Fuzzes CM messages, into a device whose program listens, connects and disconnects.
 #include "emulator/abi/errno_error.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/cm_user.hpp"
@@ -7,7 +7,7 @@
 namespace rocemu::fuzz {
 namespace {
 
-/// The two sides talk, which gives well-formed messages to damage, repeat and relabel.
+/// The two sides connect to each other, which gives well-formed messages to damage, repeat and relabel.
 struct Side {
   explicit Side(std::size_t index) : station{index} {
     for (const abi::PortSpace space : {abi::PortSpace::kTcp, abi::PortSpace::kUdp})

@@ -71,7 +71,8 @@ TEST_CASE("Every RoCE frame from Linux soft-RoCE parses with a good ICRC") {
   CHECK(tally.others == 6);
 }
 
-TEST_CASE("So do the public captures, a ConnectX-4 Lx frame and an IPv6 vector", "[.extra-captures]") {
+TEST_CASE("The public captures, a ConnectX-4 Lx frame and an IPv6 vector have good ICRCs",
+          "[.extra-captures]") {
   const char* folder = std::getenv("ROCEMU_EXTRA_CAPTURES");
   if (folder == nullptr) {
     test::skip("other people's captures are not shipped; name their folder in ROCEMU_EXTRA_CAPTURES");

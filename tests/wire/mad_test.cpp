@@ -1,4 +1,4 @@
-// The connection manager's messages, held against those of Linux.
+// The connection manager's messages, compared with those of Linux.
 #include "wire/mad.hpp"
 
 #include "tests/support/captures.hpp"
@@ -52,7 +52,7 @@ TEST_CASE("The messages of a connection that Linux made are read field by field"
   CHECK(std::get<DisconnectReply>(mads[4].message).sender == reply.sender);
 }
 
-TEST_CASE("So are a rejection, a lookup and the kernel's own connections") {
+TEST_CASE("Linux's REJ, its SIDR messages and the kernel's own connections are read field by field") {
   CHECK(std::get<ConnectReject>(mads_in("cm-reject.pcap").at(1).message).reason ==
         RejectReason::kNoSuchService);
   const std::vector<Mad> lookup = mads_in("cm-sidr-udaddy.pcap");
