@@ -23,7 +23,7 @@ struct Workload {
   /// Messages that each connection sends before any is answered, in each round.
   std::uint32_t depth = 1;
   std::uint32_t rounds = 1;
-  std::uint32_t most_packets = 4;
+  std::uint32_t max_packets = 4;
   std::vector<Family> operations{Family::kSend, Family::kWrite, Family::kReadRequest, Family::kAtomic};
 };
 
@@ -31,40 +31,40 @@ struct Workload {
 class Member {
  public:
   Member(Recording& recording, const Workload& workload, std::uint32_t number)
-      : crowd_{workload},
-        talk_{recording, ends_of(workload, number)},
+      : workload_{workload},
+        script_{recording, ends_of(workload, number)},
         psn_{0xFF'FFF0 + (number * workload.psn_step)} {}
 
   void post(std::mt19937& random) {
-    const Family family = crowd_.operations.at(random() % crowd_.operations.size());
+    const Family family = workload_.operations.at(random() % workload_.operations.size());
     const auto length =
-        static_cast<std::uint32_t>(1 + (random() % (std::size_t{crowd_.most_packets} * crowd_.mtu)));
+        static_cast<std::uint32_t>(1 + (random() % (std::size_t{workload_.max_packets} * workload_.mtu)));
     posted_.push_back({family, psn_, length});
     const wire::Reth reth{CaptureScript::kAddress, CaptureScript::kRkey, length};
     if (family == Family::kAtomic) {
-      talk_.fetch_add(psn_++, 0);
+      script_.fetch_add(psn_++, 0);
       return;
     }
     if (family == Family::kReadRequest) {
-      talk_.add(
+      script_.add(
           {.bth = {.opcode = {wire::Service::kRc, wire::Operation::kReadRequest}, .psn = wire::Psn{psn_}},
            .reth = reth},
           {});
     } else {
       add_packets(family, psn_, length, {.reth = reth});
     }
-    psn_ += wire::packets_for(length, crowd_.mtu);
+    psn_ += wire::packets_for(length, workload_.mtu);
   }
 
   void answer() {
     for (const auto& [family, psn, length] : std::exchange(posted_, {})) {
       ++msn_;
       if (family == Family::kAtomic) {
-        talk_.atomic_ack(psn, msn_, 0);
+        script_.atomic_ack(psn, msn_, 0);
       } else if (family == Family::kReadRequest) {
         add_packets(Family::kReadResponse, psn, length, {.aeth = {.msn = msn_}});
       } else {
-        talk_.ack(psn + wire::packets_for(length, crowd_.mtu) - 1, msn_);
+        script_.ack(psn + wire::packets_for(length, workload_.mtu) - 1, msn_);
       }
     }
   }
@@ -90,19 +90,19 @@ class Member {
   }
 
   void add_packets(Family family, std::uint32_t psn, std::uint32_t length, wire::TransportHeaders headers) {
-    const std::uint32_t count = wire::packets_for(length, crowd_.mtu);
+    const std::uint32_t count = wire::packets_for(length, workload_.mtu);
     for (std::uint32_t index = 0; index < count; ++index) {
       const bool is_last = index + 1 == count;
       headers.bth = {.opcode = wire::Opcode::for_data(wire::Service::kRc, family,
                                                       wire::position_in_message(index == 0, is_last), false),
                      .ack_request = is_last && family != Family::kReadResponse,
                      .psn = wire::Psn{psn + index}};
-      talk_.add(headers, std::vector<std::byte>(is_last ? length - (index * crowd_.mtu) : crowd_.mtu));
+      script_.add(headers, std::vector<std::byte>(is_last ? length - (index * workload_.mtu) : workload_.mtu));
     }
   }
 
-  const Workload& crowd_;
-  CaptureScript talk_;
+  const Workload& workload_;
+  CaptureScript script_;
   std::uint32_t psn_;
   std::uint32_t msn_ = 0;
   std::vector<Posted> posted_;
@@ -163,7 +163,7 @@ TEST_CASE("Reads are checked by the right MTU, however long after them it shows"
   const Workload workload{.connections = 1000,
                           .mtu = 512,
                           .depth = depth,
-                          .most_packets = 48 / depth,
+                          .max_packets = 48 / depth,
                           .operations = {Family::kReadRequest}};
   Recording recording = record(workload);
   const Replayed replayed{recording};
@@ -180,7 +180,7 @@ TEST_CASE("The work of pairing grows in proportion to the connections in flight"
   const Ports ports = GENERATE(Ports::kFolded, Ports::kOnePerDirection, Ports::kAllAlike);
   const auto comparisons = [&](std::uint32_t connections) {
     const Workload workload{
-        .connections = connections, .psn_step = psn_step, .ports = ports, .most_packets = 1};
+        .connections = connections, .psn_step = psn_step, .ports = ports, .max_packets = 1};
     return Replayed{record(workload)}.analyser.pairing_comparisons();
   };
   CAPTURE(psn_step, ports);

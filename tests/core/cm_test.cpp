@@ -189,9 +189,9 @@ TEST_CASE("A DREQ that is never answered ends the connection, even after its id 
 TEST_CASE("Only the peer can end a connection, and only with all its numbers right") {
   CmScript s;
   const CommId ours = s.establish(s.receive_req());
-  wire::Route stranger = CmScript::peer_route();
-  stranger.source = wire::IpAddress::parse("192.0.2.9").value();
-  s.inject_payload(serialize({.message = DisconnectRequest{kPeerId, ours, s.qp.qpn}}), stranger);
+  wire::Route third_party = CmScript::peer_route();
+  third_party.source = wire::IpAddress::parse("192.0.2.9").value();
+  s.inject_payload(serialize({.message = DisconnectRequest{kPeerId, ours, s.qp.qpn}}), third_party);
   s.expect<DisconnectReply>();
   s.inject(DisconnectRequest{CommId{1}, ours, s.qp.qpn});
   s.expect<DisconnectReply>();
@@ -267,7 +267,7 @@ TEST_CASE("A server that has stopped listening is waited for only while it has a
     s.advance(1ms);
     CHECK(s.expect<ConnectReject>().reason == RejectReason::kNoSuchService);
   }
-  SECTION("Its caller is gone too") {
+  SECTION("Its connection is gone too") {
     s.user.channel.destroy_id(first);
     s.expect<DisconnectRequest>();
     s.inject(second);
@@ -278,8 +278,8 @@ TEST_CASE("A server that has stopped listening is waited for only while it has a
 TEST_CASE("A flood of REQs is bounded by the backlog, and a repeated one gets in when there is room") {
   CmScript s;
   const rdmacm::Id& listener = s.user.listen(abi::PortSpace::kTcp, kServicePort, 3);
-  for (std::uint32_t caller = 1; caller <= 1000; ++caller)
-    s.inject(CmScript::request(CommId{caller}, wire::Qpn{caller}));
+  for (std::uint32_t client = 1; client <= 1000; ++client)
+    s.inject(CmScript::request(CommId{client}, wire::Qpn{client}));
   CHECK(std::tuple{s.user.channel.unread(), s.host.device.port().cm().id_count(),
                    s.user.service.id_count()} == std::tuple{3, 3, 4});
   CHECK(s.count(Counter::kDropCmBacklogFull) == 997);

@@ -13,23 +13,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Tally {
+struct FrameCounts {
   unsigned packets = 0;
   unsigned others = 0;
 };
 
 /// A RoCE frame must have a good ICRC, and we must build the same transport packet from its fields.
-void check_frame(Bytes frame, Tally& tally) {
+void check_frame(Bytes frame, FrameCounts& counts) {
   Packet packet;
   if (const auto error = parse(frame, packet)) {
     REQUIRE(*error == ParseError::kNotRoce);
-    ++tally.others;
+    ++counts.others;
     return;
   }
   INFO(describe(packet));
   REQUIRE(packet.has_good_icrc());
   REQUIRE(packet.opcode().family() != Family::kUndefined);
-  ++tally.packets;
+  ++counts.packets;
 
   const std::vector<std::byte> rebuilt = test::build_frame(packet.route, packet.headers, packet.payload);
   Packet ours;
@@ -38,14 +38,14 @@ void check_frame(Bytes frame, Tally& tally) {
   REQUIRE(std::ranges::equal(ours.covered.subspan(transport_start), packet.covered.subspan(transport_start)));
 }
 
-Tally check_ethernet_captures(const fs::path& folder) {
-  Tally tally;
+FrameCounts check_ethernet_captures(const fs::path& folder) {
+  FrameCounts counts;
   for (const fs::directory_entry& file : fs::directory_iterator{folder}) {
     if (file.path().extension() != ".pcap") continue;
     INFO(file.path());
-    for (const auto& frame : test::ethernet_frames_in(file.path())) check_frame(frame, tally);
+    for (const auto& frame : test::ethernet_frames_in(file.path())) check_frame(frame, counts);
   }
-  return tally;
+  return counts;
 }
 
 /// The folder's README shows single frames as indented blocks of hexadecimal.
@@ -66,9 +66,9 @@ std::vector<std::vector<std::byte>> frames_in_readme(const fs::path& folder) {
 }
 
 TEST_CASE("Every RoCE frame from Linux soft-RoCE parses with a good ICRC") {
-  const Tally tally = check_ethernet_captures(ROCEMU_TEST_CAPTURES);
-  CHECK(tally.packets == 677);
-  CHECK(tally.others == 6);
+  const FrameCounts counts = check_ethernet_captures(ROCEMU_TEST_CAPTURES);
+  CHECK(counts.packets == 677);
+  CHECK(counts.others == 6);
 }
 
 TEST_CASE("The public captures, a ConnectX-4 Lx frame and an IPv6 vector have good ICRCs",
@@ -80,7 +80,7 @@ TEST_CASE("The public captures, a ConnectX-4 Lx frame and an IPv6 vector have go
   }
   CHECK(check_ethernet_captures(folder).packets == 747);
 
-  Tally vectors;
+  FrameCounts vectors;
   for (const std::vector<std::byte>& frame : frames_in_readme(folder)) check_frame(frame, vectors);
   CHECK(vectors.packets == 2);
   CHECK(vectors.others == 2);  // RoCEv1

@@ -55,9 +55,9 @@ TEST_CASE("The messages of a connection that Linux made are read field by field"
 TEST_CASE("Linux's REJ, its SIDR messages and the kernel's own connections are read field by field") {
   CHECK(std::get<ConnectReject>(mads_in("cm-reject.pcap").at(1).message).reason ==
         RejectReason::kNoSuchService);
-  const std::vector<Mad> lookup = mads_in("cm-sidr-udaddy.pcap");
-  CHECK(std::get<SidrRequest>(lookup.at(0).message).service_id == IpService{0x111, 7174}.id());
-  const auto found = std::get<SidrReply>(lookup.at(1).message);
+  const std::vector<Mad> sidr = mads_in("cm-sidr-udaddy.pcap");
+  CHECK(std::get<SidrRequest>(sidr.at(0).message).service_id == IpService{0x111, 7174}.id());
+  const auto found = std::get<SidrReply>(sidr.at(1).message);
   CHECK(std::tuple{found.status, raw(found.qpn), found.qkey} ==
         std::tuple{SidrStatus::kFound, 0x1C, 0x0123'4567});
   CHECK(mads_in("rds-datagrams.pcap").size() == 5);
