@@ -49,6 +49,16 @@ class CmScript {
     return request;
   }
 
+  static wire::SidrRequest sidr_request(CommId sender, std::uint16_t port) {
+    const wire::Route route = peer_route();
+    wire::SidrRequest request{
+        .sender = sender,
+        .service_id = wire::IpService{static_cast<std::uint16_t>(abi::PortSpace::kUdp), port}.id()};
+    wire::IpServiceHeader{.source_port = 1234, .source = route.source, .destination = route.destination}
+        .write(request.private_data);
+    return request;
+  }
+
   void inject_payload(Bytes payload, const wire::Route& route = peer_route(),
                       std::uint32_t qkey = wire::kManagementQkey) {
     inject_packet(route,

@@ -267,6 +267,17 @@ TEST_CASE("A server that has stopped listening is waited for only while it has a
     s.advance(1ms);
     CHECK(s.expect<ConnectReject>().reason == RejectReason::kNoSuchService);
   }
+  SECTION("It listens for datagrams on the same port number") {
+    s.inject(CmScript::sidr_request(CommId{5}, kServicePort));
+    s.expect_silence(249ms);
+    s.user.listen(abi::PortSpace::kUdp, kServicePort);
+    s.expect_event(CmEventType::kConnectRequest);
+    s.expect_silence(1h);
+  }
+  SECTION("A SIDR_REQ for another port number does not wait") {
+    s.inject(CmScript::sidr_request(CommId{5}, kServicePort + 1));
+    CHECK(s.expect<wire::SidrReply>().status == wire::SidrStatus::kNoSuchService);
+  }
   SECTION("Its connection is gone too") {
     s.user.channel.destroy_id(first);
     s.expect<DisconnectRequest>();
