@@ -50,9 +50,9 @@ std::uint32_t masked_crc(Bytes covered, std::size_t prefix_size, std::size_t env
 
 std::uint32_t compute_icrc(Bytes covered) {
   if (std::to_integer<unsigned>(covered[0]) >> 4U == 4) return masked_crc32(kIpv4Mask, covered);
-  return masked_crc(covered, kLrhSize, kIpv6HeaderSize + kUdpHeaderSize, [](Headers envelope) {
-    mask_grh(envelope);
-    envelope[kIpv6HeaderSize + 6] = envelope[kIpv6HeaderSize + 7] = kOnes;  // the UDP checksum
+  return masked_crc(covered, kLrhSize, kIpv6HeaderSize + kUdpHeaderSize, [](Headers ip_and_udp) {
+    mask_grh(ip_and_udp);
+    ip_and_udp[kIpv6HeaderSize + 6] = ip_and_udp[kIpv6HeaderSize + 7] = kOnes;  // the UDP checksum
   });
 }
 

@@ -97,7 +97,8 @@ class Member {
                                                       wire::position_in_message(index == 0, is_last), false),
                      .ack_request = is_last && family != Family::kReadResponse,
                      .psn = wire::Psn{psn + index}};
-      script_.add(headers, std::vector<std::byte>(is_last ? length - (index * workload_.mtu) : workload_.mtu));
+      script_.add(headers,
+                  std::vector<std::byte>(is_last ? length - (index * workload_.mtu) : workload_.mtu));
     }
   }
 

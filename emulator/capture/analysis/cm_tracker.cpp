@@ -23,7 +23,7 @@ std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet) {
   return parse_mad(whole, mad) ? std::nullopt : std::optional{mad};
 }
 
-std::string CmSession::service() const {
+std::string CapturedCmSession::service() const {
   if (const std::optional<wire::IpService> ip = wire::IpService::from_id(service_id)) {
     for (const auto& [space, name] : {std::pair{0x106, "TCP"}, {0x111, "UDP"}, {0x13F, "IB"}}) {
       if (ip->port_space == space) return fmt::format("{} port {}", name, ip->port);
@@ -32,7 +32,7 @@ std::string CmSession::service() const {
   return fmt::format("service {:#x}", service_id);
 }
 
-bool CmSession::began_with(const Flow& carrier, const wire::Mad& mad) const {
+bool CapturedCmSession::began_with(const Flow& carrier, const wire::Mad& mad) const {
   if (mad.transaction != transaction || carrier.key.destination != flow->key.destination ||
       messages.at(mad.message.index()).count == 0)
     return false;
@@ -43,15 +43,15 @@ bool CmSession::began_with(const Flow& carrier, const wire::Mad& mad) const {
 }
 
 // Each host chooses its own communication IDs, so either ID of a message may also belong to another session.
-CmSession* CmTracker::find(const CapturedPacket& packet, const wire::Mad& mad) const {
+CapturedCmSession* CmTracker::find(const CapturedPacket& packet, const wire::Mad& mad) const {
   const Key receiver{packet.route.destination, mad.receiver()};
   const Key sender{packet.route.source, mad.sender()};
   const bool is_reply = std::holds_alternative<wire::ConnectReply>(mad.message);
-  CmSession* likeliest = nullptr;
+  CapturedCmSession* likeliest = nullptr;
   for (const auto& [active, passive] : {std::pair{receiver, sender}, std::pair{sender, receiver}}) {
     const auto found = by_active_side_.find(active);
     if (found == by_active_side_.end()) continue;
-    CmSession* session = found->second;
+    CapturedCmSession* session = found->second;
     if (is_reply && active != receiver) break;
     if (is_reply || session->passive_id == passive.second) return session;
     if (likeliest == nullptr || (likeliest->passive_id && !session->passive_id)) likeliest = session;
@@ -59,12 +59,12 @@ CmSession* CmTracker::find(const CapturedPacket& packet, const wire::Mad& mad) c
   return likeliest;
 }
 
-CmSession& CmTracker::open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
-  CmSession*& known = by_active_side_[{packet.route.source, mad.sender()}];
+CapturedCmSession& CmTracker::open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
+  CapturedCmSession*& known = by_active_side_[{packet.route.source, mad.sender()}];
   if (known != nullptr && known->began_with(flow, mad)) return *known;
   if (sessions_.size() == options_.max_connections) refuse_more_connections(options_, packet.frame);
 
-  known = &sessions_.emplace_back(CmSession{.flow = &flow, .transaction = mad.transaction});
+  known = &sessions_.emplace_back(CapturedCmSession{.flow = &flow, .transaction = mad.transaction});
   if (const auto* request = std::get_if<wire::ConnectRequest>(&mad.message)) {
     known->service_id = request->service_id;
     known->transport = request->transport;
@@ -79,16 +79,16 @@ CmSession& CmTracker::open(const Flow& flow, const CapturedPacket& packet, const
   return *known;
 }
 
-CmSession* CmTracker::note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
+CapturedCmSession* CmTracker::note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad) {
   const bool opens = std::holds_alternative<wire::ConnectRequest>(mad.message) ||
                      std::holds_alternative<wire::SidrRequest>(mad.message);
-  CmSession* session = opens ? &open(flow, packet, mad) : find(packet, mad);
+  CapturedCmSession* session = opens ? &open(flow, packet, mad) : find(packet, mad);
   if (session == nullptr) {
     report_rejection(flow, packet, mad, session);
     return nullptr;
   }
 
-  CmSession::Transmissions& transmissions = session->messages.at(mad.message.index());
+  CapturedCmSession::Transmissions& transmissions = session->messages.at(mad.message.index());
   const auto* reply = std::get_if<wire::ConnectReply>(&mad.message);
   if (reply != nullptr && transmissions.count > 0 && reply->qpn != session->passive_qp)
     return std::exchange(session->has_two_replies, true) ? nullptr : session;
@@ -113,13 +113,13 @@ CmSession* CmTracker::note(const Flow& flow, const CapturedPacket& packet, const
   return session;
 }
 
-bool CmTracker::is_in_scope(const CmSession* session) const {
+bool CmTracker::is_in_scope(const CapturedCmSession* session) const {
   return !options_.qp || options_.qp == wire::kManagementQp ||
          (session != nullptr && session->has_qp(*options_.qp));
 }
 
 void CmTracker::report_rejection(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
-                                 const CmSession* session) {
+                                 const CapturedCmSession* session) {
   const auto report = [&](std::string_view what, std::string_view code, auto reason) {
     if (!is_in_scope(session)) return;
     findings_.add(Kind::kCmRefusal, {&flow, packet.frame}, "{} rejects a {} with {}{} ({} {}): {}.",
@@ -134,7 +134,7 @@ void CmTracker::report_rejection(const Flow& flow, const CapturedPacket& packet,
 }
 
 void CmTracker::finish() {
-  for (const CmSession& session : sessions_) {
+  for (const CapturedCmSession& session : sessions_) {
     if (!is_in_scope(&session) || session.transmissions<wire::ConnectReject>().count > 0) continue;
     const auto check = [&](std::string_view name, const Occurrences& question, const Occurrences& answer) {
       if (question.count == 0 || answer.count > 0) return;

@@ -15,7 +15,7 @@ namespace rocemu::analysis {
 std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet);
 
 /// The CM messages of one connection, or of one SIDR request.
-struct CmSession {
+struct CapturedCmSession {
   struct Transmissions : Occurrences {
     Time last_time{};
   };
@@ -57,10 +57,10 @@ class CmTracker {
   CmTracker(const AnalysisOptions& options, Findings& findings) : options_{options}, findings_{findings} {}
 
   /// Returns the session if this message is a REP that names a new QP for it, and otherwise null.
-  CmSession* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
+  CapturedCmSession* note(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
   /// The session of a message, or null if the capture lacks its start.
-  CmSession* find(const CapturedPacket& packet, const wire::Mad& mad) const;
-  bool is_in_scope(const CmSession* session) const;
+  CapturedCmSession* find(const CapturedPacket& packet, const wire::Mad& mad) const;
+  bool is_in_scope(const CapturedCmSession* session) const;
   /// Reports each REQ, DREQ and SIDR_REQ that was never answered.
   void finish();
 
@@ -68,14 +68,14 @@ class CmTracker {
   /// The active side's address and communication ID.
   using Key = std::pair<wire::IpAddress, wire::CommId>;
 
-  CmSession& open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
+  CapturedCmSession& open(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad);
   void report_rejection(const Flow& flow, const CapturedPacket& packet, const wire::Mad& mad,
-                        const CmSession* session);
+                        const CapturedCmSession* session);
 
   const AnalysisOptions& options_;
   Findings& findings_;
-  std::deque<CmSession> sessions_;
-  std::map<Key, CmSession*> by_active_side_;
+  std::deque<CapturedCmSession> sessions_;
+  std::map<Key, CapturedCmSession*> by_active_side_;
 };
 
 }  // namespace rocemu::analysis

@@ -52,7 +52,7 @@ enum class PairingEvidence : std::uint8_t {
   kGuess,
 };
 
-struct CmSession;
+struct CapturedCmSession;
 
 struct Flow {
   std::uint32_t index = 0;
@@ -70,7 +70,7 @@ struct Flow {
   bool has_ambiguous_partner = false;
   /// The frame of the last response that went unchecked because the partner was not known.
   std::uint64_t last_unmatched_response = 0;
-  const CmSession* session = nullptr;
+  const CapturedCmSession* session = nullptr;
   /// The first PSN and the MTU, if the capture has the CM handshake.
   std::optional<wire::Psn> cm_start_psn;
   std::uint32_t cm_mtu = 0;

@@ -51,7 +51,8 @@ Flow& FlowClassifier::note(const CapturedPacket& packet) {
   last_ = flow;
   if (flow->is_management()) {
     const std::optional<wire::Mad> mad = cm_message_in(packet);
-    if (const CmSession* session = mad ? cm_.note(*flow, packet, *mad) : nullptr) connect(*session, packet);
+    if (const CapturedCmSession* session = mad ? cm_.note(*flow, packet, *mad) : nullptr)
+      connect(*session, packet);
   }
   if (!flow->is_connected()) return *flow;
 
@@ -210,7 +211,7 @@ Flow& FlowClassifier::take_over(Flow& flow, const CapturedPacket& packet, std::u
   return next;
 }
 
-void FlowClassifier::connect(const CmSession& session, const CapturedPacket& reply) {
+void FlowClassifier::connect(const CapturedCmSession& session, const CapturedPacket& reply) {
   constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kRd,
                                  wire::Service::kXrc};
   const wire::Service service = kServices.at(static_cast<std::size_t>(session.transport));

@@ -62,7 +62,7 @@ class FlowClassifier {
   /// Creates a flow that has this key from `frame` on.
   Flow& replace(const FlowKey& key, const CapturedPacket& packet, std::uint64_t frame);
   Flow& take_over(Flow& flow, const CapturedPacket& packet, std::uint64_t frame);
-  void connect(const CmSession& session, const CapturedPacket& reply);
+  void connect(const CapturedCmSession& session, const CapturedPacket& reply);
 
   std::deque<Flow> flows_;
   /// Indexed by `Flow::index`.

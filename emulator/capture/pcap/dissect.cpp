@@ -49,7 +49,7 @@ std::uint32_t digest_of(Bytes bytes) {
 /// Each step consumes one header, and says what follows it.
 class Dissector {
  public:
-  Dissector(const Record& record, CapturedPacket& sighting) : in_{record.bytes}, out_{sighting} {}
+  Dissector(const Record& record, CapturedPacket& packet) : in_{record.bytes}, out_{packet} {}
 
   Dissection run(LinkType link) {
     Layer layer = link_header(link);

@@ -74,7 +74,7 @@ Json json_of(const ConnectionSummary& connection, std::size_t direction) {
           {"more_regions", stats.has_more_regions}};
 }
 
-Json json_of(const analysis::CmSession& session) {
+Json json_of(const analysis::CapturedCmSession& session) {
   const auto frame_of = [](const analysis::Occurrences& transmissions) {
     return transmissions.count > 0 ? Json(transmissions.first_frame) : Json{};
   };

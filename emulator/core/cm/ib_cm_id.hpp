@@ -13,6 +13,7 @@ namespace rocemu::cm {
 
 class Connection;
 
+/// Takes the events of one cm_id. Each rdma_cm id is a handler.
 class EventHandler {
  public:
   virtual ~EventHandler() = default;

@@ -45,7 +45,8 @@ class PortTable {
 
   /// The binding of a listener for this destination, or of an id that may become one. Null if there is none.
   const Binding* find_server(wire::IpService service, const wire::IpAddress& destination) const;
-  /// Whether the port still has an id that a connect request brought. Its server may then listen again.
+  /// Whether this port, or the TCP port with its number, still has an id that a connect request brought. Its
+  /// server may then listen again.
   bool has_admitted(wire::IpService service) const;
 
  private:
