@@ -55,7 +55,7 @@ std::string socket_name() { return "@rocemu-fuzz-" + std::to_string(getpid()); }
 
 /// With no threads and no real randomness, an input has the same effect on every run.
 daemon::Daemon::Settings repeatable_settings() {
-  return {.control = {.socket_path = socket_name(), .has_worker_threads = false},
+  return {.control = {.socket_path = socket_name(), .has_helper_threads = false},
           .devices = {.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64}, .seed = 1},
           .random = [random = std::minstd_rand{}]() mutable { return static_cast<std::uint32_t>(random()); }};
 }

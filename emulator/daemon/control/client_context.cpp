@@ -9,16 +9,16 @@
 namespace rocemu::daemon {
 
 ClientContext::ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner,
-                             Poller& poller, BlockingCalls& workers, Monitor& monitor,
+                             Poller& poller, BlockingCalls& blocking_calls, Monitor& monitor,
                              MappingBudget& mappings)
     : device_{device},
       owner_{std::move(owner)},
       monitor_{monitor},
       poller_{poller},
-      workers_{workers},
+      blocking_calls_{blocking_calls},
       memory_{std::move(memory)},
       mappings_{mappings.for_client()},
-      arenas_{workers.adopt(owner_, RingArenas{})},
+      arenas_{blocking_calls.adopt(owner_, RingArenas{})},
       doorbell_file_{os::create_sealed_memory("rocemu-doorbell", sizeof(abi::Doorbell))},
       doorbell_memory_{doorbell_file_},
       wake_up_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")},
@@ -85,7 +85,7 @@ abi::Handle ClientContext::create_channel() {
 
 void ClientContext::map_mr(const abi::MapMr& request, const os::UniqueFd& file) {
   context_.map_mr(request.mr,
-                  std::make_unique<MappedMemory>(memory_, mappings_, request, file, workers_, owner_));
+                  std::make_unique<MappedMemory>(memory_, mappings_, request, file, blocking_calls_, owner_));
 }
 
 void ClientContext::modify_qp(const abi::ModifyQp& request) {

@@ -22,7 +22,7 @@ inline bool stops_qp(const abi::ModifyQp& request) {
 class ClientContext final : public device::Client {
  public:
   ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner, Poller& poller,
-                BlockingCalls& workers, Monitor& monitor, MappingBudget& mappings);
+                BlockingCalls& blocking_calls, Monitor& monitor, MappingBudget& mappings);
   ClientContext(const ClientContext&) = delete;
   ClientContext& operator=(const ClientContext&) = delete;
   ~ClientContext() override { revoke(); }
@@ -84,7 +84,7 @@ class ClientContext final : public device::Client {
   Monitor& monitor_;
   std::uint64_t lost_events_ = 0;
   Poller& poller_;
-  BlockingCalls& workers_;
+  BlockingCalls& blocking_calls_;
   ProcessMemory memory_;
   MappingBudget mappings_;
   /// A worker unmaps them.

@@ -22,7 +22,7 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 
 ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabric::RuleSet& rules,
                              LiveCapture& capture, Poller& poller, std::function<std::uint32_t()> random)
-    : workers_{poller, settings.has_worker_threads},
+    : blocking_calls_{poller, settings.has_helper_threads},
       listener_{settings.socket_path, settings.group},
       monitor_{adapters, poller},
       cm_{devices_of(adapters), std::move(random)},
@@ -30,7 +30,7 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabri
                 .connections = connections_,
                 .socket_path = listener_.path(),
                 .poller = poller,
-                .workers = workers_,
+                .blocking_calls = blocking_calls_,
                 .cm = cm_,
                 .rules = rules,
                 .capture = capture,
@@ -45,14 +45,14 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabri
 
 ControlServer::~ControlServer() {
   watch_.reset();
-  workers_.discard({}, listener_.release_socket());
+  blocking_calls_.discard({}, listener_.release_socket());
 }
 
 void ControlServer::accept() {
-  os::UniqueFd accepted = listener_.accept(&workers_);
+  os::UniqueFd accepted = listener_.accept(&blocking_calls_);
   if (!accepted) return;
   const ClientIdentity owner = ClientIdentity::peer_of(accepted);
-  const std::shared_ptr<const os::UniqueFd> socket = workers_.adopt(owner, std::move(accepted));
+  const std::shared_ptr<const os::UniqueFd> socket = blocking_calls_.adopt(owner, std::move(accepted));
   try {
     require_room(owner, 0);
     connections_.try_emplace(++connections_made_, socket, owner, services_);
@@ -105,6 +105,11 @@ bool ControlServer::lets_devices_run_apart() const {
          std::ranges::none_of(connections_, needs_engine);
 }
 
+bool ControlServer::has_deferred_requests() const {
+  return std::ranges::any_of(connections_,
+                             [](const auto& entry) { return entry.second.has_deferred_request(); });
+}
+
 void ControlServer::end_all() {
   for (auto& [number, connection] : connections_) connection.end();
 }
@@ -145,7 +150,7 @@ bool ControlServer::free_leftovers() {
   // Giving a large heap back holds every allocation up, so it waits until no device is open.
   if (had_device &&
       std::ranges::none_of(connections_, [](const auto& entry) { return entry.second.had_device(); }))
-    workers_.run({}, [] { malloc_trim(0); });
+    blocking_calls_.run({}, [] { malloc_trim(0); });
   return true;
 }
 

@@ -14,7 +14,7 @@ class ControlServer {
     std::string socket_path;
     std::optional<gid_t> group;
     bool maps_private = false;
-    bool has_worker_threads = true;
+    bool has_helper_threads = true;
   };
 
   ControlServer(const Settings& settings, Adapters& adapters, fabric::RuleSet& rules, LiveCapture& capture,
@@ -35,6 +35,8 @@ class ControlServer {
   void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
   /// False while the devices share more than `device::Barrier` covers, or there is something to clean up.
   bool lets_devices_run_apart() const;
+  /// True while a request waits for the engine to execute the WQEs that were posted before it.
+  bool has_deferred_requests() const;
   void end_all();
   /// Does a bounded part of the work that is too long for one turn: reports, and freeing what departed
   /// clients have left. True if there was any.
@@ -49,7 +51,7 @@ class ControlServer {
   bool free_leftovers();
   bool advance_a_chore();
 
-  BlockingCalls workers_;
+  BlockingCalls blocking_calls_;
   Listener listener_;
   Monitor monitor_;
   rdmacm::Manager cm_;

@@ -98,14 +98,14 @@ void Listener::publish_file(std::optional<gid_t> group) {
   inode_ = status->st_ino;
 }
 
-os::UniqueFd Listener::accept(BlockingCalls* workers) {
+os::UniqueFd Listener::accept(BlockingCalls* blocking_calls) {
   os::UniqueFd connection = next_connection(socket_);
   // Left in the queue, the connection would hang its client and keep the engine awake.
-  if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) turn_away(workers);
+  if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) turn_away(blocking_calls);
   return connection;
 }
 
-void Listener::turn_away(BlockingCalls* workers) {
+void Listener::turn_away(BlockingCalls* blocking_calls) {
   const std::string reason = too_many_files();
   os::log(os::LogLevel::kWarn, "a client is turned away, because " + reason);
   spare_.reset();
@@ -118,7 +118,8 @@ void Listener::turn_away(BlockingCalls* workers) {
   // This closes the connection, and yet leaves its number to nobody else.
   const auto close = [connection] { dup3(STDERR_FILENO, connection->get(), O_CLOEXEC); };
   const auto keep = [this, connection] { spare_ = std::move(*connection); };
-  if (workers != nullptr) return workers->run(ClientIdentity::peer_of(*connection), close, keep);
+  if (blocking_calls != nullptr)
+    return blocking_calls->run(ClientIdentity::peer_of(*connection), close, keep);
   close();
   keep();
 }

@@ -28,15 +28,15 @@ class Listener {
   const std::string& path() const { return path_; }
   const os::UniqueFd& socket() const { return socket_; }
   /// The next connection, which never blocks. Empty if there is none, or no descriptor for it. One that is
-  /// turned away may hold descriptors that are slow to close, so `workers` close it, if there are any.
-  os::UniqueFd accept(BlockingCalls* workers = nullptr);
+  /// turned away may hold descriptors that are slow to close, so `blocking_calls` close it, if there are any.
+  os::UniqueFd accept(BlockingCalls* blocking_calls = nullptr);
   /// For the same reason, as connections may be waiting in it.
   os::UniqueFd release_socket() { return std::move(socket_); }
   /// A file's permissions decide who may connect. An abstract name has none, so this stands in.
   bool admits(uid_t user) const;
 
  private:
-  void turn_away(BlockingCalls* workers);
+  void turn_away(BlockingCalls* blocking_calls);
   void listen_at(const std::string& path);
   void publish_file(std::optional<gid_t> group);
 

@@ -2,6 +2,7 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
+#include "emulator/daemon/control/control_connection.hpp"
 #include "emulator/daemon/monitor/incident_report.hpp"
 #include "emulator/daemon/monitor/qp_report.hpp"
 #include "wire/format.hpp"

@@ -1,7 +1,8 @@
 // What the commands that look at a daemon show, as JSON. The field names are a public interface.
 #pragma once
 
-#include "emulator/daemon/control/control_connection.hpp"
+#include "emulator/daemon/control/control_services.hpp"
+#include "emulator/daemon/monitor/json_file.hpp"
 
 namespace rocemu::daemon {
 
