@@ -104,6 +104,7 @@ void Monitor::broadcast(const std::string& device, abi::TraceKind kind, wire::Qp
 }
 
 void Monitor::send(Reader& reader, std::string_view line) {
+  const std::scoped_lock lock{send_mutex_};
   if (reader.feed.is_open() && !reader.feed.write(line))
     adapters_.front().device.port().counters.add(transport::Counter::kTraceGaps);
 }

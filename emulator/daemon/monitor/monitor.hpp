@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 
 #include "emulator/core/diagnosis/examiner.hpp"
 #include "emulator/core/rdmacm/id.hpp"
@@ -78,6 +79,8 @@ class Monitor final : private transport::TraceSink {
   Poller& poller_;
   diagnosis::Examiner examiner_;
   std::list<Reader> readers_;
+  /// With --threads, several devices write to the readers at once.
+  std::mutex send_mutex_;
   bool has_departed_readers_ = false;
   std::deque<IncidentRecord> recorded_;
   std::uint64_t forgotten_ = 0;
