@@ -18,11 +18,11 @@ std::string limit_on(int resource) {
   return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
 }
 
-std::string want_of_descriptors() {
+std::string descriptor_shortage() {
   return fmt::format("descriptors have run out: `ulimit -n` is {}", limit_on(RLIMIT_NOFILE));
 }
 
-std::string want_of_threads() {
+std::string thread_shortage() {
   return fmt::format(
       "no more processes or threads can be started: `ulimit -u` is {}, and the cgroup's pids.max or "
       "`ulimit -v` may be in the way too",
@@ -50,9 +50,9 @@ std::string explain(const std::exception& error) {
   const auto* failed_call = dynamic_cast<const std::system_error*>(&error);
   const std::error_code code = failed_call != nullptr ? failed_call->code() : std::error_code{};
   if (code == std::errc::too_many_files_open)
-    return fmt::format("{} ({})", error.what(), want_of_descriptors());
+    return fmt::format("{} ({})", error.what(), descriptor_shortage());
   if (code == std::errc::resource_unavailable_try_again)
-    return fmt::format("{} ({})", error.what(), want_of_threads());
+    return fmt::format("{} ({})", error.what(), thread_shortage());
   return error.what();
 }
 
@@ -64,15 +64,15 @@ void require_proc() {
 }
 
 void require_descriptors(std::size_t count) {
-  if (!can_open_descriptors(count)) throw std::runtime_error{want_of_descriptors()};
+  if (!can_open_descriptors(count)) throw std::runtime_error{descriptor_shortage()};
 }
 
 void rethrow_with_shortage(const std::exception& error) {
   const auto fail_for = [&](std::string_view shortage) {
     throw std::runtime_error{fmt::format("{}; {}", error.what(), shortage)};
   };
-  if (!can_open_descriptors(2)) fail_for(want_of_descriptors());
-  if (!can_start_thread()) fail_for(want_of_threads());
+  if (!can_open_descriptors(2)) fail_for(descriptor_shortage());
+  if (!can_start_thread()) fail_for(thread_shortage());
   if (access("/sys/devices/system/cpu", F_OK) != 0)
     fail_for("/sys is not mounted, and DPDK finds the CPUs there");
   throw;

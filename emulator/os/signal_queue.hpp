@@ -25,7 +25,7 @@ class SignalQueue {
   const UniqueFd& descriptor() const { return descriptor_; }
   const sigset_t& previous_mask() const { return previous_mask_; }
 
-  /// Waits for the next one.
+  /// Waits for the next signal.
   signalfd_siginfo take() const {
     signalfd_siginfo info{};
     while (read(descriptor_.get(), &info, sizeof info) < 0) {

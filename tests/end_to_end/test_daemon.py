@@ -153,7 +153,7 @@ def test_an_idle_daemon_sleeps(daemon):
 
     def is_left_alone():
         before = process_status(daemon.process.pid)
-        daemon.shell.output("rocemu", "run", "--", "true")  # Unrelated work, while which it should not stir.
+        daemon.shell.output("rocemu", "run", "--", "true")  # Unrelated work, during which the daemon must stay asleep.
         after = process_status(daemon.process.pid)
         return all(before[key] == after[key] for key in before if "ctxt" in key) and "sleeping" in after["State"]
 

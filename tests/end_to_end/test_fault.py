@@ -35,7 +35,7 @@ def test_a_broken_cq_is_explained(daemon):
     assert daemon.count("cq_overruns") == 1
 
 
-def test_a_partition_parts_two_devices_and_no_others_until_it_is_cleared(start_daemon):
+def test_a_partition_separates_two_devices_and_no_others_until_it_is_cleared(start_daemon):
     daemon = start_daemon("--devices", 3)
     assert fault(daemon, "partition", "rocemu0", "rocemu1").stdout == "rule 1: drop,device=rocemu0,peer=rocemu1\n"
 

@@ -115,7 +115,7 @@ def test_a_trace_follows_a_connection_from_its_request_to_its_completions(daemon
         ["rocemu1", "0x000200", "work", "SEND"], ["rocemu1", "0x000200", "completion", "SEND"]]
 
 
-def test_a_reader_that_stops_holds_nothing_up_and_is_told_what_it_missed(daemon):
+def test_a_stopped_trace_reader_blocks_nothing_and_is_told_what_it_missed(daemon):
     tracer = start_trace(daemon, "--json")
     tracer.send_signal(signal.SIGSTOP)
     command = ["ib_write_bw", "-n", 20000, "-s", 8]
@@ -148,7 +148,7 @@ def test_a_capture_starts_and_stops_under_traffic(busy):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs two users, and so root")
-def test_another_user_can_neither_steer_nor_see_other_clients(shell):
+def test_another_user_can_neither_change_the_daemon_nor_see_other_clients(shell):
     daemon = Daemon(shell, "--group", grp.getgrgid(NOBODY).gr_name, as_ordinary_user=False)
     for is_other in (False, True):
         assert "[no-receive]" in finish(daemon.start(["verbs_test", "misstep", "-c", "no receive"],

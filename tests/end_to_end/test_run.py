@@ -90,7 +90,7 @@ def test_ctrl_c_reaches_a_command_with_a_group_of_its_own(shell):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_capture_pipe_with_no_reader_does_not_make_it_deaf(shell, number):
+def test_a_capture_pipe_with_no_reader_does_not_block_signals(shell, number):
     shell.output("mkfifo", "pipe")
     process = shell.start(["rocemu", "run", "--capture", "pipe", "--", "true"])
     wait_for("the daemon to start", lambda: len(processes_of(shell)) == 3)
@@ -125,7 +125,7 @@ def test_too_few_descriptors_are_named(shell):
 
 
 @needs_root
-def test_it_makes_do_with_few_threads_or_names_them(shell):
+def test_it_runs_with_few_threads_or_names_the_limit(shell):
     # The limit counts all of a user's threads, so this needs a user that has none.
     as_new_user = ["setpriv", f"--reuid={2_000_000 + os.getpid()}"]
     command = ["rocemu", "run", "--", "ibv_devinfo"]

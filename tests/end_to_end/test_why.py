@@ -105,7 +105,7 @@ def test_a_link_that_is_down_is_named(daemon):
     assert "port 1 of rocemu0 is down [link-down]" in finish(sender).output
 
 
-def test_the_cause_is_what_has_struck_last_and_not_most(start_daemon):
+def test_the_cause_is_the_latest_fault_and_not_the_commonest(start_daemon):
     daemon = start_daemon("--fault=drop=2%")
     command = ["ib_write_bw", "-D", 600, "-t", 1, "-s", 4096, "-u", 10]
     _, sender = start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
@@ -137,7 +137,7 @@ def test_lost_datagrams_and_uc_packets_are_named(daemon, transport, fault, cause
 
 @pytest.mark.parametrize("fault, cause", [("fault add drop,opcode=cm", "loss"), ("fault add corrupt", "bad-icrc"),
                                           ("link down rocemu0", "link-down")])
-def test_a_connection_that_gets_nowhere_is_explained_while_it_tries(daemon, fault, cause):
+def test_a_connection_that_gets_no_answer_is_explained_while_it_tries(daemon, fault, cause):
     daemon.command(*fault.split())
     daemon.start("rping -c -a 127.77.0.1 -I 127.77.0.2 -C 1".split())
     (stall,) = wait_for("a stall", lambda: daemon.report("why")["incidents"])

@@ -16,24 +16,25 @@ namespace {
 
 using namespace abi;
 
-struct Form {
+struct RequestLayout {
   RequestType type;
   std::size_t size;
 };
 
 template <typename... Requests>
-constexpr std::array<Form, sizeof...(Requests)> kFormsOf{Form{Requests::kType, sizeof(Requests)}...};
+constexpr std::array<RequestLayout, sizeof...(Requests)> kLayoutsOf{
+    RequestLayout{Requests::kType, sizeof(Requests)}...};
 
-constexpr auto kForms =
-    kFormsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, AllocPd, RegisterMr,
-             CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAh, Destroy,
-             AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr,
-             LocateOnDemand, AllocMw, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq, QuerySrq,
-             OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture, OpenTrace,
-             MapMr, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId, SetCmOption, BindCmId,
-             Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect, Accept, Reject,
-             NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
-static_assert(kForms.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
+constexpr auto kLayouts =
+    kLayoutsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, AllocPd, RegisterMr,
+               CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAh, Destroy,
+               AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr,
+               LocateOnDemand, AllocMw, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq,
+               QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
+               OpenTrace, MapMr, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId,
+               SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
+               Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
+static_assert(kLayouts.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
 /// Gives the daemon the test's link as its only port, and notes the GUID of the device that gets it.
 class ScriptedPort final : public daemon::PortProvider {
@@ -60,9 +61,9 @@ daemon::Daemon::Settings repeatable_settings() {
           .random = [random = std::minstd_rand{}]() mutable { return static_cast<std::uint32_t>(random()); }};
 }
 
-class Conversation {
+class ControlSession {
  public:
-  Conversation() {
+  ControlSession() {
     const os::SocketAddress address{socket_name()};
     insist(connect(socket_.get(), address.get(), address.size()) == 0 && ftruncate(file_.get(), 8192) == 0,
            "cannot set up");
@@ -71,16 +72,16 @@ class Conversation {
 
   /// Sends a new request, or one of those before it again, with some words changed.
   void step(Input& input) {
-    const Form form = kForms.at(input.below(kForms.size()));
-    std::vector<std::uint32_t>& body = bodies_[form.type];
-    body.resize(form.size / 4);
+    const RequestLayout layout = kLayouts.at(input.below(kLayouts.size()));
+    std::vector<std::uint32_t>& body = bodies_[layout.type];
+    body.resize(layout.size / 4);
     for (unsigned count = input.below(8); count > 0; --count) {
       body.at(input.below(std::min<std::size_t>(body.size(), 64))) =
           input.flag() ? input.likely({0, 1, 2, 3, 4, 5, 6, 7, 8, 0x100})
                        : known_.at(input.below(known_.size()));
     }
-    const std::size_t size = input.below(32) == 31 ? input.below(form.size) : form.size;
-    exchange(form.type, std::as_bytes(std::span{body}).first(size), input.below(4) != 3);
+    const std::size_t size = input.below(32) == 31 ? input.below(layout.size) : layout.size;
+    exchange(layout.type, std::as_bytes(std::span{body}).first(size), input.below(4) != 3);
     now_ += input.pause();
   }
 
@@ -165,8 +166,8 @@ class Conversation {
 
 void control(Bytes bytes) {
   Input input{bytes};
-  Conversation conversation;
-  while (input.has_more()) conversation.step(input);
+  ControlSession session;
+  while (input.has_more()) session.step(input);
 }
 
 }  // namespace rocemu::fuzz

@@ -1,4 +1,4 @@
-// The commands that look at a running daemon, or steer it.
+// The options of the commands that query or change a running daemon.
 #pragma once
 
 #include <variant>
@@ -36,14 +36,14 @@ inline constexpr std::array kTraceOptions{
 
 // Each `from` throws with one line that says what is wrong.
 
-/// Which daemon, and which of its QPs.
+/// What these commands have in common: which daemon to ask, and about which of its devices and QPs.
 struct AdminCommand {
   /// The operands may be a device, a QP's number, or both.
   static AdminCommand from(const Options& given, Operands operands);
 
   std::string socket;
   bool json = false;
-  /// Empty, or zero, for all of them.
+  /// An empty device selects all devices, and a zero QPN all QPs.
   std::string device{};
   std::uint32_t qpn = 0;
 };
@@ -80,7 +80,7 @@ struct AddRulesCommand : AdminCommand {
 };
 
 struct ClearRulesCommand : AdminCommand {
-  /// Zero for all of them.
+  /// Zero clears all rules.
   std::uint32_t id = 0;
 };
 
@@ -102,7 +102,7 @@ struct LinkCommand : AdminCommand {
 struct CaptureCommand : AdminCommand {
   static CaptureCommand from(const Options& given, Operands operands);
 
-  /// Nothing stops it.
+  /// With no file, the command stops the capture.
   std::optional<std::string> file{};
 };
 

@@ -68,15 +68,15 @@ std::optional<double> speed_from(const Options& given) {
   return speed;
 }
 
-void refuse_any(const Options& given, std::span<const OptionSpec> options, std::string_view complaint) {
+void forbid_options(const Options& given, std::span<const OptionSpec> options, std::string_view complaint) {
   for (const OptionSpec& spec : options) {
     if (const Option* option = given.find(spec.name)) option->complain(complaint);
   }
 }
 
 LiveOptions live_options_from(const Options& given, const wire::IpAddress& destination) {
-  refuse_any(given, kReplayOptions,
-             "cannot go with --to, where the live QP takes the place of our state machines");
+  forbid_options(given, kReplayOptions,
+                 "cannot go with --to, where the live QP takes the place of our state machines");
   const std::optional<wire::Qpn> qp = field_of_24_bits<wire::Qpn>(given, "to-qp");
   if (!qp) throw UsageError{"--to needs --to-qp, the number of the live QP"};
   LiveOptions options{
@@ -93,15 +93,15 @@ LiveOptions live_options_from(const Options& given, const wire::IpAddress& desti
       .socket = given.optional_text("socket"),
       .device_options = DeviceOptions::from(given)};
   if (!options.socket && options.device_options.ports.has_wire()) return options;
-  refuse_any(given, kDeviceOptions,
-             options.socket ? "cannot go with --socket: give it to that daemon"
-                            : "needs --iface, --pci or --vdev here");
+  forbid_options(given, kDeviceOptions,
+                 options.socket ? "cannot go with --socket: give it to that daemon"
+                                : "needs --iface, --pci or --vdev here");
   options.socket = options.socket.value_or(os::socket_path_from_environment());
   return options;
 }
 
-/// An output is emptied as it is opened.
-void refuse_overwriting(const Options& given, const std::string& input) {
+/// An output file is truncated when it is opened, so it must not be the input.
+void forbid_overwriting(const Options& given, const std::string& input) {
   for (const char* name : {"html", "write-frames", "capture"}) {
     const Option* option = given.find(name);
     std::error_code error;
@@ -117,7 +117,7 @@ InspectCommand InspectCommand::from(const Options& given, std::span<const std::s
   if (operands.empty()) throw UsageError{"no capture is given: name a file, or - for standard input"};
   if (operands.size() > 1)
     throw UsageError{fmt::format("unexpected '{}': mergecap can join several captures", operands[1])};
-  refuse_overwriting(given, operands.front());
+  forbid_overwriting(given, operands.front());
   if (given.has("packets") && given.has("messages"))
     given.find("messages")->complain("cannot go with --packets");
   return {.file = operands.front(),
@@ -149,7 +149,7 @@ ReplayCommand ReplayCommand::from(const Options& given, std::span<const std::str
   constexpr std::array kSocketOption{OptionSpec{"socket", "", ""}};
   for (const std::span<const OptionSpec> options :
        {std::span<const OptionSpec>{kLiveOptions}, {kDeviceOptions}, {kSocketOption}})
-    refuse_any(given, options, "needs --to");
+    forbid_options(given, options, "needs --to");
   return replay;
 }
 

@@ -40,7 +40,7 @@ inline constexpr std::array kLiveOptions{
 };
 
 struct InspectCommand {
-  /// Both throw with one line that says what is wrong.
+  /// Throws with one line that says what is wrong.
   static InspectCommand from(const Options& given, std::span<const std::string> operands);
 
   /// "-" is standard input.

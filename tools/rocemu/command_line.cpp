@@ -32,13 +32,13 @@ struct Subcommand {
   std::string_view summary;
   std::string_view usage;
   std::string_view example;
-  /// Null for one that needs no daemon.
+  /// Null for a subcommand that has no --socket.
   const char* socket_help;
   bool takes_device_options;
   bool takes_json;
   AnyCommand (*build)(const SubcommandLine&);
   bool takes_operands = false;
-  /// In groups, which its help keeps apart. No config file has these.
+  /// The options that only this subcommand has, in the groups of its help. A config file cannot set them.
   std::span<const OptionGroup> own_options{};
 };
 

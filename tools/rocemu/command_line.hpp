@@ -13,7 +13,7 @@
 
 namespace rocemu::command {
 
-/// Help, or the version.
+/// Prints help, or the version.
 struct PrintCommand {
   std::string text;
 };
@@ -29,12 +29,12 @@ struct DaemonCommand {
 };
 
 struct RunCommand {
-  /// A running daemon. Without one, a private daemon gets the device options.
+  /// The socket of a running daemon. Without one, a private daemon gets the device options.
   std::optional<std::string> socket;
   std::optional<std::string> log_level;
   DeviceOptions device_options;
   std::vector<std::string> command;
-  /// It does not say why the command's QPs fail.
+  /// Do not explain the command's failed QPs.
   bool is_quiet = false;
 };
 

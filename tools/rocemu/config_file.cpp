@@ -46,7 +46,7 @@ std::string to_utf8(std::string bytes) {
 std::vector<std::string> lines_of(std::string text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // UTF-8's byte order mark.
   boost::replace_all(text, "\r\n", "\n");
-  boost::replace_all(text, "\xC2\xA0", " ");  // What a web page leaves in pasted text.
+  boost::replace_all(text, "\xC2\xA0", " ");  // Text pasted from a web page has no-break spaces.
   std::vector<std::string> lines;
   return boost::split(lines, text, [](char c) { return c == '\r' || c == '\n'; });
 }

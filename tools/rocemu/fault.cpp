@@ -65,7 +65,8 @@ void apply(const RemoveDeviceCommand& fault) {
 // The file is opened here, with the user's own rights and working directory.
 void start_capture(RemoteDaemon& daemon, const std::string& path) {
   const std::string failure = "cannot write the capture " + path;
-  // It is not emptied until the daemon has agreed, since it may be the very one that is being written.
+  // It is not emptied until the daemon has agreed, since it may be the file that the daemon is already
+  // writing.
   const bool is_new = !std::filesystem::exists(path);
   const os::UniqueFd file{
       os::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), failure.c_str())};

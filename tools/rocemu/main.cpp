@@ -7,7 +7,7 @@
 
 namespace {
 
-/// A socket that got the number of a closed standard stream would be sent our messages. The stand-ins
+/// A socket that got the number of a closed standard stream would be sent our messages. The placeholders
 /// close on exec, so the command of `run` finds its streams as they were.
 void occupy_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {

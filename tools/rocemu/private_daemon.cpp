@@ -25,7 +25,7 @@ std::string unique_socket_name() {
 
 int become_daemon(const DeviceOptions& options, const std::string& socket, const os::UniqueFd& lifeline) {
   setsid();
-  // The command owns standard input and output. The daemon puts something harmless in their place.
+  // The command owns standard input and output. The daemon opens /dev/null in their place.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) close(stream);
   fcntl(lifeline.get(), F_SETFD, 0);
   // An enclosing `rocemu run` has preloaded the client library, which DPDK's Mellanox drivers would bind to.

@@ -6,12 +6,13 @@
 
 namespace rocemu::command {
 
-/// It has its own session, so no terminal signal reaches it. Its socket has an abstract name, and it
-/// stops when its lifeline closes, so nothing of it remains however its starter ends.
+/// The daemon is a child process that runs `rocemu daemon`. It has its own session, so no terminal signal
+/// reaches it. Its control socket has an abstract name, and it stops when its lifeline, a socket to this
+/// process, closes. So nothing of it remains, however this process ends.
 class PrivateDaemon {
  public:
-  /// A capture can keep the daemon from starting or stopping. No wait for either outlasts a message on
-  /// `interruptions` by more than a moment.
+  /// A capture can keep the daemon from starting or stopping. A message on `interruptions` cuts the wait for
+  /// either short.
   PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions);
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
@@ -23,11 +24,11 @@ class PrivateDaemon {
 
   const std::string& socket() const { return socket_; }
   pid_t pid() const { return pid_; }
-  /// For whoever has reaped the daemon before its time.
+  /// Call this if the daemon has exited early and the caller has reaped it.
   void report_exit(int wait_status);
 
  private:
-  /// For poll events on the lifeline. False if the wait was interrupted.
+  /// Waits for these poll events on the lifeline. False if the wait was interrupted.
   bool await_lifeline(short events) const;
 
   const os::UniqueFd& interruptions_;

@@ -9,7 +9,7 @@
 
 namespace rocemu::command {
 
-/// A child that exits with the result of `body`. It never returns into the caller's code.
+/// Forks a child that exits with the result of `body`. The child never returns into the caller's code.
 pid_t start_child(const std::function<int()>& body);
 
 /// Replaces this process, searching PATH. Returns only if it cannot, with the status that a shell gives then.

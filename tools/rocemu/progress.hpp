@@ -12,7 +12,7 @@ namespace rocemu::command {
 
 class Progress {
  public:
-  /// Output that goes to the terminal meanwhile would be torn by it.
+  /// The line is not shown if the caller prints to the terminal meanwhile, as it would garble that output.
   explicit Progress(bool prints_meanwhile)
       : is_shown_{isatty(STDERR_FILENO) != 0 && (!prints_meanwhile || isatty(STDOUT_FILENO) == 0)} {}
   Progress(const Progress&) = delete;

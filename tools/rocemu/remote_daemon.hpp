@@ -1,4 +1,4 @@
-// A running daemon, as the commands that look at it or steer it see it.
+// The connection over which a command queries or changes a running daemon, and helpers that print its JSON.
 #pragma once
 
 #include "emulator/os/control_client.hpp"
@@ -12,11 +12,11 @@ class RemoteDaemon : public os::ControlClient {
   /// Throws if there is no daemon, or it has no such device.
   explicit RemoteDaemon(const AdminCommand& selection);
 
-  /// That of the selected device, or zero.
+  /// The GUID of the selected device, or zero if none is selected.
   std::uint64_t guid() const { return guid_; }
-  /// Narrowed to the selection, where the subject allows.
+  /// Fetches a report, narrowed to the selected device and QP where the subject allows that.
   Json report(abi::Report::Subject subject);
-  /// For a request whose reply carries one descriptor.
+  /// Makes a request whose reply carries one descriptor, and returns that.
   template <abi::Request Request>
   os::UniqueFd open(const Request& request) {
     os::UniqueFd descriptor;
@@ -29,23 +29,23 @@ class RemoteDaemon : public os::ControlClient {
   std::uint32_t qpn_;
 };
 
-/// The records in a trace's next message. Nothing once the daemon is gone, or with `MSG_DONTWAIT` and EAGAIN
-/// if none waits.
+/// Returns the records in a trace's next message, or nothing once the daemon is gone. With `MSG_DONTWAIT` it
+/// also returns nothing if no message waits, and errno is then EAGAIN.
 std::optional<std::vector<Json>> read_trace(const os::UniqueFd& socket, int flags = 0);
 
-/// Without the quotes of a string.
+/// The value as text. A string has no quotes.
 inline std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
-/// As QP numbers and PSNs are written.
+/// Six hexadecimal digits, which is how QP numbers and PSNs are shown.
 std::string in_hex(const Json& number);
 /// The local time of day, from seconds since the epoch.
 std::string time_of_day(const Json& seconds);
 
-/// A report lists only so many.
+/// Warns if the report has reached its limit and left QPs out.
 void warn_of_unlisted_qps(const Json& report);
 
-/// To standard output, at once. Throws if that fails.
+/// Writes to standard output, and flushes it. Throws if that fails.
 void print(const std::string& text);
 inline void print_json(const Json& report) { print(report.dump(2) + '\n'); }
 

@@ -1,4 +1,4 @@
-// `rocemu run`, as the user's shell sees it: it relays signals to the keeper and exits with its status.
+// `rocemu run`, as the user's shell sees it: it relays signals to the supervisor and exits with its status.
 #include <sys/wait.h>
 
 #include "emulator/os/log.hpp"

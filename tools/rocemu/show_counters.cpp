@@ -12,7 +12,7 @@ namespace {
 
 struct Column {
   std::string title;
-  /// For Prometheus.
+  /// The labels of the column's Prometheus samples.
   std::string labels;
   Json counters;
 };
@@ -78,7 +78,7 @@ std::string table_of(const std::vector<Column>& columns, bool omits_zeros) {
   return text;
 }
 
-/// One line for each, without the counters that are zero.
+/// One line for each QP, without the counters that are zero.
 std::string lines_of(const std::vector<Column>& columns) {
   std::string text;
   for (const Column& column : columns) {

@@ -49,7 +49,7 @@ pid_t start_command(const RunCommand& run, const std::string& socket, const sysf
                     const PreloadName& library, const sigset_t& mask) {
   const pid_t supervisor = getpid();
   return start_child([&] {
-    // For when the keeper is killed together with `run`.
+    // If the supervisor is killed together with `run`, nothing else would end the command.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor) return kExitRunFailed;
     setenv(os::kSocketVariable, socket.c_str(), 1);
@@ -70,11 +70,12 @@ std::optional<RelayedSignal> next_relayed(const os::UniqueFd& relay, int flags =
   return size == sizeof signal ? signal : RelayedSignal{.number = SIGKILL};
 }
 
-void pass_on(const RelayedSignal& signal, pid_t command) {
+void forward_signal(const RelayedSignal& signal, pid_t command) {
   if (signal.from_terminal == 0) {
     kill(command, signal.number);
   } else if (getpgid(command) == command) {
-    // Like `timeout`, it has made a group of its own, which the terminal knows nothing of.
+    // The command has made a process group of its own, as `timeout` does, so the terminal's signal has missed
+    // it.
     kill(-command, signal.number);
   }
 }
@@ -101,7 +102,7 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
     poll(watched.data(), watched.size(), -1);
     sysfs.answer_waiting();
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
-      pass_on(*signal, command);
+      forward_signal(*signal, command);
       if (signal->number == SIGKILL) return kExitRunFailed;
     }
     if (watched[1].revents != 0) signals.take();
@@ -111,8 +112,8 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
   }
 }
 
-/// The daemon makes a report only after it has examined the programs that have gone. So once one has come, so
-/// have the notices of their stalls.
+/// The daemon makes a report only after it has examined the programs that have exited. So once any report has
+/// arrived, the records of their stalls have arrived too.
 void await_last_failures(const std::string& socket) try {
   constexpr timeval kPatience{.tv_sec = 1};
   os::ControlClient daemon{socket};
@@ -120,7 +121,7 @@ void await_last_failures(const std::string& socket) try {
   os::UniqueFd report;
   daemon.call(abi::Report{.subject = abi::Report::Subject::kRules}, {}, {&report, 1});
 } catch (const std::exception& error) {
-  os::log(os::LogLevel::kDebug, fmt::format("the last notices may be missing: {}", error.what()));
+  os::log(os::LogLevel::kDebug, fmt::format("the last failures may be missing: {}", error.what()));
 }
 
 int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
@@ -145,7 +146,7 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
   if (!run.is_quiet) failures.emplace(socket);
   sysfs::SysfsServer sysfs{socket};
   const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
-  // The command stays in the group of `run`, for the terminal. The keeper has to outlive that group.
+  // The command stays in the group of `run`, for the terminal. The supervisor has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
   const int status = wait_for_command(command, daemon, relay, signals, failures, sysfs);
@@ -160,7 +161,7 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
 
 int supervise_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  // Outside the foreground group, a message could stop the keeper; with nobody reading, it could kill it.
+  // Outside the foreground group, a message could stop the supervisor; with nobody reading, it could kill it.
   const os::SignalQueue ignored{std::array{SIGTTOU, SIGPIPE, SIGXFSZ}};
   const int status = run_command(run, relay, signals);
   end_descendants();

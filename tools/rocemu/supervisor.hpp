@@ -1,6 +1,6 @@
 // The process between `rocemu run` and its command.
 //
-// A process that is killed cannot clean up, so `run` leaves that to a child. The keeper is the parent of
+// A process that is killed cannot clean up, so `run` leaves that to a child. The supervisor is the parent of
 // the daemon and the command, adopts whatever the command leaves behind, and ends them all when the
 // command exits or when its socket to `run` closes. For the same reason it owns the sysfs tree.
 #pragma once
@@ -10,10 +10,11 @@
 
 namespace rocemu::command {
 
-/// What `run` sends to the keeper for each signal that it gets.
+/// What `run` sends to the supervisor for each signal that it gets.
 struct RelayedSignal {
   int number = 0;
-  /// The terminal signals the whole foreground group, so a command that is still in it has this one.
+  /// The terminal signals the whole foreground group, so a command that is still in it has had this signal
+  /// already.
   int from_terminal = 0;
 };
 

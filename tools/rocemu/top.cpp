@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::size_t kShownQps = 20;
 
-struct Reading {
-  static Reading of(RemoteDaemon& daemon) {
+struct CounterSample {
+  static CounterSample of(RemoteDaemon& daemon) {
     return {.devices = daemon.report(abi::Report::Subject::kCounters).at("devices"),
             .qps = daemon.report(abi::Report::Subject::kBusyQps).at("qps")};
   }
@@ -24,7 +24,7 @@ struct Reading {
 };
 
 Json rates_between(const Json& before, const Json& after, double seconds) {
-  // Over the counters whose names start so. A QP whose number has been used again may have counted less.
+  // Sums the counters whose names have this prefix. A counter can fall if a new QP has taken the same number.
   const auto rate = [&](std::string_view prefix) {
     double gain = 0;
     for (const auto& [name, value] : after.items()) {
@@ -42,7 +42,7 @@ Json rates_between(const Json& before, const Json& after, double seconds) {
           {"cnps", rate("rp_cnp_")}};
 }
 
-Json compare(const Reading& before, const Reading& after) {
+Json compare(const CounterSample& before, const CounterSample& after) {
   const double seconds = std::chrono::duration<double>{after.time - before.time}.count();
   Json devices = Json::array();
   for (std::size_t index = 0; index < after.devices.size(); ++index) {
@@ -98,10 +98,10 @@ std::string screen_of(const Json& rates) {
 int execute(const TopCommand& top) {
   const std::string start = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[J" : "";
   RemoteDaemon daemon{top};
-  Reading before = Reading::of(daemon);
+  CounterSample before = CounterSample::of(daemon);
   for (unsigned shown = 0; shown != top.count; ++shown) {
     std::this_thread::sleep_until(before.time + top.interval);
-    Reading after = Reading::of(daemon);
+    CounterSample after = CounterSample::of(daemon);
     const Json rates = compare(before, after);
     print((top.json ? rates.dump() : start + screen_of(rates)) + '\n');
     before = std::move(after);

@@ -26,7 +26,7 @@ Value required(const Option& option, const std::optional<Value>& parsed, std::st
   return *parsed;
 }
 
-/// The place of the value among the choices. The first is the default.
+/// Returns the index of the value among the choices. The first choice is the default.
 std::size_t choice_from(const Options& given, const char* name,
                         std::initializer_list<std::string_view> choices) {
   const Option* option = given.find(name);

@@ -9,10 +9,10 @@ namespace rocemu::command {
 
 // Each throws with one line that says what is wrong.
 
-/// Their syntax is checked here, and their devices' names once those exist.
+/// Checks the rules' syntax. The daemon checks their device names, once it has its devices.
 std::vector<std::string> rules_from(const Options& given);
 std::optional<std::uint64_t> seed_from(const Options& given);
-/// Nothing unless the switch has a rate.
+/// Returns nothing unless the switch has a rate.
 std::optional<fabric::SwitchSettings> switch_from(const Options& given);
 transport::Tuning tuning_from(const Options& given);
 

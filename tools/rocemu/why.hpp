@@ -1,18 +1,18 @@
-// Incidents in words.
+// Prints the daemon's incidents as sentences, for `rocemu why` and `rocemu run`.
 #pragma once
 
 #include "tools/rocemu/remote_daemon.hpp"
 
 namespace rocemu::command {
 
-/// Tells of the failed QPs of this process's descendants, on standard error.
+/// Explains the failed QPs of this process's descendants, on standard error.
 class FailurePrinter {
  public:
   explicit FailurePrinter(const std::string& socket);
 
-  /// Readable when there is something to tell. Empty once the daemon is gone.
+  /// Readable when a failure has arrived. The descriptor is empty once the daemon is gone.
   const os::UniqueFd& descriptor() const { return socket_; }
-  /// Whatever has come, without waiting.
+  /// Prints the failures that have arrived, without waiting for more.
   void print_pending();
 
  private:

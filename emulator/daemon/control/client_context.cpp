@@ -61,13 +61,13 @@ void ClientContext::deliver(abi::Handle channel, abi::Event event) {
 }
 
 void ClientContext::explain_failure(wire::Qpn qpn, std::string_view reason) {
-  // A program's memory goes a moment before its socket. The QP has then not failed, but it may have been
-  // stalled.
+  // When a program exits, its memory goes a moment before its socket closes. A failed access in between is
+  // not a failure of the QP, but the QP may have been stalled before.
   if (has_departed()) {
     memory_.revoke();
     const auto alone = device_.act_alone();
     const transport::QueuePair* pair = device_.find_qp(qpn);
-    if (pair != nullptr && pair->context().handle > last_examined_) note_departure(pair);
+    if (pair != nullptr && pair->context().handle > last_examined_) record_if_stalled(pair);
     return;
   }
   os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
@@ -90,12 +90,12 @@ void ClientContext::map_mr(const abi::MapMr& request, const os::UniqueFd& file) 
 
 void ClientContext::modify_qp(const abi::ModifyQp& request) {
   const transport::QueuePair* pair = context_.find_qp(request.qp);
-  if (stops_qp(request)) note_departure(pair);
+  if (stops_qp(request)) record_if_stalled(pair);
   try {
     context_.serve(request);
-  } catch (const abi::ErrnoError& refusal) {
-    if (pair != nullptr && refusal.error() != EINPROGRESS)
-      monitor_.on_refusal(device_, pair->context().qpn, request, refusal, owner_);
+  } catch (const abi::ErrnoError& error) {
+    if (pair != nullptr && error.error() != EINPROGRESS)
+      monitor_.on_failed_modify(device_, pair->context().qpn, request, error, owner_);
     throw;
   }
 }
@@ -103,22 +103,22 @@ void ClientContext::modify_qp(const abi::ModifyQp& request) {
 abi::Created ClientContext::create_address_handle(const abi::CreateAh& request) {
   try {
     return context_.serve(request);
-  } catch (const abi::ErrnoError& refusal) {
-    if (refusal.error() == ETIMEDOUT)
+  } catch (const abi::ErrnoError& error) {
+    if (error.error() == ETIMEDOUT)
       monitor_.record(diagnosis::Examiner::missing_neighbour(device_, {}, {request.destination.destination}),
                       owner_);
     throw;
   }
 }
 
-void ClientContext::note_departure(const transport::QueuePair* pair) {
-  if (pair != nullptr) monitor_.on_departure(device_, *pair, owner_);
+void ClientContext::record_if_stalled(const transport::QueuePair* pair) {
+  if (pair != nullptr) monitor_.record_if_stalled(device_, *pair, owner_);
 }
 
 void ClientContext::examine(std::size_t budget) {
   for (; budget > 0 && !is_examined_; --budget) {
     const transport::QueuePair* pair = context_.next_qp(last_examined_);
-    note_departure(pair);
+    record_if_stalled(pair);
     is_examined_ = pair == nullptr;
   }
 }
@@ -134,7 +134,7 @@ bool ClientContext::dismantle(std::size_t budget) {
 }
 
 void ClientContext::destroy(const abi::Destroy& request) {
-  if (request.kind == abi::ObjectKind::kQp) note_departure(context_.find_qp(request.object));
+  if (request.kind == abi::ObjectKind::kQp) record_if_stalled(context_.find_qp(request.object));
   context_.serve(request);
   channels_.erase(request.object);
   if (const auto source = channels_by_source_.extract(request.object)) {

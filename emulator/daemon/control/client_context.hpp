@@ -1,4 +1,5 @@
-// A client process that has opened a device: everything that the two share.
+// The daemon's side of one `ibv_context`: the client's memory, rings, doorbell and event sockets, and the
+// verbs objects that it has created on the device.
 #pragma once
 
 #include <map>
@@ -13,7 +14,7 @@
 
 namespace rocemu::daemon {
 
-/// Whether the request takes a QP out of service.
+/// Whether the request moves a QP to ERR or RESET.
 inline bool stops_qp(const abi::ModifyQp& request) {
   return request.mask.has(abi::QpAttribute::kState) && (request.attributes.state == abi::QpState::kError ||
                                                         request.attributes.state == abi::QpState::kReset);
@@ -44,32 +45,33 @@ class ClientContext final : public device::Client {
   device::Context& context() { return context_; }
   const device::Context& context() const { return context_; }
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
-  /// Tells a bounded number of QPs that they have new work.
+  /// Schedules a bounded number of the QPs whose doorbell has rung.
   void collect_doorbell();
-  /// For the reply to `OpenDevice`, and only once.
+  /// Gives up the doorbell's memfd, which the reply to `OpenDevice` passes to the client.
   os::UniqueFd take_doorbell_file() { return std::move(doorbell_file_); }
   const os::UniqueFd& wake_up() const { return wake_up_; }
   std::size_t descriptors_held() const;
   const os::UniqueFd& arena(std::uint64_t index) const { return arenas_->descriptor(index); }
 
-  // The requests that concern more than the device.
+  // These requests need more than the device's context: a socket, a mapping or the monitor.
   abi::Handle create_channel();
   const os::UniqueFd& channel(abi::Handle handle) const { return channels_.at(handle)->client_end(); }
   void destroy(const abi::Destroy& request);
   void map_mr(const abi::MapMr& request, const os::UniqueFd& file);
-  /// Tells the monitor of a refusal, and of a stall that the change puts an end to.
+  /// The monitor records it if the change fails, or if it ends a stall.
   void modify_qp(const abi::ModifyQp& request);
   abi::Created create_address_handle(const abi::CreateAh& request);
 
   bool has_pages_to_return() const { return arenas_->has_pages_to_return(); }
   void return_some_pages() { arenas_->return_some_pages(); }
 
-  /// The client is gone, or has closed the device. The two below follow, in their order.
+  /// Cuts off access to the client's memory, once it has gone or closed the device. `examine` and then
+  /// `dismantle` follow.
   void revoke() {
     memory_.revoke();
     arenas_->keep_contents();
   }
-  /// Shows the monitor up to `budget` more QPs.
+  /// Has the monitor check up to `budget` more QPs for stalls.
   void examine(std::size_t budget);
   bool is_examined() const { return is_examined_; }
   /// Frees up to `budget` objects. True once none is left.
@@ -77,7 +79,7 @@ class ClientContext final : public device::Client {
 
  private:
   std::unique_ptr<EventSocket> make_socket() const;
-  void note_departure(const transport::QueuePair* pair);
+  void record_if_stalled(const transport::QueuePair* pair);
 
   device::Device& device_;
   ClientIdentity owner_;
@@ -87,16 +89,17 @@ class ClientContext final : public device::Client {
   BlockingCalls& blocking_calls_;
   ProcessMemory memory_;
   MappingBudget mappings_;
-  /// A worker unmaps them.
+  /// A helper thread destroys the arenas, since unmapping them can take long.
   std::shared_ptr<RingArenas> arenas_;
   os::UniqueFd doorbell_file_;
   os::Mapping doorbell_memory_;
   abi::Doorbell::Cursor doorbell_cursor_;
   os::UniqueFd wake_up_;
   Poller::Watch wake_up_watch_;
-  /// Completion channels, and the asynchronous events under `kNone`.
+  /// The sockets of the completion channels. The socket for asynchronous events has the key `kNone`.
   std::map<abi::Handle, std::unique_ptr<EventSocket>> channels_;
-  /// The objects that have had events, and where those went.
+  /// For each object that has had events, the channels that got them. Destroying it withdraws the unread
+  /// ones.
   std::map<abi::Handle, std::vector<abi::Handle>> channels_by_source_;
   abi::Handle last_examined_{};
   bool is_examined_ = false;

@@ -1,4 +1,4 @@
-// Whose something is, and so who may see it.
+// Identifies the process and the user behind a connection, which decides what it may see and change.
 #pragma once
 
 #include <sys/socket.h>
@@ -9,7 +9,8 @@
 
 namespace rocemu::daemon {
 
-/// Root and the user who started the daemon. Only they may steer it, or see other users' traffic.
+/// The operators are root and the user who started the daemon. Only they may make admin requests, or see
+/// other users' traffic.
 inline bool is_operator(uid_t user) { return user == 0 || user == geteuid(); }
 
 /// A process, with the user that it had when it connected.
@@ -19,8 +20,9 @@ struct ClientIdentity : Process {
   }
 
   uid_t user = 0;
-  /// Noted when it opens a device or an rdma_cm channel, since it may be gone when something is to be told of
-  /// it.
+  /// The process and its ancestors, among which the monitor looks for a `rocemu run` to tell of a failure.
+  /// They are read when it opens a device or an rdma_cm channel, since it may have exited by the time of the
+  /// failure.
   Ancestry ancestry{};
 
   bool is_same_as(const ClientIdentity& other) const {

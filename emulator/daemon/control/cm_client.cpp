@@ -6,8 +6,8 @@
 namespace rocemu::daemon {
 
 CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
-    : rdmacm::EventChannel{client.service_, [this] { send_token(); }},
-      process{client},
+    : rdmacm::EventChannel{client.manager_, [this] { send_token(); }},
+      cm_client{client},
       socket{std::move(own_end)},
       hang_up{client.poller_, socket, EPOLLET, [&client, own_handle] { client.close(own_handle); }} {
   shutdown(socket.get(), SHUT_RD);
@@ -28,7 +28,7 @@ std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel() {
   abi::CmChannel handle{++last_handle_};
   while (open_.contains(handle)) handle = abi::CmChannel{++last_handle_};
   const auto added = open_.emplace(handle, std::make_unique<Channel>(*this, handle, std::move(ours))).first;
-  own_.insert(added->second.get());
+  open_pointers_.insert(added->second.get());
   return {handle, std::move(theirs)};
 }
 
@@ -66,9 +66,9 @@ CmClient::Channel& CmClient::find(abi::CmChannel handle) {
   return *found->second;
 }
 
-CmClient::Found CmClient::find(abi::CmId handle) {
-  rdmacm::Id* id = service_.find(handle);
-  if (id == nullptr || !own_.contains(id->channel()))
+CmClient::ChannelAndId CmClient::find(abi::CmId handle) {
+  rdmacm::Id* id = manager_.find(handle);
+  if (id == nullptr || !open_pointers_.contains(id->channel()))
     throw abi::ErrnoError{ENOENT, "this process has no such id"};
   return {*static_cast<Channel*>(id->channel()), *id};
 }
@@ -79,12 +79,12 @@ rdmacm::Id& CmClient::find_alive(abi::CmId handle) {
   return id;
 }
 
-const rdmacm::Id* CmClient::next_id(Place& place) const {
-  for (auto channel = open_.lower_bound(place.channel); channel != open_.end(); ++channel) {
+const rdmacm::Id* CmClient::next_id(IdCursor& cursor) const {
+  for (auto channel = open_.lower_bound(cursor.channel); channel != open_.end(); ++channel) {
     const auto& ids = channel->second->ids();
-    const auto found = channel->first == place.channel ? ids.upper_bound(place.id) : ids.begin();
+    const auto found = channel->first == cursor.channel ? ids.upper_bound(cursor.id) : ids.begin();
     if (found == ids.end()) continue;
-    place = {channel->first, found->first};
+    cursor = {channel->first, found->first};
     return found->second.get();
   }
   return nullptr;
@@ -93,7 +93,7 @@ const rdmacm::Id* CmClient::next_id(Place& place) const {
 void CmClient::close(abi::CmChannel handle) {
   auto entry = open_.extract(handle);
   if (!entry) return;
-  own_.erase(entry.mapped().get());
+  open_pointers_.erase(entry.mapped().get());
   closed_.push_back(std::move(entry.mapped()));
 }
 

@@ -7,11 +7,11 @@
 
 namespace rocemu::daemon {
 
-/// Every request is untrusted. One that cannot be served throws a refusal.
+/// No request is trusted. A request that cannot be served throws `abi::ErrnoError`.
 class CmClient {
  public:
-  CmClient(rdmacm::Manager& service, Poller& poller, Monitor& monitor, const ClientIdentity& owner)
-      : service_{service}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
+  CmClient(rdmacm::Manager& manager, Poller& poller, Monitor& monitor, const ClientIdentity& owner)
+      : manager_{manager}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
   std::pair<abi::CmChannel, os::UniqueFd> open_channel();
@@ -21,19 +21,19 @@ class CmClient {
   abi::SpentTokens serve(const abi::MigrateCmId& request);
   abi::SpentTokens serve(const abi::LeaveGroup& request);
 
-  /// The requests that concern nothing but one id.
+  /// Passes any other request to the id that it names.
   template <typename Request>
   Request::Reply serve(const Request& request) {
     return find_alive(request.id).serve(request);
   }
 
-  /// A place in a walk over the ids. It stays valid while they come and go.
-  struct Place {
+  /// A position among the ids, which stays valid while ids are created and destroyed.
+  struct IdCursor {
     abi::CmChannel channel{};
     abi::CmId id{};
   };
-  /// Moves the place on to the next id. Null at the end.
-  const rdmacm::Id* next_id(Place& place) const;
+  /// Advances the cursor to the next id. Null at the end.
+  const rdmacm::Id* next_id(IdCursor& cursor) const;
   std::size_t descriptors_held() const { return open_.size(); }
 
   void close_all();
@@ -42,44 +42,45 @@ class CmClient {
   bool dismantle(std::size_t budget);
 
  private:
-  /// The socket holds a token for each unread event, as far as its buffer reaches. So it can be polled,
-  /// also for edges, and it reads as ended if the daemon dies.
+  /// An rdma_cm event channel. Its socket holds one byte, a token, for each unread event, until its buffer is
+  /// full. So the client can poll it, also with EPOLLET, and reads end of file if the daemon dies.
   struct Channel : rdmacm::EventChannel {
     Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
 
     void observe(const rdmacm::Id& id, const abi::CmEvent& event) override {
-      // An id whose program has gone has not failed.
-      if (process.own_.contains(this)) process.monitor_.on_cm_event(id, event, process.owner_);
+      // Events on a closed channel come from its teardown, and are not failures.
+      if (cm_client.open_pointers_.contains(this))
+        cm_client.monitor_.on_cm_event(id, event, cm_client.owner_);
     }
     void observe_departure(const rdmacm::Id& id) override {
-      process.monitor_.on_departure(id, process.owner_);
+      cm_client.monitor_.record_if_stalled(id, cm_client.owner_);
     }
     void send_token();
     abi::SpentTokens spend_tokens();
 
-    const CmClient& process;
+    const CmClient& cm_client;
     os::UniqueFd socket;
     std::uint32_t tokens = 0;
     Poller::Watch hang_up;
   };
 
-  struct Found {
+  struct ChannelAndId {
     Channel& channel;
     rdmacm::Id& id;
   };
 
   Channel& find(abi::CmChannel handle);
-  Found find(abi::CmId handle);
+  ChannelAndId find(abi::CmId handle);
   rdmacm::Id& find_alive(abi::CmId handle);
   void close(abi::CmChannel handle);
 
-  rdmacm::Manager& service_;
+  rdmacm::Manager& manager_;
   Poller& poller_;
   Monitor& monitor_;
   const ClientIdentity& owner_;
   std::map<abi::CmChannel, std::unique_ptr<Channel>> open_;
-  /// The same channels, by which an id is known to be this client's.
-  std::set<const rdmacm::EventChannel*> own_;
+  /// The same channels by address, for checking that an id belongs to this client.
+  std::set<const rdmacm::EventChannel*> open_pointers_;
   std::vector<std::unique_ptr<Channel>> closed_;
   std::uint32_t last_handle_ = 0;
 };

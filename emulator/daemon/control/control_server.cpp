@@ -10,7 +10,7 @@ namespace {
 
 /// A client with 100,000 QPs must not stall the others when it exits.
 constexpr std::size_t kObjectsFreedPerTurn = 256;
-constexpr Cost kChoreCostPerTurn = 256;
+constexpr Cost kTaskCostPerTurn = 256;
 
 std::vector<device::Device*> devices_of(Adapters& adapters) {
   std::vector<device::Device*> devices;
@@ -37,7 +37,7 @@ ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabri
                 .monitor = monitor_,
                 .mappings = mappings_,
                 .maps_private = settings.maps_private,
-                .schedule = [this](IncrementalTask chore) { chores_.push_back(std::move(chore)); },
+                .schedule = [this](IncrementalTask task) { tasks_.push_back(std::move(task)); },
                 .remove = [this](device::Device& device) { remove(device); },
                 .admits = [this](uid_t user) { return listener_.admits(user); },
                 .require_room = std::bind_front(&ControlServer::require_room, this)},
@@ -56,20 +56,20 @@ void ControlServer::accept() {
   try {
     require_room(owner, 0);
     connections_.try_emplace(++connections_made_, socket, owner, services_);
-  } catch (const abi::ErrnoError& refusal) {
-    send_error_reply(*socket, refusal.error(), refusal.what());
+  } catch (const abi::ErrnoError& error) {
+    send_error_reply(*socket, error.error(), error.what());
   } catch (const std::exception& error) {
     os::log(os::LogLevel::kWarn, std::string{"a client is turned away: "} + error.what());
     shutdown(socket->get(), SHUT_RDWR);
   }
 }
 
-void ControlServer::require_room(const ClientIdentity& asker, std::size_t held_by_asker) const {
+void ControlServer::require_room(const ClientIdentity& client, std::size_t held_by_connection) const {
   std::uint64_t held = 0;
   for (const auto& [number, connection] : connections_)
-    held += connection.owner().is_same_as(asker) ? connection.descriptors_held() : 0;
+    held += connection.owner().is_same_as(client) ? connection.descriptors_held() : 0;
   // Processes outside our pid namespace cannot be told apart.
-  if (asker.pid == 0) held = held_by_asker;
+  if (client.pid == 0) held = held_by_connection;
   if (const std::uint64_t most = descriptor_quota(); held >= most) {
     throw abi::ErrnoError{
         EMFILE,
@@ -82,14 +82,14 @@ void ControlServer::require_room(const ClientIdentity& asker, std::size_t held_b
 void ControlServer::remove(device::Device& device) {
   os::log(os::LogLevel::kInfo, device.name() + " is removed");
   device.remove();
-  chores_.push_back(tell_ids_of_removal(device));
+  tasks_.push_back(notify_ids_of_removal(device));
   for (auto& [number, connection] : connections_) {
     const ClientContext* client_context = connection.client_context();
     if (client_context != nullptr && &client_context->context().device() == &device) connection.end();
   }
 }
 
-IncrementalTask ControlServer::tell_ids_of_removal(const device::Device& device) {
+IncrementalTask ControlServer::notify_ids_of_removal(const device::Device& device) {
   constexpr Cost kCostOfEvent = 3;
   for (abi::CmId id = cm_.notify_next_of_removal(device, {}); id != abi::CmId::kNone;
        id = cm_.notify_next_of_removal(device, id))
@@ -101,7 +101,7 @@ bool ControlServer::lets_devices_run_apart() const {
     return entry.second.has_leftovers() || entry.second.awaits_examination();
   };
   return services_.rules.is_empty() && !services_.capture.is_recording() &&
-         services_.adapters.front().device.port().traced.empty() && chores_.empty() &&
+         services_.adapters.front().device.port().traced.empty() && tasks_.empty() &&
          std::ranges::none_of(connections_, needs_engine);
 }
 
@@ -115,12 +115,12 @@ void ControlServer::end_all() {
 }
 
 // A stalled QP is examined before anything is freed, since that would make its peer look gone. Reports wait
-// too, so that one which is asked for after a program's end knows of its stalls.
+// too, so that a report which is requested after a program has exited includes that program's stalls.
 bool ControlServer::clean_up() {
   monitor_.clean_up();
   if (examine_departed()) return true;
   const bool has_freed = free_leftovers();
-  return advance_a_chore() || has_freed;
+  return advance_a_task() || has_freed;
 }
 
 bool ControlServer::examine_departed() {
@@ -130,7 +130,8 @@ bool ControlServer::examine_departed() {
   ControlConnection& departed = found->second;
   departed.examine(kObjectsFreedPerTurn);
   if (departed.awaits_examination()) return true;
-  // The sockets of a process that has died close one after another.
+  // The sockets of a process that has died close one after another. Its other connections are ended at once,
+  // so that their QPs are also examined before any is freed.
   for (auto& [number, other] : connections_) {
     const ClientContext* client_context = other.client_context();
     if (client_context != nullptr && other.owner().is_same_as(departed.owner()) &&
@@ -147,18 +148,18 @@ bool ControlServer::free_leftovers() {
   if (!found->second.dismantle(kObjectsFreedPerTurn)) return true;
   const bool had_device = found->second.had_device();
   connections_.erase(found);
-  // Giving a large heap back holds every allocation up, so it waits until no device is open.
+  // Trimming a large heap blocks every allocation meanwhile, so it waits until no device is open.
   if (had_device &&
       std::ranges::none_of(connections_, [](const auto& entry) { return entry.second.had_device(); }))
     blocking_calls_.run({}, [] { malloc_trim(0); });
   return true;
 }
 
-bool ControlServer::advance_a_chore() {
-  if (chores_.empty()) return false;
-  IncrementalTask chore = std::move(chores_.front());
-  chores_.pop_front();
-  if (!chore.advance(kChoreCostPerTurn)) chores_.push_back(std::move(chore));
+bool ControlServer::advance_a_task() {
+  if (tasks_.empty()) return false;
+  IncrementalTask task = std::move(tasks_.front());
+  tasks_.pop_front();
+  if (!task.advance(kTaskCostPerTurn)) tasks_.push_back(std::move(task));
   return true;
 }
 

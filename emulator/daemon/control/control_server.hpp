@@ -1,4 +1,4 @@
-// The daemon's clients, from their connection until their last object is freed.
+// Accepts connections on the control socket, and keeps each until its client's last object is freed.
 #pragma once
 
 #include <deque>
@@ -12,8 +12,10 @@ class ControlServer {
  public:
   struct Settings {
     std::string socket_path;
+    /// The members of this group may use the socket too.
     std::optional<gid_t> group;
     bool maps_private = false;
+    /// Without helper threads, calls that can block run on the engine's thread.
     bool has_helper_threads = true;
   };
 
@@ -31,7 +33,7 @@ class ControlServer {
   }
 
   rdmacm::Manager& cm() { return cm_; }
-  /// Gives the devices' time, for reports.
+  /// Sets how reports read the devices' time.
   void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
   /// False while the devices share more than `device::Barrier` covers, or there is something to clean up.
   bool lets_devices_run_apart() const;
@@ -44,12 +46,12 @@ class ControlServer {
 
  private:
   void accept();
-  void require_room(const ClientIdentity& asker, std::size_t held_by_asker) const;
+  void require_room(const ClientIdentity& client, std::size_t held_by_connection) const;
   void remove(device::Device& device);
-  IncrementalTask tell_ids_of_removal(const device::Device& device);
+  IncrementalTask notify_ids_of_removal(const device::Device& device);
   bool examine_departed();
   bool free_leftovers();
-  bool advance_a_chore();
+  bool advance_a_task();
 
   BlockingCalls blocking_calls_;
   Listener listener_;
@@ -59,8 +61,8 @@ class ControlServer {
   ControlServices services_;
   ControlConnections connections_;
   std::uint64_t connections_made_ = 0;
-  /// They take turns.
-  std::deque<IncrementalTask> chores_;
+  /// Unfinished reports and the like. One of them advances on each turn, round robin.
+  std::deque<IncrementalTask> tasks_;
   std::optional<Poller::Watch> watch_;
 };
 

@@ -5,7 +5,8 @@
 namespace rocemu::daemon {
 namespace {
 
-/// Far more than a socket's buffer holds. It only ends a race with a client that writes to itself.
+/// This is far more than a socket's buffer holds. The bound only stops a client from keeping `withdraw`
+/// reading for ever.
 constexpr std::size_t kMaxUnread = 65536;
 
 /// Edge-triggered, so that a client that shuts its end down does not keep the engine awake.

@@ -101,11 +101,11 @@ void Listener::publish_file(std::optional<gid_t> group) {
 os::UniqueFd Listener::accept(BlockingCalls* blocking_calls) {
   os::UniqueFd connection = next_connection(socket_);
   // Left in the queue, the connection would hang its client and keep the engine awake.
-  if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) turn_away(blocking_calls);
+  if (!connection && (errno == EMFILE || errno == ENFILE) && spare_) reject_connection(blocking_calls);
   return connection;
 }
 
-void Listener::turn_away(BlockingCalls* blocking_calls) {
+void Listener::reject_connection(BlockingCalls* blocking_calls) {
   const std::string reason = too_many_files();
   os::log(os::LogLevel::kWarn, "a client is turned away, because " + reason);
   spare_.reset();
@@ -115,7 +115,7 @@ void Listener::turn_away(BlockingCalls* blocking_calls) {
     return;
   }
   send_error_reply(*connection, EMFILE, reason);
-  // This closes the connection, and yet leaves its number to nobody else.
+  // dup3 closes the connection but keeps its number occupied, so that it can be the spare again.
   const auto close = [connection] { dup3(STDERR_FILENO, connection->get(), O_CLOEXEC); };
   const auto keep = [this, connection] { spare_ = std::move(*connection); };
   if (blocking_calls != nullptr)

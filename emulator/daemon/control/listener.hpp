@@ -10,7 +10,7 @@
 
 namespace rocemu::daemon {
 
-/// False if it was not sent.
+/// Sends an errno and its reason as the reply to a request. False if that could not be sent.
 bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view reason);
 
 class Listener {
@@ -27,22 +27,24 @@ class Listener {
 
   const std::string& path() const { return path_; }
   const os::UniqueFd& socket() const { return socket_; }
-  /// The next connection, which never blocks. Empty if there is none, or no descriptor for it. One that is
-  /// turned away may hold descriptors that are slow to close, so `blocking_calls` close it, if there are any.
+  /// Returns the next connection as a non-blocking socket, or nothing if none waits or no descriptor is free.
+  /// In the second case the connection is rejected. Its unread messages may hold descriptors that are slow to
+  /// close, so `blocking_calls` closes it, if that is given.
   os::UniqueFd accept(BlockingCalls* blocking_calls = nullptr);
-  /// For the same reason, as connections may be waiting in it.
+  /// Lets a helper thread close the listening socket, whose waiting connections can be as slow to close.
   os::UniqueFd release_socket() { return std::move(socket_); }
-  /// A file's permissions decide who may connect. An abstract name has none, so this stands in.
+  /// Whether this user may use the socket. A file's permissions decide that before a connection is made. An
+  /// abstract name has no permissions, so it admits only root and the daemon's own user.
   bool admits(uid_t user) const;
 
  private:
-  void turn_away(BlockingCalls* blocking_calls);
+  void reject_connection(BlockingCalls* blocking_calls);
   void listen_at(const std::string& path);
   void publish_file(std::optional<gid_t> group);
 
   std::string path_;
   os::UniqueFd socket_;
-  /// Given up to turn a connection away when there is no other descriptor for it.
+  /// A descriptor held in reserve, so that a connection can be accepted and rejected when no other is free.
   os::UniqueFd spare_;
   ino_t inode_ = 0;
 };

@@ -15,7 +15,7 @@ inline std::uint64_t descriptor_limit() {
   return limit.rlim_cur;
 }
 
-/// For one process.
+/// How many of the daemon's descriptors one process may hold.
 inline std::uint64_t descriptor_quota() { return descriptor_limit() / 2; }
 
 inline std::string too_many_files() {
@@ -23,14 +23,15 @@ inline std::string too_many_files() {
          " descriptors";
 }
 
-/// A quarter of `ulimit -v`, if that is less than `most`.
+/// Returns `most`, or a quarter of `ulimit -v` if that is less.
 inline std::uint64_t address_space_quota(std::uint64_t most) {
   rlimit limit{};
   getrlimit(RLIMIT_AS, &limit);
   return std::min<std::uint64_t>(most, limit.rlim_cur / 4);
 }
 
-/// For one open device. It is address space, of which a ring uses only what it touches.
+/// How much address space the rings of one open device may take. Only the pages that a ring touches use
+/// memory.
 inline std::uint64_t ring_quota() { return address_space_quota(std::uint64_t{256} << 30U); }
 
 }  // namespace rocemu::daemon

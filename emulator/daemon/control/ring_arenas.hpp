@@ -17,7 +17,7 @@ class RingArenas {
   /// Every block must be destroyed before the arenas.
   std::unique_ptr<device::RingMemory> allocate(std::size_t bytes);
 
-  /// Throws a refusal for an index that no ring has named.
+  /// An arena's memfd, for the client to map. Throws EINVAL if there is no such arena.
   const os::UniqueFd& descriptor(std::uint64_t index) const;
   std::size_t count() const { return arenas_.size(); }
 
@@ -48,7 +48,8 @@ class RingArenas {
 
   std::vector<Arena> arenas_;
   std::map<std::size_t, std::deque<abi::RingLocation>> free_by_size_;
-  /// Each starts where its block does, and shrinks from its end.
+  /// The parts of freed blocks whose pages are still to be returned. Each shrinks from its end, so that its
+  /// start identifies its block.
   std::vector<Extent> unreturned_;
   std::size_t total_size_ = 0;
   bool keeps_contents_ = false;

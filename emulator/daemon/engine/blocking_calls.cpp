@@ -10,40 +10,41 @@
 namespace rocemu::daemon {
 namespace {
 
-constexpr unsigned kMostWorkersOfClient = 4;
+constexpr unsigned kMaxThreadsPerClient = 4;
 
 }  // namespace
 
 struct BlockingCalls::Pool {
   struct Backlog {
     std::deque<Task> tasks;
-    /// The threads that work on it, or are about to.
-    unsigned workers = 0;
+    /// How many threads work on these tasks, or are about to.
+    unsigned threads = 0;
   };
 
   explicit Pool(bool has_threads) : may_start_threads{has_threads} {
     sched_getaffinity(0, sizeof cpus, &cpus);
   }
 
-  /// A thread's life. Only one stays while there is nothing to do.
+  /// The body of each thread. When there is nothing to do, all but one of them exit.
   void serve() {
-    // It has inherited the CPU to which the engine may be pinned.
+    // A new thread inherits the engine's affinity, and must not compete for a CPU to which the engine is
+    // pinned.
     sched_setaffinity(0, sizeof cpus, &cpus);
-    pthread_setname_np(pthread_self(), "worker");
+    pthread_setname_np(pthread_self(), "blocking-call");
     std::unique_lock lock{mutex};
-    for (--promised; true;) {
-      while (!calls.empty()) answer_call(lock);
+    for (--starting; true;) {
+      while (!waiting.empty()) drain_next_backlog(lock);
       if (is_ending || has_idle_thread) return;
       has_idle_thread = true;
-      has_calls.wait(lock, [this] { return !calls.empty() || is_ending; });
+      has_waiting.wait(lock, [this] { return !waiting.empty() || is_ending; });
       has_idle_thread = false;
     }
   }
 
-  /// Works until the backlog that has called first is empty.
-  void answer_call(std::unique_lock<std::mutex>& lock) {
-    const auto backlog = backlogs.find(calls.front());
-    calls.pop_front();
+  /// Runs the jobs of the client that has waited longest for a thread, until it has none left.
+  void drain_next_backlog(std::unique_lock<std::mutex>& lock) {
+    const auto backlog = backlogs.find(waiting.front());
+    waiting.pop_front();
     for (std::deque<Task>& tasks = backlog->second.tasks; !tasks.empty();) {
       Task task = std::move(tasks.front());
       tasks.pop_front();
@@ -51,69 +52,69 @@ struct BlockingCalls::Pool {
       std::exchange(task.job, {})();
       lock.lock();
       if (!task.then) continue;
-      follow_ups.push_back(std::exchange(task.then, {}));
-      eventfd_write(has_follow_ups.get(), 1);
+      continuations.push_back(std::exchange(task.then, {}));
+      eventfd_write(has_continuations.get(), 1);
     }
-    if (--backlog->second.workers == 0) backlogs.erase(backlog);
+    if (--backlog->second.threads == 0) backlogs.erase(backlog);
   }
 
   const bool may_start_threads;
   cpu_set_t cpus{};
-  const os::UniqueFd has_follow_ups{os::checked(eventfd(0, EFD_CLOEXEC), "cannot create an eventfd")};
+  const os::UniqueFd has_continuations{os::checked(eventfd(0, EFD_CLOEXEC), "cannot create an eventfd")};
 
   std::mutex mutex;
-  std::condition_variable has_calls;
-  std::map<Lane, Backlog> backlogs;
-  /// One for each thread that a backlog is waiting for.
-  std::deque<Lane> calls;
-  /// Threads that have been started, and have not yet looked at the calls.
-  std::size_t promised = 0;
+  std::condition_variable has_waiting;
+  std::map<ClientKey, Backlog> backlogs;
+  /// A client's key is here once for each thread that its backlog is waiting for.
+  std::deque<ClientKey> waiting;
+  /// Threads that have been started, and have not yet looked at `waiting`.
+  std::size_t starting = 0;
   bool has_idle_thread = false;
   bool is_ending = false;
-  std::vector<Job> follow_ups;
+  std::vector<Job> continuations;
 };
 
 BlockingCalls::BlockingCalls(Poller& poller, bool may_start_threads)
     : pool_{std::make_shared<Pool>(may_start_threads)},
-      watch_{poller, pool_->has_follow_ups, EPOLLIN | EPOLLET, [this] { follow_up(); }} {}
+      watch_{poller, pool_->has_continuations, EPOLLIN | EPOLLET, [this] { run_continuations(); }} {}
 
 BlockingCalls::~BlockingCalls() {
   std::vector<Job> unwanted;
   const std::scoped_lock lock{pool_->mutex};
-  unwanted.swap(pool_->follow_ups);
+  unwanted.swap(pool_->continuations);
   pool_->is_ending = true;
-  pool_->has_calls.notify_all();
+  pool_->has_waiting.notify_all();
 }
 
-void BlockingCalls::submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task) {
+void BlockingCalls::submit(const std::shared_ptr<Pool>& pool, ClientKey key, Task task) {
   std::unique_lock lock{pool->mutex};
-  Pool::Backlog& backlog = pool->backlogs[lane];
+  Pool::Backlog& backlog = pool->backlogs[key];
   backlog.tasks.push_back(std::move(task));
-  if (backlog.workers == kMostWorkersOfClient) return;
-  ++backlog.workers;
-  pool->calls.push_back(lane);
-  if (pool->calls.size() <= pool->promised + (pool->has_idle_thread ? 1 : 0)) {
+  if (backlog.threads == kMaxThreadsPerClient) return;
+  ++backlog.threads;
+  pool->waiting.push_back(key);
+  if (pool->waiting.size() <= pool->starting + (pool->has_idle_thread ? 1 : 0)) {
     lock.unlock();
-    return pool->has_calls.notify_one();
+    return pool->has_waiting.notify_one();
   }
-  if (!pool->may_start_threads) return pool->answer_call(lock);
+  if (!pool->may_start_threads) return pool->drain_next_backlog(lock);
   try {
     std::thread{&Pool::serve, pool}.detach();
-    ++pool->promised;
+    ++pool->starting;
   } catch (const std::system_error&) {
-    pool->answer_call(lock);
+    pool->drain_next_backlog(lock);
   }
 }
 
 bool BlockingCalls::is_backed_up(const ClientIdentity& client) const {
   const std::scoped_lock lock{pool_->mutex};
-  const auto found = pool_->backlogs.find(lane_of(client));
-  return found != pool_->backlogs.end() && found->second.workers == kMostWorkersOfClient;
+  const auto found = pool_->backlogs.find(key_of(client));
+  return found != pool_->backlogs.end() && found->second.threads == kMaxThreadsPerClient;
 }
 
-void BlockingCalls::follow_up() {
+void BlockingCalls::run_continuations() {
   std::unique_lock lock{pool_->mutex};
-  const std::vector<Job> due = std::exchange(pool_->follow_ups, {});
+  const std::vector<Job> due = std::exchange(pool_->continuations, {});
   lock.unlock();
   for (const Job& then : due) then();
 }

@@ -1,4 +1,4 @@
-// Threads beside the engine, for system calls whose length a client decides.
+// Helper threads for system calls that a client can make slow, so that the engine never waits for one.
 #pragma once
 
 #include <memory>
@@ -10,9 +10,9 @@ namespace rocemu::daemon {
 
 /// Closing a descriptor can take for ever, if it is a socket that lingers or a file of the client's own FUSE
 /// server, and unmapping takes as long as the mapping is large. So threads are started as jobs need them, and
-/// each client gets only a few at a time: one whose jobs are stuck delays nobody else.
+/// each client gets only a few at a time: a client whose jobs are stuck delays no other.
 ///
-/// A job touches nothing but what it owns. With no thread to be had, it runs in its caller's.
+/// A job may touch only what it owns. If no thread can be started, the job runs on its caller's thread.
 class BlockingCalls {
  public:
   using Job = std::function<void()>;
@@ -23,18 +23,18 @@ class BlockingCalls {
   /// Does not wait for jobs.
   ~BlockingCalls();
 
-  /// `job` must not throw. After it, one of the poller's handlers calls `then`.
+  /// `job` must not throw. When it has finished, `then` is called from the poller, on the engine's thread.
   void run(const ClientIdentity& client, Job job, Job then = {}) {
-    submit(pool_, lane_of(client), {std::move(job), std::move(then)});
+    submit(pool_, key_of(client), {std::move(job), std::move(then)});
   }
   /// Whether a new job of that client's would have to wait.
   bool is_backed_up(const ClientIdentity& client) const;
 
-  /// Whichever thread lets go of the object last, a worker destroys it.
+  /// Returns a pointer that has the object destroyed on a helper thread, whichever thread releases it last.
   template <typename Object>
   std::shared_ptr<Object> adopt(const ClientIdentity& client, Object object) {
-    return {new Object(std::move(object)), [pool = pool_, lane = lane_of(client)](Object* unused) {
-              submit(pool, lane, {[unused] { delete unused; }});
+    return {new Object(std::move(object)), [pool = pool_, key = key_of(client)](Object* unused) {
+              submit(pool, key, {[unused] { delete unused; }});
             }};
   }
 
@@ -44,17 +44,17 @@ class BlockingCalls {
   }
 
  private:
-  using Lane = std::pair<pid_t, uid_t>;
+  using ClientKey = std::pair<pid_t, uid_t>;
   struct Task {
     Job job;
     Job then;
   };
-  /// Shared with the threads, since one that is stuck outlasts this.
+  /// The state that the threads share, since a thread that is stuck can outlast this object.
   struct Pool;
 
-  static Lane lane_of(const ClientIdentity& client) { return {client.pid, client.user}; }
-  static void submit(const std::shared_ptr<Pool>& pool, Lane lane, Task task);
-  void follow_up();
+  static ClientKey key_of(const ClientIdentity& client) { return {client.pid, client.user}; }
+  static void submit(const std::shared_ptr<Pool>& pool, ClientKey key, Task task);
+  void run_continuations();
 
   std::shared_ptr<Pool> pool_;
   Poller::Watch watch_;

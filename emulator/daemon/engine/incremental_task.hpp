@@ -8,12 +8,12 @@
 
 namespace rocemu::daemon {
 
-/// What a piece of work takes, in units of about a microsecond. Unlike a clock's readings, these split the
-/// same work in the same places however busy the machine is.
+/// How long a piece of work takes, in units of about a microsecond. Unlike a clock's readings, these split
+/// the same work in the same places however busy the machine is.
 using Cost = std::size_t;
 
 /// A coroutine that yields the cost of each piece of its work. Anything may change while it is suspended, so
-/// it keeps no pointer or iterator to a client's object across a `co_yield`. One runs another with
+/// it keeps no pointer or iterator to a client's object across a `co_yield`. A task runs another task with
 ///
 ///     for (const Cost cost : other()) co_yield cost;
 class IncrementalTask {
@@ -50,7 +50,7 @@ class IncrementalTask {
     if (handle_) handle_.destroy();
   }
 
-  /// Goes on from where it was left.
+  /// Resumes the task where it was last suspended.
   Iterator begin() const {
     handle_.resume();
     return {handle_};

@@ -12,8 +12,8 @@ namespace rocemu::daemon {
 
 class Poller {
  public:
-  /// Calls a handler whenever a descriptor is ready. It must end before the descriptor is closed, and
-  /// any handler but its own may end it.
+  /// Calls a handler whenever a descriptor is ready. A watch must be destroyed before its descriptor is
+  /// closed. Any handler but its own may destroy it.
   class Watch {
    public:
     Watch(Poller& poller, const os::UniqueFd& descriptor, std::uint32_t events,
@@ -23,7 +23,7 @@ class Poller {
     ~Watch();
 
     void set_events(std::uint32_t events);
-    /// For the handler: what the descriptor is ready for.
+    /// The epoll events for which the handler is being called.
     std::uint32_t ready() const { return ready_; }
 
    private:
@@ -40,18 +40,19 @@ class Poller {
 
   Poller();
 
-  /// Readable while anything is ready.
+  /// The epoll descriptor, which is readable while any watched descriptor is ready.
   const os::UniqueFd& descriptor() const { return epoll_; }
   /// Runs the handlers of what is ready now.
   void poll() { dispatch(0); }
-  /// The same, but sleeps until something is.
+  /// Sleeps until a descriptor is ready, and then runs the handlers.
   void wait() { dispatch(-1); }
 
  private:
   void dispatch(int timeout_ms);
 
   os::UniqueFd epoll_;
-  /// By token, because an event may already be fetched for a watch that an earlier handler has ended.
+  /// Events carry a token and not a pointer, because a handler may destroy a watch whose event is already
+  /// fetched.
   std::map<std::uint64_t, Watch*> watches_;
   std::uint64_t next_token_ = 0;
 };

@@ -31,7 +31,7 @@ class ClientCursor {
   uid_t viewer_;
   std::uint64_t number_ = 0;
   abi::Handle qp_{};
-  CmClient::Place id_;
+  CmClient::IdCursor id_;
 };
 
 /// Returns the cost of the visit.

@@ -1,4 +1,4 @@
-// JSON, as every report has it.
+// Helpers for the JSON of the daemon's reports and traces.
 #pragma once
 
 #include <chrono>
@@ -9,7 +9,7 @@
 
 namespace rocemu::daemon {
 
-/// A path or a rule need not be UTF-8.
+/// Replaces invalid UTF-8, which a path or a rule may contain.
 inline std::string to_text(const Json& report) {
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

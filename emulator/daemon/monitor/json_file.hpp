@@ -6,7 +6,7 @@
 
 namespace rocemu::daemon {
 
-/// One JSON object. Whatever cannot be written throws the system's error.
+/// The file holds one JSON object. A failed write throws `std::system_error`.
 class JsonFile {
  public:
   JsonFile();
@@ -22,7 +22,7 @@ class JsonFile {
   /// Closes what was opened last.
   void close();
 
-  /// Closes all that is open.
+  /// Closes every open array and object, and returns the finished file.
   const os::UniqueFd& finish();
 
  private:

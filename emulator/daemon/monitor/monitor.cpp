@@ -13,7 +13,7 @@ namespace {
 
 using diagnosis::Incident;
 
-/// Each can have 4 MiB waiting.
+/// Each trace can have a backlog of 4 MiB.
 constexpr std::size_t kMostTraces = 16;
 
 std::vector<const device::Device*> devices_in(const Adapters& adapters) {
@@ -38,7 +38,7 @@ Monitor::Monitor(Adapters& adapters, Poller& poller)
 
 Monitor::~Monitor() {
   readers_.clear();
-  switch_tracing();
+  update_tracing();
 }
 
 os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string device,
@@ -48,24 +48,24 @@ os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string devi
       std::ranges::count_if(readers_, [](const Reader& each) { return !each.request.kinds.empty(); });
   if (!request.kinds.empty() && std::cmp_greater_equal(traces, kMostTraces))
     throw abi::ErrnoError{EBUSY, fmt::format("the daemon already has {} traces", kMostTraces)};
-  const auto is_twin = [&](const Reader& each) {
+  const auto is_earlier_subscription = [&](const Reader& each) {
     return each.request.kinds.empty() && each.owner.is_same_as(reader);
   };
-  if (request.kinds.empty()) std::erase_if(readers_, is_twin);
+  if (request.kinds.empty()) std::erase_if(readers_, is_earlier_subscription);
 
   auto [ours, theirs] = os::open_socket_pair();
   readers_.emplace_back(request, std::move(device), reader, std::move(ours), *this);
-  switch_tracing();
+  update_tracing();
   return std::move(theirs);
 }
 
 void Monitor::clean_up() {
-  if (!std::exchange(has_departed_readers_, false)) return;
+  if (!std::exchange(has_closed_readers_, false)) return;
   std::erase_if(readers_, [](const Reader& each) { return !each.feed.is_open(); });
-  switch_tracing();
+  update_tracing();
 }
 
-void Monitor::switch_tracing() {
+void Monitor::update_tracing() {
   abi::Flags<abi::TraceKind> wanted;
   for (const Reader& reader : readers_) {
     if (reader.feed.is_open()) wanted = wanted | reader.request.kinds;
@@ -113,12 +113,12 @@ void Monitor::on_failure(const device::Device& device, wire::Qpn qpn, const Clie
   if (const transport::QueuePair* pair = device.find_qp(qpn)) record(examiner_.failure(device, *pair), owner);
 }
 
-void Monitor::on_departure(const device::Device& device, const transport::QueuePair& pair,
-                           const ClientIdentity& owner) {
+void Monitor::record_if_stalled(const device::Device& device, const transport::QueuePair& pair,
+                                const ClientIdentity& owner) {
   record_ended(examiner_.stall(device, pair, device.now()), owner);
 }
 
-void Monitor::on_departure(const rdmacm::Id& id, const ClientIdentity& owner) {
+void Monitor::record_if_stalled(const rdmacm::Id& id, const ClientIdentity& owner) {
   record_ended(examiner_.stall(id), owner);
 }
 
@@ -128,9 +128,9 @@ void Monitor::record_ended(std::optional<Incident> stall, const ClientIdentity& 
   record(std::move(*stall), owner);
 }
 
-void Monitor::on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                         const abi::ErrnoError& refusal, const ClientIdentity& owner) {
-  record(diagnosis::Examiner::refusal(device, qpn, request, refusal), owner);
+void Monitor::on_failed_modify(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                               const abi::ErrnoError& error, const ClientIdentity& owner) {
+  record(diagnosis::Examiner::refusal(device, qpn, request, error), owner);
 }
 
 void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const ClientIdentity& owner) {
@@ -155,10 +155,10 @@ void Monitor::record(Incident incident, const ClientIdentity& owner) {
   const Incident& kept = recorded.incident;
   broadcast(kept.device, abi::TraceKind::kFailure, kept.qpn,
             {std::string{describe(kept.verdict.cause)}, kept.verdict.explanation});
-  if (kept.kind != Incident::Kind::kConnection && !kept.is_orderly) tell_nearest_ancestor(recorded);
+  if (kept.kind != Incident::Kind::kConnection && !kept.is_orderly) notify_nearest_ancestor(recorded);
 }
 
-void Monitor::tell_nearest_ancestor(const IncidentRecord& recorded) {
+void Monitor::notify_nearest_ancestor(const IncidentRecord& recorded) {
   if (!recorded.owner.ancestry) return;
   for (const Process& ancestor : *recorded.owner.ancestry) {
     for (Reader& reader : readers_) {

@@ -1,4 +1,4 @@
-// What the daemon tells of itself while it runs, and what it remembers of failures.
+// Records incidents for `rocemu why`, and sends trace records to their readers.
 #pragma once
 
 #include <list>
@@ -12,7 +12,7 @@
 
 namespace rocemu::daemon {
 
-/// An incident that outlasts its QP and its process.
+/// An incident, kept after its QP and its process have gone.
 struct IncidentRecord {
   diagnosis::Incident incident;
   ClientIdentity owner;
@@ -28,25 +28,27 @@ class Monitor final : private transport::TraceSink {
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor() override;
 
-  /// Returns the reader's end of its socket. `device` is empty for all of them. Throws a refusal.
+  /// Returns the reader's end of its socket. `device` is empty for all of them. A request with no kinds
+  /// subscribes to the failures of the reader's descendants, as `rocemu run` does. Throws EBUSY if there are
+  /// too many traces.
   os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const ClientIdentity& reader);
 
-  /// A reader cannot be freed from its own handler.
+  /// Frees the readers that have hung up, which their own poll handlers may not do.
   void clean_up();
 
   void on_failure(const device::Device& device, wire::Qpn qpn, const ClientIdentity& owner);
-  /// Before the QP is freed, reset or moved to ERR. If it is stalled, nothing else would remember that.
-  void on_departure(const device::Device& device, const transport::QueuePair& pair,
-                    const ClientIdentity& owner);
-  void on_refusal(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
-                  const abi::ErrnoError& refusal, const ClientIdentity& owner);
-  /// The id is about to be destroyed. If it is stalled, that is remembered.
-  void on_departure(const rdmacm::Id& id, const ClientIdentity& owner);
+  /// Call this before a QP is freed, reset or moved to ERR, which would erase the evidence of a stall.
+  void record_if_stalled(const device::Device& device, const transport::QueuePair& pair,
+                         const ClientIdentity& owner);
+  void on_failed_modify(const device::Device& device, wire::Qpn qpn, const abi::ModifyQp& request,
+                        const abi::ErrnoError& error, const ClientIdentity& owner);
+  /// Call this before an id is destroyed.
+  void record_if_stalled(const rdmacm::Id& id, const ClientIdentity& owner);
   void on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const ClientIdentity& owner);
   void record(diagnosis::Incident incident, const ClientIdentity& owner);
 
   const diagnosis::Examiner& examiner() const { return examiner_; }
-  /// The oldest first.
+  /// The oldest record comes first.
   const std::deque<IncidentRecord>& recorded() const { return recorded_; }
   std::uint64_t forgotten() const { return forgotten_; }
 
@@ -57,7 +59,7 @@ class Monitor final : private transport::TraceSink {
         : request{asked},
           device{std::move(named)},
           owner{std::move(who)},
-          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.has_departed_readers_ = true; }} {}
+          feed{std::move(socket), monitor.poller_, [&monitor] { monitor.has_closed_readers_ = true; }} {}
 
     abi::OpenTrace request;
     std::string device;
@@ -70,10 +72,10 @@ class Monitor final : private transport::TraceSink {
   void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
                  const transport::TraceText& text);
   void record_ended(std::optional<diagnosis::Incident> stall, const ClientIdentity& owner);
-  void tell_nearest_ancestor(const IncidentRecord& recorded);
+  void notify_nearest_ancestor(const IncidentRecord& recorded);
   void send(Reader& reader, std::string_view line);
-  /// The ports say only what somebody is listening for.
-  void switch_tracing();
+  /// Has the ports trace only the kinds that some reader wants.
+  void update_tracing();
 
   Adapters& adapters_;
   Poller& poller_;
@@ -81,7 +83,7 @@ class Monitor final : private transport::TraceSink {
   std::list<Reader> readers_;
   /// With --threads, several devices write to the readers at once.
   std::mutex send_mutex_;
-  bool has_departed_readers_ = false;
+  bool has_closed_readers_ = false;
   std::deque<IncidentRecord> recorded_;
   std::uint64_t forgotten_ = 0;
 };

@@ -12,7 +12,8 @@ device::Port& port_for(Adapters& adapters, const abi::OpenTap& request) {
   const wire::IpAddress source{request.source};
   const wire::IpAddress destination{request.destination};
   const bool has_source = source != wire::IpAddress{};
-  // The peer's own device comes last, as its QP most likely expects another.
+  // The port that has the destination's address is the last choice, since the QP there most likely expects
+  // its peer on another device.
   const auto fitness = [&](const device::Port& port) {
     const bool can_send = has_source ? port.has_address(source) : port.address_like(destination).has_value();
     return std::tuple{can_send && !port.is_removed(), !port.has_address(destination),

@@ -8,7 +8,8 @@ namespace rocemu::daemon {
 
 class TapSocket final : private device::Tap {
  public:
-  /// Throws a refusal if no device can reach the destination, and EINPROGRESS while that is being found out.
+  /// Throws `abi::ErrnoError` if no device can reach the destination. Its error is EINPROGRESS while the next
+  /// hop is being resolved.
   TapSocket(Adapters& adapters, const abi::OpenTap& request, os::UniqueFd socket, Poller& poller);
   TapSocket(const TapSocket&) = delete;
   TapSocket& operator=(const TapSocket&) = delete;

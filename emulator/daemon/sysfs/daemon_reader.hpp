@@ -31,12 +31,12 @@ class DaemonReader {
  public:
   explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
 
-  /// A daemon that is gone has no devices. One that does not answer has those that it had before.
+  /// Returns no ports if the daemon is gone, and the ports of the last call if it does not answer in time.
   const std::vector<PortView>& ports(abi::Need need);
 
  private:
   std::string socket_;
-  /// A connection that ran out of time. Until it stirs, the daemon is not waited for again.
+  /// A connection whose request timed out. The daemon is not asked again until it answers or closes this one.
   std::optional<os::ControlClient> unanswered_;
   std::vector<PortView> ports_;
 };

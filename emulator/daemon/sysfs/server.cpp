@@ -22,14 +22,15 @@ std::string unique_tree_socket() {
 
 }  // namespace
 
-class SysfsServer::Service {
+class SysfsServer::Impl {
  public:
-  explicit Service(const std::string& daemon_socket) : daemon_{daemon_socket} {}
+  explicit Impl(const std::string& daemon_socket) : daemon_{daemon_socket} {}
 
   const std::string& socket() const { return for_names_.path(); }
 
   [[noreturn]] void serve() {
-    // Among them SIGXFSZ, with which a limit on file sizes would end the whole process.
+    // All signals are blocked, including SIGXFSZ, with which a limit on file sizes would end the whole
+    // process.
     sigset_t all{};
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
@@ -102,26 +103,25 @@ class SysfsServer::Service {
   bool is_closed_ = false;
 };
 
-SysfsServer::SysfsServer(const std::string& daemon_socket)
-    : service_{std::make_shared<Service>(daemon_socket)} {}
+SysfsServer::SysfsServer(const std::string& daemon_socket) : impl_{std::make_shared<Impl>(daemon_socket)} {}
 
-SysfsServer::~SysfsServer() { service_->close(); }
+SysfsServer::~SysfsServer() { impl_->close(); }
 
-const std::string& SysfsServer::socket() const { return service_->socket(); }
+const std::string& SysfsServer::socket() const { return impl_->socket(); }
 
 void SysfsServer::start() try {
-  std::thread{&Service::serve, service_}.detach();
+  std::thread{&Impl::serve, impl_}.detach();
   has_thread_ = true;
 } catch (const std::system_error& error) {
   os::log(os::LogLevel::kDebug, fmt::format("sysfs is served without a thread: {}", error.what()));
 }
 
 std::array<int, 2> SysfsServer::unserved_sockets() const {
-  return has_thread_ ? std::array{-1, -1} : service_->sockets();
+  return has_thread_ ? std::array{-1, -1} : impl_->sockets();
 }
 
 void SysfsServer::answer_waiting() {
-  if (!has_thread_) service_->answer_waiting();
+  if (!has_thread_) impl_->answer_waiting();
 }
 
 }  // namespace rocemu::sysfs

@@ -7,7 +7,9 @@
 
 namespace rocemu::sysfs {
 
-/// Touches no disk until a program asks, and removes what it has made.
+/// A program connects to this server before it reads the directory. The server then brings the directory up
+/// to date, and replies with its path. It writes nothing until a program asks, and removes what it has
+/// written.
 class SysfsServer {
  public:
   explicit SysfsServer(const std::string& daemon_socket);
@@ -15,10 +17,10 @@ class SysfsServer {
   SysfsServer& operator=(const SysfsServer&) = delete;
   ~SysfsServer();
 
-  /// For `abi::kTreeSocketVariable`. It takes connections from the start.
+  /// The name to put in `abi::kTreeSocketVariable`. Programs can connect to it even before `start`.
   const std::string& socket() const;
-  /// Answers from a thread that lasts as long as the process, so that nobody has to wait for a daemon
-  /// that is stuck. The process should have done its forking.
+  /// Answers from a thread that lasts as long as the process, so that a daemon that is stuck does not block
+  /// the caller. Call it after the last fork.
   void start();
 
   /// If no thread could be started, the caller polls these, and calls `answer_waiting`. Otherwise they are
@@ -27,8 +29,8 @@ class SysfsServer {
   void answer_waiting();
 
  private:
-  class Service;
-  std::shared_ptr<Service> service_;
+  class Impl;
+  std::shared_ptr<Impl> impl_;
   bool has_thread_ = false;
 };
 

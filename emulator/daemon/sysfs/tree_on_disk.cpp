@@ -55,7 +55,7 @@ void write_read_only_file(const std::string& path, const std::string& text) {
 
 }  // namespace
 
-// Those that are usually in memory come first, since counters are rewritten often.
+// The folders that are usually in memory come first, since counters are rewritten often.
 std::unique_ptr<TreeOnDisk> TreeOnDisk::create(const Entries& entries) {
   const std::array<const char*, 5> parents{std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR"), "/dev/shm",
                                            "/tmp", "/var/tmp"};
@@ -114,7 +114,7 @@ void TreeOnDisk::put(const std::string& path, const Entry& entry) const {
     os::checked(chmod(path.c_str(), kReadOnlyDirectory), "cannot protect a directory");
     return;
   }
-  // Beside "sys" and "dev", where no program looks.
+  // The draft lies beside "sys" and "dev", where no program looks.
   const std::string draft = location_ + "/draft";
   if (entry.kind == Entry::Kind::kLink) {
     fs::create_symlink(entry.text, draft);

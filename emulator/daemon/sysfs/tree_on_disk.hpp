@@ -17,15 +17,16 @@ struct Entry {
   bool operator==(const Entry&) const = default;
 };
 
-/// By absolute path, which puts a directory before what it holds.
+/// The keys are absolute paths, so a directory sorts before its contents.
 using Entries = std::map<std::string, Entry>;
 
 class TreeOnDisk {
  public:
-  /// In the first temporary folder that can hold it. Throws what was wrong with each, if none can.
+  /// Writes the tree in the first temporary folder that can hold it. If none can, the error says what was
+  /// wrong with each.
   static std::unique_ptr<TreeOnDisk> create(const Entries& entries);
 
-  /// An empty one, in that folder.
+  /// Makes an empty tree in that folder.
   explicit TreeOnDisk(const std::string& parent);
   TreeOnDisk(const TreeOnDisk&) = delete;
   TreeOnDisk& operator=(const TreeOnDisk&) = delete;
