@@ -31,7 +31,7 @@ LAYERS = {
     "pcap": Layer("emulator/capture/pcap", "capture", "wire"),
     "analysis": Layer("emulator/capture/analysis", "analysis", "wire pcap"),
     "replay": Layer("emulator/capture/replay", "replay", "wire abi memory transport analysis"),
-    "report": Layer("emulator/capture/report", "report", "wire pcap analysis replay"),
+    "report": Layer("emulator/capture/report", "report", "wire pcap analysis replay os"),
     "live": Layer("emulator/capture/live", "live", "wire abi os analysis replay report"),
     "netdev": Layer("emulator/daemon/netdev", "netdev", "wire os"),
     "daemon": Layer("emulator/daemon", "daemon",
