@@ -30,13 +30,13 @@ def test_every_opcode_is_decoded_as_we_meant_it(shell):
     shell.output("rocemu", "run", "--capture", "all.pcap", "--", "verbs_test", "[every-opcode]")
     data = [f"{operation} {position}" for operation in ("send", "rdma write")
             for position in ("first", "middle", "last", "last immediate", "only", "only immediate")]
-    fetches = ["rdma read request", "compare swap", "fetch add", "atomic acknowledge", "acknowledge",
+    reads_and_atomics = ["rdma read request", "compare swap", "fetch add", "atomic acknowledge", "acknowledge",
                *(f"rdma read response {position}" for position in ("first", "middle", "last", "only"))]
     names = set(opcode_names(shell, "all.pcap"))
     version = tuple(map(int, re.search(r"(\d+)\.(\d+)", shell.output("tshark", "--version")).groups()))
     newer = ["rc flush", "rc atomic write"] if version >= (4, 2) else []
     assert {name for name in names if name.startswith(("rc ", "uc ", "ud "))} == {
-        *newer, *(f"rc {name}" for name in data + fetches), *(f"uc {name}" for name in data),
+        *newer, *(f"rc {name}" for name in data + reads_and_atomics), *(f"uc {name}" for name in data),
         "rc send only invalidate", "rc send last invalidate", "ud send only", "ud send only immediate"}
 
 

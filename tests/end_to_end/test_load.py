@@ -7,7 +7,7 @@ import pytest
 from program_pairs import finish, start_pair, wait_for
 
 # An ACK timeout of 8 us, which is shorter than one turn of the engine.
-HASTY = ["-u", 1]
+SHORTEST_TIMEOUT = ["-u", 1]
 
 
 def on_two_devices(command):
@@ -18,7 +18,7 @@ def on_two_devices(command):
 @pytest.mark.parametrize("program", ["ib_read_bw", "ib_write_bw"])
 def test_many_qps_with_the_shortest_timeout(start_daemon, options, program):
     daemon = start_daemon(*options)
-    daemon.pair(*on_two_devices([program, *HASTY, "-q", 64, "-n", 8, "-t", 8, "-s", 65536]))
+    daemon.pair(*on_two_devices([program, *SHORTEST_TIMEOUT, "-q", 64, "-n", 8, "-t", 8, "-s", 65536]))
     assert (daemon.count("local_ack_timeout_err"), daemon.count("retransmitted_pkts")) == (0, 0)
     assert daemon.report("why")["incidents"] == []
 
@@ -26,7 +26,7 @@ def test_many_qps_with_the_shortest_timeout(start_daemon, options, program):
 @pytest.mark.parametrize("options", [[], ["--threads"]], ids=" ".join)
 def test_a_daemon_that_is_stopped_again_and_again(start_daemon, options):
     daemon = start_daemon(*options)
-    pair = start_pair(*on_two_devices(["ib_read_bw", *HASTY, "-q", 8, "-D", 600]), daemon.start)
+    pair = start_pair(*on_two_devices(["ib_read_bw", *SHORTEST_TIMEOUT, "-q", 8, "-D", 600]), daemon.start)
     for _ in range(5):
         before = daemon.count("rx_read_requests")
         wait_for("traffic", lambda: daemon.count("rx_read_requests") > before)
@@ -39,7 +39,7 @@ def test_a_daemon_that_is_stopped_again_and_again(start_daemon, options):
 def test_a_peer_that_is_cut_off_still_fails_its_qp_among_busy_ones(start_daemon):
     daemon = start_daemon("--devices=3")
     command = ["ib_read_bw", "-D", 600]
-    busy = start_pair(*on_two_devices([*command, *HASTY, "-q", 32]), daemon.start)
+    busy = start_pair(*on_two_devices([*command, *SHORTEST_TIMEOUT, "-q", 32]), daemon.start)
     _, doomed = start_pair([*command, "-d", "rocemu2", "-u", 10], [*command, "-d", "rocemu1", "-u", 10], daemon.start)
     wait_for("traffic", lambda: daemon.report("counters")["devices"][2]["counters"]["rx_read_requests"])
     daemon.command("link", "down", "rocemu2")

@@ -96,15 +96,6 @@ IncrementalTask ControlServer::notify_ids_of_removal(const device::Device& devic
     co_yield kCostOfEvent;
 }
 
-bool ControlServer::lets_devices_run_apart() const {
-  const auto needs_engine = [](const ControlConnections::value_type& entry) {
-    return entry.second.has_leftovers() || entry.second.awaits_examination();
-  };
-  return services_.rules.is_empty() && !services_.capture.is_recording() &&
-         services_.adapters.front().device.port().traced.empty() && tasks_.empty() &&
-         std::ranges::none_of(connections_, needs_engine);
-}
-
 bool ControlServer::has_deferred_requests() const {
   return std::ranges::any_of(connections_,
                              [](const auto& entry) { return entry.second.has_deferred_request(); });

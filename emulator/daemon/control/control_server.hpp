@@ -35,8 +35,6 @@ class ControlServer {
   rdmacm::Manager& cm() { return cm_; }
   /// Sets how reports read the devices' time.
   void set_clock(std::function<Time()> clock) { services_.clock = std::move(clock); }
-  /// False while the devices share more than `device::Barrier` covers, or there is something to clean up.
-  bool lets_devices_run_apart() const;
   /// True while a request waits for the engine to execute the WQEs that were posted before it.
   bool has_deferred_requests() const;
   void end_all();

@@ -120,7 +120,8 @@ void VerbsHandler::handle(const abi::OpenDevice& request, const SharedDescriptor
     socket_.set_ancestry(found.ancestry);
     context_ = std::make_unique<ClientContext>(
         device, ProcessMemory{std::move(passed->descriptors.front()), found.direct}, socket_.client(),
-        services_.poller, services_.blocking_calls, services_.monitor, services_.mappings);
+        poller_for(services_.adapters, device, services_.poller), services_.blocking_calls, services_.monitor,
+        services_.mappings);
     os::log(os::LogLevel::kDebug,
             fmt::format("{}: process {} attached", device.name(), socket_.client().pid));
     const abi::OpenDevice::Reply facts{

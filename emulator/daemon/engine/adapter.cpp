@@ -20,6 +20,13 @@ device::Device& find_device(Adapters& adapters, std::uint64_t guid) {
   throw abi::ErrnoError{ENODEV, "the daemon has no such device"};
 }
 
+Poller& poller_for(Adapters& adapters, const device::Device& device, Poller& shared) {
+  for (Adapter& adapter : adapters) {
+    if (&adapter.device == &device && adapter.worker_poller) return *adapter.worker_poller;
+  }
+  return shared;
+}
+
 fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& address) {
   for (const Adapter& adapter : adapters) {
     for (const device::Port& port : adapter.device.ports()) {

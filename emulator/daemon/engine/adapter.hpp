@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "emulator/core/device/device.hpp"
+#include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/netdev/port.hpp"
 #include "emulator/fabric/port_pipeline.hpp"
 
@@ -41,6 +43,8 @@ class Adapter {
 
   device::Device device;
   std::deque<AttachedPort> ports;
+  /// With `--threads`, the device's worker polls this. It is kept here because clients outlive the workers.
+  std::optional<Poller> worker_poller;
 
  private:
   fabric::RuleSet& rules_;
@@ -51,6 +55,8 @@ using Adapters = std::deque<Adapter>;
 
 /// Throws an `ErrnoError` if there is no such device, or if it has been removed.
 device::Device& find_device(Adapters& adapters, std::uint64_t guid);
+/// The poller for descriptors that concern only one device: that of its worker, or else `shared`.
+Poller& poller_for(Adapters& adapters, const device::Device& device, Poller& shared);
 /// Finds the port that has an address, for the fault rules.
 fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& address);
 /// Returns the id of the first new rule. Throws `std::invalid_argument` if any rule is bad, and then adds

@@ -6,11 +6,17 @@
 
 namespace rocemu::daemon {
 
-void DataPath::add(Adapter& adapter) {
-  devices_.push_back(&adapter.device);
-  for (AttachedPort& port : adapter.ports)
-    ports_.push_back({adapter.device, port.pipeline, port.link,
-                      port.pipeline.is_on_switch() ? std::nullopt : std::optional{TimerHorizon{}}});
+DataPath::DataPath(const ControlServer& server, const std::vector<Adapter*>& adapters) : server_{server} {
+  for (Adapter* adapter : adapters) {
+    devices_.push_back(&adapter->device);
+    for (AttachedPort& port : adapter->ports)
+      ports_.push_back({adapter->device, port.pipeline, port.link,
+                        port.pipeline.is_on_switch() ? std::nullopt : std::optional{TimerHorizon{}}});
+  }
+}
+
+bool DataPath::serves(const ClientContext& client) const {
+  return std::ranges::find(devices_, &client.context().device()) != devices_.end();
 }
 
 bool DataPath::turn(Time now) {
@@ -31,9 +37,7 @@ bool DataPath::turn(Time now) {
 bool DataPath::collect_doorbells() {
   bool rang = false;
   server_.for_each_client_context([&](ClientContext& client) {
-    if (!client.doorbell().is_ringing() ||
-        std::ranges::find(devices_, &client.context().device()) == devices_.end())
-      return;
+    if (!client.doorbell().is_ringing() || !serves(client)) return;
     rang = true;
     client.collect_doorbell();
   });

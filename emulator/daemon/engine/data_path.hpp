@@ -23,10 +23,16 @@ class DataPath {
     std::optional<TimerHorizon> horizon;
   };
 
-  explicit DataPath(const ControlServer& server) : server_{server} {}
-  void add(Adapter& adapter);
+  DataPath(const ControlServer& server, const std::vector<Adapter*>& adapters);
 
   const std::vector<ServedPort>& ports() const { return ports_; }
+  /// Visits the clients of these devices.
+  template <typename Visit>
+  void for_each_client(Visit visit) const {
+    server_.for_each_client_context([&](ClientContext& client) {
+      if (serves(client)) visit(client);
+    });
+  }
   /// Takes one bounded step for every device. Returns true if there was anything to do.
   bool turn(Time now);
   /// Guesses whether a program is spinning on its memory, from the packets that have arrived since the last
@@ -40,6 +46,7 @@ class DataPath {
     std::uint64_t others = 0;
   };
 
+  bool serves(const ClientContext& client) const;
   bool collect_doorbells();
   bool transmit(Time now);
   bool receive(Time now);

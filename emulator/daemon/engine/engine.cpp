@@ -1,21 +1,25 @@
 #include "emulator/daemon/engine/engine.hpp"
 
-#include <fcntl.h>
-#include <sys/timerfd.h>
+#include <chrono>
+#include <vector>
 
-#include "emulator/os/log.hpp"
+#include "emulator/daemon/engine/polling_policy.hpp"
 
 namespace rocemu::daemon {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// How long control requests wait while the engine is too busy to sleep.
+/// How long control requests wait while the engine is too busy to sleep, and while it polls in vain.
 constexpr Time kControlInterval = 100us;
 constexpr Time kIdleControlInterval = 15us;
-constexpr Time kLongestLeave = 200ms;
-/// A port that pushes back has no way to wake the engine.
-constexpr Time kBackPressureRetry = 500us;
+constexpr Time kLongestShutdown = 200ms;
+
+std::vector<Adapter*> pointers_to(Adapters& adapters) {
+  std::vector<Adapter*> pointers;
+  for (Adapter& adapter : adapters) pointers.push_back(&adapter);
+  return pointers;
+}
 
 void introduce_neighbours(Adapters& adapters) {
   std::vector<const device::Device*> on_switch;
@@ -30,84 +34,24 @@ void introduce_neighbours(Adapters& adapters) {
 Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings)
     : server_{server},
       poller_{poller},
-      polls_purely_{settings.polls_purely},
-      alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
-      alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
-  server.set_clock([this] { return read_clock(); });
+      data_path_{server, pointers_to(adapters)},
+      clock_{adapters.front().ports.front().pipeline},
+      polls_purely_{settings.polls_purely} {
+  server.set_clock([this] { return clock_.read().devices; });
   introduce_neighbours(adapters);
-  for (Adapter& adapter : adapters) data_path_.add(adapter);
-  for (const DataPath::ServedPort& port : data_path_.ports()) {
-    if (port.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, port.device, port.link);
+  if (settings.has_threads) {
+    workers_.emplace(adapters, server, clock_, settings);
+    return;
   }
-  if (settings.has_threads)
-    worker_pool_.emplace(adapters, server, settings);
-  else if (!settings.cpus.empty())
-    pin(pthread_self(), settings.cpus.front());
-}
-
-Engine::PortWatch::PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link)
-    : descriptor{os::checked(fcntl(link.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
-                             "cannot copy a descriptor")},
-      is_level{link.wake_up().kind == netdev::WakeUp::Kind::kWhileReadable},
-      watch{poller, descriptor, events(), [this, &device] {
-              // The error of a tap that has been deleted never ends.
-              if ((watch.ready() & EPOLLERR) == 0 || !std::exchange(is_level, false)) return;
-              watch.set_events(events());
-              os::log(os::LogLevel::kError, "the link of " + device.name() + " is gone: restart the daemon");
-            }} {}
-
-Time Engine::read_clock() {
-  const Time reading = std::chrono::steady_clock::now().time_since_epoch();
-  if (is_held_) time_held_ += reading - last_reading_;
-  last_reading_ = reading;
-  is_held_ = std::ranges::any_of(data_path_.ports(),
-                                 [](const DataPath::ServedPort& port) { return port.pipeline.is_stalled(); });
-  return reading - time_held_;
+  wake_sources_.emplace(data_path_, poller);
+  if (!settings.cpus.empty()) pin(pthread_self(), settings.cpus.front());
 }
 
 void Engine::run() {
-  // Of the last turn that found work, and of the last look at the poller.
-  Time last_work{};
-  Time last_check{};
-  while (!stopping_) {
-    const Time now = read_clock();
-    const bool worked = turn(now);
-    if (worker_pool_ && (worked || polls_purely_) && server_.lets_devices_run_apart()) {
-      leave_work_to(*worker_pool_);
-      continue;
-    }
-    if (worked) {
-      policy_.note_work();
-      last_work = now;
-    } else if (!polls_purely_ &&
-               !policy_.keep_polling(now, [this] { return data_path_.is_memory_awaited(); })) {
-      sleep();
-      read_clock();
-      last_check = last_reading_;
-      continue;
-    }
-    if (last_reading_ - last_check >=
-        (now - last_work > kIdleControlInterval ? kIdleControlInterval : kControlInterval)) {
-      poller_.poll();
-      last_check = last_reading_;
-    }
-  }
-  take_leave();
-}
-
-void Engine::leave_work_to(WorkerPool& worker_pool) {
-  for (PortWatch& port : port_watches_) port.watch.set_events(EPOLLET);
-  worker_pool.work_until(poller_.descriptor(), server_.cm().next_deadline(), time_held_);
-  for (PortWatch& port : port_watches_) port.watch.set_events(port.events());
-  poller_.poll();
-}
-
-// Peers on a wire get their disconnects, and need not find out by running out of retries.
-void Engine::take_leave() {
-  server_.end_all();
-  const Time end = last_reading_ + kLongestLeave;
-  while (turn(read_clock()) && last_reading_ < end) {
-  }
+  if (wake_sources_) run_alone(*wake_sources_);
+  if (workers_) run_beside(*workers_);
+  workers_.reset();
+  disconnect_all();
 }
 
 bool Engine::turn(Time now) {
@@ -117,36 +61,59 @@ bool Engine::turn(Time now) {
   return worked;
 }
 
-// Announce, look once more, then sleep: a client either sees the announcement or has its work seen.
-void Engine::sleep() {
-  bool ringing = false;
-  server_.for_each_client_context([&](const ClientContext& client) {
-    client.doorbell().set_engine_asleep(true);
-    ringing |= client.doorbell().is_ringing();
-  });
-  if (ringing) {
-    poller_.poll();
-  } else {
-    for (const DataPath::ServedPort& port : data_path_.ports()) {
-      const Time deadline = std::min({port.device.next_deadline(), port.pipeline.next_deadline(),
-                                      port.link.next_deadline(), server_.cm().next_deadline()});
-      if (deadline != kNever && !is_held_) set_alarm(deadline + time_held_);
-      if (is_held_ || port.pipeline.wants_to_transmit()) set_alarm(last_reading_ + kBackPressureRetry);
+void Engine::run_alone(WakeSources& wake_sources) {
+  PollingPolicy policy;
+  Time last_work{};
+  Time last_poll{};
+  while (!stopping_) {
+    const DeviceClock::Reading now = clock_.read();
+    if (turn(now.devices)) {
+      policy.note_work();
+      last_work = now.monotonic;
+    } else if (!polls_purely_ &&
+               !policy.keep_polling(now.monotonic, [this] { return data_path_.is_memory_awaited(); })) {
+      wake_sources.arm(now, server_.cm().next_deadline()) ? poller_.wait() : poller_.poll();
+      wake_sources.disarm();
+      last_poll = clock_.read().monotonic;
+      continue;
     }
-    poller_.wait();
+    const bool is_idle = now.monotonic - last_work > kIdleControlInterval;
+    if (now.monotonic - last_poll >= (is_idle ? kIdleControlInterval : kControlInterval)) {
+      poller_.poll();
+      last_poll = now.monotonic;
+    }
   }
-  server_.for_each_client_context(
-      [](const ClientContext& client) { client.doorbell().set_engine_asleep(false); });
 }
 
-// Only ever moves the alarm earlier. Waking too soon is harmless, and setting a timer is slow.
-void Engine::set_alarm(Time when) {
-  if (when >= alarm_time_) return;
-  alarm_time_ = when;
-  when = std::max(when, Time{1});  // Zero would switch the timer off.
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(when);
-  const itimerspec setting{.it_value = {.tv_sec = seconds.count(), .tv_nsec = (when - seconds).count()}};
-  os::checked(timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr), "cannot set a timer");
+void Engine::run_beside(WorkerPool& workers) {
+  for (Time sleep{}; !stopping_;) {
+    if (sleep > Time{}) workers.wait(poller_.descriptor(), sleep);
+    const WorkerPool::Pause pause{workers};
+    workers.rethrow_failure();
+    sleep = take_control_step();
+  }
+}
+
+Time Engine::take_control_step() {
+  const Time now = clock_.read().devices;
+  // A device whose worker has slept still has an old time, by which it would judge a QP that is destroyed.
+  for (const DataPath::ServedPort& port : data_path_.ports()) port.device.resume(now);
+  poller_.poll();
+  // A request that lets posted work go first counts on a turn of every device before it is looked at again.
+  if (server_.has_deferred_requests()) data_path_.turn(now);
+  const bool has_more = server_.clean_up();
+  server_.cm().expire(now);
+  if (has_more) return {};
+  const Time deadline = server_.cm().next_deadline();
+  return deadline != kNever ? deadline - now : kNever;
+}
+
+// Peers on a wire get their disconnects, and need not find out by running out of retries.
+void Engine::disconnect_all() {
+  server_.end_all();
+  DeviceClock::Reading now = clock_.read();
+  for (const Time end = now.monotonic + kLongestShutdown; turn(now.devices) && now.monotonic < end;)
+    now = clock_.read();
 }
 
 }  // namespace rocemu::daemon

@@ -1,7 +1,14 @@
-// The loop that drives every device.
+// The daemon's main loop, which serves control requests and, without --threads, takes every device's turns.
 #pragma once
 
-#include "emulator/daemon/engine/polling_policy.hpp"
+#include <optional>
+
+#include "emulator/daemon/control/control_server.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/engine/data_path.hpp"
+#include "emulator/daemon/engine/device_clock.hpp"
+#include "emulator/daemon/engine/poller.hpp"
+#include "emulator/daemon/engine/wake_sources.hpp"
 #include "emulator/daemon/engine/worker_pool.hpp"
 
 namespace rocemu::daemon {
@@ -17,42 +24,26 @@ class Engine {
   /// Returns after one of the poller's handlers has called `stop`.
   void run();
   void stop() { stopping_ = true; }
-  /// One bounded step of the control server and of every device. True if there was anything to do.
+  /// Takes one bounded step of background work, and one turn of every device. Returns true if there was
+  /// anything to do. Call it only on an engine without threads, in place of `run`.
   bool turn(Time now);
 
  private:
-  /// Ends the engine's sleep when a frame comes.
-  struct PortWatch {
-    PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link);
-
-    std::uint32_t events() const { return is_level ? EPOLLIN : EPOLLIN | EPOLLET; }
-
-    os::UniqueFd descriptor;
-    bool is_level;
-    Poller::Watch watch;
-  };
-
-  /// The monotonic clock, less the time for which the network has been held.
-  Time read_clock();
-  void leave_work_to(WorkerPool& worker_pool);
-  void sleep();
-  void take_leave();
-  void set_alarm(Time when);
+  void run_alone(WakeSources& wake_sources);
+  void run_beside(WorkerPool& workers);
+  /// Returns how long the engine may sleep afterwards.
+  Time take_control_step();
+  void disconnect_all();
 
   ControlServer& server_;
   Poller& poller_;
-  DataPath data_path_{server_};
+  DataPath data_path_;
+  DeviceClock clock_;
   bool polls_purely_;
-  PollingPolicy policy_;
-  os::UniqueFd alarm_;
-  Time alarm_time_ = kNever;
-  Poller::Watch alarm_watch_;
-  std::list<PortWatch> port_watches_;
-  Time last_reading_{};
-  Time time_held_{};
-  bool is_held_ = false;
   bool stopping_ = false;
-  std::optional<WorkerPool> worker_pool_;
+  /// The engine has exactly one of these two.
+  std::optional<WakeSources> wake_sources_;
+  std::optional<WorkerPool> workers_;
 };
 
 }  // namespace rocemu::daemon

@@ -1,141 +1,206 @@
 #include "emulator/daemon/engine/worker_pool.hpp"
 
 #include <fmt/core.h>
-#include <poll.h>
-#include <sys/eventfd.h>
 
-#include "emulator/os/yield_backoff.hpp"
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <stdexcept>
+#include <thread>
+
+#include "emulator/daemon/engine/data_path.hpp"
+#include "emulator/daemon/engine/polling_policy.hpp"
+#include "emulator/daemon/engine/wake_sources.hpp"
 
 namespace rocemu::daemon {
-namespace {
 
-/// A frame from another device wakes nobody, so all keep polling until none has had work for this long.
-constexpr Time kWorkerPatience = std::chrono::microseconds{300};
+class alignas(abi::kCacheLine) WorkerPool::Worker final : private device::Barrier {
+ public:
+  Worker(WorkerPool& pool, Adapter& adapter, const ControlServer& server)
+      : pool_{pool},
+        adapter_{adapter},
+        poller_{adapter.worker_poller.emplace()},
+        data_path_{server, {&adapter}},
+        wake_sources_{data_path_, poller_},
+        thread_{[this] { run(); }} {
+    pthread_setname_np(thread_.native_handle(), adapter.device.name().c_str());
+  }
 
-/// Then the engine's own thread takes a turn, in which rdma_cm learns of the neighbours that have answered.
-constexpr Time kLongestShift = std::chrono::milliseconds{10};
+  void pin_to(unsigned cpu) { pin(thread_.native_handle(), cpu); }
+  void stop() {
+    mailbox_.post(Mailbox::Message::kStop);
+    thread_.join();
+    adapter_.device.set_barrier(nullptr);
+  }
 
-Time read_monotonic_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
+  void pause() {
+    turn_lock_.lock();
+    adapter_.device.set_barrier(nullptr);
+  }
+  void resume() {
+    adapter_.device.set_barrier(this);
+    turn_lock_.unlock();
+    mailbox_.post(Mailbox::Message::kWake);
+  }
+  const std::exception_ptr& failure() const { return failure_; }
 
-}  // namespace
+ private:
+  /// How often a busy worker serves its poller, which has the event sockets of its device's clients.
+  static constexpr Time kPollInterval = std::chrono::microseconds{100};
+
+  struct Turn {
+    explicit Turn(Worker& worker) : turn{worker.turn_lock_}, read{worker.read_lock_} {}
+
+    std::lock_guard<FairMutex> turn;
+    std::lock_guard<FairMutex> read;
+  };
+
+  void run();
+  void step();
+  void sleep(const DeviceClock::Reading& now);
+  void wake_receivers() const;
+  void enter(Scope scope) override;
+  void leave(Scope scope) override;
+
+  WorkerPool& pool_;
+  Adapter& adapter_;
+  Poller& poller_;
+  DataPath data_path_;
+  WakeSources wake_sources_;
+  PollingPolicy policy_;
+  Time last_poll_{};
+  Mailbox mailbox_;
+  FairMutex turn_lock_;
+  FairMutex read_lock_;
+  /// How many guards of any scope the device holds, and how many of those are for all devices.
+  unsigned guards_ = 0;
+  unsigned guards_of_all_ = 0;
+  std::exception_ptr failure_;
+  std::thread thread_;
+};
+
+void WorkerPool::Worker::run() {
+  Mailbox::Message message = Mailbox::Message::kNone;
+  for (; message == Mailbox::Message::kNone; message = mailbox_.take()) mailbox_.wait();
+  try {
+    // Every turn comes after the mailbox is emptied, so a worker never sleeps on a change that it was told
+    // of.
+    for (; message != Mailbox::Message::kStop; message = mailbox_.take()) step();
+  } catch (const std::exception&) {
+    const Turn turn{*this};
+    failure_ = std::current_exception();
+    pool_.engine_mailbox_.post(Mailbox::Message::kWake);
+  }
+}
+
+void WorkerPool::Worker::step() {
+  DeviceClock::Reading now;
+  bool worked = false;
+  {
+    const Turn turn{*this};
+    now = pool_.clock_.read();
+    if (now.monotonic - last_poll_ >= kPollInterval) {
+      poller_.poll();
+      last_poll_ = now.monotonic;
+    }
+    worked = data_path_.turn(now.devices);
+  }
+  if (worked) {
+    policy_.note_work();
+    return wake_receivers();
+  }
+  const auto is_memory_awaited = [this] {
+    const Turn turn{*this};
+    return data_path_.is_memory_awaited();
+  };
+  if (!pool_.polls_purely_ && !policy_.keep_polling(now.monotonic, is_memory_awaited)) sleep(now);
+}
+
+void WorkerPool::Worker::sleep(const DeviceClock::Reading& now) {
+  const auto arm = [&] {
+    const Turn turn{*this};
+    return wake_sources_.arm(now);
+  };
+  if (arm()) mailbox_.wait(poller_.descriptor());
+  const Turn turn{*this};
+  wake_sources_.disarm();
+  poller_.poll();
+}
+
+// The switch's rings have no descriptor, so the sender of a frame wakes its receiver.
+void WorkerPool::Worker::wake_receivers() const {
+  const auto has_unread_frames = [](const AttachedPort& port) { return port.pipeline.has_unread_frames(); };
+  for (const std::unique_ptr<Worker>& other : pool_.workers_) {
+    if (other.get() != this && std::ranges::any_of(other->adapter_.ports, has_unread_frames))
+      other->mailbox_.post(Mailbox::Message::kWake);
+  }
+}
+
+// The holder of the CM lock may be waiting for this worker's read lock, so the worker lets go of that first.
+// Its device can then be read in the middle of a turn, but never changed, since it keeps its turn lock.
+void WorkerPool::Worker::enter(Scope scope) {
+  if (guards_++ == 0) {
+    read_lock_.unlock();
+    pool_.cm_lock_.lock();
+    read_lock_.lock();
+  }
+  if (scope != Scope::kAllDevices || guards_of_all_++ > 0) return;
+  for (const std::unique_ptr<Worker>& other : pool_.workers_) {
+    if (other.get() != this) other->read_lock_.lock();
+  }
+}
+
+void WorkerPool::Worker::leave(Scope scope) {
+  if (scope == Scope::kAllDevices && --guards_of_all_ == 0) {
+    for (const std::unique_ptr<Worker>& other : pool_.workers_) {
+      if (other.get() != this) other->read_lock_.unlock();
+    }
+  }
+  if (--guards_ == 0) pool_.cm_lock_.unlock();
+}
+
+WorkerPool::Pause::Pause(WorkerPool& pool) : pool_{pool} {
+  for (const std::unique_ptr<Worker>& worker : pool_.workers_) worker->pause();
+}
+
+WorkerPool::Pause::~Pause() {
+  for (const std::unique_ptr<Worker>& worker : pool_.workers_) worker->resume();
+}
+
+WorkerPool::WorkerPool(Adapters& adapters, const ControlServer& server, DeviceClock& clock,
+                       const Settings& settings)
+    : clock_{clock}, polls_purely_{settings.polls_purely} {
+  workers_.reserve(adapters.size());
+  try {
+    for (std::size_t index = 0; index < adapters.size(); ++index) {
+      workers_.push_back(std::make_unique<Worker>(*this, adapters[index], server));
+      if (!settings.cpus.empty()) workers_.back()->pin_to(settings.cpus[index % settings.cpus.size()]);
+    }
+  } catch (const std::exception&) {
+    stop();
+    throw;
+  }
+}
+
+WorkerPool::~WorkerPool() { stop(); }
+
+// Workers use each other's locks and mailboxes, so none is destroyed until all have stopped.
+void WorkerPool::stop() {
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->stop();
+}
+
+void WorkerPool::rethrow_failure() const {
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    if (worker->failure()) std::rethrow_exception(worker->failure());
+  }
+}
 
 void pin(pthread_t thread, unsigned cpu) {
   cpu_set_t set{};
   CPU_SET(cpu, &set);
   if (pthread_setaffinity_np(thread, sizeof set, &set) != 0)
     throw std::invalid_argument{fmt::format("--cpus names CPU {}, which the daemon cannot use", cpu)};
-}
-
-WorkerPool::WorkerPool(Adapters& adapters, const ControlServer& server, const Settings& settings)
-    : adapters_{adapters},
-      polls_purely_{settings.polls_purely},
-      called_off_{os::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")} {
-  for (Adapter& adapter : adapters) members_.emplace_back(*this, server).data_path.add(adapter);
-  try {
-    for (std::size_t index = 0; index < members_.size(); ++index) {
-      Member& member = members_[index];
-      member.thread = std::jthread{[this, &member] { serve(member); }};
-      pthread_setname_np(member.thread.native_handle(), adapters[index].device.name().c_str());
-      if (!settings.cpus.empty())
-        pin(member.thread.native_handle(), settings.cpus[index % settings.cpus.size()]);
-    }
-  } catch (const std::exception&) {
-    end();
-    throw;
-  }
-}
-
-WorkerPool::~WorkerPool() { end(); }
-
-void WorkerPool::end() {
-  const std::scoped_lock lock{mutex_};
-  is_ending_ = true;
-  changed_.notify_all();
-}
-
-void WorkerPool::work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held) {
-  for (std::size_t index = 0; index < members_.size(); ++index)
-    adapters_[index].device.set_barrier(&members_[index]);
-  time_held_ = time_held;
-  last_work_ = read_monotonic_clock() - time_held;
-  const Time wait = std::clamp<Time>(deadline - last_work_.load(), {}, kLongestShift);
-  is_working_ = true;
-  std::unique_lock lock{mutex_};
-  ++shift_;
-  at_work_ = members_.size();
-  lock.unlock();
-  changed_.notify_all();
-
-  std::array<pollfd, 2> news{
-      {{.fd = descriptor.get(), .events = POLLIN}, {.fd = called_off_.get(), .events = POLLIN}}};
-  const timespec timeout{.tv_nsec = wait.count()};
-  ppoll(news.data(), news.size(), &timeout, nullptr);
-
-  is_working_ = false;
-  lock.lock();
-  changed_.wait(lock, [this] { return at_work_ == 0; });
-  eventfd_t calls = 0;
-  eventfd_read(called_off_.get(), &calls);
-  for (Adapter& adapter : adapters_) adapter.device.set_barrier(nullptr);
-  if (failure_) std::rethrow_exception(failure_);
-}
-
-void WorkerPool::call_off() {
-  if (is_working_.exchange(false)) eventfd_write(called_off_.get(), 1);
-}
-
-void WorkerPool::serve(Member& member) {
-  std::unique_lock lock{mutex_};
-  for (std::uint64_t done = 0;; ++done) {
-    changed_.wait(lock, [&] { return shift_ != done || is_ending_; });
-    if (is_ending_) return;
-    lock.unlock();
-    try {
-      take_turns(member);
-      lock.lock();
-    } catch (const std::exception&) {
-      call_off();
-      lock.lock();
-      failure_ = std::current_exception();
-    }
-    if (--at_work_ == 0) changed_.notify_all();
-  }
-}
-
-void WorkerPool::take_turns(Member& member) {
-  for (os::YieldBackoff backoff; is_working_;) {
-    // A mutex is not fair, and this thread would have its own again before the waiting one woke up.
-    if (waiting_at_gate_ > 0) {
-      std::this_thread::yield();
-      continue;
-    }
-    const Time now = read_monotonic_clock() - time_held_;
-    std::unique_lock lock{member.turn};
-    const bool worked = member.data_path.turn(now);
-    lock.unlock();
-    if (polls_purely_) continue;
-    const Time since_work = now - last_work_.load(std::memory_order_relaxed);
-    if (worked && since_work > kWorkerPatience / 8) last_work_.store(now, std::memory_order_relaxed);
-    if (worked) continue;
-    if (since_work > kWorkerPatience) return call_off();
-    backoff.give_way();
-  }
-}
-
-// Another device may look at this one while it waits here, in the middle of its turn. None ever changes it.
-void WorkerPool::Member::enter(Scope /*scope*/) {
-  if (depth++ > 0) return;
-  ++worker_pool.waiting_at_gate_;
-  turn.unlock();
-  for (Member& member : worker_pool.members_) member.turn.lock();
-}
-
-void WorkerPool::Member::leave(Scope /*scope*/) {
-  if (--depth > 0) return;
-  for (Member& member : worker_pool.members_) {
-    if (&member != this) member.turn.unlock();
-  }
-  --worker_pool.waiting_at_gate_;
 }
 
 }  // namespace rocemu::daemon

@@ -1,71 +1,71 @@
-// For --threads: a thread for each device.
+// For --threads: one permanent worker thread for each device.
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
-#include <deque>
-#include <thread>
+#include <pthread.h>
 
-#include "emulator/daemon/engine/data_path.hpp"
+#include <memory>
+#include <vector>
+
+#include "emulator/daemon/control/control_server.hpp"
+#include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/engine/device_clock.hpp"
+#include "emulator/daemon/engine/fair_mutex.hpp"
+#include "emulator/daemon/engine/mailbox.hpp"
 
 namespace rocemu::daemon {
 
-/// The threads only take their devices' turns, and only while the engine's own thread waits. All else happens
-/// on that one, while they rest: control requests, sleeping, and any traffic under rules, traces or a
-/// capture. So nothing outside this file has a lock.
+/// A worker takes its device's turns, and sleeps between them on its own poller and mailbox. The engine's
+/// thread serves only control requests. Three kinds of lock keep them apart, and are taken in this order:
+///
+/// 1. A worker holds its turn lock throughout each turn. The engine takes all turn locks for one bounded step
+///    of control work, and may then change anything.
+/// 2. A worker takes the CM lock in the middle of a turn, to handle a CM packet or timer. Others keep
+/// running.
+/// 3. A worker holds its read lock during a turn, except while it waits for the CM lock. The holder of the CM
+///    lock takes all read locks to read the other devices, for a diagnosis or an overdue ACK timer.
+///
+/// Fault rules, traces and the capture each have a lock of their own, under which none of these is taken.
 class WorkerPool {
  public:
   struct Settings {
-    /// They take these in turn. With none, they are not pinned.
+    /// Workers are pinned to these CPUs in turn. With none, they are not pinned.
     std::vector<unsigned> cpus;
     bool polls_purely = false;
   };
 
-  WorkerPool(Adapters& adapters, const ControlServer& server, const Settings& settings);
+  /// While a pause lives, every worker is between two turns. Its end wakes them, to see what has changed.
+  class Pause {
+   public:
+    explicit Pause(WorkerPool& pool);
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    WorkerPool& pool_;
+  };
+
+  /// The workers take their first turns after the first pause.
+  WorkerPool(Adapters& adapters, const ControlServer& server, DeviceClock& clock, const Settings& settings);
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool();
 
-  /// Has the threads work until `descriptor` is readable, the deadline has come, or none of them has anything
-  /// to do. The devices' time is the monotonic clock's less `time_held`.
-  void work_until(const os::UniqueFd& descriptor, Time deadline, Time time_held);
+  /// During a pause: throws the exception that has ended a worker, if there is one.
+  void rethrow_failure() const;
+  /// Sleeps until `descriptor` is readable, a worker has failed, or the time has passed.
+  void wait(const os::UniqueFd& descriptor, Time most) { engine_mailbox_.wait(descriptor, most); }
 
  private:
-  struct alignas(abi::kCacheLine) Member final : device::Barrier {
-    Member(WorkerPool& of, const ControlServer& server) : worker_pool{of}, data_path{server} {}
-    void enter(Scope scope) override;
-    void leave(Scope scope) override;
+  class Worker;
 
-    WorkerPool& worker_pool;
-    DataPath data_path;
-    /// Held for each turn, except while it waits at the gate.
-    std::mutex turn;
-    unsigned depth = 0;
-    std::jthread thread;
-  };
+  void stop();
 
-  void serve(Member& member);
-  void take_turns(Member& member);
-  void call_off();
-  void end();
-
-  Adapters& adapters_;
+  DeviceClock& clock_;
   bool polls_purely_;
-  os::UniqueFd called_off_;
-  Time time_held_{};
-  std::atomic<bool> is_working_ = false;
-  std::atomic<Time> last_work_{};
-  std::atomic<unsigned> waiting_at_gate_ = 0;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::uint64_t shift_ = 0;
-  std::size_t at_work_ = 0;
-  bool is_ending_ = false;
-  /// What a thread has met, for the engine's own to throw.
-  std::exception_ptr failure_;
-
-  std::deque<Member> members_;
+  Mailbox engine_mailbox_;
+  FairMutex cm_lock_;
+  std::vector<std::unique_ptr<Worker>> workers_;
 };
 
 /// Throws if this process may not use that CPU.

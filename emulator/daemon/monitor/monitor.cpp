@@ -22,6 +22,17 @@ std::vector<const device::Device*> devices_in(const Adapters& adapters) {
   return devices;
 }
 
+/// Explaining why a connection has failed reads every device. Any other CM event leaves the others running.
+device::Barrier::Guard stop_devices_to_examine(const Adapters& adapters, const rdmacm::Id& id,
+                                               const abi::CmEvent& event) {
+  if (event.status != 0 && id.local_port() != nullptr) {
+    for (const Adapter& adapter : adapters) {
+      if (adapter.device.guid() == id.local_port()->guid()) return adapter.device.act_alone();
+    }
+  }
+  return {nullptr, device::Barrier::Scope::kAllDevices};
+}
+
 }  // namespace
 
 Monitor::Monitor(Adapters& adapters, Poller& poller)
@@ -142,6 +153,7 @@ void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const
                            id.binding().address, id.binding().service.port,
                            wire::IpAddress{id.peer().address}, id.peer().port, event.status)});
   }
+  const auto guard = stop_devices_to_examine(adapters_, id, event);
   if (std::optional<Incident> incident = examiner_.connection(id, event)) record(std::move(*incident), owner);
 }
 

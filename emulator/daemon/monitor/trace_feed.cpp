@@ -4,6 +4,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <utility>
+
 #include "emulator/abi/admin.hpp"
 
 namespace rocemu::daemon {
@@ -14,12 +16,11 @@ constexpr std::size_t kMostBacklogBytes = std::size_t{4} << 20U;
 }  // namespace
 
 TraceFeed::TraceFeed(os::UniqueFd socket, Poller& poller, std::function<void()> on_hang_up)
-    : socket_{std::move(socket)},
-      watch_{poller, socket_, EPOLLOUT | EPOLLET, [this, hang_up = std::move(on_hang_up)] {
-               if ((watch_.ready() & EPOLLHUP) == 0) return flush();
-               is_open_ = false;
-               hang_up();
-             }} {
+    : socket_{std::move(socket)}, watch_{poller, socket_, EPOLLET, [this, hang_up = std::move(on_hang_up)] {
+                                           if ((watch_.ready() & EPOLLHUP) == 0) return flush();
+                                           is_open_ = false;
+                                           hang_up();
+                                         }} {
   shutdown(socket_.get(), SHUT_RD);
 }
 
@@ -35,7 +36,7 @@ bool TraceFeed::write(std::string_view line) {
   return true;
 }
 
-void TraceFeed::flush() {
+void TraceFeed::send_backlog() {
   while (!backlog_.empty() || lost_ > 0) {
     if (backlog_.empty())
       backlog_ = fmt::format(R"({{"kind":"gap","lost":{}}})"
@@ -48,6 +49,14 @@ void TraceFeed::flush() {
     if (sent_ == backlog_.size() || sent_ >= kMostBacklogBytes / 2)
       backlog_.erase(0, std::exchange(sent_, 0));
   }
+}
+
+void TraceFeed::flush() {
+  send_backlog();
+  // Each event pauses the workers, so the socket is watched only while it is full.
+  const bool is_full = !backlog_.empty();
+  if (std::exchange(awaits_room_, is_full) != is_full)
+    watch_.set_events(is_full ? EPOLLOUT | EPOLLET : EPOLLET);
 }
 
 }  // namespace rocemu::daemon

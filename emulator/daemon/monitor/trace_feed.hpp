@@ -1,7 +1,11 @@
-// Carries lines to one reader, and never waits for it.
+// Carries the lines of a trace to one reader, and never waits for that reader.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "emulator/daemon/engine/poller.hpp"
 
@@ -13,13 +17,15 @@ class TraceFeed {
   TraceFeed(os::UniqueFd socket, Poller& poller, std::function<void()> on_hang_up);
   TraceFeed(const TraceFeed&) = delete;
   TraceFeed& operator=(const TraceFeed&) = delete;
-  ~TraceFeed() { flush(); }
+  ~TraceFeed() { send_backlog(); }
 
   bool is_open() const { return is_open_; }
-  /// False if the line is lost. The reader is then told how many were, in their place.
+  /// Returns false if the line is lost. The reader gets one line that counts the lost ones, in their place.
+  /// Threads that write at the same time must share a lock.
   bool write(std::string_view line);
 
  private:
+  void send_backlog();
   void flush();
 
   os::UniqueFd socket_;
@@ -27,6 +33,7 @@ class TraceFeed {
   std::size_t sent_ = 0;
   std::uint64_t lost_ = 0;
   bool is_open_ = true;
+  bool awaits_room_ = false;
   Poller::Watch watch_;
 };
 
