@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "dpdk_port/interrupt_gate.hpp"
+#include "dpdk_port/interrupt_thread_lock.hpp"
 #include "emulator/daemon/netdev/link.hpp"
 
 struct rte_mbuf;

@@ -26,7 +26,7 @@ dpdk_port_lib = static_library(
     'eal.cpp',
     'ethernet_link.cpp',
     'ethernet_port.cpp',
-    'interrupt_gate.cpp',
+    'interrupt_thread_lock.cpp',
     'owned_link.cpp',
     'packet_socket_link.cpp',
     'ring_switch.cpp',

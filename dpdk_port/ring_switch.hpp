@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "dpdk_port/eal.hpp"
-#include "emulator/daemon/netdev/port.hpp"
+#include "emulator/daemon/netdev/frame_port.hpp"
 #include "emulator/fabric/switch.hpp"
 
 namespace rocemu::dpdk {

@@ -12,10 +12,10 @@
 #include "dpdk_port/ports.hpp"
 #include "dpdk_port/xdp_link.hpp"
 #include "emulator/daemon/engine/wire_adapter.hpp"
-#include "emulator/daemon/netdev/interface.hpp"
+#include "emulator/daemon/netdev/host_conflicts.hpp"
+#include "emulator/daemon/netdev/kernel_interface.hpp"
 #include "emulator/daemon/netdev/kernel_stack.hpp"
 #include "emulator/daemon/netdev/own_stack.hpp"
-#include "emulator/daemon/netdev/rivals.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::dpdk {

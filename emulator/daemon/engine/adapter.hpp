@@ -10,7 +10,7 @@
 
 #include "emulator/core/device/device.hpp"
 #include "emulator/daemon/engine/poller.hpp"
-#include "emulator/daemon/netdev/port.hpp"
+#include "emulator/daemon/netdev/frame_port.hpp"
 #include "emulator/fabric/port_pipeline.hpp"
 
 namespace rocemu::daemon {

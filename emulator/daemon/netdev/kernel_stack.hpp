@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "emulator/daemon/netdev/interface.hpp"
-#include "emulator/daemon/netdev/rivals.hpp"
+#include "emulator/daemon/netdev/host_conflicts.hpp"
+#include "emulator/daemon/netdev/kernel_interface.hpp"
 
 namespace rocemu::netdev {
 

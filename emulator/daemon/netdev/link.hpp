@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "emulator/daemon/netdev/port.hpp"
+#include "emulator/daemon/netdev/frame_port.hpp"
 #include "wire/address.hpp"
 
 namespace rocemu::netdev {

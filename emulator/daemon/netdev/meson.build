@@ -1,12 +1,12 @@
 netdev_lib = static_library(
   'netdev',
   [
-    'interface.cpp',
+    'host_conflicts.cpp',
+    'kernel_interface.cpp',
     'kernel_stack.cpp',
     'neighbours.cpp',
     'netlink.cpp',
     'own_stack.cpp',
-    'rivals.cpp',
     'wire_port.cpp',
   ],
   dependencies: [wire_dep, os_dep, dependency('libnl-route-3.0', include_type: 'system')],

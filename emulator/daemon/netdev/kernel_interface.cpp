@@ -1,4 +1,4 @@
-#include "emulator/daemon/netdev/interface.hpp"
+#include "emulator/daemon/netdev/kernel_interface.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-#include "emulator/daemon/netdev/rivals.hpp"
+#include "emulator/daemon/netdev/host_conflicts.hpp"
 
 #include <ifaddrs.h>
 #include <net/if.h>

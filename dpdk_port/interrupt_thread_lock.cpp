@@ -1,4 +1,4 @@
-#include "dpdk_port/interrupt_gate.hpp"
+#include "dpdk_port/interrupt_thread_lock.hpp"
 
 #include <rte_alarm.h>
 
