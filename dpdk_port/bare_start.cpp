@@ -1,4 +1,4 @@
-// Starts DPDK with no privileges, and ends. The benchmark sets the daemon's start beside this.
+// Starts DPDK with no privileges, and ends. The benchmark compares the daemon's start-up time with this.
 #include <rte_eal.h>
 
 #include <array>

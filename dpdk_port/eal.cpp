@@ -25,10 +25,10 @@
 namespace rocemu::dpdk {
 namespace {
 
-/// For DPDK's own structures.
+/// The memory for DPDK's own structures.
 constexpr std::size_t kBaseMegabytes = 32;
 
-/// DPDK would pin the engine to one CPU, but it has to move out of its clients' way.
+/// DPDK would pin the engine to one CPU, but the engine must be free to move away from its clients.
 std::string allowed_cpus() {
   cpu_set_t set{};
   if (sched_getaffinity(0, sizeof set, &set) != 0) return "0";
@@ -101,7 +101,7 @@ std::vector<std::string> arguments_for(const Eal::Settings& settings, bool has_h
                                      settings.pci_device ? "--allow=" + *settings.pci_device : "--no-pci"};
   const auto add = [&](std::initializer_list<std::string> more) { arguments.insert(arguments.end(), more); };
   if (has_hugepages) {
-    // In one file, since vhost hands each to its peer.
+    // All memory is in one file, since vhost must hand each file to its peer.
     add({"--in-memory", "--single-file-segments"});
   } else {
     add({"--no-huge", "--no-shconf"});
@@ -157,7 +157,7 @@ Eal::Eal(const Settings& settings)
 }
 
 // memif never takes its listening socket back from the interrupt thread, which would crash on it once DPDK's
-// memory is unmapped. The process is about to end, and that frees the same.
+// memory is unmapped. The process is about to end, which frees everything anyway.
 Eal::~Eal() {
   if (!has_had_memif_) rte_eal_cleanup();
 }

@@ -8,13 +8,13 @@
 
 namespace rocemu::dpdk {
 
-/// One for each process, ever. It starts threads, so signals must be blocked first.
+/// A process can create only one `Eal` in its life. DPDK starts threads, so signals must be blocked first.
 class Eal {
  public:
   struct Settings {
-    /// What the ports need.
+    /// The memory that the ports need.
     std::size_t memory_bytes = 0;
-    /// They are used only if enough are free.
+    /// Hugepages are used only if enough are free.
     bool wants_hugepages = false;
     std::optional<std::string> pci_device{};
     std::vector<std::string> more_arguments{};
@@ -39,7 +39,7 @@ class Eal {
   mutable bool has_had_memif_ = false;
 };
 
-/// With what DPDK has logged about it, or else its errno.
+/// The exception's message has what DPDK has logged about the failure, or else DPDK's errno.
 [[noreturn]] void throw_last_error(std::string_view what);
 
 }  // namespace rocemu::dpdk

@@ -8,7 +8,8 @@ namespace rocemu::dpdk {
 
 class EthernetLink : public netdev::Link {
  public:
-  /// A wire does not wait, so these are far deeper than the switch's. The buffers fit af_packet's slots.
+  /// A wire has no back-pressure, so its pool and rings are far larger than the switch's. The buffers fit
+  /// af_packet's slots.
   static constexpr EthernetPort::Settings kSettings{
       .pool_size = 4095, .buffer_size = 5120, .descriptors = 1024};
 

@@ -21,18 +21,18 @@ namespace {
 /// The cache hands back the buffers that were used last, which are still in the CPU's cache.
 constexpr unsigned kPoolCacheSize = 64;
 constexpr std::uint16_t kQueue = 0;
-/// That of a middle packet. Frames start this far before a cache line, since the kernel copies an aligned
-/// payload a fifth faster.
+/// The header size of a middle packet. Frames start this far before a cache line, since the kernel copies an
+/// aligned payload a fifth faster.
 constexpr std::uint16_t kUsualHeaderSize = wire::kUsualBthOffset + wire::Bth::kSize;
 static_assert(kUsualHeaderSize <= RTE_PKTMBUF_HEADROOM);
 
 // The thread sanitizer cannot see into DPDK's rings and pools, so it is told when a buffer changes hands.
 #ifdef ROCEMU_TELLS_TSAN
-void let_go(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_release); }
-void take_on(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_acquire); }
+void tsan_release(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_release); }
+void tsan_acquire(std::span<rte_mbuf* const> mbufs) { std::ranges::for_each(mbufs, __tsan_acquire); }
 #else
-void let_go(std::span<rte_mbuf* const> /*mbufs*/) {}
-void take_on(std::span<rte_mbuf* const> /*mbufs*/) {}
+void tsan_release(std::span<rte_mbuf* const> /*mbufs*/) {}
+void tsan_acquire(std::span<rte_mbuf* const> /*mbufs*/) {}
 #endif
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
@@ -60,7 +60,7 @@ EthernetPort::EthernetPort(std::uint16_t port_id, const Settings& settings)
                                     kPoolCacheSize, 0, RTE_PKTMBUF_HEADROOM + settings.buffer_size,
                                     SOCKET_ID_ANY)} {
   if (!pool_) throw_last_error("cannot make a pool of packet buffers");
-  if (settings.needs_interrupt_gate) gate_.emplace();
+  if (settings.needs_interrupt_lock) interrupt_lock_.emplace();
   try {
     start(settings);
   } catch (const std::runtime_error&) {
@@ -111,7 +111,7 @@ EthernetPort::~EthernetPort() {
 }
 
 void EthernetPort::release_received() {
-  let_go(std::span{received_.mbufs}.first(received_.size));
+  tsan_release(std::span{received_.mbufs}.first(received_.size));
   if (received_.size > 0) rte_pktmbuf_free_bulk(received_.mbufs.data(), std::exchange(received_.size, 0));
 }
 
@@ -120,7 +120,7 @@ std::span<const Bytes> EthernetPort::receive() {
   send_filled();  // Every turn comes here, also one with nothing new to send.
   const std::unique_lock held = hold_interrupts();
   received_.size = rte_eth_rx_burst(id_, kQueue, received_.mbufs.data(), kBurstSize);
-  take_on(std::span{received_.mbufs}.first(received_.size));
+  tsan_acquire(std::span{received_.mbufs}.first(received_.size));
   for (std::size_t i = 0; i < received_.size; ++i) {
     // e1000 uses only 4096 bytes of a buffer, and chains another unasked. A frame that is too long to be
     // joined is no RoCE frame, and is passed on cut short.
@@ -135,7 +135,7 @@ std::span<MutableBytes> EthernetPort::transmit_buffers() {
   const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
   if (!missing.empty() &&
       rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
-    take_on(missing);
+    tsan_acquire(missing);
     for (rte_mbuf* mbuf : missing) mbuf->data_off -= kUsualHeaderSize;
     outgoing_.size = kBurstSize;
   }
@@ -168,7 +168,7 @@ void EthernetPort::discard_unsent(netdev::LinkLosses& losses) {
 
 void EthernetPort::send_filled() {
   if (filled_ == 0) return;
-  let_go(std::span{outgoing_.mbufs}.first(filled_));
+  tsan_release(std::span{outgoing_.mbufs}.first(filled_));
   const std::unique_lock held = hold_interrupts();
   const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, outgoing_.mbufs.data(), filled_);
   std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);

@@ -14,7 +14,7 @@ struct rte_mempool;
 
 namespace rocemu::dpdk {
 
-class EthernetPort final : public netdev::Port {
+class EthernetPort final : public netdev::FramePort {
  public:
   static constexpr std::uint16_t kBurstSize = 64;
 
@@ -22,16 +22,16 @@ class EthernetPort final : public netdev::Port {
     unsigned pool_size = 0;
     std::uint16_t buffer_size = 0;
     std::uint16_t descriptors = 0;
-    /// Zero leaves it as it is.
+    /// Zero leaves the device's MTU as it is.
     std::uint32_t mtu = 0;
-    /// For the NIC's filter. Zero leaves that off.
+    /// The VLAN to add to the NIC's filter. Zero leaves the filter off.
     std::uint16_t vlan_id = 0;
     bool has_interrupts = false;
     /// The driver changes its queues on DPDK's interrupt thread.
-    bool needs_interrupt_gate = false;
+    bool needs_interrupt_lock = false;
   };
 
-  /// What one port takes of the EAL's memory.
+  /// How much of the EAL's memory one port takes.
   static std::size_t memory_needed(const Settings& settings);
 
   /// Configures and starts the device, and closes it when destroyed.
@@ -42,12 +42,12 @@ class EthernetPort final : public netdev::Port {
 
   std::span<const Bytes> receive() override;
   std::span<MutableBytes> transmit_buffers() override;
-  /// Passes over a buffer that is shrunk to nothing.
+  /// Skips a buffer that is shrunk to nothing.
   void transmit(std::span<const MutableBytes> frames) override;
   std::size_t buffers_in_use() const override;
 
   std::uint16_t id() const { return id_; }
-  /// By the device, since it started.
+  /// How many frames the device has taken for sending since it started.
   std::uint64_t frames_taken() const { return frames_taken_; }
   bool has_unsent() const { return filled_ > 0; }
   void discard_unsent(netdev::LinkLosses& losses);
@@ -73,13 +73,13 @@ class EthernetPort final : public netdev::Port {
   void close();
   void send_filled();
   std::unique_lock<std::mutex> hold_interrupts() {
-    return gate_ ? gate_->hold() : std::unique_lock<std::mutex>{};
+    return interrupt_lock_ ? interrupt_lock_->hold() : std::unique_lock<std::mutex>{};
   }
 
   std::uint16_t id_;
   std::uint16_t buffer_size_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
-  std::optional<InterruptGate> gate_;
+  std::optional<InterruptThreadLock> interrupt_lock_;
   Burst<Bytes> received_;
   Burst<MutableBytes> outgoing_;
   /// The first outgoing buffers, which hold frames that the device has not taken yet.

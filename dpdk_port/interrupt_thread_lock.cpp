@@ -13,11 +13,11 @@ constexpr std::chrono::microseconds kRunsFor{50};
 
 }  // namespace
 
-InterruptGate::InterruptGate() {
+InterruptThreadLock::InterruptThreadLock() {
   if (!set_alarm()) throw_last_error("cannot set an alarm");
 }
 
-InterruptGate::~InterruptGate() {
+InterruptThreadLock::~InterruptThreadLock() {
   {
     const std::scoped_lock lock{mutex_};
     is_ending_ = true;
@@ -26,17 +26,17 @@ InterruptGate::~InterruptGate() {
   rte_eal_alarm_cancel(on_alarm, this);  // It waits for a callback that is running.
 }
 
-std::unique_lock<std::mutex> InterruptGate::hold() {
+std::unique_lock<std::mutex> InterruptThreadLock::hold() {
   std::unique_lock lock{mutex_};
   changed_.wait(lock, [this] { return is_parked_; });
   return lock;
 }
 
-void InterruptGate::on_alarm(void* barrier) { static_cast<InterruptGate*>(barrier)->park(); }
+void InterruptThreadLock::on_alarm(void* self) { static_cast<InterruptThreadLock*>(self)->park(); }
 
-bool InterruptGate::set_alarm() { return rte_eal_alarm_set(kRunsFor.count(), on_alarm, this) == 0; }
+bool InterruptThreadLock::set_alarm() { return rte_eal_alarm_set(kRunsFor.count(), on_alarm, this) == 0; }
 
-void InterruptGate::park() {
+void InterruptThreadLock::park() {
   std::unique_lock lock{mutex_};
   is_parked_ = true;
   changed_.notify_all();

@@ -9,19 +9,19 @@ namespace rocemu::dpdk {
 /// The memif driver unmaps its rings on that thread when the peer leaves, even in the middle of a burst. It
 /// offers no lock, but alarms run on the same thread. So an alarm's callback keeps the thread waiting, and
 /// lets it do its work for a moment a hundred times a second.
-class InterruptGate {
+class InterruptThreadLock {
  public:
   /// Needs a running EAL.
-  InterruptGate();
-  InterruptGate(const InterruptGate&) = delete;
-  InterruptGate& operator=(const InterruptGate&) = delete;
-  ~InterruptGate();
+  InterruptThreadLock();
+  InterruptThreadLock(const InterruptThreadLock&) = delete;
+  InterruptThreadLock& operator=(const InterruptThreadLock&) = delete;
+  ~InterruptThreadLock();
 
-  /// Waits until the interrupt thread is idle, and keeps it so for as long as the lock is held.
+  /// Waits until the interrupt thread is idle, and keeps it idle for as long as the lock is held.
   [[nodiscard]] std::unique_lock<std::mutex> hold();
 
  private:
-  static void on_alarm(void* barrier);
+  static void on_alarm(void* self);
   bool set_alarm();
   void park();
 

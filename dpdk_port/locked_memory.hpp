@@ -1,4 +1,5 @@
-// Packet rings and vfio's DMA mappings count against RLIMIT_MEMLOCK, unless the process has CAP_IPC_LOCK.
+// Raises and tests the limit on locked memory. Packet rings and vfio's DMA mappings count against
+// RLIMIT_MEMLOCK, unless the process has CAP_IPC_LOCK.
 #pragma once
 
 #include <sys/mman.h>
@@ -8,7 +9,7 @@
 
 namespace rocemu::dpdk {
 
-/// As far as the hard limit allows.
+/// Raises the soft limit to the hard limit.
 inline void raise_memlock_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return;

@@ -23,14 +23,14 @@ rte_eth_dev_info info_of(std::uint16_t port_id) {
 
 bool has_driver(const rte_eth_dev_info& info, std::string_view name) { return info.driver_name == name; }
 
-/// These two report Ethernet's usual limit, and carry more.
+/// These two drivers report an MTU limit of 1500 bytes, and carry more.
 bool ignores_mtu(const rte_eth_dev_info& info) {
   return has_driver(info, "net_memif") || has_driver(info, "net_af_packet");
 }
 
 std::uint32_t largest_ip_packet(const rte_eth_dev_info& info) {
   if (ignores_mtu(info)) return UINT16_MAX;
-  // It reports far more than it agrees on with the hypervisor.
+  // netvsc reports a far larger MTU than it negotiates with the hypervisor.
   if (has_driver(info, "net_netvsc")) return RTE_ETHER_MTU;
   const bool states_mtu = info.max_mtu != UINT16_MAX;
   return states_mtu ? info.max_mtu : info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
@@ -53,7 +53,7 @@ EthernetPort::Settings port_settings(std::uint16_t port_id, const OwnedLink::Set
   // virtio filters VLANs even when it is not asked to.
   if ((info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0) settings.vlan_id = wanted.vlan_id;
   settings.has_interrupts = has_driver(info, "net_tap");
-  settings.needs_interrupt_gate = has_driver(info, "net_memif");
+  settings.needs_interrupt_lock = has_driver(info, "net_memif");
   return settings;
 }
 
@@ -106,7 +106,7 @@ OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)
   rte_ether_addr mac{};
   if (rte_eth_macaddr_get(port_id, &mac) != 0) throw_last_error("cannot read the port's MAC address");
   mac_ = wire::MacAddress::from_bytes(std::as_bytes(std::span{mac.addr_bytes}));
-  // For neighbour discovery and groups. A driver that cannot do this has no filter to open.
+  // Neighbour discovery and multicast groups need this. A driver that cannot do this has no filter to open.
   const int result = rte_eth_allmulticast_enable(port_id);
   refuses_all_multicast_ = result != 0 && result != -ENOTSUP;
   if (!has_driver(info_of(port_id), "net_tap")) return;
@@ -114,9 +114,11 @@ OwnedLink::OwnedLink(std::uint16_t port_id, const Settings& settings)
   // The driver gives the kernel's end of the tap the same address, and a bridge would keep our frames for
   // itself.
   mac_.bytes.front() = (mac_.bytes.front() | std::byte{0x02}) ^ std::byte{0x04};
-  // It reads only once a signal has told it to, and that may come after the descriptor has woken the engine.
+  // The tap driver reads only after a signal has told it to, and that signal may come after the descriptor
+  // has woken the engine.
   const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, 0);
-  if (descriptor >= 0) wake_up_ = {.kind = netdev::WakeUp::Kind::kWhileReadable, .descriptor = descriptor};
+  if (descriptor >= 0)
+    rx_notification_ = {.kind = netdev::RxNotification::Kind::kWhileReadable, .descriptor = descriptor};
 }
 
 // A VF that is not trusted gets only the groups that it lists, and is not always told so.

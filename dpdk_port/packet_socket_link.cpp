@@ -41,7 +41,8 @@ std::size_t slots_that_can_be_locked() {
       "--iface needs some memory that it may lock: raise the limit with `ulimit -l 8192`"};
 }
 
-/// The kernel's own traffic, and what leaves or is for other hosts, is then never copied.
+/// Attaches a filter, so that the kernel never copies its own traffic, outgoing frames, or frames for other
+/// hosts.
 void accept_only(const os::UniqueFd& socket, const char* expression) {
   constexpr auto kPacketType = static_cast<std::uint32_t>(SKF_AD_OFF + SKF_AD_PKTTYPE);
   std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kPacketType),
@@ -64,7 +65,7 @@ std::uint32_t status_of(tpacket2_hdr& slot) {
   return std::atomic_ref{slot.tp_status}.load(std::memory_order_acquire);
 }
 
-/// For as long as the socket is open.
+/// Opens the interface's address filter for as long as the socket is open.
 void open_filter(const os::UniqueFd& socket, const std::string& interface, unsigned short kind) {
   const packet_mreq request{.mr_ifindex = static_cast<int>(if_nametoindex(interface.c_str())),
                             .mr_type = kind};
@@ -78,7 +79,7 @@ std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const n
                                                          Settings settings) {
   const std::size_t slots = slots_that_can_be_locked();
   const SocketFinder finder{AF_PACKET};
-  // Through the qdisc, so that tcpdump sees our frames and tc applies to them.
+  // Frames go through the qdisc, so that tcpdump sees our frames and tc applies to them.
   const std::string specification = fmt::format(
       "net_af_packet{},iface={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", finder.count_before(),
       state.interface, block_size_for(static_cast<std::size_t>(getpagesize())), kSlotSize, slots);
@@ -104,13 +105,13 @@ PacketSocketLink::PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, s
   void* rings = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, socket_.get(), 0);
   if (rings == MAP_FAILED) os::throw_errno("cannot map the rings of the af_packet driver");
   rings_ = {static_cast<std::byte*>(rings), Unmap{size}};
-  // What came before the filter is not ours.
+  // Frames that arrived before the filter was attached are discarded.
   for (std::size_t seen = 0, last = 1; seen < slots && last > 0; seen += last)
     last = EthernetLink::receive().size();
 }
 
 tpacket2_hdr& PacketSocketLink::slot(std::uint64_t frame_number) const {
-  // The ring for sending follows that for receiving.
+  // The transmit ring lies after the receive ring.
   return *reinterpret_cast<tpacket2_hdr*>(rings_.get() + ((slots_ + (frame_number % slots_)) * kSlotSize));
 }
 

@@ -11,14 +11,14 @@ struct tpacket2_hdr;
 
 namespace rocemu::dpdk {
 
-/// The driver hides its socket, cannot wake anyone, and leaves in its ring what the kernel has not taken.
-/// So this finds the socket and makes up for all that.
+/// The driver hides its socket, cannot wake the engine, and leaves frames in its ring that the kernel has not
+/// taken. This class finds the socket, offers it for waking, and pushes those frames again.
 class PacketSocketLink final : public EthernetLink {
  public:
   struct Settings {
     /// The daemon has addresses of its own, and so needs ARP and ICMP too.
     bool is_own_host = false;
-    /// It has a VLAN that the kernel does not know of.
+    /// The daemon uses a VLAN that the kernel does not know of.
     bool is_tagged = false;
   };
 
@@ -29,8 +29,8 @@ class PacketSocketLink final : public EthernetLink {
                    const netdev::LinkState& state);
 
   std::span<MutableBytes> transmit_buffers() override;
-  netdev::WakeUp wake_up() const override {
-    return {.kind = netdev::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  netdev::RxNotification rx_notification() const override {
+    return {.kind = netdev::RxNotification::Kind::kOnArrival, .descriptor = socket_.get()};
   }
   void tick(Time now) override;
   Time next_deadline() const override;
@@ -49,7 +49,7 @@ class PacketSocketLink final : public EthernetLink {
   void push_waiting();
 
   os::UniqueFd socket_;
-  /// In each ring.
+  /// The number of slots in each ring.
   std::size_t slots_;
   const netdev::LinkState& state_;
   std::unique_ptr<std::byte, Unmap> rings_;

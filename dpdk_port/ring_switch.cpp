@@ -49,7 +49,7 @@ std::size_t buffers_on(const fabric::SwitchPlan& plan) {
 }  // namespace
 
 /// A DPDK ring device, with a device's port at one end of its rings and the switch at the other.
-class RingSwitch::RingPort final : public netdev::Port {
+class RingSwitch::RingPort final : public netdev::FramePort {
  public:
   RingPort(RingSwitch& owner, std::size_t index)
       : owner_{owner},
@@ -97,7 +97,7 @@ RingSwitch::~RingSwitch() {
   for (const auto& port : ports_) port->release_received();
 }
 
-netdev::Port& RingSwitch::port(std::size_t index) { return *ports_.at(index); }
+netdev::FramePort& RingSwitch::port(std::size_t index) { return *ports_.at(index); }
 
 void RingSwitch::forward_from(std::size_t ingress) {
   std::array<void*, EthernetPort::kBurstSize> mbufs;

@@ -24,7 +24,7 @@ class RingSwitch {
   RingSwitch& operator=(const RingSwitch&) = delete;
   ~RingSwitch();
 
-  netdev::Port& port(std::size_t index);
+  netdev::FramePort& port(std::size_t index);
 
  private:
   class RingPort;

@@ -39,7 +39,7 @@ void ignore_changes_to_interfaces() {
 
 }  // namespace
 
-// Not through /proc/self/fd, which a program with file capabilities may not list.
+// This avoids /proc/self/fd, which a program with file capabilities may not list.
 std::set<int> SocketFinder::open_sockets() const {
   // A new descriptor gets the lowest free number, and the daemon has few as yet.
   constexpr int kLooked = 4096;

@@ -1,4 +1,4 @@
-// What it takes to keep DPDK's drivers for kernel interfaces in their place.
+// Lets DPDK's af_packet and af_xdp drivers share a kernel interface without changing it.
 #pragma once
 
 #include <functional>
@@ -9,13 +9,14 @@
 
 namespace rocemu::dpdk {
 
-/// The drivers hide their sockets. This notes the open ones of a family, and later finds the one that is new.
+/// The drivers hide their sockets. This class notes the open sockets of a family, and later finds the new
+/// one.
 class SocketFinder {
  public:
   explicit SocketFinder(int family) : family_{family}, before_{open_sockets()} {}
 
   std::size_t count_before() const { return before_.size(); }
-  /// Throws unless there is exactly one.
+  /// Throws unless there is exactly one new socket.
   os::UniqueFd copy_new_socket() const;
 
  private:

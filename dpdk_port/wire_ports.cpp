@@ -33,14 +33,14 @@ void warn_if_forwarding(const std::string& interface) {
                       interface));
 }
 
-void warn_of_arp_rival(const std::string& interface, netdev::IpLayer& layer) {
-  const std::optional<std::string> rival = layer.arp_rival();
-  if (!rival) return;
+void warn_of_arp_flux(const std::string& interface, netdev::IpLayer& layer) {
+  const std::optional<std::string> other = layer.competing_arp_interface();
+  if (!other) return;
   os::log(
       os::LogLevel::kWarn,
       fmt::format("{} shares a subnet with {} and answers ARP for it, so peers may send to the wrong one: "
                   "run `sysctl net.ipv4.conf.all.arp_ignore=1`",
-                  *rival, interface));
+                  *other, interface));
 }
 
 void warn_of_roce_nic(const std::string& pci_address) {
@@ -90,12 +90,12 @@ class WirePorts final : public daemon::PortProvider {
   }
 
   void add_interface(const std::string& name, daemon::Poller& poller) {
-    netdev::Interface& interface = interfaces_.emplace_back(name);
-    interface_watches_.emplace_back(poller, interface.news_descriptor(), EPOLLIN,
-                                    [&interface] { interface.read_news(); });
+    netdev::KernelInterface& interface = interfaces_.emplace_back(name);
+    interface_watches_.emplace_back(poller, interface.change_descriptor(), EPOLLIN,
+                                    [&interface] { interface.read_changes(); });
     if (is_own_host()) warn_if_forwarding(name);
     layers_.push_back(is_own_host() ? make_own_stack() : std::make_unique<netdev::KernelStack>(interface));
-    warn_of_arp_rival(name, *layers_.back());
+    warn_of_arp_flux(name, *layers_.back());
     if (const std::optional<std::string> nic = netdev::roce_nic_below(name)) warn_of_roce_nic(*nic);
   }
 
@@ -107,7 +107,7 @@ class WirePorts final : public daemon::PortProvider {
         EthernetPort::memory_needed(settings_.uses_xdp ? XdpLink::kXdpSettings : EthernetLink::kSettings);
     const Eal& eal = eal_.emplace(Eal::Settings{.memory_bytes = interfaces_.size() * memory_of_port,
                                                 .more_arguments = settings_.eal_arguments});
-    for (const netdev::Interface& interface : interfaces_) {
+    for (const netdev::KernelInterface& interface : interfaces_) {
       if (settings_.uses_xdp) {
         links_.push_back(XdpLink::open(eal, interface.state()));
       } else {
@@ -137,7 +137,7 @@ class WirePorts final : public daemon::PortProvider {
   }
 
   PortSettings settings_;
-  std::list<netdev::Interface> interfaces_;
+  std::list<netdev::KernelInterface> interfaces_;
   std::list<daemon::Poller::Watch> interface_watches_;
   std::optional<Eal> eal_;
   // These three have one element for each port.

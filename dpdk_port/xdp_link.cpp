@@ -41,7 +41,7 @@ os::UniqueFd xdp_program_as_file() {
 }
 
 void check_fit_for_xdp(const std::string& name) {
-  // The driver would remove it as it closes.
+  // The driver would remove another XDP program as it closes.
   std::uint32_t program = 0;
   if (bpf_xdp_query_id(static_cast<int>(if_nametoindex(name.c_str())), 0, &program) == 0 && program != 0) {
     throw std::runtime_error{fmt::format(

@@ -22,8 +22,8 @@ class XdpLink final : public EthernetLink {
   XdpLink(std::uint16_t port_id, const netdev::LinkState& state)
       : EthernetLink{port_id, kXdpSettings}, state_{state} {}
 
-  netdev::WakeUp wake_up() const override {
-    return {.kind = netdev::WakeUp::Kind::kOnArrival, .descriptor = socket_.get()};
+  netdev::RxNotification rx_notification() const override {
+    return {.kind = netdev::RxNotification::Kind::kOnArrival, .descriptor = socket_.get()};
   }
   netdev::LinkState state() override { return state_; }
 

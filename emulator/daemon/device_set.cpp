@@ -17,7 +17,8 @@ DeviceSet::DeviceSet(Settings settings, std::unique_ptr<PortProvider> ports, Pol
   add_rules(rules_, settings_.rules, adapters_);
 }
 
-Adapter& DeviceSet::attach(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port) {
+Adapter& DeviceSet::attach(device::PortConfig config, netdev::FramePort& link,
+                           fabric::SwitchPort* switch_port) {
   config.pkeys.insert(config.pkeys.end(), settings_.more_pkeys.begin(), settings_.more_pkeys.end());
   config.tuning = settings_.tuning;
   if (!adapters_.empty() && adapters_.back().ports.size() < settings_.ports_per_device) {

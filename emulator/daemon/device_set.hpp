@@ -38,7 +38,7 @@ class DeviceSet {
   fabric::RuleSet& rules() { return rules_; }
 
  private:
-  Adapter& attach(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port);
+  Adapter& attach(device::PortConfig config, netdev::FramePort& link, fabric::SwitchPort* switch_port);
   std::uint32_t first_qpn_of(std::uint32_t device_index) const;
 
   Settings settings_;

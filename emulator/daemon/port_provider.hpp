@@ -14,8 +14,8 @@ class PortProvider {
  public:
   /// Gives a port to a device, and returns that device. Ports fill the devices in the order of the calls.
   /// `switch_port` is null on a wire.
-  using AttachPort =
-      std::function<Adapter&(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port)>;
+  using AttachPort = std::function<Adapter&(device::PortConfig config, netdev::FramePort& link,
+                                            fabric::SwitchPort* switch_port)>;
 
   virtual ~PortProvider() = default;
 

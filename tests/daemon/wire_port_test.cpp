@@ -251,7 +251,7 @@ TEST_CASE("All the frames that a link has not sent are counted, and the first co
 TEST_CASE("A link that cannot wake the engine is polled less often as it stays quiet") {
   Wire w;
   CHECK(w.port.next_deadline() - w.now == 100ms);
-  w.link.wakes = WakeUp::Kind::kNone;
+  w.link.notification = RxNotification::Kind::kPolled;
   CHECK(w.port.next_deadline() - w.now == 20us);
   w.advance(50ms);
   w.port.tick(w.now);

@@ -24,12 +24,12 @@ struct ScriptedLink final : Link {
   void transmit(std::span<const MutableBytes> frames) override {
     if (!frames.front().empty()) sent.emplace_back(frames.front().begin(), frames.front().end());
   }
-  WakeUp wake_up() const override { return {.kind = wakes}; }
+  RxNotification rx_notification() const override { return {.kind = notification}; }
   LinkState state() override { return now; }
   LinkLosses take_losses() override { return {}; }
 
   LinkState now{.mac = kMac, .mtu = 1500, .is_up = true};
-  WakeUp::Kind wakes = WakeUp::Kind::kOnArrival;
+  RxNotification::Kind notification = RxNotification::Kind::kOnArrival;
   std::vector<Frame> inbound, taken, sent;
   std::vector<Bytes> views;
   Frame storage = Frame(wire::kMaxFrameSize);

@@ -16,24 +16,24 @@
 namespace rocemu::daemon {
 
 struct AttachedPort {
-  AttachedPort(device::Device& device, device::Port& port, fabric::RuleSet& rules, netdev::Port& own_link,
-               fabric::SwitchPort* switch_port)
+  AttachedPort(device::Device& device, device::Port& port, fabric::RuleSet& rules,
+               netdev::FramePort& own_link, fabric::SwitchPort* switch_port)
       : pipeline{device, port, rules, switch_port}, link{own_link} {}
 
   fabric::PortPipeline pipeline;
-  netdev::Port& link;
+  netdev::FramePort& link;
 };
 
 class Adapter {
  public:
   /// `switch_port` is null on a wire.
-  Adapter(device::DeviceConfig config, fabric::RuleSet& rules, netdev::Port& link,
+  Adapter(device::DeviceConfig config, fabric::RuleSet& rules, netdev::FramePort& link,
           fabric::SwitchPort* switch_port)
       : device{std::move(config)}, rules_{rules} {
     ports.emplace_back(device, device.port(), rules, link, switch_port);
   }
 
-  void add_port(device::PortConfig config, netdev::Port& link, fabric::SwitchPort* switch_port) {
+  void add_port(device::PortConfig config, netdev::FramePort& link, fabric::SwitchPort* switch_port) {
     ports.emplace_back(device, device.add_port(std::move(config)), rules_, link, switch_port);
   }
   /// Makes every frame that a fault rule holds back go on at once.

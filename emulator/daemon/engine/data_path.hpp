@@ -17,7 +17,7 @@ class DataPath {
   struct ServedPort {
     device::Device& device;
     fabric::PortPipeline& pipeline;
-    netdev::Port& link;
+    netdev::FramePort& link;
     /// The built-in switch needs no horizon, since there a device can see which frames are still on their
     /// way.
     std::optional<TimerHorizon> horizon;

@@ -1,4 +1,4 @@
-// How far the timers of a port on a wire may run.
+// Limits how far the timers of a port on a wire may run.
 #pragma once
 
 #include <algorithm>
@@ -12,13 +12,13 @@ namespace rocemu::daemon {
 /// the daemon itself was stopped.
 class TimerHorizon {
  public:
-  /// No timer after this may fire.
+  /// A timer that is due after this time must not fire yet.
   Time get() const { return read_up_to_; }
 
-  /// For every turn, with the number of frames that the port has given. `worked_before` tells whether the
-  /// last turn did anything, in which case the engine has not slept since.
+  /// Call this on every turn, with the number of frames that the port has received. `worked_before` tells
+  /// whether the last turn did anything, in which case the engine has not slept since.
   void note_turn(Time now, std::size_t frames, bool worked_before) {
-    // A turn reads the clock only as it starts, so the timers that a long one has set are too early.
+    // A turn reads the clock only as it starts, so the timers that a long turn has set are too early.
     const Time last_turn = now - std::exchange(last_start_, now);
     if (worked_before && last_turn > kLongTurn) held_until_ = now + std::min(last_turn, kLongestHold);
     if (now < held_until_) return;

@@ -23,14 +23,15 @@ WakeSources::WakeSources(const DataPath& data_path, Poller& poller)
       alarm_{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")},
       alarm_watch_{poller, alarm_, EPOLLIN | EPOLLET, [this] { alarm_time_ = kNever; }} {
   for (const DataPath::ServedPort& port : data_path.ports()) {
-    if (port.link.wake_up().descriptor >= 0) port_watches_.emplace_back(poller, port.device, port.link);
+    if (port.link.rx_notification().descriptor >= 0)
+      port_watches_.emplace_back(poller, port.device, port.link);
   }
 }
 
-WakeSources::PortWatch::PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link)
-    : descriptor{os::checked(fcntl(link.wake_up().descriptor, F_DUPFD_CLOEXEC, 0),
+WakeSources::PortWatch::PortWatch(Poller& poller, const device::Device& device, const netdev::FramePort& link)
+    : descriptor{os::checked(fcntl(link.rx_notification().descriptor, F_DUPFD_CLOEXEC, 0),
                              "cannot copy a descriptor")},
-      is_level{link.wake_up().kind == netdev::WakeUp::Kind::kWhileReadable},
+      is_level{link.rx_notification().kind == netdev::RxNotification::Kind::kWhileReadable},
       watch{poller, descriptor, events(), [this, &device] {
               // A deleted tap reports its error for ever, which would keep a level-triggered watch ready.
               if ((watch.ready() & EPOLLERR) == 0 || !std::exchange(is_level, false)) return;

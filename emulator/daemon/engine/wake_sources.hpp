@@ -17,15 +17,15 @@ class WakeSources {
  public:
   WakeSources(const DataPath& data_path, Poller& poller);
 
-  /// Call this after an idle turn, and before sleeping on the poller. `deadline` is one more time to wake at, on
-  /// the devices' clock. Returns false if a doorbell has rung, so that the thread must not sleep.
+  /// Call this after an idle turn, and before sleeping on the poller. `deadline` is one more time to wake at,
+  /// on the devices' clock. Returns false if a doorbell has rung, so that the thread must not sleep.
   [[nodiscard]] bool arm(const DeviceClock::Reading& now, Time deadline = kNever);
   /// Tells clients that they need not wake the thread. Call this after every `arm`.
   void disarm() const;
 
  private:
   struct PortWatch {
-    PortWatch(Poller& poller, const device::Device& device, const netdev::Port& link);
+    PortWatch(Poller& poller, const device::Device& device, const netdev::FramePort& link);
 
     std::uint32_t events() const { return is_level ? EPOLLIN : EPOLLIN | EPOLLET; }
 

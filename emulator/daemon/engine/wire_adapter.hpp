@@ -15,7 +15,7 @@ namespace rocemu::daemon {
 /// loses.
 class WireAdapter {
  public:
-  /// `config` has the largest MTU to use.
+  /// `config.mtu` is the largest MTU to use.
   WireAdapter(const PortProvider::AttachPort& attach, device::PortConfig config, netdev::Link& link,
               netdev::IpLayer& layer, const LiveCapture& capture);
   WireAdapter(const WireAdapter&) = delete;

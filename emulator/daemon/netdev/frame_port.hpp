@@ -10,39 +10,41 @@
 
 namespace rocemu::netdev {
 
-/// How a sleeping engine learns that a frame has come.
-struct WakeUp {
+/// How a sleeping engine learns that a frame has arrived.
+struct RxNotification {
   enum class Kind : std::uint8_t {
-    /// Frames come only from the engine itself.
-    kNeedless,
+    /// Frames come only from the daemon's own devices.
+    kNotNeeded,
+    /// The descriptor signals an edge for each arrival.
     kOnArrival,
+    /// The descriptor is readable while frames are waiting.
     kWhileReadable,
     /// The port has to be polled.
-    kNone,
+    kPolled,
   };
-  Kind kind = Kind::kNeedless;
+  Kind kind = Kind::kNotNeeded;
   int descriptor = -1;
 };
 
-class Port {
+class FramePort {
  public:
-  virtual ~Port() = default;
+  virtual ~FramePort() = default;
 
-  /// Frames that have arrived. They stay valid until the next call.
+  /// Returns the frames that have arrived. They stay valid until the next call.
   virtual std::span<const Bytes> receive() = 0;
 
-  /// Buffers for frames of the largest MTU that the port can have. Few or none means back-pressure: ask again
-  /// later.
+  /// Returns buffers of one size, which fits the port's largest frame. Under back-pressure there are few or
+  /// none, and the caller asks again later.
   virtual std::span<MutableBytes> transmit_buffers() = 0;
   /// Sends the first of those buffers, each of which the caller has shrunk to its frame. A buffer that is
   /// shrunk to nothing is skipped.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
 
-  /// Of its pool, those that hold a frame or wait in a NIC for one.
+  /// How many buffers of the port's pool hold a frame, or wait in a NIC for one.
   virtual std::size_t buffers_in_use() const { return 0; }
 
-  virtual WakeUp wake_up() const { return {}; }
-  /// On every turn, and no later than the deadline.
+  virtual RxNotification rx_notification() const { return {}; }
+  /// The engine calls this on every turn, and no later than `next_deadline`.
   virtual void tick(Time /*now*/) {}
   virtual Time next_deadline() const { return kNever; }
 };

@@ -16,14 +16,14 @@
 namespace rocemu::netdev {
 namespace {
 
-using Path = std::filesystem::path;
+namespace fs = std::filesystem;
 
-Path interface_folder(const std::string& name) { return Path{"/sys/class/net"} / name; }
-Path pci_folder(const std::string& address) { return Path{"/sys/bus/pci/devices"} / address; }
+fs::path interface_folder(const std::string& name) { return fs::path{"/sys/class/net"} / name; }
+fs::path pci_folder(const std::string& address) { return fs::path{"/sys/bus/pci/devices"} / address; }
 
-/// None if there is no such folder.
-std::vector<Path> entries_of(const Path& folder, std::string_view prefix = {}) {
-  std::vector<Path> entries;
+/// Returns nothing if there is no such folder.
+std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix = {}) {
+  std::vector<fs::path> entries;
   std::error_code has_none;
   for (const auto& entry : std::filesystem::directory_iterator{folder, has_none}) {
     if (entry.path().filename().string().starts_with(prefix)) entries.push_back(entry.path());
@@ -32,9 +32,9 @@ std::vector<Path> entries_of(const Path& folder, std::string_view prefix = {}) {
 }
 
 /// With RoCE turned off, mlx5 keeps its RDMA device for raw Ethernet, but that has no GID table.
-bool has_gid_table(const Path& device) {
+bool has_gid_table(const fs::path& device) {
   return std::ranges::any_of(entries_of(device / "infiniband"),
-                             [](const Path& rdma) { return !entries_of(rdma / "ports/1/gids").empty(); });
+                             [](const fs::path& rdma) { return !entries_of(rdma / "ports/1/gids").empty(); });
 }
 
 struct HostAddress {
@@ -72,11 +72,11 @@ std::vector<HostAddress> host_addresses() {
   return found;
 }
 
-/// The kernel takes the higher of the interface's value and that for all.
+/// The kernel uses the higher of the interface's own value and the value under `all`.
 int ipv4_setting(const std::string& interface, const char* name) {
   const auto read = [&](const std::string& scope) {
     int value = 0;
-    std::ifstream{Path{"/proc/sys/net/ipv4/conf"} / scope / name} >> value;
+    std::ifstream{fs::path{"/proc/sys/net/ipv4/conf"} / scope / name} >> value;
     return value;
   };
   return std::max(read("all"), read(interface));
@@ -91,8 +91,8 @@ bool answers_for_other_interfaces(const std::string& interface) {
 }  // namespace
 
 std::optional<std::string> roce_nic_below(const std::string& interface) {
-  for (std::vector<Path> left{interface_folder(interface)}; !left.empty();) {
-    const Path folder = left.back();
+  for (std::vector<fs::path> left{interface_folder(interface)}; !left.empty();) {
+    const fs::path folder = left.back();
     left.pop_back();
     std::error_code is_no_link;
     if (has_gid_table(folder / "device")) return read_symlink(folder / "device", is_no_link).filename();
@@ -105,17 +105,17 @@ bool does_roce_itself(const std::string& pci_address) { return has_gid_table(pci
 
 std::optional<std::string> interface_in_use_on(const std::string& pci_address) {
   const std::vector<HostAddress> addresses = host_addresses();
-  for (const Path& folder : entries_of(pci_folder(pci_address) / "net")) {
+  for (const fs::path& folder : entries_of(pci_folder(pci_address) / "net")) {
     std::string name = folder.filename();
-    const auto is_given_to_it = [&](const HostAddress& address) {
+    const auto is_configured = [&](const HostAddress& address) {
       return address.interface == name && !address.prefix.address.is_link_local();
     };
-    if (std::ranges::any_of(addresses, is_given_to_it) || !entries_of(folder, "upper_").empty()) return name;
+    if (std::ranges::any_of(addresses, is_configured) || !entries_of(folder, "upper_").empty()) return name;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> arp_rival_of(const std::string& interface) {
+std::optional<std::string> competing_arp_interface_of(const std::string& interface) {
   const std::vector<HostAddress> addresses = host_addresses();
   for (const HostAddress& own : addresses) {
     if (own.interface != interface || !own.answers_arp) continue;

@@ -18,7 +18,7 @@ int index_of(const std::string& name) {
 }
 
 void check_right_to_use(const std::string& name) {
-  // With protocol zero it receives nothing.
+  // With protocol zero the socket receives nothing.
   if (os::UniqueFd{socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0)}) return;
   if (errno != EPERM) os::throw_errno("cannot open a packet socket");
   throw std::runtime_error{fmt::format(
@@ -28,11 +28,11 @@ void check_right_to_use(const std::string& name) {
 
 }  // namespace
 
-Interface::Interface(const std::string& name)
+KernelInterface::KernelInterface(const std::string& name)
     : index_{index_of(name)},
-      news_{index_},
-      news_descriptor_{
-          os::checked(fcntl(news_.descriptor(), F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor")},
+      monitor_{index_},
+      change_descriptor_{
+          os::checked(fcntl(monitor_.descriptor(), F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor")},
       queries_{index_} {
   const std::optional<netdev::LinkState> link = queries_.link();
   if (!link) {
@@ -44,8 +44,8 @@ Interface::Interface(const std::string& name)
   check_right_to_use(name);
 }
 
-void Interface::read_news() {
-  const bool has_changed = news_.read([&](const Neighbour& neighbour) {
+void KernelInterface::read_changes() {
+  const bool has_changed = monitor_.read([&](const Neighbour& neighbour) {
     if (listener_ != nullptr) listener_->on_neighbour(neighbour.address, neighbour.mac);
   });
   if (!has_changed || is_deleted_) return;

@@ -1,4 +1,4 @@
-// A kernel interface, as it is now.
+// Follows the state of one of the kernel's network interfaces.
 #pragma once
 
 #include "emulator/daemon/netdev/ip_layer.hpp"
@@ -7,25 +7,25 @@
 
 namespace rocemu::netdev {
 
-class Interface {
+class KernelInterface {
  public:
   /// Throws with the cause and the remedy if there is no such Ethernet interface, or no right to use it.
-  explicit Interface(const std::string& name);
+  explicit KernelInterface(const std::string& name);
 
   int index() const { return index_; }
   const netdev::LinkState& state() const { return state_; }
   const NetlinkQueries& queries() const { return queries_; }
 
-  /// Readable when `read_news` has something to do.
-  const os::UniqueFd& news_descriptor() const { return news_descriptor_; }
-  void read_news();
+  /// Readable when `read_changes` has something to do.
+  const os::UniqueFd& change_descriptor() const { return change_descriptor_; }
+  void read_changes();
   void set_listener(netdev::IpLayer::Listener& listener) { listener_ = &listener; }
 
  private:
   int index_;
-  /// Before the first question, so that no change falls in between.
-  NetlinkNews news_;
-  os::UniqueFd news_descriptor_;
+  /// This subscribes before the first query, so that no change is missed in between.
+  NetlinkMonitor monitor_;
+  os::UniqueFd change_descriptor_;
   NetlinkQueries queries_;
   netdev::LinkState state_;
   bool is_deleted_ = false;

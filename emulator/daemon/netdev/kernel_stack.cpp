@@ -63,18 +63,18 @@ void send_from(const os::UniqueFd& socket, const wire::IpAddress& source, sockad
 
 }  // namespace
 
-KernelStack::KernelStack(Interface& interface)
+KernelStack::KernelStack(KernelInterface& interface)
     : interface_{interface},
       roce_port_{occupy_roce_port(AF_INET), occupy_roce_port(AF_INET6)},
-      icmp_{open_deaf_socket(AF_INET, SOCK_RAW, IPPROTO_ICMP),
-            open_deaf_socket(AF_INET6, SOCK_RAW, IPPROTO_ICMPV6)} {}
+      icmp_{open_discarding_socket(AF_INET, SOCK_RAW, IPPROTO_ICMP),
+            open_discarding_socket(AF_INET6, SOCK_RAW, IPPROTO_ICMPV6)} {}
 
 void KernelStack::attach(Listener& listener) {
   listener_ = &listener;
   interface_.set_listener(listener);
 }
 
-os::UniqueFd KernelStack::open_deaf_socket(int family, int type, int protocol) const {
+os::UniqueFd KernelStack::open_discarding_socket(int family, int type, int protocol) const {
   os::UniqueFd opened{socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol)};
   if (!opened && errno == EAFNOSUPPORT) return opened;
   if (!opened) os::throw_errno("cannot open a socket");
@@ -87,7 +87,7 @@ os::UniqueFd KernelStack::open_deaf_socket(int family, int type, int protocol) c
 }
 
 os::UniqueFd KernelStack::occupy_roce_port(int family) const {
-  os::UniqueFd opened = open_deaf_socket(family, SOCK_DGRAM, IPPROTO_UDP);
+  os::UniqueFd opened = open_discarding_socket(family, SOCK_DGRAM, IPPROTO_UDP);
   if (!opened) return opened;
   if (family == AF_INET6) {
     set_option(opened, IPPROTO_IPV6, IPV6_V6ONLY, 1);
@@ -117,13 +117,14 @@ void KernelStack::solicit(const wire::IpAddress& neighbour, const wire::IpAddres
             to_socket_address(family_for(neighbour), neighbour, 0, interface_.index()), reply);
 }
 
-// The kernel then opens the interface's filter, and tells the switches with IGMP or MLD.
+// When a socket joins a group, the kernel opens the interface's filter, and tells the switches with IGMP or
+// MLD.
 void KernelStack::set_membership(const wire::IpAddress& group, bool is_member) {
   if (!is_member) {
     groups_.erase(group);
     return;
   }
-  os::UniqueFd member = open_deaf_socket(family_for(group), SOCK_DGRAM, IPPROTO_UDP);
+  os::UniqueFd member = open_discarding_socket(family_for(group), SOCK_DGRAM, IPPROTO_UDP);
   const group_req request{.gr_interface = static_cast<std::uint32_t>(interface_.index()),
                           .gr_group = to_socket_address(family_for(group), group, 0, 0)};
   os::checked(set_option(member, group.is_v4() ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, request),

@@ -8,11 +8,11 @@
 
 namespace rocemu::netdev {
 
-/// It changes nothing that outlasts its sockets.
+/// Whatever this class changes in the kernel ends when its sockets close.
 class KernelStack final : public netdev::IpLayer {
  public:
   /// Throws if something else serves RoCE on the interface.
-  explicit KernelStack(Interface& interface);
+  explicit KernelStack(KernelInterface& interface);
 
   void attach(Listener& listener) override;
   std::vector<wire::IpAddress> addresses() override { return interface_.queries().addresses(); }
@@ -24,26 +24,28 @@ class KernelStack final : public netdev::IpLayer {
     return interface_.queries().has_best_route_to(destination);
   }
   void solicit(const wire::IpAddress& neighbour, const wire::IpAddress& source) override;
-  std::optional<std::string> arp_rival() override { return arp_rival_of(interface_.state().interface); }
+  std::optional<std::string> competing_arp_interface() override {
+    return competing_arp_interface_of(interface_.state().interface);
+  }
   void set_membership(const wire::IpAddress& group, bool is_member) override;
 
  private:
-  /// One for each IP version. That of IPv6 is empty where the kernel has none.
+  /// A socket for each IP version. `v6` is empty if the kernel has no IPv6.
   struct Sockets {
     const os::UniqueFd& like(const wire::IpAddress& address) const { return address.is_v4() ? v4 : v6; }
     os::UniqueFd v4;
     os::UniqueFd v6;
   };
 
-  os::UniqueFd open_deaf_socket(int family, int type, int protocol) const;
+  os::UniqueFd open_discarding_socket(int family, int type, int protocol) const;
   os::UniqueFd occupy_roce_port(int family) const;
 
-  Interface& interface_;
+  KernelInterface& interface_;
   Listener* listener_ = nullptr;
-  /// The kernel sees our frames too, and would answer each with "port unreachable".
+  /// The kernel sees RoCE frames too. Without these sockets it would answer each with "port unreachable".
   Sockets roce_port_;
   Sockets icmp_;
-  /// A socket for each, since the kernel lets one join only 20.
+  /// Each group has its own socket, since the kernel lets one socket join only 20 groups.
   std::map<wire::IpAddress, os::UniqueFd> groups_;
 };
 

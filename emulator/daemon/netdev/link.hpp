@@ -1,4 +1,4 @@
-// A port on a real wire, below IP.
+// A port on a real wire, below IP. Each kind of DPDK device implements this interface.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ struct LinkState {
   /// The largest IP packet.
   std::uint32_t mtu = 0;
   bool is_up = false;
-  /// The kernel's name for it, if the kernel knows it.
+  /// The name of the kernel's interface, if the link has one.
   std::string interface;
 
   bool operator==(const LinkState&) const = default;
@@ -28,20 +28,20 @@ struct LinkLosses {
     if (unsent_frames.size() < kMostKept) unsent_frames.emplace_back(frame.begin(), frame.end());
   }
 
-  /// Arrived, and found no room.
+  /// Frames that arrived and found the receive ring full.
   std::uint64_t missed = 0;
-  /// Were handed over, and never left.
+  /// Frames that the link was given and could not send.
   std::uint64_t unsent = 0;
-  /// The first few of those.
+  /// Copies of the first few unsent frames, so that `rocemu why` can name their QPs.
   std::vector<std::vector<std::byte>> unsent_frames{};
 };
 
-class Link : public Port {
+class Link : public FramePort {
  public:
   virtual LinkState state() = 0;
-  /// Since the last call.
+  /// Returns the losses since the last call.
   virtual LinkLosses take_losses() = 0;
-  /// All the multicast addresses that are needed from now on, for a link that filters them.
+  /// Names all the multicast addresses that the link must receive from now on, in case it has a filter.
   virtual void listen_to(std::span<const wire::MacAddress> /*groups*/) {}
 };
 

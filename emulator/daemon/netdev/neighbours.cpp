@@ -5,10 +5,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Three seconds in all, as on Linux.
-constexpr unsigned kQuestions = 6;
-constexpr Time kQuestionInterval = 500ms;
-/// Long enough for those who wait to see the failure, and short enough not to outlast its cause.
+/// The probes take three seconds in all, as on Linux.
+constexpr unsigned kMostProbes = 6;
+constexpr Time kProbeInterval = 500ms;
+/// A failure is kept long enough for waiting clients to see it, and briefly enough not to outlast its cause.
 constexpr Time kFailureLifetime = 200ms;
 constexpr Time kRefreshInterval = 30s;
 /// Peers choose the addresses that we answer, so they must not choose how many we remember.
@@ -39,17 +39,18 @@ void Neighbours::learn(const wire::IpAddress& neighbour, const wire::MacAddress&
   const auto found = entries_.find(neighbour);
   if (found == entries_.end() || mac.is_multicast()) return;
   Entry& entry = found->second;
-  has_news_ |= !entry.mac;
+  has_changes_ |= !entry.mac;
   entry.mac = mac;
   entry.has_failed = false;
   if (std::exchange(entry.asked, 0) > 0) schedule(entry);
 }
 
-void Neighbours::doubt_all() {
+void Neighbours::revalidate_all() {
   next_hops_.clear();
-  has_news_ = true;
+  has_changes_ = true;
   for (auto& [neighbour, entry] : entries_) {
-    // One that is being asked for goes on, or a busy routing table would keep it from ever failing.
+    // A neighbour that is being probed is left alone, or a busy routing table would keep it from ever
+    // failing.
     if (entry.mac && entry.asked == 0) ask(neighbour, entry);
   }
 }
@@ -67,12 +68,12 @@ void Neighbours::schedule(Entry& entry) {
 
 bool Neighbours::renew(const wire::IpAddress& neighbour, Entry& entry) {
   if (entry.has_failed || (entry.asked == 0 && !std::exchange(entry.is_used, false))) return false;
-  if (entry.asked < kQuestions) {
+  if (entry.asked < kMostProbes) {
     ask(neighbour, entry);
   } else {
     entry.asked = 0;
     entry.has_failed = !entry.mac;
-    has_news_ |= entry.has_failed;
+    has_changes_ |= entry.has_failed;
     schedule(entry);
   }
   return true;
@@ -89,7 +90,7 @@ void Neighbours::tick(Time now) {
       continue;
     }
     if (entry.due == kNever) {
-      const Time wait = entry.asked > 0 ? kQuestionInterval : kRefreshInterval;
+      const Time wait = entry.asked > 0 ? kProbeInterval : kRefreshInterval;
       entry.due = now + (entry.has_failed ? kFailureLifetime : wait);
     }
     earliest = std::min(earliest, entry.due);

@@ -1,4 +1,5 @@
-// The MAC address that leads to each destination in use, and the asking that keeps it true.
+// The neighbour cache: the next hop's MAC address for each destination in use, and the probes that refresh
+// it.
 #pragma once
 
 #include <map>
@@ -20,24 +21,24 @@ class Neighbours {
 
   explicit Neighbours(IpLayer& layer) : layer_{layer} {}
 
-  /// Starts asking, if that is needed.
+  /// Starts to resolve the next hop, if it is not known.
   Answer find(const wire::IpAddress& destination, const wire::IpAddress& source);
   /// Ignores a neighbour that nobody has asked for.
   void learn(const wire::IpAddress& neighbour, const wire::MacAddress& mac);
-  /// Routes are looked up anew, and known neighbours asked again.
-  void doubt_all();
+  /// Forgets all routes, and probes every known neighbour again.
+  void revalidate_all();
 
   void tick(Time now);
   Time next_deadline() const { return deadline_; }
   /// Whether a `kResolving` may have turned into something else since the last call.
-  bool take_news() { return std::exchange(has_news_, false); }
+  bool take_changes() { return std::exchange(has_changes_, false); }
 
  private:
   struct Entry {
     std::optional<wire::MacAddress> mac;
-    /// The last to have needed it.
+    /// The local address that last needed this neighbour.
     wire::IpAddress source;
-    /// Questions since the last answer.
+    /// The number of probes since the last answer.
     unsigned asked = 0;
     bool has_failed = false;
     bool is_used = true;
@@ -47,15 +48,15 @@ class Neighbours {
 
   void ask(const wire::IpAddress& neighbour, Entry& entry);
   void schedule(Entry& entry);
-  /// False if the entry is to be forgotten.
+  /// Returns false if the entry is to be forgotten.
   bool renew(const wire::IpAddress& neighbour, Entry& entry);
 
   IpLayer& layer_;
-  /// By destination and source.
+  /// The next hop for each pair of destination and source.
   std::map<std::pair<wire::IpAddress, wire::IpAddress>, std::optional<wire::IpAddress>> next_hops_;
   std::map<wire::IpAddress, Entry> entries_;
   Time deadline_ = kNever;
-  bool has_news_ = false;
+  bool has_changes_ = false;
 };
 
 }  // namespace rocemu::netdev

@@ -28,7 +28,7 @@ NetlinkSocket open_route_socket() {
   return socket;
 }
 
-/// One answer, with all its parts. Returns zero or libnl's error.
+/// Receives one answer, with all its parts. Returns zero or libnl's error.
 int receive(nl_sock* socket, OnMessage on_message) {
   const auto forward = [](nl_msg* message, void* handler) -> int {
     (*static_cast<OnMessage*>(handler))(*nlmsg_hdr(message));
@@ -84,7 +84,7 @@ std::optional<Neighbour> parse_neighbour(nlmsghdr& message, int interface_index)
       .is_confirmed = (rtnl_neigh_get_state(parsed) & (NUD_REACHABLE | NUD_PERMANENT | NUD_NOARP)) != 0};
 }
 
-/// Of the route's next hops, the first that leaves through the interface.
+/// Returns the first of the route's next hops that leaves through the interface.
 std::optional<wire::IpAddress> parse_next_hop(nlmsghdr& message, int interface_index,
                                               const wire::IpAddress& destination) {
   rtnl_route* parsed = nullptr;
@@ -117,7 +117,7 @@ void ask_for_route(const NetlinkSocket& socket, const wire::IpAddress& destinati
       .ask(socket, on_answer);
 }
 
-/// A route that goes may uncover one through this interface, so all routes count.
+/// Deleting any route may uncover one through this interface, so every route change counts.
 bool may_concern(nlmsghdr& message, int interface_index) {
   switch (message.nlmsg_type) {
     case RTM_NEWLINK:
@@ -163,7 +163,7 @@ std::vector<wire::IpAddress> NetlinkQueries::addresses() const {
   Question{RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}}.ask(socket_, [&](nlmsghdr& answer) {
     const auto& entry = *static_cast<const ifaddrmsg*>(nlmsg_data(&answer));
     if (std::cmp_not_equal(entry.ifa_index, index_) || (entry.ifa_flags & IFA_F_TENTATIVE) != 0) return;
-    // On a point-to-point link, the second is the peer's.
+    // On a point-to-point link, IFA_ADDRESS is the peer's address.
     const nlattr* value = nlmsg_find_attr(&answer, sizeof entry, IFA_LOCAL);
     if (value == nullptr) value = nlmsg_find_attr(&answer, sizeof entry, IFA_ADDRESS);
     if (value == nullptr) return;
@@ -203,7 +203,7 @@ std::optional<Neighbour> NetlinkQueries::neighbour(const wire::IpAddress& addres
   return found;
 }
 
-NetlinkNews::NetlinkNews(int interface_index) : index_{interface_index}, socket_{open_route_socket()} {
+NetlinkMonitor::NetlinkMonitor(int interface_index) : index_{interface_index}, socket_{open_route_socket()} {
   nl_socket_set_nonblocking(socket_.get());
   for (const int group : {RTNLGRP_LINK, RTNLGRP_NEIGH, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
                           RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE}) {
@@ -211,9 +211,9 @@ NetlinkNews::NetlinkNews(int interface_index) : index_{interface_index}, socket_
   }
 }
 
-int NetlinkNews::descriptor() const { return nl_socket_get_fd(socket_.get()); }
+int NetlinkMonitor::descriptor() const { return nl_socket_get_fd(socket_.get()); }
 
-bool NetlinkNews::read(const std::function<void(const Neighbour&)>& on_neighbour) {
+bool NetlinkMonitor::read(const std::function<void(const Neighbour&)>& on_neighbour) {
   constexpr int kMostMessages = 64;
   bool has_changed = false;
   const auto on_message = [&](nlmsghdr& message) {
@@ -223,7 +223,7 @@ bool NetlinkNews::read(const std::function<void(const Neighbour&)>& on_neighbour
   for (int count = 0; count < kMostMessages; ++count) {
     const int error = receive(socket_.get(), on_message);
     if (error == -NLE_AGAIN) break;
-    has_changed |= error < 0;  // News has been lost.
+    has_changed |= error < 0;  // Notifications have been lost.
   }
   return has_changed;
 }

@@ -1,4 +1,4 @@
-// Questions to the kernel about one interface, and its news. None needs a privilege.
+// Netlink queries about one interface, and notifications of its changes. Neither needs a privilege.
 #pragma once
 
 #include <functional>
@@ -14,7 +14,7 @@ namespace rocemu::netdev {
 struct Neighbour {
   wire::IpAddress address;
   wire::MacAddress mac;
-  /// The kernel has heard from it lately, or has been told it by hand.
+  /// The kernel has heard from the neighbour lately, or has a static entry for it.
   bool is_confirmed = false;
 };
 
@@ -28,11 +28,11 @@ class NetlinkQueries {
  public:
   explicit NetlinkQueries(int interface_index);
 
-  /// Nothing unless the interface exists and is Ethernet.
+  /// Returns nothing unless the interface exists and is Ethernet.
   std::optional<netdev::LinkState> link() const;
-  /// Those that are ready for use.
+  /// The interface's addresses that are ready for use.
   std::vector<wire::IpAddress> addresses() const;
-  /// Through this interface, even where another has a better route. The source may be zero.
+  /// The next hop through this interface, even if another has a better route. The source may be zero.
   std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
                                           const wire::IpAddress& source) const;
   bool has_best_route_to(const wire::IpAddress& destination) const;
@@ -43,13 +43,13 @@ class NetlinkQueries {
   NetlinkSocket socket_;
 };
 
-class NetlinkNews {
+class NetlinkMonitor {
  public:
-  explicit NetlinkNews(int interface_index);
+  explicit NetlinkMonitor(int interface_index);
 
-  /// Readable while there is news.
+  /// Readable while a notification is waiting.
   int descriptor() const;
-  /// True if the link, its addresses, its routes or the routing rules may have changed.
+  /// Returns true if the link, its addresses, its routes or the routing rules may have changed.
   bool read(const std::function<void(const Neighbour&)>& on_neighbour);
 
  private:

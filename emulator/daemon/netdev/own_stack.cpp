@@ -84,7 +84,7 @@ void OwnStack::handle(const Icmp& icmp, const wire::NeighbourMessage& message) {
   const wire::MacAddress mac = message.mac.value_or(icmp.route.source_mac);
   if (icmp.type == Icmp::kNeighbourAdvertisement) return listener_->on_neighbour(message.target, mac);
   if (!has(message.target)) return;
-  // One that has no address yet is checking whether it may take ours.
+  // A sender without an address is doing duplicate address detection, and must not take ours.
   if (icmp.route.source == IpAddress{}) return announce(message.target);
   listener_->on_neighbour(icmp.route.source, mac);
   listener_->send(build_frame(route_between(message.target, icmp.route.source, mac),

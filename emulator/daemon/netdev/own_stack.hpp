@@ -1,4 +1,4 @@
-// The little of an IP host that a port with no kernel behind it needs: ARP, neighbour discovery and ping.
+// A minimal IP host, for a port that has no kernel behind it: ARP, neighbour discovery and ping.
 #pragma once
 
 #include "emulator/daemon/netdev/ip_layer.hpp"
@@ -19,7 +19,7 @@ class OwnStack final : public IpLayer {
 
   void attach(Listener& listener) override { listener_ = &listener; }
   void follow(const LinkState& link) override;
-  /// With any IPv6 address comes a link-local one.
+  /// The list includes a link-local address if the port has any IPv6 address.
   std::vector<wire::IpAddress> addresses() override;
   std::optional<wire::IpAddress> next_hop(const wire::IpAddress& destination,
                                           const wire::IpAddress& source) override;

@@ -8,14 +8,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Few links tell of a change by themselves, and none of its losses.
+/// Few links report a change by themselves, and none reports its losses, so the port checks this often.
 constexpr Time kCheckInterval = 100ms;
 constexpr Time kQueueRetry = 500us;
-/// A link that cannot wake the engine is polled the less often the longer it has been quiet.
+/// A link that cannot wake the engine is polled, and less often the longer it has been quiet.
 constexpr Time kShortestPoll = 20us;
 constexpr Time kLongestPoll = 2ms;
 constexpr int kQuietToPollRatio = 8;
-/// Two send windows.
+/// This is enough for the send windows of two QPs.
 constexpr std::size_t kMaxWaitingFrames = 256;
 
 }  // namespace
@@ -77,7 +77,7 @@ std::span<const Bytes> WirePort::receive() {
 }
 
 std::span<MutableBytes> WirePort::transmit_buffers() {
-  // What has waited goes first, so that a flow stays in order.
+  // Frames that have waited go first, so that a flow stays in order.
   release_held();
   send_queued();
   return queued_.empty() ? link_.transmit_buffers() : std::span<MutableBytes>{};
@@ -86,17 +86,18 @@ std::span<MutableBytes> WirePort::transmit_buffers() {
 void WirePort::transmit(std::span<const MutableBytes> frames) {
   outgoing_.clear();
   for (const MutableBytes frame : frames) {
-    Fate fate = frame.empty() ? Fate::kDrop : address(frame);
-    if (fate == Fate::kHold && held_.size() == kMaxWaitingFrames) fate = drop(Loss::kNoNeighbour, frame);
-    if (fate == Fate::kHold) held_.emplace_back(frame.begin(), frame.end());
-    if (fate == Fate::kSend && hooks_.on_frame) hooks_.on_frame(frame);
-    outgoing_.push_back(fate == Fate::kSend ? frame : frame.first(0));
+    Disposition disposition = frame.empty() ? Disposition::kDrop : address(frame);
+    if (disposition == Disposition::kHold && held_.size() == kMaxWaitingFrames)
+      disposition = drop(Loss::kNoNeighbour, frame);
+    if (disposition == Disposition::kHold) held_.emplace_back(frame.begin(), frame.end());
+    if (disposition == Disposition::kSend && hooks_.on_frame) hooks_.on_frame(frame);
+    outgoing_.push_back(disposition == Disposition::kSend ? frame : frame.first(0));
   }
   link_.transmit(outgoing_);
   last_traffic_ = now_;
 }
 
-WirePort::Fate WirePort::address(MutableBytes frame) {
+WirePort::Disposition WirePort::address(MutableBytes frame) {
   const wire::IpAddress destination = wire::destination_of_own_frame(frame);
   const auto stamp = [&](const wire::MacAddress& mac) {
     wire::Writer out{frame};
@@ -107,41 +108,42 @@ WirePort::Fate WirePort::address(MutableBytes frame) {
     stamp(state_.mac);
     looped_.emplace_back(frame.begin(), frame.end());
     if (hooks_.on_frame) hooks_.on_frame(frame);
-    return Fate::kDrop;
+    return Disposition::kDrop;
   }
   if (destination.is_multicast()) {
     stamp(destination.group_mac());
     looped_.emplace_back(frame.begin(), frame.end());
     return admit_to_wire(frame);
   }
-  if (admit_to_wire(frame) == Fate::kDrop) return Fate::kDrop;
+  if (admit_to_wire(frame) == Disposition::kDrop) return Disposition::kDrop;
   const Neighbours::Answer answer = neighbours_.find(destination, wire::source_of_own_frame(frame));
   if (answer.reach == wire::Reachability::kUnreachable) return drop(Loss::kNoNeighbour, frame);
   stamp(answer.mac);
-  return answer.reach == wire::Reachability::kReachable ? Fate::kSend : Fate::kHold;
+  return answer.reach == wire::Reachability::kReachable ? Disposition::kSend : Disposition::kHold;
 }
 
-WirePort::Fate WirePort::drop(Loss loss, Bytes frame) const {
+WirePort::Disposition WirePort::drop(Loss loss, Bytes frame) const {
   hooks_.on_loss(loss, 1, frame);
-  return Fate::kDrop;
+  return Disposition::kDrop;
 }
 
-WirePort::Fate WirePort::admit_to_wire(Bytes frame) const {
+WirePort::Disposition WirePort::admit_to_wire(Bytes frame) const {
   if (!state_.is_up) return drop(Loss::kLinkDown, frame);
   const bool fits = frame.size() - wire::ethernet_size_of_own_frame(frame) <= state_.mtu;
-  return fits ? Fate::kSend : drop(Loss::kTooLarge, frame);
+  return fits ? Disposition::kSend : drop(Loss::kTooLarge, frame);
 }
 
 void WirePort::release_held() {
-  if (!neighbours_.take_news()) return;
+  if (!neighbours_.take_changes()) return;
   for (Frame& frame : std::exchange(held_, {})) {
-    const Fate fate = address(frame);
-    if (fate != Fate::kDrop) (fate == Fate::kSend ? queued_ : held_).push_back(std::move(frame));
+    const Disposition disposition = address(frame);
+    if (disposition != Disposition::kDrop)
+      (disposition == Disposition::kSend ? queued_ : held_).push_back(std::move(frame));
   }
 }
 
 void WirePort::send(Frame frame) {
-  if (!state_.is_up || admit_to_wire(frame) == Fate::kDrop) return;
+  if (!state_.is_up || admit_to_wire(frame) == Disposition::kDrop) return;
   if (queued_.size() >= kMaxWaitingFrames) return hooks_.on_loss(Loss::kUnsent, 1, frame);
   queued_.push_back(std::move(frame));
 }
@@ -182,7 +184,7 @@ Time WirePort::next_deadline() const {
   Time deadline = std::min({next_check_, link_.next_deadline(), neighbours_.next_deadline()});
   if (!looped_.empty()) return now_;
   if (!queued_.empty()) deadline = std::min(deadline, now_ + kQueueRetry);
-  if (link_.wake_up().kind != WakeUp::Kind::kNone) return deadline;
+  if (link_.rx_notification().kind != RxNotification::Kind::kPolled) return deadline;
   return std::min(deadline,
                   now_ + std::clamp((now_ - last_traffic_) / kQuietToPollRatio, kShortestPoll, kLongestPoll));
 }
@@ -207,7 +209,7 @@ void WirePort::check_link() {
   layer_.follow(state_);
   addresses_ = layer_.addresses();
   update_multicast_filter();
-  neighbours_.doubt_all();
+  neighbours_.revalidate_all();
   hooks_.on_change(state_, addresses_);
 }
 

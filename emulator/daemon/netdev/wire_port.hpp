@@ -12,14 +12,15 @@ namespace rocemu::netdev {
 
 /// No ICRC covers a MAC address, so frames are addressed only as they leave. A QP thereby follows a change
 /// of route or neighbour without knowing of it.
-class WirePort final : public Port, private IpLayer::Listener {
+class WirePort final : public FramePort, private IpLayer::Listener {
  public:
   enum class Loss : std::uint8_t { kLinkDown, kNoNeighbour, kTooLarge, kMissed, kUnsent };
 
   struct Hooks {
-    /// At the first tick, and after each change.
+    /// Called at the first tick, and after each change of the link or its addresses.
     std::function<void(const LinkState&, const std::vector<wire::IpAddress>&)> on_change;
-    /// With the bytes if they are known, and then for one frame. It may be ARP or ICMP as well as RoCE.
+    /// `frame` is empty if the bytes are not known. Otherwise it is the one lost frame, which may be RoCE,
+    /// ARP or ICMP.
     std::function<void(Loss, std::uint64_t frames, Bytes frame)> on_loss;
     /// Sees each frame once, in either direction. May be empty.
     std::function<void(Bytes frame)> on_frame;
@@ -38,13 +39,13 @@ class WirePort final : public Port, private IpLayer::Listener {
   std::span<MutableBytes> transmit_buffers() override;
   void transmit(std::span<const MutableBytes> frames) override;
   std::size_t buffers_in_use() const override { return link_.buffers_in_use(); }
-  WakeUp wake_up() const override { return link_.wake_up(); }
+  RxNotification rx_notification() const override { return link_.rx_notification(); }
   void tick(Time now) override;
   Time next_deadline() const override;
 
  private:
   using Frame = std::vector<std::byte>;
-  enum class Fate : std::uint8_t { kSend, kHold, kDrop };
+  enum class Disposition : std::uint8_t { kSend, kHold, kDrop };
 
   void on_neighbour(const wire::IpAddress& address, const wire::MacAddress& mac) override;
   void on_change() override;
@@ -53,10 +54,10 @@ class WirePort final : public Port, private IpLayer::Listener {
   void check_link();
   void report_link_losses();
   void update_multicast_filter();
-  /// Makes the local copy of a frame that needs one.
-  Fate address(MutableBytes frame);
-  Fate drop(Loss loss, Bytes frame) const;
-  Fate admit_to_wire(Bytes frame) const;
+  /// Fills in the MAC addresses, and loops a copy back if the frame is local or multicast.
+  Disposition address(MutableBytes frame);
+  Disposition drop(Loss loss, Bytes frame) const;
+  Disposition admit_to_wire(Bytes frame) const;
   void release_held();
   void send_queued();
   bool is_local(const wire::IpAddress& address) const;
@@ -70,11 +71,11 @@ class WirePort final : public Port, private IpLayer::Listener {
   std::set<wire::IpAddress> groups_;
   bool has_changed_ = true;
 
-  /// Waiting for a neighbour's answer.
+  /// Frames that wait for a neighbour's answer.
   std::deque<Frame> held_;
-  /// Addressed, and waiting for the link's buffers.
+  /// Frames that are addressed, and wait for the link's buffers.
   std::deque<Frame> queued_;
-  /// From the device to itself.
+  /// Frames from the device to itself.
   std::vector<Frame> looped_;
   std::vector<Frame> looped_in_use_;
   std::vector<Bytes> received_;
