@@ -159,7 +159,7 @@ struct OpenDevice {
   std::uint64_t guid = 0;
   /// The address of the client's identity page, or zero if it has none. No other address space maps that
   /// address, and the daemon overwrites eight bytes there.
-  std::uint64_t canary = 0;
+  std::uint64_t identity_page = 0;
   struct Reply {
     Limits limits{};
     PkeyTable pkeys{};

@@ -16,7 +16,7 @@ inline constexpr const char* kTreeSocketVariable = "ROCEMU_SYSFS_SOCKET";
 
 /// How much of the tree a request brings up to date. Counters cost far more than the list of devices, and
 /// only a program that opens a file needs them.
-enum class Need : std::uint8_t { kNames, kContents };
+enum class SysfsRefresh : std::uint8_t { kNames, kContents };
 /// A request for `SysfsRefresh::kContents` goes to the socket whose name has this suffix.
 inline constexpr std::string_view kContentsSuffix = "-contents";
 

@@ -16,7 +16,7 @@ std::string environment(const char* name) {
 [[noreturn]] void refuse_connection(int error, const std::string& path) {
   if (error != ENOENT && error != ECONNREFUSED)
     throw abi::ErrnoError{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
-  const char* const scope = SocketAddress::is_abstract(path) ? " in this network namespace" : "";
+  const char* const scope = UnixAddress::is_abstract(path) ? " in this network namespace" : "";
   throw abi::ErrnoError{
       error, "no daemon listens at " + path + scope + ": use `rocemu run`, or start `rocemu daemon`"};
 }
@@ -47,7 +47,7 @@ ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
   }
   connect_to(path);
   // A client gives its daemon its whole address space, and anyone could have taken these names first.
-  if (SocketAddress::is_abstract(path) || path == default_socket_path()) {
+  if (UnixAddress::is_abstract(path) || path == default_socket_path()) {
     const uid_t owner = peer_credentials(socket()).uid;
     if (owner != geteuid() && owner != 0) {
       throw abi::ErrnoError{EACCES, path + " belongs to another user (" + std::to_string(owner) + ")"};
@@ -62,7 +62,7 @@ const UniqueFd& ControlClient::checked_socket() const {
 }
 
 void ControlClient::connect_to(const std::string& path) {
-  const SocketAddress address{path};
+  const UnixAddress address{path};
   while (connect(checked_socket().get(), address.get(), address.size()) < 0) {
     if (errno == EAGAIN && on_slow_reply_ != nullptr) {
       on_slow_reply_();
@@ -73,9 +73,9 @@ void ControlClient::connect_to(const std::string& path) {
 }
 
 // Another thread may close the socket during the wait, so each try checks it again.
-std::optional<Message> ControlClient::await_reply(std::span<std::byte> buffer) {
+std::optional<ReceivedMessage> ControlClient::await_reply(std::span<std::byte> buffer) {
   constexpr unsigned kSecondsBeforeTelling = 3;
-  std::optional<Message> message = receive_message(checked_socket(), buffer);
+  std::optional<ReceivedMessage> message = receive_message(checked_socket(), buffer);
   if (!message && errno == ECONNRESET) message = receive_message(checked_socket(), buffer);
   for (unsigned seconds = 1; !message && errno == EAGAIN && on_slow_reply_ != nullptr; ++seconds) {
     on_slow_reply_();
@@ -95,7 +95,7 @@ void ControlClient::exchange(abi::RequestType type, std::span<const std::byte> r
       errno != EPIPE && errno != ECONNRESET)
     throw_errno("cannot send to the daemon");
   std::array<std::byte, abi::kMaxMessageSize> buffer;
-  std::optional<Message> message = await_reply(buffer);
+  std::optional<ReceivedMessage> message = await_reply(buffer);
   abi::ReplyHeader header;
   if (!message || message->bytes.size() < sizeof header) throw DaemonGone{};
 

@@ -52,7 +52,7 @@ class ControlClient {
   /// Returns the socket, and throws if the program has closed it.
   const UniqueFd& checked_socket() const;
   void connect_to(const std::string& path);
-  std::optional<Message> await_reply(std::span<std::byte> buffer);
+  std::optional<ReceivedMessage> await_reply(std::span<std::byte> buffer);
   void exchange(abi::RequestType type, std::span<const std::byte> request, std::span<std::byte> reply,
                 std::span<const int> send, std::span<UniqueFd> receive);
 

@@ -35,7 +35,7 @@ ssize_t without_interruption(Call call) {
 
 }  // namespace
 
-SocketAddress::SocketAddress(const std::string& path)
+UnixAddress::UnixAddress(const std::string& path)
     : size_{static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size())} {
   if (path.size() >= sizeof address_.sun_path) {
     throw std::system_error{ENAMETOOLONG, std::generic_category(),
@@ -88,7 +88,8 @@ bool send_message(const UniqueFd& socket, std::span<const std::byte> head, std::
   return without_interruption([&] { return sendmsg(socket.get(), &message, MSG_NOSIGNAL); }) >= 0;
 }
 
-std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer, int flags) {
+std::optional<ReceivedMessage> receive_message(const UniqueFd& socket, std::span<std::byte> buffer,
+                                               int flags) {
   iovec part = to_iovec(buffer);
   ControlBuffer control{};
   msghdr header{
@@ -97,8 +98,8 @@ std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::by
       without_interruption([&] { return recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | flags); });
   if (size < 0) return std::nullopt;
 
-  Message message{.bytes = buffer.first(static_cast<std::size_t>(size)),
-                  .lost_descriptors = (header.msg_flags & MSG_CTRUNC) != 0};
+  ReceivedMessage message{.bytes = buffer.first(static_cast<std::size_t>(size)),
+                          .lost_descriptors = (header.msg_flags & MSG_CTRUNC) != 0};
   for (cmsghdr* item = CMSG_FIRSTHDR(&header); item != nullptr; item = CMSG_NXTHDR(&header, item)) {
     if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS) continue;
     for (std::size_t offset = 0; CMSG_LEN(offset) < item->cmsg_len; offset += sizeof(int)) {

@@ -13,9 +13,9 @@
 namespace rocemu::os {
 
 /// A path, or "@name" for a name in the abstract namespace, which leaves no file behind.
-class SocketAddress {
+class UnixAddress {
  public:
-  explicit SocketAddress(const std::string& path);
+  explicit UnixAddress(const std::string& path);
 
   static bool is_abstract(const std::string& path) { return path.starts_with('@'); }
 
@@ -43,7 +43,7 @@ std::span<const std::byte> bytes_of(const T& value) {
 bool send_message(const UniqueFd& socket, std::span<const std::byte> head,
                   std::span<const std::byte> body = {}, std::span<const int> descriptors = {});
 
-struct Message {
+struct ReceivedMessage {
   /// Empty once the peer has closed its end.
   std::span<const std::byte> bytes;
   std::vector<UniqueFd> descriptors;
@@ -53,6 +53,7 @@ struct Message {
 
 /// Returns nothing, with errno set, if the call failed. A longer message is cut to the buffer. `flags` are
 /// those of recvmsg().
-std::optional<Message> receive_message(const UniqueFd& socket, std::span<std::byte> buffer, int flags = 0);
+std::optional<ReceivedMessage> receive_message(const UniqueFd& socket, std::span<std::byte> buffer,
+                                               int flags = 0);
 
 }  // namespace rocemu::os

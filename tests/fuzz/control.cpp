@@ -64,7 +64,7 @@ daemon::Daemon::Settings repeatable_settings() {
 class ControlSession {
  public:
   ControlSession() {
-    const os::SocketAddress address{socket_name()};
+    const os::UnixAddress address{socket_name()};
     insist(connect(socket_.get(), address.get(), address.size()) == 0 && ftruncate(file_.get(), 8192) == 0,
            "cannot set up");
     create_one_of_each(guid_);
@@ -136,7 +136,7 @@ class ControlSession {
       link_.inbound = std::exchange(link_.sent, {});
       daemon_.step(now_);
     }
-    std::optional<os::Message> reply = os::receive_message(socket_, buffer_);
+    std::optional<os::ReceivedMessage> reply = os::receive_message(socket_, buffer_);
     insist(reply || errno != EAGAIN, "a request is not answered");
     if (!reply || reply->bytes.empty()) return {};
     if (kept_.size() < 64) std::ranges::move(reply->descriptors, std::back_inserter(kept_));

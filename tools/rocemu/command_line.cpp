@@ -51,7 +51,7 @@ std::optional<std::string> log_level_from(const SubcommandLine& given) {
 std::optional<gid_t> group_from(const SubcommandLine& given) {
   const Option* name = given.find(kGroupOption.name);
   if (name == nullptr) return std::nullopt;
-  if (os::SocketAddress::is_abstract(given.text("socket"))) name->complain("needs a --socket that is a file");
+  if (os::UnixAddress::is_abstract(given.text("socket"))) name->complain("needs a --socket that is a file");
   if (const group* entry = getgrnam(name->value.c_str())) return entry->gr_gid;
   return name->number("a group's name or number", [](unsigned /*id*/) { return true; });
 }

@@ -68,7 +68,7 @@ bool PrivateDaemon::await_lifeline(short events) const {
 bool PrivateDaemon::wait_until_ready() {
   if (!await_lifeline(POLLIN)) return false;
   std::array<std::byte, 1> buffer{};
-  const std::optional<os::Message> message = os::receive_message(lifeline_, buffer);
+  const std::optional<os::ReceivedMessage> message = os::receive_message(lifeline_, buffer);
   return message && !message->bytes.empty();
 }
 

@@ -131,9 +131,9 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
   bool is_ready = true;
   if (run.socket) {
     os::ControlClient{*run.socket}.call(abi::ListPorts{});  // Fails here, once, if there is no daemon.
-    socket = os::SocketAddress::is_abstract(*run.socket) ? *run.socket
-                                                         : std::filesystem::absolute(*run.socket).string();
-    const os::SocketAddress still_fits{socket};
+    socket = os::UnixAddress::is_abstract(*run.socket) ? *run.socket
+                                                       : std::filesystem::absolute(*run.socket).string();
+    const os::UnixAddress still_fits{socket};
   } else {
     is_ready = daemon.emplace(run.device_options, relay).wait_until_ready();
     socket = daemon->socket();

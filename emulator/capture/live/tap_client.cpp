@@ -44,7 +44,7 @@ std::optional<wire::TransportHeaders> TapClient::receive(Clock::time_point deadl
   pollfd readable{.fd = socket_.get(), .events = POLLIN};
   if (ppoll(&readable, 1, &timeout, nullptr) <= 0) return std::nullopt;
 
-  const std::optional<os::Message> message = os::receive_message(socket_, buffer_);
+  const std::optional<os::ReceivedMessage> message = os::receive_message(socket_, buffer_);
   wire::Packet packet;
   if (!message || parse(message->bytes, packet)) throw os::DaemonGone{};
   return packet.headers;

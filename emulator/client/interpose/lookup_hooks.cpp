@@ -19,7 +19,7 @@ namespace {
 template <typename Resolve>
 char* resolve_path(const char* path, Resolve resolve) {
   if (!may_be_redirected(AT_FDCWD, path)) return resolve(path);
-  return with_redirection(AT_FDCWD, path, abi::Need::kNames, [&](const Redirection& found) {
+  return with_redirection(AT_FDCWD, path, abi::SysfsRefresh::kNames, [&](const Redirection& found) {
     char* const resolved = resolve(found.target());
     if (resolved == nullptr || !found.is_read_only()) return resolved;
     const std::string_view known = path_within_tree(resolved);
@@ -121,7 +121,7 @@ ROCEMU_HOOK(char*, realpath, (const char* path, char* resolved)) {
 
 ROCEMU_HOOK(DIR*, opendir, (const char* path)) {
   // Files that are opened relative to it are not redirected, so this is the last chance to update them.
-  return redirected(AT_FDCWD, path, ROCEMU_NEXT(opendir), abi::Need::kContents);
+  return redirected(AT_FDCWD, path, ROCEMU_NEXT(opendir), abi::SysfsRefresh::kContents);
 }
 
 ROCEMU_HOOK(int, chdir, (const char* path)) {

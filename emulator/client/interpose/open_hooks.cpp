@@ -27,7 +27,7 @@ int open_file(int directory, const char* path, int flags, Open open) {
   // Programs open a channel for each connection, and that need not wait for the tree to be brought up to
   // date.
   if (path == abi::kCmDeviceNode) return ucma::open_cm_channel(flags);
-  return with_redirection(directory, path, abi::Need::kContents, [&](const Redirection& found) {
+  return with_redirection(directory, path, abi::SysfsRefresh::kContents, [&](const Redirection& found) {
     if (found.logical_path() == abi::kCmDeviceNode) return ucma::open_cm_channel(flags);
     if (!found.is_read_only()) return open(found.target());
     // The files' permissions would not stop root.
@@ -44,11 +44,12 @@ int open_file(int directory, const char* path, int flags, Open open) {
 template <typename Open>
 FILE* open_stream(const char* path, const char* mode, Open open) {
   if (!may_be_redirected(AT_FDCWD, path)) return open(path);
-  return with_redirection(AT_FDCWD, path, abi::Need::kContents, [&](const Redirection& found) -> FILE* {
-    if (!found.is_read_only() || !would_write(mode)) return open(found.target());
-    errno = EACCES;
-    return nullptr;
-  });
+  return with_redirection(AT_FDCWD, path, abi::SysfsRefresh::kContents,
+                          [&](const Redirection& found) -> FILE* {
+                            if (!found.is_read_only() || !would_write(mode)) return open(found.target());
+                            errno = EACCES;
+                            return nullptr;
+                          });
 }
 
 }  // namespace

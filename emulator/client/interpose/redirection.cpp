@@ -75,7 +75,7 @@ void note_working_directory() {
   if (locate_descriptor(AT_FDCWD, path) && is_ours(path_within_tree(path.view()))) has_worked_in_tree = true;
 }
 
-Redirection::Redirection(int directory, const char* path, abi::Need refresh) : target_{path} {
+Redirection::Redirection(int directory, const char* path, abi::SysfsRefresh refresh) : target_{path} {
   const ErrnoGuard errno_guard;
   const std::string_view text = path;
   if (!text.starts_with('/') && !find_start(directory, in_tree_, logical_)) return;

@@ -18,7 +18,7 @@ void note_working_directory();
 
 class Redirection {
  public:
-  Redirection(int directory, const char* path, abi::Need refresh);
+  Redirection(int directory, const char* path, abi::SysfsRefresh refresh);
   Redirection(const Redirection&) = delete;
   Redirection& operator=(const Redirection&) = delete;
 
@@ -38,14 +38,15 @@ class Redirection {
 
 /// This is never inlined, so that calls on other paths do not take stack space for the buffers.
 template <typename Call>
-[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::Need refresh,
+[[gnu::noinline, gnu::cold]] auto with_redirection(int directory, const char* path, abi::SysfsRefresh refresh,
                                                    Call call) {
   return call(Redirection{directory, path, refresh});
 }
 
 /// Calls `call` with the redirected path, or with `path` itself if that needs no redirection.
 template <typename Call>
-auto redirected(int directory, const char* path, Call call, abi::Need refresh = abi::Need::kNames) {
+auto redirected(int directory, const char* path, Call call,
+                abi::SysfsRefresh refresh = abi::SysfsRefresh::kNames) {
   if (!may_be_redirected(directory, path)) return call(path);
   return with_redirection(directory, path, refresh,
                           [&](const Redirection& found) { return call(found.target()); });

@@ -30,7 +30,8 @@ std::atomic<bool>* hint_for(int descriptor) {
   if (known.ends_with(kReplaced)) known.remove_suffix(kReplaced.size());
 
   PathBuffer path;
-  if (known.empty() || !locate_fresh_tree(abi::Need::kContents, path) || !path.append(known)) return false;
+  if (known.empty() || !locate_fresh_tree(abi::SysfsRefresh::kContents, path) || !path.append(known))
+    return false;
   const long fresh = syscall(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
   if (fresh >= 0) {
     const bool closes_on_exec = (fcntl(descriptor, F_GETFD) & FD_CLOEXEC) != 0;

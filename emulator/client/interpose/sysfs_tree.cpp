@@ -21,8 +21,8 @@ long uninterrupted_syscall(long number, Arguments... arguments) {
   return result;
 }
 
-bool connect_to_server(long socket, std::string_view name, abi::Need refresh) {
-  const std::string_view suffix = refresh == abi::Need::kContents ? abi::kContentsSuffix : "";
+bool connect_to_server(long socket, std::string_view name, abi::SysfsRefresh refresh) {
+  const std::string_view suffix = refresh == abi::SysfsRefresh::kContents ? abi::kContentsSuffix : "";
   const std::size_t length = name.size() + suffix.size();
   sockaddr_un address{.sun_family = AF_UNIX};
   if (!name.starts_with('@') || length > sizeof address.sun_path) return false;
@@ -40,7 +40,7 @@ bool connect_to_server(long socket, std::string_view name, abi::Need refresh) {
 
 }  // namespace
 
-bool locate_fresh_tree(abi::Need refresh, PathBuffer& location) {
+bool locate_fresh_tree(abi::SysfsRefresh refresh, PathBuffer& location) {
   const char* name = secure_getenv(abi::kTreeSocketVariable);
   if (name == nullptr) return false;
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);

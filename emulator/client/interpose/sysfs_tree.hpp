@@ -9,7 +9,7 @@ namespace rocemu::client::interpose {
 
 /// Asks `rocemu run` to bring the tree up to date, and gets the tree's path. Returns false if there is no
 /// tree.
-bool locate_fresh_tree(abi::Need refresh, PathBuffer& location);
+bool locate_fresh_tree(abi::SysfsRefresh refresh, PathBuffer& location);
 
 /// The real path of a descriptor, or of the working directory for AT_FDCWD.
 bool locate_descriptor(int descriptor, PathBuffer& path);

@@ -48,8 +48,9 @@ os::UniqueFd open_own_memory() {
 UserContext::UserContext(const VerbsDevice& device)
     : device_{device}, control_{device.socket, SignalProofMutex::admit_unhandled_signals} {
   std::array<os::UniqueFd, 3> descriptors;
-  device_info_ = control_.call(abi::OpenDevice{.guid = device.guid, .canary = identity_page_.address()},
-                               std::array{open_own_memory().get()}, descriptors);
+  device_info_ =
+      control_.call(abi::OpenDevice{.guid = device.guid, .identity_page = identity_page_.address()},
+                    std::array{open_own_memory().get()}, descriptors);
   auto& [doorbell_memory, wake_up, async_events] = descriptors;
   doorbell_ = std::make_unique<os::Mapping>(os::UniqueFd{std::move(doorbell_memory)});
   wake_up_ = os::GuardedFd{std::move(wake_up), os::GuardedFd::Kind::kEventFd};

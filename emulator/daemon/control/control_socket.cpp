@@ -40,7 +40,7 @@ void ControlSocket::on_readable() {
   if (is_paused_ && (watch_.ready() & EPOLLHUP) != 0) receiver_.end();
   if (!is_open() || is_paused_) return;
   std::array<std::byte, abi::kMaxMessageSize> buffer;
-  std::optional<os::Message> message = os::receive_message(*socket_, buffer, MSG_PEEK);
+  std::optional<os::ReceivedMessage> message = os::receive_message(*socket_, buffer, MSG_PEEK);
   if (!message && errno == EAGAIN) return;
   if (!message) return receiver_.end();
 

@@ -31,14 +31,14 @@ bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view re
 }
 
 void Listener::clear_name(const std::string& path) {
-  const os::SocketAddress address{path};
+  const os::UnixAddress address{path};
   const os::UniqueFd probe = os::open_socket(SOCK_NONBLOCK);
   const int error = connect(probe.get(), address.get(), address.size()) == 0 ? 0 : errno;
   if (error == 0 || error == EAGAIN) {
     throw std::runtime_error{
         fmt::format("a daemon already listens at {}: stop it, or name another --socket", path)};
   }
-  if (os::SocketAddress::is_abstract(path)) return;
+  if (os::UnixAddress::is_abstract(path)) return;
 
   const std::optional<struct stat> status = status_of(path);
   if (!status) return;
@@ -53,7 +53,7 @@ void Listener::clear_name(const std::string& path) {
 Listener::Listener(std::string path, std::optional<gid_t> group)
     : path_{std::move(path)}, socket_{os::open_socket(SOCK_NONBLOCK)}, spare_{os::open_socket()} {
   clear_name(path_);
-  if (os::SocketAddress::is_abstract(path_)) {
+  if (os::UnixAddress::is_abstract(path_)) {
     listen_at(path_);
   } else {
     publish_file(group);
@@ -67,7 +67,7 @@ Listener::~Listener() {
 }
 
 void Listener::listen_at(const std::string& path) {
-  const os::SocketAddress address{path};
+  const os::UnixAddress address{path};
   if (bind(socket_.get(), address.get(), address.size()) != 0 || listen(socket_.get(), SOMAXCONN) != 0) {
     os::throw_errno("cannot listen at " + path_);
   }
@@ -125,7 +125,7 @@ void Listener::reject_connection(BlockingCalls* blocking_calls) {
 }
 
 bool Listener::admits(uid_t user) const {
-  return !os::SocketAddress::is_abstract(path_) || user == geteuid() || user == 0;
+  return !os::UnixAddress::is_abstract(path_) || user == geteuid() || user == 0;
 }
 
 }  // namespace rocemu::daemon

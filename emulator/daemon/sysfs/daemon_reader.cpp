@@ -61,7 +61,7 @@ std::vector<PortView> with_counters(const std::vector<PortView>& listed, const n
 
 }  // namespace
 
-const std::vector<PortView>& DaemonReader::ports(abi::Need need) {
+const std::vector<PortView>& DaemonReader::ports(abi::SysfsRefresh refresh) {
   if (unanswered_ && !has_hung_up_or_answered(*unanswered_)) return ports_;
   unanswered_.reset();
 
@@ -70,7 +70,7 @@ const std::vector<PortView>& DaemonReader::ports(abi::Need need) {
     daemon.emplace(socket_);
     setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
     const std::vector<PortView> listed = list_ports(*daemon);
-    if (need == abi::Need::kContents || !std::ranges::equal(listed, ports_, is_same_port))
+    if (refresh == abi::SysfsRefresh::kContents || !std::ranges::equal(listed, ports_, is_same_port))
       ports_ = with_counters(listed, counters_report(*daemon));
   } catch (const os::DaemonGone&) {
     // A timeout looks the same. If the daemon has really gone, the next call cannot connect.

@@ -32,7 +32,7 @@ class DaemonReader {
   explicit DaemonReader(std::string socket) : socket_{std::move(socket)} {}
 
   /// Returns no ports if the daemon is gone, and the ports of the last call if it does not answer in time.
-  const std::vector<PortView>& ports(abi::Need need);
+  const std::vector<PortView>& ports(abi::SysfsRefresh refresh);
 
  private:
   std::string socket_;

@@ -45,8 +45,8 @@ class SysfsServer::Impl {
   std::array<int, 2> sockets() const { return {for_names_.socket().get(), for_contents_.socket().get()}; }
 
   void answer_waiting() {
-    answer(for_names_, abi::Need::kNames);
-    answer(for_contents_, abi::Need::kContents);
+    answer(for_names_, abi::SysfsRefresh::kNames);
+    answer(for_contents_, abi::SysfsRefresh::kContents);
   }
 
   void close() {
@@ -57,11 +57,11 @@ class SysfsServer::Impl {
 
  private:
   /// A program that gets no answer sees the real file system.
-  void answer(daemon::Listener& listener, abi::Need need) {
+  void answer(daemon::Listener& listener, abi::SysfsRefresh refresh) {
     try {
       const os::UniqueFd program = listener.accept();
       if (!program || !listener.admits(os::peer_credentials(program).uid)) return;
-      const std::string location = show(daemon_.ports(need));
+      const std::string location = show(daemon_.ports(refresh));
       if (!location.empty()) os::send_message(program, std::as_bytes(std::span{location}));
     } catch (const std::exception& error) {
       if (std::exchange(has_complained_, true)) return;

@@ -199,7 +199,7 @@ bool gets_direct_access(const os::UniqueFd& connection) {
 }
 
 bool connect_to_daemon(const os::UniqueFd& socket) {
-  const os::SocketAddress address{os::socket_path_from_environment()};
+  const os::UnixAddress address{os::socket_path_from_environment()};
   return connect(socket.get(), address.get(), address.size()) == 0;
 }
 

@@ -42,7 +42,7 @@ struct RawReply {
 inline RawReply await_reply(const os::UniqueFd& socket) {
   REQUIRE(is_readable(socket.get(), kPatienceMs));
   abi::ReplyHeader header{-1};
-  std::optional<os::Message> reply =
+  std::optional<os::ReceivedMessage> reply =
       os::receive_message(socket, std::as_writable_bytes(std::span{&header, 1}));
   return {header.error, std::move(reply.value().descriptors)};
 }
