@@ -26,7 +26,7 @@ CLANG_FLAGS = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations", "-
 GROUPS = {
     "core": {"wire", "memory", "transport", "cm", "netdev", "fabric", "device", "rdmacm_core", "diagnosis", "daemon",
              "os"},
-    "command": {"capture", "analysis", "replay", "report", "sysfs", "rocemu"},
+    "command": {"capture", "analysis", "replay", "live", "report", "sysfs", "options", "rocemu"},
     "clients": {"clients", "client_program", "rocemu-traffic"},
     "dpdk_port": {"dpdk_port"},
     "tests/core": {"core_test", "test_host"},

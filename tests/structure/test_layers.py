@@ -1,7 +1,8 @@
-"""The rules of the source tree: which layer may use which, and what stays out of the core."""
+"""The rules of the source tree: which layer may use which, what stays out of the core, and unique type names."""
 
 import re
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -125,3 +126,13 @@ def test_the_compiled_core_calls_no_clock_and_no_io():
         r"f?puts|f?printf|fwrite|time|clock_gettime|\w*sleep|pthread_create)\w*$|"
         r"::now\(|std::(thread|random_device|filesystem|c(out|err|log)\b|basic_\w*(fstream|filebuf))")
     assert sorted({symbol for symbol in listing.splitlines() if forbidden.search(symbol)}) == []
+
+
+def test_no_two_types_share_a_name():
+    """Nested types go by the name of the type around them, so only those at the level of a namespace count."""
+    places = defaultdict(list)
+    for path, text in sources_in(*LAYERS).items():
+        for name in re.findall(r"^(?:class|struct|enum class|using) (?:alignas\S+ )?([A-Z]\w+)(?: final)? [:{=]", text,
+                               re.MULTILINE):
+            places[name].append(str(path))
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
