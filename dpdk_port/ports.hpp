@@ -13,7 +13,7 @@
 namespace rocemu::dpdk {
 
 /// With no interface, PCI device or virtual device, the ports are those of the built-in switch.
-struct PortSettings {
+struct ProviderSettings {
   bool has_wire() const { return !interfaces.empty() || pci || vdev; }
 
   /// The size of the built-in switch.
@@ -36,10 +36,10 @@ struct PortSettings {
 };
 
 // DPDK starts only when the daemon opens the ports.
-std::unique_ptr<daemon::PortProvider> make_switch_ports(const PortSettings& settings);
-std::unique_ptr<daemon::PortProvider> make_wire_ports(const PortSettings& settings);
+std::unique_ptr<daemon::PortProvider> make_switch_ports(const ProviderSettings& settings);
+std::unique_ptr<daemon::PortProvider> make_wire_ports(const ProviderSettings& settings);
 
-inline std::unique_ptr<daemon::PortProvider> make_ports(const PortSettings& settings) {
+inline std::unique_ptr<daemon::PortProvider> make_ports(const ProviderSettings& settings) {
   return settings.has_wire() ? make_wire_ports(settings) : make_switch_ports(settings);
 }
 

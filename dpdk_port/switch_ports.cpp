@@ -14,7 +14,7 @@ namespace {
 
 class SwitchPorts final : public daemon::PortProvider {
  public:
-  explicit SwitchPorts(PortSettings settings)
+  explicit SwitchPorts(ProviderSettings settings)
       : settings_{std::move(settings)}, plan_{settings_.devices, settings_.ports_per_device} {}
 
   bool is_wire() const override { return false; }
@@ -39,7 +39,7 @@ class SwitchPorts final : public daemon::PortProvider {
   }
 
  private:
-  PortSettings settings_;
+  ProviderSettings settings_;
   fabric::SwitchPlan plan_;
   std::optional<Eal> eal_;
   std::optional<fabric::Switch> switch_;
@@ -48,7 +48,7 @@ class SwitchPorts final : public daemon::PortProvider {
 
 }  // namespace
 
-std::unique_ptr<daemon::PortProvider> make_switch_ports(const PortSettings& settings) {
+std::unique_ptr<daemon::PortProvider> make_switch_ports(const ProviderSettings& settings) {
   return std::make_unique<SwitchPorts>(settings);
 }
 

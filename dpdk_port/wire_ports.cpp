@@ -69,7 +69,7 @@ std::string check_nic(const std::string& given) {
 
 class WirePorts final : public daemon::PortProvider {
  public:
-  explicit WirePorts(PortSettings settings) : settings_{std::move(settings)} {}
+  explicit WirePorts(ProviderSettings settings) : settings_{std::move(settings)} {}
 
   bool is_wire() const override { return true; }
 
@@ -136,7 +136,7 @@ class WirePorts final : public daemon::PortProvider {
     return link.mtu;
   }
 
-  PortSettings settings_;
+  ProviderSettings settings_;
   std::list<netdev::KernelInterface> interfaces_;
   std::list<daemon::Poller::Watch> interface_watches_;
   std::optional<Eal> eal_;
@@ -148,7 +148,7 @@ class WirePorts final : public daemon::PortProvider {
 
 }  // namespace
 
-std::unique_ptr<daemon::PortProvider> make_wire_ports(const PortSettings& settings) {
+std::unique_ptr<daemon::PortProvider> make_wire_ports(const ProviderSettings& settings) {
   return std::make_unique<WirePorts>(settings);
 }
 

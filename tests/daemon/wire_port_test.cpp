@@ -4,7 +4,8 @@
 #include <random>
 
 #include "emulator/core/device/gid_table.hpp"
-#include "emulator/core/transport/local_port.hpp"
+#include "emulator/core/transport/port_settings.hpp"
+#include "emulator/core/transport/routing.hpp"
 #include "emulator/daemon/netdev/own_stack.hpp"
 #include "tests/support/frames.hpp"
 #include "tests/support/scripted_link.hpp"
@@ -190,16 +191,16 @@ TEST_CASE("Local frames stay off the wire, a group's go both ways, and what cann
 }
 
 TEST_CASE("A frame's VLAN priority is the low three bits of its service level, and a reply keeps it") {
-  const transport::LocalPort port{
+  const transport::PortSettings port{
       .vlan = wire::VlanTag{.id = 7},
       .gids = {ip("192.0.2.1")},
       .find_neighbour = [](const wire::IpAddress& /*address*/) { return kPeerMac; }};
   const auto [level, priority] =
       GENERATE(table<std::uint8_t, std::uint8_t>({{0, 0}, {3, 3}, {8, 0}, {15, 7}}));
   const wire::Route route =
-      port.route_to({.destination = ip("192.0.2.2").gid, .service_level = level}, {}, {});
+      transport::route_to(port, {.destination = ip("192.0.2.2").gid, .service_level = level}, {}, {});
   CHECK(route.vlan == wire::VlanTag{.id = 7, .priority = priority});
-  CHECK(port.way_back(route).vlan == route.vlan);
+  CHECK(transport::reply_route(port, route).vlan == route.vlan);
 }
 
 /// A link that carries nothing, but has a multicast filter and losses.

@@ -94,7 +94,7 @@ std::vector<wire::IpAddress> gateways_from(const Options& given, const std::vect
   return gateways;
 }
 
-unsigned ports_per_device_from(const Options& given, const dpdk::PortSettings& options) {
+unsigned ports_per_device_from(const Options& given, const dpdk::ProviderSettings& options) {
   const Option* option = given.find("ports");
   if (option == nullptr) return 1;
   const unsigned ports =
@@ -164,13 +164,13 @@ abi::Limits limits_from(const Options& given) {
   return limits;
 }
 
-dpdk::PortSettings port_settings_from(const Options& given) {
+dpdk::ProviderSettings port_settings_from(const Options& given) {
   check_kind_of_port(given);
-  dpdk::PortSettings options{.interfaces = interfaces_from(given),
-                             .uses_xdp = uses_xdp_from(given),
-                             .pci = given.optional_text("pci"),
-                             .vdev = given.optional_text("vdev"),
-                             .addresses = addresses_from(given)};
+  dpdk::ProviderSettings options{.interfaces = interfaces_from(given),
+                                 .uses_xdp = uses_xdp_from(given),
+                                 .pci = given.optional_text("pci"),
+                                 .vdev = given.optional_text("vdev"),
+                                 .addresses = addresses_from(given)};
   options.gateways = gateways_from(given, options.addresses);
   if (const Option* devices = given.find("devices")) {
     options.devices = devices->number(fmt::format("from 1 to {}", abi::kMaxDevices),

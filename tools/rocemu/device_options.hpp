@@ -48,7 +48,7 @@ struct DeviceOptions {
   /// Throws with one line that says what is wrong.
   static DeviceOptions from(const Options& given);
 
-  dpdk::PortSettings ports;
+  dpdk::ProviderSettings ports;
   /// The socket and the stop signals are left for the command to fill in.
   daemon::Daemon::Settings daemon;
   /// The command-line arguments that give another process the same options.

@@ -28,8 +28,8 @@ Workbench::Workbench(memory::AddressSpace& target)
     : keys{[next = 0U]() mutable { return next += 0x100; }},
       target_domain{keys, target},
       scratch_domain{keys, scratch},
-      port{.gids = {kBenchAddress},
-           .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }},
+      port{{.gids = {kBenchAddress},
+            .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }}},
       frames(transport::kBurstSize * wire::kMaxFrameSize) {}
 
 BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd)

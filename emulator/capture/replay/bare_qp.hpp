@@ -26,7 +26,7 @@ class OpenDomain {
   memory::KeyTable::Entry registration_;
 };
 
-/// What all bare QPs share.
+/// The few parts of a device that bare QPs need, and that all of them share.
 struct Workbench {
   /// `target` is what requests write and read. All other buffers hold zeros, and keep nothing.
   explicit Workbench(memory::AddressSpace& target);

@@ -1,5 +1,7 @@
 #include "emulator/capture/replay/replayer.hpp"
 
+#include "emulator/core/transport/routing.hpp"
+
 namespace rocemu::replay {
 
 using analysis::Kind;

@@ -4,6 +4,7 @@
 
 #include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/cm/sidr.hpp"
+#include "emulator/core/transport/routing.hpp"
 
 namespace rocemu::cm {
 namespace {
@@ -34,24 +35,24 @@ void ReleaseCmId::operator()(IbCmId* cm_id) const {
   agent->erase_if_finished(*cm_id);
 }
 
-Agent::Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
+Agent::Agent(const transport::PortSettings& port, std::uint64_t guid, transport::Counters& counters,
              std::function<std::uint32_t()> random)
     : cm_port_{.port = port, .guid = guid, .counters = counters, .random = std::move(random)} {}
 
 IbCmIdPtr Agent::connect(const ConnectParams& params, EventHandler& handler) {
   const wire::CommId id = unused_id();
-  const IbCmId::Setup setup{
-      .cm_port = cm_port_,
-      .handler = handler,
-      .id = id,
-      .route = cm_port_.port.route_to(params.path.vector, wire::kManagementQp, wire::kManagementQp),
-      .transaction = static_cast<std::uint32_t>(id)};
+  const IbCmId::Setup setup{.cm_port = cm_port_,
+                            .handler = handler,
+                            .id = id,
+                            .route = transport::route_to(cm_port_.port, params.path.vector,
+                                                         wire::kManagementQp, wire::kManagementQp),
+                            .transaction = static_cast<std::uint32_t>(id)};
   if (params.type == abi::QpType::kUd) return add(std::make_unique<Sidr>(setup, params));
   return add(std::make_unique<Connection>(setup, params));
 }
 
 Agent::Dropped Agent::receive(const wire::Packet& packet, Time now) {
-  ReceivedMad received{.reply_route = cm_port_.port.way_back(packet.route),
+  ReceivedMad received{.reply_route = transport::reply_route(cm_port_.port, packet.route),
                        .listener_deadline = now + kGraceForListener};
   if (const auto reason = reason_to_drop(packet, received.mad)) return drop(*reason);
   cm_port_.counters.add(counter_for(received.mad, transport::Counter::kCmReceivedRequests));

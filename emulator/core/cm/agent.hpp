@@ -41,7 +41,7 @@ class Acceptor {
 /// Every `IbCmIdPtr` must be destroyed before its agent.
 class Agent final : public transport::FirstRequestSink {
  public:
-  Agent(const transport::LocalPort& port, std::uint64_t guid, transport::Counters& counters,
+  Agent(const transport::PortSettings& port, std::uint64_t guid, transport::Counters& counters,
         std::function<std::uint32_t()> random);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;

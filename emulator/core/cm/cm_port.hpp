@@ -7,7 +7,7 @@
 #include "emulator/core/cm/peer_index.hpp"
 #include "emulator/core/cm/timers.hpp"
 #include "emulator/core/transport/counters.hpp"
-#include "emulator/core/transport/local_port.hpp"
+#include "emulator/core/transport/port_settings.hpp"
 
 namespace rocemu::cm {
 
@@ -15,7 +15,7 @@ class Connection;
 class IbCmId;
 
 struct CmPort {
-  const transport::LocalPort& port;
+  const transport::PortSettings& port;
   std::uint64_t guid;
   transport::Counters& counters;
   std::function<std::uint32_t()> random;

@@ -52,7 +52,7 @@ void apply_remote_fields(const auto& message, QpParameters& qp) {
 
 }  // namespace
 
-ConnectParams params_from(const wire::ConnectRequest& request, const transport::LocalPort& port) {
+ConnectParams params_from(const wire::ConnectRequest& request, const transport::PortSettings& port) {
   const wire::CmPath& path = request.path;
   ConnectParams params{
       .service_id = request.service_id,

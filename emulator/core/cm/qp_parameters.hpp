@@ -10,7 +10,7 @@
 namespace rocemu::cm {
 
 /// A REQ as its receiver sees it. Its path must end at a GID of the port.
-ConnectParams params_from(const wire::ConnectRequest& request, const transport::LocalPort& port);
+ConnectParams params_from(const wire::ConnectRequest& request, const transport::PortSettings& port);
 
 /// The negotiated values, from the point of view of the local side.
 struct QpParameters {

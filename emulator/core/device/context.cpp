@@ -10,6 +10,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
 #include "emulator/core/device/sizing.hpp"
+#include "emulator/core/transport/routing.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::device {
@@ -65,7 +66,7 @@ abi::QueryPort::Reply Context::serve(const abi::QueryPort& request) const {
 
 abi::Created Context::serve(const abi::CreateAh& request) {
   const Handle handle = reserve(AhObject::kKind);
-  device_.port(request.destination.port).check_path(request.destination);
+  transport::check_path(device_.port(request.destination.port), request.destination);
   insert(handle, std::make_shared<AhObject>(AhObject{find_pd(request.pd)}));
   return {handle};
 }

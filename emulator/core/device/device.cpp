@@ -54,7 +54,8 @@ transport::Counters Device::counters() const {
 }
 
 void Device::raise(const Port& port, abi::EventType type) {
-  port.trace(abi::TraceKind::kEvent, {}, [&] { return transport::TraceText{std::string{describe(type)}}; });
+  port.tracer.trace(abi::TraceKind::kEvent, {},
+                    [&] { return transport::TraceText{std::string{describe(type)}}; });
   for (transport::EventSink* client : clients_)
     client->deliver(abi::Handle::kNone, {.type = type, .port = port.number});
 }
@@ -161,7 +162,8 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
 }
 
 bool Device::admit(Port& port, const wire::Packet& packet, Time now) const {
-  if (port.traced.has(abi::TraceKind::kPacket)) port.trace_packet("rx", packet.headers.bth.dest_qp, packet);
+  if (port.tracer.wants(abi::TraceKind::kPacket))
+    port.tracer.trace_packet("rx", packet.headers.bth.dest_qp, packet);
   const std::optional<Counter> reason = reason_to_drop(port, packet);
   if (reason) port.drop(*reason, packet, now);
   return !reason;
@@ -213,7 +215,7 @@ void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now)
 std::size_t Device::transmit(Port& port, transport::FrameBatch& batch, Time now) {
   moderation_timers_.now = now;
   fill(port, batch, now);
-  if (port.is_cut_ || port.traced.has(abi::TraceKind::kPacket)) note_departures(port, batch, now);
+  if (port.is_cut_ || port.tracer.wants(abi::TraceKind::kPacket)) note_departures(port, batch, now);
   if (port.is_cut_) {
     port.counters.add(Counter::kDropLinkDown, batch.size());
     return 0;
@@ -229,8 +231,8 @@ void Device::note_departures(Port& port, transport::FrameBatch& batch, Time now)
     wire::Packet packet;
     if (parse(batch.frame(index), packet)) continue;
     const bool is_datagram = packet.opcode().has(wire::Extension::kDeth);
-    port.trace_packet("tx", is_datagram ? packet.headers.deth.source_qp : batch.summary(index).sender,
-                      packet);
+    port.tracer.trace_packet("tx", is_datagram ? packet.headers.deth.source_qp : batch.summary(index).sender,
+                             packet);
     if (port.is_cut_) port.note_drop(Counter::kDropLinkDown, packet, now);
   }
 }
@@ -306,7 +308,7 @@ wire::Qpn Device::unused_qpn() {
 
 // A program may destroy its QP as soon as its last message has arrived. Hardware has sent the ACK by
 // then; without it the peer would run out of retries on a message that was delivered.
-void Device::save_pending_acks(ScheduledQp& qp) const {
+void Device::save_pending_acks(ScheduledQp& qp) {
   while (qp.owes_acknowledgement()) {
     std::array<std::byte, wire::kMaxFrameSize> storage{};
     MutableBytes frame{storage};

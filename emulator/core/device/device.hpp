@@ -26,7 +26,7 @@
 
 namespace rocemu::device {
 
-struct PortConfig : transport::LocalPort {
+struct PortConfig : transport::PortSettings {
   MulticastGroups::OnMembership on_membership{};
 };
 
@@ -68,9 +68,8 @@ class Device final : private transport::FirstRequestSink {
   std::deque<Port>& ports() { return ports_; }
   const std::deque<Port>& ports() const { return ports_; }
   /// Throws an `ErrnoError` if there is no such port.
-  Port& port(std::uint32_t number = abi::kFirstPort) const {
-    return static_cast<Port&>(find_port(local_ports_, number, "port_num"));
-  }
+  Port& port(std::uint32_t number = abi::kFirstPort) { return ports_[index_of_port(number)]; }
+  const Port& port(std::uint32_t number = abi::kFirstPort) const { return ports_[index_of_port(number)]; }
   /// The sum over all ports. Events that concern no port are counted on the first port.
   transport::Counters counters() const;
   /// How many objects of a kind exist, over all contexts.
@@ -130,6 +129,9 @@ class Device final : private transport::FirstRequestSink {
 
   bool note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire::Qpn peer_qpn) override;
   Barrier::Guard lock_cm_state() const { return {barrier_, Barrier::Scope::kCmState}; }
+  std::size_t index_of_port(std::uint32_t number) const {
+    return find_port(local_ports_, number, "port_num").number - std::size_t{abi::kFirstPort};
+  }
   bool update_state(Port& port);
   void raise(const Port& port, abi::EventType type);
 
@@ -143,7 +145,7 @@ class Device final : private transport::FirstRequestSink {
   std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;
   bool settle_overdue();
   wire::Qpn unused_qpn();
-  void save_pending_acks(ScheduledQp& qp) const;
+  void save_pending_acks(ScheduledQp& qp);
   void fail_qps_of_overrun_cqs();
 
   std::string name_;

@@ -26,7 +26,7 @@ class Tap {
 
 class Port : public transport::LocalPort {
  public:
-  Port(transport::LocalPort settings, std::uint64_t guid, std::function<std::uint32_t()> random)
+  Port(transport::PortSettings settings, std::uint64_t guid, std::function<std::uint32_t()> random)
       : LocalPort{std::move(settings)}, guid_{guid}, cm_{*this, guid, counters, std::move(random)} {}
 
   /// The GUID of the port's device.

@@ -1,6 +1,7 @@
 // Why a QP's packets get no answer. Permanent mistakes are looked for first, and loss is what remains.
 #include "emulator/abi/names.hpp"
 #include "emulator/core/diagnosis/verdicts.hpp"
+#include "emulator/core/transport/routing.hpp"
 #include "wire/congestion.hpp"
 #include "wire/format.hpp"
 
@@ -139,7 +140,8 @@ class SilenceJudge {
     }
     if (!own_port_.has_address(qp_.path.route().source)) return judge_port_change(qp_);
     if (const MaybeVerdict found = check_link_mtu(pair_)) return found;
-    if (qp_.path.port().reach(peer_.address, qp_.path.route().source) != wire::Reachability::kUnreachable)
+    if (transport::reachability(qp_.path.port(), peer_.address, qp_.path.route().source) !=
+        wire::Reachability::kUnreachable)
       return std::nullopt;
     return blame(Cause::kNoNeighbour, "there is no route to {}, or its next hop does not answer",
                  peer_.address);

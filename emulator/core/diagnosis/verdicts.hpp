@@ -28,7 +28,7 @@ std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair);
 std::optional<Verdict> judge_port_change(const transport::QpContext& qp);
 std::string name_ip_packet(std::size_t payload, std::size_t ip_size);
 /// Warns of another interface that answers ARP for the port. The text is empty, or starts with a semicolon.
-std::string arp_advice(const transport::LocalPort& port);
+std::string arp_advice(const transport::PortSettings& port);
 
 // drops.cpp
 

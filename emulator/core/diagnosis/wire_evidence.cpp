@@ -102,7 +102,7 @@ Verdict judge_silent_wire(const transport::QueuePair& pair, const device::Port& 
 }
 
 std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair) {
-  const transport::LocalPort& port = pair.context().path.port();
+  const transport::PortSettings& port = pair.context().path.port();
   const std::optional<AwaitedPacket> packet = AwaitedPacket::of(pair);
   if (!port.is_on_wire() || !packet || packet->ip_size <= port.link_mtu ||
       port.has_address(pair.context().path.route().destination))
@@ -113,7 +113,7 @@ std::optional<Verdict> check_link_mtu(const transport::QueuePair& pair) {
 }
 
 std::optional<Verdict> judge_port_change(const transport::QpContext& qp) {
-  const transport::LocalPort& port = qp.path.port();
+  const transport::PortSettings& port = qp.path.port();
   if (!port.is_on_wire() || qp.attributes.path_mtu == 0) return std::nullopt;
   if (!port.has_address(qp.path.route().source))
     return blame(Cause::kWrongGid, "this QP sends from {}, and {} no longer has that address",
@@ -132,13 +132,14 @@ std::string name_ip_packet(std::size_t payload, std::size_t ip_size) {
                      ip_size - payload);
 }
 
-std::string arp_advice(const transport::LocalPort& port) {
-  const std::optional<std::string> rival = port.find_arp_rival ? port.find_arp_rival() : std::nullopt;
-  if (!rival) return {};
+std::string arp_advice(const transport::PortSettings& port) {
+  const std::optional<std::string> competitor =
+      port.find_competing_arp_interface ? port.find_competing_arp_interface() : std::nullopt;
+  if (!competitor) return {};
   return fmt::format(
       "; {} also answers ARP for this port, so the peer may be sending there until "
       "net.ipv4.conf.all.arp_ignore is 1",
-      *rival);
+      *competitor);
 }
 
 }  // namespace rocemu::diagnosis

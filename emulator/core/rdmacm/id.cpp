@@ -8,6 +8,7 @@
 #include "emulator/core/cm/connection.hpp"
 #include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/event_channel.hpp"
+#include "emulator/core/transport/routing.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::rdmacm {

@@ -7,6 +7,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/id.hpp"
+#include "emulator/core/transport/routing.hpp"
 
 namespace rocemu::rdmacm {
 
@@ -96,11 +97,12 @@ device::Port* Manager::port_for(const wire::IpAddress& destination, std::string_
     });
     return found != local_ports_.end() ? *found : nullptr;
   };
-  device::Port* best = first_to_reach([&](const transport::LocalPort& port) {
+  device::Port* best = first_to_reach([&](const transport::PortSettings& port) {
     if (!scope.empty()) return port.interface == scope;
     return !port.is_preferred_for || port.is_preferred_for(destination);
   });
-  return best != nullptr ? best : first_to_reach([](const transport::LocalPort& /*port*/) { return true; });
+  return best != nullptr ? best
+                         : first_to_reach([](const transport::PortSettings& /*port*/) { return true; });
 }
 
 wire::Reachability Manager::reach(const device::Port& local_port, const wire::IpAddress& destination,
@@ -111,7 +113,8 @@ wire::Reachability Manager::reach(const device::Port& local_port, const wire::Ip
   if (local_port.is_removed() || std::ranges::any_of(local_ports_, had_it) ||
       !local_port.address_like(destination))
     return wire::Reachability::kUnreachable;
-  return local_port.reach(destination, local_port.has_address(source) ? source : wire::IpAddress{});
+  return transport::reachability(local_port, destination,
+                                 local_port.has_address(source) ? source : wire::IpAddress{});
 }
 
 std::optional<wire::IpAddress> Manager::first_address_like(const wire::IpAddress& address) const {

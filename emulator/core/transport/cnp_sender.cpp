@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "emulator/core/transport/routing.hpp"
 #include "wire/congestion.hpp"
 
 namespace rocemu::transport {
@@ -14,7 +15,7 @@ void CnpSender::on_marked_packet(const wire::Packet& packet, const QpPath& path,
   next_allowed_ = now + path.port().tuning.cnp_interval;
 
   const bool is_datagram = path.service() == wire::Service::kUd;
-  pending_ = {.route = is_datagram ? path.port().way_back(packet.route) : path.route(),
+  pending_ = {.route = is_datagram ? reply_route(path.port(), packet.route) : path.route(),
               .dest_qp = is_datagram ? packet.headers.deth.source_qp : path.dest_qp()};
   pending_->route.traffic_class = wire::kCnpTrafficClass;
 }

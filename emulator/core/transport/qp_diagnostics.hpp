@@ -61,7 +61,7 @@ class QpDiagnostics {
   /// `describe` returns a `TraceText`, and is called only if somebody is listening.
   template <typename Describe>
   void trace(abi::TraceKind kind, Describe describe) const {
-    path_.port().trace(kind, qpn_, std::move(describe));
+    path_.port().tracer.trace(kind, qpn_, std::move(describe));
   }
   void trace_cqe(const abi::Cqe& cqe) const;
 

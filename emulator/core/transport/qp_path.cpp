@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/transport/routing.hpp"
 
 namespace rocemu::transport {
 namespace {
@@ -48,8 +49,8 @@ wire::Route QpPath::resolve(const abi::AddressVector& vector, std::uint32_t port
   if (wire::IpAddress{vector.destination}.is_multicast())
     throw abi::ErrnoError{EINVAL, "grh.dgid is a multicast address, which only UD can send to"};
   const LocalPort& from = find_port(ports_, port_number, "port_num");
-  from.check_path(vector);
-  return from.route_to(vector, qpn_, dest_qp);
+  check_path(from, vector);
+  return route_to(from, vector, qpn_, dest_qp);
 }
 
 void QpPath::follow(const abi::QpAttributes& attributes) {

@@ -99,7 +99,7 @@ void check_transition(QpType type, QpState from, QpState to, AttributeMask mask)
   refuse_if_any(mask.without(rule->optional | AttributeMask{kState, kRateLimit}), "must not have");
 }
 
-void check_path_mtu(std::uint32_t mtu, const LocalPort& port) {
+void check_path_mtu(std::uint32_t mtu, const PortSettings& port) {
   if (!wire::is_mtu(mtu)) throw ErrnoError{EINVAL, "path_mtu is no IBV_MTU value"};
   if (mtu > port.mtu) {
     throw ErrnoError{EINVAL, fmt::format("path_mtu {} is above the port's active MTU of {}", mtu, port.mtu)};

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/transport/routing.hpp"
 
 namespace rocemu::transport {
 namespace {
@@ -71,7 +72,7 @@ void UnreliableRequester::address_datagram(SendWqe& wqe, const FrameBatch& batch
   const abi::QpAttributes& attributes = state_.attributes();
   const wire::Qpn remote_qpn{request.remote_qpn};
   try {
-    datagram_.route = path_.port().route_to(request.destination, qpn_, remote_qpn);
+    datagram_.route = route_to(path_.port(), request.destination, qpn_, remote_qpn);
   } catch (const abi::ErrnoError& error) {
     wqe.failure = {.status = abi::WcStatus::kLocalQpOperationError, .reason = error.what()};
     return;

@@ -43,7 +43,7 @@ WireAdapter::WireAdapter(const PortProvider::AttachPort& attach, device::PortCon
   config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
   config.probe = std::bind_front(&netdev::WirePort::reach, &wire_);
   config.is_preferred_for = std::bind_front(&netdev::IpLayer::is_preferred_for, &layer);
-  config.find_arp_rival = std::bind_front(&netdev::IpLayer::competing_arp_interface, &layer);
+  config.find_competing_arp_interface = std::bind_front(&netdev::IpLayer::competing_arp_interface, &layer);
   config.on_membership = std::bind_front(&netdev::WirePort::set_membership, &wire_);
   device_ = &attach(std::move(config), wire_, nullptr).device;
   port_ = &device_->ports().back();

@@ -83,13 +83,12 @@ void Monitor::update_tracing() {
   }
   for (Adapter& adapter : adapters_) {
     for (device::Port& port : adapter.device.ports()) {
-      port.traced = wanted;
-      port.tracer = this;
+      port.tracer.direct_to(*this, wanted);
     }
   }
 }
 
-void Monitor::write(const transport::LocalPort& port, abi::TraceKind kind, wire::Qpn qpn,
+void Monitor::write(const transport::PortSettings& port, abi::TraceKind kind, wire::Qpn qpn,
                     const transport::TraceText& text) {
   broadcast(port.device_name, kind, qpn, text);
 }
@@ -146,7 +145,7 @@ void Monitor::on_failed_modify(const device::Device& device, wire::Qpn qpn, cons
 
 void Monitor::on_cm_event(const rdmacm::Id& id, const abi::CmEvent& event, const ClientIdentity& owner) {
   const std::string device = id.local_port() != nullptr ? id.local_port()->device_name : "";
-  if (adapters_.front().device.port().traced.has(abi::TraceKind::kCm)) {
+  if (adapters_.front().device.port().tracer.wants(abi::TraceKind::kCm)) {
     broadcast(device, abi::TraceKind::kCm, {},
               {std::string{describe(event.type)},
                fmt::format("process={} local={} port {} peer={} port {} status={}", owner.pid,

@@ -67,7 +67,7 @@ class Monitor final : private transport::TraceSink {
     TraceFeed feed;
   };
 
-  void write(const transport::LocalPort& port, abi::TraceKind kind, wire::Qpn qpn,
+  void write(const transport::PortSettings& port, abi::TraceKind kind, wire::Qpn qpn,
              const transport::TraceText& text) override;
   void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
                  const transport::TraceText& text);

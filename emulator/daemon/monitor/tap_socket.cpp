@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/core/transport/routing.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::daemon {
@@ -29,20 +30,21 @@ device::Port& port_for(Adapters& adapters, const abi::OpenTap& request) {
                                            : fmt::format("no device has an address like {}", destination)};
 }
 
-wire::Route route_for(const transport::LocalPort& port, const abi::OpenTap& request) {
+wire::Route route_for(const transport::PortSettings& port, const abi::OpenTap& request) {
   const wire::IpAddress destination{request.destination};
   const wire::IpAddress source = request.source != abi::Gid{}
                                      ? wire::IpAddress{request.source}
                                      : port.address_like(destination).value_or(destination);
   if (source.is_v4() != destination.is_v4())
     throw abi::ErrnoError{EINVAL, fmt::format("{} and {} differ in their IP version", source, destination)};
-  const wire::Reachability reach = port.reach(destination, source);
+  const wire::Reachability reach = transport::reachability(port, destination, source);
   if (reach != wire::Reachability::kReachable) {
     throw abi::ErrnoError{reach == wire::Reachability::kResolving ? EINPROGRESS : EHOSTUNREACH,
                           fmt::format("no route leads to {}, or its next hop does not answer", destination)};
   }
-  return port.route_to(
-      {.destination = destination.gid, .source_index = port.index_of(source), .port = port.number}, {}, {});
+  return transport::route_to(
+      port, {.destination = destination.gid, .source_index = port.index_of(source), .port = port.number}, {},
+      {});
 }
 
 }  // namespace

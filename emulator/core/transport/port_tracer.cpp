@@ -1,0 +1,20 @@
+#include "emulator/core/transport/port_tracer.hpp"
+
+#include <fmt/format.h>
+
+#include "wire/congestion.hpp"
+#include "wire/format.hpp"
+
+namespace rocemu::transport {
+
+void PortTracer::trace_packet(std::string_view what, wire::Qpn qpn, const wire::Packet& packet) const {
+  trace(abi::TraceKind::kPacket, qpn, [&] {
+    return TraceText{describe(packet.opcode()),
+                     fmt::format("{} {} > {} QP {} PSN {} payload={}{}{}", what, packet.route.source,
+                                 packet.route.destination, packet.headers.bth.dest_qp, packet.psn(),
+                                 packet.payload.size(), is_marked_congested(packet.route) ? " congested" : "",
+                                 describe_extensions(packet.headers))};
+  });
+}
+
+}  // namespace rocemu::transport
