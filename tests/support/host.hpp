@@ -21,7 +21,7 @@ struct Range {
 };
 
 /// Addresses are offsets into `bytes`.
-class PlainMemory final : public memory::RunwiseSpace {
+class PlainMemory final : public memory::RangeAddressSpace {
  public:
   explicit PlainMemory(std::size_t size) : bytes(size) {}
 

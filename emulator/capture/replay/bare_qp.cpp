@@ -12,11 +12,11 @@ constexpr abi::QpCapacity kCapacity{.send = {1, 1}, .receive = {1, 1}};
 /// A failure can complete a send and a receive at once.
 constexpr std::uint32_t kCompletions = 2;
 /// Every bare QP is its own peer as far as addresses go.
-constexpr wire::IpAddress kBenchAddress = wire::IpAddress::from_halves(0, 1);
+constexpr wire::IpAddress kOwnAddress = wire::IpAddress::from_halves(0, 1);
 
 }  // namespace
 
-OpenDomain::OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space)
+OpenPd::OpenPd(memory::KeyTable& keys, memory::AddressSpace& space)
     : pd_{std::make_shared<memory::Pd>(keys)},
       registration_{keys,
                     {.pd = pd_,
@@ -24,32 +24,32 @@ OpenDomain::OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space)
                      .length = std::numeric_limits<std::uint64_t>::max(),
                      .space = &space}} {}
 
-Workbench::Workbench(memory::AddressSpace& target)
+BareDevice::BareDevice(memory::AddressSpace& target)
     : keys{[next = 0U]() mutable { return next += 0x100; }},
-      target_domain{keys, target},
-      scratch_domain{keys, scratch},
-      port{{.gids = {kBenchAddress},
+      target_pd{keys, target},
+      scratch_pd{keys, scratch},
+      port{{.gids = {kOwnAddress},
             .find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; }}},
       frames(transport::kBurstSize * wire::kMaxFrameSize) {}
 
-BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd)
-    : bench_{bench},
+BareQp::BareQp(BareDevice& device, abi::QpType type, const OpenPd& pd)
+    : device_{device},
       sends_{memory_[0].data(), abi::send_ring_shape(kCapacity)},
       receives_{memory_[1].data(), abi::receive_ring_shape(kCapacity.receive)},
       completions_{memory_[2].data(), abi::cq_ring_shape(kCompletions)},
       cq_{{.ring = completions_,
            .depth = kCompletions,
            .events = *this,
-           .moderation_timers = bench.moderation_timers,
-           .overrun_cqs = bench.overrun_cqs,
-           .counters = bench.port.counters}},
-      receive_queue_{receives_, 1, bench.scratch_domain.get()},
+           .moderation_timers = device.moderation_timers,
+           .overrun_cqs = device.overrun_cqs,
+           .counters = device.port.counters}},
+      receive_queue_{receives_, 1, device.scratch_pd.get()},
       qp_{{.identity = {.type = type, .capacity = kCapacity, .events = *this},
            .sq = {.ring = sends_, .cq = &cq_, .pd = &pd.get()},
            // A QP on an SRQ gives no credits, which would tell of receives that the capture cannot show.
            .rq = {{.queue = &receive_queue_, .cq = &cq_, .pd = &pd.get()}, /*is_shared=*/true},
-           .ports = bench.ports,
-           .limits = bench.limits,
+           .ports = device.ports,
+           .limits = device.limits,
            .first_requests = *this}} {
   static_assert(abi::send_ring_shape(kCapacity).bytes() <= sizeof(RingMemory));
 }
@@ -57,7 +57,7 @@ BareQp::BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd)
 void BareQp::restart(const Start& start) {
   using enum abi::QpState;
   abi::QpAttributes attributes{.access = kAllAccess,
-                               .path = {.destination = kBenchAddress.gid},
+                               .path = {.destination = kOwnAddress.gid},
                                .path_mtu = start.mtu,
                                .receive_psn = start.psn.raw(),
                                .send_psn = start.psn.raw(),
@@ -76,7 +76,7 @@ void BareQp::restart(const Start& start) {
 
 template <typename Head>
 void BareQp::post(const abi::Ring<Head>& ring, const Head& head, std::uint32_t length) {
-  const abi::Sge buffer{.length = length, .key = bench_.scratch_domain.key()};
+  const abi::Sge buffer{.length = length, .key = device_.scratch_pd.key()};
   ring.store(0, head);
   copy_bytes(std::as_bytes(std::span{&buffer, 1}), ring.body(0));
   ++ring.header().produced;
@@ -93,7 +93,7 @@ void BareQp::receive(const wire::TransportHeaders& headers, Bytes payload, Time 
     post(receives_, abi::RecvWqeHeader{.num_sge = 1}, wire::kMaxMessageSize);
   wire::Packet packet{.route = qp_.context().path.route(), .headers = headers, .payload = payload};
   packet.headers.bth.pkey = wire::kDefaultPkey;
-  qp_.receive(packet, bench_.port, now);
+  qp_.receive(packet, device_.port, now);
   qp_.end_burst();
 }
 
@@ -103,7 +103,7 @@ void BareQp::transmit(Time now, const std::function<void(const wire::Packet&)>& 
     std::array<MutableBytes, transport::kBurstSize> buffers;
     for (std::size_t index = 0; index < buffers.size(); ++index)
       buffers.at(index) =
-          MutableBytes{bench_.frames}.subspan(index * wire::kMaxFrameSize, wire::kMaxFrameSize);
+          MutableBytes{device_.frames}.subspan(index * wire::kMaxFrameSize, wire::kMaxFrameSize);
     transport::FrameBatch batch{buffers};
     qp_.transmit(batch, now);
     count = batch.size();

@@ -14,9 +14,9 @@
 namespace rocemu::replay {
 
 /// A PD with one key, which gives every right to every address, since a capture cannot show registrations.
-class OpenDomain {
+class OpenPd {
  public:
-  OpenDomain(memory::KeyTable& keys, memory::AddressSpace& space);
+  OpenPd(memory::KeyTable& keys, memory::AddressSpace& space);
 
   const memory::Pd& get() const { return *pd_; }
   std::uint32_t key() const { return registration_.key(); }
@@ -27,16 +27,16 @@ class OpenDomain {
 };
 
 /// The few parts of a device that bare QPs need, and that all of them share.
-struct Workbench {
+struct BareDevice {
   /// `target` is what requests write and read. All other buffers hold zeros, and keep nothing.
-  explicit Workbench(memory::AddressSpace& target);
-  Workbench(const Workbench&) = delete;
-  Workbench& operator=(const Workbench&) = delete;
+  explicit BareDevice(memory::AddressSpace& target);
+  BareDevice(const BareDevice&) = delete;
+  BareDevice& operator=(const BareDevice&) = delete;
 
   memory::ZeroSpace scratch;
   memory::KeyTable keys;
-  OpenDomain target_domain;
-  OpenDomain scratch_domain;
+  OpenPd target_pd;
+  OpenPd scratch_pd;
   transport::LocalPort port;
   std::array<transport::LocalPort*, 1> ports{&port};
   abi::Limits limits;
@@ -54,7 +54,7 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
     std::uint8_t responder_resources = 1;
   };
 
-  BareQp(Workbench& bench, abi::QpType type, const OpenDomain& pd);
+  BareQp(BareDevice& device, abi::QpType type, const OpenPd& pd);
 
   /// Takes the QP through a reset to RTS.
   void restart(const Start& start);
@@ -86,7 +86,7 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
   void post(const abi::Ring<Head>& ring, const Head& head, std::uint32_t length);
 
   std::array<RingMemory, 3> memory_{};
-  Workbench& bench_;
+  BareDevice& device_;
   abi::SendRing sends_;
   abi::ReceiveRing receives_;
   abi::CqRing completions_;

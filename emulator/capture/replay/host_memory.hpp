@@ -31,7 +31,7 @@ struct Contradiction {
   std::uint64_t write_frame = 0;
 };
 
-class HostMemory final : public memory::RunwiseSpace {
+class HostMemory final : public memory::RangeAddressSpace {
  public:
   /// Beyond `max_bytes`, the pages that were first written longest ago are forgotten.
   explicit HostMemory(std::size_t max_bytes) : max_pages_{max_bytes / sizeof(Page)} {}

@@ -52,7 +52,7 @@ void Replayer::on_response(const ResponseEvent& response) {
   if (response.is_violation) shadow->msn_offset.reset();
   if (wqe == nullptr) return;
 
-  if (!shadow->requester) shadow->requester = std::make_unique<ShadowRequester>(bench_);
+  if (!shadow->requester) shadow->requester = std::make_unique<ShadowRequester>(device_);
   const std::string objection = shadow->requester->feed(shadow->responder.wqes(), *wqe, response);
   if (response.is_violation) return add_engine_verdict(packet, "requester", objection);
   if (!objection.empty()) {

@@ -42,7 +42,7 @@ class Replayer final : public analysis::Observer {
   /// Our own responder and requester for one captured flow.
   struct Shadow {
     Shadow(const Flow& flow, Replayer& owner)
-        : responder{flow, owner.bench_, owner.memory_, owner.on_answer_} {}
+        : responder{flow, owner.device_, owner.memory_, owner.on_answer_} {}
 
     ShadowResponder responder;
     std::unique_ptr<ShadowRequester> requester;
@@ -65,7 +65,7 @@ class Replayer final : public analysis::Observer {
   ReplaySettings settings_;
   analysis::Findings& findings_;
   HostMemory memory_;
-  Workbench bench_{memory_};
+  BareDevice device_{memory_};
   ShadowResponder::OnAnswer on_answer_;
   /// Indexed by `Flow::index`.
   std::vector<std::unique_ptr<Shadow>> shadows_;

@@ -12,7 +12,7 @@ namespace rocemu::replay {
 /// due. That way our window and timers need not be like those of the captured requester.
 class ShadowRequester {
  public:
-  explicit ShadowRequester(Workbench& bench) : qp_{bench, abi::QpType::kRc, bench.scratch_domain} {}
+  explicit ShadowRequester(BareDevice& device) : qp_{device, abi::QpType::kRc, device.scratch_pd} {}
 
   /// `wqe` is the one among `wqes` that the response is for. Returns why our requester fails, or an empty
   /// string.

@@ -24,13 +24,13 @@ abi::SendOpcode send_opcode_of(wire::Opcode last) {
 
 }  // namespace
 
-ShadowResponder::ShadowResponder(const Flow& flow, Workbench& bench, HostMemory& memory,
+ShadowResponder::ShadowResponder(const Flow& flow, BareDevice& device, HostMemory& memory,
                                  const OnAnswer& on_answer)
     : flow_{flow},
-      bench_{bench},
+      device_{device},
       memory_{memory},
       on_answer_{on_answer},
-      qp_{bench, flow.is_reliable() ? abi::QpType::kRc : abi::QpType::kUc, bench.target_domain} {}
+      qp_{device, flow.is_reliable() ? abi::QpType::kRc : abi::QpType::kUc, device.target_pd} {}
 
 const CapturedWqe* ShadowResponder::wqe_at(PsnPosition position) const {
   const auto found = std::ranges::upper_bound(wqes_, position, {}, &CapturedWqe::end);
@@ -105,7 +105,7 @@ void ShadowResponder::execute(const RequestEvent& request, CapturedWqe* wqe) {
                   std::array{Bytes{std::as_bytes(std::span{&opening.atomic.compare, 1})}});
 
   wire::TransportHeaders headers = for_engine(packet.headers);
-  headers.reth.rkey = headers.atomic.rkey = bench_.target_domain.key();
+  headers.reth.rkey = headers.atomic.rkey = device_.target_pd.key();
   // The captured responder may have acknowledged this message without AckReq, so ours must too.
   headers.bth.ack_request |= packet.opcode().ends_message();
   qp_.receive(headers, whole_payload(packet), packet.time);

@@ -15,7 +15,7 @@ class ShadowResponder {
   using OnAnswer = std::function<void(const wire::Packet& answer, const analysis::RequestEvent& request)>;
 
   /// `on_answer` may be empty.
-  ShadowResponder(const Flow& flow, Workbench& bench, HostMemory& memory, const OnAnswer& on_answer);
+  ShadowResponder(const Flow& flow, BareDevice& device, HostMemory& memory, const OnAnswer& on_answer);
 
   /// False if our responder is not in step with the capture, and so has not been given the request.
   bool feed(const analysis::RequestEvent& request);
@@ -38,7 +38,7 @@ class ShadowResponder {
   void ask_only_for_last_response(wire::TransportHeaders headers, Time now);
 
   const Flow& flow_;
-  Workbench& bench_;
+  BareDevice& device_;
   HostMemory& memory_;
   const OnAnswer& on_answer_;
   BareQp qp_;

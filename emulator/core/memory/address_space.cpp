@@ -25,11 +25,11 @@ std::size_t access_by_range(std::span<const DmaOp<Piece>> ops, Access access) {
 
 }  // namespace
 
-std::size_t RunwiseSpace::gather(std::span<const DmaRead> ops) {
+std::size_t RangeAddressSpace::gather(std::span<const DmaRead> ops) {
   return access_by_range(ops, [this](std::uint64_t address, auto pieces) { return read(address, pieces); });
 }
 
-std::size_t RunwiseSpace::scatter(std::span<const DmaWrite> ops) {
+std::size_t RangeAddressSpace::scatter(std::span<const DmaWrite> ops) {
   return access_by_range(ops, [this](std::uint64_t address, auto pieces) { return write(address, pieces); });
 }
 

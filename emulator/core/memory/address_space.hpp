@@ -50,7 +50,7 @@ class AddressSpace {
 };
 
 /// An address space that is accessed one contiguous range at a time. Adjacent operations are merged.
-class RunwiseSpace : public AddressSpace {
+class RangeAddressSpace : public AddressSpace {
  public:
   /// Fills `pieces`, one after another, from the memory that starts at `address`.
   virtual std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) = 0;

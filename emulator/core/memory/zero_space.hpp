@@ -5,7 +5,7 @@
 
 namespace rocemu::memory {
 
-class ZeroSpace final : public RunwiseSpace {
+class ZeroSpace final : public RangeAddressSpace {
  public:
   std::size_t read(std::uint64_t /*address*/, std::span<const MutableBytes> pieces) override {
     for (const MutableBytes piece : pieces) std::fill(piece.begin(), piece.end(), std::byte{});

@@ -112,12 +112,12 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
 
 std::size_t ProcessMemory::gather(std::span<const memory::DmaRead> ops) {
   const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
-  return done + RunwiseSpace::gather(ops);
+  return done + RangeAddressSpace::gather(ops);
 }
 
 std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> ops) {
   const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
-  return done + RunwiseSpace::scatter(ops);
+  return done + RangeAddressSpace::scatter(ops);
 }
 
 // The object is made on first use, since it refers to this one, which is moved after construction.
@@ -131,12 +131,12 @@ memory::AddressSpace& ProcessMemory::on_demand() {
 // That must not look like a bad page.
 std::size_t ProcessMemory::ProtectedView::gather(std::span<const memory::DmaRead> ops) {
   const DirectResult direct = run_directly(memory_.direct_.get(), ops);
-  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::gather(ops));
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RangeAddressSpace::gather(ops));
 }
 
 std::size_t ProcessMemory::ProtectedView::scatter(std::span<const memory::DmaWrite> ops) {
   const DirectResult direct = run_directly(memory_.direct_.get(), ops);
-  return direct.bytes + (direct.has_faulted ? 0 : memory_.RunwiseSpace::scatter(ops));
+  return direct.bytes + (direct.has_faulted ? 0 : memory_.RangeAddressSpace::scatter(ops));
 }
 
 }  // namespace rocemu::daemon

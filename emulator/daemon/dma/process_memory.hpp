@@ -12,7 +12,7 @@ namespace rocemu::daemon {
 /// process id does not. It ignores page protection, so the client checks that at registration. Larger
 /// transfers use `DirectAccess` where that is available, and whatever fails there is tried again through the
 /// descriptor.
-class ProcessMemory final : public memory::RunwiseSpace {
+class ProcessMemory final : public memory::RangeAddressSpace {
  public:
   /// Throws `ErrnoError` unless the descriptor is of a /proc/PID/mem. The call can block.
   static void check(const os::UniqueFd& descriptor);
