@@ -93,6 +93,7 @@ verbs_test = executable(
     'client/verbs/objects_test.cpp',
     'client/verbs/pages_test.cpp',
     'client/verbs/paths_test.cpp',
+    'client/verbs/polling_test.cpp',
     'client/verbs/queues_test.cpp',
     'client/verbs/shared_word_test.cpp',
     'client/verbs/small_messages_test.cpp',
@@ -100,6 +101,7 @@ verbs_test = executable(
     'client/verbs/xrc_test.cpp',
   ],
   dependencies: [test_main_dep, clients_dep, dv_dep, os_dep, threads_dep],
+  link_args: '-Wl,--export-dynamic-symbol=sched_yield',
   override_options: quick_build,
   build_by_default: false,
 )

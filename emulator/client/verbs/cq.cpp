@@ -99,8 +99,14 @@ int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   ucontext.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
   static thread_local os::YieldBackoff backoff;
-  if (is_spinning) backoff.give_way();
-  return 0;
+  if (!is_spinning || backoff.give_way() == os::YieldBackoff::Duration::zero()) return 0;
+
+  // On a busy machine a yield lasts milliseconds, so "empty" would be old news. libfabric reads its CM events
+  // next, and would destroy a disconnected QP together with the CQEs that have arrived meanwhile.
+  lock.lock();
+  const std::size_t late = is_flushing_ ? 0 : take(completions, timestamp);
+  was_empty_ = late == 0;
+  return static_cast<int>(late);
 }
 
 std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
