@@ -83,15 +83,17 @@ def test_a_qp_that_retries_for_ever_is_explained_while_it_does(start_daemon):
     assert daemon.report("why")["incidents"] == []
 
 
-def test_a_stall_is_remembered_after_its_program_was_killed(start_daemon):
+@pytest.mark.parametrize("order", [reversed, list], ids=["sender first", "receiver first"])
+def test_a_stall_is_remembered_after_its_program_was_killed(start_daemon, order):
     daemon = start_daemon("--fault=rnr-nak")
-    command = ["ib_send_bw", "-n", 5]
+    # The ACK timeout is long, so that the sender does not fail when the receiver has gone.
+    command = ["ib_send_bw", "-n", 5, "-u", 24]
     pair = start_pair(command, command, daemon.start)
     wait_for("a stall", lambda: daemon.report("why")["incidents"])
-    for process in reversed(pair):
+    for staying, process in zip((1, 0), order(pair)):
         process.terminate()
         finish(process)
-    wait_for("the programs to leave", lambda: not daemon.report("status")["clients"])
+        wait_for("the program to leave", lambda: len(daemon.report("status")["clients"]) <= staying)
     assert [(each["kind"], each["cause"], each["has_ended"]) for each in daemon.report("why")["incidents"]] == [
         ("stall", "injected", True)]
     assert "was left stalled" in daemon.command("why")

@@ -400,7 +400,10 @@ void Context::release(const QpObject& qp, Handle handle) {
   device_.save_pending_acks(qp.pair());
   device_.groups_.detach_from_all(qpn);
   device_.qps_.erase(qpn);
-  device_.destroyed_qps_.note(qpn, qp.pair().context().path.dest_qp());
+  const std::optional<transport::ResponderView> responder = qp.pair().responder();
+  device_.destroyed_qps_.note({.qpn = qpn,
+                               .peer = qp.pair().context().path.dest_qp(),
+                               .was_rnr_nak_forced = responder && responder->was_rnr_nak_forced});
 }
 
 abi::Done Context::serve(const abi::ModifyQp& request) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "wire/psn.hpp"
@@ -12,23 +11,36 @@ namespace rocemu::device {
 /// This lets a diagnosis tell a QP that has been destroyed from a QP number that was always wrong.
 class DestroyedQps {
  public:
-  void note(wire::Qpn qpn, wire::Qpn peer) {
+  struct Record {
+    wire::Qpn qpn{};
+    /// The `dest_qp_num` that the QP had, which is zero if it had none.
+    wire::Qpn peer{};
+    /// Whether the QP's last RNR NAK came from a fault rule.
+    bool was_rnr_nak_forced = false;
+  };
+
+  void note(const Record& record) {
     slots_.resize(kSlots);
-    slots_[raw(qpn) % kSlots] = {qpn, peer};
+    slots_[raw(record.qpn) % kSlots] = record;
   }
 
-  /// The `dest_qp_num` that the QP had, which is zero if it had none. Empty if no such QP is remembered.
+  /// Returns null if no such QP is remembered.
+  const Record* find(wire::Qpn qpn) const {
+    if (slots_.empty() || qpn == wire::Qpn{}) return nullptr;
+    const Record& record = slots_[raw(qpn) % kSlots];
+    return record.qpn == qpn ? &record : nullptr;
+  }
+
   std::optional<wire::Qpn> peer_of(wire::Qpn qpn) const {
-    if (slots_.empty() || qpn == wire::Qpn{}) return std::nullopt;
-    const auto& [number, peer] = slots_[raw(qpn) % kSlots];
-    return number == qpn ? std::optional{peer} : std::nullopt;
+    const Record* const record = find(qpn);
+    return record != nullptr ? std::optional{record->peer} : std::nullopt;
   }
 
  private:
   /// QP numbers are given out in order, so indexing by number keeps the newest.
   static constexpr std::size_t kSlots = 1 << 14;
 
-  std::vector<std::pair<wire::Qpn, wire::Qpn>> slots_;
+  std::vector<Record> slots_;
 };
 
 }  // namespace rocemu::device

@@ -3,6 +3,16 @@
 #include "wire/format.hpp"
 
 namespace rocemu::diagnosis {
+namespace {
+
+bool was_last_rnr_nak_forced(const device::Device& device, wire::Qpn qpn) {
+  if (const transport::QueuePair* pair = device.find_qp(qpn))
+    return pair->responder().value_or(transport::ResponderView{}).was_rnr_nak_forced;
+  const device::DestroyedQps::Record* const destroyed = device.destroyed_qps().find(qpn);
+  return destroyed != nullptr && destroyed->was_rnr_nak_forced;
+}
+
+}  // namespace
 
 Peer Peer::of(const transport::QpContext& qp, Devices devices) {
   Peer peer{.address = qp.path.route().destination, .qpn = qp.path.dest_qp()};
@@ -13,8 +23,7 @@ Peer Peer::of(const transport::QpContext& qp, Devices devices) {
       peer.device = device;
       peer.port = &port;
       peer.qp = pair != nullptr ? &pair->context() : nullptr;
-      const auto responder = pair != nullptr ? pair->responder() : std::nullopt;
-      peer.was_rnr_nak_forced = responder && responder->was_rnr_nak_forced;
+      peer.was_rnr_nak_forced = was_last_rnr_nak_forced(*device, peer.qpn);
       return peer;
     }
   }
