@@ -121,5 +121,16 @@ TEST_CASE("ACK latency and goodput are those of the frames' times") {
   CHECK(connection.goodput_bits_per_second(connection.first()).value() == Approx(2 * 8 * 8 / 0.001));
 }
 
+TEST_CASE("A timeout counts from the request's last copy, also while a gap before it is open") {
+  constexpr Time kTimeout = std::chrono::milliseconds{67};
+  Recording recording;
+  CaptureScript script{recording};
+  script.send(0).ack(0, 1).send(2);
+  for (int retry = 0; retry < 3; ++retry) script.wait(kTimeout).send(2);
+  const Replayed replayed{recording};
+  CHECK(replayed.frames_of(Kind::kRetransmission) == Frames{4, 5, 6});
+  CHECK_THAT(replayed.text(), has_text("timeout of 67") && !has_text("timeout of 134"));
+}
+
 }  // namespace
 }  // namespace rocemu::test

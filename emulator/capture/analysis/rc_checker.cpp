@@ -98,8 +98,10 @@ bool RcChecker::classify_unaccepted(const CapturedPacket& request, PsnPosition p
     return false;
   }
   RetryTracker::History history;
-  if (const HeldRequest* held = requests_.held().find(position))
-    history = {.frame = held->packet->frame, .time = held->packet->time};
+  if (const HeldRequest* held = requests_.held().find(position)) {
+    history = {.frame = held->packet->frame, .time = held->repeated_at.value_or(held->packet->time)};
+    requests_.held().note_repeat(position, request.time);
+  }
   return retries_.note_old_request(request, position < requests_.cursor(), history);
 }
 

@@ -21,6 +21,8 @@ struct HeldRequest {
   /// The position that was due when the request came. It is set only while the request is isolated: it does
   /// not continue the request before it in the file, and the next one does not continue it.
   std::optional<PsnPosition> isolated_in_place_of;
+  /// When the request was last sent again. The ACK timer restarts then.
+  std::optional<Time> repeated_at{};
 };
 
 class ReorderBuffer {
@@ -41,6 +43,7 @@ class ReorderBuffer {
 
   /// An earlier request at the same position stays, unless it was damaged.
   void insert(HeldRequest request);
+  void note_repeat(PsnPosition position, Time now) { held_.at(position).repeated_at = now; }
   /// The request at `position` continues that of `previous_frame`, so the earlier one is not isolated.
   void note_continuation(PsnPosition position, std::uint64_t previous_frame);
 
