@@ -125,10 +125,10 @@ TEST_CASE("A timeout counts from the request's last copy, also while a gap befor
   constexpr Time kTimeout = std::chrono::milliseconds{67};
   Recording recording;
   CaptureScript script{recording};
-  script.send(0).ack(0, 1).send(2);
-  for (int retry = 0; retry < 3; ++retry) script.wait(kTimeout).send(2);
+  script.send(0).ack(0, 1).send(2).send(3);
+  for (int retry = 0; retry < 3; ++retry) script.wait(kTimeout).send(2).send(3);
   const Replayed replayed{recording};
-  CHECK(replayed.frames_of(Kind::kRetransmission) == Frames{4, 5, 6});
+  CHECK(replayed.frames_of(Kind::kRetransmission) == Frames{5, 7, 9});
   CHECK_THAT(replayed.text(), has_text("timeout of 67") && !has_text("timeout of 134"));
 }
 

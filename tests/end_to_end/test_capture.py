@@ -31,7 +31,7 @@ def test_every_opcode_is_decoded_as_we_meant_it(shell):
     data = [f"{operation} {position}" for operation in ("send", "rdma write")
             for position in ("first", "middle", "last", "last immediate", "only", "only immediate")]
     reads_and_atomics = ["rdma read request", "compare swap", "fetch add", "atomic acknowledge", "acknowledge",
-               *(f"rdma read response {position}" for position in ("first", "middle", "last", "only"))]
+                         *(f"rdma read response {position}" for position in ("first", "middle", "last", "only"))]
     names = set(opcode_names(shell, "all.pcap"))
     version = tuple(map(int, re.search(r"(\d+)\.(\d+)", shell.output("tshark", "--version")).groups()))
     newer = ["rc flush", "rc atomic write"] if version >= (4, 2) else []

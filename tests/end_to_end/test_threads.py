@@ -73,7 +73,7 @@ def test_threads_carry_traffic_while_connections_come_and_fail_and_rules_and_cap
     wait_for("traffic", lambda: daemon.count("rx_write_requests"))
 
     for change in ([], ["fault", "add", "duplicate=1%"], ["fault", "clear"], ["capture", "start", "/dev/null"],
-                     ["capture", "stop"]):
+                   ["capture", "stop"]):
         if change:
             daemon.command(*change)
         server = daemon.start("rping -s -V -C 20".split())

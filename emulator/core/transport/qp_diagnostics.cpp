@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "emulator/abi/names.hpp"
-#include "wire/ip_headers.hpp"
 #include "wire/format.hpp"
+#include "wire/ip_headers.hpp"
 
 namespace rocemu::transport {
 
