@@ -112,6 +112,8 @@ def test_the_cause_is_the_latest_fault_and_not_the_commonest(start_daemon):
     command = ["ib_write_bw", "-D", 600, "-t", 1, "-s", 4096, "-u", 10]
     _, sender = start_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
     wait_for("losses", lambda: daemon.count("drop_by_rule") > 50)
+    # Otherwise chance could drop half of the last eight attempts, and loss would be as true a cause.
+    daemon.command("fault", "clear")
     daemon.command("fault", "add", "drop,opcode=write,nth=1", "corrupt,opcode=write")
     assert "[bad-icrc]" in finish(sender).output
 
