@@ -58,6 +58,7 @@ std::string socket_name() { return "@rocemu-fuzz-" + std::to_string(getpid()); }
 daemon::Daemon::Settings repeatable_settings() {
   return {.control = {.socket_path = socket_name(), .has_helper_threads = false},
           .devices = {.limits = {.max_qp_wr = 64, .max_srq_wr = 64, .max_cqe = 64}, .seed = 1},
+          // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
           .random = [random = std::minstd_rand{}]() mutable { return static_cast<std::uint32_t>(random()); }};
 }
 

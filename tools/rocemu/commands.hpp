@@ -11,7 +11,7 @@ inline constexpr int kExitBadUsage = 2;
 inline constexpr int kExitRunFailed = 125;
 
 int execute(const PrintCommand& help);
-int execute(const DaemonCommand& daemon);
+int execute(const DaemonCommand& command);
 int execute(const RunCommand& run);
 int execute(const DemoCommand& demo);
 int execute(const StatusCommand& show);

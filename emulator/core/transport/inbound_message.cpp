@@ -57,7 +57,8 @@ InboundMessage::Outcome InboundMessage::check_length(const wire::Packet& packet)
   const std::uint32_t announced = opcode.starts_message() ? packet.headers.reth.length : write_range_.length;
   const bool fits_packet = wire::payload_bounds(opcode, path_.mtu()).contains(size);
   // An empty Last packet is wrong at any MTU, so it is no hint that the two ends' MTUs differ.
-  if (!fits_packet && !(size == 0 && opcode.ends_message()))
+  const bool is_empty_last = size == 0 && opcode.ends_message();
+  if (!fits_packet && !is_empty_last)
     return Rejection{
         .cause = RejectionCause::kWrongMtu, .psn = packet.psn(), .size = size, .limit = path_.mtu()};
 

@@ -84,8 +84,7 @@ void WorkerPool::Worker::run() {
   Mailbox::Message message = Mailbox::Message::kNone;
   for (; message == Mailbox::Message::kNone; message = mailbox_.take()) mailbox_.wait();
   try {
-    // Every turn comes after the mailbox is emptied, so a worker never sleeps on a change that it was told
-    // of.
+    // Every turn comes after the mailbox is emptied, so a worker never sleeps through a change.
     for (; message != Mailbox::Message::kStop; message = mailbox_.take()) step();
   } catch (const std::exception&) {
     const Turn turn{*this};

@@ -19,8 +19,8 @@ namespace rocemu::daemon {
 ///
 /// 1. A worker holds its turn lock throughout each turn. The engine takes all turn locks for one bounded step
 ///    of control work, and may then change anything.
-/// 2. A worker takes the CM lock in the middle of a turn, to handle a CM packet or timer. Others keep
-/// running.
+/// 2. A worker takes the CM lock in the middle of a turn, to handle a CM packet or timer. The other
+///    workers keep running.
 /// 3. A worker holds its read lock during a turn, except while it waits for the CM lock. The holder of the CM
 ///    lock takes all read locks to read the other devices, for a diagnosis or an overdue ACK timer.
 ///
