@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 
 namespace rocemu::abi {
 

@@ -8,7 +8,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 
 namespace rocemu::client {
 

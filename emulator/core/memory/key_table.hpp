@@ -10,7 +10,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 #include "emulator/core/memory/address_space.hpp"
 
 namespace rocemu::memory {

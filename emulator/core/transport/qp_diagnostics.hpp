@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 #include "emulator/core/transport/counters.hpp"
 #include "emulator/core/transport/frame_batch.hpp"
 #include "emulator/core/transport/packet_history.hpp"

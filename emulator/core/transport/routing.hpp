@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 #include "emulator/core/transport/port_settings.hpp"
 #include "wire/psn.hpp"
 #include "wire/route.hpp"

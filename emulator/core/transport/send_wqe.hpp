@@ -6,7 +6,7 @@
 #include <string>
 
 #include "emulator/abi/operations.hpp"
-#include "emulator/abi/work.hpp"
+#include "emulator/abi/wqe.hpp"
 #include "emulator/core/memory/pd.hpp"
 
 namespace rocemu::transport {
