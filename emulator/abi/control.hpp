@@ -223,7 +223,7 @@ struct ReregisterMr {
   static constexpr RequestType kType = RequestType::kReregisterMr;
   Handle mr{};
   std::uint32_t unused = 0;
-  RegisterMr anew{};
+  RegisterMr replacement{};
   using Reply = Done;
 };
 

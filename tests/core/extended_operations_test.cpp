@@ -27,8 +27,8 @@ TEST_CASE("A duplicate send with invalidate does not invalidate again") {
   s.expect_ack(100, 1);
   CHECK(s.expect_completion(1).immediate == mr.key);
 
-  s.host.context.serve(
-      abi::ReregisterMr{.mr = mr.handle, .anew = {.pd = s.host.pd, .access = Host::kAllAccess, .length = 8}});
+  s.host.context.serve(abi::ReregisterMr{
+      .mr = mr.handle, .replacement = {.pd = s.host.pd, .access = Host::kAllAccess, .length = 8}});
   s.inject(send);
   s.expect_ack(100, 1);
   s.inject({.operation = kWriteOnly, .psn = 101, .length = 8, .reth = {0, mr.key, 8}});

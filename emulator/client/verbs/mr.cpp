@@ -99,7 +99,7 @@ void reregister(VerbsMr& ours, unsigned flags, ibv_pd* pd, void* address, std::s
   }
   check_pages_of(changed);
   MrPages mr_pages{ours.ucontext, changed};
-  ours.ucontext.call(abi::ReregisterMr{.mr = abi::Handle{ours.handle}, .anew = changed});
+  ours.ucontext.call(abi::ReregisterMr{.mr = abi::Handle{ours.handle}, .replacement = changed});
   ours.claim = mr_pages.offer_to_daemon(abi::Handle{ours.handle});
 
   register_object(&ours, {.kind = VerbsMr::kKind,

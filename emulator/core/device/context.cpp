@@ -156,10 +156,10 @@ abi::CreatedKey Context::serve(const abi::RegisterMr& request) {
 
 abi::Done Context::serve(const abi::ReregisterMr& request) {
   const std::shared_ptr<MrObject> mr = objects_.find<MrObject>(request.mr);
-  if (mr->is_null || mr->device_memory || request.anew.is_null != 0)
+  if (mr->is_null || mr->device_memory || request.replacement.is_null != 0)
     throw ErrnoError{EINVAL, "neither the null region nor one of device memory can be registered again"};
   if (mr->bound_mws > 0) throw ErrnoError{EBUSY, "windows are bound to the region"};
-  mr->mr = describe_mr(request.anew);
+  mr->mr = describe_mr(request.replacement);
   mr->mapping.reset();
   mr->is_valid = true;
   return {};
