@@ -21,7 +21,8 @@ void tell_states(void (ProcessState::*hook)()) {
 }
 
 void prepare_fork() {
-  state_mutex.lock();
+  // Going through the function waits for its first call to end, which a child could never see happen.
+  process_mutex().lock();
   tell_states(&ProcessState::before_fork);
 }
 
