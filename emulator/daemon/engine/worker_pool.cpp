@@ -60,6 +60,7 @@ class alignas(abi::kCacheLine) WorkerPool::Worker final : private device::Barrie
   void step();
   void sleep(const DeviceClock::Reading& now);
   void wake_receivers() const;
+  void report_departed_clients() const;
   void enter(Scope scope) override;
   void leave(Scope scope) override;
 
@@ -101,6 +102,7 @@ void WorkerPool::Worker::step() {
     now = pool_.clock_.read();
     if (now.monotonic - last_poll_ >= kPollInterval) {
       poller_.poll();
+      report_departed_clients();
       last_poll_ = now.monotonic;
     }
     worked = data_path_.turn(now.devices);
@@ -119,12 +121,22 @@ void WorkerPool::Worker::step() {
 void WorkerPool::Worker::sleep(const DeviceClock::Reading& now) {
   const auto arm = [&] {
     const Turn turn{*this};
+    report_departed_clients();
     return wake_sources_.arm(now);
   };
   if (arm()) mailbox_.wait(poller_.descriptor());
   const Turn turn{*this};
   wake_sources_.disarm();
   poller_.poll();
+}
+
+// A failed DMA access may be the only sign that a client has died, since a child of it can keep its socket
+// open.
+void WorkerPool::Worker::report_departed_clients() const {
+  data_path_.for_each_client([this](const ClientContext& client) {
+    if (client.memory().is_gone() && !client.is_examined())
+      pool_.engine_mailbox_.post(Mailbox::Message::kWake);
+  });
 }
 
 // The switch's rings have no descriptor, so the sender of a frame wakes its receiver.
