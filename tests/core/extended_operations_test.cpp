@@ -156,5 +156,22 @@ TEST_CASE("An XRC_RECV QP fails when its message overruns the CQ of the SRQ that
   s.expect_state(QpState::kError);
 }
 
+TEST_CASE("An XRC_RECV QP does not acknowledge a message whose CQ another QP has overrun") {
+  Script s{{.type = QpType::kXrcReceive, .cq_depth = 1, .shared_receives = true}};
+  const Qp other = s.host.create_qp(QpType::kRc, s.cq, 4);
+  s.host.bring_up(other, s.attributes());
+  s.post_receive(1, {0, 512});
+  s.inject({.operation = kSendFirst, .psn = 100, .length = 256, .ack_request = false});
+
+  for (int count = 0; count < 3; ++count) s.host.post_send(other, {.opcode = SendOpcode::kSend}, {});
+  s.host.move_to(other, QpState::kError);
+  s.drain();
+  REQUIRE(std::ranges::count(s.host.events, abi::Event{EventType::kCqError, s.cq.handle}) == 1);
+
+  s.inject({.operation = kSendLast, .psn = 101, .length = 8});
+  s.expect_silence();
+  s.expect_state(QpState::kError);
+}
+
 }  // namespace
 }  // namespace rocemu::test

@@ -45,6 +45,12 @@ RcResponder::RcResponder(QpContext& qp)
 
 ReceiveVerdict RcResponder::receive(const wire::Packet& request, std::optional<RejectionCause> forced) {
   target_.forget_srq_if_gone();
+  // Another QP may have overrun the CQ in mid-message. The rest must not be acknowledged, since its CQE is
+  // lost.
+  if (target_.srq_number() != 0 && target_.cq().has_overrun()) {
+    state_.fail_if_overrun(target_.cq());
+    return {.drop = Counter::kDropQpState};
+  }
   std::optional<Counter> drop;
   if (request.psn() == expected_) {
     awaiting_retry_ = false;
