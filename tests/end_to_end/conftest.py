@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -41,6 +42,12 @@ def starts_daemon(command):
         own_words[:2] in (["rocemu", "run"], ["rocemu", "demo"]) and not is_attached)
 
 
+def with_lenient_perftest(command):
+    """perftest times its clock, and without -F it exits with 1 if it is preempted meanwhile."""
+    return [each for word in command
+            for each in ([word, "-F"] if re.fullmatch(r"ib_\w+_(bw|lat)", str(word)) else [word])]
+
+
 class Shell:
     """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
 
@@ -56,6 +63,7 @@ class Shell:
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         if {"XRC", "ibv_xsrq_pingpong"} & set(command):
             environment.setdefault("LD_PRELOAD", build_preload(self.installation, "own_xrc_files"))
+        command = with_lenient_perftest(command)
         if starts_daemon(command):
             command = [*command[:2], *(each for each in self.daemon_options if each not in command), *command[2:]]
         process = subprocess.Popen(
@@ -98,7 +106,7 @@ class Daemon:
     def pair(self, server, client, **options):
         """Both must succeed. Returns their output."""
         outcomes = run_pair(server, client, lambda command: self.start(command, **options))
-        assert [outcome.status for outcome in outcomes] == [0, 0], outcomes
+        assert [outcome.status for outcome in outcomes] == [0, 0], "\n".join(each.output for each in outcomes)
         return [outcome.output for outcome in outcomes]
 
     def report(self, subject):
