@@ -1,5 +1,7 @@
 // Text for every wire type, and the fmt formatter that serves any type with a `describe` function.
 #pragma once
+// The include checker cannot see that fmt uses these for a file that prints.
+// IWYU pragma: always_keep
 
 #include <fmt/format.h>
 

@@ -111,7 +111,7 @@ struct Row {
 };
 
 /// The operations as RC has them. The other services are derived from these.
-constexpr std::array<Row, kOperationCount> reliable_rows() {
+inline constexpr auto kReliableRows = []() -> std::array<Row, kOperationCount> {
   using enum Extension;
   using enum Family;
   using enum Position;
@@ -151,7 +151,7 @@ constexpr std::array<Row, kOperationCount> reliable_rows() {
       {"masked-compare-swap", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
       {"masked-fetch-add", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
   }};
-}
+}();
 
 constexpr bool is_response(Family family) {
   return family == Family::kReadResponse || family == Family::kAcknowledge ||
@@ -159,7 +159,7 @@ constexpr bool is_response(Family family) {
 }
 
 constexpr Row derive_row(Service service, Operation operation) {
-  Row row = reliable_rows()[static_cast<unsigned>(operation)];
+  Row row = kReliableRows[static_cast<unsigned>(operation)];
   switch (service) {
     case Service::kRc: return row;
     case Service::kUc: return operation <= Operation::kWriteOnlyImmediate ? row : Row{};

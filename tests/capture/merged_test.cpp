@@ -71,7 +71,7 @@ TEST_CASE("A merged capture keeps its retransmissions, even if they are identica
   if (offset < 1s) check_same_findings(recording, merged(recording, offset, 20us));
 }
 
-TEST_CASE("A whole window that is sent again is no merged capture") {
+TEST_CASE("A whole window that is sent again is not taken for a merged capture") {
   Recording recording;
   CaptureScript script{recording};
   for (int attempt = 0; attempt < 2; ++attempt) {

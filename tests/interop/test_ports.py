@@ -136,7 +136,7 @@ def test_each_kind_carries_both_ip_versions_and_groups_and_answers_pings(lan, ki
 def test_an_idle_engine_sleeps_and_a_frame_wakes_it(lan, kind):
     near = lan.plug_in(kind)
     assert_sleeps(near)
-    # If frames had to wait for those looks, this would take ten times our patience.
+    # If frames had to wait for those looks, this would take ten times the test's time limit.
     rping(near, lan.far, count=2000)
 
 

@@ -79,9 +79,11 @@ class LoadSimulation {
     // With the machine idle again, and messages that take no time on a slow link, nothing delays a timeout.
     longest_message_ = 8;
     const Time start = now_;
-    const Time patience = add_sender(rng_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).patience;
+    const Time time_to_fail =
+        add_sender(rng_.one_of({Peer::kGone, Peer::kNotReady, Peer::kInError})).time_to_fail;
     const Time end = run_until_done(/*is_busy=*/false, totals);
-    insist(end - start <= patience + 2ms, "a QP with no peer fails at about the time that hardware would");
+    insist(end - start <= time_to_fail + 2ms,
+           "a QP with no peer fails at about the time that hardware would");
   }
 
  private:
@@ -101,7 +103,7 @@ class LoadSimulation {
     std::optional<Qp> peer_qp;
     Time posted{};
     /// How long all its attempts take together.
-    Time patience{};
+    Time time_to_fail{};
     std::uint32_t outstanding = 0;
 
     bool is_answered() const { return peer <= Peer::kLeavesEarly; }
@@ -225,13 +227,14 @@ class LoadSimulation {
                    counted(sender.station, sender.qp, Counter::kAckTimeouts) == 0,
                "on the switch, a QP whose peer is healthy never times out");
       } else if (is_first) {
-        insist(completion->status == abi::WcStatus::kRetryExceeded && now_ - sender.posted >= sender.patience,
+        insist(completion->status == abi::WcStatus::kRetryExceeded &&
+                   now_ - sender.posted >= sender.time_to_fail,
                "a QP with no peer runs out of retries, and no sooner than on hardware");
       }
     }
     if (sender.outstanding > 0) return false;
     ++(sender.is_answered() ? totals.healthy_qps : totals.unanswered_qps);
-    if (sender.is_answered() && now_ - sender.posted > kDepth * sender.patience) ++totals.long_waits;
+    if (sender.is_answered() && now_ - sender.posted > kDepth * sender.time_to_fail) ++totals.long_waits;
     return true;
   }
 

@@ -1,5 +1,7 @@
 // Catch2, taught to print the project's types and to skip.
 #pragma once
+// The include checker does not know that tests get Catch2 from here.
+// IWYU pragma: always_keep
 
 #if __has_include(<catch2/catch_test_macros.hpp>)
 #include <catch2/catch_all.hpp>
@@ -8,7 +10,7 @@
 #endif
 #include <string>
 
-#include "emulator/abi/names.hpp"
+#include "emulator/abi/names.hpp"  // IWYU pragma: keep
 #include "wire/format.hpp"
 
 namespace rocemu {

@@ -11,7 +11,7 @@
 
 namespace rocemu::test {
 
-inline constexpr int kPatienceMs = 30'000;
+inline constexpr int kWaitLimitMs = 30'000;
 
 inline bool is_readable(int descriptor, int timeout_ms = 0) {
   pollfd watched{.fd = descriptor, .events = POLLIN};
@@ -20,7 +20,7 @@ inline bool is_readable(int descriptor, int timeout_ms = 0) {
 
 template <typename Condition>
 void wait_until(Condition holds) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds{kPatienceMs};
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds{kWaitLimitMs};
   for (; !holds(); std::this_thread::yield()) {
     if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error{"a condition never came true"};
   }

@@ -22,7 +22,7 @@ class Cost:
 
 
 def make_capture(folder: Path, packets: int, mtu: int) -> Path:
-    """It has that many packets of RDMA writes, and their ACKs."""
+    """Returns a capture of that many RDMA write packets, and their ACKs."""
     capture, socket = folder / f"{packets}-{mtu}.pcap", folder / "socket"
     daemon = subprocess.Popen(["rocemu", "daemon", "--socket", socket, "--capture", capture])
     try:
@@ -36,7 +36,7 @@ def make_capture(folder: Path, packets: int, mtu: int) -> Path:
         daemon.wait()
     if any(outcome.status != 0 for outcome in outcomes):
         raise SystemExit("ib_write_bw failed:\n" + "\n".join(outcome.output for outcome in outcomes))
-    # Or the disk's work would be timed too.
+    # Flush now, so that writing the capture to disk is not part of the timed runs.
     os.sync()
     return capture
 

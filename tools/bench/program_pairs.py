@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-PATIENCE_SECONDS = 90
+TIMEOUT_SECONDS = 90
 LINES_OF_A_HUNG_PROGRAM = 20
 TCP_LISTEN = "0A"
 
@@ -30,7 +30,7 @@ def start_plainly(command: Sequence[str]) -> Process:
 
 def wait_for(what: str, condition: Callable[[], T]) -> T:
     """Returns the condition's value as soon as that is true."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
@@ -53,7 +53,7 @@ def is_listening(port: int) -> bool:
 
 def finish(process: Process) -> Outcome:
     try:
-        output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+        output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired as timeout:
         last_lines = (timeout.output or b"").decode(errors="replace").splitlines()[-LINES_OF_A_HUNG_PROGRAM:]
         timeout.add_note("\n".join(["Its output ends:", *last_lines]))

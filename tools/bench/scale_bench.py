@@ -1,4 +1,4 @@
-"""The rows for many QPs, for doing nothing, and for starting."""
+"""The rows for many QPs, for an idle daemon, and for start-up time."""
 
 import os
 import re

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from daemons import Daemon, daemon_with
-from program_pairs import PATIENCE_SECONDS, Process, wait_for
+from program_pairs import TIMEOUT_SECONDS, Process, wait_for
 
 FIRST_PORT = 18600
-# UC and UD count a doubled or overtaken message as wrong, so they meet only the first three.
+# The UC and UD checks fail on a duplicated or reordered message, so their rounds take only the first three rules.
 RULES = ["drop=0.2%", "corrupt=0.1%", "ecn=5%", "duplicate=1%", "reorder=1%", "delay=200us,jitter=100us"]
 # The daemon keeps its last incidents and drops, to explain them.
 HEAP_ALLOWANCE = 2 << 20
@@ -61,7 +61,7 @@ class Soak:
         return Pair([server, client], pid, transport == "rc")
 
     def finish(self, pair: Pair, must_fail: bool) -> None:
-        outputs = [process.communicate(timeout=PATIENCE_SECONDS) for process in pair.processes]
+        outputs = [process.communicate(timeout=TIMEOUT_SECONDS) for process in pair.processes]
         complaints = "".join(errors for _, errors in outputs)
         has_failed = any(process.returncode != 0 for process in pair.processes)
         if "holds 0x" in complaints or has_failed != must_fail:
@@ -78,20 +78,20 @@ class Soak:
                 for qp in client["qps"] if qp["state"] == "RTS"]
 
     def start_victim(self) -> Callable[[], None]:
-        """Returns what ends it in mid-transfer."""
+        """Starts a long transfer, and returns a function that stops or kills one of its processes or QPs."""
         before = self.daemon.client_pids()
         pair = self.start_pair(FIRST_PORT, "rc", "--duration", 3600, "--timeout", 2)
         qps = wait_for("the victim to connect", lambda: self.running_qps(pair.server_pid)[1:])
         pid = self.random.choice(sorted(self.daemon.client_pids() - before))
-        deed = self.random.choice(["kills", "stops", "killed QPs"])
+        action = self.random.choice(["kills", "stops", "killed QPs"])
 
         def end() -> None:
-            self.totals[deed] += 1
-            if deed == "killed QPs":
+            self.totals[action] += 1
+            if action == "killed QPs":
                 self.ask("fault", "kill-qp", *qps[0])
             else:
                 with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGSTOP if deed == "stops" else signal.SIGKILL)
+                    os.kill(pid, signal.SIGSTOP if action == "stops" else signal.SIGKILL)
                     self.daemon.status()
                     os.kill(pid, signal.SIGKILL)
             self.finish(pair, must_fail=True)
@@ -120,7 +120,7 @@ class Soak:
         def descriptors() -> int:
             return len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
 
-        # The connection that asks takes a moment to go.
+        # The status query's own connection takes a moment to close, so take the lowest count.
         return {**wait_for("the daemon to come to rest", at_rest),
                 "descriptors": min(descriptors() for _ in range(1000))}
 

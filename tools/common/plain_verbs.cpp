@@ -7,7 +7,7 @@
 namespace rocemu::clients {
 namespace {
 
-constexpr std::chrono::seconds kPatience{30};
+constexpr std::chrono::seconds kWaitLimit{30};
 
 std::uint64_t pattern_word(std::uint64_t seed, std::size_t offset) {
   const std::uint64_t mixed = ((seed * 0x9E37'79B9'7F4A'7C15U) + offset + 1) * 0xBF58'476D'1CE4'E5B9U;
@@ -94,13 +94,13 @@ Owned<ibv_mr> register_memory(ibv_pd* pd, std::span<std::byte> memory, unsigned 
 
 std::vector<ibv_wc> await_completions(ibv_cq* cq, std::size_t count) {
   std::vector<ibv_wc> completions(count);
-  auto deadline = std::chrono::steady_clock::now() + kPatience;
+  auto deadline = std::chrono::steady_clock::now() + kWaitLimit;
   for (std::span<ibv_wc> missing{completions}; !missing.empty();) {
     const int polled = ibv_poll_cq(cq, static_cast<int>(missing.size()), missing.data());
     if (polled < 0) throw std::runtime_error{"ibv_poll_cq failed"};
     missing = missing.subspan(static_cast<std::size_t>(polled));
     const auto now = std::chrono::steady_clock::now();
-    if (polled > 0) deadline = now + kPatience;
+    if (polled > 0) deadline = now + kWaitLimit;
     if (now > deadline) throw std::runtime_error{"a completion did not come"};
   }
   return completions;

@@ -63,8 +63,8 @@ void wait_for_a_child() {
 }
 
 /// Sends `signal` once to each child, also to those that are adopted meanwhile. Zero sends nothing.
-void signal_and_wait(int signal, steady_clock::duration patience) {
-  const steady_clock::time_point deadline = steady_clock::now() + patience;
+void signal_and_wait(int signal, steady_clock::duration grace_period) {
+  const steady_clock::time_point deadline = steady_clock::now() + grace_period;
   std::set<pid_t> signalled;
   while (any_child_remains() && steady_clock::now() < deadline) {
     for (const pid_t child : children()) {

@@ -115,9 +115,9 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
 /// The daemon makes a report only after it has examined the programs that have exited. So once any report has
 /// arrived, the records of their stalls have arrived too.
 void await_last_failures(const std::string& socket) try {
-  constexpr timeval kPatience{.tv_sec = 1};
+  constexpr timeval kWaitLimit{.tv_sec = 1};
   os::ControlClient daemon{socket};
-  setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kWaitLimit, sizeof kWaitLimit);
   os::UniqueFd report;
   daemon.call(abi::Report{.subject = abi::Report::Subject::kRules}, {}, {&report, 1});
 } catch (const std::exception& error) {

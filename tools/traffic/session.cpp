@@ -15,7 +15,7 @@ constexpr std::size_t kControlSize = 48 << 10;
 // Each direction has a buffer for every message that a session ever sends, so no buffer is used twice.
 constexpr std::uint32_t kControlMessages = 3;
 constexpr auto kTick = 20ms;
-constexpr auto kFarewellPatience = 2s;
+constexpr auto kGoodbyeTimeout = 2s;
 
 Options parse_control(std::span<const std::byte> bytes) {
   Options message;
@@ -160,7 +160,7 @@ std::string Session::explain_and_share(std::string cause) {
     add(qp_event_);
     add(peer_failure_ ? peer_failure_ : failure_);
     if (peer_failure_ || failure_) return cause;
-    timeout_ = kFarewellPatience;
+    timeout_ = kGoodbyeTimeout;
     send("failure", {{"cause", cause}});
     await_delivery();
   } catch (const std::exception&) {

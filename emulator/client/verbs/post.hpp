@@ -43,7 +43,7 @@ void copy_sges(const WorkRequest& request, std::span<std::byte> body) {
 }
 
 /// Checks the request and writes its WQE into the ring, without publishing it. The caller holds the queue's
-/// mutex. A bind must be of an MW of `mw_type`.
+/// mutex. For a bind, the MW must have the type `mw_type`.
 std::optional<PostError> stage_send(VerbsQp& qp, const ibv_send_wr& request,
                                     ibv_mw_type mw_type = IBV_MW_TYPE_2);
 

@@ -44,7 +44,7 @@ std::optional<PostError> check_sges(const VerbsQp& qp, const ibv_send_wr& reques
     return PostError{ENOMEM, "num_sge is above cap.max_send_sge", sges_of(request).size(),
                      qp.capacity.send.sges};
   if (opcode == SendOpcode::kReadWithInvalidate && request.num_sge != 1)
-    return PostError{EINVAL, "a read that invalidates needs exactly one segment"};
+    return PostError{EINVAL, "a read that invalidates needs exactly one SGE"};
   if (!is_inline(request)) return std::nullopt;
 
   if (brings_data(opcode))

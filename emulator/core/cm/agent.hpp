@@ -18,8 +18,8 @@ namespace rocemu::cm {
 
 class Agent;
 
-/// Owns a cm_id. Releasing it sends a REJ or a DREQ as its state requires, and the agent keeps the cm_id
-/// until that is done.
+/// The deleter of a cm_id. It sends a REJ or a DREQ as the cm_id's state requires, and the agent keeps the
+/// cm_id until that is done.
 struct ReleaseCmId {
   Agent* agent = nullptr;
   void operator()(IbCmId* cm_id) const;

@@ -21,7 +21,7 @@ class EventHandler {
   virtual void report(abi::CmEvent event) = 0;
 };
 
-/// How the wait for a response to the last REQ, REP, DREQ or SIDR_REQ stands.
+/// The retransmission state of the last REQ, REP, DREQ or SIDR_REQ.
 struct RetryStatus {
   bool is_retrying = false;
   unsigned attempts = 0;

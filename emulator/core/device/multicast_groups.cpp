@@ -7,7 +7,7 @@ namespace rocemu::device {
 
 void MulticastGroups::attach(wire::Qpn qpn, const wire::IpAddress& group) {
   if (!group.is_multicast())
-    throw abi::ErrnoError{EINVAL, fmt::format("gid {} is no multicast address", group)};
+    throw abi::ErrnoError{EINVAL, fmt::format("gid {} is not a multicast address", group)};
   const std::span<const wire::Qpn> members = members_of(group);
   if (std::ranges::find(members, qpn) != members.end()) return;
   if (members.empty() && members_.size() == limits_.max_mcast_grp)

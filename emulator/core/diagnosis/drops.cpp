@@ -58,7 +58,7 @@ std::optional<Verdict> judge_network_drop(const device::Port& port, const Drop& 
       return blame(Cause::kMtuMismatch, "{} could not leave {}, whose link has the MTU {}: the last was {}",
                    what, port.device_name, drop.own_value, name_ip_packet(drop.payload_size, drop.ip_size));
     case Counter::kDropWrongIp:
-      return blame(Cause::kWrongGid, "{} went to {}, which is no address of {}", what, drop.destination,
+      return blame(Cause::kWrongGid, "{} went to {}, which is not an address of {}", what, drop.destination,
                    port.device_name);
     default: break;
   }

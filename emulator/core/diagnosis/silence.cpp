@@ -276,7 +276,7 @@ class SilenceJudge {
                                                   direction == Direction::kFromPeer ? "to" : "from"));
     // The link has never taken a packet so large from this QP.
     if (verdict && drop.reason == Counter::kDropUnsent &&
-        drop.payload_size > std::max(requester_.largest_passed, wire::kMinMtu))
+        drop.payload_size > std::max(requester_.largest_delivered, wire::kMinMtu))
       verdict->cause = Cause::kMtuMismatch;
     return verdict;
   }

@@ -67,7 +67,7 @@ Verdict judge_silent_wire(const transport::QueuePair& pair, const device::Port& 
 
   const bool is_managed = port.cm().has_connection(peer.address, peer.qpn);
   // Every link that can carry RoCE at all carries the smallest MTU, and so does a connection message.
-  const std::uint32_t passed = std::max(requester.largest_passed, wire::kMinMtu);
+  const std::uint32_t passed = std::max(requester.largest_delivered, wire::kMinMtu);
   std::optional<AwaitedPacket> large = AwaitedPacket::of(pair);
   if (large && large->payload <= passed) large.reset();
 

@@ -40,7 +40,7 @@ std::string_view describe(AccessError error) {
       return "only a window of type 2, or a region with ROCEMUDV_ACCESS_INVALIDATE, can be invalidated";
     case AccessError::kHasMws: return "windows are bound to the region";
   }
-  return "unknown fault";
+  return "unknown access error";
 }
 
 std::optional<AccessError> Pd::check(const SgList& buffer) const {

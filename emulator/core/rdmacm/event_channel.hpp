@@ -28,7 +28,7 @@ class EventChannel {
   void destroy_id(const Id& id);
   /// Takes an id and its unread events from another channel, for `rdma_migrate_id`.
   void take_over(Id& id);
-  /// Destroys up to `budget` ids. True once none is left.
+  /// Destroys up to `budget` ids and unread events. True once none of either is left.
   bool dismantle(std::size_t budget);
   const std::map<abi::CmId, std::unique_ptr<Id>>& ids() const { return ids_; }
 

@@ -189,7 +189,8 @@ bool Id::finish_resolving(std::optional<Time> now) {
 }
 
 abi::Done Id::serve(const abi::ResolveRoute& /*request*/) {
-  require(state_ == State::kAddressResolved, "the id needs a resolved address, and has only one route");
+  require(state_ == State::kAddressResolved,
+          "the id needs a resolved address, and can resolve its route only once");
   require_room_for_event();
   const wire::IpAddress destination{remote_.address};
   if (manager_.reach(*local_port_, destination, binding_.address) == wire::Reachability::kUnreachable) {
@@ -233,7 +234,7 @@ abi::JoinGroup::Reply Id::serve(const abi::JoinGroup& request) {
   require(type_ == abi::QpType::kUd, "only a datagram id can join a group");
   require(local_port_ != nullptr && (state_ == State::kBound || state_ == State::kAddressResolved),
           "the id must be bound to a device, or have a resolved address");
-  require(address.is_multicast(), "the address is no multicast address");
+  require(address.is_multicast(), "the address is not a multicast address");
   require(address.is_v4() == binding_.address.is_v4(), "the group and the id's address differ in IP version");
   if (groups_.size() == abi::kMaxGroups) throw abi::ErrnoError{ENOMEM, "the id has joined too many groups"};
   require_room_for_event();

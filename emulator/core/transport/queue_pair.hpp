@@ -80,8 +80,8 @@ class QueuePair {
   /// Marks the frames from index `first` on as this QP's, and counts them.
   void note_sent(FrameBatch& batch, std::size_t first, Time now);
 
-  /// Every entry point ends here. It acts on a failure that one of the halves has reported, on a CQ that has
-  /// overrun, and on an SQ that has drained.
+  /// Call this after anything that may fail the QP or complete a WQE. It acts on a failure that the requester
+  /// or the responder has reported, on a CQ that has overrun, and on an SQ that has drained.
   void follow_state();
   void stop();
   void flush_receives();

@@ -23,7 +23,8 @@ WqeFailure failure_for(wire::NakCode code) {
     case wire::NakCode::kRemoteOperationalError:
       return {abi::WcStatus::kRemoteOperationError, "the peer could not use its receive buffer"};
     default:
-      return {abi::WcStatus::kBadResponse, fmt::format("the peer sent a NAK that RC lacks ({})", code)};
+      return {abi::WcStatus::kBadResponse,
+              fmt::format("the peer sent a NAK that is not valid for RC ({})", code)};
   }
 }
 
@@ -167,7 +168,7 @@ RequesterView RcRequester::view() const {
           .unacknowledged_psn = psn_of(unacked_),
           .acknowledged_packets = unacked_,
           .outstanding_packets = sent_ - unacked_,
-          .largest_passed = largest_passed_,
+          .largest_delivered = largest_delivered_,
           .outstanding_rd_atomics = rd_atomics_outstanding_,
           .attempts = attempts_,
           .waiting_since = waiting_since_,
@@ -354,7 +355,7 @@ bool RcRequester::acknowledge_before(std::uint64_t packet) {
 
 void RcRequester::advance_to(std::uint64_t packet) {
   unacked_ = packet;
-  largest_passed_ = std::max(largest_passed_, std::min(oldest().length, path_.mtu()));
+  largest_delivered_ = std::max(largest_delivered_, std::min(oldest().length, path_.mtu()));
   next_ = std::max(next_, unacked_);
   if (unacked_ == oldest().end_packet) {
     if (oldest().is_rd_atomic()) --rd_atomics_outstanding_;

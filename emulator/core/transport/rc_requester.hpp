@@ -89,7 +89,7 @@ class RcRequester final : public Requester {
   /// The position in the SQ of the WQE that holds `next_`.
   std::size_t cursor_ = 0;
   unsigned rd_atomics_outstanding_ = 0;
-  std::uint32_t largest_passed_ = 0;
+  std::uint32_t largest_delivered_ = 0;
   Credits credits_;
 
   unsigned retries_left_;

@@ -21,7 +21,7 @@ struct RequesterView {
   std::uint64_t acknowledged_packets = 0;
   std::uint64_t outstanding_packets = 0;
   /// The largest payload that is known to have crossed the network, in either direction.
-  std::uint32_t largest_passed = 0;
+  std::uint32_t largest_delivered = 0;
   unsigned outstanding_rd_atomics = 0;
   /// How often the oldest unacknowledged packet has been sent, and since when it has been the oldest.
   unsigned attempts = 0;
@@ -30,7 +30,7 @@ struct RequesterView {
   unsigned rnr_retries_left = 0;
   /// The oldest unacknowledged packet has been answered with an RNR NAK.
   bool has_had_rnr_nak = false;
-  /// The deadline is that of the RNR timer, and not of the ACK timer.
+  /// The deadline ends an RNR delay or the pause before a credit probe. Otherwise it is the ACK timer's.
   bool waits_for_receiver = false;
   Time deadline = kNever;
   std::optional<std::uint64_t> credits{};
@@ -53,7 +53,7 @@ class Requester {
   /// Places staged payload, since the frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
   virtual Time deadline() const { return kNever; }
-  /// Whether the deadline is that of an ACK timeout, and not the end of an RNR delay.
+  /// Whether the deadline is that of an ACK timeout, and not the end of a wait for the receiver.
   virtual bool awaits_response() const { return false; }
   virtual void expire() {}
   /// Restarts the ACK timer, because the response is known to be on its way.

@@ -20,8 +20,7 @@ std::optional<WqeFailure> check_length(const SendWqe& wqe) {
   if (is_word && wqe.length != wire::kAtomicSize)
     return WqeFailure{abi::WcStatus::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
   if (wqe.request.opcode == abi::SendOpcode::kReadWithInvalidate && wqe.sges.size() != 1)
-    return WqeFailure{abi::WcStatus::kLocalQpOperationError,
-                      "a read that invalidates needs exactly one segment"};
+    return WqeFailure{abi::WcStatus::kLocalQpOperationError, "a read that invalidates needs exactly one SGE"};
   return std::nullopt;
 }
 
@@ -65,8 +64,8 @@ SendWqe* SendQueue::take() {
   wqe.failure.reset();
   if (std::optional<WqeFailure> malformed = decode(wqe, body))
     wqe.failure = std::move(malformed);
-  else if (std::optional<WqeFailure> misfit = check_length(wqe))
-    wqe.failure = std::move(misfit);
+  else if (std::optional<WqeFailure> bad_length = check_length(wqe))
+    wqe.failure = std::move(bad_length);
   // The key of a one-packet message with one SGE is checked when the packet is built. As on hardware, the
   // lkey of a read or an atomic is not looked at until the response arrives, so the peer has executed the
   // request by then.

@@ -25,7 +25,7 @@ struct SendQueueSetup {
 /// Position 0 is the oldest WQE that has not completed.
 class SendQueue {
  public:
-  /// Each WQE takes at least one packet, so more than a send window's worth are never in progress.
+  /// The most WQEs in progress at once. Each takes at least one PSN, so this equals the send window.
   static constexpr std::uint32_t kMaxInProgress = 128;
 
   SendQueue(const QpIdentity& qp, const SendQueueSetup& setup, QpStateMachine& state,

@@ -9,7 +9,7 @@
 namespace rocemu::sysfs {
 namespace {
 
-constexpr timeval kPatience{.tv_sec = 2};
+constexpr timeval kWaitLimit{.tv_sec = 2};
 
 bool has_hung_up_or_answered(const os::ControlClient& daemon) {
   pollfd watched{.fd = daemon.socket().get(), .events = POLLIN};
@@ -68,7 +68,7 @@ const std::vector<PortView>& DaemonReader::ports(abi::SysfsRefresh refresh) {
   std::optional<os::ControlClient> daemon;
   try {
     daemon.emplace(socket_);
-    setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+    setsockopt(daemon->socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kWaitLimit, sizeof kWaitLimit);
     const std::vector<PortView> listed = list_ports(*daemon);
     if (refresh == abi::SysfsRefresh::kContents || !std::ranges::equal(listed, ports_, is_same_port))
       ports_ = with_counters(listed, counters_report(*daemon));

@@ -199,7 +199,7 @@ TEST_CASE("A listener takes its unread requests to another channel") {
   const Channel other;
   ListenerAndCaller m;
   REQUIRE(m.caller->connect() == 0);
-  REQUIRE(is_readable(m.server.get()->fd, kPatienceMs));
+  REQUIRE(is_readable(m.server.get()->fd, kWaitLimitMs));
   REQUIRE(rdma_migrate_id(m.listener.get(), other.get()) == 0);
   CHECK_FALSE(m.server.has_event());
   m.callee.emplace(other.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id).create_qp();

@@ -10,7 +10,7 @@ constexpr const char* kFlushed = "Work Request Flushed Error";
 
 ibv_event_type next_async_event(const Id& id) {
   ibv_async_event event{};
-  REQUIRE(is_readable(id->verbs->async_fd, kPatienceMs));
+  REQUIRE(is_readable(id->verbs->async_fd, kWaitLimitMs));
   REQUIRE(ibv_get_async_event(id->verbs, &event) == 0);
   ibv_ack_async_event(&event);
   return event.event_type;

@@ -31,7 +31,7 @@ std::string host_of(const sockaddr* address) {
 }
 
 Event Channel::next() const {
-  if (!is_readable(get()->fd, kPatienceMs)) throw std::runtime_error{"an event did not come"};
+  if (!is_readable(get()->fd, kWaitLimitMs)) throw std::runtime_error{"an event did not come"};
   rdma_cm_event* event = nullptr;
   check(error_of(rdma_get_cm_event(get(), &event)), "rdma_get_cm_event");
   const rdma_conn_param& parameters = event->param.conn;

@@ -120,7 +120,7 @@ TEST_CASE("Other clients are served while a long report is made") {
       send_request(other.control.socket(), abi::ListPorts{});
     }
     epoll_event first{};
-    REQUIRE(epoll_wait(replies.get(), &first, 1, kPatienceMs) == 1);
+    REQUIRE(epoll_wait(replies.get(), &first, 1, kWaitLimitMs) == 1);
     CHECK(int{first.data.fd} == other.control.socket().get());
     const std::string report = text_in(await_reply(asker.control.socket()).descriptors.at(0));
     CHECK(occurrences(R"("type":"UC","state":"RESET")", report) == listed);

@@ -105,7 +105,7 @@ void End::bring_to(ibv_qp_state target) const {
 }
 
 ibv_async_event End::next_event() const {
-  REQUIRE(is_readable(context->async_fd, kPatienceMs));
+  REQUIRE(is_readable(context->async_fd, kWaitLimitMs));
   ibv_async_event event{};
   REQUIRE(ibv_get_async_event(context.get(), &event) == 0);
   ibv_ack_async_event(&event);

@@ -135,7 +135,7 @@ TEST_CASE("When the daemon dies, a program that polls gets its completions and t
   REQUIRE(pair.b.post({.wr_id = 4, .opcode = IBV_WR_SEND}) == 0);
   // A clean stop, in which the daemon takes its side of everything apart.
   REQUIRE(kill(daemon_pid(), SIGTERM) == 0);
-  REQUIRE(is_readable(pair.b.context->async_fd, kPatienceMs));
+  REQUIRE(is_readable(pair.b.context->async_fd, kWaitLimitMs));
 
   pair.b.expect(2);
   pair.b.expect(4, IBV_WC_WR_FLUSH_ERR);

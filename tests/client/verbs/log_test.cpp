@@ -39,7 +39,7 @@ TEST_CASE("A full send queue is explained by what keeps it full", "[.log]") {
   SECTION("completions are not polled") {
     REQUIRE(ibv_req_notify_cq(pair.a.cq.get(), 0) == 0);
     REQUIRE(post() == 0);
-    REQUIRE(is_readable(pair.a.channel->fd, kPatienceMs));
+    REQUIRE(is_readable(pair.a.channel->fd, kWaitLimitMs));
     request.send_flags = 0;
     CHECK_THAT(fill_queue(post), has_text("has not polled 1 completion\n"));
   }
@@ -69,7 +69,7 @@ TEST_CASE("A full receive queue or SRQ is explained by what keeps it full", "[.l
                                    has_text("still waiting for messages"));
   REQUIRE(ibv_req_notify_cq(pair.b.cq.get(), 0) == 0);
   REQUIRE(pair.a.post(pair.request(IBV_WR_SEND)) == 0);
-  REQUIRE(is_readable(pair.b.channel->fd, kPatienceMs));
+  REQUIRE(is_readable(pair.b.channel->fd, kWaitLimitMs));
   CHECK_THAT(fill_queue(post), has_text("has not polled 1 completion\n"));
 }
 

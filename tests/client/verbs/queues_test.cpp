@@ -131,7 +131,7 @@ TEST_CASE("A CQ does not shrink below what it holds, and stays armed through a r
   CHECK(pair.b.cq->cqe == 4);
   for (std::uint64_t id = 0; id < 3; ++id) pair.b.expect(id);
   pair.deliver();
-  CHECK(is_readable(pair.b.channel->fd, kPatienceMs));
+  CHECK(is_readable(pair.b.channel->fd, kWaitLimitMs));
 }
 
 TEST_CASE("A moderated CQ raises its event once the period has passed") {
@@ -142,7 +142,7 @@ TEST_CASE("A moderated CQ raises its event once the period has passed") {
   REQUIRE(ibv_req_notify_cq(pair.b.cq.get(), 0) == 0);
   const auto start = std::chrono::steady_clock::now();
   pair.deliver();
-  REQUIRE(is_readable(pair.b.channel->fd, kPatienceMs));
+  REQUIRE(is_readable(pair.b.channel->fd, kWaitLimitMs));
   CHECK(std::chrono::steady_clock::now() - start >= std::chrono::milliseconds{19});
   moderation.attr_mask = 2;
   CHECK(ibv_modify_cq(pair.b.cq.get(), &moderation) == EINVAL);

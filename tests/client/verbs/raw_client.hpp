@@ -40,7 +40,7 @@ struct RawReply {
 };
 
 inline RawReply await_reply(const os::UniqueFd& socket) {
-  REQUIRE(is_readable(socket.get(), kPatienceMs));
+  REQUIRE(is_readable(socket.get(), kWaitLimitMs));
   abi::ReplyHeader header{-1};
   std::optional<os::ReceivedMessage> reply =
       os::receive_message(socket, std::as_writable_bytes(std::span{&header, 1}));

@@ -76,7 +76,7 @@ TEST_CASE("One XRC connection reaches the SRQs of two processes, until one of th
     });
   });
   std::uint32_t number = 0;
-  REQUIRE(is_readable(ours.get(), kPatienceMs));
+  REQUIRE(is_readable(ours.get(), kWaitLimitMs));
   REQUIRE(recv(ours.get(), &number, sizeof number, 0) == sizeof number);
   fill_pattern(pair.a.memory, 1);
   pair.deliver();
