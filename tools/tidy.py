@@ -15,6 +15,7 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
@@ -34,6 +35,16 @@ GROUPS = {
 # Their declarations clash with those of other sources.
 APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp", "first_abi.cpp", "misuse_hooks.cpp"}
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
+# The include checker reads only the file that it is given, so tools/includes.py runs it.
+WITHOUT_INCLUDES = ["--checks=-misc-include-cleaner"]
+
+
+class Compilation(NamedTuple):
+    """One run of the compiler in the build."""
+
+    target_folder: Path
+    sources: list[Path]
+    flags: list[str]
 
 
 def compiler_flags(command: str) -> list[str]:
@@ -43,26 +54,34 @@ def compiler_flags(command: str) -> list[str]:
     return [word for word in kept if not word.startswith(("-MD", "-mmemset", "--param"))] + CLANG_FLAGS
 
 
-def members_of(unit: Path) -> list[str]:
+def sources_of(unit: Path) -> list[Path]:
     """A unit in the build folder is meson's list of the sources that it joins."""
-    return re.findall(r"#include\s*<(.+)>", unit.read_text()) if unit.is_relative_to(BUILD) else [str(unit)]
+    if not unit.is_relative_to(BUILD):
+        return [unit]
+    return [Path(name).resolve() for name in re.findall(r"#include\s*<(.+)>", unit.read_text())]
 
 
-def group_of(entry: dict[str, str]) -> str:
-    target = Path(entry["output"]).parent.name.removeprefix("lib").partition(".")[0]
-    name = Path(entry["file"]).name
+def compilations() -> list[Compilation]:
+    return [Compilation(Path(entry["output"]).parent, sources_of((BUILD / entry["file"]).resolve()),
+                        compiler_flags(entry["command"]))
+            for entry in json.loads((BUILD / "compile_commands.json").read_text())]
+
+
+def group_of(compilation: Compilation) -> str:
+    folder, name = compilation.target_folder, compilation.sources[0].name
     if name in APART:
-        return f"{Path(entry['output']).parent}-{name}"
-    return next((group for group, targets in GROUPS.items() if target in targets), str(Path(entry["output"]).parent))
+        return f"{folder}-{name}"
+    target = folder.name.removeprefix("lib").partition(".")[0]
+    return next((group for group, targets in GROUPS.items() if target in targets), str(folder))
 
 
 def joined_sources() -> dict[Path, list[str]]:
     """Writes one file for each run, and returns those with their flags. The longest runs come first."""
-    members: dict[str, list[str]] = defaultdict(list)
+    members: dict[str, list[Path]] = defaultdict(list)
     flags: dict[str, list[str]] = defaultdict(list)
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        members[group_of(entry)] += members_of((BUILD / entry["file"]).resolve())
-        flags[group_of(entry)] += compiler_flags(entry["command"])
+    for compilation in compilations():
+        members[group_of(compilation)] += compilation.sources
+        flags[group_of(compilation)] += compilation.flags
     runs = {}
     for group in sorted(members, key=lambda name: -len(members[name])):
         # The static analyzer looks into the sources that a file includes only if it has this name.
@@ -75,11 +94,16 @@ def joined_sources() -> dict[Path, list[str]]:
     return runs
 
 
-def is_clean(joined: Path, flags: list[str]) -> bool:
-    result = subprocess.run(["clang-tidy-22", "--quiet", joined, "--", *flags], cwd=BUILD,
-                            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(result.stdout, end="", flush=True)
-    return result.returncode == 0
+def all_clean(flags_by_file: dict[Path, list[str]], options: list[str]) -> bool:
+    """Runs clang-tidy on the files, one to a core, and prints what it finds."""
+    def is_clean(file: Path) -> bool:
+        result = subprocess.run(["clang-tidy-22", "--quiet", *options, file, "--", *flags_by_file[file]], cwd=BUILD,
+                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        print(result.stdout, end="", flush=True)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(is_clean, flags_by_file)))
 
 
 def main() -> int:
@@ -90,8 +114,7 @@ def main() -> int:
     budget = [] if options.whole_budget else SMALL_BUDGET
     runs = {joined: flags + budget for joined, flags in joined_sources().items()
             if any(word in str(joined.relative_to(WORK)) for word in options.words or [""])}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return 0 if all(list(pool.map(is_clean, runs, runs.values()))) else 1
+    return 0 if all_clean(runs, WITHOUT_INCLUDES) else 1
 
 
 if __name__ == "__main__":
