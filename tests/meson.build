@@ -159,6 +159,13 @@ end_to_end_helpers = [
   ),
 ]
 
+# The tests compile these as a user would. The targets show them to the linter.
+foreach name : ['awkward_caller', 'list_interfaces', 'own_xrc_files', 'saboteur']
+  shared_module(name, 'end_to_end' / name + '.cpp', build_by_default: false)
+endforeach
+mpi_dep = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
+executable('mpi_check', 'end_to_end/mpi_check.cpp', dependencies: mpi_dep, build_by_default: false)
+
 foreach run : verbs_runs
   test(
     run[0],
@@ -166,6 +173,8 @@ foreach run : verbs_runs
     args: ['run', run[1], '--', files('support/with-library'), run[2]],
     depends: [verbs_lib, end_to_end_helpers],
     suite: 'verbs',
+    # It takes longest, so it starts first.
+    priority: run[0] == 'largest message' ? 1 : 0,
     timeout: 300,
   )
 endforeach

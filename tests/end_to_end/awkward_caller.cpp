@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the name is glibc's.
 extern "C" void* __libc_malloc(std::size_t size);
 
 namespace {
@@ -36,7 +37,7 @@ void before_constructors(int /*argc*/, char** argv, char** environment) {
 [[gnu::section(".preinit_array"), gnu::used]] constexpr auto* kRunFirst = before_constructors;
 
 bool works_in_signal_handler() {
-  static std::array<char, 32 * 1024> stack;
+  static std::array<char, std::size_t{32} * 1024> stack;
   const stack_t alternate{.ss_sp = stack.data(), .ss_size = stack.size()};
   sigaltstack(&alternate, nullptr);
   struct sigaction action{};

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <iostream>
 #include <vector>
 
 namespace {
@@ -23,6 +24,8 @@ struct World {
   int previous() const { return (rank + size - 1) % size; }
 };
 
+Block zeros(int count) { return Block(static_cast<std::size_t>(count)); }
+
 /// Differs for each sender, receiver and position.
 Block block_for(int from, int to, int count) {
   Block block;
@@ -31,12 +34,12 @@ Block block_for(int from, int to, int count) {
 }
 
 bool all_reduce_is_right(const World& world, int count) {
-  Block expected(count);
+  Block expected = zeros(count);
   for (int rank = 0; rank < world.size; ++rank) {
     const Block share = block_for(rank, 0, count);
-    for (int index = 0; index < count; ++index) expected[index] += share[index];
+    for (std::size_t index = 0; index < share.size(); ++index) expected[index] += share[index];
   }
-  Block sum(count);
+  Block sum = zeros(count);
   MPI_Allreduce(block_for(world.rank, 0, count).data(), sum.data(), count, MPI_INT64_T, MPI_SUM,
                 MPI_COMM_WORLD);
   return sum == expected;
@@ -69,7 +72,7 @@ void expose(Block& memory, Access access) {
 
 bool put_is_right(const World& world, int count) {
   const Block sent = block_for(world.rank, world.next(), count);
-  Block memory(count);
+  Block memory = zeros(count);
   expose(memory, [&](MPI_Win window) {
     MPI_Put(sent.data(), count, MPI_INT64_T, world.next(), 0, count, MPI_INT64_T, window);
   });
@@ -78,7 +81,7 @@ bool put_is_right(const World& world, int count) {
 
 bool get_is_right(const World& world, int count) {
   Block memory = block_for(world.rank, world.previous(), count);
-  Block fetched(count);
+  Block fetched = zeros(count);
   expose(memory, [&](MPI_Win window) {
     MPI_Get(fetched.data(), count, MPI_INT64_T, world.next(), 0, count, MPI_INT64_T, window);
   });
@@ -100,8 +103,7 @@ bool fetch_and_add_is_right(const World& world) {
 
 void report(const World& world, const char* kind, bool is_right) {
   if (!is_right) {
-    std::printf("%s: wrong data on rank %d\n", kind, world.rank);
-    std::fflush(stdout);
+    std::cout << kind << ": wrong data on rank " << world.rank << '\n' << std::flush;
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
   MPI_Barrier(MPI_COMM_WORLD);

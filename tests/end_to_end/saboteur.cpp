@@ -23,6 +23,7 @@ unsigned long setting(const char* name) { return std::strtoul(std::getenv(name),
 
 void sabotage(const ibv_qp* qp, ibv_send_wr& request) {
   if (is_asked("flip")) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): an SGE holds its address as an integer.
     auto* byte = reinterpret_cast<unsigned char*>(request.sg_list->addr) + setting("FLIP_OFFSET");
     if (request.opcode >= IBV_WR_RDMA_READ) {
       flip_on_completion = byte;
@@ -62,20 +63,20 @@ Function* next(const char* name) {
 }  // namespace
 
 // The data path's verbs are inline functions that call through the context, so that is where to get in.
-int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attributes) {
+int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   if (ibv_context_ops& ops = id->verbs->ops; ops.post_send != post_send) {
     real_ops = ops;
     ops.post_send = post_send;
     ops.poll_cq = poll_cq;
   }
-  return next<decltype(rdma_create_qp)>("rdma_create_qp")(id, pd, attributes);
+  return next<decltype(rdma_create_qp)>("rdma_create_qp")(id, pd, qp_init_attr);
 }
 
-int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
+int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   static int calls = 0;
   const bool pauses = is_asked("pause") && ++calls == 1;
-  if (pauses) std::raise(SIGSTOP);
-  const int result = next<decltype(rdma_connect)>("rdma_connect")(id, parameters);
-  if (pauses) std::raise(SIGSTOP);
+  if (pauses) static_cast<void>(std::raise(SIGSTOP));
+  const int result = next<decltype(rdma_connect)>("rdma_connect")(id, conn_param);
+  if (pauses) static_cast<void>(std::raise(SIGSTOP));
   return result;
 }
