@@ -1,9 +1,11 @@
 // DPDK's environment. It needs no privilege, makes no files, and touches no PCI device unless one is named.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rocemu::dpdk {

@@ -5,11 +5,11 @@
 #include <rte_mbuf.h>
 
 #include <bit>
+#include <stdexcept>
 #include <utility>
 
 #include "dpdk_port/eal.hpp"
 #include "wire/frame_draft.hpp"
-#include "wire/ip_headers.hpp"
 
 #ifdef ROCEMU_TELLS_TSAN
 #include <sanitizer/tsan_interface.h>

@@ -2,6 +2,8 @@
 
 #include <rte_alarm.h>
 
+#include <chrono>
+
 #include "dpdk_port/eal.hpp"
 
 namespace rocemu::dpdk {

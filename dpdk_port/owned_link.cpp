@@ -5,7 +5,9 @@
 #include <rte_pci.h>
 
 #include <bit>
+#include <cstdlib>
 #include <filesystem>
+#include <stdexcept>
 
 #include "dpdk_port/shared_interface.hpp"
 #include "emulator/os/log.hpp"

@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <numeric>
+#include <stdexcept>
 
 #include "dpdk_port/locked_memory.hpp"
 #include "dpdk_port/shared_interface.hpp"

@@ -12,6 +12,7 @@
 #include <array>
 #include <bit>
 #include <future>
+#include <stdexcept>
 
 namespace rocemu::dpdk {
 namespace {

@@ -8,7 +8,9 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <cstdio>
 #include <cstring>
+#include <stdexcept>
 
 #include "dpdk_port/shared_interface.hpp"
 #include "emulator/os/log.hpp"

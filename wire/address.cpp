@@ -4,6 +4,8 @@
 
 #include <bit>
 #include <charconv>
+#include <string_view>
+#include <system_error>
 
 namespace rocemu::wire {
 

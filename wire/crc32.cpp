@@ -2,6 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include <tuple>
+
 #ifdef __x86_64__
 #include "wire/crc32_folding.hpp"
 #endif

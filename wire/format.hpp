@@ -1,6 +1,6 @@
 // Text for every wire type, and the fmt formatter that serves any type with a `describe` function.
 #pragma once
-// The include checker cannot see that fmt uses these for a file that prints.
+// The include checker cannot see that fmt calls these functions.
 // IWYU pragma: always_keep
 
 #include <fmt/format.h>

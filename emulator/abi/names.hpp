@@ -1,5 +1,7 @@
 // Names for messages. They are the ones that a verbs programmer knows, less the `IBV_` prefixes.
 #pragma once
+// The include checker cannot see that fmt calls these functions.
+// IWYU pragma: always_keep
 
 #include <string_view>
 #include <vector>

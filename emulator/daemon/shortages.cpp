@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
+#include <stdexcept>
+#include <string_view>
 #include <thread>
 #include <vector>
 

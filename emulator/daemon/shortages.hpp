@@ -1,6 +1,7 @@
 // Turns a lack of descriptors, threads, /proc or /sys into a message that tells the user what to change.
 #pragma once
 
+#include <cstddef>
 #include <exception>
 #include <string>
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 
 #include "emulator/fabric/bottleneck.hpp"
 #include "wire/frame_draft.hpp"

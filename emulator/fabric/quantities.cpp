@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <initializer_list>
 #include <string>
+#include <system_error>
 
 namespace rocemu::fabric {
 namespace {

@@ -2,6 +2,7 @@
 #include <boost/algorithm/string.hpp>
 #include <set>
 #include <stdexcept>
+#include <vector>
 
 #include "emulator/abi/limits.hpp"
 #include "emulator/fabric/quantities.hpp"

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 namespace rocemu::os {
 
 UniqueFd create_sealed_memory(const char* name, std::size_t size) {

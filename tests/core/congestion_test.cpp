@@ -1,4 +1,6 @@
 // ECN, CNPs and DCQCN, packet by packet.
+#include "wire/congestion.hpp"
+
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {

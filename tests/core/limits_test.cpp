@@ -1,5 +1,4 @@
 // The limits of a device that no option has lowered.
-#include "emulator/abi/errno_error.hpp"
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {

@@ -1,5 +1,4 @@
 // UD multicast, frame by frame.
-#include "emulator/abi/errno_error.hpp"
 #include "tests/core/script.hpp"
 #include "tests/support/frames.hpp"
 

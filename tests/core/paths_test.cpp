@@ -1,4 +1,6 @@
 // Migration and rate limits, packet by packet.
+#include <ratio>
+
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {

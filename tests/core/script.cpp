@@ -1,8 +1,10 @@
 #include "tests/core/script.hpp"
 
 #include <cstring>
+#include <iterator>
 
 #include "tests/support/frames.hpp"
+#include "wire/congestion.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "tests/support/host.hpp"
 #include "tests/support/test.hpp"
-#include "wire/congestion.hpp"
 
 namespace rocemu::test {
 

@@ -2,6 +2,7 @@
 #include "emulator/daemon/netdev/wire_port.hpp"
 
 #include <random>
+#include <tuple>
 
 #include "emulator/core/device/gid_table.hpp"
 #include "emulator/core/transport/port_settings.hpp"
@@ -10,7 +11,6 @@
 #include "tests/support/frames.hpp"
 #include "tests/support/scripted_link.hpp"
 #include "tests/support/test.hpp"
-#include "wire/ip_headers.hpp"
 
 namespace rocemu::netdev {
 namespace {

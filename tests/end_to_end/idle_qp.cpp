@@ -5,8 +5,11 @@
 #include <fmt/format.h>
 
 #include <csignal>
+#include <exception>
 #include <fstream>
 #include <iostream>
+#include <stdexcept>
+#include <string>
 
 #include "tools/common/plain_verbs.hpp"
 

@@ -1,8 +1,8 @@
 // Fault rules: their text, and what they do to frames.
-#include <numeric>
 #include <set>
 
 #include "tests/core/script.hpp"
+#include "wire/congestion.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,4 +1,6 @@
 // Fuzzes CM messages, into a device whose program listens, connects and disconnects.
+#include <iterator>
+
 #include "emulator/abi/errno_error.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/cm_user.hpp"

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "emulator/abi/admin.hpp"
+#include "emulator/daemon/control/control_request.hpp"
 #include "emulator/daemon/daemon.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/host.hpp"

@@ -4,7 +4,10 @@
 
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include <initializer_list>
 #include <stdexcept>
+#include <type_traits>
+#include <vector>
 
 #include "wire/bytes.hpp"
 #include "wire/time.hpp"

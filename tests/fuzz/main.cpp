@@ -1,6 +1,7 @@
 // One program for all targets, since linking takes longer than a short run. ROCEMU_FUZZ names the target.
 #include <cstdlib>
 #include <map>
+#include <string>
 
 #include "tests/fuzz/input.hpp"
 

@@ -2,6 +2,7 @@
 // device. Each case has a new pair of QPs. The client makes the requests, and prints their completion status.
 #include <fmt/core.h>
 
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <fstream>

@@ -1,6 +1,7 @@
 // A TCP connection on which two copies of one program trade plain structs.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>

@@ -1,5 +1,7 @@
 #include "tests/simulator/capture_point.hpp"
 
+#include <cstdlib>
+
 #include "emulator/capture/pcap/pcap_file.hpp"
 
 namespace rocemu::test {

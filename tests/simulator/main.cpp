@@ -1,4 +1,9 @@
 // Usage: simulator COUNT [FIRST_SEED]
+#include <cstdio>
+#include <exception>
+#include <stdexcept>
+#include <tuple>
+
 #include "tests/simulator/simulation.hpp"
 #include "wire/format.hpp"
 

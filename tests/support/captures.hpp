@@ -4,8 +4,11 @@
 #include <pcap/pcap.h>
 
 #include <array>
+#include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 namespace rocemu::test {

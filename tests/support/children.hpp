@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <exception>
 #include <iostream>
 
 #include "emulator/os/unique_fd.hpp"

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "emulator/os/socket.hpp"
 #include "tests/support/waiting.hpp"

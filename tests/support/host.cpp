@@ -1,6 +1,7 @@
 #include "tests/support/host.hpp"
 
 #include <random>
+#include <stdexcept>
 
 namespace rocemu::test {
 namespace {

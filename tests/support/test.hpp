@@ -10,7 +10,7 @@
 #endif
 #include <string>
 
-#include "emulator/abi/names.hpp"  // IWYU pragma: keep
+#include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu {

@@ -1,6 +1,7 @@
 // Frames that other implementations made.
 #include "tests/support/captures.hpp"
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 

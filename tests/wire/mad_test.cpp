@@ -1,6 +1,8 @@
 // The connection manager's messages, compared with those of Linux.
 #include "wire/mad.hpp"
 
+#include <tuple>
+
 #include "tests/support/captures.hpp"
 #include "tests/support/test.hpp"
 #include "wire/ip_service.hpp"

@@ -6,11 +6,15 @@
 //   probe register BYTES   microseconds to register and deregister that much
 #include <isa-l/crc.h>
 
-#include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
+#include <exception>
 #include <iostream>
+#include <limits>
 #include <random>
+#include <stdexcept>
+#include <string>
 
 #include "tools/common/plain_verbs.hpp"
 

@@ -3,10 +3,14 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
-
-#include "tools/common/plain_verbs.hpp"
+#include <system_error>
+#include <vector>
 
 namespace rocemu::clients {
 

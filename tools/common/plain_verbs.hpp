@@ -4,6 +4,8 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <system_error>

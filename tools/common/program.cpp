@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <exception>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace rocemu::clients {
 namespace {

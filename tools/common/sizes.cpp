@@ -1,6 +1,7 @@
 #include "tools/common/sizes.hpp"
 
 #include <algorithm>
+#include <cstddef>
 
 namespace rocemu::clients {
 

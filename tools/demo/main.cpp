@@ -3,10 +3,12 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <exception>
 #include <nlohmann/json.hpp>
 
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
+#include "tools/common/plain_verbs.hpp"
 #include "tools/demo/test_case.hpp"
 
 namespace rocemu::demo {

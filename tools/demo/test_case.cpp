@@ -6,7 +6,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <stdexcept>
 #include <thread>
+
+#include "tools/common/plain_verbs.hpp"
 
 namespace rocemu::demo {
 namespace {

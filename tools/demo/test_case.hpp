@@ -1,10 +1,12 @@
 // One operation on one transport, between two processes, with every byte checked.
 #pragma once
 
+#include <infiniband/verbs.h>
+
+#include <cstddef>
 #include <string_view>
 
 #include "emulator/os/unique_fd.hpp"
-#include "tools/common/plain_verbs.hpp"
 
 namespace rocemu::demo {
 

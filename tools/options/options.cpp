@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/program_options.hpp>
+#include <cstddef>
 #include <sstream>
 #include <utility>
 

@@ -1,5 +1,7 @@
 #include "tools/rds/connection.hpp"
 
+#include <utility>
+
 namespace rocemu::clients::rds {
 namespace {
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tools/common/program.hpp"
+#include "tools/rds/wire_format.hpp"
 
 namespace rocemu::clients::rds {
 namespace {

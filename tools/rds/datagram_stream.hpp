@@ -7,7 +7,7 @@
 
 #include "tools/common/sizes.hpp"
 #include "tools/common/waiting.hpp"
-#include "tools/rds/wire_format.hpp"
+#include "wire/bytes.hpp"
 
 namespace rocemu::clients::rds {
 

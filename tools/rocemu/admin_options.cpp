@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <boost/algorithm/string.hpp>
+#include <cctype>
 
 #include "emulator/fabric/quantities.hpp"
 #include "emulator/fabric/rule.hpp"

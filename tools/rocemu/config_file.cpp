@@ -4,7 +4,10 @@
 #include <fmt/format.h>
 #include <iconv.h>
 
+#include <algorithm>
+#include <array>
 #include <boost/algorithm/string.hpp>
+#include <cstddef>
 #include <memory>
 
 #include "emulator/os/unique_fd.hpp"

@@ -7,6 +7,7 @@
 #include <boost/algorithm/string.hpp>
 #include <boost/program_options/parsers.hpp>
 
+#include "tools/rocemu/tuning_options.hpp"
 #include "wire/transport_headers.hpp"
 
 namespace rocemu::command {

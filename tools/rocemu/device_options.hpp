@@ -3,7 +3,7 @@
 
 #include "dpdk_port/ports.hpp"
 #include "emulator/daemon/daemon.hpp"
-#include "tools/rocemu/tuning_options.hpp"
+#include "tools/options/options.hpp"
 
 namespace rocemu::command {
 

@@ -12,6 +12,7 @@
 #include "emulator/os/socket.hpp"
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/processes.hpp"
+#include "wire/format.hpp"
 
 namespace rocemu::command {
 namespace {

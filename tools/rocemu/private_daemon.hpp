@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/os/unique_fd.hpp"
-#include "tools/rocemu/command_line.hpp"
+#include "tools/rocemu/device_options.hpp"
 
 namespace rocemu::command {
 

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdint>
 #include <iostream>
 #include <optional>
+#include <string_view>
 
 namespace rocemu::command {
 

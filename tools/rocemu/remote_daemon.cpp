@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include <cstdio>
+#include <ctime>
 #include <sstream>
 
 #include "emulator/os/log.hpp"

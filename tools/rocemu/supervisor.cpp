@@ -6,6 +6,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <cstdlib>
+#include <exception>
+
 #include "emulator/abi/sysfs_protocol.hpp"
 #include "emulator/daemon/sysfs/server.hpp"
 #include "emulator/os/control_client.hpp"

@@ -5,6 +5,7 @@
 #include "emulator/capture/analysis/findings.hpp"
 #include "emulator/os/log.hpp"
 #include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/remote_daemon.hpp"
 
 namespace rocemu::command {
 namespace {

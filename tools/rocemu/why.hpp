@@ -1,7 +1,7 @@
 // Prints the daemon's incidents as sentences, for `rocemu why` and `rocemu run`.
 #pragma once
 
-#include "tools/rocemu/remote_daemon.hpp"
+#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::command {
 

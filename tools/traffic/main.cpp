@@ -1,6 +1,8 @@
 // rocemu-traffic: any mix of RDMA operations between two programs, with every byte verified.
+#include <array>
+
+#include "tools/common/program.hpp"
 #include "tools/traffic/roles.hpp"
-#include "tools/traffic/workload.hpp"
 
 namespace rocemu::clients::traffic {
 namespace {

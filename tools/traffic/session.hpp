@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <utility>
 
 #include "tools/common/plain_cm.hpp"
 #include "tools/common/registered_memory.hpp"

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tools/common/plain_verbs.hpp"
+
 namespace rocemu::clients::traffic {
 namespace {
 

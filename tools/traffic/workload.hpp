@@ -1,10 +1,12 @@
 // What a run consists of. Each message follows from the seed, so both sides know it without being told.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <array>
+#include <cstddef>
 #include <optional>
 
-#include "tools/common/plain_verbs.hpp"
 #include "tools/common/program.hpp"
 #include "tools/common/sizes.hpp"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 
 #include "emulator/capture/analysis/analysis_options.hpp"
 #include "emulator/capture/analysis/findings.hpp"

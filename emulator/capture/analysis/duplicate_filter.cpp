@@ -1,5 +1,7 @@
 #include "emulator/capture/analysis/duplicate_filter.hpp"
 
+#include <utility>
+
 namespace rocemu::analysis {
 namespace {
 

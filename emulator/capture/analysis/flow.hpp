@@ -2,7 +2,6 @@
 // requests. A connection is two flows, which are each other's partners.
 #pragma once
 
-#include <utility>
 #include <vector>
 
 #include "emulator/capture/analysis/flow_stats.hpp"

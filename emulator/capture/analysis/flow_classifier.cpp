@@ -1,5 +1,6 @@
 #include "emulator/capture/analysis/flow_classifier.hpp"
 
+#include "emulator/capture/pcap/record.hpp"
 #include "wire/message_rules.hpp"
 
 namespace rocemu::analysis {

@@ -1,6 +1,7 @@
 // The counts and timings of one flow, for the report.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 

@@ -1,6 +1,7 @@
 #include "emulator/capture/analysis/merged_copy_filter.hpp"
 
 #include <set>
+#include <utility>
 
 namespace rocemu::analysis {
 namespace {

@@ -1,7 +1,8 @@
 // The findings that need no PSN order: NAKs, malformed responses, congestion and path migration.
 #pragma once
 
-#include "emulator/capture/analysis/flow_checker.hpp"
+#include "emulator/capture/analysis/findings.hpp"
+#include "emulator/capture/analysis/request_log.hpp"
 
 namespace rocemu::analysis {
 

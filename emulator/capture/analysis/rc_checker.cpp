@@ -1,7 +1,6 @@
 #include "emulator/capture/analysis/rc_checker.hpp"
 
 #include <optional>
-#include <utility>
 
 namespace rocemu::analysis {
 

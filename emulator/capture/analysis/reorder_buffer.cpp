@@ -1,5 +1,6 @@
 #include "emulator/capture/analysis/reorder_buffer.hpp"
 
+#include <iterator>
 #include <utility>
 
 namespace rocemu::analysis {

@@ -1,5 +1,7 @@
 #include "emulator/capture/analysis/retry_tracker.hpp"
 
+#include <utility>
+
 namespace rocemu::analysis {
 namespace {
 

@@ -1,7 +1,8 @@
 // Counts an RC requester's retransmissions, and works out what made it go back.
 #pragma once
 
-#include "emulator/capture/analysis/flow_checker.hpp"
+#include "emulator/capture/analysis/findings.hpp"
+#include "emulator/capture/analysis/flow.hpp"
 
 namespace rocemu::analysis {
 

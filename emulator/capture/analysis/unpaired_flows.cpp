@@ -1,5 +1,7 @@
 #include "emulator/capture/analysis/unpaired_flows.hpp"
 
+#include <iterator>
+
 namespace rocemu::analysis {
 namespace {
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "emulator/abi/errno_error.hpp"
+#include "wire/packet.hpp"
 #include "wire/time.hpp"
 
 namespace rocemu::live {

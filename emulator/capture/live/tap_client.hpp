@@ -6,10 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "emulator/abi/admin.hpp"
 #include "emulator/os/control_client.hpp"
 #include "wire/frame_draft.hpp"
-#include "wire/packet.hpp"
 
 namespace rocemu::live {
 

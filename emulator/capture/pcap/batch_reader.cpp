@@ -1,5 +1,7 @@
 #include "emulator/capture/pcap/batch_reader.hpp"
 
+#include <system_error>
+
 #include "wire/mad.hpp"
 
 namespace rocemu::capture {

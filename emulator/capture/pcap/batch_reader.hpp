@@ -3,7 +3,9 @@
 #pragma once
 
 #include <condition_variable>
+#include <exception>
 #include <mutex>
+#include <stop_token>
 #include <thread>
 
 #include "emulator/capture/pcap/capture_reader.hpp"

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <pcap/pcap.h>
 
+#include <string_view>
+
 namespace rocemu::capture {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <system_error>
 #include <utility>
 
 namespace rocemu::capture {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "emulator/capture/pcap/record.hpp"
 #include "wire/route.hpp"
+#include "wire/time.hpp"
 #include "wire/transport_headers.hpp"
 
 namespace rocemu::capture {

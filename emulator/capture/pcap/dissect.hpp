@@ -3,6 +3,7 @@
 #pragma once
 
 #include "emulator/capture/pcap/captured_packet.hpp"
+#include "emulator/capture/pcap/record.hpp"
 
 namespace rocemu::capture {
 

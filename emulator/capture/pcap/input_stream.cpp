@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include <cstring>
+#include <new>
 #include <system_error>
 
 namespace rocemu::capture {

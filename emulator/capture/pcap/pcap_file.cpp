@@ -4,6 +4,11 @@
 #include <pcap/pcap.h>
 #include <unistd.h>
 
+#include <new>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
 namespace rocemu::capture {
 namespace {
 

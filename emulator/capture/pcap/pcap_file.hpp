@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <string>
-#include <system_error>
 
 #include "wire/bytes.hpp"
 #include "wire/time.hpp"

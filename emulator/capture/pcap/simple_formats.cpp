@@ -1,6 +1,8 @@
 // pcap and ERF: a row of records, each behind a header of fixed size.
 #include <fmt/format.h>
 
+#include <ratio>
+
 #include "emulator/capture/pcap/file_format.hpp"
 
 namespace rocemu::capture {

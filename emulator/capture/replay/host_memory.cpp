@@ -1,5 +1,7 @@
 #include "emulator/capture/replay/host_memory.hpp"
 
+#include <functional>
+
 namespace rocemu::replay {
 namespace {
 

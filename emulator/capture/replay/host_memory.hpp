@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <utility>
 
 #include "emulator/capture/analysis/flow.hpp"
 #include "emulator/core/memory/address_space.hpp"

@@ -1,6 +1,9 @@
 #include "emulator/capture/replay/message_files.hpp"
 
 #include <fstream>
+#include <ios>
+#include <stdexcept>
+#include <system_error>
 
 #include "wire/format.hpp"
 

@@ -1,5 +1,7 @@
 #include "emulator/capture/replay/rewriter.hpp"
 
+#include <iterator>
+
 namespace rocemu::replay {
 
 wire::TransportHeaders Rewriter::rewrite(const wire::TransportHeaders& captured) {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <map>
+#include <utility>
 
-#include "emulator/capture/analysis/flow.hpp"
+#include "wire/transport_headers.hpp"
 
 namespace rocemu::replay {
 

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "emulator/capture/analysis/observer.hpp"
 #include "emulator/capture/replay/bare_qp.hpp"
 #include "emulator/capture/replay/host_memory.hpp"
 #include "emulator/capture/replay/work.hpp"

@@ -1,8 +1,8 @@
 // A captured message as a send WQE for the engine, with the answer that the engine's responder gave it.
 #pragma once
 
-#include "emulator/abi/operations.hpp"
-#include "emulator/capture/analysis/observer.hpp"
+#include "emulator/abi/wqe.hpp"
+#include "emulator/capture/analysis/flow.hpp"
 
 namespace rocemu::replay {
 

@@ -1,5 +1,7 @@
 #include "emulator/capture/report/plots.hpp"
 
+#include <cmath>
+
 #include "emulator/capture/report/figures.hpp"
 #include "emulator/capture/report/markup.hpp"
 

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <new>
+#include <system_error>
 
 #include "emulator/capture/analysis/cm_tracker.hpp"
 

@@ -7,8 +7,8 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstddef>
 #include <tuple>
-#include <type_traits>
 
 /// Begins the definition of the exported symbol `name`. In C++ it has another name, because the system's
 /// headers rename some of these functions and promise the compiler that their paths are never null.

@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/guarded_fd.hpp"
 #include "emulator/os/log.hpp"

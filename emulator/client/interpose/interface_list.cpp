@@ -5,9 +5,9 @@
 #include <netinet/in.h>
 
 #include <cstring>
+#include <exception>
 #include <memory>
 
-#include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/daemon_socket.hpp"
 #include "emulator/client/common/hook.hpp"
 #include "emulator/client/common/no_cancellation.hpp"

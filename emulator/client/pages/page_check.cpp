@@ -3,9 +3,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <system_error>
+
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/client/pages/memory_map.hpp"
-#include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::client::pages {
 namespace {

@@ -1,6 +1,7 @@
 #include "emulator/client/pages/page_claim.hpp"
 
 #include <boost/icl/interval_map.hpp>
+#include <exception>
 
 #include "emulator/client/common/process_state.hpp"
 #include "emulator/client/pages/map_budget.hpp"

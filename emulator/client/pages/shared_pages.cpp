@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 
 #include <filesystem>
+#include <ios>
 #include <sstream>
 
 #include "emulator/client/pages/memory_map.hpp"

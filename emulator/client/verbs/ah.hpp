@@ -4,7 +4,6 @@
 #include <infiniband/verbs.h>
 
 #include "emulator/abi/control.hpp"
-#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 
 namespace rocemu::client::verbs {

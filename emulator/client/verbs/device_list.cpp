@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <vector>
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/client/common/c_boundary.hpp"

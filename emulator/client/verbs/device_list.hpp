@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cstdint>
 #include <string>
 
 namespace rocemu::client::verbs {

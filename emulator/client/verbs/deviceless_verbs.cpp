@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 
-#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <initializer_list>
 #include <string>
 
 #include "emulator/abi/rates.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/unique_fd.hpp"
 

@@ -1,6 +1,7 @@
 // The objects that events can name, and the rule that an object outlives its unacknowledged events.
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <map>
 #include <mutex>

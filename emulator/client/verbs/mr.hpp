@@ -3,7 +3,6 @@
 
 #include "emulator/abi/control.hpp"
 #include "emulator/client/pages/page_claim.hpp"
-#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 
 namespace rocemu::client::verbs {

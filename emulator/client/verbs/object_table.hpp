@@ -4,6 +4,8 @@
 // it. So the control verbs look each pointer up before they follow it. Posting and polling do not.
 #pragma once
 
+#include <exception>
+
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"

@@ -1,9 +1,10 @@
 // The library's side of protection domains, and of XRC domains.
 #pragma once
 
+#include <functional>
+
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 

@@ -10,7 +10,6 @@
 #include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
-#include "emulator/client/verbs/convert.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/user_context.hpp"

@@ -4,6 +4,7 @@
 // They are declared with no header, and without the arguments that they ignore. That also serves the
 // ones that are newer than the header which the library is built with.
 #include <cerrno>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 

@@ -13,7 +13,6 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/event_sources.hpp"

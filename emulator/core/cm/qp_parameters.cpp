@@ -1,7 +1,5 @@
 #include "emulator/core/cm/qp_parameters.hpp"
 
-#include <bit>
-
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/core/cm/private_data.hpp"
 

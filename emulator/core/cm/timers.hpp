@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "wire/mad.hpp"
 #include "wire/time.hpp"

@@ -1,6 +1,7 @@
 // What a device remembers of the QPs that it has had lately.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <vector>
 

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
 #include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::device {

@@ -9,6 +9,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/core/device/device.hpp"
+#include "emulator/core/diagnosis/incident.hpp"
 #include "emulator/core/diagnosis/peer.hpp"
 #include "emulator/core/rdmacm/id.hpp"
 

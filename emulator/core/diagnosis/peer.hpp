@@ -5,7 +5,6 @@
 #include <string>
 
 #include "emulator/core/device/device.hpp"
-#include "emulator/core/diagnosis/incident.hpp"
 
 namespace rocemu::diagnosis {
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "emulator/core/diagnosis/incident.hpp"
 #include "emulator/core/diagnosis/peer.hpp"
 
 namespace rocemu::diagnosis {

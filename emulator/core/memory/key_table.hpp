@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "emulator/abi/wqe.hpp"
 #include "emulator/core/memory/address_space.hpp"

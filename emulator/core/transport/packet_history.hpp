@@ -6,8 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "wire/opcode.hpp"
+#include "wire/psn.hpp"
+#include "wire/syndrome.hpp"
 #include "wire/time.hpp"
-#include "wire/transport_headers.hpp"
 
 namespace rocemu::transport {
 

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <utility>
-
 #include "emulator/abi/errno_error.hpp"
 
 namespace rocemu::transport {

@@ -8,7 +8,8 @@
 #include "emulator/abi/event.hpp"
 #include "emulator/core/memory/pd.hpp"
 #include "emulator/core/transport/counters.hpp"
-#include "wire/transport_headers.hpp"
+#include "wire/psn.hpp"
+#include "wire/syndrome.hpp"
 
 namespace rocemu::transport {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <cstdint>
 
 #include "wire/time.hpp"
 

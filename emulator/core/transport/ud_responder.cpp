@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "wire/ip_headers.hpp"
 #include "wire/message_rules.hpp"
 
 namespace rocemu::transport {

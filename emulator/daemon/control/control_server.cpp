@@ -2,6 +2,9 @@
 
 #include <malloc.h>
 
+#include <exception>
+
+#include "emulator/daemon/control/control_connection.hpp"
 #include "emulator/daemon/control/quotas.hpp"
 #include "emulator/os/log.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "emulator/daemon/control/control_connection.hpp"
+#include "emulator/daemon/control/control_connection.hpp"  // IWYU pragma: keep
 #include "emulator/daemon/control/listener.hpp"
 
 namespace rocemu::daemon {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <system_error>

@@ -1,6 +1,7 @@
 // Carries events to a client: its asynchronous ones, or those of one completion channel.
 #pragma once
 
+#include <cstddef>
 #include <deque>
 
 #include "emulator/abi/event.hpp"

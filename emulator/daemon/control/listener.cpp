@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <stdexcept>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/daemon/control/quotas.hpp"

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "emulator/daemon/engine/blocking_calls.hpp"
 

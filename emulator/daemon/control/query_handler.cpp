@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <exception>
+
 #include "emulator/daemon/monitor/json_file.hpp"
 #include "emulator/daemon/monitor/reports.hpp"
 

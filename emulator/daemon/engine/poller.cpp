@@ -1,6 +1,7 @@
 #include "emulator/daemon/engine/poller.hpp"
 
 #include <array>
+#include <cstddef>
 #include <span>
 
 namespace rocemu::daemon {

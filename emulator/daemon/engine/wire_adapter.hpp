@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/monitor/live_capture.hpp"
 #include "emulator/daemon/netdev/wire_port.hpp"
 #include "emulator/daemon/port_provider.hpp"

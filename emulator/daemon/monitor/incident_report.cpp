@@ -1,6 +1,7 @@
 #include "emulator/daemon/monitor/incident_report.hpp"
 
 #include "emulator/abi/names.hpp"
+#include "emulator/daemon/monitor/json.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::daemon {

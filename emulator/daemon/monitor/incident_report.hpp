@@ -1,8 +1,8 @@
 // An incident as JSON. The field names are a public interface.
 #pragma once
 
-#include "emulator/daemon/monitor/json.hpp"
 #include "emulator/daemon/monitor/monitor.hpp"
+#include "emulator/os/json.hpp"
 
 namespace rocemu::daemon {
 

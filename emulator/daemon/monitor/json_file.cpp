@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <sys/mman.h>
 
+#include <cstddef>
+
 namespace rocemu::daemon {
 
 JsonFile::JsonFile()

@@ -1,6 +1,8 @@
 // A report that is written piece by piece. It can be larger than any socket buffer, so it travels as a file.
 #pragma once
 
+#include <string_view>
+
 #include "emulator/daemon/monitor/json.hpp"
 #include "emulator/os/unique_fd.hpp"
 

@@ -5,6 +5,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
 #include "emulator/daemon/monitor/incident_report.hpp"
+#include "emulator/daemon/monitor/json.hpp"
 #include "emulator/os/socket.hpp"
 #include "wire/format.hpp"
 

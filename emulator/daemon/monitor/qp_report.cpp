@@ -2,6 +2,7 @@
 
 #include "emulator/abi/names.hpp"
 #include "emulator/abi/rates.hpp"
+#include "emulator/daemon/monitor/json.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::daemon {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/core/transport/queue_pair.hpp"
-#include "emulator/daemon/monitor/json.hpp"
+#include "emulator/os/json.hpp"
 
 namespace rocemu::daemon {
 

@@ -8,7 +8,10 @@
 #include <bit>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <memory>
+#include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "wire/address.hpp"

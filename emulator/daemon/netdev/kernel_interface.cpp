@@ -5,6 +5,8 @@
 #include <net/if.h>
 #include <sys/socket.h>
 
+#include <stdexcept>
+
 #include "emulator/os/log.hpp"
 
 namespace rocemu::netdev {

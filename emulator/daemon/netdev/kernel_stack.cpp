@@ -6,6 +6,7 @@
 #include <netinet/udp.h>
 
 #include <cstring>
+#include <stdexcept>
 
 #include "wire/host_frames.hpp"
 

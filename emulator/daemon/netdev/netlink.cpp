@@ -8,6 +8,8 @@
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
 
+#include <new>
+#include <stdexcept>
 #include <utility>
 
 namespace rocemu::netdev {

@@ -1,6 +1,8 @@
 // A minimal IP host, for a port that has no kernel behind it: ARP, neighbour discovery and ping.
 #pragma once
 
+#include <utility>
+
 #include "emulator/daemon/netdev/ip_layer.hpp"
 #include "wire/host_frames.hpp"
 

@@ -1,6 +1,7 @@
 // Asks a daemon for what sysfs shows of its devices.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>

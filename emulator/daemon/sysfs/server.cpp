@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <csignal>
+#include <exception>
 #include <mutex>
 #include <random>
 #include <thread>

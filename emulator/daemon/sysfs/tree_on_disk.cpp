@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <cstdlib>
 #include <filesystem>
+#include <stdexcept>
 #include <vector>
 
 #include "emulator/abi/sysfs_protocol.hpp"

@@ -1,4 +1,6 @@
 // Binding, resolving, and the options that steer them.
+#include <tuple>
+
 #include "tests/client/ucma/fixture.hpp"
 
 namespace rocemu::test {

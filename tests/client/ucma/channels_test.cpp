@@ -5,10 +5,13 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <deque>
 #include <future>
+#include <stop_token>
 
 #include "emulator/os/unique_fd.hpp"
 #include "tests/client/ucma/fixture.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

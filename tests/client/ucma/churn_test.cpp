@@ -1,5 +1,6 @@
 // Very many connections, one after another.
 #include <filesystem>
+#include <iterator>
 
 #include "tests/client/ucma/fixture.hpp"
 

@@ -1,10 +1,13 @@
 // Connections, from the request to the end of time-wait.
 
 #include <csignal>
+#include <deque>
 #include <future>
 #include <set>
+#include <tuple>
 
 #include "tests/client/ucma/fixture.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -2,7 +2,9 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <sys/wait.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 

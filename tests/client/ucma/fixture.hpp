@@ -3,10 +3,8 @@
 
 #include <rdma/rdma_cma.h>
 
-#include <deque>
 #include <optional>
 
-#include "tests/support/children.hpp"
 #include "tests/support/test.hpp"
 #include "tests/support/waiting.hpp"
 #include "tools/common/plain_verbs.hpp"

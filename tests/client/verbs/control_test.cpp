@@ -9,6 +9,7 @@
 #include "emulator/abi/cm.hpp"
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/os/shared_memory.hpp"
+#include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/raw_client.hpp"
 
 namespace rocemu::test {

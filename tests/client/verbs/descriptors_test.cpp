@@ -8,6 +8,7 @@
 #include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/pages.hpp"
 #include "tests/support/captured_log.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -4,9 +4,6 @@
 #include <fcntl.h>
 #include <rocemu/dv.h>
 
-#include <optional>
-
-#include "tests/support/children.hpp"
 #include "tests/support/test.hpp"
 #include "tests/support/waiting.hpp"
 #include "tools/common/plain_verbs.hpp"

@@ -3,8 +3,10 @@
 
 #include <random>
 
+#include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/mappings.hpp"
 #include "tests/client/verbs/raw_client.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

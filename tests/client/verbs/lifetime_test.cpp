@@ -7,8 +7,8 @@
 #include <csignal>
 #include <future>
 
-#include "emulator/os/control_client.hpp"
 #include "tests/client/verbs/fixture.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

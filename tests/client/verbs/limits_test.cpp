@@ -1,4 +1,6 @@
 // What a device advertises is what it has. These also run on one whose limits are lowered.
+#include <tuple>
+
 #include "tests/client/verbs/fixture.hpp"
 
 namespace rocemu::test {

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
+#include <cstdint>
 #include <fstream>
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace rocemu::test {
 

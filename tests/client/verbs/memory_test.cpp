@@ -7,6 +7,7 @@
 #include <cstring>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "emulator/os/unique_fd.hpp"
 #include "tests/client/verbs/fixture.hpp"

@@ -1,4 +1,6 @@
 // Memory windows, and keys that are invalidated.
+#include <tuple>
+
 #include "tests/client/verbs/fixture.hpp"
 
 namespace rocemu::test {

@@ -1,6 +1,8 @@
 // Creating, changing and destroying objects, and the errno for each misuse.
 #include <dlfcn.h>
 
+#include <tuple>
+
 #include "tests/client/verbs/fixture.hpp"
 
 namespace rocemu::test {

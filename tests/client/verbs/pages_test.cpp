@@ -5,11 +5,13 @@
 #include <sys/syscall.h>
 
 #include <atomic>
+#include <stop_token>
 #include <thread>
 
 #include "emulator/os/map_limit.hpp"
 #include "emulator/os/unique_fd.hpp"
 #include "tests/client/verbs/fixture.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {

@@ -1,4 +1,6 @@
 // Two ports, migration between them, partitions and rates.
+#include <tuple>
+
 #include "emulator/abi/admin.hpp"
 #include "tests/client/verbs/fixture.hpp"
 

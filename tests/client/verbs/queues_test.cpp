@@ -1,5 +1,6 @@
 // CQs and SRQs: sharing, resizing, their events, and timestamps.
 #include <future>
+#include <tuple>
 
 #include "tests/client/verbs/fixture.hpp"
 

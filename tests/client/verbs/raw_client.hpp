@@ -1,13 +1,16 @@
 // A client that speaks the control protocol itself.
 #pragma once
 
+#include <fcntl.h>
+
 #include <csignal>
 #include <cstring>
 #include <filesystem>
 
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
-#include "tests/client/verbs/fixture.hpp"
+#include "tests/support/test.hpp"
+#include "tests/support/waiting.hpp"
 
 namespace rocemu::test {
 

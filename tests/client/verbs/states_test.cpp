@@ -1,4 +1,6 @@
 // The QP state machine.
+#include <tuple>
+
 #include "tests/client/verbs/fixture.hpp"
 
 namespace rocemu::test {

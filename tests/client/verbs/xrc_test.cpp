@@ -1,7 +1,9 @@
 // XRC domains, and what processes share in them.
+#include <cstdio>
 #include <future>
 
 #include "tests/client/verbs/fixture.hpp"
+#include "tests/support/children.hpp"
 
 namespace rocemu::test {
 namespace {
