@@ -29,7 +29,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="check only these files or folders")
     files = flags_by_file()
-    chosen = {}
+    chosen: dict[Path, list[str]] = {}
     for path in parser.parse_args().paths:
         found = {file: files[file] for file in sorted(files) if file.is_relative_to(path.resolve())}
         if not found:
