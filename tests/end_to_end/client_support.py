@@ -4,7 +4,7 @@ import json
 
 import pytest
 from preloads import build_preload
-from program_pairs import TIMEOUT_SECONDS, wait_for
+from program_pairs import communicate, wait_for
 
 BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%", "--fault=reorder=2%",
                "--fault=duplicate=1%", "--fault=corrupt=0.5%"]
@@ -33,13 +33,13 @@ class Program:
 
     def report(self):
         """It must succeed."""
-        output, self.messages = self.process.communicate(timeout=TIMEOUT_SECONDS)
+        output, self.messages = communicate(self.process)
         assert self.process.returncode == 0, self.messages
         return json.loads(output)
 
     def complaint(self, status=1):
         """It must fail so, and print no report. Returns its messages."""
-        output, messages = self.process.communicate(timeout=TIMEOUT_SECONDS)
+        output, messages = communicate(self.process)
         assert (self.process.returncode, output) == (status, ""), messages
         return messages
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from preloads import build_preload
-from program_pairs import TIMEOUT_SECONDS, run_pair, wait_for
+from program_pairs import communicate, run_pair, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -74,7 +74,7 @@ class Shell:
 
     def run(self, *command, input=None, **options):
         process = self.start(command, stdin=subprocess.PIPE, **options)
-        output, errors = process.communicate(input, timeout=TIMEOUT_SECONDS)
+        output, errors = communicate(process, input)
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
     def output(self, *command, **options):
@@ -86,7 +86,7 @@ class Shell:
         for process in reversed(self.started):
             if process.poll() is None:
                 process.kill()
-            process.communicate(timeout=TIMEOUT_SECONDS)
+            communicate(process)
 
 
 class Daemon:
@@ -126,7 +126,7 @@ class Daemon:
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        _, errors = self.process.communicate(timeout=TIMEOUT_SECONDS)
+        _, errors = communicate(self.process)
         assert self.process.returncode == 0, errors
         return errors
 

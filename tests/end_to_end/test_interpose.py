@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from program_pairs import TIMEOUT_SECONDS, wait_for
+from program_pairs import wait_for
 
 HERE = Path(__file__).parent
 CLASS = "/sys/class/infiniband"
@@ -148,7 +148,8 @@ def test_a_stopped_daemon_holds_up_neither_readers_nor_signals(daemon):
     try:
         assert session.ask(f"cat {CLASS}/*/node_desc") == ["rocemu0", "rocemu1"]
         session.process.terminate()
-        assert session.process.wait(TIMEOUT_SECONDS) == 128 + signal.SIGTERM
+        wait_for("the command to end", lambda: session.process.poll() is not None)
+        assert session.process.returncode == 128 + signal.SIGTERM
     finally:
         daemon.process.send_signal(signal.SIGCONT)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from client_support import BAD_NETWORK, assert_counters_agree_with_capture
-from program_pairs import TIMEOUT_SECONDS, finish, free_port, is_listening, wait_for
+from program_pairs import finish, free_port, is_listening, wait_for
 
 SERVER, CLIENT = "127.77.0.1", "127.77.0.2"
 SOCKETS_OVER_RDMA = {"LD_PRELOAD": next(Path("/usr/lib").glob("*/rsocket/librspreload.so"))}
@@ -123,7 +123,7 @@ def test_qperf(daemon, test, counter):
     assert re.search(rf"{test}:\n +\w+ += +[0-9]", output)
     assert daemon.count(counter) > 10
     assert_crossed(daemon, 0)
-    server.wait(TIMEOUT_SECONDS)
+    wait_for("the server to end", lambda: server.poll() is not None)
 
 
 @pytest.mark.parametrize("verb, counter", [

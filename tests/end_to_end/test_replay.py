@@ -8,7 +8,7 @@ import time
 import capture_forms as forms
 import pytest
 from capture_forms import CAPTURES, Frame, each, pcap, read_pcap, soft_roce
-from program_pairs import TIMEOUT_SECONDS, wait_for
+from program_pairs import communicate, wait_for
 
 SLOT, RDMA_SLOTS, GRH = 8192, 4, 40
 
@@ -79,7 +79,7 @@ class LiveQp:
     def stop(self):
         """Returns the memory for RDMA, and what each receive has got."""
         self.process.terminate()
-        output, _ = self.process.communicate(timeout=TIMEOUT_SECONDS)
+        output, _ = communicate(self.process)
         lengths = map(int, output.split())
         memory = (self.shell.folder / "memory").read_bytes()
         received = [memory[SLOT * slot:][:size] for slot, size in enumerate(lengths, RDMA_SLOTS)]

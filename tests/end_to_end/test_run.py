@@ -10,7 +10,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from program_pairs import TIMEOUT_SECONDS, free_port, wait_for
+from program_pairs import communicate, free_port, wait_for
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
@@ -63,7 +63,7 @@ def test_it_works_with_closed_standard_streams(shell):
 def test_signals_reach_the_command_while_its_devices_still_work(shell, name):
     process = start_script(shell, f"trap 'ibv_devices; exit 7' {name}; echo ready; sleep 600 & wait")
     process.send_signal(getattr(signal, f"SIG{name}"))
-    assert "rocemu0" in process.communicate(timeout=TIMEOUT_SECONDS)[0]
+    assert "rocemu0" in communicate(process)[0]
     assert process.returncode == 7
     assert processes_of(shell) == []
 
@@ -72,7 +72,7 @@ def press_ctrl_c(shell, script):
     keyboard, terminal = pty.openpty()
     process = start_script(shell, script, stdin=terminal, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
     os.write(keyboard, b"\x03")
-    output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+    output, errors = communicate(process)
     os.close(keyboard)
     os.close(terminal)
     return process.returncode, output, errors
@@ -165,7 +165,7 @@ def test_the_command_outlives_its_daemon_and_is_told(shell):
 
 def test_runs_go_side_by_side_and_inside_each_other(shell):
     runs = [shell.start(["rocemu", "run", "--devices", count, "--", "ibv_devices"]) for count in range(1, 9)]
-    assert [run.communicate(timeout=TIMEOUT_SECONDS)[0].count("rocemu") for run in runs] == list(range(1, 9))
+    assert [communicate(run)[0].count("rocemu") for run in runs] == list(range(1, 9))
     nested = shell.output("rocemu", "run", "--", "rocemu", "run", "--devices", 5, "--", "ibv_devices")
     assert nested.count("rocemu") == 5
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from client_support import Program
-from program_pairs import TIMEOUT_SECONDS, finish, start_pair, wait_for
+from program_pairs import finish, start_pair, wait_for
 
 CPUS = sorted(os.sched_getaffinity(0))
 
@@ -125,7 +125,7 @@ def test_workers_carry_the_traffic_under_a_rule_a_trace_and_a_capture(start_daem
     report = json.loads(shell.run("rocemu", "inspect", "--json", "threads.pcap").stdout)
     assert (report["frames"], report["icrc_bad"]) == (counted["rcvd_pkts"], 0)
     assert [finding["text"] for finding in report["findings"] if finding["severity"] == "violation"] == []
-    tracer.wait(TIMEOUT_SECONDS)
+    wait_for("the trace to end", lambda: tracer.poll() is not None)
     records = [json.loads(line) for line in (shell.folder / "trace.json").read_text().splitlines()]
     assert {record["device"] for record in records if record["kind"] == "completion"} == {"rocemu0", "rocemu1"}
 

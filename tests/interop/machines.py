@@ -8,7 +8,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from program_pairs import TIMEOUT_SECONDS, wait_for
+from program_pairs import communicate, wait_for
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
@@ -161,7 +161,7 @@ class Guest(Machine):
 
     def __exit__(self, *_):
         self.qemu.terminate()
-        self.qemu.process.communicate(timeout=TIMEOUT_SECONDS)
+        communicate(self.qemu.process)
 
     def start(self, command):
         return GuestJob(self, command)

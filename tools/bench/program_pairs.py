@@ -1,5 +1,6 @@
 """Runs a server and a client program that find each other over TCP on the loopback address."""
 
+import os
 import socket
 import subprocess
 import time
@@ -28,11 +29,17 @@ def start_plainly(command: Sequence[str]) -> Process:
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+def is_overdue(start: float) -> bool:
+    """The limit only detects hangs. On a busy machine a program gets a part of a core, so it may take longer."""
+    threads_per_core = os.getloadavg()[0] / len(os.sched_getaffinity(0))
+    return time.monotonic() - start > TIMEOUT_SECONDS * max(1.0, threads_per_core)
+
+
 def wait_for(what: str, condition: Callable[[], T]) -> T:
     """Returns the condition's value as soon as that is true."""
-    deadline = time.monotonic() + TIMEOUT_SECONDS
+    start = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if is_overdue(start):
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(0.005)
     return value
@@ -51,13 +58,23 @@ def is_listening(port: int) -> bool:
     return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)
 
 
+def communicate(process: Process, text: str | None = None) -> tuple[str, str]:
+    """Gives the process its input, and returns its output and errors once it has ended."""
+    start, seconds = time.monotonic(), TIMEOUT_SECONDS
+    while True:
+        try:
+            return process.communicate(text, timeout=seconds)
+        except subprocess.TimeoutExpired as timeout:
+            if is_overdue(start):
+                last_lines = (timeout.output or b"").decode(errors="replace").splitlines()[-LINES_OF_A_HUNG_PROGRAM:]
+                timeout.add_note("\n".join(["Its output ends:", *last_lines]))
+                raise
+            text, seconds = None, 1
+
+
 def finish(process: Process) -> Outcome:
     try:
-        output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired as timeout:
-        last_lines = (timeout.output or b"").decode(errors="replace").splitlines()[-LINES_OF_A_HUNG_PROGRAM:]
-        timeout.add_note("\n".join(["Its output ends:", *last_lines]))
-        raise
+        output, _ = communicate(process)
     finally:
         process.kill()
     return Outcome(process.returncode, output)

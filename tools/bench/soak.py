@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daemons import Daemon, daemon_with
-from program_pairs import TIMEOUT_SECONDS, Process, wait_for
+from program_pairs import Process, communicate, wait_for
 
 FIRST_PORT = 18600
 # The UC and UD checks fail on a duplicated or reordered message, so their rounds take only the first three rules.
@@ -61,7 +61,7 @@ class Soak:
         return Pair([server, client], pid, transport == "rc")
 
     def finish(self, pair: Pair, must_fail: bool) -> None:
-        outputs = [process.communicate(timeout=TIMEOUT_SECONDS) for process in pair.processes]
+        outputs = [communicate(process) for process in pair.processes]
         complaints = "".join(errors for _, errors in outputs)
         has_failed = any(process.returncode != 0 for process in pair.processes)
         if "holds 0x" in complaints or has_failed != must_fail:
