@@ -186,7 +186,11 @@ class LoadSimulation {
   }
 
   Time next_event() const {
-    if (!switch_.is_empty() || std::ranges::any_of(hosts_, &Host::wants_to_transmit)) return now_;
+    // An overdue QP waits for another device, and has no deadline. So the engine does not sleep on one.
+    const auto has_work = [](const Host& host) {
+      return host.wants_to_transmit() || host.device.has_overdue_qps();
+    };
+    if (!switch_.is_empty() || std::ranges::any_of(hosts_, has_work)) return now_;
     Time next = kNever;
     for (const Host& host : hosts_) next = std::min(next, host.next_deadline());
     return next == kNever ? now_ : next;
