@@ -69,6 +69,8 @@ simulator = executable(
 test('simulator', simulator, args: '500', suite: 'core', timeout: 300)
 test('two connections with nearly the same PSNs', simulator, args: ['1', '5926'], suite: 'core')
 test('a read whose MTU the capture hides', simulator, args: ['1', '6663'], suite: 'core')
+test('a retry after a late duplicate is not a new connection', simulator, args: ['1', '2756'], suite: 'core')
+test('a timeout that waits for the queue of another port', simulator, args: ['1', '6283'], suite: 'core')
 
 incast = executable('incast', 'simulator/incast.cpp', dependencies: test_host_dep, build_by_default: false)
 test('eight senders into one port', incast, suite: 'large', timeout: 300)

@@ -44,7 +44,7 @@ bool QpnReuseDetector::breaks_sequence(const CapturedPacket& request) const {
 bool QpnReuseDetector::may_have_used(wire::Psn psn, const QpnReuseDetector& partner) const {
   const wire::Psn first = messages_.first_psn().value_or(psn);
   const std::uint32_t past = partner.msn_ == messages_.count() ? 0 : kUnseenPast;
-  return (psn + past).since(first) < last_request_.since(first) + last_span_ + past;
+  return (psn + past).since(first) < used_end_.since(first) + past;
 }
 
 bool QpnReuseDetector::is_answered_by(const QpnReuseDetector& partner) const {
@@ -86,11 +86,13 @@ void QpnReuseDetector::note_request(const CapturedPacket& request, const QpnReus
       candidate_->may_be_retry = false;
     }
   }
-  messages_.note(request);
   const bool is_read = request.opcode().family() == wire::Family::kReadRequest;
   last_span_ = is_read ? wire::packets_for(request.headers.reth.length, wire::kMinMtu) : 1;
   last_request_ = request.psn();
   last_request_frame_ = request.frame;
+  if (const wire::Psn end = last_request_ + last_span_; !messages_.first_psn() || used_end_.is_behind(end))
+    used_end_ = end;
+  messages_.note(request);
 }
 
 std::optional<QpnReuseDetector::Restart> QpnReuseDetector::note_response(const CapturedPacket& response,
@@ -123,6 +125,7 @@ std::optional<QpnReuseDetector::Restart> QpnReuseDetector::weigh(RestartCandidat
     if (!earlier || !earlier->is_behind(response.psn())) return std::nullopt;
   }
   messages_ = candidate.messages;
+  used_end_ = last_request_ + last_span_;
   answered_.reset();
   candidate_.reset();
   return first;

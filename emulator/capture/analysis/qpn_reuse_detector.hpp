@@ -74,6 +74,9 @@ class QpnReuseDetector {
   wire::Psn last_request_;
   /// The most PSNs that the last request may take.
   std::uint32_t last_span_ = 0;
+  /// The PSN after the highest that any request may have taken. A retry or a late duplicate does not lower
+  /// it.
+  wire::Psn used_end_;
   std::uint64_t last_request_frame_ = 0;
   std::optional<RestartCandidate> candidate_;
 
