@@ -1,5 +1,9 @@
 """`rocemu why`, and what `rocemu run` says when a QP fails."""
 
+import ctypes
+import os
+from contextlib import ExitStack
+
 import pytest
 from program_pairs import finish, run_pair, start_pair, wait_for
 
@@ -123,6 +127,26 @@ def test_loss_is_named_also_by_the_end_whose_peer_gave_up_first(start_daemon):
     command = ["ibv_rc_pingpong", "-g", 0, "-n", 1]
     run_pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"], daemon.start)
     assert [incident["cause"] for incident in daemon.report("why")["incidents"]] == ["loss", "loss"]
+
+
+def test_loss_is_named_while_a_peer_that_gave_up_and_exited_is_not_yet_freed(daemon):
+    """A process's sockets close a moment after it has ended. Copies of them make that moment last."""
+    pidfd_getfd = 438
+    command = ["ib_write_bw", "-b", "-D", 600]
+    _, patient = start_pair([*command, "-d", "rocemu0", "-u", 12], [*command, "-d", "rocemu1", "-u", 16], daemon.start)
+    wait_for("traffic", lambda: all(each["counters"]["rx_write_requests"]
+                                    for each in daemon.report("counters")["devices"]))
+    (pid,) = [client["pid"] for client in daemon.report("status")["clients"] if client["device"] == "rocemu0"]
+    with ExitStack() as copies:
+        copies.callback(os.close, process := os.pidfd_open(pid))
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            if int(number) > 2:
+                if (copy := ctypes.CDLL(None).syscall(pidfd_getfd, process, int(number), 0)) < 0:
+                    pytest.skip("pidfd_getfd is forbidden here")
+                copies.callback(os.close, copy)
+        daemon.command("fault", "add", "drop,opcode=ack")
+        finish(patient)
+        assert [incident["cause"] for incident in daemon.report("why")["incidents"]] == ["loss", "loss"]
 
 
 @pytest.mark.parametrize("transport, fault, cause, devices", [

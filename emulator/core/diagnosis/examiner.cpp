@@ -137,7 +137,9 @@ Verdict Examiner::judge_send(const device::Device& device, const transport::Queu
 
   const Peer peer = Peer::of(qp, devices_);
   const bool ran_out_of_retries = status == WcStatus::kRetryExceeded || status == WcStatus::kRnrRetryExceeded;
-  if (ran_out_of_retries && peer.qp != nullptr && peer.qp->events.has_departed())
+  // If the peer's QP failed first, its program's exit is only a consequence of that.
+  if (ran_out_of_retries && peer.qp != nullptr && peer.qp->diagnostics.failure().reason.empty() &&
+      peer.qp->events.has_departed())
     return blame(Cause::kPeerGone, "the program of {} has exited", peer.name());
   switch (status) {
     case WcStatus::kRetryExceeded:
