@@ -159,7 +159,31 @@ end_to_end_helpers = [
     override_options: quick_build,
     build_by_default: false,
   ),
+  executable(
+    'failing_calls',
+    'end_to_end/failing_calls.cpp',
+    dependencies: [clients_dep, rdmacm_dep],
+    override_options: quick_build,
+    build_by_default: false,
+  ),
 ]
+# ASan finds a freed block through its own allocator, so it is enough to link with it.
+verbs_bugs_lib = static_library(
+  'verbs_bugs',
+  'end_to_end/verbs_bugs.cpp',
+  dependencies: clients_dep,
+  override_options: quick_build,
+  build_by_default: false,
+)
+foreach name, link_args : {'verbs_bugs': [], 'verbs_bugs_with_asan': ['-fsanitize=address']}
+  end_to_end_helpers += executable(
+    name,
+    link_whole: verbs_bugs_lib,
+    link_args: link_args,
+    dependencies: [clients_dep, rdmacm_dep, threads_dep],
+    build_by_default: false,
+  )
+endforeach
 
 # The tests compile these as a user would. The targets show them to the linter.
 foreach name : ['awkward_caller', 'list_interfaces', 'own_xrc_files', 'saboteur']
@@ -172,7 +196,8 @@ foreach run : verbs_runs
   test(
     run[0],
     rocemu,
-    args: ['run', run[1], '--', files('support/with-library'), run[2]],
+    # Some tests misuse memory on purpose, which a sanitized library would report.
+    args: ['run', '--suppress=freed-memory,mr-overrun', run[1], '--', files('support/with-library'), run[2]],
     depends: [verbs_lib, end_to_end_helpers],
     suite: 'verbs',
     # It takes longest, so it starts first.

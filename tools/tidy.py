@@ -33,7 +33,8 @@ GROUPS = {
     "tests/core": {"core_test", "test_host"},
 }
 # Their declarations clash with those of other sources.
-APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp", "first_abi.cpp", "misuse_hooks.cpp"}
+APART = {"xdp_link.cpp", "abi_matches_verbs.cpp", "unsupported.cpp", "first_abi.cpp", "fallible_calls.cpp",
+         "misuse_hooks.cpp"}
 OPTIONS_WITH_A_FILE = {"-o", "-c", "-MF", "-MQ"}
 # The include checker reads only the file that it is given, so tools/includes.py runs it.
 WITHOUT_INCLUDES = ["--checks=-misc-include-cleaner"]

@@ -40,7 +40,10 @@ struct SetLink {
 /// A string that ends at its first zero, or else with the array.
 using Text = std::array<char, 4096>;
 
-inline std::string_view text_in(const Text& text) { return {text.begin(), std::ranges::find(text, '\0')}; }
+template <std::size_t Size>
+std::string_view text_in(const std::array<char, Size>& text) {
+  return {text.begin(), std::ranges::find(text, '\0')};
+}
 
 /// Adds all of the fault rules, or none. They get consecutive ids.
 struct AddRules {
@@ -102,6 +105,8 @@ struct OpenTrace {
   /// With no kind, the trace gets the failed QPs of the processes that descend from the caller. Any user may
   /// ask for those.
   Flags<TraceKind> kinds{};
+  /// A trace with no kind also gets what the processes of this run report.
+  RunId run{};
   using Reply = Done;
 };
 

@@ -75,8 +75,11 @@ struct CmEvent {
 
 /// The reply carries the channel's socket. The daemon makes the socket readable by sending tokens of one
 /// byte. Closing it destroys the channel and its ids.
-struct OpenCmChannel : Done {
+struct OpenCmChannel {
   static constexpr RequestType kType = RequestType::kOpenCmChannel;
+  /// If this is not zero, the channel's events show after random delays that `seed` decides.
+  std::uint64_t is_perturbed = 0;
+  std::uint64_t seed = 0;
   struct Reply {
     CmChannel channel{};
   };

@@ -17,7 +17,7 @@ namespace rocemu::abi {
 
 /// The version of every layout in this folder. The two headers below never change, so that a mismatch can be
 /// reported.
-inline constexpr std::uint32_t kVersion = 6;
+inline constexpr std::uint32_t kVersion = 7;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
@@ -61,6 +61,11 @@ enum class RequestType : std::uint32_t {
   kStopCapture,
   kOpenTrace,
   kMapMr,
+  kWatchMr,
+  kOpenRuledCalls,
+  kJudgeCall,
+  kReportToRun,
+  kFinishRun,
   // The requests from here on are defined in cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -100,6 +105,9 @@ struct Done {
 struct Created {
   Handle handle{};
 };
+
+/// The random number by which the processes of one `rocemu run` name it.
+enum class RunId : std::uint64_t { kNone };
 
 /// The name of a port's network interface. It is empty for a port that the kernel does not know.
 using InterfaceName = std::array<char, 16>;
@@ -160,6 +168,9 @@ struct OpenDevice {
   /// The address of the client's identity page, or zero if it has none. No other address space maps that
   /// address, and the daemon overwrites eight bytes there.
   std::uint64_t identity_page = 0;
+  RunId run{};
+  /// Non-zero if queues and inline data must be no larger than the client asks.
+  std::uint64_t has_exact_sizes = 0;
   struct Reply {
     Limits limits{};
     PkeyTable pkeys{};
@@ -238,6 +249,22 @@ struct MapMr {
   /// The offset of `address` in the file.
   std::uint64_t offset = 0;
   using Reply = Done;
+};
+
+/// Has the device note the first DMA to a range of the client's memory through this MR, and asks whether
+/// there has been one. A length of zero only asks.
+struct WatchMr {
+  static constexpr RequestType kType = RequestType::kWatchMr;
+  Handle mr{};
+  std::uint32_t unused = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  struct Reply {
+    std::uint64_t address = 0;
+    /// Zero if there has been no such DMA.
+    std::uint64_t length = 0;
+    std::uint64_t is_write = 0;
+  };
 };
 
 /// Asks where a part of an on-demand MR lies in the client's memory.

@@ -1,5 +1,6 @@
 subdir('common')
 subdir('pages')
+subdir('check')
 subdir('ucma')
 subdir('verbs')
 subdir('interpose')
@@ -10,10 +11,17 @@ verbs_headers_deps = [
   rdmacm_dep.partial_dependency(compile_args: true, includes: true),
 ]
 
+valgrind_headers_dep = dependency('valgrind', include_type: 'system').partial_dependency(compile_args: true)
 # Their declarations would clash with those of the other sources.
 compiled_apart = static_library(
   'compiled_apart',
-  ['verbs/abi_matches_verbs.cpp', 'ucma/misuse_hooks.cpp', 'verbs/first_abi.cpp', 'verbs/unsupported.cpp'],
+  [
+    'ucma/fallible_calls.cpp',
+    'ucma/misuse_hooks.cpp',
+    'verbs/abi_matches_verbs.cpp',
+    'verbs/first_abi.cpp',
+    'verbs/unsupported.cpp',
+  ],
   dependencies: [root_dep, boost_headers_dep, verbs_headers_deps],
   override_options: ['unity=off'],
 )
@@ -24,10 +32,10 @@ unsuitable_checks = '-fno-sanitize=enum,vptr'
 
 verbs_lib = shared_library(
   'rocemu-verbs',
-  [common_sources, pages_sources, ucma_sources, verbs_sources, interpose_sources],
+  [common_sources, pages_sources, check_sources, ucma_sources, verbs_sources, interpose_sources],
   cpp_args: ['-fno-semantic-interposition', get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
   objects: compiled_apart.extract_all_objects(recursive: false),
-  dependencies: [os_dep, boost_headers_dep, threads_dep, verbs_headers_deps],
+  dependencies: [os_dep, boost_headers_dep, threads_dep, valgrind_headers_dep, verbs_headers_deps],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'symbols.map',
     # The library is preloaded into programs of any age, so it must not choose their C++ runtime for them.

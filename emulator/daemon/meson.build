@@ -2,6 +2,7 @@ daemon_lib = static_library(
   'daemon',
   [
     'control/admin_handler.cpp',
+    'control/call_rules.cpp',
     'control/client_context.cpp',
     'control/cm_client.cpp',
     'control/cm_handler.cpp',
@@ -12,6 +13,7 @@ daemon_lib = static_library(
     'control/listener.cpp',
     'control/query_handler.cpp',
     'control/ring_arenas.cpp',
+    'control/run_handler.cpp',
     'control/verbs_handler.cpp',
     'daemon.cpp',
     'device_set.cpp',

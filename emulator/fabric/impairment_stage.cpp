@@ -82,10 +82,7 @@ std::span<const Bytes> ImpairmentStage::filter_arrivals(std::span<const Bytes> f
 
 std::optional<transport::RejectionCause> ImpairmentStage::forced_nak(const wire::Packet& request) {
   const auto lock = rules_.lock();
-  const std::optional<Action> action = rules_.judge_request(arriving(request, 0));
-  if (!action) return std::nullopt;
-  return action == Action::kRnrNak ? transport::RejectionCause::kNoReceive
-                                   : transport::RejectionCause::kForced;
+  return rules_.judge_request(arriving(request, 0));
 }
 
 PacketAtPort ImpairmentStage::departing(const wire::Packet& packet, std::size_t frame_size,

@@ -21,7 +21,7 @@ class ImpairmentStage {
   ImpairmentStage(RuleSet& rules, const device::Device& device, device::Port& port)
       : rules_{rules}, device_{device}, port_{port} {}
 
-  bool has_rules() const { return !rules_.is_empty(); }
+  bool has_rules() const { return rules_.has_packet_rules(); }
   const HeldFrames& held_departures() const { return departures_; }
   const HeldFrames& held_arrivals() const { return arrivals_; }
   void make_all_due(Time now);

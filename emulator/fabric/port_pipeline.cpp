@@ -35,6 +35,7 @@ PortPipeline::PortPipeline(device::Device& device, device::Port& port, RuleSet& 
       shaper_{shaper_for(port.tuning, queue_)},
       impairments_{rules, device, port} {
   port.connect(*this);
+  port.wqe_faults = this;
 }
 
 std::size_t PortPipeline::transmit(std::span<MutableBytes> buffers, Time now) {

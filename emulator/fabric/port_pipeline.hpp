@@ -22,7 +22,7 @@
 
 namespace rocemu::fabric {
 
-class PortPipeline final : private device::PortNetwork {
+class PortPipeline final : private device::PortNetwork, private transport::WqeFaults {
  public:
   /// `switch_port` is null on a wire. The pipeline must outlive the device's last context.
   PortPipeline(device::Device& device, device::Port& port, RuleSet& rules, SwitchPort* switch_port);
@@ -62,6 +62,11 @@ class PortPipeline final : private device::PortNetwork {
   bool forces_naks() const override { return rules_.forces_naks(); }
   std::optional<transport::RejectionCause> forced_nak(const wire::Packet& request) override {
     return impairments_.forced_nak(request);
+  }
+  std::optional<abi::WcStatus> forced_status(const transport::TakenWqe& wqe) override {
+    if (!rules_.has_wqe_rules()) return std::nullopt;
+    const auto lock = rules_.lock();
+    return rules_.judge_wqe(wqe);
   }
   void note_new_qp(wire::Qpn qpn) override { rules_.note_new_qp(device_.name(), qpn); }
   bool has_finite_queue() const override { return queue_ != nullptr && !queue_->is_lossless(); }

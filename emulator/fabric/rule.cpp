@@ -43,4 +43,16 @@ bool FaultRule::selects(const wire::Packet& packet, Direction way, const Endpoin
          (!forces_nak() || can_be_refused(action, packet.opcode()));
 }
 
+bool FaultRule::selects(const transport::TakenWqe& wqe, const Endpoint& here) const {
+  const bool needs_response = status >= abi::WcStatus::kBadResponse;
+  return action == Action::kFailWqe && (device.empty() || device == here.device) &&
+         port.value_or(here.port) == here.port && qpn.value_or(here.qpn) == here.qpn &&
+         (!needs_response || (is_reliable(wqe.type) && wqe.psn));
+}
+
+bool FaultRule::selects(const abi::JudgeCall& made, std::string_view its_device) const {
+  return call == made.call && site.value_or(made.site) == made.site &&
+         (device.empty() || device == its_device);
+}
+
 }  // namespace rocemu::fabric

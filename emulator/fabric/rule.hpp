@@ -1,4 +1,4 @@
-// One fault rule: what it does, and to which packets.
+// One fault rule: what it does, and to which packets, WQEs or calls.
 #pragma once
 
 #include <bitset>
@@ -9,6 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "emulator/abi/calls.hpp"
+#include "emulator/core/transport/wqe_faults.hpp"
 #include "wire/packet.hpp"
 #include "wire/time.hpp"
 
@@ -23,7 +25,9 @@ enum class Action : std::uint8_t {
   kDelay,
   kRate,
   kRnrNak,
-  kAccessNak
+  kAccessNak,
+  kFailWqe,
+  kFailCall
 };
 enum class Direction : std::uint8_t { kOut, kIn };
 
@@ -53,16 +57,25 @@ struct PacketKinds {
   Only only = Only::kAny;
 };
 
+/// Whether a responder's NAK is what gives a WQE this status.
+constexpr bool is_remote_error(abi::WcStatus status) {
+  return status >= abi::WcStatus::kRemoteInvalidRequest && status <= abi::WcStatus::kRemoteOperationError;
+}
+
 struct FaultRule {
   /// Throws `std::invalid_argument`, with the word at fault and an example.
   static FaultRule parse(std::string_view text);
 
-  /// True for the rules that a QP's responder carries out. The impairment stage carries out all others.
-  bool forces_nak() const { return action >= Action::kRnrNak; }
+  bool acts_on_packets() const { return action < Action::kFailWqe; }
+  /// True for the rules on packets that a QP's responder carries out. The impairment stage carries out the
+  /// others.
+  bool forces_nak() const { return action == Action::kRnrNak || action == Action::kAccessNak; }
   /// False if the rule forces a NAK that none of its opcodes can get.
   bool can_select_an_opcode() const;
   /// Whether the selectors match the packet as it passes `here`. Probability, `nth` and `burst` come later.
   bool selects(const wire::Packet& packet, Direction way, const Endpoint& here, const Endpoint& there) const;
+  bool selects(const transport::TakenWqe& wqe, const Endpoint& here) const;
+  bool selects(const abi::JudgeCall& made, std::string_view its_device) const;
 
   std::string text;
   Action action{};
@@ -71,6 +84,11 @@ struct FaultRule {
   /// In bit/s.
   double rate = 0;
   std::size_t queue_bytes = std::size_t{1} << 20U;
+  abi::WcStatus status{};
+  /// Only a `fail` rule has these three.
+  std::optional<abi::CallIndex> call;
+  int error = 0;
+  std::optional<std::uint64_t> site;
 
   std::string device;
   std::optional<std::uint8_t> port;

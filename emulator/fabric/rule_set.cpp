@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "emulator/abi/limits.hpp"
+#include "emulator/core/transport/qp_path.hpp"
 #include "wire/hasher.hpp"
 
 namespace rocemu::fabric {
@@ -18,7 +19,7 @@ std::uint64_t draw(std::uint64_t salt, std::uint64_t packet, std::uint64_t purpo
 
 double as_share(std::uint64_t random) { return static_cast<double>(random >> 11U) * 0x1p-53; }
 
-/// Applies probability, `nth` and `burst` to a packet that the rule's selectors match.
+/// Applies probability, `nth` and `burst` to whatever the rule's selectors match.
 bool is_hit(RuleSet::Entry& entry, FlowTable::Identity identity) {
   const FaultRule& rule = entry.rule;
   ++entry.matches;
@@ -37,6 +38,12 @@ bool is_hit(RuleSet::Entry& entry, FlowTable::Identity identity) {
   }
   ++entry.hits;
   return true;
+}
+
+transport::RejectionCause nak_for(abi::WcStatus status) {
+  using enum transport::RejectionCause;
+  if (status == abi::WcStatus::kRemoteAccessError) return kForcedAccessError;
+  return status == abi::WcStatus::kRemoteInvalidRequest ? kForcedInvalidRequest : kForcedOperationError;
 }
 
 void pass_bottleneck(RuleSet::Entry& entry, const PacketAtPort& at, Impairment& impairment) {
@@ -72,8 +79,12 @@ void apply(RuleSet::Entry& entry, const PacketAtPort& at, std::uint64_t random, 
 
 }  // namespace
 
-bool RuleSet::forces_naks() const {
-  return std::ranges::any_of(entries_, &FaultRule::forces_nak, &Entry::rule);
+void RuleSet::summarise_rules() {
+  has_packet_rules_ = std::ranges::any_of(entries_, &FaultRule::acts_on_packets, &Entry::rule);
+  has_wqe_rules_ =
+      std::ranges::any_of(entries_, [](const Entry& each) { return each.rule.action == Action::kFailWqe; });
+  forces_naks_ = has_wqe_rules_ || std::ranges::any_of(entries_, &FaultRule::forces_nak, &Entry::rule);
+  if (!has_wqe_rules_) planned_naks_.clear();
 }
 
 std::uint32_t RuleSet::add(std::span<const FaultRule> rules) {
@@ -93,18 +104,21 @@ std::uint32_t RuleSet::add(std::span<const FaultRule> rules) {
                         .rule = rule,
                         .salt = salt.add(seed_).add(static_cast<std::uint64_t>(equal_rules)).hash()});
   }
+  summarise_rules();
   return first_id;
 }
 
 bool RuleSet::remove(std::uint32_t id) {
   const bool was_there = std::erase_if(entries_, [&](const Entry& entry) { return entry.id == id; }) > 0;
   if (entries_.empty()) clear();
+  summarise_rules();
   return was_there;
 }
 
 void RuleSet::clear() {
   entries_.clear();
   leaving_ = arriving_ = executed_ = {};
+  summarise_rules();
 }
 
 void RuleSet::note_new_qp(const std::string& device, wire::Qpn qpn) {
@@ -135,7 +149,8 @@ Impairment RuleSet::judge(const PacketAtPort& at, Time now) {
   Impairment impairment{.flow = identity.flow, .due = now};
   for (Entry& entry : entries_) {
     const FaultRule& rule = entry.rule;
-    if (rule.forces_nak() || !rule.selects(at.packet, at.direction, here, there)) continue;
+    if (!rule.acts_on_packets() || rule.forces_nak() || !rule.selects(at.packet, at.direction, here, there))
+      continue;
     // Between two ports of this daemon, a rule that matches at both ends has had its try at the sender.
     // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
     if (!is_leaving && !there.device.empty() && rule.selects(at.packet, Direction::kOut, there, here))
@@ -146,15 +161,60 @@ Impairment RuleSet::judge(const PacketAtPort& at, Time now) {
   return impairment;
 }
 
-std::optional<Action> RuleSet::judge_request(const PacketAtPort& at) {
+std::optional<transport::RejectionCause> RuleSet::judge_request(const PacketAtPort& at) {
+  const auto planned = std::ranges::find_if(planned_naks_, [&](const PlannedNak& each) {
+    return each.address == at.here.address && each.qpn == at.here.qpn && each.psn == at.packet.psn();
+  });
+  if (planned != planned_naks_.end()) {
+    const transport::RejectionCause cause = planned->cause;
+    planned_naks_.erase(planned);
+    return cause;
+  }
+
   const Endpoint there = other_end(at);
   const FlowTable::Identity identity = executed_.identify(at.packet, there, ranked(at.here), at.first_psn);
   for (Entry& entry : entries_) {
     if (entry.rule.forces_nak() && entry.rule.selects(at.packet, Direction::kIn, at.here, there) &&
         is_hit(entry, identity))
-      return entry.rule.action;
+      return entry.rule.action == Action::kRnrNak ? transport::RejectionCause::kNoReceive
+                                                  : transport::RejectionCause::kForcedAccessError;
   }
   return std::nullopt;
+}
+
+std::optional<abi::WcStatus> RuleSet::judge_wqe(const transport::TakenWqe& wqe) {
+  constexpr std::size_t kMostPlanned = 1024;
+  const transport::LocalPort& port = wqe.path.port();
+  const wire::IpAddress& peer = wqe.path.route().destination;
+  const auto is_for_peer = [&](const PlannedNak& each) {
+    return each.address == peer && each.qpn == wqe.path.dest_qp();
+  };
+  // An earlier connection to that QP may have ended before its request arrived.
+  if (wqe.is_first) std::erase_if(planned_naks_, is_for_peer);
+  // The QP is about to fail, and will flush this WQE.
+  if (std::ranges::any_of(planned_naks_, is_for_peer)) return std::nullopt;
+
+  const Endpoint here = ranked({.device = port.device_name, .port = port.number, .qpn = wqe.qpn});
+  wire::Hasher qp;
+  for (const char letter : here.device) qp.add(static_cast<unsigned char>(letter));
+  const std::uint64_t flow = qp.add(here.qp_rank.value_or(0)).hash();
+  for (Entry& entry : entries_) {
+    if (!entry.rule.selects(wqe, here) || !is_hit(entry, {.flow = flow, .packet = draw(flow, wqe.index, 0)}))
+      continue;
+    if (!is_remote_error(entry.rule.status) || !wqe.psn || locate_(peer).device.empty())
+      return entry.rule.status;
+    if (planned_naks_.size() == kMostPlanned) planned_naks_.pop_front();
+    planned_naks_.push_back({peer, wqe.path.dest_qp(), *wqe.psn, nak_for(entry.rule.status)});
+    break;
+  }
+  return std::nullopt;
+}
+
+const RuleSet::Entry* RuleSet::judge_call(const abi::JudgeCall& call, std::string_view device) {
+  for (Entry& entry : entries_) {
+    if (entry.rule.selects(call, device) && is_hit(entry, {.packet = entry.matches})) return &entry;
+  }
+  return nullptr;
 }
 
 }  // namespace rocemu::fabric

@@ -1,8 +1,9 @@
-// The fault rules of one daemon, and what they decide for each packet.
+// The fault rules of one daemon, and what they decide for each packet, WQE and call.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -14,6 +15,7 @@
 #include <tuple>
 #include <utility>
 
+#include "emulator/core/transport/rejection.hpp"
 #include "emulator/fabric/bottleneck.hpp"
 #include "emulator/fabric/flow_table.hpp"
 #include "emulator/fabric/impairment.hpp"
@@ -41,9 +43,14 @@ class RuleSet {
   static constexpr std::size_t kMostRules = 256;
 
   struct Entry {
+    /// False once `nth` and `burst` have had all their hits.
+    bool can_hit_again() const {
+      return rule.probability || (!rule.nth && !rule.burst) || hits < rule.burst.value_or(1);
+    }
+
     std::uint32_t id = 0;
     FaultRule rule;
-    /// Packets that the selectors matched, that the rule acted on, and that its queue had no room for.
+    /// How many the selectors matched, the rule acted on, and its queue had no room for.
     std::uint64_t matches = 0;
     std::uint64_t hits = 0;
     std::uint64_t overflows = 0;
@@ -61,8 +68,10 @@ class RuleSet {
 
   std::uint64_t seed() const { return seed_; }
   const std::list<Entry>& entries() const { return entries_; }
-  bool is_empty() const { return entries_.empty(); }
-  bool forces_naks() const;
+  bool has_packet_rules() const { return has_packet_rules_; }
+  bool has_wqe_rules() const { return has_wqe_rules_; }
+  /// Whether `judge_request` may return a NAK.
+  bool forces_naks() const { return forces_naks_; }
   /// Returns the id of the first new rule. Throws `std::invalid_argument` if there would be too many, and
   /// then adds none.
   std::uint32_t add(std::span<const FaultRule> rules);
@@ -77,7 +86,11 @@ class RuleSet {
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
   Impairment judge(const PacketAtPort& at, Time now);
   /// Returns the NAK, if any, that the rules force for a request which its responder is about to execute.
-  std::optional<Action> judge_request(const PacketAtPort& at);
+  std::optional<transport::RejectionCause> judge_request(const PacketAtPort& at);
+  /// See `WqeFaults::forced_status`.
+  std::optional<abi::WcStatus> judge_wqe(const transport::TakenWqe& wqe);
+  /// Returns the rule that fails the call, or null.
+  const Entry* judge_call(const abi::JudgeCall& call, std::string_view device);
 
  private:
   /// A device hands out QP numbers in a circle, so the distance from `origin` gives the order of creation.
@@ -88,6 +101,16 @@ class RuleSet {
     wire::Qpn origin{};
   };
 
+  /// The NAK that a responder in this daemon is to give the first packet of a WQE that a `status` rule has
+  /// hit.
+  struct PlannedNak {
+    wire::IpAddress address;
+    wire::Qpn qpn;
+    wire::Psn psn;
+    transport::RejectionCause cause;
+  };
+
+  void summarise_rules();
   Endpoint ranked(Endpoint endpoint) const;
   Endpoint other_end(const PacketAtPort& at) const;
 
@@ -95,6 +118,10 @@ class RuleSet {
   std::function<Endpoint(const wire::IpAddress&)> locate_;
   std::mutex mutex_;
   std::list<Entry> entries_;
+  bool has_packet_rules_ = false;
+  bool has_wqe_rules_ = false;
+  bool forces_naks_ = false;
+  std::deque<PlannedNak> planned_naks_;
   std::uint32_t last_id_ = 0;
   std::map<std::string, Numbering, std::less<>> numberings_;
   /// A packet can pass each of these three points once, so each point counts attempts by itself.

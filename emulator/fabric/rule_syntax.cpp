@@ -1,10 +1,12 @@
 // Parses the text of a fault rule: an action and its selectors, joined by commas.
 #include <boost/algorithm/string.hpp>
+#include <cstring>
 #include <set>
 #include <stdexcept>
 #include <vector>
 
 #include "emulator/abi/limits.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/fabric/quantities.hpp"
 #include "emulator/fabric/rule.hpp"
 #include "wire/format.hpp"
@@ -23,6 +25,8 @@ struct Keyword {
   /// Stores the value in the rule. Returns false if the value is invalid.
   bool (*read)(FaultRule& rule, Value value);
   std::optional<Action> action{};
+  /// Lists the values, if they are names.
+  std::vector<std::string_view> (*choices)() = nullptr;
 };
 
 template <typename Field, typename Parsed>
@@ -100,6 +104,61 @@ bool read_queue(FaultRule& rule, Value value) {
   return assign(rule.queue_bytes, parse_size(value.value_or(""))) && rule.queue_bytes <= kMostHeldBytes;
 }
 
+/// The statuses that a send WQE can fail with.
+constexpr auto kForcedStatuses = [] {
+  using enum abi::WcStatus;
+  return std::array{kLocalLengthError,
+                    kLocalQpOperationError,
+                    kLocalProtectionError,
+                    kFlushed,
+                    kBindError,
+                    kBadResponse,
+                    kRemoteInvalidRequest,
+                    kRemoteAccessError,
+                    kRemoteOperationError,
+                    kRetryExceeded,
+                    kRnrRetryExceeded};
+}();
+
+std::vector<std::string_view> status_names() {
+  std::vector<std::string_view> names;
+  for (const abi::WcStatus status : kForcedStatuses) names.push_back(describe(status));
+  return names;
+}
+
+bool read_status(FaultRule& rule, Value value) {
+  std::string_view name = value.value_or("");
+  if (constexpr std::string_view kPrefix = "IBV_WC_"; name.starts_with(kPrefix))
+    name.remove_prefix(kPrefix.size());
+  for (const abi::WcStatus status : kForcedStatuses) {
+    if (describe(status) == name) rule.status = status;
+  }
+  return rule.status != abi::WcStatus::kSuccess;
+}
+
+std::vector<std::string_view> call_names() {
+  std::vector<std::string_view> names;
+  for (const abi::FallibleCall& call : abi::kFallibleCalls) names.push_back(call.name);
+  return names;
+}
+
+std::vector<std::string_view> errno_names() {
+  std::vector<std::string_view> names;
+  for (int error = 1; error <= EHWPOISON; ++error) {
+    if (const char* name = strerrorname_np(error)) names.emplace_back(name);
+  }
+  return names;
+}
+
+bool read_errno(FaultRule& rule, Value value) {
+  if (value == "ENOTSUP") value = "EOPNOTSUPP";
+  if (value == "EWOULDBLOCK") value = "EAGAIN";
+  for (int error = 1; error <= EHWPOISON; ++error) {
+    if (const char* name = strerrorname_np(error); name != nullptr && value == name) rule.error = error;
+  }
+  return rule.error != 0;
+}
+
 constexpr std::string_view kShare = "one share of the packets, from 0% to 100%";
 constexpr std::string_view kDuration = "a time of up to an hour, in ns, us, ms or s";
 constexpr std::string_view kCount = "a number from 1";
@@ -116,6 +175,17 @@ constexpr auto kKeywords = std::to_array<Keyword>({
      [](FaultRule& r, Value v) { return assign(r.rate, parse_rate(v.value_or(""))); }, Action::kRate},
     {"rnr-nak", kShare, "rnr-nak,burst=3", read_optional_share, Action::kRnrNak},
     {"access-nak", kShare, "access-nak,nth=5", read_optional_share, Action::kAccessNak},
+    {"status", "one of", "status=REM_OP_ERR,nth=5", read_status, Action::kFailWqe, status_names},
+    {"fail", kShare, "fail,verb=ibv_reg_mr,nth=3", read_optional_share, Action::kFailCall},
+    {"verb",
+     "one of",
+     "fail,verb=ibv_reg_mr,nth=3",
+     [](FaultRule& r, Value v) { return assign(r.call, abi::find_call(v.value_or(""))); },
+     {},
+     call_names},
+    {"errno", "one of", "fail,verb=ibv_reg_mr,errno=ENOMEM", read_errno, {}, errno_names},
+    {"site", "a call site as `rocemu sweep` prints it", "fail,verb=ibv_reg_mr,site=0x5be1f3a07c94",
+     [](FaultRule& r, Value v) { return assign(r.site, count_within<std::uint64_t>(v, 0, UINT64_MAX)); }},
     {"jitter", kDuration, "delay=2ms,jitter=1ms",
      [](FaultRule& r, Value v) { return assign(r.jitter, parse_duration(v.value_or(""))); }},
     {"queue", "a size of up to 64MiB", "rate=100Mb/s,queue=64KiB", read_queue},
@@ -166,11 +236,23 @@ class RuleReader {
                   "cannot be tx, since the receiver sends the NAK");
     refuse_unless("opcode", rule_.can_select_an_opcode(),
                   "names no packet that can get this NAK: rnr-nak needs a receive, and access-nak an rkey");
+    check_calls_and_wqes();
+    if (rule_.call && rule_.error == 0)
+      rule_.error = abi::kFallibleCalls.at(static_cast<std::size_t>(*rule_.call)).error;
     return rule_;
   }
 
  private:
   static constexpr std::string_view kUsualExample = "drop,opcode=write-middle,nth=3";
+
+  void check_calls_and_wqes() const {
+    const bool fails_call = rule_.action == Action::kFailCall;
+    refuse_unless("fail", rule_.call.has_value(), "needs a verb");
+    for (const char* name : {"verb", "errno", "site"}) refuse_unless(name, fails_call, "goes with fail");
+    for (const char* name : {"port", "qp"}) refuse_unless(name, !fails_call, "cannot go with fail");
+    for (const char* name : {"peer", "direction", "opcode", "psn"})
+      refuse_unless(name, rule_.acts_on_packets(), "selects packets, so it cannot go with fail or status");
+  }
 
   void read_word(std::string_view text) {
     const std::size_t sign = text.find('=');
@@ -186,8 +268,11 @@ class RuleReader {
     if (word->action && std::exchange(has_action_, true))
       refuse(name, "is a second action: give it a rule of its own", word->example);
     rule_.action = word->action.value_or(rule_.action);
-    if (!word->read(rule_, sign != std::string_view::npos ? Value{text.substr(sign + 1)} : std::nullopt))
-      refuse(text, fmt::format("is wrong: {} takes {}", name, word->takes), word->example);
+    if (word->read(rule_, sign != std::string_view::npos ? Value{text.substr(sign + 1)} : std::nullopt))
+      return;
+    const std::string choices =
+        word->choices != nullptr ? fmt::format(" {}", fmt::join(word->choices(), ", ")) : "";
+    refuse(text, fmt::format("is wrong: {} takes {}{}", name, word->takes, choices), word->example);
   }
 
   void refuse_unless(std::string_view name, bool is_fine, std::string_view complaint) const {

@@ -28,11 +28,16 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
 
 def pytest_addoption(parser):
     parser.addoption("--map-private", action="store_true", help="start every daemon with that option")
+    parser.addoption("--checked", action="store_true", help="run every program under --check --perturb")
+    parser.addoption("--repeats", type=int, default=3, help="how often a mistake must be caught")
     parser.addoption("--daemon", metavar="PROGRAM", help="another build of rocemu, for `start_daemon`")
 
 
 def pytest_configure(config):
     Shell.daemon_options = ["--map-private"] if config.getoption("map_private") else []
+    if config.getoption("checked"):
+        # Notes would show in the output that tests compare, and MPI needs more than the usual `ulimit -l`.
+        Shell.run_options = ["--check", "--perturb", "--suppress=small-cq,overlapping-receives,leak,memlock"]
 
 
 def starts_daemon(command):
@@ -52,6 +57,7 @@ class Shell:
     """Starts programs with rocemu on the PATH, and ends whichever are left after the test."""
 
     daemon_options = ()
+    run_options = ()
 
     def __init__(self, installation, folder):
         self.folder = folder
@@ -66,6 +72,8 @@ class Shell:
         command = with_lenient_perftest(command)
         if starts_daemon(command):
             command = [*command[:2], *(each for each in self.daemon_options if each not in command), *command[2:]]
+        if list(command[:2]) == ["rocemu", "run"]:
+            command = [*command[:2], *self.run_options, *command[2:]]
         process = subprocess.Popen(
             [str(word) for word in command], cwd=self.folder, env=environment, text=True, start_new_session=True,
             **(AS_ORDINARY_USER if as_ordinary_user else {}), **{**defaults, **options})
@@ -149,7 +157,8 @@ def installation(scratch, pytestconfig):
     prefix = next(scratch.glob("**/bin/rocemu")).parents[1]
     (prefix / "bin/plugins").mkdir()
     shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
-    for program in ("dlopen_user", "idle_qp", "verbs_test", "rdmacm_test"):
+    for program in ("dlopen_user", "failing_calls", "idle_qp", "verbs_bugs", "verbs_bugs_with_asan", "verbs_test",
+                    "rdmacm_test"):
         shutil.copy(BUILD / "tests" / program, prefix / "bin")
     if pytestconfig.getoption("daemon"):
         Daemon.program = shutil.copy(pytestconfig.getoption("daemon"), prefix / "bin/rocemu-other")

@@ -76,10 +76,11 @@ def test_a_daemon_with_no_descriptor_left_says_so_and_recovers(start_daemon):
 def test_a_library_of_another_ring_version_is_told_both(daemon):
     """A relay makes this library's requests look like those of version 1."""
     def relay():
-        with listener.accept()[0] as library, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as onward:
-            onward.connect(str(daemon.socket))
-            onward.send((1).to_bytes(4, sys.byteorder) + library.recv(65536)[4:])
-            library.send(onward.recv(65536))
+        for _ in ("the fault rules", "the devices"):
+            with listener.accept()[0] as library, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as onward:
+                onward.connect(str(daemon.socket))
+                onward.send((1).to_bytes(4, sys.byteorder) + library.recv(65536)[4:])
+                library.send(onward.recv(65536))
 
     path = daemon.shell.folder / "relay.sock"
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:

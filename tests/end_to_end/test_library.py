@@ -12,7 +12,7 @@ HOOKS = """
     access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir
     readlink readlinkat __readlink_chk __readlinkat_chk realpath __realpath_chk canonicalize_file_name
     getxattr lgetxattr listxattr llistxattr
-    rdma_create_qp rdma_create_qp_ex rdma_get_cm_event rdma_ack_cm_event rdma_destroy_id rdma_migrate_id
+    madvise mlock mlock2 mlockall munlock munlockall poll ppoll epoll_wait epoll_pwait
 """.split()
 
 
@@ -33,6 +33,10 @@ def test_it_exports_every_public_verb_at_its_version_and_little_else(library):
     ours = exported(library)
     assert len(stock) > 60
     assert stock - ours == set()
+    cm_calls = {name for name in ours if name.startswith("rdma_")}
+    stock_cm = exported(stock_path.stdout.strip().replace("ibverbs", "rdmacm"))
+    assert cm_calls < {name.partition("@")[0] for name in stock_cm}
+    ours -= cm_calls
     assert {name for name in ours if not re.match(r"_?ibv_\w+@", name)} - stock == {*HOOKS, "ibv_query_gid_type"}
 
 

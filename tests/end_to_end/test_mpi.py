@@ -30,7 +30,9 @@ def run_job(daemon, *options, **start_options):
     """Returns its standard error."""
     # The default way of packing host names fails on some, such as the "(none)" of a machine that has none.
     mpirun = ["mpirun", "--mca", "regx", "naive", "--oversubscribe", "-np", RANKS, *options]
-    job = daemon.shell.run("rocemu", "run", "--socket", daemon.socket, "--", *mpirun,
+    # Under --check, UCX shows the race that docs/guides/checking.md describes.
+    suppression = ["--suppress=send-buffer-changed"] if daemon.shell.run_options else []
+    job = daemon.shell.run("rocemu", "run", "--socket", daemon.socket, *suppression, "--", *mpirun,
                            env={"TMPDIR": daemon.shell.folder, **UCX_SETTINGS}, **start_options)
     assert job.returncode == 0, job.stdout + job.stderr
     assert job.stdout.splitlines() == [f"{kind}: verified on {RANKS} ranks" for kind in KINDS]

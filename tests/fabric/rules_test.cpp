@@ -58,6 +58,13 @@ TEST_CASE("A bad rule is refused with the word at fault and an example") {
                                                 {"rnr-nak,direction=tx", "'direction'"},
                                                 {"rnr-nak,opcode=read", "'opcode'"},
                                                 {"access-nak,opcode=send", "'opcode'"},
+                                                {"fail", "'fail'"},
+                                                {"fail,verb=ibv_reg", "'verb=ibv_reg'"},
+                                                {"fail,verb=ibv_reg_mr,errno=12", "'errno=12'"},
+                                                {"fail,verb=ibv_reg_mr,qp=1", "'qp'"},
+                                                {"drop,errno=ENOMEM", "'errno'"},
+                                                {"status=SUCCESS", "'status=SUCCESS'"},
+                                                {"status=REM_OP_ERR,opcode=send", "'opcode'"},
                                                 {"drop,psn=10-5", "'psn=10-5'"},
                                                 {"drop,", "''"},
                                                 {"drop,device", "'device'"}}));

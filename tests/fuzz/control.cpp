@@ -6,6 +6,8 @@
 #include <random>
 
 #include "emulator/abi/admin.hpp"
+#include "emulator/abi/calls.hpp"
+#include "emulator/abi/run.hpp"
 #include "emulator/daemon/control/control_request.hpp"
 #include "emulator/daemon/daemon.hpp"
 #include "tests/fuzz/input.hpp"
@@ -32,9 +34,10 @@ constexpr auto kLayouts =
                AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr,
                LocateOnDemand, AllocMw, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq,
                QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
-               OpenTrace, MapMr, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId,
-               SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
-               Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
+               OpenTrace, MapMr, WatchMr, OpenRuledCalls, JudgeCall, ReportToRun, FinishRun, OpenCmChannel,
+               TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId, SetCmOption, BindCmId, Listen,
+               ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect, Accept, Reject,
+               NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
 static_assert(kLayouts.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
 /// Gives the daemon the test's link as its only port, and notes the GUID of the device that gets it.

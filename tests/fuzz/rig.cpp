@@ -90,7 +90,7 @@ void Rig::transmit() {
     // A frame that ends in its own CRC would leave no trace in another.
     checksum_ = wire::crc32(checksum_, frame.first(frame.size() - 4));
     wire::Packet packet;
-    insist(!host.rules.is_empty() || !parse(frame, packet), "it has sent a malformed frame");
+    insist(host.rules.has_packet_rules() || !parse(frame, packet), "it has sent a malformed frame");
   }
   if (peer_ == 0) host.receive(sent, now_);
 }

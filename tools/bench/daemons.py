@@ -18,9 +18,10 @@ MODES = {"default": (), "map-private": ("--map-private",)}
 class Daemon:
     pid: int
     socket: Path
+    run_options: tuple[str, ...] = ()
 
     def attach(self, *command: object) -> list[str]:
-        return ["rocemu", "run", "--quiet", "--socket", str(self.socket), "--", *map(str, command)]
+        return ["rocemu", "run", "--quiet", *self.run_options, "--socket", str(self.socket), "--", *map(str, command)]
 
     def status(self) -> Any:
         return json.loads(subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket]))

@@ -1,5 +1,7 @@
 """The rows for two programs on the built-in switch."""
 
+from dataclasses import replace
+
 from daemons import MODES, Daemon, daemon_with
 from programs import our_latency, our_rate, probe, ucx_latency, ucx_rate
 from table import Table, Target
@@ -16,6 +18,10 @@ def bandwidths(table: Table, daemon: Daemon, mode: str, column: int) -> None:
                       "UCX TCP `tag_bw`", lambda: ucx_rate("tag_bw", LARGE).gbits, Target((1.25, 2)[column]))
     table.compare("`ib_write_bw`, 64 KiB", mode, "Gb/s", lambda: our_rate([daemon], "ib_write_bw", LARGE).gbits,
                   "two copies, two CRCs", lambda: probe(daemon, "limit"), Target((0.45, 0.7)[column]))
+    checked = replace(daemon, run_options=("--check",))
+    table.compare("`ib_write_bw`, 64 KiB, `--check`", mode, "Gb/s",
+                  lambda: our_rate([checked], "ib_write_bw", LARGE).gbits,
+                  "without it", lambda: our_rate([daemon], "ib_write_bw", LARGE).gbits, Target(1 / 3))
     for test in ("ib_write_bw", "ib_send_bw"):
         table.compare(f"`{test}`, 64 B", mode, "M/s", lambda: our_rate([daemon], test, 64).million_messages,
                       "UCX TCP `ucp_put_bw`", lambda: ucx_rate("ucp_put_bw", 64).million_messages,

@@ -59,7 +59,8 @@ std::optional<gid_t> group_from(const SubcommandLine& given) {
 RunCommand run_from(const SubcommandLine& given) {
   for (const OptionSpec& spec : kDeviceOptions) {
     const Option* option = given.find(spec.name);
-    if (option != nullptr && given.find("socket") != nullptr)
+    const bool seeds_perturbation = std::string_view{spec.name} == "seed" && given.has("perturb");
+    if (option != nullptr && given.find("socket") != nullptr && !seeds_perturbation)
       option->complain("cannot go with --socket: give it to that daemon");
   }
   if (const auto capture = given.optional_text("capture");
@@ -75,7 +76,15 @@ RunCommand run_from(const SubcommandLine& given) {
 
 AnyCommand build_run(const SubcommandLine& given) {
   if (given.command.empty()) throw UsageError{"no command is given, as in `rocemu run -- ibv_devices`"};
-  return run_from(given);
+  RunCommand run = run_from(given);
+  run.checks = CheckOptions::from(given);
+  return run;
+}
+
+AnyCommand build_sweep(const SubcommandLine& given) {
+  SweepCommand sweep = SweepCommand::from(given, given.command);
+  sweep.log_level = log_level_from(given);
+  return sweep;
 }
 
 AnyCommand build_demo(const SubcommandLine& given) {
@@ -101,8 +110,10 @@ AnyCommand build_from(const SubcommandLine& given) {
 
 AnyCommand build_fault(const SubcommandLine& given) { return fault_from(given, given.operands); }
 
-constexpr std::array kRunOptions{OptionSpec{"quiet", nullptr, "do not explain the command's failed QPs"}};
-constexpr std::array kRunGroups{OptionGroup{"Messages", kRunOptions}};
+constexpr std::array kRunOptions{
+    OptionSpec{"quiet", nullptr, "do not explain the command's failed QPs, or print notes"}};
+constexpr std::array kRunGroups{OptionGroup{"Checks", kCheckOptions}, OptionGroup{"Messages", kRunOptions}};
+constexpr std::array kSweepGroups{OptionGroup{"The runs", kSweepOptions}};
 constexpr std::array kSelectionGroups{OptionGroup{"What to show", kSelectionOptions}};
 constexpr std::array kCountersGroups{OptionGroup{"What to show", kCountersOptions}};
 constexpr std::array kTopGroups{OptionGroup{"What to show", kTopOptions}};
@@ -122,13 +133,17 @@ constexpr std::string_view kFaultUsage =
 
 A rule is one action and any selectors, joined by commas.
   Actions:   drop, duplicate, reorder, corrupt, ecn, rnr-nak, access-nak, each optionally =SHARE;
-             delay=TIME with jitter=TIME; rate=RATE with queue=SIZE
+             delay=TIME with jitter=TIME; rate=RATE with queue=SIZE;
+             status=NAME for a send WQE; fail with verb=NAME, errno=NAME and site=N for a call
   Selectors: device=NAME, port=N, peer=NAME|ADDRESS, direction=tx|rx, qp=N, opcode=NAME, psn=N[-N],
              nth=N, burst=N, probability=SHARE)";
 
 constexpr std::array kSubcommands{
     Subcommand{"run", "Run a command with RDMA devices visible to it", "[OPTIONS] -- COMMAND...",
                "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run, false, kRunGroups},
+    Subcommand{"sweep", "Run a command once for each call that can fail, and fail that call",
+               "[OPTIONS] -- COMMAND...", "sweep --junit sweep.xml -- ./program", nullptr, true, true,
+               build_sweep, false, kSweepGroups},
     Subcommand{"daemon", "Serve devices until SIGTERM or SIGINT", "[OPTIONS]",
                "daemon --socket rdma.sock --devices 4",
                "listen at PATH (default: $XDG_RUNTIME_DIR/rocemu.sock)", true, false, build_daemon},
@@ -153,7 +168,7 @@ constexpr std::array kSubcommands{
     Subcommand{"capture", "Start or stop a capture on a running daemon", "[OPTIONS] start FILE | stop",
                "capture --socket rdma.sock start link.pcap", kAskHelp, false, false,
                build_from<CaptureCommand>, true},
-    Subcommand{"fault", "Make packets, QPs, CQs or devices fail", kFaultUsage,
+    Subcommand{"fault", "Make packets, WQEs, calls, QPs, CQs or devices fail", kFaultUsage,
                "fault --socket rdma.sock add drop,opcode=write-middle,nth=3", kAskHelp, false, true,
                build_fault, true},
     Subcommand{"link", "Cut a port off, or connect it again", "[OPTIONS] down|up DEVICE [PORT]",
@@ -193,7 +208,7 @@ SubcommandLine read_line(const Subcommand& subcommand, std::vector<OptionGroup> 
   // Only `run` passes this, to its private daemon, so the help does not show it.
   constexpr std::array kLifelineOption{OptionSpec{"lifeline", "FD", ""}};
   if (subcommand.build == build_daemon) groups.push_back({"", kLifelineOption});
-  const bool takes_command = subcommand.build == build_run;
+  const bool takes_command = subcommand.build == build_run || subcommand.build == build_sweep;
   const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
   ParsedArguments parsed =
       parse_arguments({arguments.begin(), separator}, groups, fmt::format("rocemu {}", subcommand.name));

@@ -9,6 +9,8 @@
 
 #include "tools/rocemu/admin_options.hpp"
 #include "tools/rocemu/capture_options.hpp"
+#include "tools/rocemu/check_options.hpp"
+#include "tools/rocemu/sweep_options.hpp"
 
 namespace rocemu::command {
 
@@ -33,8 +35,9 @@ struct RunCommand {
   std::optional<std::string> log_level;
   DeviceOptions device_options;
   std::vector<std::string> command;
-  /// Do not explain the command's failed QPs.
+  /// Do not explain the command's failed QPs, or print notes.
   bool is_quiet = false;
+  CheckOptions checks{};
 };
 
 /// `run`, with the demonstration program as the command.
@@ -43,9 +46,10 @@ struct DemoCommand {
   bool json = false;
 };
 
-using AnyCommand = std::variant<PrintCommand, DaemonCommand, RunCommand, DemoCommand, StatusCommand,
-                                CountersCommand, QpCommand, WhyCommand, TopCommand, TraceCommand,
-                                FaultCommand, LinkCommand, CaptureCommand, InspectCommand, ReplayCommand>;
+using AnyCommand =
+    std::variant<PrintCommand, DaemonCommand, RunCommand, SweepCommand, DemoCommand, StatusCommand,
+                 CountersCommand, QpCommand, WhyCommand, TopCommand, TraceCommand, FaultCommand, LinkCommand,
+                 CaptureCommand, InspectCommand, ReplayCommand>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 AnyCommand parse_command_line(std::span<const std::string> arguments);

@@ -13,6 +13,7 @@ inline constexpr int kExitRunFailed = 125;
 int execute(const PrintCommand& help);
 int execute(const DaemonCommand& command);
 int execute(const RunCommand& run);
+int execute(const SweepCommand& sweep);
 int execute(const DemoCommand& demo);
 int execute(const StatusCommand& show);
 int execute(const CountersCommand& show);

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -101,8 +102,23 @@ int replace_process(std::vector<std::string> command) {
   return error == ENOENT ? kExitNotFound : kExitNotExecutable;
 }
 
+void add_to_list(const char* variable, const std::string& item, bool at_front) {
+  const char* old = std::getenv(variable);
+  std::string list = item;
+  if (old != nullptr && *old != '\0') list = at_front ? item + ':' + old : old + (':' + item);
+  setenv(variable, list.c_str(), 1);
+}
+
 int shell_status(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+void let_children_finish(pid_t except) {
+  const steady_clock::time_point deadline = steady_clock::now() + kTimeToFinish;
+  const auto is_running = [&](pid_t child) {
+    return child != except && waitpid(child, nullptr, WNOHANG) == 0;
+  };
+  while (std::ranges::any_of(children(), is_running) && steady_clock::now() < deadline) wait_for_a_child();
 }
 
 void end_descendants() {

@@ -22,4 +22,10 @@ int shell_status(int wait_status);
 /// waiting a moment, then with SIGTERM, then with SIGKILL.
 void end_descendants();
 
+/// Waits a moment for the children to exit by themselves, other than `except`.
+void let_children_finish(pid_t except);
+
+/// Adds to a variable whose items are separated by colons. Choose the end at which the user's own items win.
+void add_to_list(const char* variable, const std::string& item, bool at_front);
+
 }  // namespace rocemu::command

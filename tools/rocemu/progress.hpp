@@ -25,13 +25,25 @@ class Progress {
 
   void update(std::uint64_t frames, std::optional<double> fraction) {
     if (!is_shown_ || std::chrono::steady_clock::now() < due_) return;
-    std::cerr << fmt::format("{}rocemu: {} frames read{}", kEraseLine, frames,
-                             fraction ? fmt::format(", {:.0f}%", 100 * *fraction) : "");
+    show(fmt::format("{} frames read{}", frames, fraction ? fmt::format(", {:.0f}%", 100 * *fraction) : ""));
+  }
+
+  /// Without a terminal, as in a CI job, this prints a whole line now and then.
+  void show_or_log(const std::string& text) {
+    constexpr std::chrono::seconds kLogInterval{10};
+    if (is_shown_) return show(text);
+    if (std::chrono::steady_clock::now() < due_ + kLogInterval) return;
+    std::cerr << "rocemu: " + text + '\n';
+    due_ = std::chrono::steady_clock::now();
+  }
+
+ private:
+  void show(const std::string& text) {
+    std::cerr << fmt::format("{}rocemu: {}", kEraseLine, text);
     has_line_ = true;
     due_ = std::chrono::steady_clock::now() + kInterval;
   }
 
- private:
   static constexpr std::string_view kEraseLine = "\r\033[K";
   static constexpr std::chrono::milliseconds kInterval{250};
 

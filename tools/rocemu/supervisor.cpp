@@ -17,7 +17,7 @@
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/private_daemon.hpp"
 #include "tools/rocemu/processes.hpp"
-#include "tools/rocemu/why.hpp"
+#include "tools/rocemu/run_trace.hpp"
 
 namespace rocemu::command {
 namespace {
@@ -40,16 +40,8 @@ class PreloadName {
   os::UniqueFd file_;
 };
 
-/// Both lists are separated by colons, and in both what the user has set should win.
-void add_to_list(const char* variable, const std::string& item, bool at_front) {
-  const char* old = std::getenv(variable);
-  std::string list = item;
-  if (old != nullptr && *old != '\0') list = at_front ? item + ':' + old : old + (':' + item);
-  setenv(variable, list.c_str(), 1);
-}
-
 pid_t start_command(const RunCommand& run, const std::string& socket, const sysfs::SysfsServer& sysfs,
-                    const PreloadName& library, const sigset_t& mask) {
+                    const PreloadName& library, const RunTrace& trace, const sigset_t& mask) {
   const pid_t supervisor = getpid();
   return start_child([&] {
     // If the supervisor is killed together with `run`, nothing else would end the command.
@@ -57,6 +49,8 @@ pid_t start_command(const RunCommand& run, const std::string& socket, const sysf
     if (getppid() != supervisor) return kExitRunFailed;
     setenv(os::kSocketVariable, socket.c_str(), 1);
     setenv(abi::kTreeSocketVariable, sysfs.socket().c_str(), 1);
+    if (const std::optional<std::string> settings = trace.variable())
+      setenv(abi::kRunVariable, settings->c_str(), 1);
     add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
     // A program built with AddressSanitizer otherwise refuses to start under any preload.
     add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);
@@ -94,12 +88,11 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
 }
 
 int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
-                     const os::SignalQueue& signals, std::optional<FailurePrinter>& failures,
-                     sysfs::SysfsServer& sysfs) {
+                     const os::SignalQueue& signals, RunTrace& trace, sysfs::SysfsServer& sysfs) {
   while (true) {
     std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
                                    {.fd = signals.descriptor().get(), .events = POLLIN},
-                                   {.fd = failures ? failures->descriptor().get() : -1, .events = POLLIN},
+                                   {.fd = trace.descriptor().get(), .events = POLLIN},
                                    {.fd = sysfs.unserved_sockets()[0], .events = POLLIN},
                                    {.fd = sysfs.unserved_sockets()[1], .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
@@ -110,21 +103,9 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
     }
     if (watched[1].revents != 0) signals.take();
     const std::optional<int> status = reap(command, daemon);
-    if (failures) failures->print_pending();
+    trace.read_pending();
     if (status) return *status;
   }
-}
-
-/// The daemon makes a report only after it has examined the programs that have exited. So once any report has
-/// arrived, the records of their stalls have arrived too.
-void await_last_failures(const std::string& socket) try {
-  constexpr timeval kWaitLimit{.tv_sec = 1};
-  os::ControlClient daemon{socket};
-  setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kWaitLimit, sizeof kWaitLimit);
-  os::UniqueFd report;
-  daemon.call(abi::Report{.subject = abi::Report::Subject::kRules}, {}, {&report, 1});
-} catch (const std::exception& error) {
-  os::log(os::LogLevel::kDebug, fmt::format("the last failures may be missing: {}", error.what()));
 }
 
 int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
@@ -145,19 +126,16 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
   if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
   if (!is_ready) return kExitRunFailed;
 
-  std::optional<FailurePrinter> failures;
-  if (!run.is_quiet) failures.emplace(socket);
+  RunTrace trace{run, socket};
   sysfs::SysfsServer sysfs{socket};
-  const pid_t command = start_command(run, socket, sysfs, library, signals.previous_mask());
+  const pid_t command = start_command(run, socket, sysfs, library, trace, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The supervisor has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
-  const int status = wait_for_command(command, daemon, relay, signals, failures, sysfs);
-  if (failures) {
-    await_last_failures(socket);
-    failures->print_pending();
-  }
-  return status;
+  const int status = wait_for_command(command, daemon, relay, signals, trace, sysfs);
+  // A server that a script has started in the background may be about to report its last findings.
+  if (!run.checks.is_default()) let_children_finish(daemon ? daemon->pid() : 0);
+  return trace.conclude(status);
 }
 
 }  // namespace

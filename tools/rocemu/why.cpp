@@ -91,22 +91,12 @@ std::string long_form(const Json& incident) {
 
 }  // namespace
 
-FailurePrinter::FailurePrinter(const std::string& socket)
-    : socket_{RemoteDaemon{{.socket = socket}}.open(abi::OpenTrace{})} {}
-
-void FailurePrinter::print_pending() {
+void FailurePrinter::print(const Json& incident) {
   constexpr unsigned kMostPrinted = 10;
-  while (socket_) {
-    const std::optional<std::vector<Json>> incidents = read_trace(socket_, MSG_DONTWAIT);
-    if (!incidents && errno != EAGAIN) socket_.reset();
-    if (!incidents) return;
-    for (const Json& incident : *incidents) {
-      if (!incident.contains("cause") || ++printed_ > kMostPrinted + 1) continue;
-      os::log(os::LogLevel::kError, printed_ <= kMostPrinted
-                                        ? short_form(incident)
-                                        : "more QPs have failed, and only `rocemu why` shows those");
-    }
-  }
+  if (++printed_ > kMostPrinted + 1) return;
+  os::log(os::LogLevel::kError, printed_ <= kMostPrinted
+                                    ? short_form(incident)
+                                    : "more QPs have failed, and only `rocemu why` shows those");
 }
 
 int execute(const WhyCommand& show) {

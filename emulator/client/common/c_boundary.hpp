@@ -18,7 +18,7 @@ class ProbeError : public abi::ErrnoError {
   using ErrnoError::ErrnoError;
 };
 
-/// Runs the body of a verb that returns zero or an errno.
+/// Runs the body of a call, and returns zero or an errno.
 template <typename Body>
 int errno_from(std::string_view verb, Body body) {
   const NoCancellation no_cancellation;
@@ -34,20 +34,6 @@ int errno_from(std::string_view verb, Body body) {
   } catch (const std::bad_alloc&) {
     return fail_call(verb, ENOMEM, "out of memory");
   }
-}
-
-/// Runs the body of a verb that returns zero, or -1 with errno set.
-template <typename Body>
-int zero_or_minus_one(std::string_view verb, Body body) {
-  return errno_from(verb, body) == 0 ? 0 : -1;
-}
-
-/// Runs the body of a verb that returns an object, or null with errno set. `body` returns a `unique_ptr`.
-template <typename Body>
-auto object_from(std::string_view verb, Body body) {
-  decltype(body()) object;
-  errno_from(verb, [&] { object = body(); });
-  return object.release();
 }
 
 }  // namespace rocemu::client

@@ -10,7 +10,7 @@ namespace rocemu::client {
 
 /// Each of these has one `ProcessState`. A forked child resets them in this order: it must have its own copy
 /// of the moved pages before it writes to the heap, which may lie in them.
-enum class Subsystem : std::uint8_t { kPages, kVerbs, kUcma };
+enum class Subsystem : std::uint8_t { kPages, kCallSites, kVerbs, kUcma };
 
 /// A state is created on first use, so a program that never calls a verb pays nothing. It is never destroyed,
 /// since other threads and exit handlers may still be calling verbs. Its hooks run under `process_mutex`.

@@ -1,5 +1,5 @@
 // Hooks that explain misuse of librdmacm. It rejects some mistakes by itself and hangs on others, so no
-// request ever shows them to the daemon. These hooks only add the reason to the log.
+// request ever shows them to the daemon. These hooks add the reason to the log.
 #include <rdma/rdma_cma.h>
 
 #include <thread>
@@ -8,19 +8,12 @@
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/client/common/process_state.hpp"
-#include "emulator/client/common/stock_libraries.hpp"
+#include "emulator/client/ucma/stock_cm.hpp"
 #include "emulator/client/ucma/ucma_state.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::client::ucma {
 namespace {
-
-template <auto Hook>
-auto* stock_cm(const char* name) {
-  static constinit std::atomic<void*> found = nullptr;
-  if (found.load() == nullptr) found = find_stock_function("librdmacm.so.1", name, "RDMACM_1.0");
-  return reinterpret_cast<decltype(Hook)>(found.load());
-}
 
 bool explains_misuse() { return os::is_logged(os::LogLevel::kInfo); }
 
@@ -80,7 +73,7 @@ int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
     fail_call("rdma_create_qp", EINVAL, reason);
     return -1;
   }
-  return stock_cm<rdma_create_qp_ex>(__func__)(id, qp_init_attr);
+  return ROCEMU_STOCK_CM(rdma_create_qp_ex, 0, id, id, qp_init_attr);
 }
 
 // Some builds of librdmacm call the function above directly, past the hook.
@@ -93,14 +86,16 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
     fail_call(__func__, EINVAL, reason);
     return -1;
   }
-  return stock_cm<rdma_create_qp>(__func__)(id, pd, qp_init_attr);
+  return ROCEMU_STOCK_CM(rdma_create_qp, 0, id, id, pd, qp_init_attr);
 }
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
-  const int result = stock_cm<rdma_get_cm_event>(__func__)(channel, event);
-  if (result != 0 || !explains_misuse()) return result;
-  const Locked<UcmaState> process;
+  const int result = ROCEMU_STOCK_CM(rdma_get_cm_event, 0, nullptr, channel, event);
+  if (result != 0) return result;
   const bool is_request = (*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST;
+  if (is_request) note_created((*event)->id);
+  if (!explains_misuse()) return 0;
+  const Locked<UcmaState> process;
   process->unacknowledged_events[*event] = is_request ? (*event)->listen_id : (*event)->id;
   return 0;
 }
@@ -110,15 +105,18 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
     const Locked<UcmaState> process;
     process->unacknowledged_events.erase(event);
   }
-  return stock_cm<rdma_ack_cm_event>(__func__)(event);
+  return ROCEMU_STOCK_CM(rdma_ack_cm_event, 0, nullptr, event);
 }
 
 int rdma_destroy_id(rdma_cm_id* id) {
   explain_if_unacknowledged(__func__, id);
-  return stock_cm<rdma_destroy_id>(__func__)(id);
+  note_destroyed(id);
+  const int result = ROCEMU_STOCK_CM(rdma_destroy_id, 0, id, id);
+  if (result != 0) note_created(id);
+  return result;
 }
 
 int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
   explain_if_unacknowledged(__func__, id);
-  return stock_cm<rdma_migrate_id>(__func__)(id, channel);
+  return ROCEMU_STOCK_CM(rdma_migrate_id, 0, id, id, channel);
 }

@@ -1,6 +1,8 @@
 #include "emulator/client/ucma/session.hpp"
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/client/check/cq_perturbation.hpp"
+#include "emulator/client/common/run_settings.hpp"
 #include "emulator/os/control_client.hpp"
 
 namespace rocemu::client::ucma {
@@ -15,9 +17,11 @@ void discard(const CmFile& file, abi::SpentTokens tokens) {
 }  // namespace
 
 std::pair<abi::CmChannel, os::UniqueFd> CmSession::open_channel() {
+  const abi::OpenCmChannel request{.is_perturbed = run_settings().has(abi::RunOption::kPerturb) ? 1U : 0U,
+                                   .seed = run_settings().seed};
   const std::scoped_lock lock{mutex_};
   os::UniqueFd socket;
-  const abi::CmChannel channel = control_.call(abi::OpenCmChannel{}, {}, {&socket, 1}).channel;
+  const abi::CmChannel channel = control_.call(request, {}, {&socket, 1}).channel;
   return {channel, std::move(socket)};
 }
 
@@ -36,6 +40,7 @@ std::optional<CmSession::Delivery> CmSession::take_event(const CmFile& file) {
 CmSession::Delivery CmSession::deliver(const abi::CmEvent& event) {
   IdRecord& record = record_of(event.id);
   ++record.events_reported;
+  check::show_all_completions();
   record.has_been_removed |= event.type == abi::CmEventType::kDeviceRemoval;
   Delivery delivery{.event = event, .uid = record.uid, .is_datagram = record.is_datagram};
   if (event.new_id != abi::CmId::kNone)

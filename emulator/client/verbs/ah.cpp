@@ -8,13 +8,13 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/convert.hpp"
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -89,16 +89,18 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
-  return object_from(__func__, [&] { return create_ah(pd, to_address_vector(*attr)); });
+  return object_from(Verb{__func__, pd}, [&] { return create_ah(pd, to_address_vector(*attr)); });
 }
 
 int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {
-  return zero_or_minus_one(__func__, [&] { *ah_attr = to_verbs(reply_path(context, port_num, *wc, grh)); });
+  return zero_or_minus_one(Verb{__func__, context},
+                           [&] { *ah_attr = to_verbs(reply_path(context, port_num, *wc, grh)); });
 }
 
 ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t port_num) {
-  return object_from(__func__, [&] { return create_ah(pd, reply_path(pd->context, port_num, *wc, grh)); });
+  return object_from(Verb{__func__, pd},
+                     [&] { return create_ah(pd, reply_path(pd->context, port_num, *wc, grh)); });
 }
 
 int ibv_destroy_ah(ibv_ah* ah) { return destroy_object<VerbsAh>(__func__, ah); }

@@ -6,8 +6,8 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/call_failure.hpp"
+#include "emulator/client/common/run_settings.hpp"
 #include "emulator/client/verbs/comp_channel.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/object_table.hpp"
@@ -16,6 +16,7 @@
 #include "emulator/client/verbs/qp.hpp"
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/wr_id_tables.hpp"
 #include "emulator/os/yield_backoff.hpp"
 
@@ -67,6 +68,7 @@ VerbsCq::VerbsCq(const ibv_cq_ex& visible, std::byte* memory)
       ucontext{ucontext_of(context)},
       id{visible.handle},
       ring_{memory, abi::cq_ring_shape(static_cast<std::uint32_t>(visible.cqe))} {
+  if (run_settings().has(abi::RunOption::kPerturb)) perturbation_ = std::make_unique<check::CqPerturbation>();
   ucontext.add(*this);
   ucontext.event_sources().add(id, this);
   if (auto* events = static_cast<VerbsCompChannel*>(channel)) {
@@ -96,6 +98,7 @@ int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   if (is_lost) return flush(completions);
   lock.unlock();
 
+  if (check::Checker* checker = check::Checker::get()) checker->note_wait(/*blocks=*/false);
   ucontext.check_daemon();
   // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
   static thread_local os::YieldBackoff backoff;
@@ -110,7 +113,8 @@ int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
 }
 
 std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
-  const std::uint32_t available = ring_.header().produced.load(std::memory_order_acquire) - consumed_;
+  std::uint32_t available = ring_.header().produced.load(std::memory_order_acquire) - consumed_;
+  if (perturbation_ && !ucontext.is_lost()) available = perturbation_->admit(ring_, consumed_, available);
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
     const abi::Cqe entry = ring_.load(consumed_++);
@@ -122,6 +126,7 @@ std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestam
 }
 
 std::uint64_t VerbsCq::retire(const abi::Cqe& entry) {
+  if (check::Checker* checker = check::Checker::get()) checker->note_completion(queue_of(entry), entry);
   if (entry.xrc_srq != 0) return xrc_srqs_.at(entry.xrc_srq)->rq.wr_ids.retire(entry.tag);
   if (last_qp_ == nullptr || last_qp_->qp_base.qp_num != entry.qpn) last_qp_ = qps_.at(entry.qpn);
   return last_qp_->retire(entry);
@@ -143,6 +148,19 @@ std::uint32_t VerbsCq::count_unpolled(const void* queue) {
   for (std::uint32_t index = consumed_; index != produced; ++index)
     count += queue_of(ring_.load(index)) == queue ? 1U : 0U;
   return count;
+}
+
+std::uint64_t VerbsCq::count_wqes_served() {
+  const std::scoped_lock lock{mutex_};
+  std::uint64_t count = own_wqes_of_qps_;
+  for (const auto& [srq, qps] : qps_per_srq_) count += srq->size.depth;
+  for (const auto& [number, srq] : xrc_srqs_) count += srq->size.depth;
+  return count;
+}
+
+std::uint64_t VerbsCq::own_wqes_of(const VerbsQp& qp) const {
+  return std::uint64_t{is(qp.qp_base.send_cq) ? qp.capacity.send.depth : 0} +
+         (is(qp.qp_base.recv_cq) ? qp.capacity.receive.depth : 0);
 }
 
 abi::Arming VerbsCq::arming() {
@@ -190,6 +208,8 @@ void VerbsCq::arm(bool solicited_only) {
 
 void VerbsCq::resize(std::uint32_t depth) {
   if (ucontext.is_inherited()) throw abi::ErrnoError{EIO, UserContext::kInheritedReason};
+  // The result depends on how many CQEs there are, and hardware would have written them by now.
+  if (check::Checker* checker = check::Checker::get()) checker->release_all_sends();
   const std::scoped_lock lock{mutex_};
   ucontext.resize<abi::ResizeCq>(id, depth, [&](std::byte* memory, std::uint32_t granted) {
     ring_ = {memory, abi::cq_ring_shape(granted)};
@@ -211,11 +231,16 @@ bool VerbsCq::fire_if_armed() {
 void VerbsCq::attach(VerbsQp& qp) {
   const std::scoped_lock lock{mutex_};
   qps_[qp.qp_base.qp_num] = &qp;
+  own_wqes_of_qps_ += own_wqes_of(qp);
+  if (is(qp.qp_base.recv_cq) && qp.srq() != nullptr) ++qps_per_srq_[qp.srq()];
 }
 
 void VerbsCq::detach(VerbsQp& qp) {
   const std::scoped_lock lock{mutex_};
   qps_.erase(qp.qp_base.qp_num);
+  own_wqes_of_qps_ -= own_wqes_of(qp);
+  if (is(qp.qp_base.recv_cq) && qp.srq() != nullptr && --qps_per_srq_[qp.srq()] == 0)
+    qps_per_srq_.erase(qp.srq());
   last_qp_ = nullptr;
 }
 
@@ -250,7 +275,8 @@ void VerbsCq::purge(const VerbsQp& qp) {
   const std::scoped_lock lock{mutex_};
   remove_if([&](const abi::Cqe& entry) {
     if (entry.qpn != qp.qp_base.qp_num || entry.xrc_srq != 0) return false;
-    if (entry.is_receive() && qp.srq() != nullptr) qp.srq()->rq.wr_ids.retire(entry.tag);
+    if (entry.is_receive() && qp.srq() != nullptr)
+      retire({.tag = entry.tag, .qpn = entry.qpn, .status = abi::WcStatus::kFlushed, .opcode = entry.opcode});
     return true;
   });
 }
@@ -267,7 +293,7 @@ void VerbsCq::detach(VerbsSrq& srq) {
 }
 
 int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
-  return errno_from("ibv_modify_cq", [&] {
+  return errno_from(Verb{"ibv_modify_cq", cq}, [&] {
     if (attributes->attr_mask != IBV_CQ_ATTR_MODERATE)
       throw abi::ErrnoError{EINVAL, "attr_mask must be IBV_CQ_ATTR_MODERATE"};
     const VerbsCq& ours = validated<VerbsCq>(cq, "cq");
@@ -278,6 +304,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
 }
 
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
+  if (const int refusal = Verb{"ibv_poll_cq", cq}.refusal()) return -refusal;
   if (VerbsCq::of(cq).ucontext.is_inherited())
     return -fail_call("ibv_poll_cq", EIO, UserContext::kInheritedReason);
   if (count < 0) return -fail_call("ibv_poll_cq", EINVAL, "num_entries is negative");
@@ -285,6 +312,7 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  if (const int refusal = Verb{"ibv_req_notify_cq", cq}.refusal()) return refusal;
   if (VerbsCq::of(cq).ucontext.is_inherited())
     return fail_call("ibv_req_notify_cq", EIO, UserContext::kInheritedReason);
   VerbsCq::of(cq).arm(solicited_only != 0);
@@ -299,7 +327,7 @@ using namespace rocemu::client::verbs;
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
                       int comp_vector) {
-  return ibv_cq_ex_to_cq(object_from(__func__, [&] {
+  return ibv_cq_ex_to_cq(object_from(Verb{__func__, context}, [&] {
     return VerbsCq::create(context, {.cqe = static_cast<std::uint32_t>(std::max(cqe, 0)),
                                      .cq_context = cq_context,
                                      .channel = channel,
@@ -308,8 +336,9 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 }
 
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
-  return errno_from(
-      __func__, [&] { validated<VerbsCq>(cq, "cq").resize(static_cast<std::uint32_t>(std::max(cqe, 0))); });
+  return errno_from(Verb{__func__, cq}, [&] {
+    validated<VerbsCq>(cq, "cq").resize(static_cast<std::uint32_t>(std::max(cqe, 0)));
+  });
 }
 
 int ibv_destroy_cq(ibv_cq* cq) { return destroy_object<VerbsCq>(__func__, cq); }

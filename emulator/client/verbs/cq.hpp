@@ -11,6 +11,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/event.hpp"
 #include "emulator/abi/ring.hpp"
+#include "emulator/client/check/cq_perturbation.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 
 namespace rocemu::client::verbs {
@@ -39,6 +40,8 @@ class VerbsCq : public ibv_cq_ex {
   abi::Arming arming();
   /// Counts the unpolled CQEs of one work queue, or all of them if `queue` is null.
   std::uint32_t count_unpolled(const void* queue = nullptr);
+  /// The depths of the work queues that complete here, together.
+  std::uint64_t count_wqes_served();
   void resize(std::uint32_t depth);
   /// Acts for a dead daemon: disarms the CQ and returns true if flushing its work would have raised an event.
   bool fire_if_armed();
@@ -67,6 +70,7 @@ class VerbsCq : public ibv_cq_ex {
   std::size_t take(std::span<ibv_wc> completions, std::uint64_t* timestamp);
   std::uint64_t retire(const abi::Cqe& entry);
   const void* queue_of(const abi::Cqe& entry) const;
+  std::uint64_t own_wqes_of(const VerbsQp& qp) const;
   int flush(std::span<ibv_wc> completions);
   template <typename Predicate>
   void remove_if(Predicate is_removed);
@@ -82,6 +86,9 @@ class VerbsCq : public ibv_cq_ex {
   std::map<std::uint32_t, VerbsQp*> qps_;
   std::map<std::uint32_t, VerbsSrq*> xrc_srqs_;
   VerbsQp* last_qp_ = nullptr;
+  std::uint64_t own_wqes_of_qps_ = 0;
+  std::map<const VerbsSrq*, std::uint32_t> qps_per_srq_;
+  std::unique_ptr<check::CqPerturbation> perturbation_;
 };
 
 }  // namespace rocemu::client::verbs

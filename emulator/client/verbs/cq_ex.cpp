@@ -2,19 +2,19 @@
 #include <ctime>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/cq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
 
 VerbsCq::Cursor& cursor_of(ibv_cq_ex* cq) { return static_cast<VerbsCq*>(cq)->cursor; }
 
-int next_poll(ibv_cq_ex* cq) {
+int advance_cursor(ibv_cq_ex* cq) {
   VerbsCq::Cursor& cursor = cursor_of(cq);
   const int count = static_cast<VerbsCq*>(cq)->poll({&cursor.completion, 1}, &cursor.timestamp);
   if (count <= 0) return count == 0 ? ENOENT : -count;
@@ -23,14 +23,20 @@ int next_poll(ibv_cq_ex* cq) {
   return 0;
 }
 
+int next_poll(ibv_cq_ex* cq) {
+  const int refusal = Verb{"ibv_next_poll", cq}.refusal();
+  return refusal != 0 ? refusal : advance_cursor(cq);
+}
+
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  if (const int refusal = Verb{"ibv_start_poll", cq}.refusal()) return refusal;
   if (static_cast<VerbsCq*>(cq)->ucontext.is_inherited())
     return fail_call("ibv_start_poll", EIO, UserContext::kInheritedReason);
   if (attributes != nullptr && attributes->comp_mask != 0)
     return fail_call("ibv_start_poll", EINVAL, "comp_mask must be 0");
   std::unique_lock lock = lock_or_explain(cursor_of(cq).mutex, "ibv_start_poll",
                                           "an earlier ibv_start_poll succeeded, and has had no ibv_end_poll");
-  const int error = next_poll(cq);
+  const int error = advance_cursor(cq);
   if (error == 0) lock.release();
   return error;
 }
@@ -70,7 +76,7 @@ void install_readers(ibv_cq_ex& cq) {
 }  // namespace
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
-  return object_from("ibv_create_cq_ex", [&] {
+  return object_from(Verb{"ibv_create_cq_ex", context}, [&] {
     constexpr std::uint64_t kFields = std::uint64_t{IBV_WC_STANDARD_FLAGS} |
                                       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
                                       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -88,7 +94,8 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
 }
 
 // As on Mellanox hardware, the whole count of ticks is in `tv_nsec`.
-int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  if (const int refusal = Verb{"ibv_query_rt_values_ex", context}.refusal()) return refusal;
   if ((values->comp_mask & ~unsigned{IBV_VALUES_MASK_RAW_CLOCK}) != 0)
     return fail_call("ibv_query_rt_values_ex", EINVAL, "comp_mask has an unknown bit");
   if (values->comp_mask != 0)

@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/daemon_socket.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
@@ -60,7 +60,8 @@ using namespace rocemu::client::verbs;
 
 ibv_device** ibv_get_device_list(int* num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
-  return object_from(__func__, [&] {
+  forget_call_rules();
+  return object_from(Verb{__func__}, [&] {
     const std::string socket = daemon_socket();
     const rocemu::abi::ListPorts::Reply reply = ask_for_devices(socket);
     // NOLINTNEXTLINE(modernize-avoid-c-arrays): verbs returns one.

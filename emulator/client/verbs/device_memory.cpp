@@ -4,13 +4,13 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/mr.hpp"
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -38,18 +38,20 @@ std::byte* words_at(ibv_dm* dm, std::uint64_t offset, std::size_t length) {
 }
 
 int memcpy_to_dm(ibv_dm* dm, std::uint64_t offset, const void* from, std::size_t length) {
-  return errno_from("ibv_memcpy_to_dm", [&] { std::memcpy(words_at(dm, offset, length), from, length); });
+  return errno_from(Verb{"ibv_memcpy_to_dm", dm},
+                    [&] { std::memcpy(words_at(dm, offset, length), from, length); });
 }
 
 int memcpy_from_dm(void* to, ibv_dm* dm, std::uint64_t offset, std::size_t length) {
-  return errno_from("ibv_memcpy_from_dm", [&] { std::memcpy(to, words_at(dm, offset, length), length); });
+  return errno_from(Verb{"ibv_memcpy_from_dm", dm},
+                    [&] { std::memcpy(to, words_at(dm, offset, length), length); });
 }
 
 }  // namespace
 
 // MRs of device memory are zero-based, so any `log_align_req` is met.
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* init) {
-  return object_from("ibv_alloc_dm", [&] {
+  return object_from(Verb{"ibv_alloc_dm", context}, [&] {
     if (init->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     UserContext& ucontext = ucontext_of(context);
     const abi::Handle handle = ucontext.call(abi::AllocateDeviceMemory{.size = init->length}).handle;
@@ -67,7 +69,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* init) {
 int free_dm(ibv_dm* dm) { return destroy_object<VerbsDm>("ibv_free_dm", dm); }
 
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t length, unsigned access) {
-  return object_from("ibv_reg_dm_mr", [&] {
+  return object_from(Verb{"ibv_reg_dm_mr", pd}, [&] {
     const abi::Flags<abi::Access> rights = to_access_flags(access);
     if (!rights.has(abi::Access::kZeroBased) || rights.has(abi::Access::kOnDemand))
       throw abi::ErrnoError{EINVAL, "access must have IBV_ACCESS_ZERO_BASED, and not IBV_ACCESS_ON_DEMAND"};

@@ -5,9 +5,9 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <string_view>
 
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/long_wait.hpp"
 
 namespace rocemu::client::verbs {
 
@@ -43,21 +43,7 @@ class EventSources {
 
   /// Waits until every reported event is acknowledged, as libibverbs does. The thread that has an event may
   /// use the object until then, so this must come before the daemon frees its rings.
-  void remove(abi::Handle handle, std::string_view verb) {
-    std::unique_lock lock{mutex_};
-    Source& source = sources_[handle];
-    source.object = nullptr;
-    const auto is_free = [&] { return source.completion_events == 0 && source.async_events == 0; };
-    if (!acknowledged_.wait_until(lock, time_to_explain_wait(), is_free)) {
-      explain_wait(verb, source.completion_events > 0
-                             ? "the program has not called ibv_ack_cq_events for " +
-                                   counted(source.completion_events, "event") + " from ibv_get_cq_event"
-                             : "the program has not called ibv_ack_async_event for " +
-                                   counted(source.async_events, "event") + " from ibv_get_async_event");
-      acknowledged_.wait(lock, is_free);
-    }
-    sources_.erase(handle);
-  }
+  void remove(abi::Handle handle, std::string_view verb);
 
   /// Removes the object without waiting. Destructors use this, since they also run when creation has failed
   /// half-way.

@@ -10,7 +10,7 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/check/cq_perturbation.hpp"
 #include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/verbs/comp_channel.hpp"
@@ -22,6 +22,7 @@
 #include "emulator/client/verbs/qp.hpp"
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::client::verbs {
@@ -49,6 +50,8 @@ int await_event(std::string_view verb, UserContext& ucontext, const EventFile& f
   };
   if (ucontext.is_inherited()) return fail(EIO, UserContext::kInheritedReason);
 
+  if (check::Checker* checker = check::Checker::get())
+    checker->note_wait(/*blocks=*/file.channel != abi::Handle::kNone);
   // Another thread may destroy the channel or close the device meanwhile. That ends the socket too.
   const std::shared_ptr<OpenChannels> open = ucontext.open_channels();
   while (true) {
@@ -67,6 +70,7 @@ int await_event(std::string_view verb, UserContext& ucontext, const EventFile& f
       const abi::ErrnoError cause = ucontext.cause_of_loss();
       return synthesize() ? 0 : fail(cause.error(), cause.what());
     }
+    check::show_all_completions();
     if (event.type == abi::EventType::kOverflow)
       return fail(EOVERFLOW, "events were lost here, because too many were unread");
     if (event.object == abi::Handle::kNone) {
@@ -156,6 +160,8 @@ bool is_about_port(ibv_event_type type) {
 }
 
 void acknowledge(const auto& object, EventKind kind = EventKind::kAsync, unsigned count = 1) {
+  if (Verb{kind == EventKind::kAsync ? "ibv_ack_async_event" : "ibv_ack_cq_events", &object}.refusal() != 0)
+    return;
   if (!object.ucontext.is_inherited()) object.ucontext.event_sources().acknowledge(object.id, kind, count);
 }
 
@@ -167,7 +173,7 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
-  return object_from(__func__, [&] {
+  return object_from(Verb{__func__, context}, [&] {
     UserContext& ucontext = ucontext_of(context);
     os::UniqueFd socket;
     const abi::Handle handle = ucontext.call(abi::CreateChannel{}, {&socket, 1}).handle;
@@ -182,6 +188,7 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  if (Verb{__func__, channel}.refusal() != 0) return -1;
   VerbsCompChannel& ours = *static_cast<VerbsCompChannel*>(channel);
   const auto on_event = [&](const abi::Event& /*event*/, void* object) {
     *cq = static_cast<ibv_cq*>(object);
@@ -206,7 +213,7 @@ void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   UserContext* ucontext = nullptr;
-  if (errno_from(__func__, [&] { ucontext = &ucontext_of(context); }) != 0) return -1;
+  if (errno_from(Verb{__func__, context}, [&] { ucontext = &ucontext_of(context); }) != 0) return -1;
   const auto on_event = [&](const abi::Event& raised, void* object) {
     *event = {.event_type = static_cast<ibv_event_type>(raised.type)};
     if (event->event_type == IBV_EVENT_CQ_ERR) {

@@ -4,7 +4,6 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/pages/memory_map.hpp"
 #include "emulator/client/pages/page_check.hpp"
 #include "emulator/client/pages/page_claim.hpp"
@@ -13,6 +12,7 @@
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/os/log.hpp"
 
@@ -98,9 +98,14 @@ void reregister(VerbsMr& ours, unsigned flags, ibv_pd* pd, void* address, std::s
     changed.length = length;
   }
   check_pages_of(changed);
+  check::Checker* checker = check::Checker::get();
+  if (checker != nullptr) checker->admit_mr(ours.ucontext, changed, ours.lkey);
+  ours.prepare_to_destroy();
   MrPages mr_pages{ours.ucontext, changed};
   ours.ucontext.call(abi::ReregisterMr{.mr = abi::Handle{ours.handle}, .replacement = changed});
+  if (checker != nullptr) checker->remove_mr(ours.ucontext, ours.lkey, /*is_replaced=*/true);
   ours.claim = mr_pages.offer_to_daemon(abi::Handle{ours.handle});
+  if (checker != nullptr) checker->add_mr(ours.ucontext, {abi::Handle{ours.handle}, ours.lkey}, changed);
 
   register_object(&ours, {.kind = VerbsMr::kKind,
                           .handle = abi::Handle{ours.handle},
@@ -114,8 +119,17 @@ void reregister(VerbsMr& ours, unsigned flags, ibv_pd* pd, void* address, std::s
 
 }  // namespace
 
+void VerbsMr::prepare_to_destroy() const {
+  if (check::Checker* checker = check::Checker::get()) checker->prepare_to_remove_mr(ucontext, lkey);
+}
+
+void VerbsMr::finish_destroying() const {
+  if (check::Checker* checker = check::Checker::get())
+    checker->remove_mr(ucontext, lkey, /*is_replaced=*/false);
+}
+
 ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access) {
-  return object_from("ibv_reg_mr", [&] {
+  return object_from(Verb{"ibv_reg_mr", pd}, [&] {
     const abi::RegisterMr request{.access = to_access_flags(access),
                                   .address = reinterpret_cast<std::uintptr_t>(address),
                                   .length = length,
@@ -137,6 +151,8 @@ std::unique_ptr<VerbsMr> make_mr(ibv_pd* pd, void* address, abi::RegisterMr requ
   const VerbsPd& verbs_pd = VerbsPd::in_this_process(pd);
   UserContext& ucontext = verbs_pd.ucontext;
   request.pd = verbs_pd.id();
+  check::Checker* checker = check::Checker::get();
+  if (checker != nullptr) checker->admit_mr(ucontext, request);
   MrPages mr_pages{ucontext, request};
   const abi::CreatedKey created = ucontext.call(request);
   const ibv_mr visible{.context = pd->context,
@@ -147,13 +163,15 @@ std::unique_ptr<VerbsMr> make_mr(ibv_pd* pd, void* address, abi::RegisterMr requ
                        .lkey = created.key,
                        .rkey = created.key};
   return adopt<VerbsMr>(ucontext, created.handle, handles_used_by(request), [&] {
-    return std::make_unique<VerbsMr>(
+    auto mr = std::make_unique<VerbsMr>(
         VerbsMr{visible, ucontext, request, mr_pages.offer_to_daemon(created.handle)});
+    if (checker != nullptr) checker->add_mr(ucontext, created, request);
+    return mr;
   });
 }
 
 ibv_mr* alloc_null_mr(ibv_pd* pd) {
-  return object_from("ibv_alloc_null_mr",
+  return object_from(Verb{"ibv_alloc_null_mr", pd},
                      [&] { return make_mr(pd, nullptr, {.length = SIZE_MAX, .is_null = 1}); });
 }
 
@@ -161,7 +179,7 @@ ibv_mr* alloc_null_mr(ibv_pd* pd) {
 // fill.
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* sges,
               std::uint32_t count) {
-  return errno_from("ibv_advise_mr", [&] {
+  return errno_from(Verb{"ibv_advise_mr", pd}, [&] {
     const bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     const bool faults = writes || advice == IBV_ADVISE_MR_ADVICE_PREFETCH;
     if (!faults && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
@@ -205,7 +223,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
 // A failure leaves the MR unchanged, although verbs does not promise that after IBV_REREG_MR_ERR_CMD.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::size_t length, int access) {
   int failure = IBV_REREG_MR_ERR_INPUT;
-  const int error = errno_from(__func__, [&] {
+  const int error = errno_from(Verb{__func__, mr}, [&] {
     find_record(mr, VerbsMr::kKind, "mr", EINVAL);
     check_reregistration(*static_cast<VerbsMr*>(mr), static_cast<unsigned>(flags), addr, length,
                          static_cast<unsigned>(access));

@@ -10,6 +10,9 @@ namespace rocemu::client::verbs {
 struct VerbsMr : ibv_mr {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
 
+  void prepare_to_destroy() const;
+  void finish_destroying() const;
+
   UserContext& ucontext;
   /// The request that registered the MR. `ibv_rereg_mr` changes a part of it and sends it again.
   abi::RegisterMr registration;

@@ -1,10 +1,10 @@
 // Allocating memory windows. A bind is a send WQE, so it is in post.cpp.
 #include "emulator/abi/control.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -17,7 +17,7 @@ struct VerbsMw : ibv_mw {
 }  // namespace
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
-  return object_from("ibv_alloc_mw", [&] {
+  return object_from(Verb{"ibv_alloc_mw", pd}, [&] {
     const VerbsPd& verbs_pd = VerbsPd::in_this_process(pd);
     UserContext& ucontext = verbs_pd.ucontext;
     const abi::CreatedKey created =

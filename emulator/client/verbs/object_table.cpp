@@ -21,6 +21,7 @@ void unregister_object(const void* object) {
 
 ObjectRecord find_record(const void* object, abi::ObjectKind kind, std::string_view field, int error) {
   if (object == nullptr) throw abi::ErrnoError{EINVAL, std::string{field} + " is null"};
+  if (check::Checker* checker = check::Checker::get()) checker->refuses_use(object, "as", field);
   const Locked<VerbsState> process;
   const auto found = process->objects.find(object);
   const auto fits = [&](abi::ObjectKind its) {

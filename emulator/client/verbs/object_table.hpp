@@ -9,9 +9,10 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/abi/names.hpp"
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/os/log.hpp"
 
@@ -62,6 +63,8 @@ std::unique_ptr<Object> adopt(UserContext& ucontext, abi::Handle handle, const U
   try {
     std::unique_ptr<Object> object = build();
     register_object(object.get(), {.kind = kind, .handle = handle, .ucontext = &ucontext, .uses = uses});
+    if (check::Checker* checker = check::Checker::get())
+      checker->note_created(object.get(), describe(kind), ucontext);
     return object;
   } catch (const std::exception&) {
     ucontext.undo(abi::Destroy{.kind = kind, .object = handle});
@@ -77,6 +80,15 @@ inline void throw_if_in_use(bool in_use) {
 /// Names the objects that keep this one busy. If it finds none, it returns `otherwise`.
 std::string describe_users(const ObjectRecord& used, const char* otherwise);
 
+/// `visible` is the pointer that the program holds. The checker keeps the object's memory for a while.
+template <typename Object>
+void delete_object(Object* object, const void* visible) {
+  check::Checker* checker = check::Checker::get();
+  if (checker == nullptr) return delete object;
+  std::destroy_at(object);
+  checker->note_destroyed(visible, object);
+}
+
 template <typename Object>
 void destroy_validated(Object* object, const ObjectRecord& record) {
   UserContext& ucontext = object->ucontext;
@@ -85,14 +97,15 @@ void destroy_validated(Object* object, const ObjectRecord& record) {
   if (record.kind == abi::ObjectKind::kQp || record.kind == abi::ObjectKind::kSrq)
     numbers = ucontext.lock_queue_numbers();
   ucontext.undo(abi::Destroy{.kind = record.kind, .object = record.handle});
+  if constexpr (requires { object->finish_destroying(); }) object->finish_destroying();
   unregister_object(object);
-  delete object;
+  delete_object(object, object);
 }
 
 /// The body of every verb that destroys an object.
 template <typename Object, typename Visible>
 int destroy_object(std::string_view verb, Visible* visible) {
-  return errno_from(verb, [&] {
+  return errno_from(Verb{verb, visible}, [&] {
     const ObjectRecord record = check_object<Object>(visible, "the object", ENOENT);
     auto* object = reinterpret_cast<Object*>(visible);
     // The exit handlers of a forked child destroy inherited objects. Those belong to the parent, so they

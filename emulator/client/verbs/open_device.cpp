@@ -1,11 +1,12 @@
 #include "emulator/client/verbs/open_device.hpp"
 
 #include "emulator/abi/control.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/process_state.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/device_list.hpp"
+#include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 
 namespace rocemu::client::verbs {
@@ -55,7 +56,9 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_context* ibv_open_device(ibv_device* device) {
-  VerbsContext* opened = object_from(__func__, [&] {
+  forget_call_rules();
+  check::Checker::start_if_wanted();
+  VerbsContext* opened = object_from(Verb{__func__, device}, [&] {
     auto created = std::make_unique<VerbsContext>();
     created->sz = sizeof(verbs_context);
     created->context.device = device;
@@ -67,21 +70,28 @@ ibv_context* ibv_open_device(ibv_device* device) {
     created->connect(*process);
     return created;
   });
-  return opened != nullptr ? &opened->context : nullptr;
+  if (opened == nullptr) return nullptr;
+  if (check::Checker* checker = check::Checker::get())
+    checker->note_created(&opened->context, "device", *opened->current.load());
+  return &opened->context;
 }
 
 int ibv_close_device(ibv_context* context) {
-  VerbsContext& device = VerbsContext::of(context);
-  UserContext& open = *device.current.load();
-  if (open.is_inherited()) return 0;
-  open.open_channels()->clear();
-  // The daemon's reply promises that no MR is touched again. With no daemon, that holds anyway.
-  if (!open.is_lost()) errno_from(__func__, [&] { open.call(rocemu::abi::CloseDevice{}); });
-  return zero_or_minus_one(__func__, [&] {
-    const Locked<VerbsState> process;
-    process->contexts.erase(&open);
-    std::erase_if(process->objects, [&](const auto& object) { return object.second.ucontext == &open; });
-    delete &open;
-    delete &device;
+  return zero_or_minus_one(Verb{__func__, context}, [&] {
+    VerbsContext& device = VerbsContext::of(context);
+    UserContext& open = *device.current.load();
+    if (open.is_inherited()) return;
+    if (check::Checker* checker = check::Checker::get()) checker->note_closing(context, open);
+    open.open_channels()->clear();
+    // The daemon's reply promises that no MR is touched again. With no daemon, that holds anyway.
+    if (!open.is_lost())
+      rocemu::client::errno_from("ibv_close_device", [&] { open.call(rocemu::abi::CloseDevice{}); });
+    {
+      const Locked<VerbsState> process;
+      process->contexts.erase(&open);
+      std::erase_if(process->objects, [&](const auto& object) { return object.second.ucontext == &open; });
+      delete &open;
+    }
+    delete_object(&device, context);
   });
 }

@@ -5,13 +5,13 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/common/process_state.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 
 namespace rocemu::client::verbs {
@@ -51,7 +51,7 @@ VerbsPd& VerbsPd::in_this_process(ibv_pd* pd) {
 }
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* init) {
-  return object_from("ibv_alloc_td", [&] {
+  return object_from(Verb{"ibv_alloc_td", context}, [&] {
     if (init->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     auto thread_domain = std::make_unique<VerbsTd>();
     thread_domain->context = context;
@@ -60,7 +60,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* init) {
 }
 
 int dealloc_td(ibv_td* td) {
-  return errno_from("ibv_dealloc_td", [&] {
+  return errno_from(Verb{"ibv_dealloc_td", td}, [&] {
     auto* thread_domain = static_cast<VerbsTd*>(td);
     if (thread_domain->users > 0)
       throw abi::ErrnoError{
@@ -71,7 +71,7 @@ int dealloc_td(ibv_td* td) {
 
 // The allocators are never called, since rings must lie in memory that the daemon shares.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* init) {
-  return object_from("ibv_alloc_parent_domain", [&] {
+  return object_from(Verb{"ibv_alloc_parent_domain", context}, [&] {
     constexpr unsigned kKnown =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
     if ((init->comp_mask & ~kKnown) != 0)
@@ -89,7 +89,7 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* i
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
-  return object_from("ibv_open_xrcd", [&] {
+  return object_from(Verb{"ibv_open_xrcd", context}, [&] {
     if (init->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
       throw abi::ErrnoError{EINVAL, "comp_mask must be IBV_XRCD_INIT_ATTR_FD and IBV_XRCD_INIT_ATTR_OFLAGS"};
     const bool has_file = init->fd != -1;
@@ -112,7 +112,7 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  return object_from(__func__, [&] {
+  return object_from(Verb{__func__, context}, [&] {
     UserContext& ucontext = ucontext_of(context);
     const abi::Handle handle = ucontext.call(abi::AllocPd{}).handle;
     return adopt<VerbsPd>(ucontext, handle, {},

@@ -12,6 +12,8 @@ namespace rocemu::client::verbs {
 
 /// Why a work request was not posted. A full queue is routine, so this is returned and not thrown.
 struct PostError {
+  bool is_queue_full() const { return reason == nullptr; }
+
   int error = 0;
   const char* reason = nullptr;
   /// If a size is too large, these hold the size and its limit.
@@ -30,6 +32,13 @@ inline constexpr const char* kBatchIsOpen =
 std::string explain(const PostError& failure, UserContext& ucontext, const SendWq& queue);
 std::string explain(const PostError& failure, UserContext& ucontext, const RecvWq& queue);
 std::string explain(const PostError& failure, UserContext& ucontext, const SharedRecvWq& queue);
+
+/// For a full send queue.
+bool has_signalled_request(const SendWq& queue);
+
+/// Shows the device the WQEs that have been staged, or leaves that to the checker. True if the caller must
+/// ring the doorbell once it has released the queue's mutex.
+bool publish_sends(SendWq& queue);
 
 template <typename WorkRequest>
 std::span<const ibv_sge> sges_of(const WorkRequest& request) {

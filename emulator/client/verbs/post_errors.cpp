@@ -12,7 +12,7 @@ namespace {
 template <typename ExplainFullQueue>
 std::string explain_with(const PostError& failure, ExplainFullQueue explain_full_queue) {
   if (!os::is_logged(os::LogLevel::kInfo)) return {};
-  if (failure.reason == nullptr) return explain_full_queue();
+  if (failure.is_queue_full()) return explain_full_queue();
   if (failure.given <= failure.most) return failure.reason;
   return failure.reason + (": " + std::to_string(failure.given)) + ", and the most is " +
          std::to_string(failure.most);
@@ -27,17 +27,13 @@ std::string advise_polling(std::uint32_t unpolled) {
          counted(unpolled, "completion");
 }
 
-bool has_signalled_request(const SendWq& queue) {
-  for (std::uint32_t age = 1; age <= queue.wr_ids.depth(); ++age) {
-    if (queue.ring.load(queue.produced - age).flags.has(abi::SendFlag::kSignalled)) return true;
-  }
-  return false;
+bool is_one_batch(const SendWq& queue) {
+  return queue.produced - queue.ring.header().produced.load() == queue.wr_ids.depth();
 }
 
 std::string why_sq_is_full(UserContext& ucontext, const SendWq& queue) {
   if (queue.wr_ids.depth() == 0) return "the QP was created with no room for sends";
-  if (queue.produced - queue.ring.header().produced.load() == queue.wr_ids.depth())
-    return "this one batch is longer than that";
+  if (is_one_batch(queue)) return "this one batch is longer than that";
   if (const std::uint32_t unpolled = ucontext.count_unpolled(&queue)) return advise_polling(unpolled);
   if (!has_signalled_request(queue)) {
     return "none of its requests is signalled, and an unsignalled one keeps its place until a later one's "
@@ -55,6 +51,13 @@ std::string why_rq_is_full(UserContext& ucontext, const void* queue, std::uint32
 }
 
 }  // namespace
+
+bool has_signalled_request(const SendWq& queue) {
+  for (std::uint32_t age = 1; age <= queue.wr_ids.depth(); ++age) {
+    if (queue.ring.load(queue.produced - age).flags.has(abi::SendFlag::kSignalled)) return true;
+  }
+  return false;
+}
 
 std::string explain(const PostError& failure, UserContext& ucontext, const SendWq& queue) {
   return explain_with(failure, [&] {

@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/verbs/mr.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 /// Programs see only a pointer to this.
@@ -86,14 +86,14 @@ using namespace rocemu::client::verbs;
 extern "C" {
 
 void* ibv_alloc_buf(ibv_pd* pd, std::size_t size, ibv_buf** buf) {
-  *buf = object_from(__func__, [&] { return std::make_unique<ibv_buf>(pd, size); });
+  *buf = object_from(Verb{__func__, pd}, [&] { return std::make_unique<ibv_buf>(pd, size); });
   return *buf != nullptr ? (*buf)->start : nullptr;
 }
 
 void ibv_free_buf(ibv_buf* buf) { delete buf; }
 
 ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length, int access) {
-  if (errno_from(__func__, [&] { check_buffer(*buf, pd, addr, length); }) != 0) return nullptr;
+  if (errno_from(Verb{__func__, pd}, [&] { check_buffer(*buf, pd, addr, length); }) != 0) return nullptr;
   return register_mr(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), static_cast<unsigned>(access));
 }
 
@@ -102,7 +102,7 @@ ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length,
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) asm("ibv_reg_mr_ex");
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) {
   const auto& init = *static_cast<const MrInitAttributes*>(attributes);
-  if (errno_from("ibv_reg_mr_ex", [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
+  if (errno_from(Verb{"ibv_reg_mr_ex", pd}, [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
   const std::uint64_t iova =
       init.has(MrInitAttributes::kIova) ? init.iova : reinterpret_cast<std::uintptr_t>(init.address);
   return register_mr(pd, init.address, init.length, iova, static_cast<unsigned>(init.access));

@@ -1,7 +1,7 @@
 #include "emulator/client/verbs/qp.hpp"
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
+#include "emulator/client/check/cq_perturbation.hpp"
 #include "emulator/client/common/call_failure.hpp"
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/common/process_state.hpp"
@@ -11,8 +11,10 @@
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/queue_checks.hpp"
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/client/verbs/wr_batch.hpp"
 
@@ -75,6 +77,7 @@ std::unique_ptr<VerbsQp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& in
   return adopt<VerbsQp>(ucontext, created.handle, uses, [&] {
     auto qp = std::make_unique<VerbsQp>(visible, created, init.sq_sig_all != 0);
     if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) install_wr_calls(*qp, init.send_ops_flags);
+    start_checking(*qp);
     return qp;
   });
 }
@@ -121,6 +124,10 @@ void VerbsQp::prepare_to_destroy() {
     }
   }
   ucontext.event_sources().remove(id, "ibv_destroy_qp");
+  if (check::Checker* checker = check::Checker::get()) {
+    checker->remove_queue(&sq);
+    checker->remove_queue(&rq);
+  }
 }
 
 std::uint64_t VerbsQp::retire(const abi::Cqe& cqe) {
@@ -130,16 +137,22 @@ std::uint64_t VerbsQp::retire(const abi::Cqe& cqe) {
 
 void VerbsQp::discard_wqes() {
   for_each_cq([&](VerbsCq& cq) { cq.purge(*this); });
+  if (check::Checker* checker = check::Checker::get()) {
+    checker->discard_wqes(&sq);
+    checker->discard_wqes(&rq);
+    check::show_all_completions();
+  }
   sq.wr_ids.clear();
   rq.wr_ids.clear();
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
-  return visible_part(object_from("ibv_create_qp_ex", [&] { return create_qp(context, *init); }));
+  return visible_part(
+      object_from(Verb{"ibv_create_qp_ex", context}, [&] { return create_qp(context, *init); }));
 }
 
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
-  return visible_part(object_from("ibv_open_qp", [&] {
+  return visible_part(object_from(Verb{"ibv_open_qp", context}, [&] {
     constexpr unsigned kRequired = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     if ((attributes->comp_mask & ~unsigned{IBV_QP_OPEN_ATTR_CONTEXT}) != kRequired ||
         attributes->qp_type != IBV_QPT_XRC_RECV)
@@ -160,7 +173,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
 }
 
 int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attributes) {
-  return errno_from("ibv_modify_qp_rate_limit", [&] {
+  return errno_from(Verb{"ibv_modify_qp_rate_limit", qp}, [&] {
     if (attributes->comp_mask != 0) throw abi::ErrnoError{EINVAL, "comp_mask must be 0"};
     const VerbsQp& ours = validated<VerbsQp>(qp, "qp");
     ours.ucontext.call(
@@ -178,7 +191,7 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  return visible_part(object_from(__func__, [&] {
+  return visible_part(object_from(Verb{__func__, pd}, [&] {
     const ibv_qp_init_attr& given = *qp_init_attr;
     ibv_qp_init_attr_ex init{.qp_context = given.qp_context,
                              .send_cq = given.send_cq,
@@ -202,20 +215,23 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
-  return errno_from(__func__, [&] {
+  return errno_from(Verb{__func__, qp}, [&] {
     auto& ours = validated<VerbsQp>(qp, "qp");
     const auto mask = abi::Flags<abi::QpAttribute>::from_bits(static_cast<std::uint32_t>(attr_mask));
+    if (check::Checker* checker = check::Checker::get()) checker->release_sends(&ours.sq);
     ours.ucontext.call_with_path(
         abi::ModifyQp{.qp = ours.id, .mask = mask, .attributes = to_attributes(*attr, mask)});
     if (!mask.has(abi::QpAttribute::kState)) return;
+    check::show_all_completions();
     qp->state = attr->qp_state;
     if (qp->state == IBV_QPS_RESET) ours.discard_wqes();
   });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
-  return errno_from(__func__, [&] {
+  return errno_from(Verb{__func__, qp}, [&] {
     const VerbsQp& ours = validated<VerbsQp>(qp, "qp");
+    if (check::Checker* checker = check::Checker::get()) checker->release_sends(&ours.sq);
     *attr = to_verbs(ours.ucontext.call(abi::QueryQp{.qp = ours.id}));
     attr->cap = to_verbs(ours.capacity);
     if ((attr_mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;

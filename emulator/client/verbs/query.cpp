@@ -7,12 +7,12 @@
 
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -156,15 +156,15 @@ ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, std::uint32_t port_nu
 }  // namespace
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes, std::size_t size) {
-  return errno_from("ibv_query_port", [&] {
+  return errno_from(Verb{"ibv_query_port", context}, [&] {
     copy_out(port_attributes(ask_port(context, port), pkeys_of(context, port).size()), attributes, size);
   });
 }
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
                     ibv_device_attr_ex* attributes, std::size_t size) {
-  copy_out(extended_attributes(context), attributes, size);
-  return 0;
+  return errno_from(Verb{"ibv_query_device_ex", context},
+                    [&] { copy_out(extended_attributes(context), attributes, size); });
 }
 
 }  // namespace rocemu::client::verbs
@@ -174,8 +174,7 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
-  *device_attr = device_attributes(context);
-  return 0;
+  return errno_from(Verb{__func__, context}, [&] { *device_attr = device_attributes(context); });
 }
 
 // The header hides this one behind a macro. Its callers know the structure only as far as `flags`.
@@ -186,7 +185,7 @@ int(ibv_query_port)(ibv_context* context, std::uint8_t port_num, _compat_ibv_por
 
 // Programs walk the whole table, so an unused slot is a zero GID and no error.
 int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
-  return zero_or_minus_one(__func__, [&] {
+  return zero_or_minus_one(Verb{__func__, context}, [&] {
     check_gid_index(static_cast<std::uint32_t>(index));
     *gid = std::bit_cast<ibv_gid>(ask_port(context, port_num).gids.at(static_cast<std::size_t>(index)));
   });
@@ -195,7 +194,7 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
 int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index,
                       ibv_gid_entry* entry, std::uint32_t flags, std::size_t entry_size) {
   bool is_unused = false;
-  const int error = errno_from("ibv_query_gid_ex", [&] {
+  const int error = errno_from(Verb{"ibv_query_gid_ex", context}, [&] {
     check_entry_format(flags, entry_size);
     check_gid_index(gid_index);
     const abi::QueryPort::Reply port = ask_port(context, port_num);
@@ -208,7 +207,7 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
                              std::uint32_t flags, std::size_t entry_size) {
   std::uint32_t count = 0;
-  const int error = errno_from("ibv_query_gid_table", [&] {
+  const int error = errno_from(Verb{"ibv_query_gid_table", context}, [&] {
     check_entry_format(flags, entry_size);
     for (std::uint32_t number = abi::kFirstPort; number <= device_info_of(context).port_count; ++number) {
       const abi::QueryPort::Reply port = ask_port(context, number);
@@ -225,7 +224,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
 
 // This function is private to rdma-core, but ibv_devinfo and pyverbs call it.
 extern "C" int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index, int* type) {
-  return zero_or_minus_one(__func__, [&] {
+  return zero_or_minus_one(Verb{__func__, context}, [&] {
     constexpr int kSysfsRoceV2 = 1;
     check_port(context, port_num);
     check_gid_index(index);
@@ -234,7 +233,7 @@ extern "C" int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, u
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
-  return zero_or_minus_one(__func__, [&] {
+  return zero_or_minus_one(Verb{__func__, context}, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     if (index < 0 || index >= std::ssize(pkeys))
       throw abi::ErrnoError{EINVAL, "the P_Key index is beyond pkey_tbl_len"};
@@ -244,7 +243,7 @@ int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be1
 
 int ibv_get_pkey_index(ibv_context* context, std::uint8_t port_num, __be16 pkey) {
   int index = -1;
-  errno_from(__func__, [&] {
+  errno_from(Verb{__func__, context}, [&] {
     const std::span<const std::uint16_t> pkeys = pkeys_of(context, port_num);
     const auto found = std::ranges::find(pkeys, be16toh(pkey));
     if (found == pkeys.end()) throw abi::ErrnoError{ENOENT, "the port has no such P_Key"};

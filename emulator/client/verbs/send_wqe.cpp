@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include "emulator/abi/operations.hpp"
+#include "emulator/client/check/checker.hpp"
 #include "emulator/client/verbs/ah.hpp"
 #include "emulator/client/verbs/post.hpp"
 #include "emulator/client/verbs/qp.hpp"
@@ -58,10 +59,17 @@ std::optional<PostError> check_sges(const VerbsQp& qp, const ibv_send_wr& reques
   return std::nullopt;
 }
 
+bool is_destroyed(const void* object, std::string_view field) {
+  check::Checker* checker = check::Checker::get();
+  return checker != nullptr && checker->refuses_use(object, "as", field);
+}
+
 std::optional<PostError> check_bind(const VerbsQp& qp, const ibv_send_wr& request, ibv_mw_type mw_type) {
   if (mw_type == IBV_MW_TYPE_1 && !abi::supports(qp.type(), SendOpcode::kBind))
     return PostError{EINVAL, "a UD QP cannot bind a window"};
   const auto& bind = request.bind_mw;
+  if (is_destroyed(bind.mw, "the window of a bind") || is_destroyed(bind.bind_info.mr, "bind_info.mr"))
+    return PostError{EINVAL, "the window or its region has been destroyed"};
   if (bind.mw == nullptr || bind.mw->type != mw_type)
     return PostError{EINVAL, "a work request binds a window of type 2, and ibv_bind_mw one of type 1"};
   if (bind.bind_info.mr == nullptr && bind.bind_info.length != 0)
@@ -98,6 +106,8 @@ std::optional<PostError> check_send(const VerbsQp& qp, const ibv_send_wr& reques
     return PostError{EINVAL, "send_flags has a flag that is not supported"};
   if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
     return PostError{EINVAL, "wr.ud.ah is null"};
+  if (has_address_handle(qp, opcode) && is_destroyed(request.wr.ud.ah, "wr.ud.ah"))
+    return PostError{EINVAL, "wr.ud.ah has been destroyed"};
   if (opcode == SendOpcode::kBind) return check_bind(qp, request, mw_type);
   if (opcode == SendOpcode::kFlush) return check_flush(extension_of(request).op.flush);
   return has_sges(opcode) ? check_sges(qp, request, opcode) : std::nullopt;

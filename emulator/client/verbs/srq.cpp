@@ -1,13 +1,14 @@
 #include "emulator/client/verbs/srq.hpp"
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/cq.hpp"
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/queue_checks.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -32,7 +33,9 @@ std::unique_ptr<VerbsSrq> create_srq(ibv_srq_init_attr_ex& init) {
                         .pd = init.pd,
                         .handle = raw(created.handle)};
   return adopt<VerbsSrq>(ucontext, created.handle, {request.pd, request.xrc_domain, request.cq}, [&] {
-    return std::make_unique<VerbsSrq>(visible, created, is_xrc ? &VerbsCq::of(init.cq) : nullptr);
+    auto srq = std::make_unique<VerbsSrq>(visible, created, is_xrc ? &VerbsCq::of(init.cq) : nullptr);
+    start_checking(*srq);
+    return srq;
   });
 }
 
@@ -79,10 +82,11 @@ VerbsSrq::~VerbsSrq() {
 void VerbsSrq::prepare_to_destroy() const {
   throw_if_in_use(users > 0);
   ucontext.event_sources().remove(id, "ibv_destroy_srq");
+  if (check::Checker* checker = check::Checker::get()) checker->remove_queue(&rq);
 }
 
-ibv_srq* create_srq_ex(ibv_context* /*context*/, ibv_srq_init_attr_ex* init) {
-  return object_from("ibv_create_srq_ex", [&] {
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
+  return object_from(Verb{"ibv_create_srq_ex", context}, [&] {
     const bool has_type = (init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
     if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM || (has_type && init->srq_type > IBV_SRQT_XRC))
       throw abi::ErrnoError{EOPNOTSUPP, "tag matching is not supported"};
@@ -93,7 +97,7 @@ ibv_srq* create_srq_ex(ibv_context* /*context*/, ibv_srq_init_attr_ex* init) {
 }
 
 int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
-  return errno_from("ibv_get_srq_num", [&] {
+  return errno_from(Verb{"ibv_get_srq_num", srq}, [&] {
     const VerbsSrq& ours = validated<VerbsSrq>(srq, "srq");
     if (ours.cq == nullptr) throw abi::ErrnoError{EOPNOTSUPP, "only an XRC SRQ has a number"};
     *number = ours.xrc_number;
@@ -107,7 +111,7 @@ using namespace rocemu::client;
 using namespace rocemu::client::verbs;
 
 ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
-  return object_from(__func__, [&] {
+  return object_from(Verb{__func__, pd}, [&] {
     ibv_srq_init_attr_ex init{
         .srq_context = srq_init_attr->srq_context, .attr = srq_init_attr->attr, .pd = pd};
     std::unique_ptr<VerbsSrq> srq = create_srq(init);
@@ -117,13 +121,13 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
 }
 
 int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
-  return errno_from(__func__, [&] {
+  return errno_from(Verb{__func__, srq}, [&] {
     modify_srq(validated<VerbsSrq>(srq, "srq"), *srq_attr, static_cast<unsigned>(srq_attr_mask));
   });
 }
 
 int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
-  return errno_from(__func__, [&] {
+  return errno_from(Verb{__func__, srq}, [&] {
     auto& ours = validated<VerbsSrq>(srq, "srq");
     const std::uint32_t limit = ours.ucontext.call(abi::QuerySrq{.srq = ours.id}).limit;
     const std::scoped_lock lock{ours.rq.mutex};

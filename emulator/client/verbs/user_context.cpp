@@ -12,6 +12,7 @@
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/client/common/c_boundary.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
+#include "emulator/client/common/run_settings.hpp"
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/cq.hpp"
 #include "emulator/client/verbs/device_list.hpp"
@@ -48,9 +49,12 @@ os::UniqueFd open_own_memory() {
 UserContext::UserContext(const VerbsDevice& device)
     : device_{device}, control_{device.socket, SignalProofMutex::admit_unhandled_signals} {
   std::array<os::UniqueFd, 3> descriptors;
-  device_info_ =
-      control_.call(abi::OpenDevice{.guid = device.guid, .identity_page = identity_page_.address()},
-                    std::array{open_own_memory().get()}, descriptors);
+  device_info_ = control_.call(
+      abi::OpenDevice{.guid = device.guid,
+                      .identity_page = identity_page_.address(),
+                      .run = run_settings().id,
+                      .has_exact_sizes = run_settings().checks(abi::Check::kExactSizes) ? 1U : 0U},
+      std::array{open_own_memory().get()}, descriptors);
   auto& [doorbell_memory, wake_up, async_events] = descriptors;
   doorbell_ = std::make_unique<os::Mapping>(os::UniqueFd{std::move(doorbell_memory)});
   wake_up_ = os::GuardedFd{std::move(wake_up), os::GuardedFd::Kind::kEventFd};
@@ -131,10 +135,20 @@ void UserContext::wake_engine() {
     const std::uint64_t one = 1;
     syscall(SYS_write, descriptor, &one, sizeof one);
   } else {
-    // Any control request wakes the engine too. If the request fails, the context is lost and its work is
-    // flushed.
-    errno_from("ibv_post_send", [&] { call(abi::QueryPort{}); });
+    await_doorbell();
   }
+}
+
+// Any control request wakes the engine, and is served after the doorbell. If the request fails, the context
+// is lost and its work is flushed.
+void UserContext::await_doorbell() {
+  client::errno_from("ibv_post_send", [&] { call(abi::QueryPort{}); });
+}
+
+abi::WatchMr::Reply UserContext::watch_mr(const abi::WatchMr& request) try {
+  return call(request);
+} catch (const std::exception&) {
+  return {};
 }
 
 // A dying daemon's sockets close one by one, and flushed work must not show before the fatal event can.

@@ -13,6 +13,7 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/event.hpp"
+#include "emulator/client/check/checked_device.hpp"
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/device_list.hpp"
 #include "emulator/client/verbs/event_sources.hpp"
@@ -26,10 +27,12 @@ namespace rocemu::client::verbs {
 class VerbsCq;
 
 /// Each verbs object refers to its `ucontext`, and so knows whether it was inherited across fork().
-class UserContext {
+class UserContext final : public check::CheckedDevice {
  public:
   explicit UserContext(const VerbsDevice& device);
 
+  std::string_view name() const override { return device_.name; }
+  std::uint64_t guid() const { return device_.guid; }
   const abi::OpenDevice::Reply& device_info() const { return device_info_; }
 
   template <abi::Request Request>
@@ -95,7 +98,9 @@ class UserContext {
 
   std::byte* ring_memory(abi::RingLocation location);
   /// Makes a system call only if the engine is asleep.
-  void ring_doorbell(std::uint32_t qpn);
+  void ring_doorbell(std::uint32_t qpn) override;
+  void await_doorbell() override;
+  abi::WatchMr::Reply watch_mr(const abi::WatchMr& request) override;
   const os::GuardedFd& async_events() const { return async_events_; }
   EventSources& event_sources() { return event_sources_; }
   std::shared_ptr<OpenChannels> open_channels() const { return open_channels_; }

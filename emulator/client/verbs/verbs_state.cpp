@@ -6,6 +6,7 @@
 
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 
@@ -20,7 +21,7 @@ void VerbsState::after_fork_in_child() {
 
 // The daemon follows addresses and pins no page, so copy-on-write cannot separate it from its client.
 extern "C" {
-int ibv_fork_init() { return 0; }
+int ibv_fork_init() { return rocemu::client::verbs::Verb{__func__}.refusal(); }
 ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 int ibv_dontfork_range(void* /*base*/, std::size_t /*size*/) { return 0; }
 int ibv_dofork_range(void* /*base*/, std::size_t /*size*/) { return 0; }

@@ -2,6 +2,7 @@
 // the whole batch is valid.
 #include "emulator/client/verbs/wr_batch.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "emulator/abi/operations.hpp"
@@ -9,7 +10,9 @@
 #include "emulator/client/common/long_wait.hpp"
 #include "emulator/client/verbs/post.hpp"
 #include "emulator/client/verbs/qp.hpp"
+#include "emulator/client/verbs/queue_checks.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/client/verbs/verb.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -96,15 +99,20 @@ class WrBatch {
 
   int complete() {
     stage();
+    if (const int refusal = Verb{"ibv_wr_complete", &qp_}.refusal()) {
+      abort();
+      return refusal;
+    }
     if (const std::optional<PostError> failure = failure_) {
+      // A batch that does not fit gives its places back.
+      if (failure->is_queue_full() && qp_.sq.produced == first_) check_full_sq(qp_);
       const std::string reason = explain(*failure, qp_.ucontext, qp_.sq);
       abort();
       return fail_call("ibv_wr_complete", failure->error, reason);
     }
-    const bool has_any = qp_.sq.produced != first_;
-    if (has_any) qp_.sq.publish();
+    const bool needs_doorbell = qp_.sq.produced != first_ && publish_sends(qp_.sq);
     qp_.sq.mutex.unlock();
-    if (has_any) qp_.ucontext.ring_doorbell(qp_.qp_base.qp_num);
+    if (needs_doorbell) qp_.ucontext.ring_doorbell(qp_.qp_base.qp_num);
     return 0;
   }
 
@@ -227,7 +235,11 @@ std::uint64_t send_operations_of(abi::QpType type) {
 
 void install_wr_calls(VerbsQp& extended, std::uint64_t operations) {
   extended.batch = std::make_shared<WrBatch>(extended, operations);
-  extended.wr_start = [](ibv_qp_ex* qp) { WrBatch::of(qp).start(); };
+  extended.wr_start = [](ibv_qp_ex* qp) {
+    // Only a destroyed QP is refused. The calls that follow cannot fail, and would use its freed batch.
+    if (Verb{"ibv_wr_start", qp}.refusal() != 0) std::abort();
+    WrBatch::of(qp).start();
+  };
   extended.wr_complete = [](ibv_qp_ex* qp) { return WrBatch::of(qp).complete(); };
   extended.wr_abort = [](ibv_qp_ex* qp) { WrBatch::of(qp).abort(); };
   install_builders(extended);

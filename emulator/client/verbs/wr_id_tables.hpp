@@ -41,6 +41,7 @@ class OrderedWrIdTable {
     return wr_id;
   }
 
+  std::uint64_t at(std::uint32_t tag) { return slot(tag); }
   std::uint32_t depth() const { return depth_; }
   bool empty() const { return retired_.load() == posted_.load(); }
   std::uint64_t retire_oldest() { return retire(retired_.load()); }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "emulator/abi/ring.hpp"
+#include "emulator/core/device/sizing.hpp"
 #include "emulator/core/memory/address_space.hpp"
 #include "emulator/core/transport/event_sink.hpp"
 
@@ -21,6 +22,7 @@ class RingMemory {
 class Client : public transport::EventSink {
  public:
   virtual memory::AddressSpace& address_space() = 0;
+  virtual Sizing sizing() const { return Sizing::kRounded; }
   /// The memory is aligned to a cache line, and its ring header is zeroed. Throws `ErrnoError` if there is no
   /// memory.
   virtual std::unique_ptr<RingMemory> allocate_ring(std::size_t bytes) = 0;

@@ -160,6 +160,7 @@ abi::Done Context::serve(const abi::ReregisterMr& request) {
     throw ErrnoError{EINVAL, "neither the null region nor one of device memory can be registered again"};
   if (mr->bound_mws > 0) throw ErrnoError{EBUSY, "windows are bound to the region"};
   mr->mr = describe_mr(request.replacement);
+  mr->watch.reset();
   mr->mapping.reset();
   mr->is_valid = true;
   return {};
@@ -171,6 +172,15 @@ void Context::map_mr(Handle handle, std::unique_ptr<memory::AddressSpace> mappin
     throw ErrnoError{EINVAL, "only a new, plain region can be mapped"};
   mr->mapping = std::move(mapping);
   mr->mr.space = mr->mapping.get();
+}
+
+abi::WatchMr::Reply Context::serve(const abi::WatchMr& request) {
+  const std::shared_ptr<MrObject> mr = objects_.find<MrObject>(request.mr);
+  if (!mr->watch) {
+    mr->watch = std::make_unique<memory::AccessWatch>(*mr->mr.space);
+    mr->mr.space = mr->watch.get();
+  }
+  return mr->watch->serve(request);
 }
 
 abi::LocateOnDemand::Reply Context::serve(const abi::LocateOnDemand& request) const {
@@ -234,7 +244,7 @@ abi::Created Context::serve(const abi::CreateChannel& /*request*/) {
 
 abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
   const Handle handle = reserve(CqObject::kKind);
-  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
+  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits(), client_.sizing());
   const abi::RingShape shape = abi::cq_ring_shape(depth);
   auto memory = client_.allocate_ring(shape.bytes());
   const transport::CqSetup setup{.ring = {memory->data(), shape},
@@ -254,7 +264,7 @@ abi::CreateCq::Reply Context::serve(const abi::CreateCq& request) {
 }
 
 abi::Resize::Reply Context::serve(const abi::ResizeCq& request) {
-  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits());
+  const std::uint32_t depth = grant_cq_depth(request.depth, device_.limits(), client_.sizing());
   return resize(*objects_.find<CqObject>(request.queue), depth, abi::cq_ring_shape(depth),
                 request.is_final != 0);
 }
@@ -271,7 +281,8 @@ std::shared_ptr<SrqObject> Context::make_receive_queue(std::shared_ptr<PdObject>
 
 abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
   const Handle handle = reserve(SrqObject::kKind);
-  const auto srq = make_receive_queue(find_pd(request.pd), grant_srq_size(request.size, device_.limits()));
+  const auto srq = make_receive_queue(find_pd(request.pd),
+                                      grant_srq_size(request.size, device_.limits(), client_.sizing()));
   abi::CreateSrq::Reply reply{.handle = handle, .size = srq->size, .ring = srq->rings.current->location()};
   if (request.xrc_domain != Handle::kNone) {
     srq->xrc_domain = objects_.find<XrcdObject>(request.xrc_domain);
@@ -287,7 +298,8 @@ abi::CreateSrq::Reply Context::serve(const abi::CreateSrq& request) {
 
 abi::Resize::Reply Context::serve(const abi::ResizeSrq& request) {
   SrqObject& srq = *objects_.find<SrqObject>(request.queue);
-  const abi::QueueSize size = grant_srq_size({request.depth, srq.size.sges}, device_.limits());
+  const abi::QueueSize size =
+      grant_srq_size({request.depth, srq.size.sges}, device_.limits(), client_.sizing());
   const abi::Resize::Reply reply =
       resize(srq, size.depth, abi::receive_ring_shape(size), request.is_final != 0);
   if (request.is_final != 0) srq.size = size;
@@ -337,8 +349,8 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
 
   const bool only_sends = request.type == abi::QpType::kXrcSend;
   const bool shares_receives = request.srq != Handle::kNone && !only_sends;
-  const abi::QpCapacity capacity =
-      grant_qp_capacity(request.capacity, !shares_receives && !only_sends, device_.limits());
+  const abi::QpCapacity capacity = grant_qp_capacity(request.capacity, !shares_receives && !only_sends,
+                                                     device_.limits(), client_.sizing());
   const abi::RingShape shape = abi::send_ring_shape(capacity);
 
   const auto qp = std::make_shared<QpObject>();

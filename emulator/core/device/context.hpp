@@ -29,6 +29,7 @@ class Context {
   abi::Done serve(const abi::ReregisterMr& request);
   /// Gives an MR a faster way to its pages than the client's address space.
   void map_mr(abi::Handle handle, std::unique_ptr<memory::AddressSpace> mapping);
+  abi::WatchMr::Reply serve(const abi::WatchMr& request);
   abi::LocateOnDemand::Reply serve(const abi::LocateOnDemand& request) const;
   abi::CreatedKey serve(const abi::AllocMw& request);
   abi::Created serve(const abi::AllocateDeviceMemory& request);

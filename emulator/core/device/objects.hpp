@@ -9,6 +9,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/core/device/client.hpp"
 #include "emulator/core/device/xrc_domains.hpp"
+#include "emulator/core/memory/access_watch.hpp"
 
 namespace rocemu::device {
 
@@ -37,6 +38,7 @@ struct MrObject : memory::KeyTable::Entry {
   bool is_null = false;
   /// A faster way to the MR's pages than the client's own address space, if there is one.
   std::unique_ptr<memory::AddressSpace> mapping;
+  std::unique_ptr<memory::AccessWatch> watch;
 };
 
 struct MwObject : memory::KeyTable::Entry {

@@ -15,9 +15,11 @@ std::uint32_t within(std::string_view field, std::uint32_t value, std::uint32_t 
   return value;
 }
 
-std::uint32_t rounded_depth(std::string_view field, std::uint32_t requested, std::uint32_t least,
-                            std::uint64_t most) {
-  return std::min(abi::capacity_for(within(field, requested, least, most)), static_cast<std::uint32_t>(most));
+std::uint32_t granted_depth(std::string_view field, std::uint32_t requested, std::uint32_t least,
+                            std::uint64_t most, Sizing sizing) {
+  const std::uint32_t depth = within(field, requested, least, most);
+  return sizing == Sizing::kExact ? depth
+                                  : std::min(abi::capacity_for(depth), static_cast<std::uint32_t>(most));
 }
 
 /// Programs ask for no SGEs and then post one, which works on hardware.
@@ -27,26 +29,27 @@ std::uint32_t num_sge(std::string_view field, std::uint32_t requested, std::uint
 
 }  // namespace
 
-std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits) {
-  return rounded_depth("cqe", requested, 1, limits.max_cqe);
+std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits, Sizing sizing) {
+  return granted_depth("cqe", requested, 1, limits.max_cqe, sizing);
 }
 
-abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits) {
-  return {.depth = rounded_depth("max_wr", requested.depth, 1, limits.max_srq_wr),
+abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits, Sizing sizing) {
+  return {.depth = granted_depth("max_wr", requested.depth, 1, limits.max_srq_wr, sizing),
           .sges = num_sge("max_sge", requested.sges, limits.max_srq_sge)};
 }
 
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own_receives,
-                                  const abi::Limits& limits) {
+                                  const abi::Limits& limits, Sizing sizing) {
   abi::QpCapacity granted{
-      .send = {.depth = rounded_depth("cap.max_send_wr", requested.send.depth, 0, limits.max_qp_wr),
+      .send = {.depth = granted_depth("cap.max_send_wr", requested.send.depth, 0, limits.max_qp_wr, sizing),
                .sges = num_sge("cap.max_send_sge", requested.send.sges, limits.max_sge)},
       .inline_bytes = within("cap.max_inline_data", requested.inline_bytes, 0, limits.max_inline_data)};
-  granted.inline_bytes =
-      std::min(abi::send_body_size(granted), static_cast<std::uint32_t>(limits.max_inline_data));
+  if (sizing == Sizing::kRounded)
+    granted.inline_bytes =
+        std::min(abi::send_body_size(granted), static_cast<std::uint32_t>(limits.max_inline_data));
   if (has_own_receives) {
     granted.receive = {
-        .depth = rounded_depth("cap.max_recv_wr", requested.receive.depth, 0, limits.max_qp_wr),
+        .depth = granted_depth("cap.max_recv_wr", requested.receive.depth, 0, limits.max_qp_wr, sizing),
         .sges = num_sge("cap.max_recv_sge", requested.receive.sges, limits.max_sge)};
   }
   return granted;

@@ -6,10 +6,13 @@
 
 namespace rocemu::device {
 
-std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits);
-abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits);
+/// Under `--check` nothing is rounded up, since other hardware may round differently or not at all.
+enum class Sizing : std::uint8_t { kRounded, kExact };
+
+std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits, Sizing sizing);
+abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits, Sizing sizing);
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own_receives,
-                                  const abi::Limits& limits);
+                                  const abi::Limits& limits, Sizing sizing);
 
 /// How many objects of a kind one device holds.
 std::uint64_t device_limit(abi::ObjectKind kind, const abi::Limits& limits);

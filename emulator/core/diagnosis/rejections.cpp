@@ -62,7 +62,9 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
     using enum transport::RejectionCause;
     case kNoReceive: return blame(Cause::kNoReceive, "{}{}", preface, reason);
     case kAfterGap: return blame(Cause::kLoss, "{}{}", preface, reason);
-    case kForced: return blame(Cause::kInjected, "{}{}", preface, reason);
+    case kForcedAccessError:
+    case kForcedInvalidRequest:
+    case kForcedOperationError: return blame(Cause::kInjected, "{}{}", preface, reason);
     case kRemoteAccess: return judge_access(device, "rkey", target, rejection.rights, error);
     case kReceiveAccess:
       return with_preface("in the receive's sg_list, ",
@@ -98,6 +100,7 @@ Verdict judge_rejection(const device::Device& device, wire::Qpn qpn, const trans
 Verdict judge_local_failure(const device::Device& device, const transport::QpContext& qp,
                             const transport::SendWqe& wqe, const transport::WqeFailure& failure) {
   const std::string preface = fmt::format("{} refuses the work request: ", device.name());
+  if (failure.is_injected) return blame(Cause::kInjected, "{}{}", preface, failure.reason);
   if (!failure.error) return blame(Cause::kBadWork, "{}{}", preface, failure.reason);
   const abi::SendWqeHeader& request = wqe.request;
   if (request.opcode == abi::SendOpcode::kBind)

@@ -10,6 +10,7 @@
 #include "emulator/core/transport/drop_log.hpp"
 #include "emulator/core/transport/port_settings.hpp"
 #include "emulator/core/transport/port_tracer.hpp"
+#include "emulator/core/transport/wqe_faults.hpp"
 #include "wire/packet.hpp"
 #include "wire/time.hpp"
 
@@ -36,6 +37,8 @@ struct LocalPort : PortSettings {
   Counters counters;
   DropLog drops;
   PortTracer tracer{*this};
+  /// Null for a port that no fault rules apply to.
+  WqeFaults* wqe_faults = nullptr;
 };
 
 /// A device's ports, in the order of their numbers.

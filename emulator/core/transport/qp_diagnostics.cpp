@@ -13,7 +13,7 @@ QpFailure QpFailure::from(const Rejection& rejection, const wire::Packet* at_han
   return {.reason = describe(rejection),
           .rejection = rejection,
           .rejected_opcode = is_at_hand ? std::optional{at_hand->opcode()} : std::nullopt,
-          .is_injected = rejection.cause == RejectionCause::kForced};
+          .is_injected = is_forced(rejection.cause)};
 }
 
 void QpDiagnostics::note_received(const wire::Packet& packet, Time now) {

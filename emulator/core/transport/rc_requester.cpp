@@ -109,7 +109,7 @@ SendWqe* RcRequester::next_sendable() {
 }
 
 bool RcRequester::take_new_wqe() {
-  SendWqe* wqe = state_.may_start_sends() ? sq_.take() : nullptr;
+  SendWqe* wqe = state_.may_start_sends() ? sq_.take(path_, psn_of(assigned_)) : nullptr;
   if (wqe == nullptr) return false;
   wqe->first_packet = assigned_;
   if (wqe->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(wqe->length, path_.mtu());

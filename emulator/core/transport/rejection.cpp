@@ -46,9 +46,14 @@ Consequence consequence_of(RejectionCause cause) {
     case RejectionCause::kBadInvalidation:
       return {"the key that it names cannot be invalidated", NakCode::kRemoteAccessError,
               WcStatus::kBindError, kQpAccessError, kDropAccessDenied};
-    case RejectionCause::kForced:
+    case RejectionCause::kForcedAccessError:
       return {"a fault rule says so", NakCode::kRemoteAccessError, WcStatus::kLocalAccessError,
               kQpAccessError, kDropAccessDenied};
+    case RejectionCause::kForcedInvalidRequest:
+      return invalid("a fault rule says so", std::nullopt, kQpRequestError);
+    case RejectionCause::kForcedOperationError:
+      return {"a fault rule says so", NakCode::kRemoteOperationalError, std::nullopt, kQpFatal,
+              kDropReceiveError};
     case RejectionCause::kBadFlush:
       return invalid("its FETH has a reserved value", std::nullopt, kQpRequestError);
     case RejectionCause::kUnknownSrq:

@@ -35,9 +35,13 @@ enum class RejectionCause : std::uint8_t {
   kBadInvalidation,
   kBadFlush,
   kUnknownSrq,
-  /// A fault rule asks for a remote access error.
-  kForced,
+  // A fault rule asks for the NAK of that name.
+  kForcedAccessError,
+  kForcedInvalidRequest,
+  kForcedOperationError,
 };
+
+constexpr bool is_forced(RejectionCause cause) { return cause >= RejectionCause::kForcedAccessError; }
 
 struct Rejection {
   RejectionCause cause{};

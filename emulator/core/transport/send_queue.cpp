@@ -49,7 +49,22 @@ SendQueue::SendQueue(const QpIdentity& qp, const SendQueueSetup& setup, QpStateM
       slots_(is_reliable(qp.type) ? std::clamp(setup.ring.capacity(), 1U, kMaxInProgress) : 1),
       bodies_(slots_.size() * sges_per_slot_) {}
 
-SendWqe* SendQueue::take() {
+SendWqe* SendQueue::take(const QpPath& path, wire::Psn psn) {
+  SendWqe* wqe = take_from_ring();
+  WqeFaults* faults = path.port().wqe_faults;
+  if (wqe == nullptr || wqe->failure || faults == nullptr) return wqe;
+  const TakenWqe taken{.path = path,
+                       .qpn = qp_.qpn,
+                       .type = qp_.type,
+                       .index = wqe->ring_index,
+                       .psn = wqe->kind() != abi::OperationKind::kLocal ? std::optional{psn} : std::nullopt,
+                       .is_first = psn == wire::Psn{state_.attributes().send_psn}};
+  if (const std::optional<abi::WcStatus> status = faults->forced_status(taken))
+    wqe->failure = {.status = *status, .reason = "a fault rule says so", .is_injected = true};
+  return wqe;
+}
+
+SendWqe* SendQueue::take_from_ring() {
   if (size_ == slots_.size() || !posted_.has_next()) return nullptr;
   SendWqe& wqe = (*this)[size_++];
   const auto slot = static_cast<std::size_t>(&wqe - slots_.data());
@@ -152,7 +167,7 @@ bool SendQueue::execute_local_wqe() {
 void SendQueue::flush() {
   while (size_ > 0) complete_oldest(abi::WcStatus::kFlushed);
   // The client may go on posting, so the count is taken first.
-  for (std::uint32_t left = posted_count(); left > 0 && take() != nullptr; --left)
+  for (std::uint32_t left = posted_count(); left > 0 && take_from_ring() != nullptr; --left)
     complete_oldest(abi::WcStatus::kFlushed);
 }
 

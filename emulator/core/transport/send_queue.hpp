@@ -36,7 +36,8 @@ class SendQueue {
   const memory::Pd& pd() const { return *pd_; }
 
   /// Copies the next posted request, checks it and appends it. Null if there is none, or no room for it yet.
-  SendWqe* take();
+  /// `psn` is that of the first packet that it would send.
+  SendWqe* take(const QpPath& path, wire::Psn psn);
   std::size_t size() const { return size_; }
   SendWqe& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
   /// Null if there is none.
@@ -60,6 +61,8 @@ class SendQueue {
   bool is_corrupt() const { return posted_.is_corrupt(); }
 
  private:
+  /// A WQE that is only being flushed meets no fault rule.
+  SendWqe* take_from_ring();
   std::optional<WqeFailure> decode(SendWqe& wqe, std::span<const abi::Sge> body) const;
 
   const QpIdentity& qp_;

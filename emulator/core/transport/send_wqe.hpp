@@ -17,6 +17,8 @@ struct WqeFailure {
   std::string reason;
   /// Set if a key or the memory behind it is the cause.
   std::optional<memory::AccessError> error{};
+  /// A fault rule has caused it.
+  bool is_injected = false;
 };
 
 struct SendWqe {

@@ -38,7 +38,7 @@ bool UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
 
 SendWqe* UnreliableRequester::next_wqe() {
   if (is_drained() && !state_.may_start_sends()) return nullptr;
-  return sq_.size() > 0 ? &sq_[0] : sq_.take();
+  return sq_.size() > 0 ? &sq_[0] : sq_.take(path_, next_psn_);
 }
 
 bool UnreliableRequester::emit(SendWqe& wqe, FrameBatch& batch) {

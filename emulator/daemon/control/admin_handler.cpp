@@ -58,7 +58,9 @@ void AdminHandler::handle(const abi::SetLink& request) {
 void AdminHandler::handle(const abi::AddRules& request) {
   std::vector<std::string> texts;
   boost::split(texts, abi::text_in(request.rules), [](char c) { return c == '\n'; });
-  socket_.reply(abi::AddRules::Reply{add_rules(services_.rules, texts, services_.adapters)});
+  const std::uint32_t first_id = add_rules(services_.rules, texts, services_.adapters);
+  services_.call_rules.publish();
+  socket_.reply(abi::AddRules::Reply{first_id});
 }
 
 void AdminHandler::handle(const abi::ClearRules& request) {
@@ -68,6 +70,7 @@ void AdminHandler::handle(const abi::ClearRules& request) {
     throw abi::ErrnoError{ENOENT,
                           fmt::format("there is no rule {}; `rocemu fault list` shows them", request.id)};
   }
+  services_.call_rules.publish();
   for (Adapter& adapter : services_.adapters) adapter.release_held_frames();
   socket_.reply(abi::Done{});
 }

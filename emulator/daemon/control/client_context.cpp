@@ -8,12 +8,14 @@
 
 namespace rocemu::daemon {
 
-ClientContext::ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner,
-                             Poller& poller, BlockingCalls& blocking_calls, Monitor& monitor,
-                             MappingBudget& mappings)
+ClientContext::ClientContext(const abi::OpenDevice& request, device::Device& device, ProcessMemory memory,
+                             ClientIdentity owner, Poller& poller, BlockingCalls& blocking_calls,
+                             Monitor& monitor, MappingBudget& mappings)
     : device_{device},
       owner_{std::move(owner)},
       monitor_{monitor},
+      usage_{monitor.usage_of(request.run)},
+      sizing_{request.has_exact_sizes != 0 ? device::Sizing::kExact : device::Sizing::kRounded},
       poller_{poller},
       blocking_calls_{blocking_calls},
       memory_{std::move(memory)},
@@ -27,6 +29,7 @@ ClientContext::ClientContext(device::Device& device, ProcessMemory memory, Clien
       wake_up_watch_{poller, wake_up_, EPOLLIN | EPOLLET, [] {}},
       context_{device, *this} {
   channels_.emplace(abi::Handle::kNone, make_socket());
+  usage_->has_opened_device = true;
 }
 
 std::unique_ptr<EventSocket> ClientContext::make_socket() const {
@@ -67,7 +70,7 @@ void ClientContext::explain_failure(wire::Qpn qpn, std::string_view reason) {
     memory_.revoke();
     const auto alone = device_.act_alone();
     const transport::QueuePair* pair = device_.find_qp(qpn);
-    if (pair != nullptr && pair->context().handle > last_examined_) record_if_stalled(pair);
+    if (pair != nullptr && pair->context().handle > last_examined_) record_before_end(pair);
     return;
   }
   os::log(os::LogLevel::kInfo, fmt::format("{}: QP {} of process {} failed: {}", context_.device().name(),
@@ -90,9 +93,12 @@ void ClientContext::map_mr(const abi::MapMr& request, const os::UniqueFd& file) 
 
 void ClientContext::modify_qp(const abi::ModifyQp& request) {
   const transport::QueuePair* pair = context_.find_qp(request.qp);
-  if (stops_qp(request)) record_if_stalled(pair);
+  if (stops_qp(request)) record_before_end(pair);
   try {
     context_.serve(request);
+    if (request.mask.has(abi::QpAttribute::kState) &&
+        request.attributes.state == abi::QpState::kReadyToReceive)
+      usage_->has_connected_qp = true;
   } catch (const abi::ErrnoError& error) {
     if (pair != nullptr && error.error() != EINPROGRESS)
       monitor_.on_failed_modify(device_, pair->context().qpn, request, error, owner_);
@@ -111,14 +117,16 @@ abi::Created ClientContext::create_address_handle(const abi::CreateAh& request) 
   }
 }
 
-void ClientContext::record_if_stalled(const transport::QueuePair* pair) {
-  if (pair != nullptr) monitor_.record_if_stalled(device_, *pair, owner_);
+void ClientContext::record_before_end(const transport::QueuePair* pair) {
+  if (pair == nullptr) return;
+  usage_->count(*pair);
+  monitor_.record_if_stalled(device_, *pair, owner_);
 }
 
 void ClientContext::examine(std::size_t budget) {
   for (; budget > 0 && !is_examined_; --budget) {
     const transport::QueuePair* pair = context_.next_qp(last_examined_);
-    record_if_stalled(pair);
+    record_before_end(pair);
     is_examined_ = pair == nullptr;
   }
 }
@@ -134,7 +142,7 @@ bool ClientContext::dismantle(std::size_t budget) {
 }
 
 void ClientContext::destroy(const abi::Destroy& request) {
-  if (request.kind == abi::ObjectKind::kQp) record_if_stalled(context_.find_qp(request.object));
+  if (request.kind == abi::ObjectKind::kQp) record_before_end(context_.find_qp(request.object));
   context_.serve(request);
   channels_.erase(request.object);
   if (const auto source = channels_by_source_.extract(request.object)) {

@@ -22,13 +22,15 @@ inline bool stops_qp(const abi::ModifyQp& request) {
 
 class ClientContext final : public device::Client {
  public:
-  ClientContext(device::Device& device, ProcessMemory memory, ClientIdentity owner, Poller& poller,
-                BlockingCalls& blocking_calls, Monitor& monitor, MappingBudget& mappings);
+  ClientContext(const abi::OpenDevice& request, device::Device& device, ProcessMemory memory,
+                ClientIdentity owner, Poller& poller, BlockingCalls& blocking_calls, Monitor& monitor,
+                MappingBudget& mappings);
   ClientContext(const ClientContext&) = delete;
   ClientContext& operator=(const ClientContext&) = delete;
   ~ClientContext() override { revoke(); }
 
   memory::AddressSpace& address_space() override { return memory_; }
+  device::Sizing sizing() const override { return sizing_; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
     return arenas_->allocate(bytes);
   }
@@ -40,6 +42,8 @@ class ClientContext final : public device::Client {
 
   std::uint64_t lost_events() const { return lost_events_; }
   const ClientIdentity& owner() const { return owner_; }
+  /// The clients of one `rocemu run` share this.
+  const std::shared_ptr<DeviceUsage>& usage() const { return usage_; }
   const ProcessMemory& memory() const { return memory_; }
   std::uint64_t mapped_regions() const { return mappings_.mappings; }
   device::Context& context() { return context_; }
@@ -79,11 +83,14 @@ class ClientContext final : public device::Client {
 
  private:
   std::unique_ptr<EventSocket> make_socket() const;
-  void record_if_stalled(const transport::QueuePair* pair);
+  /// Records what would be lost with the QP: a stall, and whether it has moved data.
+  void record_before_end(const transport::QueuePair* pair);
 
   device::Device& device_;
   ClientIdentity owner_;
   Monitor& monitor_;
+  std::shared_ptr<DeviceUsage> usage_;
+  device::Sizing sizing_;
   std::uint64_t lost_events_ = 0;
   Poller& poller_;
   BlockingCalls& blocking_calls_;

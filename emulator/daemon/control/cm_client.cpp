@@ -6,16 +6,22 @@
 namespace rocemu::daemon {
 
 CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
-    : rdmacm::EventChannel{client.manager_, [this] { send_token(); }},
+    : rdmacm::EventChannel{client.manager_, [this] { announce_event(); }},
       cm_client{client},
       socket{std::move(own_end)},
       hang_up{client.poller_, socket, EPOLLET, [&client, own_handle] { client.close(own_handle); }} {
   shutdown(socket.get(), SHUT_RD);
 }
 
-void CmClient::Channel::send_token() {
+void CmClient::Channel::announce_event() {
+  if (!delay || !delay->holds_back()) send_token();
+}
+
+bool CmClient::Channel::send_token() {
   constexpr std::byte kToken{};
-  if (send(socket.get(), &kToken, sizeof kToken, MSG_DONTWAIT | MSG_NOSIGNAL) > 0) ++tokens;
+  const bool is_sent = send(socket.get(), &kToken, sizeof kToken, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+  if (is_sent) ++tokens;
+  return is_sent;
 }
 
 abi::SpentTokens CmClient::Channel::spend_tokens() {
@@ -23,12 +29,18 @@ abi::SpentTokens CmClient::Channel::spend_tokens() {
   return {std::exchange(tokens, needed) - needed};
 }
 
-std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel() {
+std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel(const abi::OpenCmChannel& request) {
   auto [ours, theirs] = os::open_socket_pair();
   abi::CmChannel handle{++last_handle_};
   while (open_.contains(handle)) handle = abi::CmChannel{++last_handle_};
-  const auto added = open_.emplace(handle, std::make_unique<Channel>(*this, handle, std::move(ours))).first;
-  open_pointers_.insert(added->second.get());
+  auto channel = std::make_unique<Channel>(*this, handle, std::move(ours));
+  if (request.is_perturbed != 0) {
+    is_perturbed_ = true;
+    channel->delay.emplace(poller_, abi::Perturbation{request.seed, last_handle_}, [&late = *channel] {
+      for (bool has_room = true; has_room && late.tokens < late.unread();) has_room = late.send_token();
+    });
+  }
+  open_pointers_.insert(open_.emplace(handle, std::move(channel)).first->second.get());
   return {handle, std::move(theirs)};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emulator/core/rdmacm/event_channel.hpp"
+#include "emulator/daemon/control/event_delay.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/monitor/monitor.hpp"
 
@@ -14,7 +15,7 @@ class CmClient {
       : manager_{manager}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
-  std::pair<abi::CmChannel, os::UniqueFd> open_channel();
+  std::pair<abi::CmChannel, os::UniqueFd> open_channel(const abi::OpenCmChannel& request);
   abi::TakeCmEvent::Reply serve(const abi::TakeCmEvent& request);
   abi::CreateCmId::Reply serve(const abi::CreateCmId& request);
   abi::SpentTokens serve(const abi::DestroyCmId& request);
@@ -34,7 +35,7 @@ class CmClient {
   };
   /// Advances the cursor to the next id. Null at the end.
   const rdmacm::Id* next_id(IdCursor& cursor) const;
-  std::size_t descriptors_held() const { return open_.size(); }
+  std::size_t descriptors_held() const { return open_.size() * (is_perturbed_ ? 2 : 1); }
 
   void close_all();
   bool has_closed_channels() const { return !closed_.empty(); }
@@ -55,13 +56,17 @@ class CmClient {
     void observe_departure(const rdmacm::Id& id) override {
       cm_client.monitor_.record_if_stalled(id, cm_client.owner_);
     }
-    void send_token();
+    void announce_event();
+    /// False if the socket is full.
+    bool send_token();
     abi::SpentTokens spend_tokens();
 
     const CmClient& cm_client;
     os::UniqueFd socket;
     std::uint32_t tokens = 0;
     Poller::Watch hang_up;
+    /// Under `--perturb`, this holds tokens back.
+    std::optional<EventDelay> delay;
   };
 
   struct ChannelAndId {
@@ -83,6 +88,7 @@ class CmClient {
   std::set<const rdmacm::EventChannel*> open_pointers_;
   std::vector<std::unique_ptr<Channel>> closed_;
   std::uint32_t last_handle_ = 0;
+  bool is_perturbed_ = false;
 };
 
 }  // namespace rocemu::daemon

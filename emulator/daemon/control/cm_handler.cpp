@@ -18,14 +18,14 @@ using IdRequests =
 bool CmHandler::serve(const ControlRequest& request) {
   if (request.type != abi::RequestType::kOpenCmChannel)
     return IdRequests::visit(request, [this](const auto& body) { socket_.reply(client_.serve(body)); });
-  open_channel();
+  open_channel(decode<abi::OpenCmChannel>(request.body));
   return true;
 }
 
-void CmHandler::open_channel() {
-  const auto open = [this](const Ancestry& ancestry) {
+void CmHandler::open_channel(const abi::OpenCmChannel& request) {
+  const auto open = [this, request](const Ancestry& ancestry) {
     socket_.set_ancestry(ancestry);
-    const auto [channel, client_end] = client_.open_channel();
+    const auto [channel, client_end] = client_.open_channel(request);
     socket_.reply(abi::OpenCmChannel::Reply{channel}, std::array{client_end.get()});
   };
   if (socket_.client().ancestry) return open(socket_.client().ancestry);

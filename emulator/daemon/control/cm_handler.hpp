@@ -21,7 +21,7 @@ class CmHandler {
   const CmClient& client() const { return client_; }
 
  private:
-  void open_channel();
+  void open_channel(const abi::OpenCmChannel& request);
 
   ControlSocket& socket_;
   CmClient client_;

@@ -38,7 +38,9 @@ void ControlConnection::receive(Bytes message, const SharedDescriptors& passed) 
     return socket_.reply(abi::Done{});
   }
   const ControlRequest request{.type = header.type, .body = message.subspan(sizeof header), .passed = passed};
-  if (verbs_.serve(request) || cm_.serve(request) || queries_.serve(request) || admin_.serve(request)) return;
+  if (verbs_.serve(request) || cm_.serve(request) || queries_.serve(request) || run_.serve(request) ||
+      admin_.serve(request))
+    return;
   throw abi::ErrnoError{EPROTO, "no such control message"};
 }
 

@@ -10,6 +10,7 @@
 #include "emulator/daemon/control/control_services.hpp"
 #include "emulator/daemon/control/control_socket.hpp"
 #include "emulator/daemon/control/query_handler.hpp"
+#include "emulator/daemon/control/run_handler.hpp"
 #include "emulator/daemon/control/verbs_handler.hpp"
 
 namespace rocemu::daemon {
@@ -51,6 +52,7 @@ class ControlConnection final : private ControlSocket::Receiver {
   AdminHandler admin_{socket_, services_};
   CmHandler cm_{socket_, services_};
   QueryHandler queries_{socket_, services_};
+  RunHandler run_{socket_, services_};
 };
 
 }  // namespace rocemu::daemon

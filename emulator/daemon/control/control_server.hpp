@@ -55,6 +55,7 @@ class ControlServer {
   Listener listener_;
   Monitor monitor_;
   rdmacm::Manager cm_;
+  CallRules call_rules_;
   MappingBudget mappings_ = MappingBudget::for_daemon();
   ControlServices services_;
   ControlConnections connections_;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "emulator/core/rdmacm/manager.hpp"
+#include "emulator/daemon/control/call_rules.hpp"
 #include "emulator/daemon/control/client_identity.hpp"
 #include "emulator/daemon/dma/mapped_memory.hpp"
 #include "emulator/daemon/engine/adapter.hpp"
@@ -30,6 +31,7 @@ struct ControlServices {
   BlockingCalls& blocking_calls;
   rdmacm::Manager& cm;
   fabric::RuleSet& rules;
+  const CallRules& call_rules;
   LiveCapture& capture;
   Monitor& monitor;
   MappingBudget& mappings;

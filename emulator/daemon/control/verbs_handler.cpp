@@ -15,10 +15,10 @@ namespace {
 
 /// The device's own context serves these alone.
 using DeviceRequests =
-    RequestSet<abi::QueryPort, abi::AllocPd, abi::RegisterMr, abi::ReregisterMr, abi::LocateOnDemand,
-               abi::AllocMw, abi::AllocateDeviceMemory, abi::CreateCq, abi::ResizeCq, abi::ModerateCq,
-               abi::CreateSrq, abi::ResizeSrq, abi::ArmSrq, abi::QuerySrq, abi::CreateQp, abi::OpenQp,
-               abi::QueryQp, abi::AttachToGroup, abi::DetachFromGroup>;
+    RequestSet<abi::QueryPort, abi::AllocPd, abi::RegisterMr, abi::ReregisterMr, abi::WatchMr,
+               abi::LocateOnDemand, abi::AllocMw, abi::AllocateDeviceMemory, abi::CreateCq, abi::ResizeCq,
+               abi::ModerateCq, abi::CreateSrq, abi::ResizeSrq, abi::ArmSrq, abi::QuerySrq, abi::CreateQp,
+               abi::OpenQp, abi::QueryQp, abi::AttachToGroup, abi::DetachFromGroup>;
 /// These also concern the client's sockets, its rings, or the monitor.
 using ClientRequests =
     RequestSet<abi::GetArena, abi::CreateChannel, abi::ModifyQp, abi::CreateAh, abi::Destroy>;
@@ -119,9 +119,9 @@ void VerbsHandler::handle(const abi::OpenDevice& request, const SharedDescriptor
     device::Device& device = find_device(services_.adapters, request.guid);
     socket_.set_ancestry(found.ancestry);
     context_ = std::make_unique<ClientContext>(
-        device, ProcessMemory{std::move(passed->descriptors.front()), found.direct}, socket_.client(),
-        poller_for(services_.adapters, device, services_.poller), services_.blocking_calls, services_.monitor,
-        services_.mappings);
+        request, device, ProcessMemory{std::move(passed->descriptors.front()), found.direct},
+        socket_.client(), poller_for(services_.adapters, device, services_.poller), services_.blocking_calls,
+        services_.monitor, services_.mappings);
     os::log(os::LogLevel::kDebug,
             fmt::format("{}: process {} attached", device.name(), socket_.client().pid));
     const abi::OpenDevice::Reply facts{

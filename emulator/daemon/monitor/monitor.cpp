@@ -71,6 +71,22 @@ os::UniqueFd Monitor::open_trace(const abi::OpenTrace& request, std::string devi
   return std::move(theirs);
 }
 
+Monitor::Reader* Monitor::reader_of(abi::RunId run) {
+  const auto found = std::ranges::find(readers_, run, [](const Reader& each) { return each.request.run; });
+  return run != abi::RunId::kNone && found != readers_.end() ? &*found : nullptr;
+}
+
+std::shared_ptr<DeviceUsage> Monitor::usage_of(abi::RunId run) {
+  const Reader* reader = reader_of(run);
+  return reader != nullptr ? reader->usage : std::make_shared<DeviceUsage>();
+}
+
+bool Monitor::send_to_run(abi::RunId run, std::string_view line) {
+  Reader* reader = reader_of(run);
+  if (reader != nullptr) send(*reader, line);
+  return reader != nullptr;
+}
+
 void Monitor::clean_up() {
   if (!std::exchange(has_closed_readers_, false)) return;
   std::erase_if(readers_, [](const Reader& each) { return !each.feed.is_open(); });

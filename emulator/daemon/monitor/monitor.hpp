@@ -8,6 +8,7 @@
 #include "emulator/core/rdmacm/id.hpp"
 #include "emulator/daemon/control/client_identity.hpp"
 #include "emulator/daemon/engine/adapter.hpp"
+#include "emulator/daemon/monitor/device_usage.hpp"
 #include "emulator/daemon/monitor/trace_feed.hpp"
 
 namespace rocemu::daemon {
@@ -33,6 +34,10 @@ class Monitor final : private transport::TraceSink {
   /// too many traces.
   os::UniqueFd open_trace(const abi::OpenTrace& request, std::string device, const ClientIdentity& reader);
 
+  /// If no reader has that id, nobody else shares the result.
+  std::shared_ptr<DeviceUsage> usage_of(abi::RunId run);
+  /// False if no reader has that id.
+  bool send_to_run(abi::RunId run, std::string_view line);
   /// Frees the readers that have hung up, which their own poll handlers may not do.
   void clean_up();
 
@@ -65,6 +70,7 @@ class Monitor final : private transport::TraceSink {
     std::string device;
     ClientIdentity owner;
     TraceFeed feed;
+    std::shared_ptr<DeviceUsage> usage = std::make_shared<DeviceUsage>();
   };
 
   void write(const transport::PortSettings& port, abi::TraceKind kind, wire::Qpn qpn,
@@ -72,6 +78,7 @@ class Monitor final : private transport::TraceSink {
   void broadcast(const std::string& device, abi::TraceKind kind, wire::Qpn qpn,
                  const transport::TraceText& text);
   void record_ended(std::optional<diagnosis::Incident> stall, const ClientIdentity& owner);
+  Reader* reader_of(abi::RunId run);
   void notify_nearest_ancestor(const IncidentRecord& recorded);
   void send(Reader& reader, std::string_view line);
   /// Has the ports trace only the kinds that some reader wants.

@@ -1,0 +1,17 @@
+check_sources = files(
+  'checker.cpp',
+  'checker_thread.cpp',
+  'cq_perturbation.cpp',
+  'memlock.cpp',
+  'memory_checks.cpp',
+  'mr_table.cpp',
+  'object_history.cpp',
+  'page_marks.cpp',
+  'process_hooks.cpp',
+  'receive_tracker.cpp',
+  'remote_watch.cpp',
+  'sanitizers.cpp',
+  'send_tracker.cpp',
+  'threads.cpp',
+  'wait_hooks.cpp',
+)
