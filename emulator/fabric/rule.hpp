@@ -79,22 +79,22 @@ struct FaultRule {
 
   std::string text;
   Action action{};
+  abi::WcStatus status{};
   Time delay{};
   Time jitter{};
   /// In bit/s.
   double rate = 0;
   std::size_t queue_bytes = std::size_t{1} << 20U;
-  abi::WcStatus status{};
   /// Only a `fail` rule has these three.
   std::optional<abi::CallIndex> call;
   int error = 0;
   std::optional<std::uint64_t> site;
 
   std::string device;
-  std::optional<std::uint8_t> port;
   /// `peer=` names a device or an address, and sets one of these two.
   std::string peer_device;
   std::optional<wire::IpAddress> peer_address;
+  std::optional<std::uint8_t> port;
   std::optional<Direction> direction;
   std::optional<wire::Qpn> qpn;
   std::optional<PacketKinds> kinds;

@@ -122,6 +122,7 @@ constexpr auto kForcedStatuses = [] {
 
 std::vector<std::string_view> status_names() {
   std::vector<std::string_view> names;
+  names.reserve(kForcedStatuses.size());
   for (const abi::WcStatus status : kForcedStatuses) names.push_back(describe(status));
   return names;
 }
@@ -138,6 +139,7 @@ bool read_status(FaultRule& rule, Value value) {
 
 std::vector<std::string_view> call_names() {
   std::vector<std::string_view> names;
+  names.reserve(abi::kFallibleCalls.size());
   for (const abi::FallibleCall& call : abi::kFallibleCalls) names.push_back(call.name);
   return names;
 }

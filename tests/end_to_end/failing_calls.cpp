@@ -56,7 +56,7 @@ void fail_queries(ibv_context* context) {
 
 void fail_memory(ibv_context* context, ibv_pd* pd) {
   std::array<std::byte, 64> bytes{};
-  ibv_mr* const mr = CREATED(ibv_reg_mr(pd, bytes.data(), bytes.size(), IBV_ACCESS_LOCAL_WRITE));
+  ibv_mr* const mr = CREATED(ibv_reg_mr(pd, bytes.data(), bytes.size(), unsigned{IBV_ACCESS_LOCAL_WRITE}));
   GIVES_MINUS_ONE(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, pd, nullptr, 0, 0));
   GIVES_ERRNO(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, nullptr, 0));
   DESTROY(ibv_dereg_mr(mr));

@@ -175,7 +175,7 @@ void forward_what_a_read_brings(bool is_buggy) {
 /// A registration cache that misses `replace`, and so goes on with the old MR.
 template <typename Replace>
 void send_through_cache(bool is_buggy, std::span<std::byte> memory, Replace replace) {
-  Connection link;
+  const Connection link;
   Owned<ibv_mr> cached = register_memory(link.local.pd.get(), memory);
   const auto write_some = [&] {
     post(link.local, IBV_WR_RDMA_WRITE, {whole(cached.get()).addr, kSize, cached->lkey},
@@ -241,7 +241,7 @@ void keep_the_same_pages(bool /*is_buggy*/) {
 }
 
 void receive_into_replaced_pages(bool is_buggy) {
-  Connection link;
+  const Connection link;
   const std::span<std::byte> memory = map_pages();
   const Owned<ibv_mr> mr = register_memory(link.peer.pd.get(), memory, IBV_ACCESS_LOCAL_WRITE);
   post_receive(link.peer, whole(mr.get()));
@@ -253,7 +253,7 @@ void receive_into_replaced_pages(bool is_buggy) {
 }
 
 void write_to_replaced_pages(bool is_buggy) {
-  Connection link;
+  const Connection link;
   const std::span<std::byte> memory = map_pages();
   const Owned<ibv_mr> mr = register_memory(link.peer.pd.get(), memory);
   if (is_buggy) map_pages(memory.data());
@@ -263,7 +263,7 @@ void write_to_replaced_pages(bool is_buggy) {
 }
 
 void deregister_under_send(bool is_buggy) {
-  Connection link;
+  const Connection link;
   std::vector<std::byte> bytes(kSize);
   Owned<ibv_mr> mr = register_memory(link.local.pd.get(), bytes);
   post(link.local, IBV_WR_RDMA_WRITE, whole(mr.get()), link.peer.memory.mr());
@@ -272,7 +272,7 @@ void deregister_under_send(bool is_buggy) {
 }
 
 void deregister_under_receive(bool is_buggy) {
-  Connection link;
+  const Connection link;
   std::vector<std::byte> bytes(kSize);
   Owned<ibv_mr> mr = register_memory(link.local.pd.get(), bytes);
   post_receive(link.local, whole(mr.get()));
@@ -300,7 +300,7 @@ void destroy_cq_twice(bool is_buggy) {
 }
 
 void post_deregistered_lkey(bool is_buggy) {
-  Connection link;
+  const Connection link;
   std::vector<std::byte> bytes(kSize);
   Owned<ibv_mr> mr = register_memory(link.local.pd.get(), bytes);
   const ibv_sge sge = whole(mr.get());
@@ -347,7 +347,7 @@ void acknowledge_on_another_thread(bool /*is_buggy*/) {
 }
 
 void signal_nothing(bool is_buggy) {
-  Connection link;
+  const Connection link;
   for (std::uint32_t count = 1; count <= 3 * kDepth; ++count) {
     const bool is_signalled = !is_buggy && count % kDepth == 0;
     try_post(link.local.qp.get(), IBV_WR_RDMA_WRITE, whole(link.local.memory.mr()), link.peer.memory.mr(),
@@ -386,7 +386,7 @@ void overfill_with_a_batch(bool /*is_buggy*/) {
 }
 
 void call_verbs_in_a_signal_handler(bool /*is_buggy*/) {
-  Connection link;
+  const Connection link;
   static ibv_context* context = nullptr;
   static std::atomic<int> calls = 0;
   context = link.local.context.get();
@@ -472,7 +472,7 @@ void print_pinnable(bool /*is_buggy*/) {
   std::vector<Owned<ibv_mr>> mrs;
   int error = 0;
   while (mrs.size() < 100 && error == 0) {
-    ibv_mr* const mr = ibv_reg_mr(pd.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE);
+    ibv_mr* const mr = ibv_reg_mr(pd.get(), memory.data(), memory.size(), unsigned{IBV_ACCESS_LOCAL_WRITE});
     if (mr == nullptr)
       error = errno;
     else

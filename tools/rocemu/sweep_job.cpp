@@ -39,7 +39,8 @@ bool enter_own_network() {
 
 int become_run(const RunCommand& run, bool is_isolated, const os::UniqueFd& output, pid_t sweep) {
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(output.get(), stream);
-  dup2(os::UniqueFd{open("/dev/null", O_RDONLY | O_CLOEXEC)}.get(), STDIN_FILENO);
+  const os::UniqueFd nothing{os::checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null")};
+  dup2(nothing.get(), STDIN_FILENO);
   if (is_isolated && !enter_own_network()) os::throw_errno("cannot make a network namespace");
   // Ctrl-C ends only the sweep. That ends this process, and its supervisor then ends the rest.
   setsid();

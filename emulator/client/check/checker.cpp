@@ -144,16 +144,17 @@ void Checker::remove_mr(const CheckedDevice& device, std::uint32_t key, bool is_
   if (MrTable::Mr mr = mrs_.find(device, key)) mrs_.remove(std::move(mr), site);
 }
 
-void Checker::add_sq(const void* queue, TrackedSq sq) {
+void Checker::add_sq(const void* queue, const TrackedSq& sq) {
   const bool is_perturbed = run_settings().has(abi::RunOption::kPerturb);
   const Lock lock{*this};
-  sqs_.try_emplace(queue, std::move(sq), mrs_, policy_, copies_,
+  sqs_.try_emplace(queue, sq, mrs_, policy_, copies_,
                    is_perturbed ? std::optional{next_perturbation()} : std::nullopt);
 }
 
-void Checker::add_rq(const void* queue, QueueIdentity identity, const std::atomic<abi::QpState>* state) {
+void Checker::add_rq(const void* queue, const QueueIdentity& identity,
+                     const std::atomic<abi::QpState>* state) {
   const Lock lock{*this};
-  if (has_checks_) rqs_.try_emplace(queue, std::move(identity), state, mrs_, receives_in_flight_);
+  if (has_checks_) rqs_.try_emplace(queue, identity, state, mrs_, receives_in_flight_);
 }
 
 void Checker::remove_queue(const void* queue) {

@@ -44,9 +44,9 @@ class Checker {
   void remove_mr(const CheckedDevice& device, std::uint32_t key, bool is_replaced);
 
   // Work queues.
-  void add_sq(const void* queue, TrackedSq sq);
+  void add_sq(const void* queue, const TrackedSq& sq);
   /// `state` is that of the queue's QP, or null for an SRQ.
-  void add_rq(const void* queue, QueueIdentity identity, const std::atomic<abi::QpState>* state);
+  void add_rq(const void* queue, const QueueIdentity& identity, const std::atomic<abi::QpState>* state);
   /// Call this before the queue's ring is freed.
   void remove_queue(const void* queue);
   /// The queue's WQEs have been dropped by a reset.

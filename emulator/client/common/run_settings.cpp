@@ -14,9 +14,9 @@ RunSettings read_run_settings() {
   std::uint32_t options = 0;
   std::uint64_t seed = 0;
   int socket_at = 0;
+  if (text == nullptr) return {};
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): `rocemu run` has written the numbers.
-  if (text == nullptr ||
-      std::sscanf(text, "%" SCNx64 " %x %x %" SCNx64 " %n", &id, &checks, &options, &seed, &socket_at) != 4)
+  if (std::sscanf(text, "%" SCNx64 " %x %x %" SCNx64 " %n", &id, &checks, &options, &seed, &socket_at) != 4)
     return {};
   RunSettings settings{.id = abi::RunId{id},
                        .enabled = abi::Flags<abi::Check>::from_bits(checks),
