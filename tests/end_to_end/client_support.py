@@ -1,6 +1,7 @@
 """What the tests of the programs that verify their data share."""
 
 import json
+import re
 
 import pytest
 from preloads import build_preload
@@ -41,7 +42,8 @@ class Program:
         """It must fail so, and print no report. Returns its messages."""
         output, messages = communicate(self.process)
         assert (self.process.returncode, output) == (status, ""), messages
-        return messages
+        # Under --checked, `run` adds a line of its own.
+        return re.sub(r"rocemu: --perturb has made its choices from --seed \d+\n\Z", "", messages)
 
 
 def connected_qps(daemon, pid):
