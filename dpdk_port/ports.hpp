@@ -16,8 +16,8 @@ namespace rocemu::dpdk {
 struct ProviderSettings {
   bool has_wire() const { return !interfaces.empty() || pci || vdev; }
 
-  /// The size of the built-in switch.
-  unsigned devices = 2;
+  /// The devices that the daemon starts with.
+  std::vector<daemon::DeviceSpec> devices;
   unsigned ports_per_device = 1;
   /// The rate, queues and marking of the built-in switch. Without them it forwards at once.
   std::optional<fabric::SwitchSettings> switch_queue;

@@ -42,9 +42,7 @@ Bytes frame_in(const void* entry) {
   return {static_cast<const std::byte*>(mbuf->buf_addr) + mbuf->data_off, mbuf->data_len};
 }
 
-std::size_t buffers_on(const fabric::SwitchPlan& plan) {
-  return plan.ports().size() * kPortSettings.pool_size;
-}
+std::size_t buffers_on(std::size_t ports) { return ports * kPortSettings.pool_size; }
 
 }  // namespace
 
@@ -54,7 +52,7 @@ class RingSwitch::RingPort final : public netdev::FramePort {
   RingPort(RingSwitch& owner, std::size_t index)
       : owner_{owner},
         index_{index},
-        inbound_{make_ring(fmt::format("inbound{}", index), buffers_on(owner.switch_.plan()))},
+        inbound_{make_ring(fmt::format("inbound{}", index), buffers_on(owner.most_ports_))},
         outbound_{make_ring(fmt::format("outbound{}", index), EthernetPort::kBurstSize)},
         port_{make_ring_device(index, inbound_.get(), outbound_.get()), kPortSettings} {}
 
@@ -82,22 +80,25 @@ class RingSwitch::RingPort final : public netdev::FramePort {
   EthernetPort port_;
 };
 
-std::size_t RingSwitch::memory_needed(const fabric::SwitchPlan& plan) {
-  const std::size_t ring_bytes = 2 * buffers_on(plan) * sizeof(void*);
-  return plan.ports().size() * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
+std::size_t RingSwitch::memory_needed(std::size_t most_ports) {
+  const std::size_t ring_bytes = 2 * buffers_on(most_ports) * sizeof(void*);
+  return most_ports * (EthernetPort::memory_needed(kPortSettings) + ring_bytes);
 }
 
-RingSwitch::RingSwitch(const Eal& /*eal*/, fabric::Switch& forwarding) : switch_{forwarding} {
-  for (std::size_t index = 0; index < switch_.plan().ports().size(); ++index)
-    ports_.push_back(std::make_unique<RingPort>(*this, index));
-}
+RingSwitch::RingSwitch(const Eal& /*eal*/, fabric::Switch& forwarding, std::size_t most_ports)
+    : switch_{forwarding}, most_ports_{most_ports} {}
 
 // Each port may hold buffers from the pool of any other.
 RingSwitch::~RingSwitch() {
   for (const auto& port : ports_) port->release_received();
 }
 
-netdev::FramePort& RingSwitch::port(std::size_t index) { return *ports_.at(index); }
+netdev::FramePort& RingSwitch::renew_port(std::size_t index) {
+  if (index == ports_.size()) ports_.push_back(std::make_unique<RingPort>(*this, index));
+  RingPort& port = *ports_.at(index);
+  for (bool has_frames = true; has_frames;) has_frames = !port.receive().empty();
+  return port;
+}
 
 void RingSwitch::forward_from(std::size_t ingress) {
   std::array<void*, EthernetPort::kBurstSize> mbufs;

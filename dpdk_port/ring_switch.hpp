@@ -16,15 +16,16 @@ namespace rocemu::dpdk {
 /// device can use up the buffers of another.
 class RingSwitch {
  public:
-  static std::size_t memory_needed(const fabric::SwitchPlan& plan);
+  static std::size_t memory_needed(std::size_t most_ports);
 
   /// The EAL and the switch must outlive this object.
-  RingSwitch(const Eal& eal, fabric::Switch& forwarding);
+  RingSwitch(const Eal& eal, fabric::Switch& forwarding, std::size_t most_ports);
   RingSwitch(const RingSwitch&) = delete;
   RingSwitch& operator=(const RingSwitch&) = delete;
   ~RingSwitch();
 
-  netdev::FramePort& port(std::size_t index);
+  /// Makes a port, or empties an old one, for a new device. Ports are made in the order of their indices.
+  netdev::FramePort& renew_port(std::size_t index);
 
  private:
   class RingPort;
@@ -32,6 +33,7 @@ class RingSwitch {
   void forward_from(std::size_t ingress);
 
   fabric::Switch& switch_;
+  std::size_t most_ports_;
   std::vector<std::unique_ptr<RingPort>> ports_;
 };
 

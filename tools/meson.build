@@ -19,10 +19,14 @@ rocemu = executable(
     'rocemu/config_file.cpp',
     'rocemu/daemon.cpp',
     'rocemu/device_options.cpp',
+    'rocemu/device_specs.cpp',
     'rocemu/fault.cpp',
+    'rocemu/host_entry.cpp',
+    'rocemu/host_options.cpp',
     'rocemu/inspect.cpp',
     'rocemu/installation.cpp',
     'rocemu/main.cpp',
+    'rocemu/on.cpp',
     'rocemu/private_daemon.cpp',
     'rocemu/processes.cpp',
     'rocemu/remote_daemon.cpp',
@@ -60,6 +64,8 @@ rocemu = executable(
   ],
   install: true,
 )
+
+configure_file(input: 'rocemu/rocemu-ssh', output: 'rocemu-ssh', copy: true, install_dir: get_option('bindir'))
 
 rocemu_traffic = executable(
   'rocemu-traffic',

@@ -9,14 +9,14 @@ namespace {
 
 // Each layout below is written once, and serves to read, to write and to list. Widths are in bits.
 
-using Name = std::string_view;
+using ValueName = std::string_view;
 
 class BitReader {
  public:
   explicit BitReader(Bytes bytes) : bytes_{bytes} {}
 
   template <typename Field>
-  void field(Name /*name*/, Field& value, unsigned width) {
+  void field(ValueName /*name*/, Field& value, unsigned width) {
     std::uint64_t bits = 0;
     for (; width > 0; --width, ++at_)
       bits = bits << 1U | (std::to_integer<unsigned>(bytes_[at_ / 8]) >> (7 - (at_ % 8)) & 1U);
@@ -27,14 +27,14 @@ class BitReader {
     }
   }
 
-  void area(Name /*name*/, MutableBytes value) {
+  void area(ValueName /*name*/, MutableBytes value) {
     copy_bytes(bytes_.subspan(at_ / 8, value.size()), value);
     skip(8 * value.size());
   }
 
-  void address(Name name, IpAddress& value) { area(name, value.gid); }
+  void address(ValueName name, IpAddress& value) { area(name, value.gid); }
   void skip(std::size_t width) { at_ += width; }
-  static void group(Name /*prefix*/) {}
+  static void group(ValueName /*prefix*/) {}
 
  private:
   Bytes bytes_;
@@ -47,23 +47,23 @@ class BitWriter {
   explicit BitWriter(MutableBytes bytes) : bytes_{bytes} {}
 
   template <typename Field>
-  void field(Name /*name*/, Field value, unsigned width) {
+  void field(ValueName /*name*/, Field value, unsigned width) {
     for (; width > 0; --width, ++at_) {
       const std::uint64_t bit = static_cast<std::uint64_t>(value) >> (width - 1) & 1U;
       bytes_[at_ / 8] |= static_cast<std::byte>(bit << (7 - (at_ % 8)));
     }
   }
 
-  void field(Name name, Psn value, unsigned width) { field(name, value.raw(), width); }
+  void field(ValueName name, Psn value, unsigned width) { field(name, value.raw(), width); }
 
-  void area(Name /*name*/, Bytes value) {
+  void area(ValueName /*name*/, Bytes value) {
     copy_bytes(value, bytes_.subspan(at_ / 8));
     skip(8 * value.size());
   }
 
-  void address(Name name, IpAddress& value) { area(name, value.gid); }
+  void address(ValueName name, IpAddress& value) { area(name, value.gid); }
   void skip(std::size_t width) { at_ += width; }
-  static void group(Name /*prefix*/) {}
+  static void group(ValueName /*prefix*/) {}
 
  private:
   MutableBytes bytes_;
@@ -73,32 +73,32 @@ class BitWriter {
 class FieldLister {
  public:
   template <typename Field>
-  void field(Name name, Field value, unsigned /*width*/) {
+  void field(ValueName name, Field value, unsigned /*width*/) {
     add(name, static_cast<std::uint64_t>(value));
   }
 
-  void field(Name name, Psn value, unsigned width) { field(name, value.raw(), width); }
+  void field(ValueName name, Psn value, unsigned width) { field(name, value.raw(), width); }
 
   /// In hexadecimal, without the zeros at its end.
-  void area(Name name, Bytes value) {
+  void area(ValueName name, Bytes value) {
     while (!value.empty() && value.back() == std::byte{}) value = value.first(value.size() - 1);
     std::string text;
     for (const std::byte byte : value) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
     add(name, std::move(text));
   }
 
-  void address(Name name, const IpAddress& value) { add(name, describe(value)); }
+  void address(ValueName name, const IpAddress& value) { add(name, describe(value)); }
   static void skip(std::size_t /*width*/) {}
-  void group(Name prefix) { prefix_ = prefix; }
+  void group(ValueName prefix) { prefix_ = prefix; }
 
   std::vector<MadField> fields;
 
  private:
-  void add(Name name, MadField::Value value) {
+  void add(ValueName name, MadField::Value value) {
     fields.push_back({.name = fmt::format("{}{}", prefix_, name), .value = std::move(value)});
   }
 
-  Name prefix_;
+  ValueName prefix_;
 };
 
 /// The defaults are those of every CM message.

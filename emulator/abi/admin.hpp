@@ -40,16 +40,13 @@ struct SetLink {
 /// A string that ends at its first zero, or else with the array.
 using Text = std::array<char, 4096>;
 
-template <std::size_t Size>
-std::string_view text_in(const std::array<char, Size>& text) {
-  return {text.begin(), std::ranges::find(text, '\0')};
-}
-
 /// Adds all of the fault rules, or none. They get consecutive ids.
 struct AddRules {
   static constexpr RequestType kType = RequestType::kAddRules;
   /// There is one rule on each line.
   Text rules{};
+  /// The caller's view, as in `FindDevices`.
+  Selector view{};
   struct Reply {
     std::uint32_t first_id = 0;
   };

@@ -80,6 +80,8 @@ struct OpenCmChannel {
   /// If this is not zero, the channel's events show after random delays that `seed` decides.
   std::uint64_t is_perturbed = 0;
   std::uint64_t seed = 0;
+  /// The devices that the channel's ids may use.
+  Selector view{};
   struct Reply {
     CmChannel channel{};
   };

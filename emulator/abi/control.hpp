@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 
+#include "emulator/abi/device_names.hpp"
 #include "emulator/abi/event.hpp"
 #include "emulator/abi/limits.hpp"
 #include "emulator/abi/ring.hpp"
@@ -17,7 +18,7 @@ namespace rocemu::abi {
 
 /// The version of every layout in this folder. The two headers below never change, so that a mismatch can be
 /// reported.
-inline constexpr std::uint32_t kVersion = 7;
+inline constexpr std::uint32_t kVersion = 8;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
@@ -66,6 +67,10 @@ enum class RequestType : std::uint32_t {
   kJudgeCall,
   kReportToRun,
   kFinishRun,
+  kShowKey,
+  kFindDevices,
+  kOpenNode,
+  kAddDevice,
   // The requests from here on are defined in cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -119,18 +124,34 @@ constexpr const char* interface_for_programs(const InterfaceName& name) {
 
 struct PortState {
   InterfaceName interface{};
-  std::uint32_t is_up = 0;
+  std::uint16_t is_up = 0;
+  std::uint16_t gbps = 0;
   /// The number of GID slots up to the last one in use. An unused slot holds zeros.
   std::uint32_t gid_count = 0;
   std::array<Gid, kGidTableSize> gids{};
 };
 
+struct PciAddress {
+  bool operator==(const PciAddress&) const = default;
+
+  std::uint16_t domain = 0;
+  std::uint8_t bus = 0;
+  /// The device's number times eight, plus the function's.
+  std::uint8_t slot = 0;
+};
+
 struct PortIdentity : PortState {
-  std::array<char, 24> device_name{};
+  /// The name that programs see, which devices on different nodes may share.
+  Name device_name{};
   std::uint64_t guid = 0;
   /// The index stays the same when another device is removed.
   std::uint32_t device_index = 0;
   std::uint32_t number = 0;
+  PciAddress pci{};
+  /// -1 for none.
+  std::int16_t numa_node = -1;
+  /// Non-zero if the port's addresses are those of a real interface in a node's network namespace.
+  std::uint16_t is_in_cluster = 0;
 };
 
 struct PkeyTable {
@@ -138,11 +159,13 @@ struct PkeyTable {
   std::array<std::uint16_t, kMaxPkeys> values{};
 };
 
-/// Lists the ports of every device, in order.
-struct ListPorts : Done {
+/// Lists the ports of the devices, in order.
+struct ListPorts {
   static constexpr RequestType kType = RequestType::kListPorts;
+  Selector view{};
   struct Reply {
-    /// Every port has the same P_Key table.
+    /// Every device has the same limits and P_Key table.
+    Limits limits{};
     PkeyTable pkeys{};
     std::uint32_t count = 0;
     std::array<PortIdentity, kMaxDevices> ports{};
@@ -152,9 +175,9 @@ struct ListPorts : Done {
 /// The reply carries a descriptor of a file that holds the report as JSON.
 struct Report {
   static constexpr RequestType kType = RequestType::kReport;
-  enum class Subject : std::uint32_t { kStatus, kCounters, kQps, kBusyQps, kIncidents, kRules };
+  enum class Subject : std::uint32_t { kStatus, kCounters, kQps, kBusyQps, kIncidents, kRules, kResources };
   Subject subject{};
-  // These narrow a report on QPs or incidents, unless they are zero.
+  // These narrow a report on QPs, incidents or resources, unless they are zero.
   std::uint32_t qpn = 0;
   std::uint64_t guid = 0;
   using Reply = Done;

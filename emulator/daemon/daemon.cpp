@@ -74,10 +74,12 @@ Daemon::InitialCapture::InitialCapture(const Settings& settings) {
 }
 
 Daemon::Daemon(const Settings& settings, std::unique_ptr<PortProvider> ports)
-    : capture_{settings},
+    : cluster_{std::make_shared<Cluster>(settings.has_cluster ? settings.devices.specs
+                                                              : std::vector<DeviceSpec>{})},
+      capture_{settings},
       stop_signals_{settings.stop_signals},
       devices_{open_devices(settings, std::move(ports), poller_, capture_)},
-      server_{settings.control, devices_.adapters(), devices_.rules(), capture_, poller_, settings.random},
+      server_{settings.control, devices_, cluster_, capture_, poller_, settings.random},
       engine_{devices_.adapters(), server_, poller_, settings.engine} {
   stop_on(stop_signals_.descriptor());
 }

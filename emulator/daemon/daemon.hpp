@@ -24,6 +24,8 @@ class Daemon {
     ControlServer::Settings control;
     DeviceSet::Settings devices;
     Engine::Settings engine;
+    /// Whether each node of the devices gets namespaces of its own.
+    bool has_cluster = false;
     /// A pcap file that gets every frame from the start.
     std::optional<std::string> capture;
     /// These signals make `run` return. They stay blocked after the daemon is destroyed.
@@ -54,8 +56,10 @@ class Daemon {
     explicit InitialCapture(const Settings& settings);
   };
 
-  // The order matters. Opening a capture's pipe waits for its reader, and a signal must be able to end that
-  // wait, so the signals are blocked after it. Ports may start threads, which must inherit that mask.
+  // The order matters. The cluster forks, so it comes before any thread. Opening a capture's pipe waits for
+  // its reader, and a signal must be able to end that wait, so the signals are blocked after it. Ports may
+  // start threads, which must inherit that mask.
+  std::shared_ptr<Cluster> cluster_;
   InitialCapture capture_;
   os::SignalQueue stop_signals_;
   Poller poller_;

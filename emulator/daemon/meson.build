@@ -1,6 +1,9 @@
 daemon_lib = static_library(
   'daemon',
   [
+    'cluster/cluster.cpp',
+    'cluster/cluster_builder.cpp',
+    'cluster/cluster_plan.cpp',
     'control/admin_handler.cpp',
     'control/call_rules.cpp',
     'control/client_context.cpp',
@@ -16,6 +19,7 @@ daemon_lib = static_library(
     'control/run_handler.cpp',
     'control/verbs_handler.cpp',
     'daemon.cpp',
+    'device_lookup.cpp',
     'device_set.cpp',
     'dma/direct_access.cpp',
     'dma/mapped_memory.cpp',
@@ -40,6 +44,7 @@ daemon_lib = static_library(
     'monitor/qp_list.cpp',
     'monitor/qp_report.cpp',
     'monitor/reports.cpp',
+    'monitor/resource_list.cpp',
     'monitor/status_report.cpp',
     'monitor/tap_socket.cpp',
     'monitor/trace_feed.cpp',

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "emulator/daemon/device_spec.hpp"
 #include "emulator/daemon/engine/adapter.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/monitor/live_capture.hpp"
@@ -23,6 +24,12 @@ class PortProvider {
   virtual void open(const AttachPort& attach, Poller& poller, const LiveCapture& capture) = 0;
   /// True if the ports reach hosts outside this daemon.
   virtual bool is_wire() const = 0;
+
+  // Only the built-in switch takes devices later on.
+  virtual std::size_t unused_ports() const { return 0; }
+  /// Attaches one more port. It takes the place of `predecessor`, or an unused place if that is null.
+  virtual void add(const AttachPort& /*attach*/, const DeviceSpec& /*spec*/,
+                   const device::Port* /*predecessor*/) {}
 };
 
 }  // namespace rocemu::daemon

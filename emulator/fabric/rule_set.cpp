@@ -121,6 +121,13 @@ void RuleSet::clear() {
   summarise_rules();
 }
 
+void RuleSet::rename_device(const std::string& from, const std::string& to) {
+  for (Entry& entry : entries_) {
+    if (entry.rule.device == from) entry.rule.device = to;
+    if (entry.rule.peer_device == from) entry.rule.peer_device = to;
+  }
+}
+
 void RuleSet::note_new_qp(const std::string& device, wire::Qpn qpn) {
   numberings_.try_emplace(device, Numbering{.origin = wire::Qpn{raw(qpn) - 1}}).first->second.newest = qpn;
 }

@@ -78,6 +78,8 @@ class RuleSet {
   /// Returns false if there is no such rule.
   bool remove(std::uint32_t id);
   void clear();
+  /// Makes the rules that select the device `from` select `to` instead.
+  void rename_device(const std::string& from, const std::string& to);
 
   /// Must be called for every new QP, even while there is no rule.
   void note_new_qp(const std::string& device, wire::Qpn qpn);

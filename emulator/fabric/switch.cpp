@@ -58,8 +58,16 @@ void EgressQueue::mirror(Bytes frame) const {
 }
 
 Switch::Switch(const SwitchPlan& plan, const std::optional<SwitchSettings>& settings, const Mirror* mirror)
-    : plan_{plan}, mirror_{mirror}, has_queues_{settings.has_value()} {
+    : plan_{plan}, mirror_{mirror}, settings_{settings} {
   while (ports_.size() < plan.ports().size()) ports_.emplace_back(settings, mirror);
+}
+
+SwitchPort& Switch::renew_port(std::size_t index) {
+  if (index == ports_.size()) return ports_.emplace_back(settings_, mirror_);
+  SwitchPort& port = ports_.at(index);
+  if (settings_) port.queue_.emplace(*settings_, mirror_);
+  port.forwarded_ = 0;
+  return port;
 }
 
 // A multicast frame goes to every port, including its sender's, whose own QPs may be members of the group. A
@@ -74,7 +82,7 @@ std::pair<std::size_t, std::size_t> Switch::egress_ports(std::size_t ingress, By
 // mirrored here, once and without a mark.
 void Switch::mirror_unqueued(std::span<const Bytes> frames) const {
   for (const Bytes frame : frames) {
-    if (!has_queues_ || is_flooded(frame)) mirror_->record(frame);
+    if (!settings_ || is_flooded(frame)) mirror_->record(frame);
   }
 }
 

@@ -120,6 +120,8 @@ class Switch {
 
   const SwitchPlan& plan() const { return plan_; }
   SwitchPort& port(std::size_t index) { return ports_.at(index); }
+  /// Makes a port, or empties an old one, for a new device. No thread may forward meanwhile.
+  SwitchPort& renew_port(std::size_t index);
 
   /// Calls `deliver` with each `Delivery` of a burst from the port `ingress`. Every frame must have an
   /// Ethernet header. The threads of several ports may forward at the same time.
@@ -150,7 +152,7 @@ class Switch {
 
   const SwitchPlan& plan_;
   const Mirror* mirror_;
-  bool has_queues_;
+  std::optional<SwitchSettings> settings_;
   std::deque<SwitchPort> ports_;
 };
 

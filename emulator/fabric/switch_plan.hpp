@@ -1,4 +1,4 @@
-// The addresses on the built-in switch. They follow from port numbers, so the switch has nothing to learn.
+// Which addresses are behind each port of the built-in switch. The switch is told them, and learns nothing.
 #pragma once
 
 #include <cstddef>
@@ -14,23 +14,24 @@ class SwitchPlan {
   /// The addresses of the device port that is plugged into one port of the switch.
   struct Addresses {
     wire::MacAddress mac;
-    wire::IpAddress ipv4;
-    wire::IpAddress ipv6;
+    std::vector<wire::IpAddress> ips;
   };
 
+  /// A MAC address, and an IPv4 and then an IPv6 address. Both numbers count from zero.
+  static Addresses default_addresses(std::size_t device, std::size_t port = 0);
+
+  /// Gives every port its default addresses.
   explicit SwitchPlan(std::size_t devices, std::size_t ports_of_each = 1);
 
   /// Indexed by the switch's port: every device's first port, and then every device's second.
   const std::vector<Addresses>& ports() const { return ports_; }
+  /// `index` may be the next after the last. Any other port that had one of the IP addresses loses it.
+  void assign(std::size_t index, Addresses addresses);
 
   std::optional<wire::MacAddress> find_neighbour(const wire::IpAddress& address) const;
   std::optional<std::size_t> port_with(const wire::MacAddress& address) const;
 
  private:
-  /// The last two bytes of each of a port's addresses give its index.
-  std::optional<std::size_t> index_of(Bytes address) const;
-
-  std::size_t devices_;
   std::vector<Addresses> ports_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "emulator/os/log.hpp"
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::os {
 namespace {
@@ -16,6 +17,8 @@ std::string environment(const char* name) {
 [[noreturn]] void refuse_connection(int error, const std::string& path) {
   if (error != ENOENT && error != ECONNREFUSED)
     throw abi::ErrnoError{error, "cannot connect to " + path + ": " + std::generic_category().message(error)};
+  if (const char* cause = UnixAddress::is_abstract(path) ? explain_other_namespace() : nullptr)
+    throw abi::ErrnoError{error, cause};
   const char* const scope = UnixAddress::is_abstract(path) ? " in this network namespace" : "";
   throw abi::ErrnoError{
       error, "no daemon listens at " + path + scope + ": use `rocemu run`, or start `rocemu daemon`"};
@@ -52,6 +55,7 @@ ControlClient::ControlClient(const std::string& path, void (*on_slow_reply)())
     if (owner != geteuid() && owner != 0) {
       throw abi::ErrnoError{EACCES, path + " belongs to another user (" + std::to_string(owner) + ")"};
     }
+    if (owner != geteuid() && own_key() != abi::AccessKey{}) call(abi::ShowKey{own_key()});
   }
 }
 

@@ -17,9 +17,10 @@
 #include <stdint.h>
 #include <string.h>
 
-/* IBV_WR_DRIVER1 means something else to other devices, so ask first. */
+/* IBV_WR_DRIVER1 means something else to other devices, so ask first. A device can have any name, but only ours have
+ * a dash in the name of their file. */
 static inline int rocemudv_is_supported(const struct ibv_device *device) {
-  return strncmp(device->name, "rocemu", strlen("rocemu")) == 0;
+  return strncmp(device->dev_name, "uverbs-", strlen("uverbs-")) == 0;
 }
 
 enum rocemudv_access_flags {

@@ -24,8 +24,8 @@ class CmScript {
     const auto& ports = Host::network().ports();
     return {.source_mac = ports[1].mac,
             .destination_mac = ports[0].mac,
-            .source = ports[1].ipv4,
-            .destination = ports[0].ipv4,
+            .source = ports[1].ips.front(),
+            .destination = ports[0].ips.front(),
             .hop_limit = 64};
   }
 

@@ -76,8 +76,8 @@ wire::Route Script::peer_route(std::uint8_t port) const {
   return {.source_mac = ports[1].mac,
           .destination_mac = ports[0].mac,
           .vlan = setup.vlan,
-          .source = setup.ipv6 ? ports[1].ipv6 : ports[1].ipv4,
-          .destination = setup.ipv6 ? ports[0].ipv6 : ports[0].ipv4,
+          .source = setup.ipv6 ? ports[1].ips.back() : ports[1].ips.front(),
+          .destination = setup.ipv6 ? ports[0].ips.back() : ports[0].ips.front(),
           .hop_limit = 64};
 }
 

@@ -9,6 +9,10 @@ from program_pairs import communicate, wait_for
 
 BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%", "--fault=reorder=2%",
                "--fault=duplicate=1%", "--fault=corrupt=0.5%"]
+# Debian's configuration turns UCX off, and Open MPI would then take it only for Mellanox devices.
+OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
+# The strong fence of later versions needs a key that only Mellanox devices have. Earlier ones lack the setting.
+UCX_SETTINGS = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 
 
 def sabotage(daemon, kind, size=100, offset=0):
@@ -44,6 +48,10 @@ class Program:
         assert (self.process.returncode, output) == (status, ""), messages
         # Under --checked, `run` adds a line of its own.
         return re.sub(r"rocemu: --perturb has made its choices from --seed \d+\n\Z", "", messages)
+
+
+def await_listener(daemon):
+    wait_for("a listener", lambda: daemon.report("status")["listeners"])
 
 
 def connected_qps(daemon, pid):

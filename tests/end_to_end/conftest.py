@@ -65,7 +65,8 @@ class Shell:
         self.started = []
 
     def start(self, command, *, env=(), as_ordinary_user=True, **options):
-        environment = {"PATH": f"{self.installation}/bin:/usr/bin:/bin", "HOME": str(self.folder), **dict(env)}
+        environment = {"PATH": f"{self.installation}/bin:/usr/bin:/bin:/usr/sbin", "HOME": str(self.folder),
+                       **dict(env)}
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         if {"XRC", "ibv_xsrq_pingpong"} & set(command):
             environment.setdefault("LD_PRELOAD", build_preload(self.installation, "own_xrc_files"))
@@ -164,6 +165,14 @@ def installation(scratch, pytestconfig):
         Daemon.program = shutil.copy(pytestconfig.getoption("daemon"), prefix / "bin/rocemu-other")
     subprocess.run(["chmod", "-R", "a+rX", scratch], check=True)
     return prefix
+
+
+@pytest.fixture(scope="session")
+def mpi_check(scratch):
+    program = scratch / "mpi_check"
+    subprocess.run(["mpicxx", Path(__file__).with_name("mpi_check.cpp"), "-o", program], check=True)
+    program.chmod(0o755)
+    return program
 
 
 @pytest.fixture

@@ -112,6 +112,7 @@ void report(const World& world, const char* kind, bool is_right) {
 
 }  // namespace
 
+/// With any argument, it goes on until it is ended.
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   World world;
@@ -126,5 +127,9 @@ int main(int argc, char** argv) {
   report(world, "put", at_both_sizes(put_is_right));
   report(world, "get", at_both_sizes(get_is_right));
   report(world, "fetch-and-add", fetch_and_add_is_right(world));
+  while (argc > 1) {
+    std::cout.flush();
+    report(world, "once more", all_to_all_is_right(world, kLarge));
+  }
   MPI_Finalize();
 }

@@ -34,7 +34,7 @@ def start_traffic(daemon, command):
 @pytest.mark.parametrize("arguments, status, cause", [
     ("", 2, "no command"),
     ("frobnicate", 2, "unknown command 'frobnicate'"),
-    ("daemon --device 3", 2, "unknown option '--device'"),
+    ("daemon --port 2", 2, "unknown option '--port'"),
     ("daemon --devices 0", 2, "--devices must be from 1 to 32, not '0'"),
     ("daemon --devices=-1", 2, "not '-1'"),
     ("daemon --devices 2x", 2, "not '2x'"),
@@ -184,8 +184,11 @@ def test_a_root_daemon_reaches_another_users_memory_only_through_its_descriptor(
 
 @needs_root
 def test_a_private_daemon_serves_only_its_own_user(shell):
-    result = shell.run("rocemu", "run", "--", "setpriv", "--reuid=65534", "ibv_devices", as_ordinary_user=False)
-    assert result.returncode != 0 and "serves only the user who started it" in result.stderr
+    """A process that the command has not started lacks the run's key."""
+    for stranger in ("--unset=ROCEMU_KEY", "ROCEMU_KEY=a-guess"):
+        result = shell.run("rocemu", "run", "--", "env", stranger, "setpriv", "--reuid=65534", "ibv_devices",
+                           as_ordinary_user=False)
+        assert result.returncode != 0 and "serves only the user who started it" in result.stderr
 
 
 @pytest.mark.parametrize("options", [[], ["--devices", 1, "--mtu", 256]])

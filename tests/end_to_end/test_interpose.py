@@ -13,6 +13,7 @@ from program_pairs import wait_for
 HERE = Path(__file__).parent
 CLASS = "/sys/class/infiniband"
 DEVICE = f"{CLASS}/rocemu0"
+FUNCTION = "/sys/devices/pci0077:01/0077:01:00.0"
 PORT = f"{DEVICE}/ports/1"
 PYTHON = "/usr/bin/python3"
 PINGPONG = ["ibv_rc_pingpong", "-g", 0, "-n", 10]
@@ -75,7 +76,8 @@ def test_the_files_say_what_the_verbs_say(daemon):
         assert files[f"ports/1/gid_attrs/types/{index}"] == kind == "RoCE v2"
         assert files[f"ports/1/gid_attrs/ndevs/{index}"] == "lo"
     assert len([name for name in files if "/gids/" in name]) == int(verbs["gid_tbl_len"])
-    assert int(files["device/local_cpus"].replace(",", ""), 16) == 2 ** os.sysconf("SC_NPROCESSORS_CONF") - 1
+    near_cpus = attached(daemon, "cat", f"{DEVICE}/device/local_cpus")
+    assert int(near_cpus.replace(",", ""), 16) == 2 ** os.sysconf("SC_NPROCESSORS_CONF") - 1
 
 
 @pytest.mark.parametrize("script, expected", [
@@ -83,14 +85,20 @@ def test_the_files_say_what_the_verbs_say(daemon):
     (f"cat /sys/class/misc/rdma_cm/abi_version {CLASS}_verbs/uverbs-rocemu1/ibdev", "4 rocemu1"),
     (f"ls -lR {CLASS} {CLASS}_verbs | grep -c abi_version", "3"),
     (f"ls {DEVICE}/device/net", "lo"),
-    (f"find {CLASS} -name node_desc -execdir cat {{}} + | sort", "rocemu0 rocemu1"),
+    (f"find -H {CLASS}/* -name node_desc -execdir cat {{}} + | sort", "rocemu0 rocemu1"),
     ("ls -l /dev/infiniband | grep ^c | grep -o '[^ ]*$'", "rdma_cm uverbs-rocemu0 uverbs-rocemu1"),
     ("test -c /dev/infiniband/uverbs-rocemu1 -a -w /dev/infiniband/rdma_cm && echo yes", "yes"),
     (f"test -e /dev/infiniband/uverbs-rocemu2 -o -e {CLASS}/rocemu2 -o -e {DEVICE}/fw_ver/ || echo no", "no"),
-    (f"realpath /{DEVICE}/./ports/../device", f"{DEVICE}/device"),
+    (f"realpath /{DEVICE}/./ports/../device {DEVICE}", f"{FUNCTION} {FUNCTION}/infiniband/rocemu0"),
+    (f"cat {DEVICE}/board_id {DEVICE}/hca_type; cd {FUNCTION} && cat vendor class max_link_width max_link_speed",
+     "rocemu rocemu 0x007f 0x020000 16 16.0 GT/s PCIe"),
+    (f"cat {DEVICE}/../../class /sys/bus/pci/devices/0077:02:00.0/infiniband/*/node_desc", "0x020000 rocemu1"),
+    ("cat /sys/class/pci_bus/0077:01/../../0077:01:00.0/numa_node", "-1"),
+    ('cat "$(rocemu sysfs)"/class/infiniband/*/device/class', "0x020000 0x020000"),
     (f"cat {CLASS}/../net/lo/ifindex", "1"),
     ("cd /sys/class && cat infiniband/rocemu1/node_desc", "rocemu1"),
-    (f"cd {PORT} && cat link_layer ../../../../net/lo/ifindex", "Ethernet 1"),
+    (f"cd {PORT} && cat link_layer ../../../../net/lo/ifindex ../../../../../../../class/net/lo/ifindex",
+     "Ethernet 1 1"),
     ("mkdir -p dev/infiniband && echo mine >dev/infiniband/rdma_cm && cat dev/infiniband/*", "mine"),
     (f"rocemu run --devices 3 -- ls {CLASS}; ls {CLASS}", "rocemu0 rocemu1 rocemu2 rocemu0 rocemu1"),
 ])
@@ -176,7 +184,7 @@ def test_the_tree_comes_back_after_a_clean_up(shell):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
 def test_another_user_is_not_served(shell):
-    script = f"setpriv --reuid 65534 test -d {CLASS}/rocemu0; echo $?; ls -A"
+    script = f"env -u ROCEMU_KEY setpriv --reuid 65534 test -d {CLASS}/rocemu0; echo $?; ls -A"
     assert under_run(shell, "sh", "-c", script, env={"TMPDIR": shell.folder}, as_ordinary_user=False) == "1\n"
 
 
@@ -187,14 +195,16 @@ def path_calls(shell, launcher, *paths):
 def test_every_function_finds_the_tree(shell):
     outcomes = path_calls(shell, ["rocemu", "run", "--"], f"{DEVICE}/node_desc", DEVICE)
     assert [name for name, (_, error) in outcomes.items() if error == "ENOENT"] == []
-    assert outcomes["realpath"][0] == outcomes["canonicalize_file_name"][0] == f"{DEVICE}/node_desc"
+    assert outcomes["realpath"][0] == outcomes["canonicalize_file_name"][0]
+    assert outcomes["realpath"][0] == f"{FUNCTION}/infiniband/rocemu0/node_desc"
     assert outcomes["glob"][0] == outcomes["glob64"][0] == 0
 
 
 @pytest.mark.parametrize("paths", [
     ["/etc/passwd", "/etc"], ["/absent/file", "/absent"], ["infiniband/link", "infiniband"], ["", ""], [],
     [f"{CLASS}_absent/file", "/dev/infiniband" + "/long" * 1000],
-], ids=["present", "absent", "namesake", "empty", "null", "near miss"])
+    [next(Path("/sys/bus/pci/devices").glob("*/vendor"), "/sys/bus/pci"), "/sys/bus/pci/devices"],
+], ids=["present", "absent", "namesake", "empty", "null", "near miss", "the machine's PCI"])
 def test_other_paths_give_what_they_give_without_it(shell, paths):
     shell.output("sh", "-c", "mkdir infiniband && ln -s /etc/passwd infiniband/link")
     assert path_calls(shell, ["rocemu", "run", "--"], *paths) == path_calls(shell, [], *paths)

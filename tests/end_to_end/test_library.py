@@ -9,10 +9,12 @@ HOOKS = """
     dlopen write fstat fstat64 __fxstat __fxstat64 read __read_chk pread pread64 getifaddrs freeifaddrs
     open open64 openat openat64 __open_2 __open64_2 __openat_2 __openat64_2 fopen fopen64 freopen freopen64
     stat stat64 lstat lstat64 fstatat fstatat64 statx __xstat __xstat64 __lxstat __lxstat64 __fxstatat __fxstatat64
-    access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir
+    access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir getcwd
     readlink readlinkat __readlink_chk __readlinkat_chk realpath __realpath_chk canonicalize_file_name
     getxattr lgetxattr listxattr llistxattr
     madvise mlock mlock2 mlockall munlock munlockall poll ppoll epoll_wait epoll_pwait
+    socket bind connect setsockopt getsockname recvmsg recvfrom __recvfrom_chk
+    execv execve execvp execvpe posix_spawn posix_spawnp
 """.split()
 
 

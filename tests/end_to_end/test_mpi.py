@@ -1,29 +1,15 @@
 """Open MPI over UCX, unmodified, with four ranks that verify their data."""
 
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
-from client_support import BAD_NETWORK, assert_counters_agree_with_capture
+from client_support import BAD_NETWORK, OVER_UCX, UCX_SETTINGS, assert_counters_agree_with_capture
 
 RANKS = 4
 LARGE_BYTES = 256 * 1024
 KINDS = ["all-reduce", "all-to-all", "put", "get", "fetch-and-add"]
-# Debian's configuration turns UCX off, and Open MPI would then take it only for Mellanox devices.
-OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
-# The strong fence of later versions needs a key that only Mellanox devices have. Earlier ones lack the setting.
-UCX_SETTINGS = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 # Even and odd ranks get different devices.
 ON_OWN_DEVICE = 'UCX_NET_DEVICES=rocemu$((OMPI_COMM_WORLD_RANK % 2)):1 exec "$0"'
-
-
-@pytest.fixture(scope="module")
-def mpi_check(scratch):
-    program = scratch / "mpi_check"
-    subprocess.run(["mpicxx", Path(__file__).with_name("mpi_check.cpp"), "-o", program], check=True)
-    program.chmod(0o755)
-    return program
 
 
 def run_job(daemon, *options, **start_options):

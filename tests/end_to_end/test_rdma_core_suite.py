@@ -31,12 +31,8 @@ def outcomes_in(log):
 def test_the_suite_passes_and_skips_only_what_is_listed(shell):
     assert SUITE.is_dir(), f"{SUITE} is missing: is dpkg set to leave documentation out?"
     unpack_suite(shell.folder / "tests")
-    # Later suites first ask `rdma link`, which needs the kernel's RDMA netlink. Given no links, they turn to sysfs.
-    (shell.folder / "rdma").write_text("#!/bin/sh\necho []\n")
-    (shell.folder / "rdma").chmod(0o755)
-    path = f"{shell.folder}:{shell.installation}/bin:/usr/bin:/bin"
     result = shell.run("rocemu", "run", "--", "python3", "tests/run_tests.py", "--dev", "rocemu0", "-v",
-                       env={"PYTHONFAULTHANDLER": "1", "PATH": path})
+                       env={"PYTHONFAULTHANDLER": "1"})
     assert result.returncode == 0, result.stdout + result.stderr
     # The rdma_cm tests count a process that crashes as one that has passed.
     assert "Fatal Python error" not in result.stderr

@@ -46,7 +46,7 @@ def test_the_command_line_wins_over_the_file(shell):
 
 @pytest.mark.parametrize("config, complaint", [
     ("mtu 1024", "rocemu.conf:1: 'mtu 1024' is not of the form NAME = VALUE"),
-    ("\r\n\r\nmut = 1024", "rocemu.conf:3: there is no setting 'mut': use one of socket, devices, ports, iface"),
+    ("\r\n\r\nmut = 1024", "rocemu.conf:3: there is no setting 'mut': use one of socket, devices, device, nodes"),
     ("# c\nmtu = 1500", "rocemu.conf:2: mtu must be 256, 512, 1024, 2048 or 4096, not '1500'"),
     ("mtu = 256\nmtu = 512", "rocemu.conf:2: mtu is given twice"),
     ("capture =", "rocemu.conf:1: capture is empty"),

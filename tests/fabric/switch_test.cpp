@@ -28,8 +28,8 @@ struct RecordingMirror final : fabric::Mirror {
 
 fabric::FrameCopy frame_to(const fabric::SwitchPlan& plan, const wire::MacAddress& destination) {
   return build_frame({.destination_mac = destination,
-                      .source = plan.ports()[0].ipv4,
-                      .destination = plan.ports()[1].ipv4,
+                      .source = plan.ports()[0].ips.front(),
+                      .destination = plan.ports()[1].ips.front(),
                       .traffic_class = wire::kEcnCapable},
                      {.bth = {.opcode = {wire::Service::kRc, wire::Operation::kSendOnly}}},
                      std::vector<std::byte>(1000));

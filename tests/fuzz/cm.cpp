@@ -21,7 +21,7 @@ struct Side {
     if (input.below(4) == 0) {
       const auto& peer = test::Host::network().ports().at(1 - station);
       user.resolve(input.flag() ? abi::PortSpace::kUdp : abi::PortSpace::kTcp,
-                   input.flag() ? peer.ipv6 : peer.ipv4, kPort)
+                   input.flag() ? peer.ips.back() : peer.ips.front(), kPort)
           .serve(abi::Connect{.parameters = {.qpn = raw(qp.qpn) + input.below(4)}});
     }
     const auto& ids = user.channel.ids();

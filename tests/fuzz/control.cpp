@@ -7,6 +7,7 @@
 
 #include "emulator/abi/admin.hpp"
 #include "emulator/abi/calls.hpp"
+#include "emulator/abi/hosts.hpp"
 #include "emulator/abi/run.hpp"
 #include "emulator/daemon/control/control_request.hpp"
 #include "emulator/daemon/daemon.hpp"
@@ -28,16 +29,15 @@ template <typename... Requests>
 constexpr std::array<RequestLayout, sizeof...(Requests)> kLayoutsOf{
     RequestLayout{Requests::kType, sizeof(Requests)}...};
 
-constexpr auto kLayouts =
-    kLayoutsOf<ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, AllocPd, RegisterMr,
-               CreateChannel, CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAh, Destroy,
-               AttachToGroup, DetachFromGroup, KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr,
-               LocateOnDemand, AllocMw, AllocateDeviceMemory, ResizeCq, ModerateCq, ResizeSrq, ArmSrq,
-               QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules, StartCapture, StopCapture,
-               OpenTrace, MapMr, WatchMr, OpenRuledCalls, JudgeCall, ReportToRun, FinishRun, OpenCmChannel,
-               TakeCmEvent, CreateCmId, DestroyCmId, MigrateCmId, SetCmOption, BindCmId, Listen,
-               ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect, Accept, Reject,
-               NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
+constexpr auto kLayouts = kLayoutsOf<
+    ListPorts, Report, OpenDevice, CloseDevice, GetArena, QueryPort, AllocPd, RegisterMr, CreateChannel,
+    CreateCq, CreateSrq, CreateQp, ModifyQp, QueryQp, CreateAh, Destroy, AttachToGroup, DetachFromGroup,
+    KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr, LocateOnDemand, AllocMw, AllocateDeviceMemory,
+    ResizeCq, ModerateCq, ResizeSrq, ArmSrq, QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules,
+    StartCapture, StopCapture, OpenTrace, MapMr, WatchMr, OpenRuledCalls, JudgeCall, ReportToRun, FinishRun,
+    ShowKey, FindDevices, OpenNode, AddDevice, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId,
+    MigrateCmId, SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
+    Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
 static_assert(kLayouts.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
 
 /// Gives the daemon the test's link as its only port, and notes the GUID of the device that gets it.

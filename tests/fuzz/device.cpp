@@ -10,8 +10,8 @@ Frame some_frame(const Rig& rig, Input& input) {
   const bool is_v6 = input.flag();
   const wire::Route route{.source_mac = ports[1].mac,
                           .destination_mac = ports[0].mac,
-                          .source = is_v6 ? ports[1].ipv6 : ports[1].ipv4,
-                          .destination = is_v6 ? ports[0].ipv6 : ports[0].ipv4,
+                          .source = is_v6 ? ports[1].ips.back() : ports[1].ips.front(),
+                          .destination = is_v6 ? ports[0].ips.back() : ports[0].ips.front(),
                           .hop_limit = 64};
   const std::uint64_t address = Rig::some_address(input);
   const std::uint32_t key = rig.some_key(input);

@@ -16,11 +16,11 @@ STRANGERS = [(("192.0.2.1/24", "2001:db8:1::1/64"), ("192.0.2.254/24", "2001:db8
              (("203.0.113.1/24", "2001:db8:2::1/64"), ("203.0.113.254/24", "2001:db8:2::fe/64"))]
 
 
-def over_veth(keep, hosts):
+def over_veth(keep, hosts, options=""):
     hosts[0].connect("eth0", hosts[1], "eth0", mtu=4200)
     for host, addresses in zip(hosts, NEIGHBOURS):
         host.add_addresses("eth0", addresses)
-    return [keep(Rocemu(host, "--iface eth0", addresses)) for host, addresses in zip(hosts, NEIGHBOURS)]
+    return [keep(Rocemu(host, f"--iface eth0 {options}", addresses)) for host, addresses in zip(hosts, NEIGHBOURS)]
 
 
 def over_memif(keep, hosts):
@@ -120,3 +120,15 @@ def test_a_sender_outlives_one_memif_peer_after_another(scratch, keep):
         wait_for("the port to go down", lambda: sender.port()["state"] == "DOWN")
         with over_shared_memory(host, "client") as following:
             await_frames(following)
+
+
+@pytest.mark.short
+def test_devices_on_a_wire_take_the_users_names(scratch, keep):
+    hosts = [keep(Namespace(scratch)) for _ in NEIGHBOURS]
+    server, client = over_veth(keep, hosts, "--device name=mlx5_0")
+    for rocemu in (server, client):
+        rocemu.await_link()
+    command = f"ib_write_bw -F -d mlx5_0 -x 1 -n {ITERATIONS} -p {PORT}"
+    both_succeed(server.serve_over_tcp(command, PORT), client.start(f"{command} 192.0.2.1"))
+    assert server.counters()["rx_write_requests"] == ITERATIONS
+    assert "mlx5_0/1 state ACTIVE physical_state LINK_UP netdev eth0" in client.start("rdma link").succeed()

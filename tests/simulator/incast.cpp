@@ -91,7 +91,7 @@ class Incast {
     const auto connect = [&](Host& near, const Qp& own, std::size_t far, const Qp& other) {
       near.bring_up(own, {.state = abi::QpState::kReadyToSend,
                           .access = Host::kAllAccess,
-                          .path = {.destination = plan_.ports()[far].ipv4.gid},
+                          .path = {.destination = plan_.ports()[far].ips.front().gid},
                           .path_mtu = scene_.mtu,
                           .remote_qpn = raw(other.qpn),
                           .timeout = scene_.timeout,

@@ -123,7 +123,7 @@ class LoadSimulation {
     const Qp other = hosts_[far].create_qp(abi::QpType::kRc, idle_cqs_[far], kDepth);
     abi::QpAttributes attributes{.state = abi::QpState::kReadyToSend,
                                  .access = Host::kAllAccess,
-                                 .path = {.destination = plan_.ports()[far].ipv4.gid},
+                                 .path = {.destination = plan_.ports()[far].ips.front().gid},
                                  .path_mtu = wire::kMinMtu,
                                  .remote_qpn = raw(other.qpn),
                                  .timeout = rng_.one_of<std::uint8_t>({1, 4, 8, 10, 14}),
@@ -131,7 +131,7 @@ class LoadSimulation {
                                  .initiator_depth = kDepth,
                                  .responder_resources = kDepth};
     hosts_[near].bring_up(qp, attributes);
-    attributes.path.destination = plan_.ports()[near].ipv4.gid;
+    attributes.path.destination = plan_.ports()[near].ips.front().gid;
     attributes.remote_qpn = raw(qp.qpn);
     if (peer == Peer::kNotReady) attributes.state = abi::QpState::kInit;
     hosts_[far].bring_up(other, attributes);

@@ -37,8 +37,8 @@ LAYERS = {
     "netdev": Layer("emulator/daemon/netdev", "netdev", "wire os"),
     "daemon": Layer("emulator/daemon", "daemon",
                     "wire abi os fabric memory transport device rdmacm diagnosis pcap netdev"),
-    "dpdk_port": Layer("dpdk_port", "dpdk", "wire os fabric device netdev daemon"),
-    "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "abi os daemon"),
+    "dpdk_port": Layer("dpdk_port", "dpdk", "wire abi os fabric device netdev daemon"),
+    "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "wire abi os netdev daemon"),
     "client": Layer("emulator/client/common", "client", "abi os"),
     "pages": Layer("emulator/client/pages", "pages", "abi os client"),
     "check": Layer("emulator/client/check", "check", "abi os client pages"),
@@ -48,7 +48,7 @@ LAYERS = {
     "options": Layer("tools/options", "", ""),
     "test clients": Layer("tools", "clients demo", "wire os options"),
     "command": Layer("tools/rocemu", "command",
-                     "wire abi os fabric transport pcap analysis replay report live dpdk_port daemon sysfs "
+                     "wire abi os fabric transport pcap analysis replay report live netdev dpdk_port daemon sysfs "
                      "options"),
 }
 CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "device", "rdmacm", "diagnosis"]

@@ -78,7 +78,7 @@ const fabric::SwitchPlan& Host::network() {
 abi::AddressVector Host::path_to(std::size_t host_index, bool ipv6, std::uint8_t port) {
   const fabric::SwitchPlan::Addresses& peer =
       network().ports().at(host_index + (port == abi::kFirstPort ? 0 : 2));
-  return {.destination = (ipv6 ? peer.ipv6 : peer.ipv4).gid,
+  return {.destination = (ipv6 ? peer.ips.back() : peer.ips.front()).gid,
           .source_index = static_cast<std::uint8_t>(ipv6 ? 1 : 0),
           .port = port};
 }
@@ -89,7 +89,7 @@ device::DeviceConfig Host::config_for(const fabric::SwitchPlan& plan, std::size_
   return {.name = "test" + std::to_string(host_index),
           .port = {{.mac = self.mac,
                     .vlan = vlan,
-                    .gids = {self.ipv4, self.ipv6},
+                    .gids = self.ips,
                     .find_neighbour = std::bind_front(&fabric::SwitchPlan::find_neighbour, &plan)}},
           .random = [random =
                          std::mt19937{host_index}]() mutable { return static_cast<std::uint32_t>(random()); },

@@ -81,6 +81,16 @@ AnyCommand build_run(const SubcommandLine& given) {
   return run;
 }
 
+AnyCommand build_on(const SubcommandLine& given) {
+  if (given.operands.size() != 1 || given.command.empty())
+    throw UsageError{"it takes a node or a device, and a command, as in `rocemu on node1 -- ibv_devices`"};
+  return OnCommand{.socket = given.text("socket", os::socket_path_from_environment()),
+                   .host = given.operands.front(),
+                   .command = {given.command.begin(), given.command.end()}};
+}
+
+AnyCommand build_sysfs(const SubcommandLine& given) { return SysfsCommand{given.has("json")}; }
+
 AnyCommand build_sweep(const SubcommandLine& given) {
   SweepCommand sweep = SweepCommand::from(given, given.command);
   sweep.log_level = log_level_from(given);
@@ -141,6 +151,11 @@ A rule is one action and any selectors, joined by commas.
 constexpr std::array kSubcommands{
     Subcommand{"run", "Run a command with RDMA devices visible to it", "[OPTIONS] -- COMMAND...",
                "run -- ibv_devinfo -v", kAttachHelp, true, false, build_run, false, kRunGroups},
+    Subcommand{"on", "Run a command on a node, or with only one device in sight",
+               "[OPTIONS] NAME -- COMMAND...", "on node1 -- ibv_devices", kAskHelp, false, false, build_on,
+               true},
+    Subcommand{"ssh", "Run a shell command on a node, in place of ssh", "[SSH OPTIONS] NAME [COMMAND...]",
+               "ssh node1 hostname", nullptr, false, false, nullptr, true},
     Subcommand{"sweep", "Run a command once for each call that can fail, and fail that call",
                "[OPTIONS] -- COMMAND...", "sweep --junit sweep.xml -- ./program", nullptr, true, true,
                build_sweep, false, kSweepGroups},
@@ -165,15 +180,17 @@ constexpr std::array kSubcommands{
     Subcommand{"trace", "Follow work requests, packets, completions, states and events", kSelectionUsage,
                "trace --socket rdma.sock --kind work,completion rocemu0", kAskHelp, false, true,
                build_from<TraceCommand>, true, kTraceGroups},
+    Subcommand{"sysfs", "Print the real path of the directory that stands in for /sys", "[OPTIONS]", "sysfs",
+               nullptr, false, true, build_sysfs},
     Subcommand{"capture", "Start or stop a capture on a running daemon", "[OPTIONS] start FILE | stop",
                "capture --socket rdma.sock start link.pcap", kAskHelp, false, false,
                build_from<CaptureCommand>, true},
     Subcommand{"fault", "Make packets, WQEs, calls, QPs, CQs or devices fail", kFaultUsage,
                "fault --socket rdma.sock add drop,opcode=write-middle,nth=3", kAskHelp, false, true,
                build_fault, true},
-    Subcommand{"link", "Cut a port off, or connect it again", "[OPTIONS] down|up DEVICE [PORT]",
-               "link --socket rdma.sock down rocemu0 2", kAskHelp, false, false, build_from<LinkCommand>,
-               true},
+    Subcommand{"link", "Cut a port or a node off, or connect it again",
+               "[OPTIONS] down|up DEVICE|NODE [PORT]", "link --socket rdma.sock down rocemu0 2", kAskHelp,
+               false, false, build_from<LinkCommand>, true},
     Subcommand{"inspect", "Explain a capture: its connections, losses, errors and violations",
                "[OPTIONS] FILE", "inspect link.pcapng --html link.html", nullptr, false, true,
                build_from<InspectCommand>, true, kInspectGroups},
@@ -208,7 +225,8 @@ SubcommandLine read_line(const Subcommand& subcommand, std::vector<OptionGroup> 
   // Only `run` passes this, to its private daemon, so the help does not show it.
   constexpr std::array kLifelineOption{OptionSpec{"lifeline", "FD", ""}};
   if (subcommand.build == build_daemon) groups.push_back({"", kLifelineOption});
-  const bool takes_command = subcommand.build == build_run || subcommand.build == build_sweep;
+  const bool takes_command =
+      subcommand.build == build_run || subcommand.build == build_on || subcommand.build == build_sweep;
   const auto separator = takes_command ? std::ranges::find(arguments, "--") : arguments.end();
   ParsedArguments parsed =
       parse_arguments({arguments.begin(), separator}, groups, fmt::format("rocemu {}", subcommand.name));
@@ -226,6 +244,9 @@ SubcommandLine read_line(const Subcommand& subcommand, std::vector<OptionGroup> 
 }
 
 AnyCommand parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
+  if (subcommand.name == "ssh" &&
+      (arguments.empty() || (arguments.front() != "--help" && arguments.front() != "-h")))
+    return OnCommand::from_ssh_arguments(arguments);
   const std::vector<OptionSpec> general = general_options_of(subcommand);
   std::vector<OptionGroup> groups{{"Options", general}};
   groups.insert(groups.end(), subcommand.own_options.begin(), subcommand.own_options.end());

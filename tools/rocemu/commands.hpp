@@ -7,12 +7,14 @@ namespace rocemu::command {
 
 inline constexpr int kExitFinding = 1;
 inline constexpr int kExitBadUsage = 2;
-/// `run` passes on its command's status, so its own failures need one that commands do not use.
+/// `run` and `on` pass on their command's status, so their own failures need one that commands do not use.
 inline constexpr int kExitRunFailed = 125;
 
 int execute(const PrintCommand& help);
 int execute(const DaemonCommand& command);
 int execute(const RunCommand& run);
+int execute(const OnCommand& on);
+int execute(const SysfsCommand& sysfs);
 int execute(const SweepCommand& sweep);
 int execute(const DemoCommand& demo);
 int execute(const StatusCommand& show);

@@ -9,6 +9,7 @@
 
 #include "dpdk_port/ports.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/placement.hpp"
 #include "emulator/os/socket.hpp"
 #include "tools/rocemu/commands.hpp"
 
@@ -47,6 +48,7 @@ int execute(const DaemonCommand& command) {
   daemon::Daemon::Settings settings = command.device_options.daemon;
   settings.control.socket_path = command.socket;
   settings.control.group = command.group;
+  if (lifeline) settings.control.key = os::own_key();
   settings.stop_signals = {SIGTERM, SIGINT};
   daemon::Daemon::prepare_process();
   daemon::Daemon daemon{settings, dpdk::make_ports(command.device_options.ports)};

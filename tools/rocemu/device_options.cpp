@@ -7,6 +7,7 @@
 #include <boost/algorithm/string.hpp>
 #include <boost/program_options/parsers.hpp>
 
+#include "tools/rocemu/device_specs.hpp"
 #include "tools/rocemu/tuning_options.hpp"
 #include "wire/transport_headers.hpp"
 
@@ -14,26 +15,20 @@ namespace rocemu::command {
 namespace {
 
 constexpr unsigned kLastVlan = 4094;
-/// Two slots mirror the first address, and one goes to the link-local address.
-constexpr std::size_t kMostAddresses = abi::kGidTableSize - 3;
-
-bool is_host_address(const wire::IpAddress& address) {
-  return !address.is_multicast() &&
-         std::ranges::any_of(address.bytes(), [](std::byte byte) { return byte != std::byte{}; });
-}
+using daemon::kMostAddresses;
 
 void check_kind_of_port(const Options& given) {
   const Option* chosen = nullptr;
-  for (const char* name : {"devices", "iface", "pci", "vdev"}) {
+  for (const char* name : {"devices", "nodes", "iface", "pci", "vdev"}) {
     const Option* option = given.find(name);
     if (option != nullptr && chosen != nullptr)
       option->complain(fmt::format("cannot go with --{}: a daemon has one kind of port", chosen->name));
     if (option != nullptr) chosen = option;
   }
   const Option* ip = given.find("ip");
-  const bool is_on_switch = chosen == nullptr || chosen->name == "devices";
+  const bool is_on_switch = chosen == nullptr || chosen->name == "devices" || chosen->name == "nodes";
   if (ip != nullptr && is_on_switch)
-    ip->complain("needs --iface, --pci or --vdev: the switch has fixed addresses");
+    ip->complain("needs --iface, --pci or --vdev: on the switch, use --device ip=ADDRESS");
   if (ip != nullptr && given.all("iface").size() > 1) ip->complain("goes with one --iface only");
   if (ip != nullptr) return;
   if (!is_on_switch && chosen->name != "iface") chosen->complain("needs an address, as in --ip 192.0.2.1/24");
@@ -102,8 +97,8 @@ unsigned ports_per_device_from(const Options& given, const dpdk::ProviderSetting
       option->number("1 or 2", [](unsigned count) { return count >= 1 && count <= abi::kMaxPorts; });
   if (ports > 1 && (options.pci || options.vdev)) option->complain("goes with the switch or with --iface");
   if (options.interfaces.size() % ports != 0) option->complain("needs an --iface for each port");
-  if (!options.has_wire() && options.devices * ports > abi::kMaxDevices)
-    option->complain(fmt::format("gives more than the {} ports that the switch has", abi::kMaxDevices));
+  if (ports > 1 && given.has("nodes"))
+    option->complain("cannot go with --nodes: give a node a second --device");
   return ports;
 }
 
@@ -173,11 +168,11 @@ dpdk::ProviderSettings port_settings_from(const Options& given) {
                                  .vdev = given.optional_text("vdev"),
                                  .addresses = addresses_from(given)};
   options.gateways = gateways_from(given, options.addresses);
-  if (const Option* devices = given.find("devices")) {
-    options.devices = devices->number(fmt::format("from 1 to {}", abi::kMaxDevices),
-                                      [](unsigned count) { return count >= 1 && count <= abi::kMaxDevices; });
-  }
   options.ports_per_device = ports_per_device_from(given, options);
+  options.devices = device_specs_from(given, options);
+  if (const Option* ports = given.find("ports");
+      ports != nullptr && options.devices.size() * options.ports_per_device > abi::kMaxDevices)
+    ports->complain(fmt::format("gives more than the {} ports that the switch has", abi::kMaxDevices));
   options.switch_queue = switch_from(given);
   if (const Option* mtu = given.find("mtu"))
     options.mtu = mtu->number("256, 512, 1024, 2048 or 4096", wire::is_mtu);
@@ -195,15 +190,17 @@ dpdk::ProviderSettings port_settings_from(const Options& given) {
   return options;
 }
 
-daemon::Daemon::Settings daemon_settings_from(const Options& given, unsigned ports_per_device) {
+daemon::Daemon::Settings daemon_settings_from(const Options& given, const dpdk::ProviderSettings& ports) {
   return {.control = {.maps_private = given.is_on("map-private")},
-          .devices = {.ports_per_device = ports_per_device,
+          .devices = {.specs = ports.devices,
+                      .ports_per_device = ports.ports_per_device,
                       .more_pkeys = pkeys_from(given),
                       .limits = limits_from(given),
                       .rules = rules_from(given),
                       .seed = seed_from(given),
                       .tuning = tuning_from(given)},
           .engine = {{cpus_from(given), given.is_on("poll")}, given.is_on("threads")},
+          .has_cluster = given.has("nodes"),
           .capture = given.optional_text("capture")};
 }
 
@@ -211,7 +208,7 @@ daemon::Daemon::Settings daemon_settings_from(const Options& given, unsigned por
 
 DeviceOptions DeviceOptions::from(const Options& given) {
   DeviceOptions options{.ports = port_settings_from(given)};
-  options.daemon = daemon_settings_from(given, options.ports.ports_per_device);
+  options.daemon = daemon_settings_from(given, options.ports);
   for (const OptionSpec& spec : kDeviceOptions) {
     for (const Option& option : given.all(spec.name)) {
       if (spec.value_name != nullptr)

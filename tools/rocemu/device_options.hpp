@@ -9,6 +9,11 @@ namespace rocemu::command {
 
 inline constexpr std::array kDeviceOptions{
     OptionSpec{"devices", "N", "devices on the built-in switch (default: 2)"},
+    OptionSpec{"device", "KEY=VALUE,...",
+               "define a device, with name, ip, gid-index, node, speed, pci and numa; repeat it for more",
+               true},
+    OptionSpec{"nodes", "N",
+               "make the hosts node0, node1, ... at 10.77.0.1, 10.77.0.2, ..., each with a device"},
     OptionSpec{"ports", "N", "ports of each device, 1 or 2; with --iface, each takes an interface"},
     OptionSpec{"iface", "NAME", "share a kernel interface; repeat it for a device on each", true},
     OptionSpec{"driver", "NAME", "for --iface: af_packet (the default) or af_xdp"},

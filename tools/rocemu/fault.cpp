@@ -21,7 +21,8 @@ abi::Text as_text(const std::string& text) {
 void apply(const AddRulesCommand& fault) {
   const std::uint32_t first_id =
       RemoteDaemon{fault}
-          .call(abi::AddRules{as_text(fmt::format("{}", fmt::join(fault.rules, "\n")))})
+          .call(abi::AddRules{as_text(fmt::format("{}", fmt::join(fault.rules, "\n"))),
+                              own_view_of(fault.socket)})
           .first_id;
   Json added = Json::array();
   std::string text;
@@ -86,8 +87,11 @@ int execute(const FaultCommand& fault) {
 }
 
 int execute(const LinkCommand& link) {
-  RemoteDaemon daemon{link};
-  daemon.call(abi::SetLink{.guid = daemon.guid(), .port = link.port, .is_up = link.is_up ? 1U : 0U});
+  os::ControlClient daemon{link.socket};
+  const abi::FindDevices::Reply found = find_devices(daemon, link.socket, link.device);
+  if (found.count == 0) throw UsageError{fmt::format("the node '{}' has no device", link.device)};
+  for (const std::uint64_t guid : std::span{found.guids}.first(found.count))
+    daemon.call(abi::SetLink{.guid = guid, .port = link.port, .is_up = link.is_up ? 1U : 0U});
   return 0;
 }
 

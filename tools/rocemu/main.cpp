@@ -21,12 +21,13 @@ void occupy_closed_streams() {
 int main(int argc, char** argv) {
   using namespace rocemu::command;
   occupy_closed_streams();
-  const bool is_run = argc > 1 && std::string_view{argv[1]} == "run";
+  const std::string_view subcommand = argc > 1 ? argv[1] : "";
+  const bool runs_command = subcommand == "run" || subcommand == "on" || subcommand == "ssh";
   try {
     const std::vector<std::string> arguments{argv + 1, argv + argc};
     return std::visit([](const auto& command) { return execute(command); }, parse_command_line(arguments));
   } catch (const std::exception& error) {
     rocemu::os::log(rocemu::os::LogLevel::kError, rocemu::daemon::explain(error));
-    return is_run ? kExitRunFailed : kExitBadUsage;
+    return runs_command ? kExitRunFailed : kExitBadUsage;
   }
 }

@@ -7,24 +7,29 @@
 #include <sstream>
 
 #include "emulator/os/log.hpp"
+#include "emulator/os/placement.hpp"
 #include "emulator/os/shared_memory.hpp"
 
 namespace rocemu::command {
 
+abi::FindDevices::Reply find_devices(os::ControlClient& daemon, const std::string& socket,
+                                     const std::string& name) {
+  return daemon.call(
+      abi::FindDevices{.name = abi::field_with<abi::Selector>(name), .view = own_view_of(socket)});
+}
+
+abi::Selector own_view_of(const std::string& socket) {
+  return socket == os::socket_path_from_environment() ? os::own_view() : abi::Selector{};
+}
+
 RemoteDaemon::RemoteDaemon(const AdminCommand& selection)
     : ControlClient{selection.socket}, qpn_{selection.qpn} {
   if (selection.device.empty()) return;
-  // Only this report has the devices that were removed, whose failures can still be asked about.
-  const Json counters = report(abi::Report::Subject::kCounters);
-  std::string known;
-  for (const Json& device : counters.at("devices")) {
-    const std::string name = device.at("name");
-    if (name == selection.device) guid_ = std::stoull(device.at("guid").get<std::string>(), nullptr, 16);
-    if (!device.at("removed")) known += fmt::format("{} {}", known.empty() ? "" : ",", name);
-  }
-  if (guid_ != 0) return;
-  throw UsageError{fmt::format("there is no device '{}': the daemon has{}", selection.device,
-                               known.empty() ? " none" : known)};
+  const abi::FindDevices::Reply found = find_devices(*this, selection.socket, selection.device);
+  if (found.count != 1)
+    throw UsageError{
+        fmt::format("the node '{}' has {} devices: name one device", selection.device, found.count)};
+  guid_ = found.guids.front();
 }
 
 Json RemoteDaemon::report(abi::Report::Subject subject) {

@@ -1,11 +1,19 @@
 // The connection over which a command queries or changes a running daemon, and helpers that print its JSON.
 #pragma once
 
+#include "emulator/abi/hosts.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/json.hpp"
 #include "tools/rocemu/admin_options.hpp"
 
 namespace rocemu::command {
+
+/// What `rocemu on` has put in sight of this process, if that was of the daemon at `socket`.
+abi::Selector own_view_of(const std::string& socket);
+
+/// Looks up a device or a node. Throws with the choices if there is none.
+abi::FindDevices::Reply find_devices(os::ControlClient& daemon, const std::string& socket,
+                                     const std::string& name);
 
 class RemoteDaemon : public os::ControlClient {
  public:

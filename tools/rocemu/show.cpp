@@ -50,6 +50,7 @@ std::string status_text(const Json& status) {
       text += ++number == abi::kFirstPort ? text_of(device.at("name")) : fmt::format("  port {}", number);
       text += port_line(port);
     }
+    if (!device.at("node").is_null()) text += fmt::format("  on {}\n", text_of(device.at("node")));
     for (const Json& group : device.at("multicast_groups"))
       text += fmt::format("  group {}: qps={}\n", text_of(group.at("address")), group.at("qpns").size());
     for (const Json& client : status.at("clients")) {

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <map>
 
 #include "tools/rocemu/commands.hpp"
@@ -17,6 +18,13 @@ struct Column {
   Json counters;
 };
 
+/// A name has no control characters, so only these two need escaping.
+std::string as_label(std::string name) {
+  boost::replace_all(name, "\\", "\\\\");
+  boost::replace_all(name, "\"", "\\\"");
+  return name;
+}
+
 std::vector<Column> port_columns(const Json& devices) {
   std::vector<Column> columns;
   for (const Json& device : devices) {
@@ -25,7 +33,8 @@ std::vector<Column> port_columns(const Json& devices) {
     for (const Json& port : device.at("ports")) {
       ++number;
       columns.push_back({device.at("ports").size() > 1 ? fmt::format("{}/{}", name, number) : name,
-                         fmt::format(R"(device="{}",port="{}")", name, number), port.at("counters")});
+                         fmt::format(R"(device="{}",port="{}")", as_label(name), number),
+                         port.at("counters")});
     }
   }
   return columns;
@@ -36,8 +45,8 @@ std::vector<Column> qp_columns(const Json& qps) {
   for (const Json& qp : qps) {
     const std::string device = qp.at("device");
     columns.push_back({fmt::format("{} QP {}", device, in_hex(qp.at("qpn"))),
-                       fmt::format(R"(device="{}",qpn="{}",pid="{}")", device, text_of(qp.at("qpn")),
-                                   text_of(qp.at("pid"))),
+                       fmt::format(R"(device="{}",qpn="{}",pid="{}")", as_label(device),
+                                   text_of(qp.at("qpn")), text_of(qp.at("pid"))),
                        qp.at("counters")});
   }
   return columns;
@@ -111,8 +120,9 @@ int execute(const CountersCommand& show) {
   RemoteDaemon daemon{show};
   Json report = daemon.report(abi::Report::Subject::kCounters);
   if (!show.device.empty())
-    std::erase_if(report.at("devices").get_ref<Json::array_t&>(),
-                  [&](const Json& device) { return device.at("name") != show.device; });
+    std::erase_if(report.at("devices").get_ref<Json::array_t&>(), [&](const Json& device) {
+      return device.at("guid") != fmt::format("{:016x}", daemon.guid());
+    });
   if (show.has_qps) report.update(daemon.report(abi::Report::Subject::kBusyQps));
   // The table keeps its zeros, since a row that it shows needs a value in every column.
   if (show.omits_zeros && (show.json || show.is_prometheus)) report = without_zeros(std::move(report));

@@ -13,10 +13,14 @@
 #include "emulator/daemon/sysfs/server.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/placement.hpp"
+#include "emulator/os/preload_obstacle.hpp"
 #include "tools/rocemu/commands.hpp"
+#include "tools/rocemu/host_entry.hpp"
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/private_daemon.hpp"
 #include "tools/rocemu/processes.hpp"
+#include "tools/rocemu/remote_daemon.hpp"
 #include "tools/rocemu/run_trace.hpp"
 
 namespace rocemu::command {
@@ -40,13 +44,28 @@ class PreloadName {
   os::UniqueFd file_;
 };
 
+/// Makes launchers reach the nodes with no options, unless the user has chosen otherwise.
+void offer_launcher() {
+  add_to_list("PATH", own_executable().parent_path(), /*at_front=*/false);
+  for (const char* variable : {"OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC"})
+    setenv(variable, "rocemu-ssh", 0);
+}
+
+/// Only root's command can become another user. The daemon finds the key in its environment.
+abi::AccessKey choose_key(const RunCommand& run) {
+  if (run.socket || geteuid() != 0) return os::own_key();
+  const std::string key =
+      fmt::format("{:08x}{:08x}{:08x}", daemon::random_word(), daemon::random_word(), daemon::random_word());
+  setenv(abi::kKeyVariable, key.c_str(), 1);
+  return abi::field_with<abi::AccessKey>(key);
+}
+
 pid_t start_command(const RunCommand& run, const std::string& socket, const sysfs::SysfsServer& sysfs,
                     const PreloadName& library, const RunTrace& trace, const sigset_t& mask) {
   const pid_t supervisor = getpid();
   return start_child([&] {
-    // If the supervisor is killed together with `run`, nothing else would end the command.
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != supervisor) return kExitRunFailed;
+    if (own_view_of(socket) == abi::Selector{}) unsetenv(abi::kViewVariable);
+    note_network_namespace();
     setenv(os::kSocketVariable, socket.c_str(), 1);
     setenv(abi::kTreeSocketVariable, sysfs.socket().c_str(), 1);
     if (const std::optional<std::string> settings = trace.variable())
@@ -54,6 +73,16 @@ pid_t start_command(const RunCommand& run, const std::string& socket, const sysf
     add_to_list("LD_PRELOAD", library.get(), /*at_front=*/false);
     // A program built with AddressSanitizer otherwise refuses to start under any preload.
     add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", /*at_front=*/true);
+    if (run.device_options.daemon.has_cluster) {
+      enter_host(std::string{abi::kHeadNode});
+      offer_launcher();
+    }
+    // If the supervisor is killed together with `run`, nothing else would end the command.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != supervisor) return kExitRunFailed;
+    const os::PreloadObstacle obstacle = os::find_preload_obstacle(run.command.front().c_str(), true, true);
+    if (!obstacle.reason.empty() && os::is_logged(os::LogLevel::kWarn))
+      os::tell_of(obstacle, run.command.front());
     pthread_sigmask(SIG_SETMASK, &mask, nullptr);
     return replace_process(run.command);
   });
@@ -90,11 +119,10 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
 int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const os::UniqueFd& relay,
                      const os::SignalQueue& signals, RunTrace& trace, sysfs::SysfsServer& sysfs) {
   while (true) {
-    std::array<pollfd, 5> watched{{{.fd = relay.get(), .events = POLLIN},
+    std::array<pollfd, 4> watched{{{.fd = relay.get(), .events = POLLIN},
                                    {.fd = signals.descriptor().get(), .events = POLLIN},
                                    {.fd = trace.descriptor().get(), .events = POLLIN},
-                                   {.fd = sysfs.unserved_sockets()[0], .events = POLLIN},
-                                   {.fd = sysfs.unserved_sockets()[1], .events = POLLIN}}};
+                                   {.fd = sysfs.unserved_descriptor(), .events = POLLIN}}};
     poll(watched.data(), watched.size(), -1);
     sysfs.answer_waiting();
     if (const std::optional<RelayedSignal> signal = next_relayed(relay)) {
@@ -110,6 +138,7 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
 
 int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
   const PreloadName library;
+  const abi::AccessKey key = choose_key(run);
   std::optional<PrivateDaemon> daemon;
   std::string socket;
   bool is_ready = true;
@@ -127,7 +156,7 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
   if (!is_ready) return kExitRunFailed;
 
   RunTrace trace{run, socket};
-  sysfs::SysfsServer sysfs{socket};
+  sysfs::SysfsServer sysfs{socket, own_view_of(socket), key};
   const pid_t command = start_command(run, socket, sysfs, library, trace, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The supervisor has to outlive that group.
   setpgid(0, 0);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "emulator/os/control_client.hpp"
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::client {
 
@@ -14,7 +15,9 @@ namespace {
 /// long.
 constinit std::array<char, 128> socket_at_start{};
 
-[[gnu::constructor]] void note_socket_at_start() {
+[[gnu::constructor]] void note_environment_at_start() {
+  os::own_view();
+  os::own_key();
   if (const char* name = std::getenv(os::kSocketVariable))
     std::string_view{name}.copy(socket_at_start.data(), socket_at_start.size() - 1);
 }

@@ -7,5 +7,6 @@ common_sources = files(
   'run_reports.cpp',
   'run_settings.cpp',
   'signal_proof_mutex.cpp',
+  'socket_marks.cpp',
   'stock_libraries.cpp',
 )

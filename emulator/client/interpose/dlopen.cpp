@@ -5,9 +5,11 @@
 #include <atomic>
 #include <string_view>
 
+#include "emulator/client/interpose/deep_binding.hpp"
+
 namespace {
 
-using Dlopen = void* (*)(const char*, int);
+using rocemu::client::interpose::Dlopen;
 
 /// Comes back in two registers, which the trampoline below relies on.
 struct DlopenCall {
@@ -15,20 +17,34 @@ struct DlopenCall {
   const char* path;
 };
 
+/// Python wheels bring their own copies, under names such as libibverbs-0a1b2c3d.so.1.
 bool names_libibverbs(std::string_view path) {
-  return path.substr(path.rfind('/') + 1).starts_with("libibverbs.so");
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return name.starts_with("libibverbs.so") ||
+         (name.starts_with("libibverbs-") && name.find(".so") != std::string_view::npos);
+}
+
+Dlopen real_dlopen() {
+  // No guard lock: the loader may hold its own around this call, and finding the symbol twice is harmless.
+  static constinit std::atomic<Dlopen> next = nullptr;
+  if (next.load() == nullptr) next.store(reinterpret_cast<Dlopen>(dlsym(RTLD_NEXT, "dlopen")));
+  return next.load();
+}
+
+/// The hook jumps here, so the return address is that of the program's own call.
+void* open_deeply_bound(const char* path, int flags) noexcept {
+  return rocemu::client::interpose::open_and_rebind(real_dlopen(), path, flags, __builtin_return_address(0));
 }
 
 }  // namespace
 
-extern "C" [[gnu::visibility("hidden"), gnu::used]] DlopenCall rocemu_redirect_dlopen(const char* path) {
-  // No guard lock: the loader may hold its own around this call, and finding the symbol twice is harmless.
-  static constinit std::atomic<Dlopen> next = nullptr;
-  if (next.load() == nullptr) next.store(reinterpret_cast<Dlopen>(dlsym(RTLD_NEXT, "dlopen")));
-
+extern "C" [[gnu::visibility("hidden"), gnu::used]] DlopenCall rocemu_redirect_dlopen(const char* path,
+                                                                                      int flags) {
   Dl_info self{};
-  if (path != nullptr && names_libibverbs(path) && dladdr(&next, &self) != 0) path = self.dli_fname;
-  return {.target = next.load(), .path = path};
+  if (path != nullptr && names_libibverbs(path) && dladdr(reinterpret_cast<void*>(real_dlopen), &self) != 0)
+    return {.target = real_dlopen(), .path = self.dli_fname};
+  const bool binds_deeply = path != nullptr && (flags & RTLD_DEEPBIND) != 0;
+  return {.target = binds_deeply ? open_deeply_bound : real_dlopen(), .path = path};
 }
 
 // The real dlopen() searches the RUNPATH of whoever its return address belongs to, so it must be jumped
@@ -54,7 +70,7 @@ dlopen:
 #else
 // An optimised build makes this a jump too.
 extern "C" void* dlopen(const char* path, int flags) noexcept {
-  const DlopenCall call = rocemu_redirect_dlopen(path);
+  const DlopenCall call = rocemu_redirect_dlopen(path, flags);
   return call.target(call.path, flags);
 }
 #endif

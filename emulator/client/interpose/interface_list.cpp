@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
+#include <bit>
 #include <cstring>
 #include <exception>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "emulator/client/common/hook.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/os/control_client.hpp"
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::client::interpose {
 namespace {
@@ -70,18 +72,28 @@ void append_unless_listed(ifaddrs** link, std::unique_ptr<AddedInterface> entry)
   *link = entry.release();
 }
 
+/// A link-local address would need a real interface, and loopback is listed already.
+bool has_use_in_list(const abi::Gid& gid) {
+  const auto address = std::bit_cast<in6_addr>(gid);
+  const bool is_v4_loopback =
+      IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr32[3] == htonl(INADDR_LOOPBACK);
+  return gid != abi::Gid{} && !IN6_IS_ADDR_LINKLOCAL(&address) && !IN6_IS_ADDR_LOOPBACK(&address) &&
+         !is_v4_loopback;
+}
+
 void add_devices(ifaddrs** list) {
   const ErrnoGuard errno_guard;
   const NoCancellation no_cancellation;
   try {
     os::ControlClient daemon{daemon_socket()};
     setsockopt(daemon.socket().get(), SOL_SOCKET, SO_RCVTIMEO, &kDaemonTimeout, sizeof kDaemonTimeout);
-    const abi::ListPorts::Reply reply = daemon.call(abi::ListPorts{});
+    const abi::ListPorts::Reply reply = daemon.call(abi::ListPorts{os::own_view()});
     for (std::size_t index = 0; index < reply.count; ++index) {
       const abi::PortIdentity& port = reply.ports.at(index);
+      if (port.is_in_cluster != 0) continue;
       for (std::size_t slot = 0; slot < port.gid_count; ++slot) {
         const abi::Gid& gid = port.gids.at(slot);
-        if (gid != abi::Gid{}) append_unless_listed(list, std::make_unique<AddedInterface>(port, gid));
+        if (has_use_in_list(gid)) append_unless_listed(list, std::make_unique<AddedInterface>(port, gid));
       }
     }
   } catch (const std::exception&) {

@@ -130,6 +130,12 @@ ROCEMU_HOOK(int, chdir, (const char* path)) {
   return result;
 }
 
+ROCEMU_HOOK(char*, getcwd, (char* buffer, size_t size)) {
+  char* const path = ROCEMU_NEXT(getcwd)(buffer, size);
+  if (path != nullptr) hide_tree_in(path);
+  return path;
+}
+
 ROCEMU_HOOK(int, glob64, (const char* pattern, int flags, void* on_error, glob64_t* matches)) {
   return glob_through_hooks(pattern, flags, matches, [&](int all_flags) {
     return ROCEMU_NEXT(glob64)(pattern, all_flags, on_error, matches);

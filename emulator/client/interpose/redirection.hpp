@@ -16,6 +16,9 @@ bool may_be_redirected(int directory, const char* path);
 /// redirecting.
 void note_working_directory();
 
+/// Turns the real path of the working directory into the one that programs know, in place.
+void hide_tree_in(char* working_directory);
+
 class Redirection {
  public:
   Redirection(int directory, const char* path, abi::SysfsRefresh refresh);

@@ -7,9 +7,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
+
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::client::interpose {
 namespace {
@@ -21,15 +25,24 @@ long uninterrupted_syscall(long number, Arguments... arguments) {
   return result;
 }
 
-bool connect_to_server(long socket, std::string_view name, abi::SysfsRefresh refresh) {
-  const std::string_view suffix = refresh == abi::SysfsRefresh::kContents ? abi::kContentsSuffix : "";
-  const std::size_t length = name.size() + suffix.size();
+// The program would only find no devices.
+void tell_of_other_namespace() {
+  static constinit std::atomic_flag has_told;
+  const char* cause = os::explain_other_namespace();
+  if (cause == nullptr || has_told.test_and_set()) return;
+  for (const char* text : {"rocemu: sysfs and netlink show no devices: ", cause, "\n"})
+    syscall(SYS_write, STDERR_FILENO, text, std::strlen(text));
+}
+
+bool connect_to_server(long socket, std::string_view name) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  if (!name.starts_with('@') || length > sizeof address.sun_path) return false;
+  if (!name.starts_with('@') || name.size() > sizeof address.sun_path) return false;
   name.copy(&address.sun_path[1], name.size() - 1, 1);
-  suffix.copy(&address.sun_path[name.size()], suffix.size());
-  if (uninterrupted_syscall(SYS_connect, socket, &address, offsetof(sockaddr_un, sun_path) + length) < 0)
+  if (uninterrupted_syscall(SYS_connect, socket, &address, offsetof(sockaddr_un, sun_path) + name.size()) <
+      0) {
+    tell_of_other_namespace();
     return false;
+  }
 
   // Anyone can take an abstract name once it is free.
   ucred owner{};
@@ -40,17 +53,27 @@ bool connect_to_server(long socket, std::string_view name, abi::SysfsRefresh ref
 
 }  // namespace
 
-bool locate_fresh_tree(abi::SysfsRefresh refresh, PathBuffer& location) {
+int ask_sysfs_server(abi::SysfsRequest request, PathBuffer& reply) {
   const char* name = secure_getenv(abi::kTreeSocketVariable);
-  if (name == nullptr) return false;
+  if (name == nullptr) return -1;
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-  if (socket < 0) return false;
-  const bool is_answered =
-      connect_to_server(socket, name, refresh) && location.fill([&](char* text, std::size_t size) {
-        return uninterrupted_syscall(SYS_read, socket, text, size);
-      });
+  if (socket < 0) return -1;
+  request.key = os::own_key();
+  const auto read_reply = [&](char* text, std::size_t size) {
+    return uninterrupted_syscall(SYS_read, socket, text, size);
+  };
+  if (connect_to_server(socket, name) &&
+      syscall(SYS_sendto, socket, &request, sizeof request, MSG_NOSIGNAL, nullptr, 0) > 0 &&
+      reply.fill(read_reply))
+    return static_cast<int>(socket);
   syscall(SYS_close, socket);
-  return is_answered;
+  return -1;
+}
+
+bool locate_fresh_tree(abi::SysfsRefresh refresh, PathBuffer& location) {
+  const int socket = ask_sysfs_server({.kind = abi::SysfsRequest::Kind::kTree, .refresh = refresh}, location);
+  if (socket >= 0) syscall(SYS_close, socket);
+  return socket >= 0;
 }
 
 bool locate_descriptor(int descriptor, PathBuffer& path) {

@@ -7,6 +7,9 @@
 
 namespace rocemu::client::interpose {
 
+/// Returns the connection, which the caller closes, or -1 if there is no reply.
+int ask_sysfs_server(abi::SysfsRequest request, PathBuffer& reply);
+
 /// Asks `rocemu run` to bring the tree up to date, and gets the tree's path. Returns false if there is no
 /// tree.
 bool locate_fresh_tree(abi::SysfsRefresh refresh, PathBuffer& location);

@@ -1,7 +1,6 @@
 #include "emulator/client/ucma/channels.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <atomic>
 
@@ -10,6 +9,7 @@
 #include "emulator/client/common/daemon_socket.hpp"
 #include "emulator/client/common/no_cancellation.hpp"
 #include "emulator/client/common/process_state.hpp"
+#include "emulator/client/common/socket_marks.hpp"
 #include "emulator/client/ucma/device_node.hpp"
 #include "emulator/client/ucma/session.hpp"
 #include "emulator/client/ucma/ucma_state.hpp"
@@ -18,24 +18,7 @@
 namespace rocemu::client::ucma {
 namespace {
 
-/// This is the default of fs.nr_open. Only the pages of the table that are written take memory.
-constexpr std::size_t kTrackedDescriptors = std::size_t{1} << 20U;
-using Inodes = std::array<std::atomic<ino_t>, kTrackedDescriptors>;
-
-/// For each descriptor, the inode of the last channel that had that number.
-constinit std::atomic<Inodes*> channel_inodes = nullptr;
-
-/// The caller holds `process_mutex`.
-void mark_as_channel(int descriptor) {
-  if (channel_inodes.load() == nullptr) {
-    void* table = mmap(nullptr, sizeof(Inodes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (table == MAP_FAILED) throw std::bad_alloc{};
-    channel_inodes.store(static_cast<Inodes*>(table));
-  }
-  const auto index = static_cast<std::size_t>(descriptor);
-  if (index >= kTrackedDescriptors) throw abi::ErrnoError{EMFILE, "this process has too many open files"};
-  (*channel_inodes.load())[index].store(os::socket_inode(descriptor));
-}
+constinit SocketMarks channel_marks;
 
 /// Returns the process's session, and connects if there is none or if it is still `failed`. A session fails
 /// when its daemon goes or the program closes its socket. Another thread may have replaced it already.
@@ -48,7 +31,7 @@ std::shared_ptr<CmSession> current_session(const std::shared_ptr<CmSession>& fai
 os::UniqueFd open_in(const std::shared_ptr<CmSession>& session) {
   auto [channel, socket] = session->open_channel();
   const Locked<UcmaState> process;
-  mark_as_channel(socket.get());
+  channel_marks.mark(socket.get());
   process->files[socket.get()] = {.session = session,
                                   .channel = channel,
                                   .descriptor = socket.get(),
@@ -58,16 +41,7 @@ os::UniqueFd open_in(const std::shared_ptr<CmSession>& session) {
 
 }  // namespace
 
-bool is_cm_channel(int descriptor) {
-  Inodes* const inodes = channel_inodes.load(std::memory_order_acquire);
-  const auto index = static_cast<std::size_t>(descriptor);
-  if (inodes == nullptr || index >= kTrackedDescriptors) return false;
-  ino_t known = (*inodes)[index].load();
-  if (known == 0) return false;
-  if (known == os::socket_inode(descriptor)) return true;
-  (*inodes)[index].compare_exchange_strong(known, 0);
-  return false;
-}
+bool is_cm_channel(int descriptor) { return channel_marks.has(descriptor); }
 
 CmFile find_cm_file(int descriptor) {
   const Locked<UcmaState> process;

@@ -1,7 +1,7 @@
 // Tracks which of the process's descriptors are rdma_cm event channels.
 //
 // Each channel is a socket whose other end the daemon holds. The daemon sees it close, so close() needs no
-// hook. A descriptor that has been reused for another file is recognised by its inode.
+// hook.
 #pragma once
 
 #include "emulator/client/ucma/session.hpp"

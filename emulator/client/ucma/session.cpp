@@ -4,6 +4,7 @@
 #include "emulator/client/check/cq_perturbation.hpp"
 #include "emulator/client/common/run_settings.hpp"
 #include "emulator/os/control_client.hpp"
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::client::ucma {
 namespace {
@@ -18,7 +19,8 @@ void discard(const CmFile& file, abi::SpentTokens tokens) {
 
 std::pair<abi::CmChannel, os::UniqueFd> CmSession::open_channel() {
   const abi::OpenCmChannel request{.is_perturbed = run_settings().has(abi::RunOption::kPerturb) ? 1U : 0U,
-                                   .seed = run_settings().seed};
+                                   .seed = run_settings().seed,
+                                   .view = os::own_view()};
   const std::scoped_lock lock{mutex_};
   os::UniqueFd socket;
   const abi::CmChannel channel = control_.call(request, {}, {&socket, 1}).channel;

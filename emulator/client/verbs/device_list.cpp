@@ -12,6 +12,7 @@
 #include "emulator/client/verbs/verbs_state.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/placement.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -31,15 +32,15 @@ VerbsDevice* intern(const std::string& socket, const abi::PortIdentity& identity
   device.transport_type = IBV_TRANSPORT_IB;
   const std::string name = identity.device_name.data();
   set_text(device.name, name);
-  set_text(device.dev_name, "uverbs-" + name);
-  set_text(device.dev_path, "/sys/class/infiniband_verbs/uverbs-" + name);
+  set_text(device.dev_name, abi::verbs_file_of(name));
+  set_text(device.dev_path, "/sys/class/infiniband_verbs/" + abi::verbs_file_of(name));
   set_text(device.ibdev_path, "/sys/class/infiniband/" + name);
   return &device;
 }
 
 abi::ListPorts::Reply ask_for_devices(const std::string& socket) {
   try {
-    return os::ControlClient{socket}.call(abi::ListPorts{});
+    return os::ControlClient{socket}.call(abi::ListPorts{os::own_view()});
   } catch (const std::runtime_error& error) {
     // The program would only say that there is no device, so the reason is logged at every level.
     static std::atomic_flag reported;

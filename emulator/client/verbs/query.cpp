@@ -5,8 +5,10 @@
 #include <bit>
 #include <cstring>
 
+#include "emulator/abi/capabilities.hpp"
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/link_speed.hpp"
 #include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/device_list.hpp"
@@ -16,21 +18,6 @@
 
 namespace rocemu::client::verbs {
 namespace {
-
-/// The locally administered prefix of the devices' MAC addresses. Programs special-case real vendors.
-constexpr std::uint32_t kVendorId = 0x02'007F;
-
-unsigned capabilities(const abi::Limits& limits) {
-  const auto unless_none = [](std::uint64_t limit, unsigned flags) { return limit > 0 ? flags : 0; };
-  constexpr unsigned kAlways = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-                               IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CHANGE_PHY_PORT |
-                               IBV_DEVICE_UD_AV_PORT_ENFORCE | IBV_DEVICE_CURR_QP_STATE_MOD |
-                               IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-                               IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_MGT_EXTENSIONS;
-  return kAlways | unless_none(limits.max_srq, IBV_DEVICE_SRQ_RESIZE) |
-         unless_none(std::min(limits.max_xrcd, limits.max_srq), IBV_DEVICE_XRC) |
-         unless_none(limits.max_mw, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
-}
 
 ibv_device_attr device_attributes(ibv_context* context) {
   const __be64 guid = htobe64(VerbsDevice::of(context->device).guid);
@@ -42,10 +29,10 @@ ibv_device_attr device_attributes(ibv_context* context) {
           .sys_image_guid = guid,
           .max_mr_size = limits.max_mr_size,
           .page_size_cap = 0xFFFF'F000,
-          .vendor_id = kVendorId,
+          .vendor_id = abi::kVendorId,
           .max_qp = as_int(limits.max_qp),
           .max_qp_wr = as_int(limits.max_qp_wr),
-          .device_cap_flags = capabilities(limits),
+          .device_cap_flags = abi::capabilities(limits),
           .max_sge = as_int(limits.max_sge),
           .max_sge_rd = as_int(limits.max_sge),
           .max_cq = as_int(limits.max_cq),
@@ -109,23 +96,20 @@ std::span<const std::uint16_t> pkeys_of(ibv_context* context, std::uint32_t port
 }
 
 ibv_port_attr port_attributes(const abi::QueryPort::Reply& port, std::size_t pkey_count) {
-  constexpr std::uint8_t kOneLane = 1;
-  constexpr std::uint8_t k25GbitsPerLane = 32;
-  constexpr std::uint8_t kDisabled = 3;
-  constexpr std::uint8_t kLinkUp = 5;
+  const abi::LinkSpeed speed = abi::link_speed_of(port.gbps);
   return {.state = port.is_up != 0 ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
           .max_mtu = IBV_MTU_4096,
           .active_mtu = to_verbs_mtu(port.mtu),
           .gid_tbl_len = abi::kGidTableSize,
-          .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+          .port_cap_flags = abi::kPortCapabilities,
           .max_msg_sz = 1U << 31U,
           .bad_pkey_cntr = port.pkey_violations,
           .qkey_viol_cntr = port.qkey_violations,
           .pkey_tbl_len = static_cast<std::uint16_t>(pkey_count),
           .max_vl_num = 1,
-          .active_width = kOneLane,
-          .active_speed = k25GbitsPerLane,
-          .phys_state = port.is_up != 0 ? kLinkUp : kDisabled,
+          .active_width = speed.width,
+          .active_speed = speed.lane_speed,
+          .phys_state = abi::physical_state(port.is_up != 0),
           .link_layer = IBV_LINK_LAYER_ETHERNET,
           .flags = IBV_QPF_GRH_REQUIRED};
 }

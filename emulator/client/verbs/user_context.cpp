@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <ctime>
@@ -31,16 +32,16 @@ std::int64_t current_tick() {
 
 os::UniqueFd open_own_memory() {
   // Unlike /proc/self, this still works once the main thread has exited.
-  os::UniqueFd memory{open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)};
+  const auto open_memory = [] { return os::UniqueFd{open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)}; };
+  os::UniqueFd memory = open_memory();
+  // A process that has changed its user is not dumpable, and its files in /proc then belong to root.
+  if (!memory && errno == EACCES && prctl(PR_GET_DUMPABLE) != 1 && prctl(PR_SET_DUMPABLE, 1) == 0) {
+    memory = open_memory();
+    prctl(PR_SET_DUMPABLE, 0);
+  }
   if (memory) return memory;
   if (errno == ENOENT)
     throw abi::ErrnoError{ENOENT, "the daemon needs /proc/self/mem, and this process has no /proc: mount it"};
-  if (errno == EACCES) {
-    throw abi::ErrnoError{
-        EACCES,
-        "cannot open /proc/self/mem, because the process is not dumpable: open the device before "
-        "changing user, or call prctl(PR_SET_DUMPABLE, 1)"};
-  }
   os::throw_errno("cannot open /proc/self/mem");
 }
 

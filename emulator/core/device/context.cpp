@@ -41,6 +41,10 @@ std::shared_ptr<PdObject> Context::find_pd(Handle handle) const {
   return objects_.find<PdObject>(handle, is_parent ? ObjectKind::kParentDomain : ObjectKind::kPd);
 }
 
+std::uint32_t Context::next_number(ObjectKind kind) {
+  return ++device_.last_numbers_.at(static_cast<std::size_t>(kind));
+}
+
 void Context::insert(ObjectKind kind, Handle handle, std::shared_ptr<void> object) {
   objects_.insert(kind, handle, std::move(object));
   ++device_.object_counts_.at(static_cast<std::size_t>(kind));
@@ -119,8 +123,10 @@ const transport::QueuePair* Context::next_qp(Handle& place) const {
 abi::Created Context::serve(const abi::AllocPd& request) {
   const ObjectKind kind = request.base != Handle::kNone ? ObjectKind::kParentDomain : PdObject::kKind;
   const Handle handle = reserve(kind);
-  insert(kind, handle,
-         std::make_shared<PdObject>(device_.keys_, objects_.find_if_given<PdObject>(request.base)));
+  const std::shared_ptr<PdObject> base = objects_.find_if_given<PdObject>(request.base);
+  const auto pd = std::make_shared<PdObject>(device_.keys_, base);
+  pd->number = base ? base->number : next_number(kind);
+  insert(kind, handle, pd);
   return {handle};
 }
 

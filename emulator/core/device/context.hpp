@@ -1,6 +1,7 @@
 // The device's side of one `ibv_context`: a client's objects, and the control requests that manage them.
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -65,6 +66,12 @@ class Context {
   const transport::QueuePair* find_qp(abi::Handle handle) const;
   /// Moves `place` on to the next handle, and returns its QP. Null at the end.
   const transport::QueuePair* next_qp(abi::Handle& place) const;
+  /// The same for any kind of object.
+  template <typename Object>
+  const Object* next(abi::Handle& place) const {
+    place = objects_.next(Object::kKind, place);
+    return objects_.find_if_given<Object>(place).get();
+  }
 
  private:
   /// A parent domain can stand wherever a PD can.
@@ -74,8 +81,10 @@ class Context {
   void insert(abi::ObjectKind kind, abi::Handle handle, std::shared_ptr<void> object);
   template <typename Object>
   void insert(abi::Handle handle, std::shared_ptr<Object> object) {
+    if constexpr (std::derived_from<Object, Numbered>) object->number = next_number(Object::kKind);
     insert(Object::kKind, handle, std::move(object));
   }
+  std::uint32_t next_number(abi::ObjectKind kind);
   void erase(abi::ObjectKind kind, abi::Handle handle);
 
   memory::Mr describe_mr(const abi::RegisterMr& request) const;

@@ -170,6 +170,7 @@ class Device final : private transport::FirstRequestSink {
   std::uint32_t next_qpn_;
   std::uint64_t qps_created_ = 0;
   std::array<std::uint32_t, abi::kObjectKinds> object_counts_{};
+  std::array<std::uint32_t, abi::kObjectKinds> last_numbers_{};
   std::uint64_t device_memory_in_use_ = 0;
 };
 

@@ -47,4 +47,18 @@ std::vector<IpAddress> arrange_gids(std::vector<IpAddress> table, const std::vec
   return table;
 }
 
+std::vector<IpAddress> arrange_gids_around(std::size_t ipv4_index, const std::vector<IpAddress>& addresses) {
+  std::vector<IpAddress> table(abi::kGidTableSize);
+  if (const auto local = std::ranges::find_if(addresses, &IpAddress::is_link_local); local != addresses.end())
+    std::fill_n(table.begin(), kDefaultSlots, *local);
+  if (const auto ipv4 = std::ranges::find_if(addresses, &IpAddress::is_v4); ipv4 != addresses.end())
+    table.at(ipv4_index) = *ipv4;
+  for (const IpAddress& address : addresses) {
+    const auto free = std::ranges::find(table, IpAddress{});
+    if (free != table.end() && std::ranges::find(table, address) == table.end()) *free = address;
+  }
+  while (!table.empty() && table.back() == IpAddress{}) table.pop_back();
+  return table;
+}
+
 }  // namespace rocemu::device

@@ -14,4 +14,9 @@ namespace rocemu::device {
 std::vector<wire::IpAddress> arrange_gids(std::vector<wire::IpAddress> table,
                                           const std::vector<wire::IpAddress>& addresses);
 
+/// A table like that of an mlx5 adapter, for scripts that pass its index. The first IPv4 address is at
+/// `ipv4_index` alone, slots 0 and 1 otherwise hold the link-local address, and the rest follow.
+std::vector<wire::IpAddress> arrange_gids_around(std::size_t ipv4_index,
+                                                 const std::vector<wire::IpAddress>& addresses);
+
 }  // namespace rocemu::device

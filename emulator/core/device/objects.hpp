@@ -13,7 +13,12 @@
 
 namespace rocemu::device {
 
-struct PdObject : memory::Pd {
+/// Unlike a handle, this number differs from those of other contexts' objects. `rdma resource` shows it.
+struct Numbered {
+  std::uint32_t number = 0;
+};
+
+struct PdObject : memory::Pd, Numbered {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kPd;
   using memory::Pd::Pd;
 };
@@ -30,7 +35,7 @@ struct DmObject {
   std::uint64_t size = 0;
 };
 
-struct MrObject : memory::KeyTable::Entry {
+struct MrObject : memory::KeyTable::Entry, Numbered {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kMr;
   using Entry::Entry;
 
@@ -64,7 +69,7 @@ struct ResizableRing {
   std::uint32_t next_depth = 0;
 };
 
-struct CqObject {
+struct CqObject : Numbered {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kCq;
   CqObject(std::unique_ptr<RingMemory> memory, const transport::CqSetup& setup)
       : rings{std::move(memory)}, queue{setup} {}
@@ -76,7 +81,7 @@ struct CqObject {
 };
 
 /// An SRQ. A QP that uses no SRQ keeps its own RQ in one of these, which then has no handle.
-struct SrqObject {
+struct SrqObject : Numbered {
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kSrq;
   SrqObject(std::shared_ptr<PdObject> owner, std::unique_ptr<RingMemory> memory, abi::QueueSize granted)
       : pd{std::move(owner)},

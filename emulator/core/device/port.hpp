@@ -36,7 +36,7 @@ class Port : public transport::LocalPort {
   bool is_cut() const { return is_cut_; }
 
   abi::PortState state() const {
-    abi::PortState state{.is_up = is_up ? 1U : 0U};
+    abi::PortState state{.is_up = static_cast<std::uint16_t>(is_up), .gbps = gbps};
     interface.copy(state.interface.data(), state.interface.size() - 1);
     for (const wire::IpAddress& address : gids) state.gids.at(state.gid_count++) = address.gid;
     return state;

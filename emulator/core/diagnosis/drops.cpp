@@ -47,7 +47,9 @@ std::optional<Verdict> judge_network_drop(const device::Port& port, const Drop& 
                    "the link of {} has refused to send {}, as a veth does if its other end has a smaller "
                    "MTU: the last was {}",
                    port.device_name, what, name_ip_packet(drop.payload_size, drop.ip_size));
-    case Counter::kDropLinkDown: return blame(Cause::kLinkDown, "{} met a port that was down", what);
+    case Counter::kDropLinkDown:
+      return blame(Cause::kLinkDown, "{} met a port that was down{}", what,
+                   port.node.empty() ? "" : ", on " + port.node);
     case Counter::kDropDeviceRemoved:
       return blame(Cause::kPeerGone, "{} met a device that has been removed", what);
     case Counter::kDropNoNeighbour:
@@ -175,7 +177,8 @@ Verdict judge_unread(const device::Port& port, Counter reason, std::uint64_t fra
     case Counter::kDropUnsent:
       return blame(Cause::kLoss, "the link of {} has refused to send {}", port.device_name, what);
     case Counter::kDropLinkDown:
-      return blame(Cause::kLinkDown, "{} could not leave {}, whose link was down", what, port.device_name);
+      return blame(Cause::kLinkDown, "{} could not leave {}, whose link was down", what,
+                   port.device_on_node());
     default:
       return blame(Cause::kBadPacket, "{} could not read {}, and has counted that as {}", port.device_name,
                    what, reason);

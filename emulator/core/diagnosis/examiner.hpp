@@ -24,6 +24,8 @@ class Examiner {
   Examiner(std::vector<const device::Device*> devices, FindFailure find_failure)
       : devices_{std::move(devices)}, find_failure_{std::move(find_failure)} {}
 
+  void add(const device::Device& device) { devices_.push_back(&device); }
+
   /// Call this at the moment when the QP reports its failure, while the failed WQE is still in its SQ.
   Incident failure(const device::Device& device, const transport::QueuePair& pair) const;
   /// Empty unless the QP has been trying one packet for a while, or has lost its path.

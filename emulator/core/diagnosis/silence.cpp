@@ -136,7 +136,7 @@ class SilenceJudge {
   MaybeVerdict check_links() const {
     for (const device::Port* port : {&own_port_, peer_.port}) {
       if (port != nullptr && !port->is_up)
-        return blame(Cause::kLinkDown, "port {} of {} is down", port->number, port->device_name);
+        return blame(Cause::kLinkDown, "port {} of {} is down", port->number, port->device_on_node());
     }
     if (!own_port_.has_address(qp_.path.route().source)) return judge_port_change(qp_);
     if (const MaybeVerdict found = check_link_mtu(pair_)) return found;

@@ -16,9 +16,10 @@ namespace rocemu::rdmacm {
 
 class EventChannel {
  public:
-  /// `on_event` is called after each event that arrives, and must not call back.
-  EventChannel(Manager& manager, std::function<void()> on_event)
-      : manager_{manager}, on_event_{std::move(on_event)} {}
+  /// `on_event` is called after each event that arrives, and must not call back. The channel's ids use only
+  /// the devices in `view`.
+  EventChannel(Manager& manager, std::function<void()> on_event, device::DeviceView view = {})
+      : manager_{manager}, on_event_{std::move(on_event)}, view_{std::move(view)} {}
   EventChannel(const EventChannel&) = delete;
   EventChannel& operator=(const EventChannel&) = delete;
   virtual ~EventChannel() = default;
@@ -57,6 +58,7 @@ class EventChannel {
 
   Manager& manager_;
   std::function<void()> on_event_;
+  device::DeviceView view_;
   std::map<abi::CmId, std::unique_ptr<Id>> ids_;
   std::list<QueuedEvent> events_;
   /// Each id's events, oldest first, so that destroying an id need not walk past all the others.

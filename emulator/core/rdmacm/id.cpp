@@ -43,6 +43,20 @@ Id::~Id() {
   manager_.unregister_id(handle_);
 }
 
+std::string_view Id::state_name() const {
+  switch (state_) {
+    case State::kIdle: return "IDLE";
+    case State::kBound: return "ADDR_BOUND";
+    case State::kListening: return "LISTEN";
+    case State::kResolvingAddress: return "ADDR_QUERY";
+    case State::kAddressResolved: return "ADDR_RESOLVED";
+    case State::kRouteResolved: return "ROUTE_RESOLVED";
+    case State::kConnecting: return has_disconnected_ ? "DISCONNECT" : "CONNECT";
+    case State::kRemoved: break;
+  }
+  return "DEVICE_REMOVAL";
+}
+
 void Id::check_alive() const {
   if (state_ == State::kRemoved) throw ErrnoError{ENXIO, "the id's device has been removed"};
 }
@@ -60,6 +74,7 @@ void Id::on_port_removed(const device::Port& local_port) {
 void Id::report(abi::CmEvent event) {
   if (awaits_accept_) return;
   event.id = handle_;
+  has_disconnected_ |= event.type == abi::CmEventType::kDisconnected;
   channel_->observe(*this, event);
   channel_->post(event);
 }
@@ -124,17 +139,19 @@ abi::Done Id::serve(const abi::BindCmId& request) {
   // and would then offer no other.
   const bool is_probe =
       request.address.port == 0 && abi::PortSpace{binding_.service.port_space} == abi::PortSpace::kTcp;
-  if (is_loopback(address) && !is_probe) local_port_ = manager_.port_on_loopback(address);
+  if (is_loopback(address) && !is_probe) local_port_ = manager_.port_on_loopback(channel_->view_, address);
   binding_.may_listen_soon = true;
   return {};
 }
 
 void Id::bind(const wire::IpAddress& address, std::uint16_t port) {
-  device::Port* local_port = manager_.port_with(address);
+  // Loopback is a wildcard even if a device has that address, since `serve` decides what it stands for.
+  device::Port* local_port = is_any(address) ? nullptr : manager_.port_with(channel_->view_, address);
   if (local_port == nullptr && !is_any(address))
     throw abi::ErrnoError{EADDRNOTAVAIL, fmt::format("no device has the address {}", address)};
   binding_.service.port = port;
   binding_.address = address;
+  binding_.devices = local_port != nullptr ? device::DeviceView::of(*local_port) : channel_->view_;
   binding_.own_family_only = own_family_only_.value_or(address.is_v4());
   manager_.ports_.add(binding_);
   local_port_ = local_port;
@@ -152,9 +169,12 @@ abi::Done Id::serve(const abi::ResolveAddress& request) {
   require(source.is_v4() == destination.is_v4(), "the source and the destination differ in IP version");
   if (state_ == State::kIdle) bind(source, request.source.port);
 
-  if (is_any(destination)) destination = manager_.first_address_like(destination).value_or(destination);
+  if (is_any(destination))
+    destination = manager_.first_address_like(channel_->view_, destination).value_or(destination);
   const std::string_view scope{request.scope.begin(), std::ranges::find(request.scope, '\0')};
-  resolution_ = {.local_port = local_port_ != nullptr ? local_port_ : manager_.port_for(destination, scope),
+  resolution_ = {.local_port = local_port_ != nullptr
+                                   ? local_port_
+                                   : manager_.port_for(channel_->view_, destination, scope),
                  .destination = {.address = destination.gid, .port = request.destination.port, .is_set = 1},
                  .timeout = std::chrono::milliseconds{request.timeout_ms}};
   binding_.may_listen_soon = false;
@@ -312,6 +332,7 @@ abi::Done Id::serve(const abi::Connect& request) {
   params.parameters.private_size += kHeaderSize;
 
   ib_id_ = local_port_->cm().connect(params, *this);
+  qpn_ = wire::Qpn{request.parameters.qpn};
   state_ = State::kConnecting;
   return {};
 }
@@ -326,7 +347,7 @@ abi::Done Id::serve(const abi::Accept& request) {
     if (awaits_accept_ && ib_id().awaits_accept()) ib_id().reject(wire::RejectReason::kRefused, {});
     throw;
   }
-  awaits_accept_ = false;
+  if (std::exchange(awaits_accept_, false)) qpn_ = wire::Qpn{parameters.qpn};
   return {};
 }
 

@@ -32,6 +32,11 @@ class Id final : public cm::EventHandler {
   /// Null until the connect request that brings this id has been read.
   EventChannel* channel() const { return channel_; }
   const Binding& binding() const { return binding_; }
+  /// The name that Linux has for the id's state.
+  std::string_view state_name() const;
+  abi::QpType qp_type() const { return type_; }
+  /// Zero until the id has connected or accepted.
+  wire::Qpn qpn() const { return qpn_; }
   bool is_datagram() const { return type_ == abi::QpType::kUd; }
   /// Null while the id has no device.
   const device::Port* local_port() const { return local_port_; }
@@ -115,6 +120,8 @@ class Id final : public cm::EventHandler {
   cm::IbCmIdPtr ib_id_;
   /// A passive id gets no events until the program has accepted, since librdmacm cannot tell whose they are.
   bool awaits_accept_ = false;
+  bool has_disconnected_ = false;
+  wire::Qpn qpn_{};
 
   std::uint8_t type_of_service_ = 0;
   std::optional<std::uint8_t> ack_timeout_;

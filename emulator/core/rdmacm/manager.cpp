@@ -13,11 +13,14 @@ namespace rocemu::rdmacm {
 
 Manager::Manager(const std::vector<device::Device*>& devices, std::function<std::uint32_t()> random)
     : random_{std::move(random)}, ports_{random_()} {
-  for (device::Device* device : devices) {
-    for (device::Port& port : device->ports()) local_ports_.push_back(&port);
-  }
+  for (device::Device* device : devices) add(*device);
+}
 
-  for (device::Port* local_port : local_ports_) local_port->cm().set_acceptor(this);
+void Manager::add(device::Device& device) {
+  for (device::Port& port : device.ports()) {
+    local_ports_.push_back(&port);
+    port.cm().set_acceptor(this);
+  }
 }
 
 Manager::~Manager() {
@@ -55,14 +58,14 @@ Manager::Admission Manager::admit(const wire::IpAddress& local, const cm::Connec
   const auto service = wire::IpService::from_id(params.service_id);
   const auto header = wire::IpServiceHeader::parse(cm::private_data_of(params.parameters));
   if (!service || !header || header->destination != local) return Admission::kNoSuchService;
-  const Binding* server = ports_.find_server(*service, local);
+  device::Port* local_port = port_with({}, local);
+  if (local_port == nullptr) return Admission::kNoSuchService;
+  const Binding* server = ports_.find_server(*service, device::DeviceView::of(*local_port), local);
   if (server == nullptr)
     return ports_.has_admitted(*service) ? Admission::kNotYet : Admission::kNoSuchService;
   if (server->listener == nullptr) return Admission::kNotYet;
   if (ids_.size() == abi::kMaxCmIds) return Admission::kBacklogFull;
-  device::Port* local_port = port_with(local);
-  return local_port != nullptr ? server->listener->admit(*local_port, *header, params, create_id)
-                               : Admission::kNoSuchService;
+  return server->listener->admit(*local_port, *header, params, create_id);
 }
 
 abi::CmId Manager::register_id(Id& id) {
@@ -74,28 +77,33 @@ abi::CmId Manager::register_id(Id& id) {
   return handle;
 }
 
-device::Port* Manager::port_with(const wire::IpAddress& address) const {
-  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
-    return !local_port->is_removed() && local_port->has_address(address);
+template <typename IsChosen>
+device::Port* Manager::first_port(const device::DeviceView& view, IsChosen is_chosen) const {
+  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* port) {
+    return !port->is_removed() && view.has(*port) && is_chosen(*port);
   });
   return found != local_ports_.end() ? *found : nullptr;
 }
 
-device::Port* Manager::port_on_loopback(const wire::IpAddress& address) const {
-  const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
-    return !local_port->is_removed() && local_port->interface.empty() && local_port->address_like(address);
-  });
-  return found != local_ports_.end() ? *found : nullptr;
+device::Port* Manager::port_with(const device::DeviceView& view, const wire::IpAddress& address) const {
+  return first_port(view, [&](const device::Port& port) { return port.has_address(address); });
 }
 
-device::Port* Manager::port_for(const wire::IpAddress& destination, std::string_view scope) const {
-  if (device::Port* owner = port_with(destination)) return owner;
+device::Port* Manager::port_on_loopback(const device::DeviceView& view,
+                                        const wire::IpAddress& address) const {
+  if (device::Port* owner = port_with(view, address)) return owner;
+  return first_port(
+      view, [&](const device::Port& port) { return port.interface.empty() && port.address_like(address); });
+}
+
+device::Port* Manager::port_for(const device::DeviceView& view, const wire::IpAddress& destination,
+                                std::string_view scope) const {
+  if (device::Port* owner = port_with(view, destination)) return owner;
   // Only the chosen ports are tried, since each try may send an ARP request or a neighbour solicitation.
   const auto first_to_reach = [&](auto is_chosen) {
-    const auto found = std::ranges::find_if(local_ports_, [&](const device::Port* local_port) {
-      return is_chosen(*local_port) && reach(*local_port, destination) != wire::Reachability::kUnreachable;
+    return first_port(view, [&](const device::Port& port) {
+      return is_chosen(port) && reach(port, destination) != wire::Reachability::kUnreachable;
     });
-    return found != local_ports_.end() ? *found : nullptr;
   };
   device::Port* best = first_to_reach([&](const transport::PortSettings& port) {
     if (!scope.empty()) return port.interface == scope;
@@ -117,12 +125,12 @@ wire::Reachability Manager::reach(const device::Port& local_port, const wire::Ip
                                  local_port.has_address(source) ? source : wire::IpAddress{});
 }
 
-std::optional<wire::IpAddress> Manager::first_address_like(const wire::IpAddress& address) const {
-  for (const device::Port* local_port : local_ports_) {
-    const std::optional<wire::IpAddress> own = local_port->address_like(address);
-    if (own && !local_port->is_removed()) return own;
-  }
-  return std::nullopt;
+std::optional<wire::IpAddress> Manager::first_address_like(const device::DeviceView& view,
+                                                           const wire::IpAddress& address) const {
+  if (port_with(view, address) != nullptr) return address;
+  const device::Port* first =
+      first_port(view, [&](const device::Port& port) { return port.address_like(address).has_value(); });
+  return first != nullptr ? first->address_like(address) : std::nullopt;
 }
 
 }  // namespace rocemu::rdmacm

@@ -25,6 +25,8 @@ class Manager final : public cm::Acceptor {
   Manager& operator=(const Manager&) = delete;
   ~Manager() override;
 
+  void add(device::Device& device);
+
   /// Null if there is no such id.
   Id* find(abi::CmId handle) const;
   std::size_t id_count() const { return ids_.size(); }
@@ -52,17 +54,22 @@ class Manager final : public cm::Acceptor {
     resolving_.erase(handle);
   }
 
-  // These leave out removed devices, and return null if none is left.
-  device::Port* port_with(const wire::IpAddress& address) const;
-  /// The first port whose interface programs know as `lo`.
-  device::Port* port_on_loopback(const wire::IpAddress& address) const;
+  // These leave out removed devices and those outside the view, and return null if none is left.
+  device::Port* port_with(const device::DeviceView& view, const wire::IpAddress& address) const;
+  /// The port that has this loopback address, or else the first whose interface programs know as `lo`.
+  device::Port* port_on_loopback(const device::DeviceView& view, const wire::IpAddress& address) const;
   /// The port that has the address; else the one on the interface `scope`; else the one with the best route.
-  device::Port* port_for(const wire::IpAddress& destination, std::string_view scope) const;
+  device::Port* port_for(const device::DeviceView& view, const wire::IpAddress& destination,
+                         std::string_view scope) const;
   /// The source may be a wildcard.
   wire::Reachability reach(const device::Port& local_port, const wire::IpAddress& destination,
                            const wire::IpAddress& source = {}) const;
   /// The device address that loopback or a wildcard stands for as a destination.
-  std::optional<wire::IpAddress> first_address_like(const wire::IpAddress& address) const;
+  std::optional<wire::IpAddress> first_address_like(const device::DeviceView& view,
+                                                    const wire::IpAddress& address) const;
+
+  template <typename IsChosen>
+  device::Port* first_port(const device::DeviceView& view, IsChosen is_chosen) const;
 
   std::vector<device::Port*> local_ports_;
   std::function<std::uint32_t()> random_;

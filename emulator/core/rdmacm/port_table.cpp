@@ -59,6 +59,7 @@ void PortTable::check_conflicts(const Binding& binding) const {
   for (auto [entry, end] = bindings_.equal_range(binding.service); entry != end; ++entry) {
     const Binding& other = *entry->second;
     if (&other == &binding || (binding.reuses_address && other.reuses_address)) continue;
+    if (!binding.devices.overlaps(other.devices)) continue;
     if (binding.own_family_only && other.own_family_only && binding.address.is_v4() != other.address.is_v4())
       continue;
     const bool involves_wildcard = is_any(binding.address) || is_any(other.address);
@@ -78,12 +79,15 @@ std::uint16_t PortTable::unused_port(std::uint16_t port_space) {
   throw abi::ErrnoError{EADDRNOTAVAIL, fmt::format("all {} ephemeral ports are in use", kEphemeralPorts)};
 }
 
-const Binding* PortTable::find_server(wire::IpService service, const wire::IpAddress& destination) const {
+const Binding* PortTable::find_server(wire::IpService service, const device::DeviceView& device,
+                                      const wire::IpAddress& destination) const {
   for (auto [entry, end] = bindings_.equal_range(service); entry != end; ++entry) {
     const Binding& binding = *entry->second;
     const bool takes_family = !binding.own_family_only || binding.address.is_v4() == destination.is_v4();
     const bool matches = is_any(binding.address) ? takes_family : binding.address == destination;
-    if (matches && (binding.listener != nullptr || binding.may_listen_soon)) return &binding;
+    if (matches && binding.devices.overlaps(device) &&
+        (binding.listener != nullptr || binding.may_listen_soon))
+      return &binding;
   }
   return nullptr;
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "emulator/core/device/device_view.hpp"
 #include "wire/ip_service.hpp"
 
 namespace rocemu::rdmacm {
@@ -22,6 +23,8 @@ wire::IpAddress wildcard_like(const wire::IpAddress& address);
 struct Binding {
   wire::IpService service{};
   wire::IpAddress address{};
+  /// The devices on which the port is taken. Hosts with no device in common each have their own ports.
+  device::DeviceView devices{};
   bool reuses_address = false;
   /// If this is false, a wildcard also stands for the addresses of the other IP version.
   bool own_family_only = false;
@@ -45,7 +48,8 @@ class PortTable {
   void make_exclusive(Binding& binding) const;
 
   /// The binding of a listener for this destination, or of an id that may become one. Null if there is none.
-  const Binding* find_server(wire::IpService service, const wire::IpAddress& destination) const;
+  const Binding* find_server(wire::IpService service, const device::DeviceView& device,
+                             const wire::IpAddress& destination) const;
   /// Whether this port, or the TCP port with its number, still has an id that a connect request brought. Its
   /// server may then listen again.
   bool has_admitted(wire::IpService service) const;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "emulator/abi/limits.hpp"
+#include "emulator/abi/link_speed.hpp"
 #include "emulator/core/transport/tuning.hpp"
 #include "wire/address.hpp"
 #include "wire/route.hpp"
@@ -25,8 +26,12 @@ struct PortSettings {
   /// The largest IP packet that the link takes, if the port is on a wire.
   std::uint32_t link_mtu = 0;
   bool is_up = true;
-  /// The kernel interface that the port shares, if any.
+  /// The kernel interface whose addresses the port has, if any.
   std::string interface{};
+  /// The emulated host that the device belongs to, if any.
+  std::string node{};
+  /// The speed that the port reports. It limits nothing.
+  std::uint16_t gbps = abi::kDefaultGbps;
   /// Gives the MAC address of the next hop towards an IP address, if there is one.
   std::function<std::optional<wire::MacAddress>(const wire::IpAddress&)> find_neighbour{};
   /// Only a port on a wire has this. It starts ARP or neighbour discovery, and tells how far that has come.
@@ -42,6 +47,10 @@ struct PortSettings {
   std::string device_name{};
   std::uint8_t number = abi::kFirstPort;
 
+  /// Such as "rocemu2 on node2", for messages.
+  std::string device_on_node() const {
+    return node.empty() || device_name.starts_with(node + '/') ? device_name : device_name + " on " + node;
+  }
   bool is_on_wire() const { return probe != nullptr; }
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};

@@ -34,6 +34,8 @@ class AdminHandler {
   void handle(const abi::BreakCq& request);
   void handle(const abi::RemoveDevice& request);
   void handle(const abi::SetLink& request);
+  void handle(const abi::AddDevice& request);
+  void handle(const abi::OpenNode& request);
   void handle(const abi::AddRules& request);
   void handle(const abi::ClearRules& request);
   void handle(const abi::StopCapture& request);

@@ -5,8 +5,9 @@
 
 namespace rocemu::daemon {
 
-CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end)
-    : rdmacm::EventChannel{client.manager_, [this] { announce_event(); }},
+CmClient::Channel::Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end,
+                           device::DeviceView view)
+    : rdmacm::EventChannel{client.manager_, [this] { announce_event(); }, std::move(view)},
       cm_client{client},
       socket{std::move(own_end)},
       hang_up{client.poller_, socket, EPOLLET, [&client, own_handle] { client.close(own_handle); }} {
@@ -29,11 +30,12 @@ abi::SpentTokens CmClient::Channel::spend_tokens() {
   return {std::exchange(tokens, needed) - needed};
 }
 
-std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel(const abi::OpenCmChannel& request) {
+std::pair<abi::CmChannel, os::UniqueFd> CmClient::open_channel(const abi::OpenCmChannel& request,
+                                                               device::DeviceView view) {
   auto [ours, theirs] = os::open_socket_pair();
   abi::CmChannel handle{++last_handle_};
   while (open_.contains(handle)) handle = abi::CmChannel{++last_handle_};
-  auto channel = std::make_unique<Channel>(*this, handle, std::move(ours));
+  auto channel = std::make_unique<Channel>(*this, handle, std::move(ours), std::move(view));
   if (request.is_perturbed != 0) {
     is_perturbed_ = true;
     channel->delay.emplace(poller_, abi::Perturbation{request.seed, last_handle_}, [&late = *channel] {

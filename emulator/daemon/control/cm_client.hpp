@@ -15,7 +15,8 @@ class CmClient {
       : manager_{manager}, poller_{poller}, monitor_{monitor}, owner_{owner} {}
 
   /// Returns the channel with the client's end of its socket.
-  std::pair<abi::CmChannel, os::UniqueFd> open_channel(const abi::OpenCmChannel& request);
+  std::pair<abi::CmChannel, os::UniqueFd> open_channel(const abi::OpenCmChannel& request,
+                                                       device::DeviceView view);
   abi::TakeCmEvent::Reply serve(const abi::TakeCmEvent& request);
   abi::CreateCmId::Reply serve(const abi::CreateCmId& request);
   abi::SpentTokens serve(const abi::DestroyCmId& request);
@@ -46,7 +47,7 @@ class CmClient {
   /// An rdma_cm event channel. Its socket holds one byte, a token, for each unread event, until its buffer is
   /// full. So the client can poll it, also with EPOLLET, and reads end of file if the daemon dies.
   struct Channel : rdmacm::EventChannel {
-    Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end);
+    Channel(CmClient& client, abi::CmChannel own_handle, os::UniqueFd own_end, device::DeviceView view);
 
     void observe(const rdmacm::Id& id, const abi::CmEvent& event) override {
       // Events on a closed channel come from its teardown, and are not failures.

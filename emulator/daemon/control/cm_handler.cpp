@@ -3,6 +3,7 @@
 #include <array>
 
 #include "emulator/abi/cm.hpp"
+#include "emulator/daemon/device_lookup.hpp"
 
 namespace rocemu::daemon {
 namespace {
@@ -25,7 +26,8 @@ bool CmHandler::serve(const ControlRequest& request) {
 void CmHandler::open_channel(const abi::OpenCmChannel& request) {
   const auto open = [this, request](const Ancestry& ancestry) {
     socket_.set_ancestry(ancestry);
-    const auto [channel, client_end] = client_.open_channel(request);
+    const auto [channel, client_end] =
+        client_.open_channel(request, view_of(adapters_, abi::text_in(request.view)));
     socket_.reply(abi::OpenCmChannel::Reply{channel}, std::array{client_end.get()});
   };
   if (socket_.client().ancestry) return open(socket_.client().ancestry);

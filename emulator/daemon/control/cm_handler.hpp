@@ -11,7 +11,9 @@ namespace rocemu::daemon {
 class CmHandler {
  public:
   CmHandler(ControlSocket& socket, const ControlServices& services)
-      : socket_{socket}, client_{services.cm, services.poller, services.monitor, socket.client()} {}
+      : socket_{socket},
+        adapters_{services.adapters},
+        client_{services.cm, services.poller, services.monitor, socket.client()} {}
 
   /// Replies to the request, now or later, or throws the error to reply with. False if the request is not one
   /// of this handler's.
@@ -24,6 +26,7 @@ class CmHandler {
   void open_channel(const abi::OpenCmChannel& request);
 
   ControlSocket& socket_;
+  const Adapters& adapters_;
   CmClient client_;
 };
 

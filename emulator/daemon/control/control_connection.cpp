@@ -24,14 +24,17 @@ ControlConnection::ControlConnection(std::shared_ptr<const os::UniqueFd> socket,
       socket_{std::move(socket), std::move(client), *this, services.poller, services.blocking_calls} {}
 
 void ControlConnection::receive(Bytes message, const SharedDescriptors& passed) {
-  if (!services_.admits(owner().user))
-    throw abi::ErrnoError{EACCES, "this daemon serves only the user who started it"};
   const auto header =
       decode<abi::RequestHeader>(message.first(std::min(message.size(), sizeof(abi::RequestHeader))));
   if (header.version != abi::kVersion) {
     throw abi::ErrnoError{EPROTO, fmt::format("the client has ring version {}, and the daemon has {}",
                                               header.version, abi::kVersion)};
   }
+  if (header.type == abi::RequestType::kShowKey)
+    has_shown_key_ = abi::opens(decode<abi::ShowKey>(message.subspan(sizeof header)).key, services_.key);
+  if (!has_shown_key_ && !services_.admits(owner().user))
+    throw abi::ErrnoError{EACCES, "this daemon serves only the user who started it"};
+  if (header.type == abi::RequestType::kShowKey) return socket_.reply(abi::Done{});
   if (DescriptorRequests::contains(header.type)) services_.require_room(owner(), descriptors_held());
   if (header.type == abi::RequestType::kCloseDevice) {
     end();

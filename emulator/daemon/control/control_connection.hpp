@@ -48,6 +48,7 @@ class ControlConnection final : private ControlSocket::Receiver {
 
   const ControlServices& services_;
   ControlSocket socket_;
+  bool has_shown_key_ = false;
   VerbsHandler verbs_{socket_, services_};
   AdminHandler admin_{socket_, services_};
   CmHandler cm_{socket_, services_};

@@ -23,38 +23,50 @@ std::vector<device::Device*> devices_of(Adapters& adapters) {
 
 }  // namespace
 
-ControlServer::ControlServer(const Settings& settings, Adapters& adapters, fabric::RuleSet& rules,
+ControlServer::ControlServer(const Settings& settings, DeviceSet& devices, std::shared_ptr<Cluster> cluster,
                              LiveCapture& capture, Poller& poller, std::function<std::uint32_t()> random)
-    : blocking_calls_{poller, settings.has_helper_threads},
+    : devices_{devices},
+      blocking_calls_{poller, settings.has_helper_threads},
       listener_{settings.socket_path, settings.group},
-      monitor_{adapters, poller},
-      cm_{devices_of(adapters), std::move(random)},
-      call_rules_{rules},
-      services_{.adapters = adapters,
+      monitor_{devices.adapters(), poller},
+      cm_{devices_of(devices.adapters()), std::move(random)},
+      call_rules_{devices.rules()},
+      services_{.adapters = devices.adapters(),
+                .cluster = std::move(cluster),
                 .connections = connections_,
                 .socket_path = listener_.path(),
                 .poller = poller,
                 .blocking_calls = blocking_calls_,
                 .cm = cm_,
-                .rules = rules,
+                .rules = devices.rules(),
                 .call_rules = call_rules_,
                 .capture = capture,
                 .monitor = monitor_,
                 .mappings = mappings_,
                 .maps_private = settings.maps_private,
+                .key = settings.key,
                 .schedule = [this](IncrementalTask task) { tasks_.push_back(std::move(task)); },
                 .remove = [this](device::Device& device) { remove(device); },
+                .add = [this](DeviceSpec spec,
+                              auto then) { additions_.push_back({std::move(spec), std::move(then)}); },
                 .admits = [this](uid_t user) { return listener_.admits(user); },
-                .require_room = std::bind_front(&ControlServer::require_room, this)},
-      watch_{std::in_place, poller, listener_.socket(), EPOLLIN, [this] { accept(); }} {}
-
-ControlServer::~ControlServer() {
-  watch_.reset();
-  blocking_calls_.discard({}, listener_.release_socket());
+                .require_room = std::bind_front(&ControlServer::require_room, this)} {
+  watches_.emplace_back(poller, listener_.socket(), EPOLLIN, [this] { accept(listener_); });
+  if (!os::UnixAddress::is_abstract(listener_.path())) return;
+  for (auto& [name, host] : services_.cluster->hosts()) {
+    Listener& listener = listeners_on_nodes_.emplace_back(listener_.path(), std::move(host.control_socket));
+    watches_.emplace_back(poller, listener.socket(), EPOLLIN, [this, &listener] { accept(listener); });
+  }
 }
 
-void ControlServer::accept() {
-  os::UniqueFd accepted = listener_.accept(&blocking_calls_);
+ControlServer::~ControlServer() {
+  watches_.clear();
+  blocking_calls_.discard({}, listener_.release_socket());
+  for (Listener& listener : listeners_on_nodes_) blocking_calls_.discard({}, listener.release_socket());
+}
+
+void ControlServer::accept(Listener& listener) {
+  os::UniqueFd accepted = listener.accept(&blocking_calls_);
   if (!accepted) return;
   const ClientIdentity owner = ClientIdentity::peer_of(accepted);
   const std::shared_ptr<const os::UniqueFd> socket = blocking_calls_.adopt(owner, std::move(accepted));
@@ -80,6 +92,26 @@ void ControlServer::require_room(const ClientIdentity& client, std::size_t held_
         EMFILE,
         fmt::format("one process may hold {} of the daemon's descriptors, half of its `ulimit -n`", most)};
   }
+}
+
+void ControlServer::add_devices() {
+  for (const Addition& addition : std::exchange(additions_, {})) {
+    std::exception_ptr failure;
+    try {
+      add(addition.spec);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    addition.then(failure);
+  }
+}
+
+void ControlServer::add(const DeviceSpec& spec) {
+  if (device::Device* gives_way = devices_.check_addition(spec)) remove(*gives_way);
+  device::Device& device = devices_.add(spec);
+  cm_.add(device);
+  monitor_.add(device);
+  os::log(os::LogLevel::kInfo, device.name() + " is added");
 }
 
 // To a program, a device that is removed is a daemon that has died: its library raises the fatal event,

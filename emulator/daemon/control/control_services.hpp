@@ -7,6 +7,7 @@
 #include <string>
 
 #include "emulator/core/rdmacm/manager.hpp"
+#include "emulator/daemon/cluster/cluster.hpp"
 #include "emulator/daemon/control/call_rules.hpp"
 #include "emulator/daemon/control/client_identity.hpp"
 #include "emulator/daemon/dma/mapped_memory.hpp"
@@ -25,6 +26,8 @@ using ControlConnections = std::map<std::uint64_t, ControlConnection>;
 
 struct ControlServices {
   Adapters& adapters;
+  /// A helper thread may still be using it when the daemon ends.
+  std::shared_ptr<Cluster> cluster;
   const ControlConnections& connections;
   const std::string& socket_path;
   Poller& poller;
@@ -36,11 +39,14 @@ struct ControlServices {
   Monitor& monitor;
   MappingBudget& mappings;
   bool maps_private;
+  abi::AccessKey key;
   /// Reads the devices' time.
   std::function<Time()> clock;
   /// Has the engine run the task between its turns.
   std::function<void(IncrementalTask)> schedule;
   std::function<void(device::Device&)> remove;
+  /// Has the engine add a device between its turns, and then call the function with any failure.
+  std::function<void(DeviceSpec, std::function<void(std::exception_ptr)>)> add;
   /// Whether a process of this user may use the daemon.
   std::function<bool(uid_t)> admits;
   /// Throws EMFILE if the process has reached its quota of descriptors. The second argument is how many the

@@ -90,6 +90,8 @@ void ControlSocket::reply_if_throws(const std::function<void()>& serve) {
     send_error(EINVAL, error.what());
   } catch (const std::bad_alloc&) {
     send_error(ENOMEM, "the daemon is out of memory");
+  } catch (const std::runtime_error& error) {
+    send_error(EIO, error.what());
   }
 }
 

@@ -61,6 +61,11 @@ Listener::Listener(std::string path, std::optional<gid_t> group)
   }
 }
 
+Listener::Listener(std::string path, os::UniqueFd socket)
+    : path_{std::move(path)}, socket_{std::move(socket)}, spare_{os::open_socket()} {
+  listen_at(path_);
+}
+
 Listener::~Listener() {
   // Someone may have removed our file and started another daemon in its place.
   const std::optional<struct stat> status = status_of(path_);

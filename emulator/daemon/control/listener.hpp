@@ -22,6 +22,8 @@ class Listener {
   /// A socket file is private to its user, and appears only once it takes connections.
   /// With a group, its members may use a socket file too.
   explicit Listener(std::string path, std::optional<gid_t> group = {});
+  /// Listens at an abstract name in the network namespace in which the socket was made.
+  Listener(std::string path, os::UniqueFd socket);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();

@@ -4,6 +4,7 @@
 
 #include <exception>
 
+#include "emulator/daemon/device_lookup.hpp"
 #include "emulator/daemon/monitor/json_file.hpp"
 #include "emulator/daemon/monitor/reports.hpp"
 
@@ -19,24 +20,49 @@ std::size_t heap_in_use() {
 
 bool QueryHandler::serve(const ControlRequest& request) {
   switch (request.type) {
-    case abi::RequestType::kListPorts: list_ports(); return true;
+    case abi::RequestType::kListPorts: list_ports(decode<abi::ListPorts>(request.body)); return true;
+    case abi::RequestType::kFindDevices: find_devices(decode<abi::FindDevices>(request.body)); return true;
     case abi::RequestType::kReport: start_report(decode<abi::Report>(request.body)); return true;
     default: return false;
   }
 }
 
-void QueryHandler::list_ports() {
-  abi::ListPorts::Reply list{.pkeys = services_.adapters.front().device.port().pkey_table()};
+void QueryHandler::list_ports(const abi::ListPorts& request) {
+  const device::DeviceView view = view_of(services_.adapters, abi::text_in(request.view));
+  const device::Device& first = services_.adapters.front().device;
+  abi::ListPorts::Reply list{.limits = first.limits(), .pkeys = first.port().pkey_table()};
   for (std::uint32_t index = 0; index < services_.adapters.size(); ++index) {
-    const device::Device& device = services_.adapters[index].device;
-    if (device.is_removed()) continue;
-    for (const device::Port& port : device.ports()) {
-      abi::PortIdentity& identity =
-          list.ports.at(list.count++) = {port.state(), {}, device.guid(), index, port.number};
-      device.name().copy(identity.device_name.data(), identity.device_name.size() - 1);
+    const Adapter& adapter = services_.adapters[index];
+    for (const device::Port& port : adapter.device.ports()) {
+      if (port.is_removed() || !view.has(port)) continue;
+      list.ports.at(list.count++) = {
+          port.state(),
+          abi::field_with<abi::Name>(name_in(services_.adapters, view, adapter)),
+          port.guid(),
+          index,
+          port.number,
+          pci_address_of(adapter.spec, index),
+          adapter.spec.numa_node,
+          static_cast<std::uint16_t>(services_.cluster->hosts().contains(port.node))};
     }
   }
   socket_.reply(list);
+}
+
+void QueryHandler::find_devices(const abi::FindDevices& request) {
+  const std::string_view name = abi::text_in(request.name);
+  const Cluster::Hosts& hosts = services_.cluster->hosts();
+  const Adapters& adapters = services_.adapters;
+  const device::DeviceView view =
+      hosts.contains(name) ? device::DeviceView{.node = std::string{name}}
+                           : look_up(adapters, name, view_of(adapters, abi::text_in(request.view)).node);
+  abi::FindDevices::Reply reply{
+      .view = abi::field_with<abi::Selector>(view.device.empty() ? view.node : view.device),
+      .node = abi::field_with<abi::Name>(view.node),
+      .has_namespaces = hosts.contains(view.node) ? 1U : 0U};
+  for (const Adapter* adapter : devices_in(adapters, view))
+    reply.guids.at(reply.count++) = adapter->device.guid();
+  socket_.reply(reply);
 }
 
 void QueryHandler::start_report(const abi::Report& request) {

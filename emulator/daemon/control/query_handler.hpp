@@ -21,7 +21,8 @@ class QueryHandler {
   bool serve(const ControlRequest& request);
 
  private:
-  void list_ports();
+  void list_ports(const abi::ListPorts& request);
+  void find_devices(const abi::FindDevices& request);
   void start_report(const abi::Report& request);
   /// The task can outlast this handler, so it checks `lifetime` each time that it is resumed.
   IncrementalTask send_report(abi::Report request, std::size_t heap_bytes,

@@ -110,10 +110,12 @@ void VerbsHandler::handle(const abi::OpenDevice& request, const SharedDescriptor
     std::shared_ptr<const DirectAccess> direct;
     Ancestry ancestry;
   };
-  const auto look_up = [socket = socket_.descriptor(), process = Process{socket_.client()}, passed, request] {
+  const auto look_up = [socket = socket_.descriptor(), process = Process{socket_.client()}, passed, request,
+                        of_nodes = services_.cluster->namespace_names()] {
     const os::UniqueFd& memory = passed->descriptors.front();
     ProcessMemory::check(memory);
-    return ProcessFacts{DirectAccess::offer(*socket, memory, request.identity_page), ancestry_of(process)};
+    return ProcessFacts{DirectAccess::offer(*socket, memory, request.identity_page, of_nodes),
+                        ancestry_of(process)};
   };
   socket_.run_blocking(look_up, [this, passed, request](const ProcessFacts& found) {
     device::Device& device = find_device(services_.adapters, request.guid);

@@ -23,23 +23,32 @@ constexpr bool kCopiesLandInOrder = true;
 constexpr bool kCopiesLandInOrder = false;
 #endif
 
-/// Everything that the kernel shows of what a process may do. Empty if that cannot be read.
-std::string privileges_of(const std::filesystem::path& process) {
-  std::string summary;
+/// Everything that the kernel shows of what a process may do.
+struct Privileges {
+  /// Empty if the process cannot be read.
+  std::string credentials;
+  std::string capabilities;
+  std::string user_namespace;
+  std::string mount_namespace;
+};
+
+Privileges privileges_of(const std::filesystem::path& process) try {
+  Privileges found{.credentials = std::filesystem::read_symlink(process / "ns/pid"),
+                   .user_namespace = std::filesystem::read_symlink(process / "ns/user"),
+                   .mount_namespace = std::filesystem::read_symlink(process / "ns/mnt")};
   std::ifstream status{process / "status"};
   for (std::string line; std::getline(status, line);) {
-    for (const char* field : {"Uid:", "Gid:", "Groups:", "CapPrm:", "CapEff:", "NoNewPrivs:", "Seccomp"}) {
-      if (line.starts_with(field)) summary += line;
+    for (const char* field : {"Uid:", "Gid:", "Groups:", "NoNewPrivs:", "Seccomp"}) {
+      if (line.starts_with(field)) found.credentials += line;
     }
-  }
-  for (const char* space : {"ns/user", "ns/pid", "ns/mnt"}) {
-    std::error_code error;
-    summary += std::filesystem::read_symlink(process / space, error).string();
-    if (error) return {};
+    if (line.starts_with("CapPrm:") || line.starts_with("CapEff:")) found.capabilities += line;
   }
   std::string security_label;
   std::getline(std::ifstream{process / "attr/current"}, security_label);
-  return summary + security_label;
+  found.credentials += security_label;
+  return found;
+} catch (const std::filesystem::filesystem_error&) {
+  return {};
 }
 
 /// A file under /proc keeps its inode while it is open, and a later process with that id gets another.
@@ -64,18 +73,27 @@ iovec remote_range(std::uint64_t address, std::size_t size) {
 // is about the pidfd's process.
 std::shared_ptr<const DirectAccess> DirectAccess::offer(const os::UniqueFd& socket,
                                                         const os::UniqueFd& memory,
-                                                        std::uint64_t identity_page) {
+                                                        std::uint64_t identity_page,
+                                                        std::shared_ptr<const NamespaceNames> of_nodes) {
   const ucred peer = os::peer_credentials(socket);
   if (identity_page == 0 || peer.uid != geteuid() || peer.gid != getegid()) return nullptr;
-  DirectAccess access{peer.pid, open_peer_process(socket), identity_page};
+  DirectAccess access{peer.pid, open_peer_process(socket), identity_page, std::move(of_nodes)};
   const bool is_proved = access.pidfd_ && was_opened_on(peer.pid, memory) && access.is_as_privileged() &&
                          access.has_address_space_of(memory);
   return is_proved ? std::make_shared<DirectAccess>(std::move(access)) : nullptr;
 }
 
 bool DirectAccess::is_as_privileged() const {
-  static const std::string own = privileges_of("/proc/self");
-  return !own.empty() && privileges_of("/proc/" + std::to_string(client_)) == own && is_running();
+  static const Privileges own = privileges_of("/proc/self");
+  const Privileges its = privileges_of("/proc/" + std::to_string(client_));
+  // Capabilities in the nodes' user namespace mean nothing outside it.
+  const bool has_same_rights =
+      of_nodes_->contains(its.user_namespace) ||
+      (its.user_namespace == own.user_namespace && its.capabilities == own.capabilities);
+  const bool has_same_files =
+      its.mount_namespace == own.mount_namespace || of_nodes_->contains(its.mount_namespace);
+  return !own.credentials.empty() && its.credentials == own.credentials && has_same_rights &&
+         has_same_files && is_running();
 }
 
 bool DirectAccess::is_running() const {

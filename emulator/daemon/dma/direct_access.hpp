@@ -5,17 +5,23 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "emulator/core/memory/address_space.hpp"
 #include "emulator/os/unique_fd.hpp"
 
 namespace rocemu::daemon {
 
+/// The namespaces that the daemon has made for its nodes, as the links in /proc/PID/ns name them.
+using NamespaceNames = std::set<std::string>;
+
 /// These calls name a process id, and an id can come to mean another program, through exec or through reuse.
 /// So they are used only where all of this holds:
 ///
 /// - The client had the daemon's user and group when it connected, and still has exactly the daemon's
-///   privileges. So it could reach by itself whatever the daemon can.
+///   privileges. So it could reach by itself whatever the daemon can. The namespaces of a node count as the
+///   daemon's, since only the daemon's own user can enter them.
 /// - The id names the process and the address space whose /proc/self/mem the client has handed over.
 /// - Just before each call, that process has not ended, so that its id is still its own.
 /// - Each call starts with one byte of the client's identity page, which lies at a random address. The kernel
@@ -26,7 +32,8 @@ class DirectAccess {
   /// Returns access to the process that connected `socket`, or null if any of those conditions cannot be
   /// proved. The call can block.
   static std::shared_ptr<const DirectAccess> offer(const os::UniqueFd& socket, const os::UniqueFd& memory,
-                                                   std::uint64_t identity_page);
+                                                   std::uint64_t identity_page,
+                                                   std::shared_ptr<const NamespaceNames> of_nodes);
   /// Whether the client still has the daemon's privileges. It can block.
   bool is_as_privileged() const;
 
@@ -38,8 +45,12 @@ class DirectAccess {
   std::optional<std::size_t> run(std::span<const memory::DmaWrite> ops) const;
 
  private:
-  DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t identity_page)
-      : client_{client}, pidfd_{std::move(pidfd)}, identity_page_{identity_page} {}
+  DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t identity_page,
+               std::shared_ptr<const NamespaceNames> of_nodes)
+      : client_{client},
+        pidfd_{std::move(pidfd)},
+        identity_page_{identity_page},
+        of_nodes_{std::move(of_nodes)} {}
 
   bool is_running() const;
   bool has_address_space_of(const os::UniqueFd& memory) const;
@@ -49,6 +60,7 @@ class DirectAccess {
   pid_t client_;
   os::UniqueFd pidfd_;
   std::uint64_t identity_page_;
+  std::shared_ptr<const NamespaceNames> of_nodes_;
 };
 
 }  // namespace rocemu::daemon

@@ -1,7 +1,5 @@
 #include "emulator/daemon/engine/adapter.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <vector>
@@ -35,26 +33,6 @@ fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& 
     }
   }
   return {.address = address};
-}
-
-std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> texts,
-                        const Adapters& adapters) {
-  std::vector<std::string> names;
-  for (const Adapter& adapter : adapters) names.push_back(adapter.device.name());
-  std::vector<fabric::FaultRule> parsed;
-  for (const std::string& text : texts) {
-    const fabric::FaultRule& rule = parsed.emplace_back(fabric::FaultRule::parse(text));
-    for (const std::string& name : {rule.device, rule.peer_device}) {
-      if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
-      throw std::invalid_argument{
-          fmt::format("in the rule '{}', '{}' is no device: the daemon has {}. Example: drop,device={}",
-                      rule.text, name, fmt::join(names, ", "), names.front())};
-    }
-    if (rule.port > adapters.front().device.ports().size())
-      throw std::invalid_argument{fmt::format(
-          "in the rule '{}', 'port' names none: a second takes --ports 2. Example: drop,port=1", rule.text)};
-  }
-  return rules.add(parsed);
 }
 
 }  // namespace rocemu::daemon

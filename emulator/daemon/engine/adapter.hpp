@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "emulator/core/device/device.hpp"
+#include "emulator/daemon/device_spec.hpp"
 #include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/netdev/frame_port.hpp"
 #include "emulator/fabric/port_pipeline.hpp"
@@ -43,6 +44,12 @@ class Adapter {
 
   device::Device device;
   std::deque<AttachedPort> ports;
+  /// Reports and rules use the device's own name. That has the node in front of this one, if devices on
+  /// several nodes have the same.
+  std::string name_for_programs;
+  DeviceSpec spec;
+  /// The device has been removed, and another has got its port on the switch. It takes no more turns.
+  bool is_unplugged = false;
   /// With `--threads`, the device's worker polls this. It is kept here because clients outlive the workers.
   std::optional<Poller> worker_poller;
 
@@ -59,8 +66,4 @@ device::Device& find_device(Adapters& adapters, std::uint64_t guid);
 Poller& poller_for(Adapters& adapters, const device::Device& device, Poller& shared);
 /// Finds the port that has an address, for the fault rules.
 fabric::Endpoint endpoint_with(const Adapters& adapters, const wire::IpAddress& address);
-/// Returns the id of the first new rule. Throws `std::invalid_argument` if any rule is bad, and then adds
-/// none.
-std::uint32_t add_rules(fabric::RuleSet& rules, std::span<const std::string> texts, const Adapters& adapters);
-
 }  // namespace rocemu::daemon

@@ -7,6 +7,12 @@
 namespace rocemu::daemon {
 
 DataPath::DataPath(const ControlServer& server, const std::vector<Adapter*>& adapters) : server_{server} {
+  assign(adapters);
+}
+
+void DataPath::assign(const std::vector<Adapter*>& adapters) {
+  devices_.clear();
+  ports_.clear();
   for (Adapter* adapter : adapters) {
     devices_.push_back(&adapter->device);
     for (AttachedPort& port : adapter->ports)

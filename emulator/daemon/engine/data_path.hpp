@@ -25,6 +25,9 @@ class DataPath {
 
   DataPath(const ControlServer& server, const std::vector<Adapter*>& adapters);
 
+  /// Serves these devices from the next turn on.
+  void assign(const std::vector<Adapter*>& adapters);
+
   const std::vector<ServedPort>& ports() const { return ports_; }
   /// Visits the clients of these devices.
   template <typename Visit>

@@ -15,9 +15,11 @@ constexpr Time kControlInterval = 100us;
 constexpr Time kIdleControlInterval = 15us;
 constexpr Time kLongestShutdown = 200ms;
 
-std::vector<Adapter*> pointers_to(Adapters& adapters) {
+std::vector<Adapter*> plugged_in(Adapters& adapters) {
   std::vector<Adapter*> pointers;
-  for (Adapter& adapter : adapters) pointers.push_back(&adapter);
+  for (Adapter& adapter : adapters) {
+    if (!adapter.is_unplugged) pointers.push_back(&adapter);
+  }
   return pointers;
 }
 
@@ -32,15 +34,16 @@ void introduce_neighbours(Adapters& adapters) {
 }  // namespace
 
 Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings)
-    : server_{server},
+    : adapters_{adapters},
+      server_{server},
       poller_{poller},
-      data_path_{server, pointers_to(adapters)},
+      data_path_{server, plugged_in(adapters)},
       clock_{adapters.front().ports.front().pipeline},
-      polls_purely_{settings.polls_purely} {
+      settings_{settings} {
   server.set_clock([this] { return clock_.read().devices; });
   introduce_neighbours(adapters);
   if (settings.has_threads) {
-    workers_.emplace(adapters, server, clock_, settings);
+    workers_.emplace(plugged_in(adapters), server, clock_, settings);
     return;
   }
   wake_sources_.emplace(data_path_, poller);
@@ -49,12 +52,24 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const 
 
 void Engine::run() {
   if (wake_sources_) run_alone(*wake_sources_);
-  if (workers_) run_beside(*workers_);
-  workers_.reset();
+  while (workers_) {
+    run_beside(*workers_);
+    workers_.reset();
+    if (stopping_) break;
+    add_devices();
+    workers_.emplace(plugged_in(adapters_), server_, clock_, settings_);
+  }
   disconnect_all();
 }
 
+void Engine::add_devices() {
+  server_.add_devices();
+  introduce_neighbours(adapters_);
+  data_path_.assign(plugged_in(adapters_));
+}
+
 bool Engine::turn(Time now) {
+  if (server_.has_devices_to_add()) add_devices();
   bool worked = server_.clean_up();
   server_.cm().expire(now);
   worked |= data_path_.turn(now);
@@ -70,7 +85,7 @@ void Engine::run_alone(WakeSources& wake_sources) {
     if (turn(now.devices)) {
       policy.note_work();
       last_work = now.monotonic;
-    } else if (!polls_purely_ &&
+    } else if (!settings_.polls_purely &&
                !policy.keep_polling(now.monotonic, [this] { return data_path_.is_memory_awaited(); })) {
       wake_sources.arm(now, server_.cm().next_deadline()) ? poller_.wait() : poller_.poll();
       wake_sources.disarm();
@@ -86,7 +101,7 @@ void Engine::run_alone(WakeSources& wake_sources) {
 }
 
 void Engine::run_beside(WorkerPool& workers) {
-  for (Time sleep{}; !stopping_;) {
+  for (Time sleep{}; !stopping_ && !server_.has_devices_to_add();) {
     if (sleep > Time{}) workers.wait(poller_.descriptor(), sleep);
     const WorkerPool::Pause pause{workers};
     workers.rethrow_failure();

@@ -30,16 +30,19 @@ class Engine {
 
  private:
   void run_alone(WakeSources& wake_sources);
+  /// Returns when the engine is to stop, or has devices to add.
   void run_beside(WorkerPool& workers);
   /// Returns how long the engine may sleep afterwards.
   Time take_control_step();
+  void add_devices();
   void disconnect_all();
 
+  Adapters& adapters_;
   ControlServer& server_;
   Poller& poller_;
   DataPath data_path_;
   DeviceClock clock_;
-  bool polls_purely_;
+  Settings settings_;
   bool stopping_ = false;
   /// The engine has exactly one of these two.
   std::optional<WakeSources> wake_sources_;

@@ -20,7 +20,7 @@ class alignas(abi::kCacheLine) WorkerPool::Worker final : private device::Barrie
   Worker(WorkerPool& pool, Adapter& adapter, const ControlServer& server)
       : pool_{pool},
         adapter_{adapter},
-        poller_{adapter.worker_poller.emplace()},
+        poller_{adapter.worker_poller ? *adapter.worker_poller : adapter.worker_poller.emplace()},
         data_path_{server, {&adapter}},
         wake_sources_{data_path_, poller_},
         thread_{[this] { run(); }} {
@@ -179,13 +179,13 @@ WorkerPool::Pause::~Pause() {
   for (const std::unique_ptr<Worker>& worker : pool_.workers_) worker->resume();
 }
 
-WorkerPool::WorkerPool(Adapters& adapters, const ControlServer& server, DeviceClock& clock,
+WorkerPool::WorkerPool(const std::vector<Adapter*>& adapters, const ControlServer& server, DeviceClock& clock,
                        const Settings& settings)
     : clock_{clock}, polls_purely_{settings.polls_purely} {
   workers_.reserve(adapters.size());
   try {
     for (std::size_t index = 0; index < adapters.size(); ++index) {
-      workers_.push_back(std::make_unique<Worker>(*this, adapters[index], server));
+      workers_.push_back(std::make_unique<Worker>(*this, *adapters[index], server));
       if (!settings.cpus.empty()) workers_.back()->pin_to(settings.cpus[index % settings.cpus.size()]);
     }
   } catch (const std::exception&) {

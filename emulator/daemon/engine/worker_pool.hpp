@@ -1,4 +1,4 @@
-// For --threads: one permanent worker thread for each device.
+// For --threads: one worker thread for each device, for as long as no device is added.
 #pragma once
 
 #include <pthread.h>
@@ -46,7 +46,8 @@ class WorkerPool {
   };
 
   /// The workers take their first turns after the first pause.
-  WorkerPool(Adapters& adapters, const ControlServer& server, DeviceClock& clock, const Settings& settings);
+  WorkerPool(const std::vector<Adapter*>& adapters, const ControlServer& server, DeviceClock& clock,
+             const Settings& settings);
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool();

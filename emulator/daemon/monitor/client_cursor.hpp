@@ -18,6 +18,8 @@ class ClientCursor {
 
   /// Null at the end.
   const ControlConnection* next_connection();
+  /// A number that no other connection has.
+  std::uint64_t number() const { return number_; }
   /// The current connection. Null once it has been freed.
   const ControlConnection* connection() const;
 

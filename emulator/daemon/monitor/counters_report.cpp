@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "emulator/core/transport/counters.hpp"
+#include "emulator/daemon/device_lookup.hpp"
 
 namespace rocemu::daemon {
 namespace {
@@ -37,6 +38,7 @@ Json device_counters(const device::Device& device, const std::vector<transport::
   }
   return {{"name", device.name()},
           {"guid", fmt::format("{:016x}", device.guid())},
+          {"node", text_or_null(device.port().node)},
           {"removed", device.is_removed()},
           {"counters", counters_by_name(sum)},
           {"ports", ports}};
@@ -53,7 +55,11 @@ IncrementalTask write_counters(const ReportQuery& query, JsonFile& out) {
     for (const device::Port& port : adapters[index].device.ports()) copies[index].push_back(port.counters);
   }
   out.open_array("devices");
-  for (std::size_t index = 0; index < adapters.size(); ++index) {
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    // A removed device is listed until another takes its name.
+    if (devices_in(adapters, device::DeviceView::of(adapters[index].device.port())).front() !=
+        &adapters[index])
+      continue;
     out.add_element(device_counters(adapters[index].device, copies[index]));
     co_yield 2 * kCostOfRecord;
   }

@@ -75,8 +75,9 @@ IncrementalTask collect_and_write(const ReportQuery& query, JsonFile& out) {
     while (const rdmacm::Id* id = cursor.next_id())
       co_yield incidents.add_stall(cursor.connection()->owner(), *id);
   }
-  for (const Adapter& adapter : query.services.adapters) {
-    incidents.add_drops(adapter.device);
+  // NOLINTNEXTLINE(modernize-loop-convert): a device may be added meanwhile, which invalidates iterators.
+  for (std::size_t index = 0; index < query.services.adapters.size(); ++index) {
+    incidents.add_drops(query.services.adapters[index].device);
     co_yield kCostOfRecord;
   }
   const Monitor& monitor = query.services.monitor;

@@ -17,7 +17,7 @@ using diagnosis::Incident;
 /// Each trace can have a backlog of 4 MiB.
 constexpr std::size_t kMostTraces = 16;
 
-std::vector<const device::Device*> devices_in(const Adapters& adapters) {
+std::vector<const device::Device*> all_devices_in(const Adapters& adapters) {
   std::vector<const device::Device*> devices;
   for (const Adapter& adapter : adapters) devices.push_back(&adapter.device);
   return devices;
@@ -39,7 +39,8 @@ device::Barrier::Guard stop_devices_to_examine(const Adapters& adapters, const r
 Monitor::Monitor(Adapters& adapters, Poller& poller)
     : adapters_{adapters},
       poller_{poller},
-      examiner_{devices_in(adapters), [this](const std::string& device, wire::Qpn qpn) -> const Incident* {
+      examiner_{all_devices_in(adapters),
+                [this](const std::string& device, wire::Qpn qpn) -> const Incident* {
                   const auto found =
                       std::find_if(recorded_.rbegin(), recorded_.rend(), [&](const IncidentRecord& each) {
                         return each.incident.has_stopped_qp && each.incident.qpn == qpn &&

@@ -29,6 +29,12 @@ class Monitor final : private transport::TraceSink {
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor() override;
 
+  /// Call this for a device that has been added to the adapters.
+  void add(const device::Device& device) {
+    examiner_.add(device);
+    update_tracing();
+  }
+
   /// Returns the reader's end of its socket. `device` is empty for all of them. A request with no kinds
   /// subscribes to the failures of the reader's descendants, as `rocemu run` does. Throws EBUSY if there are
   /// too many traces.

@@ -4,6 +4,7 @@
 #include "emulator/daemon/monitor/counters_report.hpp"
 #include "emulator/daemon/monitor/incident_list.hpp"
 #include "emulator/daemon/monitor/qp_list.hpp"
+#include "emulator/daemon/monitor/resource_list.hpp"
 #include "emulator/daemon/monitor/status_report.hpp"
 
 namespace rocemu::daemon {
@@ -31,6 +32,7 @@ IncrementalTask write_report(const ReportQuery& query, JsonFile& out) {
     case kQps:
     case kBusyQps: return write_qps(query, out);
     case kIncidents: return write_incidents(query, out);
+    case kResources: return write_resources(query, out);
     case kRules: return write_rules(query.services.rules, out);
   }
   throw abi::ErrnoError{EINVAL, "no such report"};

@@ -42,7 +42,9 @@ IncrementalTask write_device_status(const device::Device& device, JsonFile& out)
     ports.push_back(port_status(port));
     exchanges += port.cm().id_count();
   }
-  Json status{{"name", device.name()}, {"guid", fmt::format("{:016x}", device.guid())}};
+  Json status{{"name", device.name()},
+              {"guid", fmt::format("{:016x}", device.guid())},
+              {"node", text_or_null(device.port().node)}};
   status.update(ports.front());
   status.update(Json{{"ports", ports},
                      {"pkeys", device.port().pkeys},
@@ -122,7 +124,8 @@ Json status_totals(const ReportQuery& query) {
   const ControlServices& services = query.services;
   std::size_t buffers = 0;
   for (const Adapter& adapter : services.adapters) {
-    for (const AttachedPort& port : adapter.ports) buffers += port.link.buffers_in_use();
+    for (const AttachedPort& port : adapter.ports)
+      buffers += adapter.is_unplugged ? 0 : port.link.buffers_in_use();
   }
   return {{"cm_ids", services.cm.id_count()},
           {"capture", text_or_null(services.capture.path())},
@@ -135,7 +138,9 @@ Json status_totals(const ReportQuery& query) {
 IncrementalTask write_status(const ReportQuery& query, JsonFile& out) {
   out.add_fields({{"version", ROCEMU_VERSION}, {"pid", getpid()}, {"socket", query.services.socket_path}});
   out.open_array("devices");
-  for (const Adapter& adapter : query.services.adapters) {
+  // NOLINTNEXTLINE(modernize-loop-convert): a device may be added meanwhile, which invalidates iterators.
+  for (std::size_t index = 0; index < query.services.adapters.size(); ++index) {
+    const Adapter& adapter = query.services.adapters[index];
     if (adapter.device.is_removed()) continue;
     for (const Cost cost : write_device_status(adapter.device, out)) co_yield cost;
   }

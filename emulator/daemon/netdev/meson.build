@@ -1,3 +1,4 @@
+netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 netdev_lib = static_library(
   'netdev',
   [
@@ -7,8 +8,9 @@ netdev_lib = static_library(
     'neighbours.cpp',
     'netlink.cpp',
     'own_stack.cpp',
+    'route_socket.cpp',
     'wire_port.cpp',
   ],
-  dependencies: [wire_dep, os_dep, dependency('libnl-route-3.0', include_type: 'system')],
+  dependencies: [wire_dep, os_dep, netlink_dep],
 )
 netdev_dep = declare_dependency(link_with: netdev_lib, dependencies: [wire_dep, os_dep])

@@ -1,10 +1,15 @@
 #include "emulator/daemon/sysfs/layout.hpp"
 
 #include <fmt/format.h>
-#include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_cm.h>
 
+#include <bit>
+#include <filesystem>
+#include <fstream>
+
+#include "emulator/abi/capabilities.hpp"
+#include "emulator/abi/link_speed.hpp"
 #include "emulator/abi/sysfs_protocol.hpp"
 
 namespace rocemu::sysfs {
@@ -41,6 +46,11 @@ class Folder {
 
   void link(std::string_view name, std::string target) const {
     entries_[path_of(name)] = {.kind = Entry::Kind::kLink, .text = std::move(target)};
+  }
+
+  /// As in sysfs, the link is relative, so it also works for a program that is given the tree's real path.
+  void link(std::string_view name, const Folder& target) const {
+    link(name, std::filesystem::path{target.path_}.lexically_relative(path_));
   }
 
  private:
@@ -91,6 +101,8 @@ void add_standard_counters(const Folder& folder, const CounterValues& counters) 
   folder.file("port_rcv_errors", sum_of(counters, kReceiveErrors));
   folder.file("port_xmit_discards", sum_of(counters, kTransmitDiscards));
   folder.file("multicast_rcv_packets", counters.at("multicast_rcv_packets"));
+  folder.file("unicast_rcv_packets", counters.at("rcvd_pkts") - counters.at("multicast_rcv_packets") -
+                                         counters.at("drop_not_joined"));
   for (const char* name : kInfinibandOnly) folder.file(name, 0);
   for (const char* name : kPhysicalErrors) folder.file(name, 0);
 }
@@ -99,9 +111,9 @@ void add_standard_counters(const Folder& folder, const CounterValues& counters) 
 void add_port(const Folder& port, const PortView& view) {
   port.file("state", view.is_up ? "4: ACTIVE" : "1: DOWN");
   port.file("phys_state", view.is_up ? "5: LinkUp" : "3: Disabled");
-  port.file("rate", "25 Gb/sec (1X EDR)");
+  port.file("rate", fmt::format("{} Gb/sec ({})", view.gbps, abi::link_speed_of(view.gbps).lanes));
   port.file("link_layer", "Ethernet");
-  port.file("cap_mask", fmt::format("{:#010x}", IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP));
+  port.file("cap_mask", fmt::format("{:#010x}", abi::kPortCapabilities));
   port.file("lid", "0x0");
   port.file("lid_mask_count", 0);
   port.file("sm_lid", "0x0");
@@ -114,13 +126,46 @@ void add_port(const Folder& port, const PortView& view) {
   for (const auto& [name, value] : view.counters) own_counters.file(name, value);
 }
 
-/// The device is on no bus, so it is equally near to every CPU.
-void add_parent_device(const Folder& parent, const std::string& interface) {
+/// A device on no NUMA node, or on one that this machine lacks, is equally near to every CPU.
+void add_nearby_cpus(const Folder& function, int numa_node) {
   static const auto cpus = static_cast<unsigned long>(sysconf(_SC_NPROCESSORS_CONF));
-  parent.file("numa_node", -1);
-  parent.file("local_cpus", cpu_mask(cpus));
-  parent.file("local_cpulist", cpus == 1 ? "0" : fmt::format("0-{}", cpus - 1));
-  (parent / "net").link(interface, "/sys/class/net/" + interface);
+  const auto of_node = [&](const char* file, std::string otherwise) {
+    std::ifstream{fmt::format("/sys/devices/system/node/node{}/{}", numa_node, file)} >> otherwise;
+    return otherwise;
+  };
+  function.file("numa_node", numa_node);
+  function.file("local_cpus", of_node("cpumap", cpu_mask(cpus)));
+  function.file("local_cpulist", of_node("cpulist", cpus == 1 ? "0" : fmt::format("0-{}", cpus - 1)));
+}
+
+/// Returns the function's folder. Its PCIe link is wide enough for the port's speed, since topology code
+/// takes the lesser of the two.
+Folder add_pci_function(Entries& entries, const PortView& view) {
+  constexpr unsigned kEthernetClass = 0x02'00'00;
+  constexpr unsigned kVendor = abi::kVendorId & UINT16_MAX;
+  const std::string bus = fmt::format("{:04x}:{:02x}", view.pci.domain, view.pci.bus);
+  const std::string address = fmt::format("{}:{:02x}.{}", bus, view.pci.slot / 8, view.pci.slot % 8);
+  const Folder root{entries, "/sys/devices/pci" + bus};
+  const Folder function = root / address;
+  Folder{entries, "/sys/bus/pci/devices"}.link(address, function);
+  Folder{entries, "/sys/class/pci_bus"}.link(bus, root / "pci_bus" / bus);
+
+  for (const char* name : {"vendor", "subsystem_vendor"})
+    function.file(name, fmt::format("{:#06x}", kVendor));
+  for (const char* name : {"device", "subsystem_device"}) function.file(name, "0x0000");
+  function.file("class", fmt::format("{:#08x}", kEthernetClass));
+  function.file("revision", "0x00");
+  function.file("modalias", fmt::format("pci:v{0:08X}d00000000sv{0:08X}sd00000000bc02sc00i00", kVendor));
+  function.file("uevent", fmt::format("PCI_CLASS={:X}\nPCI_ID={:04X}:0000\nPCI_SLOT_NAME={}", kEthernetClass,
+                                      kVendor, address));
+  const unsigned transfers = std::max(16U, std::bit_ceil(view.gbps / 16));
+  for (const std::string kind : {"current", "max"}) {
+    function.file(kind + "_link_speed", fmt::format("{}.0 GT/s PCIe", transfers));
+    function.file(kind + "_link_width", 16);
+  }
+  add_nearby_cpus(function, view.numa_node);
+  (function / "net").link(view.interface, "/sys/class/net/" + view.interface);
+  return function;
 }
 
 void add_device(const Folder& folder, const PortView& view) {
@@ -130,7 +175,9 @@ void add_device(const Folder& folder, const PortView& view) {
   folder.file("node_type", "1: CA");
   folder.file("node_desc", view.name);
   folder.file("fw_ver", ROCEMU_VERSION);
-  add_parent_device(folder / "device", view.interface);
+  folder.file("board_id", "rocemu");
+  folder.file("hca_type", "rocemu");
+  folder.file("hw_rev", 0);
   add_port(folder / "ports" / std::to_string(view.number), view);
 }
 
@@ -146,11 +193,17 @@ Entries lay_out(std::span<const PortView> ports) {
   entries[std::string{abi::kCmDeviceNode}] = {.kind = Entry::Kind::kLink, .text = abi::kStandInNode};
 
   for (const PortView& view : ports) {
-    add_device(device_class / view.name, view);
-    const std::string node = "uverbs-" + view.name;
+    const Folder function = add_pci_function(entries, view);
+    const Folder device = function / "infiniband" / view.name;
+    add_device(device, view);
+    device.link("device", function);
+    device_class.link(view.name, device);
+
+    const std::string node = abi::verbs_file_of(view.name);
     nodes.link(node, abi::kStandInNode);
     (verbs_class / node).file("ibdev", view.name);
     (verbs_class / node).file("abi_version", abi::kVersion);
+    (verbs_class / node).link("device", function);
   }
   return entries;
 }

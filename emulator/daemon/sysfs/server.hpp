@@ -1,18 +1,20 @@
-// Keeps the directory that stands in for sysfs, for the programs under one `rocemu run`.
+// Serves sysfs and RDMA netlink to the programs under one `rocemu run`.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <string>
+
+#include "emulator/abi/sysfs_protocol.hpp"
 
 namespace rocemu::sysfs {
 
 /// A program connects to this server before it reads the directory. The server then brings the directory up
 /// to date, and replies with its path. It writes nothing until a program asks, and removes what it has
-/// written.
+/// written. Each view that `rocemu on` opens has a socket and a directory of its own.
 class SysfsServer {
  public:
-  explicit SysfsServer(const std::string& daemon_socket);
+  /// A process of another user is served only if it shows `key`.
+  SysfsServer(const std::string& daemon_socket, const abi::Selector& view, const abi::AccessKey& key);
   SysfsServer(const SysfsServer&) = delete;
   SysfsServer& operator=(const SysfsServer&) = delete;
   ~SysfsServer();
@@ -23,9 +25,8 @@ class SysfsServer {
   /// the caller. Call it after the last fork.
   void start();
 
-  /// If no thread could be started, the caller polls these, and calls `answer_waiting`. Otherwise they are
-  /// -1.
-  std::array<int, 2> unserved_sockets() const;
+  /// If no thread could be started, the caller polls this, and calls `answer_waiting`. Otherwise it is -1.
+  int unserved_descriptor() const;
   void answer_waiting();
 
  private:

@@ -44,7 +44,8 @@ std::string make_temporary_directory(const std::string& parent) {
   errno = ENAMETOOLONG;
   if (path.size() > abi::kMaxTreeLocation || mkdtemp(path.data()) == nullptr)
     os::throw_errno("cannot make a directory");
-  chmod(path.c_str(), S_IRWXU);  // Whatever the umask is.
+  // Whatever the umask is. A program that root has started may become another user.
+  chmod(path.c_str(), geteuid() == 0 ? S_IRWXU | S_IXGRP | S_IXOTH : S_IRWXU);
   return path;
 }
 
@@ -57,10 +58,11 @@ void write_read_only_file(const std::string& path, const std::string& text) {
 
 }  // namespace
 
-// The folders that are usually in memory come first, since counters are rewritten often.
+// The folders that are usually in memory come first, since counters are rewritten often. Root's runtime
+// folder is closed to the users that its programs may become.
 std::unique_ptr<TreeOnDisk> TreeOnDisk::create(const Entries& entries) {
-  const std::array<const char*, 5> parents{std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR"), "/dev/shm",
-                                           "/tmp", "/var/tmp"};
+  const std::array<const char*, 5> parents{geteuid() != 0 ? std::getenv("XDG_RUNTIME_DIR") : nullptr,
+                                           std::getenv("TMPDIR"), "/dev/shm", "/tmp", "/var/tmp"};
   std::vector<std::string> complaints;
   for (const char* parent : parents) {
     if (parent == nullptr || *parent != '/') continue;
