@@ -8,8 +8,9 @@ from program_pairs import wait_for
 
 PORT = 7175
 # Fields that are the same at both ends, and not only present at both.
-SAME = {"node_type", "protocol", "port", "state", "physical_state", "netns", "copy-on-fork", "type", "path-mig-state",
-        "comm", "ps", "qp-type", "adaptive-moderation"}
+SAME = {"node_type", "protocol", "port", "state", "physical_state", "type", "path-mig-state", "comm", "ps", "qp-type",
+        "adaptive-moderation"}
+KINDS = ("qp", "cq", "mr", "pd", "cm_id", "ctx")
 
 
 def shown_on(device, words):
@@ -36,12 +37,13 @@ def test_the_rdma_tool_shows_the_same_fields(even_trial):
         [each["state"] for each in shown_on(device, "resource show qp") if each["type"] == "RC"] == ["RTS"] * 2
         for device in devices))
 
-    for words in ["dev", "link", "system", "resource", *(f"resource show {kind}" for kind in
-                                                         ("qp", "cq", "mr", "pd", "cm_id", "ctx"))]:
-        ours, theirs = (comparable(shown_on(device, words)) for device in devices)
-        if words == "dev":
-            # rxe has no firmware.
-            ours = {each - {("fw", None)} for each in ours}
-        assert ours == theirs, words
+    commands = ["dev", "link", "resource", *(f"resource show {kind}" for kind in KINDS)]
+    ours, theirs = ({words: comparable(shown_on(device, words)) for words in commands} for device in devices)
+    # rxe has no firmware.
+    ours["dev"] = {each - {("fw", None)} for each in ours["dev"]}
+    assert ours == theirs
     ours, theirs = (shown_on(device, "statistic show")[0] for device in devices)
     assert ours.keys() & theirs.keys() >= {"ifname", "port", "sent_pkts", "rcvd_pkts", "duplicate_request"}
+    # Debian 12's tool prints no JSON for this one.
+    ours, theirs = (device.start("rdma system").succeed() for device in devices)
+    assert ours == theirs

@@ -54,8 +54,10 @@ void describe_cm_id(const Json& id, NetlinkReply& reply) {
   const auto* state = std::ranges::find(kCmStates, id.at("state").get<std::string>());
   reply.put<std::uint8_t>(RDMA_NLDEV_ATTR_RES_STATE, static_cast<std::uint8_t>(state - kCmStates.begin()));
   put_address(reply, RDMA_NLDEV_ATTR_RES_SRC_ADDR, id.at("address"), id.at("service"));
-  if (!id.at("peer").is_null())
-    put_address(reply, RDMA_NLDEV_ATTR_RES_DST_ADDR, id.at("peer"), id.at("peer_service"));
+  // For an id with no peer, Linux gives the wildcard of the id's own IP version.
+  const Json wildcard = id.at("address").get<std::string>().find(':') != std::string::npos ? "::" : "0.0.0.0";
+  put_address(reply, RDMA_NLDEV_ATTR_RES_DST_ADDR, id.at("peer").is_null() ? wildcard : id.at("peer"),
+              id.at("peer_service"));
 }
 
 }  // namespace
@@ -92,6 +94,8 @@ void ResourceTable::describe(const ResourceKind& kind, const Json& resource, Net
     reply.put<std::uint64_t>(RDMA_NLDEV_ATTR_RES_USECNT, found != users.end() ? found->second : 0);
     put_field<std::uint32_t>(reply, RDMA_NLDEV_ATTR_RES_CTXN, resource, "context");
   }
+  // Only the kernel's own PDs have such a key.
+  if (kind.name == "pd") reply.put<std::uint32_t>(RDMA_NLDEV_ATTR_RES_LOCAL_DMA_LKEY, 0);
   if (kind.name == "cq") {
     put_field<std::uint32_t>(reply, RDMA_NLDEV_ATTR_RES_CQE, resource, "cqe");
     reply.put<std::uint8_t>(RDMA_NLDEV_ATTR_DEV_DIM, 0);
