@@ -4,17 +4,18 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <stdexcept>
 
 namespace rocemu::daemon {
 namespace {
 
 std::optional<device::DeviceView> find_view(const Adapters& adapters, std::string_view selector) {
-  for (auto adapter = adapters.rbegin(); adapter != adapters.rend(); ++adapter) {
-    const std::string& node = adapter->spec.node;
+  for (const Adapter& adapter : std::views::reverse(adapters)) {
+    const std::string& node = adapter.spec.node;
     if (selector == node) return device::DeviceView{.node = node};
-    if (selector == adapter->device.name() || selector == node + '/' + adapter->name_for_programs)
-      return device::DeviceView::of(adapter->device.port());
+    if (selector == adapter.device.name() || selector == node + '/' + adapter.name_for_programs)
+      return device::DeviceView::of(adapter.device.port());
   }
   return std::nullopt;
 }

@@ -23,7 +23,7 @@ std::string_view preloads_in(char* const* environment) {
 }
 
 /// `run` names this library by a descriptor under /proc if its path has a space in it.
-bool preloads_rocemu(char* const* environment) {
+bool preloads_rocemu(char* const* environment) noexcept {
   const std::string_view preloads = preloads_in(environment);
   return preloads.find("librocemu-verbs") != std::string_view::npos ||
          preloads.find("/proc/") != std::string_view::npos;

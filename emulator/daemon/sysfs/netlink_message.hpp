@@ -81,11 +81,11 @@ class NetlinkReply {
   /// What `fill` adds becomes the attribute's contents.
   template <typename Fill>
   void nest(int type, Fill fill) {
+    const std::uint32_t length_before = nlmsg_hdr(message_.get())->nlmsg_len;
     nlattr* const start = nla_reserve(message_.get(), type, 0);
-    check(start != nullptr);
+    if (start == nullptr) throw too_large();
     fill();
-    start->nla_len = static_cast<std::uint16_t>(static_cast<char*>(nlmsg_tail(nlmsg_hdr(message_.get()))) -
-                                                reinterpret_cast<char*>(start));
+    start->nla_len = static_cast<std::uint16_t>(nlmsg_hdr(message_.get())->nlmsg_len - length_before);
   }
 
   Datagram bytes() const {
@@ -94,8 +94,9 @@ class NetlinkReply {
   }
 
  private:
+  static abi::ErrnoError too_large() { return abi::ErrnoError{EMSGSIZE, "the reply is too large"}; }
   static void check(bool has_room) {
-    if (!has_room) throw abi::ErrnoError{EMSGSIZE, "the reply is too large"};
+    if (!has_room) throw too_large();
   }
 
   std::unique_ptr<nl_msg, void (*)(nl_msg*)> message_;

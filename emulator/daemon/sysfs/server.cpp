@@ -26,34 +26,34 @@ std::string unique_tree_socket() {
 
 }  // namespace
 
-/// What the processes on one node, or with one device in sight, are served.
-struct ServedView {
-  ServedView(const abi::Name& its_node, DaemonReader reader, os::UniqueFd socket)
-      : node{its_node}, daemon{std::move(reader)}, listener{unique_tree_socket(), std::move(socket)} {}
-
-  abi::Name node;
-  DaemonReader daemon;
-  daemon::Listener listener;
-  std::optional<daemon::Poller::Watch> watch;
-  /// For the server's own network namespace, this is opened on first use.
-  std::optional<netdev::RouteSocket> interfaces;
-  LiveTree tree;
-  bool is_kept_fresh = false;
-};
-
-struct SysfsConnection {
-  SysfsConnection(ServedView& its_view, os::UniqueFd accepted)
-      : view{its_view}, socket{std::move(accepted)} {}
-
-  ServedView& view;
-  os::UniqueFd socket;
-  std::optional<daemon::Poller::Watch> watch;
-  bool carries_netlink = false;
-  std::deque<Datagram> unsent;
-  bool is_finished = false;
-};
-
 class SysfsServer::Impl {
+  /// What the processes on one node, or with one device in sight, are served.
+  struct ServedView {
+    ServedView(const abi::Name& its_node, DaemonReader reader, os::UniqueFd socket)
+        : node{its_node}, daemon{std::move(reader)}, listener{unique_tree_socket(), std::move(socket)} {}
+
+    abi::Name node;
+    DaemonReader daemon;
+    daemon::Listener listener;
+    std::optional<daemon::Poller::Watch> watch;
+    /// For the server's own network namespace, this is opened on first use.
+    std::optional<netdev::RouteSocket> interfaces;
+    LiveTree tree;
+    bool is_kept_fresh = false;
+  };
+
+  struct SysfsConnection {
+    SysfsConnection(ServedView& its_view, os::UniqueFd accepted)
+        : view{its_view}, socket{std::move(accepted)} {}
+
+    ServedView& view;
+    os::UniqueFd socket;
+    std::optional<daemon::Poller::Watch> watch;
+    bool carries_netlink = false;
+    std::deque<Datagram> unsent;
+    bool is_finished = false;
+  };
+
  public:
   Impl(std::string daemon_socket, const abi::Selector& view, const abi::AccessKey& key)
       : daemon_socket_{std::move(daemon_socket)},
