@@ -23,6 +23,8 @@ add_project_arguments(
     '-Wimplicit-fallthrough',
     # Designated initialisers name only the fields that matter.
     '-Wno-missing-field-initializers',
+    # Position-independent code could otherwise inline no function that another file can see.
+    '-fno-semantic-interposition',
     # GCC would clear each packet's headers with `rep stos`, which takes longer to start than they take to parse.
     '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign',
   ),
@@ -44,6 +46,8 @@ if get_option('optimization') == '2'
     '--param=max-inline-insns-single=400',
     '--param=inline-unit-growth=150',
     '--param=early-inlining-insns=30',
+    # Packing two fields into one vector costs more than it saves, and stalls on those that were just stored.
+    '-fno-tree-slp-vectorize',
   )
 endif
 

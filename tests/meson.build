@@ -70,6 +70,7 @@ test('simulator', simulator, args: '500', suite: 'core', timeout: 300)
 test('two connections with nearly the same PSNs', simulator, args: ['1', '5926'], suite: 'core')
 test('a read whose MTU the capture hides', simulator, args: ['1', '6663'], suite: 'core')
 test('a retry after a late duplicate is not a new connection', simulator, args: ['1', '2756'], suite: 'core')
+test('a capture that begins inside a resumed read', simulator, args: ['1', '5830', 'adaptive'], suite: 'core')
 test('a timeout that waits for the queue of another port', simulator, args: ['1', '6283'], suite: 'core')
 
 incast = executable('incast', 'simulator/incast.cpp', dependencies: test_host_dep, build_by_default: false)
@@ -103,7 +104,7 @@ verbs_test = executable(
     'client/verbs/xrc_test.cpp',
   ],
   dependencies: [test_main_dep, clients_dep, dv_dep, os_dep, threads_dep],
-  link_args: '-Wl,--export-dynamic-symbol=sched_yield',
+  link_args: ['-Wl,--export-dynamic-symbol=sched_yield', '-Wl,--export-dynamic-symbol=syscall'],
   override_options: quick_build,
   build_by_default: false,
 )
@@ -189,7 +190,6 @@ endforeach
 foreach name : ['awkward_caller', 'list_interfaces', 'own_xrc_files', 'saboteur']
   shared_module(name, 'end_to_end' / name + '.cpp', build_by_default: false)
 endforeach
-mpi_dep = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
 executable('mpi_check', 'end_to_end/mpi_check.cpp', dependencies: mpi_dep, build_by_default: false)
 
 foreach run : verbs_runs

@@ -98,4 +98,6 @@ rocemu_demo = executable(
   install_dir: demo_dir,
 )
 
-executable('probe', 'bench/probe.cpp', dependencies: [clients_dep, isal_dep], build_by_default: false)
+executable('probe', 'bench/probe.cpp', dependencies: [clients_dep, isal_dep, threads_dep], build_by_default: false)
+mpi_dep = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
+executable('all-reduce', 'bench/all_reduce.cpp', dependencies: mpi_dep, cpp_args: '-DOMPI_SKIP_MPICXX', build_by_default: false)

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <type_traits>
 
 namespace rocemu {
 
@@ -25,6 +26,11 @@ constexpr void copy_bytes(Bytes from, MutableBytes to) {
 
 namespace rocemu::wire {
 
+/// The smallest unsigned type that holds a field of that many bytes.
+template <std::size_t Size>
+using WordFor = std::conditional_t<(Size <= 2), std::uint16_t,
+                                   std::conditional_t<(Size <= 4), std::uint32_t, std::uint64_t>>;
+
 /// Reads fields in order. The caller checks the length once, for a whole header.
 class Reader {
  public:
@@ -32,7 +38,7 @@ class Reader {
 
   template <std::unsigned_integral T, std::size_t Size = sizeof(T)>
   T read() {
-    std::uint64_t word = 0;
+    WordFor<Size> word = 0;
     std::memcpy(&word, take(Size).data(), Size);
     return static_cast<T>(boost::endian::big_to_native(word) >> (8 * (sizeof word - Size)));
   }
@@ -56,7 +62,8 @@ class Writer {
 
   template <std::size_t Size>
   constexpr void write(std::uint64_t value) {
-    const std::uint64_t word = boost::endian::native_to_big(value << (8 * (sizeof value - Size)));
+    using Word = WordFor<Size>;
+    const Word word = boost::endian::native_to_big(static_cast<Word>(value << (8 * (sizeof(Word) - Size))));
     std::copy_n(std::bit_cast<std::array<std::byte, sizeof word>>(word).begin(), Size, take(Size).begin());
   }
 

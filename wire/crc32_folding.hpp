@@ -45,8 +45,8 @@ inline __m128i load(const void* bytes) { return _mm_loadu_si128(static_cast<cons
 
 /// `block` stands for the first `done` of the bytes, which are at least 16.
 [[gnu::target("avx,pclmul")]] inline std::uint32_t finish(__m128i block, Bytes bytes, std::size_t done) {
-  for (; bytes.size() - done >= 16; done += 16) block = fold(block, load(&bytes[done]));
-  const std::size_t left = bytes.size() - done;
+  const std::size_t left = (bytes.size() - done) % 16;
+  for (; done != bytes.size() - left; done += 16) block = fold(block, load(&bytes[done]));
   if (left == 0) return reduce(block);
 
   // A window on this shifts a block either way. The last 16 bytes are loaded whole, and give those that are

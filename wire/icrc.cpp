@@ -1,7 +1,5 @@
 #include "wire/icrc.hpp"
 
-#include <endian.h>
-
 #include <array>
 #include <cstring>
 
@@ -46,14 +44,18 @@ std::uint32_t masked_crc(Bytes covered, std::size_t prefix_size, std::size_t env
                covered.subspan(header_size));
 }
 
-}  // namespace
-
-std::uint32_t compute_icrc(Bytes covered) {
-  if (std::to_integer<unsigned>(covered[0]) >> 4U == 4) return masked_crc32(kIpv4Mask, covered);
+[[gnu::noinline]] std::uint32_t icrc_over_ipv6(Bytes covered) {
   return masked_crc(covered, kLrhSize, kIpv6HeaderSize + kUdpHeaderSize, [](Headers ip_and_udp) {
     mask_grh(ip_and_udp);
     ip_and_udp[kIpv6HeaderSize + 6] = ip_and_udp[kIpv6HeaderSize + 7] = kOnes;  // the UDP checksum
   });
+}
+
+}  // namespace
+
+std::uint32_t compute_icrc(Bytes covered) {
+  const bool is_v4 = std::to_integer<unsigned>(covered[0]) >> 4U == 4;
+  return is_v4 ? masked_crc32(kIpv4Mask, covered) : icrc_over_ipv6(covered);
 }
 
 std::uint32_t compute_icrc_from_grh(Bytes covered) {
@@ -62,17 +64,6 @@ std::uint32_t compute_icrc_from_grh(Bytes covered) {
 
 std::uint32_t compute_icrc_from_lrh(Bytes covered) {
   return masked_crc(covered, 0, kLrhSize, [](Headers lrh) { lrh[0] |= 0xF0U; });  // the virtual lane
-}
-
-std::uint32_t load_icrc(Bytes field) {
-  std::uint32_t stored = 0;
-  std::memcpy(&stored, field.data(), kIcrcSize);
-  return le32toh(stored);
-}
-
-void store_icrc(MutableBytes field, std::uint32_t icrc) {
-  const std::uint32_t stored = htole32(icrc);
-  std::memcpy(field.data(), &stored, kIcrcSize);
 }
 
 }  // namespace rocemu::wire

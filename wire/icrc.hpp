@@ -1,7 +1,9 @@
 // The invariant CRC: a CRC-32 over the fields that no switch or router may change.
 #pragma once
 
+#include <boost/endian/conversion.hpp>
 #include <cstdint>
+#include <cstring>
 
 #include "wire/bytes.hpp"
 
@@ -17,7 +19,14 @@ std::uint32_t compute_icrc_from_grh(Bytes covered);
 std::uint32_t compute_icrc_from_lrh(Bytes covered);
 
 /// Unlike every other field, the ICRC travels low byte first.
-std::uint32_t load_icrc(Bytes field);
-void store_icrc(MutableBytes field, std::uint32_t icrc);
+inline std::uint32_t load_icrc(Bytes field) {
+  std::uint32_t stored = 0;
+  std::memcpy(&stored, field.data(), kIcrcSize);
+  return boost::endian::little_to_native(stored);
+}
+inline void store_icrc(MutableBytes field, std::uint32_t icrc) {
+  const std::uint32_t stored = boost::endian::native_to_little(icrc);
+  std::memcpy(field.data(), &stored, kIcrcSize);
+}
 
 }  // namespace rocemu::wire

@@ -6,6 +6,7 @@
 namespace rocemu::wire {
 
 inline constexpr std::size_t kMinEthernetFrameSize = 60;
+inline constexpr std::size_t kIpv4ChecksumOffset = 10;
 
 inline std::size_t ethernet_size(const Route& route) {
   return kEthernetHeaderSize + (route.vlan ? kVlanTagSize : 0);
@@ -102,7 +103,6 @@ inline void write_ethernet(Writer& out, const Route& route, std::uint16_t ether_
 inline void write_ipv4(MutableBytes header, const Route& route, std::uint8_t protocol,
                        std::size_t payload_size) {
   constexpr unsigned kDontFragment = 0x4000;
-  constexpr std::size_t kChecksumOffset = 10;
 
   Writer out{header};
   out.write<1>(0x45);
@@ -115,7 +115,7 @@ inline void write_ipv4(MutableBytes header, const Route& route, std::uint8_t pro
   out.write<2>(0);
   out.write(Bytes{route.source.gid}.last<IpAddress::kV4Size>());
   out.write(Bytes{route.destination.gid}.last<IpAddress::kV4Size>());
-  Writer{header.subspan(kChecksumOffset)}.write<2>(internet_checksum(header));
+  Writer{header.subspan(kIpv4ChecksumOffset)}.write<2>(internet_checksum(header));
 }
 
 inline void write_ipv6(MutableBytes header, const Route& route, std::uint8_t protocol,

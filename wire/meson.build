@@ -10,7 +10,6 @@ wire_lib = static_library(
     'ip_service.cpp',
     'mad.cpp',
     'packet.cpp',
-    'transport_headers.cpp',
   ],
   cpp_args: per_packet_args,
   dependencies: [root_dep, fmt_dep, isal_dep],

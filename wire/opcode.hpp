@@ -101,8 +101,7 @@ constexpr std::uint16_t set_of(Extensions... extensions) {
   return static_cast<std::uint16_t>((0U | ... | (1U << static_cast<unsigned>(extensions))));
 }
 
-struct Row {
-  std::string_view name;
+struct Traits {
   Family family = Family::kUndefined;
   Position position = Position::kOnly;
   std::uint16_t extensions = 0;
@@ -111,46 +110,51 @@ struct Row {
   Operation operation{};
 };
 
+struct Row {
+  std::string_view name;
+  Traits traits{};
+};
+
 /// The operations as RC has them. The other services are derived from these.
 inline constexpr auto kReliableRows = []() -> std::array<Row, kOperationCount> {
   using enum Extension;
   using enum Family;
   using enum Position;
   return {{
-      {"send-first", kSend, kFirst},
-      {"send-middle", kSend, kMiddle},
-      {"send-last", kSend, kLast},
-      {"send-last-immediate", kSend, kLast, set_of(kImmediate)},
-      {"send-only", kSend, kOnly},
-      {"send-only-immediate", kSend, kOnly, set_of(kImmediate)},
-      {"write-first", kWrite, kFirst, set_of(kReth)},
-      {"write-middle", kWrite, kMiddle},
-      {"write-last", kWrite, kLast},
-      {"write-last-immediate", kWrite, kLast, set_of(kImmediate)},
-      {"write-only", kWrite, kOnly, set_of(kReth)},
-      {"write-only-immediate", kWrite, kOnly, set_of(kReth, kImmediate)},
-      {"read-request", kReadRequest, kOnly, set_of(kReth)},
-      {"read-response-first", kReadResponse, kFirst, set_of(kAeth)},
-      {"read-response-middle", kReadResponse, kMiddle},
-      {"read-response-last", kReadResponse, kLast, set_of(kAeth)},
-      {"read-response-only", kReadResponse, kOnly, set_of(kAeth)},
-      {"acknowledge", kAcknowledge, kOnly, set_of(kAeth)},
-      {"atomic-acknowledge", kAtomicAcknowledge, kOnly, set_of(kAeth, kAtomicAckEth)},
-      {"compare-swap", kAtomic, kOnly, set_of(kAtomicEth)},
-      {"fetch-add", kAtomic, kOnly, set_of(kAtomicEth)},
+      {"send-first", {kSend, kFirst}},
+      {"send-middle", {kSend, kMiddle}},
+      {"send-last", {kSend, kLast}},
+      {"send-last-immediate", {kSend, kLast, set_of(kImmediate)}},
+      {"send-only", {kSend, kOnly}},
+      {"send-only-immediate", {kSend, kOnly, set_of(kImmediate)}},
+      {"write-first", {kWrite, kFirst, set_of(kReth)}},
+      {"write-middle", {kWrite, kMiddle}},
+      {"write-last", {kWrite, kLast}},
+      {"write-last-immediate", {kWrite, kLast, set_of(kImmediate)}},
+      {"write-only", {kWrite, kOnly, set_of(kReth)}},
+      {"write-only-immediate", {kWrite, kOnly, set_of(kReth, kImmediate)}},
+      {"read-request", {kReadRequest, kOnly, set_of(kReth)}},
+      {"read-response-first", {kReadResponse, kFirst, set_of(kAeth)}},
+      {"read-response-middle", {kReadResponse, kMiddle}},
+      {"read-response-last", {kReadResponse, kLast, set_of(kAeth)}},
+      {"read-response-only", {kReadResponse, kOnly, set_of(kAeth)}},
+      {"acknowledge", {kAcknowledge, kOnly, set_of(kAeth)}},
+      {"atomic-acknowledge", {kAtomicAcknowledge, kOnly, set_of(kAeth, kAtomicAckEth)}},
+      {"compare-swap", {kAtomic, kOnly, set_of(kAtomicEth)}},
+      {"fetch-add", {kAtomic, kOnly, set_of(kAtomicEth)}},
       {},
-      {"send-last-invalidate", kSend, kLast, set_of(kIeth)},
-      {"send-only-invalidate", kSend, kOnly, set_of(kIeth)},
-      {},
-      {},
+      {"send-last-invalidate", {kSend, kLast, set_of(kIeth)}},
+      {"send-only-invalidate", {kSend, kOnly, set_of(kIeth)}},
       {},
       {},
-      {"flush", kFlush, kOnly, set_of(kFeth, kReth)},
-      {"atomic-write", kAtomicWrite, kOnly, set_of(kReth)},
       {},
       {},
-      {"masked-compare-swap", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
-      {"masked-fetch-add", kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)},
+      {"flush", {kFlush, kOnly, set_of(kFeth, kReth)}},
+      {"atomic-write", {kAtomicWrite, kOnly, set_of(kReth)}},
+      {},
+      {},
+      {"masked-compare-swap", {kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)}},
+      {"masked-fetch-add", {kAtomic, kOnly, set_of(kAtomicEth, kAtomicMasks)}},
   }};
 }();
 
@@ -166,13 +170,13 @@ constexpr Row derive_row(Service service, Operation operation) {
     case Service::kUc: return operation <= Operation::kWriteOnlyImmediate ? row : Row{};
     case Service::kUd:
       if (operation != Operation::kSendOnly && operation != Operation::kSendOnlyImmediate) return {};
-      row.extensions |= set_of(Extension::kDeth);
+      row.traits.extensions |= set_of(Extension::kDeth);
       return row;
     case Service::kXrc:
-      if (row.family == Family::kUndefined || is_response(row.family)) return row;
-      row.extensions |= set_of(Extension::kXrcEth);
+      if (row.traits.family == Family::kUndefined || is_response(row.traits.family)) return row;
+      row.traits.extensions |= set_of(Extension::kXrcEth);
       return row;
-    case Service::kCnp: return operation == Operation{1} ? Row{"notification", Family::kCnp} : Row{};
+    case Service::kCnp: return operation == Operation{1} ? Row{"notification", {Family::kCnp}} : Row{};
     default: return {};
   }
 }
@@ -181,10 +185,10 @@ inline constexpr std::array<Row, 256> kRows = [] {
   std::array<Row, 256> rows{};
   const auto add = [&](Service service, Operation operation) {
     Row& row = rows[encode(service, operation)] = derive_row(service, operation);
-    row.service = service;
-    row.operation = operation;
+    row.traits.service = service;
+    row.traits.operation = operation;
     for (unsigned bit = 0; bit < kExtensionSizes.size(); ++bit) {
-      if ((row.extensions >> bit & 1U) != 0) row.extension_bytes += kExtensionSizes[bit];
+      if ((row.traits.extensions >> bit & 1U) != 0) row.traits.extension_bytes += kExtensionSizes[bit];
     }
   };
   for (unsigned raw = 0; raw < rows.size(); ++raw)
@@ -194,6 +198,13 @@ inline constexpr std::array<Row, 256> kRows = [] {
     add(service, Operation::kMaskedFetchAdd);
   }
   return rows;
+}();
+
+/// Every packet looks its opcode up many times. Without the names, an entry is one word.
+inline constexpr std::array<Traits, 256> kTraits = [] {
+  std::array<Traits, 256> traits{};
+  for (std::size_t raw = 0; raw < traits.size(); ++raw) traits[raw] = kRows[raw].traits;
+  return traits;
 }();
 
 }  // namespace opcode_table
@@ -221,12 +232,12 @@ class Opcode {
   }
 
   constexpr std::uint8_t raw() const { return raw_; }
-  constexpr Service service() const { return row().service; }
-  constexpr Operation operation() const { return row().operation; }
+  constexpr Service service() const { return traits().service; }
+  constexpr Operation operation() const { return traits().operation; }
   /// The operation's name, or nothing for a reserved opcode.
-  constexpr std::string_view name() const { return row().name; }
-  constexpr Family family() const { return row().family; }
-  constexpr Position position() const { return row().position; }
+  constexpr std::string_view name() const { return opcode_table::kRows[raw_].name; }
+  constexpr Family family() const { return traits().family; }
+  constexpr Position position() const { return traits().position; }
   constexpr bool is_response() const { return opcode_table::is_response(family()); }
   constexpr bool starts_message() const {
     return position() == Position::kFirst || position() == Position::kOnly;
@@ -235,13 +246,16 @@ class Opcode {
     return position() == Position::kLast || position() == Position::kOnly;
   }
   constexpr bool has(Extension extension) const {
-    return (row().extensions & opcode_table::set_of(extension)) != 0;
+    return (traits().extensions & opcode_table::set_of(extension)) != 0;
   }
-  constexpr std::size_t extension_bytes() const { return row().extension_bytes; }
+  constexpr bool has_only(Extension extension) const {
+    return traits().extensions == opcode_table::set_of(extension);
+  }
+  constexpr std::size_t extension_bytes() const { return traits().extension_bytes; }
   constexpr bool operator==(const Opcode&) const = default;
 
  private:
-  constexpr const opcode_table::Row& row() const { return opcode_table::kRows[raw_]; }
+  constexpr const opcode_table::Traits& traits() const { return opcode_table::kTraits[raw_]; }
 
   std::uint8_t raw_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "wire/packet.hpp"
 
 #include "wire/ip_headers.hpp"
+#include "wire/transport_encoding.hpp"
 
 namespace rocemu::wire {
 namespace {
@@ -24,7 +25,7 @@ Outcome parse_transport(Reader& in, Packet& packet) {
   const BthFraming framing = read_bth(in, packet.headers.bth);
   if (framing.version != 0) return ParseError::kBadTransportVersion;
   if (in.rest().size() < packet.opcode().extension_bytes() + kIcrcSize) return ParseError::kTruncated;
-  if (packet.opcode().extension_bytes() > 0) read_extensions(in, packet.headers);
+  read_extensions(in, packet.headers);
 
   const std::size_t padded_size = in.rest().size() - kIcrcSize;
   if (padded_size < framing.pad_count) return ParseError::kBadLength;
@@ -36,7 +37,7 @@ Outcome parse_transport(Reader& in, Packet& packet) {
 
 }  // namespace
 
-Outcome parse(Bytes frame, Packet& packet) {
+[[gnu::flatten]] Outcome parse(Bytes frame, Packet& packet) {
   packet = {};
   Reader in{frame};
   uint16_t ether_type = 0;
@@ -44,17 +45,6 @@ Outcome parse(Bytes frame, Packet& packet) {
   if (const Outcome error = parse_ip(in, ether_type, kIpProtocolUdp, packet.route, packet.ip_header))
     return error;
   if (const Outcome error = parse_udp(in, packet.route)) return error;
-  return parse_transport(in, packet);
-}
-
-Outcome parse_after(Bytes before, Bytes frame, Packet& packet) {
-  const bool is_alike = !before.empty() && frame.size() == before.size() &&
-                        packet.ip_header.size() == kIpv4HeaderSize && !packet.route.vlan &&
-                        std::memcmp(frame.data(), before.data(), kUsualBthOffset) == 0;
-  if (!is_alike) return parse(frame, packet);
-  Reader in{frame.first(kEthernetHeaderSize + packet.covered.size() + kIcrcSize).subspan(kUsualBthOffset)};
-  packet.ip_header = frame.subspan(kEthernetHeaderSize, kIpv4HeaderSize);
-  packet.headers = {};
   return parse_transport(in, packet);
 }
 

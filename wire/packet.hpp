@@ -29,6 +29,8 @@ struct Packet {
   /// The bytes that the ICRC covers.
   Bytes covered{};
   std::uint32_t icrc = 0;
+  /// `parse_alike` has filled it, so whatever was decided from those headers holds for this packet too.
+  bool is_like_previous = false;
 
   Opcode opcode() const { return headers.bth.opcode; }
   Psn psn() const { return headers.bth.psn; }
@@ -38,9 +40,5 @@ struct Packet {
 
 /// Fills `packet`, or says why it cannot. Bytes past the IP length (padding, an FCS) are ignored.
 [[nodiscard]] std::optional<ParseError> parse(Bytes frame, Packet& packet);
-
-/// Like `parse`, where `packet` already holds the parsed frame `before`. Most frames of a burst differ from
-/// the last only from the BTH on, and the headers before that are then not parsed again.
-[[nodiscard]] std::optional<ParseError> parse_after(Bytes before, Bytes frame, Packet& packet);
 
 }  // namespace rocemu::wire

@@ -49,7 +49,7 @@ constexpr bool is_default_partition(std::uint16_t pkey) { return pkeys_match(pke
 
 /// The number of packets, and so of PSNs, that a message takes. An empty message takes one.
 constexpr std::uint32_t packets_for(std::uint32_t length, std::uint32_t mtu) {
-  return length == 0 ? 1 : ((length - 1) / mtu) + 1;
+  return length <= mtu ? 1 : ((length - 1) / mtu) + 1;
 }
 
 /// Base transport header. The pad count and version are not here: they follow from the rest.
@@ -168,17 +168,5 @@ struct TransportHeaders {
   std::size_t size() const { return Bth::kSize + bth.opcode.extension_bytes(); }
   bool operator==(const TransportHeaders&) const = default;
 };
-
-/// The BTH's fields that describe the packet's form, not its meaning.
-struct BthFraming {
-  std::uint8_t pad_count = 0;
-  std::uint8_t version = 0;
-};
-
-/// `in` must hold `Bth::kSize` bytes.
-BthFraming read_bth(Reader& in, Bth& bth);
-/// `in` must hold the extension bytes of the opcode in `headers`.
-void read_extensions(Reader& in, TransportHeaders& headers);
-void write_transport_headers(Writer out, const TransportHeaders& headers, std::size_t pad_count);
 
 }  // namespace rocemu::wire

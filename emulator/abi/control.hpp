@@ -18,7 +18,7 @@ namespace rocemu::abi {
 
 /// The version of every layout in this folder. The two headers below never change, so that a mismatch can be
 /// reported.
-inline constexpr std::uint32_t kVersion = 8;
+inline constexpr std::uint32_t kVersion = 9;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {

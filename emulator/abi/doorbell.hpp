@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "emulator/abi/limits.hpp"
+#include "emulator/abi/poll_wait.hpp"
 #include "emulator/abi/ring.hpp"
 
 namespace rocemu::abi {
@@ -18,10 +19,11 @@ class Doorbell {
  public:
   /// Client side. Returns true if the caller must wake the engine.
   bool ring(std::uint32_t qpn) {
-    std::uint32_t first = 0;
+    // A QP that is still in the set needs no write, which would take the cache line from the engine.
+    std::uint32_t first = first_.load();
     // Whoever finds a word empty marks the level above it, so the others need not.
     const bool is_news =
-        first_.compare_exchange_strong(first, qpn) ||
+        (first == 0 && first_.compare_exchange_strong(first, qpn)) ||
         (first != qpn && mark(leaves_[qpn / kFanOut], qpn) &&
          mark(branches_[qpn / kFanOut / kFanOut], qpn / kFanOut) && mark(root_, qpn / kFanOut / kFanOut));
     return is_news && engine_asleep_.load() != 0 && engine_asleep_.exchange(0) != 0;
@@ -56,6 +58,9 @@ class Doorbell {
 
   /// Engine side. After announcing sleep, check `is_ringing` once more before really sleeping.
   void set_engine_asleep(bool asleep) { engine_asleep_.store(asleep ? 1 : 0); }
+
+  /// It shares the doorbell's mapping.
+  PollWait& poll_wait() { return poll_wait_; }
 
  private:
   using Word = std::atomic<std::uint64_t>;
@@ -92,6 +97,7 @@ class Doorbell {
     return has_room;
   }
 
+  PollWait poll_wait_;
   alignas(kCacheLine) Word root_;
   /// The first QP to ring goes here and not into the bitmap, so that a single busy QP touches a single cache
   /// line.

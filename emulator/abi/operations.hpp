@@ -1,6 +1,7 @@
 // The traits of each send opcode, and which QP types support it.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "emulator/abi/qp.hpp"
@@ -51,7 +52,17 @@ constexpr OperationTraits traits_of(SendOpcode opcode) {
   return {"unknown"};
 }
 
-constexpr OperationKind kind_of(SendOpcode opcode) { return traits_of(opcode).kind; }
+/// Each WQE is asked for its kind many times, and a table answers without a branch.
+inline constexpr std::array<OperationKind, 256> kOperationKinds = [] {
+  std::array<OperationKind, 256> kinds{};
+  for (std::size_t raw = 0; raw < kinds.size(); ++raw)
+    kinds[raw] = traits_of(static_cast<SendOpcode>(raw)).kind;
+  return kinds;
+}();
+
+constexpr OperationKind kind_of(SendOpcode opcode) {
+  return kOperationKinds[static_cast<std::size_t>(opcode)];
+}
 
 /// Whether the operation counts against `max_rd_atomic`. Such a WQE completes only on its own response, and
 /// never on an ACK.

@@ -16,6 +16,15 @@ namespace rocemu::abi {
 
 inline constexpr std::size_t kCacheLine = 64;
 
+inline void prefetch_line_to_write(const std::byte* address) {
+#ifdef __x86_64__
+  // Compilers emit this only for a chosen processor, although those that lack it ignore it.
+  asm("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 enum class Arming : std::uint32_t { kDisarmed, kSolicitedOnly, kEveryCompletion };
 
 /// A request for one completion event. Completions before index `from` do not satisfy it.
@@ -40,8 +49,16 @@ struct RingShape {
   /// Zero or a power of two.
   std::uint32_t capacity = 0;
   std::uint32_t entry_size = 0;
+  /// A work queue has room behind its entries for the `wr_id` of each, which only the client uses. There they
+  /// take no memory until they are used, and posting never has to allocate.
+  bool has_wr_ids = false;
 
-  constexpr std::size_t bytes() const { return sizeof(RingHeader) + (std::size_t{capacity} * entry_size); }
+  constexpr std::size_t wr_ids_offset() const {
+    return sizeof(RingHeader) + (std::size_t{capacity} * entry_size);
+  }
+  constexpr std::size_t bytes() const {
+    return wr_ids_offset() + (has_wr_ids ? capacity * sizeof(std::uint64_t) : 0);
+  }
 };
 
 constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 0 : std::bit_ceil(depth); }
@@ -56,12 +73,14 @@ constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {
   return {.capacity = capacity_for(capacity.send.depth),
-          .entry_size = std::uint32_t{sizeof(SendWqeHeader)} + send_body_size(capacity)};
+          .entry_size = std::uint32_t{sizeof(SendWqeHeader)} + send_body_size(capacity),
+          .has_wr_ids = true};
 }
 
 constexpr RingShape receive_ring_shape(QueueSize size) {
   return {.capacity = capacity_for(size.depth),
-          .entry_size = static_cast<std::uint32_t>(sizeof(RecvWqeHeader) + (size.sges * sizeof(Sge)))};
+          .entry_size = static_cast<std::uint32_t>(sizeof(RecvWqeHeader) + (size.sges * sizeof(Sge))),
+          .has_wr_ids = true};
 }
 
 /// Each CQE has a cache line to itself, so that the daemon can write one while the client reads another.
@@ -87,15 +106,25 @@ class Ring {
 
   Head load(std::uint32_t index) const {
     Head head;
+    load(index, head);
+    return head;
+  }
+  void load(std::uint32_t index, Head& head) const {
     std::memcpy(&head, entry(index), sizeof head);
     // Keeps the compiler from checking one read of the shared entry and then using another.
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    return head;
   }
 
   void prefetch(std::uint32_t index) const {
     __builtin_prefetch(entry(index));
     __builtin_prefetch(entry(index) + sizeof(Head));
+  }
+
+  /// The other side has read the entry, and so shares its cache lines. Taking them back early saves a wait
+  /// when the entry is next published.
+  void prefetch_to_write(std::uint32_t index) const {
+    prefetch_line_to_write(entry(index));
+    prefetch_line_to_write(entry(index) + sizeof(Head));
   }
 
   void store(std::uint32_t index, const Head& head) const { std::memcpy(entry(index), &head, sizeof head); }

@@ -12,6 +12,8 @@ verbs_headers_deps = [
 ]
 
 valgrind_headers_dep = dependency('valgrind', include_type: 'system').partial_dependency(compile_args: true)
+# The library has symbols and versions in top-level assembly, which link-time optimisation does not see.
+keeps_assembly = '-fno-lto'
 # Their declarations would clash with those of the other sources.
 compiled_apart = static_library(
   'compiled_apart',
@@ -23,6 +25,7 @@ compiled_apart = static_library(
     'verbs/unsupported.cpp',
   ],
   dependencies: [root_dep, boost_headers_dep, verbs_headers_deps],
+  cpp_args: keeps_assembly,
   override_options: ['unity=off'],
 )
 
@@ -33,7 +36,7 @@ unsuitable_checks = '-fno-sanitize=enum,vptr'
 verbs_lib = shared_library(
   'rocemu-verbs',
   [common_sources, pages_sources, check_sources, ucma_sources, verbs_sources, interpose_sources],
-  cpp_args: ['-fno-semantic-interposition', get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
+  cpp_args: [keeps_assembly, get_option('b_sanitize') == 'none' ? [] : unsuitable_checks],
   objects: compiled_apart.extract_all_objects(recursive: false),
   dependencies: [os_dep, boost_headers_dep, threads_dep, valgrind_headers_dep, verbs_headers_deps],
   link_args: [

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 
 #include "emulator/fabric/rule.hpp"
@@ -27,33 +28,42 @@ class FlowTable {
     std::uint64_t packet = 0;
   };
 
-  /// Call this once each time that a packet passes. A QP that is reused with another `first_psn` starts a new
-  /// flow.
-  Identity identify(const wire::Packet& packet, const Endpoint& from, const Endpoint& to,
-                    wire::Psn first_psn);
+  /// The requests of one connection, or its responses.
+  class Flow {
+   public:
+    std::uint64_t hash() const { return hash_; }
+    /// Call this once each time that a packet passes.
+    void note(wire::Psn psn);
+    /// That of the packet that was noted last.
+    Identity identity() const;
+
+   private:
+    friend class FlowTable;
+
+    std::uint64_t hash_ = 0;
+    /// The PSN of the connection's first packet. Positions count from it.
+    wire::Psn origin_{};
+    std::int64_t highest_ = -1;
+    std::int64_t position_ = 0;
+    std::uint64_t attempt_ = 0;
+    /// How often each position has passed again.
+    std::unordered_map<std::int64_t, std::uint32_t> repeats_;
+    /// Rises whenever `repeats_` is cleared. Otherwise an attempt would repeat, and could be dropped for
+    /// ever.
+    std::uint32_t generation_ = 0;
+  };
+
+  /// The result is valid until the next call. A QP that is reused with another `first_psn` starts new flows.
+  Flow& flow_of(const wire::Packet& packet, const Endpoint& from, const Endpoint& to, wire::Psn first_psn);
 
  private:
-  /// Counts the transmissions of each PSN, among a flow's requests or among its responses.
-  struct History {
-    std::uint64_t attempt_at(std::int64_t position);
-
-    std::int64_t highest = -1;
-    std::map<std::int64_t, std::uint32_t> repeats{};
-    /// Rises whenever `repeats` is cleared. Otherwise an attempt would repeat, and could be dropped for ever.
-    std::uint32_t generation = 0;
-  };
-  struct Flow {
-    std::uint64_t hash = 0;
-    wire::Psn origin{};
-    std::array<History, 2> histories{};
-  };
   using Hosts = std::pair<wire::IpAddress, wire::IpAddress>;
 
-  std::map<std::tuple<Hosts, wire::Qpn, wire::Qpn, std::uint32_t>, Flow> flows_;
+  std::map<std::tuple<Hosts, wire::Qpn, wire::Qpn, std::uint32_t>, std::array<Flow, 2>> flows_;
   /// How many flows have had each hash of two addresses and two ranks. Flows share a hash if a QP is reused,
   /// or is outside this daemon.
   std::map<std::uint64_t, std::uint64_t> flow_counts_;
-  /// Rises whenever `flows_` is cleared, for the same reason as `History::generation`.
+  /// Rises whenever `flows_` is cleared, for the same reason as `Flow::generation_`.
   std::uint64_t generation_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "emulator/fabric/impairment_stage.hpp"
 
+#include "wire/parse_alike.hpp"
+
 namespace rocemu::fabric {
 namespace {
 
@@ -20,6 +22,60 @@ bool goes_on_at_once(const Impairment& impairment, const HeldFrames& held, Time 
          !held.holds_flow(impairment.flow);
 }
 
+/// Parses the frames of one burst, and looks a flow up only where it differs from that of the frame before.
+class BurstParser {
+ public:
+  const wire::Packet& packet() const { return packet_; }
+
+  /// False if the frame is no RoCEv2 packet.
+  bool parse(Bytes frame) {
+    const bool is_parsed =
+        (!last_frame_.empty() && wire::parse_alike(last_frame_, packet_, frame, packet_)) ||
+        !wire::parse(frame, packet_);
+    last_frame_ = is_parsed ? frame : Bytes{};
+    return is_parsed;
+  }
+  /// Call this if the frame's bytes may have changed since it was parsed.
+  void forget_frame() { last_frame_ = {}; }
+
+  /// `sender` is the QP that has built the frame, if the frame does not show that.
+  template <typename LookUp>
+  const RuleSet::FlowAtPort& flow(wire::Qpn sender, LookUp look_up) {
+    const wire::TransportHeaders& headers = packet_.headers;
+    const Key key{packet_.route.source,
+                  packet_.route.destination,
+                  headers.bth.dest_qp,
+                  sender,
+                  headers.deth.source_qp,
+                  packet_.opcode().is_response(),
+                  packet_.opcode().has(wire::Extension::kDeth)};
+    if (flow_.flow == nullptr || key != key_) {
+      flow_ = look_up();
+      key_ = key;
+    }
+    return flow_;
+  }
+
+ private:
+  /// Everything that `departing` and `arriving` read of a packet.
+  struct Key {
+    wire::IpAddress source;
+    wire::IpAddress destination;
+    wire::Qpn dest_qp{};
+    wire::Qpn sender{};
+    wire::Qpn source_qp{};
+    bool is_response = false;
+    bool is_datagram = false;
+
+    bool operator==(const Key&) const = default;
+  };
+
+  wire::Packet packet_;
+  Bytes last_frame_;
+  Key key_;
+  RuleSet::FlowAtPort flow_;
+};
+
 }  // namespace
 
 void ImpairmentStage::make_all_due(Time now) {
@@ -31,18 +87,24 @@ std::size_t ImpairmentStage::impair_departures(transport::FrameBatch& batch, std
                                                Time now) {
   const auto lock = rules_.lock();
   std::size_t end = 0;
-  wire::Packet packet;
+  BurstParser parser;
+  const wire::Packet& packet = parser.packet();
   for (std::size_t index = 0; index < frames.size(); ++index) {
     MutableBytes& frame = frames[index];
-    if (!parse(frame, packet)) {
+    if (parser.parse(frame)) {
+      const wire::Qpn sender = batch.summaries()[index].sender;
       const Impairment impairment =
-          rules_.judge(departing(packet, frame.size(), batch.summary(index).sender), now);
+          RuleSet::judge(parser.flow(sender, [&] { return rules_.flow_of(departing(packet, sender)); }),
+                         packet, frame.size(), now);
       if (!goes_on_at_once(impairment, departures_, now)) {
         hold_or_drop(departures_, frame, packet, impairment, now);
         frame = frame.first(0);
         continue;
       }
-      impairment.alter(frame, frame, packet);
+      if (impairment.alters_bytes()) {
+        impairment.alter(frame, frame, packet);
+        parser.forget_frame();
+      }
     }
     end = index + 1;
   }
@@ -62,15 +124,17 @@ std::size_t ImpairmentStage::release_departures(std::span<MutableBytes> buffers,
 std::span<const Bytes> ImpairmentStage::filter_arrivals(std::span<const Bytes> frames, Time now) {
   const auto lock = rules_.lock();
   passed_.clear();
-  wire::Packet packet;
+  BurstParser parser;
+  const wire::Packet& packet = parser.packet();
   for (const Bytes frame : frames) {
-    if (parse(frame, packet)) {
+    if (!parser.parse(frame)) {
       passed_.push_back(frame);
     } else if (!has_rules()) {
       // The last rule is gone, and new frames wait behind those that it held.
       hold_or_drop(arrivals_, frame, packet, {.due = now}, now);
     } else {
-      const Impairment impairment = rules_.judge(arriving(packet, frame.size()), now);
+      const Impairment impairment = RuleSet::judge(
+          parser.flow({}, [&] { return rules_.flow_of(arriving(packet)); }), packet, frame.size(), now);
       if (goes_on_at_once(impairment, arrivals_, now) && !impairment.alters_bytes())
         passed_.push_back(frame);
       else
@@ -82,26 +146,23 @@ std::span<const Bytes> ImpairmentStage::filter_arrivals(std::span<const Bytes> f
 
 std::optional<transport::RejectionCause> ImpairmentStage::forced_nak(const wire::Packet& request) {
   const auto lock = rules_.lock();
-  return rules_.judge_request(arriving(request, 0));
+  return rules_.judge_request(arriving(request));
 }
 
-PacketAtPort ImpairmentStage::departing(const wire::Packet& packet, std::size_t frame_size,
-                                        wire::Qpn sender) const {
+PacketAtPort ImpairmentStage::departing(const wire::Packet& packet, wire::Qpn sender) const {
   if (packet.opcode().has(wire::Extension::kDeth)) sender = packet.headers.deth.source_qp;
   return {.packet = packet,
-          .frame_size = frame_size,
           .direction = Direction::kOut,
           .here = endpoint_at(port_, packet.route.source, sender),
           .remote_qpn = packet.headers.bth.dest_qp,
           .first_psn = first_psn_of(device_.find_qp(sender), packet, Direction::kOut)};
 }
 
-PacketAtPort ImpairmentStage::arriving(const wire::Packet& packet, std::size_t frame_size) const {
+PacketAtPort ImpairmentStage::arriving(const wire::Packet& packet) const {
   const wire::Qpn qpn = packet.headers.bth.dest_qp;
   const device::ScheduledQp* qp =
       packet.opcode().has(wire::Extension::kDeth) ? nullptr : device_.find_qp(qpn);
   return {.packet = packet,
-          .frame_size = frame_size,
           .direction = Direction::kIn,
           .here = endpoint_at(port_, packet.route.destination, qpn),
           .remote_qpn =

@@ -43,8 +43,8 @@ class ImpairmentStage {
 
  private:
   std::span<const Bytes> filter_arrivals(std::span<const Bytes> frames, Time now);
-  PacketAtPort departing(const wire::Packet& packet, std::size_t frame_size, wire::Qpn sender) const;
-  PacketAtPort arriving(const wire::Packet& packet, std::size_t frame_size) const;
+  PacketAtPort departing(const wire::Packet& packet, wire::Qpn sender) const;
+  PacketAtPort arriving(const wire::Packet& packet) const;
   void hold_or_drop(HeldFrames& held, Bytes frame, const wire::Packet& packet, const Impairment& impairment,
                     Time now);
 

@@ -40,20 +40,27 @@ PortPipeline::PortPipeline(device::Device& device, device::Port& port, RuleSet& 
 
 std::size_t PortPipeline::transmit(std::span<MutableBytes> buffers, Time now) {
   if (shaper_) buffers = buffers.first(std::min(buffers.size(), shaper_->room(now)));
+  const std::size_t capacity = buffers.empty() ? 0 : buffers.front().size();
+  const auto restore = [&](std::span<MutableBytes> unused) {
+    for (MutableBytes& buffer : unused) buffer = {buffer.data(), capacity};
+  };
+  const std::span<MutableBytes> all = buffers;
   // Held frames that are due go first, and leave less room for new ones. They would pile up otherwise.
   const std::size_t released = release_departures(buffers, now);
   buffers = buffers.subspan(released);
-  const std::size_t capacity = buffers.empty() ? 0 : buffers.front().size();
 
   transport::FrameBatch batch{buffers};
   const std::size_t built = device_.transmit(port_, batch, now);
-  if (port_.is_cut()) return 0;
+  if (port_.is_cut()) {
+    restore(all);
+    return 0;
+  }
   if (shaper_) shaper_->note_sent(batch.bytes(), now);
   if (!impairments_.has_rules()) return released + built;
 
   // Duplicated and overtaken frames are due at once, and take the buffers after the last frame that remains.
   const std::size_t kept = impairments_.impair_departures(batch, buffers.first(built), now);
-  for (MutableBytes& buffer : buffers.subspan(kept, built - kept)) buffer = {buffer.data(), capacity};
+  restore(buffers.subspan(kept, built - kept));
   return released + kept + release_departures(buffers.subspan(kept), now);
 }
 

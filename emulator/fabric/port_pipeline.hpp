@@ -63,8 +63,8 @@ class PortPipeline final : private device::PortNetwork, private transport::WqeFa
   std::optional<transport::RejectionCause> forced_nak(const wire::Packet& request) override {
     return impairments_.forced_nak(request);
   }
+  bool has_wqe_rules() const override { return rules_.has_wqe_rules(); }
   std::optional<abi::WcStatus> forced_status(const transport::TakenWqe& wqe) override {
-    if (!rules_.has_wqe_rules()) return std::nullopt;
     const auto lock = rules_.lock();
     return rules_.judge_wqe(wqe);
   }

@@ -31,14 +31,17 @@ bool FaultRule::can_select_an_opcode() const {
   });
 }
 
-bool FaultRule::selects(const wire::Packet& packet, Direction way, const Endpoint& here,
-                        const Endpoint& there) const {
+bool FaultRule::selects(Direction way, const Endpoint& here, const Endpoint& there) const {
   const bool is_at_place = direction.value_or(way) == way && (device.empty() || device == here.device) &&
                            port.value_or(here.port) == here.port;
   const bool is_between = (peer_device.empty() || peer_device == there.device) &&
                           peer_address.value_or(there.address) == there.address &&
                           (!qpn || qpn == here.qpn || qpn == there.qpn);
-  return is_at_place && is_between && (!kinds || kinds->contain(packet)) &&
+  return is_at_place && is_between;
+}
+
+bool FaultRule::selects(const wire::Packet& packet) const {
+  return (!kinds || kinds->contain(packet)) &&
          (!psns || packet.psn().since(psns->first) <= psns->second.since(psns->first)) &&
          (!forces_nak() || can_be_refused(action, packet.opcode()));
 }

@@ -72,8 +72,10 @@ struct FaultRule {
   bool forces_nak() const { return action == Action::kRnrNak || action == Action::kAccessNak; }
   /// False if the rule forces a NAK that none of its opcodes can get.
   bool can_select_an_opcode() const;
-  /// Whether the selectors match the packet as it passes `here`. Probability, `nth` and `burst` come later.
-  bool selects(const wire::Packet& packet, Direction way, const Endpoint& here, const Endpoint& there) const;
+  // A packet that passes `here` is selected if both of these hold. Probability, `nth` and `burst` come later.
+  bool selects(Direction way, const Endpoint& here, const Endpoint& there) const;
+  bool selects(const wire::Packet& packet) const;
+
   bool selects(const transport::TakenWqe& wqe, const Endpoint& here) const;
   bool selects(const abi::JudgeCall& made, std::string_view its_device) const;
 

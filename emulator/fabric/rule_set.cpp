@@ -46,12 +46,13 @@ transport::RejectionCause nak_for(abi::WcStatus status) {
   return status == abi::WcStatus::kRemoteInvalidRequest ? kForcedInvalidRequest : kForcedOperationError;
 }
 
-void pass_bottleneck(RuleSet::Entry& entry, const PacketAtPort& at, Impairment& impairment) {
+void pass_bottleneck(RuleSet::Entry& entry, const RuleSet::FlowAtPort& at, std::size_t frame_size,
+                     Impairment& impairment) {
   Bottleneck& link =
       entry.bottlenecks.try_emplace({at.here.device, at.here.port, at.direction}, entry.rule.rate)
           .first->second;
   if (const std::optional<Time> departure =
-          link.enqueue(at.frame_size * impairment.copies, entry.rule.queue_bytes, impairment.due)) {
+          link.enqueue(frame_size * impairment.copies, entry.rule.queue_bytes, impairment.due)) {
     impairment.due = *departure;
   } else {
     ++entry.overflows;
@@ -59,7 +60,8 @@ void pass_bottleneck(RuleSet::Entry& entry, const PacketAtPort& at, Impairment& 
   }
 }
 
-void apply(RuleSet::Entry& entry, const PacketAtPort& at, std::uint64_t random, Impairment& impairment) {
+void apply(RuleSet::Entry& entry, const RuleSet::FlowAtPort& at, std::size_t frame_size, std::uint64_t random,
+           Impairment& impairment) {
   constexpr unsigned kMostCopies = 16;
   const FaultRule& rule = entry.rule;
   switch (rule.action) {
@@ -72,7 +74,7 @@ void apply(RuleSet::Entry& entry, const PacketAtPort& at, std::uint64_t random, 
       impairment.due +=
           std::max(rule.delay + std::chrono::round<Time>(rule.jitter * ((2 * as_share(random)) - 1)), Time{});
       break;
-    case Action::kRate: pass_bottleneck(entry, at, impairment); break;
+    case Action::kRate: pass_bottleneck(entry, at, frame_size, impairment); break;
     default: break;
   }
 }
@@ -147,22 +149,34 @@ Endpoint RuleSet::other_end(const PacketAtPort& at) const {
   return ranked(there);
 }
 
-Impairment RuleSet::judge(const PacketAtPort& at, Time now) {
+RuleSet::FlowAtPort RuleSet::flow_of(const PacketAtPort& at) {
   const Endpoint here = ranked(at.here);
   const Endpoint there = other_end(at);
   const bool is_leaving = at.direction == Direction::kOut;
-  const FlowTable::Identity identity = is_leaving ? leaving_.identify(at.packet, here, there, at.first_psn)
-                                                  : arriving_.identify(at.packet, there, here, at.first_psn);
-  Impairment impairment{.flow = identity.flow, .due = now};
+  FlowAtPort found{.direction = at.direction,
+                   .here = here,
+                   .flow = is_leaving ? &leaving_.flow_of(at.packet, here, there, at.first_psn)
+                                      : &arriving_.flow_of(at.packet, there, here, at.first_psn)};
   for (Entry& entry : entries_) {
     const FaultRule& rule = entry.rule;
-    if (!rule.acts_on_packets() || rule.forces_nak() || !rule.selects(at.packet, at.direction, here, there))
-      continue;
+    if (!rule.acts_on_packets() || rule.forces_nak() || !rule.selects(at.direction, here, there)) continue;
     // Between two ports of this daemon, a rule that matches at both ends has had its try at the sender.
     // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
-    if (!is_leaving && !there.device.empty() && rule.selects(at.packet, Direction::kOut, there, here))
-      continue;
-    if (is_hit(entry, identity)) apply(entry, at, draw(entry.salt, identity.packet, 1), impairment);
+    if (is_leaving || there.device.empty() || !rule.selects(Direction::kOut, there, here))
+      found.rules.push_back(&entry);
+  }
+  return found;
+}
+
+Impairment RuleSet::judge(const FlowAtPort& at, const wire::Packet& packet, std::size_t frame_size,
+                          Time now) {
+  at.flow->note(packet.psn());
+  Impairment impairment{.flow = at.flow->hash(), .due = now};
+  for (Entry* entry : at.rules) {
+    if (!entry->rule.selects(packet)) continue;
+    const FlowTable::Identity identity = at.flow->identity();
+    if (is_hit(*entry, identity))
+      apply(*entry, at, frame_size, draw(entry->salt, identity.packet, 1), impairment);
     if (impairment.loss != Impairment::Loss::kNone) break;
   }
   return impairment;
@@ -179,10 +193,11 @@ std::optional<transport::RejectionCause> RuleSet::judge_request(const PacketAtPo
   }
 
   const Endpoint there = other_end(at);
-  const FlowTable::Identity identity = executed_.identify(at.packet, there, ranked(at.here), at.first_psn);
+  FlowTable::Flow& flow = executed_.flow_of(at.packet, there, ranked(at.here), at.first_psn);
+  flow.note(at.packet.psn());
   for (Entry& entry : entries_) {
-    if (entry.rule.forces_nak() && entry.rule.selects(at.packet, Direction::kIn, at.here, there) &&
-        is_hit(entry, identity))
+    if (entry.rule.forces_nak() && entry.rule.selects(Direction::kIn, at.here, there) &&
+        entry.rule.selects(at.packet) && is_hit(entry, flow.identity()))
       return entry.rule.action == Action::kRnrNak ? transport::RejectionCause::kNoReceive
                                                   : transport::RejectionCause::kForcedAccessError;
   }

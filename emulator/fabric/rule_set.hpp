@@ -1,6 +1,7 @@
 // The fault rules of one daemon, and what they decide for each packet, WQE and call.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -26,7 +27,6 @@ namespace rocemu::fabric {
 /// A packet that leaves or reaches a port of this daemon.
 struct PacketAtPort {
   const wire::Packet& packet;
-  std::size_t frame_size = 0;
   Direction direction{};
   /// The port, with the local QP.
   Endpoint here;
@@ -62,6 +62,16 @@ class RuleSet {
     std::map<std::tuple<std::string_view, std::uint8_t, Direction>, Bottleneck> bottlenecks{};
   };
 
+  /// What holds for all the packets of one flow as they pass one port. It is valid until the lock is
+  /// released, or the next is asked for.
+  struct FlowAtPort {
+    Direction direction{};
+    Endpoint here;
+    FlowTable::Flow* flow = nullptr;
+    /// The rules that may hit its packets here.
+    boost::container::small_vector<Entry*, 4> rules{};
+  };
+
   /// `locate` finds the port that has an address. It leaves `device` empty for a host outside this daemon.
   RuleSet(std::uint64_t seed, std::function<Endpoint(const wire::IpAddress&)> locate)
       : seed_{seed}, locate_{std::move(locate)} {}
@@ -86,7 +96,8 @@ class RuleSet {
 
   /// One lock covers a whole burst of packets.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
-  Impairment judge(const PacketAtPort& at, Time now);
+  FlowAtPort flow_of(const PacketAtPort& at);
+  static Impairment judge(const FlowAtPort& at, const wire::Packet& packet, std::size_t frame_size, Time now);
   /// Returns the NAK, if any, that the rules force for a request which its responder is about to execute.
   std::optional<transport::RejectionCause> judge_request(const PacketAtPort& at);
   /// See `WqeFaults::forced_status`.

@@ -38,6 +38,11 @@ YieldBackoff::Duration YieldBackoff::give_way() {
   return taken;
 }
 
+YieldBackoff::Duration pause_after_yield(YieldBackoff::Duration taken) {
+  using namespace std::chrono_literals;
+  return taken > 700us ? std::min<YieldBackoff::Duration>(30 * taken, 200ms) : 0ns;
+}
+
 void set_short_time_slice(bool is_short) {
   // The kernel's `sched_attr`, which the C library does not declare.
   struct {

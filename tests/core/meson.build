@@ -1,4 +1,5 @@
 core_tests = files(
+  'adaptive_recovery_test.cpp',
   'batches_test.cpp',
   'cm_test.cpp',
   'congestion_test.cpp',
@@ -9,6 +10,7 @@ core_tests = files(
   'limits_test.cpp',
   'multicast_test.cpp',
   'paths_test.cpp',
+  'predicted_path_test.cpp',
   'rc_requester_errors_test.cpp',
   'rc_requester_test.cpp',
   'rc_responder_errors_test.cpp',

@@ -12,7 +12,7 @@ HOOKS = """
     access eaccess euidaccess faccessat opendir scandir scandir64 glob glob64 chdir getcwd
     readlink readlinkat __readlink_chk __readlinkat_chk realpath __realpath_chk canonicalize_file_name
     getxattr lgetxattr listxattr llistxattr
-    madvise mlock mlock2 mlockall munlock munlockall poll ppoll epoll_wait epoll_pwait
+    madvise mlock mlock2 mlockall munlock munlockall poll ppoll epoll_wait epoll_pwait sched_yield
     socket bind connect setsockopt getsockname recvmsg recvfrom __recvfrom_chk
     execv execve execvp execvpe posix_spawn posix_spawnp
 """.split()

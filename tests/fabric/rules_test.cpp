@@ -240,8 +240,10 @@ TEST_CASE("Between two ports of one daemon, a rule gets one try at each packet")
   };
   fabric::RuleSet rules{1, locate};
   rules.add(std::array{fabric::FaultRule::parse(rule)});
-  rules.judge({packet, 0, fabric::Direction::kOut, locate(packet.route.source)}, {});
-  rules.judge({packet, 0, fabric::Direction::kIn, locate(packet.route.destination)}, {});
+  fabric::RuleSet::judge(rules.flow_of({packet, fabric::Direction::kOut, locate(packet.route.source)}),
+                         packet, 0, {});
+  fabric::RuleSet::judge(rules.flow_of({packet, fabric::Direction::kIn, locate(packet.route.destination)}),
+                         packet, 0, {});
   CHECK(rules.entries().front().hits == hits);
 }
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,18 @@ def conduct(trial):
 def trial(request, link, family):
     """Runs a test with rocemu in each role."""
     yield from conduct(Trial(link, family, we_serve=request.param == "server"))
+
+
+@pytest.fixture(scope="module", params=SETUPS, ids=str)
+def adaptive_link(request, scratch, guest_kernel):
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        with open_link(replace(request.param, recovery="adaptive"), Path(folder)) as opened:
+            yield opened
+
+
+@pytest.fixture(params=["server", "client"])
+def adaptive_trial(request, adaptive_link, family):
+    yield from conduct(Trial(adaptive_link, family, we_serve=request.param == "server"))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ class Setup:
     port: str
     mtu: int
     vlan: int = 0
+    recovery: str = "classic"
 
     def __str__(self):
         return f"{self.port}{self.mtu}" + ("vlan" if self.vlan else "")
@@ -47,9 +48,11 @@ class Link:
 
 def start_daemon(stack, setup, switch, host):
     own_stack = ip_options(OURS) + (f" --vlan {setup.vlan}" if setup.vlan else "")
+    recovery = f"--recovery {setup.recovery}"
     if setup.port == "iface":
-        return stack.enter_context(Rocemu(host, f"--iface eth0 {'' if setup.follows_kernel else own_stack}", OURS))
-    options = f"--vdev net_tap0,iface=dtap0 --mtu {setup.mtu} {own_stack}"
+        options = f"{recovery} --iface eth0 {'' if setup.follows_kernel else own_stack}"
+        return stack.enter_context(Rocemu(host, options, OURS))
+    options = f"{recovery} --vdev net_tap0,iface=dtap0 --mtu {setup.mtu} {own_stack}"
     rocemu = stack.enter_context(Rocemu(switch, options, OURS, programs_on=host))
     switch.attach("dtap0")
     return rocemu

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from links import Trial
 from switch import FROM_GUEST, TO_GUEST
 
 PORT = 18600
@@ -49,7 +50,7 @@ def test_unreliable_operations(trial, transport, packets):
     exchange(trial, transport, 100, f"--depth 8 --size 0,1-64,{trial.mtu},1-{packets * trial.mtu}")
 
 
-def test_rc_with_loss(trial):
+def exchange_with_loss(trial):
     # Enough frames each way that a run without a loss has a chance below one in a billion.
     with trial.link.switch.losing(percent=2) as lost:
         exchange(trial, "rc", 800, f"--qps 2 --size 0-{6 * trial.mtu} --ack-timeout 15")
@@ -59,6 +60,23 @@ def test_rc_with_loss(trial):
         assert counted["out_of_seq_request"] > 0 and counted["duplicate_request"] > 0
     else:
         assert counted["retransmitted_pkts"] > 0 and counted["rcvd_seq_err"] > 0
+    return counted
+
+
+def test_rc_with_loss(trial):
+    assert exchange_with_loss(trial)["roce_adp_retrans"] == 0
+
+
+def test_rc_with_loss_and_adaptive_recovery(adaptive_trial):
+    exchange_with_loss(adaptive_trial)
+
+
+def test_soft_roce_answers_a_loss_probe(adaptive_link):
+    """With one message in flight, many a loss is of a last packet, which no NAK reports."""
+    trial = Trial(adaptive_link, "ipv4", we_serve=False)
+    with adaptive_link.switch.losing(percent=5) as lost:
+        exchange(trial, "rc", 300, f"--depth 1 --size 0-{3 * trial.mtu} --ack-timeout 17")
+    assert min(lost) > 0 and trial.counted()["roce_adp_retrans"] > 0
 
 
 @pytest.mark.basic

@@ -1,5 +1,6 @@
 #include "tests/simulator/capture_point.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "emulator/capture/pcap/pcap_file.hpp"
@@ -33,6 +34,13 @@ CapturePoint::CapturePoint(std::uint64_t seed)
 
 void CapturePoint::note(Bytes frame, bool is_seen, Time now) {
   if (is_seen) recording_.push_back({now, {frame.begin(), frame.end()}});
+}
+
+bool CapturePoint::has_same_frames_as(const CapturePoint& other) const {
+  return std::ranges::equal(recording_, other.recording_,
+                            [](const RecordedFrame& one, const RecordedFrame& twin) {
+                              return one.time == twin.time && one.bytes == twin.bytes;
+                            });
 }
 
 void CapturePoint::replay(std::string_view name, Totals& totals) {

@@ -20,6 +20,7 @@ class CapturePoint {
     note(frame, !sees_departures_.at(station % 2), now);
   }
 
+  bool has_same_frames_as(const CapturePoint& other) const;
   /// Both ends are right, so replay may blame neither, however poor the capture is.
   void replay(std::string_view name, Totals& totals);
 

@@ -13,10 +13,12 @@ constexpr std::uint32_t kMostAttempts = 8;
 
 class CmSimulation {
  public:
-  CmSimulation(std::uint64_t seed, CapturePoint& capture) : rng_{seed}, link_{rng_, {0, 5, 15, 30}, capture} {
+  CmSimulation(std::uint64_t seed, transport::Recovery recovery, CapturePoint& capture)
+      : rng_{seed}, link_{rng_, {0, 5, 15, 30}, capture} {
     for (std::size_t station = 0; station < 2; ++station) {
       CmUser& user =
           users_.emplace_back(hosts_.emplace_back(station, 2 * CmAttempt::kMessageSize * kMostAttempts));
+      hosts_.back().tune({.recovery = recovery});
       for (const abi::PortSpace space : {abi::PortSpace::kTcp, abi::PortSpace::kUdp})
         user.listen(space, CmAttempt::kListeningPort);
     }
@@ -80,9 +82,9 @@ class CmSimulation {
 
 }  // namespace
 
-void simulate_cm(std::uint64_t seed, Totals& totals) {
+void simulate_cm(std::uint64_t seed, transport::Recovery recovery, Totals& totals) {
   CapturePoint capture{seed};
-  CmSimulation{seed, capture}.run(totals);
+  CmSimulation{seed, recovery, capture}.run(totals);
   capture.replay(fmt::format("calls-{}", seed), totals);
 }
 

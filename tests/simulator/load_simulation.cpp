@@ -59,10 +59,11 @@ class LosslessSwitch {
 /// Each device's steps come in any order and after any delay, as with `--threads` on a busy machine.
 class LoadSimulation {
  public:
-  explicit LoadSimulation(std::uint64_t seed) : rng_{seed} {
+  LoadSimulation(std::uint64_t seed, transport::Recovery recovery) : rng_{seed} {
     std::vector<const device::Device*> devices;
     for (std::size_t station = 0; station < plan_.ports().size(); ++station) {
       Host& host = hosts_.emplace_back(Host::config_for(plan_, station), kMemorySize, &switch_.port(station));
+      host.tune({.recovery = recovery});
       keys_.push_back(host.register_mr({0, kMemorySize}).key);
       idle_cqs_.push_back(host.create_cq(4 * kMostQps * kDepth));
       devices.push_back(&host.device);
@@ -228,7 +229,8 @@ class LoadSimulation {
       const bool is_first = sender.outstanding-- == kDepth;
       if (sender.is_answered()) {
         insist(completion->status == abi::WcStatus::kSuccess &&
-                   counted(sender.station, sender.qp, Counter::kAckTimeouts) == 0,
+                   counted(sender.station, sender.qp, Counter::kAckTimeouts) == 0 &&
+                   counted(sender.station, sender.qp, Counter::kLossProbes) == 0,
                "on the switch, a QP whose peer is healthy never times out");
       } else if (is_first) {
         insist(completion->status == abi::WcStatus::kRetryExceeded &&
@@ -257,6 +259,8 @@ class LoadSimulation {
 
 }  // namespace
 
-void simulate_load(std::uint64_t seed, Totals& totals) { LoadSimulation{seed}.run(totals); }
+void simulate_load(std::uint64_t seed, transport::Recovery recovery, Totals& totals) {
+  LoadSimulation{seed, recovery}.run(totals);
+}
 
 }  // namespace rocemu::test

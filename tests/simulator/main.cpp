@@ -1,7 +1,8 @@
-// Usage: simulator COUNT [FIRST_SEED]
+// Usage: simulator COUNT [FIRST_SEED [classic|adaptive]]. With no kind of recovery, the seeds run with each.
 #include <cstdio>
 #include <exception>
 #include <stdexcept>
+#include <string_view>
 #include <tuple>
 
 #include "tests/simulator/simulation.hpp"
@@ -20,7 +21,7 @@ constexpr std::array kHardCases{
     kCmDuplicates,         kCmSentMras,        kCmSentRejects,        kCmSentSidrReplies, kDropCmUnexpected,
     kPathMigrations,       kFlushesServed,     kAtomicWritesServed};
 
-bool report(const Totals& totals, std::uint64_t count) {
+bool report(const Totals& totals, std::uint64_t count, transport::Recovery recovery) {
   fmt::print("{} connections, of which {} failed on memory that was taken away; {} packets\n",
              totals.connections, totals.failed_connections, totals.counters[kSentPackets]);
   fmt::print("{} calls through rdma_cm, of which data completed {}\n", totals.cm_attempts, totals.lost_rtus);
@@ -30,9 +31,13 @@ bool report(const Totals& totals, std::uint64_t count) {
       "under load, {} healthy QPs finished, {} of them later than their retries allow; {} with no peer "
       "failed\n",
       totals.healthy_qps, totals.long_waits, totals.unanswered_qps);
-  bool is_thorough = totals.long_waits > 0 && totals.unanswered_qps > 0 &&
-                     totals.failed_connections < totals.connections / 4 && totals.lost_rtus > 0 &&
-                     totals.replayed_packets >= totals.captured_packets * 95 / 100 &&
+  fmt::print("the predicted path saved {} memory accesses; {} loss probes\n", totals.saved_accesses,
+             totals.counters[kLossProbes]);
+  const bool has_probed = totals.counters[kLossProbes] > 0;
+  bool is_thorough = totals.saved_accesses > 0 &&
+                     has_probed == (recovery == transport::Recovery::kAdaptive) && totals.long_waits > 0 &&
+                     totals.unanswered_qps > 0 && totals.failed_connections < totals.connections / 4 &&
+                     totals.lost_rtus > 0 && totals.replayed_packets >= totals.captured_packets * 95 / 100 &&
                      totals.compared_bytes > 0;
   for (const transport::Counter counter : kHardCases) {
     fmt::print("  {:<24}{:>10}\n", counter, totals.counters[counter]);
@@ -43,23 +48,25 @@ bool report(const Totals& totals, std::uint64_t count) {
   return false;
 }
 
-int run(std::uint64_t count, std::uint64_t first) {
+bool run(std::uint64_t count, std::uint64_t first, std::string_view kind) {
+  if (kind != "classic" && kind != "adaptive") throw std::invalid_argument{"no such recovery"};
+  const auto recovery = kind == "classic" ? transport::Recovery::kClassic : transport::Recovery::kAdaptive;
   Totals totals;
   std::uint64_t failures = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
-      simulate_traffic(seed, totals);
-      simulate_cm(seed, totals);
-      simulate_load(seed, totals);
+      simulate_traffic(seed, recovery, totals);
+      simulate_cm(seed, recovery, totals);
+      simulate_load(seed, recovery, totals);
     } catch (const std::exception& broken) {
       ++failures;
-      fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0}`\n", seed,
-                 broken.what());
+      fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0} {2}`\n", seed,
+                 broken.what(), kind);
     }
   }
-  const bool is_thorough = report(totals, count);
-  fmt::print("seeds: {} passed, {} failed\n", count - failures, failures);
-  return failures == 0 && is_thorough ? 0 : 1;
+  const bool is_thorough = report(totals, count, recovery);
+  fmt::print("seeds with {} recovery: {} passed, {} failed\n", kind, count - failures, failures);
+  return failures == 0 && is_thorough;
 }
 
 }  // namespace
@@ -67,10 +74,14 @@ int run(std::uint64_t count, std::uint64_t first) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc < 2 || argc > 3) throw std::invalid_argument{"wrong number of arguments"};
-    return rocemu::test::run(std::stoull(argv[1]), argc > 2 ? std::stoull(argv[2]) : 0);
+    if (argc < 2 || argc > 4) throw std::invalid_argument{"wrong number of arguments"};
+    const auto passes = [&](std::string_view kind) {
+      return rocemu::test::run(std::stoull(argv[1]), argc > 2 ? std::stoull(argv[2]) : 0, kind);
+    };
+    const bool have_all_passed = argc > 3 ? passes(argv[3]) : passes("classic") && passes("adaptive");
+    return have_all_passed ? 0 : 1;
   } catch (const std::exception&) {
-    std::ignore = std::fputs("usage: simulator COUNT [FIRST_SEED]\n", stderr);
+    std::ignore = std::fputs("usage: simulator COUNT [FIRST_SEED [classic|adaptive]]\n", stderr);
     return 2;
   }
 }

@@ -13,7 +13,7 @@ constexpr Time kTimeToFinish = 10s;
 
 class Simulation {
  public:
-  Simulation(std::uint64_t seed, CapturePoint& capture)
+  Simulation(std::uint64_t seed, const transport::Tuning& tuning, CapturePoint& capture)
       : rng_{seed},
         link_{rng_, {0, 0, 1, 3, 8}, capture},
         count_{rng_.between(1, 3)},
@@ -25,6 +25,7 @@ class Simulation {
     const auto vlan = rng_.percent(20) ? std::optional{wire::VlanTag{.id = 9}} : std::nullopt;
     for (std::size_t station = 0; station < 2; ++station) {
       Host& host = hosts_.emplace_back(station, memory_size, vlan, migrate_at_ != kNever ? 2 : 1);
+      host.tune(tuning);
       fill_with_noise(host.memory.bytes);
       expected_memory_.push_back(host.memory.bytes);
     }
@@ -46,6 +47,15 @@ class Simulation {
              "memory ends up exactly as the model's");
       totals.counters += hosts_[station].device.counters();
     }
+  }
+
+  std::int64_t memory_accesses() const { return hosts_[0].memory.accesses + hosts_[1].memory.accesses; }
+
+  bool has_same_outcome_as(const Simulation& other) const {
+    return std::ranges::equal(hosts_, other.hosts_, [](const Host& one, const Host& twin) {
+      return one.memory.bytes == twin.memory.bytes && one.device.counters() == twin.device.counters() &&
+             one.last_failure == twin.last_failure && one.events.size() == twin.events.size();
+    });
   }
 
  private:
@@ -117,9 +127,19 @@ class Simulation {
 
 }  // namespace
 
-void simulate_traffic(std::uint64_t seed, Totals& totals) {
+void simulate_traffic(std::uint64_t seed, transport::Recovery recovery, Totals& totals) {
   CapturePoint capture{seed};
-  Simulation{seed, capture}.run(totals);
+  Simulation predicted{seed, {.recovery = recovery}, capture};
+  predicted.run(totals);
+
+  CapturePoint general_capture{seed};
+  Simulation general{seed, {.recovery = recovery, .predicts = false}, general_capture};
+  Totals ignored;
+  general.run(ignored);
+  insist(capture.has_same_frames_as(general_capture) && predicted.has_same_outcome_as(general),
+         "the predicted path gives the frames, the memory and the counters that the general path gives");
+  totals.saved_accesses += general.memory_accesses() - predicted.memory_accesses();
+
   capture.replay(fmt::format("traffic-{}", seed), totals);
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "emulator/core/transport/counters.hpp"
+#include "emulator/core/transport/tuning.hpp"
 
 namespace rocemu::test {
 
@@ -23,12 +24,14 @@ struct Totals {
   std::uint64_t healthy_qps = 0;
   std::uint64_t long_waits = 0;
   std::uint64_t unanswered_qps = 0;
+  /// The memory accesses that the predicted path has saved, beside the general one.
+  std::int64_t saved_accesses = 0;
   transport::Counters counters;
 };
 
 // Each throws with the promise that was broken. The same seed always does the same.
-void simulate_traffic(std::uint64_t seed, Totals& totals);
-void simulate_cm(std::uint64_t seed, Totals& totals);
-void simulate_load(std::uint64_t seed, Totals& totals);
+void simulate_traffic(std::uint64_t seed, transport::Recovery recovery, Totals& totals);
+void simulate_cm(std::uint64_t seed, transport::Recovery recovery, Totals& totals);
+void simulate_load(std::uint64_t seed, transport::Recovery recovery, Totals& totals);
 
 }  // namespace rocemu::test

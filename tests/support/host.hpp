@@ -28,6 +28,15 @@ class PlainMemory final : public memory::RangeAddressSpace {
   std::size_t read(std::uint64_t address, std::span<const MutableBytes> pieces) override;
   std::size_t write(std::uint64_t address, std::span<const Bytes> pieces) override;
 
+  std::size_t gather(std::span<const memory::DmaRead> ops) override {
+    ++accesses;
+    return RangeAddressSpace::gather(ops);
+  }
+  std::size_t scatter(std::span<const memory::DmaWrite> ops) override {
+    ++accesses;
+    return RangeAddressSpace::scatter(ops);
+  }
+
   bool is_gone() const override { return has_exited; }
 
   MutableBytes at(Range range) { return std::span{bytes}.subspan(range.address, range.length); }
@@ -38,6 +47,8 @@ class PlainMemory final : public memory::RangeAddressSpace {
   /// An access to this range throws.
   Range forbidden;
   std::vector<Range> writes;
+  /// In a daemon, each of these can be a system call.
+  std::int64_t accesses = 0;
   bool has_exited = false;
 
  private:
@@ -95,6 +106,10 @@ class Host final : public device::Client {
   void deliver(abi::Handle /*channel*/, abi::Event event) override { events.push_back(event); }
   void explain_failure(wire::Qpn /*qpn*/, std::string_view reason) override { last_failure = reason; }
 
+  /// For what the ports read as they go, such as the kind of recovery.
+  void tune(const transport::Tuning& tuning) {
+    for (device::Port& port : device.ports()) port.tuning = tuning;
+  }
   void add_rule(std::string_view text) { rules.add(std::array{fabric::FaultRule::parse(text)}); }
   abi::RegisterMr::Reply register_mr(Range range, abi::Flags<abi::Access> access = kAllAccess);
   Cq create_cq(std::uint32_t depth);

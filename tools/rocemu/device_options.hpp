@@ -33,6 +33,7 @@ inline constexpr std::array kDeviceOptions{
     OptionSpec{"icrc", "MODE", "for a wrong ICRC: enforce (the default), count or ignore"},
     OptionSpec{"min-ack-timeout", "N",
                "the least exponent of a QP's ACK timeout (default: 14 on a wire, 0 on the switch)"},
+    OptionSpec{"recovery", "KIND", "from loss, on RC: classic (the default) or adaptive"},
     OptionSpec{"backoff", "KIND", "of ACK timeouts in a row: none (the default) or exponential"},
     OptionSpec{"congestion-control", "KIND", "none (the default) or dcqcn"},
     OptionSpec{"dcqcn", "NAME=VALUE", "set one of its parameters, as in min-rate=10Mb/s; repeat it for more",

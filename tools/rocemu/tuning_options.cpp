@@ -121,6 +121,7 @@ Tuning tuning_from(const Options& given) {
   Tuning tuning{
       .icrc = static_cast<transport::IcrcMode>(choice_from(given, "icrc", {"enforce", "count", "ignore"})),
       .backs_off = choice_from(given, "backoff", {"none", "exponential"}) != 0,
+      .recovery = static_cast<transport::Recovery>(choice_from(given, "recovery", {"classic", "adaptive"})),
       .uses_dcqcn = choice_from(given, "congestion-control", {"none", "dcqcn"}) != 0};
   if (has_wire(given)) {
     tuning.min_ack_timeout = kWireAckTimeout;

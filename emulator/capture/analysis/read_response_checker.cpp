@@ -61,7 +61,7 @@ bool ReadResponseChecker::check_length(const CapturedPacket& response, std::uint
 }
 
 // If two different responses have one PSN though nothing was asked twice, the one that broke the sequence is
-// wrong.
+// wrong. But the capture may have missed a second request, or have begun between the two.
 bool ReadResponseChecker::check_sequence(const CapturedPacket& response, PsnPosition position,
                                          const LoggedRequest& read) {
   const Step step{response.frame, position, previous_.position + 1, response.payload_digest};
@@ -91,8 +91,8 @@ void ReadResponseChecker::report_wrong_psn(const Step& step, const LoggedRequest
   findings_
       .add(Kind::kWrongPsn, {flow_.partner, step.frame, read.frame},
            "a response from {} to the read of frame {} has the wrong PSN.", flow_.receiver, read.frame)
-      .expected_and_seen(describe(requests_.psn_at(step.expected)),
-                         describe(requests_.psn_at(step.position)));
+      .expected_and_seen(describe(requests_.psn_at(step.expected)), describe(requests_.psn_at(step.position)))
+      .needs_complete_capture = true;
 }
 
 }  // namespace rocemu::analysis

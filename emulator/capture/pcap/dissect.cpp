@@ -5,6 +5,7 @@
 #include "emulator/capture/pcap/file_format.hpp"
 #include "wire/hasher.hpp"
 #include "wire/icrc.hpp"
+#include "wire/transport_encoding.hpp"
 
 namespace rocemu::capture {
 namespace {

@@ -73,7 +73,7 @@ class BareQp final : private transport::EventSink, private transport::FirstReque
  private:
   /// Room for a ring of one entry with one SGE.
   struct alignas(abi::kCacheLine) RingMemory
-      : std::array<std::byte, sizeof(abi::RingHeader) + (2 * abi::kCacheLine)> {};
+      : std::array<std::byte, sizeof(abi::RingHeader) + (3 * abi::kCacheLine)> {};
 
   void deliver(abi::Handle /*channel*/, abi::Event /*event*/) override {}
   void explain_failure(wire::Qpn /*qpn*/, std::string_view /*reason*/) override {}

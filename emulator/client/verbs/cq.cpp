@@ -13,12 +13,12 @@
 #include "emulator/client/verbs/object_table.hpp"
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
+#include "emulator/client/verbs/poll_backoff.hpp"
 #include "emulator/client/verbs/qp.hpp"
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/wr_id_tables.hpp"
-#include "emulator/os/yield_backoff.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -91,25 +91,22 @@ VerbsCq::~VerbsCq() {
 int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   // This is read before the ring. If the daemon is gone, every CQE that it wrote is then in the ring already.
   const bool is_lost = ucontext.is_lost();
+  PollBackoff& backoff = PollBackoff::of_this_thread();
+  const std::uint32_t updates = backoff.updates_in(ucontext.poll_wait());
   std::unique_lock lock{mutex_};
   const std::size_t count = is_flushing_ ? 0 : take(completions, timestamp);
-  const bool is_spinning = std::exchange(was_empty_, count == 0);
   if (count > 0) return static_cast<int>(count);
   if (is_lost) return flush(completions);
   lock.unlock();
 
   if (check::Checker* checker = check::Checker::get()) checker->note_wait(/*blocks=*/false);
   ucontext.check_daemon();
-  // The engine or the peer may need this core. A single empty poll only ends a batch, and stays cheap.
-  static thread_local os::YieldBackoff backoff;
-  if (!is_spinning || backoff.give_way() == os::YieldBackoff::Duration::zero()) return 0;
+  if (!backoff.note_empty(this, ucontext.poll_wait(), updates)) return 0;
 
-  // On a busy machine a yield lasts milliseconds, so "empty" would be old news. libfabric reads its CM events
-  // next, and would destroy a disconnected QP together with the CQEs that have arrived meanwhile.
+  // The thread may have been away for milliseconds, so "empty" would be old news. libfabric reads its CM
+  // events next, and would destroy a disconnected QP together with the CQEs that have arrived meanwhile.
   lock.lock();
-  const std::size_t late = is_flushing_ ? 0 : take(completions, timestamp);
-  was_empty_ = late == 0;
-  return static_cast<int>(late);
+  return is_flushing_ ? 0 : static_cast<int>(take(completions, timestamp));
 }
 
 std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
@@ -121,7 +118,9 @@ std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestam
     out = to_work_completion(entry, retire(entry));
     if (timestamp != nullptr) *timestamp = entry.timestamp;
   }
-  if (!taken.empty()) ring_.header().consumed.store(consumed_, std::memory_order_release);
+  if (taken.empty()) return 0;
+  ring_.header().consumed.store(consumed_, std::memory_order_release);
+  PollBackoff::of_this_thread().note_completions();
   return taken.size();
 }
 

@@ -53,6 +53,8 @@ class VerbsCq : public ibv_cq_ex {
   void detach(VerbsSrq& srq);
   /// Throws if the CQ is in use. Otherwise no other thread can reach the CQ's ring once this returns.
   void prepare_to_destroy();
+  /// No thread polls while the lock is held.
+  [[nodiscard]] std::unique_lock<std::mutex> hold() { return std::unique_lock{mutex_}; }
   /// Removes the QP's completions.
   void purge(const VerbsQp& qp);
 
@@ -78,7 +80,6 @@ class VerbsCq : public ibv_cq_ex {
   std::mutex mutex_;
   abi::CqRing ring_;
   std::uint32_t consumed_ = 0;
-  bool was_empty_ = false;
   /// Once this is set the ring is not read again, since a late CQE from the daemon would complete flushed
   /// work twice.
   bool is_flushing_ = false;

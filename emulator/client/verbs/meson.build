@@ -15,6 +15,7 @@ verbs_sources = files(
   'object_table.cpp',
   'open_device.cpp',
   'pd.cpp',
+  'poll_backoff.cpp',
   'post.cpp',
   'post_errors.cpp',
   'provider_buffers.cpp',

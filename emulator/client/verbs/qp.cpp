@@ -128,6 +128,12 @@ void VerbsQp::prepare_to_destroy() {
     checker->remove_queue(&sq);
     checker->remove_queue(&rq);
   }
+  // The daemon is about to free the rings, and another thread may poll the QP's CQEs until they are purged.
+  for_each_cq([&](VerbsCq& cq) {
+    const std::unique_lock held = cq.hold();
+    if (cq.is(qp_base.send_cq)) sq.wr_ids.leave_ring();
+    if (cq.is(qp_base.recv_cq)) rq.wr_ids.leave_ring();
+  });
 }
 
 std::uint64_t VerbsQp::retire(const abi::Cqe& cqe) {

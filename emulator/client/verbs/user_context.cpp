@@ -17,6 +17,7 @@
 #include "emulator/client/common/signal_proof_mutex.hpp"
 #include "emulator/client/verbs/cq.hpp"
 #include "emulator/client/verbs/device_list.hpp"
+#include "emulator/client/verbs/poll_backoff.hpp"
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/log.hpp"
 
@@ -127,6 +128,7 @@ std::uint32_t UserContext::count_unpolled(const void* queue) {
 }
 
 void UserContext::ring_doorbell(std::uint32_t qpn) {
+  PollBackoff::of_this_thread().note_send();
   if (doorbell().ring(qpn)) wake_engine();
 }
 

@@ -97,6 +97,7 @@ class UserContext final : public check::CheckedDevice {
   std::unique_lock<SignalProofMutex> lock_queue_numbers() { return std::unique_lock{numbers_mutex_}; }
 
   std::byte* ring_memory(abi::RingLocation location);
+  abi::PollWait& poll_wait() const { return doorbell().poll_wait(); }
   /// Makes a system call only if the engine is asleep.
   void ring_doorbell(std::uint32_t qpn) override;
   void await_doorbell() override;

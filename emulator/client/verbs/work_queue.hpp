@@ -12,9 +12,13 @@ namespace rocemu::client::verbs {
 template <typename Head, typename WrIdTable>
 struct WorkQueue {
   WorkQueue(std::byte* memory, abi::RingShape shape, std::uint32_t depth)
-      : ring{memory, shape}, wr_ids{depth} {}
+      : ring{memory, shape}, wr_ids{memory, shape, depth} {}
 
-  void publish() const { ring.header().produced.store(produced); }
+  void publish() const {
+    constexpr std::uint32_t kLookAhead = 4;
+    ring.header().produced.store(produced);
+    ring.prefetch_to_write(produced + kLookAhead);
+  }
 
   /// A thread holds this while it posts.
   std::timed_mutex mutex;

@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "emulator/abi/ring.hpp"
@@ -18,7 +20,11 @@ namespace rocemu::client::verbs {
 /// The table of a QP's own queue, whose WQEs complete in order. One thread may post while another polls.
 class OrderedWrIdTable {
  public:
-  explicit OrderedWrIdTable(std::uint32_t depth) : depth_{depth}, wr_ids_(abi::capacity_for(depth)) {}
+  /// `memory` is that of the queue's ring, or null if it has none.
+  OrderedWrIdTable(std::byte* memory, abi::RingShape shape, std::uint32_t depth) : depth_{depth} {
+    if (memory != nullptr)
+      wr_ids_ = {reinterpret_cast<std::uint64_t*>(memory + shape.wr_ids_offset()), shape.capacity};
+  }
 
   /// Returns the tag, or nothing if the queue is full.
   std::optional<std::uint32_t> record(std::uint64_t wr_id) {
@@ -41,6 +47,13 @@ class OrderedWrIdTable {
     return wr_id;
   }
 
+  /// Moves the table into private memory. No other thread may use it meanwhile.
+  void leave_ring() {
+    std::vector<std::uint64_t> copy(wr_ids_.size());
+    for (std::uint32_t tag = retired_; tag != posted_; ++tag) copy[tag & (copy.size() - 1)] = slot(tag);
+    wr_ids_ = private_wr_ids_ = std::move(copy);
+  }
+
   std::uint64_t at(std::uint32_t tag) { return slot(tag); }
   std::uint32_t depth() const { return depth_; }
   bool empty() const { return retired_.load() == posted_.load(); }
@@ -51,7 +64,8 @@ class OrderedWrIdTable {
   std::uint64_t& slot(std::uint32_t tag) { return wr_ids_[tag & (wr_ids_.size() - 1)]; }
 
   std::uint32_t depth_;
-  std::vector<std::uint64_t> wr_ids_;
+  std::span<std::uint64_t> wr_ids_;
+  std::vector<std::uint64_t> private_wr_ids_;
   std::atomic<std::uint32_t> posted_ = 0;
   std::atomic<std::uint32_t> retired_ = 0;
 };
@@ -59,7 +73,8 @@ class OrderedWrIdTable {
 /// The table of an SRQ, whose WQEs complete in any order and on any CQ.
 class SharedWrIdTable {
  public:
-  explicit SharedWrIdTable(std::uint32_t depth) {
+  /// An SRQ can move to another ring, so its table is not kept in one.
+  SharedWrIdTable(std::byte* /*memory*/, abi::RingShape /*shape*/, std::uint32_t depth) {
     reserve(depth);
     resize(depth);
   }

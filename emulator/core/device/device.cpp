@@ -130,35 +130,56 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
   ScheduledQp* current = nullptr;
   const auto end_run = [&] {
     if (current == nullptr) return;
+    current->receive(run_.take(), port, now);
     current->end_burst();
     scheduler_.activate(*current);
   };
 
+  port.counters.add(Counter::kReceivedPackets, frames.size());
+  port.counters.add(Counter::kReceivedBytes, memory::total_size(frames));
+  // A trace shows each packet before its effects, and a forced NAK depends on those of the packet before.
   const bool forces_naks = port.network_->forces_naks();
-  wire::Packet packet;
-  Bytes before;
+  const bool is_one_by_one = forces_naks || port.tracer.is_on();
+  run_.clear();
   for (const Bytes frame : frames) {
-    port.counters.add(Counter::kReceivedPackets);
-    port.counters.add(Counter::kReceivedBytes, frame.size());
-    if (const auto error = wire::parse_after(std::exchange(before, {}), frame, packet)) {
-      port.drop_unread(counter_for(*error), 1, now);
-      continue;
-    }
-    before = frame;
-    if (!admit(port, packet, now)) continue;
+    if (!needs_routing(port, frame, now)) continue;
+    const wire::Packet& packet = run_.parsed();
     const wire::Qpn qpn = packet.headers.bth.dest_qp;
     ScheduledQp* qp = current != nullptr && current->context().qpn == qpn ? current : find_qp(qpn);
     if (packet.route.destination_mac != port.mac) qp = nullptr;
     if (qp != current) end_run();
     current = qp;
-    if (qp != nullptr) {
+    if (qp == nullptr) {
+      receive_otherwise(port, packet, now);
+    } else if (is_one_by_one) {
       qp->receive(packet, port, now,
                   forces_naks && qp->expects(packet) ? port.network_->forced_nak(packet) : std::nullopt);
     } else {
-      receive_otherwise(port, packet, now);
+      run_.keep();
     }
   }
   end_run();
+}
+
+[[gnu::always_inline]] inline bool Device::needs_routing(Port& port, Bytes frame, Time now) {
+  if (const auto error = run_.parse(frame)) {
+    port.drop_unread(counter_for(*error), 1, now);
+    return false;
+  }
+  const wire::Packet& packet = run_.parsed();
+  if (!packet.is_like_previous || !port.tuning.predicts) return admit(port, packet, now);
+  if (passes_icrc_check(port, packet))
+    run_.keep();
+  else
+    port.drop(Counter::kDropBadIcrc, packet, now);
+  return false;
+}
+
+bool Device::passes_icrc_check(Port& port, const wire::Packet& packet) {
+  if (port.tuning.icrc == transport::IcrcMode::kIgnore || packet.has_good_icrc()) return true;
+  if (port.tuning.icrc == transport::IcrcMode::kEnforce) return false;
+  port.counters.add(Counter::kAcceptedBadIcrc);
+  return true;
 }
 
 bool Device::admit(Port& port, const wire::Packet& packet, Time now) const {
@@ -181,10 +202,7 @@ std::optional<Counter> Device::reason_to_drop(Port& port, const wire::Packet& pa
   const auto is_on_port = [&](wire::Qpn member) { return &qps_.at(member)->context().path.port() == &port; };
   if (is_multicast && std::ranges::none_of(groups_.members_of(destination), is_on_port))
     return Counter::kDropNotJoined;
-  if (port.tuning.icrc != transport::IcrcMode::kIgnore && !packet.has_good_icrc()) {
-    if (port.tuning.icrc == transport::IcrcMode::kEnforce) return Counter::kDropBadIcrc;
-    port.counters.add(Counter::kAcceptedBadIcrc);
-  }
+  if (!passes_icrc_check(port, packet)) return Counter::kDropBadIcrc;
   if (!is_multicast && !port.has_address(destination)) return Counter::kDropWrongIp;
   return std::nullopt;
 }
@@ -231,8 +249,8 @@ void Device::note_departures(Port& port, transport::FrameBatch& batch, Time now)
     wire::Packet packet;
     if (parse(batch.frame(index), packet)) continue;
     const bool is_datagram = packet.opcode().has(wire::Extension::kDeth);
-    port.tracer.trace_packet("tx", is_datagram ? packet.headers.deth.source_qp : batch.summary(index).sender,
-                             packet);
+    port.tracer.trace_packet(
+        "tx", is_datagram ? packet.headers.deth.source_qp : batch.summaries()[index].sender, packet);
     if (port.is_cut_) port.note_drop(Counter::kDropLinkDown, packet, now);
   }
 }

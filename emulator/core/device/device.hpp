@@ -19,6 +19,7 @@
 #include "emulator/core/device/destroyed_qps.hpp"
 #include "emulator/core/device/multicast_groups.hpp"
 #include "emulator/core/device/overdue_qps.hpp"
+#include "emulator/core/device/packet_run.hpp"
 #include "emulator/core/device/port.hpp"
 #include "emulator/core/device/scheduler.hpp"
 #include "emulator/core/device/xrc_domains.hpp"
@@ -139,10 +140,13 @@ class Device final : private transport::FirstRequestSink {
   void fill(Port& port, transport::FrameBatch& batch, Time now);
   static void note_departures(Port& port, transport::FrameBatch& batch, Time now);
   void receive_burst(Port& port, std::span<const Bytes> frames, Time now);
+  /// Parses and checks a frame. False if it is dropped, or has joined the run of the packet before it.
+  bool needs_routing(Port& port, Bytes frame, Time now);
   bool admit(Port& port, const wire::Packet& packet, Time now) const;
   /// Handles a packet for QP 1, for a multicast group, or for a QP that does not exist.
   void receive_otherwise(Port& port, const wire::Packet& packet, Time now);
   std::optional<transport::Counter> reason_to_drop(Port& port, const wire::Packet& packet) const;
+  static bool passes_icrc_check(Port& port, const wire::Packet& packet);
   bool settle_overdue();
   wire::Qpn unused_qpn();
   void save_pending_acks(ScheduledQp& qp);
@@ -159,6 +163,7 @@ class Device final : private transport::FirstRequestSink {
   memory::ZeroSpace null_space_;
   transport::ModerationTimers moderation_timers_;
   transport::OverrunCqs overrun_cqs_;
+  PacketRun run_;
   Scheduler scheduler_;
   OverdueQps overdue_{*this, scheduler_};
   MulticastGroups groups_;

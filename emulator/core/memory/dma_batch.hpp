@@ -1,6 +1,7 @@
 // Accesses to client memory that have been checked, and wait to be made together.
 #pragma once
 
+#include <array>
 #include <boost/container/small_vector.hpp>
 #include <utility>
 
@@ -16,14 +17,32 @@ class DmaBatch {
   std::size_t bytes() const { return bytes_; }
 
   /// Like `Pd::read` or `write`, but it touches no memory. With `is_ordered`, these pieces land
-  /// after all earlier ones.
-  DmaResult add(const Pd& pd, const SgList& buffer, std::uint64_t offset, std::span<const Piece> pieces,
-                bool is_ordered = false) {
-    return pd.walk(buffer, offset, pieces, [&](AddressSpace& space, std::uint64_t address, Piece piece) {
-      if (runs_.empty() || runs_.back().space != &space) runs_.push_back({&space, ops_.size(), bytes_});
-      ops_.emplace_back(address, piece, std::exchange(is_ordered, false));
-      bytes_ += piece.size();
-    });
+  /// after all earlier ones. After an error, the part that passed its checks stays in the batch.
+  std::optional<AccessError> add(const Pd& pd, const SgList& buffer, std::uint64_t offset,
+                                 std::span<const Piece> pieces, bool is_ordered = false) {
+    const Pd::Translation target = translate_first_sge(pd, buffer, offset + total_size(pieces));
+    if (target.mr == nullptr) return add_by_walking(pd, buffer, offset, pieces, is_ordered);
+    for (const Piece& piece : pieces) {
+      if (!piece.empty())
+        append(*target.mr->space, target.address + offset, piece, std::exchange(is_ordered, false));
+      offset += piece.size();
+    }
+    return std::nullopt;
+  }
+  std::optional<AccessError> add(const Pd& pd, const SgList& buffer, std::uint64_t offset, Piece piece,
+                                 bool is_ordered = false) {
+    const Pd::Translation target = translate_first_sge(pd, buffer, offset + piece.size());
+    if (target.mr == nullptr || piece.empty()) [[unlikely]]
+      return add_by_walking(pd, buffer, offset, std::array{piece}, is_ordered);
+    append(*target.mr->space, target.address + offset, piece, is_ordered);
+    return std::nullopt;
+  }
+
+  /// Forgets what was added after the batch had that many bytes.
+  void take_back_to(std::size_t bytes) {
+    for (; bytes_ > bytes; ops_.pop_back()) bytes_ -= ops_.back().bytes.size();
+    while (!runs_.empty() && runs_.back().first_op >= ops_.size()) runs_.pop_back();
+    space_ = runs_.empty() ? nullptr : runs_.back().space;
   }
 
   /// Programs poll on the last byte of an RDMA write, and a copy promises no order within itself.
@@ -32,12 +51,13 @@ class DmaBatch {
     const std::size_t before = last.bytes.size() - 1;
     last.is_ordered |= before == 0;
     if (before == 0) return;
-    const Piece whole = std::exchange(last.bytes, last.bytes.first(before));
-    ops_.emplace_back(last.end(), whole.last(1), true);
+    const Piece last_byte{last.bytes.data() + before, 1};
+    last.bytes = {last.bytes.data(), before};
+    push(last.address + before, last_byte, /*is_ordered=*/true);
   }
 
   /// Makes the accesses, up to the first that fails, and empties the batch.
-  DmaResult run() {
+  [[gnu::noinline]] DmaResult run() {
     DmaResult result;
     for (auto next = runs_.begin(); next != runs_.end() && !result.error; ++next) {
       const Run after = next + 1 != runs_.end() ? next[1] : Run{nullptr, ops_.size(), bytes_};
@@ -46,6 +66,7 @@ class DmaBatch {
     }
     ops_.clear();
     runs_.clear();
+    space_ = nullptr;
     bytes_ = 0;
     return result;
   }
@@ -58,6 +79,40 @@ class DmaBatch {
     std::size_t first_byte;
   };
 
+  /// An access nearly always lies within the first SGE. If it does not, or that SGE fails its checks, the
+  /// result has no MR.
+  static Pd::Translation translate_first_sge(const Pd& pd, const SgList& buffer, std::uint64_t end) {
+    if (buffer.sges.empty() || end > buffer.sges.front().length) [[unlikely]]
+      return {};
+    return pd.translate(buffer.sges.front(), buffer);
+  }
+  [[gnu::noinline]] std::optional<AccessError> add_by_walking(const Pd& pd, SgList buffer,
+                                                              std::uint64_t offset,
+                                                              std::span<const Piece> pieces,
+                                                              bool is_ordered) {
+    const auto visit = [&](AddressSpace& space, std::uint64_t address, Piece piece) {
+      append(space, address, piece, std::exchange(is_ordered, false));
+    };
+    return pd.walk(buffer, offset, pieces, visit).error;
+  }
+  void append(AddressSpace& space, std::uint64_t address, Piece piece, bool is_ordered) {
+    if (&space != space_) start_run(space);
+    push(address, piece, is_ordered);
+    bytes_ += piece.size();
+  }
+  // An operation that is built elsewhere and then copied makes the processor wait, since it cannot forward
+  // several small stores to one wide load.
+  void push(std::uint64_t address, Piece piece, bool is_ordered) {
+    DmaOp<Piece>& op = ops_.emplace_back();
+    op.address = address;
+    op.bytes = {piece.data(), piece.size()};
+    op.is_ordered = is_ordered;
+  }
+  [[gnu::noinline]] void start_run(AddressSpace& space) {
+    space_ = &space;
+    runs_.push_back({&space, ops_.size(), bytes_});
+  }
+
   static std::size_t access(AddressSpace& space, std::span<const DmaOp<Piece>> ops) {
     if constexpr (std::is_same_v<Piece, Bytes>)
       return space.scatter(ops);
@@ -67,6 +122,8 @@ class DmaBatch {
 
   boost::container::small_vector<DmaOp<Piece>, Room> ops_;
   boost::container::small_vector<Run, 2> runs_;
+  /// That of the last run.
+  AddressSpace* space_ = nullptr;
   std::size_t bytes_ = 0;
 };
 

@@ -12,8 +12,8 @@ using Rights = abi::Flags<Access>;
 template <typename Piece>
 DmaResult access_at_once(const Pd& pd, const SgList& buffer, std::span<const Piece> pieces) {
   DmaBatch<Piece, 4> ops;
-  const DmaResult checked = ops.add(pd, buffer, 0, pieces);
-  return checked.error ? DmaResult{.error = checked.error} : ops.run();
+  const std::optional<AccessError> error = ops.add(pd, buffer, 0, pieces);
+  return error ? DmaResult{.error = error} : ops.run();
 }
 
 }  // namespace

@@ -99,7 +99,9 @@ class Pd {
 
  private:
   const Pd* root() const { return base_ ? base_.get() : this; }
-  bool owns(const KeyTable::Entry& entry) const { return !entry.mr.pd || entry.mr.pd->root() == root(); }
+  bool owns(const KeyTable::Entry& entry) const {
+    return entry.mr.pd.get() == this || !entry.mr.pd || entry.mr.pd->root() == root();
+  }
   std::optional<AccessError> check_bind_target(const KeyTable::Entry* target, std::uint64_t address,
                                                const abi::MwBindInfo& binding) const;
 

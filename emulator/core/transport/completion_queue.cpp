@@ -39,7 +39,7 @@ void CompletionQueue::push(abi::Cqe cqe, bool solicited) {
   if (!is_batching_) publish();
 }
 
-void CompletionQueue::publish_and_notify(std::uint32_t index, bool solicited) {
+[[gnu::noinline]] void CompletionQueue::publish_and_notify(std::uint32_t index, bool solicited) {
   // A client may arm again as soon as it sees the entry. That must not be taken for the request served here.
   const bool is_served = moderation_.period_us == 0 && is_wanted(ring.header().arm.load(), solicited);
   if (is_served) ring.header().arm.store({});
@@ -47,7 +47,7 @@ void CompletionQueue::publish_and_notify(std::uint32_t index, bool solicited) {
   is_served ? deliver_event() : notify_if_armed(index, solicited);
 }
 
-void CompletionQueue::overrun() {
+[[gnu::noinline]] void CompletionQueue::overrun() {
   if (std::exchange(overrun_, true)) return;
   publish();
   counters.add(Counter::kCqOverruns);
@@ -55,9 +55,10 @@ void CompletionQueue::overrun() {
   events.deliver(abi::Handle::kNone, {.type = abi::EventType::kCqError, .object = handle});
 }
 
-bool CompletionQueue::has_room() {
-  if (produced_ - consumed_ >= depth) consumed_ = ring.header().consumed.load(std::memory_order_acquire);
-  return produced_ - consumed_ < depth;
+bool CompletionQueue::has_room(std::uint32_t count) {
+  const auto fits = [&] { return std::uint64_t{produced_ - consumed_} + count <= depth; };
+  if (!fits()) consumed_ = ring.header().consumed.load(std::memory_order_acquire);
+  return fits();
 }
 
 void CompletionQueue::move_to(abi::CqRing new_ring, std::uint32_t new_depth) {

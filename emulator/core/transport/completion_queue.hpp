@@ -69,17 +69,22 @@ class CompletionQueue : private CqSetup {
   /// `Batch` lives, CQEs are published together.
   class Batch {
    public:
-    explicit Batch(CompletionQueue& cq) : cq_{cq} { cq_.is_batching_ = cq_.channel == abi::Handle::kNone; }
+    explicit Batch(CompletionQueue& cq) : cq_{cq}, first_{cq.produced_} {
+      cq_.is_batching_ = cq_.channel == abi::Handle::kNone;
+    }
     Batch(const Batch&) = delete;
     Batch& operator=(const Batch&) = delete;
     ~Batch() {
-      if (std::exchange(cq_.is_batching_, false)) cq_.publish();
+      if (std::exchange(cq_.is_batching_, false) && cq_.produced_ != first_) cq_.publish();
     }
 
    private:
     CompletionQueue& cq_;
+    std::uint32_t first_;
   };
 
+  /// Whether that many more CQEs fit.
+  bool has_room(std::uint32_t count = 1);
   /// An overrun CQ takes no more CQEs, and the QPs that use it must fail.
   bool has_overrun() const { return overrun_; }
   /// Fails the CQ as if it had overrun.
@@ -95,8 +100,10 @@ class CompletionQueue : private CqSetup {
   void raise_event();
 
  private:
-  void publish() const { ring.header().produced.store(produced_, std::memory_order_release); }
-  bool has_room();
+  void publish() const {
+    ring.header().produced.store(produced_, std::memory_order_release);
+    events.note_cqe();
+  }
   void overrun();
   void publish_and_notify(std::uint32_t index, bool solicited);
   void deliver_event();

@@ -22,6 +22,7 @@ std::string_view describe(Counter counter) {
     case kSequenceNaksReceived: return "rcvd_seq_err";
     case kImplicitNaks: return "implied_nak_seq_err";
     case kAckTimeouts: return "local_ack_timeout_err";
+    case kLossProbes: return "roce_adp_retrans";
     case kRnrNaksSent: return "send_rnr_err";
     case kRnrNaksReceived: return "rcvd_rnr_err";
     case kRetriesExceeded: return "retry_exceeded_err";

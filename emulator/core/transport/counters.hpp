@@ -26,6 +26,7 @@ enum class Counter : std::uint8_t {
   kSequenceNaksReceived,
   kImplicitNaks,
   kAckTimeouts,
+  kLossProbes,
   kRnrNaksSent,
   kRnrNaksReceived,
   kRetriesExceeded,
@@ -122,6 +123,7 @@ class Counters {
     values_[static_cast<std::size_t>(counter)] += amount;
   }
   std::uint64_t operator[](Counter counter) const { return values_[static_cast<std::size_t>(counter)]; }
+  bool operator==(const Counters&) const = default;
   Counters& operator+=(const Counters& more) {
     for (std::size_t index = 0; index < kCounterCount; ++index) values_[index] += more.values_[index];
     return *this;

@@ -15,9 +15,7 @@ namespace rocemu::transport {
 /// NAK or new credits. So credits only save sending what would be thrown away.
 class Credits {
  public:
-  void number(SendWqe& wqe) {
-    if (takes_receive(wqe.request.opcode)) wqe.receive_number = ++numbered_;
-  }
+  void number(SendWqe& wqe) { wqe.receive_number = takes_receive(wqe.request.opcode) ? ++numbered_ : 0; }
   void note_completed(const SendWqe& wqe) { completed_ = std::max(completed_, wqe.receive_number); }
 
   /// Call this once the WQEs that the response covers have completed. Receives stay posted, so a late ACK

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 
 #include "emulator/abi/event.hpp"
 #include "wire/psn.hpp"
@@ -21,6 +22,13 @@ class EventSink {
   virtual bool has_departed() const { return false; }
   /// The time for a CQE. The engine's own clock would not do, since it pauses and clients cannot read it.
   virtual std::uint64_t timestamp() const { return 0; }
+
+  void note_cqe() { has_new_cqes_ = true; }
+  /// Whether a CQE has been written for the program since the last call.
+  bool take_new_cqes() { return std::exchange(has_new_cqes_, false); }
+
+ private:
+  bool has_new_cqes_ = false;
 };
 
 }  // namespace rocemu::transport

@@ -5,34 +5,17 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <boost/container/static_vector.hpp>
 #include <optional>
 #include <span>
 
 #include "emulator/core/memory/dma_batch.hpp"
 #include "wire/frame_draft.hpp"
-#include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
 
 /// The most frames that a device sends or receives in one step.
 inline constexpr std::size_t kBurstSize = memory::kMaxPieces;
-
-/// Consecutive packets of one message.
-struct PacketRun {
-  std::uint32_t message_length = 0;
-  std::uint32_t mtu = 0;
-  std::uint32_t first = 0;
-  std::uint32_t count = 0;
-};
-
-/// With `error`, fewer packets were drafted than asked for, because the next one's payload failed its key
-/// check.
-struct DraftResult {
-  std::uint32_t packets = 0;
-  std::optional<memory::AccessError> error;
-};
 
 /// The first packet whose payload could not be read.
 struct PayloadReadFailure {
@@ -83,48 +66,47 @@ class FrameBatch {
     wire::Opcode opcode;
     wire::Syndrome syndrome;
   };
-  Summary& summary(std::size_t index) { return summaries_[index]; }
+  std::span<Summary> summaries() { return {summaries_.data(), size_}; }
   MutableBytes frame(std::size_t index) const { return buffers_[index]; }
 
+  void add(const wire::HeaderTemplate& outer, const wire::TransportHeaders& headers, Bytes payload = {}) {
+    summarise(headers);
+    commit(wire::build_frame(buffers_[size_], outer, headers, payload));
+  }
   void add(const wire::Route& route, const wire::TransportHeaders& headers, Bytes payload = {}) {
-    summarise(size_, headers);
-    commit(wire::build_frame(buffers_[size_], route, headers, payload));
+    add(wire::HeaderTemplate{route}, headers, payload);
   }
 
   void add_copy(Bytes frame) {
     copy_bytes(frame, buffers_[size_]);
+    summaries_.emplace_back();
     commit(buffers_[size_].first(frame.size()));
   }
 
-  /// Adds `run.count` packets, which must fit. `headers_for(index, position)` gives the headers of each. They
-  /// are not whole until `fill`, and until then all must take one route.
-  template <typename HeadersFor>
-  DraftResult draft(const wire::Route& route, PacketRun run, HeadersFor headers_for,
-                    const PayloadSource& source) {
-    const std::uint32_t last = wire::packets_for(run.message_length, run.mtu) - 1;
-    for (std::uint32_t index = run.first; index < run.first + run.count; ++index) {
-      const std::uint32_t offset = index * run.mtu;
-      const wire::TransportHeaders& headers =
-          headers_for(index, wire::position_in_message(index == 0, index == last));
-      const wire::FrameDraft frame{buffers_[size_], route, headers,
-                                   wire::payload_size_at(run.message_length, run.mtu, index),
-                                   drafts_.empty() ? nullptr : &drafts_.back().frame};
-      const MutableBytes payload = frame.payload();
-      if (source.pd == nullptr) {
-        copy_bytes(source.inline_data.subspan(offset, payload.size()), payload);
-      } else if (const auto error = reads_.add(*source.pd, source.buffer, offset, {&payload, 1}).error) {
-        return {.packets = index - run.first, .error = error};
-      }
-      drafts_.push_back({.frame = frame, .index = size_, .reads_end = reads_.bytes()});
-      summarise(size_, headers);
-      commit(frame.bytes());
+  /// Where the next frame goes.
+  MutableBytes next_buffer() const { return buffers_[size_]; }
+  /// Adds the frame that was drafted in that buffer with those headers. Its payload is that of a message from
+  /// `offset` on, and it is not whole until `fill`. If the payload fails its key check, nothing is added.
+  std::optional<memory::AccessError> add_draft(const wire::FrameDraft& frame,
+                                               const wire::TransportHeaders& headers,
+                                               const PayloadSource& source, std::uint32_t offset) {
+    const std::size_t reads_before = reads_.bytes();
+    if (source.pd == nullptr) {
+      copy_bytes(source.inline_data.subspan(offset, frame.payload().size()), frame.payload());
+    } else if (const auto error = reads_.add(*source.pd, source.buffer, offset, frame.payload())) {
+      reads_.take_back_to(reads_before);
+      return error;
     }
-    return {.packets = run.count};
+    drafts_.push_back({.ip_packet = frame.ip_packet(), .index = size_, .reads_end = reads_.bytes()});
+    summarise(headers);
+    commit(frame.bytes());
+    return std::nullopt;
   }
 
   /// Reads the payloads of all drafts, and seals them. If one cannot be read, its frame and all later ones
   /// are taken back.
-  std::optional<PayloadReadFailure> fill() {
+  [[gnu::noinline]] std::optional<PayloadReadFailure> fill() {
+    if (drafts_.empty()) return std::nullopt;
     const memory::DmaResult result = reads_.run();
     std::optional<PayloadReadFailure> unread;
     for (const Draft& draft : drafts_) {
@@ -133,7 +115,7 @@ class FrameBatch {
         take_back_from(draft.index);
         break;
       }
-      draft.frame.seal();
+      wire::seal(draft.ip_packet);
     }
     drafts_.clear();
     return unread;
@@ -141,20 +123,21 @@ class FrameBatch {
 
  private:
   struct Draft {
-    wire::FrameDraft frame;
+    MutableBytes ip_packet;
     std::size_t index;
     /// How many bytes must have been read for the frame to be whole.
     std::size_t reads_end;
   };
 
-  void summarise(std::size_t index, const wire::TransportHeaders& headers) {
-    summaries_[index] = {
-        .psn = headers.bth.psn, .opcode = headers.bth.opcode, .syndrome = headers.aeth.syndrome};
+  void summarise(const wire::TransportHeaders& headers) {
+    summaries_.push_back(
+        {.psn = headers.bth.psn, .opcode = headers.bth.opcode, .syndrome = headers.aeth.syndrome});
   }
   void take_back_from(std::size_t index) {
     while (size_ > index) {
       MutableBytes& frame = buffers_[--size_];
       bytes_ -= frame.size();
+      summaries_.pop_back();
       frame = {frame.data(), capacity_};
     }
   }
@@ -174,7 +157,7 @@ class FrameBatch {
   std::size_t capacity_ = 0;
   boost::container::static_vector<Draft, kBurstSize> drafts_;
   memory::DmaBatch<MutableBytes, 2 * kBurstSize> reads_;
-  std::array<Summary, kBurstSize> summaries_;
+  boost::container::static_vector<Summary, kBurstSize> summaries_;
 };
 
 }  // namespace rocemu::transport

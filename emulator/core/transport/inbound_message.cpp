@@ -2,12 +2,14 @@
 
 #include <utility>
 
+#include "emulator/core/transport/whole_message_batch.hpp"
+
 namespace rocemu::transport {
 
 using wire::Extension;
 using wire::Family;
 
-InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
+[[gnu::flatten]] InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
   const wire::Opcode opcode = packet.opcode();
   if (const Outcome rejection = check(packet)) return rejection;
 
@@ -32,6 +34,27 @@ InboundMessage::Outcome InboundMessage::accept(const wire::Packet& packet) {
     return rejection;
   }
   return opcode.ends_message() ? finish(packet) : std::nullopt;
+}
+
+[[gnu::flatten]] std::size_t InboundMessage::accept_predicted(std::span<const wire::Packet> packets,
+                                                              wire::Psn expected) {
+  if (!is_idle()) return 0;
+  const bool allows_writes = attributes_.access.has(abi::Access::kRemoteWrite);
+  const std::uint32_t mtu = path_.mtu();
+  WholeMessageBatch messages{target_, diagnostics_};
+  for (const wire::Packet& packet : packets) {
+    const wire::Opcode opcode = packet.opcode();
+    const std::size_t size = packet.payload.size();
+    if (packet.psn() != expected || size > mtu) break;
+    const bool is_added =
+        opcode.family() == Family::kWrite
+            ? allows_writes && size == packet.headers.reth.length && messages.add_write(packet, qp_.serial)
+            : opcode.family() == Family::kSend && !opcode.has(Extension::kIeth) &&
+                  messages.add_send(packet, {&packet.payload, 1});
+    if (!is_added) break;
+    expected = expected + 1;
+  }
+  return messages.place();
 }
 
 void InboundMessage::abandon() {
@@ -110,7 +133,7 @@ InboundMessage::Outcome InboundMessage::finish(const wire::Packet& last) {
   return std::nullopt;
 }
 
-InboundMessage::Outcome InboundMessage::place_staged() {
+[[gnu::noinline]] InboundMessage::Outcome InboundMessage::place_staged() {
   const Extent present = extent();
   const memory::DmaResult placed = staged_.place();
   std::optional<CompletionQueue::Batch> together;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "emulator/core/transport/qp_context.hpp"
@@ -22,11 +23,18 @@ class InboundMessage {
       : qp_{qp}, attributes_{qp.attributes}, path_{qp.path}, diagnostics_{qp.diagnostics}, target_{target} {}
 
   bool in_progress() const { return family_ != wire::Family::kUndefined; }
+  /// No message is in progress, waits to be placed, or has left its receive held.
+  bool is_idle() const {
+    return !in_progress() && staged_.size() == 0 && ended_.empty() && !target_.holds_receive();
+  }
   bool may_continue_with(wire::Opcode next) const { return wire::may_follow(family_, next); }
 
   /// Takes the next packet of a send or write. After `kNoReceive` nothing has changed, and the same packet
   /// may be offered again.
   [[nodiscard]] Outcome accept(const wire::Packet& packet);
+  /// Places and completes the leading one-packet messages that follow on from `expected`, if nothing about
+  /// them is unusual. Returns how many.
+  std::size_t accept_predicted(std::span<const wire::Packet> packets, wire::Psn expected);
   /// Writes what is staged to memory, and completes the messages that have ended. Messages that have failed
   /// are not tried again.
   [[nodiscard]] Outcome place() {

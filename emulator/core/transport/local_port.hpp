@@ -34,6 +34,8 @@ struct LocalPort : PortSettings {
     drops.note_unread(reason, frames, now);
   }
 
+  bool has_wqe_faults() const { return wqe_faults != nullptr && wqe_faults->has_wqe_rules(); }
+
   Counters counters;
   DropLog drops;
   PortTracer tracer{*this};

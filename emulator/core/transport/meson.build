@@ -1,6 +1,8 @@
 transport_lib = static_library(
   'transport',
   [
+    'adaptive_recovery.cpp',
+    'atomic_batch.cpp',
     'cnp_sender.cpp',
     'completion_queue.cpp',
     'counters.cpp',
@@ -28,6 +30,7 @@ transport_lib = static_library(
     'uc_responder.cpp',
     'ud_responder.cpp',
     'unreliable_requester.cpp',
+    'whole_message_batch.cpp',
   ],
   cpp_args: per_packet_args,
   dependencies: memory_dep,

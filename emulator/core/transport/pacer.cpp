@@ -49,7 +49,7 @@ void Pacer::charge(const FrameBatch& batch) {
   if (kbps_ != 0) busy_until_ = std::max(busy_until_, idle_until_) + time_for(bytes);
 }
 
-std::size_t Pacer::paced_room_in(const FrameBatch& batch, std::uint32_t mtu) {
+[[gnu::noinline]] std::size_t Pacer::paced_room_in(const FrameBatch& batch, std::uint32_t mtu) {
   charge(batch);
   const std::uint32_t frame_size = mtu + wire::kLongestHeaders;
   Time lead = burst_bytes_ != 0 ? time_for(burst_bytes_ - std::min(burst_bytes_, frame_size)) : kUsualLead;

@@ -22,6 +22,7 @@ class Pacer {
     charged_ = batch.bytes();
     idle_until_ = std::exchange(resume_at_, kNever) == kNever ? now : now - kMostLateness;
   }
+  bool is_limiting() const { return kbps_ != 0; }
   /// How many more frames the QP may add to the batch.
   std::size_t room_in(const FrameBatch& batch, std::uint32_t mtu) {
     return kbps_ == 0 ? batch.room() : paced_room_in(batch, mtu);

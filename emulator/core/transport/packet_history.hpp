@@ -15,6 +15,8 @@ namespace rocemu::transport {
 
 class PacketHistory {
  public:
+  static constexpr std::size_t kSize = 8;
+
   /// One packet, or a run of middle packets.
   struct Entry {
     Time time{};
@@ -27,13 +29,12 @@ class PacketHistory {
   };
 
   void note(Time time, wire::Psn psn, wire::Opcode opcode, wire::Syndrome syndrome, bool is_sent) {
-    const Entry packet{time, psn, 1, opcode, syndrome, is_sent};
     Entry& newest = entries_[(count_ - 1) % kSize];
-    if (packet.opcode.position() == wire::Position::kMiddle && packet.opcode == newest.opcode &&
-        packet.is_sent == newest.is_sent && packet.psn == newest.psn + newest.packets) {
+    if (opcode.position() == wire::Position::kMiddle && opcode == newest.opcode &&
+        is_sent == newest.is_sent && psn == newest.psn + newest.packets) {
       ++newest.packets;
     } else {
-      entries_[count_++ % kSize] = packet;
+      entries_[count_++ % kSize] = {time, psn, 1, opcode, syndrome, is_sent};
     }
   }
 
@@ -52,8 +53,6 @@ class PacketHistory {
   }
 
  private:
-  static constexpr std::size_t kSize = 8;
-
   std::array<Entry, kSize> entries_{};
   std::size_t count_ = 0;
   std::optional<Entry> last_reply_;

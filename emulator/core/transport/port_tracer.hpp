@@ -33,18 +33,24 @@ class PortTracer {
     sink_ = &sink;
     kinds_ = kinds;
   }
+  bool is_on() const { return !kinds_.empty(); }
   bool wants(abi::TraceKind kind) const { return kinds_.has(kind); }
 
   /// `describe` returns a `TraceText`, and is called only if somebody is listening.
   template <typename Describe>
   void trace(abi::TraceKind kind, wire::Qpn qpn, Describe describe) const {
     if (wants(kind)) [[unlikely]]
-      sink_->write(port_, kind, qpn, describe());
+      write(kind, qpn, describe);
   }
   /// `what` is "tx", "rx", or the reason for which the packet is dropped.
   void trace_packet(std::string_view what, wire::Qpn qpn, const wire::Packet& packet) const;
 
  private:
+  template <typename Describe>
+  [[gnu::cold, gnu::noinline]] void write(abi::TraceKind kind, wire::Qpn qpn, Describe describe) const {
+    sink_->write(port_, kind, qpn, describe());
+  }
+
   const PortSettings& port_;
   abi::Flags<abi::TraceKind> kinds_{};
   TraceSink* sink_ = nullptr;

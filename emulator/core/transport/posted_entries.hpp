@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <span>
 
 #include "emulator/abi/ring.hpp"
@@ -26,22 +28,36 @@ class PostedEntries {
     return count <= ring_.capacity() ? count : 0;
   }
 
-  /// The client keeps writing its index, so reading that is a cache miss, and is put off while there are
-  /// entries.
-  bool has_next() {
-    if (known_ == 0) known_ = available();
-    return known_ > 0;
+  /// Whether an entry is available that many places after the next. The client keeps writing its index, so
+  /// reading that is a cache miss, and is put off while there are entries.
+  bool has_entry(std::uint32_t ahead = 0) {
+    if (known_ <= ahead) known_ = available();
+    return known_ > ahead;
   }
 
-  /// Takes one of the available entries. `body` receives as many bytes as both sides have room for.
-  Head take(std::span<abi::Sge> body) {
-    constexpr std::uint32_t kLookAhead = 4;
-    if (known_ > 0) --known_;
-    if (known_ >= kLookAhead) ring_.prefetch(taken_ + kLookAhead);
-    const std::span<const std::byte> source = ring_.body(taken_);
-    std::copy_n(source.begin(), std::min(source.size(), body.size_bytes()),
-                std::as_writable_bytes(body).begin());
-    return ring_.load(taken_++);
+  // These copy from an available entry, and leave it in the ring. The head says how much of the body is in
+  // use.
+  void copy_head(Head& into, std::uint32_t ahead = 0) const {
+    constexpr std::uint32_t kLookAhead = 8;
+    if (known_ > ahead + kLookAhead) ring_.prefetch(taken_ + ahead + kLookAhead);
+    ring_.load(taken_ + ahead, into);
+  }
+  /// `into` must be no larger than a body.
+  void copy_body(std::span<abi::Sge> into, std::uint32_t ahead = 0) const {
+    const std::byte* body = ring_.body(taken_ + ahead).data();
+    // One SGE is the usual case, and copying a known size takes no call.
+    if (into.size() == 1) {
+      std::memcpy(into.data(), body, sizeof(abi::Sge));
+    } else if (!into.empty()) {
+      std::memcpy(into.data(), body, into.size_bytes());
+    }
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
+  /// Takes that many of the available entries.
+  void advance(std::uint32_t count = 1) {
+    taken_ += count;
+    known_ -= std::min(known_, count);
   }
 
   void discard_all() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -50,8 +51,8 @@ class QpDiagnostics {
   }
 
   // The device counts all frames for their port, so these two count for the QP alone.
-  void note_received(const wire::Packet& packet, Time now);
-  void note_sent(const FrameBatch::Summary& frame, std::size_t bytes, Time now);
+  void note_received(std::span<const wire::Packet> packets, Time now);
+  void note_sent(std::span<const FrameBatch::Summary> frames, std::size_t bytes, Time now);
   /// For a response that is known to come from the QP's peer.
   void note_reply(const wire::Packet& response, Time now);
   void note_failure(QpFailure why);

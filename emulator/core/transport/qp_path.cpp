@@ -40,7 +40,12 @@ void QpPath::resolve_routes(abi::Flags<abi::QpAttribute> mask, const abi::QpAttr
   const wire::Route primary = has_new_route ? resolve(attributes.path, attributes.port, peer) : route_;
   if (const abi::AddressVector& alternate = attributes.alternate.vector; mask.has(kAlternatePath))
     alternate_route_ = resolve(alternate, alternate.port, peer);
-  route_ = primary;
+  use_route(primary);
+}
+
+void QpPath::use_route(const wire::Route& route) {
+  route_ = route;
+  outer_headers_ = wire::HeaderTemplate{route};
 }
 
 wire::Route QpPath::resolve(const abi::AddressVector& vector, std::uint32_t port_number,

@@ -30,6 +30,8 @@ class QpPath {
   const wire::Route& alternate_route() const { return alternate_route_; }
   wire::Qpn dest_qp() const { return dest_qp_; }
 
+  /// The headers of `route`, ready to be copied into a frame.
+  const wire::HeaderTemplate& outer_headers() const { return outer_headers_; }
   /// The BTH of a packet to the connected peer.
   wire::TransportHeaders headers_for(wire::Opcode opcode, wire::Psn psn) const {
     return {
@@ -45,7 +47,7 @@ class QpPath {
   void resolve_routes(abi::Flags<abi::QpAttribute> mask, const abi::QpAttributes& attributes);
   /// Takes the port, MTU, P_Key, destination QP and rate limit from the attributes.
   void follow(const abi::QpAttributes& attributes);
-  void use_alternate_route() { route_ = alternate_route_; }
+  void use_alternate_route() { use_route(alternate_route_); }
 
   /// A QP's turn to transmit runs from `begin_turn` to `end_turn`, which charges its frames to its rate.
   void begin_turn(const FrameBatch& batch, Time now);
@@ -63,6 +65,7 @@ class QpPath {
   const Dcqcn& dcqcn() const { return dcqcn_; }
 
  private:
+  void use_route(const wire::Route& route);
   wire::Route resolve(const abi::AddressVector& vector, std::uint32_t port_number, wire::Qpn dest_qp) const;
 
   LocalPorts ports_;
@@ -75,6 +78,7 @@ class QpPath {
   /// The MigReq bit of the QP's packets.
   bool is_migrated_ = true;
   wire::Route route_;
+  wire::HeaderTemplate outer_headers_{route_};
   wire::Route alternate_route_;
   Pacer pacer_;
   Dcqcn dcqcn_;

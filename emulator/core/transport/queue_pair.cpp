@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -128,7 +129,8 @@ bool QueuePair::expects(const wire::Packet& packet) const {
 
 void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now,
                         std::optional<RejectionCause> forced) {
-  qp_.diagnostics.note_received(packet, now);
+  place_requests_before(packet);
+  qp_.diagnostics.note_received({&packet, 1}, now);
   if (const std::optional<Counter> reason = admit(packet, port))
     return record_drop(*reason, std::nullopt, packet, port, now);
   if (packet.opcode() == wire::kCnp)
@@ -137,6 +139,60 @@ void QueuePair::receive(const wire::Packet& packet, LocalPort& port, Time now,
   const ReceiveVerdict verdict = dispatch(packet, now, forced);
   follow_state();
   if (verdict.drop) record_drop(*verdict.drop, verdict.rejection, packet, port, now);
+}
+
+void QueuePair::receive(std::span<const wire::Packet> packets, LocalPort& port, Time now) {
+  while (!packets.empty()) {
+    const std::size_t predicted = port.tuning.predicts ? receive_predicted(packets, port, now) : 0;
+    if (predicted == 0) receive(packets.front(), port, now);
+    packets = packets.subspan(std::max<std::size_t>(predicted, 1));
+  }
+}
+
+// The order of CQEs then does not depend on which path has taken the requests.
+void QueuePair::place_requests_before(const wire::Packet& packet) {
+  const bool is_response = packet.opcode().is_response();
+  if (std::exchange(follows_request_, !is_response) && is_response) end_burst();
+}
+
+bool QueuePair::has_overrun_cq() const {
+  return (qp_.sq.cq() != nullptr && qp_.sq.cq()->has_overrun()) ||
+         (qp_.rq.cq != nullptr && qp_.rq.cq->has_overrun());
+}
+
+std::span<const wire::Packet> QueuePair::plain_run(std::span<const wire::Packet> packets,
+                                                   const LocalPort& port) const {
+  const bool is_response = packets.front().opcode().is_response();
+  const auto is_plain = [&](const wire::Packet& packet) {
+    const wire::Opcode opcode = packet.opcode();
+    return opcode.position() == wire::Position::kOnly && opcode.family() != wire::Family::kAcknowledge &&
+           opcode.is_response() == is_response && opcode.service() == qp_.path.service() &&
+           !is_marked_congested(packet.route) && !qp_.path.check_primary(packet, port);
+  };
+  if (!is_plain(packets.front())) return {};
+  std::size_t count = 1;
+  while (count < packets.size() && (packets[count].is_like_previous || is_plain(packets[count]))) ++count;
+  return packets.first(count);
+}
+
+// With an alternate path, any packet can change the QP's migration state.
+std::size_t QueuePair::receive_predicted(std::span<const wire::Packet> packets, const LocalPort& port,
+                                         Time now) {
+  place_requests_before(packets.front());
+  const bool is_response = packets.front().opcode().is_response();
+  if (qp_.state.is_in_error() || has_overrun_cq() ||
+      qp_.attributes.migration_state != MigrationState::kMigrated ||
+      (is_response ? !requester_ : !has_had_request_))
+    return 0;
+  packets = plain_run(packets, port);
+  if (packets.empty()) return 0;
+  packets = packets.first(is_response ? requester_->receive_predicted(packets, now)
+                                      : responder_->receive_predicted(packets));
+  if (packets.empty()) return 0;
+  qp_.diagnostics.note_received(packets, now);
+  if (is_response) qp_.diagnostics.note_reply(packets.back(), now);
+  follow_state();
+  return packets.size();
 }
 
 // A QP sets MigReq while it is migrated, and clears the bit once it has an alternate path. So a QP in REARM
@@ -205,6 +261,7 @@ void QueuePair::record_drop(Counter reason, const std::optional<Rejection>& reje
 }
 
 void QueuePair::end_burst() {
+  follows_request_ = false;
   if (responder_ && !qp_.state.is_in_error()) responder_->end_burst();
   if (requester_) requester_->end_burst();
   follow_state();
@@ -212,6 +269,7 @@ void QueuePair::end_burst() {
 
 bool QueuePair::transmit(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
+  const std::size_t bytes_before = batch.bytes();
   if (cnps_.transmit(batch, qp_.path.pkey())) qp_.diagnostics.count(Counter::kCnpsSent);
   qp_.path.begin_turn(batch, now);
   // The halves take turns to go first, so that long reads and long writes do not starve each other.
@@ -222,22 +280,21 @@ bool QueuePair::transmit(FrameBatch& batch, Time now) {
   if (responder_ && !responder_goes_first_) responder_->transmit(batch);
   follow_state();
   qp_.path.end_turn(batch);
-  note_sent(batch, first, now);
+  note_sent(batch, first, bytes_before, now);
   return has_local_wqes_left || batch.room() == 0;
 }
 
 void QueuePair::transmit_acknowledgement(FrameBatch& batch, Time now) {
   const std::size_t first = batch.size();
+  const std::size_t bytes_before = batch.bytes();
   responder_->transmit(batch);
-  note_sent(batch, first, now);
+  note_sent(batch, first, bytes_before, now);
 }
 
-void QueuePair::note_sent(FrameBatch& batch, std::size_t first, Time now) {
-  for (std::size_t index = first; index < batch.size(); ++index) {
-    FrameBatch::Summary& frame = batch.summary(index);
-    frame.sender = qp_.qpn;
-    qp_.diagnostics.note_sent(frame, batch.frame(index).size(), now);
-  }
+void QueuePair::note_sent(FrameBatch& batch, std::size_t first, std::size_t bytes_before, Time now) {
+  const std::span<FrameBatch::Summary> frames = batch.summaries().subspan(first);
+  for (FrameBatch::Summary& frame : frames) frame.sender = qp_.qpn;
+  qp_.diagnostics.note_sent(frames, batch.bytes() - bytes_before, now);
 }
 
 void QueuePair::expire() {

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "emulator/core/transport/cnp_sender.hpp"
 #include "emulator/core/transport/qp_context.hpp"
@@ -44,6 +45,8 @@ class QueuePair {
   /// expected request, `forced` has it rejected for that cause.
   void receive(const wire::Packet& packet, LocalPort& port, Time now,
                std::optional<RejectionCause> forced = {});
+  /// The same for consecutive packets, which is quicker but traces less.
+  void receive(std::span<const wire::Packet> packets, LocalPort& port, Time now);
   /// Places the payload of the packets that have been received.
   void end_burst();
 
@@ -73,12 +76,18 @@ class QueuePair {
 
   /// The reason to drop a packet before either half sees it. The packet may arm the QP or make it migrate.
   std::optional<Counter> admit(const wire::Packet& packet, const LocalPort& port);
+  void place_requests_before(const wire::Packet& packet);
+  bool has_overrun_cq() const;
+  /// The leading one-packet messages of one direction that `admit` and `dispatch` would simply pass on.
+  std::span<const wire::Packet> plain_run(std::span<const wire::Packet> packets, const LocalPort& port) const;
+  /// Returns how many of the leading packets the predicted path has taken.
+  std::size_t receive_predicted(std::span<const wire::Packet> packets, const LocalPort& port, Time now);
   ReceiveVerdict dispatch(const wire::Packet& packet, Time now, std::optional<RejectionCause> forced);
   void on_first_request();
   void record_drop(Counter reason, const std::optional<Rejection>& rejection, const wire::Packet& packet,
                    LocalPort& port, Time now);
   /// Marks the frames from index `first` on as this QP's, and counts them.
-  void note_sent(FrameBatch& batch, std::size_t first, Time now);
+  void note_sent(FrameBatch& batch, std::size_t first, std::size_t bytes_before, Time now);
 
   /// Call this after anything that may fail the QP or complete a WQE. It acts on a failure that the requester
   /// or the responder has reported, on a CQ that has overrun, and on an SQ that has drained.
@@ -96,6 +105,8 @@ class QueuePair {
   /// The QP is in ERR, and has stopped its two halves.
   bool is_stopped_ = false;
   bool has_had_request_ = false;
+  /// The last packet of this burst was a request.
+  bool follows_request_ = false;
   bool has_reported_bad_migration_ = false;
   bool responder_goes_first_ = false;
 };

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/container/static_vector.hpp>
 #include <utility>
 
-#include "emulator/core/transport/request_packets.hpp"
 #include "wire/format.hpp"
 #include "wire/message_rules.hpp"
 
@@ -38,26 +38,61 @@ RcRequester::RcRequester(QpContext& qp)
       serial_{qp.serial},
       first_psn_{qp.attributes.send_psn},
       retries_left_{qp.attributes.retry_count},
-      rnr_retries_left_{qp.attributes.rnr_retry} {}
+      rnr_retries_left_{qp.attributes.rnr_retry} {
+  if (path_.port().tuning.recovery == Recovery::kAdaptive) adaptive_.emplace();
+}
 
 bool RcRequester::transmit(FrameBatch& batch, Time now) {
   if (waiting_ == Waiting::kForReceiver) return false;
   now_ = now;
   const std::uint64_t sent_before = sent_;
+  RequestBuilder builder{sq_.pd(), path_, batch};
+  if (path_.port().tuning.predicts) transmit_predicted(builder);
   std::size_t local_wqes = 0;
-  while (next_ - unacked_ < kWindow && path_.room_in(batch) > 0) {
+  while (room_in_window() > 0 && path_.room_in(batch) > 0) {
     SendWqe* wqe = next_sendable();
     if (wqe == nullptr || waits_for_credits(*wqe)) break;
     if (wqe->kind() == abi::OperationKind::kLocal) {
       if (++local_wqes > kMaxLocalWqesPerTurn || !sq_.execute_local_wqe()) break;
-    } else if ((next_ == sent_ && !batch.admits_new_request()) || !emit(*wqe, batch)) {
+    } else if ((next_ == sent_ && !batch.admits_new_request()) || !emit(*wqe, builder)) {
       break;
     }
   }
   if (const std::optional<PayloadReadFailure> unread = batch.fill()) take_back(*unread, sent_before);
   if (waiting_ == Waiting::kForNothing) restart_timer();
+  if (adaptive_ && sent_ > sent_before) adaptive_->note_new_packets(sent_before, unacked_, now);
+  if (adaptive_ && probe_at_ == kNever && awaits_response() && next_ > unacked_)
+    probe_at_ = now + adaptive_->probe_interval();
   report_local_failure();
   return local_wqes > kMaxLocalWqesPerTurn;
+}
+
+std::uint64_t RcRequester::room_in_window() const {
+  const std::uint64_t window = adaptive_ ? adaptive_->window() : kClassicWindow;
+  return window - std::min(window, next_ - unacked_);
+}
+
+// Sends new one-packet requests while nothing else is waiting to go. A WQE that is not that plain stays in
+// the SQ for the general path.
+[[gnu::flatten]] void RcRequester::transmit_predicted(RequestBuilder& builder) {
+  FrameBatch& batch = builder.batch();
+  if (cursor_ != sq_.size() || path_.pacer().is_limiting() || (cursor_ > 0 && is_probe(sq_[cursor_ - 1])))
+    return;
+  const std::uint64_t first = next_;
+  for (std::uint64_t room = std::min<std::uint64_t>(room_in_window(), batch.room()); room > 0; --room) {
+    SendWqe* wqe = take_new_wqe();
+    if (wqe == nullptr || wqe->failure || wqe->end_packet != next_ + 1 || !credits_.cover(*wqe) ||
+        !may_start(*wqe) || !batch.admits_new_request())
+      break;
+    if (wqe->is_rd_atomic() ? !builder.add_rd_atomic(*wqe, psn_of(next_), 0)
+                            : !builder.draft_only_packet(*wqe, psn_of(next_)))
+      break;
+    if (wqe->is_rd_atomic()) ++rd_atomics_outstanding_;
+    ++next_;
+    ++cursor_;
+  }
+  if (first == unacked_ && next_ > first && attempts_++ == 0) waiting_since_ = now_;
+  sent_ = next_;
 }
 
 // A message with no credit waits for the ACKs that are still to come, since they may bring credits.
@@ -66,14 +101,13 @@ bool RcRequester::waits_for_credits(const SendWqe& wqe) {
   if (next_ > unacked_) return true;
   const Time pause = credits_.pause_before_probing(wqe);
   if (pause == Time{}) return false;
-  waiting_ = Waiting::kForReceiver;
-  deadline_ = now_ + pause;
+  wait_for_receiver(pause);
   return true;
 }
 
-bool RcRequester::emit(SendWqe& wqe, FrameBatch& batch) {
+bool RcRequester::emit(SendWqe& wqe, RequestBuilder& builder) {
   const std::uint64_t start = next_;
-  next_ += wqe.is_rd_atomic() ? emit_rd_atomic(wqe, batch) : emit_data(wqe, batch);
+  next_ += wqe.is_rd_atomic() ? emit_rd_atomic(wqe, builder) : emit_data(wqe, builder);
   if (next_ == start) return false;
   if (start == unacked_ && attempts_++ == 0) waiting_since_ = now_;
   if (start < sent_) {
@@ -88,34 +122,40 @@ bool RcRequester::emit(SendWqe& wqe, FrameBatch& batch) {
 }
 
 void RcRequester::take_back(const PayloadReadFailure& unread, std::uint64_t sent_before) {
-  next_ = unacked_ + unread.psn.since(psn_of(unacked_));
+  move_next_to(unacked_ + unread.psn.since(psn_of(unacked_)));
   sent_ = std::max(sent_before, next_);
   if (next_ == unacked_) --attempts_;
-  cursor_ = rd_atomics_outstanding_ = 0;
+  rd_atomics_outstanding_ = 0;
   for (std::size_t position = 0; position < sq_.size(); ++position) {
-    const SendWqe& wqe = sq_[position];
-    if (wqe.is_rd_atomic() && has_started(wqe)) ++rd_atomics_outstanding_;
-    if (wqe.end_packet <= next_) ++cursor_;
+    if (sq_[position].is_rd_atomic() && has_started(sq_[position])) ++rd_atomics_outstanding_;
   }
   sq_[cursor_].fail_on(unread.error);
 }
 
+// A local WQE has no packets, and the cursor must not pass it.
+void RcRequester::move_next_to(std::uint64_t packet) {
+  next_ = packet;
+  cursor_ = 0;
+  while (cursor_ < sq_.size() && sq_[cursor_].first_packet < next_ && sq_[cursor_].end_packet <= next_)
+    ++cursor_;
+}
+
 SendWqe* RcRequester::next_sendable() {
-  if (cursor_ == sq_.size() && !take_new_wqe()) return nullptr;
+  if (cursor_ == sq_.size() && take_new_wqe() == nullptr) return nullptr;
   SendWqe& wqe = sq_[cursor_];
   if (wqe.failure || (cursor_ > 0 && is_probe(sq_[cursor_ - 1]))) return nullptr;
   const bool is_sendable = has_started(wqe) ? next_ < sendable_end(wqe) : may_start(wqe);
   return is_sendable ? &wqe : nullptr;
 }
 
-bool RcRequester::take_new_wqe() {
+SendWqe* RcRequester::take_new_wqe() {
   SendWqe* wqe = state_.may_start_sends() ? sq_.take(path_, psn_of(assigned_)) : nullptr;
-  if (wqe == nullptr) return false;
+  if (wqe == nullptr) return nullptr;
   wqe->first_packet = assigned_;
   if (wqe->kind() != abi::OperationKind::kLocal) assigned_ += wire::packets_for(wqe->length, path_.mtu());
   wqe->end_packet = assigned_;
   credits_.number(*wqe);
-  return true;
+  return wqe;
 }
 
 bool RcRequester::may_start(SendWqe& wqe) const {
@@ -143,19 +183,17 @@ std::uint64_t RcRequester::sendable_end(const SendWqe& wqe) const {
   return is_probe(wqe) && wqe.kind() == abi::OperationKind::kSend ? wqe.first_packet + 1 : wqe.end_packet;
 }
 
-std::uint64_t RcRequester::emit_data(SendWqe& wqe, FrameBatch& batch) {
-  const std::uint64_t count = std::min(
-      {sendable_end(wqe) - next_, kWindow - (next_ - unacked_), std::uint64_t{path_.room_in(batch)}});
-  const DataRun run{.psn = psn_of(next_),
-                    .first = static_cast<std::uint32_t>(next_ - wqe.first_packet),
-                    .count = static_cast<std::uint32_t>(count)};
-  return draft_data_packets(wqe, sq_.pd(), path_, run, batch);
+std::uint64_t RcRequester::emit_data(SendWqe& wqe, RequestBuilder& builder) {
+  const std::uint64_t count =
+      std::min({sendable_end(wqe) - next_, room_in_window(), std::uint64_t{path_.room_in(builder.batch())}});
+  return builder.draft(wqe, {.psn = psn_of(next_),
+                             .first = static_cast<std::uint32_t>(next_ - wqe.first_packet),
+                             .count = static_cast<std::uint32_t>(count)});
 }
 
-std::uint64_t RcRequester::emit_rd_atomic(SendWqe& wqe, FrameBatch& batch) {
+std::uint64_t RcRequester::emit_rd_atomic(SendWqe& wqe, RequestBuilder& builder) {
   const auto received = static_cast<std::uint32_t>((next_ - wqe.first_packet) * path_.mtu());
-  return add_rd_atomic_request(wqe, sq_.pd(), path_, psn_of(next_), received, batch) ? wqe.end_packet - next_
-                                                                                     : 0;
+  return builder.add_rd_atomic(wqe, psn_of(next_), received) ? wqe.end_packet - next_ : 0;
 }
 
 void RcRequester::report_local_failure() {
@@ -211,6 +249,51 @@ ReceiveVerdict RcRequester::receive(const wire::Packet& response, Time now) {
   return {.drop = drop};
 }
 
+// Places the data of reads and atomics with one memory access, and completes those that it has reached.
+[[gnu::flatten]] std::size_t RcRequester::receive_predicted(std::span<const wire::Packet> responses,
+                                                            Time now) {
+  memory::DmaBatch<Bytes, kBurstSize> writes;
+  boost::container::static_vector<std::size_t, kBurstSize> ends;
+  for (const wire::Packet& response : responses.first(std::min(responses.size(), sq_.size()))) {
+    const SendWqe& wqe = sq_[ends.size()];
+    const std::optional<Bytes> data = predicted_data(response, wqe, unacked_ + ends.size());
+    // A CQ that overruns must stop the QP before the next response is placed.
+    if (!data || !sq_.cq()->has_room(static_cast<std::uint32_t>(ends.size()) + 1) ||
+        writes.add(sq_.pd(), wqe.buffer(), 0, *data, /*is_ordered=*/true))
+      break;
+    ends.push_back(writes.bytes());
+  }
+  if (ends.empty()) return 0;
+  writes.take_back_to(ends.back());
+  const std::size_t placed = writes.run().bytes;
+  while (!ends.empty() && ends.back() > placed) ends.pop_back();
+
+  now_ = now;
+  const CompletionQueue::Batch together{*sq_.cq()};
+  for (const wire::Packet& response : responses.first(ends.size())) {
+    advance_to(unacked_ + 1);
+    note_progress(unacked_ - 1);
+    credits_.note_acknowledgement(response.headers.aeth.syndrome);
+  }
+  return ends.size();
+}
+
+std::optional<Bytes> RcRequester::predicted_data(const wire::Packet& response, const SendWqe& wqe,
+                                                 std::uint64_t packet) const {
+  if (response.psn() != psn_of(packet) || packet >= sent_ || wqe.first_packet != packet ||
+      wqe.end_packet != packet + 1 || wqe.failure ||
+      response.headers.aeth.syndrome.kind() != wire::SyndromeKind::kAck)
+    return std::nullopt;
+  const wire::Family family = response.opcode().family();
+  if (wqe.request.opcode == abi::SendOpcode::kRead && family == wire::Family::kReadResponse &&
+      response.payload.size() == wqe.length)
+    return response.payload;
+  if (wqe.kind() == abi::OperationKind::kAtomic && family == wire::Family::kAtomicAcknowledge &&
+      response.payload.empty())
+    return std::as_bytes(std::span{&response.headers.atomic_ack.original, 1});
+  return std::nullopt;
+}
+
 void RcRequester::end_burst() {
   if (state_.is_in_error() || sq_.size() == 0) return;
   if (const auto error = staged_.place().error) oldest().fail_on(*error);
@@ -222,6 +305,7 @@ void RcRequester::expire() {
     rewind();
     return;
   }
+  if (probe_at_ < deadline_) return send_loss_probe();
   diagnostics_.count(Counter::kAckTimeouts);
   ++timeouts_in_a_row_;
   // A QP all of whose packets are dropped gets no CNP, and would go on feeding the congestion.
@@ -232,7 +316,22 @@ void RcRequester::expire() {
 void RcRequester::postpone_timeout(Time now) {
   // A timeout of microseconds would otherwise have the daemon do little but look at it again.
   constexpr Time kLeastPostponement = std::chrono::milliseconds{1};
+  if (adaptive_ && probe_at_ < deadline_) {
+    adaptive_->back_off();
+    probe_at_ = now + adaptive_->probe_interval();
+    return;
+  }
   deadline_ = now + std::max(ack_timeout(), kLeastPostponement);
+  probe_at_ = std::max(probe_at_, deadline_);
+}
+
+// Soft-RoCE and hardware drop everything after a gap in silence, so only the oldest packet is sure of an
+// answer.
+void RcRequester::send_loss_probe() {
+  diagnostics_.count(Counter::kLossProbes);
+  if (adaptive_) adaptive_->start_probe(next_);
+  move_next_to(unacked_);
+  probe_at_ = kNever;
 }
 
 void RcRequester::on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet) {
@@ -280,9 +379,17 @@ void RcRequester::on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet
     return;
   }
   if (rnr_retries_left_ != kRetryRnrForever) --rnr_retries_left_;
+  // Each loss probe draws an RNR NAK of its own. The wait outlasts those, so that they use no retry.
+  const Time for_probes =
+      adaptive_ && adaptive_->is_probing() ? std::min(adaptive_->probe_interval(), ack_timeout()) : Time{};
   rewind();
+  wait_for_receiver(std::max<Time>(wire::rnr_delay(timer), for_probes));
+}
+
+void RcRequester::wait_for_receiver(Time delay) {
   waiting_ = Waiting::kForReceiver;
-  deadline_ = now_ + wire::rnr_delay(timer);
+  deadline_ = now_ + delay;
+  probe_at_ = kNever;
 }
 
 void RcRequester::on_rd_atomic_response(const wire::Packet& response) {
@@ -331,6 +438,7 @@ void RcRequester::accept_read_response(const wire::Packet& response) {
     staged_.start_message();
   }
   advance_to(unacked_ + 1);
+  note_progress(unacked_ - 1);
 }
 
 void RcRequester::accept_atomic_response(const wire::Packet& response) {
@@ -341,33 +449,50 @@ void RcRequester::accept_atomic_response(const wire::Packet& response) {
     return;
   }
   advance_to(unacked_ + 1);
+  note_progress(unacked_ - 1);
 }
 
 /// Any response acknowledges the sends and writes before it. It cannot acknowledge a read or an atomic,
 /// whose data only their own responses bring, so this stops at one and returns false.
-bool RcRequester::acknowledge_before(std::uint64_t packet) {
-  while (unacked_ < packet) {
-    if (oldest().is_rd_atomic()) return false;
-    advance_to(std::min(packet, oldest().end_packet));
-  }
-  return true;
+[[gnu::flatten]] bool RcRequester::acknowledge_before(std::uint64_t packet) {
+  const std::uint64_t from = unacked_;
+  if (from >= packet) return true;
+  const CompletionQueue::Batch together{*sq_.cq()};
+  while (unacked_ < packet && !oldest().is_rd_atomic()) advance_to(std::min(packet, oldest().end_packet));
+  if (unacked_ > from) note_progress(from);
+  return unacked_ == packet;
 }
 
 void RcRequester::advance_to(std::uint64_t packet) {
+  const SendWqe& wqe = oldest();
   unacked_ = packet;
-  largest_delivered_ = std::max(largest_delivered_, std::min(oldest().length, path_.mtu()));
+  largest_delivered_ = std::max(largest_delivered_, std::min(wqe.length, path_.mtu()));
+  if (unacked_ < wqe.end_packet) return;
+  if (wqe.is_rd_atomic()) --rd_atomics_outstanding_;
+  if (cursor_ > 0) --cursor_;
+  credits_.note_completed(wqe);
+  sq_.complete_oldest(abi::WcStatus::kSuccess);
+}
+
+void RcRequester::note_progress(std::uint64_t from) {
+  if (adaptive_) follow_progress(*adaptive_, from);
   next_ = std::max(next_, unacked_);
-  if (unacked_ == oldest().end_packet) {
-    if (oldest().is_rd_atomic()) --rd_atomics_outstanding_;
-    if (cursor_ > 0) --cursor_;
-    credits_.note_completed(oldest());
-    sq_.complete_oldest(abi::WcStatus::kSuccess);
-  }
   attempts_ = sent_ > unacked_ ? 1 : 0;
   waiting_since_ = now_;
   refill_retries();
   recovering_ = false;
   restart_timer();
+}
+
+// If the answer to a probe covers more than the probe, the peer has had later packets too, and there is no
+// need to send them again. Otherwise the probe has filled a gap, and the peer has dropped what came after it.
+[[gnu::noinline]] void RcRequester::follow_progress(AdaptiveRecovery& adaptive, std::uint64_t from) {
+  if (adaptive.is_probing() && unacked_ > next_) {
+    move_next_to(std::max(unacked_, adaptive.next_before_probe()));
+  } else if (adaptive.is_probing() && next_ < adaptive.next_before_probe()) {
+    adaptive.note_loss();
+  }
+  adaptive.note_progress(unacked_, unacked_ - from, now_);
 }
 
 void RcRequester::refill_retries() {
@@ -378,7 +503,7 @@ void RcRequester::refill_retries() {
 
 void RcRequester::on_new_path() {
   refill_retries();
-  if (next_ > unacked_) rewind();
+  if (next_ > unacked_ || awaits_response()) rewind();
 }
 
 void RcRequester::on_implicit_nak() {
@@ -399,13 +524,14 @@ void RcRequester::retry(std::string_view cause) {
     return;
   }
   --retries_left_;
+  if (adaptive_) adaptive_->note_loss();
   rewind();
 }
 
 void RcRequester::rewind() {
-  next_ = unacked_;
-  cursor_ = 0;
+  move_next_to(unacked_);
   recovering_ = true;
+  if (adaptive_) adaptive_->note_rewind();
   restart_timer();
 }
 
@@ -414,6 +540,7 @@ void RcRequester::restart_timer() {
   const bool runs = next_ > unacked_ && attributes().timeout != 0;
   waiting_ = runs ? Waiting::kForResponse : Waiting::kForNothing;
   deadline_ = runs ? now_ + ack_timeout() : kNever;
+  probe_at_ = runs && adaptive_ ? now_ + adaptive_->probe_interval() : kNever;
 }
 
 Time RcRequester::ack_timeout() const {

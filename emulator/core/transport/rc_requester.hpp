@@ -1,12 +1,15 @@
 // The requester of RC and XRC: a send window, acknowledgements, and go-back-N recovery.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "emulator/core/transport/adaptive_recovery.hpp"
 #include "emulator/core/transport/credits.hpp"
 #include "emulator/core/transport/qp_context.hpp"
+#include "emulator/core/transport/request_packets.hpp"
 #include "emulator/core/transport/requester.hpp"
 #include "emulator/core/transport/staged_payload.hpp"
 
@@ -16,16 +19,14 @@ namespace rocemu::transport {
 /// A retry sets `next` back to `unacked`; nothing else is saved for it.
 class RcRequester final : public Requester {
  public:
-  /// New requests wait while this many PSNs are unacknowledged.
-  static constexpr std::uint64_t kWindow = SendQueue::kMaxInProgress;
-
   explicit RcRequester(QpContext& qp);
 
   bool transmit(FrameBatch& batch, Time now) override;
   RequesterView view() const override;
   ReceiveVerdict receive(const wire::Packet& response, Time now) override;
+  std::size_t receive_predicted(std::span<const wire::Packet> responses, Time now) override;
   void end_burst() override;
-  Time deadline() const override { return deadline_; }
+  Time deadline() const override { return std::min(deadline_, probe_at_); }
   bool awaits_response() const override { return waiting_ == Waiting::kForResponse; }
   void expire() override;
   void postpone_timeout(Time now) override;
@@ -43,29 +44,41 @@ class RcRequester final : public Requester {
   bool has_started(const SendWqe& wqe) const { return wqe.first_packet < sent_; }
 
   // Sending.
+  /// How many more PSNs may be in flight.
+  std::uint64_t room_in_window() const;
+  void transmit_predicted(RequestBuilder& builder);
   SendWqe* next_sendable();
-  bool take_new_wqe();
+  SendWqe* take_new_wqe();
   bool may_start(SendWqe& wqe) const;
   bool is_probe(const SendWqe& wqe) const;
   std::uint64_t sendable_end(const SendWqe& wqe) const;
   bool waits_for_credits(const SendWqe& wqe);
   /// False if it has added no packet.
-  bool emit(SendWqe& wqe, FrameBatch& batch);
-  std::uint64_t emit_data(SendWqe& wqe, FrameBatch& batch);
-  std::uint64_t emit_rd_atomic(SendWqe& wqe, FrameBatch& batch);
+  bool emit(SendWqe& wqe, RequestBuilder& builder);
+  std::uint64_t emit_data(SendWqe& wqe, RequestBuilder& builder);
+  std::uint64_t emit_rd_atomic(SendWqe& wqe, RequestBuilder& builder);
   /// Undoes the packets that were drafted from the one whose payload could not be read.
   void take_back(const PayloadReadFailure& unread, std::uint64_t sent_before);
+  void move_next_to(std::uint64_t packet);
   void report_local_failure();
 
   // Responses and recovery.
   void on_acknowledge(wire::Syndrome syndrome, std::uint64_t packet);
   void on_nak(wire::NakCode code, std::uint64_t packet);
   void on_receiver_not_ready(std::uint8_t timer, std::uint64_t packet);
+  void wait_for_receiver(Time delay);
   void on_rd_atomic_response(const wire::Packet& response);
   void accept_read_response(const wire::Packet& response);
   void accept_atomic_response(const wire::Packet& response);
+  /// The bytes that a response brings for the WQE with the packet `packet`, if it completes that WQE.
+  std::optional<Bytes> predicted_data(const wire::Packet& response, const SendWqe& wqe,
+                                      std::uint64_t packet) const;
   bool acknowledge_before(std::uint64_t packet);
+  /// Acknowledges packets of the oldest WQE. `note_progress` must follow, once for any number of these calls.
   void advance_to(std::uint64_t packet);
+  void note_progress(std::uint64_t from);
+  void follow_progress(AdaptiveRecovery& adaptive, std::uint64_t from);
+  void send_loss_probe();
   void on_implicit_nak();
   void retry(std::string_view cause);
   void rewind();
@@ -106,6 +119,10 @@ class RcRequester final : public Requester {
   Waiting waiting_ = Waiting::kForNothing;
   Time deadline_ = kNever;
   Time now_{};
+  /// Empty with classic recovery. Probes leave the ACK timer and the retry count alone, so a QP fails at the
+  /// same time with either.
+  std::optional<AdaptiveRecovery> adaptive_;
+  Time probe_at_ = kNever;
 
   /// The payload of read responses for the oldest WQE.
   StagedPayload staged_;

@@ -1,8 +1,10 @@
 #include "emulator/core/transport/rc_responder.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <span>
 
+#include "emulator/core/transport/atomic_batch.hpp"
 #include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
@@ -12,13 +14,6 @@ using wire::NakCode;
 using wire::Syndrome;
 
 namespace {
-
-/// An atomic is a read and then a write. Two devices can have one word registered and run on two threads, so
-/// all the devices of a process take turns at it.
-std::mutex& atomics_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
 
 abi::Sge range_of(const wire::Packet& request) { return sge_of(wire::remote_target(request.headers)); }
 
@@ -72,6 +67,56 @@ ReceiveVerdict RcResponder::receive(const wire::Packet& request, std::optional<R
   return {.drop = drop};
 }
 
+// Each XRC request has a target of its own, so none is predicted.
+std::size_t RcResponder::receive_predicted(std::span<const wire::Packet> requests) {
+  if (path_.service() != wire::Service::kRc || requests.front().psn() != expected_ || !message_.is_idle())
+    return 0;
+  std::size_t count = 0;
+  switch (requests.front().opcode().family()) {
+    case Family::kReadRequest: count = execute_predicted_reads(requests); break;
+    case Family::kAtomic: count = execute_predicted_atomics(requests); break;
+    default: count = execute_predicted_data(requests); break;
+  }
+  if (count > 0) awaiting_retry_ = false;
+  return count;
+}
+
+std::size_t RcResponder::execute_predicted_data(std::span<const wire::Packet> requests) {
+  requests = requests.first(message_.accept_predicted(requests, expected_));
+  if (requests.empty()) return 0;
+  expected_ = expected_ + requests.size();
+  msn_ += static_cast<std::uint32_t>(requests.size());
+  last_was_rd_atomic_ = false;
+  ack_psn_ = requests.back().psn();
+  ack_due_ = ack_due_ || std::ranges::any_of(
+                             requests, [](const wire::Packet& each) { return each.headers.bth.ack_request; });
+  return requests.size();
+}
+
+[[gnu::flatten]] std::size_t RcResponder::execute_predicted_reads(std::span<const wire::Packet> requests) {
+  std::size_t count = 0;
+  for (const wire::Packet& request : requests) {
+    if (request.psn() != expected_ || request.opcode().family() != Family::kReadRequest ||
+        execute_read(request))
+      break;
+    ++count;
+  }
+  return count;
+}
+
+[[gnu::flatten]] std::size_t RcResponder::execute_predicted_atomics(std::span<const wire::Packet> requests) {
+  AtomicBatch atomics{target_.pd(), serial_};
+  for (const wire::Packet& request : requests) {
+    if (request.psn() != expected_ + atomics.size() || request.opcode().family() != Family::kAtomic ||
+        admit_rd_atomic(request, {abi::Access::kRemoteAtomic}, atomics.size()) || !atomics.add(request))
+      break;
+  }
+  const std::size_t count = atomics.execute();
+  for (std::size_t index = 0; index < count; ++index)
+    accept_rd_atomic(requests[index], Counter::kAtomicsServed, atomics.original(index));
+  return count;
+}
+
 void RcResponder::end_burst() {
   if (const Outcome rejection = message_.place())
     diagnostics_.count(fail(*rejection, target_.holds_receive(), nullptr));
@@ -123,8 +168,8 @@ RcResponder::Outcome RcResponder::execute_data(const wire::Packet& request) {
   return std::nullopt;
 }
 
-RcResponder::Outcome RcResponder::admit_rd_atomic(const wire::Packet& request,
-                                                  abi::Flags<abi::Access> rights) const {
+RcResponder::Outcome RcResponder::admit_rd_atomic(const wire::Packet& request, abi::Flags<abi::Access> rights,
+                                                  std::size_t ahead) const {
   const auto reject = [&](RejectionCause cause, std::uint64_t limit = 0) {
     return Rejection{
         .cause = cause, .psn = request.psn(), .target = range_of(request), .rights = rights, .limit = limit};
@@ -133,7 +178,7 @@ RcResponder::Outcome RcResponder::admit_rd_atomic(const wire::Packet& request,
   const abi::QpAttributes& attributes = state_.attributes();
   if (!message_.may_continue_with(opcode)) return reject(RejectionCause::kOpcodeOutOfOrder);
   if (!rights.without(attributes.access).empty()) return reject(RejectionCause::kNotEnabled);
-  if (!rd_atomics_.has_room())
+  if (!rd_atomics_.has_room(ahead))
     return reject(RejectionCause::kTooManyRdAtomics, attributes.responder_resources);
 
   const wire::Reth range = wire::remote_target(request.headers);
@@ -170,7 +215,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
   const memory::SgList buffer = remote_access(word, kRight);
 
   std::uint64_t original = 0;
-  const std::scoped_lock lock{atomics_mutex()};
+  const std::unique_lock lock = lock_atomics();
   auto error = target_.pd().read(buffer, std::as_writable_bytes(std::span{&original, 1})).error;
   const std::uint64_t result = wire::atomic_result(request.opcode().operation(), atomic, original);
   if (!error && result != original)
@@ -184,7 +229,7 @@ RcResponder::Outcome RcResponder::execute_atomic(const wire::Packet& request) {
 RcResponder::Outcome RcResponder::execute_atomic_write(const wire::Packet& request) {
   constexpr abi::Flags kRight{abi::Access::kRemoteWrite};
   if (const Outcome rejection = admit_rd_atomic(request, kRight)) return rejection;
-  const std::scoped_lock lock{atomics_mutex()};
+  const std::unique_lock lock = lock_atomics();
   if (const auto error = target_.pd().write(remote_access(range_of(request), kRight), request.payload).error)
     return denial(request, kRight, *error);
   accept_rd_atomic(request, Counter::kAtomicWritesServed);
@@ -317,7 +362,7 @@ void RcResponder::emit(const Acknowledgement& acknowledgement, FrameBatch& batch
   wire::TransportHeaders headers =
       path_.headers_for({path_.service(), wire::Operation::kAcknowledge}, acknowledgement.psn);
   headers.aeth = acknowledgement.aeth;
-  batch.add(path_.route(), headers);
+  batch.add(path_.outer_headers(), headers);
 }
 
 }  // namespace rocemu::transport

@@ -18,6 +18,7 @@ class RcResponder final : public Responder {
   explicit RcResponder(QpContext& qp);
 
   ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> forced) override;
+  std::size_t receive_predicted(std::span<const wire::Packet> requests) override;
   void end_burst() override;
   ResponderView view() const override;
   void transmit(FrameBatch& batch) override;
@@ -38,13 +39,19 @@ class RcResponder final : public Responder {
     return memory::remote_access(range, rights, serial_);
   }
 
+  std::size_t execute_predicted_data(std::span<const wire::Packet> requests);
+  std::size_t execute_predicted_reads(std::span<const wire::Packet> requests);
+  std::size_t execute_predicted_atomics(std::span<const wire::Packet> requests);
+
   Outcome execute(const wire::Packet& request);
   Outcome execute_data(const wire::Packet& request);
   Outcome execute_read(const wire::Packet& request);
   Outcome execute_atomic(const wire::Packet& request);
   Outcome execute_atomic_write(const wire::Packet& request);
   Outcome execute_flush(const wire::Packet& request);
-  Outcome admit_rd_atomic(const wire::Packet& request, abi::Flags<abi::Access> rights) const;
+  /// `ahead` counts the requests that have been admitted and not yet accepted.
+  Outcome admit_rd_atomic(const wire::Packet& request, abi::Flags<abi::Access> rights,
+                          std::size_t ahead = 0) const;
   void accept_rd_atomic(const wire::Packet& request, Counter counter, std::uint64_t original = 0);
   bool select_srq(const wire::Packet& request);
   /// False if the request is too old for its response to be on record.

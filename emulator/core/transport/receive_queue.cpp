@@ -7,13 +7,12 @@
 namespace rocemu::transport {
 
 bool ReceiveQueue::take(RecvWqe& wqe) {
-  if (!returned_.empty()) {
+  if (returned_.empty()) {
+    if (!peek(wqe, 0)) return false;
+    posted_.advance();
+  } else {
     wqe = returned_.back();
     returned_.pop_back();
-  } else if (posted_.has_next()) {
-    take_posted(wqe);
-  } else {
-    return false;
   }
   if (limit_ != 0 && available() < limit_) {
     limit_ = 0;
@@ -22,12 +21,21 @@ bool ReceiveQueue::take(RecvWqe& wqe) {
   return true;
 }
 
-void ReceiveQueue::take_posted(RecvWqe& wqe) {
-  const abi::RecvWqeHeader request = posted_.take(wqe.sges);
+bool ReceiveQueue::peek(RecvWqe& wqe, std::uint32_t ahead) {
+  if (!posted_.has_entry(ahead)) return false;
+  abi::RecvWqeHeader request;
+  posted_.copy_head(request, ahead);
   wqe.tag = request.tag;
   wqe.num_sge = std::min(request.num_sge, max_sges_);
+  posted_.copy_body(std::span{wqe.sges}.first(wqe.num_sge), ahead);
   wqe.capacity = 0;
   for (const abi::Sge& sge : wqe.buffer().sges) wqe.capacity += sge.length;
+  return true;
+}
+
+std::size_t ReceiveQueue::most_to_peek() const {
+  if (!returned_.empty()) return 0;
+  return limit_ == 0 ? SIZE_MAX : available() - std::min<std::size_t>(available(), limit_);
 }
 
 void ReceiveQueue::move_to(abi::ReceiveRing ring, std::uint32_t depth) {

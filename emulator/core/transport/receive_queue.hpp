@@ -46,6 +46,12 @@ class ReceiveQueue {
   std::uint32_t next_index() const { return posted_.next_index(); }
   /// False if no receive is posted.
   bool take(RecvWqe& wqe);
+  /// Copies the posted receive that many places after the next, without taking it. False if there is none.
+  bool peek(RecvWqe& wqe, std::uint32_t ahead);
+  /// How many receives can be had through `peek` and `take_peeked`. The receives that were put back, and the
+  /// one that crosses an SRQ's limit, need `take`.
+  std::size_t most_to_peek() const;
+  void take_peeked(std::uint32_t count) { posted_.advance(count); }
   /// For a receive that was taken by a QP which will never complete it.
   void put_back(const RecvWqe& wqe) { returned_.push_back(wqe); }
   void discard_all() { posted_.discard_all(); }
@@ -61,8 +67,6 @@ class ReceiveQueue {
   std::uint32_t limit() const { return limit_; }
 
  private:
-  void take_posted(RecvWqe& wqe);
-
   PostedEntries<abi::RecvWqeHeader> posted_;
   std::uint32_t max_sges_;
   const memory::Pd& pd_;

@@ -43,12 +43,16 @@ bool RequestTarget::acquire_receive() {
   return true;
 }
 
-abi::Cqe RequestTarget::release_receive(abi::Cqe cqe) {
-  cqe.tag = receive_.tag;
+abi::Cqe RequestTarget::identify(abi::Cqe cqe, std::uint32_t tag) const {
+  cqe.tag = tag;
   cqe.qpn = raw(qp_.qpn);
   cqe.xrc_srq = srq_number_;
-  holds_receive_ = false;
   return cqe;
+}
+
+abi::Cqe RequestTarget::release_receive(const abi::Cqe& cqe) {
+  holds_receive_ = false;
+  return identify(cqe, receive_.tag);
 }
 
 void RequestTarget::push_cqe(const abi::Cqe& cqe, bool solicited) {
@@ -81,6 +85,20 @@ abi::Cqe receive_cqe(const wire::Packet& last, std::uint64_t length) {
     cqe.flags.set(abi::CqeFlag::kInvalidate);
     cqe.immediate = last.headers.ieth.rkey;
   }
+  return cqe;
+}
+
+abi::Cqe whole_message_cqe(const wire::Packet& only) {
+  // RoCE has no service level on the wire. Mellanox hardware reports the IP version in its place, and UCX
+  // relies on that.
+  constexpr std::uint8_t kServiceLevelIpv6 = 1;
+  constexpr std::uint8_t kServiceLevelIpv4 = 2;
+  abi::Cqe cqe = receive_cqe(only, only.payload.size());
+  if (!only.opcode().has(wire::Extension::kDeth)) return cqe;
+  cqe.byte_length += wire::kGrhSize;
+  cqe.flags.set(abi::CqeFlag::kGrh);
+  cqe.source_qpn = raw(only.headers.deth.source_qp);
+  cqe.service_level = only.route.source.is_v4() ? kServiceLevelIpv4 : kServiceLevelIpv6;
   return cqe;
 }
 

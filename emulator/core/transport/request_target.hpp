@@ -60,14 +60,17 @@ class RequestTarget {
   const memory::Pd& pd() const { return *resources_.pd; }
   /// The PD in which the receive's lkeys must be valid. An SRQ's PD need not be the QP's.
   const memory::Pd& receive_pd() const { return resources_.queue->pd(); }
+  ReceiveQueue& queue() const { return *resources_.queue; }
   CompletionQueue& cq() const { return *resources_.cq; }
 
   bool holds_receive() const { return holds_receive_; }
   /// Takes a receive, unless one is still held, as it is after a dropped UC message. False if none is posted.
   bool acquire_receive();
   const RecvWqe& receive() const { return receive_; }
-  /// Lets go of the held receive, and returns `cqe` with the fields that identify it.
-  abi::Cqe release_receive(abi::Cqe cqe);
+  /// Returns `cqe` with the fields that identify the receive with that tag.
+  abi::Cqe identify(abi::Cqe cqe, std::uint32_t tag) const;
+  /// Lets go of the held receive, and returns `cqe` with those fields for it.
+  abi::Cqe release_receive(const abi::Cqe& cqe);
   void push_cqe(const abi::Cqe& cqe, bool solicited);
   void complete_receive(const abi::Cqe& cqe, bool solicited) { push_cqe(release_receive(cqe), solicited); }
   void fail_receive(abi::WcStatus status);
@@ -94,5 +97,7 @@ constexpr abi::Sge sge_of(const wire::Reth& reth) {
 
 /// The CQE for a message of `length` bytes that ended with the packet `last`.
 abi::Cqe receive_cqe(const wire::Packet& last, std::uint64_t length);
+/// The CQE for a message of one packet, which may be a datagram.
+abi::Cqe whole_message_cqe(const wire::Packet& only);
 
 }  // namespace rocemu::transport

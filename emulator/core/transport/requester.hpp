@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "emulator/core/transport/frame_batch.hpp"
 #include "emulator/core/transport/receive_verdict.hpp"
@@ -50,13 +51,18 @@ class Requester {
   // Only a reliable requester gets responses and runs timers.
 
   virtual ReceiveVerdict receive(const wire::Packet& /*response*/, Time /*now*/) { return {}; }
+  /// Like `Responder::receive_predicted`, for responses of one packet.
+  virtual std::size_t receive_predicted(std::span<const wire::Packet> /*responses*/, Time /*now*/) {
+    return 0;
+  }
   /// Places staged payload, since the frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
   virtual Time deadline() const { return kNever; }
-  /// Whether the deadline is that of an ACK timeout, and not the end of a wait for the receiver.
+  /// Whether the deadline is that of an ACK timeout or a loss probe, and not the end of a wait for the
+  /// receiver.
   virtual bool awaits_response() const { return false; }
   virtual void expire() {}
-  /// Restarts the ACK timer, because the response is known to be on its way.
+  /// Restarts the timer that has run out, because the response is known to be on its way.
   virtual void postpone_timeout(Time /*now*/) {}
   /// The packets that were sent and not yet acknowledged, and the read responses that are still to come.
   virtual std::uint64_t outstanding_packets() const { return 0; }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "emulator/core/transport/frame_batch.hpp"
 #include "emulator/core/transport/qp_state_machine.hpp"
@@ -32,6 +33,9 @@ class Responder {
 
   /// With `forced`, a reliable responder rejects the request that it expects, for that cause.
   virtual ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> forced) = 0;
+  /// The predicted path. It is given one-packet requests that the QP has admitted, and executes as many of
+  /// the leading ones as it can with the outcome that `receive` would give them. Returns how many.
+  virtual std::size_t receive_predicted(std::span<const wire::Packet> requests) = 0;
   /// Places staged payload, since the frames that were passed to `receive` are about to be reused.
   virtual void end_burst() {}
   /// The QP has entered ERR. The responder flushes the receive that it holds.

@@ -1,6 +1,7 @@
 #include "emulator/core/transport/responder_resources.hpp"
 
 #include <algorithm>
+#include <boost/container/static_vector.hpp>
 #include <memory>
 #include <utility>
 
@@ -8,17 +9,21 @@
 
 namespace rocemu::transport {
 
-bool ResponderResources::has_room() const {
-  const std::size_t most = attributes_.responder_resources;
-  return most > records_.size() || (most > 0 && records_[index_at(most)].answered);
+bool ResponderResources::has_room(std::size_t ahead) const {
+  if (ahead >= attributes_.responder_resources) return false;
+  const std::size_t age = attributes_.responder_resources - ahead;
+  return age > records_.size() || records_[index_at(age)].answered;
+}
+
+[[gnu::noinline]] void ResponderResources::grow_to(std::size_t size) {
+  records_.insert(records_.begin() + static_cast<std::ptrdiff_t>(oldest_), size - records_.size(), {});
 }
 
 std::uint32_t ResponderResources::add(const wire::Packet& request, std::uint32_t msn, std::uint32_t xrc_srq,
                                       std::uint64_t original) {
-  if (const std::size_t most = attributes_.responder_resources; most > records_.size())
-    records_.insert(records_.begin() + static_cast<std::ptrdiff_t>(oldest_), most - records_.size(), {});
+  if (attributes_.responder_resources > records_.size()) grow_to(attributes_.responder_resources);
   Record& record = records_[oldest_];
-  oldest_ = (oldest_ + 1) % records_.size();
+  if (++oldest_ == records_.size()) oldest_ = 0;
   retire(record);  // A late duplicate may have queued it again.
 
   record = {.family = request.opcode().family(),
@@ -77,22 +82,53 @@ void ResponderResources::cancel_pending() {
   for (Record& record : records_) retire(record);
 }
 
-std::optional<ResponderResources::ReadFailure> ResponderResources::transmit(FrameBatch& batch,
-                                                                            wire::Syndrome ack) {
-  // The pending records are nearly always the newest few, so the search for the oldest of them starts there.
+// The pending records are nearly always the newest few, so the search starts there.
+std::size_t ResponderResources::oldest_pending() const {
   std::size_t age = 0;
   for (std::size_t found = 0; found < pending_;) {
     ++age;
     if (records_[index_at(age)].pending) ++found;
   }
+  return age;
+}
 
-  for (; age > 0 && batch.room() > 0; --age) {
+// All the reads share one memory access. If that stops short, the frames from there on are taken back, so
+// the records change only afterwards.
+[[gnu::flatten]] std::optional<ResponderResources::ReadFailure> ResponderResources::transmit(
+    FrameBatch& batch, wire::Syndrome ack) {
+  const std::size_t first_frame = batch.size();
+  wire::TransportHeaders headers = path_.headers_for({}, {});
+  boost::container::static_vector<Record*, kBurstSize> visited;
+  std::optional<memory::AccessError> error;
+  for (std::size_t age = oldest_pending(); age > 0 && batch.room() > 0; --age) {
     Record& record = records_[index_at(age)];
     if (!record.pending) continue;
-    if (record.family != wire::Family::kReadRequest) transmit_without_data(record, batch, ack);
-    while (record.pending) {
-      if (path_.room_in(batch) == 0) return std::nullopt;
-      if (const std::optional<ReadFailure> failure = transmit_read(record, batch, ack)) return failure;
+    visited.push_back(&record);
+    const std::size_t end = batch.size() + packets_left(record);
+    headers.aeth = {.syndrome = ack, .msn = record.msn};
+    if (record.family == wire::Family::kReadRequest)
+      error = draft_read(record, headers, batch);
+    else
+      add_without_data(record, headers, batch);
+    if (batch.size() < end) break;
+  }
+  if (const std::optional<PayloadReadFailure> unread = batch.fill()) error = unread->error;
+
+  auto frames = static_cast<std::uint32_t>(batch.size() - first_frame);
+  for (Record* record : visited) {
+    const std::uint32_t left = packets_left(*record);
+    const bool is_whole = frames >= left;
+    record->packets_sent += std::min(frames, left);
+    frames -= std::min(frames, left);
+    if (is_whole) {
+      retire(*record);
+    } else if (error) {
+      const ReadFailure failure{.psn = record->reply.psn + record->packets_sent,
+                                .error = *error,
+                                .memory = record->reply.memory,
+                                .was_answered = record->answered};
+      retire(*record);
+      return failure;
     }
   }
   return std::nullopt;
@@ -104,53 +140,36 @@ const memory::Pd* ResponderResources::pd_of(const Record& record) const {
   return srq ? srq->pd : nullptr;
 }
 
-std::optional<ResponderResources::ReadFailure> ResponderResources::transmit_read(Record& record,
-                                                                                 FrameBatch& batch,
-                                                                                 wire::Syndrome ack) {
+std::optional<memory::AccessError> ResponderResources::draft_read(const Record& record,
+                                                                  wire::TransportHeaders& headers,
+                                                                  FrameBatch& batch) {
   const Range& reply = record.reply;
-  const std::uint32_t packets = wire::packets_for(reply.memory.length, path_.mtu());
-  const PacketRun run{.message_length = reply.memory.length,
-                      .mtu = path_.mtu(),
-                      .first = record.packets_sent,
-                      .count = static_cast<std::uint32_t>(
-                          std::min<std::size_t>(packets - record.packets_sent, path_.room_in(batch)))};
-
-  const wire::Aeth aeth{.syndrome = ack, .msn = record.msn};
-  const auto headers_for = [&](std::uint32_t index, wire::Position position) {
-    const auto opcode = wire::Opcode::for_data(path_.service(), wire::Family::kReadResponse, position, false);
-    wire::TransportHeaders headers = path_.headers_for(opcode, reply.psn + index);
-    headers.aeth = aeth;
-    return headers;
-  };
+  const std::uint32_t mtu = path_.mtu();
+  const std::uint32_t packets = wire::packets_for(reply.memory.length, mtu);
   const PayloadSource source{
       .pd = pd_of(record),
       .buffer = memory::remote_access(reply.memory, {abi::Access::kRemoteRead}, serial_)};
-  DraftResult emitted = source.pd != nullptr ? batch.draft(path_.route(), run, headers_for, source)
-                                             : DraftResult{.error = memory::AccessError::kWrongPd};
-  if (const std::optional<PayloadReadFailure> unread = batch.fill())
-    emitted = {.packets = unread->psn.since(reply.psn + run.first), .error = unread->error};
-  record.packets_sent += emitted.packets;
-  std::optional<ReadFailure> failure;
-  if (emitted.error) {
-    failure = {.psn = reply.psn + record.packets_sent,
-               .error = *emitted.error,
-               .memory = reply.memory,
-               .was_answered = record.answered};
+  for (std::uint32_t index = record.packets_sent; index < packets && path_.room_in(batch) > 0; ++index) {
+    if (source.pd == nullptr) return memory::AccessError::kWrongPd;
+    const wire::Position position = wire::position_in_message(index == 0, index + 1 == packets);
+    headers.bth.opcode =
+        wire::Opcode::for_data(path_.service(), wire::Family::kReadResponse, position, false);
+    headers.bth.psn = reply.psn + index;
+    const wire::FrameDraft frame{batch.next_buffer(), path_.outer_headers(), headers,
+                                 wire::payload_size_at(reply.memory.length, mtu, index)};
+    if (const auto error = batch.add_draft(frame, headers, source, index * mtu)) return error;
   }
-  if (failure || record.packets_sent == packets) retire(record);
-  return failure;
+  return std::nullopt;
 }
 
-void ResponderResources::transmit_without_data(Record& record, FrameBatch& batch, wire::Syndrome ack) {
+void ResponderResources::add_without_data(const Record& record, wire::TransportHeaders& headers,
+                                          FrameBatch& batch) const {
   using enum wire::Operation;
-  const wire::Operation operation = wire::response_family(record.family) == wire::Family::kAtomicAcknowledge
-                                        ? kAtomicAcknowledge
-                                        : kReadResponseOnly;
-  wire::TransportHeaders headers = path_.headers_for({path_.service(), operation}, record.reply.psn);
-  headers.aeth = {.syndrome = ack, .msn = record.msn};
+  const bool is_atomic = wire::response_family(record.family) == wire::Family::kAtomicAcknowledge;
+  headers.bth.opcode = {path_.service(), is_atomic ? kAtomicAcknowledge : kReadResponseOnly};
+  headers.bth.psn = record.reply.psn;
   headers.atomic_ack.original = record.original;
-  batch.add(path_.route(), headers);
-  retire(record);
+  batch.add(path_.outer_headers(), headers);
 }
 
 }  // namespace rocemu::transport

@@ -25,8 +25,9 @@ class ResponderResources {
   explicit ResponderResources(QpContext& qp)
       : attributes_{qp.attributes}, path_{qp.path}, rq_{qp.rq}, serial_{qp.serial} {}
 
-  /// False if the peer already has `max_dest_rd_atomic` requests outstanding.
-  bool has_room() const;
+  /// False if the peer already has `max_dest_rd_atomic` requests outstanding, counting `ahead` that are
+  /// still to be added.
+  bool has_room(std::size_t ahead = 0) const;
   /// Records a request that has been executed, and queues its response. `original` is the value that an
   /// atomic found. Returns how many PSNs the response takes.
   std::uint32_t add(const wire::Packet& request, std::uint32_t msn, std::uint32_t xrc_srq,
@@ -66,14 +67,24 @@ class ResponderResources {
   };
 
   /// The newest record has the age 1.
-  std::size_t index_at(std::size_t age) const { return (oldest_ + records_.size() - age) % records_.size(); }
+  std::size_t index_at(std::size_t age) const {
+    return oldest_ >= age ? oldest_ - age : oldest_ + records_.size() - age;
+  }
   /// Null if the request's XRC SRQ has been destroyed.
   const memory::Pd* pd_of(const Record& record) const;
   std::optional<Range> match(const Record& record, const wire::Packet& duplicate) const;
   void schedule(Record& record, const Range& reply);
+  void grow_to(std::size_t size);
   void retire(Record& record);
-  std::optional<ReadFailure> transmit_read(Record& record, FrameBatch& batch, wire::Syndrome ack);
-  void transmit_without_data(Record& record, FrameBatch& batch, wire::Syndrome ack);
+  /// The age of the oldest record whose response is pending, or zero.
+  std::size_t oldest_pending() const;
+  /// Drafts as much of the rest of the response as there is room for.
+  std::optional<memory::AccessError> draft_read(const Record& record, wire::TransportHeaders& headers,
+                                                FrameBatch& batch);
+  void add_without_data(const Record& record, wire::TransportHeaders& headers, FrameBatch& batch) const;
+  std::uint32_t packets_left(const Record& record) const {
+    return wire::packets_for(record.reply.memory.length, path_.mtu()) - record.packets_sent;
+  }
 
   const abi::QpAttributes& attributes_;
   QpPath& path_;

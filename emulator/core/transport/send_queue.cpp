@@ -14,17 +14,23 @@ namespace rocemu::transport {
 
 namespace {
 
-std::optional<WqeFailure> check_length(const SendWqe& wqe) {
+/// The message is made out of line, so that a good WQE does not pay for it.
+template <typename... Values>
+[[gnu::cold, gnu::noinline]] void refuse(SendWqe& wqe, abi::WcStatus status,
+                                         fmt::format_string<Values&...> reason, Values... values) {
+  wqe.failure = {.status = status, .reason = fmt::format(reason, values...)};
+}
+
+void check_rd_atomic(SendWqe& wqe) {
   const bool is_word =
       wqe.kind() == abi::OperationKind::kAtomic || wqe.kind() == abi::OperationKind::kAtomicWrite;
   if (is_word && wqe.length != wire::kAtomicSize)
-    return WqeFailure{abi::WcStatus::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes"};
+    refuse(wqe, abi::WcStatus::kLocalLengthError, "an atomic needs a buffer of exactly 8 bytes");
   if (wqe.request.opcode == abi::SendOpcode::kReadWithInvalidate && wqe.sges.size() != 1)
-    return WqeFailure{abi::WcStatus::kLocalQpOperationError, "a read that invalidates needs exactly one SGE"};
-  return std::nullopt;
+    refuse(wqe, abi::WcStatus::kLocalQpOperationError, "a read that invalidates needs exactly one SGE");
 }
 
-TraceText trace_text(const SendWqe& wqe) {
+[[gnu::cold, gnu::noinline]] TraceText trace_text(const SendWqe& wqe) {
   const abi::SendWqeHeader& request = wqe.request;
   const bool is_remote = wqe.kind() != abi::OperationKind::kSend && wqe.kind() != abi::OperationKind::kLocal;
   const std::string remote =
@@ -44,100 +50,113 @@ SendQueue::SendQueue(const QpIdentity& qp, const SendQueueSetup& setup, QpStateM
       posted_{setup.ring},
       cq_{setup.cq},
       pd_{setup.pd},
-      sges_per_slot_{abi::send_body_size(qp.capacity) / sizeof(abi::Sge)},
-      // The unreliable transports finish one request before they start the next.
-      slots_(is_reliable(qp.type) ? std::clamp(setup.ring.capacity(), 1U, kMaxInProgress) : 1),
-      bodies_(slots_.size() * sges_per_slot_) {}
+      sges_per_slot_{abi::send_body_size(qp.capacity) / sizeof(abi::Sge)} {}
 
 SendWqe* SendQueue::take(const QpPath& path, wire::Psn psn) {
   SendWqe* wqe = take_from_ring();
-  WqeFaults* faults = path.port().wqe_faults;
-  if (wqe == nullptr || wqe->failure || faults == nullptr) return wqe;
-  const TakenWqe taken{.path = path,
-                       .qpn = qp_.qpn,
-                       .type = qp_.type,
-                       .index = wqe->ring_index,
-                       .psn = wqe->kind() != abi::OperationKind::kLocal ? std::optional{psn} : std::nullopt,
-                       .is_first = psn == wire::Psn{state_.attributes().send_psn}};
-  if (const std::optional<abi::WcStatus> status = faults->forced_status(taken))
-    wqe->failure = {.status = *status, .reason = "a fault rule says so", .is_injected = true};
+  if (wqe != nullptr && path.port().has_wqe_faults() && !wqe->failure) force_status(*wqe, path, psn);
   return wqe;
 }
 
-SendWqe* SendQueue::take_from_ring() {
-  if (size_ == slots_.size() || !posted_.has_next()) return nullptr;
-  SendWqe& wqe = (*this)[size_++];
-  const auto slot = static_cast<std::size_t>(&wqe - slots_.data());
-  const auto body = std::span{bodies_}.subspan(slot * sges_per_slot_, sges_per_slot_);
+[[gnu::noinline]] void SendQueue::force_status(SendWqe& wqe, const QpPath& path, wire::Psn psn) const {
+  const TakenWqe taken{.path = path,
+                       .qpn = qp_.qpn,
+                       .type = qp_.type,
+                       .index = wqe.ring_index,
+                       .psn = wqe.kind() != abi::OperationKind::kLocal ? std::optional{psn} : std::nullopt,
+                       .is_first = psn == wire::Psn{state_.attributes().send_psn}};
+  if (const std::optional<abi::WcStatus> status = path.port().wqe_faults->forced_status(taken))
+    wqe.failure = {.status = *status, .reason = "a fault rule says so", .is_injected = true};
+}
 
+SendWqe* SendQueue::take_from_ring() {
+  if (!posted_.has_entry() || (size_ == capacity_ && !grow())) return nullptr;
+  const std::size_t slot = (oldest_ + size_++) & (capacity_ - 1);
+  SendWqe& wqe = slots_[slot];
+  posted_.copy_head(wqe.request);
+  wqe.ring_index = posted_.next_index();
   wqe.sges = {};
   wqe.inline_data = {};
   wqe.length = 0;
-  wqe.first_packet = wqe.end_packet = wqe.receive_number = 0;
-  wqe.ring_index = posted_.next_index();
-  wqe.request = posted_.take(body);
   wqe.failure.reset();
-  if (std::optional<WqeFailure> malformed = decode(wqe, body))
-    wqe.failure = std::move(malformed);
-  else if (std::optional<WqeFailure> bad_length = check_length(wqe))
-    wqe.failure = std::move(bad_length);
+  decode(wqe, {&bodies_[slot * sges_per_slot_], sges_per_slot_});
+  posted_.advance();
+  if (wqe.is_rd_atomic() && !wqe.failure) check_rd_atomic(wqe);
   // The key of a one-packet message with one SGE is checked when the packet is built. As on hardware, the
   // lkey of a read or an atomic is not looked at until the response arrives, so the peer has executed the
   // request by then.
-  const bool is_checked_later = brings_data(wqe.request.opcode) ||
-                                (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic());
-  if (!wqe.failure && !is_checked_later) {
+  const bool is_checked_later =
+      (wqe.sges.size() == 1 && wqe.length <= wire::kMinMtu && !wqe.is_rd_atomic()) ||
+      brings_data(wqe.request.opcode);
+  if (!is_checked_later && !wqe.failure) {
     if (const auto error = pd_->check(wqe.buffer())) wqe.fail_on(*error);
   }
   diagnostics_.trace(abi::TraceKind::kWork, [&] { return trace_text(wqe); });
   return &wqe;
 }
 
-std::optional<WqeFailure> SendQueue::decode(SendWqe& wqe, std::span<const abi::Sge> body) const {
+[[gnu::noinline]] bool SendQueue::grow() {
+  if (capacity_ == posted_.ring().capacity()) return false;
+  const std::size_t capacity = std::max<std::size_t>(2 * capacity_, 1);
+  std::vector<SendWqe> slots(capacity);
+  std::vector<abi::Sge> bodies(capacity * sges_per_slot_);
+  for (std::size_t position = 0; position < size_; ++position) {
+    SendWqe& wqe = slots[position] = std::move((*this)[position]);
+    const auto body = std::span{bodies}.subspan(position * sges_per_slot_, sges_per_slot_);
+    copy_bytes(wqe.sges.empty() ? wqe.inline_data : std::as_bytes(wqe.sges), std::as_writable_bytes(body));
+    wqe.sges = body.first(wqe.sges.size());
+    wqe.inline_data = std::as_bytes(body).first(wqe.inline_data.size());
+  }
+  slots_ = std::move(slots);
+  bodies_ = std::move(bodies);
+  capacity_ = capacity;
+  oldest_ = 0;
+  return true;
+}
+
+void SendQueue::decode(SendWqe& wqe, std::span<abi::Sge> body) const {
   using enum abi::WcStatus;
   const abi::SendWqeHeader& request = wqe.request;
-  if (!abi::supports(qp_.type, request.opcode)) {
-    return WqeFailure{kLocalQpOperationError, fmt::format("{} QPs have no such opcode", qp_.type)};
-  }
-  if (wqe.kind() == abi::OperationKind::kLocal || wqe.kind() == abi::OperationKind::kFlush)
-    return std::nullopt;
+  if (!abi::supports(qp_.type, request.opcode))
+    return refuse(wqe, kLocalQpOperationError, "{} QPs have no such opcode", qp_.type);
+  if (wqe.kind() == abi::OperationKind::kLocal || wqe.kind() == abi::OperationKind::kFlush) return;
   if (request.flags.has(abi::SendFlag::kInline)) {
-    if (brings_data(request.opcode) || request.inline_length > body.size_bytes()) {
-      return WqeFailure{kLocalQpOperationError, "the inline data is malformed"};
-    }
+    if (brings_data(request.opcode) || request.inline_length > body.size_bytes())
+      return refuse(wqe, kLocalQpOperationError, "the inline data is malformed");
+    posted_.copy_body(body.first((request.inline_length + sizeof(abi::Sge) - 1) / sizeof(abi::Sge)));
     wqe.inline_data = std::as_bytes(body).first(request.inline_length);
     wqe.length = request.inline_length;
-    return std::nullopt;
+    return;
   }
 
   if (request.num_sge > std::min<std::size_t>(body.size(), qp_.capacity.send.sges))
-    return WqeFailure{kLocalQpOperationError, "num_sge is too large"};
+    return refuse(wqe, kLocalQpOperationError, "num_sge is too large");
   wqe.sges = body.first(request.num_sge);
+  posted_.copy_body(body.first(request.num_sge));
   std::uint64_t length = 0;
   for (const abi::Sge& sge : wqe.sges) length += sge.length;
-  if (!wire::is_legal_message_length(length)) {
-    return WqeFailure{kLocalLengthError,
-                      fmt::format("sg_list has {} bytes, and a message at most 2 GiB", length)};
-  }
+  if (!wire::is_legal_message_length(length))
+    return refuse(wqe, kLocalLengthError, "sg_list has {} bytes, and a message at most 2 GiB", length);
   wqe.length = static_cast<std::uint32_t>(length);
-  return std::nullopt;
 }
 
 void SendQueue::complete_oldest(abi::WcStatus status) {
   const SendWqe& wqe = (*this)[0];
   const bool succeeded = status == abi::WcStatus::kSuccess;
   if (succeeded) diagnostics_.count(Counter::kCompletedSends);
-  if (!succeeded || wqe.request.flags.has(abi::SendFlag::kSignalled)) {
-    const abi::Cqe cqe{.tag = wqe.ring_index,
-                       .qpn = raw(qp_.qpn),
-                       .byte_length = succeeded ? wqe.length : 0,
-                       .status = status,
-                       .opcode = traits_of(wqe.request.opcode).cqe_opcode};
-    diagnostics_.trace_cqe(cqe);
-    cq_->push(cqe, /*solicited=*/false);
-  }
+  if (!succeeded || wqe.request.flags.has(abi::SendFlag::kSignalled)) push_cqe(wqe, status);
   ++oldest_;
   --size_;
+}
+
+[[gnu::noinline]] void SendQueue::push_cqe(const SendWqe& wqe, abi::WcStatus status) const {
+  const abi::Cqe cqe{.tag = wqe.ring_index,
+                     .qpn = raw(qp_.qpn),
+                     .byte_length = status == abi::WcStatus::kSuccess ? wqe.length : 0,
+                     .status = status,
+                     .opcode = traits_of(wqe.request.opcode).cqe_opcode};
+  diagnostics_.trace_cqe(cqe);
+  cq_->push(cqe, /*solicited=*/false);
 }
 
 void SendQueue::fail_oldest(const WqeFailure& failure) {

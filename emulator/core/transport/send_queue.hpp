@@ -25,9 +25,6 @@ struct SendQueueSetup {
 /// Position 0 is the oldest WQE that has not completed.
 class SendQueue {
  public:
-  /// The most WQEs in progress at once. Each takes at least one PSN, so this equals the send window.
-  static constexpr std::uint32_t kMaxInProgress = 128;
-
   SendQueue(const QpIdentity& qp, const SendQueueSetup& setup, QpStateMachine& state,
             QpDiagnostics& diagnostics);
 
@@ -36,12 +33,12 @@ class SendQueue {
   const memory::Pd& pd() const { return *pd_; }
 
   /// Copies the next posted request, checks it and appends it. Null if there is none, or no room for it yet.
-  /// `psn` is that of the first packet that it would send.
+  /// `psn` is that of the first packet that it would send. The WQEs that were taken before may move.
   SendWqe* take(const QpPath& path, wire::Psn psn);
   std::size_t size() const { return size_; }
-  SendWqe& operator[](std::size_t position) { return slots_[(oldest_ + position) & (slots_.size() - 1)]; }
+  SendWqe& operator[](std::size_t position) { return slots_[(oldest_ + position) & (capacity_ - 1)]; }
   /// Null if there is none.
-  const SendWqe* oldest() const { return size_ > 0 ? &slots_[oldest_ & (slots_.size() - 1)] : nullptr; }
+  const SendWqe* oldest() const { return size_ > 0 ? &slots_[oldest_ & (capacity_ - 1)] : nullptr; }
 
   /// Retires the oldest WQE, with a CQE if it is signalled or has failed.
   void complete_oldest(abi::WcStatus status);
@@ -63,7 +60,12 @@ class SendQueue {
  private:
   /// A WQE that is only being flushed meets no fault rule.
   SendWqe* take_from_ring();
-  std::optional<WqeFailure> decode(SendWqe& wqe, std::span<const abi::Sge> body) const;
+  /// Doubles the slots. False if there are as many as the ring has entries.
+  bool grow();
+  /// Copies the part of the posted body that the WQE uses into `body`, and checks the WQE's form.
+  void decode(SendWqe& wqe, std::span<abi::Sge> body) const;
+  void force_status(SendWqe& wqe, const QpPath& path, wire::Psn psn) const;
+  void push_cqe(const SendWqe& wqe, abi::WcStatus status) const;
 
   const QpIdentity& qp_;
   QpStateMachine& state_;
@@ -72,6 +74,8 @@ class SendQueue {
   CompletionQueue* cq_;
   const memory::Pd* pd_;
   std::size_t sges_per_slot_;
+  /// The number of slots, which is zero or a power of two. A QP has only as many as it has ever used.
+  std::size_t capacity_ = 0;
   std::vector<SendWqe> slots_;
   std::vector<abi::Sge> bodies_;
   std::size_t oldest_ = 0;

@@ -30,6 +30,8 @@ struct SendWqe {
   /// A local error. It is reported in order, once all earlier WQEs have completed.
   std::optional<WqeFailure> failure;
 
+  // Only a reliable requester sets the rest.
+
   /// The WQE's PSNs, counted in packets from the QP's first. Unlike PSNs, these numbers never wrap.
   std::uint64_t first_packet = 0;
   std::uint64_t end_packet = 0;
@@ -45,7 +47,7 @@ struct SendWqe {
                                                   : abi::Flags<abi::Access>{}};
   }
   /// For an access to the WQE's own buffer.
-  void fail_on(memory::AccessError error) {
+  [[gnu::cold, gnu::noinline]] void fail_on(memory::AccessError error) {
     failure = {.status = abi::WcStatus::kLocalProtectionError,
                .reason = "sg_list: " + std::string{describe(error)},
                .error = error};

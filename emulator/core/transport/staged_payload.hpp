@@ -15,9 +15,10 @@ class StagedPayload {
   void start_message() { received_ = 0; }
 
   std::optional<memory::AccessError> add(const memory::Pd& pd, const memory::SgList& buffer, Bytes payload) {
-    const memory::DmaResult checked = ops_.add(pd, buffer, received_, {&payload, 1}, received_ == 0);
-    received_ += checked.bytes;
-    return checked.error;
+    const std::size_t before = size();
+    const std::optional<memory::AccessError> error = ops_.add(pd, buffer, received_, payload, received_ == 0);
+    received_ += size() - before;
+    return error;
   }
   /// Has the last byte that was added become visible last. The message must be complete, and not empty.
   void order_last_byte() { ops_.order_last_byte(); }

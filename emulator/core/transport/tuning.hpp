@@ -11,6 +11,9 @@ namespace rocemu::transport {
 /// What becomes of a packet with a wrong ICRC.
 enum class IcrcMode : std::uint8_t { kEnforce, kCount, kIgnore };
 
+/// How RC recovers from loss. See `AdaptiveRecovery`.
+enum class Recovery : std::uint8_t { kClassic, kAdaptive };
+
 /// Rates are in bit/s.
 struct DcqcnParameters {
   double line_rate = 25e9;
@@ -37,6 +40,10 @@ struct Tuning {
   std::uint32_t port_window = 0;
   /// Each timeout in a row doubles the next.
   bool backs_off = false;
+  Recovery recovery = Recovery::kClassic;
+  /// Runs of one-packet messages take a shorter path, with the same outcome. The simulator turns this off to
+  /// compare the two.
+  bool predicts = true;
   /// Packets are then ECN-capable, and a CNP slows its QP down.
   bool uses_dcqcn = false;
   DcqcnParameters dcqcn{};

@@ -15,6 +15,13 @@ ReceiveVerdict UcResponder::receive(const wire::Packet& request, std::optional<R
   return rejection ? reject(*rejection, &request) : ReceiveVerdict{};
 }
 
+std::size_t UcResponder::receive_predicted(std::span<const wire::Packet> requests) {
+  const std::size_t count = message_.accept_predicted(requests, expected_);
+  expected_ = expected_ + count;
+  if (count > 0) skips_message_ = has_rejected_message_ = false;
+  return count;
+}
+
 std::optional<Rejection> UcResponder::execute(const wire::Packet& request) {
   using enum RejectionCause;
   if (request.opcode().family() == wire::Family::kUndefined)

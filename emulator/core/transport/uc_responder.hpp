@@ -20,6 +20,7 @@ class UcResponder final : public Responder {
         message_{qp, target_} {}
 
   ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> /*forced*/) override;
+  std::size_t receive_predicted(std::span<const wire::Packet> requests) override;
   void end_burst() override;
   void stop() override { target_.flush_receive(); }
   ResponderView view() const override {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "emulator/core/transport/whole_message_batch.hpp"
 #include "wire/message_rules.hpp"
 
 namespace rocemu::transport {
@@ -9,10 +10,12 @@ namespace {
 
 using wire::kGrhSize;
 
-// RoCE has no service level on the wire. Mellanox hardware reports the IP version in its place, and
-// UCX relies on that.
-constexpr std::uint8_t kServiceLevelIpv6 = 1;
-constexpr std::uint8_t kServiceLevelIpv4 = 2;
+/// What a datagram puts into its receive. An IPv6 header fills the GRH's area, and an IPv4 header stands at
+/// its end.
+std::array<Bytes, 3> pieces_of(const wire::Packet& datagram) {
+  static constexpr std::array<std::byte, kGrhSize> kZeros{};
+  return {Bytes{kZeros}.subspan(datagram.ip_header.size()), datagram.ip_header, datagram.payload};
+}
 
 }  // namespace
 
@@ -24,6 +27,17 @@ ReceiveVerdict UdResponder::receive(const wire::Packet& request, std::optional<R
   return rejection ? reject_unreliably(*rejection, &request, state_, target_) : ReceiveVerdict{};
 }
 
+[[gnu::flatten]] std::size_t UdResponder::receive_predicted(std::span<const wire::Packet> requests) {
+  WholeMessageBatch messages{target_, diagnostics_};
+  for (const wire::Packet& datagram : requests) {
+    if (datagram.opcode().family() != wire::Family::kSend ||
+        datagram.headers.deth.qkey != state_.attributes().qkey || datagram.payload.size() > path_.mtu() ||
+        !messages.add_send(datagram, pieces_of(datagram)))
+      break;
+  }
+  return messages.place();
+}
+
 std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   const auto reject = [&](RejectionCause cause, std::uint64_t limit = 0) {
     return Rejection{.cause = cause, .psn = datagram.psn(), .size = datagram.payload.size(), .limit = limit};
@@ -32,15 +46,10 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
   if (!wire::payload_bounds(datagram.opcode(), path_.mtu()).contains(datagram.payload.size()))
     return reject(RejectionCause::kWrongMtu, path_.mtu());
   if (!target_.acquire_receive()) return reject(RejectionCause::kNoReceive);
-  const std::size_t length = kGrhSize + datagram.payload.size();
-  if (length > target_.receive().capacity)
+  if (kGrhSize + datagram.payload.size() > target_.receive().capacity)
     return reject(RejectionCause::kReceiveTooSmall, target_.receive().capacity);
 
-  // An IPv6 header fills the area. An IPv4 header stands at its end.
-  std::array<std::byte, kGrhSize> grh{};
-  copy_bytes(datagram.ip_header, MutableBytes{grh}.last(datagram.ip_header.size()));
-  const std::array<Bytes, 2> pieces{grh, datagram.payload};
-  if (const auto error = target_.receive_pd().write(target_.receive().buffer(), pieces).error) {
+  if (const auto error = target_.receive_pd().write(target_.receive().buffer(), pieces_of(datagram)).error) {
     return Rejection{.cause = RejectionCause::kReceiveAccess,
                      .psn = datagram.psn(),
                      .error = error,
@@ -48,11 +57,7 @@ std::optional<Rejection> UdResponder::deliver(const wire::Packet& datagram) {
                      .rights = target_.receive().buffer().rights};
   }
 
-  abi::Cqe cqe = receive_cqe(datagram, length);
-  cqe.flags.set(abi::CqeFlag::kGrh);
-  cqe.source_qpn = raw(datagram.headers.deth.source_qp);
-  cqe.service_level = datagram.route.source.is_v4() ? kServiceLevelIpv4 : kServiceLevelIpv6;
-  target_.complete_receive(cqe, datagram.headers.bth.solicited);
+  target_.complete_receive(whole_message_cqe(datagram), datagram.headers.bth.solicited);
   return std::nullopt;
 }
 

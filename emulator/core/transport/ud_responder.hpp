@@ -13,9 +13,10 @@ namespace rocemu::transport {
 class UdResponder final : public Responder {
  public:
   explicit UdResponder(QpContext& qp)
-      : state_{qp.state}, path_{qp.path}, target_{qp, qp.rq, qp.diagnostics} {}
+      : state_{qp.state}, path_{qp.path}, diagnostics_{qp.diagnostics}, target_{qp, qp.rq, qp.diagnostics} {}
 
   ReceiveVerdict receive(const wire::Packet& request, std::optional<RejectionCause> /*forced*/) override;
+  std::size_t receive_predicted(std::span<const wire::Packet> requests) override;
   /// Datagrams are not sequenced, and no receive is held between two of them.
   ResponderView view() const override { return {}; }
 
@@ -24,6 +25,7 @@ class UdResponder final : public Responder {
 
   QpStateMachine& state_;
   const QpPath& path_;
+  QpDiagnostics& diagnostics_;
   RequestTarget target_;
 };
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
+#include <type_traits>
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/core/transport/routing.hpp"
@@ -13,75 +15,98 @@ namespace {
 /// In a work request, a Q_Key with this bit stands for the QP's own.
 constexpr std::uint32_t kControlledQkey = 1U << 31U;
 
+bool has_same_destination(const abi::SendWqeHeader& one, const abi::SendWqeHeader& other) {
+  static_assert(std::has_unique_object_representations_v<abi::AddressVector>);
+  return one.remote_qpn == other.remote_qpn && one.remote_qkey == other.remote_qkey &&
+         std::memcmp(&one.destination, &other.destination, sizeof one.destination) == 0;
+}
+
 }  // namespace
 
 bool UnreliableRequester::transmit(FrameBatch& batch, Time /*now*/) {
-  std::size_t local_wqes = 0;
-  while (batch.room() > 0) {
-    SendWqe* wqe = next_wqe();
-    if (wqe == nullptr) break;
-    if (is_datagram() && !wqe->failure) address_datagram(*wqe, batch);
-    if (!wqe->failure && wqe->kind() == abi::OperationKind::kLocal) {
+  for (std::size_t local_wqes = 0; batch.room() > 0 && (!is_drained() || state_.may_start_sends());) {
+    send_messages(batch);
+    if (sq_.size() == 0) break;
+    const SendWqe& oldest = sq_[0];
+    if (!oldest.failure && oldest.kind() == abi::OperationKind::kLocal) {
       if (local_wqes++ == kMaxLocalWqesPerTurn) return true;
-      sq_.execute_local_wqe();
-    } else if (!wqe->failure && !emit(*wqe, batch)) {
-      break;
+      if (sq_.execute_local_wqe()) continue;
     }
-    if (wqe->failure) {
+    if (oldest.failure) {
       packets_sent_ = 0;
-      sq_.fail_oldest(*wqe->failure);
-      break;
+      sq_.fail_oldest(*oldest.failure);
     }
+    break;
   }
   return false;
 }
 
-SendWqe* UnreliableRequester::next_wqe() {
-  if (is_drained() && !state_.may_start_sends()) return nullptr;
-  return sq_.size() > 0 ? &sq_[0] : sq_.take(path_, next_psn_);
-}
-
-bool UnreliableRequester::emit(SendWqe& wqe, FrameBatch& batch) {
-  const std::uint32_t packets = wire::packets_for(wqe.length, path_.mtu());
-  const auto count =
-      static_cast<std::uint32_t>(std::min<std::size_t>(packets - packets_sent_, path_.room_in(batch)));
-  if (count == 0) return false;
-  const DataRun run{.psn = next_psn_, .first = packets_sent_, .count = count};
-  std::uint32_t emitted =
-      draft_data_packets(wqe, sq_.pd(), path_, run, batch, is_datagram() ? &datagram_ : nullptr);
-  if (const std::optional<PayloadReadFailure> unread = batch.fill()) {
-    emitted = unread->psn.since(next_psn_);
-    wqe.fail_on(unread->error);
-  }
-  next_psn_ = next_psn_ + emitted;
-  packets_sent_ += emitted;
-  if (packets_sent_ == packets) {
-    packets_sent_ = 0;
+// The payloads of all the messages are read with one memory access, so none completes before that.
+void UnreliableRequester::send_messages(FrameBatch& batch) {
+  RequestBuilder builder{sq_.pd(), path_, batch};
+  const std::uint32_t drafted = draft_messages(builder);
+  const std::optional<PayloadReadFailure> unread = batch.fill();
+  const std::uint32_t sent = unread ? unread->psn.since(next_psn_) : drafted;
+  next_psn_ = next_psn_ + sent;
+  packets_sent_ += sent;
+  const CompletionQueue::Batch together{*sq_.cq()};
+  while (packets_sent_ > 0) {
+    const std::uint32_t packets = wire::packets_for(sq_[0].length, path_.mtu());
+    if (packets_sent_ < packets) break;
+    packets_sent_ -= packets;
     sq_.complete_oldest(abi::WcStatus::kSuccess);
   }
-  return true;
+  if (unread) sq_[0].fail_on(unread->error);
 }
 
-void UnreliableRequester::address_datagram(SendWqe& wqe, const FrameBatch& batch) {
+[[gnu::flatten]] std::uint32_t UnreliableRequester::draft_messages(RequestBuilder& builder) {
+  const FrameBatch& batch = builder.batch();
+  std::uint32_t drafted = 0;
+  std::uint32_t first = packets_sent_;
+  for (std::size_t position = 0; batch.room() > 0 && (first > 0 || state_.may_start_sends()); ++position) {
+    SendWqe* wqe = position < sq_.size() ? &sq_[position] : sq_.take(path_, next_psn_ + drafted);
+    if (wqe == nullptr) break;
+    if (is_datagram() && !wqe->failure &&
+        (position == 0 || wqe->length > path_.mtu() ||
+         !has_same_destination(sq_[position - 1].request, wqe->request)))
+      address_datagram(*wqe, builder);
+    if (wqe->kind() == abi::OperationKind::kLocal) break;
+    for (const std::uint32_t packets = wire::packets_for(wqe->length, path_.mtu()); first < packets;) {
+      const std::size_t room = wqe->failure ? 0 : path_.room_in(batch);
+      if (room == 0) return drafted;
+      const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(packets - first, room));
+      const wire::Psn psn = next_psn_ + drafted;
+      const std::uint32_t added = packets == 1 && path_.port().tuning.predicts
+                                      ? std::uint32_t{builder.draft_only_packet(*wqe, psn)}
+                                      : builder.draft(*wqe, {.psn = psn, .first = first, .count = count});
+      first += added;
+      drafted += added;
+    }
+    first = 0;
+  }
+  return drafted;
+}
+
+[[gnu::noinline]] void UnreliableRequester::address_datagram(SendWqe& wqe, RequestBuilder& builder) {
+  const abi::SendWqeHeader& request = wqe.request;
   if (wqe.length > path_.mtu()) {
     wqe.failure = {.status = abi::WcStatus::kLocalLengthError,
                    .reason = fmt::format("a datagram must fit the port's MTU of {} bytes", path_.mtu())};
     return;
   }
-  const abi::SendWqeHeader& request = wqe.request;
   const abi::QpAttributes& attributes = state_.attributes();
   const wire::Qpn remote_qpn{request.remote_qpn};
   try {
-    datagram_.route = route_to(path_.port(), request.destination, qpn_, remote_qpn);
+    const wire::Route route = route_to(path_.port(), request.destination, qpn_, remote_qpn);
+    builder.address_to(
+        route, route.destination.is_multicast() ? wire::kMulticastQp : remote_qpn,
+        {.qkey = (request.remote_qkey & kControlledQkey) != 0 ? attributes.qkey : request.remote_qkey,
+         .source_qp = qpn_});
   } catch (const abi::ErrnoError& error) {
     wqe.failure = {.status = abi::WcStatus::kLocalQpOperationError, .reason = error.what()};
     return;
   }
-  datagram_.dest_qp = datagram_.route.destination.is_multicast() ? wire::kMulticastQp : remote_qpn;
-  datagram_.deth = {
-      .qkey = (request.remote_qkey & kControlledQkey) != 0 ? attributes.qkey : request.remote_qkey,
-      .source_qp = qpn_};
-  path_.set_datagram_rate(batch, attributes.rate_limit, request.destination.static_rate);
+  path_.set_datagram_rate(builder.batch(), attributes.rate_limit, request.destination.static_rate);
 }
 
 }  // namespace rocemu::transport

@@ -18,17 +18,18 @@ class UnreliableRequester final : public Requester {
 
  private:
   bool is_datagram() const { return path_.service() == wire::Service::kUd; }
-  SendWqe* next_wqe();
-  /// False if there was no room for any of the WQE's packets.
-  bool emit(SendWqe& wqe, FrameBatch& batch);
-  void address_datagram(SendWqe& wqe, const FrameBatch& batch);
+  /// Sends messages until there is no room, or a WQE comes that has failed or is local.
+  void send_messages(FrameBatch& batch);
+  /// Returns how many packets it has drafted.
+  std::uint32_t draft_messages(RequestBuilder& builder);
+  /// Fails the WQE if it is too long, or has no route.
+  void address_datagram(SendWqe& wqe, RequestBuilder& builder);
 
   const QpStateMachine& state_;
   QpPath& path_;
   SendQueue& sq_;
   wire::Qpn qpn_;
   wire::Psn next_psn_;
-  DatagramAddress datagram_;
   /// How many packets of the message in progress have been sent.
   std::uint32_t packets_sent_ = 0;
 };

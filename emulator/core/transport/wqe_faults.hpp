@@ -27,6 +27,7 @@ class WqeFaults {
  public:
   virtual ~WqeFaults() = default;
 
+  virtual bool has_wqe_rules() const = 0;
   /// Returns the status with which the WQE must fail unsent. For a remote error it returns nothing if the
   /// peer is in this daemon: the request is then sent, and the peer refuses it.
   virtual std::optional<abi::WcStatus> forced_status(const TakenWqe& wqe) = 0;

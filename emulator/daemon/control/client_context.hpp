@@ -7,6 +7,7 @@
 #include "emulator/abi/doorbell.hpp"
 #include "emulator/core/device/context.hpp"
 #include "emulator/daemon/control/event_socket.hpp"
+#include "emulator/daemon/control/process_waiters.hpp"
 #include "emulator/daemon/control/ring_arenas.hpp"
 #include "emulator/daemon/dma/mapped_memory.hpp"
 #include "emulator/daemon/engine/blocking_calls.hpp"
@@ -51,6 +52,13 @@ class ClientContext final : public device::Client {
   abi::Doorbell& doorbell() const { return *reinterpret_cast<abi::Doorbell*>(doorbell_memory_.data()); }
   /// Schedules a bounded number of the QPs whose doorbell has rung.
   void collect_doorbell();
+  /// `other` is a context of the same process.
+  void share_waiters_with(const ClientContext& other) { waiters_.join(other.waiters_); }
+  /// Wakes the process's polling threads, if it has had a CQE or a write to its memory since the last call.
+  void announce_updates(Time now) {
+    const bool has_cqes = take_new_cqes();
+    waiters_.note_turn(memory_.take_writes() || has_cqes, now);
+  }
   /// Gives up the doorbell's memfd, which the reply to `OpenDevice` passes to the client.
   os::UniqueFd take_doorbell_file() { return std::move(doorbell_file_); }
   const os::UniqueFd& wake_up() const { return wake_up_; }
@@ -101,6 +109,7 @@ class ClientContext final : public device::Client {
   os::UniqueFd doorbell_file_;
   os::Mapping doorbell_memory_;
   abi::Doorbell::Cursor doorbell_cursor_;
+  ProcessWaiters waiters_{doorbell().poll_wait()};
   os::UniqueFd wake_up_;
   Poller::Watch wake_up_watch_;
   /// The sockets of the completion channels. The socket for asynchronous events has the key `kNone`.

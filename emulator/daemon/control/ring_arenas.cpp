@@ -39,8 +39,11 @@ class RingArenas::Block final : public device::RingMemory {
 };
 
 std::unique_ptr<device::RingMemory> RingArenas::allocate(std::size_t bytes) {
-  auto block = std::make_unique<Block>(*this, std::bit_ceil(bytes));
-  std::fill_n(block->data(), sizeof(abi::RingHeader), std::byte{});
+  const std::size_t size = std::bit_ceil(bytes);
+  // A new block is zero already, and clearing it would give it a page before it needs one.
+  const bool is_reused = !free_by_size_[size].empty();
+  auto block = std::make_unique<Block>(*this, size);
+  if (is_reused) std::fill_n(block->data(), sizeof(abi::RingHeader), std::byte{});
   return block;
 }
 

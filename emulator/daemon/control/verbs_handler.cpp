@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "emulator/daemon/control/control_connection.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::daemon {
@@ -102,6 +103,16 @@ void VerbsHandler::handle(const abi::Destroy& request) {
   socket_.reply(abi::Done{});
 }
 
+// A process that is outside the daemon's pid namespace has no id here, and its contexts stay apart.
+void VerbsHandler::share_waiters() const {
+  const ClientIdentity& owner = context_->owner();
+  for (const auto& [number, connection] : services_.connections) {
+    const ClientContext* other = connection.client_context();
+    if (other != nullptr && other != context_.get() && owner.pid != 0 && other->owner().pid == owner.pid)
+      return context_->share_waiters_with(*other);
+  }
+}
+
 void VerbsHandler::handle(const abi::OpenDevice& request, const SharedDescriptors& passed) {
   if (context_) throw abi::ErrnoError{EINVAL, "this connection already has a device open"};
   require_descriptor(passed, "opening a device");
@@ -124,6 +135,7 @@ void VerbsHandler::handle(const abi::OpenDevice& request, const SharedDescriptor
         request, device, ProcessMemory{std::move(passed->descriptors.front()), found.direct},
         socket_.client(), poller_for(services_.adapters, device, services_.poller), services_.blocking_calls,
         services_.monitor, services_.mappings);
+    share_waiters();
     os::log(os::LogLevel::kDebug,
             fmt::format("{}: process {} attached", device.name(), socket_.client().pid));
     const abi::OpenDevice::Reply facts{

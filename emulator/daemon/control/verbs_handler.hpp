@@ -29,6 +29,7 @@ class VerbsHandler {
  private:
   /// Throws if the client has no device open.
   ClientContext& opened() const;
+  void share_waiters() const;
   bool stops_busy_qp(Bytes message) const;
 
   void handle(const abi::GetArena& request);

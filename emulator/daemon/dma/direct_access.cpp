@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include <boost/container/static_vector.hpp>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -111,36 +111,44 @@ bool DirectAccess::has_address_space_of(const os::UniqueFd& memory) const {
                              .bytes = std::as_writable_bytes(std::span{&found, 1})};
   return getrandom(&secret, sizeof secret, 0) == sizeof secret &&
          pwrite(memory.get(), &secret, sizeof secret, static_cast<off_t>(identity_page_)) == sizeof secret &&
-         run({&look, 1}) == sizeof found && found == secret;
+         run({&look, 1}).value_or(Copied{}).is_whole && found == secret;
 }
 
 template <typename Piece, typename Call>
-std::optional<std::size_t> DirectAccess::transfer(Call call,
-                                                  std::span<const memory::DmaOp<Piece>> ops) const {
+std::optional<DirectAccess::Copied> DirectAccess::transfer(Call call,
+                                                           std::span<const memory::DmaOp<Piece>> ops) const {
   std::byte identity_byte{};
-  boost::container::static_vector<iovec, kMaxOps + 1> local{{.iov_base = &identity_byte, .iov_len = 1}};
-  boost::container::static_vector<iovec, kMaxOps + 1> remote{remote_range(identity_page_, 1)};
-  std::uint64_t end = 0;
-  for (const memory::DmaOp<Piece>& op : ops) {
-    local.push_back({.iov_base = const_cast<std::byte*>(op.bytes.data()), .iov_len = op.bytes.size()});
-    // Each remote range costs a walk of the page tables, and a local one next to nothing.
-    if (remote.size() > 1 && op.address == end && (kCopiesLandInOrder || !op.is_ordered)) {
-      remote.back().iov_len += op.bytes.size();
-    } else {
-      remote.push_back(remote_range(op.address, op.bytes.size()));
-    }
-    end = op.end();
+  std::array<iovec, kMaxOps + 1> local;
+  std::array<iovec, kMaxOps + 1> remote;
+  local[0] = {.iov_base = &identity_byte, .iov_len = 1};
+  remote[0] = remote_range(identity_page_, 1);
+  std::size_t locals = 1;
+  std::size_t remotes = 1;
+  std::size_t wanted = 0;
+  for (auto op = ops.begin(); op != ops.end();) {
+    // Each remote range costs a walk of the page tables, and a local one much less.
+    const std::uint64_t start = op->address;
+    std::uint64_t end = start;
+    do {
+      local[locals++] = {.iov_base = const_cast<std::byte*>(op->bytes.data()), .iov_len = op->bytes.size()};
+      end += op->bytes.size();
+      ++op;
+    } while (op != ops.end() && op->address == end && (kCopiesLandInOrder || !op->is_ordered));
+    remote[remotes++] = remote_range(start, end - start);
+    wanted += end - start;
   }
   if (!is_running()) return std::nullopt;
-  const ssize_t copied = call(client_, local.data(), local.size(), remote.data(), remote.size(), 0);
-  return copied > 0 ? std::optional{static_cast<std::size_t>(copied - 1)} : std::nullopt;
+  const ssize_t copied = call(client_, local.data(), locals, remote.data(), remotes, 0);
+  if (copied <= 0) return std::nullopt;
+  const auto bytes = static_cast<std::size_t>(copied - 1);
+  return Copied{.bytes = bytes, .is_whole = bytes == wanted};
 }
 
-std::optional<std::size_t> DirectAccess::run(std::span<const memory::DmaRead> ops) const {
+std::optional<DirectAccess::Copied> DirectAccess::run(std::span<const memory::DmaRead> ops) const {
   return transfer(process_vm_readv, ops);
 }
 
-std::optional<std::size_t> DirectAccess::run(std::span<const memory::DmaWrite> ops) const {
+std::optional<DirectAccess::Copied> DirectAccess::run(std::span<const memory::DmaWrite> ops) const {
   return transfer(process_vm_writev, ops);
 }
 

@@ -37,12 +37,17 @@ class DirectAccess {
   /// Whether the client still has the daemon's privileges. It can block.
   bool is_as_privileged() const;
 
-  static constexpr std::size_t kMaxOps = 128;
+  static constexpr std::size_t kMaxOps = 256;
+
+  struct Copied {
+    std::size_t bytes = 0;
+    bool is_whole = false;
+  };
 
   /// Runs up to `kMaxOps` DMA operations in one system call. Returns how many bytes it has copied, or nothing
   /// if the client's address space cannot be reached in this way.
-  std::optional<std::size_t> run(std::span<const memory::DmaRead> ops) const;
-  std::optional<std::size_t> run(std::span<const memory::DmaWrite> ops) const;
+  std::optional<Copied> run(std::span<const memory::DmaRead> ops) const;
+  std::optional<Copied> run(std::span<const memory::DmaWrite> ops) const;
 
  private:
   DirectAccess(pid_t client, os::UniqueFd pidfd, std::uint64_t identity_page,
@@ -55,7 +60,7 @@ class DirectAccess {
   bool is_running() const;
   bool has_address_space_of(const os::UniqueFd& memory) const;
   template <typename Piece, typename Call>
-  std::optional<std::size_t> transfer(Call call, std::span<const memory::DmaOp<Piece>> ops) const;
+  std::optional<Copied> transfer(Call call, std::span<const memory::DmaOp<Piece>> ops) const;
 
   pid_t client_;
   os::UniqueFd pidfd_;

@@ -180,6 +180,7 @@ std::size_t MappedMemory::gather(std::span<const memory::DmaRead> ops) {
 }
 
 std::size_t MappedMemory::scatter(std::span<const memory::DmaWrite> ops) {
+  fallback_.note_write();
   return run_all(ops, [this](auto others) { return fallback_.scatter(others); });
 }
 

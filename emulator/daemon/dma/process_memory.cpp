@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <vector>
 
@@ -13,8 +14,9 @@
 namespace rocemu::daemon {
 namespace {
 
-/// For one small operation, checking the identity page costs more than the descriptor's second copy.
-constexpr std::size_t kSmallestDirectOp = 2048;
+/// For one operation of up to a packet, checking the identity of the process costs more than the descriptor's
+/// second copy.
+constexpr std::size_t kLargestCopiedTwice = 4096;
 
 struct DirectResult {
   std::size_t bytes = 0;
@@ -28,22 +30,25 @@ DirectResult run_directly(const DirectAccess* direct, std::span<const memory::Dm
   std::size_t done = 0;
   while (direct != nullptr && !ops.empty()) {
     const auto part = ops.first(std::min(ops.size(), DirectAccess::kMaxOps));
-    const std::optional<std::size_t> result = direct->run(part);
+    const std::optional<DirectAccess::Copied> result = direct->run(part);
     if (!result) break;
-    std::size_t copied = *result;
-    for (const memory::DmaOp<Piece>& op : part) {
-      if (copied < op.bytes.size()) return {.bytes = done, .has_faulted = true};
-      copied -= op.bytes.size();
-      done += op.bytes.size();
-      ops = ops.subspan(1);
+    if (result->is_whole) {
+      done += result->bytes;
+      ops = ops.subspan(part.size());
+      continue;
     }
+    for (std::size_t left = result->bytes; ops.front().bytes.size() <= left; ops = ops.subspan(1)) {
+      left -= ops.front().bytes.size();
+      done += ops.front().bytes.size();
+    }
+    return {.bytes = done, .has_faulted = true};
   }
   return {.bytes = done};
 }
 
 template <typename Piece>
 bool is_worth_direct_access(std::span<const memory::DmaOp<Piece>> ops) {
-  return ops.size() > 1 || (!ops.empty() && ops.front().bytes.size() >= kSmallestDirectOp);
+  return ops.size() > 1 || (!ops.empty() && ops.front().bytes.size() > kLargestCopiedTwice);
 }
 
 /// The kernel treats each element of a vectored call on this file as a call of its own. One more copy,
@@ -110,12 +115,36 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
   return bytes_copied(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 
+// Small messages often lie side by side. The kernel charges for each range, and hardly for its length, so
+// they are read together with what lies between them. That touches no page that they do not touch themselves.
+std::optional<std::size_t> ProcessMemory::gather_nearby(std::span<const memory::DmaRead> ops) {
+  constexpr std::uint64_t kSmallestPage = 4096;
+  std::uint64_t start = UINT64_MAX;
+  std::uint64_t end = 0;
+  for (const memory::DmaRead& op : ops) {
+    start = std::min(start, op.address);
+    end = std::max(end, op.end());
+    if (op.end() < op.address || end - start > kSmallestPage) return std::nullopt;
+  }
+  const MutableBytes whole = bounce_buffer(end - start);
+  if (read(start, {&whole, 1}) != whole.size()) return std::nullopt;
+  std::size_t done = 0;
+  for (const memory::DmaRead& op : ops) {
+    copy_bytes(whole.subspan(op.address - start, op.bytes.size()), op.bytes);
+    done += op.bytes.size();
+  }
+  return done;
+}
+
 std::size_t ProcessMemory::gather(std::span<const memory::DmaRead> ops) {
+  if (const std::optional<std::size_t> done = ops.size() > 1 ? gather_nearby(ops) : std::nullopt)
+    return *done;
   const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
   return done + RangeAddressSpace::gather(ops);
 }
 
 std::size_t ProcessMemory::scatter(std::span<const memory::DmaWrite> ops) {
+  note_write();
   const std::size_t done = is_worth_direct_access(ops) ? run_directly(direct_.get(), ops).bytes : 0;
   return done + RangeAddressSpace::scatter(ops);
 }
@@ -135,6 +164,7 @@ std::size_t ProcessMemory::ProtectedView::gather(std::span<const memory::DmaRead
 }
 
 std::size_t ProcessMemory::ProtectedView::scatter(std::span<const memory::DmaWrite> ops) {
+  memory_.note_write();
   const DirectResult direct = run_directly(memory_.direct_.get(), ops);
   return direct.bytes + (direct.has_faulted ? 0 : memory_.RangeAddressSpace::scatter(ops));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "emulator/daemon/dma/direct_access.hpp"
 #include "emulator/os/unique_fd.hpp"
@@ -33,6 +34,10 @@ class ProcessMemory final : public memory::RangeAddressSpace {
 
   memory::AddressSpace& on_demand() override;
 
+  void note_write() { has_writes_ = true; }
+  /// Whether the memory has been written since the last call, in any way.
+  bool take_writes() { return std::exchange(has_writes_, false); }
+
   /// Every access fails from now on.
   void revoke() {
     descriptor_.reset();
@@ -57,10 +62,13 @@ class ProcessMemory final : public memory::RangeAddressSpace {
     ProcessMemory& memory_;
   };
 
+  /// Returns nothing if the operations lie too far apart, or if not all could be read.
+  std::optional<std::size_t> gather_nearby(std::span<const memory::DmaRead> ops);
   std::size_t bytes_copied(ssize_t result);
   os::UniqueFd descriptor_;
   std::shared_ptr<const DirectAccess> direct_;
   std::unique_ptr<ProtectedView> protected_;
+  bool has_writes_ = false;
 };
 
 }  // namespace rocemu::daemon

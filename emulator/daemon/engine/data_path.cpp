@@ -32,10 +32,13 @@ bool DataPath::turn(Time now) {
     worked |= port.pipeline.deliver_due_frames(now);
   }
   for (device::Device* device : devices_) worked |= device->resume(now);
-  worked |= collect_doorbells();
+  has_rung_ = collect_doorbells();
+  worked |= has_rung_;
   worked |= transmit(now);
   worked |= receive(now);
   worked |= expire_timers(now);
+  // A control request may have flushed a QP, so this is needed after an idle turn too.
+  for_each_client([now](ClientContext& client) { client.announce_updates(now); });
   has_worked_ = worked;
   return worked;
 }

@@ -38,6 +38,8 @@ class DataPath {
   }
   /// Takes one bounded step for every device. Returns true if there was anything to do.
   bool turn(Time now);
+  /// Whether the last turn found a doorbell ringing.
+  bool has_rung() const { return has_rung_; }
   /// Guesses whether a program is spinning on its memory, from the packets that have arrived since the last
   /// call.
   bool is_memory_awaited();
@@ -59,6 +61,7 @@ class DataPath {
   std::vector<device::Device*> devices_;
   std::vector<ServedPort> ports_;
   std::size_t first_to_transmit_ = 0;
+  bool has_rung_ = false;
   bool has_worked_ = false;
   Arrivals arrivals_;
   bool is_memory_awaited_ = false;

@@ -83,7 +83,7 @@ void Engine::run_alone(WakeSources& wake_sources) {
   while (!stopping_) {
     const DeviceClock::Reading now = clock_.read();
     if (turn(now.devices)) {
-      policy.note_work();
+      policy.note_work(data_path_.has_rung());
       last_work = now.monotonic;
     } else if (!settings_.polls_purely &&
                !policy.keep_polling(now.monotonic, [this] { return data_path_.is_memory_awaited(); })) {

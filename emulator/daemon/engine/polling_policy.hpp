@@ -26,38 +26,39 @@ class PollingPolicy {
       if (!std::exchange(has_worked_, false)) return false;
       const bool yields = !is_memory_awaited() && now >= no_yield_until_;
       if (std::exchange(yields_, yields) != yields) os::set_short_time_slice(!yields);
-      if (!yields_ && periods_to_skip_ > 0) {
-        --periods_to_skip_;
-        return false;
-      }
+      if (!yields_ && !polling_.should_try()) return false;
+      if (is_reply_due_ && backoff_.shares_core()) hold_.begin(now, kHold);
       deadline_ = now + (yields_ ? kPollTimeWhileYielding : kPollTime);
     }
+    has_just_yielded_ = false;
     if (now >= deadline_) return give_up();
-    const Time yielded_for = yields_ ? backoff_.give_way() : Time{};
-    if (yielded_for > kLongestFairWait)
-      no_yield_until_ = now + std::min(yielded_for * kNoYieldFactor, kLongestNoYield);
+    if (yields_ && !hold_.goes_on(now)) yield(now);
     return true;
   }
 
-  /// Call this after each turn that found work.
-  void note_work() {
+  /// Call this after each turn that found work. `has_rung` tells whether a doorbell was part of that.
+  void note_work(bool has_rung) {
     has_worked_ = true;
-    if (std::exchange(deadline_, kNever) != kNever && !yields_) penalty_ /= 2;
+    if (std::exchange(deadline_, kNever) != kNever && !yields_) polling_.note_success();
+    hold_.note_work();
+    hold_.end();
+    if (has_rung) is_reply_due_ = has_just_yielded_;
+    has_just_yielded_ = false;
   }
 
  private:
   static constexpr Time kPollTime = std::chrono::microseconds{20};
   static constexpr Time kPollTimeWhileYielding = std::chrono::microseconds{100};
-  static constexpr unsigned kMaxPenalty = 256;
-  /// After a yield that takes longer than this, the engine stops yielding for a multiple of that time. Such
-  /// waits then take only a small share of its time.
-  static constexpr Time kLongestFairWait = std::chrono::microseconds{700};
-  static constexpr int kNoYieldFactor = 30;
-  static constexpr Time kLongestNoYield = std::chrono::milliseconds{200};
+  static constexpr Time kHold = std::chrono::microseconds{4};
 
+  void yield(Time now) {
+    const Time taken = backoff_.give_way();
+    has_just_yielded_ = taken > Time{};
+    no_yield_until_ = std::max(no_yield_until_, now + os::pause_after_yield(taken));
+  }
   bool give_up() {
     deadline_ = kNever;
-    if (!yields_) periods_to_skip_ = std::exchange(penalty_, std::clamp(2 * penalty_, 1U, kMaxPenalty));
+    if (!yields_) polling_.note_failure();
     return false;
   }
 
@@ -67,8 +68,12 @@ class PollingPolicy {
   bool has_worked_ = false;
   bool yields_ = true;
   Time no_yield_until_{};
-  unsigned periods_to_skip_ = 0;
-  unsigned penalty_ = 0;
+  os::TrialBackoff polling_;
+  /// A doorbell that rang during a yield is from a program on the engine's core. So its peer is likely on
+  /// another, and can reply without a yield.
+  os::CoreHold hold_;
+  bool has_just_yielded_ = false;
+  bool is_reply_due_ = false;
 };
 
 }  // namespace rocemu::daemon

@@ -108,7 +108,7 @@ void WorkerPool::Worker::step() {
     worked = data_path_.turn(now.devices);
   }
   if (worked) {
-    policy_.note_work();
+    policy_.note_work(data_path_.has_rung());
     return wake_receivers();
   }
   const auto is_memory_awaited = [this] {

@@ -37,7 +37,7 @@ class FramePort {
   /// none, and the caller asks again later.
   virtual std::span<MutableBytes> transmit_buffers() = 0;
   /// Sends the first of those buffers, each of which the caller has shrunk to its frame. A buffer that is
-  /// shrunk to nothing is skipped.
+  /// shrunk to nothing is skipped. The caller must leave all the other buffers at their full size.
   virtual void transmit(std::span<const MutableBytes> frames) = 0;
 
   /// How many buffers of the port's pool hold a frame, or wait in a NIC for one.
