@@ -4,6 +4,7 @@
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
 
+#include <algorithm>
 #include <bit>
 #include <stdexcept>
 #include <utility>
@@ -36,6 +37,20 @@ void tsan_acquire(std::span<rte_mbuf* const> /*mbufs*/) {}
 #endif
 
 std::byte* data_of(rte_mbuf* mbuf) { return static_cast<std::byte*>(mbuf->buf_addr) + mbuf->data_off; }
+
+/// A burst nearly always comes from one pool, and has nothing chained or shared.
+void free_buffers(std::span<rte_mbuf*> mbufs) {
+  rte_mempool* pool = mbufs.front()->pool;
+  const auto is_plain = [&](const rte_mbuf* mbuf) {
+    return mbuf->pool == pool && mbuf->next == nullptr && RTE_MBUF_DIRECT(mbuf) &&
+           rte_mbuf_refcnt_read(mbuf) == 1;
+  };
+  const auto count = static_cast<unsigned>(mbufs.size());
+  if (std::ranges::all_of(mbufs, is_plain))
+    rte_mempool_put_bulk(pool, reinterpret_cast<void**>(mbufs.data()), count);
+  else
+    rte_pktmbuf_free_bulk(mbufs.data(), count);
+}
 
 void check(int result, std::string_view what) {
   if (result >= 0) return;
@@ -106,73 +121,82 @@ void EthernetPort::close() {
 
 EthernetPort::~EthernetPort() {
   release_received();
-  rte_pktmbuf_free_bulk(outgoing_.mbufs.data(), outgoing_.size);
+  rte_pktmbuf_free_bulk(outgoing_.data() + taken_, kBurstSize - taken_);
   close();
 }
 
 void EthernetPort::release_received() {
-  tsan_release(std::span{received_.mbufs}.first(received_.size));
-  if (received_.size > 0) rte_pktmbuf_free_bulk(received_.mbufs.data(), std::exchange(received_.size, 0));
+  tsan_release(std::span{received_}.first(received_count_));
+  if (received_count_ > 0) free_buffers(std::span{received_}.first(std::exchange(received_count_, 0)));
 }
 
 std::span<const Bytes> EthernetPort::receive() {
   release_received();
   send_filled();  // Every turn comes here, also one with nothing new to send.
   const std::unique_lock held = hold_interrupts();
-  received_.size = rte_eth_rx_burst(id_, kQueue, received_.mbufs.data(), kBurstSize);
-  tsan_acquire(std::span{received_.mbufs}.first(received_.size));
-  for (std::size_t i = 0; i < received_.size; ++i) {
+  received_count_ = rte_eth_rx_burst(id_, kQueue, received_.data(), kBurstSize);
+  tsan_acquire(std::span{received_}.first(received_count_));
+  for (std::size_t i = 0; i < received_count_; ++i) {
     // e1000 uses only 4096 bytes of a buffer, and chains another unasked. A frame that is too long to be
     // joined is no RoCE frame, and is passed on cut short.
-    rte_pktmbuf_linearize(received_.mbufs[i]);
-    received_.views[i] = {data_of(received_.mbufs[i]), received_.mbufs[i]->data_len};
+    rte_pktmbuf_linearize(received_[i]);
+    received_views_[i] = {data_of(received_[i]), received_[i]->data_len};
   }
-  return std::span{received_.views}.first(received_.size);
+  return std::span{received_views_}.first(received_count_);
 }
 
+// Most turns send a few frames at most, so only the buffers that were used are touched.
 std::span<MutableBytes> EthernetPort::transmit_buffers() {
   if (filled_ > 0) return {};
-  const std::span<rte_mbuf*> missing = std::span{outgoing_.mbufs}.subspan(outgoing_.size);
-  if (!missing.empty() &&
-      rte_pktmbuf_alloc_bulk(pool_.get(), missing.data(), static_cast<unsigned>(missing.size())) == 0) {
-    tsan_acquire(missing);
-    for (rte_mbuf* mbuf : missing) mbuf->data_off -= kUsualHeaderSize;
-    outgoing_.size = kBurstSize;
+  const std::size_t size = std::min<std::size_t>(buffer_size_, wire::kMaxFrameSize);
+  if (taken_ > 0 &&
+      rte_mempool_get_bulk(pool_.get(), reinterpret_cast<void**>(outgoing_.data()), taken_) == 0) {
+    tsan_acquire(std::span{outgoing_}.first(taken_));
+    // A buffer in a pool is one unshared segment. Without flags, a driver reads no other field but the
+    // lengths.
+    for (rte_mbuf* mbuf : std::span{outgoing_}.first(std::exchange(taken_, 0))) {
+      mbuf->data_off = RTE_PKTMBUF_HEADROOM - kUsualHeaderSize;
+      mbuf->ol_flags = 0;
+      mbuf->tx_offload = 0;
+    }
   }
-  for (std::size_t i = 0; i < outgoing_.size; ++i)
-    outgoing_.views[i] = {data_of(outgoing_.mbufs[i]),
-                          std::min<std::size_t>(buffer_size_, wire::kMaxFrameSize)};
-  return std::span{outgoing_.views}.first(outgoing_.size);
+  for (std::size_t index = taken_; index < used_; ++index)
+    outgoing_views_[index] = {data_of(outgoing_[index]), size};
+  used_ = taken_;
+  return std::span{outgoing_views_}.subspan(taken_);
 }
 
 std::size_t EthernetPort::buffers_in_use() const {
-  return std::size_t{rte_mempool_in_use_count(pool_.get())} + filled_ - outgoing_.size;
+  return std::size_t{rte_mempool_in_use_count(pool_.get())} + filled_ - (kBurstSize - taken_);
 }
 
 void EthernetPort::transmit(std::span<const MutableBytes> frames) {
+  const std::span<rte_mbuf*> mbufs = std::span{outgoing_}.subspan(taken_, frames.size());
+  std::uint16_t filled = 0;
   for (std::size_t index = 0; index < frames.size(); ++index) {
-    const MutableBytes frame = frames[index];
-    if (frame.empty()) continue;
-    std::swap(outgoing_.mbufs.at(filled_), outgoing_.mbufs.at(index));
-    rte_mbuf* mbuf = outgoing_.mbufs.at(filled_++);
-    mbuf->data_len = static_cast<std::uint16_t>(frame.size());
-    mbuf->pkt_len = mbuf->data_len;
+    const auto size = static_cast<std::uint16_t>(frames[index].size());
+    if (size == 0) continue;
+    mbufs[index]->pkt_len = mbufs[index]->data_len = size;
+    if (filled != index) std::swap(mbufs[filled], mbufs[index]);
+    ++filled;
   }
+  filled_ = filled;
+  used_ = taken_ + frames.size();
   send_filled();
 }
 
 void EthernetPort::discard_unsent(netdev::LinkLosses& losses) {
-  for (rte_mbuf* mbuf : std::span{outgoing_.mbufs}.first(std::exchange(filled_, 0)))
+  for (rte_mbuf* mbuf : std::span{outgoing_}.subspan(taken_, std::exchange(filled_, 0)))
     losses.add_unsent({data_of(mbuf), mbuf->data_len});
 }
 
 void EthernetPort::send_filled() {
   if (filled_ == 0) return;
-  tsan_release(std::span{outgoing_.mbufs}.first(filled_));
+  const std::span<rte_mbuf*> filled = std::span{outgoing_}.subspan(taken_, filled_);
+  tsan_release(filled);
   const std::unique_lock held = hold_interrupts();
-  const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, outgoing_.mbufs.data(), filled_);
-  std::shift_left(outgoing_.mbufs.begin(), outgoing_.mbufs.begin() + outgoing_.size, sent);
-  outgoing_.size -= sent;
+  const std::uint16_t sent = rte_eth_tx_burst(id_, kQueue, filled.data(), filled_);
+  taken_ += sent;
   filled_ -= sent;
   frames_taken_ += sent;
 }

@@ -60,14 +60,6 @@ class EthernetPort final : public netdev::FramePort {
     void operator()(rte_mempool* pool) const;
   };
 
-  /// Buffers in order, with the views of them that the port's user gets.
-  template <typename View>
-  struct Burst {
-    std::array<rte_mbuf*, kBurstSize> mbufs{};
-    std::array<View, kBurstSize> views{};
-    std::uint16_t size = 0;
-  };
-
   void start(const Settings& settings);
   void set_mtu(std::uint32_t mtu) const;
   void close();
@@ -80,10 +72,18 @@ class EthernetPort final : public netdev::FramePort {
   std::uint16_t buffer_size_;
   std::unique_ptr<rte_mempool, FreePool> pool_;
   std::optional<InterruptThreadLock> interrupt_lock_;
-  Burst<Bytes> received_;
-  Burst<MutableBytes> outgoing_;
-  /// The first outgoing buffers, which hold frames that the device has not taken yet.
+  std::array<rte_mbuf*, kBurstSize> received_{};
+  std::array<Bytes, kBurstSize> received_views_{};
+  std::uint16_t received_count_ = 0;
+
+  /// First come the places of the buffers that the device has taken, then the buffers with frames that it has
+  /// not taken yet, and then the free ones.
+  std::array<rte_mbuf*, kBurstSize> outgoing_{};
+  std::array<MutableBytes, kBurstSize> outgoing_views_{};
+  std::uint16_t taken_ = kBurstSize;
   std::uint16_t filled_ = 0;
+  /// The views before this index are out of date.
+  std::size_t used_ = kBurstSize;
   std::uint64_t frames_taken_ = 0;
 };
 

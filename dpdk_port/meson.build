@@ -29,6 +29,7 @@ dpdk_port_lib = static_library(
     'interrupt_thread_lock.cpp',
     'owned_link.cpp',
     'packet_socket_link.cpp',
+    'quick_start.cpp',
     'ring_switch.cpp',
     'shared_interface.cpp',
     'switch_ports.cpp',
@@ -51,5 +52,3 @@ dpdk_port_lib = static_library(
   ],
 )
 dpdk_port_dep = declare_dependency(link_with: dpdk_port_lib, dependencies: daemon_dep)
-
-executable('bare-dpdk', 'bare_start.cpp', dependencies: dpdk_dep, build_by_default: false)

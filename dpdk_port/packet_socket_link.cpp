@@ -119,10 +119,13 @@ tpacket2_hdr& PacketSocketLink::slot(std::uint64_t frame_number) const {
 std::optional<std::uint64_t> PacketSocketLink::oldest_waiting() const {
   const std::uint64_t end = port().frames_taken();
   std::uint64_t oldest = end;
-  while (oldest > 0 && end - oldest < slots_ && status_of(slot(oldest - 1)) == TP_STATUS_SEND_REQUEST) {
+  while (oldest > all_pushed_ && end - oldest < slots_ &&
+         status_of(slot(oldest - 1)) == TP_STATUS_SEND_REQUEST) {
     --oldest;
   }
-  return oldest != end ? std::optional{oldest} : std::nullopt;
+  if (oldest != end) return oldest;
+  all_pushed_ = end;
+  return std::nullopt;
 }
 
 std::span<MutableBytes> PacketSocketLink::transmit_buffers() {

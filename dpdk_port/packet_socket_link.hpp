@@ -53,6 +53,8 @@ class PacketSocketLink final : public EthernetLink {
   std::size_t slots_;
   const netdev::LinkState& state_;
   std::unique_ptr<std::byte, Unmap> rings_;
+  /// The kernel is known to have taken the frames before this number.
+  mutable std::uint64_t all_pushed_ = 0;
   Time now_{};
 };
 

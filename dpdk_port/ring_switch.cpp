@@ -100,7 +100,7 @@ netdev::FramePort& RingSwitch::renew_port(std::size_t index) {
   return port;
 }
 
-void RingSwitch::forward_from(std::size_t ingress) {
+[[gnu::flatten]] void RingSwitch::forward_from(std::size_t ingress) {
   std::array<void*, EthernetPort::kBurstSize> mbufs;
   std::array<Bytes, EthernetPort::kBurstSize> frames;
   const unsigned count =

@@ -8,6 +8,7 @@
 
 #include "dpdk_port/eal.hpp"
 #include "dpdk_port/ports.hpp"
+#include "dpdk_port/quick_start.hpp"
 #include "dpdk_port/ring_switch.hpp"
 #include "emulator/core/device/gid_table.hpp"
 #include "emulator/fabric/switch.hpp"
@@ -38,8 +39,12 @@ class SwitchPorts final : public daemon::PortProvider {
 
   void open(const AttachPort& attach, daemon::Poller& /*poller*/,
             const daemon::LiveCapture& capture) override {
+    // The user's own arguments may name any driver.
+    std::optional<QuickStart> quick_start;
+    if (settings_.eal_arguments.empty()) quick_start.emplace();
     const Eal& eal = eal_.emplace(Eal::Settings{.memory_bytes = RingSwitch::memory_needed(most_ports_),
                                                 .more_arguments = settings_.eal_arguments});
+    quick_start.reset();
     rings_.emplace(eal, switch_.emplace(plan_, settings_.switch_queue, &capture), most_ports_);
 
     for (std::size_t device = 0; device < settings_.devices.size(); ++device) {

@@ -21,7 +21,10 @@
 #else
 #define ROCEMU_INCLUDE_XDP_PROGRAM ""
 #endif
+// Link-time optimisation may put this into another object than the code that reads it, so the names are
+// global.
 asm(".pushsection .rodata\n"
+    ".globl rocemu_xdp_program, rocemu_xdp_program_size\n"
     "rocemu_xdp_program:\n" ROCEMU_INCLUDE_XDP_PROGRAM
     "1: .balign 8\n"
     "rocemu_xdp_program_size: .quad 1b - rocemu_xdp_program\n"
