@@ -1,9 +1,12 @@
 #!/usr/bin/env python3
-"""Takes the figures of docs/performance.md. It needs rocemu, probe and bare-dpdk on the PATH."""
+"""Takes the figures of docs/performance.md. `tools/dev bench` builds what it needs, and puts that on the PATH."""
 
 import argparse
 
+import busy_bench
 import capture_bench
+import fault_bench
+import instruction_bench
 import plot
 import scale_bench
 import switch_bench
@@ -27,7 +30,8 @@ def main() -> None:
         return capture_bench.run(options.runs)
     table = Table(options.runs, options.only)
     table.begin()
-    for part in (switch_bench.run_targets, wire_bench.run, scale_bench.run, switch_bench.run_others):
+    for part in (switch_bench.run_targets, instruction_bench.run, busy_bench.run, fault_bench.run, wire_bench.run,
+                 scale_bench.run, switch_bench.run_others):
         part(table)
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from program_pairs import Process, wait_for
 
+# `tools/dev bench` builds the release, and puts its `rocemu` on the PATH under this name.
+RELEASE = "rocemu-release"
 MODES = {"default": (), "map-private": ("--map-private",)}
 
 
@@ -19,12 +21,14 @@ class Daemon:
     pid: int
     socket: Path
     run_options: tuple[str, ...] = ()
+    program: str = "rocemu"
 
     def attach(self, *command: object) -> list[str]:
-        return ["rocemu", "run", "--quiet", *self.run_options, "--socket", str(self.socket), "--", *map(str, command)]
+        return [self.program, "run", "--quiet", *self.run_options, "--socket", str(self.socket), "--",
+                *map(str, command)]
 
     def status(self) -> Any:
-        return json.loads(subprocess.check_output(["rocemu", "status", "--json", "--socket", self.socket]))
+        return json.loads(subprocess.check_output([self.program, "status", "--json", "--socket", self.socket]))
 
     def is_up(self) -> bool:
         return all(device["state"] == "ACTIVE" for device in self.status()["devices"])
@@ -43,9 +47,9 @@ def running(command: Sequence[str]) -> Iterator[Process]:
 
 
 @contextmanager
-def daemon_with(*options: str) -> Iterator[Daemon]:
+def daemon_with(*options: str, program: str = "rocemu", under: Sequence[str] = ()) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory() as folder:
         socket = Path(folder) / "rocemu.sock"
-        with running(["rocemu", "daemon", "--socket", str(socket), *options]) as process:
+        with running([*under, program, "daemon", "--socket", str(socket), *options]) as process:
             wait_for("the daemon", lambda: socket.exists() or process.poll() is not None)
-            yield Daemon(process.pid, socket)
+            yield Daemon(process.pid, socket, program=program)

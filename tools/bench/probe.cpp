@@ -1,11 +1,16 @@
 // What the benchmark measures that no stock program does. Each prints one number.
 //
 //   probe limit            Gb/s of two copies and two CRCs (ISA-L) on one core, in packets of 4 KiB
-//   probe idle COUNT       connects that many small QPs, and keeps them until standard input ends
-//   probe scattered        millions of 64-byte writes a second, to random places in 64 MiB
-//   probe register BYTES   microseconds to register and deregister that much
+//   probe idle COUNT DEPTH connects that many QPs of that depth, and keeps them until standard input ends
+//   probe in-turn          microseconds for a message, in a program that polls CQs, a socket and memory in
+//   turn probe scattered        millions of 64-byte writes a second, to random places in 64 MiB probe
+//   register BYTES   microseconds to register and deregister that much
 #include <isa-l/crc.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -15,6 +20,7 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 #include "tools/common/plain_verbs.hpp"
 
@@ -25,12 +31,12 @@ using namespace rocemu::clients;
 constexpr std::size_t kPageSize = 4096;
 
 template <typename Step>
-double seconds_for_each(Step step) {
+double seconds_for_each(Step step, std::chrono::milliseconds duration = std::chrono::milliseconds{300}) {
   using Clock = std::chrono::steady_clock;
   step();
   const Clock::time_point start = Clock::now();
   unsigned steps = 0;
-  for (; Clock::now() - start < std::chrono::milliseconds{300}; ++steps) step();
+  for (; Clock::now() - start < duration; ++steps) step();
   return std::chrono::duration<double>{Clock::now() - start}.count() / steps;
 }
 
@@ -86,11 +92,11 @@ double measure_limit() {
          });
 }
 
-[[noreturn]] void keep_idle_qps(std::size_t count) {
+[[noreturn]] void keep_idle_qps(std::size_t count, std::uint32_t depth) {
   const OpenedDevice device{0};
   std::vector<Owned<ibv_qp>> qps;
   for (QpAddress itself; qps.size() < count;) {
-    ibv_qp* qp = qps.emplace_back(device.create_qp(16)).get();
+    ibv_qp* qp = qps.emplace_back(device.create_qp(depth)).get();
     if (qps.size() == 1) itself = address_of(qp, {});
     itself.qpn = qp->qp_num;
     connect(qp, itself, {});
@@ -133,6 +139,92 @@ double measure_scattered_writes() {
          });
 }
 
+/// A thread that returns each byte that it is sent.
+class Echo {
+ public:
+  Echo() {
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends_.data()) != 0) check(errno, "socketpair");
+    thread_ = std::thread{[end = ends_[1]] {
+      for (char byte = 0; read(end, &byte, 1) == 1 && write(end, &byte, 1) == 1;) {
+      }
+    }};
+  }
+  Echo(const Echo&) = delete;
+  Echo& operator=(const Echo&) = delete;
+  ~Echo() {
+    close(ends_[0]);
+    thread_.join();
+    close(ends_[1]);
+  }
+
+  void ask() const {
+    if (write(ends_[0], "?", 1) != 1) check(errno, "write");
+  }
+  bool has_answered() const {
+    char byte = 0;
+    return recv(ends_[0], &byte, 1, MSG_DONTWAIT) == 1;
+  }
+
+ private:
+  std::array<int, 2> ends_{};
+  std::thread thread_;
+};
+
+/// Messages come in rotation by a CQ, by an RDMA write and by a socket. The program looks at all three, and
+/// at six idle CQs on two devices, as a middleware with several transports does.
+double measure_polling_in_turn() {
+  Pages source{kPageSize};
+  Pages target{kPageSize};
+  const OpenedDevice sender{0};
+  const OpenedDevice receiver{1};
+  const auto from = register_memory(sender.pd.get(), source.bytes());
+  const auto to = register_memory(receiver.pd.get(), target.bytes());
+  const auto qp = sender.create_qp(4);
+  const auto peer = receiver.create_qp(4);
+  connect(qp.get(), address_of(peer.get(), {}), {});
+  connect(peer.get(), address_of(qp.get(), {}), {});
+  std::vector<Owned<ibv_cq>> idle_cqs;
+  while (idle_cqs.size() < 6) {
+    ibv_context* context = (idle_cqs.size() % 2 == 0 ? sender : receiver).context.get();
+    idle_cqs.push_back(own(ibv_create_cq(context, 1, nullptr, nullptr, 0), "ibv_create_cq"));
+  }
+  const Echo echo;
+
+  source.bytes().front() = std::byte{1};
+  const std::atomic_ref flag{target.bytes().front()};
+  const auto await_message = [&] {
+    for (ibv_wc completion{};;) {
+      for (const Owned<ibv_cq>& cq : idle_cqs) ibv_poll_cq(cq.get(), 1, &completion);
+      ibv_poll_cq(sender.cq.get(), 1, &completion);
+      if (ibv_poll_cq(receiver.cq.get(), 1, &completion) == 1 || echo.has_answered() ||
+          flag.exchange({}) != std::byte{})
+        return;
+    }
+  };
+  const auto post = [&](ibv_wr_opcode opcode, unsigned flags) {
+    ibv_sge sge{reinterpret_cast<std::uintptr_t>(from->addr), 1, from->lkey};
+    ibv_send_wr request{.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags};
+    request.wr.rdma = {reinterpret_cast<std::uintptr_t>(to->addr), to->rkey};
+    ibv_send_wr* refused = nullptr;
+    check(ibv_post_send(qp.get(), &request, &refused), "ibv_post_send");
+  };
+  return 1e6 / 3 *
+         seconds_for_each(
+             [&] {
+               ibv_sge sge{reinterpret_cast<std::uintptr_t>(to->addr) + 1, 1, to->lkey};
+               ibv_recv_wr receive{.sg_list = &sge, .num_sge = 1};
+               ibv_recv_wr* refused = nullptr;
+               check(ibv_post_recv(peer.get(), &receive, &refused), "ibv_post_recv");
+               post(IBV_WR_SEND, IBV_SEND_SIGNALED);
+               await_message();
+               post(IBV_WR_RDMA_WRITE, 0);
+               await_message();
+               echo.ask();
+               await_message();
+             },
+             std::chrono::seconds{2});
+}
+
 double measure_registration(std::size_t size) {
   Pages memory{size};
   const OpenedDevice device{0};
@@ -141,7 +233,9 @@ double measure_registration(std::size_t size) {
 
 double measure(const std::vector<std::string>& words) {
   if (words.at(1) == "limit") return measure_limit();
-  if (words.at(1) == "idle") keep_idle_qps(std::stoul(words.at(2)));
+  if (words.at(1) == "idle")
+    keep_idle_qps(std::stoul(words.at(2)), static_cast<std::uint32_t>(std::stoul(words.at(3))));
+  if (words.at(1) == "in-turn") return measure_polling_in_turn();
   if (words.at(1) == "scattered") return measure_scattered_writes();
   if (words.at(1) == "register") return measure_registration(std::stoul(words.at(2)));
   throw std::invalid_argument{"there is no such measurement"};

@@ -1,6 +1,5 @@
 """The rows for many QPs, for an idle daemon, and for start-up time."""
 
-import os
 import re
 import subprocess
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from daemons import Daemon, daemon_with, running
+from daemons import RELEASE, Daemon, daemon_with, running
 from programs import our_rate
 from table import Table, Target
 
@@ -25,8 +24,8 @@ def cpu_seconds(pid: int) -> float:
 
 
 @contextmanager
-def idle_qps(daemon: Daemon, count: int) -> Iterator[None]:
-    with running(daemon.attach("probe", "idle", count)) as holder:
+def idle_qps(daemon: Daemon, count: int, depth: int = 16) -> Iterator[None]:
+    with running(daemon.attach("probe", "idle", count, depth)) as holder:
         if holder.stdout is None or holder.stdout.readline() != f"{count}\n":
             raise SystemExit(f"cannot create {count} QPs")
         yield
@@ -37,14 +36,17 @@ def writes(daemon: Daemon, qps: int = 1) -> float:
 
 
 def among_idle_qps(table: Table, alone: Daemon, name: str) -> None:
-    with daemon_with() as crowded:
-        before = memory_kib(crowded.pid, "Pss")
-        with idle_qps(crowded, IDLE_QPS):
-            table.compare(name, "default", "Gb/s", lambda: writes(crowded), "one QP alone", lambda: writes(alone),
-                          Target(0.95))
-            used = sum(memory_kib(pid, "Pss") for pid in {crowded.pid, *crowded.client_pids()}) - before
-            table.show_alone("Memory of one idle QP, in daemon and program", "default", "KiB", used / IDLE_QPS,
-                             Target(16, is_upper=True))
+    with daemon_with() as crowded, idle_qps(crowded, IDLE_QPS):
+        table.compare(name, "default", "Gb/s", lambda: writes(crowded), "one QP alone", lambda: writes(alone),
+                      Target(0.95))
+
+
+def kib_for_each_idle_qp() -> float:
+    count = IDLE_QPS // 10
+    with daemon_with() as daemon:
+        before = memory_kib(daemon.pid, "Pss")
+        with idle_qps(daemon, count, depth=200):
+            return (sum(memory_kib(pid, "Pss") for pid in {daemon.pid, *daemon.client_pids()}) - before) / count
 
 
 def cost_of(count: int) -> tuple[float, float]:
@@ -68,8 +70,7 @@ def while_idle(table: Table, name: str) -> None:
 
 def milliseconds_of(*command: str) -> float:
     start = time.monotonic()
-    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True,
-                   env={**os.environ, "RUNTIME_DIRECTORY": "/dev/null"})
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     return 1000 * (time.monotonic() - start)
 
 
@@ -79,6 +80,8 @@ def run(table: Table) -> None:
                       lambda: writes(daemon), Target(0.7))
         if table.wants(name := "One busy QP among 100,000 idle ones"):
             among_idle_qps(table, daemon, name)
+    if table.wants(name := "Memory of an idle QP with 200 entries each way, in daemon and program"):
+        table.show_alone(name, "default", "KiB", kib_for_each_idle_qp(), Target(12, is_upper=True))
     if table.wants(name := "Creating 100,000 QPs"):
         times, sizes = zip(*(zip(cost_of(IDLE_QPS), cost_of(IDLE_QPS // 10)) for _ in range(table.runs)))
         table.show(name, "default", "ms", "10,000 QPs", times, None)
@@ -86,4 +89,4 @@ def run(table: Table) -> None:
     if table.wants(name := "CPU use of an idle daemon with two clients"):
         while_idle(table, name)
     table.compare("`rocemu run -- true`", "default", "ms", lambda: milliseconds_of("rocemu", "run", "--", "true"),
-                  "a bare DPDK start", lambda: milliseconds_of("bare-dpdk"), Target(2, is_upper=True))
+                  "the release", lambda: milliseconds_of(RELEASE, "run", "--", "true"), Target(0.5, is_upper=True))

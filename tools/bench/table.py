@@ -15,7 +15,7 @@ class Target:
 
     def judge(self, ratio: float) -> str:
         is_met = ratio <= self.bound if self.is_upper else ratio >= self.bound
-        return f"{'≤' if self.is_upper else '≥'} {self.bound:.3g}{'' if is_met else ', missed'}"
+        return f"{'≤' if self.is_upper else '≥'} {figure(self.bound)}{'' if is_met else ', missed'}"
 
 
 def figure(value: float) -> str:

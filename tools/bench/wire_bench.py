@@ -51,7 +51,7 @@ def run_inside(table: Table) -> None:
                    "ip link set end1 up", shell=True, check=True)
     sockets = [f"net_af_packet0,iface=end{end},blocksz=20480,framesz=5120,framecnt=512" for end in (0, 1)]
     table.compare(VETH, "default", "Gb/s", lambda: ours("default", [["--iface=end0"], ["--iface=end1"]]),
-                  "testpmd", lambda: theirs(sockets), Target(0.6))
+                  "testpmd", lambda: theirs(sockets), Target(0.7))
     memifs = [f"net_memif0,role={role},bsize=8192" for role in ("server", "client")]
     table.compare(MEMIF, "map-private", "Gb/s", lambda: ours("map-private", [[f"--vdev={each}"] for each in memifs]),
                   "testpmd", lambda: theirs(memifs), Target(0.4))
