@@ -16,7 +16,11 @@ void SignalProofMutex::lock() {
     sigfillset(&all);
     // A synchronous fault cannot be deferred, and sanitizers and debuggers rely on these signals.
     for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_BLOCK, &all, &programs_mask);
+    // The thread sanitizer may run a deferred handler as this call returns. If that handler locks too, it
+    // overwrites `programs_mask`, so the mask is stored only afterwards.
+    sigset_t previous{};
+    pthread_sigmask(SIG_BLOCK, &all, &previous);
+    programs_mask = previous;
   }
   ++locks_held;
   mutex_.lock();
