@@ -2,9 +2,9 @@
 //
 //   probe limit            Gb/s of two copies and two CRCs (ISA-L) on one core, in packets of 4 KiB
 //   probe idle COUNT DEPTH connects that many QPs of that depth, and keeps them until standard input ends
-//   probe in-turn          microseconds for a message, in a program that polls CQs, a socket and memory in
-//   turn probe scattered        millions of 64-byte writes a second, to random places in 64 MiB probe
-//   register BYTES   microseconds to register and deregister that much
+//   probe in-turn          microseconds for a message, while polling CQs, a socket and memory in turn
+//   probe scattered        millions of 64-byte writes a second, to random places in 64 MiB
+//   probe register BYTES   microseconds to register and deregister that much
 #include <isa-l/crc.h>
 #include <sys/socket.h>
 #include <unistd.h>
