@@ -4,14 +4,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from program_pairs import finish, start_pair, wait_for
+from program_pairs import finish, on_two_devices, start_pair, wait_for
 
 # An ACK timeout of 8 us, which is shorter than one turn of the engine.
 SHORTEST_TIMEOUT = ["-u", 1]
-
-
-def on_two_devices(command):
-    return [*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]
 
 
 @pytest.mark.parametrize("options", [[], ["--threads"], ["--switch-rate=2Gb/s"]], ids=" ".join)

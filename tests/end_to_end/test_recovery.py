@@ -3,15 +3,11 @@
 import json
 
 import pytest
-from program_pairs import run_pair
+from program_pairs import on_two_devices, run_pair
 
 ADAPTIVE = "--recovery=adaptive"
 # An ACK timeout of over two hours, so that only a probe can end a silence.
 NO_TIMEOUT = ["-u", 31]
-
-
-def on_two_devices(command):
-    return [*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]
 
 
 @pytest.mark.parametrize("options", [[], ["--threads"]], ids=" ".join)

@@ -94,3 +94,7 @@ def run_pair(server: Sequence[str], client: Sequence[str], start: Starter = star
     with ThreadPoolExecutor() as pool:
         served, asked = pool.map(finish, start_pair(server, client, start))
     return served, asked
+
+
+def on_two_devices(command: Sequence[object]) -> tuple[list[object], list[object]]:
+    return [*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]
