@@ -1,6 +1,7 @@
 // The ECN bits of the IP header, and the CNP that answers a congestion mark.
 #pragma once
 
+#include "wire/frame_layout.hpp"
 #include "wire/ip_headers.hpp"
 
 namespace rocemu::wire {
@@ -21,21 +22,16 @@ inline constexpr std::size_t kCnpSize = 16;
 /// DSCP 48, which Mellanox hardware gives its CNPs.
 inline constexpr std::uint8_t kCnpTrafficClass = 48U << 2U;
 
-// These two do not check the frame, so it must be one that we have built or parsed.
-
-/// Recomputes the IPv4 header checksum. An IPv6 frame is left alone.
-inline void fill_in_ip_checksum(MutableBytes frame) {
-  constexpr std::size_t kChecksumOffset = 10;
-  const MutableBytes header = frame.subspan(ethernet_size_of_own_frame(frame), kIpv4HeaderSize);
-  if ((header.front() >> 4U) != std::byte{4}) return;
-  Writer{header.subspan(kChecksumOffset)}.write<2>(0);
-  Writer{header.subspan(kChecksumOffset)}.write<2>(internet_checksum(header));
-}
-
+/// A frame that is not IP is left alone. An IPv4 checksum that was wrong stays wrong, as it does in a switch.
 inline void mark_congested(MutableBytes frame) {
-  const MutableBytes header = frame.subspan(ethernet_size_of_own_frame(frame));
-  header[1] |= std::byte{kEcnCongested} << ((header.front() >> 4U) == std::byte{4} ? 0U : 4U);
-  fill_in_ip_checksum(frame);
+  const std::optional<FrameLayout> layout = FrameLayout::parse(frame);
+  if (!layout || !layout->is_ip) return;
+  const MutableBytes header = frame.subspan(layout->network_offset, layout->ip_header().size());
+  const std::uint16_t error = internet_checksum(header);
+  header[1] |= std::byte{kEcnCongested} << (layout->is_ipv4() ? 0U : 4U);
+  if (!layout->is_ipv4()) return;
+  Writer{header.subspan(kIpv4ChecksumOffset)}.write<2>(0);
+  Writer{header.subspan(kIpv4ChecksumOffset)}.write<2>(internet_checksum(header, error));
 }
 
 }  // namespace rocemu::wire
