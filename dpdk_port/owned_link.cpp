@@ -141,6 +141,15 @@ void OwnedLink::listen_to(std::span<const wire::MacAddress> groups) {
           list.size()));
 }
 
+void OwnedLink::set_promiscuous(bool is_on) {
+  const int result =
+      is_on ? rte_eth_promiscuous_enable(port().id()) : rte_eth_promiscuous_disable(port().id());
+  // A driver that does not support this has no filter to open.
+  if (is_on && result != 0 && result != -ENOTSUP)
+    os::log(os::LogLevel::kWarn,
+            "the NIC refuses to be promiscuous, so flow rules see only the frames for its own address");
+}
+
 netdev::LinkState OwnedLink::state() {
   rte_eth_link link{};
   const bool is_up = rte_eth_link_get_nowait(port().id(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP;

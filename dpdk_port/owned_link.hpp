@@ -32,6 +32,7 @@ class OwnedLink final : public EthernetLink {
   netdev::LinkState state() override;
   netdev::RxNotification rx_notification() const override { return rx_notification_; }
   void listen_to(std::span<const wire::MacAddress> groups) override;
+  void set_promiscuous(bool is_on) override;
 
  private:
   std::uint32_t mtu_;

@@ -11,9 +11,11 @@
 #include <atomic>
 #include <numeric>
 #include <stdexcept>
+#include <system_error>
 
 #include "dpdk_port/locked_memory.hpp"
 #include "dpdk_port/shared_interface.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::dpdk {
 namespace {
@@ -42,12 +44,12 @@ std::size_t slots_that_can_be_locked() {
       "--iface needs some memory that it may lock: raise the limit with `ulimit -l 8192`"};
 }
 
-/// Attaches a filter, so that the kernel never copies its own traffic, outgoing frames, or frames for other
-/// hosts.
-void accept_only(const os::UniqueFd& socket, const char* expression) {
+/// Attaches a filter, so that the kernel copies only the incoming frames that fit the expression. `last_type`
+/// is PACKET_OTHERHOST to include those for other hosts, or else PACKET_MULTICAST.
+void accept_only(const os::UniqueFd& socket, const char* expression, std::uint32_t last_type) {
   constexpr auto kPacketType = static_cast<std::uint32_t>(SKF_AD_OFF + SKF_AD_PKTTYPE);
   std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kPacketType),
-                                  BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, PACKET_MULTICAST, 0, 1),
+                                  BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, last_type, 0, 1),
                                   BPF_STMT(BPF_RET | BPF_K, 0)};
   const std::unique_ptr<pcap_t, decltype(&pcap_close)> ethernet{pcap_open_dead(DLT_EN10MB, kSlotSize),
                                                                 pcap_close};
@@ -66,12 +68,14 @@ std::uint32_t status_of(tpacket2_hdr& slot) {
   return std::atomic_ref{slot.tp_status}.load(std::memory_order_acquire);
 }
 
-/// Opens the interface's address filter for as long as the socket is open.
-void open_filter(const os::UniqueFd& socket, const std::string& interface, unsigned short kind) {
+/// Opens the interface's address filter until the socket is closed, or the same is asked with
+/// PACKET_DROP_MEMBERSHIP.
+void change_address_filter(const os::UniqueFd& socket, const std::string& interface, unsigned short kind,
+                           int change = PACKET_ADD_MEMBERSHIP) {
   const packet_mreq request{.mr_ifindex = static_cast<int>(if_nametoindex(interface.c_str())),
                             .mr_type = kind};
-  os::checked(setsockopt(socket.get(), SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request, sizeof request),
-              "cannot open the interface's filter");
+  os::checked(setsockopt(socket.get(), SOL_PACKET, change, &request, sizeof request),
+              "cannot change the interface's filter");
 }
 
 }  // namespace
@@ -86,22 +90,27 @@ std::unique_ptr<PacketSocketLink> PacketSocketLink::open(const Eal& eal, const n
       state.interface, block_size_for(static_cast<std::size_t>(getpagesize())), kSlotSize, slots);
   const std::uint16_t port_id = add_packet_device(eal, specification);
   os::UniqueFd socket = finder.copy_new_socket();
-  accept_only(socket,
-              settings.is_own_host ? "udp dst port 4791 or arp or icmp or icmp6" : "udp dst port 4791");
-  if (settings.is_own_host) open_filter(socket, state.interface, PACKET_MR_ALLMULTI);
+  const char* wanted =
+      settings.is_own_host ? "udp dst port 4791 or arp or icmp or icmp6" : "udp dst port 4791";
+  accept_only(socket, wanted, PACKET_MULTICAST);
+  if (settings.is_own_host) change_address_filter(socket, state.interface, PACKET_MR_ALLMULTI);
   // A NIC drops the VLANs that the kernel has not asked for, unless it is promiscuous.
-  if (settings.is_tagged) open_filter(socket, state.interface, PACKET_MR_PROMISC);
+  if (settings.is_tagged) change_address_filter(socket, state.interface, PACKET_MR_PROMISC);
   std::unique_ptr<PacketSocketLink> link;
   without_changing_interfaces(
-      [&] { link = std::make_unique<PacketSocketLink>(port_id, std::move(socket), slots, state); });
+      [&] { link = std::make_unique<PacketSocketLink>(port_id, std::move(socket), wanted, slots, state); });
   return link;
 }
 
 void PacketSocketLink::Unmap::operator()(std::byte* rings) const { munmap(rings, size); }
 
-PacketSocketLink::PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
-                                   const netdev::LinkState& state)
-    : EthernetLink{port_id, kSettings}, socket_{std::move(socket)}, slots_{slots}, state_{state} {
+PacketSocketLink::PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, const char* usual_filter,
+                                   std::size_t slots, const netdev::LinkState& state)
+    : EthernetLink{port_id, kSettings},
+      socket_{std::move(socket)},
+      usual_filter_{usual_filter},
+      slots_{slots},
+      state_{state} {
   const std::size_t size = 2 * slots * kSlotSize;
   void* rings = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, socket_.get(), 0);
   if (rings == MAP_FAILED) os::throw_errno("cannot map the rings of the af_packet driver");
@@ -161,6 +170,17 @@ void PacketSocketLink::tick(Time now) {
 
 Time PacketSocketLink::next_deadline() const {
   return state_.is_up && oldest_waiting() ? now_ + kPushInterval : EthernetLink::next_deadline();
+}
+
+void PacketSocketLink::set_promiscuous(bool is_on) try {
+  if (!is_on) accept_only(socket_, usual_filter_, PACKET_MULTICAST);
+  change_address_filter(socket_, state_.interface, PACKET_MR_PROMISC,
+                        is_on ? PACKET_ADD_MEMBERSHIP : PACKET_DROP_MEMBERSHIP);
+  if (is_on) accept_only(socket_, "", PACKET_OTHERHOST);
+} catch (const std::system_error& error) {
+  if (is_on) throw;
+  os::log(os::LogLevel::kInfo,
+          fmt::format("{} may still be promiscuous: {}", state_.interface, error.what()));
 }
 
 netdev::LinkLosses PacketSocketLink::take_losses() {

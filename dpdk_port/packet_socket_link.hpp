@@ -25,7 +25,7 @@ class PacketSocketLink final : public EthernetLink {
   /// `state` is kept up to date by its owner.
   static std::unique_ptr<PacketSocketLink> open(const Eal& eal, const netdev::LinkState& state,
                                                 Settings settings);
-  PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, std::size_t slots,
+  PacketSocketLink(std::uint16_t port_id, os::UniqueFd socket, const char* usual_filter, std::size_t slots,
                    const netdev::LinkState& state);
 
   std::span<MutableBytes> transmit_buffers() override;
@@ -36,6 +36,7 @@ class PacketSocketLink final : public EthernetLink {
   Time next_deadline() const override;
   netdev::LinkState state() override { return state_; }
   netdev::LinkLosses take_losses() override;
+  void set_promiscuous(bool is_on) override;
 
  private:
   struct Unmap {
@@ -49,6 +50,8 @@ class PacketSocketLink final : public EthernetLink {
   void push_waiting();
 
   os::UniqueFd socket_;
+  /// The pcap expression of the frames to receive while the link is not promiscuous.
+  const char* usual_filter_;
   /// The number of slots in each ring.
   std::size_t slots_;
   const netdev::LinkState& state_;

@@ -108,6 +108,10 @@ netdev::FramePort& RingSwitch::renew_port(std::size_t index) {
   std::ranges::transform(std::span{mbufs}.first(count), frames.begin(), frame_in);
   switch_.forward(ingress, std::span{frames}.first(count), [&](const fabric::Switch::Delivery& delivery) {
     const std::span<void*> run = std::span{mbufs}.subspan(delivery.first, delivery.count);
+    if (delivery.port == fabric::Switch::Delivery::kNowhere) {
+      for (void* mbuf : run) rte_pktmbuf_free(static_cast<rte_mbuf*>(mbuf));
+      return;
+    }
     // The receiver frees its reference, perhaps on another thread, so a further delivery needs one more.
     if (!delivery.is_last) {
       for (void* mbuf : run) rte_mbuf_refcnt_update(static_cast<rte_mbuf*>(mbuf), 1);

@@ -13,6 +13,7 @@
 #include <stdexcept>
 
 #include "dpdk_port/shared_interface.hpp"
+#include "emulator/abi/errno_error.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/shared_memory.hpp"
 
@@ -96,6 +97,12 @@ std::unique_ptr<XdpLink> XdpLink::open(const Eal& eal, const netdev::LinkState& 
   }
   link->socket_ = finder.copy_new_socket();
   return link;
+}
+
+// XDP cannot copy a frame, so whatever a raw packet QP might want would be taken away from the kernel.
+void XdpLink::set_promiscuous(bool is_on) {
+  if (is_on)
+    throw abi::ErrnoError{EOPNOTSUPP, "af_xdp receives only RoCE, so flow rules need --driver af_packet"};
 }
 
 }  // namespace rocemu::dpdk

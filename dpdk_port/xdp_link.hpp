@@ -26,6 +26,7 @@ class XdpLink final : public EthernetLink {
     return {.kind = netdev::RxNotification::Kind::kOnArrival, .descriptor = socket_.get()};
   }
   netdev::LinkState state() override { return state_; }
+  void set_promiscuous(bool is_on) override;
 
  private:
   const netdev::LinkState& state_;

@@ -18,7 +18,7 @@ namespace rocemu::abi {
 
 /// The version of every layout in this folder. The two headers below never change, so that a mismatch can be
 /// reported.
-inline constexpr std::uint32_t kVersion = 9;
+inline constexpr std::uint32_t kVersion = 10;
 inline constexpr std::size_t kMaxMessageSize = 12288;
 
 enum class RequestType : std::uint32_t {
@@ -71,6 +71,13 @@ enum class RequestType : std::uint32_t {
   kFindDevices,
   kOpenNode,
   kAddDevice,
+  kCreateWq,
+  kModifyWq,
+  kCreateIndirectionTable,
+  kCreateRssQp,
+  kCreateFlowCounters,
+  kReadFlowCounters,
+  kCreateFlow,
   // The requests from here on are defined in cm.hpp.
   kOpenCmChannel,
   kTakeCmEvent,
@@ -248,8 +255,15 @@ struct RegisterMr {
   std::uint64_t iova = 0;
   Handle device_memory{};
   /// The null MR reads as zeros and discards writes, at any address.
-  std::uint32_t is_null = 0;
+  std::uint16_t is_null = 0;
+  /// The address is that of the library's own mapping of a dma-buf.
+  std::uint16_t is_dma_buf = 0;
   using Reply = CreatedKey;
+
+  /// An implicit MR is the whole address space, on demand.
+  constexpr bool is_implicit() const {
+    return access.has(Access::kOnDemand) && address == 0 && length == UINT64_MAX;
+  }
 };
 
 /// Changes an MR. It keeps its key, and the key becomes valid again if it was invalidated.
@@ -418,11 +432,12 @@ struct CreateQp {
   Handle srq{};
   QpCapacity capacity{};
   Handle xrc_domain{};
+  /// Only a raw packet QP can.
+  std::uint32_t strips_vlan = 0;
   struct Reply {
     Handle handle{};
     std::uint32_t qpn = 0;
     QpCapacity capacity{};
-    std::uint32_t unused = 0;
     RingLocation send_ring{};
     /// For a QP on an SRQ, this is the SRQ's ring.
     RingLocation receive_ring{};
@@ -471,7 +486,11 @@ struct DetachFromGroup : AttachToGroup {
 
 /// Each kind comes before the kinds that it uses.
 enum class ObjectKind : std::uint32_t {
+  kFlow,
+  kFlowCounters,
   kQp,
+  kIndirectionTable,
+  kWq,
   kAddressHandle,
   kMw,
   kMr,

@@ -23,6 +23,7 @@ enum class EventType : std::uint32_t {
   kSrqLimitReached = 15,
   kLastReceiveReached = 16,
   kGidChange = 18,
+  kWqFatal = 19,
   /// This type occurs only on completion channels.
   kCompletion = 0x100,
   /// Events were lost here, because too many were unread.

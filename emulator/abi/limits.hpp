@@ -20,6 +20,11 @@ inline constexpr std::uint32_t kMaxSges = 32;
 /// Reads and atomics outstanding on one QP, in each direction.
 inline constexpr std::uint32_t kMaxReadsAndAtomics = 128;
 inline constexpr std::uint32_t kMaxGroups = 8192;
+inline constexpr std::uint32_t kMaxLogIndirectionEntries = 11;
+inline constexpr std::uint32_t kMaxIndirectionEntries = 1U << kMaxLogIndirectionEntries;
+/// The longest payload and the longest header of one TSO request.
+inline constexpr std::uint32_t kMaxTsoPayload = 1U << 18U;
+inline constexpr std::uint32_t kMaxTsoHeader = 256;
 
 /// The fields have the names that `ibv_query_device` gives them. Options can lower each one from the value
 /// here.
@@ -36,6 +41,9 @@ struct Limits {
   std::uint64_t max_comp_channel = 1U << 16U;
   std::uint64_t max_mcast_grp = kMaxGroups;
   std::uint64_t max_dm_size = 1U << 20U;
+  std::uint64_t max_flow = 1U << 18U;
+  std::uint64_t max_counters = 1U << 16U;
+  std::uint64_t max_rwq_indirection_tables = 1U << 12U;
 
   // The size of one object.
   std::uint64_t max_qp_wr = 1U << 15U;
@@ -70,6 +78,9 @@ inline constexpr auto kNamedLimits = std::to_array<NamedLimit>({
     {"max_comp_channel", &Limits::max_comp_channel},
     {"max_mcast_grp", &Limits::max_mcast_grp},
     {"max_dm_size", &Limits::max_dm_size},
+    {"max_flow", &Limits::max_flow},
+    {"max_counters", &Limits::max_counters},
+    {"max_rwq_indirection_tables", &Limits::max_rwq_indirection_tables},
     {"max_qp_wr", &Limits::max_qp_wr},
     {"max_srq_wr", &Limits::max_srq_wr},
     {"max_cqe", &Limits::max_cqe},

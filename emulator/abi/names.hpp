@@ -8,6 +8,7 @@
 
 #include "emulator/abi/cm.hpp"
 #include "emulator/abi/operations.hpp"
+#include "emulator/abi/raw_packet.hpp"
 
 namespace rocemu::abi {
 
@@ -16,6 +17,9 @@ constexpr std::string_view describe(QpType type) {
     case QpType::kRc: return "RC";
     case QpType::kUc: return "UC";
     case QpType::kUd: return "UD";
+    case QpType::kRawPacket: return "RAW_PACKET";
+    case QpType::kReceiveWq: return "WQ";
+    case QpType::kRss: return "RSS";
     case QpType::kXrcSend: return "XRC_SEND";
     case QpType::kXrcReceive: return "XRC_RECV";
   }
@@ -92,6 +96,7 @@ constexpr std::string_view describe(CqeOpcode opcode) {
     case CqeOpcode::kFetchAdd: return "FETCH_ADD";
     case CqeOpcode::kBind: return "BIND_MW";
     case CqeOpcode::kLocalInvalidate: return "LOCAL_INV";
+    case CqeOpcode::kTso: return "TSO";
     case CqeOpcode::kFlush: return "FLUSH";
     case CqeOpcode::kAtomicWrite: return "ATOMIC_WRITE";
     case CqeOpcode::kReceive: return "RECV";
@@ -135,6 +140,7 @@ constexpr std::string_view describe(EventType type) {
     case EventType::kPortActive: return "PORT_ACTIVE";
     case EventType::kPortError: return "PORT_ERR";
     case EventType::kGidChange: return "GID_CHANGE";
+    case EventType::kWqFatal: return "WQ_FATAL";
     case EventType::kLastReceiveReached: return "QP_LAST_WQE_REACHED";
     case EventType::kCompletion: return "COMPLETION";
   }
@@ -160,6 +166,39 @@ constexpr std::string_view describe(CmEventType type) {
     case CmEventType::kInternal: return "INTERNAL";
   }
   return "unknown";
+}
+
+constexpr std::string_view describe(FlowType type) {
+  switch (type) {
+    case FlowType::kNormal: return "NORMAL";
+    case FlowType::kAllDefault: return "ALL_DEFAULT";
+    case FlowType::kMulticastDefault: return "MC_DEFAULT";
+    case FlowType::kSniffer: return "SNIFFER";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(WqState state) {
+  switch (state) {
+    case WqState::kReset: return "RESET";
+    case WqState::kReady: return "RDY";
+    case WqState::kError: return "ERR";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view describe(HashField field) {
+  switch (field) {
+    case HashField::kSourceIpv4: return "SRC_IPV4";
+    case HashField::kDestinationIpv4: return "DST_IPV4";
+    case HashField::kSourceIpv6: return "SRC_IPV6";
+    case HashField::kDestinationIpv6: return "DST_IPV6";
+    case HashField::kSourceTcpPort: return "SRC_PORT_TCP";
+    case HashField::kDestinationTcpPort: return "DST_PORT_TCP";
+    case HashField::kSourceUdpPort: return "SRC_PORT_UDP";
+    case HashField::kDestinationUdpPort: return "DST_PORT_UDP";
+  }
+  return "an unknown bit";
 }
 
 constexpr std::string_view describe(Access access) {
@@ -188,7 +227,11 @@ std::vector<std::string_view> names_in(Flags<Flag> flags) {
 
 constexpr std::string_view describe(ObjectKind kind) {
   switch (kind) {
+    case ObjectKind::kFlow: return "flow rule";
+    case ObjectKind::kFlowCounters: return "counters object";
     case ObjectKind::kQp: return "QP";
+    case ObjectKind::kIndirectionTable: return "indirection table";
+    case ObjectKind::kWq: return "WQ";
     case ObjectKind::kAddressHandle: return "address handle";
     case ObjectKind::kMw: return "memory window";
     case ObjectKind::kDeviceMemory: return "device memory";

@@ -43,6 +43,7 @@ constexpr OperationTraits traits_of(SendOpcode opcode) {
     case kLocalInvalidate: return {"LOCAL_INV", Kind::kLocal, Outcome::kLocalInvalidate};
     case kBind: return {"BIND_MW", Kind::kLocal, Outcome::kBind};
     case kSendWithInvalidate: return {"SEND_WITH_INV", Kind::kSend, Outcome::kSend};
+    case kTso: return {"TSO", Kind::kSend, Outcome::kTso};
     case kFlush: return {"FLUSH", Kind::kFlush, Outcome::kFlush};
     case kAtomicWrite: return {"ATOMIC_WRITE", Kind::kAtomicWrite, Outcome::kAtomicWrite};
     case kMaskedCompareSwap: return {"MASKED_CMP_AND_SWP", Kind::kAtomic, Outcome::kCompareSwap};
@@ -83,7 +84,10 @@ constexpr bool takes_receive(SendOpcode opcode) {
 
 constexpr bool supports(QpType type, SendOpcode opcode) {
   const OperationKind kind = kind_of(opcode);
-  if (kind == OperationKind::kUnknown || type == QpType::kXrcReceive) return false;
+  if (is_raw(type))
+    return type == QpType::kRawPacket && (opcode == SendOpcode::kSend || opcode == SendOpcode::kTso);
+  if (kind == OperationKind::kUnknown || opcode == SendOpcode::kTso || type == QpType::kXrcReceive)
+    return false;
   if (is_reliable(type)) return true;
   if (is_rd_atomic(opcode) || opcode == SendOpcode::kSendWithInvalidate) return false;
   return type == QpType::kUc || kind == OperationKind::kSend;

@@ -7,7 +7,17 @@
 
 namespace rocemu::abi {
 
-enum class QpType : std::uint32_t { kRc = 2, kUc, kUd, kXrcSend = 9, kXrcReceive };
+enum class QpType : std::uint32_t {
+  kRc = 2,
+  kUc,
+  kUd,
+  kRawPacket = 8,
+  kXrcSend,
+  kXrcReceive,
+  // Verbs has no `qp_type` for these two, and each has a request of its own.
+  kReceiveWq = 0x100,
+  kRss,
+};
 
 enum class QpState : std::uint32_t {
   kReset,
@@ -19,12 +29,18 @@ enum class QpState : std::uint32_t {
   kError,
 };
 
+inline constexpr const char* kKnownQpTypes = "RC, UC, UD, RAW_PACKET, XRC_SEND or XRC_RECV";
 constexpr bool is_known(QpType type) {
-  return (type >= QpType::kRc && type <= QpType::kUd) || type == QpType::kXrcSend ||
-         type == QpType::kXrcReceive;
+  return (type >= QpType::kRc && type <= QpType::kUd) ||
+         (type >= QpType::kRawPacket && type <= QpType::kXrcReceive);
 }
 
-constexpr bool is_reliable(QpType type) { return type != QpType::kUc && type != QpType::kUd; }
+constexpr bool is_reliable(QpType type) {
+  return type == QpType::kRc || type == QpType::kXrcSend || type == QpType::kXrcReceive;
+}
+
+/// Such a QP carries whole Ethernet frames, and no RoCE transport.
+constexpr bool is_raw(QpType type) { return type == QpType::kRawPacket || type >= QpType::kReceiveWq; }
 
 enum class MigrationState : std::uint32_t { kMigrated, kRearm, kArmed };
 
@@ -37,6 +53,8 @@ struct QpCapacity {
   QueueSize send{};
   QueueSize receive{};
   std::uint32_t inline_bytes = 0;
+  /// The longest header of a TSO request. With zero the QP takes no such request.
+  std::uint32_t tso_header_bytes = 0;
 };
 
 enum class QpAttribute : std::uint32_t {

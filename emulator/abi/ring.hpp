@@ -68,7 +68,9 @@ constexpr std::uint32_t capacity_for(std::uint32_t depth) { return depth == 0 ? 
 constexpr std::uint32_t send_body_size(const QpCapacity& capacity) {
   constexpr std::uint32_t kUnit = sizeof(Sge);
   constexpr std::uint32_t kLeast = ((2 * kCacheLine) - sizeof(SendWqeHeader)) / kUnit;
-  return std::max({capacity.send.sges, (capacity.inline_bytes + kUnit - 1) / kUnit, kLeast}) * kUnit;
+  const auto units_for = [](std::uint32_t bytes) { return (bytes + kUnit - 1) / kUnit; };
+  return kUnit * std::max({capacity.send.sges + units_for(capacity.tso_header_bytes),
+                           units_for(capacity.inline_bytes), kLeast});
 }
 
 constexpr RingShape send_ring_shape(const QpCapacity& capacity) {

@@ -64,6 +64,7 @@ enum class SendOpcode : std::uint8_t {
   kLocalInvalidate,
   kBind,
   kSendWithInvalidate,
+  kTso,
   kFlush = 14,
   kAtomicWrite,
   // These are the extensions of <rocemu/dv.h>.
@@ -77,6 +78,7 @@ enum class SendFlag : std::uint8_t {
   kSignalled = 1U << 1U,
   kSolicited = 1U << 2U,
   kInline = 1U << 3U,
+  kIpChecksum = 1U << 4U,
 };
 
 struct MaskedAtomicOperands {
@@ -98,7 +100,7 @@ struct MwBindInfo {
 };
 
 /// The start of a send WQE. In the ring it is followed by `num_sge` SGEs, or by `inline_length` bytes of
-/// data.
+/// data. A TSO request has both: the SGEs of its payload, and then its header.
 struct SendWqeHeader {
   SendOpcode opcode{};
   Flags<SendFlag> flags{};
@@ -120,6 +122,7 @@ struct SendWqeHeader {
     MaskedAtomicOperands masks;
     FlushRange flush;
     MwBindInfo binding;
+    std::uint16_t tso_mss;
   };
 };
 
@@ -154,13 +157,19 @@ enum class CqeOpcode : std::uint8_t {
   kFetchAdd,
   kBind,
   kLocalInvalidate,
-  kFlush = 8,
+  kTso,
+  kFlush,
   kAtomicWrite,
   kReceive = 128,
   kReceiveWriteWithImmediate,
 };
 
-enum class CqeFlag : std::uint8_t { kGrh = 1U << 0U, kImmediate = 1U << 1U, kInvalidate = 1U << 3U };
+enum class CqeFlag : std::uint8_t {
+  kGrh = 1U << 0U,
+  kImmediate = 1U << 1U,
+  kIpChecksumOk = 1U << 2U,
+  kInvalidate = 1U << 3U
+};
 
 struct Cqe {
   /// A send's index in its ring, or a receive's tag.
@@ -177,13 +186,16 @@ struct Cqe {
   /// The number of the XRC SRQ that the receive came from, or zero. The XRC_RECV QP may belong to another
   /// process.
   std::uint32_t xrc_srq = 0;
-  std::uint32_t unused = 0;
+  /// For a raw packet, the tag of the flow rule that steered it, and the VLAN tag that was stripped from it.
+  std::uint32_t flow_tag = 0;
+  std::uint16_t vlan_tag = 0;
+  std::array<std::uint16_t, 3> unused{};
   /// Nanoseconds of the monotonic clock, if the CQ was created with timestamps.
   std::uint64_t timestamp = 0;
 
   constexpr bool is_receive() const { return opcode >= CqeOpcode::kReceive; }
 };
 
-static_assert(sizeof(Sge) == 16 && sizeof(SendWqeHeader) == 80 && sizeof(Cqe) == 40);
+static_assert(sizeof(Sge) == 16 && sizeof(SendWqeHeader) == 80 && sizeof(Cqe) == 48);
 
 }  // namespace rocemu::abi

@@ -34,6 +34,11 @@ class FlowTable {
     std::uint64_t hash() const { return hash_; }
     /// Call this once each time that a packet passes.
     void note(wire::Psn psn);
+    /// The same for a raw frame, which has no PSN and is never sent again.
+    void note_next() {
+      position_ = ++highest_;
+      attempt_ = 0;
+    }
     /// That of the packet that was noted last.
     Identity identity() const;
 

@@ -16,7 +16,7 @@ constexpr std::size_t kOverheadPerFrame = 128;
 
 }  // namespace
 
-bool HeldFrames::hold(Bytes frame, const wire::Packet& packet, Impairment impairment) {
+bool HeldFrames::hold(Bytes frame, Impairment impairment) {
   const std::size_t cost = (frame.size() + kOverheadPerFrame) * impairment.copies;
   if (bytes_ + cost > kMostHeldBytes) return false;
   bytes_ += cost;
@@ -27,7 +27,7 @@ bool HeldFrames::hold(Bytes frame, const wire::Packet& packet, Impairment impair
   const Time due = flow.last_due + (impairment.is_reordered ? kLongestWaitToBeOvertaken : Time{});
   for (unsigned made = 0; made < impairment.copies; ++made) {
     FrameCopy copy{frame.begin(), frame.end()};
-    impairment.alter(copy, frame, packet);
+    impairment.alter(copy);
     // Only the first copy is corrupted, so that each hit of a rule is one damaged frame.
     impairment.corruption.reset();
     const auto held = frames_.emplace(due, Held{std::move(copy), impairment.flow});

@@ -9,7 +9,6 @@
 
 #include "emulator/fabric/impairment.hpp"
 #include "wire/bytes.hpp"
-#include "wire/packet.hpp"
 #include "wire/time.hpp"
 
 namespace rocemu::fabric {
@@ -18,9 +17,8 @@ using FrameCopy = std::vector<std::byte>;
 
 class HeldFrames {
  public:
-  /// Makes and alters the copies that the impairment calls for. `packet` was parsed from `frame`. Returns
-  /// false if there is no room for the copies.
-  bool hold(Bytes frame, const wire::Packet& packet, Impairment impairment);
+  /// Makes and alters the copies that the impairment calls for. Returns false if there is no room for them.
+  bool hold(Bytes frame, Impairment impairment);
 
   /// Makes every frame due, and keeps their order.
   void make_all_due(Time now);

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "wire/bytes.hpp"
-#include "wire/packet.hpp"
 #include "wire/time.hpp"
 
 namespace rocemu::fabric {
@@ -16,8 +15,8 @@ struct Impairment {
   /// True if the packet goes on at once, and exactly once.
   bool keeps_timing(Time now) const { return due <= now && copies == 1 && !is_reordered; }
   bool alters_bytes() const { return is_marked || corruption; }
-  /// Marks and corrupts `target`, which is the frame that `packet` was parsed from or a copy of it.
-  void alter(MutableBytes target, Bytes frame, const wire::Packet& packet) const;
+  /// Marks and corrupts the frame.
+  void alter(MutableBytes frame) const;
 
   /// The same for all packets that go one way between two QPs.
   std::uint64_t flow = 0;

@@ -33,6 +33,8 @@ class BurstParser {
         (!last_frame_.empty() && wire::parse_alike(last_frame_, packet_, frame, packet_)) ||
         !wire::parse(frame, packet_);
     last_frame_ = is_parsed ? frame : Bytes{};
+    // A raw frame has a flow of its own, and looking that up ends the life of this one.
+    if (!is_parsed) flow_ = {};
     return is_parsed;
   }
   /// Call this if the frame's bytes may have changed since it was parsed.
@@ -91,20 +93,20 @@ std::size_t ImpairmentStage::impair_departures(transport::FrameBatch& batch, std
   const wire::Packet& packet = parser.packet();
   for (std::size_t index = 0; index < frames.size(); ++index) {
     MutableBytes& frame = frames[index];
-    if (parser.parse(frame)) {
-      const wire::Qpn sender = batch.summaries()[index].sender;
-      const Impairment impairment =
-          RuleSet::judge(parser.flow(sender, [&] { return rules_.flow_of(departing(packet, sender)); }),
-                         packet, frame.size(), now);
-      if (!goes_on_at_once(impairment, departures_, now)) {
-        hold_or_drop(departures_, frame, packet, impairment, now);
-        frame = frame.first(0);
-        continue;
-      }
-      if (impairment.alters_bytes()) {
-        impairment.alter(frame, frame, packet);
-        parser.forget_frame();
-      }
+    const wire::Qpn sender = batch.summaries()[index].sender;
+    const Impairment impairment =
+        parser.parse(frame)
+            ? RuleSet::judge(parser.flow(sender, [&] { return rules_.flow_of(departing(packet, sender)); }),
+                             packet, frame.size(), now)
+            : judge_raw_frame(frame, Direction::kOut, sender, now);
+    if (!goes_on_at_once(impairment, departures_, now)) {
+      hold_or_drop(departures_, frame, impairment, now);
+      frame = frame.first(0);
+      continue;
+    }
+    if (impairment.alters_bytes()) {
+      impairment.alter(frame);
+      parser.forget_frame();
     }
     end = index + 1;
   }
@@ -127,18 +129,21 @@ std::span<const Bytes> ImpairmentStage::filter_arrivals(std::span<const Bytes> f
   BurstParser parser;
   const wire::Packet& packet = parser.packet();
   for (const Bytes frame : frames) {
-    if (!parser.parse(frame)) {
+    const bool is_roce = parser.parse(frame);
+    if (!is_roce && !port_.flow_steering().has_rules()) {
       passed_.push_back(frame);
     } else if (!has_rules()) {
       // The last rule is gone, and new frames wait behind those that it held.
-      hold_or_drop(arrivals_, frame, packet, {.due = now}, now);
+      hold_or_drop(arrivals_, frame, {.due = now}, now);
     } else {
-      const Impairment impairment = RuleSet::judge(
-          parser.flow({}, [&] { return rules_.flow_of(arriving(packet)); }), packet, frame.size(), now);
+      const Impairment impairment =
+          is_roce ? RuleSet::judge(parser.flow({}, [&] { return rules_.flow_of(arriving(packet)); }), packet,
+                                   frame.size(), now)
+                  : judge_raw_frame(frame, Direction::kIn, {}, now);
       if (goes_on_at_once(impairment, arrivals_, now) && !impairment.alters_bytes())
         passed_.push_back(frame);
       else
-        hold_or_drop(arrivals_, frame, packet, impairment, now);
+        hold_or_drop(arrivals_, frame, impairment, now);
     }
   }
   return passed_;
@@ -170,12 +175,27 @@ PacketAtPort ImpairmentStage::arriving(const wire::Packet& packet) const {
           .first_psn = first_psn_of(qp, packet, Direction::kIn)};
 }
 
-void ImpairmentStage::hold_or_drop(HeldFrames& held, Bytes frame, const wire::Packet& packet,
-                                   const Impairment& impairment, Time now) {
+Impairment ImpairmentStage::judge_raw_frame(Bytes frame, Direction direction, wire::Qpn sender, Time now) {
+  const std::optional<wire::FrameLayout> layout = wire::FrameLayout::parse(frame);
+  if (!layout) return {.due = now};
+  const auto source = layout->is_ip ? wire::IpAddress::from_bytes(layout->source()) : wire::IpAddress{};
+  const auto destination =
+      layout->is_ip ? wire::IpAddress::from_bytes(layout->destination()) : wire::IpAddress{};
+  const bool is_leaving = direction == Direction::kOut;
+  return rules_.judge(
+      {.direction = direction,
+       .here = is_leaving ? endpoint_at(port_, source, sender)
+                          : endpoint_at(port_, destination, port_.flow_steering().receiver_of(*layout)),
+       .remote_address = is_leaving ? destination : source,
+       .is_on_switch = !port_.is_on_wire()},
+      frame.size(), now);
+}
+
+void ImpairmentStage::hold_or_drop(HeldFrames& held, Bytes frame, const Impairment& impairment, Time now) {
   using Loss = Impairment::Loss;
   using transport::Counter;
-  if (impairment.loss == Loss::kNone && held.hold(frame, packet, impairment)) return;
-  port_.drop(impairment.loss == Loss::kDropped ? Counter::kDropByRule : Counter::kDropQueueFull, packet, now);
+  if (impairment.loss == Loss::kNone && held.hold(frame, impairment)) return;
+  port_.drop(impairment.loss == Loss::kDropped ? Counter::kDropByRule : Counter::kDropQueueFull, frame, now);
 }
 
 }  // namespace rocemu::fabric

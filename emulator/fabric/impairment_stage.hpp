@@ -45,8 +45,9 @@ class ImpairmentStage {
   std::span<const Bytes> filter_arrivals(std::span<const Bytes> frames, Time now);
   PacketAtPort departing(const wire::Packet& packet, wire::Qpn sender) const;
   PacketAtPort arriving(const wire::Packet& packet) const;
-  void hold_or_drop(HeldFrames& held, Bytes frame, const wire::Packet& packet, const Impairment& impairment,
-                    Time now);
+  /// For a frame that is no RoCE packet. `sender` is zero if it arrives.
+  Impairment judge_raw_frame(Bytes frame, Direction direction, wire::Qpn sender, Time now);
+  void hold_or_drop(HeldFrames& held, Bytes frame, const Impairment& impairment, Time now);
 
   RuleSet& rules_;
   const device::Device& device_;

@@ -1,5 +1,6 @@
 #include "emulator/fabric/port_pipeline.hpp"
 
+#include <functional>
 #include <vector>
 
 namespace rocemu::fabric {
@@ -36,6 +37,8 @@ PortPipeline::PortPipeline(device::Device& device, device::Port& port, RuleSet& 
       impairments_{rules, device, port} {
   port.connect(*this);
   port.wqe_faults = this;
+  if (switch_port != nullptr)
+    port.set_promiscuous = std::bind_front(&SwitchPort::set_promiscuous, switch_port);
 }
 
 std::size_t PortPipeline::transmit(std::span<MutableBytes> buffers, Time now) {
@@ -68,7 +71,7 @@ std::size_t PortPipeline::release_departures(std::span<MutableBytes> buffers, Ti
   if (impairments_.held_departures().is_empty()) return 0;
   const std::size_t count = impairments_.release_departures(buffers, now);
   if (port_.is_cut()) {
-    for (const Bytes frame : buffers.first(count)) drop(Counter::kDropLinkDown, frame, now);
+    for (const Bytes frame : buffers.first(count)) port_.drop(Counter::kDropLinkDown, frame, now);
   }
   return count;
 }
@@ -86,15 +89,7 @@ void PortPipeline::receive(std::span<const Bytes> frames, Time now) {
 void PortPipeline::enqueue(Bytes frame, Time now) {
   const EgressQueue::Admission admission = queue_->enqueue(frame, now);
   if (admission == EgressQueue::Admission::kMarked) port_.counters.add(Counter::kQueueMarks);
-  if (admission == EgressQueue::Admission::kDropped) drop(Counter::kDropQueueFull, frame, now);
-}
-
-void PortPipeline::drop(Counter reason, Bytes frame, Time now) {
-  wire::Packet packet;
-  if (parse(frame, packet))
-    port_.drop_unread(reason, 1, now);
-  else
-    port_.drop(reason, packet, now);
+  if (admission == EgressQueue::Admission::kDropped) port_.drop(Counter::kDropQueueFull, frame, now);
 }
 
 void PortPipeline::deliver_some(Time now) {

@@ -39,6 +39,12 @@ class PortPipeline final : private device::PortNetwork, private transport::WqeFa
   /// how many buffers it has used. Some of those are empty if a rule has dropped or held their frames.
   std::size_t transmit(std::span<MutableBytes> buffers, Time now);
 
+  /// Call this once the link has taken those frames.
+  void count_undelivered() {
+    if (is_on_switch())
+      port_.counters.add(transport::Counter::kDropNoNeighbour, switch_port_->take_undelivered());
+  }
+
   /// False while the switch pushes back. The caller then leaves frames in the link.
   bool takes_frames(Time now) const { return queue_ == nullptr || !queue_->pushes_back(now); }
   /// True if the switch has forwarded frames that `receive` has not had yet. Any thread may ask.
@@ -86,7 +92,6 @@ class PortPipeline final : private device::PortNetwork, private transport::WqeFa
   }
   std::size_t release_departures(std::span<MutableBytes> buffers, Time now);
   void enqueue(Bytes frame, Time now);
-  void drop(transport::Counter reason, Bytes frame, Time now);
   void deliver_some(Time now);
   void count_handled(Time now);
 

@@ -75,6 +75,8 @@ struct FaultRule {
   // A packet that passes `here` is selected if both of these hold. Probability, `nth` and `burst` come later.
   bool selects(Direction way, const Endpoint& here, const Endpoint& there) const;
   bool selects(const wire::Packet& packet) const;
+  /// A raw frame has no opcode and no PSN.
+  bool selects_raw_frames() const { return !kinds && !psns; }
 
   bool selects(const transport::TakenWqe& wqe, const Endpoint& here) const;
   bool selects(const abi::JudgeCall& made, std::string_view its_device) const;

@@ -79,6 +79,20 @@ void apply(RuleSet::Entry& entry, const RuleSet::FlowAtPort& at, std::size_t fra
   }
 }
 
+/// For the frame that its flow has noted last.
+template <typename Selects>
+Impairment try_rules(const RuleSet::FlowAtPort& at, std::size_t frame_size, Time now, Selects selects) {
+  Impairment impairment{.flow = at.flow->hash(), .due = now};
+  for (RuleSet::Entry* entry : at.rules) {
+    if (!selects(entry->rule)) continue;
+    const FlowTable::Identity identity = at.flow->identity();
+    if (is_hit(*entry, identity))
+      apply(*entry, at, frame_size, draw(entry->salt, identity.packet, 1), impairment);
+    if (impairment.loss != Impairment::Loss::kNone) break;
+  }
+  return impairment;
+}
+
 }  // namespace
 
 void RuleSet::summarise_rules() {
@@ -149,37 +163,54 @@ Endpoint RuleSet::other_end(const PacketAtPort& at) const {
   return ranked(there);
 }
 
+// Between two ports of this daemon, a rule that matches at both ends has its one try at the sender.
+template <typename HadTry>
+void RuleSet::select_rules(FlowAtPort& at, const Endpoint& there, HadTry had_try) {
+  for (Entry& entry : entries_) {
+    const FaultRule& rule = entry.rule;
+    if (rule.acts_on_packets() && !rule.forces_nak() && rule.selects(at.direction, at.here, there) &&
+        (at.direction == Direction::kOut || !had_try(rule)))
+      at.rules.push_back(&entry);
+  }
+}
+
 RuleSet::FlowAtPort RuleSet::flow_of(const PacketAtPort& at) {
   const Endpoint here = ranked(at.here);
   const Endpoint there = other_end(at);
-  const bool is_leaving = at.direction == Direction::kOut;
   FlowAtPort found{.direction = at.direction,
                    .here = here,
-                   .flow = is_leaving ? &leaving_.flow_of(at.packet, here, there, at.first_psn)
-                                      : &arriving_.flow_of(at.packet, there, here, at.first_psn)};
-  for (Entry& entry : entries_) {
-    const FaultRule& rule = entry.rule;
-    if (!rule.acts_on_packets() || rule.forces_nak() || !rule.selects(at.direction, here, there)) continue;
-    // Between two ports of this daemon, a rule that matches at both ends has had its try at the sender.
+                   .flow = at.direction == Direction::kOut
+                               ? &leaving_.flow_of(at.packet, here, there, at.first_psn)
+                               : &arriving_.flow_of(at.packet, there, here, at.first_psn)};
+  select_rules(found, there, [&](const FaultRule& rule) {
     // NOLINTNEXTLINE(readability-suspicious-call-argument): it is the view from the other end.
-    if (is_leaving || there.device.empty() || !rule.selects(Direction::kOut, there, here))
-      found.rules.push_back(&entry);
-  }
+    return !there.device.empty() && rule.selects(Direction::kOut, there, here);
+  });
   return found;
 }
 
 Impairment RuleSet::judge(const FlowAtPort& at, const wire::Packet& packet, std::size_t frame_size,
                           Time now) {
   at.flow->note(packet.psn());
-  Impairment impairment{.flow = at.flow->hash(), .due = now};
-  for (Entry* entry : at.rules) {
-    if (!entry->rule.selects(packet)) continue;
-    const FlowTable::Identity identity = at.flow->identity();
-    if (is_hit(*entry, identity))
-      apply(*entry, at, frame_size, draw(entry->salt, identity.packet, 1), impairment);
-    if (impairment.loss != Impairment::Loss::kNone) break;
-  }
-  return impairment;
+  return try_rules(at, frame_size, now, [&](const FaultRule& rule) { return rule.selects(packet); });
+}
+
+Impairment RuleSet::judge(const RawFrameAtPort& at, std::size_t frame_size, Time now) {
+  const Endpoint here = ranked(at.here);
+  Endpoint there = at.remote_address != wire::IpAddress{} ? locate_(at.remote_address) : Endpoint{};
+  if (there.device.empty()) there.port = here.port;
+  FlowAtPort found{.direction = at.direction,
+                   .here = here,
+                   .flow = at.direction == Direction::kOut ? &leaving_.flow_of({}, here, there, {})
+                                                           : &arriving_.flow_of({}, there, here, {})};
+  select_rules(found, there, [&](const FaultRule& rule) {
+    // The sender could not tell which QP would get the frame.
+    Endpoint receiver = here;
+    receiver.qpn = {};
+    return (at.is_on_switch || !there.device.empty()) && rule.selects(Direction::kOut, there, receiver);
+  });
+  found.flow->note_next();
+  return try_rules(found, frame_size, now, [](const FaultRule& rule) { return rule.selects_raw_frames(); });
 }
 
 std::optional<transport::RejectionCause> RuleSet::judge_request(const PacketAtPort& at) {

@@ -36,6 +36,16 @@ struct PacketAtPort {
   wire::Psn first_psn{};
 };
 
+/// A frame of a raw packet QP that leaves or reaches a port of this daemon.
+struct RawFrameAtPort {
+  Direction direction{};
+  /// The port, with the QP that has sent the frame or will get it. The addresses are zero unless it is IP.
+  Endpoint here;
+  wire::IpAddress remote_address;
+  /// Whatever its addresses say, a frame on the switch comes from a port of this daemon.
+  bool is_on_switch = false;
+};
+
 /// Devices on several threads may judge packets at once, under `lock`. Everything else that changes or reads
 /// an entry must happen while no device takes a turn.
 class RuleSet {
@@ -98,6 +108,7 @@ class RuleSet {
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
   FlowAtPort flow_of(const PacketAtPort& at);
   static Impairment judge(const FlowAtPort& at, const wire::Packet& packet, std::size_t frame_size, Time now);
+  Impairment judge(const RawFrameAtPort& at, std::size_t frame_size, Time now);
   /// Returns the NAK, if any, that the rules force for a request which its responder is about to execute.
   std::optional<transport::RejectionCause> judge_request(const PacketAtPort& at);
   /// See `WqeFaults::forced_status`.
@@ -126,6 +137,10 @@ class RuleSet {
   void summarise_rules();
   Endpoint ranked(Endpoint endpoint) const;
   Endpoint other_end(const PacketAtPort& at) const;
+  /// Lists the rules that may hit the flow's frames at its port. `had_try` says whether a rule has already
+  /// judged them at their sender.
+  template <typename HadTry>
+  void select_rules(FlowAtPort& at, const Endpoint& there, HadTry had_try);
 
   std::uint64_t seed_;
   std::function<Endpoint(const wire::IpAddress&)> locate_;

@@ -7,8 +7,6 @@
 namespace rocemu::fabric {
 namespace {
 
-bool is_flooded(Bytes frame) { return wire::MacAddress::from_bytes(frame).is_multicast(); }
-
 double share_marked_at(const SwitchSettings& settings, std::size_t depth) {
   if (depth <= settings.marks_from) return 0;
   if (depth >= settings.marks_all_from) return 1;
@@ -48,41 +46,54 @@ FrameCopy EgressQueue::dequeue() {
 }
 
 bool EgressQueue::should_mark(Bytes frame, std::size_t depth) {
-  wire::Packet packet;
-  return !parse(frame, packet) && is_ecn_capable(packet.route) &&
+  const std::optional<wire::FrameLayout> layout = wire::FrameLayout::parse(frame);
+  return layout && layout->is_ip && (layout->traffic_class() & wire::kEcnMask) != 0 &&
          std::bernoulli_distribution{share_marked_at(settings_, depth)}(random_);
 }
 
 void EgressQueue::mirror(Bytes frame) const {
-  if (mirror_ != nullptr && mirror_->is_recording() && !is_flooded(frame)) mirror_->record(frame);
+  if (mirror_ != nullptr && mirror_->is_recording() && plan_.port_with(wire::MacAddress::from_bytes(frame)))
+    mirror_->record(frame);
 }
 
 Switch::Switch(const SwitchPlan& plan, const std::optional<SwitchSettings>& settings, const Mirror* mirror)
     : plan_{plan}, mirror_{mirror}, settings_{settings} {
-  while (ports_.size() < plan.ports().size()) ports_.emplace_back(settings, mirror);
+  while (ports_.size() < plan.ports().size()) ports_.emplace_back(plan, settings, mirror);
 }
 
 SwitchPort& Switch::renew_port(std::size_t index) {
-  if (index == ports_.size()) return ports_.emplace_back(settings_, mirror_);
+  if (index == ports_.size()) return ports_.emplace_back(plan_, settings_, mirror_);
   SwitchPort& port = ports_.at(index);
-  if (settings_) port.queue_.emplace(*settings_, mirror_);
+  if (settings_) port.queue_.emplace(plan_, *settings_, mirror_);
   port.forwarded_ = 0;
+  port.is_promiscuous_ = false;
   return port;
 }
 
 // A multicast frame goes to every port, including its sender's, whose own QPs may be members of the group. A
-// frame for an unknown address goes back to its sender, which drops it and counts it.
-std::pair<std::size_t, std::size_t> Switch::egress_ports(std::size_t ingress, Bytes frame) const {
-  if (is_flooded(frame)) return {0, ports_.size()};
-  const std::size_t port = plan_.port_with(wire::MacAddress::from_bytes(frame)).value_or(ingress);
-  return {port, port + 1};
+// frame for an unknown address goes to the other ports that are promiscuous. If it is a RoCE packet it also
+// goes back to its sender, which drops it and so can explain the loss.
+Switch::PortList Switch::egress_ports(std::size_t ingress, Bytes frame) const {
+  const wire::MacAddress destination = wire::MacAddress::from_bytes(frame);
+  PortList ports;
+  if (const std::optional<std::size_t> owner = plan_.port_with(destination)) {
+    ports.push_back(*owner);
+    return ports;
+  }
+  wire::Packet packet;
+  const bool returns = !parse(frame, packet);
+  for (std::size_t port = 0; port < ports_.size(); ++port) {
+    if (destination.is_multicast() || (port == ingress ? returns : ports_[port].is_promiscuous_))
+      ports.push_back(port);
+  }
+  return ports;
 }
 
-// A queue mirrors its frames itself, once it has marked them. A flooded frame enters every queue, so it is
-// mirrored here, once and without a mark.
+// A queue mirrors its frames itself, once it has marked them. A flooded frame enters several queues or none,
+// so it is mirrored here, once and without a mark.
 void Switch::mirror_unqueued(std::span<const Bytes> frames) const {
   for (const Bytes frame : frames) {
-    if (!settings_ || is_flooded(frame)) mirror_->record(frame);
+    if (!settings_ || !plan_.port_with(wire::MacAddress::from_bytes(frame))) mirror_->record(frame);
   }
 }
 

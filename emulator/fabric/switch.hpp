@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -51,8 +52,8 @@ class EgressQueue {
  public:
   enum class Admission : std::uint8_t { kQueued, kMarked, kDropped };
 
-  EgressQueue(const SwitchSettings& settings, const Mirror* mirror)
-      : settings_{settings}, mirror_{mirror}, link_{settings.rate} {}
+  EgressQueue(const SwitchPlan& plan, const SwitchSettings& settings, const Mirror* mirror)
+      : plan_{plan}, settings_{settings}, mirror_{mirror}, link_{settings.rate} {}
 
   double rate() const { return settings_.rate; }
   bool is_lossless() const { return !settings_.queue_bytes; }
@@ -69,6 +70,7 @@ class EgressQueue {
   bool should_mark(Bytes frame, std::size_t depth);
   void mirror(Bytes frame) const;
 
+  const SwitchPlan& plan_;
   SwitchSettings settings_;
   const Mirror* mirror_;
   Bottleneck link_;
@@ -81,8 +83,9 @@ class EgressQueue {
 /// The switch's end of the link to one device port.
 class SwitchPort {
  public:
-  SwitchPort(const std::optional<SwitchSettings>& settings, const Mirror* mirror) : mirror_{mirror} {
-    if (settings) queue_.emplace(*settings, mirror);
+  SwitchPort(const SwitchPlan& plan, const std::optional<SwitchSettings>& settings, const Mirror* mirror)
+      : mirror_{mirror} {
+    if (settings) queue_.emplace(plan, *settings, mirror);
   }
 
   /// Null if the switch has no rate.
@@ -92,6 +95,10 @@ class SwitchPort {
   bool is_stalled() const { return mirror_ != nullptr && mirror_->is_behind(); }
   /// How many frames have been forwarded to this port so far. Any thread may ask.
   std::uint64_t frames_forwarded() const { return forwarded_; }
+  /// A promiscuous port also gets the frames for addresses that no port has. No thread may forward meanwhile.
+  void set_promiscuous(bool is_on) { is_promiscuous_ = is_on; }
+  /// How many of this port's own frames have gone to no port since the last call.
+  std::uint64_t take_undelivered() { return std::exchange(undelivered_, 0); }
 
  private:
   friend class Switch;
@@ -99,6 +106,8 @@ class SwitchPort {
   const Mirror* mirror_;
   std::optional<EgressQueue> queue_;
   std::atomic<std::uint64_t> forwarded_ = 0;
+  std::uint64_t undelivered_ = 0;
+  bool is_promiscuous_ = false;
 };
 
 /// The switch owns no buffers. Its caller carries each frame to the port that `forward` names, where a
@@ -107,6 +116,9 @@ class Switch {
  public:
   /// Consecutive frames of one burst that go to one port.
   struct Delivery {
+    /// No port takes the frames, and the caller frees them.
+    static constexpr std::size_t kNowhere = SIZE_MAX;
+
     std::size_t port = 0;
     std::size_t first = 0;
     std::size_t count = 0;
@@ -130,24 +142,28 @@ class Switch {
     if (mirror_ != nullptr && mirror_->is_recording()) mirror_unqueued(frames);
     for (std::size_t first = 0, count = 0; first < frames.size(); first += count) {
       count = count_with_same_destination(frames.subspan(first));
-      const auto [begin, end] = egress_ports(ingress, frames[first]);
-      for (std::size_t port = begin; port < end; ++port) {
+      const PortList ports = egress_ports(ingress, frames[first]);
+      for (const std::size_t port : ports) {
         // Counting comes first, so that the count never falls short of a frame's place in the port's ring.
         ports_[port].forwarded_ += count;
-        deliver(Delivery{.port = port, .first = first, .count = count, .is_last = port + 1 == end});
+        deliver(Delivery{.port = port, .first = first, .count = count, .is_last = port == ports.back()});
       }
+      if (!ports.empty()) continue;
+      ports_[ingress].undelivered_ += count;
+      deliver(Delivery{.port = Delivery::kNowhere, .first = first, .count = count});
     }
   }
 
  private:
+  using PortList = boost::container::small_vector<std::size_t, 8>;
+
   static std::size_t count_with_same_destination(std::span<const Bytes> frames) {
     const auto goes_elsewhere = [&](Bytes frame) {
       return std::memcmp(frame.data(), frames.front().data(), wire::MacAddress::kSize) != 0;
     };
     return static_cast<std::size_t>(std::ranges::find_if(frames, goes_elsewhere) - frames.begin());
   }
-  /// The first port, and the one after the last.
-  std::pair<std::size_t, std::size_t> egress_ports(std::size_t ingress, Bytes frame) const;
+  PortList egress_ports(std::size_t ingress, Bytes frame) const;
   void mirror_unqueued(std::span<const Bytes> frames) const;
 
   const SwitchPlan& plan_;

@@ -62,9 +62,13 @@ struct Wire {
 
   void send(const std::string& destination, std::uint32_t psn = 0, std::size_t length = 0) {
     const wire::IpAddress to = ip(destination);
-    const Frame frame = test::build_frame(
-        {.vlan = vlan, .source = ip(to.is_v4() ? "192.0.2.1" : "2001:db8::1"), .destination = to},
-        {.bth = {.psn = wire::Psn{psn}}}, Frame(length));
+    const Frame frame =
+        test::build_frame({.source_mac = kOurMac,
+                           .destination_mac = to.is_multicast() ? to.group_mac() : WirePort::kNextHop,
+                           .vlan = vlan,
+                           .source = ip(to.is_v4() ? "192.0.2.1" : "2001:db8::1"),
+                           .destination = to},
+                          {.bth = {.psn = wire::Psn{psn}}}, Frame(length));
     const std::span<MutableBytes> buffers = port.transmit_buffers();
     copy_bytes(frame, buffers.front());
     buffers.front() = buffers.front().first(frame.size());

@@ -61,6 +61,7 @@ void fail_memory(ibv_context* context, ibv_pd* pd) {
   GIVES_ERRNO(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, nullptr, 0));
   DESTROY(ibv_dereg_mr(mr));
   GIVES_NULL(ibv_alloc_null_mr(pd));
+  GIVES_NULL(ibv_reg_dmabuf_mr(pd, 0, 1, 0, -1, 0));
   ibv_buf* buffer = nullptr;
   GIVES_NULL(ibv_alloc_buf(pd, 1, &buffer));
 
@@ -143,6 +144,33 @@ void fail_posts(ibv_qp* qp, ibv_cq_ex* cq) {
   ibv_end_poll(cq);
 }
 
+void fail_steering(ibv_context* context, ibv_pd* pd, ibv_cq* cq) {
+  ibv_wq_init_attr shape{.max_wr = 1, .pd = pd, .cq = cq};
+  ibv_wq* wq = CREATED(ibv_create_wq(context, &shape));
+  ibv_wq_attr nothing{};
+  GIVES_ERRNO(ibv_modify_wq(wq, &nothing));
+  ibv_recv_wr receive{};
+  ibv_recv_wr* refused = nullptr;
+  GIVES_ERRNO(ibv_post_wq_recv(wq, &receive, &refused));
+  ibv_rwq_ind_table_init_attr entries{.ind_tbl = &wq};
+  ibv_rwq_ind_table* const table = CREATED(ibv_create_rwq_ind_table(context, &entries));
+  DESTROY(ibv_destroy_rwq_ind_table(table));
+  DESTROY(ibv_destroy_wq(wq));
+
+  ibv_counters_init_attr plain{};
+  ibv_counters* const counters = CREATED(ibv_create_counters(context, &plain));
+  ibv_counter_attach_attr point{};
+  GIVES_ERRNO(ibv_attach_counters_point_flow(counters, &point, nullptr));
+  GIVES_ERRNO(ibv_read_counters(counters, nullptr, 0, 0));
+  DESTROY(ibv_destroy_counters(counters));
+
+  ibv_qp_init_attr raw{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RAW_PACKET};
+  const Owned<ibv_qp> qp = own(ibv_create_qp(pd, &raw), "ibv_create_qp");
+  ibv_flow_attr everything{};
+  ibv_flow* const flow = CREATED(ibv_create_flow(qp.get(), &everything));
+  DESTROY(ibv_destroy_flow(flow));
+}
+
 void fail_queues(ibv_context* context, ibv_pd* pd) {
   ibv_comp_channel* const channel = CREATED(ibv_create_comp_channel(context));
   GIVES_NULL(ibv_create_cq(context, 1, nullptr, channel, 0));
@@ -178,6 +206,7 @@ void fail_queues(ibv_context* context, ibv_pd* pd) {
   fail_posts(qp, cq_ex);
 
   DESTROY(ibv_destroy_qp(qp));
+  fail_steering(context, pd, cq);
   DESTROY(ibv_destroy_cq(cq));
   DESTROY(ibv_destroy_comp_channel(channel));
 }

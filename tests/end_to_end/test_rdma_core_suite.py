@@ -31,8 +31,9 @@ def outcomes_in(log):
 def test_the_suite_passes_and_skips_only_what_is_listed(shell):
     assert SUITE.is_dir(), f"{SUITE} is missing: is dpkg set to leave documentation out?"
     unpack_suite(shell.folder / "tests")
-    result = shell.run("rocemu", "run", "--", "python3", "tests/run_tests.py", "--dev", "rocemu0", "-v",
-                       env={"PYTHONFAULTHANDLER": "1"})
+    # The suite skips its raw packet tests unless its user is root, which it is in a user namespace too.
+    result = shell.run("rocemu", "run", "--", "unshare", "--map-root-user", "python3", "tests/run_tests.py",
+                       "--dev", "rocemu0", "-v", env={"PYTHONFAULTHANDLER": "1"})
     assert result.returncode == 0, result.stdout + result.stderr
     # The rdma_cm tests count a process that crashes as one that has passed.
     assert "Fatal Python error" not in result.stderr
@@ -43,4 +44,4 @@ def test_the_suite_passes_and_skips_only_what_is_listed(shell):
     assert set(outcomes) - passed <= listed("skipped.txt")
     assert passed >= listed("passed_by_soft_roce.txt")
     assert sum(name.startswith("test_rdmacm.") for name in passed) == 10
-    assert len(passed) >= 130
+    assert len(passed) >= 151

@@ -34,7 +34,7 @@ def test_pingpong(daemon, transport, waiting, gid, client_device):
     assert daemon.count("drop_") == (daemon.count("drop_unknown_qp") if transport == "srq" else 0)
 
 
-@pytest.mark.parametrize("options", ["-o", "-o -P", "-t", "-j", "-N"])
+@pytest.mark.parametrize("options", ["-o", "-o -P", "-o -O", "-o -O -P", "-t", "-j", "-N"])
 def test_rc_pingpong_on_demand_with_timestamps_device_memory_and_batches(daemon, options):
     command = ["ibv_rc_pingpong", "-g", 0, "-c", "-s", 20000, "-n", 200, *options.split()]
     for output in daemon.pair([*command, "-d", "rocemu0"], [*command, "-d", "rocemu1"]):

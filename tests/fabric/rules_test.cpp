@@ -199,10 +199,10 @@ TEST_CASE("The frames that a port holds back are bounded") {
   const Script s;
   const std::vector<std::byte> frame = s.build({.operation = kSendOnly, .length = 4096});
   std::size_t count = 0;
-  while (held.hold(frame, {}, {.due = 1s})) ++count;
+  while (held.hold(frame, {.due = 1s})) ++count;
   CHECK((count * frame.size() <= fabric::kMostHeldBytes && count > 15'000));
   held.take();
-  CHECK(held.hold(frame, {}, {}));
+  CHECK(held.hold(frame, {}));
 }
 
 TEST_CASE("Chance follows the place in the flow, not the PSN or the QP, and gives a retry its own try") {

@@ -62,8 +62,8 @@ TEST_CASE("The switch forwards by MAC address, floods multicast, and mirrors eac
 TEST_CASE("A finite switch queue marks as it fills, then drops, and the mirror sees the marks") {
   const fabric::SwitchPlan plan{2};
   const RecordingMirror mirror;
-  fabric::EgressQueue queue{{.rate = 1e6, .queue_bytes = 4500, .marks_from = 1500, .marks_all_from = 1500},
-                            &mirror};
+  fabric::EgressQueue queue{
+      plan, {.rate = 1e6, .queue_bytes = 4500, .marks_from = 1500, .marks_all_from = 1500}, &mirror};
   const fabric::FrameCopy frame = frame_to(plan, plan.ports()[1].mac);
   std::vector<Admission> admissions(5);
   std::ranges::generate(admissions, [&] { return queue.enqueue(frame, {}); });

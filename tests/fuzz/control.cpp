@@ -35,7 +35,8 @@ constexpr auto kLayouts = kLayoutsOf<
     KillQp, RemoveDevice, OpenTap, SetLink, ReregisterMr, LocateOnDemand, AllocMw, AllocateDeviceMemory,
     ResizeCq, ModerateCq, ResizeSrq, ArmSrq, QuerySrq, OpenXrcDomain, OpenQp, BreakCq, AddRules, ClearRules,
     StartCapture, StopCapture, OpenTrace, MapMr, WatchMr, OpenRuledCalls, JudgeCall, ReportToRun, FinishRun,
-    ShowKey, FindDevices, OpenNode, AddDevice, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId,
+    ShowKey, FindDevices, OpenNode, AddDevice, CreateWq, ModifyWq, CreateIndirectionTable, CreateRssQp,
+    CreateFlowCounters, ReadFlowCounters, CreateFlow, OpenCmChannel, TakeCmEvent, CreateCmId, DestroyCmId,
     MigrateCmId, SetCmOption, BindCmId, Listen, ResolveAddress, ResolveRoute, QueryCmId, PlanQpState, Connect,
     Accept, Reject, NotifyEstablished, Disconnect, JoinGroup, LeaveGroup, WriteCmEvent>;
 static_assert(kLayouts.size() == static_cast<std::size_t>(RequestType::kWriteCmEvent) + 1);
@@ -116,6 +117,11 @@ class ControlSession {
     const AddressVector path = test::Host::path_to(0, false);
     const auto mask = transport::required_attributes(QpType::kRc, QpState::kReset, QpState::kInit);
     suggest(ModifyQp{qp.handle, mask, {.state = QpState::kInit, .path = path, .path_mtu = 256}});
+    const Handle wq = call(CreateWq{.pd = pd, .cq = cq, .size = {4, 1}}).handle;
+    const Handle rss =
+        call(CreateRssQp{.pd = pd, .table = call(CreateIndirectionTable{.wqs = {wq}}).handle}).handle;
+    suggest(ModifyWq{.wq = wq, .mask = {WqAttribute::kState}, .state = WqState::kReady});
+    suggest(CreateFlow{.qp = rss});
     suggest(CreateAh{pd, path});
     suggest(MapMr{.mr = mr, .address = 4096, .length = 4096});
     suggest(ResolveAddress{.id = id, .destination = {path.destination, 1, 1}});

@@ -56,6 +56,7 @@ inline void insist(bool holds, const char* promise) {
 // The targets. A crash, a sanitizer's report or an exception is a fault.
 void frames(Bytes bytes);
 void neighbours(Bytes bytes);
+void raw_packets(Bytes bytes);
 void rings(Bytes bytes);
 void rules(Bytes bytes);
 void cm(Bytes bytes);

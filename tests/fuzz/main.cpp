@@ -10,8 +10,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace rocemu::fuzz;
   static const auto target = [] {
     const std::map<std::string, void (*)(rocemu::Bytes)> targets{
-        {"frames", frames}, {"neighbours", neighbours}, {"rings", rings},      {"rules", rules},
-        {"cm", cm},         {"control", control},       {"captures", captures}};
+        {"frames", frames},   {"neighbours", neighbours}, {"raw_packets", raw_packets},
+        {"rings", rings},     {"rules", rules},           {"cm", cm},
+        {"control", control}, {"captures", captures}};
     const char* name = std::getenv("ROCEMU_FUZZ");
     insist(name != nullptr && targets.contains(name), "ROCEMU_FUZZ must name a target");
     return targets.at(name);

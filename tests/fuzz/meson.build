@@ -1,6 +1,6 @@
 executable(
   'fuzz',
-  ['captures.cpp', 'cm.cpp', 'control.cpp', 'device.cpp', 'main.cpp', 'neighbours.cpp', 'rig.cpp'],
+  ['captures.cpp', 'cm.cpp', 'control.cpp', 'device.cpp', 'main.cpp', 'neighbours.cpp', 'raw_packets.cpp', 'rig.cpp'],
   dependencies: [test_host_dep, daemon_dep, report_dep],
   link_args: get_option('fuzzers') ? '-fsanitize=fuzzer' : [],
   # Other builds only list it, for the linter.

@@ -25,7 +25,8 @@ LAYERS = {
     "memory": Layer("emulator/core/memory", "memory", "wire abi"),
     "transport": Layer("emulator/core/transport", "transport", "wire abi memory"),
     "cm": Layer("emulator/core/cm", "cm", "wire abi transport"),
-    "device": Layer("emulator/core/device", "device", "wire abi memory transport cm"),
+    "steering": Layer("emulator/core/steering", "steering", "wire abi transport"),
+    "device": Layer("emulator/core/device", "device", "wire abi memory transport cm steering"),
     "rdmacm": Layer("emulator/core/rdmacm", "rdmacm", "wire abi transport cm device"),
     "diagnosis": Layer("emulator/core/diagnosis", "diagnosis", "wire abi memory transport device rdmacm"),
     "fabric": Layer("emulator/fabric", "fabric", "wire abi transport device"),
@@ -36,7 +37,7 @@ LAYERS = {
     "live": Layer("emulator/capture/live", "live", "wire abi os analysis replay report"),
     "netdev": Layer("emulator/daemon/netdev", "netdev", "wire os"),
     "daemon": Layer("emulator/daemon", "daemon",
-                    "wire abi os fabric memory transport device rdmacm diagnosis pcap netdev"),
+                    "wire abi os fabric memory transport steering device rdmacm diagnosis pcap netdev"),
     "dpdk_port": Layer("dpdk_port", "dpdk", "wire abi os fabric device netdev daemon"),
     "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "wire abi os netdev daemon"),
     "client": Layer("emulator/client/common", "client", "abi os"),
@@ -51,7 +52,7 @@ LAYERS = {
                      "wire abi os fabric transport pcap analysis replay report live netdev dpdk_port daemon sysfs "
                      "options"),
 }
-CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "device", "rdmacm", "diagnosis"]
+CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "steering", "device", "rdmacm", "diagnosis"]
 LAYER_OF_NAMESPACE = {namespace: name for name, layer in LAYERS.items() for namespace in layer.namespaces.split()}
 SOURCES = sorted(path.relative_to(ROOT) for top in ("wire", "emulator", "dpdk_port", "tools")
                  for path in (ROOT / top).glob("**/*.[ch]pp"))

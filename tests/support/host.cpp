@@ -158,14 +158,17 @@ ReceiveQueue Host::create_srq(std::uint32_t depth, const Cq* cq) {
 }
 
 Qp Host::create_qp(abi::QpType type, const Cq& cq, std::uint32_t depth, abi::Handle srq) {
-  const auto reply = context.serve(abi::CreateQp{
-      .type = type,
-      .pd = pd,
-      .send_cq = cq.handle,
-      .receive_cq = cq.handle,
-      .srq = srq,
-      .capacity = {.send = {depth, kSges}, .receive = {depth, kSges}, .inline_bytes = kInlineBytes},
-      .xrc_domain = type == abi::QpType::kXrcReceive ? xrc_domain() : abi::Handle::kNone});
+  const auto reply = context.serve(
+      abi::CreateQp{.type = type,
+                    .pd = pd,
+                    .send_cq = cq.handle,
+                    .receive_cq = cq.handle,
+                    .srq = srq,
+                    .capacity = {.send = {depth, kSges},
+                                 .receive = {depth, kSges},
+                                 .inline_bytes = kInlineBytes,
+                                 .tso_header_bytes = is_raw(type) ? abi::kMaxTsoHeader : 0},
+                    .xrc_domain = type == abi::QpType::kXrcReceive ? xrc_domain() : abi::Handle::kNone});
   return {
       .type = type,
       .handle = reply.handle,

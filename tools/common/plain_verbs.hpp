@@ -26,6 +26,10 @@ struct VerbsDeleter {
   void operator()(ibv_dm* memory) const { ibv_free_dm(memory); }
   void operator()(ibv_td* td) const { ibv_dealloc_td(td); }
   void operator()(ibv_xrcd* xrcd) const { ibv_close_xrcd(xrcd); }
+  void operator()(ibv_flow* flow) const { ibv_destroy_flow(flow); }
+  void operator()(ibv_counters* counters) const { ibv_destroy_counters(counters); }
+  void operator()(ibv_wq* wq) const { ibv_destroy_wq(wq); }
+  void operator()(ibv_rwq_ind_table* table) const { ibv_destroy_rwq_ind_table(table); }
   void operator()(ibv_cq_ex* cq) const { ibv_destroy_cq(ibv_cq_ex_to_cq(cq)); }
 };
 

@@ -9,8 +9,11 @@ namespace {
 
 std::string field_text(std::string_view name, const Json& value) {
   if (value.is_null()) return "none";
-  if (value.is_array())
-    return value.empty() ? "none" : fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), " "));
+  if (value.is_array()) {
+    std::vector<std::string> words;
+    for (const Json& each : value) words.push_back(name == "ind_table" ? in_hex(each) : text_of(each));
+    return words.empty() ? "none" : fmt::format("{}", fmt::join(words, " "));
+  }
   if (name.ends_with("psn") || name == "dest_qp_num") return in_hex(value);
   if (name.ends_with("key") || name == "flow_label") return fmt::format("{:#x}", value.get<unsigned>());
   return value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : text_of(value);
@@ -21,6 +24,13 @@ std::string context_text(Json qp) {
                                  text_of(qp.at("pid")));
   for (const char* shown : {"device", "qpn", "pid"}) qp.erase(shown);
   for (const auto& [name, value] : qp.items()) {
+    if (name == "flow_rules" && !value.empty()) {
+      text += "  flow_rules\n";
+      for (const Json& rule : value)
+        text += fmt::format("    port {}, {} hits: {}\n", text_of(rule.at("port_num")),
+                            text_of(rule.at("hits")), text_of(rule.at("rule")));
+      continue;
+    }
     if (!value.is_object()) {
       text += fmt::format("  {:<30}{}\n", name, field_text(name, value));
       continue;

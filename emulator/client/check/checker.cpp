@@ -125,7 +125,7 @@ void Checker::add_mr(CheckedDevice& device, abi::CreatedKey created, const abi::
   const Lock lock{*this};
   const MrTable::Mr mr = mrs_.add(device, created, request, site);
   check_allocation_of(*mr);
-  if (mr->can_be_written_by_peers()) mark_initialised(mr->memory);
+  if (mr->can_be_written_by_peers() && !request.is_implicit()) mark_initialised(mr->memory);
   remote_.add(mr);
   if (!remote_.is_empty() && thread_.start()) thread_.wake_by(next_scan_);
 }

@@ -14,8 +14,8 @@ namespace {
 using pages::AddressRange;
 
 bool pins_pages(const abi::RegisterMr& request) {
-  return request.length > 0 && request.is_null == 0 && request.device_memory == abi::Handle::kNone &&
-         !request.access.has(abi::Access::kOnDemand);
+  return request.length > 0 && request.is_null == 0 && request.is_dma_buf == 0 &&
+         request.device_memory == abi::Handle::kNone && !request.access.has(abi::Access::kOnDemand);
 }
 
 AddressRange memory_of(const abi::RegisterMr& request) {

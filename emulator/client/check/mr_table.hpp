@@ -37,7 +37,7 @@ struct MrRecord {
   pages::AddressRange memory;
   std::uint64_t iova = 0;
   CallSite& registered_at;
-  /// Hardware would pin its pages. It does not for an on-demand MR or for device memory.
+  /// Hardware would pin its pages. It does not for an on-demand MR, a dma-buf or device memory.
   bool is_pinned = false;
   bool is_marked = false;
   /// The first mapping, if it is shared. Mapping the same part of that file there again replaces no page.

@@ -3,6 +3,7 @@
 #include <rocemu/dv.h>
 
 #include "emulator/abi/cm.hpp"
+#include "emulator/abi/raw_packet.hpp"
 
 namespace rocemu::abi {
 namespace {
@@ -63,6 +64,27 @@ static_assert(same(CqeOpcode::kSend, IBV_WC_SEND) && same(CqeOpcode::kWrite, IBV
 
 static_assert(same(CqeFlag::kGrh, IBV_WC_GRH) && same(CqeFlag::kImmediate, IBV_WC_WITH_IMM) &&
               same(CqeFlag::kInvalidate, IBV_WC_WITH_INV));
+
+static_assert(same(QpType::kRawPacket, IBV_QPT_RAW_PACKET) && same(SendOpcode::kTso, IBV_WR_TSO) &&
+              same(CqeOpcode::kTso, IBV_WC_TSO) && same(SendFlag::kIpChecksum, IBV_SEND_IP_CSUM) &&
+              same(CqeFlag::kIpChecksumOk, IBV_WC_IP_CSUM_OK) &&
+              same(EventType::kWqFatal, IBV_EVENT_WQ_FATAL));
+static_assert(same(WqState::kReset, IBV_WQS_RESET) && same(WqState::kReady, IBV_WQS_RDY) &&
+              same(WqState::kError, IBV_WQS_ERR));
+static_assert(same(FlowType::kNormal, IBV_FLOW_ATTR_NORMAL) &&
+              same(FlowType::kAllDefault, IBV_FLOW_ATTR_ALL_DEFAULT) &&
+              same(FlowType::kMulticastDefault, IBV_FLOW_ATTR_MC_DEFAULT) &&
+              same(FlowType::kSniffer, IBV_FLOW_ATTR_SNIFFER) &&
+              same(FlowFlag::kDontTrap, IBV_FLOW_ATTR_FLAGS_DONT_TRAP) &&
+              same(FlowFlag::kEgress, IBV_FLOW_ATTR_FLAGS_EGRESS));
+static_assert(same(HashField::kSourceIpv4, IBV_RX_HASH_SRC_IPV4) &&
+              same(HashField::kDestinationIpv4, IBV_RX_HASH_DST_IPV4) &&
+              same(HashField::kSourceIpv6, IBV_RX_HASH_SRC_IPV6) &&
+              same(HashField::kDestinationIpv6, IBV_RX_HASH_DST_IPV6) &&
+              same(HashField::kSourceTcpPort, IBV_RX_HASH_SRC_PORT_TCP) &&
+              same(HashField::kDestinationTcpPort, IBV_RX_HASH_DST_PORT_TCP) &&
+              same(HashField::kSourceUdpPort, IBV_RX_HASH_SRC_PORT_UDP) &&
+              same(HashField::kDestinationUdpPort, IBV_RX_HASH_DST_PORT_UDP));
 
 static_assert(same(QpType::kRc, IBV_QPT_RC) && same(QpType::kUc, IBV_QPT_UC) &&
               same(QpType::kUd, IBV_QPT_UD) && same(QpType::kXrcSend, IBV_QPT_XRC_SEND) &&

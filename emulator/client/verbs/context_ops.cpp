@@ -63,6 +63,17 @@ void install_operations(verbs_context& context) {
   context.create_qp_ex = create_qp_ex;
   context.open_qp = open_qp;
   context.modify_qp_rate_limit = modify_qp_rate_limit;
+  context.create_wq = create_wq;
+  context.modify_wq = modify_wq;
+  context.destroy_wq = destroy_wq;
+  context.create_rwq_ind_table = create_rwq_ind_table;
+  context.destroy_rwq_ind_table = destroy_rwq_ind_table;
+  context.ibv_create_flow = create_flow;
+  context.ibv_destroy_flow = destroy_flow;
+  context.create_counters = create_counters;
+  context.destroy_counters = destroy_counters;
+  context.attach_counters_point_flow = attach_counters_point_flow;
+  context.read_counters = read_counters;
   context.query_port = query_port;
   context.query_device_ex = query_device_ex;
   context.priv = borrow_unsupported_operations();

@@ -44,6 +44,19 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init);
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes);
 int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attributes);
 
+ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* init);
+int modify_wq(ibv_wq* wq, ibv_wq_attr* attributes);
+int destroy_wq(ibv_wq* wq);
+int post_wq_recv(ibv_wq* wq, ibv_recv_wr* requests, ibv_recv_wr** bad_request);
+ibv_rwq_ind_table* create_rwq_ind_table(ibv_context* context, ibv_rwq_ind_table_init_attr* init);
+int destroy_rwq_ind_table(ibv_rwq_ind_table* table);
+ibv_flow* create_flow(ibv_qp* qp, ibv_flow_attr* attribute);
+int destroy_flow(ibv_flow* flow);
+ibv_counters* create_counters(ibv_context* context, ibv_counters_init_attr* init);
+int destroy_counters(ibv_counters* counters);
+int attach_counters_point_flow(ibv_counters* counters, ibv_counter_attach_attr* point, ibv_flow* flow);
+int read_counters(ibv_counters* counters, std::uint64_t* values, std::uint32_t count, std::uint32_t flags);
+
 void install_operations(verbs_context& context);
 
 }  // namespace rocemu::client::verbs

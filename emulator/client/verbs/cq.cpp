@@ -88,13 +88,13 @@ VerbsCq::~VerbsCq() {
   }
 }
 
-int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
+int VerbsCq::poll(std::span<ibv_wc> completions, abi::Cqe* last) {
   // This is read before the ring. If the daemon is gone, every CQE that it wrote is then in the ring already.
   const bool is_lost = ucontext.is_lost();
   PollBackoff& backoff = PollBackoff::of_this_thread();
   const std::uint32_t updates = backoff.updates_in(ucontext.poll_wait());
   std::unique_lock lock{mutex_};
-  const std::size_t count = is_flushing_ ? 0 : take(completions, timestamp);
+  const std::size_t count = is_flushing_ ? 0 : take(completions, last);
   if (count > 0) return static_cast<int>(count);
   if (is_lost) return flush(completions);
   lock.unlock();
@@ -106,17 +106,17 @@ int VerbsCq::poll(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
   // The thread may have been away for milliseconds, so "empty" would be old news. libfabric reads its CM
   // events next, and would destroy a disconnected QP together with the CQEs that have arrived meanwhile.
   lock.lock();
-  return is_flushing_ ? 0 : static_cast<int>(take(completions, timestamp));
+  return is_flushing_ ? 0 : static_cast<int>(take(completions, last));
 }
 
-std::size_t VerbsCq::take(std::span<ibv_wc> completions, std::uint64_t* timestamp) {
+std::size_t VerbsCq::take(std::span<ibv_wc> completions, abi::Cqe* last) {
   std::uint32_t available = ring_.header().produced.load(std::memory_order_acquire) - consumed_;
   if (perturbation_ && !ucontext.is_lost()) available = perturbation_->admit(ring_, consumed_, available);
   const std::span<ibv_wc> taken = completions.first(std::min<std::size_t>(available, completions.size()));
   for (ibv_wc& out : taken) {
     const abi::Cqe entry = ring_.load(consumed_++);
     out = to_work_completion(entry, retire(entry));
-    if (timestamp != nullptr) *timestamp = entry.timestamp;
+    if (last != nullptr) *last = entry;
   }
   if (taken.empty()) return 0;
   ring_.header().consumed.store(consumed_, std::memory_order_release);

@@ -34,8 +34,8 @@ class VerbsCq : public ibv_cq_ex {
   static VerbsCq& of(ibv_cq* cq) { return *static_cast<VerbsCq*>(reinterpret_cast<ibv_cq_ex*>(cq)); }
   bool is(const ibv_cq* cq) const { return static_cast<const void*>(cq) == this; }
 
-  /// Unless `timestamp` is null, it gets the time of the last completion.
-  int poll(std::span<ibv_wc> completions, std::uint64_t* timestamp = nullptr);
+  /// Unless `last` is null, it gets the CQE of the last completion, which has fields that an `ibv_wc` lacks.
+  int poll(std::span<ibv_wc> completions, abi::Cqe* last = nullptr);
   void arm(bool solicited_only);
   abi::Arming arming();
   /// Counts the unpolled CQEs of one work queue, or all of them if `queue` is null.
@@ -65,11 +65,11 @@ class VerbsCq : public ibv_cq_ex {
   struct Cursor {
     std::timed_mutex mutex;
     ibv_wc completion{};
-    std::uint64_t timestamp = 0;
+    abi::Cqe cqe{};
   } cursor;
 
  private:
-  std::size_t take(std::span<ibv_wc> completions, std::uint64_t* timestamp);
+  std::size_t take(std::span<ibv_wc> completions, abi::Cqe* last);
   std::uint64_t retire(const abi::Cqe& entry);
   const void* queue_of(const abi::Cqe& entry) const;
   std::uint64_t own_wqes_of(const VerbsQp& qp) const;

@@ -16,7 +16,7 @@ VerbsCq::Cursor& cursor_of(ibv_cq_ex* cq) { return static_cast<VerbsCq*>(cq)->cu
 
 int advance_cursor(ibv_cq_ex* cq) {
   VerbsCq::Cursor& cursor = cursor_of(cq);
-  const int count = static_cast<VerbsCq*>(cq)->poll({&cursor.completion, 1}, &cursor.timestamp);
+  const int count = static_cast<VerbsCq*>(cq)->poll({&cursor.completion, 1}, &cursor.cqe);
   if (count <= 0) return count == 0 ? ENOENT : -count;
   cq->status = cursor.completion.status;
   cq->wr_id = cursor.completion.wr_id;
@@ -66,9 +66,11 @@ void install_readers(ibv_cq_ex& cq) {
   cq.read_slid = read_field<std::uint32_t, &ibv_wc::slid>;
   cq.read_sl = read_field<std::uint8_t, &ibv_wc::sl>;
   cq.read_dlid_path_bits = read_field<std::uint8_t, &ibv_wc::dlid_path_bits>;
-  cq.read_completion_ts = [](ibv_cq_ex* self) { return cursor_of(self).timestamp; };
+  cq.read_cvlan = [](ibv_cq_ex* self) { return cursor_of(self).cqe.vlan_tag; };
+  cq.read_flow_tag = [](ibv_cq_ex* self) { return cursor_of(self).cqe.flow_tag; };
+  cq.read_completion_ts = [](ibv_cq_ex* self) { return cursor_of(self).cqe.timestamp; };
   cq.read_completion_wallclock_ns = [](ibv_cq_ex* self) {
-    const std::uint64_t age = nanoseconds_of(CLOCK_MONOTONIC) - cursor_of(self).timestamp;
+    const std::uint64_t age = nanoseconds_of(CLOCK_MONOTONIC) - cursor_of(self).cqe.timestamp;
     return nanoseconds_of(CLOCK_REALTIME) - age;
   };
 }
@@ -78,10 +80,10 @@ void install_readers(ibv_cq_ex& cq) {
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
   return object_from(Verb{"ibv_create_cq_ex", context}, [&] {
     constexpr std::uint64_t kFields = std::uint64_t{IBV_WC_STANDARD_FLAGS} |
-                                      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
-                                      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+                                      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_CVLAN |
+                                      IBV_WC_EX_WITH_FLOW_TAG | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
     if ((init->wc_flags & ~kFields) != 0)
-      throw abi::ErrnoError{EOPNOTSUPP, "wc_flags asks for a field of raw packets or tag matching"};
+      throw abi::ErrnoError{EOPNOTSUPP, "wc_flags asks for a field of tag matching, or an unknown one"};
     if ((init->comp_mask & ~unsigned{IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD}) != 0)
       throw abi::ErrnoError{EINVAL, "comp_mask has an unknown bit"};
     if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&

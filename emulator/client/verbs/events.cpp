@@ -23,6 +23,7 @@
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/verb.hpp"
+#include "emulator/client/verbs/wq.hpp"
 #include "emulator/os/log.hpp"
 
 namespace rocemu::client::verbs {
@@ -220,6 +221,8 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
       event->element.cq = static_cast<ibv_cq*>(object);
     } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
       event->element.srq = static_cast<ibv_srq*>(object);
+    } else if (event->event_type == IBV_EVENT_WQ_FATAL) {
+      event->element.wq = static_cast<ibv_wq*>(object);
     } else if (is_about_port(event->event_type)) {
       event->element.port_num = static_cast<int>(raised.port);
     } else {
@@ -239,6 +242,8 @@ void ibv_ack_async_event(ibv_async_event* event) {
     acknowledge(VerbsCq::of(event->element.cq));
   } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
     acknowledge(*static_cast<VerbsSrq*>(event->element.srq));
+  } else if (event->event_type == IBV_EVENT_WQ_FATAL) {
+    acknowledge(*static_cast<VerbsWq*>(event->element.wq));
   } else if (event->event_type != IBV_EVENT_DEVICE_FATAL && !is_about_port(event->event_type)) {
     acknowledge(VerbsQp::of(event->element.qp));
   }

@@ -29,7 +29,7 @@ void check_pages_of(const abi::RegisterMr& request) {
 class MrPages {
  public:
   MrPages(UserContext& ucontext, const abi::RegisterMr& request) : ucontext_{ucontext} {
-    if (request.is_null != 0 || request.device_memory != abi::Handle::kNone) return;
+    if (request.is_null != 0 || request.device_memory != abi::Handle::kNone || request.is_implicit()) return;
     claim_ = std::make_unique<pages::PageClaim>(
         pages::AddressRange{request.address, request.address + request.length},
         ucontext.moves_private_pages());
@@ -69,8 +69,8 @@ class MrPages {
 /// These are the checks that libibverbs makes before it asks the device.
 void check_reregistration(const VerbsMr& ours, unsigned flags, const void* address, std::size_t length,
                           unsigned access) {
-  if (ours.registration.is_null != 0)
-    throw abi::ErrnoError{EINVAL, "the null region cannot be registered again"};
+  if (ours.registration.is_null != 0 || ours.registration.is_dma_buf != 0)
+    throw abi::ErrnoError{EINVAL, "neither the null region nor that of a dma-buf can be registered again"};
   if ((flags & ~unsigned{IBV_REREG_MR_FLAGS_SUPPORTED}) != 0)
     throw abi::ErrnoError{EINVAL, "flags has an unknown bit"};
   if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0))
@@ -134,8 +134,6 @@ ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t
                                   .address = reinterpret_cast<std::uintptr_t>(address),
                                   .length = length,
                                   .iova = iova};
-    if (request.access.has(abi::Access::kOnDemand) && address == nullptr && length == SIZE_MAX)
-      throw abi::ErrnoError{EOPNOTSUPP, "an implicit on-demand region is not supported"};
     check_pages_of(request);
     return make_mr(pd, address, request);
   });

@@ -4,6 +4,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/client/pages/page_claim.hpp"
 #include "emulator/client/verbs/user_context.hpp"
+#include "emulator/os/shared_memory.hpp"
 
 namespace rocemu::client::verbs {
 
@@ -17,9 +18,14 @@ struct VerbsMr : ibv_mr {
   /// The request that registered the MR. `ibv_rereg_mr` changes a part of it and sends it again.
   abi::RegisterMr registration;
   std::unique_ptr<pages::PageClaim> claim{};
+  /// For a dma-buf, the mapping through which the daemon reaches it.
+  std::unique_ptr<std::byte, os::Unmap> mapping{};
 };
 
 ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access);
+
+ibv_mr* register_dma_buf(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova, int fd,
+                         unsigned access);
 
 /// Drops the flags that are only hints, such as IBV_ACCESS_RELAXED_ORDERING.
 abi::Flags<abi::Access> to_access_flags(unsigned access);

@@ -36,6 +36,7 @@ std::string describe_users(const ObjectRecord& used, const char* otherwise) {
   // The library cannot name the MW: a bind is a send WQE, of which it keeps no record.
   if (used.kind == abi::ObjectKind::kMr)
     return "a memory window is still bound to the region: invalidate or deallocate that first";
+  if (used.kind == abi::ObjectKind::kWq) return "the WQ is still in an indirection table";
   struct Users {
     std::uint64_t count = 0;
     const void* example = nullptr;

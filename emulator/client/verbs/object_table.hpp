@@ -94,7 +94,8 @@ void destroy_validated(Object* object, const ObjectRecord& record) {
   UserContext& ucontext = object->ucontext;
   if constexpr (requires { object->prepare_to_destroy(); }) object->prepare_to_destroy();
   std::unique_lock<SignalProofMutex> numbers;
-  if (record.kind == abi::ObjectKind::kQp || record.kind == abi::ObjectKind::kSrq)
+  if (record.kind == abi::ObjectKind::kQp || record.kind == abi::ObjectKind::kWq ||
+      record.kind == abi::ObjectKind::kSrq)
     numbers = ucontext.lock_queue_numbers();
   ucontext.undo(abi::Destroy{.kind = record.kind, .object = record.handle});
   if constexpr (requires { object->finish_destroying(); }) object->finish_destroying();

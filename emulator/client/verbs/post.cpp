@@ -10,6 +10,7 @@
 #include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/verb.hpp"
 #include "emulator/client/verbs/work_queue.hpp"
+#include "emulator/client/verbs/wq.hpp"
 
 namespace rocemu::client::verbs {
 namespace {
@@ -86,6 +87,22 @@ int post_sends(std::string_view verb, VerbsQp& qp, ibv_send_wr* requests, ibv_se
 
 constexpr auto kIgnoreFailure = [](const PostError& /*failure*/) {};
 
+/// `refuse` returns the reason, if there is one, for which the queue takes no receives.
+template <typename Refuse>
+int post_receives(std::string_view verb, VerbsQp& qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request,
+                  Refuse refuse) {
+  const auto post_one = [&](const ibv_recv_wr& request) {
+    const std::optional<PostError> refusal = refuse();
+    return refusal ? refusal : post_one_receive(qp.rq, qp.capacity.receive, request);
+  };
+  const PostOutcome posted =
+      post_list(verb, qp.ucontext, qp.rq, requests, bad_request, post_one, kIgnoreFailure);
+  // The engine looks for a receive when a packet needs one. Only a failed QP has to be told, to flush it.
+  if (posted.needs_doorbell && qp.live_state() == abi::QpState::kError)
+    qp.ucontext.ring_doorbell(qp.qp_base.qp_num);
+  return posted.error;
+}
+
 }  // namespace
 
 bool publish_sends(SendWq& queue) {
@@ -116,18 +133,20 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
   const Verb verb{"ibv_post_recv", qp};
   if (const int refusal = refusal_of_list(verb, requests, bad_request)) return refusal;
   VerbsQp& ours = VerbsQp::of(qp);
-  const auto post_one = [&](const ibv_recv_wr& request) -> std::optional<PostError> {
+  return post_receives(verb.name(), ours, requests, bad_request, [&]() -> std::optional<PostError> {
     if (qp->srq != nullptr) return PostError{EINVAL, "the QP is on an SRQ: use ibv_post_srq_recv"};
     if (qp->recv_cq == nullptr) return PostError{EINVAL, "the QP has no receive queue of its own"};
     if (ours.live_state() == abi::QpState::kReset) return PostError{EINVAL, "the QP is not yet in INIT"};
-    return post_one_receive(ours.rq, ours.capacity.receive, request);
-  };
-  const PostOutcome posted =
-      post_list(verb.name(), ours.ucontext, ours.rq, requests, bad_request, post_one, kIgnoreFailure);
-  // The engine looks for a receive when a packet needs one. Only a failed QP has to be told, to flush it.
-  if (posted.needs_doorbell && ours.live_state() == abi::QpState::kError)
-    ours.ucontext.ring_doorbell(qp->qp_num);
-  return posted.error;
+    return std::nullopt;
+  });
+}
+
+// A WQ has no INIT state, so it takes receives in RESET.
+int post_wq_recv(ibv_wq* wq, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {
+  const Verb verb{"ibv_post_wq_recv", wq};
+  if (const int refusal = refusal_of_list(verb, requests, bad_request)) return refusal;
+  return post_receives(verb.name(), static_cast<VerbsWq*>(wq)->queue, requests, bad_request,
+                       [] { return std::optional<PostError>{}; });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** bad_request) {

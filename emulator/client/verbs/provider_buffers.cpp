@@ -48,6 +48,7 @@ struct MrInitAttributes {
     kBuffer = 1U << 5U,
   };
   bool has(Field field) const { return (mask & field) != 0; }
+  bool names_dma_buf() const { return mask == (kFile | kFileOffset | kIova); }
 
   std::size_t length;
   int access;
@@ -69,9 +70,7 @@ void check_mr_attributes(const MrInitAttributes& init, const ibv_pd* pd) {
   using enum MrInitAttributes::Field;
   if ((init.mask & ~(kIova | kAddress | kFile | kFileOffset | kBuffer)) != 0)
     throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has IBV_REG_MR_MASK_DMAH, or an unknown bit"};
-  if (init.has(kFile) && init.has(kFileOffset) && init.has(kIova) && !init.has(kAddress) &&
-      !init.has(kBuffer))
-    throw abi::ErrnoError{EOPNOTSUPP, "dma-buf is not supported"};
+  if (init.names_dma_buf()) return;
   if (!init.has(kAddress) || init.has(kFile) || init.has(kFileOffset))
     throw abi::ErrnoError{EINVAL, "comp_mask must name either addr, or all of fd, fd_offset and iova"};
   if (init.has(kBuffer)) check_buffer(*init.buffer, pd, init.address, init.length);
@@ -103,6 +102,9 @@ ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) asm("ibv_re
 ibv_mr* register_with_attributes(ibv_pd* pd, const void* attributes) {
   const auto& init = *static_cast<const MrInitAttributes*>(attributes);
   if (errno_from(Verb{"ibv_reg_mr_ex", pd}, [&] { check_mr_attributes(init, pd); }) != 0) return nullptr;
+  if (init.names_dma_buf())
+    return register_dma_buf(pd, init.file_offset, init.length, init.iova, init.file,
+                            static_cast<unsigned>(init.access));
   const std::uint64_t iova =
       init.has(MrInitAttributes::kIova) ? init.iova : reinterpret_cast<std::uintptr_t>(init.address);
   return register_mr(pd, init.address, init.length, iova, static_cast<unsigned>(init.access));

@@ -12,6 +12,7 @@
 #include "emulator/client/verbs/open_device.hpp"
 #include "emulator/client/verbs/pd.hpp"
 #include "emulator/client/verbs/queue_checks.hpp"
+#include "emulator/client/verbs/rss.hpp"
 #include "emulator/client/verbs/srq.hpp"
 #include "emulator/client/verbs/user_context.hpp"
 #include "emulator/client/verbs/verb.hpp"
@@ -23,19 +24,23 @@ namespace {
 
 ibv_qp* visible_part(VerbsQp* qp) { return qp != nullptr ? &qp->qp_base : nullptr; }
 
+bool has(const ibv_qp_init_attr_ex& init, unsigned fields) { return (init.comp_mask & fields) != 0; }
+
+unsigned create_flags_of(const ibv_qp_init_attr_ex& init) {
+  return has(init, IBV_QP_INIT_ATTR_CREATE_FLAGS) ? init.create_flags : 0;
+}
+
 void check_extensions(const ibv_qp_init_attr_ex& init) {
-  constexpr unsigned kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
-                              IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   const auto type = static_cast<abi::QpType>(init.qp_type);
   // The daemon checks the type too. But a QP of another type may come with no CQ, and the error should name
   // the type and not the CQ.
-  if (!is_known(type)) throw abi::ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
-  if ((init.comp_mask & ~kKnown) != 0)
-    throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has a bit for raw packets"};
-  if ((init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && init.create_flags != 0)
-    throw abi::ErrnoError{EOPNOTSUPP, "create_flags must be 0"};
-  if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
-      (init.send_ops_flags & ~send_operations_of(type)) != 0)
+  if (!is_known(type))
+    throw abi::ErrnoError{EOPNOTSUPP, std::string{"qp_type must be "} + abi::kKnownQpTypes};
+  if (init.comp_mask >= 2U * IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+    throw abi::ErrnoError{EOPNOTSUPP, "comp_mask has an unknown bit"};
+  if ((create_flags_of(init) & ~unsigned{IBV_QP_CREATE_CVLAN_STRIPPING}) != 0)
+    throw abi::ErrnoError{EOPNOTSUPP, "of create_flags, only IBV_QP_CREATE_CVLAN_STRIPPING is supported"};
+  if (has(init, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (init.send_ops_flags & ~send_operations_of(type)) != 0)
     throw abi::ErrnoError{EOPNOTSUPP, "send_ops_flags has an operation that this qp_type lacks"};
 }
 
@@ -49,19 +54,22 @@ void decline_search_for_inline_limit(ibv_context* context, const ibv_qp_cap& cap
 
 std::unique_ptr<VerbsQp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& init) {
   check_extensions(init);
+  if (has(init, IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)) return create_rss_qp(context, init);
   UserContext& ucontext = ucontext_of(context);
-  abi::CreateQp request{.type = static_cast<abi::QpType>(init.qp_type)};
+  abi::CreateQp request{.type = static_cast<abi::QpType>(init.qp_type),
+                        .strips_vlan = create_flags_of(init) != 0 ? 1U : 0U};
   ibv_qp visible{.context = context, .qp_context = init.qp_context, .qp_type = init.qp_type};
   if (init.qp_type == IBV_QPT_XRC_RECV) {
-    request.xrc_domain = handle_in<VerbsXrcd>(
-        ucontext, (init.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 ? init.xrcd : nullptr, "xrcd");
+    request.xrc_domain =
+        handle_in<VerbsXrcd>(ucontext, has(init, IBV_QP_INIT_ATTR_XRCD) ? init.xrcd : nullptr, "xrcd");
   } else {
-    visible.pd = &VerbsPd::in_this_process((init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? init.pd : nullptr);
+    visible.pd = &VerbsPd::in_this_process(has(init, IBV_QP_INIT_ATTR_PD) ? init.pd : nullptr);
     visible.send_cq = init.send_cq;
     request.pd = handle_in<VerbsPd>(ucontext, visible.pd, "pd");
     request.send_cq = handle_in<VerbsCq>(ucontext, init.send_cq, "send_cq");
     decline_search_for_inline_limit(context, init.cap);
     request.capacity = to_capacity(init.cap);
+    if (has(init, IBV_QP_INIT_ATTR_MAX_TSO_HEADER)) request.capacity.tso_header_bytes = init.max_tso_header;
   }
   if (init.qp_type != IBV_QPT_XRC_RECV && init.qp_type != IBV_QPT_XRC_SEND) {
     visible.recv_cq = init.recv_cq;
@@ -76,7 +84,7 @@ std::unique_ptr<VerbsQp> create_qp(ibv_context* context, ibv_qp_init_attr_ex& in
   const UsedHandles uses{request.pd, request.send_cq, request.receive_cq, request.srq, request.xrc_domain};
   return adopt<VerbsQp>(ucontext, created.handle, uses, [&] {
     auto qp = std::make_unique<VerbsQp>(visible, created, init.sq_sig_all != 0);
-    if ((init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) install_wr_calls(*qp, init.send_ops_flags);
+    if (has(init, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) install_wr_calls(*qp, init.send_ops_flags);
     start_checking(*qp);
     return qp;
   });
@@ -114,7 +122,8 @@ VerbsQp::~VerbsQp() {
   ucontext.event_sources().forget(id);
 }
 
-void VerbsQp::prepare_to_destroy() {
+void VerbsQp::prepare_to_destroy(std::string_view verb) {
+  throw_if_in_use(flow_rules > 0);
   {
     const std::scoped_lock lock{process_mutex()};
     if (!groups.empty() && !ucontext.is_lost()) {
@@ -123,7 +132,7 @@ void VerbsQp::prepare_to_destroy() {
                                        ": call ibv_detach_mcast or rdma_leave_multicast first"};
     }
   }
-  ucontext.event_sources().remove(id, "ibv_destroy_qp");
+  ucontext.event_sources().remove(id, verb);
   if (check::Checker* checker = check::Checker::get()) {
     checker->remove_queue(&sq);
     checker->remove_queue(&rq);

@@ -4,8 +4,10 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <set>
+#include <string_view>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/event.hpp"
@@ -21,7 +23,7 @@ class VerbsQp : public ibv_qp_ex {
  public:
   static constexpr abi::ObjectKind kKind = abi::ObjectKind::kQp;
 
-  /// An XRC_RECV QP has no rings and no CQ, and an XRC_SEND QP has no receive CQ.
+  /// An XRC_RECV or RSS QP has no rings and no CQ, and an XRC_SEND QP has no receive CQ.
   VerbsQp(const ibv_qp& visible, const abi::CreateQp::Reply& created, bool signals_every_send);
   VerbsQp(const VerbsQp&) = delete;
   VerbsQp& operator=(const VerbsQp&) = delete;
@@ -33,7 +35,7 @@ class VerbsQp : public ibv_qp_ex {
   VerbsSrq* srq() const { return static_cast<VerbsSrq*>(qp_base.srq); }
   /// The state that the daemon last wrote into the send ring's header. An XRC_RECV QP has no such ring.
   abi::QpState live_state() const { return sq.ring.header().qp_state.load(); }
-  void prepare_to_destroy();
+  void prepare_to_destroy(std::string_view verb = "ibv_destroy_qp");
   /// Frees the WQE's slot in its queue, and returns its `wr_id`.
   std::uint64_t retire(const abi::Cqe& cqe);
   /// Drops the QP's WQEs and unpolled CQEs. After a reset, none of its work may show up in a CQ.
@@ -52,6 +54,7 @@ class VerbsQp : public ibv_qp_ex {
   std::shared_ptr<WrBatch> batch;
   /// The multicast groups that the QP is attached to. `process_mutex` guards the set.
   std::set<abi::Gid> groups;
+  std::atomic<unsigned> flow_rules = 0;
 
  private:
   template <typename Visit>

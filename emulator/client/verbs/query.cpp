@@ -9,6 +9,7 @@
 #include "emulator/abi/control.hpp"
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/link_speed.hpp"
+#include "emulator/abi/raw_packet.hpp"
 #include "emulator/client/common/gid_and_mtu.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/device_list.hpp"
@@ -61,21 +62,33 @@ ibv_device_attr_ex extended_attributes(ibv_context* context) {
   constexpr unsigned kReliable =
       kDatagrams | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
   constexpr std::uint64_t kNanosecondTicksInKhz = 1'000'000;
+  constexpr unsigned kRawPacketQp = 1U << IBV_QPT_RAW_PACKET;
+  const abi::Limits& limits = device_info_of(context).limits;
   const ibv_device_attr plain = device_attributes(context);
   return {.orig_attr = plain,
-          .odp_caps = {.general_caps = IBV_ODP_SUPPORT,
+          .odp_caps = {.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
                        .per_transport_caps = {.rc_odp_caps = kReliable,
                                               .uc_odp_caps = kDatagrams | IBV_ODP_SUPPORT_WRITE,
                                               .ud_odp_caps = kDatagrams}},
           .completion_timestamp_mask = UINT64_MAX,
           .hca_core_clock = kNanosecondTicksInKhz,
           .device_cap_flags_ex = plain.device_cap_flags,
+          .tso_caps = {.max_tso = abi::kMaxTsoPayload, .supported_qpts = kRawPacketQp},
+          .rss_caps = {.supported_qpts = kRawPacketQp,
+                       .max_rwq_indirection_tables =
+                           static_cast<std::uint32_t>(limits.max_rwq_indirection_tables),
+                       .max_rwq_indirection_table_size = abi::kMaxIndirectionEntries,
+                       .rx_hash_fields_mask = abi::kAllHashFields.bits(),
+                       .rx_hash_function = IBV_RX_HASH_FUNC_TOEPLITZ},
+          .max_wq_type_rq = static_cast<std::uint32_t>(limits.max_qp),
           .packet_pacing_caps = {.qp_rate_limit_min = abi::kLeastRateLimit,
                                  .qp_rate_limit_max = abi::kMostRateLimit,
                                  .supported_qpts = 1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD |
-                                                   1U << IBV_QPT_XRC_SEND | 1U << IBV_QPT_XRC_RECV},
+                                                   1U << IBV_QPT_XRC_SEND | 1U << IBV_QPT_XRC_RECV |
+                                                   kRawPacketQp},
+          .raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM,
           .cq_mod_caps = {.max_cq_count = UINT16_MAX, .max_cq_period = UINT16_MAX},
-          .max_dm_size = device_info_of(context).limits.max_dm_size,
+          .max_dm_size = limits.max_dm_size,
           .xrc_odp_caps = kReliable & ~unsigned{IBV_ODP_SUPPORT_RECV},
           .phys_port_cnt_ex = plain.phys_port_cnt};
 }

@@ -14,7 +14,7 @@ using abi::OperationKind;
 using abi::SendOpcode;
 
 constexpr unsigned kKnownSendFlags =
-    IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+    IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE | IBV_SEND_IP_CSUM;
 
 bool is_inline(const ibv_send_wr& request) { return (request.send_flags & IBV_SEND_INLINE) != 0; }
 
@@ -23,7 +23,7 @@ const rocemudv_send_wr& extension_of(const ibv_send_wr& request) {
 }
 
 std::optional<SendOpcode> opcode_of(const ibv_send_wr& request) {
-  if (request.opcode <= IBV_WR_SEND_WITH_INV || request.opcode == IBV_WR_ATOMIC_WRITE)
+  if (request.opcode <= IBV_WR_TSO || request.opcode == IBV_WR_ATOMIC_WRITE)
     return static_cast<SendOpcode>(request.opcode);
   if (request.opcode != IBV_WR_DRIVER1) return std::nullopt;
   switch (extension_of(request).opcode) {
@@ -85,6 +85,17 @@ std::optional<PostError> check_flush(const rocemudv_flush& flush) {
   return std::nullopt;
 }
 
+std::optional<PostError> check_tso(const VerbsQp& qp, const ibv_send_wr& request) {
+  const std::uint32_t most = qp.capacity.tso_header_bytes;
+  if (most == 0)
+    return PostError{EINVAL, "IBV_WR_TSO needs a raw packet QP that was created with max_tso_header"};
+  if (request.tso.hdr_sz > most)
+    return PostError{EINVAL, "tso.hdr_sz is above max_tso_header", request.tso.hdr_sz, most};
+  if (request.tso.hdr == nullptr) return PostError{EINVAL, "tso.hdr is null"};
+  if (is_inline(request)) return PostError{EINVAL, "send_flags has IBV_SEND_INLINE, which TSO cannot have"};
+  return check_sges(qp, request, SendOpcode::kTso);
+}
+
 /// Only a UD send has `wr.ud`. In any other request that member of the union holds something else.
 bool has_address_handle(const VerbsQp& qp, SendOpcode opcode) {
   return qp.type() == abi::QpType::kUd && abi::supports(qp.type(), opcode);
@@ -99,11 +110,14 @@ const char* describe_early_send(abi::QpState state) {
 // An opcode that the QP's type lacks is posted, and completes with LOC_QP_OP_ERR, as on hardware.
 std::optional<PostError> check_send(const VerbsQp& qp, const ibv_send_wr& request, SendOpcode opcode,
                                     ibv_mw_type mw_type) {
-  if (qp.type() == abi::QpType::kXrcReceive) return PostError{EINVAL, "an XRC_RECV QP has no send queue"};
+  if (qp.qp_base.send_cq == nullptr) return PostError{EINVAL, "an XRC_RECV or RSS QP has no send queue"};
   if (const abi::QpState state = qp.live_state(); state < abi::QpState::kReadyToSend)
     return PostError{EINVAL, describe_early_send(state)};
   if ((request.send_flags & ~kKnownSendFlags) != 0)
     return PostError{EINVAL, "send_flags has a flag that is not supported"};
+  if ((request.send_flags & IBV_SEND_IP_CSUM) != 0 && !is_raw(qp.type()))
+    return PostError{EINVAL, "send_flags has IBV_SEND_IP_CSUM, which only a raw packet QP supports"};
+  if (opcode == SendOpcode::kTso) return check_tso(qp, request);
   if (has_address_handle(qp, opcode) && request.wr.ud.ah == nullptr)
     return PostError{EINVAL, "wr.ud.ah is null"};
   if (has_address_handle(qp, opcode) && is_destroyed(request.wr.ud.ah, "wr.ud.ah"))
@@ -145,6 +159,7 @@ void encode_operands(const ibv_send_wr& request, abi::SendWqeHeader& encoded) {
     case kWriteWithImmediate: encoded.immediate = be32toh(request.imm_data); break;
     case kSendWithInvalidate:
     case kLocalInvalidate: encoded.immediate = request.invalidate_rkey; break;
+    case kTso: encoded.tso_mss = request.tso.mss; break;
     case kBind: encode_bind(request, encoded); break;
     case kFlush: {
       const rocemudv_flush& flush = extension_of(request).op.flush;
@@ -182,6 +197,11 @@ abi::SendWqeHeader encode_send(const VerbsQp& qp, const ibv_send_wr& request, Se
 void encode_body(const ibv_send_wr& request, abi::SendWqeHeader& encoded, std::span<std::byte> body) {
   if (!is_inline(request)) {
     encoded.num_sge = static_cast<std::uint16_t>(request.num_sge);
+    if (encoded.opcode == SendOpcode::kTso) {
+      encoded.inline_length = request.tso.hdr_sz;
+      std::copy_n(static_cast<const std::byte*>(request.tso.hdr), request.tso.hdr_sz,
+                  body.subspan(sges_of(request).size_bytes()).begin());
+    }
     return copy_sges(request, body);
   }
   for (const ibv_sge& sge : sges_of(request)) {

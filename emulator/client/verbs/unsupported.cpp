@@ -4,8 +4,6 @@
 // They are declared with no header, and without the arguments that they ignore. That also serves the
 // ones that are newer than the header which the library is built with.
 #include <cerrno>
-#include <cstddef>
-#include <cstdint>
 #include <string_view>
 
 #include "emulator/client/common/call_failure.hpp"
@@ -39,13 +37,6 @@ int ibv_resolve_eth_l2_from_gid() { return -as_errno(__func__); }
 /// Zero promises no order. Only the last byte of a write is sure to land last.
 int ibv_query_qp_data_in_order() { return 0; }
 
-/// UCX, NCCL and libfabric probe with a descriptor of -1.
-void* ibv_reg_dmabuf_mr(void* /*pd*/, std::uint64_t /*offset*/, std::size_t /*length*/,
-                        std::uint64_t /*iova*/, int fd) {
-  if (fd >= 0) return as_null(__func__);
-  as_probe(__func__);
-  return nullptr;
-}
 int ibv_dm_export_dmabuf_fd() { return as_minus_one(__func__); }
 void* ibv_alloc_dmah() { return as_null(__func__); }
 int ibv_dealloc_dmah() { return as_errno(__func__); }

@@ -37,7 +37,8 @@ class WrBatch {
       : qp_{qp},
         operations_{operations},
         sges_(qp.capacity.send.sges),
-        inline_data_(std::max<std::size_t>(qp.capacity.inline_bytes, sizeof(std::uint64_t))) {}
+        inline_data_(std::max<std::size_t>(qp.capacity.inline_bytes, sizeof(std::uint64_t))),
+        tso_header_(qp.capacity.tso_header_bytes) {}
 
   static WrBatch& of(ibv_qp_ex* qp) { return *static_cast<VerbsQp*>(qp)->batch; }
 
@@ -63,6 +64,13 @@ class WrBatch {
                        .send_flags = qp_.wr_flags & ~unsigned{IBV_SEND_INLINE}}};
     is_building_ = true;
     return request_;
+  }
+
+  /// The program may reuse the header's memory at once.
+  void begin_tso(std::span<const std::byte> header, std::uint16_t mss) {
+    ibv_send_wr& tso = begin(abi::SendOpcode::kTso).wr;
+    std::copy_n(header.begin(), std::min(header.size(), tso_header_.size()), tso_header_.begin());
+    tso.tso = {.hdr = tso_header_.data(), .hdr_sz = static_cast<std::uint16_t>(header.size()), .mss = mss};
   }
 
   /// The request that was begun last.
@@ -131,6 +139,7 @@ class WrBatch {
   std::uint64_t operations_;
   std::vector<ibv_sge> sges_;
   std::vector<std::byte> inline_data_;
+  std::vector<std::byte> tso_header_;
   rocemudv_send_wr request_{};
   bool is_building_ = false;
   /// Where the batch starts in the ring.
@@ -198,8 +207,8 @@ void install_builders(ibv_qp_ex& table) {
   table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
     begin(qp, kBind).bind_mw = {.mw = mw, .rkey = rkey, .bind_info = *info};
   };
-  table.wr_send_tso = [](ibv_qp_ex* qp, void* /*header*/, std::uint16_t /*size*/, std::uint16_t /*mss*/) {
-    WrBatch::of(qp).fail({EOPNOTSUPP, "TSO is not supported"});
+  table.wr_send_tso = [](ibv_qp_ex* qp, void* header, std::uint16_t size, std::uint16_t mss) {
+    WrBatch::of(qp).begin_tso({static_cast<const std::byte*>(header), header != nullptr ? size : 0U}, mss);
   };
 }
 

@@ -22,6 +22,8 @@ class RingMemory {
 class Client : public transport::EventSink {
  public:
   virtual memory::AddressSpace& address_space() = 0;
+  /// A raw packet QP can read and forge the traffic of every client.
+  virtual bool may_use_raw_packets() const { return true; }
   virtual Sizing sizing() const { return Sizing::kRounded; }
   /// The memory is aligned to a cache line, and its ring header is zeroed. Throws `ErrnoError` if there is no
   /// memory.

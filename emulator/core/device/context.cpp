@@ -30,7 +30,11 @@ Context::~Context() {
 }
 
 Handle Context::reserve(ObjectKind kind) {
-  if (const std::uint64_t limit = device_limit(kind, device_.limits()); device_.count(kind) >= limit) {
+  // QPs and WQs take their numbers from one range.
+  const std::uint64_t count = kind == ObjectKind::kQp || kind == ObjectKind::kWq
+                                  ? device_.count(ObjectKind::kQp) + device_.count(ObjectKind::kWq)
+                                  : device_.count(kind);
+  if (const std::uint64_t limit = device_limit(kind, device_.limits()); count >= limit) {
     throw ErrnoError{ENOMEM, fmt::format("{} has reached its {} limit of {}", device_.name(), kind, limit)};
   }
   return objects_.unused_handle();
@@ -52,6 +56,7 @@ void Context::insert(ObjectKind kind, Handle handle, std::shared_ptr<void> objec
 
 void Context::erase(ObjectKind kind, Handle handle) {
   if (kind == ObjectKind::kQp) release(*objects_.find<QpObject>(handle), handle);
+  if (kind == ObjectKind::kWq) release(*objects_.find<WqObject>(handle), handle);
   if (kind == ObjectKind::kDeviceMemory)
     device_.device_memory_in_use_ -= objects_.find<DmObject>(handle)->size;
   objects_.erase(kind, handle);
@@ -108,14 +113,21 @@ bool Context::dismantle(std::size_t budget) {
 }
 
 const transport::QueuePair* Context::find_qp(Handle handle) const {
+  if (objects_.contains(ObjectKind::kWq, handle)) return &objects_.find<WqObject>(handle)->pair();
   return objects_.contains(ObjectKind::kQp, handle) ? &objects_.find<QpObject>(handle)->pair() : nullptr;
 }
 
 const transport::QueuePair* Context::next_qp(Handle& place) const {
-  const Handle next = objects_.next(ObjectKind::kQp, place);
+  const Handle qp = objects_.next(ObjectKind::kQp, place);
+  const Handle wq = objects_.next(ObjectKind::kWq, place);
+  const Handle next = qp == Handle::kNone || (wq != Handle::kNone && wq < qp) ? wq : qp;
   if (next == Handle::kNone) return nullptr;
   place = next;
   return find_qp(next);
+}
+
+const steering::Rss* Context::find_rss(Handle handle) const {
+  return objects_.contains(ObjectKind::kQp, handle) ? objects_.find<QpObject>(handle)->rss.get() : nullptr;
 }
 
 // PDs, MRs, MWs and device memory
@@ -145,8 +157,9 @@ memory::Mr Context::describe_mr(const abi::RegisterMr& request) const {
                       .length = request.length,
                       .iova = request.access.has(abi::Access::kZeroBased) ? 0 : request.iova,
                       .space = request.access.has(abi::Access::kOnDemand) ? &space.on_demand() : &space};
+  if (request.is_implicit() && request.iova != 0) throw ErrnoError{EINVAL, "an implicit region has no iova"};
   check_mr(mr);
-  if (const std::uint64_t most = device_.limits().max_mr_size; mr.length > most)
+  if (const std::uint64_t most = device_.limits().max_mr_size; mr.length > most && !request.is_implicit())
     throw ErrnoError{EINVAL, fmt::format("length is {}, and max_mr_size is {}", mr.length, most)};
   return mr;
 }
@@ -349,17 +362,25 @@ transport::QpSetup Context::bare_setup(abi::QpType type, Handle handle) {
 
 abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
   if (!is_known(request.type))
-    throw ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC, UD, XRC_SEND or XRC_RECV"};
+    throw ErrnoError{EOPNOTSUPP, fmt::format("qp_type must be {}", abi::kKnownQpTypes)};
+  if (is_raw(request.type))
+    require_right_to_raw_packets();
+  else if (request.strips_vlan != 0 || request.capacity.tso_header_bytes != 0)
+    throw ErrnoError{EOPNOTSUPP, "only a raw packet QP can strip VLAN tags, or have max_tso_header"};
   const Handle handle = reserve(QpObject::kKind);
-  if (request.type == abi::QpType::kXrcReceive) return create_xrc_receiver(handle, request.xrc_domain);
+  return request.type == abi::QpType::kXrcReceive ? create_xrc_receiver(handle, request.xrc_domain)
+                                                  : create_with_queues<QpObject>(handle, request);
+}
 
+template <typename Object>
+abi::CreateQp::Reply Context::create_with_queues(Handle handle, const abi::CreateQp& request) {
   const bool only_sends = request.type == abi::QpType::kXrcSend;
   const bool shares_receives = request.srq != Handle::kNone && !only_sends;
   const abi::QpCapacity capacity = grant_qp_capacity(request.capacity, !shares_receives && !only_sends,
                                                      device_.limits(), client_.sizing());
   const abi::RingShape shape = abi::send_ring_shape(capacity);
 
-  const auto qp = std::make_shared<QpObject>();
+  const auto qp = std::make_shared<Object>();
   qp->pd = find_pd(request.pd);
   qp->send_cq = objects_.find<CqObject>(request.send_cq);
   qp->receive_cq = only_sends ? qp->send_cq : objects_.find<CqObject>(request.receive_cq);
@@ -371,6 +392,7 @@ abi::CreateQp::Reply Context::serve(const abi::CreateQp& request) {
 
   transport::QpSetup setup = bare_setup(request.type, handle);
   setup.identity.capacity = capacity;
+  setup.strips_vlan = request.strips_vlan != 0;
   setup.sq = {.ring = {qp->send_memory->data(), shape}, .cq = &qp->send_cq->queue, .pd = qp->pd.get()};
   setup.rq = {{.queue = &qp->receives->queue, .cq = &qp->receive_cq->queue, .pd = qp->pd.get()},
               shares_receives};
@@ -424,17 +446,26 @@ void Context::release(const QpObject& qp, Handle handle) {
                                .was_rnr_nak_forced = responder && responder->was_rnr_nak_forced});
 }
 
-abi::Done Context::serve(const abi::ModifyQp& request) {
-  ScheduledQp& pair = objects_.find<QpObject>(request.qp)->pair();
-  device_.save_pending_acks(pair);
-  pair.modify(request.mask, request.attributes);
-  device_.scheduler_.activate(pair);
+ScheduledQp& Context::qp_with_attributes(Handle handle) const {
+  const std::shared_ptr<QpObject> qp = objects_.find<QpObject>(handle);
+  if (qp->rss) throw ErrnoError{EOPNOTSUPP, "an RSS QP has no state or attributes: its WQs have"};
+  return qp->pair();
+}
+
+void Context::modify(ScheduledQp& qp, transport::AttributeMask mask, const abi::QpAttributes& attributes) {
+  device_.save_pending_acks(qp);
+  qp.modify(mask, attributes);
+  device_.scheduler_.activate(qp);
   device_.fail_qps_of_overrun_cqs();
+}
+
+abi::Done Context::serve(const abi::ModifyQp& request) {
+  modify(qp_with_attributes(request.qp), request.mask, request.attributes);
   return {};
 }
 
 abi::QueryQp::Reply Context::serve(const abi::QueryQp& request) const {
-  return objects_.find<QpObject>(request.qp)->pair().query();
+  return qp_with_attributes(request.qp).query();
 }
 
 abi::Done Context::serve(const abi::AttachToGroup& request) {
@@ -447,6 +478,104 @@ abi::Done Context::serve(const abi::AttachToGroup& request) {
 abi::Done Context::serve(const abi::DetachFromGroup& request) {
   device_.groups_.detach(objects_.find<QpObject>(request.qp)->pair().context().qpn, {request.group});
   return {};
+}
+
+// WQs, RSS and flow rules
+
+void Context::require_right_to_raw_packets() const {
+  if (client_.may_use_raw_packets()) return;
+  throw ErrnoError{
+      EPERM,
+      "a raw packet QP can read and forge other programs' traffic, so only root and the user who "
+      "started the daemon may create one"};
+}
+
+abi::CreateWq::Reply Context::serve(const abi::CreateWq& request) {
+  return create_with_queues<WqObject>(
+      reserve(WqObject::kKind),
+      {.type = abi::QpType::kReceiveWq,
+       .pd = request.pd,
+       .send_cq = request.cq,
+       .receive_cq = request.cq,
+       .capacity = {.receive = grant_wq_size(request.size, device_.limits(), client_.sizing())},
+       .strips_vlan = request.strips_vlan});
+}
+
+abi::Done Context::serve(const abi::ModifyWq& request) {
+  using enum abi::WqAttribute;
+  // In the order of `abi::WqState`.
+  constexpr std::array kStates{abi::QpState::kReset, abi::QpState::kReadyToReceive, abi::QpState::kError};
+  ScheduledQp& wq = objects_.find<WqObject>(request.wq)->pair();
+  const auto current =
+      static_cast<abi::WqState>(std::ranges::find(kStates, wq.context().attributes.state) - kStates.begin());
+  const abi::WqState next = request.mask.has(kState) ? request.state : current;
+  if (request.mask.has(kCurrentState) && request.current_state != current)
+    throw ErrnoError{EINVAL,
+                     fmt::format("curr_wq_state is {}, but the WQ is in {}", request.current_state, current)};
+  if (next > abi::WqState::kError || (current == abi::WqState::kReset && next == abi::WqState::kError) ||
+      (current == abi::WqState::kError && next == abi::WqState::kReady))
+    throw ErrnoError{EINVAL, fmt::format("wq_state: a WQ cannot go from {} to {}", current, next)};
+  if (next != current)
+    modify(wq, {abi::QpAttribute::kState}, {.state = kStates.at(static_cast<std::size_t>(next))});
+  if (request.mask.has(kVlanStripping)) wq.set_vlan_stripping(request.strips_vlan != 0);
+  return {};
+}
+
+abi::Created Context::serve(const abi::CreateIndirectionTable& request) {
+  if (request.log_size > abi::kMaxLogIndirectionEntries)
+    throw ErrnoError{EINVAL, fmt::format("log_ind_tbl_size is {}, and at most {}", request.log_size,
+                                         abi::kMaxLogIndirectionEntries)};
+  const Handle handle = reserve(IndirectionTableObject::kKind);
+  const auto table = std::make_shared<IndirectionTableObject>();
+  for (const Handle wq : std::span{request.wqs}.first(std::size_t{1} << request.log_size))
+    table->entries.push_back(&table->wqs.emplace_back(objects_.find<WqObject>(wq))->pair());
+  insert(handle, table);
+  return {handle};
+}
+
+abi::CreateRssQp::Reply Context::serve(const abi::CreateRssQp& request) {
+  require_right_to_raw_packets();
+  const Handle handle = reserve(QpObject::kKind);
+  const auto qp = std::make_shared<QpObject>();
+  qp->pd = find_pd(request.pd);
+  qp->table = objects_.find<IndirectionTableObject>(request.table);
+  qp->rss = std::make_unique<steering::Rss>(request.fields, request.key, qp->table->entries);
+  // A QP publishes its state in the header of its send ring, even if it has no queue.
+  qp->send_memory = client_.allocate_ring(abi::RingShape{}.bytes());
+  transport::QpSetup setup = bare_setup(abi::QpType::kRss, handle);
+  setup.sq.ring = {qp->send_memory->data(), {}};
+  setup.rq.is_shared = true;
+  qp->own = std::make_unique<ScheduledQp>(setup);
+  insert(handle, qp);
+  device_.qps_.emplace(setup.identity.qpn, qp->own.get());
+  return {.handle = handle, .qpn = raw(setup.identity.qpn)};
+}
+
+abi::Created Context::serve(const abi::CreateFlowCounters& /*request*/) {
+  const Handle handle = reserve(FlowCountersObject::kKind);
+  insert(handle, std::make_shared<FlowCountersObject>());
+  return {handle};
+}
+
+abi::FlowCounts Context::serve(const abi::ReadFlowCounters& request) const {
+  if (!objects_.is_in_use(FlowCountersObject::kKind, request.counters))
+    throw ErrnoError{EINVAL, "the counters can be read only while a flow rule counts with them"};
+  return *objects_.find<FlowCountersObject>(request.counters);
+}
+
+abi::Created Context::serve(const abi::CreateFlow& request) {
+  const Handle handle = reserve(FlowObject::kKind);
+  const std::shared_ptr<QpObject> qp = objects_.find<QpObject>(request.qp);
+  const transport::QpContext& receiver = qp->pair().context();
+  // As on Linux, flow rules are meant for UD QPs too, but only on InfiniBand.
+  if (!is_raw(receiver.type))
+    throw ErrnoError{receiver.type == abi::QpType::kUd ? EOPNOTSUPP : EINVAL,
+                     "only a raw packet QP can have flow rules"};
+  const steering::FlowRule rule = steering::FlowRule::parse(request);
+  Port& port = device_.port(request.port != 0 ? request.port : receiver.path.port().number);
+  insert(handle, std::make_shared<FlowObject>(rule, port.flow_steering(), qp,
+                                              objects_.find_if_given<FlowCountersObject>(request.counters)));
+  return {handle};
 }
 
 }  // namespace rocemu::device

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "emulator/abi/raw_packet.hpp"
 #include "emulator/core/device/device.hpp"
 #include "emulator/core/device/handle_table.hpp"
 #include "emulator/core/device/objects.hpp"
@@ -54,6 +55,15 @@ class Context {
   abi::Done serve(const abi::AttachToGroup& request);
   abi::Done serve(const abi::DetachFromGroup& request);
 
+  // WQs, RSS and flow rules
+  abi::CreateWq::Reply serve(const abi::CreateWq& request);
+  abi::Done serve(const abi::ModifyWq& request);
+  abi::Created serve(const abi::CreateIndirectionTable& request);
+  abi::CreateRssQp::Reply serve(const abi::CreateRssQp& request);
+  abi::Created serve(const abi::CreateFlowCounters& request);
+  abi::FlowCounts serve(const abi::ReadFlowCounters& request) const;
+  abi::Created serve(const abi::CreateFlow& request);
+
   /// The client has posted WQEs to this QP. A number that is not one of its QPs is ignored.
   void ring_doorbell(wire::Qpn qpn);
 
@@ -62,11 +72,13 @@ class Context {
 
   const Device& device() const { return device_; }
   std::size_t count(abi::ObjectKind kind) const { return objects_.count(kind); }
-  /// Null if there is none.
+  /// These two take a WQ for a QP too. Null if there is none.
   const transport::QueuePair* find_qp(abi::Handle handle) const;
   /// Moves `place` on to the next handle, and returns its QP. Null at the end.
   const transport::QueuePair* next_qp(abi::Handle& place) const;
-  /// The same for any kind of object.
+  /// Null unless the handle is that of an RSS QP.
+  const steering::Rss* find_rss(abi::Handle handle) const;
+  /// Like `next_qp`, for any kind of object.
   template <typename Object>
   const Object* next(abi::Handle& place) const {
     place = objects_.next(Object::kKind, place);
@@ -95,6 +107,13 @@ class Context {
   abi::Resize::Reply resize(Queue& queue, std::uint32_t depth, abi::RingShape shape, bool is_final);
   /// The setup of a new QP, without its queues.
   transport::QpSetup bare_setup(abi::QpType type, abi::Handle handle);
+  /// Creates a QP or a WQ that has queues of its own.
+  template <typename Object>
+  abi::CreateQp::Reply create_with_queues(abi::Handle handle, const abi::CreateQp& request);
+  void require_right_to_raw_packets() const;
+  /// Throws for an RSS QP, which has no state and no attributes.
+  ScheduledQp& qp_with_attributes(abi::Handle handle) const;
+  void modify(ScheduledQp& qp, transport::AttributeMask mask, const abi::QpAttributes& attributes);
   abi::CreateQp::Reply create_xrc_receiver(abi::Handle handle, abi::Handle xrc_domain);
   void insert_xrc_receiver(abi::Handle handle, std::shared_ptr<XrcdObject> xrcd,
                            std::shared_ptr<XrcReceiver> receiver);

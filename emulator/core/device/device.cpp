@@ -104,7 +104,8 @@ void Device::kill_qp(wire::Qpn qpn) {
 void Device::break_cq(wire::Qpn qpn) {
   transport::CompletionQueue* cq = qp_to_fault(qpn).context().sq.cq();
   if (cq == nullptr)
-    throw abi::ErrnoError{EINVAL, fmt::format("QP {} is an XRC_RECV QP, which has no CQ", qpn)};
+    throw abi::ErrnoError{
+        EINVAL, fmt::format("QP {} is an {} QP, which has no CQ", qpn, qp_to_fault(qpn).context().type)};
   cq->break_on_purpose();
   fail_qps_of_overrun_cqs();
 }
@@ -118,9 +119,12 @@ bool Device::note_first_request(wire::Qpn qpn, const wire::IpAddress& peer, wire
 void Device::receive(Port& port, std::span<const Bytes> frames, Time now) {
   moderation_timers_.now = now;
   while (!frames.empty()) {
-    const std::size_t count = std::min(frames.size(), transport::kBurstSize);
-    receive_burst(port, frames.first(count), now);
-    frames = frames.subspan(count);
+    const std::span<const Bytes> burst = frames.first(std::min(frames.size(), transport::kBurstSize));
+    port.counters.add(Counter::kReceivedPackets, burst.size());
+    port.counters.add(Counter::kReceivedBytes, memory::total_size(burst));
+    const bool steers = port.flow_steering_.has_rules() && !port.is_removed_ && !port.is_cut_;
+    receive_burst(port, steers ? port.flow_steering_.steer(burst) : burst, now);
+    frames = frames.subspan(burst.size());
   }
   fail_qps_of_overrun_cqs();
 }
@@ -135,8 +139,6 @@ void Device::receive_burst(Port& port, std::span<const Bytes> frames, Time now) 
     scheduler_.activate(*current);
   };
 
-  port.counters.add(Counter::kReceivedPackets, frames.size());
-  port.counters.add(Counter::kReceivedBytes, memory::total_size(frames));
   // A trace shows each packet before its effects, and a forced NAK depends on those of the packet before.
   const bool forces_naks = port.network_->forces_naks();
   const bool is_one_by_one = forces_naks || port.tracer.is_on();
@@ -240,12 +242,20 @@ std::size_t Device::transmit(Port& port, transport::FrameBatch& batch, Time now)
   }
   port.counters.add(Counter::kSentPackets, batch.size());
   port.counters.add(Counter::kSentBytes, batch.bytes());
+  if (port.flow_steering_.has_sniffers()) {
+    port.flow_steering_.sniff_departures(batch.frames());
+    fail_qps_of_overrun_cqs();
+  }
   return batch.size();
 }
 
 // Traces each frame, and logs it as dropped if the port is cut off. Only these two need it parsed again.
 void Device::note_departures(Port& port, transport::FrameBatch& batch, Time now) {
   for (std::size_t index = 0; index < batch.size(); ++index) {
+    if (const transport::FrameBatch::Summary& frame = batch.summaries()[index]; frame.is_raw) {
+      port.tracer.trace_frame("tx", frame.sender, batch.frame(index));
+      continue;
+    }
     wire::Packet packet;
     if (parse(batch.frame(index), packet)) continue;
     const bool is_datagram = packet.opcode().has(wire::Extension::kDeth);

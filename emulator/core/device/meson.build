@@ -12,6 +12,6 @@ device_lib = static_library(
     'xrc_domains.cpp',
   ],
   cpp_args: per_packet_args,
-  dependencies: [cm_dep, boost_headers_dep],
+  dependencies: [cm_dep, steering_dep],
 )
-device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, boost_headers_dep])
+device_dep = declare_dependency(link_with: device_lib, dependencies: [cm_dep, steering_dep])

@@ -5,11 +5,13 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "emulator/abi/control.hpp"
 #include "emulator/core/device/client.hpp"
 #include "emulator/core/device/xrc_domains.hpp"
 #include "emulator/core/memory/access_watch.hpp"
+#include "emulator/core/steering/flow_steering.hpp"
 
 namespace rocemu::device {
 
@@ -100,6 +102,8 @@ struct SrqObject : Numbered {
   std::optional<XrcDomains::SrqRegistration> registration;
 };
 
+struct IndirectionTableObject;
+
 /// A handle to a QP. Either it owns the QP and holds the objects that the QP uses, or it shares an XRC_RECV
 /// QP and has only the last two members.
 struct QpObject {
@@ -113,9 +117,52 @@ struct QpObject {
   std::shared_ptr<SrqObject> receives;
   std::unique_ptr<RingMemory> send_memory;
   std::unique_ptr<ScheduledQp> own;
+  /// An RSS QP has these two in place of CQs and receives.
+  std::shared_ptr<IndirectionTableObject> table;
+  std::unique_ptr<steering::Rss> rss;
 
   std::shared_ptr<XrcdObject> xrc_domain;
   std::shared_ptr<XrcReceiver> receiver;
+};
+
+/// A receive WQ, which the device runs as a QP that only receives.
+struct WqObject : QpObject {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kWq;
+};
+
+struct IndirectionTableObject {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kIndirectionTable;
+  std::vector<std::shared_ptr<WqObject>> wqs;
+  std::vector<transport::QueuePair*> entries;
+};
+
+struct FlowCountersObject : abi::FlowCounts {
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kFlowCounters;
+};
+
+/// The rule is at its port for as long as this lives.
+class FlowObject {
+ public:
+  static constexpr abi::ObjectKind kKind = abi::ObjectKind::kFlow;
+
+  FlowObject(const steering::FlowRule& rule, steering::FlowSteering& port, std::shared_ptr<QpObject> qp,
+             std::shared_ptr<FlowCountersObject> counters)
+      : rule_{rule}, port_{port}, qp_{std::move(qp)}, counters_{std::move(counters)} {
+    rule_.qp = &qp_->pair();
+    rule_.rss = qp_->rss.get();
+    rule_.counters = counters_.get();
+    port_.add(rule_);
+  }
+  FlowObject(const FlowObject&) = delete;
+  FlowObject& operator=(const FlowObject&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): it looks up only entries that adding the rule has made.
+  ~FlowObject() { port_.remove(rule_); }
+
+ private:
+  steering::FlowRule rule_;
+  steering::FlowSteering& port_;
+  std::shared_ptr<QpObject> qp_;
+  std::shared_ptr<FlowCountersObject> counters_;
 };
 
 }  // namespace rocemu::device

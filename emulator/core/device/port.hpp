@@ -10,6 +10,7 @@
 
 #include "emulator/core/cm/agent.hpp"
 #include "emulator/core/device/port_network.hpp"
+#include "emulator/core/steering/flow_steering.hpp"
 
 namespace rocemu::device {
 
@@ -50,6 +51,9 @@ class Port : public transport::LocalPort {
   cm::Agent& cm() { return cm_; }
   const cm::Agent& cm() const { return cm_; }
 
+  steering::FlowSteering& flow_steering() { return flow_steering_; }
+  const steering::FlowSteering& flow_steering() const { return flow_steering_; }
+
   /// Every port must be connected before its device gets a QP or a frame.
   void connect(PortNetwork& network) { network_ = &network; }
   bool has_finite_queue() const { return network_->has_finite_queue(); }
@@ -69,6 +73,7 @@ class Port : public transport::LocalPort {
 
   std::uint64_t guid_;
   cm::Agent cm_;
+  steering::FlowSteering flow_steering_{*this};
   std::vector<Tap*> taps_;
   /// Acknowledgements that QPs still owed when they were destroyed or reset.
   std::deque<std::vector<std::byte>> pending_acks_;

@@ -38,12 +38,18 @@ abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limit
           .sges = num_sge("max_sge", requested.sges, limits.max_srq_sge)};
 }
 
+abi::QueueSize grant_wq_size(abi::QueueSize requested, const abi::Limits& limits, Sizing sizing) {
+  return {.depth = granted_depth("max_wr", requested.depth, 1, limits.max_qp_wr, sizing),
+          .sges = num_sge("max_sge", requested.sges, limits.max_sge)};
+}
+
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own_receives,
                                   const abi::Limits& limits, Sizing sizing) {
   abi::QpCapacity granted{
       .send = {.depth = granted_depth("cap.max_send_wr", requested.send.depth, 0, limits.max_qp_wr, sizing),
                .sges = num_sge("cap.max_send_sge", requested.send.sges, limits.max_sge)},
-      .inline_bytes = within("cap.max_inline_data", requested.inline_bytes, 0, limits.max_inline_data)};
+      .inline_bytes = within("cap.max_inline_data", requested.inline_bytes, 0, limits.max_inline_data),
+      .tso_header_bytes = within("max_tso_header", requested.tso_header_bytes, 0, abi::kMaxTsoHeader)};
   if (sizing == Sizing::kRounded)
     granted.inline_bytes =
         std::min(abi::send_body_size(granted), static_cast<std::uint32_t>(limits.max_inline_data));
@@ -58,6 +64,10 @@ abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own
 std::uint64_t device_limit(abi::ObjectKind kind, const abi::Limits& limits) {
   switch (kind) {
     using enum abi::ObjectKind;
+    case kFlow: return limits.max_flow;
+    case kFlowCounters: return limits.max_counters;
+    case kIndirectionTable: return limits.max_rwq_indirection_tables;
+    case kWq:
     case kQp: return limits.max_qp;
     case kAddressHandle: return limits.max_ah;
     case kMw: return limits.max_mw;

@@ -11,6 +11,7 @@ enum class Sizing : std::uint8_t { kRounded, kExact };
 
 std::uint32_t grant_cq_depth(std::uint32_t requested, const abi::Limits& limits, Sizing sizing);
 abi::QueueSize grant_srq_size(abi::QueueSize requested, const abi::Limits& limits, Sizing sizing);
+abi::QueueSize grant_wq_size(abi::QueueSize requested, const abi::Limits& limits, Sizing sizing);
 abi::QpCapacity grant_qp_capacity(const abi::QpCapacity& requested, bool has_own_receives,
                                   const abi::Limits& limits, Sizing sizing);
 

@@ -32,6 +32,7 @@ void add_oldest_send(const transport::QueuePair& pair, Incident& incident) {
   const std::optional<transport::RequesterView> requester = pair.requester();
   if (wqe == nullptr || !requester) return;
   incident.operation = fmt::format("{} of {} bytes", wqe->request.opcode, wqe->length);
+  if (is_raw(pair.context().type)) return;
   incident.psn = requester->unacknowledged_psn;
   incident.attempts = requester->attempts;
   if (pair.context().type != abi::QpType::kUd) return;
@@ -107,6 +108,10 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
     add_oldest_send(pair, incident);
     incident.status = describe(*failure.status);
     incident.verdict = judge_send(device, pair, *failure.status);
+  } else if (failure.rejection && is_raw(qp.type)) {
+    incident.operation = "a frame's receive";
+    incident.status = describe(WcStatus::kLocalProtectionError);
+    incident.verdict = judge_rejection(device, qp.qpn, *failure.rejection, std::nullopt);
   } else if (failure.rejection) {
     const std::optional<wire::Opcode> opcode = failure.rejected_opcode;
     incident.operation = fmt::format("the peer's {}", opcode ? opcode->name() : "request");
@@ -115,7 +120,8 @@ Incident Examiner::failure(const device::Device& device, const transport::QueueP
     incident.psn = failure.rejection->psn;
     incident.verdict = judge_own_nak(device, qp, *failure.rejection, Peer::of(qp, devices_));
   } else {
-    incident.status = describe(abi::EventType::kQpFatal);
+    incident.status =
+        describe(qp.type == abi::QpType::kReceiveWq ? abi::EventType::kWqFatal : abi::EventType::kQpFatal);
     incident.verdict = {failure.is_injected ? Cause::kInjected : Cause::kFatalEvent, failure.reason};
   }
   return incident;

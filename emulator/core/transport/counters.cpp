@@ -43,6 +43,9 @@ std::string_view describe(Counter counter) {
     case kLinkDowned: return "link_downed";
     case kCaptureGaps: return "capture_gaps";
     case kMulticastPackets: return "multicast_rcv_packets";
+    case kRawFramesSent: return "raw_tx_pkts";
+    case kRawFramesReceived: return "raw_rx_pkts";
+    case kTsoSegments: return "raw_tx_tso_pkts";
     case kCmSentRequests: return "cm_tx_req";
     case kCmSentMras: return "cm_tx_mra";
     case kCmSentRejects: return "cm_tx_rej";
@@ -98,6 +101,8 @@ std::string_view describe(Counter counter) {
     case kDropCmUnexpected: return "drop_cm_unexpected";
     case kDropCmBacklogFull: return "drop_cm_backlog_full";
     case kDropCmOutboxFull: return "drop_cm_outbox_full";
+    case kDropNoFlowRule: return "drop_no_flow_rule";
+    case kDropByFlowRule: return "drop_by_flow_rule";
     case kDropLinkDown: return "drop_link_down";
     case kDropNoNeighbour: return "drop_no_neighbour";
     case kDropTooLarge: return "drop_too_large";

@@ -46,6 +46,9 @@ enum class Counter : std::uint8_t {
   kTraceGaps,
   kQueueMarks,
   kMulticastPackets,
+  kRawFramesSent,
+  kRawFramesReceived,
+  kTsoSegments,
   // One for each kind of message, in the order of `wire::CmMessage`.
   kCmSentRequests,
   kCmSentMras,
@@ -101,6 +104,8 @@ enum class Counter : std::uint8_t {
   kDropCmUnexpected,
   kDropCmBacklogFull,
   kDropCmOutboxFull,
+  kDropNoFlowRule,
+  kDropByFlowRule,
   kDropByRule,
   kDropQueueFull,
   kDropLinkDown,

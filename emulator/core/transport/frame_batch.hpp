@@ -65,8 +65,11 @@ class FrameBatch {
     wire::Qpn sender{};
     wire::Opcode opcode;
     wire::Syndrome syndrome;
+    /// A raw packet QP has sent it, so it has no PSN, opcode or syndrome.
+    bool is_raw = false;
   };
   std::span<Summary> summaries() { return {summaries_.data(), size_}; }
+  std::span<const MutableBytes> frames() const { return buffers_.first(size_); }
   MutableBytes frame(std::size_t index) const { return buffers_[index]; }
 
   void add(const wire::HeaderTemplate& outer, const wire::TransportHeaders& headers, Bytes payload = {}) {
@@ -83,10 +86,17 @@ class FrameBatch {
     commit(buffers_[size_].first(frame.size()));
   }
 
-  /// Where the next frame goes.
-  MutableBytes next_buffer() const { return buffers_[size_]; }
-  /// Adds the frame that was drafted in that buffer with those headers. Its payload is that of a message from
-  /// `offset` on, and it is not whole until `fill`. If the payload fails its key check, nothing is added.
+  /// Adds the frame of that size which a raw packet QP has written into the next buffer.
+  void add_raw(std::size_t size) {
+    summaries_.push_back({.is_raw = true});
+    commit(buffers_[size_].first(size));
+  }
+
+  /// Where the next frame goes, or the one that many places after it.
+  MutableBytes next_buffer(std::size_t ahead = 0) const { return buffers_[size_ + ahead]; }
+  /// Adds the frame that was drafted in the next buffer with those headers. Its payload is that of a message
+  /// from `offset` on, and it is not whole until `fill`. If the payload fails its key check, nothing is
+  /// added.
   std::optional<memory::AccessError> add_draft(const wire::FrameDraft& frame,
                                                const wire::TransportHeaders& headers,
                                                const PayloadSource& source, std::uint32_t offset) {

@@ -8,6 +8,13 @@
 
 namespace rocemu::transport {
 
+void LocalPort::drop(Counter reason, Bytes frame, Time now) {
+  if (wire::Packet packet; !parse(frame, packet))
+    drop(reason, packet, now);
+  else
+    drop_frame(reason, frame);
+}
+
 Drop& LocalPort::note_drop(Counter reason, const wire::Packet& packet, Time now) {
   tracer.trace_packet(describe(reason), packet.headers.bth.dest_qp, packet);
   Drop& drop = drops.note(reason, packet, now);

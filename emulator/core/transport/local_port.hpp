@@ -26,8 +26,15 @@ struct LocalPort : PortSettings {
     counters.add(reason);
     return note_drop(reason, packet, now);
   }
-  /// The same for a packet that the caller has already counted.
+  /// The same for a frame that may be a RoCE packet or anything else.
+  void drop(Counter reason, Bytes frame, Time now);
+  /// Logs and traces a packet that the caller has already counted.
   Drop& note_drop(Counter reason, const wire::Packet& packet, Time now);
+  /// For a raw frame, or one of ARP or ICMP. It is not logged, since its loss explains no failure of a QP.
+  void drop_frame(Counter reason, Bytes frame, wire::Qpn qpn = {}) {
+    counters.add(reason);
+    tracer.trace_frame(describe(reason), qpn, frame);
+  }
   /// For frames that cannot be parsed, or that were never seen.
   void drop_unread(Counter reason, std::uint64_t frames, Time now) {
     counters.add(reason, frames);

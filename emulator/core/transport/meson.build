@@ -16,6 +16,8 @@ transport_lib = static_library(
     'qp_path.cpp',
     'qp_state_machine.cpp',
     'queue_pair.cpp',
+    'raw_receive.cpp',
+    'raw_requester.cpp',
     'rc_requester.cpp',
     'rc_responder.cpp',
     'receive_queue.cpp',

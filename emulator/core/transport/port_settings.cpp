@@ -5,6 +5,13 @@
 
 namespace rocemu::transport {
 
+// The switch has no MTU of its own, so it gets the one that a link would need for the port's RDMA MTU.
+std::uint32_t PortSettings::ethernet_mtu() const {
+  constexpr std::uint32_t kUsual = 1500;
+  return is_on_wire() ? std::min(link_mtu, wire::kMaxMtu + wire::kLongestHeaders)
+                      : std::max(kUsual, mtu + wire::kLongestHeaders);
+}
+
 std::uint8_t PortSettings::index_of(const wire::IpAddress& address) const {
   return static_cast<std::uint8_t>(std::ranges::find(gids, address) - gids.begin());
 }

@@ -41,6 +41,9 @@ struct PortSettings {
   std::function<bool(const wire::IpAddress&)> is_preferred_for{};
   /// Gives another interface of the host that answers ARP for this port's addresses, if there is one.
   std::function<std::optional<std::string>()> find_competing_arp_interface{};
+  /// Has the link deliver all frames while the port has flow rules. It may throw to refuse that,
+  /// but never when it is turned off.
+  std::function<void(bool is_on)> set_promiscuous{};
   std::vector<std::uint16_t> pkeys{wire::kDefaultPkey, wire::kDefaultPkey & ~wire::kFullMemberBit};
   Tuning tuning{};
   // The device fills in these two when the port is added to it.
@@ -52,6 +55,8 @@ struct PortSettings {
     return node.empty() || device_name.starts_with(node + '/') ? device_name : device_name + " on " + node;
   }
   bool is_on_wire() const { return probe != nullptr; }
+  /// The most bytes that a raw frame may have after its Ethernet header and its VLAN tag.
+  std::uint32_t ethernet_mtu() const;
   bool has_address(const wire::IpAddress& address) const {
     return index_of(address) < gids.size() && address != wire::IpAddress{};
   }

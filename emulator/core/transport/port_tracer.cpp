@@ -4,6 +4,7 @@
 
 #include "wire/congestion.hpp"
 #include "wire/format.hpp"
+#include "wire/frame_layout.hpp"
 
 namespace rocemu::transport {
 
@@ -15,6 +16,13 @@ void PortTracer::trace_packet(std::string_view what, wire::Qpn qpn, const wire::
                                  packet.payload.size(), is_marked_congested(packet.route) ? " congested" : "",
                                  describe_extensions(packet.headers))};
   });
+}
+
+void PortTracer::trace_frame(std::string_view what, wire::Qpn qpn, Bytes frame) const {
+  const auto layout = wants(abi::TraceKind::kPacket) ? wire::FrameLayout::parse(frame) : std::nullopt;
+  if (!layout) return;
+  trace(abi::TraceKind::kPacket, qpn,
+        [&] { return TraceText{std::string{layout->name()}, fmt::format("{} {}", what, *layout)}; });
 }
 
 }  // namespace rocemu::transport

@@ -44,6 +44,8 @@ class PortTracer {
   }
   /// `what` is "tx", "rx", or the reason for which the packet is dropped.
   void trace_packet(std::string_view what, wire::Qpn qpn, const wire::Packet& packet) const;
+  /// The same for a frame of a raw packet QP.
+  void trace_frame(std::string_view what, wire::Qpn qpn, Bytes frame) const;
 
  private:
   template <typename Describe>

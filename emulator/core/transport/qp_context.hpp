@@ -30,6 +30,7 @@ struct QpSetup {
   LocalPorts ports;
   const abi::Limits& limits;
   FirstRequestSink& first_requests;
+  bool strips_vlan = false;
 };
 
 /// Each part uses only those that stand before it.
@@ -40,7 +41,8 @@ struct QpContext : QpIdentity {
         diagnostics{qpn, path},
         state{*this, setup.limits, setup.sq.ring.header().qp_state, path, diagnostics},
         sq{*this, setup.sq, state, diagnostics},
-        rq{setup.rq} {}
+        rq{setup.rq},
+        strips_vlan{setup.strips_vlan} {}
   QpContext(const QpContext&) = delete;
   QpContext& operator=(const QpContext&) = delete;
 
@@ -51,6 +53,8 @@ struct QpContext : QpIdentity {
   const abi::QpAttributes& attributes = state.attributes();
   SendQueue sq;
   const QpReceiveSide rq;
+  /// A raw packet QP or a WQ removes the VLAN tag from the frames that it receives.
+  bool strips_vlan;
 };
 
 }  // namespace rocemu::transport

@@ -45,6 +45,7 @@ void QpDiagnostics::note_received(std::span<const wire::Packet> packets, Time no
 void QpDiagnostics::note_sent(std::span<const FrameBatch::Summary> frames, std::size_t bytes, Time now) {
   counters_.add(Counter::kSentPackets, frames.size());
   counters_.add(Counter::kSentBytes, bytes);
+  if (!frames.empty() && frames.front().is_raw) return;
   for (const FrameBatch::Summary& frame : still_in_history(frames, &FrameBatch::Summary::opcode))
     history_.note(now, frame.psn, frame.opcode, frame.syndrome, /*is_sent=*/true);
 }

@@ -50,9 +50,13 @@ class QpDiagnostics {
     counters_.add(counter, amount);
   }
 
-  // The device counts all frames for their port, so these two count for the QP alone.
+  // The device counts all frames for their port, so these three count for the QP alone.
   void note_received(std::span<const wire::Packet> packets, Time now);
   void note_sent(std::span<const FrameBatch::Summary> frames, std::size_t bytes, Time now);
+  void note_raw_frame(std::size_t bytes) {
+    counters_.add(Counter::kReceivedPackets);
+    counters_.add(Counter::kReceivedBytes, bytes);
+  }
   /// For a response that is known to come from the QP's peer.
   void note_reply(const wire::Packet& response, Time now);
   void note_failure(QpFailure why);

@@ -20,13 +20,15 @@ struct QpIdentity {
   EventSink& events;
 };
 
-/// The service that the opcodes of such a QP's packets name.
+/// The service that the opcodes of such a QP's packets name. A raw packet QP has none, but like UD it has no
+/// peer and uses the port's MTU.
 constexpr wire::Service service_of(abi::QpType type) {
   switch (type) {
     case abi::QpType::kRc: return wire::Service::kRc;
     case abi::QpType::kUc: return wire::Service::kUc;
-    case abi::QpType::kUd: return wire::Service::kUd;
-    default: return wire::Service::kXrc;
+    case abi::QpType::kXrcSend:
+    case abi::QpType::kXrcReceive: return wire::Service::kXrc;
+    default: return wire::Service::kUd;
   }
 }
 

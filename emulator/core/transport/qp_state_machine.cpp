@@ -52,7 +52,7 @@ void QpStateMachine::fail(QpFailure why) {
 
 void QpStateMachine::fail_fatally(QpFailure why) {
   fail(std::move(why));
-  raise(abi::EventType::kQpFatal);
+  raise(qp_.type == abi::QpType::kReceiveWq ? abi::EventType::kWqFatal : abi::EventType::kQpFatal);
 }
 
 void QpStateMachine::fail_for_overrun(const CompletionQueue& cq) {

@@ -45,7 +45,7 @@ class QpStateMachine {
 
   /// Enters ERR, unless the QP is there already.
   void fail(QpFailure why);
-  /// The same, with `IBV_EVENT_QP_FATAL`.
+  /// The same, with `IBV_EVENT_QP_FATAL`, or `IBV_EVENT_WQ_FATAL` for a WQ.
   void fail_fatally(QpFailure why);
   void fail_if_overrun(const CompletionQueue& cq) {
     if (cq.has_overrun() && !is_in_error()) fail_for_overrun(cq);

@@ -8,6 +8,7 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/abi/names.hpp"
+#include "emulator/core/transport/raw_requester.hpp"
 #include "emulator/core/transport/rc_requester.hpp"
 #include "emulator/core/transport/rc_responder.hpp"
 #include "emulator/core/transport/uc_responder.hpp"
@@ -24,6 +25,7 @@ using abi::QpState;
 using abi::QpType;
 
 std::unique_ptr<Responder> make_responder(QpContext& qp) {
+  if (is_raw(qp.type)) return nullptr;
   switch (qp.type) {
     case QpType::kXrcSend: return nullptr;
     case QpType::kUc: return std::make_unique<UcResponder>(qp);
@@ -34,6 +36,7 @@ std::unique_ptr<Responder> make_responder(QpContext& qp) {
 
 std::unique_ptr<Requester> make_requester(QpContext& qp) {
   if (qp.type == QpType::kXrcReceive) return nullptr;
+  if (is_raw(qp.type)) return std::make_unique<RawRequester>(qp);
   if (is_reliable(qp.type)) return std::make_unique<RcRequester>(qp);
   return std::make_unique<UnreliableRequester>(qp);
 }
@@ -149,6 +152,11 @@ void QueuePair::receive(std::span<const wire::Packet> packets, LocalPort& port, 
   }
 }
 
+void QueuePair::receive(std::span<const SteeredFrame> frames, LocalPort& port) {
+  receive_raw_frames(qp_, frames, port);
+  follow_state();
+}
+
 // The order of CQEs then does not depend on which path has taken the requests.
 void QueuePair::place_requests_before(const wire::Packet& packet) {
   const bool is_response = packet.opcode().is_response();
@@ -202,7 +210,8 @@ std::optional<Counter> QueuePair::admit(const wire::Packet& packet, const LocalP
   const wire::Bth& bth = packet.headers.bth;
   const abi::QpAttributes& attributes = qp_.state.attributes();
   const bool is_cnp = bth.opcode == wire::kCnp;
-  if (!is_cnp && bth.opcode.service() != qp_.path.service()) return Counter::kDropWrongTransport;
+  if (is_raw(qp_.type) || (!is_cnp && bth.opcode.service() != qp_.path.service()))
+    return Counter::kDropWrongTransport;
   if (attributes.state < QpState::kReadyToReceive || qp_.state.is_in_error()) return Counter::kDropQpState;
   // A CNP must come by the QP's path, or anybody could slow the QP down. Its MigReq bit means nothing.
   if (is_cnp) return qp_.path.check_primary(packet, port);

@@ -8,6 +8,7 @@
 
 #include "emulator/core/transport/cnp_sender.hpp"
 #include "emulator/core/transport/qp_context.hpp"
+#include "emulator/core/transport/raw_receive.hpp"
 #include "emulator/core/transport/receive_verdict.hpp"
 #include "emulator/core/transport/requester.hpp"
 #include "emulator/core/transport/responder.hpp"
@@ -47,6 +48,9 @@ class QueuePair {
                std::optional<RejectionCause> forced = {});
   /// The same for consecutive packets, which is quicker but traces less.
   void receive(std::span<const wire::Packet> packets, LocalPort& port, Time now);
+  /// For a raw packet QP or a WQ. The frames are placed when this returns.
+  void receive(std::span<const SteeredFrame> frames, LocalPort& port);
+  void set_vlan_stripping(bool is_on) { qp_.strips_vlan = is_on; }
   /// Places the payload of the packets that have been received.
   void end_burst();
 

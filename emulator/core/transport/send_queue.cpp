@@ -21,6 +21,10 @@ template <typename... Values>
   wqe.failure = {.status = status, .reason = fmt::format(reason, values...)};
 }
 
+constexpr std::size_t sges_to_hold(std::size_t bytes) {
+  return (bytes + sizeof(abi::Sge) - 1) / sizeof(abi::Sge);
+}
+
 void check_rd_atomic(SendWqe& wqe) {
   const bool is_word =
       wqe.kind() == abi::OperationKind::kAtomic || wqe.kind() == abi::OperationKind::kAtomicWrite;
@@ -103,9 +107,11 @@ SendWqe* SendQueue::take_from_ring() {
   for (std::size_t position = 0; position < size_; ++position) {
     SendWqe& wqe = slots[position] = std::move((*this)[position]);
     const auto body = std::span{bodies}.subspan(position * sges_per_slot_, sges_per_slot_);
-    copy_bytes(wqe.sges.empty() ? wqe.inline_data : std::as_bytes(wqe.sges), std::as_writable_bytes(body));
+    const MutableBytes after_sges = std::as_writable_bytes(body.subspan(wqe.sges.size()));
+    std::ranges::copy(wqe.sges, body.begin());
+    copy_bytes(wqe.inline_data, after_sges);
     wqe.sges = body.first(wqe.sges.size());
-    wqe.inline_data = std::as_bytes(body).first(wqe.inline_data.size());
+    wqe.inline_data = after_sges.first(wqe.inline_data.size());
   }
   slots_ = std::move(slots);
   bodies_ = std::move(bodies);
@@ -121,9 +127,10 @@ void SendQueue::decode(SendWqe& wqe, std::span<abi::Sge> body) const {
     return refuse(wqe, kLocalQpOperationError, "{} QPs have no such opcode", qp_.type);
   if (wqe.kind() == abi::OperationKind::kLocal || wqe.kind() == abi::OperationKind::kFlush) return;
   if (request.flags.has(abi::SendFlag::kInline)) {
-    if (brings_data(request.opcode) || request.inline_length > body.size_bytes())
+    if (brings_data(request.opcode) || request.opcode == abi::SendOpcode::kTso ||
+        request.inline_length > body.size_bytes())
       return refuse(wqe, kLocalQpOperationError, "the inline data is malformed");
-    posted_.copy_body(body.first((request.inline_length + sizeof(abi::Sge) - 1) / sizeof(abi::Sge)));
+    posted_.copy_body(body.first(sges_to_hold(request.inline_length)));
     wqe.inline_data = std::as_bytes(body).first(request.inline_length);
     wqe.length = request.inline_length;
     return;
@@ -131,8 +138,12 @@ void SendQueue::decode(SendWqe& wqe, std::span<abi::Sge> body) const {
 
   if (request.num_sge > std::min<std::size_t>(body.size(), qp_.capacity.send.sges))
     return refuse(wqe, kLocalQpOperationError, "num_sge is too large");
+  const std::uint32_t header_size = request.opcode == abi::SendOpcode::kTso ? request.inline_length : 0;
+  if (header_size > qp_.capacity.tso_header_bytes)
+    return refuse(wqe, kLocalQpOperationError, "tso.hdr_sz is above max_tso_header");
   wqe.sges = body.first(request.num_sge);
-  posted_.copy_body(body.first(request.num_sge));
+  wqe.inline_data = std::as_bytes(body.subspan(request.num_sge)).first(header_size);
+  posted_.copy_body(body.first(request.num_sge + sges_to_hold(header_size)));
   std::uint64_t length = 0;
   for (const abi::Sge& sge : wqe.sges) length += sge.length;
   if (!wire::is_legal_message_length(length))

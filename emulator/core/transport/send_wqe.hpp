@@ -25,6 +25,7 @@ struct SendWqe {
   abi::SendWqeHeader request{};
   std::uint32_t ring_index = 0;
   std::span<const abi::Sge> sges;
+  /// For TSO this is the header, which `length` leaves out.
   Bytes inline_data;
   std::uint32_t length = 0;
   /// A local error. It is reported in order, once all earlier WQEs have completed.

@@ -29,8 +29,10 @@ struct ByType {
   AttributeMask datagram;
   AttributeMask connected;
   AttributeMask reliable;
+  AttributeMask raw;
 
   AttributeMask of(QpType type) const {
+    if (is_raw(type)) return raw;
     if (type == QpType::kUd) return datagram;
     return is_reliable(type) ? connected | reliable : connected;
   }
@@ -45,7 +47,7 @@ AttributeMask needless_for(QpType type) {
 }
 
 std::optional<TransitionRule> rule_for(QpType type, QpState from, QpState to) {
-  constexpr ByType kInitial{{kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess}};
+  constexpr ByType kInitial{{kPkeyIndex, kPort, kQkey}, {kPkeyIndex, kPort, kAccess}, {}, {kPort}};
   constexpr ByType kWhileSending{
       {kCurrentState, kQkey}, {kCurrentState, kAccess, kAlternatePath, kMigrationState}, {kMinRnrTimer}};
   constexpr ByType kWhileDrained{
@@ -78,6 +80,8 @@ std::optional<TransitionRule> rule_for(QpType type, QpState from, QpState to) {
   });
 
   if (to == kReset || (to == kError && from != kReset)) return TransitionRule{};
+  if (type == QpType::kReceiveWq)
+    return from != kError && to == kReadyToReceive ? std::optional{TransitionRule{}} : std::nullopt;
   const auto* row =
       std::ranges::find_if(kRows, [&](const Row& each) { return each.from == from && each.to == to; });
   if (row == kRows.end()) return std::nullopt;

@@ -142,7 +142,7 @@ bool ClientContext::dismantle(std::size_t budget) {
 }
 
 void ClientContext::destroy(const abi::Destroy& request) {
-  if (request.kind == abi::ObjectKind::kQp) record_before_end(context_.find_qp(request.object));
+  record_before_end(context_.find_qp(request.object));
   context_.serve(request);
   channels_.erase(request.object);
   if (const auto source = channels_by_source_.extract(request.object)) {

@@ -31,6 +31,7 @@ class ClientContext final : public device::Client {
   ~ClientContext() override { revoke(); }
 
   memory::AddressSpace& address_space() override { return memory_; }
+  bool may_use_raw_packets() const override { return is_operator(owner_.user); }
   device::Sizing sizing() const override { return sizing_; }
   std::unique_ptr<device::RingMemory> allocate_ring(std::size_t bytes) override {
     return arenas_->allocate(bytes);

@@ -19,7 +19,9 @@ using DeviceRequests =
     RequestSet<abi::QueryPort, abi::AllocPd, abi::RegisterMr, abi::ReregisterMr, abi::WatchMr,
                abi::LocateOnDemand, abi::AllocMw, abi::AllocateDeviceMemory, abi::CreateCq, abi::ResizeCq,
                abi::ModerateCq, abi::CreateSrq, abi::ResizeSrq, abi::ArmSrq, abi::QuerySrq, abi::CreateQp,
-               abi::OpenQp, abi::QueryQp, abi::AttachToGroup, abi::DetachFromGroup>;
+               abi::OpenQp, abi::QueryQp, abi::AttachToGroup, abi::DetachFromGroup, abi::CreateWq,
+               abi::ModifyWq, abi::CreateIndirectionTable, abi::CreateRssQp, abi::CreateFlowCounters,
+               abi::ReadFlowCounters, abi::CreateFlow>;
 /// These also concern the client's sockets, its rings, or the monitor.
 using ClientRequests =
     RequestSet<abi::GetArena, abi::CreateChannel, abi::ModifyQp, abi::CreateAh, abi::Destroy>;

@@ -64,8 +64,11 @@ bool DataPath::transmit(Time now) {
     const std::span<MutableBytes> buffers = port.link.transmit_buffers();
     if (buffers.empty()) continue;
     const std::size_t count = port.pipeline.transmit(buffers, now);
-    if (count > 0) port.link.transmit(buffers.first(count));
-    if (count > 0 && first_to_transmit_ == first) first_to_transmit_ = index + 1;
+    if (count > 0) {
+      port.link.transmit(buffers.first(count));
+      port.pipeline.count_undelivered();
+      if (first_to_transmit_ == first) first_to_transmit_ = index + 1;
+    }
     worked |= count > 0 || port.pipeline.wants_to_transmit();
   }
   return worked;

@@ -40,10 +40,11 @@ WireAdapter::WireAdapter(const PortProvider::AttachPort& attach, device::PortCon
   config.mac = link.state().mac;
   config.is_up = false;
   // The `WirePort` fills in the next hop's MAC address as each frame leaves.
-  config.find_neighbour = [](const wire::IpAddress& /*address*/) { return wire::MacAddress{}; };
+  config.find_neighbour = [](const wire::IpAddress& /*address*/) { return netdev::WirePort::kNextHop; };
   config.probe = std::bind_front(&netdev::WirePort::reach, &wire_);
   config.is_preferred_for = std::bind_front(&netdev::IpLayer::is_preferred_for, &layer);
   config.find_competing_arp_interface = std::bind_front(&netdev::IpLayer::competing_arp_interface, &layer);
+  config.set_promiscuous = std::bind_front(&netdev::WirePort::set_promiscuous, &wire_);
   config.on_membership = std::bind_front(&netdev::WirePort::set_membership, &wire_);
   device_ = &attach(std::move(config), wire_, nullptr).device;
   port_ = &device_->ports().back();
@@ -73,16 +74,10 @@ void WireAdapter::follow(const netdev::LinkState& link, const std::vector<wire::
 }
 
 void WireAdapter::note_loss(netdev::WirePort::Loss loss, std::uint64_t frames, Bytes frame) {
-  const Counter reason = counter_of(loss);
-  wire::Packet packet;
-  if (frame.empty()) {
-    port_->drop_unread(reason, frames, device_->now());
-  } else if (parse(frame, packet)) {
-    // The frame is ARP or ICMP, whose loss shows as a neighbour that does not answer.
-    port_->counters.add(reason, frames);
-  } else {
-    port_->drop(reason, packet, device_->now());
-  }
+  if (frame.empty())
+    port_->drop_unread(counter_of(loss), frames, device_->now());
+  else
+    port_->drop(counter_of(loss), frame, device_->now());
 }
 
 // Peers on a wire cannot be made to wait, so a slow capture file gets gaps.

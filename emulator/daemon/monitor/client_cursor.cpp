@@ -44,7 +44,7 @@ IncrementalTask visit_qps(const ReportQuery& query, QpVisitor visit) {
       const transport::QpContext& qp = pair->context();
       const bool is_wanted = (query.request.qpn == 0 || query.request.qpn == raw(qp.qpn)) &&
                              (qp.type != abi::QpType::kXrcReceive || shared.emplace(&device, qp.qpn).second);
-      co_yield is_wanted ? visit(device, *pair, client->owner()) : kCostOfVisit;
+      co_yield is_wanted ? visit(client->context(), *pair, client->owner()) : kCostOfVisit;
     }
   }
 }

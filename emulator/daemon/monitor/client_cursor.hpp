@@ -38,7 +38,7 @@ class ClientCursor {
 
 /// Returns the cost of the visit.
 using QpVisitor =
-    std::function<Cost(const device::Device&, const transport::QueuePair&, const ClientIdentity&)>;
+    std::function<Cost(const device::Context&, const transport::QueuePair&, const ClientIdentity&)>;
 
 /// Visits the QPs that the query selects and its viewer may see. An XRC QP that processes share is visited
 /// once.

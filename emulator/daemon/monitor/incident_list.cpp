@@ -66,9 +66,9 @@ class IncidentList {
 // The records are read last, so that a stall which turns into a failure meanwhile is not missed.
 IncrementalTask collect_and_write(const ReportQuery& query, JsonFile& out) {
   IncidentList incidents{query};
-  const QpVisitor examine = [&](const device::Device& device, const transport::QueuePair& pair,
+  const QpVisitor examine = [&](const device::Context& context, const transport::QueuePair& pair,
                                 const ClientIdentity& owner) {
-    return incidents.add_stall(owner, device, pair, query.services.clock());
+    return incidents.add_stall(owner, context.device(), pair, query.services.clock());
   };
   for (const Cost cost : visit_qps(query, examine)) co_yield cost;
   for (ClientCursor cursor{query}; cursor.next_connection() != nullptr;) {

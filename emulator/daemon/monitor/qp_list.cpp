@@ -12,13 +12,13 @@ IncrementalTask write_qps(const ReportQuery& query, JsonFile& out) {
   constexpr std::size_t kMostListed = 1024;
   const bool is_whole = query.request.subject == abi::Report::Subject::kQps;
   std::size_t count = 0;
-  const QpVisitor list = [&](const device::Device& /*device*/, const transport::QueuePair& pair,
+  const QpVisitor list = [&](const device::Context& context, const transport::QueuePair& pair,
                              const ClientIdentity& owner) {
     const transport::QpCounters& counters = pair.context().diagnostics.counters();
     const bool is_idle =
         counters[transport::Counter::kSentPackets] + counters[transport::Counter::kReceivedPackets] == 0;
     if ((!is_whole && is_idle) || ++count > kMostListed) return kCostOfVisit;
-    out.add_element(is_whole ? qp_context(pair, owner.pid, query.services.clock())
+    out.add_element(is_whole ? qp_context(context, pair, owner.pid, query.services.clock())
                              : qp_summary(pair.context(), owner.pid));
     return kCostOfRecord;
   };

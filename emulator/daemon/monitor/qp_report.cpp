@@ -69,7 +69,7 @@ Json send_queue_json(const QpContext& qp) {
 }
 
 Json receive_queue_json(const QpContext& qp, bool holds_receive) {
-  if (qp.type == abi::QpType::kXrcSend || qp.type == abi::QpType::kXrcReceive) return {};
+  if (qp.type == abi::QpType::kXrcSend || qp.rq.queue == nullptr) return {};
   return {{"is_srq", qp.rq.is_shared},
           {"max_wr", qp.capacity.receive.depth},
           {"max_sge", qp.capacity.receive.sges},
@@ -85,6 +85,29 @@ Json congestion_json(transport::Dcqcn congestion, const transport::DcqcnParamete
   return {{"rate_bits_per_second", congestion.rate()},
           {"target_bits_per_second", congestion.target_rate()},
           {"alpha", congestion.alpha()}};
+}
+
+Json raw_packet_json(const device::Context& owner, const QpContext& qp) {
+  const steering::Rss* rss = owner.find_rss(qp.handle);
+  if (rss == nullptr) {
+    return {{"mac", describe(qp.path.port().mac)},
+            {"mtu", qp.path.port().ethernet_mtu()},
+            {"max_tso_header", qp.capacity.tso_header_bytes},
+            {"cvlan_stripping", qp.strips_vlan}};
+  }
+  Json wqs = Json::array();
+  for (const transport::QueuePair* wq : rss->table()) wqs.push_back(raw(wq->context().qpn));
+  return {{"rx_hash_fields", names_in(rss->fields())}, {"ind_table", wqs}};
+}
+
+Json flow_rules_json(const device::Device& device, wire::Qpn qpn) {
+  constexpr std::size_t kMostOfPort = 64;
+  Json rules = Json::array();
+  for (const device::Port& port : device.ports()) {
+    for (const steering::FlowRule* rule : port.flow_steering().rules_of(qpn, kMostOfPort))
+      rules.push_back({{"port_num", port.number}, {"rule", describe(*rule)}, {"hits", rule->hits}});
+  }
+  return rules;
 }
 
 }  // namespace
@@ -105,7 +128,7 @@ Json qp_summary(const QpContext& qp, pid_t pid) {
           {"counters", counters}};
 }
 
-Json qp_context(const transport::QueuePair& pair, pid_t pid, Time now) {
+Json qp_context(const device::Context& owner, const transport::QueuePair& pair, pid_t pid, Time now) {
   const QpContext& qp = pair.context();
   const abi::QpAttributes live = pair.query();
   const abi::AlternatePath& alternate = live.alternate;
@@ -144,6 +167,8 @@ Json qp_context(const transport::QueuePair& pair, pid_t pid, Time now) {
       {"send_queue", send_queue_json(qp)},
       {"receive_queue", receive_queue_json(qp, responder && responder->holds_receive)},
       {"congestion", congestion_json(qp.path.dcqcn(), qp.path.port().tuning.dcqcn, qp.path.mtu(), now)},
+      {"raw_packet", is_raw(qp.type) ? raw_packet_json(owner, qp) : Json{}},
+      {"flow_rules", is_raw(qp.type) ? flow_rules_json(owner.device(), qp.qpn) : Json{}},
       {"counters", counters}});
   return context;
 }

@@ -48,7 +48,7 @@ Json resource_json(const device::QpObject& object) {
           {"receive_cqn", number_of(object.receive_cq)},
           {"srqn", number_of(object.receives)},
           {"port", qp.attributes.port},
-          {"type", qp.type},
+          {"type", is_raw(qp.type) ? abi::QpType::kRawPacket : qp.type},
           {"state", qp.attributes.state},
           {"remote_qpn", qp.attributes.remote_qpn},
           {"sq_psn", requester ? requester->next_psn.raw() : qp.attributes.send_psn},

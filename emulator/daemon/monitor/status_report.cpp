@@ -13,8 +13,10 @@ namespace rocemu::daemon {
 namespace {
 
 /// Indexed by `abi::ObjectKind`.
-constexpr std::array<const char*, abi::kObjectKinds> kObjectFields{
-    "qps", "ahs", "mws", "mrs", "dms", "srqs", "xrcds", "cqs", "channels", "parent_domains", "pds"};
+constexpr std::array kObjectFields{
+    "flows", "flow_counters", "qps",      "ind_tables",     "wqs", "ahs", "mws", "mrs", "dms", "srqs",
+    "xrcds", "cqs",           "channels", "parent_domains", "pds"};
+static_assert(kObjectFields.size() == abi::kObjectKinds);
 
 template <typename Count>
 Json object_counts(Count count) {

@@ -43,6 +43,9 @@ class Link : public FramePort {
   virtual LinkLosses take_losses() = 0;
   /// Names all the multicast addresses that the link must receive from now on, in case it has a filter.
   virtual void listen_to(std::span<const wire::MacAddress> /*groups*/) {}
+  /// While this is on, the link receives every frame, whatever its protocol and address. Turning it on throws
+  /// if the link cannot.
+  virtual void set_promiscuous(bool /*is_on*/) {}
 };
 
 }  // namespace rocemu::netdev

@@ -67,7 +67,7 @@ std::span<const Bytes> WirePort::receive() {
     last_traffic_ = now_;
     for (const Bytes frame : frames) {
       if (hooks_.on_frame) hooks_.on_frame(frame);
-      if (!layer_.consume(frame)) received_.push_back(frame);
+      if (!layer_.consume(frame) || is_promiscuous_) received_.push_back(frame);
     }
     if (!received_.empty()) break;
     if (burst + 1 == kMostBursts) next_check_ = {};
@@ -98,6 +98,11 @@ void WirePort::transmit(std::span<const MutableBytes> frames) {
 }
 
 WirePort::Disposition WirePort::address(MutableBytes frame) {
+  if (const wire::MacAddress given = wire::MacAddress::from_bytes(frame); given != kNextHop) {
+    if (given == state_.mac) return loop_back(frame);
+    if (given.is_multicast()) looped_.emplace_back(frame.begin(), frame.end());
+    return admit_to_wire(frame);
+  }
   const wire::IpAddress destination = wire::destination_of_own_frame(frame);
   const auto stamp = [&](const wire::MacAddress& mac) {
     wire::Writer out{frame};
@@ -106,20 +111,20 @@ WirePort::Disposition WirePort::address(MutableBytes frame) {
   };
   if (is_local(destination)) {
     stamp(state_.mac);
-    looped_.emplace_back(frame.begin(), frame.end());
-    if (hooks_.on_frame) hooks_.on_frame(frame);
-    return Disposition::kDrop;
-  }
-  if (destination.is_multicast()) {
-    stamp(destination.group_mac());
-    looped_.emplace_back(frame.begin(), frame.end());
-    return admit_to_wire(frame);
+    return loop_back(frame);
   }
   if (admit_to_wire(frame) == Disposition::kDrop) return Disposition::kDrop;
   const Neighbours::Answer answer = neighbours_.find(destination, wire::source_of_own_frame(frame));
   if (answer.reach == wire::Reachability::kUnreachable) return drop(Loss::kNoNeighbour, frame);
+  if (answer.reach == wire::Reachability::kResolving) return Disposition::kHold;
   stamp(answer.mac);
-  return answer.reach == wire::Reachability::kReachable ? Disposition::kSend : Disposition::kHold;
+  return Disposition::kSend;
+}
+
+WirePort::Disposition WirePort::loop_back(Bytes frame) {
+  looped_.emplace_back(frame.begin(), frame.end());
+  if (hooks_.on_frame) hooks_.on_frame(frame);
+  return Disposition::kDrop;
 }
 
 WirePort::Disposition WirePort::drop(Loss loss, Bytes frame) const {

@@ -14,13 +14,16 @@ namespace rocemu::netdev {
 /// of route or neighbour without knowing of it.
 class WirePort final : public FramePort, private IpLayer::Listener {
  public:
+  /// The destination that the device gives a frame which this class is to address. Any other frame, such as
+  /// that of a raw packet QP, keeps the addresses that it has.
+  static constexpr wire::MacAddress kNextHop = wire::MacAddress::from_number(0x026E'6578'7468);
+
   enum class Loss : std::uint8_t { kLinkDown, kNoNeighbour, kTooLarge, kMissed, kUnsent };
 
   struct Hooks {
     /// Called at the first tick, and after each change of the link or its addresses.
     std::function<void(const LinkState&, const std::vector<wire::IpAddress>&)> on_change;
-    /// `frame` is empty if the bytes are not known. Otherwise it is the one lost frame, which may be RoCE,
-    /// ARP or ICMP.
+    /// `frame` is empty if the bytes are not known. Otherwise it is the one lost frame, of any protocol.
     std::function<void(Loss, std::uint64_t frames, Bytes frame)> on_loss;
     /// Sees each frame once, in either direction. May be empty.
     std::function<void(Bytes frame)> on_frame;
@@ -34,6 +37,11 @@ class WirePort final : public FramePort, private IpLayer::Listener {
   wire::Reachability reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
   /// Throws if the group cannot be joined.
   void set_membership(const wire::IpAddress& group, bool is_member);
+  /// See `Link::set_promiscuous`. The device then also gets the frames that the IP layer has answered.
+  void set_promiscuous(bool is_on) {
+    link_.set_promiscuous(is_on);
+    is_promiscuous_ = is_on;
+  }
 
   std::span<const Bytes> receive() override;
   std::span<MutableBytes> transmit_buffers() override;
@@ -56,6 +64,7 @@ class WirePort final : public FramePort, private IpLayer::Listener {
   void update_multicast_filter();
   /// Fills in the MAC addresses, and loops a copy back if the frame is local or multicast.
   Disposition address(MutableBytes frame);
+  Disposition loop_back(Bytes frame);
   Disposition drop(Loss loss, Bytes frame) const;
   Disposition admit_to_wire(Bytes frame) const;
   void release_held();
@@ -70,6 +79,7 @@ class WirePort final : public FramePort, private IpLayer::Listener {
   std::vector<wire::IpAddress> addresses_;
   std::set<wire::IpAddress> groups_;
   bool has_changed_ = true;
+  bool is_promiscuous_ = false;
 
   /// Frames that wait for a neighbour's answer.
   std::deque<Frame> held_;

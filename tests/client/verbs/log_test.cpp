@@ -101,7 +101,7 @@ TEST_CASE("A probe for a feature logs nothing", "[.log]") {
   ibv_ece ece{};
   CHECK(ibv_query_ece(end.qp.get(), &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(end.qp.get(), &ece) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_reg_dmabuf_mr(end.pd.get(), 0, 4096, 0, -1, 0)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_reg_dmabuf_mr(end.pd.get(), 0, 4096, 0, -1, 0)) == EBADF);
   ibv_qp_init_attr search = end.qp_init();
   search.cap = {.max_send_wr = 1, .max_inline_data = 2048};
   CHECK(errno_of(ibv_create_qp(end.pd.get(), &search)) == EINVAL);

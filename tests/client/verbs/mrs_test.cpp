@@ -118,7 +118,7 @@ TEST_CASE("ibv_reg_mr_ex registers by address, with an iova or without") {
   };
   CHECK(errno_of(register_with(kIova)) == EINVAL);
   CHECK(errno_of(register_with(kAddress | kFileAndOffset | kIova)) == EINVAL);
-  CHECK(errno_of(register_with(kFileAndOffset | kIova)) == EOPNOTSUPP);
+  CHECK(errno_of(register_with(kFileAndOffset)) == EINVAL);
   CHECK(errno_of(register_with(kAddress | kDmaHandle)) == EOPNOTSUPP);
 
   const bool has_iova = GENERATE(false, true);

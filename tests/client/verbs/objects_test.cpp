@@ -178,22 +178,20 @@ TEST_CASE("The GID table has the IPv4 address twice and then IPv6, and its unuse
 TEST_CASE("What the device lacks fails with EOPNOTSUPP, and is not advertised") {
   const End end{0, {}};
   ibv_context* context = end.context.get();
-  ibv_qp_init_attr raw_qp = end.qp_init();
-  raw_qp.qp_type = IBV_QPT_RAW_PACKET;
+  ibv_qp_init_attr vendors_qp = end.qp_init();
+  vendors_qp.qp_type = IBV_QPT_DRIVER;
   ibv_srq_init_attr_ex tagged{.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_TM};
   ibv_cq_init_attr_ex lenient{
       .cqe = 1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN};
-  CHECK(errno_of(ibv_create_qp(end.pd.get(), &raw_qp)) == EOPNOTSUPP);
+  CHECK(errno_of(ibv_create_qp(end.pd.get(), &vendors_qp)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_srq_ex(context, &tagged)) == EOPNOTSUPP);
   CHECK(errno_of(ibv_create_cq_ex(context, &lenient)) == EOPNOTSUPP);
-  CHECK(errno_of(ibv_reg_mr(end.pd.get(), nullptr, SIZE_MAX, unsigned{IBV_ACCESS_ON_DEMAND})) == EOPNOTSUPP);
   CHECK(errno_of(ibv_import_pd(context, end.pd->handle)) == EOPNOTSUPP);
 
   ibv_device_attr_ex device{};
   REQUIRE(ibv_query_device_ex(context, nullptr, &device) == 0);
-  CHECK(device.odp_caps.general_caps == IBV_ODP_SUPPORT);
-  CHECK(std::tuple{device.tm_caps.max_num_tags, device.raw_packet_caps, device.tso_caps.max_tso} ==
-        std::tuple{0U, 0U, 0U});
+  CHECK(device.tm_caps.max_num_tags == 0);
+  CHECK((device.raw_packet_caps & (IBV_RAW_PACKET_CAP_SCATTER_FCS | IBV_RAW_PACKET_CAP_DELAY_DROP)) == 0);
 }
 
 /// The library's own version of a function that the preload hides, found through a provider that needs it.
