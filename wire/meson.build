@@ -12,6 +12,7 @@ wire_lib = static_library(
     'mad.cpp',
     'offloads.cpp',
     'packet.cpp',
+    'sdp.cpp',
   ],
   cpp_args: per_packet_args,
   dependencies: [root_dep, fmt_dep, isal_dep],

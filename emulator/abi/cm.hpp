@@ -11,7 +11,7 @@ enum class CmId : std::uint32_t { kNone = 0 };
 /// One id's membership of one multicast group.
 enum class CmGroup : std::uint32_t { kNone = 0 };
 
-enum class PortSpace : std::uint32_t { kTcp = 0x106, kUdp = 0x111, kIb = 0x13F };
+enum class PortSpace : std::uint32_t { kSdp = 0x001, kTcp = 0x106, kUdp = 0x111, kIb = 0x13F };
 
 /// IPv4 is written as in a GID, so its wildcard is `::ffff:0.0.0.0`.
 struct SocketAddress {

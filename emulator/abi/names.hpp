@@ -28,6 +28,7 @@ constexpr std::string_view describe(QpType type) {
 
 constexpr std::string_view describe(PortSpace port_space) {
   switch (port_space) {
+    case PortSpace::kSdp: return "SDP";
     case PortSpace::kTcp: return "TCP";
     case PortSpace::kUdp: return "UDP";
     case PortSpace::kIb: return "IB";

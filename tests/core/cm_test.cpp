@@ -230,6 +230,49 @@ TEST_CASE("A REQ that cannot be served is rejected at once, and leaves nothing b
   s.expect_silence(1h);
 }
 
+TEST_CASE("On SDP's port space, a REQ has the addresses inside the program's Hello", "[sdp]") {
+  CmScript s;
+  const wire::Route route = CmScript::peer_route();
+  rdmacm::Id& id = s.user.resolve(abi::PortSpace::kSdp, route.source, kServicePort);
+  abi::Connect connect{.parameters = {.qpn = raw(s.qp.qpn)}};
+  connect.parameters.private_size = 92;
+  std::ranges::fill(connect.parameters.private_data, std::byte{0x2A});
+  id.serve(connect);
+
+  const auto request = s.expect<ConnectRequest>();
+  CHECK(request.service_id == 0x1'0000U + kServicePort);
+  auto expected = request.private_data;
+  std::ranges::fill(expected, std::byte{0x2A});
+  expected[17] = std::byte{0x4A};
+  wire::Writer{MutableBytes{expected}.subspan(28)}.write<2>(id.binding().service.port);
+  std::fill_n(&expected[32], 32, std::byte{});
+  copy_bytes(route.destination.bytes(), MutableBytes{expected}.subspan(44));
+  copy_bytes(route.source.bytes(), MutableBytes{expected}.subspan(60));
+  CHECK(request.private_data == expected);
+}
+
+TEST_CASE("An SDP listener gets the whole Hello, if that is of major version 2", "[sdp]") {
+  CmScript s;
+  s.user.listen(abi::PortSpace::kSdp, kServicePort);
+  ConnectRequest request = CmScript::request();
+  request.service_id = 0x1'0000U + kServicePort;
+  request.private_data = {};
+  request.private_data[17] = std::byte{0x40};
+  wire::Writer{MutableBytes{request.private_data}.subspan(28)}.write<2>(1234);
+  copy_bytes(request.path.remote.bytes(), MutableBytes{request.private_data}.subspan(60));
+
+  request.private_data[16] = std::byte{0x32};
+  s.inject(request);
+  CHECK(s.expect<ConnectReject>().reason == RejectReason::kNoSuchService);
+
+  request.private_data[16] = std::byte{0x21};
+  s.inject(request, 2);
+  const abi::CmEvent event = s.expect_event(CmEventType::kConnectRequest);
+  const Bytes given = Bytes{event.parameters.private_data}.first(event.parameters.private_size);
+  CHECK(std::ranges::equal(given, request.private_data));
+  CHECK(s.user.service.find(event.new_id)->peer().port == 1234);
+}
+
 TEST_CASE("A REQ for a port that is bound waits a moment for the listen") {
   CmScript s;
   rdmacm::Id& id = s.user.channel.create_id(abi::PortSpace::kTcp, {});

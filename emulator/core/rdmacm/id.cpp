@@ -6,8 +6,8 @@
 
 #include "emulator/abi/errno_error.hpp"
 #include "emulator/core/cm/connection.hpp"
-#include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/event_channel.hpp"
+#include "emulator/core/rdmacm/request_header.hpp"
 #include "emulator/core/transport/routing.hpp"
 #include "wire/format.hpp"
 
@@ -16,10 +16,9 @@ namespace {
 
 using abi::ErrnoError;
 
-constexpr std::size_t kHeaderSize = wire::IpServiceHeader::kSize;
-
 abi::QpType qp_type_for(abi::PortSpace port_space, abi::QpType asked) {
   switch (port_space) {
+    case abi::PortSpace::kSdp:
     case abi::PortSpace::kTcp: return abi::QpType::kRc;
     case abi::PortSpace::kUdp: return abi::QpType::kUd;
     case abi::PortSpace::kIb:
@@ -27,7 +26,8 @@ abi::QpType qp_type_for(abi::PortSpace port_space, abi::QpType asked) {
         throw ErrnoError{EOPNOTSUPP, "qp_type must be RC, UC or UD"};
       return asked;
   }
-  throw ErrnoError{EPROTONOSUPPORT, "the port space must be RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB"};
+  throw ErrnoError{EPROTONOSUPPORT,
+                   "the port space must be RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB, or 1 for SDP"};
 }
 
 }  // namespace
@@ -137,8 +137,7 @@ abi::Done Id::serve(const abi::BindCmId& request) {
   // A program that looks up the address of a device's interface finds that of `lo`, so loopback stands for a
   // device. The exception is libfabric, which binds loopback with no port to learn whether that has a device,
   // and would then offer no other.
-  const bool is_probe =
-      request.address.port == 0 && abi::PortSpace{binding_.service.port_space} == abi::PortSpace::kTcp;
+  const bool is_probe = request.address.port == 0 && port_space() == abi::PortSpace::kTcp;
   if (is_loopback(address) && !is_probe) local_port_ = manager_.port_on_loopback(channel_->view_, address);
   binding_.may_listen_soon = true;
   return {};
@@ -293,7 +292,7 @@ cm::Acceptor::Admission Id::admit(device::Port& local_port, const wire::IpServic
   if (params.type != type_) return cm::Acceptor::Admission::kWrongTransport;
   if (unread_requests_ == backlog_) return cm::Acceptor::Admission::kBacklogFull;
 
-  auto id = std::make_unique<Id>(manager_, abi::PortSpace{binding_.service.port_space}, type_);
+  auto id = std::make_unique<Id>(manager_, port_space(), type_);
   id->state_ = State::kConnecting;
   id->awaits_accept_ = true;
   id->local_port_ = &local_port;
@@ -303,11 +302,10 @@ cm::Acceptor::Admission Id::admit(device::Port& local_port, const wire::IpServic
   id->path_ = params.path;
   id->ib_id_ = create_id(*id);
 
-  const Bytes private_data = cm::private_data_of(params.parameters).subspan(kHeaderSize);
   const abi::CmEvent event{.type = abi::CmEventType::kConnectRequest,
                            .id = handle_,
                            .new_id = id->handle(),
-                           .parameters = cm::with_private_data(params.parameters, private_data)};
+                           .parameters = without_request_header(params.parameters, port_space())};
   ++unread_requests_;
   channel_->observe(*id, event);
   channel_->post(event, std::move(id));
@@ -318,18 +316,13 @@ abi::Done Id::serve(const abi::Connect& request) {
   require(state_ == State::kRouteResolved, "the id needs a resolved route, and can connect only once");
   const std::size_t room = type_ == abi::QpType::kUd ? sizeof(wire::SidrRequest::private_data)
                                                      : sizeof(wire::ConnectRequest::private_data);
-  cm::check_private_size(request.parameters, room - kHeaderSize);
-
-  cm::ConnectParams params{.service_id = wire::IpService{binding_.service.port_space, remote_.port}.id(),
-                           .type = type_,
-                           .path = path_,
-                           .parameters = request.parameters};
-  const MutableBytes private_data = params.parameters.private_data;
-  wire::IpServiceHeader{
-      .source_port = binding_.service.port, .source = binding_.address, .destination = {remote_.address}}
-      .write(private_data);
-  copy_bytes(cm::private_data_of(request.parameters), private_data.subspan(kHeaderSize));
-  params.parameters.private_size += kHeaderSize;
+  const wire::IpServiceHeader header{
+      .source_port = binding_.service.port, .source = binding_.address, .destination = {remote_.address}};
+  const cm::ConnectParams params{
+      .service_id = wire::IpService{binding_.service.port_space, remote_.port}.id(),
+      .type = type_,
+      .path = path_,
+      .parameters = with_request_header(request.parameters, port_space(), header, room)};
 
   ib_id_ = local_port_->cm().connect(params, *this);
   qpn_ = wire::Qpn{request.parameters.qpn};

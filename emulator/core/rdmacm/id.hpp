@@ -98,6 +98,7 @@ class Id final : public cm::EventHandler {
   /// False while the neighbour may still answer. The timeout is checked only if `now` is given.
   bool finish_resolving(std::optional<Time> now);
 
+  abi::PortSpace port_space() const { return abi::PortSpace{binding_.service.port_space}; }
   void bind(const wire::IpAddress& address, std::uint16_t port);
   abi::AddressVector vector_to(const wire::IpAddress& destination) const;
   static void require(bool holds, const char* message);

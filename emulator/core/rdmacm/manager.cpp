@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "emulator/abi/errno_error.hpp"
-#include "emulator/core/cm/private_data.hpp"
 #include "emulator/core/rdmacm/id.hpp"
+#include "emulator/core/rdmacm/request_header.hpp"
 #include "emulator/core/transport/routing.hpp"
 
 namespace rocemu::rdmacm {
@@ -56,8 +56,9 @@ void Manager::expire(Time now) {
 Manager::Admission Manager::admit(const wire::IpAddress& local, const cm::ConnectParams& params,
                                   const CreateId& create_id) {
   const auto service = wire::IpService::from_id(params.service_id);
-  const auto header = wire::IpServiceHeader::parse(cm::private_data_of(params.parameters));
-  if (!service || !header || header->destination != local) return Admission::kNoSuchService;
+  if (!service) return Admission::kNoSuchService;
+  const auto header = request_header_in(params.parameters, abi::PortSpace{service->port_space});
+  if (!header || header->destination != local) return Admission::kNoSuchService;
   device::Port* local_port = port_with({}, local);
   if (local_port == nullptr) return Admission::kNoSuchService;
   const Binding* server = ports_.find_server(*service, device::DeviceView::of(*local_port), local);
