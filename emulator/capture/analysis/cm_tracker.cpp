@@ -25,7 +25,8 @@ std::optional<wire::Mad> cm_message_in(const CapturedPacket& packet) {
 
 std::string CapturedCmSession::service() const {
   if (const std::optional<wire::IpService> ip = wire::IpService::from_id(service_id)) {
-    for (const auto& [space, name] : {std::pair{0x106, "TCP"}, {0x111, "UDP"}, {0x13F, "IB"}}) {
+    for (const auto& [space, name] :
+         {std::pair{0x106, "TCP"}, {0x111, "UDP"}, {0x13F, "IB"}, {0x001, "SDP"}}) {
       if (ip->port_space == space) return fmt::format("{} port {}", name, ip->port);
     }
   }

@@ -2,7 +2,7 @@
 
 #include "emulator/capture/report/figures.hpp"
 #include "emulator/capture/report/json.hpp"
-#include "wire/ip_service.hpp"
+#include "wire/sdp.hpp"
 
 namespace rocemu::report {
 namespace {
@@ -48,8 +48,11 @@ std::vector<wire::MadField> cm_fields_of(const wire::Mad& mad) {
   const auto add_ip_service = [&](const auto& message) {
     if constexpr (requires { message.service_id, message.pkey; }) {
       const std::optional<wire::IpService> service = wire::IpService::from_id(message.service_id);
-      const std::optional<wire::IpServiceHeader> header = wire::IpServiceHeader::parse(message.private_data);
-      if (!service || !header) return;
+      if (!service) return;
+      const std::optional<wire::IpServiceHeader> header =
+          service->port_space == wire::kSdpPortSpace ? wire::addresses_in_hello(message.private_data)
+                                                     : wire::IpServiceHeader::parse(message.private_data);
+      if (!header) return;
       fields.push_back({"ip_source", describe(header->source)});
       fields.push_back({"ip_source_port", header->source_port});
       fields.push_back({"ip_destination", describe(header->destination)});
@@ -68,9 +71,16 @@ std::string text_of(const wire::MadField& field) {
   return is_label || *number > 0xFFFF ? in_hex(*number) : std::to_string(*number);
 }
 
-Json json_of(const wire::Mad& mad) {
-  Json out{{"message", mad.name()}};
-  for (const wire::MadField& field : cm_fields_of(mad)) {
+std::string text_of(std::string_view message, const std::vector<wire::MadField>& fields) {
+  std::vector<std::string> texts;
+  texts.reserve(fields.size());
+  for (const wire::MadField& field : fields) texts.push_back(field.name + '=' + text_of(field));
+  return fmt::format("{}{{{}}}", message, fmt::join(texts, ", "));
+}
+
+Json json_of(std::string_view message, const std::vector<wire::MadField>& fields) {
+  Json out{{"message", message}};
+  for (const wire::MadField& field : fields) {
     const auto* number = std::get_if<std::uint64_t>(&field.value);
     const bool is_wide = field.name == "transaction" || field.name == "service_id" || field.name == "guid";
     out[field.name] = number == nullptr ? Json(text_of(field)) : Json(*number);
@@ -84,7 +94,8 @@ std::string_view icrc_verdict(const CapturedPacket& packet) {
   return packet.icrc == CapturedPacket::Icrc::kGood ? "good" : "bad";
 }
 
-Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation, Time time) {
+Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation,
+             const std::optional<DecodedSdp>& sdp, Time time) {
   const wire::Route& route = packet.route;
   const wire::Bth& bth = packet.headers.bth;
   Json out{{"frame", packet.frame},
@@ -111,7 +122,9 @@ Json json_of(const CapturedPacket& packet, const analysis::PacketAnnotation& ann
              {"ack_request", bth.ack_request},
              {"psn", bth.psn.raw()}}}};
   if (packet.has_all_headers()) add_extensions(out, packet.headers);
-  if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet)) out["cm"] = json_of(*mad);
+  if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet))
+    out["cm"] = json_of(mad->name(), cm_fields_of(*mad));
+  if (sdp) out["sdp"] = json_of(sdp->name, sdp->fields);
   out["payload_bytes"] = packet.payload_size;
   out["icrc"] = icrc_verdict(packet);
   if (packet.icrc != CapturedPacket::Icrc::kNotCaptured) {
@@ -132,7 +145,8 @@ std::string envelope_text(const CapturedPacket& packet) {
                      route.flow_label, route.source_port);
 }
 
-std::string text_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation) {
+std::string text_of(const CapturedPacket& packet, const analysis::PacketAnnotation& annotation,
+                    const std::optional<DecodedSdp>& sdp) {
   std::string text =
       fmt::format("{} > {} {} payload={} {} icrc={}", capture::name_of(packet.route.source),
                   capture::name_of(packet.route.destination),
@@ -140,12 +154,9 @@ std::string text_of(const CapturedPacket& packet, const analysis::PacketAnnotati
                   packet.payload_size, envelope_text(packet), icrc_verdict(packet));
   if (packet.icrc != CapturedPacket::Icrc::kNotCaptured)
     text += fmt::format("({})", capture::describe_icrc(packet.stored_icrc));
-  if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet)) {
-    std::vector<std::string> fields;
-    for (const wire::MadField& field : cm_fields_of(*mad))
-      fields.push_back(field.name + '=' + text_of(field));
-    text += fmt::format(" {}{{{}}}", mad->name(), fmt::join(fields, ", "));
-  }
+  if (const std::optional<wire::Mad> mad = analysis::cm_message_in(packet))
+    text += ' ' + text_of(mad->name(), cm_fields_of(*mad));
+  if (sdp) text += " SDP " + text_of(sdp->name, sdp->fields);
   return text + (annotation.is_retransmission ? " [sent again]" : "") +
          (annotation.is_duplicate ? " [double]" : "");
 }
@@ -169,12 +180,13 @@ Listing::Listing(Subject subject, const analysis::Totals& totals, std::ostream& 
   if (json != nullptr) json->start_list(subject == Subject::kPackets ? "packets" : "messages");
 }
 
-void Listing::on_packet(const analysis::Flow* /*flow*/, const CapturedPacket& packet,
+void Listing::on_packet(const analysis::Flow* flow, const CapturedPacket& packet,
                         const analysis::PacketAnnotation& annotation) {
   if (subject_ != Subject::kPackets) return;
   const Time time = packet.time - totals_.first_time;
-  if (json_ != nullptr) return json_->add_item(dump(json_of(packet, annotation, time)));
-  text_ << fmt::format("{:>7} {:.9f} {}\n", packet.frame, in_seconds(time), text_of(packet, annotation));
+  const std::optional<DecodedSdp> sdp = sdp_.decode(flow, packet);
+  if (json_ != nullptr) return json_->add_item(dump(json_of(packet, annotation, sdp, time)));
+  text_ << fmt::format("{:>7} {:.9f} {}\n", packet.frame, in_seconds(time), text_of(packet, annotation, sdp));
 }
 
 void Listing::on_message(const analysis::Flow& flow, const analysis::RdmaMessage& message) {

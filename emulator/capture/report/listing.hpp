@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emulator/capture/report/report.hpp"
+#include "emulator/capture/report/sdp_decoder.hpp"
 
 namespace rocemu::report {
 
@@ -12,6 +13,8 @@ class Listing final : public analysis::Observer {
   /// It prints to `json` if that is not null.
   Listing(Subject subject, const analysis::Totals& totals, std::ostream& text, JsonWriter* json);
 
+  /// SDP's headers lie in the payload.
+  bool needs_payload() const override { return subject_ == Subject::kPackets; }
   void on_packet(const analysis::Flow* flow, const analysis::CapturedPacket& packet,
                  const analysis::PacketAnnotation& annotation) override;
   void on_message(const analysis::Flow& flow, const analysis::RdmaMessage& message) override;
@@ -21,6 +24,7 @@ class Listing final : public analysis::Observer {
   const analysis::Totals& totals_;
   std::ostream& text_;
   JsonWriter* json_;
+  SdpDecoder sdp_;
 };
 
 }  // namespace rocemu::report

@@ -7,6 +7,7 @@ report_lib = static_library(
     'ladders.cpp',
     'listing.cpp',
     'plots.cpp',
+    'sdp_decoder.cpp',
     'text_report.cpp',
     'trace.cpp',
   ],
