@@ -24,15 +24,18 @@ std::string why_unusable(int error) {
   return error == ENODEV || error == EADDRNOTAVAIL ? "no RDMA device has that address" : errno_text(error);
 }
 
-rdma_conn_param connection_parameters(ibv_context* context, std::span<const std::byte> private_data) {
+rdma_conn_param connection_parameters(ibv_context* context, std::span<const std::byte> private_data,
+                                      const ConnectionLimits& limits) {
   ibv_device_attr device{};
   check(ibv_query_device(context, &device), "ibv_query_device");
   return {.private_data = private_data.data(),
           .private_data_len = static_cast<std::uint8_t>(private_data.size()),
-          .responder_resources = static_cast<std::uint8_t>(std::min(device.max_qp_rd_atom, 128)),
-          .initiator_depth = static_cast<std::uint8_t>(std::min(device.max_qp_init_rd_atom, 128)),
-          .retry_count = 7,
-          .rnr_retry_count = 7};
+          .responder_resources =
+              static_cast<std::uint8_t>(std::min(device.max_qp_rd_atom, limits.reads_and_atomics)),
+          .initiator_depth =
+              static_cast<std::uint8_t>(std::min(device.max_qp_init_rd_atom, limits.reads_and_atomics)),
+          .retry_count = limits.retry_count,
+          .rnr_retry_count = limits.rnr_retry_count};
 }
 
 }  // namespace
@@ -81,14 +84,15 @@ std::string AckedCmEvent::failure() const {
   }
 }
 
-CmEventChannel::CmEventChannel() : channel_{rdma_create_event_channel()} {
+CmEventChannel::CmEventChannel(rdma_port_space port_space)
+    : channel_{rdma_create_event_channel()}, port_space_{port_space} {
   if (!channel_) throw UsageError{"there is no RDMA device: rdma_create_event_channel: " + errno_text(errno)};
   make_nonblocking(channel_->fd);
 }
 
 OwnedCmId CmEventChannel::create_id() {
   rdma_cm_id* id = nullptr;
-  check_cm(rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
+  check_cm(rdma_create_id(channel_.get(), &id, nullptr, port_space_), "rdma_create_id");
   return OwnedCmId{id};
 }
 
@@ -141,13 +145,15 @@ void resolve_route(rdma_cm_id* id) {
   check_cm(rdma_resolve_route(id, kResolveTimeoutMs), "rdma_resolve_route");
 }
 
-void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data) {
-  rdma_conn_param parameters = connection_parameters(id->verbs, private_data);
+void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data,
+                        const ConnectionLimits& limits) {
+  rdma_conn_param parameters = connection_parameters(id->verbs, private_data, limits);
   check_cm(rdma_connect(id, &parameters), "rdma_connect");
 }
 
-void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data) {
-  rdma_conn_param parameters = connection_parameters(request.id->verbs, private_data);
+void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data,
+                       const ConnectionLimits& limits) {
+  rdma_conn_param parameters = connection_parameters(request.id->verbs, private_data, limits);
   parameters.responder_resources = std::min(parameters.responder_resources, request.responder_resources);
   parameters.initiator_depth = std::min(parameters.initiator_depth, request.initiator_depth);
   check_cm(rdma_accept(request.id, &parameters), "rdma_accept");

@@ -59,7 +59,7 @@ struct AckedCmEvent {
 
 class CmEventChannel {
  public:
-  CmEventChannel();
+  explicit CmEventChannel(rdma_port_space port_space = RDMA_PS_TCP);
 
   /// Both throw `UsageError` for an address that cannot be used.
   OwnedCmId listen(Address local);
@@ -74,6 +74,7 @@ class CmEventChannel {
   OwnedCmId create_id();
 
   std::unique_ptr<rdma_event_channel, CmDeleter> channel_;
+  rdma_port_space port_space_;
 };
 
 /// Throws if a call of librdmacm has failed. Those calls return -1 and set errno.
@@ -82,8 +83,17 @@ inline void check_cm(int result, const char* call) {
 }
 
 void resolve_route(rdma_cm_id* id);
-/// These ask for as many reads, atomics and retries as there can be.
-void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data);
-void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data);
+
+/// The most that a connection asks for. The defaults are as many as there can be.
+struct ConnectionLimits {
+  int reads_and_atomics = 128;
+  std::uint8_t retry_count = 7;
+  std::uint8_t rnr_retry_count = 7;
+};
+
+void request_connection(rdma_cm_id* id, std::span<const std::byte> private_data,
+                        const ConnectionLimits& limits = {});
+void accept_connection(const AckedCmEvent& request, std::span<const std::byte> private_data,
+                       const ConnectionLimits& limits = {});
 
 }  // namespace rocemu::clients

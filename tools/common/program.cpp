@@ -6,7 +6,6 @@
 #include <array>
 #include <cstddef>
 #include <exception>
-#include <iostream>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -58,7 +57,7 @@ int run_program(const Program& program, int argc, char** argv) {
   }
 }
 
-void print_report(const Statistics& report, const Options& options) {
+void print_report(const Statistics& report, const Options& options, std::ostream& out) {
   nlohmann::ordered_json json;
   for (const auto& [name, value] : report) {
     const auto* count = std::get_if<std::uint64_t>(&value);
@@ -66,12 +65,12 @@ void print_report(const Statistics& report, const Options& options) {
       auto& entry = json[nlohmann::ordered_json::json_pointer{"/" + name}];
       std::visit([&](auto number) { entry = number; }, value);
     } else if (count != nullptr) {
-      std::cout << fmt::format("{:<24}{:>16}\n", name, *count);
+      out << fmt::format("{:<24}{:>16}\n", name, *count);
     } else {
-      std::cout << fmt::format("{:<24}{:>16.3f}\n", name, std::get<double>(value));
+      out << fmt::format("{:<24}{:>16.3f}\n", name, std::get<double>(value));
     }
   }
-  if (options.has("json")) std::cout << json.dump(2) << '\n';
+  if (options.has("json")) out << json.dump(2) << '\n';
 }
 
 void say(std::string text) {

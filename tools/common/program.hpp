@@ -1,6 +1,7 @@
 // What the test clients have in common as commands: arguments, help, the report and the exit status.
 #pragma once
 
+#include <iostream>
 #include <span>
 #include <variant>
 
@@ -29,7 +30,7 @@ struct Statistic {
 };
 using Statistics = std::vector<Statistic>;
 
-void print_report(const Statistics& report, const Options& options);
+void print_report(const Statistics& report, const Options& options, std::ostream& out = std::cout);
 /// Prints one line on standard error. Control characters are replaced, since the text may come from a peer.
 void say(std::string text);
 

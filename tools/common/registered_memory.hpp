@@ -1,6 +1,8 @@
 // A buffer of zeros, together with its memory region.
 #pragma once
 
+#include <boost/align/aligned_allocator.hpp>
+
 #include "tools/common/plain_verbs.hpp"
 
 namespace rocemu::clients {
@@ -25,7 +27,9 @@ class RegisteredMemory {
   std::uint32_t rkey() const { return mr_->rkey; }
 
  private:
-  std::vector<std::byte> bytes_;
+  /// Aligned to a page, because some processors copy far more slowly to 16 bytes past one, where malloc would
+  /// put it.
+  std::vector<std::byte, boost::alignment::aligned_allocator<std::byte, 4096>> bytes_;
   Owned<ibv_mr> mr_;
 };
 

@@ -1,7 +1,6 @@
 #include "tools/common/waiting.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <csignal>
@@ -22,6 +21,10 @@ void make_nonblocking(int descriptor) {
 void await_readable(std::initializer_list<int> descriptors, Clock::time_point deadline) {
   std::vector<pollfd> watched;
   for (const int descriptor : descriptors) watched.push_back({.fd = descriptor, .events = POLLIN});
+  await_events(watched, deadline);
+}
+
+void await_events(std::span<pollfd> watched, Clock::time_point deadline) {
   const std::int64_t left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
   const auto timeout = static_cast<int>(std::clamp<std::int64_t>(left, 0, INT32_MAX));
   if (::poll(watched.data(), watched.size(), timeout) < 0 && errno != EINTR) check(errno, "poll");

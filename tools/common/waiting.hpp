@@ -1,6 +1,8 @@
 // Sleeping until a completion, an event or a deadline, so that an idle client uses no CPU.
 #pragma once
 
+#include <poll.h>
+
 #include <array>
 #include <chrono>
 #include <optional>
@@ -15,6 +17,8 @@ using Clock = std::chrono::steady_clock;
 void make_nonblocking(int descriptor);
 /// A signal also ends the wait. Negative descriptors are left out.
 void await_readable(std::initializer_list<int> descriptors, Clock::time_point deadline);
+/// The same for any events, which it leaves in `revents`.
+void await_events(std::span<pollfd> watched, Clock::time_point deadline);
 
 /// A CQ with its own completion channel.
 class WaitableCq {
