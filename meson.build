@@ -93,4 +93,4 @@ subdir('packaging')
 subdir('tests')
 
 # Before version 1.7, meson's `all` builds the tests too.
-alias_target('product', rocemu, rocemu_traffic, rocemu_rds, rocemu_demo, verbs_lib, manual)
+alias_target('product', rocemu, rocemu_traffic, rocemu_rds, rocemu_sdp, rocemu_demo, verbs_lib, manual)

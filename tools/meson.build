@@ -90,6 +90,23 @@ rocemu_rds = executable(
   install: true,
 )
 
+# The protocol has no I/O, so the tests and the fuzzer drive it too.
+sdp_dep = declare_dependency(
+  link_with: static_library(
+    'sdp',
+    ['sdp/credits.cpp', 'sdp/greeting.cpp', 'sdp/receive_buffers.cpp', 'sdp/sink.cpp', 'sdp/source.cpp', 'sdp/stream.cpp'],
+    dependencies: wire_dep,
+  ),
+  dependencies: wire_dep,
+)
+
+rocemu_sdp = executable(
+  'rocemu-sdp',
+  ['sdp/endpoint.cpp', 'sdp/handshake.cpp', 'sdp/main.cpp', 'sdp/relay.cpp', 'sdp/standard_streams.cpp', 'sdp/stop_signals.cpp'],
+  dependencies: [client_program_dep, sdp_dep],
+  install: true,
+)
+
 rocemu_demo = executable(
   'rocemu-demo',
   ['demo/main.cpp', 'demo/test_case.cpp'],

@@ -121,13 +121,21 @@ def test_the_core_names_no_clock_and_no_io():
 def test_the_compiled_core_calls_no_clock_and_no_io():
     libraries = [path for name in CORE for path in (ROOT / "build" / LAYERS[name].folder).glob("*.a")]
     assert len(libraries) == len(CORE) - 1, "each layer but abi, which is only headers, must have been built"
+    assert clocks_and_io_called_by(libraries) == []
+
+
+def test_the_sdp_state_machine_calls_no_clock_and_no_io():
+    assert clocks_and_io_called_by([ROOT / "build/tools/libsdp.a"]) == []
+
+
+def clocks_and_io_called_by(libraries):
     listing = subprocess.run(["nm", "--undefined-only", "--demangle", "--just-symbols", *libraries], check=True,
                              capture_output=True, text=True).stdout
     forbidden = re.compile(
         r"^(p?read|p?write|f?open|close|ioctl|mmap|send|recv|e?poll|socket|syscall|getenv|getrandom|"
         r"f?puts|f?printf|fwrite|time|clock_gettime|\w*sleep|pthread_create)\w*$|"
         r"::now\(|std::(thread|random_device|filesystem|c(out|err|log)\b|basic_\w*(fstream|filebuf))")
-    assert sorted({symbol for symbol in listing.splitlines() if forbidden.search(symbol)}) == []
+    return sorted({symbol for symbol in listing.splitlines() if forbidden.search(symbol)})
 
 
 def test_no_two_types_share_a_name():
