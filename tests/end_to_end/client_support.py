@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from preloads import build_preload
@@ -62,6 +63,10 @@ def connected_qps(daemon, pid):
 def await_more_data(daemon, size=1 << 20):
     goal = daemon.count("sent_bytes") + size
     wait_for("data to flow", lambda: daemon.count("sent_bytes") > goal)
+
+
+def is_stopped(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
 
 def inject(daemon, *fault):

@@ -30,6 +30,7 @@ def pytest_addoption(parser):
     parser.addoption("--map-private", action="store_true", help="start every daemon with that option")
     parser.addoption("--checked", action="store_true", help="run every program under --check --perturb")
     parser.addoption("--repeats", type=int, default=3, help="how often a mistake must be caught")
+    parser.addoption("--sdp-mib", type=int, default=1024, help="how many MiB rocemu-sdp moves each way")
     parser.addoption("--daemon", metavar="PROGRAM", help="another build of rocemu, for `start_daemon`")
 
 
@@ -159,7 +160,7 @@ def installation(scratch, pytestconfig):
     (prefix / "bin/plugins").mkdir()
     shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
     for program in ("dlopen_user", "failing_calls", "idle_qp", "verbs_bugs", "verbs_bugs_with_asan", "verbs_test",
-                    "rdmacm_test"):
+                    "rdmacm_test", "raw_sdp_peer"):
         shutil.copy(BUILD / "tests" / program, prefix / "bin")
     if pytestconfig.getoption("daemon"):
         Daemon.program = shutil.copy(pytestconfig.getoption("daemon"), prefix / "bin/rocemu-other")

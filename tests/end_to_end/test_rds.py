@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from client_support import Program, await_more_data, connected_qps, inject, sabotage
+from client_support import Program, await_more_data, connected_qps, inject, is_stopped, sabotage
 from program_pairs import wait_for
 
 LINUX_CAPTURE = Path(__file__).resolve().parents[1] / "captures/rds-datagrams.pcap"
@@ -62,10 +62,6 @@ class Capture:
     def first_speakers_sends(self):
         """Each with its solicited bit. The other side's acks depend on what it had heard by then."""
         return [(solicited, send) for source, solicited, send in self.sends if source == self.sends[0][0]]
-
-
-def is_stopped(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
 
 @pytest.mark.parametrize("addresses", [IPV4, IPV6])

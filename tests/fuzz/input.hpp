@@ -62,5 +62,6 @@ void rules(Bytes bytes);
 void cm(Bytes bytes);
 void control(Bytes bytes);
 void captures(Bytes bytes);
+void sdp(Bytes bytes);
 
 }  // namespace rocemu::fuzz
