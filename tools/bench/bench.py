@@ -9,6 +9,7 @@ import fault_bench
 import instruction_bench
 import plot
 import scale_bench
+import sdp_bench
 import switch_bench
 import wire_bench
 from table import Table
@@ -31,7 +32,7 @@ def main() -> None:
     table = Table(options.runs, options.only)
     table.begin()
     for part in (switch_bench.run_targets, instruction_bench.run, busy_bench.run, fault_bench.run, wire_bench.run,
-                 scale_bench.run, switch_bench.run_others):
+                 scale_bench.run, switch_bench.run_others, sdp_bench.run):
         part(table)
 
 
