@@ -6,15 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "emulator/daemon/port_provider.hpp"
+#include "emulator/daemon/engine/simulator_port.hpp"
 #include "emulator/fabric/switch.hpp"
 #include "wire/route.hpp"
 
 namespace rocemu::dpdk {
 
-/// With no interface, PCI device or virtual device, the ports are those of the built-in switch.
+/// With no interface, PCI device, virtual device or simulator, the ports are those of the built-in switch.
 struct ProviderSettings {
-  bool has_wire() const { return !interfaces.empty() || pci || vdev; }
+  bool has_wire() const { return !interfaces.empty() || pci || vdev || simulator; }
 
   /// The devices that the daemon starts with.
   std::vector<daemon::DeviceSpec> devices;
@@ -26,6 +26,8 @@ struct ProviderSettings {
   bool uses_xdp = false;
   std::optional<std::string> pci;
   std::optional<std::string> vdev;
+  /// The socket for a hardware simulator. This is the one kind of port that needs no DPDK.
+  std::optional<std::string> simulator;
   /// With addresses of its own, the daemon is a host on the link, apart from the kernel.
   std::vector<wire::IpPrefix> addresses;
   std::vector<wire::IpAddress> gateways;
@@ -40,6 +42,12 @@ std::unique_ptr<daemon::PortProvider> make_switch_ports(const ProviderSettings& 
 std::unique_ptr<daemon::PortProvider> make_wire_ports(const ProviderSettings& settings);
 
 inline std::unique_ptr<daemon::PortProvider> make_ports(const ProviderSettings& settings) {
+  if (settings.simulator) {
+    return std::make_unique<daemon::SimulatorPort>(daemon::SimulatorPort::Settings{
+        .path = *settings.simulator,
+        .stack = {.addresses = settings.addresses, .gateways = settings.gateways, .vlan = settings.vlan},
+        .mtu = settings.mtu.value_or(wire::kMaxMtu)});
+  }
   return settings.has_wire() ? make_wire_ports(settings) : make_switch_ports(settings);
 }
 

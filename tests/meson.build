@@ -24,6 +24,8 @@ test_host_lib = static_library(
 )
 test_host_dep = declare_dependency(link_with: test_host_lib, dependencies: core_deps)
 
+subdir('conformance')
+
 core_test = executable(
   'core_test',
   [

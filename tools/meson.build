@@ -17,6 +17,9 @@ rocemu = executable(
     'rocemu/check_options.cpp',
     'rocemu/command_line.cpp',
     'rocemu/config_file.cpp',
+    'rocemu/conform.cpp',
+    'rocemu/conform_options.cpp',
+    'rocemu/conform_report.cpp',
     'rocemu/daemon.cpp',
     'rocemu/device_options.cpp',
     'rocemu/device_specs.cpp',
@@ -25,6 +28,7 @@ rocemu = executable(
     'rocemu/host_options.cpp',
     'rocemu/inspect.cpp',
     'rocemu/installation.cpp',
+    'rocemu/junit.cpp',
     'rocemu/main.cpp',
     'rocemu/on.cpp',
     'rocemu/private_daemon.cpp',
@@ -52,6 +56,7 @@ rocemu = executable(
     '-DROCEMU_LIBEXECDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / demo_dir),
   ],
   dependencies: [
+    conformance_live_dep,
     daemon_dep,
     dpdk_port_dep,
     json_dep,
@@ -107,6 +112,14 @@ rocemu_sdp = executable(
   install: true,
 )
 
+rocemu_agent = executable(
+  'rocemu-agent',
+  ['agent/cm_side.cpp', 'agent/device.cpp', 'agent/main.cpp', 'agent/requests.cpp', 'agent/workspace.cpp'],
+  dependencies: [client_program_dep, json_dep],
+  override_options: ['optimization=0'],
+  install: true,
+)
+
 rocemu_demo = executable(
   'rocemu-demo',
   ['demo/main.cpp', 'demo/test_case.cpp'],
@@ -118,3 +131,5 @@ rocemu_demo = executable(
 executable('probe', 'bench/probe.cpp', dependencies: [clients_dep, isal_dep, threads_dep], build_by_default: false)
 mpi_dep = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
 executable('all-reduce', 'bench/all_reduce.cpp', dependencies: mpi_dep, cpp_args: '-DOMPI_SKIP_MPICXX', build_by_default: false)
+
+install_data('cosim/rocemu_sim.py', install_dir: get_option('datadir') / 'rocemu')

@@ -520,9 +520,14 @@ struct OpenTap {
   /// Zero leaves the choice to the daemon.
   Gid source{};
   Gid destination{};
+  /// Frames go out as they are written, and come in with their payloads. That host's MADs come here too.
+  std::uint32_t is_verbatim = 0;
   struct Reply {
     Gid source{};
     std::uint32_t mtu = 0;
+    std::array<std::byte, 6> source_mac{};
+    std::array<std::byte, 6> destination_mac{};
+    std::uint32_t vlan_id = 0;
   };
 };
 

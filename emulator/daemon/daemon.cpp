@@ -80,7 +80,8 @@ Daemon::Daemon(const Settings& settings, std::unique_ptr<PortProvider> ports)
       stop_signals_{settings.stop_signals},
       devices_{open_devices(settings, std::move(ports), poller_, capture_)},
       server_{settings.control, devices_, cluster_, capture_, poller_, settings.random},
-      engine_{devices_.adapters(), server_, poller_, settings.engine} {
+      engine_{devices_.adapters(), server_, poller_, settings.engine, devices_.simulator()} {
+  capture_.follow(devices_.simulator());
   stop_on(stop_signals_.descriptor());
 }
 

@@ -38,6 +38,7 @@ class DeviceSet {
 
   Adapters& adapters() { return adapters_; }
   fabric::RuleSet& rules() { return rules_; }
+  SimulatorPort* simulator() { return ports_->simulator(); }
 
   /// Throws an `ErrnoError` if the device cannot be added. Returns a device that must be removed first, if
   /// there is one.

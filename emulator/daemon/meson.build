@@ -31,6 +31,7 @@ daemon_lib = static_library(
     'engine/engine.cpp',
     'engine/mailbox.cpp',
     'engine/poller.cpp',
+    'engine/simulator_port.cpp',
     'engine/wake_sources.cpp',
     'engine/wire_adapter.cpp',
     'engine/worker_pool.cpp',

@@ -10,6 +10,8 @@
 
 namespace rocemu::daemon {
 
+class SimulatorPort;
+
 /// Opens and owns all the ports of one daemon. The daemon destroys its devices before their provider.
 class PortProvider {
  public:
@@ -24,6 +26,8 @@ class PortProvider {
   virtual void open(const AttachPort& attach, Poller& poller, const LiveCapture& capture) = 0;
   /// True if the ports reach hosts outside this daemon.
   virtual bool is_wire() const = 0;
+  /// Not null if the time comes from a hardware simulator.
+  virtual SimulatorPort* simulator() { return nullptr; }
 
   // Only the built-in switch takes devices later on.
   virtual std::size_t unused_ports() const { return 0; }

@@ -46,9 +46,9 @@ UnixAddress::UnixAddress(const std::string& path)
   if (is_abstract(path)) address_.sun_path[0] = '\0';
 }
 
-UniqueFd open_socket(int flags) {
+UniqueFd open_socket(int flags, int type) {
   return clear_of_standard_streams(
-      checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0), "cannot open a socket"));
+      checked(socket(AF_UNIX, type | SOCK_CLOEXEC | flags, 0), "cannot open a socket"));
 }
 
 std::pair<UniqueFd, UniqueFd> open_socket_pair() {

@@ -28,7 +28,7 @@ class UnixAddress {
   socklen_t size_;
 };
 
-UniqueFd open_socket(int flags = 0);
+UniqueFd open_socket(int flags = 0, int type = SOCK_SEQPACKET);
 std::pair<UniqueFd, UniqueFd> open_socket_pair();
 ucred peer_credentials(const UniqueFd& socket);
 /// Returns a socket's inode, which distinguishes it from any file that later gets its number, or zero for any

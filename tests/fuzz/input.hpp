@@ -63,5 +63,7 @@ void cm(Bytes bytes);
 void control(Bytes bytes);
 void captures(Bytes bytes);
 void sdp(Bytes bytes);
+void peers(Bytes bytes);
+void simulators(Bytes bytes);
 
 }  // namespace rocemu::fuzz

@@ -12,7 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const std::map<std::string, void (*)(rocemu::Bytes)> targets{
         {"frames", frames},   {"neighbours", neighbours}, {"raw_packets", raw_packets},
         {"rings", rings},     {"rules", rules},           {"cm", cm},
-        {"control", control}, {"captures", captures},     {"sdp", sdp}};
+        {"control", control}, {"captures", captures},     {"sdp", sdp},
+        {"peers", peers},     {"simulators", simulators}};
     const char* name = std::getenv("ROCEMU_FUZZ");
     insist(name != nullptr && targets.contains(name), "ROCEMU_FUZZ must name a target");
     return targets.at(name);

@@ -30,6 +30,7 @@ LAYERS = {
     "rdmacm": Layer("emulator/core/rdmacm", "rdmacm", "wire abi transport cm device"),
     "diagnosis": Layer("emulator/core/diagnosis", "diagnosis", "wire abi memory transport device rdmacm"),
     "fabric": Layer("emulator/fabric", "fabric", "wire abi transport device"),
+    "conformance": Layer("emulator/conformance", "conformance", "wire abi"),
     "pcap": Layer("emulator/capture/pcap", "capture", "wire"),
     "analysis": Layer("emulator/capture/analysis", "analysis", "wire pcap"),
     "replay": Layer("emulator/capture/replay", "replay", "wire abi memory transport analysis"),
@@ -38,6 +39,7 @@ LAYERS = {
     "netdev": Layer("emulator/daemon/netdev", "netdev", "wire os"),
     "daemon": Layer("emulator/daemon", "daemon",
                     "wire abi os fabric memory transport steering device rdmacm diagnosis pcap netdev"),
+    "tester": Layer("emulator/conformance/live", "", "wire abi os conformance device report live netdev daemon"),
     "dpdk_port": Layer("dpdk_port", "dpdk", "wire abi os fabric device netdev daemon"),
     "sysfs": Layer("emulator/daemon/sysfs", "sysfs", "wire abi os netdev daemon"),
     "client": Layer("emulator/client/common", "client", "abi os"),
@@ -50,9 +52,10 @@ LAYERS = {
     "test clients": Layer("tools", "clients demo", "wire os options"),
     "command": Layer("tools/rocemu", "command",
                      "wire abi os fabric transport pcap analysis replay report live netdev dpdk_port daemon sysfs "
-                     "options"),
+                     "options conformance tester"),
 }
-CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "steering", "device", "rdmacm", "diagnosis"]
+CORE = ["wire", "abi", "fabric", "memory", "transport", "cm", "steering", "device", "rdmacm", "diagnosis",
+        "conformance"]
 LAYER_OF_NAMESPACE = {namespace: name for name, layer in LAYERS.items() for namespace in layer.namespaces.split()}
 SOURCES = sorted(path.relative_to(ROOT) for top in ("wire", "emulator", "dpdk_port", "tools")
                  for path in (ROOT / top).glob("**/*.[ch]pp"))

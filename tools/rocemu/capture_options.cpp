@@ -94,6 +94,8 @@ LiveOptions live_options_from(const Options& given, const wire::IpAddress& desti
                  .speed = speed_from(given)},
       .socket = given.optional_text("socket"),
       .device_options = DeviceOptions::from(given)};
+  if (const Option* simulator = given.find("sim-port"))
+    simulator->complain("goes with daemon, run and conform");
   if (!options.socket && options.device_options.ports.has_wire()) return options;
   forbid_options(given, kDeviceOptions,
                  options.socket ? "cannot go with --socket: give it to that daemon"

@@ -38,7 +38,7 @@ struct Subcommand {
   bool takes_json;
   AnyCommand (*build)(const SubcommandLine&);
   bool takes_operands = false;
-  /// The options that only this subcommand has, in the groups of its help. A config file cannot set them.
+  /// The options that only this subcommand has, in the groups of its help.
   std::span<const OptionGroup> own_options{};
 };
 
@@ -97,6 +97,12 @@ AnyCommand build_sweep(const SubcommandLine& given) {
   return sweep;
 }
 
+AnyCommand build_conform(const SubcommandLine& given) {
+  ConformCommand conform = ConformCommand::from(given, given.operands);
+  conform.log_level = log_level_from(given);
+  return conform;
+}
+
 AnyCommand build_demo(const SubcommandLine& given) {
   return DemoCommand{.run = run_from(given), .json = given.has("json")};
 }
@@ -132,6 +138,11 @@ constexpr std::array kInspectGroups{OptionGroup{"What to report", kAnalysisOptio
 constexpr std::array kReplayGroups{kInspectGroups[0],
                                    OptionGroup{"Through our state machines", kReplayOptions},
                                    OptionGroup{"To a live QP", kLiveOptions}};
+
+constexpr std::array kConformGroups{
+    OptionGroup{"The peer, also from a config file", kPeerOptions},
+    OptionGroup{"A design with no host, also from a config file", kDesignOptions},
+    OptionGroup{"The cases and the reports", kCaseOptions}};
 
 constexpr const char* kAttachHelp = "use the daemon at PATH, and start none";
 constexpr const char* kAskHelp = "the daemon to ask (default: that of the surrounding `rocemu run`)";
@@ -198,6 +209,11 @@ constexpr std::array kSubcommands{
                "[OPTIONS] FILE", "replay link.pcapng --write-messages data",
                "with --to: the daemon to send through, unless a port is named", true, true,
                build_from<ReplayCommand>, true, kReplayGroups},
+    Subcommand{"conform", "Test another implementation of RoCE against the rules of the protocol",
+               "--peer ADDRESS [OPTIONS] [PATTERN...]",
+               "conform --iface eth0 --peer 192.0.2.2 --html report.html",
+               "the daemon to send through, unless a port is named", true, true, build_conform, true,
+               kConformGroups},
 };
 
 /// The options that a config file may set too.
@@ -256,8 +272,14 @@ AnyCommand parse_subcommand(const Subcommand& subcommand, Arguments arguments) {
                                     subcommand.summary, subcommand.name, subcommand.usage,
                                     option_table(groups), subcommand.example)};
   }
-  if (const Option* config = given.find("config"))
-    given.fill_in_from(read_config_file(config->value, config_keys_of(subcommand)));
+  if (const Option* config = given.find("config")) {
+    std::vector<OptionSpec> keys = config_keys_of(subcommand);
+    if (subcommand.build == build_conform) {
+      keys.insert(keys.end(), kPeerOptions.begin(), kPeerOptions.end());
+      keys.insert(keys.end(), kDesignOptions.begin(), kDesignOptions.end());
+    }
+    given.fill_in_from(read_config_file(config->value, keys));
+  }
   return subcommand.build(given);
 }
 

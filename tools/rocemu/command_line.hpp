@@ -10,6 +10,7 @@
 #include "tools/rocemu/admin_options.hpp"
 #include "tools/rocemu/capture_options.hpp"
 #include "tools/rocemu/check_options.hpp"
+#include "tools/rocemu/conform_options.hpp"
 #include "tools/rocemu/host_options.hpp"
 #include "tools/rocemu/sweep_options.hpp"
 
@@ -50,7 +51,7 @@ struct DemoCommand {
 using AnyCommand =
     std::variant<PrintCommand, DaemonCommand, RunCommand, OnCommand, SysfsCommand, SweepCommand, DemoCommand,
                  StatusCommand, CountersCommand, QpCommand, WhyCommand, TopCommand, TraceCommand,
-                 FaultCommand, LinkCommand, CaptureCommand, InspectCommand, ReplayCommand>;
+                 FaultCommand, LinkCommand, CaptureCommand, InspectCommand, ReplayCommand, ConformCommand>;
 
 /// `arguments` leaves out the program's name. Throws with one line that says what is wrong.
 AnyCommand parse_command_line(std::span<const std::string> arguments);

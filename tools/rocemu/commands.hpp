@@ -28,5 +28,6 @@ int execute(const CaptureCommand& capture);
 int execute(const LinkCommand& link);
 int execute(const InspectCommand& inspect);
 int execute(const ReplayCommand& replay);
+int execute(const ConformCommand& conform);
 
 }  // namespace rocemu::command

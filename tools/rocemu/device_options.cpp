@@ -19,7 +19,7 @@ using daemon::kMostAddresses;
 
 void check_kind_of_port(const Options& given) {
   const Option* chosen = nullptr;
-  for (const char* name : {"devices", "nodes", "iface", "pci", "vdev"}) {
+  for (const char* name : {"devices", "nodes", "iface", "pci", "vdev", "sim-port"}) {
     const Option* option = given.find(name);
     if (option != nullptr && chosen != nullptr)
       option->complain(fmt::format("cannot go with --{}: a daemon has one kind of port", chosen->name));
@@ -28,10 +28,13 @@ void check_kind_of_port(const Options& given) {
   const Option* ip = given.find("ip");
   const bool is_on_switch = chosen == nullptr || chosen->name == "devices" || chosen->name == "nodes";
   if (ip != nullptr && is_on_switch)
-    ip->complain("needs --iface, --pci or --vdev: on the switch, use --device ip=ADDRESS");
+    ip->complain("needs --iface, --pci, --vdev or --sim-port: on the switch, use --device ip=ADDRESS");
   if (ip != nullptr && given.all("iface").size() > 1) ip->complain("goes with one --iface only");
+  if (const Option* threads = given.find("threads"); given.is_on("threads") && given.has("sim-port"))
+    threads->complain("cannot go with --sim-port, whose one device moves in the simulator's steps");
   if (ip != nullptr) return;
-  if (!is_on_switch && chosen->name != "iface") chosen->complain("needs an address, as in --ip 192.0.2.1/24");
+  if (!is_on_switch && chosen->name != "iface" && chosen->name != "sim-port")
+    chosen->complain("needs an address, as in --ip 192.0.2.1/24");
   for (const char* name : {"gateway", "vlan"}) {
     if (const Option* option = given.find(name))
       option->complain("needs --ip: without it, set this up in the kernel and name that interface");
@@ -70,6 +73,8 @@ std::vector<wire::IpPrefix> addresses_from(const Options& given) {
       option.complain(fmt::format("can be given at most {} times", kMostAddresses));
     prefixes.push_back(*prefix);
   }
+  if (prefixes.empty() && given.has("sim-port"))
+    prefixes.push_back({wire::IpAddress::from_halves(0, 0xFFFF'C000'0201), 24});
   return prefixes;
 }
 
@@ -95,7 +100,8 @@ unsigned ports_per_device_from(const Options& given, const dpdk::ProviderSetting
   if (option == nullptr) return 1;
   const unsigned ports =
       option->number("1 or 2", [](unsigned count) { return count >= 1 && count <= abi::kMaxPorts; });
-  if (ports > 1 && (options.pci || options.vdev)) option->complain("goes with the switch or with --iface");
+  if (ports > 1 && (options.pci || options.vdev || options.simulator))
+    option->complain("goes with the switch or with --iface");
   if (options.interfaces.size() % ports != 0) option->complain("needs an --iface for each port");
   if (ports > 1 && given.has("nodes"))
     option->complain("cannot go with --nodes: give a node a second --device");
@@ -166,6 +172,7 @@ dpdk::ProviderSettings port_settings_from(const Options& given) {
                                  .uses_xdp = uses_xdp_from(given),
                                  .pci = given.optional_text("pci"),
                                  .vdev = given.optional_text("vdev"),
+                                 .simulator = given.optional_text("sim-port"),
                                  .addresses = addresses_from(given)};
   options.gateways = gateways_from(given, options.addresses);
   options.ports_per_device = ports_per_device_from(given, options);

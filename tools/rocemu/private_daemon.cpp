@@ -41,7 +41,9 @@ int become_daemon(const DeviceOptions& options, const std::string& socket, const
 }  // namespace
 
 PrivateDaemon::PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions)
-    : interruptions_{interruptions}, socket_{unique_socket_name()} {
+    : interruptions_{interruptions},
+      has_simulator_{options.ports.simulator.has_value()},
+      socket_{unique_socket_name()} {
   std::pair<os::UniqueFd, os::UniqueFd> ends = os::open_socket_pair();
   lifeline_ = std::move(ends.first);
   pid_ = start_child([&] { return become_daemon(options, socket_, ends.second); });

@@ -24,6 +24,7 @@ class PrivateDaemon {
 
   const std::string& socket() const { return socket_; }
   pid_t pid() const { return pid_; }
+  bool has_simulator() const { return has_simulator_; }
   /// Call this if the daemon has exited early and the caller has reaped it.
   void report_exit(int wait_status);
 
@@ -32,6 +33,7 @@ class PrivateDaemon {
   bool await_lifeline(short events) const;
 
   const os::UniqueFd& interruptions_;
+  bool has_simulator_;
   std::string socket_;
   os::UniqueFd lifeline_;
   pid_t pid_ = 0;

@@ -111,7 +111,10 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
   int status = 0;
   for (pid_t child = waitpid(-1, &status, WNOHANG); child > 0; child = waitpid(-1, &status, WNOHANG)) {
     if (child == command) return shell_status(status);
-    if (daemon && child == daemon->pid()) daemon->report_exit(status);
+    if (!daemon || child != daemon->pid()) continue;
+    daemon->report_exit(status);
+    // The simulator has broken the framing, and the daemon has said how.
+    if (daemon->has_simulator() && shell_status(status) == kExitBadUsage) return kExitBadUsage;
   }
   return std::nullopt;
 }

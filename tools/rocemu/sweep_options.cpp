@@ -43,6 +43,8 @@ SweepCommand SweepCommand::from(const Options& given, std::span<const std::strin
   if (command.empty()) throw UsageError{"no command is given, as in `rocemu sweep -- ibv_devinfo`"};
   if (const Option* capture = given.find("capture"))
     capture->complain("would be overwritten by each run: add it to the command that repeats one");
+  if (const Option* simulator = given.find("sim-port"))
+    simulator->complain("serves one simulation, and a sweep has many runs");
   SweepCommand sweep{.device_options = DeviceOptions::from(given),
                      .command = {command.begin(), command.end()},
                      .verbs = verbs_from(given),

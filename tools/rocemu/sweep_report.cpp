@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "emulator/capture/analysis/findings.hpp"
-#include "emulator/capture/report/markup.hpp"
+#include "tools/rocemu/junit.hpp"
 #include "tools/rocemu/remote_daemon.hpp"
 #include "tools/rocemu/symbols.hpp"
 
@@ -52,14 +52,6 @@ std::string outcome_in_words(const Json& result) {
   if (outcome == "leaked") return "leaked " + objects;
   if (outcome == "crashed") return "CRASHED with " + text_of(result.at("signal"));
   return outcome == "hung" ? "HUNG" : boost::replace_all_copy(outcome, "-", " ");
-}
-
-/// XML has no way to write most control characters, or bytes that are not UTF-8.
-std::string xml_text(const Json& value) {
-  std::string text = text_of(Json::parse(value.dump(-1, ' ', false, Json::error_handler_t::replace)));
-  std::ranges::replace_if(
-      text, [](unsigned char each) { return each < ' ' && each != '\n' && each != '\t'; }, '?');
-  return report::escaped(text);
 }
 
 }  // namespace
@@ -138,24 +130,18 @@ std::string sweep_table(const Json& report) {
 }
 
 std::string sweep_junit(const Json& report) {
-  const Json& results = report.at("results");
-  const auto is_skipped = [](const Json& result) { return result.at("outcome") == "not-reached"; };
-  std::string xml = fmt::format(
-      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"rocemu sweep\" "
-      "tests=\"{}\" failures=\"{}\" skipped=\"{}\">\n",
-      results.size(), std::ranges::count_if(results, is_finding), std::ranges::count_if(results, is_skipped));
-  for (const Json& result : results) {
-    const std::string name =
-        fmt::format("{} ({})", describe_caller(result.at("frames")), text_of(result.at("site")));
-    xml += fmt::format("  <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">\n",
-                       xml_text(result.at("verb")), xml_text(name), result.at("seconds").get<double>());
-    if (is_finding(result))
-      xml += fmt::format("    <failure message=\"{}\">{}</failure>\n", outcome_in_words(result),
-                         xml_text(result.at("repeat")));
-    if (is_skipped(result)) xml += "    <skipped message=\"the command did not make this call again\"/>\n";
-    xml += fmt::format("    <system-out>{}</system-out>\n  </testcase>\n", xml_text(result.at("output")));
+  std::vector<JunitCase> cases;
+  for (const Json& result : report.at("results")) {
+    JunitCase& each = cases.emplace_back(JunitCase{
+        .group = text_of(result.at("verb")),
+        .name = fmt::format("{} ({})", describe_caller(result.at("frames")), text_of(result.at("site"))),
+        .seconds = result.at("seconds"),
+        .failure_details = result.at("repeat"),
+        .output = result.at("output")});
+    if (is_finding(result)) each.failure = outcome_in_words(result);
+    if (result.at("outcome") == "not-reached") each.skip_reason = "the command did not make this call again";
   }
-  return xml + "</testsuite>\n</testsuites>\n";
+  return junit_xml("rocemu sweep", cases);
 }
 
 }  // namespace rocemu::command

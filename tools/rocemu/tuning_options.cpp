@@ -104,7 +104,8 @@ std::optional<fabric::SwitchSettings> switch_from(const Options& given) {
       option->complain("needs --switch-rate, without which no queue builds up");
   }
   if (rate == nullptr) return std::nullopt;
-  if (has_wire(given)) rate->complain("is for the built-in switch: on a wire, use --fault rate=RATE");
+  if (has_wire(given) || given.has("sim-port"))
+    rate->complain("is for the built-in switch: on a wire, use --fault rate=RATE");
 
   fabric::SwitchSettings queue{.rate =
                                    required(*rate, fabric::parse_rate(rate->value), "a rate such as 1Gb/s")};

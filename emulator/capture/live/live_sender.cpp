@@ -32,7 +32,7 @@ LiveSender::LiveSender(const std::string& daemon_socket, const LiveTarget& targe
                        std::optional<wire::Qpn> captured_qp)
     : target_{target},
       captured_qp_{captured_qp},
-      tap_{daemon_socket, target.source, target.destination},
+      tap_{daemon_socket, {.source = target.source.gid, .destination = target.destination.gid}},
       rewriter_{target.rewrites},
       outcome_{
           .source = describe(tap_.source()),

@@ -15,10 +15,8 @@ constexpr std::chrono::milliseconds kNeighbourPollInterval{2};
 
 }  // namespace
 
-TapClient::TapClient(const std::string& daemon_socket, const wire::IpAddress& source,
-                     const wire::IpAddress& destination)
+TapClient::TapClient(const std::string& daemon_socket, const abi::OpenTap& request)
     : control_{daemon_socket} {
-  const abi::OpenTap request{.source = source.gid, .destination = destination.gid};
   while (!socket_) {
     try {
       description_ = control_.call(request, {}, {&socket_, 1});
@@ -35,10 +33,14 @@ void TapClient::send(const wire::Route& route, const wire::TransportHeaders& hea
                           .destination = source(),
                           .traffic_class = route.traffic_class,
                           .source_port = route.source_port};
-  if (!os::send_message(socket_, wire::build_frame(buffer_, plain, headers, payload))) throw os::DaemonGone{};
+  send_frame(wire::build_frame(buffer_, plain, headers, payload));
 }
 
-std::optional<wire::TransportHeaders> TapClient::receive(Clock::time_point deadline) {
+void TapClient::send_frame(Bytes frame) const {
+  if (!os::send_message(socket_, frame)) throw os::DaemonGone{};
+}
+
+std::optional<Bytes> TapClient::receive_frame(Clock::time_point deadline) {
   const Time wait = std::max(Time{deadline - Clock::now()}, Time{});
   const auto seconds = std::chrono::floor<std::chrono::seconds>(wait);
   const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (wait - seconds).count()};
@@ -46,8 +48,15 @@ std::optional<wire::TransportHeaders> TapClient::receive(Clock::time_point deadl
   if (ppoll(&readable, 1, &timeout, nullptr) <= 0) return std::nullopt;
 
   const std::optional<os::ReceivedMessage> message = os::receive_message(socket_, buffer_);
+  if (!message || message->bytes.empty()) throw os::DaemonGone{};
+  return message->bytes;
+}
+
+std::optional<wire::TransportHeaders> TapClient::receive(Clock::time_point deadline) {
+  const std::optional<Bytes> frame = receive_frame(deadline);
+  if (!frame) return std::nullopt;
   wire::Packet packet;
-  if (!message || parse(message->bytes, packet)) throw os::DaemonGone{};
+  if (parse(*frame, packet)) throw os::DaemonGone{};
   return packet.headers;
 }
 

@@ -1,7 +1,5 @@
 #include "emulator/capture/report/figures.hpp"
 
-#include <nlohmann/json.hpp>
-
 namespace rocemu::report {
 namespace {
 
@@ -84,14 +82,6 @@ std::string with_prefix(double value, std::string_view unit) {
     value /= 1000;
   }
   return fmt::format("{:.3g} T{}", value, unit);
-}
-
-std::string printable(const std::string& text) {
-  using nlohmann::json;
-  auto valid =
-      json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>();
-  std::ranges::replace_if(valid, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return valid;
 }
 
 std::vector<std::string> summary_of(const CaptureReport& report) {

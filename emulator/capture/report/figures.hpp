@@ -1,6 +1,7 @@
 // A report's figures in words, for the text and the page alike.
 #pragma once
 
+#include "emulator/capture/report/markup.hpp"
 #include "emulator/capture/report/report.hpp"
 
 namespace rocemu::report {
@@ -12,8 +13,6 @@ struct Figure {
 
 /// A value with three digits and an SI prefix, such as "1.5 Gb/s" for the unit "b/s".
 std::string with_prefix(double value, std::string_view unit);
-/// Control characters and bytes that are no UTF-8 are replaced.
-std::string printable(const std::string& text);
 
 /// The summary of the whole capture, as lines of text.
 std::vector<std::string> summary_of(const CaptureReport& report);

@@ -1,15 +1,9 @@
 #include "emulator/capture/report/ladders.hpp"
 
-#include "emulator/capture/report/markup.hpp"
-
 namespace rocemu::report {
 namespace {
 
 constexpr std::size_t kRowsAround = 5;
-constexpr int kRowHeight = 26;
-constexpr int kLeftPole = 250;
-constexpr int kRightPole = 830;
-constexpr int kLadderWidth = 1040;
 
 std::string label_of(const TraceRow& row) {
   if (row.name != nullptr) return fmt::format("CM {}", row.name);
@@ -63,48 +57,32 @@ void Ladders::collect(const TraceRow& row) {
   if (group.recent.size() > kRowsAround) group.recent.pop_front();
 }
 
-std::string Ladders::arrow_svg(const TraceRow& row, const analysis::Finding& finding, int y) const {
+LadderDrawing::Arrow Ladders::arrow_for(const TraceRow& row, const analysis::Finding& finding) const {
   const analysis::Flow& first = *first_flow_beside(*row.flow);
+  const std::string_view if_related = row.frame == finding.related_frame ? "related" : "";
   // A CNP belongs to neither of the connection's flows.
-  const bool goes_right =
-      row.flow == &first || (row.flow != first.partner && row.flow->key.source == first.key.source);
-  std::string svg;
-  if (row.frame == finding.frame || row.frame == finding.related_frame) {
-    svg = fmt::format(R"(<rect class="{}" x="0" y="{}" width="{}" height="{}"/>)",
-                      row.frame == finding.frame ? "chosen" : "related", y - kRowHeight + 6, kLadderWidth,
-                      kRowHeight);
-  }
-  return svg +
-         fmt::format(
-             R"(<text class="end" x="100" y="{}">frame {}</text><text class="end" x="{}" y="{}">{:.6f} s</text>)"
-             R"(<path class="arrow {}" d="M{} {}H{}m{}"/><text class="middle" x="{}" y="{}">{}</text>)",
-             y, row.frame, kLeftPole - 20, y, std::chrono::duration<double>{row.time - origin_}.count(),
-             class_of(row.role), goes_right ? kLeftPole : kRightPole, y, goes_right ? kRightPole : kLeftPole,
-             goes_right ? "-9-4l9 4-9 4" : "9-4l-9 4 9 4", (kLeftPole + kRightPole) / 2, y - 6,
-             escaped(label_of(row)));
+  return {.goes_right =
+              row.flow == &first || (row.flow != first.partner && row.flow->key.source == first.key.source),
+          .label = label_of(row),
+          .number = fmt::format("frame {}", row.frame),
+          .time = fmt::format("{:.6f} s", std::chrono::duration<double>{row.time - origin_}.count()),
+          .colour = class_of(row.role),
+          .background = row.frame == finding.frame ? "chosen" : if_related};
 }
 
 std::string Ladders::svg(std::size_t index) const {
   const Ladder& ladder = ladders_.at(index);
   if (ladder.rows.empty()) return {};
-  std::string body;
-  int y = kRowHeight;
+  LadderDrawing drawing;
   std::uint64_t next_number = ladder.rows.begin()->first;
   for (const auto& [number, row] : ladder.rows) {
-    if (const std::uint64_t skipped = number - std::exchange(next_number, number + 1)) {
-      body += fmt::format(R"(<text class="middle faint" x="{}" y="{}">{} left out</text>)",
-                          (kLeftPole + kRightPole) / 2, (y += kRowHeight) - 4,
-                          analysis::counted(skipped, "packet"));
-    }
-    body += arrow_svg(row, *ladder.finding, y += kRowHeight);
+    if (const std::uint64_t skipped = number - std::exchange(next_number, number + 1))
+      drawing.add_remark(analysis::counted(skipped, "packet") + " left out");
+    drawing.add(arrow_for(row, *ladder.finding));
   }
   const analysis::Flow& first = *first_flow_beside(*ladder.finding->flow);
-  return fmt::format(
-      R"(<svg role="img" class="ladder" viewBox="0 0 {0} {1}"><title>The packets around frame {2}</title>{3})"
-      R"(<path class="pole" d="M{4} 26V{1}M{5} 26V{1}"/><text class="middle heading" x="{4}" y="18">{6}</text>)"
-      R"(<text class="middle heading" x="{5}" y="18">{7}</text></svg>)",
-      kLadderWidth, y + 10, ladder.finding->frame, body, kLeftPole, kRightPole, escaped(first.sender),
-      escaped(first.receiver));
+  return drawing.svg(fmt::format("The packets around frame {}", ladder.finding->frame), first.sender,
+                     first.receiver);
 }
 
 }  // namespace rocemu::report

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "emulator/capture/analysis/connections.hpp"
+#include "emulator/capture/report/ladder_drawing.hpp"
 #include "emulator/capture/report/trace.hpp"
 
 namespace rocemu::report {
@@ -35,7 +36,7 @@ class Ladders {
   };
 
   const analysis::Flow* first_flow_beside(const analysis::Flow& flow) const;
-  std::string arrow_svg(const TraceRow& row, const analysis::Finding& finding, int y) const;
+  LadderDrawing::Arrow arrow_for(const TraceRow& row, const analysis::Finding& finding) const;
 
   const analysis::ConnectionList& connections_;
   Time origin_;

@@ -29,6 +29,12 @@ struct TraceRow {
   const analysis::Flow* requester() const { return opcode.is_response() ? flow->partner : flow; }
 };
 
+/// The CSS class that gives a packet its colour.
+inline std::string_view class_of(TraceRow::Role role) {
+  constexpr std::array kClasses{"request", "response", "again", "nak", "damaged"};
+  return kClasses.at(static_cast<std::size_t>(role));
+}
+
 class Trace final : public analysis::Observer {
  public:
   /// Throws if it cannot make its file.

@@ -211,9 +211,9 @@ std::optional<Counter> Device::reason_to_drop(Port& port, const wire::Packet& pa
 
 void Device::receive_otherwise(Port& port, const wire::Packet& packet, Time now) {
   const bool is_multicast = packet.route.destination.is_multicast();
+  if (std::ranges::any_of(port.taps_, [&](Tap* tap) { return tap->take(packet); })) return;
   if (packet.headers.bth.dest_qp != (is_multicast ? wire::kMulticastQp : wire::kManagementQp)) {
-    if (std::ranges::none_of(port.taps_, [&](Tap* tap) { return tap->take(packet); }))
-      port.drop(Counter::kDropUnknownQp, packet, now);
+    port.drop(Counter::kDropUnknownQp, packet, now);
     return;
   }
   if (!is_multicast) {

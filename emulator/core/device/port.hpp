@@ -21,7 +21,7 @@ class Tap {
 
   virtual bool wants_to_transmit() const = 0;
   virtual void transmit(transport::FrameBatch& batch) = 0;
-  /// The tap is offered each packet for a QP that does not exist. Returns true if it takes the packet.
+  /// The tap is offered each packet that is for no client's QP. Returns true if it takes the packet.
   virtual bool take(const wire::Packet& packet) = 0;
 };
 

@@ -31,29 +31,31 @@ bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view re
   return os::send_message(socket, os::bytes_of(abi::ReplyHeader{error}), std::as_bytes(std::span{reason}));
 }
 
-void Listener::clear_name(const std::string& path) {
+void Listener::clear_name(const std::string& path, const Use& use) {
   const os::UnixAddress address{path};
   const os::UniqueFd probe = os::open_socket(SOCK_NONBLOCK);
   const int error = connect(probe.get(), address.get(), address.size()) == 0 ? 0 : errno;
-  if (error == 0 || error == EAGAIN) {
+  if (error == 0 || error == EAGAIN || error == EPROTOTYPE) {
     throw std::runtime_error{
-        fmt::format("a daemon already listens at {}: stop it, or name another --socket", path)};
+        fmt::format("a daemon already listens at {}: stop it, or name another {}", path, use.option)};
   }
   if (os::UnixAddress::is_abstract(path)) return;
 
   const std::optional<struct stat> status = status_of(path);
   if (!status) return;
   if (!S_ISSOCK(status->st_mode)) {
-    throw std::runtime_error{fmt::format("{} exists and is not a socket: name another --socket", path)};
+    throw std::runtime_error{fmt::format("{} exists and is not a socket: name another {}", path, use.option)};
   }
   errno = error;
   if (error != ECONNREFUSED || unlink(path.c_str()) != 0)
     os::throw_errno("cannot take over the socket " + path);
 }
 
-Listener::Listener(std::string path, std::optional<gid_t> group)
-    : path_{std::move(path)}, socket_{os::open_socket(SOCK_NONBLOCK)}, spare_{os::open_socket()} {
-  clear_name(path_);
+Listener::Listener(std::string path, std::optional<gid_t> group, const Use& use)
+    : path_{std::move(path)},
+      socket_{os::open_socket(SOCK_NONBLOCK, use.socket_type)},
+      spare_{os::open_socket()} {
+  clear_name(path_, use);
   if (os::UnixAddress::is_abstract(path_)) {
     listen_at(path_);
   } else {

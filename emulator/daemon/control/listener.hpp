@@ -1,6 +1,7 @@
 // The daemon's listening socket, and its name in the file system.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include <optional>
@@ -16,12 +17,21 @@ bool send_error_reply(const os::UniqueFd& socket, int error, std::string_view re
 
 class Listener {
  public:
+  struct Use {
+    int socket_type;
+    /// The option that names the path.
+    std::string_view option;
+  };
+  static constexpr Use kForClients{SOCK_SEQPACKET, "--socket"};
+  /// Every language that test benches are written in has stream sockets.
+  static constexpr Use kForSimulator{SOCK_STREAM, "--sim-port"};
+
   /// Throws if a daemon or another file has the name. A socket that nobody listens on is removed.
-  static void clear_name(const std::string& path);
+  static void clear_name(const std::string& path, const Use& use = kForClients);
 
   /// A socket file is private to its user, and appears only once it takes connections.
   /// With a group, its members may use a socket file too.
-  explicit Listener(std::string path, std::optional<gid_t> group = {});
+  explicit Listener(std::string path, std::optional<gid_t> group = {}, const Use& use = kForClients);
   /// Listens at an abstract name in the network namespace in which the socket was made.
   Listener(std::string path, os::UniqueFd socket);
   Listener(const Listener&) = delete;

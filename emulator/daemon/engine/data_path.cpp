@@ -43,6 +43,14 @@ bool DataPath::turn(Time now) {
   return worked;
 }
 
+Time DataPath::next_deadline() const {
+  Time deadline = kNever;
+  for (const ServedPort& port : ports_)
+    deadline = std::min(
+        {deadline, port.device.next_deadline(), port.pipeline.next_deadline(), port.link.next_deadline()});
+  return deadline;
+}
+
 bool DataPath::collect_doorbells() {
   bool rang = false;
   server_.for_each_client_context([&](ClientContext& client) {

@@ -38,6 +38,8 @@ class DataPath {
   }
   /// Takes one bounded step for every device. Returns true if there was anything to do.
   bool turn(Time now);
+  /// When a timer of a device, a pipeline or a link is next due.
+  Time next_deadline() const;
   /// Whether the last turn found a doorbell ringing.
   bool has_rung() const { return has_rung_; }
   /// Guesses whether a program is spinning on its memory, from the packets that have arrived since the last

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "emulator/daemon/engine/polling_policy.hpp"
+#include "emulator/daemon/engine/simulator_port.hpp"
+#include "emulator/os/log.hpp"
 
 namespace rocemu::daemon {
 namespace {
@@ -33,14 +35,16 @@ void introduce_neighbours(Adapters& adapters) {
 
 }  // namespace
 
-Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings)
+Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings,
+               SimulatorPort* simulator)
     : adapters_{adapters},
       server_{server},
       poller_{poller},
       data_path_{server, plugged_in(adapters)},
       clock_{adapters.front().ports.front().pipeline},
+      simulator_{simulator},
       settings_{settings} {
-  server.set_clock([this] { return clock_.read().devices; });
+  server.set_clock([this] { return device_time(); });
   introduce_neighbours(adapters);
   if (settings.has_threads) {
     workers_.emplace(plugged_in(adapters), server, clock_, settings);
@@ -50,8 +54,10 @@ Engine::Engine(Adapters& adapters, ControlServer& server, Poller& poller, const 
   if (!settings.cpus.empty()) pin(pthread_self(), settings.cpus.front());
 }
 
+Time Engine::device_time() { return simulator_ != nullptr ? simulator_->now() : clock_.read().devices; }
+
 void Engine::run() {
-  if (wake_sources_) run_alone(*wake_sources_);
+  if (wake_sources_) simulator_ != nullptr ? run_in_steps(*wake_sources_) : run_alone(*wake_sources_);
   while (workers_) {
     run_beside(*workers_);
     workers_.reset();
@@ -100,6 +106,25 @@ void Engine::run_alone(WakeSources& wake_sources) {
   }
 }
 
+// Time stands still between the simulator's steps, and programs are served all the same.
+void Engine::run_in_steps(WakeSources& wake_sources) {
+  // A program that sends to its own device could keep the engine busy for ever.
+  constexpr int kMostTurnsInStep = 1000;
+  while (!stopping_ && !simulator_->has_ended()) {
+    const Time now = simulator_->now();
+    // An answer to ARP frees the frames that wait for it only in the turn after.
+    int idle_turns = 0;
+    for (int turns = 0; turns < kMostTurnsInStep && idle_turns < 2; ++turns)
+      idle_turns = turn(now) ? 0 : idle_turns + 1;
+    if (simulator_->is_stepping())
+      simulator_->end_step(
+          std::max(std::min(data_path_.next_deadline(), server_.cm().next_deadline()), now + 1ns));
+    wake_sources.arm_doorbells() && idle_turns > 0 ? poller_.wait() : poller_.poll();
+    wake_sources.disarm();
+  }
+  if (!stopping_) os::log(os::LogLevel::kWarn, "the simulation has ended, so the daemon stops");
+}
+
 void Engine::run_beside(WorkerPool& workers) {
   for (Time sleep{}; !stopping_ && !server_.has_devices_to_add();) {
     if (sleep > Time{}) workers.wait(poller_.descriptor(), sleep);
@@ -126,9 +151,9 @@ Time Engine::take_control_step() {
 // Peers on a wire get their disconnects, and need not find out by running out of retries.
 void Engine::disconnect_all() {
   server_.end_all();
-  DeviceClock::Reading now = clock_.read();
-  for (const Time end = now.monotonic + kLongestShutdown; turn(now.devices) && now.monotonic < end;)
-    now = clock_.read();
+  const Time end = clock_.read().monotonic + kLongestShutdown;
+  while (turn(device_time()) && clock_.read().monotonic < end) {
+  }
 }
 
 }  // namespace rocemu::daemon

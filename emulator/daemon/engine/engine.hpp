@@ -10,6 +10,7 @@
 #include "emulator/daemon/engine/poller.hpp"
 #include "emulator/daemon/engine/wake_sources.hpp"
 #include "emulator/daemon/engine/worker_pool.hpp"
+#include "emulator/daemon/port_provider.hpp"
 
 namespace rocemu::daemon {
 
@@ -19,9 +20,11 @@ class Engine {
     bool has_threads = false;
   };
 
-  Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings);
+  /// With a simulator, the engine has no threads, and takes its time from that.
+  Engine(Adapters& adapters, ControlServer& server, Poller& poller, const Settings& settings,
+         SimulatorPort* simulator);
 
-  /// Returns after one of the poller's handlers has called `stop`.
+  /// Returns after one of the poller's handlers has called `stop`, or the simulation has ended.
   void run();
   void stop() { stopping_ = true; }
   /// Takes one bounded step of background work, and one turn of every device. Returns true if there was
@@ -30,6 +33,9 @@ class Engine {
 
  private:
   void run_alone(WakeSources& wake_sources);
+  void run_in_steps(WakeSources& wake_sources);
+  /// The time of the devices.
+  Time device_time();
   /// Returns when the engine is to stop, or has devices to add.
   void run_beside(WorkerPool& workers);
   /// Returns how long the engine may sleep afterwards.
@@ -42,6 +48,7 @@ class Engine {
   Poller& poller_;
   DataPath data_path_;
   DeviceClock clock_;
+  SimulatorPort* simulator_;
   Settings settings_;
   bool stopping_ = false;
   /// The engine has exactly one of these two.

@@ -41,20 +41,21 @@ WakeSources::PortWatch::PortWatch(Poller& poller, const device::Device& device, 
 
 // The thread announces its sleep and then looks at the doorbells once more. So a client either sees the
 // announcement, or has its work seen.
-bool WakeSources::arm(const DeviceClock::Reading& now, Time deadline) {
+bool WakeSources::arm_doorbells() const {
   bool is_ringing = false;
   data_path_.for_each_client([&](const ClientContext& client) {
     client.doorbell().set_engine_asleep(true);
     is_ringing |= client.doorbell().is_ringing();
   });
-  if (is_ringing) return false;
+  return !is_ringing;
+}
 
+bool WakeSources::arm(const DeviceClock::Reading& now, Time deadline) {
+  if (!arm_doorbells()) return false;
+  deadline = std::min(deadline, data_path_.next_deadline());
   bool must_retry = now.is_stopped;
-  for (const DataPath::ServedPort& port : data_path_.ports()) {
-    deadline = std::min(
-        {deadline, port.device.next_deadline(), port.pipeline.next_deadline(), port.link.next_deadline()});
+  for (const DataPath::ServedPort& port : data_path_.ports())
     must_retry |= port.pipeline.wants_to_transmit() || port.device.has_overdue_qps();
-  }
   if (deadline != kNever && !now.is_stopped) set_alarm(deadline + (now.monotonic - now.devices));
   if (must_retry) set_alarm(now.monotonic + kRetryInterval);
   return true;

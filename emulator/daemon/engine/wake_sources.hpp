@@ -20,6 +20,8 @@ class WakeSources {
   /// Call this after an idle turn, and before sleeping on the poller. `deadline` is one more time to wake at,
   /// on the devices' clock. Returns false if a doorbell has rung, so that the thread must not sleep.
   [[nodiscard]] bool arm(const DeviceClock::Reading& now, Time deadline = kNever);
+  /// The same for a thread whose deadlines are not in real time.
+  [[nodiscard]] bool arm_doorbells() const;
   /// Tells clients that they need not wake the thread. Call this after every `arm`.
   void disarm() const;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/daemon/engine/simulator_port.hpp"
 #include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
@@ -12,7 +13,9 @@ namespace rocemu::daemon {
 
 void LiveCapture::record(Bytes frame) const {
   const std::scoped_lock lock{order_};
-  writer_->record(frame, std::chrono::system_clock::now());
+  using std::chrono::system_clock;
+  writer_->record(frame,
+                  simulator_ != nullptr ? system_clock::time_point{simulator_->now()} : system_clock::now());
 }
 
 void LiveCapture::check_idle() {

@@ -12,6 +12,8 @@
 
 namespace rocemu::daemon {
 
+class SimulatorPort;
+
 /// Devices on several threads may record at once, but a capture starts and stops only while none of them
 /// takes a turn. The destructor waits until every file is complete.
 class LiveCapture : public fabric::Mirror {
@@ -21,6 +23,8 @@ class LiveCapture : public fabric::Mirror {
   void record(Bytes frame) const override;
   /// Empty while nothing is being captured.
   const std::string& path() const { return path_; }
+  /// If there is a simulator, frames get its time, so that they can be found in its waveforms.
+  void follow(const SimulatorPort* simulator) { simulator_ = simulator; }
 
   /// Throws an `ErrnoError` if no capture can start now.
   void check_idle();
@@ -31,6 +35,7 @@ class LiveCapture : public fabric::Mirror {
 
  private:
   std::string path_;
+  const SimulatorPort* simulator_ = nullptr;
   /// Keeps the file's timestamps in order when several threads record.
   mutable std::mutex order_;
   std::unique_ptr<capture::CaptureWriter> writer_;

@@ -53,12 +53,13 @@ wire::Route route_for(const transport::PortSettings& port, const abi::OpenTap& r
 TapSocket::TapSocket(Adapters& adapters, const abi::OpenTap& request, os::UniqueFd socket, Poller& poller)
     : port_{port_for(adapters, request)},
       route_{route_for(port_, request)},
+      is_verbatim_{request.is_verbatim != 0},
       socket_{std::move(socket)},
       watch_{poller, socket_, EPOLLIN | EPOLLET, [this] { is_readable_ = true; }} {
   port_.attach(*this);
 }
 
-// Each frame is built anew, so nothing of the client's reaches the port unchecked.
+// Unless the tap is verbatim, each frame is built anew, with the port's own addresses.
 void TapSocket::transmit(transport::FrameBatch& batch) {
   std::array<std::byte, wire::kMaxFrameSize> buffer;
   for (std::size_t left = batch.room(); left > 0 && wants_to_transmit(); --left) {
@@ -67,9 +68,15 @@ void TapSocket::transmit(transport::FrameBatch& batch) {
     is_readable_ = size > 0;
     if (!is_readable_) return;
 
+    const Bytes frame = Bytes{buffer}.first(static_cast<std::size_t>(size));
+    if (is_verbatim_ && frame.size() >= wire::kMinEthernetFrameSize &&
+        frame.size() <= batch.next_buffer().size()) {
+      copy_bytes(frame, batch.next_buffer());
+      batch.add_raw(frame.size());
+      continue;
+    }
     wire::Packet packet;
-    if (parse(Bytes{buffer}.first(static_cast<std::size_t>(size)), packet) ||
-        packet.payload.size() > port_.mtu) {
+    if (parse(frame, packet) || packet.payload.size() > port_.mtu) {
       port_.counters.add(transport::Counter::kDropTooLarge);
       continue;
     }
@@ -81,8 +88,12 @@ void TapSocket::transmit(transport::FrameBatch& batch) {
 
 bool TapSocket::take(const wire::Packet& packet) {
   if (packet.route.source != route_.destination || packet.route.destination != route_.source) return false;
+  if (is_verbatim_ ? packet.payload.size() > wire::kMaxMtu
+                   : packet.headers.bth.dest_qp == wire::kManagementQp)
+    return false;
   std::array<std::byte, wire::kMaxFrameSize> buffer;
-  const Bytes frame = wire::build_frame(buffer, packet.route, packet.headers, {});
+  const Bytes frame =
+      wire::build_frame(buffer, packet.route, packet.headers, is_verbatim_ ? packet.payload : Bytes{});
   return send(socket_.get(), frame.data(), frame.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 

@@ -15,7 +15,13 @@ class TapSocket final : private device::Tap {
   TapSocket& operator=(const TapSocket&) = delete;
   ~TapSocket() override { port_.detach(*this); }
 
-  abi::OpenTap::Reply description() const { return {.source = route_.source.gid, .mtu = port_.mtu}; }
+  abi::OpenTap::Reply description() const {
+    return {.source = route_.source.gid,
+            .mtu = port_.mtu,
+            .source_mac = route_.source_mac.bytes,
+            .destination_mac = route_.destination_mac.bytes,
+            .vlan_id = vlan_id(route_.vlan)};
+  }
 
  private:
   bool wants_to_transmit() const override { return is_readable_ && !port_.is_removed(); }
@@ -24,6 +30,7 @@ class TapSocket final : private device::Tap {
 
   device::Port& port_;
   wire::Route route_;
+  bool is_verbatim_;
   os::UniqueFd socket_;
   bool is_readable_ = false;
   Poller::Watch watch_;

@@ -9,6 +9,7 @@ netdev_lib = static_library(
     'netlink.cpp',
     'own_stack.cpp',
     'route_socket.cpp',
+    'simulator_link.cpp',
     'wire_port.cpp',
   ],
   dependencies: [wire_dep, os_dep, netlink_dep],

@@ -35,6 +35,10 @@ class WirePort final : public FramePort, private IpLayer::Listener {
 
   /// Starts resolving, if that is needed. The source is zero if none has been chosen yet.
   wire::Reachability reach(const wire::IpAddress& destination, const wire::IpAddress& source = {});
+  /// The same, for a caller that addresses its frames itself.
+  Neighbours::Answer find_next_hop(const wire::IpAddress& destination, const wire::IpAddress& source) {
+    return neighbours_.find(destination, source);
+  }
   /// Throws if the group cannot be joined.
   void set_membership(const wire::IpAddress& group, bool is_member);
   /// See `Link::set_promiscuous`. The device then also gets the frames that the IP layer has answered.
