@@ -14,7 +14,7 @@ std::string name_of(const PeerCompletion& completion) {
 
 }  // namespace
 
-CaseRun::CaseRun(TesterPort& tester_port, Peer& tested_peer, Time longest_answer, std::uint16_t serial)
+CaseRun::CaseRun(TesterPort& tester_port, TestedPeer& tested_peer, Time longest_answer, std::uint16_t serial)
     : port{tester_port},
       peer{tested_peer},
       patience{longest_answer},

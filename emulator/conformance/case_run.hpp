@@ -8,7 +8,7 @@ namespace rocemu::conformance {
 class CaseRun {
  public:
   /// Resets the peer. `longest_answer` is how long the peer may take for anything that no timer delays.
-  CaseRun(TesterPort& tester_port, Peer& tested_peer, Time longest_answer, std::uint16_t serial);
+  CaseRun(TesterPort& tester_port, TestedPeer& tested_peer, Time longest_answer, std::uint16_t serial);
 
   /// Throws `CaseSkip` if the peer has no host.
   PeerHost& host();
@@ -44,7 +44,7 @@ class CaseRun {
   void note(const std::string& text);
 
   TesterPort& port;
-  Peer& peer;
+  TestedPeer& peer;
   Time patience;
   PeerRegion buffer;
   FrameExchange frames;

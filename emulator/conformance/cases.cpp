@@ -14,7 +14,7 @@ std::vector<ConformanceCase> all_cases() {
   return cases;
 }
 
-CaseResult run_case(const ConformanceCase& chosen, TesterPort& port, Peer& peer, Time patience,
+CaseResult run_case(const ConformanceCase& chosen, TesterPort& port, TestedPeer& peer, Time patience,
                     std::uint16_t serial) {
   CaseRun run{port, peer, patience, serial};
   const Time start = run.now();

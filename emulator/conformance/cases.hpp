@@ -25,7 +25,7 @@ std::vector<ConformanceCase> all_cases();
 
 /// `serial` must differ from that of the recent cases with this peer. Errors of the port and of the peer's
 /// agent are thrown on.
-CaseResult run_case(const ConformanceCase& chosen, TesterPort& port, Peer& peer, Time patience,
+CaseResult run_case(const ConformanceCase& chosen, TesterPort& port, TestedPeer& peer, Time patience,
                     std::uint16_t serial);
 
 }  // namespace rocemu::conformance

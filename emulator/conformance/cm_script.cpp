@@ -109,7 +109,8 @@ std::optional<wire::Mad> CmScript::next_message(Time deadline) {
         packet->deth.qkey != wire::kManagementQkey)
       throw CaseFailure{"a UD send with the Q_Key of QP 1", describe(*packet)};
     wire::Mad mad;
-    if (!parse_mad(packet->payload, mad) && !std::holds_alternative<wire::Mra>(mad.message)) return mad;
+    if (parse_mad(packet->payload, mad) || std::holds_alternative<wire::Mra>(mad.message)) continue;
+    if (!passes_over_replies || !std::holds_alternative<wire::ConnectReply>(mad.message)) return mad;
   }
   return std::nullopt;
 }

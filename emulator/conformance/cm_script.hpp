@@ -45,6 +45,7 @@ class CmScript {
   std::uint64_t transaction = 0x0123'4567'89AB'CDEF;
   /// The number of the peer's QP, as its host has reported it.
   wire::Qpn peer_qpn{};
+  bool passes_over_replies = false;
 
  private:
   wire::Mad expect_like(const wire::Mad& model, Time delay);

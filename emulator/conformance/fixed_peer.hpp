@@ -14,7 +14,7 @@ struct FixedDesign {
   AccessFlags operations;
 };
 
-class FixedPeer final : public Peer {
+class FixedPeer final : public TestedPeer {
  public:
   FixedPeer(const FixedDesign& design, std::function<void()> reset_design)
       : design_{design},

@@ -130,9 +130,9 @@ class PeerHost {
   virtual std::optional<PeerCmEvent> next_event() = 0;
 };
 
-class Peer {
+class TestedPeer {
  public:
-  virtual ~Peer() = default;
+  virtual ~TestedPeer() = default;
 
   virtual const PeerTraits& traits() const = 0;
   /// Ends all that the last case has set up. Returns the whole buffer, with every right.

@@ -48,8 +48,8 @@ ScriptPacket RequesterScript::model_for(const PeerWork& work) const {
   return model;
 }
 
-PostedWork RequesterScript::post(abi::SendOpcode opcode, std::uint32_t length,
-                                 abi::Flags<abi::SendFlag> flags) {
+PostedRequest RequesterScript::post(abi::SendOpcode opcode, std::uint32_t length,
+                                    abi::Flags<abi::SendFlag> flags) {
   // All the bytes of each field differ, so that a wrong byte order shows.
   const PeerWork work{.opcode = opcode,
                       .range = {next_offset_, length},
@@ -64,7 +64,7 @@ PostedWork RequesterScript::post(abi::SendOpcode opcode, std::uint32_t length,
     throw CaseSkip{fmt::format("it needs {} bytes of the peer's memory", next_offset_)};
   const ScriptPacket model = model_for(work);
   const bool has_responses = wire::is_rd_atomic(model.family());
-  PostedWork posted{.range = work.range, .requests = {model}, .data = run_.fresh_data(length)};
+  PostedRequest posted{.range = work.range, .requests = {model}, .data = run_.fresh_data(length)};
   if (!has_responses) {
     run_.host().store(work.range.offset, posted.data);
     posted.requests = segment(model, posted.data, qp.mtu);
@@ -171,20 +171,20 @@ void RequesterScript::inject(std::span<const ScriptPacket> packets) {
   for (const ScriptPacket& packet : packets) inject(packet);
 }
 
-void RequesterScript::answer(const PostedWork& work) {
+void RequesterScript::answer(const PostedRequest& work) {
   last_seen_.reset();
   if (qp.type != abi::QpType::kRc) return;
   work.responses.empty() ? ack(work.last_psn()) : inject(work.responses);
 }
 
-PeerCompletion RequesterScript::expect_done(const PostedWork& work) {
+PeerCompletion RequesterScript::expect_done(const PostedRequest& work) {
   const PeerCompletion completion = run_.expect_completion(work.id);
   if (work.requests.front().family() == wire::Family::kReadRequest)
     run_.expect_in_memory(work.range.offset, work.data);
   return completion;
 }
 
-Packets RequesterScript::serve(const PostedWork& work) {
+Packets RequesterScript::serve(const PostedRequest& work) {
   Packets seen;
   for (const ScriptPacket& packet : work.requests) {
     seen.push_back(expect(packet));
@@ -196,13 +196,15 @@ Packets RequesterScript::serve(const PostedWork& work) {
   return seen;
 }
 
-void RequesterScript::serve_rest_of_read(const PostedWork& read, wire::Psn missing) {
+Time RequesterScript::serve_rest_of_read(const PostedRequest& read, wire::Psn missing, Time delay) {
+  Time asked_at{};
   const wire::Reth& whole = read.requests.front().reth;
   while (missing != read.last_psn() + 1) {
     const std::string expected =
         fmt::format("the read again from the PSN {}, with its address moved on", missing);
     const ScriptPacket seen =
-        run_.expect_packet(FrameExchange::Lane::kRequests, expected, run_.answer_deadline());
+        run_.expect_packet(FrameExchange::Lane::kRequests, expected, run_.answer_deadline() + delay);
+    asked_at = seen.time;
     const std::uint64_t offset = std::uint64_t{seen.bth.psn.since(read.first_psn())} * qp.mtu;
     const bool ends_with_packet = seen.reth.length % qp.mtu == 0 || offset + seen.reth.length == whole.length;
     if (seen.family() != wire::Family::kReadRequest || missing.is_behind(seen.bth.psn) ||
@@ -213,6 +215,7 @@ void RequesterScript::serve_rest_of_read(const PostedWork& read, wire::Psn missi
     inject(read_responses(seen.bth.psn, Bytes{read.data}.subspan(offset, seen.reth.length)));
     missing = seen.next_psn(qp.mtu);
   }
+  return asked_at;
 }
 
 }  // namespace rocemu::conformance

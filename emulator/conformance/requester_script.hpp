@@ -6,7 +6,7 @@
 namespace rocemu::conformance {
 
 /// A work request that has been posted.
-struct PostedWork {
+struct PostedRequest {
   wire::Psn first_psn() const { return requests.front().bth.psn; }
   wire::Psn last_psn() const { return (responses.empty() ? requests : responses).back().bth.psn; }
 
@@ -27,8 +27,8 @@ class RequesterScript {
   explicit RequesterScript(CaseRun& run, const PeerQpSettings& settings = {});
   RequesterScript(const PeerQp& peer_qp, CaseRun& run);
 
-  PostedWork post(abi::SendOpcode opcode, std::uint32_t length,
-                  abi::Flags<abi::SendFlag> flags = {abi::SendFlag::kSignalled});
+  PostedRequest post(abi::SendOpcode opcode, std::uint32_t length,
+                     abi::Flags<abi::SendFlag> flags = {abi::SendFlag::kSignalled});
 
   /// The next packet, which the peer has not sent before. A requester may wait for an ACK after any packet
   /// that asks for one. If it does so here, this throws `CaseSkip`.
@@ -47,14 +47,15 @@ class RequesterScript {
   void inject(const ScriptPacket& packet) { run_.frames.send(packet); }
   void inject(std::span<const ScriptPacket> packets);
   /// Sends the ACK or the responses that complete the work.
-  void answer(const PostedWork& work);
+  void answer(const PostedRequest& work);
   /// The work completes, and a read's data is in memory.
-  PeerCompletion expect_done(const PostedWork& work);
+  PeerCompletion expect_done(const PostedRequest& work);
   /// All of it, as a responder that loses nothing: the packets, the answers and the completion. Returns the
   /// packets.
-  Packets serve(const PostedWork& work);
+  Packets serve(const PostedRequest& work);
   /// Answers the requests with which the peer asks again for a read, which has arrived before `missing`.
-  void serve_rest_of_read(const PostedWork& read, wire::Psn missing);
+  /// Returns the time of the last of them.
+  Time serve_rest_of_read(const PostedRequest& read, wire::Psn missing, Time delay);
 
   PeerQp qp;
 

@@ -44,6 +44,7 @@ Packets ResponderScript::message(const ScriptPacket& model, std::uint32_t length
 }
 
 Packets ResponderScript::write(PeerRange range, std::optional<std::uint32_t> immediate) {
+  if (immediate) run_.host();
   ScriptPacket model = request(immediate ? kWriteOnlyImmediate : kWriteOnly);
   model.reth = target(range, abi::Access::kRemoteWrite);
   model.immediate = {immediate.value_or(0)};

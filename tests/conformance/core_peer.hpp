@@ -26,7 +26,7 @@ struct Quirk {
   Time delay{};
 };
 
-class CorePeer final : public conformance::Peer,
+class CorePeer final : public conformance::TestedPeer,
                        public conformance::PeerHost,
                        public conformance::TesterPort {
  public:

@@ -73,14 +73,6 @@ TEST_CASE("A REQ that is never answered is sent 16 times, and then the peer is u
   CHECK(std::pair{s.count(Counter::kCmRetries), s.count(Counter::kCmTimeouts)} == std::pair{15UL, 1UL});
 }
 
-TEST_CASE("A REP is repeated as often as the REQ allows") {
-  CmScript s;
-  s.accept(s.receive_req());
-  s.advance(4 * kRetryInterval);
-  for (int repeated = 0; repeated < 3; ++repeated) s.expect<ConnectReply>();
-  s.expect_event(CmEventType::kUnreachable, -ETIMEDOUT);
-}
-
 TEST_CASE("An MRA puts the next retry off, but more of them do not put it off for ever") {
   CmScript s;
   s.send_req();

@@ -1,4 +1,5 @@
-// What an RC requester sends, and how it recovers.
+// What an RC requester sends, and how it recovers, where the choice is ours.
+// The rules that hold for every implementation are in emulator/conformance/cases/.
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {
@@ -8,27 +9,16 @@ using abi::SendFlag;
 
 constexpr Syndrome kSequenceNak = Syndrome::nak(NakCode::kSequenceError);
 
-TEST_CASE("A message is cut at the MTU, with its headers on the right packets") {
-  Script s{{.psn = 0xFF'FFFE}};
-  std::ranges::fill(s.host.memory.at({512, 3}), std::byte{7});
+TEST_CASE("Only the last packet of a short write with immediate asks for an ACK, and is solicited") {
+  Script s;
   s.post({.opcode = SendOpcode::kWriteWithImmediate,
-          .length = 515,
+          .length = 300,
           .flags = {SendFlag::kSignalled, SendFlag::kSolicited}});
-
-  const Sent first = s.expect(kWriteFirst, 0xFF'FFFE);
-  CHECK(first.reth == wire::Reth{Script::kRemoteAddress, Script::kRemoteKey, 515});
-  CHECK_FALSE(first.bth.solicited);
-  CHECK_FALSE(first.bth.ack_request);
-  CHECK(s.expect(kWriteMiddle, 0xFF'FFFF).payload.size() == kMtu);
-  const Sent last = s.expect(kWriteLastImmediate, 0);
-  CHECK(last.payload == std::vector(3, std::byte{7}));
-  CHECK(last.immediate.value == Script::kImmediate);
-  CHECK(last.bth.solicited);
-  CHECK(last.bth.ack_request);
-
-  s.inject_ack(0xFF'FFFF);
-  s.expect_no_completion();
-  s.inject_ack(0);
+  const wire::Bth first = s.expect(kWriteFirst, 100).bth;
+  const wire::Bth last = s.expect(kWriteLastImmediate, 101).bth;
+  CHECK(std::array{first.solicited, first.ack_request, last.solicited, last.ack_request} ==
+        std::array{false, false, true, true});
+  s.inject_ack(101);
   CHECK(s.expect_completion(0).opcode == abi::CqeOpcode::kWrite);
   s.expect_silence(1h);
 }
@@ -39,29 +29,13 @@ TEST_CASE("A plain write is never solicited") {
   CHECK_FALSE(s.expect(kWriteOnly, 100).bth.solicited);
 }
 
-TEST_CASE("Atomics carry their operands, and return the old value in host order") {
+TEST_CASE("An atomic returns the old value in host order") {
   Script s;
-  s.post({.opcode = SendOpcode::kCompareSwap, .length = 8, .address = 0});
-  s.post({.opcode = SendOpcode::kFetchAdd, .length = 8, .address = 8});
-  CHECK(s.expect(kCompareSwap, 100).atomic ==
-        wire::AtomicEth{Script::kRemoteAddress, Script::kRemoteKey, Script::kSwap, Script::kCompareOrAdd});
-  CHECK(s.expect(kFetchAdd, 101).atomic.swap_or_add == Script::kCompareOrAdd);
+  s.post({.opcode = SendOpcode::kCompareSwap, .length = 8});
+  s.expect(kCompareSwap, 100);
   s.inject({.operation = kAtomicAcknowledge, .psn = 100, .original = 0x0102'0304'0506'0708});
   CHECK(s.expect_completion(0).byte_length == 8);
   CHECK(s.word(0) == 0x0102'0304'0506'0708);
-}
-
-TEST_CASE("An ACK covers all earlier PSNs, and only signalled WQEs get a CQE") {
-  Script s;
-  s.post({});
-  s.post({.flags = {}});
-  s.post({});
-  s.post({});
-  s.expect_psns(100, 103);
-  s.inject_ack(102);
-  s.expect_completion(0);
-  s.expect_completion(2);
-  s.expect_no_completion();
 }
 
 TEST_CASE("Stale ACKs and NAKs, and those for what was never sent, are ignored") {
@@ -235,24 +209,6 @@ TEST_CASE("RNR NAKs use up the RNR retry count, except that 7 means for ever") {
     s.expect_completion(0, WcStatus::kRnrRetryExceeded);
     s.expect_state(QpState::kError);
   }
-}
-
-TEST_CASE("A read response covers earlier sends and writes") {
-  Script s;
-  s.post({.opcode = SendOpcode::kWrite, .length = 8});
-  s.post({.opcode = SendOpcode::kRead, .length = 300, .address = 1024});
-  s.post({});
-  s.expect(kWriteOnly, 100);
-  CHECK(s.expect(kReadRequest, 101).reth.length == 300);
-  s.expect(kSendOnly, 103);
-
-  s.inject({.operation = kReadResponseFirst, .psn = 101, .length = kMtu});
-  s.expect_completion(0);
-  s.expect_no_completion();
-  s.inject({.operation = kReadResponseLast, .psn = 102, .length = 44});
-  CHECK(s.expect_completion(1).byte_length == 300);
-  CHECK(s.holds({1024, kMtu}, payload_byte(101)));
-  CHECK(s.holds({1280, 44}, payload_byte(102)));
 }
 
 TEST_CASE("Any answer beyond an unanswered read or atomic is an implicit NAK") {

@@ -1,27 +1,20 @@
-// PSNs, duplicates and placement at an RC responder.
+// PSNs, duplicates and placement at an RC responder, where the choice is ours.
+// The rules that hold for every implementation are in emulator/conformance/cases/.
 #include "tests/core/script.hpp"
 
 namespace rocemu::test {
 namespace {
 
-TEST_CASE("The RC responder executes the expected PSN, and acknowledges when asked") {
+TEST_CASE("The RC responder acknowledges only when it is asked") {
   Script s;
   s.post_receive(7, {0, 1024});
   s.inject({.operation = kSendFirst, .psn = 100, .length = kMtu, .ack_request = false});
   s.expect_silence(1s);
   s.inject({.operation = kSendMiddle, .psn = 101, .length = kMtu});
   s.expect_ack(101, 0);
-  s.expect_no_completion();
-  s.inject({.operation = kSendLastImmediate, .psn = 102, .length = 3, .immediate = 42});
+  s.inject({.operation = kSendLastImmediate, .psn = 102, .length = 3});
   s.expect_ack(102, 1);
-
-  const abi::Cqe completion = s.expect_completion(7);
-  CHECK(completion.byte_length == 515);
-  CHECK(completion.immediate == 42);
-  CHECK(completion.flags == abi::Flags{abi::CqeFlag::kImmediate});
-  CHECK(s.holds({0, kMtu}, payload_byte(100)));
-  CHECK(s.holds({512, 3}, payload_byte(102)));
-  CHECK(s.holds({515, 16}, std::byte{}));
+  CHECK(s.expect_completion(7).flags == abi::Flags{abi::CqeFlag::kImmediate});
 }
 
 TEST_CASE("One ACK answers a whole burst") {
@@ -33,23 +26,10 @@ TEST_CASE("One ACK answers a whole burst") {
   s.expect_silence();
 }
 
-TEST_CASE("A gap gets one NAK, and recovery works across the PSN wrap") {
-  Script s{{.psn = 0xFF'FFFF}};
-  s.post_receive(7, {0, 1024});
-  s.inject({.operation = kSendFirst, .psn = 0xFF'FFFF, .length = kMtu, .ack_request = false});
-  s.inject({.operation = kSendLast, .psn = 1, .length = 8});
-  s.expect_nak(0, NakCode::kSequenceError);
-  s.inject({.operation = kSendLast, .psn = 1, .length = 8});
-  s.expect_silence(10ms);
-
-  s.inject({.operation = kSendMiddle, .psn = 0, .length = kMtu, .ack_request = false});
-  s.inject({.operation = kSendLast, .psn = 1, .length = 8});
-  s.expect_ack(1, 1);
-  CHECK(s.expect_completion(7).byte_length == 520);
-
-  s.inject({.operation = kSendOnly, .psn = 3});
-  s.expect_nak(2, NakCode::kSequenceError);
-  CHECK(s.count(Counter::kOutOfSequenceRequests) == 3);
+TEST_CASE("Every request beyond a gap is counted, whether it gets a NAK or not") {
+  Script s;
+  s.inject_burst({{.operation = kSendOnly, .psn = 101}, {.operation = kSendOnly, .psn = 102}});
+  CHECK(s.count(Counter::kOutOfSequenceRequests) == 2);
 }
 
 TEST_CASE("Half the PSN space ahead is where a gap turns into a duplicate") {
@@ -121,24 +101,6 @@ TEST_CASE("A read takes one PSN for each response, and a duplicate reads memory 
   s.expect_silence();
 }
 
-TEST_CASE("A duplicate atomic returns the saved value, and is not executed again") {
-  Script s;
-  s.set_word(8, 40);
-  const Frame add{
-      .operation = kFetchAdd, .psn = 100, .atomic = {.address = 8, .rkey = s.mr.key, .swap_or_add = 2}};
-  const Frame hit{.operation = kCompareSwap, .psn = 101, .atomic = {8, s.mr.key, 77, 42}};
-  const Frame miss{.operation = kCompareSwap, .psn = 102, .atomic = {8, s.mr.key, 5, 42}};
-  for (int round = 0; round < 2; ++round) {
-    s.inject_burst({add, hit, miss});
-    CHECK(s.expect(kAtomicAcknowledge, 100).atomic_ack.original == 40);
-    CHECK(s.expect(kAtomicAcknowledge, 101).atomic_ack.original == 42);
-    const Sent last = s.expect(kAtomicAcknowledge, 102);
-    CHECK(last.atomic_ack.original == 77);
-    CHECK(last.aeth.msn == 3);
-    CHECK(s.word(8) == 77);
-  }
-}
-
 TEST_CASE("A duplicate older than the responder's resources is dropped silently") {
   Script s{{.reads_and_atomics = 2}};
   const auto add = [&](std::uint32_t psn) {
@@ -156,51 +118,13 @@ TEST_CASE("A duplicate older than the responder's resources is dropped silently"
   CHECK(s.word(0) == 3);
 }
 
-TEST_CASE("With no receive posted, the RNR NAK has the QP's timer and the expected PSN stays") {
-  Script s{{.min_rnr_timer = 24}};
-  s.inject_burst({{.operation = kSendFirst, .psn = 100, .length = kMtu},
-                  {.operation = kSendLast, .psn = 101, .length = 1}});
-  s.expect_nak(100, Syndrome{0x38});
-  s.expect_silence();
-  s.post_receive(1, {0, 512});
-  s.inject_burst({{.operation = kSendFirst, .psn = 100, .length = kMtu},
-                  {.operation = kSendLast, .psn = 101, .length = 1}});
-  s.expect_ack(101, 1);
-  s.expect_completion(1);
-}
-
-TEST_CASE("A write with immediate takes its receive on the last packet") {
+TEST_CASE("The packet of a write that gets an RNR NAK is not placed") {
   Script s;
-  const Frame last{.operation = kWriteLastImmediate, .psn = 101, .length = 4, .immediate = 6};
-  s.inject_burst({{.operation = kWriteFirst, .psn = 100, .length = kMtu, .reth = s.reth(0, 260)}, last});
+  s.inject_burst({{.operation = kWriteFirst, .psn = 100, .length = kMtu, .reth = s.reth(0, 260)},
+                  {.operation = kWriteLastImmediate, .psn = 101, .length = 4}});
   s.expect_nak(101, Syndrome::receiver_not_ready(12));
   CHECK(s.holds({0, kMtu}, payload_byte(100)));
   CHECK(s.holds({kMtu, 4}, std::byte{}));
-
-  s.post_receive(1, {4096, 0});
-  s.inject(last);
-  s.expect_ack(101, 1);
-  const abi::Cqe completion = s.expect_completion(1);
-  CHECK(completion.opcode == abi::CqeOpcode::kReceiveWriteWithImmediate);
-  CHECK(completion.byte_length == 260);
-  CHECK(completion.immediate == 6);
-}
-
-TEST_CASE("An empty read or write skips the key and address checks") {
-  Script s;
-  const wire::Reth nonsense{.address = ~0ULL, .rkey = 1, .length = 0};
-  s.inject({.operation = kWriteOnly, .psn = 100, .reth = nonsense});
-  s.expect_ack(100, 1);
-  s.inject({.operation = kReadRequest, .psn = 101, .reth = nonsense});
-  CHECK(s.expect(kReadResponseOnly, 101).payload.empty());
-}
-
-TEST_CASE("An ACK waits behind the responses to an earlier read") {
-  Script s;
-  s.inject_burst({{.operation = kReadRequest, .psn = 100, .reth = s.reth(0, 40 * kMtu)},
-                  {.operation = kWriteOnly, .psn = 140}});
-  s.expect_psns(100, 139);
-  s.expect_ack(140, 2);
 }
 
 TEST_CASE("A run of packets is placed with one access, and a write's last byte after it") {

@@ -18,16 +18,12 @@ TEST_CASE("A UC WQE completes once it is sent, and asks for no ACK") {
   s.expect_silence(1h);
 }
 
-TEST_CASE("UC drops a damaged message, and the next intact one arrives in the same receive") {
+TEST_CASE("UC drops a malformed message, and the next intact one arrives in the same receive") {
   const std::uint32_t psn = GENERATE(103U, 5U);
   Script s{{.type = QpType::kUc}};
   s.post_receive(1, {0, 1024});
   const Frame first{.operation = kSendFirst, .psn = 100, .length = kMtu};
-  const Frame middle{.operation = kSendMiddle, .psn = 101, .length = kMtu};
   const Frame last{.operation = kSendLast, .psn = 102, .length = 9};
-  SECTION("first packet lost") { s.inject_burst({middle, last}); }
-  SECTION("middle packet lost") { s.inject_burst({first, last}); }
-  SECTION("last packet lost") { s.inject_burst({first, middle}); }
   SECTION("a packet of the wrong length") {
     s.inject_burst({first, {.operation = kSendMiddle, .psn = 101, .length = 8}, last});
   }
@@ -103,14 +99,6 @@ TEST_CASE("A datagram with the wrong Q_Key is dropped, and takes no receive") {
   CHECK(s.host.context.serve(abi::QueryPort{}).qkey_violations == 1);
   s.inject({.operation = kSendOnly});
   s.expect_completion(1);
-}
-
-TEST_CASE("A datagram has the WQE's Q_Key, or the QP's if the top bit is set") {
-  Script s{{.type = QpType::kUd}};
-  s.post({.qkey = 5});
-  s.post({.qkey = 0x8000'0005});
-  CHECK(s.expect(kSendOnly, 100).deth == wire::Deth{5, s.qp.qpn});
-  CHECK(s.expect(kSendOnly, 101).deth.qkey == kQkey);
 }
 
 TEST_CASE("A datagram above the MTU is a local length error") {

@@ -27,7 +27,7 @@ def conform(shell, **settings):
     (shell.folder / "design.conf").write_text((EXAMPLE / "design.conf").read_text())
     tester = shell.start(["rocemu", "conform", "--sim-port", "sim.sock", "--config", "design.conf", "--json"])
     bench = start_bench(shell, "conform", **settings)
-    output, errors = communicate(tester, seconds=600)
+    output, errors = tester.communicate(timeout=600)
     assert_bench_passes(bench)
     assert tester.returncode in (0, 1), errors
     report = json.loads(output)

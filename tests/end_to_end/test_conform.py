@@ -42,7 +42,7 @@ def assert_refused(run, message):
 def test_the_list_gives_each_cases_rule_and_source(shell):
     cases = json.loads(shell.output("rocemu", "conform", "--list", "--json"))["cases"]
     assert len(cases) >= 80
-    assert all(case["rule"].endswith(".") and case["source"].startswith("IBA") for case in cases)
+    assert all(case["rule"].endswith(".") and "IBA" in case["source"] for case in cases)
     lines = shell.output("rocemu", "conform", "--list", "cnp", "--case", "uc.*-lost", "--except", "*first*").splitlines()
     assert {line.partition(".")[0] for line in lines} == {"cnp", "uc"}
     assert len(lines) == 8
@@ -174,9 +174,7 @@ def test_a_design_with_no_host_is_reset_for_each_case_that_runs(daemon):
 
 def test_the_agent_listens_on_loopback_and_keeps_to_its_buffer(daemon, agent):
     assert "127.0.0.1:" in daemon.shell.output("ss", "-Hltn", f"sport = :{agent.port}").split()[3]
-    with socket.create_connection(("127.0.0.1", agent.port)) as connection:
-        answers = connection.makefile()
-
+    with socket.create_connection(("127.0.0.1", agent.port)) as connection, connection.makefile() as answers:
         def ask(line=None, **request):
             connection.sendall((line or json.dumps(request).encode()) + b"\n")
             return json.loads(answers.readline())

@@ -48,7 +48,7 @@ def start_conform(shell, agent_port, *options):
 
 
 def other_than_passed(process):
-    output, errors = communicate(process, seconds=240)
+    output, errors = process.communicate(timeout=300)
     assert process.returncode in (0, 1), errors
     return {case["name"]: case["message"] for case in json.loads(output)["cases"] if case["result"] != "pass"}
 
@@ -70,10 +70,10 @@ def test_a_simulator_that_is_a_million_times_slower_meets_no_timeout(shell, star
 def test_programs_on_two_ports_run_by_the_simulators_clock(shell):
     def start(name, address, *command):
         return shell.start(["rocemu", "run", "--sim-port", name, "--ip", f"{address}/24", "--capture", f"{name}.pcap",
-                            "--", "rocemu-traffic", "--count", 50, *command])
+                            "--", "rocemu-traffic", *command])
 
-    server = start("a", "192.0.2.1", "--listen", "192.0.2.1")
-    client = start("b", "192.0.2.2", "192.0.2.1")
+    server = start("a", "192.0.2.1", "--bind", "192.0.2.1")
+    client = start("b", "192.0.2.2", "--count", 50, "192.0.2.1")
     cable = Cable(shell.folder / "a", shell.folder / "b", longest_step_ns=1000)
     outcomes = [finish(client), finish(server)]
     assert outcomes[0].status == 0, outcomes

@@ -24,8 +24,7 @@ using conformance::LivePort;
 
 std::unique_ptr<LivePort> open_tester_port(const ConformCommand& conform) {
   if (conform.socket) return std::make_unique<conformance::BorrowedPort>(*conform.socket, conform.peer);
-  if (const std::optional<std::string>& path = conform.device_options.ports.simulator)
-    os::log(os::LogLevel::kInfo, "waiting for a simulator to connect to " + *path);
+
   return std::make_unique<conformance::OwnPort>(
       dpdk::make_ports(conform.device_options.ports),
       conformance::OwnPort::Settings{conform.peer, conform.peer_mac, conform.device_options.daemon.capture});
@@ -52,7 +51,7 @@ void run_reset_command(const ConformCommand& conform, const std::string& command
         fmt::format("the reset command has failed with status {}", shell_status(status))};
 }
 
-std::unique_ptr<conformance::Peer> open_peer(const ConformCommand& conform, LivePort& port) {
+std::unique_ptr<conformance::TestedPeer> open_peer(const ConformCommand& conform, LivePort& port) {
   if (!conform.design) {
     return std::make_unique<conformance::AgentPeer>(
         conformance::AgentConnection{conform.agent, conform.agent_port, port, conform.patience},
@@ -90,7 +89,7 @@ std::optional<std::string> leave_capture(const ConformCommand& conform, const Ju
   }
 }
 
-void run_cases(const ConformCommand& conform, LivePort& port, conformance::Peer& peer,
+void run_cases(const ConformCommand& conform, LivePort& port, conformance::TestedPeer& peer,
                ConformReport& report) {
   Progress progress{/*prints_meanwhile=*/!conform.json};
   // The peer may still remember connections of the last run.
@@ -123,7 +122,7 @@ int execute(const ConformCommand& conform) {
   ConformReport report{.route = {.destination = conform.peer}, .patience = conform.patience};
   try {
     const std::unique_ptr<LivePort> port = open_tester_port(conform);
-    const std::unique_ptr<conformance::Peer> peer = open_peer(conform, *port);
+    const std::unique_ptr<conformance::TestedPeer> peer = open_peer(conform, *port);
     report.route = port->route();
     report.peer_name = peer->traits().name;
     run_cases(conform, *port, *peer, report);

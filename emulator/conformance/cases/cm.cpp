@@ -49,7 +49,9 @@ DisconnectRequest establish_for_dreq(CmScript& s) {
 
 /// Gives the REQ a timeout that lets the peer repeat its messages soon. Returns the longest that it may wait.
 Time shorten_timeouts(const CaseRun& run, ConnectRequest& request) {
-  request.local_response_timeout = request.remote_response_timeout = timeout_exponent_for(run.patience / 8);
+  // A connection manager is software, whose timers count in milliseconds.
+  const Time timeout = std::max<Time>(run.patience / 8, std::chrono::milliseconds{4});
+  request.local_response_timeout = request.remote_response_timeout = timeout_exponent_for(timeout);
   return 4 * wire::ack_timeout(request.local_response_timeout);
 }
 
@@ -241,9 +243,7 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
        const Time longest = shorten_timeouts(run, request);
        request.max_cm_retries = 15;
        s.establish(request);
-       // The short timeout may have brought the REP again.
-       while (s.next_message(run.now() + run.quiet_time())) {
-       }
+       s.passes_over_replies = true;  // The short timeout may have brought the REP again.
        s.host.disconnect();
        const wire::CommId sender = s.expect<DisconnectRequest>().sender;
        expect_id(sender, s.expect<DisconnectRequest>(longest).sender);

@@ -17,29 +17,29 @@ CaseGroup requester_recovery_cases();
 CaseGroup unreliable_cases();
 CaseGroup cm_cases();
 
-// Where the rules come from: a section of the InfiniBand Architecture Specification, volume 1, and the file
-// of Linux 6.12's drivers/infiniband in which anyone can read the same rule.
-inline constexpr std::string_view kOnOperations = "IBA 9.4, transport functions; sw/rxe/rxe_resp.c";
-inline constexpr std::string_view kOnOrdering = "IBA 9.5, transaction ordering; sw/rxe/rxe_resp.c";
-inline constexpr std::string_view kOnHeaders = "IBA 9.6, header validation; sw/rxe/rxe_recv.c";
-inline constexpr std::string_view kOnPsns = "IBA 9.7.1, packet sequence numbers; sw/rxe/rxe_resp.c";
-inline constexpr std::string_view kOnRequests = "IBA 9.7.3, generating requests; sw/rxe/rxe_req.c";
-inline constexpr std::string_view kOnValidation = "IBA 9.7.4, receiving requests; sw/rxe/rxe_resp.c";
-inline constexpr std::string_view kOnResponses = "IBA 9.7.5, generating responses; hw/qib/qib_rc.c";
-inline constexpr std::string_view kOnAcks = "IBA 9.7.6, receiving responses; hw/qib/qib_rc.c";
-inline constexpr std::string_view kOnMsns = "IBA 9.7.7, the MSN and credits; sw/rdmavt/rc.c";
-inline constexpr std::string_view kOnUc = "IBA 9.8.2, unreliable connections; hw/qib/qib_uc.c";
-inline constexpr std::string_view kOnUd = "IBA 9.8.3, unreliable datagrams; hw/qib/qib_ud.c";
+// Where the rules come from: a file below drivers/infiniband in Linux 6.12, and for those who have it, the
+// section of the InfiniBand Architecture Specification, volume 1, on that subject.
+inline constexpr std::string_view kOnOperations = "Linux sw/rxe/rxe_resp.c; IBA 9.4, transport functions";
+inline constexpr std::string_view kOnOrdering = "Linux sw/rxe/rxe_resp.c; IBA 9.5, transaction ordering";
+inline constexpr std::string_view kOnHeaders = "Linux sw/rxe/rxe_recv.c; IBA 9.6, header validation";
+inline constexpr std::string_view kOnPsns = "Linux sw/rxe/rxe_resp.c; IBA 9.7.1, packet sequence numbers";
+inline constexpr std::string_view kOnRequests = "Linux sw/rxe/rxe_req.c; IBA 9.7.3, generating requests";
+inline constexpr std::string_view kOnValidation = "Linux sw/rxe/rxe_resp.c; IBA 9.7.4, receiving requests";
+inline constexpr std::string_view kOnResponses = "Linux hw/qib/qib_rc.c; IBA 9.7.5, generating responses";
+inline constexpr std::string_view kOnAcks = "Linux hw/qib/qib_rc.c; IBA 9.7.6, receiving responses";
+inline constexpr std::string_view kOnMsns = "Linux sw/rdmavt/rc.c; IBA 9.7.7, the MSN and credits";
+inline constexpr std::string_view kOnUc = "Linux hw/qib/qib_uc.c; IBA 9.8.2, unreliable connections";
+inline constexpr std::string_view kOnUd = "Linux hw/qib/qib_ud.c; IBA 9.8.3, unreliable datagrams";
 inline constexpr std::string_view kOnRequesterErrors =
-    "IBA 9.9.2, errors at the requester; sw/rxe/rxe_comp.c";
+    "Linux sw/rxe/rxe_comp.c; IBA 9.9.2, errors at the requester";
 inline constexpr std::string_view kOnResponderErrors =
-    "IBA 9.9.3, errors at the responder; sw/rxe/rxe_resp.c";
-inline constexpr std::string_view kOnPartitions = "IBA 10.9, partitioning; sw/rxe/rxe_recv.c";
-inline constexpr std::string_view kOnCm = "IBA 12.9, the states of the connection manager; core/cm.c";
-inline constexpr std::string_view kOnSidr = "IBA 12.11, service ID resolution; core/cm.c";
-inline constexpr std::string_view kOnIpCm = "IBA annex A11, the RDMA IP CM service; core/cma.c";
-inline constexpr std::string_view kOnRoce = "IBA annex A17, RoCEv2; sw/rxe/rxe_icrc.c";
-inline constexpr std::string_view kOnCongestion = "IBA annex A17.9.3, RoCEv2 congestion management";
+    "Linux sw/rxe/rxe_resp.c; IBA 9.9.3, errors at the responder";
+inline constexpr std::string_view kOnPartitions = "Linux sw/rxe/rxe_recv.c; IBA 10.9, partitioning";
+inline constexpr std::string_view kOnCm = "Linux core/cm.c; IBA 12.9, the states of the connection manager";
+inline constexpr std::string_view kOnSidr = "Linux core/cm.c; IBA 12.11, service ID resolution";
+inline constexpr std::string_view kOnIpCm = "Linux core/cma.c; IBA annex A11, the RDMA IP CM service";
+inline constexpr std::string_view kOnRoce = "Linux sw/rxe/rxe_icrc.c; IBA annex A17, RoCEv2";
+inline constexpr std::string_view kOnCongestion = "a CNP of a ConnectX-4 Lx; IBA annex A17, RoCEv2";
 
 using enum wire::Operation;
 using abi::SendOpcode;

@@ -49,7 +49,7 @@ constexpr auto kPacketCases = std::to_array<ConformanceCase>({
     {"packet.bad-icrc-in-response", kOnRoce, "An ACK with a wrong ICRC completes nothing.",
      [](CaseRun& run) {
        RequesterScript s{run};
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        ScriptPacket ack = s.acknowledgement(write.last_psn());
        ack.change = FrameChange::kBadIcrc;
@@ -91,12 +91,12 @@ constexpr auto kPacketCases = std::to_array<ConformanceCase>({
      }},
     {"packet.before-rtr", kOnHeaders, "A QP in the INIT state executes nothing, and answers nothing.",
      [](CaseRun& run) {
-       // Silence counts only from a peer that is there.
-       ResponderScript{run}.expect_working();
        ResponderScript s{run, {.state = abi::QpState::kInit, .psn = Psn{}}};
        s.inject(s.write({0, 8}));
        s.expect_silence();
        s.expect_memory();
+       // Silence counts only from a peer that is there.
+       ResponderScript{run}.expect_working();
      }},
     {"packet.in-rtr", kOnHeaders, "A QP in the RTR state is a full responder.",
      [](CaseRun& run) {
@@ -147,7 +147,7 @@ constexpr auto kPacketCases = std::to_array<ConformanceCase>({
      "A CNP is no ACK and no NAK. It may slow a requester, and does not stop it.",
      [](CaseRun& run) {
        RequesterScript s{run, {.psn = Psn{}}};
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        s.inject(cnp_for(s.qp));
        run.expect_no_completion();

@@ -30,7 +30,7 @@ void sends_short_and_long(CaseRun& run) {
 template <SendOpcode Opcode>
 void sends_atomic(CaseRun& run) {
   RequesterScript s{run};
-  const PostedWork atomic = s.post(Opcode, wire::kAtomicSize);
+  const PostedRequest atomic = s.post(Opcode, wire::kAtomicSize);
   s.serve(atomic);
   Payload word(wire::kAtomicSize);
   wire::Writer{word}.write<wire::kAtomicSize>(RequesterScript::kOriginalWord);
@@ -44,7 +44,7 @@ void fails_on_nak(CaseRun& run) {
   RequesterScript s{run};
   const std::array work{s.post(SendOpcode::kWrite, 8), s.post(SendOpcode::kWrite, 8, {}),
                         s.post(SendOpcode::kWrite, 8)};
-  for (const PostedWork& each : work) s.expect(each.requests);
+  for (const PostedRequest& each : work) s.expect(each.requests);
   s.ack(work[1].first_psn(), Syndrome::nak(Code));
   s.expect_done(work[0]);
   run.expect_completion(work[1].id, Status);
@@ -139,7 +139,7 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
 {"requester.completion-needs-ack", kOnAcks, "Work completes only when its last packet is acknowledged.",
  [](CaseRun& run) {
    RequesterScript s{run};
-   const PostedWork write = s.post(SendOpcode::kWrite, s.qp.mtu + 1);
+   const PostedRequest write = s.post(SendOpcode::kWrite, s.qp.mtu + 1);
    s.expect(write.requests[0]);
    s.ack(write.first_psn());
    s.expect(write.requests[1]);
@@ -152,7 +152,7 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
    RequesterScript s{run};
    const std::array work{s.post(SendOpcode::kWrite, 8), s.post(SendOpcode::kWrite, 8, {}), s.post(SendOpcode::kSend, 8),
                          s.post(SendOpcode::kWrite, 8)};
-   for (const PostedWork& each : work) s.expect(each.requests);
+   for (const PostedRequest& each : work) s.expect(each.requests);
    s.answer(work[2]);
    s.expect_done(work[0]);
    s.expect_done(work[2]);
@@ -164,26 +164,26 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
  [](CaseRun& run) {
    RequesterScript s{run};
    const std::array work{s.post(SendOpcode::kWrite, 8), s.post(SendOpcode::kRead, s.qp.mtu + 8)};
-   for (const PostedWork& each : work) s.expect(each.requests);
+   for (const PostedRequest& each : work) s.expect(each.requests);
    s.answer(work[1]);
-   for (const PostedWork& each : work) s.expect_done(each);
+   for (const PostedRequest& each : work) s.expect_done(each);
  }},
 {"requester.read-depth", kOnRequests, "No more reads and atomics are outstanding than the QP allows.",
  [](CaseRun& run) {
    RequesterScript s{run, {.reads = 1}};
    const std::array work{s.post(SendOpcode::kRead, 8), s.post(SendOpcode::kFetchAdd, 8), s.post(SendOpcode::kRead, 8)};
-   for (const PostedWork& each : work) {
+   for (const PostedRequest& each : work) {
      s.expect(each.requests);
      s.expect_silence();
      s.answer(each);
      s.expect_done(each);
    }
  }},
-{"requester.fence", kOnOrdering, "Work with a fence waits for the reads before it.",
+{"requester.fence", kOnRequests, "Work with a fence waits for the reads before it.",
  [](CaseRun& run) {
    RequesterScript s{run};
-   const PostedWork read = s.post(SendOpcode::kRead, 8);
-   const PostedWork write = s.post(SendOpcode::kWrite, 8, {SendFlag::kSignalled, SendFlag::kFence});
+   const PostedRequest read = s.post(SendOpcode::kRead, 8);
+   const PostedRequest write = s.post(SendOpcode::kWrite, 8, {SendFlag::kSignalled, SendFlag::kFence});
    s.expect(read.requests);
    s.expect_silence();
    s.answer(read);
@@ -199,7 +199,7 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
 {"requester.wrong-kind-of-response", kOnRequesterErrors, "An atomic's response does not complete a read.",
  [](CaseRun& run) {
    RequesterScript s{run};
-   const PostedWork read = s.post(SendOpcode::kRead, 8);
+   const PostedRequest read = s.post(SendOpcode::kRead, 8);
    s.expect(read.requests);
    ScriptPacket response = s.acknowledgement(read.first_psn());
    response.set_operation(kAtomicAcknowledge);
@@ -209,7 +209,7 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
 {"requester.read-response-too-short", kOnRequesterErrors, "A read does not succeed with less data than it asked for.",
  [](CaseRun& run) {
    RequesterScript s{run};
-   PostedWork read = s.post(SendOpcode::kRead, 16);
+   PostedRequest read = s.post(SendOpcode::kRead, 16);
    s.expect(read.requests);
    read.responses.front().payload.resize(8);
    s.answer(read);
@@ -220,7 +220,7 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
    RequesterScript s{run};
    const Payload before = run.fresh_data(16);
    run.host().store(0, before);
-   PostedWork read = s.post(SendOpcode::kRead, 8);
+   PostedRequest read = s.post(SendOpcode::kRead, 8);
    s.expect(read.requests);
    read.responses.front().payload = run.fresh_data(16);
    s.answer(read);

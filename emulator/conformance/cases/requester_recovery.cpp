@@ -14,7 +14,7 @@ constexpr Syndrome kShortRnrNak = Syndrome::receiver_not_ready(1);
 /// A timeout that is long against the peer's delays, and that can pass eight times within a short case.
 std::uint8_t short_timeout(const CaseRun& run) { return timeout_exponent_for(run.patience / 32); }
 
-void expect_final_failure(CaseRun& run, RequesterScript& s, const PostedWork& work, WcStatus status,
+void expect_final_failure(CaseRun& run, RequesterScript& s, const PostedRequest& work, WcStatus status,
                           Time delay) {
   std::optional<PeerCompletion> completion;
   const Time deadline = run.answer_deadline() + delay;
@@ -33,7 +33,7 @@ template <std::uint8_t Count>
 void uses_up_retries(CaseRun& run) {
   const std::uint8_t exponent = short_timeout(run);
   RequesterScript s{run, {.timeout = exponent, .retry_count = Count}};
-  const PostedWork write = s.post(SendOpcode::kWrite, 8, {});
+  const PostedRequest write = s.post(SendOpcode::kWrite, 8, {});
   s.expect(write.requests);
   const Time longest = 4 * wire::ack_timeout(exponent);
   for (int retry = 0; retry < Count; ++retry) s.expect_again(write.requests, write.first_psn(), longest);
@@ -43,7 +43,7 @@ void uses_up_retries(CaseRun& run) {
 template <std::uint8_t Count>
 void uses_up_rnr_retries(CaseRun& run) {
   RequesterScript s{run, {.rnr_retry = Count}};
-  const PostedWork send = s.post(SendOpcode::kSend, 8);
+  const PostedRequest send = s.post(SendOpcode::kSend, 8);
   s.expect(send.requests);
   s.ack(send.first_psn(), kShortRnrNak);
   for (int retry = 0; retry < Count; ++retry) {
@@ -60,20 +60,20 @@ void asks_again_after_ack(CaseRun& run) {
   std::vector work{s.post(Opcode, 8)};
   if (IsBeyond) work.push_back(s.post(SendOpcode::kWrite, 8));
   Packets requests;
-  for (const PostedWork& each : work) requests.push_back(s.expect(each.requests.front()));
+  for (const PostedRequest& each : work) requests.push_back(s.expect(each.requests.front()));
   s.ack(work.back().last_psn());
   run.expect_no_completion();
   // An ACK with the request's own PSN may also be ignored.
   if (IsBeyond) s.expect_again(requests, work.front().first_psn());
-  for (const PostedWork& each : work) s.answer(each);
-  for (const PostedWork& each : work) s.expect_done(each);
+  for (const PostedRequest& each : work) s.answer(each);
+  for (const PostedRequest& each : work) s.expect_done(each);
 }
 
 /// Sends an answer that must have no effect while the second of two writes is outstanding.
 void expect_ignored(CaseRun& run, std::int32_t psn_offset, Syndrome syndrome) {
   RequesterScript s{run};
   s.serve(s.post(SendOpcode::kWrite, 2 * s.qp.mtu));
-  const PostedWork write = s.post(SendOpcode::kWrite, 8);
+  const PostedRequest write = s.post(SendOpcode::kWrite, 8);
   s.expect(write.requests);
   s.ack(write.first_psn() + static_cast<std::uint32_t>(psn_offset), syndrome);
   run.expect_no_completion();
@@ -93,13 +93,13 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        s.ack(work[1].first_psn(), kSequenceNak);
        s.expect_again(packets, work[1].first_psn());
        s.answer(work[2]);
-       for (const PostedWork& each : work) s.expect_done(each);
+       for (const PostedRequest& each : work) s.expect_done(each);
      }},
     {"requester.go-back-within-write", kOnAcks,
      "A retry from the middle of a write has the same opcodes and data as before.",
      [](CaseRun& run) {
        RequesterScript s{run};
-       const PostedWork write = s.post(SendOpcode::kWrite, (3 * s.qp.mtu) + 5);
+       const PostedRequest write = s.post(SendOpcode::kWrite, (3 * s.qp.mtu) + 5);
        s.expect(write.requests);
        s.ack(write.first_psn() + 2, kSequenceNak);
        s.expect_again(write.requests, write.first_psn() + 2);
@@ -109,7 +109,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
     {"requester.go-back-within-send", kOnAcks, "A retry from the middle of a send works across the PSN wrap.",
      [](CaseRun& run) {
        RequesterScript s{run, {.psn = kNearWrap}};
-       const PostedWork send = s.post(SendOpcode::kSendWithImmediate, (3 * s.qp.mtu) + 5);
+       const PostedRequest send = s.post(SendOpcode::kSendWithImmediate, (3 * s.qp.mtu) + 5);
        s.expect(send.requests);
        s.ack(send.first_psn() + 1, kSequenceNak);
        s.expect_again(send.requests, send.first_psn() + 1);
@@ -121,7 +121,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        RequesterScript s{run};
        const std::array work{s.post(SendOpcode::kWrite, 8), s.post(SendOpcode::kWrite, 8)};
-       for (const PostedWork& each : work) s.expect(each.requests);
+       for (const PostedRequest& each : work) s.expect(each.requests);
        s.ack(work[1].first_psn(), kSequenceNak);
        s.expect_done(work[0]);
        run.expect_no_completion();
@@ -138,7 +138,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        const std::uint8_t exponent = timeout_exponent_for(run.patience / 8);
        RequesterScript s{run, {.timeout = exponent}};
        const Time start = run.now();
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        s.expect_after(write.requests.front(), start, wire::ack_timeout(exponent));
        s.answer(write);
@@ -148,7 +148,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        const std::uint8_t exponent = timeout_exponent_for(run.patience / 8);
        RequesterScript s{run, {.timeout = exponent}};
-       const PostedWork read = s.post(SendOpcode::kRead, 8);
+       const PostedRequest read = s.post(SendOpcode::kRead, 8);
        s.expect(read.requests);
        s.expect_again(read.requests, read.first_psn(), 4 * wire::ack_timeout(exponent));
        s.answer(read);
@@ -157,7 +157,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
     {"requester.timeout-off", kOnAcks, "With the timeout 0, a requester waits for ever.",
      [](CaseRun& run) {
        RequesterScript s{run, {.timeout = 0, .retry_count = 0}};
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        s.expect_silence(run.patience / 4);
        s.answer(write);
@@ -170,7 +170,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
     {"requester.retry-count-naks", kOnAcks, "A sequence NAK uses up a retry, like a timeout.",
      [](CaseRun& run) {
        RequesterScript s{run, {.retry_count = 0}};
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        s.ack(write.first_psn(), kSequenceNak);
        expect_final_failure(run, s, write, WcStatus::kRetryExceeded, {});
@@ -179,7 +179,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        RequesterScript s{run, {.retry_count = 1}};
        for (int round = 0; round < 3; ++round) {
-         const PostedWork write = s.post(SendOpcode::kWrite, 8);
+         const PostedRequest write = s.post(SendOpcode::kWrite, 8);
          s.expect(write.requests);
          s.ack(write.first_psn(), kSequenceNak);
          s.expect_again(write.requests, write.first_psn());
@@ -193,7 +193,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        std::uint8_t code = 1;
        while (code < 31 && wire::rnr_delay(code) < run.quiet_time()) ++code;
        RequesterScript s{run};
-       const PostedWork send = s.post(SendOpcode::kSend, 8);
+       const PostedRequest send = s.post(SendOpcode::kSend, 8);
        s.expect(send.requests);
        const Time start = run.now();
        s.ack(send.first_psn(), Syndrome::receiver_not_ready(code));
@@ -205,7 +205,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      "The RNR timer code 0 is the longest wait, 655 ms, and not the shortest.",
      [](CaseRun& run) {
        RequesterScript s{run};
-       const PostedWork send = s.post(SendOpcode::kSend, 8);
+       const PostedRequest send = s.post(SendOpcode::kSend, 8);
        s.expect(send.requests);
        const Time start = run.now();
        s.ack(send.first_psn(), Syndrome::receiver_not_ready(0));
@@ -219,7 +219,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      "The RNR retry count 7 means for ever, and RNR NAKs use up no other retries.",
      [](CaseRun& run) {
        RequesterScript s{run, {.retry_count = 1, .rnr_retry = 7}};
-       const PostedWork send = s.post(SendOpcode::kSend, 8);
+       const PostedRequest send = s.post(SendOpcode::kSend, 8);
        s.expect(send.requests);
        for (int retry = 0; retry < 10; ++retry) {
          s.ack(send.first_psn(), kShortRnrNak);
@@ -227,6 +227,18 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        }
        s.answer(send);
        s.expect_done(send);
+     }},
+    {"requester.rnr-retry-refilled", kOnAcks, "Progress gives a requester all its RNR retries again.",
+     [](CaseRun& run) {
+       RequesterScript s{run, {.rnr_retry = 1}};
+       for (int round = 0; round < 3; ++round) {
+         const PostedRequest send = s.post(SendOpcode::kSend, 8);
+         s.expect(send.requests);
+         s.ack(send.first_psn(), kShortRnrNak);
+         s.expect_again(send.requests, send.first_psn(), wire::rnr_delay(1));
+         s.answer(send);
+         s.expect_done(send);
+       }
      }},
     {"requester.ack-beyond-read", kOnAcks,
      "An ACK beyond a read means that its response is lost, so the read is sent again.",
@@ -241,17 +253,20 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
     {"requester.read-response-lost", kOnAcks,
      "After a gap in a read's responses, the requester asks again for what it lacks.",
      [](CaseRun& run) {
-       RequesterScript s{run};
-       const PostedWork read = s.post(SendOpcode::kRead, (3 * s.qp.mtu) + 5);
+       const std::uint8_t exponent = timeout_exponent_for(2 * run.patience);
+       RequesterScript s{run, {.timeout = exponent}};
+       const Time timer_end = run.now() + wire::ack_timeout(exponent);
+       const PostedRequest read = s.post(SendOpcode::kRead, (3 * s.qp.mtu) + 5);
        s.expect(read.requests);
        s.inject(Packets{read.responses[0], read.responses[2]});
-       s.serve_rest_of_read(read, read.first_psn() + 1);
+       if (s.serve_rest_of_read(read, read.first_psn() + 1, 4 * wire::ack_timeout(exponent)) >= timer_end)
+         run.note("it waits for its ACK timeout, where hardware asks again as soon as it sees the gap");
        s.expect_done(read);
      }},
     {"requester.read-response-repeated", kOnAcks, "A read response that comes again is not placed again.",
      [](CaseRun& run) {
        RequesterScript s{run};
-       const PostedWork read = s.post(SendOpcode::kRead, (2 * s.qp.mtu) + 5);
+       const PostedRequest read = s.post(SendOpcode::kRead, (2 * s.qp.mtu) + 5);
        s.expect(read.requests);
        s.inject(Packets{read.responses[0], read.responses[1], read.responses[1], read.responses[2]});
        s.expect_done(read);
@@ -260,9 +275,9 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
      "An old ACK between the responses to a read does not disturb the read.",
      [](CaseRun& run) {
        RequesterScript s{run};
-       const PostedWork write = s.post(SendOpcode::kWrite, 8);
+       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.serve(write);
-       const PostedWork read = s.post(SendOpcode::kRead, (2 * s.qp.mtu) + 5);
+       const PostedRequest read = s.post(SendOpcode::kRead, (2 * s.qp.mtu) + 5);
        s.expect(read.requests);
        s.inject(Packets{read.responses[0], s.acknowledgement(write.last_psn()), read.responses[1],
                         read.responses[2]});

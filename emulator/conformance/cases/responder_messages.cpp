@@ -223,7 +223,7 @@ constexpr auto kResponderMessageCases = std::to_array<ConformanceCase>({
      "The ACK for a later request waits behind the responses to a read.",
      [](CaseRun& run) {
        ResponderScript s{run};
-       const ScriptPacket read = s.read({8, 5 * s.qp.mtu});
+       const ScriptPacket read = s.read({8, std::min(40 * s.qp.mtu, s.memory.size() - 8)});
        s.deliver(read);
        s.deliver(s.write({0, 8}));
        s.expect_read_response(read);

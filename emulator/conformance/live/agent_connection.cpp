@@ -68,7 +68,8 @@ std::string AgentConnection::read_line() {
   while (!line.ends_with('\n')) {
     const bool is_trickling = !line.empty() && std::chrono::steady_clock::now() > deadline + kLongestAnswer;
     if (is_trickling || !port_.await_readable(socket_.get(), kLongestAnswer, patience_))
-      complain(fmt::format("has not answered for {} s", kLongestAnswer.count()));
+      complain(fmt::format("has not answered for {} s: it is stuck, or serves another tester",
+                           kLongestAnswer.count()));
     std::array<char, 16384> block{};
     const ssize_t size = recv(socket_.get(), block.data(), block.size(), 0);
     if (size <= 0) complain("has closed the connection");

@@ -9,7 +9,7 @@ namespace rocemu::conformance {
 
 inline constexpr std::uint16_t kDefaultAgentPort = 18791;
 
-class AgentPeer final : public Peer, private PeerHost {
+class AgentPeer final : public TestedPeer, private PeerHost {
  public:
   /// Throws if the agent has no device with the route's destination.
   AgentPeer(AgentConnection connection, const wire::Route& route);

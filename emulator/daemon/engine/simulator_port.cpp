@@ -1,7 +1,9 @@
 #include "emulator/daemon/engine/simulator_port.hpp"
 
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 
+#include "emulator/os/log.hpp"
 #include "emulator/os/socket.hpp"
 
 namespace rocemu::daemon {
@@ -26,6 +28,19 @@ void SimulatorPort::open(const AttachPort& attach, Poller& poller, const LiveCap
                    stack_, capture);
   listener_.emplace(settings_.path, std::nullopt, Listener::kForSimulator);
   listener_watch_.emplace(poller, listener_->socket(), EPOLLIN, [this] { accept(); });
+  remind_later();
+}
+
+// With no simulator, everything seems to hang.
+void SimulatorPort::remind_later() {
+  const itimerspec delay{.it_value = {.tv_sec = 10}};
+  reminder_ =
+      os::UniqueFd{os::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")};
+  timerfd_settime(reminder_.get(), 0, &delay, nullptr);
+  reminder_watch_.emplace(*poller_, reminder_, EPOLLIN | EPOLLET, [this] {
+    if (!has_begun_)
+      os::log(os::LogLevel::kWarn, "time stands still until a simulator connects to " + settings_.path);
+  });
 }
 
 // A connection that has sent nothing, such as a script's test for the socket, gives way to the next.

@@ -34,6 +34,7 @@ class SimulatorPort final : public PortProvider {
   void request_reset() { link_.request_reset(); }
 
  private:
+  void remind_later();
   void accept();
   void read();
   void write();
@@ -45,6 +46,8 @@ class SimulatorPort final : public PortProvider {
   Poller* poller_ = nullptr;
   std::optional<Listener> listener_;
   std::optional<Poller::Watch> listener_watch_;
+  os::UniqueFd reminder_;
+  std::optional<Poller::Watch> reminder_watch_;
   os::UniqueFd connection_;
   std::optional<Poller::Watch> connection_watch_;
   bool has_begun_ = false;
