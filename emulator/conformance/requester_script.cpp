@@ -150,15 +150,12 @@ void RequesterScript::expect_again(std::span<const ScriptPacket> packets, wire::
 
 // `start` is from before the timer can have started, so a slow tester never makes the wait look short.
 void RequesterScript::expect_after(const ScriptPacket& packet, Time start, Time delay) {
-  const auto in_microseconds = [](Time time) {
-    return std::chrono::duration<double, std::micro>{time}.count();
-  };
   const std::optional<ScriptPacket> seen = next_request(run_.answer_deadline() + (4 * delay));
   if (!seen) throw CaseFailure{describe(packet) + " again", run_.frames.silence()};
   expect_same(packet, *seen);
   if (seen->time - start < delay) {
-    throw CaseFailure{fmt::format("a wait of at least {:.1f} us", in_microseconds(delay)),
-                      fmt::format("the packet again within {:.1f} us", in_microseconds(seen->time - start))};
+    throw CaseFailure{fmt::format("a wait of at least {}", in_microseconds(delay)),
+                      fmt::format("the packet again within {}", in_microseconds(seen->time - start))};
   }
 }
 

@@ -34,6 +34,10 @@ void expect_equal(std::string_view subject, const Value& expected, const std::ty
     throw CaseFailure{fmt::format("{} {}", subject, expected), fmt::format("{} {}", subject, seen)};
 }
 
+inline std::string in_microseconds(Time time) {
+  return fmt::format("{:.3f} us", std::chrono::duration<double, std::micro>{time}.count());
+}
+
 /// One row of a ladder diagram.
 struct CaseStep {
   enum class Kind : std::uint8_t { kToPeer, kFromPeer, kAtHost };

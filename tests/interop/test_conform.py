@@ -46,10 +46,15 @@ def test_rocemu_passes_every_case_over_veth(hosts, keep):
     assert len(report["cases"]) >= 80
 
 
-@pytest.mark.parametrize("peer_options", ["", "--recovery adaptive"])
-def test_rocemu_passes_every_case_over_ipv6(hosts, keep, peer_options):
-    start_agent(keep, hosts[1], peer_options, PEER, "2001:db8::2")
+def test_rocemu_passes_every_case_over_ipv6(hosts, keep):
+    start_agent(keep, hosts[1], "", PEER, "2001:db8::2")
     assert other_than_passed(conform(hosts[0], "--iface eth0 --peer 2001:db8::2")) == {}
+
+
+def test_adaptive_recovery_gets_only_notes(hosts, keep):
+    start_agent(keep, hosts[1], "--recovery adaptive", PEER, "192.0.2.2")
+    assert set(other_than_passed(conform(hosts[0], "--iface eth0 --peer 192.0.2.2")).values()) == {
+        "note: it also sends again before the timeout, as adaptive retransmission does"}
 
 
 @pytest.mark.short

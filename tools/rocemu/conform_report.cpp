@@ -48,12 +48,11 @@ std::string ladder_of(const JudgedCase& judged, const wire::Route& route) {
       drawing.add_remark("at the peer's host, " + step.text);
       continue;
     }
-    drawing.add(
-        {.goes_right = step.kind == CaseStep::Kind::kToPeer,
-         .label = step.text,
-         .number = fmt::format("frame {}", ++frames),
-         .time = fmt::format("{:.3f} us", 1e6 * in_seconds(step.time - judged.result.steps.front().time)),
-         .colour = colour_of(step)});
+    drawing.add({.goes_right = step.kind == CaseStep::Kind::kToPeer,
+                 .label = step.text,
+                 .number = fmt::format("frame {}", ++frames),
+                 .time = conformance::in_microseconds(step.time - judged.result.steps.front().time),
+                 .colour = colour_of(step)});
   }
   return drawing.svg(judged.definition.name, fmt::format("tester {}", route.source),
                      fmt::format("peer {}", route.destination));

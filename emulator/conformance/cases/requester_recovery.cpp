@@ -1,4 +1,6 @@
 // The peer as an RC requester whose packets or answers are lost, late or refused for now.
+#include <utility>
+
 #include "emulator/conformance/cases/groups.hpp"
 #include "emulator/conformance/requester_script.hpp"
 
@@ -11,13 +13,9 @@ constexpr std::string_view kRnrRetryRule =
     "A send is tried again as often as the RNR retry count says, and then fails.";
 constexpr Syndrome kShortRnrNak = Syndrome::receiver_not_ready(1);
 
-/// A timeout that is long against the peer's delays, and that can pass eight times within a short case.
-std::uint8_t short_timeout(const CaseRun& run) { return timeout_exponent_for(run.patience / 32); }
-
-void expect_final_failure(CaseRun& run, RequesterScript& s, const PostedRequest& work, WcStatus status,
-                          Time delay) {
+void expect_final_failure(CaseRun& run, RequesterScript& s, const PostedRequest& work, WcStatus status) {
   std::optional<PeerCompletion> completion;
-  const Time deadline = run.answer_deadline() + delay;
+  const Time deadline = run.answer_deadline();
   for (bool is_last_look = false; !completion && !is_last_look; completion = run.poll()) {
     is_last_look = run.now() >= deadline;
     if (const std::optional<ScriptPacket> packet = s.next_request(run.now() + run.quiet_time()))
@@ -29,15 +27,44 @@ void expect_final_failure(CaseRun& run, RequesterScript& s, const PostedRequest&
   expect_equal("the status", status, completion->status);
 }
 
+// Some adapters probe for a loss long before the timeout, and do not count those packets as retries. They
+// must still give the peer all its time.
+void expect_retries(CaseRun& run, std::uint8_t count, Time least_timeout) {
+  constexpr int kMostProbes = 200;
+  const std::uint8_t exponent = timeout_exponent_for(least_timeout);
+  const Time timeout = wire::ack_timeout(exponent);
+  RequesterScript s{run, {.timeout = exponent, .retry_count = count}};
+  const Time start = run.now();
+  const PostedRequest write = s.post(SendOpcode::kWrite, 8, {});
+  Time last = s.expect(write.requests.front()).time;
+  int repeats = 0;
+  bool probes = false;
+  std::optional<PeerCompletion> completion;
+  for (bool is_over = false; !is_over;) {
+    is_over = (completion = run.poll()).has_value() || run.now() > last + (4 * timeout) + run.patience;
+    const Time ended_at = run.now();
+    if (completion && ended_at - start < (count + 1) * timeout &&
+        completion->status == WcStatus::kRetryExceeded)
+      throw CaseFailure{
+          fmt::format("{} timeouts of {} before it gives up", count + 1, in_microseconds(timeout)),
+          "it give up within " + in_microseconds(ended_at - start)};
+    const Time pause = is_over ? run.quiet_time() : std::min(timeout / 4, run.quiet_time());
+    while (const std::optional<ScriptPacket> again = s.next_request(ended_at + pause)) {
+      expect_same(write.requests.front(), *again);
+      probes |= again->time - std::exchange(last, again->time) < timeout / 2;
+      if (++repeats > (probes ? kMostProbes : count))
+        throw CaseFailure{fmt::format("{} retries", count), describe(*again) + " once more"};
+    }
+  }
+  if (repeats < count) throw CaseFailure{fmt::format("{} retries", count), std::to_string(repeats)};
+  if (!completion) throw CaseFailure{fmt::format("a completion with {}", WcStatus::kRetryExceeded), "none"};
+  expect_equal("the status", WcStatus::kRetryExceeded, completion->status);
+  if (repeats > count) run.note("it also sends again before the timeout, as adaptive retransmission does");
+}
+
 template <std::uint8_t Count>
 void uses_up_retries(CaseRun& run) {
-  const std::uint8_t exponent = short_timeout(run);
-  RequesterScript s{run, {.timeout = exponent, .retry_count = Count}};
-  const PostedRequest write = s.post(SendOpcode::kWrite, 8, {});
-  s.expect(write.requests);
-  const Time longest = 4 * wire::ack_timeout(exponent);
-  for (int retry = 0; retry < Count; ++retry) s.expect_again(write.requests, write.first_psn(), longest);
-  expect_final_failure(run, s, write, WcStatus::kRetryExceeded, longest);
+  expect_retries(run, Count, run.patience / 32);
 }
 
 template <std::uint8_t Count>
@@ -50,7 +77,7 @@ void uses_up_rnr_retries(CaseRun& run) {
     s.expect_again(send.requests, send.first_psn(), wire::rnr_delay(1));
     s.ack(send.first_psn(), kShortRnrNak);
   }
-  expect_final_failure(run, s, send, WcStatus::kRnrRetryExceeded, {});
+  expect_final_failure(run, s, send, WcStatus::kRnrRetryExceeded);
 }
 
 /// An ACK with the PSN of the request itself, or with that of a write behind it.
@@ -133,17 +160,8 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
     {"requester.ack-for-unsent", kOnAcks, "An ACK for a PSN that has not been sent completes nothing.",
      [](CaseRun& run) { expect_ignored(run, 100, Syndrome::ack()); }},
     {"requester.timeout", kOnAcks,
-     "A request that is not answered is sent again, and not before the ACK timeout.",
-     [](CaseRun& run) {
-       const std::uint8_t exponent = timeout_exponent_for(run.patience / 8);
-       RequesterScript s{run, {.timeout = exponent}};
-       const Time start = run.now();
-       const PostedRequest write = s.post(SendOpcode::kWrite, 8);
-       s.expect(write.requests);
-       s.expect_after(write.requests.front(), start, wire::ack_timeout(exponent));
-       s.answer(write);
-       s.expect_done(write);
-     }},
+     "A request that is not answered gets a whole ACK timeout for each attempt.",
+     [](CaseRun& run) { expect_retries(run, 1, run.patience / 8); }},
     {"requester.timeout-read", kOnAcks, "A read that is not answered is sent again.",
      [](CaseRun& run) {
        const std::uint8_t exponent = timeout_exponent_for(run.patience / 8);
@@ -173,7 +191,7 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        const PostedRequest write = s.post(SendOpcode::kWrite, 8);
        s.expect(write.requests);
        s.ack(write.first_psn(), kSequenceNak);
-       expect_final_failure(run, s, write, WcStatus::kRetryExceeded, {});
+       expect_final_failure(run, s, write, WcStatus::kRetryExceeded);
      }},
     {"requester.retry-count-refilled", kOnAcks, "Progress gives a requester all its retries again.",
      [](CaseRun& run) {
