@@ -48,8 +48,11 @@ void expect_retries(CaseRun& run, std::uint8_t count, Time least_timeout) {
       throw CaseFailure{
           fmt::format("{} timeouts of {} before it gives up", count + 1, in_microseconds(timeout)),
           "it give up within " + in_microseconds(ended_at - start)};
-    const Time pause = is_over ? run.quiet_time() : std::min(timeout / 4, run.quiet_time());
-    while (const std::optional<ScriptPacket> again = s.next_request(ended_at + pause)) {
+    // The last retries may still be on their way when the work fails.
+    const auto pause = [&] {
+      return is_over && repeats < count ? run.patience : std::min(timeout / 4, run.quiet_time());
+    };
+    while (const std::optional<ScriptPacket> again = s.next_request(ended_at + pause())) {
       expect_same(write.requests.front(), *again);
       probes |= again->time - std::exchange(last, again->time) < timeout / 2;
       if (++repeats > (probes ? kMostProbes : count))
