@@ -71,17 +71,30 @@ ScriptPacket CaseRun::expect_packet(FrameExchange::Lane lane, const std::string&
   return std::move(*packet);
 }
 
-// No byte is zero, so that padding which lands in memory always shows.
 Payload CaseRun::fresh_data(std::size_t length) {
-  Payload data(length);
-  for (std::byte& byte : data) {
-    pattern_ = (pattern_ * 1'664'525) + 1'013'904'223;
-    byte = static_cast<std::byte>(1 + ((pattern_ >> 16U) % 255));
-  }
-  return data;
+  constexpr std::size_t kLongest = 64 << 10;
+  // No byte is zero, so that padding which lands in memory always shows.
+  static const Payload pattern = [] {
+    Payload bytes(2 * kLongest);
+    std::uint32_t state = 1;
+    for (std::byte& byte : bytes) {
+      state = (state * 1'664'525) + 1'013'904'223;
+      byte = static_cast<std::byte>(1 + ((state >> 16U) % 255));
+    }
+    return bytes;
+  }();
+  pattern_offset_ = (pattern_offset_ + 7919) % kLongest;
+  const Bytes data = Bytes{pattern}.subspan(pattern_offset_, length);
+  return {data.begin(), data.end()};
+}
+
+void CaseRun::require_buffer(PeerRange range) const {
+  if (range.offset + range.length > buffer.size)
+    throw CaseSkip{fmt::format("it needs {} bytes of the peer's memory", range.offset + range.length)};
 }
 
 std::uint32_t CaseRun::post_receive(PeerRange range) {
+  require_buffer(range);
   host().post_receive(++last_id_, range);
   frames.remark(fmt::format("work request {} is posted: a receive of {} bytes", last_id_, range.length));
   return last_id_;
@@ -124,9 +137,10 @@ void CaseRun::expect_no_completion() {
 }
 
 void CaseRun::expect_in_memory(std::uint32_t offset, Bytes expected) {
+  const Payload wanted{expected.begin(), expected.end()};
   Payload found;
   const PeerRange range{offset, static_cast<std::uint32_t>(expected.size())};
-  if (await([&] { return std::ranges::equal(found = host().load(range), expected); })) return;
+  if (await([&] { return (found = host().load(range)) == wanted; })) return;
   throw CaseFailure{fmt::format("the message's {} bytes at offset {} of the buffer", expected.size(), offset),
                     "that " + first_difference(expected, found)};
 }

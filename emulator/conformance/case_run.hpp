@@ -27,7 +27,9 @@ class CaseRun {
   /// The next packet of a lane, or else a `CaseFailure` that names what was expected.
   ScriptPacket expect_packet(FrameExchange::Lane lane, const std::string& expected, Time deadline);
 
-  /// Bytes that differ from those of every other call, and from their neighbours.
+  /// Throws `CaseSkip` if the peer's buffer is too small for the range.
+  void require_buffer(PeerRange range) const;
+  /// Up to 64 KiB of bytes with no pattern, which differ from those of every other call.
   Payload fresh_data(std::size_t length);
   // These two return the work request's id.
   std::uint32_t post_receive(PeerRange range);
@@ -53,7 +55,7 @@ class CaseRun {
 
  private:
   std::uint32_t last_id_ = 0;
-  std::uint32_t pattern_ = 1;
+  std::size_t pattern_offset_ = 0;
 };
 
 /// The shortest timeout exponent that gives at least that long.

@@ -16,6 +16,16 @@ FrameExchange::Lane lane_of(const ScriptPacket& packet) {
   return packet.bth.opcode.is_response() ? kResponses : kRequests;
 }
 
+bool has_wrong_udp_checksum(const wire::Packet& packet) {
+  const Bytes datagram{packet.ip_header.data() + packet.ip_header.size(),
+                       packet.covered.size() - packet.ip_header.size() + wire::kIcrcSize};
+  if (wire::Reader{datagram.subspan(6)}.read<std::uint16_t>() == 0) return false;
+  auto sum = static_cast<std::uint32_t>(wire::kIpProtocolUdp + datagram.size());
+  for (const wire::IpAddress& address : {packet.route.source, packet.route.destination})
+    sum += static_cast<std::uint16_t>(~wire::internet_checksum(address.bytes()));
+  return wire::internet_checksum(datagram, sum) != 0;
+}
+
 void check_envelope(const wire::Packet& packet, const ScriptPacket& named, const wire::Route& to_peer) {
   if (!packet.has_good_icrc()) {
     throw CaseFailure{fmt::format("the ICRC {:#010x}", wire::compute_icrc(packet.covered)),
@@ -23,6 +33,11 @@ void check_envelope(const wire::Packet& packet, const ScriptPacket& named, const
   }
   if (named.family() == wire::Family::kUndefined) throw CaseFailure{"a defined opcode", describe(named)};
   if (!wire::is_default_partition(named.bth.pkey)) throw CaseFailure{"the default P_Key", describe(named)};
+  if (has_wrong_udp_checksum(packet))
+    throw CaseFailure{"a UDP checksum that is right or zero", "a wrong one"};
+  if (packet.route.hop_limit == 0) throw CaseFailure{"a hop limit above 0", "0"};
+  if (packet.route.source_mac.is_multicast())
+    throw CaseFailure{"a host's MAC address as the source", describe(packet.route.source_mac)};
   expect_equal("the destination MAC address", to_peer.source_mac, packet.route.destination_mac);
   expect_equal("the VLAN", vlan_id(to_peer.vlan), vlan_id(packet.route.vlan));
 }
@@ -69,7 +84,7 @@ void FrameExchange::read_until(Time deadline, const std::function<bool()>& is_do
   for (std::size_t late = 0; late < kFlood && !is_done(); late += now() > deadline ? 1U : 0U) {
     const std::optional<TimedFrame> frame = port_.receive(deadline);
     if (!frame) return;
-    if (is_from_peer(frame->bytes)) sort(*frame);
+    is_from_peer(frame->bytes) ? sort(*frame) : note_other(*frame);
   }
 }
 
@@ -78,6 +93,17 @@ bool FrameExchange::is_from_peer(Bytes frame) const {
   const wire::Route route = port_.route();
   return layout && layout->is_roce() && wire::IpAddress::from_bytes(layout->source()) == route.destination &&
          wire::IpAddress::from_bytes(layout->destination()) == route.source;
+}
+
+// A design that gets an address or the UDP port wrong must not seem silent.
+void FrameExchange::note_other(const TimedFrame& frame) {
+  constexpr std::size_t kMostNoted = 8;
+  const std::optional<wire::FrameLayout> layout = wire::FrameLayout::parse(frame.bytes);
+  if (!layout || layout->source_mac() != port_.route().destination_mac ||
+      (layout->is_ip && layout->protocol != wire::kIpProtocolUdp) || ++others_ > kMostNoted)
+    return;
+  last_other_ = "a frame that is not RoCE for the tester: " + describe(*layout);
+  add({CaseStep::Kind::kFromPeer, frame.time, last_other_, frame.bytes});
 }
 
 void FrameExchange::sort(const TimedFrame& frame) {
@@ -126,6 +152,7 @@ std::string FrameExchange::silence() const {
   for (const std::deque<ScriptPacket>& waiting : lanes_) {
     if (!waiting.empty()) return "only " + describe(waiting.front());
   }
+  if (strays_ == 0 && others_ > 0) return "only " + last_other_;
   return strays_ > 0 ? "only packets for another QP or connection" : "nothing";
 }
 

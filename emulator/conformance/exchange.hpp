@@ -56,6 +56,7 @@ class FrameExchange {
  private:
   void read_until(Time deadline, const std::function<bool()>& is_done);
   void sort(const TimedFrame& frame);
+  void note_other(const TimedFrame& frame);
   bool is_from_peer(Bytes frame) const;
   /// Whether a CM message belongs to this case.
   bool take_mad(const wire::Mad& mad);
@@ -65,7 +66,10 @@ class FrameExchange {
   std::array<std::deque<ScriptPacket>, 4> lanes_;
   std::deque<CaseStep> steps_;
   std::size_t frames_from_peer_ = 0;
+  /// The peer's RoCE packets for other QPs, and its other frames.
   std::size_t strays_ = 0;
+  std::size_t others_ = 0;
+  std::string last_other_;
 };
 
 }  // namespace rocemu::conformance

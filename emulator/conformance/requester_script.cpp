@@ -22,6 +22,17 @@ wire::Operation operation_for(abi::SendOpcode opcode) {
   }
 }
 
+abi::CqeOpcode completion_opcode_for(const ScriptPacket& request) {
+  switch (request.family()) {
+    case wire::Family::kWrite: return abi::CqeOpcode::kWrite;
+    case wire::Family::kReadRequest: return abi::CqeOpcode::kRead;
+    case wire::Family::kAtomic:
+      return request.bth.opcode.operation() == kFetchAdd ? abi::CqeOpcode::kFetchAdd
+                                                         : abi::CqeOpcode::kCompareSwap;
+    default: return abi::CqeOpcode::kSend;
+  }
+}
+
 PeerQp create_hosted_qp(CaseRun& run, const PeerQpSettings& settings) {
   run.host();
   return run.create_qp(settings);
@@ -60,12 +71,14 @@ PostedRequest RequesterScript::post(abi::SendOpcode opcode, std::uint32_t length
                       .compare_or_add = 0x2132'4354'6576'8798,
                       .swap = 0x9A8B'7C6D'5E4F'3021};
   next_offset_ += (length + 15) / 8 * 8;
-  if (next_offset_ > run_.buffer.size)
-    throw CaseSkip{fmt::format("it needs {} bytes of the peer's memory", next_offset_)};
+  run_.require_buffer({0, next_offset_});
   const ScriptPacket model = model_for(work);
   const bool has_responses = wire::is_rd_atomic(model.family());
   PostedRequest posted{.range = work.range, .requests = {model}, .data = run_.fresh_data(length)};
-  if (!has_responses) {
+  if (has_responses) {
+    posted.guard = run_.fresh_data(8);
+    run_.host().store(work.range.offset + length, posted.guard);
+  } else {
     run_.host().store(work.range.offset, posted.data);
     posted.requests = segment(model, posted.data, qp.mtu);
   }
@@ -174,11 +187,42 @@ void RequesterScript::answer(const PostedRequest& work) {
   work.responses.empty() ? ack(work.last_psn()) : inject(work.responses);
 }
 
-PeerCompletion RequesterScript::expect_done(const PostedRequest& work) {
-  const PeerCompletion completion = run_.expect_completion(work.id);
-  if (work.requests.front().family() == wire::Family::kReadRequest)
-    run_.expect_in_memory(work.range.offset, work.data);
-  return completion;
+void RequesterScript::expect_done(const PostedRequest& work) {
+  const ScriptPacket& request = work.requests.front();
+  expect_equal("a completion with the opcode", completion_opcode_for(request),
+               run_.expect_completion(work.id).opcode);
+  if (request.family() == wire::Family::kReadRequest) run_.expect_in_memory(work.range.offset, work.data);
+  expect_guard_intact(work);
+}
+
+void RequesterScript::expect_guard_intact(const PostedRequest& work) {
+  if (work.guard.empty()) return;
+  const Payload found = run_.host().load({work.range.offset + work.range.length, 8});
+  if (found != work.guard)
+    throw CaseFailure{"no change behind the work request's buffer",
+                      "that there " + first_difference(work.guard, found)};
+}
+
+void RequesterScript::serve_after_loss(const PostedRequest& work, wire::Psn missing, Time delay) {
+  constexpr int kMostPackets = 200;
+  bool has_sent_nak = false;
+  for (int count = 0; missing != work.last_psn() + 1; ++count) {
+    const ScriptPacket& wanted = work.requests.at(missing.since(work.first_psn()));
+    const std::optional<ScriptPacket> seen = next_request(run_.answer_deadline() + delay);
+    if (!seen || count == kMostPackets)
+      throw CaseFailure{describe(wanted) + " again", seen ? describe(*seen) : run_.frames.silence()};
+    if (seen->bth.psn == missing) {
+      expect_same(wanted, *seen);
+      missing = missing + 1;
+      has_sent_nak = false;
+    }
+    if (!seen->bth.psn.is_behind(missing)) {
+      if (!std::exchange(has_sent_nak, true))
+        ack(missing, wire::Syndrome::nak(wire::NakCode::kSequenceError));
+    } else if (seen->bth.ack_request || missing == work.last_psn() + 1) {
+      ack(missing.previous());
+    }
+  }
 }
 
 Packets RequesterScript::serve(const PostedRequest& work) {

@@ -17,6 +17,8 @@ struct PostedRequest {
   /// For a read or an atomic, the packets that answer it, and the data of the read.
   Packets responses{};
   Payload data{};
+  /// What lies behind the buffer of a read or an atomic.
+  Payload guard{};
 };
 
 class RequesterScript {
@@ -48,11 +50,15 @@ class RequesterScript {
   void inject(std::span<const ScriptPacket> packets);
   /// Sends the ACK or the responses that complete the work.
   void answer(const PostedRequest& work);
-  /// The work completes, and a read's data is in memory.
-  PeerCompletion expect_done(const PostedRequest& work);
+  /// The work completes, a read's data is in memory, and nothing behind it has changed.
+  void expect_done(const PostedRequest& work);
+  void expect_guard_intact(const PostedRequest& work);
   /// All of it, as a responder that loses nothing: the packets, the answers and the completion. Returns the
   /// packets.
   Packets serve(const PostedRequest& work);
+  /// Acts as a responder that has lost the packets of a send or a write from `missing` on, until it has them
+  /// all.
+  void serve_after_loss(const PostedRequest& work, wire::Psn missing, Time delay);
   /// Answers the requests with which the peer asks again for a read, which has arrived before `missing`.
   /// Returns the time of the last of them.
   Time serve_rest_of_read(const PostedRequest& read, wire::Psn missing, Time delay);

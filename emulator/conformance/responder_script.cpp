@@ -32,8 +32,7 @@ ScriptPacket ResponderScript::request(wire::Operation operation) {
 
 wire::Reth ResponderScript::target(PeerRange range, abi::Access operation) const {
   if (!serves(operation)) throw CaseSkip{fmt::format("the peer does not offer {}", operation)};
-  if (range.offset + range.length > memory.size())
-    throw CaseSkip{fmt::format("it needs {} bytes of the peer's memory", range.offset + range.length)};
+  run_.require_buffer(range);
   return {.address = run_.buffer.address + range.offset, .rkey = run_.buffer.rkey, .length = range.length};
 }
 
@@ -167,7 +166,7 @@ ScriptPacket ResponderScript::expect_ack_for(const ScriptPacket& duplicate) {
                     seen ? describe(*seen) : run_.frames.silence()};
 }
 
-void ResponderScript::expect_nak(wire::Syndrome syndrome, wire::Psn first, wire::Psn last) {
+wire::Aeth ResponderScript::expect_nak(wire::Syndrome syndrome, wire::Psn first, wire::Psn last) {
   const std::string expected = first == last
                                    ? fmt::format("{} with the PSN {}", syndrome, first)
                                    : fmt::format("{} with a PSN from {} to {}", syndrome, first, last);
@@ -176,6 +175,7 @@ void ResponderScript::expect_nak(wire::Syndrome syndrome, wire::Psn first, wire:
   if (packet->family() != Family::kAcknowledge || packet->aeth.syndrome != syndrome ||
       packet->bth.psn.since(first) > last.since(first))
     throw CaseFailure{expected, describe(*packet)};
+  return packet->aeth;
 }
 
 Packets ResponderScript::expect_read_response(const ScriptPacket& request, bool is_duplicate) {
@@ -226,6 +226,7 @@ std::uint32_t ResponderScript::post_receive(PeerRange range) {
 }
 
 void ResponderScript::fill(PeerRange range) {
+  run_.require_buffer(range);
   if (PeerHost* host = run_.peer.host()) {
     const Payload data = run_.fresh_data(range.length);
     host->store(range.offset, data);

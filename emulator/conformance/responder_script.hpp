@@ -13,6 +13,8 @@ class ResponderScript {
       : ResponderScript{run.create_qp(settings), run} {}
   ResponderScript(const PeerQp& peer_qp, CaseRun& run);
 
+  bool serves(abi::Access operation) const { return run_.peer.traits().operations.has(operation); }
+
   // These build requests with the next PSNs, and send nothing. They throw `CaseSkip` if the peer cannot serve
   // them.
   Packets write(PeerRange range, std::optional<std::uint32_t> immediate = {});
@@ -43,8 +45,8 @@ class ResponderScript {
   wire::Aeth expect_ack();
   /// A new ACK that covers the duplicate.
   ScriptPacket expect_ack_for(const ScriptPacket& duplicate);
-  void expect_nak(wire::Syndrome syndrome, wire::Psn psn) { expect_nak(syndrome, psn, psn); }
-  void expect_nak(wire::Syndrome syndrome, wire::Psn first, wire::Psn last);
+  wire::Aeth expect_nak(wire::Syndrome syndrome, wire::Psn psn) { return expect_nak(syndrome, psn, psn); }
+  wire::Aeth expect_nak(wire::Syndrome syndrome, wire::Psn first, wire::Psn last);
   /// Whatever comes next, if anything does.
   std::optional<ScriptPacket> next_response(Time deadline);
   ScriptPacket expect_response(const std::string& expected);
@@ -70,7 +72,6 @@ class ResponderScript {
   ExpectedMemory memory;
 
  private:
-  bool serves(abi::Access operation) const { return run_.peer.traits().operations.has(operation); }
   ScriptPacket request(wire::Operation operation);
   /// Checks that the peer has the range and serves the operation.
   wire::Reth target(PeerRange range, abi::Access operation) const;

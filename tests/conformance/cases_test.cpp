@@ -61,7 +61,7 @@ TEST_CASE("A peer that is cut off passes no case", "[conformance]") {
   }
 }
 
-TEST_CASE("A flood and a malformed frame each fail their case, and leave few steps", "[conformance]") {
+TEST_CASE("A flood or rubbish fails its case, is named, and leaves few steps", "[conformance]") {
   Quirk quirk;
   std::string seen;
   SECTION("a flood of ACKs that are each harmless") {
@@ -74,6 +74,10 @@ TEST_CASE("A flood and a malformed frame each fail their case, and leave few ste
   SECTION("a frame that is cut short") {
     quirk.frame = [](std::vector<std::byte>& frame) { frame.resize(50); };
     seen = "a malformed frame";
+  }
+  SECTION("a frame for another UDP port") {
+    quirk.frame = [](std::vector<std::byte>& frame) { std::swap(frame.at(36), frame.at(37)); };
+    seen = "not RoCE for the tester";
   }
   const CaseResult result = CorePeer{quirk}.run(case_called("responder.gap"));
   CHECK_THAT(result.seen, has_text(seen));
@@ -91,7 +95,7 @@ TEST_CASE("A design with no host passes the cases that it can serve, and the oth
                                                      {conformance::kRemoteAccess, 70}}));
   CorePeer core;
   const conformance::PeerQp plan{
-      .tester_qpn = wire::Qpn{9}, .receive_psn = wire::Psn{77}, .mtu = 1024, .reads = 2};
+      .tester_qpn = wire::Qpn{9}, .receive_psn = wire::Psn{77}, .mtu = 1024, .reads = 1};
   const conformance::PeerRegion region = core.reset();
   conformance::FixedPeer design{{core.create_qp({}, plan), region, operations}, [&] {
                                   core.reset();

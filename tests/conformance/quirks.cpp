@@ -456,6 +456,77 @@ std::vector<PlantedBug> requester_bugs() {
   };
 }
 
+std::vector<PlantedBug> subtle_bugs() {
+  return {
+      {"a read is served whatever its PSN",
+       "responder.gap-before-read",
+       {.arriving =
+            [](CorePeer& peer, ScriptPacket& p) {
+              p.bth.psn = peer.expected_psn();
+              return true;
+            }}},
+      {"only ACKs have the MSN",
+       "responder.msn-duplicate-read",
+       {.leaving =
+            [](CorePeer&, ScriptPacket& p) {
+              if (!p.is_plain_ack()) p.aeth.msn = 0;
+              return true;
+            }}},
+      {"a NAK has no MSN",
+       "responder.msn-in-nak",
+       {.leaving =
+            [](CorePeer&, ScriptPacket& p) {
+              if (!p.is_plain_ack()) p.aeth.msn = 0;
+              return true;
+            }}},
+      {"a key has 24 bits",
+       "responder.write-bad-key",
+       {.arriving =
+            [](CorePeer& peer, ScriptPacket& p) {
+              p.reth.rkey = (p.reth.rkey & wire::kMask24) | (peer.buffer_key() & ~wire::kMask24);
+              return true;
+            }}},
+      {"a length has 16 bits",
+       "responder.length-high-bits",
+       {.arriving =
+            [](CorePeer&, ScriptPacket& p) {
+              p.reth.length &= UINT16_MAX;
+              return true;
+            }}},
+      {"a duplicate Last is out of order",
+       "responder.duplicate-end-of-message",
+       {.arriving =
+            [](CorePeer& peer, ScriptPacket& p) {
+              if (peer.is_duplicate(p))
+                peer.emit_ack(p.bth.psn, Syndrome::nak(wire::NakCode::kInvalidRequest));
+              return true;
+            }}},
+      {"the hop limit is 0",
+       "responder.gap",
+       {.leaving =
+            [](CorePeer&, ScriptPacket& p) {
+              p.hop_limit = 0;
+              return true;
+            }}},
+      {"the padding of a read response is written to memory",
+       "requester.read-mtu-256",
+       {.arriving =
+            [](CorePeer& peer, ScriptPacket& p) {
+              peer.memory({CorePeer::kBuffer.address + p.payload.size(), 1}).front() = {};
+              return true;
+            }}},
+      {"an MRA is ignored",
+       "cm.mra-delays-retry",
+       {.arriving = [](CorePeer&, ScriptPacket& p) { return !is<wire::Mra>(p); }}},
+      {"the UDP checksum is wrong",
+       "responder.gap",
+       {.frame = [](std::vector<std::byte>& frame) { frame.at(40) = std::byte{1}; }}},
+      {"the UDP port is wrong",
+       "responder.gap",
+       {.frame = [](std::vector<std::byte>& frame) { frame.at(36) = {}; }}},
+  };
+}
+
 std::vector<PlantedBug> cm_bugs() {
   return {
       {"a repeated REQ is a new request",
@@ -509,7 +580,8 @@ std::vector<PlantedBug> cm_bugs() {
 
 std::vector<PlantedBug> planted_bugs() {
   std::vector<PlantedBug> all;
-  for (const auto& group : {sequence_bugs(), message_bugs(), checking_bugs(), requester_bugs(), cm_bugs()})
+  for (const auto& group :
+       {sequence_bugs(), message_bugs(), checking_bugs(), requester_bugs(), subtle_bugs(), cm_bugs()})
     all.insert(all.end(), group.begin(), group.end());
   return all;
 }
@@ -559,6 +631,18 @@ std::vector<LawfulVariant> lawful_variants() {
             [](CorePeer& peer, ScriptPacket& p) {
               if (peer.count == 1 && p.is_plain_ack()) p.bth.psn = peer.last_in.bth.psn;
               return true;
+            }}},
+      {"it fills in the UDP checksum",
+       {.frame =
+            [](std::vector<std::byte>& frame) {
+              const wire::FrameLayout layout = wire::FrameLayout::parse(frame).value();
+              const Bytes datagram = Bytes{frame}.subspan(
+                  layout.transport_offset, wire::Reader{Bytes{frame}.subspan(38)}.read<std::uint16_t>());
+              const std::uint32_t addresses =
+                  static_cast<std::uint16_t>(~wire::internet_checksum(layout.addresses()));
+              const std::uint16_t sum = wire::internet_checksum(
+                  datagram, addresses + wire::kIpProtocolUdp + static_cast<std::uint32_t>(datagram.size()));
+              wire::Writer{MutableBytes{frame}.subspan(40)}.write<2>(sum);
             }}},
       {"it takes most of the patience to answer", {.delay = CorePeer::kPatience / 2}},
   };

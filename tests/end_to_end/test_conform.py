@@ -83,6 +83,22 @@ def test_a_silent_peer_fails_each_case_and_the_run_goes_on(start_daemon):
     assert (run.returncode, set(results_of(run).values()), len(results_of(run))) == (1, {"fail"}, 3)
 
 
+def test_an_interrupted_run_keeps_its_results(daemon, agent):
+    process = daemon.shell.start(["rocemu", "conform", "--socket", daemon.socket, "--peer", PEER, "--agent", "127.0.0.1",
+                                  "--agent-port", agent.port, "--junit", "r.xml"])
+    assert process.stdout.readline().startswith("pass")
+    process.terminate()
+    assert (communicate(process)[1], process.returncode) == ("rocemu: the run has been interrupted\n", 2)
+    suite = xml.parse(daemon.shell.folder / "r.xml").find("testsuite")
+    assert int(suite.get("tests")) >= 2 and suite.get("failures") == "1"
+
+
+def test_a_report_that_cannot_be_written_loses_no_other(daemon, agent):
+    run = conform(daemon, agent.port, "responder.gap", "--junit", "/dev/full", "--html", "r.html", "--json")
+    assert_refused(run, "cannot write /dev/full")
+    assert results_of(run) == {"responder.gap": "pass"} and "<svg" in (daemon.shell.folder / "r.html").read_text()
+
+
 def fake_agent(answer):
     """`answer` gives the line for a request, or None to hang up. Returns the port."""
     listener = socket.create_server(("127.0.0.1", 0))

@@ -81,6 +81,12 @@ def test_programs_on_two_ports_run_by_the_simulators_clock(shell):
     assert len(stamps) > 50 and 0 < float(stamps[-1]) <= cable.now_ns / 1e9
 
 
+def test_a_port_may_have_an_abstract_name(shell, start_daemon):
+    name = f"@{shell.folder}/sim"
+    start_daemon("--sim-port", name)
+    assert SimPort(name).step(0).frames
+
+
 def step(time_ns, room=1):
     return struct.pack("!HHQI", 2, 12, time_ns, room)
 

@@ -58,7 +58,7 @@ class RawRig {
     host_.context.serve(
         abi::ModifyWq{.wq = wq_.handle, .mask = {abi::WqAttribute::kState}, .state = abi::WqState::kReady});
     host_.add_rule("corrupt=20%");
-    host_.add_rule("mark=20%");
+    host_.add_rule("ecn=20%");
   }
 
   void step(Input& input) try {

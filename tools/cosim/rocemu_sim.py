@@ -33,7 +33,7 @@ class SimPort:
         """Waits that many seconds for rocemu to listen at the path."""
         deadline = time.monotonic() + timeout
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        while self._socket.connect_ex(path) != 0:
+        while self._socket.connect_ex("\0" + path[1:] if path.startswith("@") else path) != 0:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"nothing listens at {path}: start rocemu with --sim-port {path}")
             time.sleep(0.01)

@@ -10,6 +10,7 @@
 #include "emulator/conformance/live/borrowed_port.hpp"
 #include "emulator/conformance/live/own_port.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/random.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/conform_report.hpp"
 #include "tools/rocemu/output_file.hpp"
@@ -93,7 +94,7 @@ void run_cases(const ConformCommand& conform, LivePort& port, conformance::Teste
                ConformReport& report) {
   Progress progress{/*prints_meanwhile=*/!conform.json};
   // The peer may still remember connections of the last run.
-  auto serial = static_cast<std::uint16_t>(daemon::random_word() % 0x7000);
+  auto serial = static_cast<std::uint16_t>(os::random_word() % 0x7000);
   for (const conformance::ConformanceCase& each : conform.cases) {
     progress.show_or_log(fmt::format("case {} of {}, {}; {} failed", report.cases.size() + 1,
                                      conform.cases.size(), each.name,
@@ -114,6 +115,7 @@ int execute(const ConformCommand& conform) {
   }
   if (conform.log_level) setenv(os::kLogVariable, conform.log_level->c_str(), 1);
   std::ignore = std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
+  LivePort::catch_interruptions();
   std::optional<OutputFile> junit;
   std::optional<OutputFile> html;
   if (conform.junit) junit.emplace(*conform.junit);
@@ -123,18 +125,27 @@ int execute(const ConformCommand& conform) {
   try {
     const std::unique_ptr<LivePort> port = open_tester_port(conform);
     const std::unique_ptr<conformance::TestedPeer> peer = open_peer(conform, *port);
+    if (peer->traits().mtus.front() > port->mtu())
+      throw std::runtime_error{fmt::format("the peer needs the MTU {}, and the port has {}",
+                                           peer->traits().mtus.front(), port->mtu())};
     report.route = port->route();
     report.peer_name = peer->traits().name;
     run_cases(conform, *port, *peer, report);
   } catch (const std::exception& error) {
     report.error = error.what();
   }
-  // The results so far are written even if the run has broken off.
-  if (junit) junit->write(report.junit());
-  if (html) html->write(report.page());
-  if (!report.cases.empty())
-    print(conform.json ? report.json().dump(2, ' ', false, Json::error_handler_t::replace) + '\n'
-                       : report.summary() + '\n');
+  // The results so far are written even if the run has broken off, or if one of the reports cannot be.
+  const auto attempt = [&](const auto& write) {
+    try {
+      write();
+    } catch (const std::exception& error) {
+      report.error = report.error.value_or(error.what());
+    }
+  };
+  if (junit) attempt([&] { junit->write(report.junit()); });
+  if (html) attempt([&] { html->write(report.page()); });
+  if (conform.json) print(report.json().dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  if (!conform.json && !report.cases.empty()) print(report.summary() + '\n');
   if (report.error) throw std::runtime_error{*report.error};
   return report.count(conformance::CaseOutcome::kFail) > 0 ? kExitFinding : 0;
 }

@@ -55,6 +55,13 @@ Time shorten_timeouts(const CaseRun& run, ConnectRequest& request) {
   return 4 * wire::ack_timeout(request.local_response_timeout);
 }
 
+Time retry_interval_of(const ConnectRequest& request) {
+  const Time timeout = wire::ack_timeout(request.remote_response_timeout);
+  if (request.max_cm_retries == 0 || timeout > std::chrono::seconds{20})
+    throw CaseSkip{"the peer's REQ asks for no retries, or for more than 20 s before one"};
+  return timeout;
+}
+
 constexpr auto kCmCases = std::to_array<ConformanceCase>({
     {"cm.accept", kOnCm,
      "A REQ that is accepted gets a REP with the QP's number, and an RTU establishes the connection.",
@@ -63,6 +70,9 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
        const ConnectRequest request = s.request_for_listener();
        const ConnectReply reply = s.establish(request);
        expect_equal("a REP with the QP", s.peer_qpn, reply.qpn);
+       if (reply.initiator_depth > request.responder_resources)
+         throw CaseFailure{"an initiator depth within the REQ's responder resources, which are 1",
+                           std::to_string(reply.initiator_depth)};
        s.expect_silence(run.quiet_time());
      }},
     {"cm.accept-data", kOnCm,
@@ -260,6 +270,9 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
        const wire::IpService service{static_cast<std::uint16_t>(abi::PortSpace::kTcp), run.frames.names.port};
        expect_equal("the service ID", service.id(), request.service_id);
        expect_equal("a REQ with the QP", s.peer_qpn, request.qpn);
+       expect_equal("the transport type", 0U, static_cast<unsigned>(request.transport));
+       if (!wire::is_default_partition(request.pkey))
+         expect_equal("the P_Key", wire::kDefaultPkey, request.pkey);
        expect_equal("the local GID", route.destination, request.path.local);
        expect_equal("the remote GID", route.source, request.path.remote);
        const wire::IpServiceHeader header =
@@ -295,11 +308,23 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
     {"cm.req-lost", kOnCm, "A REQ that gets no answer is sent again, after the timeout that it names.",
      [](CaseRun& run) {
        CmScript s{run};
+       const Time start = run.now();
        const ConnectRequest request = s.get_request();
-       const Time timeout = wire::ack_timeout(request.remote_response_timeout);
-       if (request.max_cm_retries == 0 || timeout > std::chrono::seconds{20})
-         throw CaseSkip{"the peer's REQ asks for no retries, or for more than 20 s before one"};
+       const Time timeout = retry_interval_of(request);
        expect_id(request.sender, s.expect<ConnectRequest>(2 * timeout).sender);
+       // Linux rounds its timeouts down a little.
+       if (run.now() - start < timeout / 2)
+         throw CaseFailure{"a wait of about " + in_microseconds(timeout),
+                           "the REQ again within " + in_microseconds(run.now() - start)};
+     }},
+    {"cm.mra-delays-retry", kOnCm, "After an MRA, a REQ is not sent again at its usual time.",
+     [](CaseRun& run) {
+       CmScript s{run};
+       const ConnectRequest request = s.get_request();
+       const Time timeout = retry_interval_of(request);
+       s.send(
+           wire::Mra{.sender = run.frames.names.comm_id, .receiver = request.sender, .service_timeout = 24});
+       s.expect_silence(timeout + (timeout / 8));
      }},
     {"cm.mra", kOnCm, "After an MRA, the REP still establishes the connection.",
      [](CaseRun& run) {

@@ -171,7 +171,8 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
 {"requester.read-depth", kOnRequests, "No more reads and atomics are outstanding than the QP allows.",
  [](CaseRun& run) {
    RequesterScript s{run, {.reads = 1}};
-   const std::array work{s.post(SendOpcode::kRead, 8), s.post(SendOpcode::kFetchAdd, 8), s.post(SendOpcode::kRead, 8)};
+   const bool has_atomics = run.peer.traits().operations.has(abi::Access::kRemoteAtomic);
+const std::array work{s.post(SendOpcode::kRead, 8), s.post(has_atomics ? SendOpcode::kFetchAdd : SendOpcode::kRead, 8), s.post(SendOpcode::kRead, 8)};
    for (const PostedRequest& each : work) {
      s.expect(each.requests);
      s.expect_silence();
@@ -218,14 +219,13 @@ constexpr auto kRequesterMessageCases = std::to_array<ConformanceCase>({
 {"requester.read-response-too-long", kOnRequesterErrors, "A read's response never gets past the read's buffer.",
  [](CaseRun& run) {
    RequesterScript s{run};
-   const Payload before = run.fresh_data(16);
-   run.host().store(0, before);
+   
    PostedRequest read = s.post(SendOpcode::kRead, 8);
    s.expect(read.requests);
    read.responses.front().payload = run.fresh_data(16);
    s.answer(read);
    expect_no_success(run, WcStatus::kLocalLengthError);
-   run.expect_in_memory(8, Bytes{before}.last(8));
+   s.expect_guard_intact(read);
  }},
 });
 

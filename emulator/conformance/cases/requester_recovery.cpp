@@ -175,6 +175,17 @@ constexpr auto kRequesterRecoveryCases = std::to_array<ConformanceCase>({
        s.answer(read);
        s.expect_done(read);
      }},
+    {"requester.timeout-after-progress", kOnAcks,
+     "After an ACK for a part of a message, the timer runs on for the rest.",
+     [](CaseRun& run) {
+       const std::uint8_t exponent = timeout_exponent_for(run.patience / 4);
+       RequesterScript s{run, {.timeout = exponent}};
+       const PostedRequest write = s.post(SendOpcode::kWrite, (2 * s.qp.mtu) + 5);
+       s.expect(write.requests);
+       s.ack(write.first_psn());
+       s.serve_after_loss(write, write.first_psn() + 1, 4 * wire::ack_timeout(exponent));
+       s.expect_done(write);
+     }},
     {"requester.timeout-off", kOnAcks, "With the timeout 0, a requester waits for ever.",
      [](CaseRun& run) {
        RequesterScript s{run, {.timeout = 0, .retry_count = 0}};

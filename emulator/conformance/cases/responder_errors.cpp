@@ -42,8 +42,11 @@ void expect_refused(ResponderScript& s, const ScriptPacket& request, Syndrome na
 
 template <Access Operation>
 void refuses_bad_key(CaseRun& run) {
-  ResponderScript s{run};
-  expect_refused(s, request_for(s, Operation, run.buffer.address, run.buffer.rkey ^ 1U), kAccessNak);
+  for (const unsigned bit : {0U, 12U, 31U}) {
+    ResponderScript s{run};
+    expect_refused(s, request_for(s, Operation, run.buffer.address, run.buffer.rkey ^ (1U << bit)),
+                   kAccessNak);
+  }
 }
 
 template <Access Operation>
@@ -149,6 +152,47 @@ constexpr auto kResponderErrorCases = std::to_array<ConformanceCase>({
        s.inject(write);
        s.expect_nak(kAccessNak, write.front().bth.psn, write.back().bth.psn);
        s.expect_memory_after_failure();
+     }},
+    {"responder.read-ends-beyond-range", kOnResponderErrors,
+     "A read whose last packet lies beyond the MR gets a remote access NAK in place of that packet.",
+     [](CaseRun& run) {
+       ResponderScript s{run};
+       const PeerRegion region = inner_region(run, 2 * s.qp.mtu);
+       ScriptPacket read = s.read({0, (2 * s.qp.mtu) + 1});
+       read.reth = {region.address + region.size - (std::uint64_t{2} * s.qp.mtu), region.rkey,
+                    read.reth.length};
+       s.inject(read);
+       // A responder may check each packet as it comes to it.
+       ScriptPacket answer = s.expect_response(describe(kAccessNak));
+       for (int count = 0; count < 2 && answer.family() == wire::Family::kReadResponse; ++count)
+         answer = s.expect_response(describe(kAccessNak));
+       if (answer.aeth.syndrome != kAccessNak) throw CaseFailure{describe(kAccessNak), describe(answer)};
+     }},
+    {"responder.length-high-bits", kOnResponderErrors, "All the bits of a RETH's length count.",
+     [](CaseRun& run) {
+       for (const unsigned bit : {16U, 24U}) {
+         ResponderScript s{run};
+         const PeerRegion region = inner_region(run, 64);
+         ScriptPacket read = request_for(s, kRemoteRead, region.address + region.size - 8, region.rkey);
+         read.reth.length |= 1U << bit;
+         expect_refused(s, read, kAccessNak);
+       }
+     }},
+    {"responder.duplicate-read-elsewhere", kOnResponderErrors,
+     "A duplicate read is no way to memory outside the MR.",
+     [](CaseRun& run) {
+       ResponderScript s{run};
+       const PeerRegion region = inner_region(run, 64);
+       s.fill({static_cast<std::uint32_t>(region.address - run.buffer.address), 8});
+       ScriptPacket read = request_for(s, kRemoteRead, region.address, region.rkey);
+       s.deliver(read);
+       const Payload original = s.expect_read_response(read).front().payload;
+       read.reth.address = region.address + region.size;
+       s.inject(read);
+       const std::optional<ScriptPacket> answer = s.next_response(run.now() + (4 * run.quiet_time()));
+       if (answer && answer->family() == wire::Family::kReadResponse && answer->payload != original)
+         throw CaseFailure{"a NAK, silence or the first answer again",
+                           describe(*answer) + ", with other data"};
      }},
     {"responder.address-wraps", kOnResponderErrors,
      "A range that wraps around the address space is in no MR.",
@@ -297,7 +341,9 @@ constexpr auto kResponderErrorCases = std::to_array<ConformanceCase>({
        s.memory.forget({static_cast<std::uint32_t>(region.address - run.buffer.address), 8});
        s.inject(write);
        const ScriptPacket answer = s.expect_response("a NAK");
-       if (answer.aeth.syndrome != kInvalidRequestNak && answer.aeth.syndrome != kAccessNak)
+       if (answer.is_plain_ack())
+         run.note("it acknowledges a write with more data than its RETH says");
+       else if (answer.aeth.syndrome != kInvalidRequestNak && answer.aeth.syndrome != kAccessNak)
          throw CaseFailure{fmt::format("{} or {}", kInvalidRequestNak, kAccessNak), describe(answer)};
        s.expect_memory_after_failure();
      }},

@@ -5,6 +5,11 @@
 namespace rocemu::conformance {
 namespace {
 
+/// The MSN of a response need not count the request that it answers, or one that has only just ended.
+void expect_recent_msn(const ResponderScript& s, std::uint32_t msn) {
+  if (msn + 1 != s.messages()) expect_equal("the MSN", s.messages(), msn);
+}
+
 // An ACK may leave before its message counts as complete, so the MSN is read from the ACK for a later
 // duplicate.
 void expect_msn(CaseRun& run, ResponderScript& s) {
@@ -14,9 +19,7 @@ void expect_msn(CaseRun& run, ResponderScript& s) {
   s.inject(last);
   if (last.family() == wire::Family::kWrite)
     return expect_equal("the MSN", s.messages(), s.expect_ack_for(last).aeth.msn);
-  // The response to a read or an atomic need not count that request itself.
-  const std::uint32_t msn = s.expect_response("the response again").aeth.msn;
-  if (msn + 1 != s.messages()) expect_equal("the MSN", s.messages(), msn);
+  expect_recent_msn(s, s.expect_response("the response again").aeth.msn);
 }
 
 /// Loses one request, and sends the one after it. Returns the lost one.
@@ -45,6 +48,16 @@ std::uint64_t word_at(ResponderScript& s, std::uint32_t offset) {
   return s.expect_atomic_ack(atomic);
 }
 
+void expect_gap_before(ResponderScript& s, const ScriptPacket& request) {
+  ScriptPacket ahead = request;
+  ahead.bth.psn = request.bth.psn + 1;
+  s.inject(ahead);
+  s.expect_nak(kSequenceNak, request.bth.psn);
+  s.expect_silence();
+}
+
+constexpr std::string_view kGapRule =
+    "Any kind of request beyond the expected PSN gets a sequence NAK, and is not executed.";
 constexpr Syndrome kUsualRnrNak = Syndrome::receiver_not_ready(PeerQpSettings{}.min_rnr_timer);
 
 constexpr auto kResponderSequenceCases = std::to_array<ConformanceCase>({
@@ -135,7 +148,64 @@ constexpr auto kResponderSequenceCases = std::to_array<ConformanceCase>({
        s.rewind();
        expect_msn(run, s);
      }},
-    {"responder.gap", kOnValidation,
+    {"responder.msn-duplicate-read", kOnMsns, "A read's responses have the MSN, and a duplicate read does not raise it.",
+[](CaseRun& run) {
+ResponderScript s{run};
+for (int count = 0; count < 2; ++count) s.complete(s.read({0, 8}));
+const ScriptPacket read = s.read({0, 8});
+s.deliver(read);
+expect_recent_msn(s, s.expect_read_response(read).back().aeth.msn);
+for (int count = 0; count < 2; ++count) {
+s.inject(read);
+s.expect_read_response(read, /*is_duplicate=*/true);
+}
+expect_msn(run, s);
+}},
+{"responder.msn-duplicate-atomic", kOnMsns, "An atomic's response has the MSN, and a duplicate atomic does not raise it.",
+[](CaseRun& run) {
+ResponderScript s{run};
+for (int count = 0; count < 2; ++count) word_at(s, 8);
+const ScriptPacket add = s.fetch_add(8, 1);
+s.deliver(add);
+expect_recent_msn(s, s.expect_response("the response to an atomic").aeth.msn);
+for (int count = 0; count < 2; ++count) {
+s.inject(add);
+s.expect_atomic_ack(add);
+}
+expect_msn(run, s);
+}},
+{"responder.msn-in-nak", kOnMsns, "A NAK has the MSN too.",
+[](CaseRun& run) {
+ResponderScript s{run};
+for (int count = 0; count < 3; ++count) s.complete(s.any_request());
+s.any_request();
+s.inject(s.any_request());
+expect_recent_msn(s, s.expect_nak(kSequenceNak, s.expected_psn()).msn);
+}},
+{"responder.gap-before-read", kOnValidation, kGapRule,
+[](CaseRun& run) {
+ResponderScript s{run};
+expect_gap_before(s, s.read({0, 8}));
+s.expect_working();
+}},
+{"responder.gap-before-atomic", kOnValidation, kGapRule,
+[](CaseRun& run) {
+ResponderScript s{run};
+const std::uint64_t word = word_at(s, 8);
+expect_gap_before(s, s.fetch_add(8, 1));
+s.rewind();
+expect_equal("the word", word, word_at(s, 8));
+}},
+{"responder.gap-before-send", kOnValidation, kGapRule,
+[](CaseRun& run) {
+ResponderScript s{run};
+const std::uint32_t id = s.post_receive({0, 64});
+expect_gap_before(s, s.send(10).front());
+s.rewind();
+s.complete(s.send(20));
+expect_receive(run, id, 20);
+}},
+{"responder.gap", kOnValidation,
      "A request beyond the expected PSN gets a sequence NAK with the expected PSN.",
      [](CaseRun& run) {
        ResponderScript s{run};
@@ -266,14 +336,24 @@ constexpr auto kResponderSequenceCases = std::to_array<ConformanceCase>({
        s.complete(write[2]);
        s.expect_memory();
      }},
-    {"responder.duplicate-read", kOnResponses, "A duplicate read is answered again, with the same PSNs.",
+    {"responder.duplicate-end-of-message", kOnValidation, "The Middle and Last of a finished message are duplicates, and no bad order.",
+[](CaseRun& run) {
+ResponderScript s{run};
+const Packets write = s.write({0, (2 * s.qp.mtu) + 5});
+s.complete(write);
+s.inject(write[1]);
+expect_duplicate_acknowledged(run, s, write[2]);
+s.expect_working();
+s.expect_memory();
+}},
+{"responder.duplicate-read", kOnResponses, "A duplicate read is answered again, with the same PSNs.",
      [](CaseRun& run) {
        ResponderScript s{run};
        s.fill({0, 3 * s.qp.mtu});
        const ScriptPacket read = s.read({8, (2 * s.qp.mtu) + 5});
        s.complete(read);
-       s.expect_working();
-       s.inject(read);
+if (s.serves(abi::Access::kRemoteWrite)) s.complete(s.write({0, 8}));
+s.inject(read);
        s.expect_read_response(read, /*is_duplicate=*/true);
        s.expect_working();
      }},
@@ -337,11 +417,15 @@ constexpr auto kResponderSequenceCases = std::to_array<ConformanceCase>({
        s.complete(add);
        for (std::uint32_t later = 0; later < 2U * s.qp.reads; ++later) word_at(s, 16);
        s.inject(add);
-       const std::optional<ScriptPacket> answer = s.next_response(run.now() + run.quiet_time());
-       if (answer && answer->family() != wire::Family::kAtomicAcknowledge)
+s.deliver(s.fetch_add(8, 0));
+ScriptPacket answer = s.expect_response("the response to an atomic");
+if (answer.family() != wire::Family::kAtomicAcknowledge)
          return run.note("it refuses a duplicate atomic that it has forgotten, where others stay silent");
-       if (answer) expect_equal("the word from the first time,", word, answer->atomic_ack.original);
-       expect_equal("the word", word + 5, word_at(s, 8));
+       if (answer.bth.psn == add.bth.psn) {
+expect_equal("the word from the first time,", word, answer.atomic_ack.original);
+answer = s.expect_response("the response to an atomic");
+}
+expect_equal("the word", word + 5, answer.atomic_ack.original);
      }},
     {"responder.rnr", kOnResponses,
      "A send with no receive gets an RNR NAK, and is executed when it comes again.",

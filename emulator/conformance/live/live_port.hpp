@@ -14,8 +14,11 @@ class LivePort : public TesterPort {
   /// and `patience` by the port's clock.
   bool await_readable(int descriptor, std::chrono::seconds limit, Time patience);
   std::optional<TimedFrame> receive(Time deadline) final;
+  /// From now on, SIGINT and SIGTERM make every wait throw, so that the results so far are not lost.
+  static void catch_interruptions();
 
  protected:
+  static void check_interruption();
   /// Moves the frames that have arrived to `keep`.
   virtual void collect() = 0;
   /// Lets time pass, up to the deadline at most. It may return sooner for no reason.

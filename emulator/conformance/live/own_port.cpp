@@ -1,9 +1,11 @@
 #include "emulator/conformance/live/own_port.hpp"
 
+#include <poll.h>
+
 #include <thread>
 
-#include "emulator/daemon/daemon.hpp"
 #include "emulator/daemon/engine/simulator_port.hpp"
+#include "emulator/os/random.hpp"
 #include "wire/format.hpp"
 
 namespace rocemu::conformance {
@@ -18,7 +20,7 @@ constexpr Time kLongestLinkDown = std::chrono::seconds{10};
 
 OwnPort::OwnPort(std::unique_ptr<daemon::PortProvider> provider, Settings settings)
     : settings_{std::move(settings)},
-      devices_{{}, std::move(provider), poller_, capture_, daemon::random_word},
+      devices_{{}, std::move(provider), poller_, capture_, os::random_word},
       simulator_{devices_.simulator()},
       port_{devices_.adapters().front().device.port()},
       link_{dynamic_cast<netdev::WirePort&>(devices_.adapters().front().ports.front().link)} {
@@ -92,7 +94,11 @@ void OwnPort::pass_time(Time deadline) {
 void OwnPort::await_step() {
   while (!simulator_->is_stepping()) {
     if (simulator_->has_ended()) throw std::runtime_error{"the simulation has ended before the last case"};
-    poller_.wait();
+    check_interruption();
+    // The signal may go to another thread, so the wait has a limit.
+    pollfd ready{.fd = poller_.descriptor().get(), .events = POLLIN};
+    poll(&ready, 1, 100);
+    poller_.poll();
   }
 }
 
