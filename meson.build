@@ -1,7 +1,7 @@
 project(
   'rocemu',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.0',
   default_options: [
     'cpp_std=c++20',
@@ -55,14 +55,60 @@ endif
 root_dep = declare_dependency(include_directories: '.')
 dv_dep = declare_dependency(include_directories: 'include')
 install_headers('include/rocemu/dv.h', subdir: 'rocemu')
-fmt_dep = dependency('fmt', include_type: 'system')
-isal_dep = dependency('libisal', include_type: 'system')
-boost_headers_dep = dependency('boost', include_type: 'system')
-pcap_dep = dependency('libpcap', include_type: 'system')
-zlib_dep = dependency('zlib', include_type: 'system')
-json_dep = dependency('nlohmann_json', include_type: 'system')
-ibverbs_dep = dependency('libibverbs', include_type: 'system')
-rdmacm_dep = dependency('librdmacm', include_type: 'system')
+
+# All that is missing is named at once: what meson calls it, and its package in Debian or Ubuntu, and in Fedora.
+requirements = [
+  ['boost', 'libboost-program-options-dev', 'boost-devel'],
+  ['fmt', 'libfmt-dev', 'fmt-devel'],
+  ['libdpdk', 'libdpdk-dev', 'dpdk-devel'],
+  ['libdw', 'libdw-dev', 'elfutils-devel'],
+  ['libibverbs', 'libibverbs-dev', 'rdma-core-devel'],
+  ['libisal', 'libisal-dev', 'isa-l-devel'],
+  ['libnl-route-3.0', 'libnl-route-3-dev', 'libnl3-devel'],
+  ['libpcap', 'libpcap-dev', 'libpcap-devel'],
+  ['librdmacm', 'librdmacm-dev', 'rdma-core-devel'],
+  ['nlohmann_json', 'nlohmann-json3-dev', 'json-devel'],
+  ['valgrind', 'valgrind', 'valgrind-devel'],
+  ['zlib', 'zlib1g-dev', 'zlib-devel'],
+]
+libraries = {}
+missing = []
+foreach requirement : requirements
+  name = requirement[0]
+  if name == 'boost'
+    libraries += {name: dependency(name, modules: ['program_options'], include_type: 'system', required: false)}
+  else
+    libraries += {name: dependency(name, include_type: 'system', required: false)}
+  endif
+  missing += libraries[name].found() ? [] : [requirement]
+endforeach
+if not cxx.links('#include <string>\nint main() { return std::stoi("0"); }', args: '-static-libstdc++', name: 'static libstdc++')
+  missing += [['libstdc++.a', 'g++', 'libstdc++-static']]
+endif
+if missing.length() > 0
+  names = []
+  apt_packages = []
+  dnf_packages = []
+  foreach requirement : missing
+    names += requirement[0]
+    apt_packages += requirement[1]
+    dnf_packages += dnf_packages.contains(requirement[2]) ? [] : requirement[2]
+  endforeach
+  error('\n'.join([
+    'These libraries are missing: ' + ', '.join(names),
+    '  Debian or Ubuntu: apt-get install ' + ' '.join(apt_packages),
+    '  Fedora: dnf install ' + ' '.join(dnf_packages),
+  ]))
+endif
+
+fmt_dep = libraries['fmt']
+isal_dep = libraries['libisal']
+boost_headers_dep = libraries['boost'].partial_dependency(compile_args: true, includes: true)
+pcap_dep = libraries['libpcap']
+zlib_dep = libraries['zlib']
+json_dep = libraries['nlohmann_json']
+ibverbs_dep = libraries['libibverbs']
+rdmacm_dep = libraries['librdmacm']
 threads_dep = dependency('threads')
 
 # The core: no I/O and no clock.
@@ -92,7 +138,11 @@ subdir('dpdk_port')
 subdir('tools')
 subdir('examples')
 subdir('packaging')
-subdir('tests')
+# The product builds without it.
+catch2_dep = dependency('catch2', include_type: 'system', required: false)
+if catch2_dep.found()
+  subdir('tests')
+endif
 
 # Before version 1.7, meson's `all` builds the tests too.
 alias_target('product', rocemu, rocemu_traffic, rocemu_rds, rocemu_sdp, rocemu_agent, rocemu_demo, verbs_lib, manual)

@@ -195,7 +195,7 @@ void Eal::throw_pci_error() const {
   if (logged.empty()) {
     throw std::runtime_error{
         fmt::format("DPDK has no driver for {}: its drivers are plugins, and the package librte-meta-allpmds "
-                    "has them all",
+                    "has them all, but rocemu's archive can load none",
                     device)};
   }
   if (logged.find("DMA") != std::string::npos && !can_lock(megabytes_ << 20U)) {

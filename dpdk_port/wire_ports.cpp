@@ -109,7 +109,7 @@ class WirePorts final : public daemon::PortProvider {
                                                 .more_arguments = settings_.eal_arguments});
     for (const netdev::KernelInterface& interface : interfaces_) {
       if (settings_.uses_xdp) {
-        links_.push_back(XdpLink::open(eal, interface.state()));
+        links_.push_back(open_xdp_link(eal, interface.state()));
       } else {
         links_.push_back(PacketSocketLink::open(
             eal, interface.state(), {.is_own_host = is_own_host(), .is_tagged = settings_.vlan.has_value()}));

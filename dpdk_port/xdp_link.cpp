@@ -17,16 +17,13 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/shared_memory.hpp"
 
-#ifdef ROCEMU_XDP_PROGRAM
-#define ROCEMU_INCLUDE_XDP_PROGRAM ".incbin \"" ROCEMU_XDP_PROGRAM "\"\n"
-#else
-#define ROCEMU_INCLUDE_XDP_PROGRAM ""
-#endif
 // Link-time optimisation may put this into another object than the code that reads it, so the names are
 // global.
 asm(".pushsection .rodata\n"
     ".globl rocemu_xdp_program, rocemu_xdp_program_size\n"
-    "rocemu_xdp_program:\n" ROCEMU_INCLUDE_XDP_PROGRAM
+    "rocemu_xdp_program:\n"
+    ".incbin \"" ROCEMU_XDP_PROGRAM
+    "\"\n"
     "1: .balign 8\n"
     "rocemu_xdp_program_size: .quad 1b - rocemu_xdp_program\n"
     ".popsection");
@@ -39,8 +36,6 @@ namespace {
 
 /// The driver takes a program only by its path.
 os::UniqueFd xdp_program_as_file() {
-  if (rocemu_xdp_program_size == 0)
-    throw std::runtime_error{"this build has no --driver af_xdp: install clang, and build it anew"};
   os::UniqueFd file = os::create_sealed_memory("rocemu-xdp", rocemu_xdp_program_size);
   std::memcpy(os::Mapping{file}.data(), rocemu_xdp_program, rocemu_xdp_program_size);
   return file;
@@ -103,6 +98,10 @@ std::unique_ptr<XdpLink> XdpLink::open(const Eal& eal, const netdev::LinkState& 
 void XdpLink::set_promiscuous(bool is_on) {
   if (is_on)
     throw abi::ErrnoError{EOPNOTSUPP, "af_xdp receives only RoCE, so flow rules need --driver af_packet"};
+}
+
+std::unique_ptr<netdev::Link> open_xdp_link(const Eal& eal, const netdev::LinkState& state) {
+  return XdpLink::open(eal, state);
 }
 
 }  // namespace rocemu::dpdk

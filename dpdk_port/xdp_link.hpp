@@ -33,4 +33,7 @@ class XdpLink final : public EthernetLink {
   os::UniqueFd socket_;
 };
 
+/// The only way in from other files, so that a build can leave the class out.
+std::unique_ptr<netdev::Link> open_xdp_link(const Eal& eal, const netdev::LinkState& state);
+
 }  // namespace rocemu::dpdk

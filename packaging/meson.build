@@ -5,10 +5,12 @@ import('pkgconfig').generate(
   requires: 'libibverbs',
 )
 
+# The page is made of the program's own help.
+emulator = meson.is_cross_build() ? find_program('qemu-' + host_machine.cpu_family(), native: true) : []
 manual = custom_target(
   input: ['manual.py', 'rocemu.1.in'],
   output: 'rocemu.1',
-  command: [find_program('python3'), '@INPUT@', rocemu],
+  command: [find_program('python3', native: true), '@INPUT@', emulator, rocemu],
   capture: true,
   install: true,
   install_dir: get_option('mandir') / 'man1',
@@ -32,3 +34,5 @@ configure_file(
   },
   install_dir: 'lib/systemd/system',
 )
+
+subdir('archive')

@@ -1,7 +1,6 @@
 # Tests are long and run briefly, so they build faster without optimisation.
 quick_build = ['optimization=0']
 
-catch2_dep = dependency('catch2', include_type: 'system')
 test_main_lib = static_library(
   'test_main',
   'support/main.cpp',

@@ -9,6 +9,18 @@ demo_dir = get_option('libexecdir') / 'rocemu'
 subdir('options')
 subdir('common')
 
+rocemu_deps = [
+  conformance_live_dep,
+  daemon_dep,
+  dpdk_port_dep,
+  json_dep,
+  live_dep,
+  options_dep,
+  report_dep,
+  sysfs_dep,
+  libraries['boost'],
+  libraries['libdw'],
+]
 rocemu = executable(
   'rocemu',
   [
@@ -55,18 +67,7 @@ rocemu = executable(
     '-DROCEMU_LIBDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / get_option('libdir')),
     '-DROCEMU_LIBEXECDIR_FROM_BINDIR="@0@"'.format(bindir_to_prefix / demo_dir),
   ],
-  dependencies: [
-    conformance_live_dep,
-    daemon_dep,
-    dpdk_port_dep,
-    json_dep,
-    live_dep,
-    options_dep,
-    report_dep,
-    sysfs_dep,
-    dependency('boost', modules: ['program_options'], include_type: 'system'),
-    dependency('libdw', include_type: 'system'),
-  ],
+  dependencies: rocemu_deps,
   install: true,
 )
 

@@ -37,7 +37,9 @@ constexpr std::string_view fault_in_name(std::string_view name) {
   if (name.size() >= sizeof(Name)) return "is longer than 63 bytes";
   if (name == "." || name == "..") return "stands for a folder";
   if (name.find_first_of("/%") != std::string_view::npos) return "has a '/' or a '%' in it";
-  const auto is_blank = [](char letter) { return (letter >= 0 && letter <= ' ') || letter == '\x7F'; };
+  const auto is_blank = [](char letter) {
+    return static_cast<unsigned char>(letter) <= ' ' || letter == '\x7F';
+  };
   return std::ranges::any_of(name, is_blank) ? "has a space or a control character in it" : "";
 }
 

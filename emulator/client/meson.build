@@ -11,7 +11,7 @@ verbs_headers_deps = [
   rdmacm_dep.partial_dependency(compile_args: true, includes: true),
 ]
 
-valgrind_headers_dep = dependency('valgrind', include_type: 'system').partial_dependency(compile_args: true)
+valgrind_headers_dep = libraries['valgrind'].partial_dependency(compile_args: true)
 # The library has symbols and versions in top-level assembly, which link-time optimisation does not see.
 keeps_assembly = '-fno-lto'
 # Their declarations would clash with those of the other sources.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <malloc.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -51,12 +50,6 @@ DeviceSet open_devices(const Daemon::Settings& settings, std::unique_ptr<PortPro
 }
 
 }  // namespace
-
-std::uint32_t random_word() {
-  std::uint32_t word = 0;
-  os::checked(getrandom(&word, sizeof word, 0), "cannot get random bytes");
-  return word;
-}
 
 void Daemon::prepare_process() {
   require_proc();

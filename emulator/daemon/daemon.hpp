@@ -11,12 +11,10 @@
 #include "emulator/daemon/control/control_server.hpp"
 #include "emulator/daemon/device_set.hpp"
 #include "emulator/daemon/engine/engine.hpp"
+#include "emulator/os/random.hpp"
 #include "emulator/os/signal_queue.hpp"
 
 namespace rocemu::daemon {
-
-/// A random number from the kernel.
-std::uint32_t random_word();
 
 class Daemon {
  public:
@@ -30,7 +28,7 @@ class Daemon {
     std::optional<std::string> capture;
     /// These signals make `run` return. They stay blocked after the daemon is destroyed.
     std::vector<int> stop_signals;
-    RandomSource random = random_word;
+    RandomSource random = os::random_word;
   };
 
   /// Sets the limits, the allocator and the signals of a process that does nothing but run a daemon. Call it

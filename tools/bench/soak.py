@@ -7,11 +7,12 @@ import os
 import random
 import signal
 import subprocess
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from daemons import Daemon, daemon_with
@@ -20,6 +21,7 @@ from program_pairs import Process, communicate, wait_for
 FIRST_PORT = 18600
 # The UC and UD checks fail on a duplicated or reordered message, so their rounds take only the first three rules.
 RULES = ["drop=0.2%", "corrupt=0.1%", "ecn=5%", "duplicate=1%", "reorder=1%", "delay=200us,jitter=100us"]
+CHECKS = ("--check", "--perturb", "--suppress=memlock")
 # The daemon keeps its last incidents and drops, to explain them.
 HEAP_ALLOWANCE = 2 << 20
 
@@ -44,8 +46,33 @@ class Soak:
                               text=True)
 
     def start(self, *command: object) -> Process:
-        return subprocess.Popen(self.daemon.attach("rocemu-traffic", "--json", *command), stdout=subprocess.PIPE,
+        is_checked = self.random.random() < 0.3
+        self.totals["checked programs"] += is_checked
+        daemon = replace(self.daemon, run_options=CHECKS if is_checked else ())
+        return subprocess.Popen(daemon.attach("rocemu-traffic", "--json", *command), stdout=subprocess.PIPE,
                                 stderr=subprocess.PIPE, text=True)
+
+    def run_sdp(self) -> None:
+        data = self.random.randbytes(self.random.randrange(1 << 20))
+        port = FIRST_PORT + 9
+        with tempfile.TemporaryFile() as received:
+            listener = subprocess.Popen(self.daemon.attach("rocemu-sdp", "--listen", "127.77.0.1", port),
+                                        stdin=subprocess.DEVNULL, stdout=received)
+            wait_for("a listener", lambda: any(each["port"] == port for each in self.daemon.status()["listeners"]))
+            subprocess.run(self.daemon.attach("rocemu-sdp", "--bind", "127.77.0.2", "127.77.0.1", port), input=data,
+                           check=True)
+            listener.wait()
+            received.seek(0)
+            if listener.returncode != 0 or received.read() != data:
+                raise SystemExit("an SDP stream has not arrived whole")
+        self.totals["SDP streams"] += 1
+
+    def churn_flow_rules(self) -> None:
+        """While these rules stand, every frame for that device passes through the classifier."""
+        subprocess.run(self.daemon.attach("raw_ethernet_fs_rate", "-F", "--server", "-n", 50, "-B", "02:00:7f:4d:00:01",
+                                          "-E", "02:00:7f:4d:00:02", "-J", "192.0.2.2", "-j", "192.0.2.1", "-K", 2000,
+                                          "-k", 1000), stdout=subprocess.DEVNULL, check=True)
+        self.totals["flow rules"] += 50
 
     def start_pair(self, port: int, transport: str, *length: object) -> Pair:
         server = self.start("--port", port)
@@ -106,6 +133,8 @@ class Soak:
         if rules := self.random.sample(RULES[:3] if is_mixed else RULES, self.random.randint(0, 3)):
             self.ask("fault", "add", *rules).check_returncode()
         end_victim()
+        self.churn_flow_rules()
+        self.run_sdp()
         for pair in pairs:
             self.finish(pair, must_fail=False)
         self.ask("fault", "clear").check_returncode()

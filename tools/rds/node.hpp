@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "emulator/os/random.hpp"
 #include "tools/common/program.hpp"
 #include "tools/rds/connection.hpp"
 #include "tools/rds/datagram_stream.hpp"
@@ -57,7 +58,7 @@ class RdsNode {
   bool is_initiator_ = false;
   Clock::time_point next_attempt_;
   std::chrono::microseconds backoff_{};
-  std::minstd_rand random_{std::random_device{}()};
+  std::minstd_rand random_{os::random_word()};
   std::string last_failure_ = "the peer does not answer";
   bool is_peer_gone_ = false;
   std::uint64_t delivered_ack_ = 0;

@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 
 #include <cstring>
-#include <random>
 
 #include "emulator/os/log.hpp"
+#include "emulator/os/random.hpp"
 #include "emulator/os/socket.hpp"
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/processes.hpp"
@@ -20,8 +20,7 @@ namespace {
 constexpr int kGraceMs = 2000;
 
 std::string unique_socket_name() {
-  std::random_device random;
-  return fmt::format("@rocemu-{}-{:08x}{:08x}", getpid(), random(), random());
+  return fmt::format("@rocemu-{}-{:08x}{:08x}", getpid(), os::random_word(), os::random_word());
 }
 
 int become_daemon(const DeviceOptions& options, const std::string& socket, const os::UniqueFd& lifeline) {

@@ -7,6 +7,7 @@
 #include "emulator/capture/analysis/findings.hpp"
 #include "emulator/daemon/daemon.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/random.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/remote_daemon.hpp"
 
@@ -37,7 +38,7 @@ std::string_view missing_traffic(const Json& traffic) {
 RunVerdict::RunVerdict(CheckOptions options, std::uint64_t seed, bool is_quiet)
     : options_{std::move(options)},
       is_quiet_{is_quiet},
-      id_{std::uint64_t{daemon::random_word()} << 32U | daemon::random_word() | 1U},
+      id_{std::uint64_t{os::random_word()} << 32U | os::random_word() | 1U},
       seed_{options_.seed.value_or(seed)} {
   if (options_.json) json_file_.emplace(*options_.json);
 }

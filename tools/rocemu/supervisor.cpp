@@ -15,6 +15,7 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/placement.hpp"
 #include "emulator/os/preload_obstacle.hpp"
+#include "emulator/os/random.hpp"
 #include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/host_entry.hpp"
 #include "tools/rocemu/installation.hpp"
@@ -55,7 +56,7 @@ void offer_launcher() {
 abi::AccessKey choose_key(const RunCommand& run) {
   if (run.socket || geteuid() != 0) return os::own_key();
   const std::string key =
-      fmt::format("{:08x}{:08x}{:08x}", daemon::random_word(), daemon::random_word(), daemon::random_word());
+      fmt::format("{:08x}{:08x}{:08x}", os::random_word(), os::random_word(), os::random_word());
   setenv(abi::kKeyVariable, key.c_str(), 1);
   return abi::field_with<abi::AccessKey>(key);
 }

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <random>
 
+#include "emulator/os/random.hpp"
 #include "tools/traffic/responder.hpp"
 #include "tools/traffic/roles.hpp"
 
@@ -33,7 +33,7 @@ class TrafficServer {
 
   void set_up(const Options& offer) {
     // The random token keeps another client's connect requests out of this run.
-    const std::string private_data = fmt::format("data {:08x}", std::random_device{}());
+    const std::string private_data = fmt::format("data {:08x}", os::random_word());
     Options buffers{{"greeting", private_data},
                     {"pattern", std::to_string(shared_.pattern.address())},
                     {"pattern-key", std::to_string(shared_.pattern.rkey())},

@@ -67,10 +67,30 @@ dlopen:
   .cfi_endproc
   .size dlopen, . - dlopen
 )");
+#elif defined(__aarch64__)
+// With branch target identification, the hint lets calls land here, and only a jump through x16 or x17 may
+// land on the start of a function.
+asm(R"(
+  .text
+  .globl dlopen
+  .type dlopen, %function
+  .p2align 2
+dlopen:
+  .cfi_startproc
+  hint #34
+  stp x1, x30, [sp, #-16]!
+  .cfi_adjust_cfa_offset 16
+  .cfi_rel_offset x30, 8
+  bl rocemu_redirect_dlopen
+  mov x16, x0
+  mov x0, x1
+  ldp x1, x30, [sp], #16
+  .cfi_adjust_cfa_offset -16
+  .cfi_restore x30
+  br x16
+  .cfi_endproc
+  .size dlopen, . - dlopen
+)");
 #else
-// An optimised build makes this a jump too.
-extern "C" void* dlopen(const char* path, int flags) noexcept {
-  const DlopenCall call = rocemu_redirect_dlopen(path, flags);
-  return call.target(call.path, flags);
-}
+#error "dlopen needs a trampoline for this processor"
 #endif

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -16,7 +17,9 @@
 namespace rocemu::daemon {
 namespace {
 
-/// The kernel makes one copy for each local range, and x86 keeps those in order without a barrier.
+/// The kernel makes one copy for each local range, and x86 keeps those in order without a barrier. Elsewhere
+/// an ordered write starts a new remote range. Before that, the kernel lets go of the last range's pages with
+/// an atomic operation that is a full barrier.
 #ifdef __x86_64__
 constexpr bool kCopiesLandInOrder = true;
 #else
@@ -149,6 +152,7 @@ std::optional<DirectAccess::Copied> DirectAccess::run(std::span<const memory::Dm
 }
 
 std::optional<DirectAccess::Copied> DirectAccess::run(std::span<const memory::DmaWrite> ops) const {
+  std::atomic_thread_fence(std::memory_order_release);  // For earlier writes through a mapping.
   return transfer(process_vm_writev, ops);
 }
 

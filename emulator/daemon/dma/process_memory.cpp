@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <vector>
 
@@ -112,6 +113,8 @@ std::size_t ProcessMemory::write(std::uint64_t address, std::span<const Bytes> p
     for (const Bytes piece : pieces) out.write(piece);
     whole = buffer;
   }
+  // A system call is no barrier on arm64, and this write may have to land after an earlier one.
+  std::atomic_thread_fence(std::memory_order_release);
   return bytes_copied(pwrite(descriptor_.get(), whole.data(), whole.size(), static_cast<off_t>(address)));
 }
 

@@ -1,4 +1,4 @@
-netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
+netlink_dep = libraries['libnl-route-3.0']
 netdev_lib = static_library(
   'netdev',
   [

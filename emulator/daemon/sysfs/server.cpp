@@ -7,7 +7,6 @@
 #include <exception>
 #include <list>
 #include <mutex>
-#include <random>
 #include <thread>
 
 #include "emulator/daemon/control/listener.hpp"
@@ -15,13 +14,13 @@
 #include "emulator/daemon/sysfs/live_tree.hpp"
 #include "emulator/daemon/sysfs/nldev.hpp"
 #include "emulator/os/log.hpp"
+#include "emulator/os/random.hpp"
 
 namespace rocemu::sysfs {
 namespace {
 
 std::string unique_tree_socket() {
-  std::random_device random;
-  return fmt::format("@rocemu-sysfs-{}-{:08x}{:08x}", getpid(), random(), random());
+  return fmt::format("@rocemu-sysfs-{}-{:08x}{:08x}", getpid(), os::random_word(), os::random_word());
 }
 
 }  // namespace
