@@ -57,7 +57,8 @@ def test_it_needs_only_glibc_2_34_and_what_it_bundles(unpacked):
     for path in programs:
         listing = subprocess.check_output(["objdump", "--private-headers", path], text=True)
         needed = set(re.findall(r"NEEDED +(\S+)", listing)) - bundled
-        assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc.so.6", "libm.so.6", "libgcc_s.so.1"}
+        assert {name for name in needed if not name.startswith("ld-linux")} <= {
+            "libc.so.6", "libm.so.6", "libgcc_s.so.1"}
         assert max(map(int, re.findall(r" GLIBC_2\.(\d+)", listing)), default=0) <= 34, path
         assert max(map(int, re.findall(r" GCC_(\d+)", listing)), default=0) <= 11, path
 
@@ -65,7 +66,7 @@ def test_it_needs_only_glibc_2_34_and_what_it_bundles(unpacked):
 def test_the_demo_and_perftest_run_under_a_path_with_spaces(user):
     assert len(json.loads(user.output("rocemu", "demo", "--json"))["results"]) > 5
     daemon = Daemon(user)
-    daemon.pair(["ib_write_bw", "-d", "rocemu0", "-p", 18777], ["ib_write_bw", "-d", "rocemu1", "-p", 18777, "127.0.0.1"])
+    daemon.pair(["ib_write_bw", "-d", "rocemu0"], ["ib_write_bw", "-d", "rocemu1", "127.0.0.1"])
     libraries = {line.split(maxsplit=5)[5] for line in open(f"/proc/{daemon.process.pid}/maps") if ".so" in line}
     assert {os.path.basename(path).partition(".")[0] for path in libraries if "my tools" not in path} <= {
         "libc", "libm", "libgcc_s", "ld-linux-x86-64", "ld-linux-aarch64"}
@@ -91,14 +92,16 @@ def test_the_virtual_ports_work_and_the_others_say_where_they_are(user):
     user.start(["rocemu", "run", "--socket", sockets[0], "--", "rocemu-traffic"])
     wait_for("the server", lambda: "18600" in user.output("rocemu", "status", "--json", "--socket", sockets[0]))
     user.output("rocemu", "run", "--socket", sockets[1], "--", "rocemu-traffic", "--count", 20, "192.0.2.1")
-    user.output("rocemu", "run", "--vdev", f"net_vhost0,iface={user.folder}/vhost", "--ip", "192.0.2.1/24", "--", "true")
+    user.output("rocemu", "run", "--vdev", f"net_vhost0,iface={user.folder}/vhost",
+                "--ip", "192.0.2.1/24", "--", "true")
 
     in_own_network = ["unshare", "--map-root-user", "--net", "sh", "-ec",
-                      'ip link add a up type veth peer name b; ip link set b up; exec rocemu run "$@" -- true', "-"]
+                      "ip link add name eth0 up type veth peer name eth1; ip link set eth1 up;"
+                      'exec rocemu run "$@" -- true', "-"]
     if user.run(*in_own_network[:3], "true").returncode != 0:
         pytest.skip("the rest needs a user namespace")
-    user.output(*in_own_network, "--iface", "a")
-    assert "use the Debian package" in user.run(*in_own_network, "--iface", "a", "--driver", "af_xdp").stderr
+    user.output(*in_own_network, "--iface", "eth0")
+    assert "use the Debian package" in user.run(*in_own_network, "--iface", "eth0", "--driver", "af_xdp").stderr
 
 
 class Runner:

@@ -43,9 +43,9 @@ def test_the_list_gives_each_cases_rule_and_source(shell):
     cases = json.loads(shell.output("rocemu", "conform", "--list", "--json"))["cases"]
     assert len(cases) >= 80
     assert all(case["rule"].endswith(".") and "IBA" in case["source"] for case in cases)
-    lines = shell.output("rocemu", "conform", "--list", "cnp", "--case", "uc.*-lost", "--except", "*first*").splitlines()
-    assert {line.partition(".")[0] for line in lines} == {"cnp", "uc"}
-    assert len(lines) == 8
+    listing = shell.output("rocemu", "conform", "--list", "cnp", "--case", "uc.*-lost", "--except", "*first*")
+    assert {line.partition(".")[0] for line in listing.splitlines()} == {"cnp", "uc"}
+    assert len(listing.splitlines()) == 8
 
 
 def test_a_device_on_the_switch_passes(daemon, agent):
@@ -84,8 +84,8 @@ def test_a_silent_peer_fails_each_case_and_the_run_goes_on(start_daemon):
 
 
 def test_an_interrupted_run_keeps_its_results(daemon, agent):
-    process = daemon.shell.start(["rocemu", "conform", "--socket", daemon.socket, "--peer", PEER, "--agent", "127.0.0.1",
-                                  "--agent-port", agent.port, "--junit", "r.xml"])
+    process = daemon.shell.start(["rocemu", "conform", "--socket", daemon.socket, "--peer", PEER,
+                                  "--agent", "127.0.0.1", "--agent-port", agent.port, "--junit", "r.xml"])
     assert process.stdout.readline().startswith("pass")
     process.terminate()
     assert (communicate(process)[1], process.returncode) == ("rocemu: the run has been interrupted\n", 2)
@@ -174,7 +174,8 @@ def test_a_bad_config_line_is_named(shell, lines, message):
 
 
 def test_a_pattern_that_names_no_case_is_refused(shell):
-    assert_refused(shell.run("rocemu", "conform", "--peer", PEER, "responder.gapp"), "no case is called 'responder.gapp'")
+    assert_refused(shell.run("rocemu", "conform", "--peer", PEER, "responder.gapp"),
+                   "no case is called 'responder.gapp'")
 
 
 def test_a_design_with_no_host_is_reset_for_each_case_that_runs(daemon):
@@ -201,7 +202,8 @@ def test_the_agent_listens_on_loopback_and_keeps_to_its_buffer(daemon, agent):
         size = ask(op="reset")["size"]
         assert ask(op="store", offset=size - 2, data="abcd") == {}
         assert ask(op="load", offset=size - 3, length=3) == {"data": "00abcd"}
-        for request in ({"op": "store", "offset": size - 1, "data": "abcd"}, {"op": "load", "offset": size, "length": 1},
+        for request in ({"op": "store", "offset": size - 1, "data": "abcd"},
+                        {"op": "load", "offset": size, "length": 1},
                         {"op": "register", "offset": 8, "length": 2**32 - 1, "access": 2},
                         {"op": "receive", "id": 1, "offset": 2**32 - 1, "length": 2}):
             assert "not within the buffer" in ask(**request)["error"]

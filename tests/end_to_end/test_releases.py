@@ -1,4 +1,4 @@
-"""What users have written against a release, and stored with it, still works. tests/releases/ keeps a sample of each."""
+"""What users have written against a release, and stored with it, still works. The samples are in tests/releases."""
 
 import json
 import shutil

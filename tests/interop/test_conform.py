@@ -20,7 +20,8 @@ def conform(machine, options, seconds=300):
 
 
 def other_than_passed(report):
-    return {case["name"]: f"{case['result']}: {case['message']}" for case in report["cases"] if case["result"] != "pass"}
+    return {case["name"]: f"{case['result']}: {case['message']}"
+            for case in report["cases"] if case["result"] != "pass"}
 
 
 @pytest.fixture

@@ -56,8 +56,8 @@ def options():
     commands = re.findall(r"^  (\w+)  ", output_of("rocemu", "--help"), re.MULTILINE)
     for words in [("rocemu", command) for command in commands] + [("rocemu-traffic",), ("rocemu-rds",)]:
         yield f"command {' '.join(words)}"
-        for short, long, value in re.findall(r"^  (?:(-\w) \[ )?(--[\w-]+)(?: \])?( [A-Z])?", output_of(*words, "--help"),
-                                             re.MULTILINE):
+        for short, long, value in re.findall(r"^  (?:(-\w) \[ )?(--[\w-]+)(?: \])?( [A-Z])?",
+                                             output_of(*words, "--help"), re.MULTILINE):
             yield from (f"option {' '.join(words)} {each}{' VALUE' if value else ''}" for each in (short, long) if each)
 
 
@@ -100,5 +100,6 @@ def reports(captures):
 if __name__ == "__main__":
     facts = {*options(), *(fact for name, value in reports(Path(sys.argv[1])) for fact in fields_of(name, value))}
     # A field that is listed with its type needs no line without it.
-    print("\n".join(sorted(facts if "--all" in sys.argv else facts - {fact.rpartition(" ")[0] for fact in facts
-                                                                     if fact.startswith("json")})))
+    if "--all" not in sys.argv:
+        facts -= {fact.rpartition(" ")[0] for fact in facts if fact.startswith("json")}
+    print("\n".join(sorted(facts)))

@@ -3,7 +3,7 @@
 Each line of standard input is a command, and gets one line in answer:
 
     send MAC SOURCE DESTINATION PORT TEXT [COUNT]    has the device fill in the checksums
-    receive                                          prints the next datagram's text, and "ok" or "bad" for its checksums
+    receive                                          prints the next datagram's text, and "ok" or "bad" for its sums
 """
 
 import ipaddress

@@ -102,7 +102,7 @@ class AxiStream:
     @classmethod
     def of(cls, dut: object, prefix: str) -> "AxiStream":
         """Finds the signals PREFIX_tdata, PREFIX_tvalid, and so on."""
-        tdata, tvalid, tready, tlast = (getattr(dut, f"{prefix}_t{name}") for name in ("data", "valid", "ready", "last"))
+        tdata, tvalid, tready, tlast = (getattr(dut, f"{prefix}_t{end}") for end in ("data", "valid", "ready", "last"))
         return cls(tdata, tvalid, tready, tlast, getattr(dut, f"{prefix}_tkeep", None))
 
     @property

@@ -6,7 +6,7 @@
 
 static uint64_t words[2] = {0x00ff00ff, 0};
 static struct ibv_qp *qp;
-static struct ibv_mr *mr;
+static struct ibv_mr *local;
 
 static void connect_to_itself(unsigned access) {
   struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = access,
@@ -24,7 +24,7 @@ static void connect_to_itself(unsigned access) {
 }
 
 static void post(const char *name, struct rocemudv_send_wr request) {
-  struct ibv_sge result = {(uintptr_t)&words[1], sizeof words[1], mr->lkey};
+  struct ibv_sge result = {(uintptr_t)&words[1], sizeof words[1], local->lkey};
   struct ibv_send_wr *bad;
   struct ibv_wc wc;
   request.wr.opcode = IBV_WR_DRIVER1;
@@ -47,7 +47,8 @@ int main(void) {
   struct ibv_pd *pd = ibv_alloc_pd(context);
   struct ibv_cq *cq = ibv_create_cq(context, 4, NULL, NULL, 0);
   qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC});
-  mr = ibv_reg_mr(pd, words, sizeof words, IBV_ACCESS_LOCAL_WRITE | access | ROCEMUDV_ACCESS_INVALIDATE);
+  local = ibv_reg_mr(pd, words, sizeof words, IBV_ACCESS_LOCAL_WRITE | ROCEMUDV_ACCESS_INVALIDATE);
+  struct ibv_mr *mr = ibv_reg_mr(pd, words, sizeof words, IBV_ACCESS_LOCAL_WRITE | access);
   connect_to_itself(access);
 
   post("flush", (struct rocemudv_send_wr){.wr.wr.rdma = {address, mr->rkey}, .opcode = ROCEMUDV_WR_FLUSH,
