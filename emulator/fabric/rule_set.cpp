@@ -205,9 +205,10 @@ Impairment RuleSet::judge(const RawFrameAtPort& at, std::size_t frame_size, Time
                                                            : &arriving_.flow_of({}, there, here, {})};
   select_rules(found, there, [&](const FaultRule& rule) {
     // The sender could not tell which QP would get the frame.
+    const Endpoint& sender = there;
     Endpoint receiver = here;
     receiver.qpn = {};
-    return (at.is_on_switch || !there.device.empty()) && rule.selects(Direction::kOut, there, receiver);
+    return (at.is_on_switch || !sender.device.empty()) && rule.selects(Direction::kOut, sender, receiver);
   });
   found.flow->note_next();
   return try_rules(found, frame_size, now, [](const FaultRule& rule) { return rule.selects_raw_frames(); });

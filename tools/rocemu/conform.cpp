@@ -66,7 +66,7 @@ std::unique_ptr<conformance::TestedPeer> open_peer(const ConformCommand& conform
 
 /// Removes the capture of an earlier run if the case has not failed this time.
 std::optional<std::string> leave_capture(const ConformCommand& conform, const JudgedCase& judged) {
-  const std::string path = fmt::format("{}/{}.pcap", conform.captures, judged.definition.name);
+  std::string path = fmt::format("{}/{}.pcap", conform.captures, judged.definition.name);
   std::error_code ignored;
   std::filesystem::remove(path, ignored);
   if (judged.result.outcome != conformance::CaseOutcome::kFail) return std::nullopt;

@@ -45,9 +45,9 @@ bool RawRequester::transmit(FrameBatch& batch, Time /*now*/) {
     Drafts drafts;
     draft_frames(batch, room, drafts);
     finish_frames(drafts, batch);
-    if (sq_.size() > 0 && sq_[0].failure) {
+    if (const auto failure = sq_.size() > 0 ? sq_[0].failure : std::nullopt) {
       frames_sent_ = 0;
-      sq_.fail_oldest(*sq_[0].failure);
+      sq_.fail_oldest(*failure);
     }
     if (drafts.frames.size() < room) break;
   }

@@ -26,8 +26,8 @@ void SimulatorPort::open(const AttachPort& attach, Poller& poller, const LiveCap
   poller_ = &poller;
   adapter_.emplace(attach, device::PortConfig{{.vlan = settings_.stack.vlan, .mtu = settings_.mtu}}, link_,
                    stack_, capture);
-  listener_.emplace(settings_.path, std::nullopt, Listener::kForSimulator);
-  listener_watch_.emplace(poller, listener_->socket(), EPOLLIN, [this] { accept(); });
+  Listener& listener = listener_.emplace(settings_.path, std::nullopt, Listener::kForSimulator);
+  listener_watch_.emplace(poller, listener.socket(), EPOLLIN, [this, &listener] { accept(listener); });
   remind_later();
 }
 
@@ -44,9 +44,9 @@ void SimulatorPort::remind_later() {
 }
 
 // A connection that has sent nothing, such as a script's test for the socket, gives way to the next.
-void SimulatorPort::accept() {
-  os::UniqueFd connection = listener_->accept();
-  if (connection && !listener_->admits(os::peer_credentials(connection).uid)) return;
+void SimulatorPort::accept(Listener& listener) {
+  os::UniqueFd connection = listener.accept();
+  if (connection && !listener.admits(os::peer_credentials(connection).uid)) return;
   if (connection_ && !has_begun_) read();
   if (!connection || has_begun_) return;
   connection_watch_.reset();
@@ -65,7 +65,7 @@ void SimulatorPort::read() {
     has_begun_ = true;
     link_.feed(Bytes{buffer}.first(static_cast<std::size_t>(size)));
     // Setting the events again makes the poller report whatever is left.
-    connection_watch_->set_events(EPOLLIN | EPOLLOUT | EPOLLET);
+    if (connection_watch_) connection_watch_->set_events(EPOLLIN | EPOLLOUT | EPOLLET);
   } else if (size == 0 || errno != EAGAIN) {
     link_.check_end();
     has_ended_ = has_begun_;

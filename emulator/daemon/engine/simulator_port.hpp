@@ -35,7 +35,7 @@ class SimulatorPort final : public PortProvider {
 
  private:
   void remind_later();
-  void accept();
+  void accept(Listener& listener);
   void read();
   void write();
 

@@ -146,7 +146,7 @@ TEST_CASE("A port gets its own frames back only if they are multicast, or for it
 
 TEST_CASE("RoCE passes default rules and sniffers, and only a normal rule traps it", "[raw]") {
   const Listener all{FlowRequest{{.type = IBV_FLOW_ATTR_ALL_DEFAULT}}};
-  Listener sniffer{FlowRequest{{.type = IBV_FLOW_ATTR_SNIFFER}}};
+  const Listener sniffer{FlowRequest{{.type = IBV_FLOW_ATTR_SNIFFER}}};
   const Pair pair{{.link = {.timeout = 0}}};
   pair.deliver();
   send_numbered({});
