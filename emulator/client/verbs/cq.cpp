@@ -93,7 +93,8 @@ int VerbsCq::poll(std::span<ibv_wc> completions, abi::Cqe* last) {
   const bool is_lost = ucontext.is_lost();
   PollBackoff& backoff = PollBackoff::of_this_thread();
   const std::uint32_t updates = backoff.updates_in(ucontext.poll_wait());
-  std::unique_lock lock{mutex_};
+  std::unique_lock lock{mutex_, std::try_to_lock};
+  if (!lock) lock = lock_in_turn();
   const std::size_t count = is_flushing_ ? 0 : take(completions, last);
   if (count > 0) return static_cast<int>(count);
   if (is_lost) return flush(completions);
@@ -105,8 +106,15 @@ int VerbsCq::poll(std::span<ibv_wc> completions, abi::Cqe* last) {
 
   // The thread may have been away for milliseconds, so "empty" would be old news. libfabric reads its CM
   // events next, and would destroy a disconnected QP together with the CQEs that have arrived meanwhile.
-  lock.lock();
+  lock = lock_in_turn();
   return is_flushing_ ? 0 : static_cast<int>(take(completions, last));
+}
+
+// A resize holds the lock while the daemon answers. A thread that resizes again at once would take it back
+// before a waiting poller had woken up, and the poller would starve. So a waiter holds the next turn.
+std::unique_lock<std::mutex> VerbsCq::lock_in_turn() {
+  const std::scoped_lock turn{next_turn_};
+  return std::unique_lock{mutex_};
 }
 
 std::size_t VerbsCq::take(std::span<ibv_wc> completions, abi::Cqe* last) {
@@ -209,7 +217,7 @@ void VerbsCq::resize(std::uint32_t depth) {
   if (ucontext.is_inherited()) throw abi::ErrnoError{EIO, UserContext::kInheritedReason};
   // The result depends on how many CQEs there are, and hardware would have written them by now.
   if (check::Checker* checker = check::Checker::get()) checker->release_all_sends();
-  const std::scoped_lock lock{mutex_};
+  const std::unique_lock lock = lock_in_turn();
   ucontext.resize<abi::ResizeCq>(id, depth, [&](std::byte* memory, std::uint32_t granted) {
     ring_ = {memory, abi::cq_ring_shape(granted)};
     cqe = static_cast<int>(granted);

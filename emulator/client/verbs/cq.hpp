@@ -69,6 +69,7 @@ class VerbsCq : public ibv_cq_ex {
   } cursor;
 
  private:
+  std::unique_lock<std::mutex> lock_in_turn();
   std::size_t take(std::span<ibv_wc> completions, abi::Cqe* last);
   std::uint64_t retire(const abi::Cqe& entry);
   const void* queue_of(const abi::Cqe& entry) const;
@@ -78,6 +79,7 @@ class VerbsCq : public ibv_cq_ex {
   void remove_if(Predicate is_removed);
 
   std::mutex mutex_;
+  std::mutex next_turn_;
   abi::CqRing ring_;
   std::uint32_t consumed_ = 0;
   /// Once this is set the ring is not read again, since a late CQE from the daemon would complete flushed
