@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <rocemu/dv.h>
+#include <unistd.h>
 
 #include "tests/support/test.hpp"
 #include "tests/support/waiting.hpp"
@@ -10,13 +11,15 @@
 
 namespace rocemu::test {
 
+inline const auto kPage = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+
 using namespace clients;
 
 struct Options {
   /// The second end of an XRC_SEND pair is an XRC_RECV QP, with an SRQ.
   ibv_qp_type type = IBV_QPT_RC;
   LinkSettings link{};
-  std::size_t memory_size = 1 << 16;
+  std::size_t memory_size = 16 * kPage;
   ibv_qp_cap capacity{
       .max_send_wr = 16, .max_recv_wr = 16, .max_send_sge = 4, .max_recv_sge = 4, .max_inline_data = 600};
   /// The device of the second end. The first end is on device 0.

@@ -16,7 +16,7 @@
 namespace rocemu::test {
 namespace {
 
-constexpr std::size_t kSize = Pages::kSize;
+const auto kSize = static_cast<std::uint32_t>(Pages::kSize);
 
 os::UniqueFd temporary_file(off_t size) {
   std::string name = "/tmp/rocemu-test-XXXXXX";
@@ -40,11 +40,11 @@ TEST_CASE("Any memory can be registered") {
   Pair pair;
   SECTION("a few unaligned bytes of the heap") { check_remote_access(pair, pair.b.bytes(3, 17)); }
   SECTION("the stack") {
-    std::array<std::byte, kSize> local{};
+    std::array<std::byte, 32768> local{};
     check_remote_access(pair, local);
   }
   SECTION("static data") {
-    static std::array<std::byte, kSize> global{std::byte{1}};
+    static std::array<std::byte, 32768> global{std::byte{1}};
     check_remote_access(pair, global);
   }
   SECTION("a shared anonymous mapping") {
@@ -57,9 +57,9 @@ TEST_CASE("Any memory can be registered") {
     CHECK(has_pattern(Pages{PROT_READ, MAP_SHARED, file.get()}.bytes(), 2) == (flags == MAP_SHARED));
   }
   SECTION("a System V segment") {
-    const int sge = shmget(IPC_PRIVATE, kSize, 0600);
-    const std::unique_ptr<void, int (*)(const void*)> attached{shmat(sge, nullptr, 0), shmdt};
-    REQUIRE(shmctl(sge, IPC_RMID, nullptr) == 0);
+    const int segment = shmget(IPC_PRIVATE, kSize, 0600);
+    const std::unique_ptr<void, int (*)(const void*)> attached{shmat(segment, nullptr, 0), shmdt};
+    REQUIRE(shmctl(segment, IPC_RMID, nullptr) == 0);
     check_remote_access(pair, {static_cast<std::byte*>(attached.get()), kSize});
   }
 }
@@ -129,7 +129,7 @@ TEST_CASE("Registration fails where pinning would") {
   CHECK(result(pages.bytes(), 1U << 15U) == EINVAL);
   CHECK(result(pages.bytes(), kAllAccess | 1U << 9U) == EOPNOTSUPP);
   CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_RELAXED_ORDERING) == 0);
-  REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
+  REQUIRE(munmap(&pages.bytes()[kSize / 2], kPage) == 0);
   CHECK(result(pages.bytes(), 0) == EFAULT);
 }
 
@@ -138,7 +138,7 @@ TEST_CASE("Memory that is unmapped while registered gives an access error, unles
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
   const bool is_moved = moved_among(pages.bytes()) == "11111111";
-  REQUIRE(munmap(&pages.bytes()[kSize / 2], 4096) == 0);
+  REQUIRE(munmap(&pages.bytes()[kSize / 2], kPage) == 0);
   pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey, kSize,
                 is_moved ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 }
@@ -184,7 +184,7 @@ TEST_CASE("An on-demand MR needs its pages only when they are used") {
   REQUIRE(madvise(pages.bytes().data(), kSize, MADV_DONTNEED) == 0);
   pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, mr->rkey, 8);
   CHECK(pages.bytes()[0] == std::byte{1});
-  REQUIRE(munmap(pages.bytes().data(), 4096) == 0);
+  REQUIRE(munmap(pages.bytes().data(), kPage) == 0);
   pair.expect_denial(IBV_WR_RDMA_WRITE, start, mr->rkey, 8);
 }
 

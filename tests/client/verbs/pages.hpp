@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "tests/client/verbs/fixture.hpp"
 #include "tests/client/verbs/mappings.hpp"
 #include "tests/support/test.hpp"
 
@@ -13,7 +14,9 @@ namespace rocemu::test {
 
 class Pages {
  public:
-  static constexpr std::size_t kSize = 32768;
+  static inline const std::size_t kSize = 8 * kPage;
+  /// With pages of 64 KiB. It is the size for arrays.
+  static constexpr std::size_t kLargestSize = 8UL << 16U;
 
   explicit Pages(int protection, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1)
       : start_{mmap(nullptr, kSize, protection, flags, file, 0)} {
@@ -33,12 +36,12 @@ inline std::uint64_t start_of(std::span<const std::byte> bytes) {
   return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
-/// For each 4 KiB, '1' if --map-private has moved it, and '0' if not.
+/// For each page, '1' if --map-private has moved it, and '0' if not.
 inline std::string moved_among(std::span<const std::byte> bytes) {
-  std::string marks(bytes.size() / 4096, '0');
+  std::string marks(bytes.size() / kPage, '0');
   for (const auto& [start, size] : mappings_named("rocemu-pages")) {
     for (std::size_t page = 0; page < marks.size(); ++page) {
-      if (const std::byte* address = &bytes[page * 4096]; start <= address && address < start + size)
+      if (const std::byte* address = &bytes[page * kPage]; start <= address && address < start + size)
         marks[page] = '1';
     }
   }

@@ -16,7 +16,6 @@
 namespace rocemu::test {
 namespace {
 
-constexpr std::size_t kPage = 4096;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 std::size_t number_from_status(const std::string& filter) {
@@ -50,7 +49,7 @@ void check_transfers(Pair& pair, const ibv_mr& mr, std::span<std::byte> memory) 
 
 os::UniqueFd memory_file() {
   os::UniqueFd file{memfd_create("test", MFD_CLOEXEC)};
-  REQUIRE(ftruncate(file.get(), Pages::kSize) == 0);
+  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::kSize)) == 0);
   return file;
 }
 
@@ -74,7 +73,7 @@ TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[p
   const std::string name = "/rocemu-test-" + std::to_string(getpid());
   const std::unique_ptr<const char, int (*)(const char*)> remover{name.c_str(), shm_unlink};
   os::UniqueFd file{shm_open(name.c_str(), O_CREAT | O_RDWR, 0600)};
-  REQUIRE(ftruncate(file.get(), Pages::kSize) == 0);
+  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::kSize)) == 0);
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
   // A read-only descriptor is of no use to the daemon.
   file = os::UniqueFd{shm_open(name.c_str(), O_RDONLY, 0)};
@@ -200,7 +199,7 @@ TEST_CASE("Memory can grow while it is registered", "[.map-private]") {
   const End end{0, {}};
   constexpr std::size_t kLarger = 64 << 20;
   SECTION("by realloc") {
-    const std::size_t size = GENERATE(40'000U, 40'000'000U);
+    const std::size_t size = GENERATE(10 * kPage, 40'000'000UL);
     std::unique_ptr<void, void (*)(void*)> block{std::malloc(size), std::free};
     const auto bytes = [&](std::size_t count) {
       return std::span{static_cast<std::byte*>(block.get()), count};
@@ -287,13 +286,13 @@ TEST_CASE("Stacks are never moved", "[.map-private]") {
     CHECK(moved_among(local) == "00000000");
     check_transfers(pair, *mr, local);
   };
-  std::array<std::byte, Pages::kSize> own{};
-  check(own);
+  std::array<std::byte, Pages::kLargestSize> own{};
+  check({own.data(), Pages::kSize});
 
   std::atomic<std::byte*> lent = nullptr;
   const std::jthread other{[&] {
-    std::array<std::byte, Pages::kSize> local{};
-    check(local);
+    std::array<std::byte, Pages::kLargestSize> local{};
+    check({local.data(), Pages::kSize});
     lent = local.data();
     lent.notify_one();
     lent.wait(local.data());
