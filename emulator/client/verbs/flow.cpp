@@ -1,8 +1,10 @@
 // Flow rules (`ibv_flow`), and the counters that they can count with. The daemon parses the specs.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "emulator/abi/errno_error.hpp"
@@ -58,6 +60,22 @@ class VerbsFlow : public ibv_flow {
   VerbsCounters* counters_;
 };
 
+/// The size of a spec of a type that the daemon supports.
+std::optional<std::size_t> size_of_spec(std::uint32_t type) {
+  switch (type) {
+    case IBV_FLOW_SPEC_ETH: return sizeof(ibv_flow_spec_eth);
+    case IBV_FLOW_SPEC_IPV4: return sizeof(ibv_flow_spec_ipv4);
+    case IBV_FLOW_SPEC_IPV4_EXT: return sizeof(ibv_flow_spec_ipv4_ext);
+    case IBV_FLOW_SPEC_IPV6: return sizeof(ibv_flow_spec_ipv6);
+    case IBV_FLOW_SPEC_TCP:
+    case IBV_FLOW_SPEC_UDP: return sizeof(ibv_flow_spec_tcp_udp);
+    case IBV_FLOW_SPEC_ACTION_TAG: return sizeof(ibv_flow_spec_action_tag);
+    case IBV_FLOW_SPEC_ACTION_DROP: return sizeof(ibv_flow_spec_action_drop);
+    case IBV_FLOW_SPEC_ACTION_COUNT: return sizeof(ibv_flow_spec_counter_action);
+    default: return std::nullopt;
+  }
+}
+
 /// Copies the specs that follow the attribute in memory, and returns the counters of a count action, if there
 /// is one. As in libibverbs, the attribute's own `size` is not looked at.
 ibv_counters* copy_specs(const ibv_flow_attr& attribute, std::span<std::byte> into) {
@@ -66,13 +84,12 @@ ibv_counters* copy_specs(const ibv_flow_attr& attribute, std::span<std::byte> in
   for (unsigned left = attribute.num_of_specs; left > 0 && into.size() >= sizeof(ibv_flow_spec); --left) {
     ibv_flow_spec spec{};
     std::memcpy(&spec, next, sizeof spec.hdr);
-    // The daemon will refuse a spec of such a size, and nothing says where the one after it starts.
-    const bool is_plausible = spec.hdr.size >= sizeof spec.hdr && spec.hdr.size <= sizeof spec;
-    if (is_plausible) std::memcpy(&spec, next, spec.hdr.size);
+    // The daemon refuses any other spec from its header alone. Its size may lead out of the program's memory.
+    const bool is_known = size_of_spec(std::bit_cast<std::uint32_t>(spec.hdr.type)) == spec.hdr.size;
+    if (is_known) std::memcpy(&spec, next, spec.hdr.size);
     std::memcpy(into.data(), &spec, sizeof spec);
-    if (!is_plausible) break;
-    if (spec.hdr.type == IBV_FLOW_SPEC_ACTION_COUNT && spec.hdr.size == sizeof spec.flow_count)
-      counters = spec.flow_count.counters;
+    if (!is_known) break;
+    if (spec.hdr.type == IBV_FLOW_SPEC_ACTION_COUNT) counters = spec.flow_count.counters;
     next += spec.hdr.size;
     into = into.subspan(spec.hdr.size);
   }
