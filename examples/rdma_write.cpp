@@ -19,6 +19,8 @@
 namespace {
 
 constexpr std::uint32_t kBytes = 16 * 1024;
+/// One for each work request that the send queue and the receive queue can hold.
+constexpr int kCqes = 2;
 constexpr std::uint8_t kPort = 1;
 constexpr std::uint8_t kGidIndex = 0;
 constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
@@ -43,7 +45,7 @@ class Endpoint {
       : context_{own(ibv_open_device(device), ibv_close_device, "ibv_open_device")},
         pd_{own(ibv_alloc_pd(context_.get()), ibv_dealloc_pd, "ibv_alloc_pd")},
         mr_{own(ibv_reg_mr(pd_.get(), buffer_.data(), kBytes, kAccess), ibv_dereg_mr, "ibv_reg_mr")},
-        cq_{own(ibv_create_cq(context_.get(), 1, nullptr, nullptr, 0), ibv_destroy_cq, "ibv_create_cq")},
+        cq_{own(ibv_create_cq(context_.get(), kCqes, nullptr, nullptr, 0), ibv_destroy_cq, "ibv_create_cq")},
         qp_{create_qp()} {}
 
   std::vector<std::uint8_t>& buffer() { return buffer_; }

@@ -75,6 +75,8 @@ def test_the_tutorial_prints_what_it_shows(shell):
             printed &= expected
         assert printed == expected, f"$ {command}\n{output}"
     assert "<svg" in (shell.folder / "loss.html").read_text()
+    checked = shell.run("rocemu", "run", "--check", "--perturb", "--", "./rdma_write")
+    assert (checked.returncode, checked.stderr) == (0, "")
 
 
 @each_page
