@@ -22,6 +22,7 @@ class Cable(threading.Thread):
         super().__init__(daemon=True)
         self.paths, self.longest_step_ns, self.pause = paths, longest_step_ns, pause
         self.now_ns = 0
+        self.second_sent_at = []
         self.start()
 
     def run(self):
@@ -29,6 +30,7 @@ class Cable(threading.Thread):
         in_flight = [[], []]
         while None not in (answers := [port.step(self.now_ns, frames) for port, frames in zip(ports, in_flight)]):
             in_flight = [answers[1].frames, answers[0].frames]
+            self.second_sent_at += [self.now_ns] * len(answers[1].frames)
             wake_ns = min(self.now_ns + self.longest_step_ns, *(answer.wake_ns for answer in answers))
             self.now_ns = self.now_ns + LATENCY_NS if any(in_flight) else wake_ns
             time.sleep(self.pause)
@@ -77,8 +79,11 @@ def test_programs_on_two_ports_run_by_the_simulators_clock(shell):
     cable = Cable(shell.folder / "a", shell.folder / "b", longest_step_ns=1000)
     outcomes = [finish(client), finish(server)]
     assert outcomes[0].status == 0, outcomes
-    stamps = shell.output("tshark", "-r", "b.pcap", "-T", "fields", "-e", "frame.time_epoch").split()
-    assert len(stamps) > 50 and 0 < float(stamps[-1]) <= cable.now_ns / 1e9
+    cable.join()
+    # Work that is posted between two steps starts at the second, and so do its timeouts.
+    stamps = shell.output("tshark", "-r", "b.pcap", "-Y", "eth.src == 02:00:c0:00:02:02", "-T", "fields",
+                          "-e", "frame.time_epoch").split()
+    assert len(stamps) > 50 and [round(float(stamp) * 1e9) for stamp in stamps] == cable.second_sent_at
 
 
 def test_a_port_may_have_an_abstract_name(shell, start_daemon):

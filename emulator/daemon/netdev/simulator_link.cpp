@@ -110,6 +110,9 @@ std::span<const Bytes> SimulatorLink::receive() {
 }
 
 std::span<MutableBytes> SimulatorLink::transmit_buffers() {
+  // Between steps the time is stale. A request that was sent then would have used up part of its ACK timeout
+  // before it left.
+  if (!is_stepping_) return {};
   buffers_.clear();
   for (std::size_t index = departing_.size(); index < kMostDeparting; ++index)
     buffers_.push_back(MutableBytes{storage_}.subspan(index * wire::kMaxFrameSize, wire::kMaxFrameSize));
