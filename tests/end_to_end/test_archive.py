@@ -66,7 +66,7 @@ def test_it_needs_only_glibc_2_34_and_what_it_bundles(unpacked):
 def test_the_demo_and_perftest_run_under_a_path_with_spaces(user):
     assert len(json.loads(user.output("rocemu", "demo", "--json"))["results"]) > 5
     daemon = Daemon(user)
-    daemon.pair(["ib_write_bw", "-d", "rocemu0"], ["ib_write_bw", "-d", "rocemu1", "127.0.0.1"])
+    daemon.pair(["ib_write_bw", "-d", "rocemu0"], ["ib_write_bw", "-d", "rocemu1"])
     libraries = {line.split(maxsplit=5)[5] for line in open(f"/proc/{daemon.process.pid}/maps") if ".so" in line}
     assert {os.path.basename(path).partition(".")[0] for path in libraries if "my tools" not in path} <= {
         "libc", "libm", "libgcc_s", "ld-linux-x86-64", "ld-linux-aarch64"}

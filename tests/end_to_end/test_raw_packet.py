@@ -189,4 +189,4 @@ def test_only_the_daemons_user_and_root_may_create_a_raw_qp(start_daemon):
     daemon.socket.chmod(0o666)
     refused = RawUdp(daemon, 0)
     assert re.search("ibv_create_qp: .*only root and the user who started the daemon", refused.greeting)
-    assert "Operation not permitted" in finish(refused.process).output
+    assert "Operation not permitted" in refused.process.stdout.read()

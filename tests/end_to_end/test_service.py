@@ -64,7 +64,7 @@ def test_a_bad_line_is_named(shell, config, complaint):
     ("--config absent.conf", "cannot read the config file absent.conf: No such file"),
     ("--config .", "cannot read the config file .: Is a directory"),
     ("--devices 2 --vdev net_null0", "--vdev cannot go with --devices"),
-    ("--ip 192.0.2.1/24", "--ip needs --iface, --pci or --vdev"),
+    ("--ip 192.0.2.1/24", "--ip needs --iface, --pci, --vdev or --sim-port"),
     ("--vdev net_null0 --ip 192.0.2.1", "--ip must be a host's address with its prefix"),
     ("--vdev net_null0 --ip 192.0.2.1/33", "--ip must be"),
     ("--vdev net_null0 --ip 239.1.1.1/8", "--ip must be"),
