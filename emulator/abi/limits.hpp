@@ -24,7 +24,9 @@ inline constexpr std::uint32_t kMaxLogIndirectionEntries = 11;
 inline constexpr std::uint32_t kMaxIndirectionEntries = 1U << kMaxLogIndirectionEntries;
 /// The longest payload and the longest header of one TSO request.
 inline constexpr std::uint32_t kMaxTsoPayload = 1U << 18U;
-inline constexpr std::uint32_t kMaxTsoHeader = 256;
+inline constexpr std::uint32_t kMaxTsoHeader = 384;
+// The device cannot report its longest header, so rdma-core's tests ask for any up to this length.
+static_assert(kMaxTsoHeader >= kMaxTsoPayload / 800);
 
 /// The fields have the names that `ibv_query_device` gives them. Options can lower each one from the value
 /// here.

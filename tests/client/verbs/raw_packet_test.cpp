@@ -245,7 +245,7 @@ TEST_CASE("Offloads that a QP was not made for are refused", "[raw]") {
   }
   SECTION("too long a header") {
     init.qp_type = IBV_QPT_RAW_PACKET;
-    init.max_tso_header = 257;
+    init.max_tso_header = 385;
     expected = EINVAL;
   }
   CHECK(errno_of(ibv_create_qp_ex(pair.a.context.get(), &init)) == expected);
