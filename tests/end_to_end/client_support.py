@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ BAD_NETWORK = ["--seed=1", "--mtu=1024", "--capture=bad.pcap", "--fault=drop=1%"
 OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
 # The strong fence of later versions needs a key that only Mellanox devices have. Earlier ones lack the setting.
 UCX_SETTINGS = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+
+
+def ucx_perftest():
+    """The start of its command. Where it is built with MPI, it would take itself for a rank."""
+    usage = subprocess.run(["ucx_perftest", "-h"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+    return "ucx_perftest -P 0" if "MPI mode" in usage else "ucx_perftest"
 
 
 def sabotage(daemon, kind, size=100, offset=0):

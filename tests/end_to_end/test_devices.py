@@ -121,7 +121,7 @@ def test_a_name_stays_text(start_daemon):
     script = "cat /sys/class/infiniband/*/node_desc; test -c /dev/infiniband/uverbs-* && rdma -j dev"
     for name in (AWKWARD, "n" * 63):
         launched = finish(daemon.start(["rocemu-ssh", "-x", "-o", "BatchMode=yes", f"me@{name}", script])).output
-        described, listed = launched.splitlines()
+        described, listed = launched.split("\n", 1)
         assert described == json.loads(listed)[0]["ifname"] == name
 
 

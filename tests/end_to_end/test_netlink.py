@@ -80,7 +80,8 @@ def test_devices_links_and_the_system(start_daemon):
         ("rocemu0", 1, "ACTIVE", "lo"), ("rocemu0", 2, "ACTIVE", "lo"),
         ("rocemu1", 1, "ACTIVE", "lo"), ("rocemu1", 2, "DOWN", "lo")]
     assert "XRC" in listed(daemon, "-d dev show rocemu0")[0]["caps"]
-    assert rdma(daemon, "system").stdout.split() == ["netns", "shared", "copy-on-fork", "on"]
+    # Later versions of the tool also say whether the kernel can report changes.
+    assert rdma(daemon, "system").stdout.replace("monitor off", "").split() == ["netns", "shared", "copy-on-fork", "on"]
 
 
 def test_the_statistics_are_the_daemons_counters(daemon):

@@ -129,8 +129,9 @@ def test_open_mpi_runs_on_four_nodes_with_no_launcher_given(shell, mpi_check):
 
 def test_why_names_a_node_that_is_cut_off_in_mid_run(start_daemon, mpi_check):
     daemon = start_daemon("--nodes=4")
+    launcher = dict.fromkeys(["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"], "rocemu-ssh")
     job = daemon.start(["rocemu", "on", "node0", "--", *mpi_job(mpi_check, "for-ever")],
-                       env={"TMPDIR": daemon.shell.folder, "OMPI_MCA_plm_rsh_agent": "rocemu-ssh", **UCX_SETTINGS})
+                       env={"TMPDIR": daemon.shell.folder, **launcher, **UCX_SETTINGS})
     assert any("fetch-and-add: verified on 4 ranks" in line for line in job.stdout)
     await_more_data(daemon)
     daemon.command("link", "down", "node2")

@@ -39,7 +39,8 @@ def perftest_pair(daemon, program, options, macs=MACS):
 
 
 def iterations_in(output):
-    return int(output.split("#bytes")[1].splitlines()[1].split()[1])
+    """In some runs, raw_ethernet_burst_lat lists every sample between the table's heading and its row."""
+    return int(re.search(r"^ *\d+\s+(\d+)\s+\d+\.", output.split("#bytes")[1], re.MULTILINE)[1])
 
 
 @pytest.mark.parametrize("options, macs", [
@@ -101,7 +102,8 @@ class RawUdp:
 
     def ask(self, command):
         print(command, file=self.process.stdin, flush=True)
-        return next(line for line in self.process.stdout if not line.startswith("rocemu: ")).strip()
+        # rocemu's messages share the pipe, and their further lines are indented.
+        return next(line for line in self.process.stdout if not line.startswith(("rocemu: ", " "))).strip()
 
     def send(self, text, count=1, port=None, mac=None):
         peer = 1 - self.index

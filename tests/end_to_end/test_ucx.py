@@ -1,13 +1,10 @@
 """UCX, unmodified. It could fall back to TCP or shared memory, so the counters must show the data."""
 
-import subprocess
-
 import pytest
+from client_support import ucx_perftest
 
 ROUNDS = 200
-# Where it is built with MPI, it would take itself for a rank.
-HELP = subprocess.run(["ucx_perftest", "-h"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
-PERFTEST = ["ucx_perftest", *(["-P", 0] if "MPI mode" in HELP else [])]
+PERFTEST = ucx_perftest().split()
 
 
 def test_it_lists_both_transports_on_each_device(shell):
