@@ -187,6 +187,9 @@ def test_the_traffic_of_a_process_that_is_still_running_counts(daemon):
 def test_stock_programs_raise_no_false_alarm(daemon, command):
     """`tools/dev checks` runs all of them so."""
     daemon.shell.run_options = ["--check", "--perturb", "--require-traffic"]
+    if command.startswith("ucx_perftest"):
+        # UCX 1.18 registers 36 MiB, so with the usual limit of 8 MiB it fails on hardware too.
+        daemon.shell.run_options.append("--suppress=memlock")
     daemon.pair(command.split(), command.split())
 
 
