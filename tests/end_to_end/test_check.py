@@ -182,7 +182,7 @@ def test_the_traffic_of_a_process_that_is_still_running_counts(daemon):
 
 @pytest.mark.parametrize("command", [
     "ibv_rc_pingpong -g 0 -n 200 -c", "ibv_ud_pingpong -g 0 -n 200 -e", "ib_write_lat -s 4096 -n 200",
-    "ib_read_bw -n 200", f"{ucx_perftest()} -d rocemu1:1 -x rc_verbs -t put_bw -D zcopy -s 65536 -n 200 -w 2",
+    "ib_read_bw -n 200", f"{ucx_perftest()} -d rocemu1:1 -x rc_verbs -t put_lat -D zcopy -s 65536 -n 200 -w 2",
 ])
 def test_stock_programs_raise_no_false_alarm(daemon, command):
     """`tools/dev checks` runs all of them so."""

@@ -39,8 +39,8 @@ def perftest_pair(daemon, program, options, macs=MACS):
 
 
 def iterations_in(output):
-    """In some runs, raw_ethernet_burst_lat lists every sample between the table's heading and its row."""
-    return int(re.search(r"^ *\d+\s+(\d+)\s+\d+\.", output.split("#bytes")[1], re.MULTILINE)[1])
+    """In some runs, raw_ethernet_burst_lat lists every sample under the heading, and then prints it again."""
+    return int(re.search(r"^ *\d+\s+(\d+)\s+\d+\.", output.split("#bytes")[-1], re.MULTILINE)[1])
 
 
 @pytest.mark.parametrize("options, macs", [
