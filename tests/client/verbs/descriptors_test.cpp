@@ -130,8 +130,8 @@ TEST_CASE("With no descriptor to spare, a program still creates queues and has i
     const auto large = own(ibv_create_cq(end.context.get(), 1 << 18, nullptr, nullptr, 0), "ibv_create_cq");
     const auto larger = own(ibv_create_cq(end.context.get(), 1 << 20, nullptr, nullptr, 0), "ibv_create_cq");
     const std::array errors{
-        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::kSize, 0)),
-        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::kSize, kAllAccess)),
+        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::total_size, 0)),
+        errno_of(ibv_reg_mr(end.pd.get(), read_only.bytes().data(), Pages::total_size, kAllAccess)),
         errno_of(ibv_reg_mr(end.pd.get(), nullptr, 1, 0)),
         errno_of(ibv_create_comp_channel(end.context.get())),
         ibv_get_device_list(nullptr) == nullptr ? errno : 0};

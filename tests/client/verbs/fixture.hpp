@@ -11,7 +11,7 @@
 
 namespace rocemu::test {
 
-inline const auto kPage = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+inline const auto system_page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 
 using namespace clients;
 
@@ -19,7 +19,7 @@ struct Options {
   /// The second end of an XRC_SEND pair is an XRC_RECV QP, with an SRQ.
   ibv_qp_type type = IBV_QPT_RC;
   LinkSettings link{};
-  std::size_t memory_size = 16 * kPage;
+  std::size_t memory_size = 16 * system_page;
   ibv_qp_cap capacity{
       .max_send_wr = 16, .max_recv_wr = 16, .max_send_sge = 4, .max_recv_sge = 4, .max_inline_data = 600};
   /// The device of the second end. The first end is on device 0.

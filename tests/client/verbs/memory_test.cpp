@@ -16,7 +16,7 @@
 namespace rocemu::test {
 namespace {
 
-const auto kSize = static_cast<std::uint32_t>(Pages::kSize);
+const auto area_size = static_cast<std::uint32_t>(Pages::total_size);
 
 os::UniqueFd temporary_file(off_t size) {
   std::string name = "/tmp/rocemu-test-XXXXXX";
@@ -52,15 +52,15 @@ TEST_CASE("Any memory can be registered") {
   }
   SECTION("a file") {
     const int flags = GENERATE(MAP_SHARED, MAP_PRIVATE);
-    const os::UniqueFd file = temporary_file(kSize);
+    const os::UniqueFd file = temporary_file(area_size);
     check_remote_access(pair, Pages{PROT_READ | PROT_WRITE, flags, file.get()}.bytes());
     CHECK(has_pattern(Pages{PROT_READ, MAP_SHARED, file.get()}.bytes(), 2) == (flags == MAP_SHARED));
   }
   SECTION("a System V segment") {
-    const int segment = shmget(IPC_PRIVATE, kSize, 0600);
+    const int segment = shmget(IPC_PRIVATE, area_size, 0600);
     const std::unique_ptr<void, int (*)(const void*)> attached{shmat(segment, nullptr, 0), shmdt};
     REQUIRE(shmctl(segment, IPC_RMID, nullptr) == 0);
-    check_remote_access(pair, {static_cast<std::byte*>(attached.get()), kSize});
+    check_remote_access(pair, {static_cast<std::byte*>(attached.get()), area_size});
   }
 }
 
@@ -129,7 +129,7 @@ TEST_CASE("Registration fails where pinning would") {
   CHECK(result(pages.bytes(), 1U << 15U) == EINVAL);
   CHECK(result(pages.bytes(), kAllAccess | 1U << 9U) == EOPNOTSUPP);
   CHECK(result(pages.bytes(), kAllAccess | IBV_ACCESS_RELAXED_ORDERING) == 0);
-  REQUIRE(munmap(&pages.bytes()[kSize / 2], kPage) == 0);
+  REQUIRE(munmap(&pages.bytes()[area_size / 2], system_page) == 0);
   CHECK(result(pages.bytes(), 0) == EFAULT);
 }
 
@@ -138,8 +138,8 @@ TEST_CASE("Memory that is unmapped while registered gives an access error, unles
   const Pages pages{PROT_READ | PROT_WRITE};
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes());
   const bool is_moved = moved_among(pages.bytes()) == "11111111";
-  REQUIRE(munmap(&pages.bytes()[kSize / 2], kPage) == 0);
-  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey, kSize,
+  REQUIRE(munmap(&pages.bytes()[area_size / 2], system_page) == 0);
+  pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey, area_size,
                 is_moved ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -175,16 +175,16 @@ TEST_CASE("An on-demand MR needs its pages only when they are used") {
   const Pages pages{PROT_NONE};
   const auto mr = register_memory(pair.b.pd.get(), pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
   const std::uint64_t start = start_of(pages.bytes());
-  REQUIRE(mmap(pages.bytes().data(), kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-               -1, 0) != MAP_FAILED);
+  REQUIRE(mmap(pages.bytes().data(), area_size, PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
   pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, mr->rkey, 8);
   CHECK(pages.bytes()[0] == std::byte{1});
 
   // Unlike pinned pages, they follow the program's mappings.
-  REQUIRE(madvise(pages.bytes().data(), kSize, MADV_DONTNEED) == 0);
+  REQUIRE(madvise(pages.bytes().data(), area_size, MADV_DONTNEED) == 0);
   pair.transfer(IBV_WR_ATOMIC_FETCH_AND_ADD, start, mr->rkey, 8);
   CHECK(pages.bytes()[0] == std::byte{1});
-  REQUIRE(munmap(pages.bytes().data(), kPage) == 0);
+  REQUIRE(munmap(pages.bytes().data(), system_page) == 0);
   pair.expect_denial(IBV_WR_RDMA_WRITE, start, mr->rkey, 8);
 }
 
@@ -202,11 +202,11 @@ TEST_CASE("Prefetching brings in the pages of an on-demand MR, and only of such 
     return mincore(pages.bytes().data(), 1, &state) == 0 && (state & 1U) != 0;
   };
   const std::uint64_t start = start_of(pages.bytes());
-  CHECK(prefetch({start, kSize + 1, mr->lkey}) == EFAULT);
-  CHECK(prefetch({start, kSize, read_only->lkey}) == EPERM);
+  CHECK(prefetch({start, area_size + 1, mr->lkey}) == EFAULT);
+  CHECK(prefetch({start, area_size, read_only->lkey}) == EPERM);
   CHECK(prefetch(end.at(0, 8)) == EINVAL);
   CHECK_FALSE(is_resident());
-  CHECK(prefetch({start, kSize, mr->lkey}) == 0);
+  CHECK(prefetch({start, area_size, mr->lkey}) == 0);
   CHECK(is_resident());
 }
 

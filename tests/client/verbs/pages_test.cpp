@@ -49,7 +49,7 @@ void check_transfers(Pair& pair, const ibv_mr& mr, std::span<std::byte> memory) 
 
 os::UniqueFd memory_file() {
   os::UniqueFd file{memfd_create("test", MFD_CLOEXEC)};
-  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::kSize)) == 0);
+  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::total_size)) == 0);
   return file;
 }
 
@@ -58,11 +58,12 @@ TEST_CASE("The daemon maps memory that is shared already, until it is deregister
   const std::size_t before = mrs_mapped_by_daemon();
   const os::UniqueFd file = memory_file();
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
-  const std::span part = pages.bytes().subspan(kPage + 5, 3 * kPage);
+  const std::span part = pages.bytes().subspan(system_page + 5, 3 * system_page);
   auto mr = register_memory(pair.b.pd.get(), part);
   CHECK(mrs_mapped_by_daemon() == before + 1);
   check_transfers(pair, *mr, part);
-  CHECK((is_zero(pages.bytes().first(kPage + 5)) && is_zero(pages.bytes().subspan((4 * kPage) + 5))));
+  CHECK((is_zero(pages.bytes().first(system_page + 5)) &&
+         is_zero(pages.bytes().subspan((4 * system_page) + 5))));
   mr.reset();
   CHECK(mrs_mapped_by_daemon() == before);
 }
@@ -73,7 +74,7 @@ TEST_CASE("A named file in memory is mapped, and keeps its program's locks", "[p
   const std::string name = "/rocemu-test-" + std::to_string(getpid());
   const std::unique_ptr<const char, int (*)(const char*)> remover{name.c_str(), shm_unlink};
   os::UniqueFd file{shm_open(name.c_str(), O_CREAT | O_RDWR, 0600)};
-  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::kSize)) == 0);
+  REQUIRE(ftruncate(file.get(), static_cast<off_t>(Pages::total_size)) == 0);
   const Pages pages{kReadWrite, MAP_SHARED, file.get()};
   // A read-only descriptor is of no use to the daemon.
   file = os::UniqueFd{shm_open(name.c_str(), O_RDONLY, 0)};
@@ -95,7 +96,7 @@ TEST_CASE("A file that is cut short under the daemon's mapping gives an access e
   check_transfers(pair, *mr, pages.bytes());
   REQUIRE(ftruncate(file.get(), GENERATE(0, 8192)) == 0);
   pair.transfer(GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ), start_of(pages.bytes()), mr->rkey,
-                Pages::kSize, IBV_WC_REM_ACCESS_ERR);
+                Pages::total_size, IBV_WC_REM_ACCESS_ERR);
   Pair{}.deliver();
 }
 
@@ -105,7 +106,7 @@ TEST_CASE("Whole pages are moved and moved back, and their neighbours are left a
   const Pages pages{kReadWrite};
   fill_pattern(pages.bytes(), 7);
   const std::vector original(pages.bytes().begin(), pages.bytes().end());
-  const std::span part = pages.bytes().subspan(100, 5 * kPage);
+  const std::span part = pages.bytes().subspan(100, 5 * system_page);
   auto mr = register_memory(pair.b.pd.get(), part);
   CHECK(has_pattern(pages.bytes(), 7));
   CHECK(mrs_mapped_by_daemon() == before + 1);
@@ -116,16 +117,16 @@ TEST_CASE("Whole pages are moved and moved back, and their neighbours are left a
   CHECK(moved_among(pages.bytes()) == "00000000");
   CHECK(has_pattern(part, 2));
   CHECK(std::ranges::equal(pages.bytes().first(100), std::span{original}.first(100)));
-  CHECK(
-      std::ranges::equal(pages.bytes().last((3 * kPage) - 100), std::span{original}.last((3 * kPage) - 100)));
-  REQUIRE(madvise(pages.bytes().data(), Pages::kSize, MADV_DONTNEED) == 0);
+  CHECK(std::ranges::equal(pages.bytes().last((3 * system_page) - 100),
+                           std::span{original}.last((3 * system_page) - 100)));
+  REQUIRE(madvise(pages.bytes().data(), Pages::total_size, MADV_DONTNEED) == 0);
   CHECK(is_zero(pages.bytes()));
 }
 
 TEST_CASE("Overlapping MRs see the same bytes, whichever goes first", "[.map-private]") {
   Pair pair;
   const Pages pages{kReadWrite};
-  std::array parts{pages.bytes().first(5 * kPage), pages.bytes().subspan(3 * kPage)};
+  std::array parts{pages.bytes().first(5 * system_page), pages.bytes().subspan(3 * system_page)};
   std::array regions{register_memory(pair.b.pd.get(), parts[0]), register_memory(pair.b.pd.get(), parts[1])};
   CHECK(moved_among(pages.bytes()) == "11111000");
   for (const std::size_t each : {0U, 1U}) check_transfers(pair, *regions.at(each), parts.at(each));
@@ -141,7 +142,7 @@ TEST_CASE("Overlapping MRs see the same bytes, whichever goes first", "[.map-pri
 TEST_CASE("Pages that a small MR is in are not moved under it", "[.map-private]") {
   const End end{0, {}};
   const Pages pages{kReadWrite};
-  const auto small = register_memory(end.pd.get(), pages.bytes().subspan(kPage + 8, 8));
+  const auto small = register_memory(end.pd.get(), pages.bytes().subspan(system_page + 8, 8));
   const auto large = register_memory(end.pd.get(), pages.bytes());
   CHECK(moved_among(pages.bytes()) == "00000000");
 }
@@ -150,7 +151,8 @@ TEST_CASE("Another thread loses no write while its pages are moved, whether it s
           "[.map-private]") {
   const End end{0, {}};
   const Pages pages{kReadWrite};
-  const std::span words{reinterpret_cast<volatile std::uint64_t*>(pages.bytes().data()), Pages::kSize / 8};
+  const std::span words{reinterpret_cast<volatile std::uint64_t*>(pages.bytes().data()),
+                        Pages::total_size / 8};
   const os::UniqueFd file = memory_file();
   std::atomic<std::uint64_t> rounds = 0;
   std::uint64_t lost = 0;
@@ -199,14 +201,14 @@ TEST_CASE("Memory can grow while it is registered", "[.map-private]") {
   const End end{0, {}};
   constexpr std::size_t kLarger = 64 << 20;
   SECTION("by realloc") {
-    const std::size_t size = GENERATE(10 * kPage, 40'000'000UL);
+    const std::size_t size = GENERATE(10 * system_page, 40'000'000UL);
     std::unique_ptr<void, void (*)(void*)> block{std::malloc(size), std::free};
     const auto bytes = [&](std::size_t count) {
       return std::span{static_cast<std::byte*>(block.get()), count};
     };
     fill_pattern(bytes(size), 5);
     auto mr = register_memory(end.pd.get(), bytes(size));
-    CHECK(moved_among(bytes(size).subspan(kPage, kPage)) == "1");
+    CHECK(moved_among(bytes(size).subspan(system_page, system_page)) == "1");
     block.reset(std::realloc(block.release(), kLarger));
     bytes(kLarger).back() = std::byte{1};
     mr.reset();
@@ -216,12 +218,12 @@ TEST_CASE("Memory can grow while it is registered", "[.map-private]") {
     const Pages pages{kReadWrite};
     fill_pattern(pages.bytes(), 5);
     const auto mr = register_memory(end.pd.get(), pages.bytes());
-    void* start = mremap(pages.bytes().data(), Pages::kSize, kLarger, MREMAP_MAYMOVE);
+    void* start = mremap(pages.bytes().data(), Pages::total_size, kLarger, MREMAP_MAYMOVE);
     REQUIRE(start != MAP_FAILED);
     const std::span grown{static_cast<std::byte*>(start), kLarger};
-    CHECK((has_pattern(grown.first(Pages::kSize), 5) && is_zero(grown.last(kPage))));
+    CHECK((has_pattern(grown.first(Pages::total_size), 5) && is_zero(grown.last(system_page))));
     CHECK(holds_in_child([&] { return std::exchange(grown.front(), ~grown.front()) != grown.front(); }));
-    CHECK(has_pattern(grown.first(Pages::kSize), 5));
+    CHECK(has_pattern(grown.first(Pages::total_size), 5));
     munmap(start, kLarger);
   }
 }
@@ -231,14 +233,14 @@ TEST_CASE("An MR keeps its moved pages when their address is used again, as on h
   const Pages pages{kReadWrite};
   fill_pattern(pages.bytes(), 5);
   auto old = register_memory(pair.b.pd.get(), pages.bytes());
-  REQUIRE(mmap(pages.bytes().data(), Pages::kSize, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-               0) != MAP_FAILED);
+  REQUIRE(mmap(pages.bytes().data(), Pages::total_size, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+               -1, 0) != MAP_FAILED);
   const auto fresh = register_memory(pair.b.pd.get(), pages.bytes());
   check_transfers(pair, *fresh, pages.bytes());
 
-  pair.transfer(IBV_WR_RDMA_READ, start_of(pages.bytes()), old->rkey, Pages::kSize);
-  CHECK(has_pattern(pair.a.bytes(0, Pages::kSize), 5));
-  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pages.bytes()), old->rkey, Pages::kSize);
+  pair.transfer(IBV_WR_RDMA_READ, start_of(pages.bytes()), old->rkey, Pages::total_size);
+  CHECK(has_pattern(pair.a.bytes(0, Pages::total_size), 5));
+  pair.transfer(IBV_WR_RDMA_WRITE, start_of(pages.bytes()), old->rkey, Pages::total_size);
   old.reset();
   CHECK(has_pattern(pages.bytes(), 2));
 }
@@ -247,12 +249,12 @@ TEST_CASE("Pages go back with the protection that they have by then", "[.map-pri
   const End end{0, {}};
   const Pages pages{kReadWrite};
   auto mr = register_memory(end.pd.get(), pages.bytes());
-  REQUIRE((mprotect(&pages.bytes()[kPage], kPage, PROT_READ) == 0 &&
-           munmap(&pages.bytes()[3 * kPage], kPage) == 0));
+  REQUIRE((mprotect(&pages.bytes()[system_page], system_page, PROT_READ) == 0 &&
+           munmap(&pages.bytes()[3 * system_page], system_page) == 0));
   mr.reset();
   CHECK(moved_among(pages.bytes()) == "00000000");
   const auto refusal = [&](std::size_t page, unsigned access) {
-    return errno_of(ibv_reg_mr(end.pd.get(), &pages.bytes()[page * kPage], 8, access));
+    return errno_of(ibv_reg_mr(end.pd.get(), &pages.bytes()[page * system_page], 8, access));
   };
   CHECK(std::array{refusal(0, kAllAccess), refusal(1, kAllAccess), refusal(1, 0), refusal(3, 0)} ==
         std::array{0, EFAULT, 0, EFAULT});
@@ -268,10 +270,10 @@ TEST_CASE("Moving pages leaves the program most of its mappings, whether the MRs
     // Each of these would add two.
     const std::size_t count = limit / 6;
     auto* const memory = static_cast<std::byte*>(
-        mmap(nullptr, 2 * count * kPage, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        mmap(nullptr, 2 * count * system_page, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     for (std::size_t index = 0; index < count; ++index) {
-      auto mr = register_memory(end.pd.get(), {memory + (2 * index * kPage), kPage});
-      if (index == 0) REQUIRE(moved_among({memory, kPage}) == "1");
+      auto mr = register_memory(end.pd.get(), {memory + (2 * index * system_page), system_page});
+      if (index == 0) REQUIRE(moved_among({memory, system_page}) == "1");
       if (keeps_regions) std::ignore = mr.release();
     }
     return mappings_named("").size() < (limit / 4) + 100;
@@ -287,18 +289,18 @@ TEST_CASE("Stacks are never moved", "[.map-private]") {
     check_transfers(pair, *mr, local);
   };
   std::array<std::byte, Pages::kLargestSize> own{};
-  check({own.data(), Pages::kSize});
+  check({own.data(), Pages::total_size});
 
   std::atomic<std::byte*> lent = nullptr;
   const std::jthread other{[&] {
     std::array<std::byte, Pages::kLargestSize> local{};
-    check({local.data(), Pages::kSize});
+    check({local.data(), Pages::total_size});
     lent = local.data();
     lent.notify_one();
     lent.wait(local.data());
   }};
   lent.wait(nullptr);
-  check({lent.load(), Pages::kSize});
+  check({lent.load(), Pages::total_size});
   lent = nullptr;
   lent.notify_one();
 }

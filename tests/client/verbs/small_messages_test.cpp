@@ -91,7 +91,7 @@ TEST_CASE("A registered buffer that is unmapped gives an error completion, howev
   const End& owner = is_sender ? pair.a : pair.b;
   const Pages pages{PROT_READ | PROT_WRITE};
   // The MR covers no whole page, so --map-private cannot keep its memory alive.
-  const std::span<std::byte> buffer = pages.bytes().subspan(kPage, 8);
+  const std::span<std::byte> buffer = pages.bytes().subspan(system_page, 8);
   const auto mr = register_memory(owner.pd.get(), buffer, IBV_ACCESS_LOCAL_WRITE);
   const ibv_sge sge{start_of(buffer), 8, mr->lkey};
   const auto post_both = [&] {
@@ -104,7 +104,7 @@ TEST_CASE("A registered buffer that is unmapped gives an error completion, howev
     pair.b.expect(2);
   }
 
-  REQUIRE(munmap(buffer.data(), kPage) == 0);
+  REQUIRE(munmap(buffer.data(), system_page) == 0);
   post_both();
   pair.a.expect(1, is_sender ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_OP_ERR);
   if (!is_sender) pair.b.expect(2, IBV_WC_LOC_PROT_ERR);
