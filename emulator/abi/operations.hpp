@@ -82,15 +82,32 @@ constexpr bool takes_receive(SendOpcode opcode) {
   return kind_of(opcode) == OperationKind::kSend || has_immediate(opcode);
 }
 
-constexpr bool supports(QpType type, SendOpcode opcode) {
+/// The rule behind `supports`, for the types that have a send queue.
+consteval bool is_operation_of(QpType type, SendOpcode opcode) {
   const OperationKind kind = kind_of(opcode);
-  if (is_raw(type))
-    return type == QpType::kRawPacket && (opcode == SendOpcode::kSend || opcode == SendOpcode::kTso);
-  if (kind == OperationKind::kUnknown || opcode == SendOpcode::kTso || type == QpType::kXrcReceive)
-    return false;
+  if (type == QpType::kRawPacket) return opcode == SendOpcode::kSend || opcode == SendOpcode::kTso;
+  if (kind == OperationKind::kUnknown || opcode == SendOpcode::kTso) return false;
   if (is_reliable(type)) return true;
   if (is_rd_atomic(opcode) || opcode == SendOpcode::kSendWithInvalidate) return false;
   return type == QpType::kUc || kind == OperationKind::kSend;
+}
+
+/// For each opcode, a bit for each QP type that supports it. Every WQE is checked against this.
+inline constexpr std::array<std::uint16_t, 256> kSupportingTypes = []() consteval {
+  using enum QpType;
+  std::array<std::uint16_t, 256> types{};
+  for (std::size_t opcode = 0; opcode < types.size(); ++opcode) {
+    for (const QpType type : {kRc, kUc, kUd, kRawPacket, kXrcSend}) {
+      if (is_operation_of(type, static_cast<SendOpcode>(opcode)))
+        types[opcode] |= static_cast<std::uint16_t>(1U << static_cast<unsigned>(type));
+    }
+  }
+  return types;
+}();
+
+constexpr bool supports(QpType type, SendOpcode opcode) {
+  const unsigned types = kSupportingTypes[static_cast<std::size_t>(opcode)];
+  return type <= QpType::kXrcSend && ((types >> static_cast<unsigned>(type)) & 1U) != 0;
 }
 
 }  // namespace rocemu::abi

@@ -138,17 +138,29 @@ void SendQueue::decode(SendWqe& wqe, std::span<abi::Sge> body) const {
 
   if (request.num_sge > std::min<std::size_t>(body.size(), qp_.capacity.send.sges))
     return refuse(wqe, kLocalQpOperationError, "num_sge is too large");
-  const std::uint32_t header_size = request.opcode == abi::SendOpcode::kTso ? request.inline_length : 0;
-  if (header_size > qp_.capacity.tso_header_bytes)
-    return refuse(wqe, kLocalQpOperationError, "tso.hdr_sz is above max_tso_header");
   wqe.sges = body.first(request.num_sge);
-  wqe.inline_data = std::as_bytes(body.subspan(request.num_sge)).first(header_size);
-  posted_.copy_body(body.first(request.num_sge + sges_to_hold(header_size)));
+  if (request.opcode != abi::SendOpcode::kTso) {
+    posted_.copy_body(body.first(request.num_sge));
+  } else if (!copy_tso_body(wqe, body)) {
+    return;
+  }
   std::uint64_t length = 0;
   for (const abi::Sge& sge : wqe.sges) length += sge.length;
   if (!wire::is_legal_message_length(length))
     return refuse(wqe, kLocalLengthError, "sg_list has {} bytes, and a message at most 2 GiB", length);
   wqe.length = static_cast<std::uint32_t>(length);
+}
+
+[[gnu::noinline]] bool SendQueue::copy_tso_body(SendWqe& wqe, std::span<abi::Sge> body) const {
+  const std::uint32_t header_size = wqe.request.inline_length;
+  if (header_size > qp_.capacity.tso_header_bytes) {
+    wqe.sges = {};
+    refuse(wqe, abi::WcStatus::kLocalQpOperationError, "tso.hdr_sz is above max_tso_header");
+    return false;
+  }
+  wqe.inline_data = std::as_bytes(body.subspan(wqe.sges.size())).first(header_size);
+  posted_.copy_body(body.first(wqe.sges.size() + sges_to_hold(header_size)));
+  return true;
 }
 
 void SendQueue::complete_oldest(abi::WcStatus status) {

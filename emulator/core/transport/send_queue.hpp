@@ -64,6 +64,8 @@ class SendQueue {
   bool grow();
   /// Copies the part of the posted body that the WQE uses into `body`, and checks the WQE's form.
   void decode(SendWqe& wqe, std::span<abi::Sge> body) const;
+  /// The headers of a TSO WQE follow its SGEs. False if they are too long.
+  bool copy_tso_body(SendWqe& wqe, std::span<abi::Sge> body) const;
   void force_status(SendWqe& wqe, const QpPath& path, wire::Psn psn) const;
   void push_cqe(const SendWqe& wqe, abi::WcStatus status) const;
 
