@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/flow_specs.hpp"
 #include "emulator/abi/raw_packet.hpp"
 #include "emulator/client/verbs/context_ops.hpp"
 #include "emulator/client/verbs/object_table.hpp"
@@ -60,22 +61,6 @@ class VerbsFlow : public ibv_flow {
   VerbsCounters* counters_;
 };
 
-/// The size of a spec of a type that the daemon supports.
-std::optional<std::size_t> size_of_spec(std::uint32_t type) {
-  switch (type) {
-    case IBV_FLOW_SPEC_ETH: return sizeof(ibv_flow_spec_eth);
-    case IBV_FLOW_SPEC_IPV4: return sizeof(ibv_flow_spec_ipv4);
-    case IBV_FLOW_SPEC_IPV4_EXT: return sizeof(ibv_flow_spec_ipv4_ext);
-    case IBV_FLOW_SPEC_IPV6: return sizeof(ibv_flow_spec_ipv6);
-    case IBV_FLOW_SPEC_TCP:
-    case IBV_FLOW_SPEC_UDP: return sizeof(ibv_flow_spec_tcp_udp);
-    case IBV_FLOW_SPEC_ACTION_TAG: return sizeof(ibv_flow_spec_action_tag);
-    case IBV_FLOW_SPEC_ACTION_DROP: return sizeof(ibv_flow_spec_action_drop);
-    case IBV_FLOW_SPEC_ACTION_COUNT: return sizeof(ibv_flow_spec_counter_action);
-    default: return std::nullopt;
-  }
-}
-
 /// Copies the specs that follow the attribute in memory, and returns the counters of a count action, if there
 /// is one. As in libibverbs, the attribute's own `size` is not looked at.
 ibv_counters* copy_specs(const ibv_flow_attr& attribute, std::span<std::byte> into) {
@@ -85,7 +70,8 @@ ibv_counters* copy_specs(const ibv_flow_attr& attribute, std::span<std::byte> in
     ibv_flow_spec spec{};
     std::memcpy(&spec, next, sizeof spec.hdr);
     // The daemon refuses any other spec from its header alone. Its size may lead out of the program's memory.
-    const bool is_known = size_of_spec(std::bit_cast<std::uint32_t>(spec.hdr.type)) == spec.hdr.size;
+    const std::optional traits = abi::traits_of_flow_spec(std::bit_cast<std::uint32_t>(spec.hdr.type));
+    const bool is_known = traits && traits->size == spec.hdr.size;
     if (is_known) std::memcpy(&spec, next, spec.hdr.size);
     std::memcpy(into.data(), &spec, sizeof spec);
     if (!is_known) break;

@@ -2,10 +2,13 @@
 
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <cstring>
+#include <optional>
 #include <set>
 
 #include "emulator/abi/errno_error.hpp"
+#include "emulator/abi/flow_specs.hpp"
 #include "emulator/abi/names.hpp"
 #include "wire/format.hpp"
 
@@ -28,37 +31,38 @@ class SpecParser {
   /// Takes the spec at the start of `specs`, and returns its size.
   std::size_t take(Bytes specs) {
     ++number_;
-    specs_ = specs;
     decltype(ibv_flow_spec::hdr) header{};
     if (specs.size() < sizeof header) refuse(EINVAL, "lies beyond the longest list of specs");
     std::memcpy(&header, specs.data(), sizeof header);
-    size_ = header.size;
-    // The enum cannot hold every value that a program may have stored in it.
-    std::uint32_t type = 0;
-    std::memcpy(&type, specs.data(), sizeof type);
-    take_of_type(type);
-    return size_;
+    const auto type = std::bit_cast<std::uint32_t>(header.type);
+    const std::optional traits = abi::traits_of_flow_spec(type);
+    if (!traits) refuse_type(type);
+    if (header.size != traits->size)
+      refuse(EINVAL, fmt::format("has the size {}, and one of its type has {}", header.size, traits->size));
+    if (specs.size() < traits->size) refuse(EINVAL, "lies beyond the longest list of specs");
+    if (!kinds_.insert(traits->kind).second)
+      refuse(EINVAL, fmt::format("is the rule's second {} spec", traits->kind));
+    ibv_flow_spec spec{};
+    std::memcpy(&spec, specs.data(), traits->size);
+    add(spec);
+    return traits->size;
   }
 
  private:
-  void take_of_type(std::uint32_t type) {
-    switch (type) {
-      case IBV_FLOW_SPEC_ETH: return add(read<ibv_flow_spec_eth>("Ethernet"));
-      case IBV_FLOW_SPEC_IPV4: return add_ip(read<ibv_flow_spec_ipv4>("IP"), wire::kEtherTypeIpv4);
-      case IBV_FLOW_SPEC_IPV4_EXT: return add(read<ibv_flow_spec_ipv4_ext>("IP"));
-      case IBV_FLOW_SPEC_IPV6: return add(read<ibv_flow_spec_ipv6>("IP"));
-      case IBV_FLOW_SPEC_TCP: return add(read<ibv_flow_spec_tcp_udp>("TCP or UDP"), wire::kIpProtocolTcp);
-      case IBV_FLOW_SPEC_UDP: return add(read<ibv_flow_spec_tcp_udp>("TCP or UDP"), wire::kIpProtocolUdp);
+  void add(const ibv_flow_spec& spec) {
+    switch (spec.hdr.type) {
+      case IBV_FLOW_SPEC_ETH: return add(spec.eth);
+      case IBV_FLOW_SPEC_IPV4: return add_ip(spec.ipv4, wire::kEtherTypeIpv4);
+      case IBV_FLOW_SPEC_IPV4_EXT: return add(spec.ipv4_ext);
+      case IBV_FLOW_SPEC_IPV6: return add(spec.ipv6);
+      case IBV_FLOW_SPEC_TCP: return add(spec.tcp_udp, wire::kIpProtocolTcp);
+      case IBV_FLOW_SPEC_UDP: return add(spec.tcp_udp, wire::kIpProtocolUdp);
       case IBV_FLOW_SPEC_ACTION_TAG:
-        rule_.tag = read<ibv_flow_spec_action_tag>("tag").tag_id;
+        rule_.tag = spec.flow_tag.tag_id;
         if (rule_.tag > kLargestTag) refuse(EINVAL, "has a tag_id of more than 24 bits");
         return;
-      case IBV_FLOW_SPEC_ACTION_DROP:
-        read<ibv_flow_spec_action_drop>("drop");
-        rule_.drops = true;
-        return;
-      case IBV_FLOW_SPEC_ACTION_COUNT: read<ibv_flow_spec_counter_action>("count"); return;
-      default: refuse_type(type);
+      case IBV_FLOW_SPEC_ACTION_DROP: rule_.drops = true; return;
+      default: return;  // A count action, whose counters come with the request.
     }
   }
 
@@ -73,18 +77,6 @@ class SpecParser {
 
   [[noreturn]] void refuse(int error, std::string_view complaint) const {
     throw ErrnoError{error, fmt::format("spec {} {}", number_, complaint)};
-  }
-
-  /// A rule may have one spec of each `kind`.
-  template <typename Spec>
-  Spec read(std::string_view kind) {
-    if (size_ != sizeof(Spec))
-      refuse(EINVAL, fmt::format("has the size {}, and one of its type has {}", size_, sizeof(Spec)));
-    if (specs_.size() < sizeof(Spec)) refuse(EINVAL, "lies beyond the longest list of specs");
-    if (!kinds_.insert(kind).second) refuse(EINVAL, fmt::format("is the rule's second {} spec", kind));
-    Spec spec{};
-    std::memcpy(&spec, specs_.data(), sizeof spec);
-    return spec;
   }
 
   /// The value and the mask are in network order. They go into the end of the field.
@@ -149,11 +141,8 @@ class SpecParser {
 
   FlowRule& rule_;
   std::set<std::string_view> kinds_;
-  /// The spec at hand: its place in the list from 1, the bytes from its start on, and the size that it
-  /// states.
+  /// The place of the spec at hand in the list, from 1.
   unsigned number_ = 0;
-  Bytes specs_;
-  std::size_t size_ = 0;
 };
 
 void check_attributes(const abi::CreateFlow& request) {
