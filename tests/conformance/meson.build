@@ -10,7 +10,7 @@ core_peer_dep = declare_dependency(
 )
 conformance_test = executable(
   'conformance_test',
-  ['cases_test.cpp', 'quirks.cpp'],
+  ['cases_test.cpp', 'lawful_variants.cpp', 'planted_bugs.cpp'],
   dependencies: [test_main_dep, core_peer_dep],
   override_options: quick_build,
   build_by_default: false,

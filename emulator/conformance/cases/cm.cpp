@@ -48,7 +48,8 @@ DisconnectRequest establish_for_dreq(CmScript& s) {
 }
 
 /// Gives the REQ a timeout that lets the peer repeat its messages soon. Returns the longest that it may wait.
-Time shorten_timeouts(const CaseRun& run, ConnectRequest& request) {
+Time ask_for_quick_retries(const CaseRun& run, ConnectRequest& request, std::uint8_t retries) {
+  request.max_cm_retries = retries;
   // A connection manager is software, whose timers count in milliseconds.
   const Time timeout = std::max<Time>(run.patience / 8, std::chrono::milliseconds{4});
   request.local_response_timeout = request.remote_response_timeout = timeout_exponent_for(timeout);
@@ -137,8 +138,7 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        CmScript s{run};
        ConnectRequest request = s.request_for_listener();
-       const Time longest = shorten_timeouts(run, request);
-       request.max_cm_retries = 15;
+       const Time longest = ask_for_quick_retries(run, request, 15);
        const ConnectReply reply = s.get_reply(request);
        s.send(request);
        const auto again = s.expect<ConnectReply>(longest);
@@ -152,8 +152,7 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        CmScript s{run};
        ConnectRequest request = s.request_for_listener();
-       const Time longest = shorten_timeouts(run, request);
-       request.max_cm_retries = 2;
+       const Time longest = ask_for_quick_retries(run, request, 2);
        const ConnectReply reply = s.get_reply(request);
        for (int retry = 0; retry < 2; ++retry)
          expect_id(reply.sender, s.expect<ConnectReply>(longest).sender);
@@ -250,8 +249,7 @@ constexpr auto kCmCases = std::to_array<ConformanceCase>({
      [](CaseRun& run) {
        CmScript s{run};
        ConnectRequest request = s.request_for_listener();
-       const Time longest = shorten_timeouts(run, request);
-       request.max_cm_retries = 15;
+       const Time longest = ask_for_quick_retries(run, request, 15);
        s.establish(request);
        s.passes_over_replies = true;  // The short timeout may have brought the REP again.
        s.host.disconnect();
