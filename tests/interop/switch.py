@@ -35,19 +35,32 @@ class Switch(Namespace):
         namespace.add_addresses("eth0", addresses)
 
     @contextmanager
+    def _table(self, name, rules, sets=""):
+        """Applies nftables rules to forwarded frames. It gives a function that lists the table."""
+        table = f"table bridge {name} {{ {sets} chain frames {{ type filter hook forward priority 0; {rules} }}; }}"
+        self.run(f"nft {shlex.quote(table)}")
+        try:
+            yield lambda: json.loads(self.run(f"nft --json list table bridge {name}"))["nftables"]
+        finally:
+            self.run(f"nft delete table bridge {name}")
+
+    @contextmanager
     def watching(self, *matches, verdict="continue"):
         """Applies nftables matches to RoCE frames. The list that it gives is filled with their counts at the end."""
-        rules = "".join(f"udp dport 4791 {match} counter {verdict}; " for match in matches)
-        table = f"table bridge lab {{ chain frames {{ type filter hook forward priority 0; {rules} }}; }}"
-        self.run(f"nft {shlex.quote(table)}")
         counts = []
-        try:
+        with self._table("lab", "".join(f"udp dport 4791 {match} counter {verdict}; " for match in matches)) as listed:
             yield counts
-            listed = json.loads(self.run("nft --json list table bridge lab"))["nftables"]
-            steps = [step for item in listed if "rule" in item for step in item["rule"]["expr"]]
+            steps = [step for item in listed() if "rule" in item for step in item["rule"]["expr"]]
             counts += [step["counter"]["packets"] for step in steps if "counter" in step]
-        finally:
-            self.run("nft delete table bridge lab")
+
+    @contextmanager
+    def noting_source_ports(self):
+        """The list that it gives is filled at the end with the different UDP source ports of RoCE frames."""
+        ports = []
+        with self._table("ports", "udp dport 4791 add @seen { udp sport };",
+                         sets="set seen { type inet_service; flags dynamic; };") as listed:
+            yield ports
+            ports += [port for item in listed() if "set" in item for port in item["set"].get("elem", [])]
 
     def losing(self, percent):
         """Drops frames at random, and counts those from the guest and those to it."""

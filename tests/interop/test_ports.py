@@ -238,14 +238,12 @@ def test_two_local_qps_stay_off_the_wire(lan):
 def test_each_flow_has_its_class_and_its_own_source_port_and_no_udp_checksum_matters(lan):
     near = lan.plug_in()
     options = "-c 8 -C 5 -t 104"
-    ports = lan.switch.start("tshark -i br0 -l -f 'udp dst port 4791' -T fields -e udp.srcport")
-    ports.await_that("it captures", lambda: "Capture started" in ports.read("err"))
-    with lan.switch.watching("", "ip6 dscp 26 ip6 hoplimit 64 ip6 flowlabel != 0", "udp checksum set 0x1234") as counts:
+    matches = "", "ip6 dscp 26 ip6 hoplimit 64 ip6 flowlabel != 0", "udp checksum set 0x1234"
+    with lan.switch.noting_source_ports() as ports, lan.switch.watching(*matches) as counts:
         server = lan.far.serve_over_cm(f"ucmatose {options} -b {lan.far.addresses['ipv6']}", 7471)
         both_succeed(server, near.start(f"ucmatose {options} -s {lan.far.addresses['ipv6']}"))
     assert counts[0] == counts[1] == counts[2] > 80
-    ports.await_that("it has seen each flow", lambda: len(set(ports.read("out").split())) >= 6)
-    ports.terminate()
+    assert len(ports) >= 6
 
 
 def test_frames_that_the_wire_refuses_hold_up_no_others(lan):
@@ -352,6 +350,28 @@ def test_ports_between_two_processes(scratch, keep, first, second, mtu):
     assert counted["drop_not_roce"] == counted["drop_truncated"] == counted["drop_bad_icrc"] == 0
 
 
+def test_a_tap_carries_jumbo_frames_unless_its_driver_cannot_and_then_one_line_says_so(scratch, keep):
+    """The driver of DPDK 22.11 cannot, and that of 24.11.8 can."""
+    switch = keep(Switch(scratch))
+
+    def options(tap, addresses):
+        return f"--vdev net_tap0,iface={tap} --mtu 4096 {ip_options(addresses)}"
+
+    near = Rocemu(switch, options("near", NEAR), NEAR)
+    wait_for("the daemon to start or end", lambda: near.socket.exists() or not near.daemon.is_running())
+    if not near.daemon.is_running():
+        assert near.daemon.finish() == 2
+        assert near.daemon.transcript().endswith("use --mtu 1024\n") and near.daemon.transcript().count("\n") == 1
+        return
+    near, far = keep(near), keep(Rocemu(switch, options("far", FAR), FAR))
+    for rocemu, tap in [(near, "near"), (far, "far")]:
+        switch.attach(tap)
+        rocemu.await_link()
+    with switch.watching("meta length > 3000") as counts:
+        rping(near, far)
+    assert near.port()["mtu"] == 4096 and counts[0] >= 20
+
+
 @pytest.mark.parametrize("leaver", ["server", "client"])
 def test_a_daemon_outlives_its_memif_peer_and_a_server_takes_the_next(scratch, keep, leaver):
     host = keep(Namespace(scratch))
@@ -412,7 +432,6 @@ def test_the_service_level_is_the_vlan_priority(lan):
     (NO_CAPABILITIES, "--iface eth0", "needs CAP_NET_RAW: run as root"),
     ("", "--iface eth0", "UDP port 4791 is taken on eth0"),
     (NO_CAPABILITIES, "--vdev net_tap0 --ip 192.0.2.7/24", "needs CAP_NET_ADMIN"),
-    ("", "--vdev net_tap0 --ip 192.0.2.7/24 --mtu 4096", "use --mtu 1024"),
     ("", "--vdev net_memif0,bsize=2048 --ip 192.0.2.7/24 --mtu 4096", "memif needs bsize=8192"),
     ("", "--vdev net_nonsense --ip 192.0.2.7/24", "cannot make the port net_nonsense"),
 ])
