@@ -81,7 +81,9 @@ def test_devices_links_and_the_system(start_daemon):
         ("rocemu1", 1, "ACTIVE", "lo"), ("rocemu1", 2, "DOWN", "lo")]
     assert "XRC" in listed(daemon, "-d dev show rocemu0")[0]["caps"]
     # Later versions of the tool also say whether the kernel can report changes.
-    assert rdma(daemon, "system").stdout.replace("monitor off", "").split() == ["netns", "shared", "copy-on-fork", "on"]
+    # Debian 12's tool and Debian 13's.
+    assert rdma(daemon, "system").stdout.strip() in ("netns shared copy-on-fork on",
+                                                     "netns shared privileged-qkey on monitor off copy-on-fork on")
 
 
 def test_the_statistics_are_the_daemons_counters(daemon):

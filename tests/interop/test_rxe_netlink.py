@@ -46,4 +46,5 @@ def test_the_rdma_tool_shows_the_same_fields(even_trial):
     assert ours.keys() & theirs.keys() >= {"ifname", "port", "sent_pkts", "rcvd_pkts", "duplicate_request"}
     # Debian 12's tool prints no JSON for this one.
     ours, theirs = (device.start("rdma system").succeed() for device in devices)
-    assert ours == theirs
+    # Newer tools also show these two, in which rocemu differs as docs/reference/devices.md says.
+    assert ours == theirs.replace("privileged-qkey off monitor on", "privileged-qkey on monitor off")

@@ -16,6 +16,9 @@ namespace {
 
 using abi::ErrnoError;
 
+/// `RDMA_NLDEV_SYS_ATTR_PRIVILEGED_QKEY_MODE`, which the headers of Linux 6.1 lack.
+constexpr int kPrivilegedQkeyMode = RDMA_NLDEV_ATTR_STAT_HWCOUNTER_DYNAMIC + 1;
+
 /// The answer to one request.
 class NldevAnswer {
  public:
@@ -144,6 +147,8 @@ class NldevAnswer {
     NetlinkReply reply = start_reply();
     reply.put<std::uint8_t>(RDMA_NLDEV_SYS_ATTR_NETNS_MODE, 1);
     reply.put<std::uint8_t>(RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK, 1);
+    // Any user may give a QP a controlled Q_Key here, which Linux allows only in this mode.
+    reply.put<std::uint8_t>(kPrivilegedQkeyMode, 1);
     replies_.push_back(reply.bytes());
   }
 
