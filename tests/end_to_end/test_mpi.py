@@ -45,8 +45,9 @@ def test_collectives_and_one_sided_operations_cross_the_devices(daemon, mpi_chec
 
 def test_a_bad_network_changes_no_result(start_daemon, mpi_check):
     daemon = start_daemon(*BAD_NETWORK)
+    # With adaptive progress, UCX may never repeat a lost reply to a connection request: see docs/guides/programs.md.
     run_ranks(daemon, *OVER_UCX, "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms",
-              "sh", "-c", ON_OWN_DEVICE, mpi_check)
+              "-x", "UCX_ADAPTIVE_PROGRESS=n", "sh", "-c", ON_OWN_DEVICE, mpi_check)
     assert_counters_agree_with_capture(daemon)
 
 
