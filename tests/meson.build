@@ -75,6 +75,8 @@ test('two connections with nearly the same PSNs', simulator, args: ['1', '5926']
 test('a read whose MTU the capture hides', simulator, args: ['1', '6663'], suite: 'core')
 test('a retry after a late duplicate is not a new connection', simulator, args: ['1', '2756'], suite: 'core')
 test('a capture that begins inside a resumed read', simulator, args: ['1', '5830', 'adaptive'], suite: 'core')
+test('an ACK counts an atomic that the capture misses', simulator, args: ['1', '20369', 'classic'], suite: 'core')
+test('a capture that begins with the ACK of a duplicate', simulator, args: ['1', '47855', 'classic'], suite: 'core')
 test('a timeout that waits for the queue of another port', simulator, args: ['1', '6283'], suite: 'core')
 
 incast = executable('incast', 'simulator/incast.cpp', dependencies: test_host_dep, build_by_default: false)

@@ -78,9 +78,9 @@ void MsnChecker::report(const MsnSample& sample, std::uint32_t offset) {
                     "the MSN from {} does not fit the messages up to PSN {}, so one of the two is wrong.",
                     flow_.receiver, sample.psn);
   finding.expected_and_seen(expected, fmt::format("MSN {}", sample.msn));
-  // This response, or the one that gave the offset, may answer a duplicate that the capture lacks.
-  finding.needs_complete_capture =
-      flow_.has_rd_atomics && (offset != 0 || !wire::Psn{sample.msn}.is_behind(wire::Psn{most}));
+  // This response, or the one that gave the offset, may answer a duplicate and count later reads or atomics.
+  // A capture that lacks packets need show neither.
+  finding.needs_complete_capture = offset != 0 || !wire::Psn{sample.msn}.is_behind(wire::Psn{most});
 }
 
 }  // namespace rocemu::analysis
