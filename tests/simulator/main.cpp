@@ -62,6 +62,7 @@ bool run(std::uint64_t count, std::uint64_t first, std::string_view kind) {
       ++failures;
       fmt::print("seed {0} broke this promise: {1}. Repeat it with `tools/dev simulate 1 {0} {2}`\n", seed,
                  broken.what(), kind);
+      std::ignore = std::fflush(stdout);  // A long run should not keep this until its end.
     }
   }
   const bool is_thorough = report(totals, count, recovery);
@@ -78,8 +79,9 @@ int main(int argc, char** argv) {
     const auto passes = [&](std::string_view kind) {
       return rocemu::test::run(std::stoull(argv[1]), argc > 2 ? std::stoull(argv[2]) : 0, kind);
     };
-    const bool have_all_passed = argc > 3 ? passes(argv[3]) : passes("classic") && passes("adaptive");
-    return have_all_passed ? 0 : 1;
+    if (argc > 3) return passes(argv[3]) ? 0 : 1;
+    const bool has_classic_passed = passes("classic");
+    return passes("adaptive") && has_classic_passed ? 0 : 1;
   } catch (const std::exception&) {
     std::ignore = std::fputs("usage: simulator COUNT [FIRST_SEED [classic|adaptive]]\n", stderr);
     return 2;
