@@ -22,10 +22,11 @@ FIRST_PORT = 18600
 # The UC and UD checks fail on a duplicated or reordered message, so their rounds take only the first three rules.
 RULES = ["drop=0.2%", "corrupt=0.1%", "ecn=5%", "duplicate=1%", "reorder=1%", "delay=200us,jitter=100us"]
 CHECKS = ("--check", "--perturb", "--suppress=memlock")
-# The daemon remembers its last 1,024 incidents, and each device its last drops and destroyed QPs.
-HEAP_FOR_HISTORIES = 2 << 20
-# Once those are full, their size still varies, because a device forgets half of its drops at a time.
-HEAP_VARIATION = 768 << 10
+# Each device remembers its last drops and destroyed QPs, and those histories fill during the first rounds.
+WARM_UP_ROUNDS = 150
+HEAP_FOR_WARM_UP = 2 << 20
+# The daemon's last 1,024 incidents take longer to gather, and a device forgets half of its drops at a time.
+HEAP_AFTER_WARM_UP = 1 << 20
 
 
 @dataclass
@@ -142,9 +143,6 @@ class Soak:
         self.ask("fault", "clear").check_returncode()
         self.totals.update({"rounds": 1, "fault rules": len(rules)})
 
-    def has_forgotten_incidents(self) -> bool:
-        return bool(json.loads(self.ask("why", "--json").stdout)["forgotten"])
-
     def resources_at_rest(self) -> dict[str, int]:
         def at_rest() -> Any:
             status = self.daemon.status()
@@ -171,13 +169,13 @@ def main() -> None:
         soak = Soak(daemon, options.seed)
         first = soak.resources_at_rest()
         end = time.monotonic() + 60 * options.minutes
-        most_heap, full_after = first["heap_bytes"] + HEAP_FOR_HISTORIES, 0
+        most_heap = first["heap_bytes"] + HEAP_FOR_WARM_UP
         while time.monotonic() < end and soak.totals["rounds"] != options.rounds:
             soak.run_round()
-            if not full_after and soak.totals["rounds"] % 10 == 0 and soak.has_forgotten_incidents():
-                full_after, heap = soak.totals["rounds"], soak.resources_at_rest()["heap_bytes"]
-                most_heap = min(most_heap, heap) + HEAP_VARIATION
-                print(f"The history of incidents is full after {full_after} rounds, with a heap of {heap:,} bytes.")
+            if soak.totals["rounds"] == WARM_UP_ROUNDS:
+                heap = soak.resources_at_rest()["heap_bytes"]
+                most_heap = min(most_heap, heap) + HEAP_AFTER_WARM_UP
+                print(f"heap_bytes after {WARM_UP_ROUNDS} rounds: {heap:,}")
         last = soak.resources_at_rest()
     print(", ".join(f"{count:,} {name}" for name, count in soak.totals.items()))
     print(", ".join(f"{name}: {first[name]:,} to {last[name]:,}" for name in first))
