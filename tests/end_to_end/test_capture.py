@@ -7,23 +7,16 @@ import time
 from collections import Counter
 
 import pytest
+from capture_forms import Frame, pcap, read_pcap
 from program_pairs import finish, start_pair, wait_for
+from wireshark import column, decode
 
 NANOSECOND_PCAP = bytes.fromhex("4d3cb2a1")
 
 
-def decode(shell, capture, *fields):
-    """One tuple for each frame. Payload is not dissected, since tshark takes some of it for other protocols."""
-    columns = [word for field in fields for word in ("-e", field)]
-    output = shell.output("tshark", "-r", capture, "-o", "ip.check_checksum:TRUE", "--disable-protocol", "rpcordma",
-                          "-o", "udp.ignore_ipv6_zero_checksum:TRUE",  # RoCEv2 peers all send that.
-                          "-T", "fields", "-E", "occurrence=f", *columns)
-    return [tuple(line.split("\t")) for line in output.splitlines()]
-
-
 def opcode_names(shell, capture):
     """As tshark spells them, such as "RC Send Only"."""
-    return Counter(info.split("QP=")[0].strip().lower() for info, in decode(shell, capture, "_ws.col.Info"))
+    return Counter(info.split("QP=")[0].strip().lower() for info in column(shell, capture, "_ws.col.Info"))
 
 
 def test_every_opcode_is_decoded_as_we_meant_it(shell):
@@ -67,6 +60,12 @@ def test_a_capture_has_each_frame_once_with_the_right_fields(start_daemon, gid, 
     assert frames[-1][:2] == (addresses + "1", "17") and frames[-1][4] == requests[-1][4]
     assert any(not frame[5].endswith("000") for frame in frames)
     assert {frame[6] for frame in frames} == {""}
+
+    # perftest's data is random, so the verdict must be the same for any two bytes before the last pad and the ICRC.
+    time_sent, last = read_pcap((daemon.shell.folder / "writes.pcap").read_bytes())[frames.index(requests[-1])]
+    variants = [Frame(time_sent, last[:-8] + payload.to_bytes(2, "big") + last[-6:]) for payload in range(1 << 16)]
+    (daemon.shell.folder / "variants.pcap").write_bytes(pcap(variants))
+    assert set(decode(daemon.shell, "variants.pcap", "infiniband.bth.opcode", "_ws.expert.message")) == {("8", "")}
 
 
 def test_a_capture_of_the_switch_shows_the_ecn_marks_of_its_queues(start_daemon):

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 from program_pairs import communicate
+from wireshark import column
 
 PEER = "127.77.0.2"
 NASTY = '<script>alert("&")</script>\x1b[2J\uffff]]>'
@@ -64,8 +65,7 @@ def test_a_failure_is_in_every_report_and_leaves_a_capture(start_daemon):
     assert skipped["message"] == "the link does not carry the MTU 4096"
     assert (failed["expected"], failed["capture"]) == ("no answer", "a <b>/c/packet.bad-icrc.pcap")
     assert "acknowledge PSN 0x123456" in failed["seen"]
-    opcodes = daemon.shell.output("tshark", "-r", failed["capture"], "-T", "fields", "-e", "infiniband.bth.opcode")
-    assert opcodes.split() == ["10", "17"]
+    assert column(daemon.shell, failed["capture"], "infiniband.bth.opcode") == ["10", "17"]
 
     suite = xml.parse(folder / "r.xml").find("testsuite")
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["3", "1", "1"]

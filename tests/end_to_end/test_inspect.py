@@ -15,6 +15,7 @@ import capture_forms as forms
 import pytest
 from capture_forms import CAPTURES, Frame, each, pcap, pcapng, soft_roce
 from program_pairs import wait_for
+from wireshark import column, decode
 
 
 def examine(shell, content, *options, command="inspect", status=0):
@@ -30,8 +31,7 @@ def kinds(report):
 
 def check_against_tshark(shell, files):
     for name in (shutil.copy(file, shell.folder) for file in files):
-        theirs = shell.output("tshark", "-r", name, "-T", "fields", "-E", "occurrence=f",
-                              "-e", "infiniband.bth.opcode").splitlines()
+        theirs = column(shell, name, "infiniband.bth.opcode")
         ours = json.loads(shell.output("rocemu", "replay", name, "--json", "--packets"))
         assert ours["frames"] == len(theirs), name
         assert {packet["frame"]: packet["bth"]["opcode"] for packet in ours["packets"]} == {
@@ -81,13 +81,12 @@ def test_listed_fields_are_those_that_tshark_decodes(shell):
               "infiniband.reth.va": "reth.address", "infiniband.reth.r_key": "reth.rkey",
               "infiniband.aeth.msn": "aeth.msn", "infiniband.deth.q_key": "deth.qkey",
               "infiniband.mad.transactionid": "cm.transaction"}
-    columns = [word for field in fields for word in ("-e", field)]
-    rows = shell.output("tshark", "-r", "input", "-T", "fields", *columns).splitlines()
+    rows = decode(shell, "input", *fields)
     assert len(rows) == len(packets)
     for row, packet in zip(rows, packets):
         ours = [packet.get(header, {}).get(name) for header, name in (path.split(".") for path in fields.values())]
         assert [None if value is None else int(str(value), 0) for value in ours] == [
-            int(value, 0) if value else None for value in row.split("\t")]
+            int(value, 0) if value else None for value in row]
     assert [packet["cm"]["message"] for packet in packets if "cm" in packet] == ["REQ", "REP", "RTU", "DREQ", "DREP"]
     assert "ip_destination_port=7174" in shell.output("rocemu", "inspect", "input", "--packets").splitlines()[0]
 
@@ -153,8 +152,8 @@ def test_older_link_types_give_the_result_of_ethernet(shell, link, make):
     if link == "InfiniBand":
         clean = clean.replace("192.0.2.", "lid:")
     assert examine(shell, make(frames), command="replay") == json.loads(clean)
-    opcodes = shell.output("tshark", "-r", "input", "-T", "fields", "-e", "infiniband.bth.opcode").split()
-    assert len(opcodes) == len(frames)
+    opcodes = column(shell, "input", "infiniband.bth.opcode")
+    assert len(opcodes) == len(frames) and all(opcodes)
 
 
 @pytest.mark.parametrize("pipe", ["cat", "gzip -c"])

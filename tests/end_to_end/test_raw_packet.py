@@ -10,6 +10,7 @@ from itertools import groupby
 import pytest
 from conftest import ROOT
 from program_pairs import finish, wait_for
+from wireshark import column, decode
 
 MACS = ["02:00:7f:4d:00:01", "02:00:7f:4d:00:02"]
 ADDRESSES = ["-J", "192.0.2.2", "-j", "192.0.2.1", "-K", 2000, "-k", 1000]
@@ -76,9 +77,7 @@ def test_raw_ethernet_fs_rate(shell):
 def test_tshark_finds_every_tso_segment_right(shell):
     shell.output("rocemu", "run", "--capture", "tso.pcap", "--", "verbs_test", "[tso]")
     fields = ["tcp.stream", "ip.checksum.status", "tcp.checksum.status", "tcp.seq_raw", "tcp.len", "_ws.malformed"]
-    listing = shell.output("tshark", "-r", "tso.pcap", "-o", "ip.check_checksum:TRUE", "-o", "tcp.check_checksum:TRUE",
-                           "-T", "fields", *(word for field in fields for word in ("-e", field)))
-    rows = [line.split("\t") for line in listing.splitlines()]
+    rows = decode(shell, "tso.pcap", *fields)
     streams = [list(segments) for _, segments in groupby(rows, key=lambda row: row[0])]
     # Over IPv4 and IPv6, each with and without a VLAN tag. A status of 1 is a good checksum.
     assert [{(row[1], row[2], row[5]) for row in stream} for stream in streams] == (
@@ -140,8 +139,7 @@ def test_raw_frames_show_in_qp_trace_counters_and_captures(start_daemon):
     assert [counted[name] for name in ("raw_tx_pkts", "raw_rx_pkts", "drop_no_flow_rule", "drop_no_neighbour")] == [
         3, 1, 1, 1]
     daemon.stop()
-    assert daemon.shell.output("tshark", "-r", "raw.pcap", "-T", "fields", "-e", "udp.dstport").split() == [
-        "9", "1001", "1001"]
+    assert column(daemon.shell, "raw.pcap", "udp.dstport") == ["9", "1001", "1001"]
 
 
 @pytest.mark.parametrize("rule, arrivals", [

@@ -6,13 +6,13 @@ Some of them can fall back to TCP, so each test also shows from the counters tha
 import hashlib
 import random
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from client_support import BAD_NETWORK, assert_counters_agree_with_capture
 from program_pairs import finish, free_port, is_listening, wait_for
+from wireshark import decode
 
 SERVER, CLIENT = "127.77.0.1", "127.77.0.2"
 SOCKETS_OVER_RDMA = {"LD_PRELOAD": next(Path("/usr/lib").glob("*/rsocket/librspreload.so"))}
@@ -220,12 +220,9 @@ def test_wireshark_reads_the_connection_managers_messages(start_daemon):
     run_both(daemon, f"rping -s -a {SERVER} -p 7000 -C 1", f"rping -c -a {SERVER} -I {CLIENT} -p 7000 -C 1")
     daemon.stop()
     fields = ["_ws.col.Info", "infiniband.cm.req.serviceid.dport", "infiniband.cm.req.ip_cm.sip4"]
-    lines = subprocess.run(
-        ["tshark", "-r", daemon.shell.folder / "cm.pcap", "-Y", "infiniband.mad", "-T", "fields",
-         *[word for field in fields for word in ("-e", field)]],
-        check=True, capture_output=True, text=True).stdout.splitlines()
-    assert lines[0].split() == ["CM:", "ConnectRequest", f"{7000:#06x}", CLIENT]
-    assert [line.split()[1] for line in lines[1:4]] == ["ConnectReply", "ReadyToUse", "DisconnectRequest"]
+    request, *later = decode(daemon.shell, "cm.pcap", *fields, only="infiniband.mad")
+    assert request == ("CM: ConnectRequest", f"{7000:#06x}", CLIENT)
+    assert [info.split()[1] for info, *_ in later[:3]] == ["ConnectReply", "ReadyToUse", "DisconnectRequest"]
 
 
 def test_a_connection_that_was_stalled_when_its_program_was_killed_is_remembered(start_daemon):

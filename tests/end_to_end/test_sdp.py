@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from client_support import await_listener, inject, is_stopped
 from program_pairs import communicate, wait_for
+from wireshark import SDP_HEURISTICS, decode
 
 IPV4 = ("127.77.0.1", "127.77.0.2")
 IPV6 = ("fd77::1", "fd77::2")
@@ -279,8 +280,7 @@ def test_inspect_and_tshark_name_the_messages_as_we_meant_them(capture):
     # tshark 4.0 does not decode the Hello in a REQ.
     columns = ["frame.number", "_ws.col.Info", *(f"infiniband_sdp.bsdh.{name}" for name in
                                                  ("mid", "bufs", "len", "mseq", "mseqack"))]
-    rows = capture.output("tshark", "-r", "sdp.pcap", "-T", "fields", *(f"-e{name}" for name in columns))
-    theirs = {int(frame): rest for frame, *rest in (row.split("\t") for row in rows.splitlines())}
+    theirs = {int(frame): rest for frame, *rest in decode(capture, "sdp.pcap", *columns, heuristics=SDP_HEURISTICS)}
     for frame, sdp in ours.items():
         info, *numbers = theirs[frame]
         assert [int(number, 0) for number in numbers] == [sdp[name] for name in

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from program_pairs import communicate, finish, wait_for
 from rocemu_sim import ArpResponder, AxiStream, SimPort, StreamSink, StreamSource
+from wireshark import column
 
 LATENCY_NS = 300
 
@@ -81,8 +82,7 @@ def test_programs_on_two_ports_run_by_the_simulators_clock(shell):
     assert outcomes[0].status == 0, outcomes
     cable.join()
     # Work that is posted between two steps starts at the second, and so do its timeouts.
-    stamps = shell.output("tshark", "-r", "b.pcap", "-Y", "eth.src == 02:00:c0:00:02:02", "-T", "fields",
-                          "-e", "frame.time_epoch").split()
+    stamps = column(shell, "b.pcap", "frame.time_epoch", only="eth.src == 02:00:c0:00:02:02")
     assert len(stamps) > 50 and [round(float(stamp) * 1e9) for stamp in stamps] == cable.second_sent_at
 
 
