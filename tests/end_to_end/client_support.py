@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from preloads import build_preload
@@ -70,10 +69,6 @@ def connected_qps(daemon, pid):
 def await_more_data(daemon, size=1 << 20):
     goal = daemon.count("sent_bytes") + size
     wait_for("data to flow", lambda: daemon.count("sent_bytes") > goal)
-
-
-def is_stopped(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
 
 def inject(daemon, *fault):

@@ -6,7 +6,8 @@ import struct
 from pathlib import Path
 
 import pytest
-from client_support import Program, await_more_data, connected_qps, inject, is_stopped, sabotage
+from client_support import Program, await_more_data, connected_qps, inject, sabotage
+from processes import is_stopped
 from program_pairs import wait_for
 
 LINUX_CAPTURE = Path(__file__).resolve().parents[1] / "captures/rds-datagrams.pcap"

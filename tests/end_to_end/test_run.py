@@ -7,24 +7,12 @@ import pty
 import shutil
 import signal
 import termios
-from pathlib import Path
 
 import pytest
+from processes import processes_of
 from program_pairs import communicate, free_port, wait_for
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-
-
-def processes_of(shell):
-    """Every live process that this test has started, however indirectly."""
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            if f"HOME={shell.folder}\0".encode() in (entry / "environ").read_bytes():
-                found.append(int(entry.name))
-        except OSError:
-            continue
-    return found
 
 
 def start_script(shell, script, **options):

@@ -12,7 +12,8 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from client_support import await_listener, inject, is_stopped
+from client_support import await_listener, inject
+from processes import is_stopped
 from program_pairs import communicate, wait_for
 from wireshark import SDP_HEURISTICS, decode
 

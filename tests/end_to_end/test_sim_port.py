@@ -1,7 +1,9 @@
 """`--sim-port`, with a simulator that is only a cable, and the Python module for benches."""
 
 import json
+import os
 import random
+import signal
 import socket
 import struct
 import threading
@@ -9,7 +11,8 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from program_pairs import communicate, finish, wait_for
+from processes import child_of, is_stopped, is_zombie, processes_of
+from program_pairs import TIMEOUT_SECONDS, communicate, finish, wait_for
 from rocemu_sim import ArpResponder, AxiStream, SimPort, StreamSink, StreamSource
 from wireshark import column
 
@@ -112,13 +115,10 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("command, fault", [("daemon", fault) for fault in BROKEN] + [
-    ("run", "text"), ("conform", "text"), ("conform", "backwards")])
-def test_a_simulator_that_breaks_the_framing_gets_one_message(shell, command, fault):
-    name, *options = COMMANDS[command]
-    process = shell.start(["rocemu", name, "--sim-port", "sim.sock", *options])
+def simulate(shell, messages):
+    """Waits for an answer to each message but the last, and then for rocemu to close the socket."""
     wait_for("the socket", (shell.folder / "sim.sock").exists)
-    *answered, last = BROKEN[fault][0]
+    *answered, last = messages
     with socket.socket(socket.AF_UNIX) as simulator:
         simulator.connect(str(shell.folder / "sim.sock"))
         for message in answered:
@@ -126,9 +126,63 @@ def test_a_simulator_that_breaks_the_framing_gets_one_message(shell, command, fa
             simulator.recv(65536)
         simulator.sendall(last)
         simulator.shutdown(socket.SHUT_WR)
-        _, errors = communicate(process)
+        simulator.settimeout(TIMEOUT_SECONDS)
+        while simulator.recv(65536):
+            pass
+
+
+@pytest.mark.parametrize("command, fault", [("daemon", fault) for fault in BROKEN] + [
+    ("run", "text"), ("conform", "text"), ("conform", "backwards")])
+def test_a_simulator_that_breaks_the_framing_gets_one_message(shell, command, fault):
+    name, *options = COMMANDS[command]
+    process = shell.start(["rocemu", name, "--sim-port", "sim.sock", *options])
+    simulate(shell, BROKEN[fault][0])
+    _, errors = communicate(process)
     assert (process.returncode, len(errors.splitlines())) == (2, 1), errors
     assert BROKEN[fault][1] in errors
+
+
+def make_pipe(shell):
+    os.mkfifo(shell.folder / "pipe")
+    (shell.folder / "pipe").chmod(0o666)
+
+
+@pytest.mark.parametrize("options", [[], ["--check"]], ids=["plain", "checked"])
+@pytest.mark.parametrize("messages, status, cause", [
+    (BROKEN["text"][0], 2, "has broken the framing"), ([step(0)], 125, "the simulation has ended"),
+], ids=["broken", "ended"])
+def test_a_simulation_that_is_over_before_the_command_starts_gets_one_message(shell, options, messages, status, cause):
+    # The daemon waits for its capture to have a reader, so the supervisor can be stopped before the daemon is ready.
+    make_pipe(shell)
+    process = shell.start(["rocemu", "run", "--sim-port", "sim.sock", "--capture", "pipe", *options, "--", "true"])
+    supervisor = wait_for("the supervisor", lambda: child_of(shell, process.pid))
+    daemon = wait_for("the daemon", lambda: child_of(shell, supervisor))
+    os.kill(supervisor, signal.SIGSTOP)
+    wait_for("the supervisor to stop", lambda: is_stopped(supervisor))
+    shell.start(["sh", "-c", "cat pipe >/dev/null"])
+    simulate(shell, messages)
+    wait_for("the daemon to exit", lambda: is_zombie(daemon))
+    os.kill(supervisor, signal.SIGCONT)
+    _, errors = communicate(process)
+    assert (process.returncode, len(errors.splitlines()), cause in errors) == (status, 1, True), errors
+
+
+def test_broken_framing_decides_the_status_also_if_the_command_exits_before_the_daemon(shell):
+    make_pipe(shell)
+    with open(os.open(shell.folder / "pipe", os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as pipe:
+        process = shell.start(["rocemu", "run", "--sim-port", "sim.sock", "--capture", "pipe", "--json", "report.json",
+                               "--", "sh", "-c", "echo $$; exec rocemu trace 2>/dev/null"])
+        command = int(process.stdout.readline())
+        # With the pipe full, the daemon hangs up on its clients and then waits to write the end of its capture.
+        while pipe.write(bytes(1)):
+            pass
+        simulate(shell, [step(0), *BROKEN["text"][0]])
+        wait_for("the supervisor to reap the command", lambda: not os.path.exists(f"/proc/{command}"))
+        assert len(processes_of(shell)) == 3
+        pipe.read()
+        _, errors = communicate(process)
+    assert (process.returncode, len(errors.splitlines())) == (2, 1), errors
+    assert json.loads((shell.folder / "report.json").read_text())["status"] == 2
 
 
 def test_a_port_waits_for_room_and_survives_a_probe_and_a_second_daemon(shell, start_daemon):

@@ -10,6 +10,7 @@
 #include "emulator/os/log.hpp"
 #include "emulator/os/random.hpp"
 #include "emulator/os/socket.hpp"
+#include "tools/rocemu/commands.hpp"
 #include "tools/rocemu/installation.hpp"
 #include "tools/rocemu/processes.hpp"
 #include "wire/format.hpp"
@@ -48,7 +49,7 @@ PrivateDaemon::PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& i
   pid_ = start_child([&] { return become_daemon(options, socket_, ends.second); });
 }
 
-PrivateDaemon::~PrivateDaemon() {
+void PrivateDaemon::stop() {
   if (pid_ == 0) return;
   shutdown(lifeline_.get(), SHUT_WR);
   kill(pid_, SIGCONT);  // A stopped daemon would never notice.
@@ -77,6 +78,7 @@ bool PrivateDaemon::wait_until_ready() {
 // A daemon that exits has said why itself, if there was anything to say.
 void PrivateDaemon::report_exit(int wait_status) {
   pid_ = 0;
+  has_refused_simulator_ = has_simulator_ && shell_status(wait_status) == kExitBadUsage;
   if (!WIFSIGNALED(wait_status)) return;
   os::log(os::LogLevel::kError, std::string{"the daemon died: "} + strsignal(WTERMSIG(wait_status)));
 }

@@ -16,15 +16,17 @@ class PrivateDaemon {
   PrivateDaemon(const DeviceOptions& options, const os::UniqueFd& interruptions);
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
-  /// Waits until the daemon has stopped, and so until its capture is whole.
-  ~PrivateDaemon();
+  ~PrivateDaemon() { stop(); }
 
   /// False if the wait was interrupted, or if the daemon ended instead; it has then said why.
   bool wait_until_ready();
+  /// Waits until the daemon has exited, and so until its capture is whole.
+  void stop();
 
   const std::string& socket() const { return socket_; }
   pid_t pid() const { return pid_; }
-  bool has_simulator() const { return has_simulator_; }
+  /// True once the daemon has exited because its simulator broke the framing. It has then said how.
+  bool has_refused_simulator() const { return has_refused_simulator_; }
   /// Call this if the daemon has exited early and the caller has reaped it.
   void report_exit(int wait_status);
 
@@ -34,6 +36,7 @@ class PrivateDaemon {
 
   const os::UniqueFd& interruptions_;
   bool has_simulator_;
+  bool has_refused_simulator_ = false;
   std::string socket_;
   os::UniqueFd lifeline_;
   pid_t pid_ = 0;

@@ -35,9 +35,12 @@ void RunTrace::read_pending() {
   }
 }
 
-int RunTrace::conclude(int command_status) {
+void RunTrace::read_last() {
   if (trace_) await_last_records();
   read_pending();
+}
+
+int RunTrace::conclude(int command_status) const {
   return verdict_ ? verdict_->conclude(command_status) : command_status;
 }
 

@@ -20,8 +20,10 @@ class RunTrace {
   std::optional<std::string> variable() const;
   /// Handles the records that have arrived, without waiting for more.
   void read_pending();
-  /// The command has ended. Reads the last records, and returns the status for `run`.
-  int conclude(int command_status);
+  /// The command has ended. Reads the last records, for which the daemon must still run.
+  void read_last();
+  /// Returns the status for `run`.
+  int conclude(int command_status) const;
 
  private:
   void await_last_records();

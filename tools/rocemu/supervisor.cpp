@@ -114,8 +114,7 @@ std::optional<int> reap(pid_t command, std::optional<PrivateDaemon>& daemon) {
     if (child == command) return shell_status(status);
     if (!daemon || child != daemon->pid()) continue;
     daemon->report_exit(status);
-    // The simulator has broken the framing, and the daemon has said how.
-    if (daemon->has_simulator() && shell_status(status) == kExitBadUsage) return kExitBadUsage;
+    if (daemon->has_refused_simulator()) return kExitBadUsage;
   }
   return std::nullopt;
 }
@@ -140,6 +139,18 @@ int wait_for_command(pid_t command, std::optional<PrivateDaemon>& daemon, const 
   }
 }
 
+bool is_daemon_gone(const abi::ErrnoError& error) {
+  return error.error() == ECONNREFUSED || dynamic_cast<const os::DaemonGone*>(&error) != nullptr;
+}
+
+/// Stops the daemon, and returns `status` unless the daemon has refused its simulator. It hangs up on its
+/// clients before it exits, so they can be the first to show that.
+int stop_daemon(std::optional<PrivateDaemon>& daemon, int status) {
+  if (!daemon) return status;
+  daemon->stop();
+  return daemon->has_refused_simulator() ? kExitBadUsage : status;
+}
+
 int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::SignalQueue& signals) {
   const PreloadName library;
   const abi::AccessKey key = choose_key(run);
@@ -159,16 +170,24 @@ int run_command(const RunCommand& run, const os::UniqueFd& relay, const os::Sign
   if (const std::optional<RelayedSignal> early = next_relayed(relay, MSG_PEEK)) return 128 + early->number;
   if (!is_ready) return kExitRunFailed;
 
-  RunTrace trace{run, socket};
+  std::optional<RunTrace> trace;
+  try {
+    trace.emplace(run, socket);
+  } catch (const abi::ErrnoError& error) {
+    if (!daemon || !is_daemon_gone(error)) throw;
+    // A simulation can end the daemon as soon as that is ready. It has then said why.
+    return stop_daemon(daemon, kExitRunFailed);
+  }
   sysfs::SysfsServer sysfs{socket, own_view_of(socket), key};
-  const pid_t command = start_command(run, socket, sysfs, library, trace, signals.previous_mask());
+  const pid_t command = start_command(run, socket, sysfs, library, *trace, signals.previous_mask());
   // The command stays in the group of `run`, for the terminal. The supervisor has to outlive that group.
   setpgid(0, 0);
   sysfs.start();
-  const int status = wait_for_command(command, daemon, relay, signals, trace, sysfs);
+  const int status = wait_for_command(command, daemon, relay, signals, *trace, sysfs);
   // A server that a script has started in the background may be about to report its last findings.
   if (!run.checks.is_default()) let_children_finish(daemon ? daemon->pid() : 0);
-  return trace.conclude(status);
+  trace->read_last();
+  return trace->conclude(stop_daemon(daemon, status));
 }
 
 }  // namespace
