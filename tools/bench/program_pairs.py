@@ -1,9 +1,11 @@
 """Runs a server and a client program that find each other over TCP on the loopback address."""
 
 import os
+import random
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,10 +15,15 @@ from typing import TypeVar
 TIMEOUT_SECONDS = 90
 LINES_OF_A_HUNG_PROGRAM = 20
 TCP_LISTEN = "0A"
+SERVER_PORTS = range(20000, 32768)
+MOST_PORTS_TRIED = 100
+MOST_CLAIMS = 64
 
 T = TypeVar("T")
 Process = subprocess.Popen[str]
 Starter = Callable[[Sequence[str]], Process]
+
+recent_claims: deque[socket.socket] = deque()
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,22 @@ def wait_for(what: str, condition: Callable[[], T]) -> T:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A server takes a while to bind the port. Meanwhile the kernel must not hand it out, so it is below the
+    ephemeral ports. Nor must another process that calls this, so a Unix socket's name stands for the claim."""
+    for port in random.sample(SERVER_PORTS, MOST_PORTS_TRIED):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0rocemu-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        recent_claims.append(claim)
+        if len(recent_claims) > MOST_CLAIMS:
+            recent_claims.popleft().close()
+        return port
+    raise OSError(f"found no free TCP port from {SERVER_PORTS[0]} to {SERVER_PORTS[-1]}")
 
 
 def is_listening(port: int) -> bool:
