@@ -84,12 +84,33 @@ def test_nonzero_applies_to_the_counters_of_qps(busy):
 
 
 def test_top_shows_rates(busy):
-    for line in busy.command("top", "--json", "--count", 2, "--interval", "100ms").splitlines():
-        rates = json.loads(line)
+    def top(*options):
+        return busy.command("top", "--interval", "100ms", *options)
+
+    # On a busy machine, an interval can pass in which perftest has not run.
+    def two_intervals_with_traffic():
+        intervals = [json.loads(line) for line in top("--json", "--count", 2).splitlines()]
+        assert len(intervals) == 2
+        return all(each["devices"][1]["per_second"]["tx_packets"] >= 1000 for each in intervals) and intervals
+
+    for rates in wait_for("traffic", two_intervals_with_traffic):
         target, writer = (device["per_second"] for device in rates["devices"])
         assert writer["tx_bits"] > 10 * target["tx_bits"] > 0 and writer["drops"] == 0
         assert {qp["qpn"] for qp in rates["qps"]} == {0x100, 0x200}
-    assert "QP 0x000200 RC RTS, pid" in busy.command("top", "--count", 1, "--interval", "100ms")
+    wait_for("a table with the QP", lambda: "QP 0x000200 RC RTS, pid" in top("--count", 1))
+
+
+def test_top_follows_devices_that_come_and_go(daemon):
+    top = daemon.shell.start(["rocemu", "top", "--socket", daemon.socket, "--json", "--interval", "100ms"])
+
+    def shows(*names):
+        return any([device["name"] for device in json.loads(line)["devices"]] == list(names) for line in top.stdout)
+
+    assert shows("rocemu0", "rocemu1")
+    assert finish(daemon.start("rdma link add rxe0 type rxe netdev lo".split())).status == 0
+    assert shows("rocemu0", "rocemu1", "rxe0"), top.stderr.read()
+    daemon.command("fault", "remove-device", "rocemu0")
+    assert shows("rocemu1", "rxe0"), top.stderr.read()
 
 
 def test_a_trace_follows_a_connection_from_its_request_to_its_completions(daemon):

@@ -44,22 +44,26 @@ Json rates_between(const Json& before, const Json& after, double seconds) {
 
 Json compare(const CounterSample& before, const CounterSample& after) {
   const double seconds = std::chrono::duration<double>{after.time - before.time}.count();
+  const auto device_key = [](const Json& device) { return text_of(device.at("guid")); };
+  const auto qp_key = [](const Json& qp) { return text_of(qp.at("device")) + in_hex(qp.at("qpn")); };
+  std::map<std::string, Json> earlier;
+  for (const Json& device : before.devices) earlier[device_key(device)] = device.at("counters");
+  for (const Json& qp : before.qps) earlier[qp_key(qp)] = qp.at("counters");
+  // A device or a QP that is new since the first reading has counted from zero.
+  const auto rates_of = [&](const std::string& key, const Json& holder) {
+    return rates_between(earlier.try_emplace(key, Json::object()).first->second, holder.at("counters"),
+                         seconds);
+  };
+
   Json devices = Json::array();
-  for (std::size_t index = 0; index < after.devices.size(); ++index) {
-    const Json& device = after.devices.at(index);
+  for (const Json& device : after.devices) {
     if (device.at("removed")) continue;
-    devices.push_back({{"name", device.at("name")},
-                       {"per_second", rates_between(before.devices.at(index).at("counters"),
-                                                    device.at("counters"), seconds)}});
+    devices.push_back({{"name", device.at("name")}, {"per_second", rates_of(device_key(device), device)}});
   }
 
-  const auto key_of = [](const Json& qp) { return text_of(qp.at("device")) + in_hex(qp.at("qpn")); };
-  std::map<std::string, Json> earlier;
-  for (const Json& qp : before.qps) earlier[key_of(qp)] = qp.at("counters");
   std::multimap<double, Json, std::greater<>> busiest;
   for (Json qp : after.qps) {
-    const Json rates = rates_between(earlier.try_emplace(key_of(qp), Json::object()).first->second,
-                                     qp.at("counters"), seconds);
+    const Json rates = rates_of(qp_key(qp), qp);
     qp.erase("counters");
     qp["per_second"] = rates;
     if (const double bits = rates.at("tx_bits").get<double>() + rates.at("rx_bits").get<double>(); bits > 0)
