@@ -1,6 +1,7 @@
 // The traits of each send opcode, and which QP types support it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -82,6 +83,9 @@ constexpr bool takes_receive(SendOpcode opcode) {
   return kind_of(opcode) == OperationKind::kSend || has_immediate(opcode);
 }
 
+inline constexpr std::array kTypesWithSendQueue{QpType::kRc, QpType::kUc, QpType::kUd, QpType::kRawPacket,
+                                                QpType::kXrcSend};
+
 /// The rule behind `supports`, for the types that have a send queue.
 consteval bool is_operation_of(QpType type, SendOpcode opcode) {
   const OperationKind kind = kind_of(opcode);
@@ -94,10 +98,9 @@ consteval bool is_operation_of(QpType type, SendOpcode opcode) {
 
 /// For each opcode, a bit for each QP type that supports it. Every WQE is checked against this.
 inline constexpr std::array<std::uint16_t, 256> kSupportingTypes = []() consteval {
-  using enum QpType;
   std::array<std::uint16_t, 256> types{};
   for (std::size_t opcode = 0; opcode < types.size(); ++opcode) {
-    for (const QpType type : {kRc, kUc, kUd, kRawPacket, kXrcSend}) {
+    for (const QpType type : kTypesWithSendQueue) {
       if (is_operation_of(type, static_cast<SendOpcode>(opcode)))
         types[opcode] |= static_cast<std::uint16_t>(1U << static_cast<unsigned>(type));
     }
@@ -106,8 +109,10 @@ inline constexpr std::array<std::uint16_t, 256> kSupportingTypes = []() consteva
 }();
 
 constexpr bool supports(QpType type, SendOpcode opcode) {
+  constexpr QpType kHighest = std::ranges::max(kTypesWithSendQueue);
+  static_assert(static_cast<unsigned>(kHighest) < 16, "each type needs a bit in kSupportingTypes");
   const unsigned types = kSupportingTypes[static_cast<std::size_t>(opcode)];
-  return type <= QpType::kXrcSend && ((types >> static_cast<unsigned>(type)) & 1U) != 0;
+  return type <= kHighest && ((types >> static_cast<unsigned>(type)) & 1U) != 0;
 }
 
 }  // namespace rocemu::abi
