@@ -145,4 +145,7 @@ if catch2_dep.found()
 endif
 
 # Before version 1.7, meson's `all` builds the tests too.
-alias_target('product', rocemu, rocemu_traffic, rocemu_rds, rocemu_sdp, rocemu_agent, rocemu_demo, verbs_lib, manual)
+alias_target(
+  'product',
+  rocemu, rocemu_ssh, rocemu_traffic, rocemu_rds, rocemu_sdp, rocemu_agent, rocemu_demo, verbs_lib, manual,
+)

@@ -71,7 +71,7 @@ rocemu = executable(
   install: true,
 )
 
-configure_file(input: 'rocemu/rocemu-ssh', output: 'rocemu-ssh', copy: true, install_dir: get_option('bindir'))
+rocemu_ssh = import('fs').copyfile('rocemu/rocemu-ssh', install: true, install_dir: get_option('bindir'))
 
 rocemu_traffic = executable(
   'rocemu-traffic',
