@@ -1,18 +1,27 @@
 """What /proc says of the processes that a test has started."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
+
+
+def processes_where(condition):
+    """The condition gets a process's folder in /proc, which can vanish while it looks."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if condition(Path("/proc", name)):
+                found.append(int(name))
+    return found
 
 
 def processes_of(shell):
     """Every live process that this test has started, however indirectly."""
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            if f"HOME={shell.folder}\0".encode() in (entry / "environ").read_bytes():
-                found.append(int(entry.name))
-        except OSError:
-            continue
-    return found
+    return processes_where(lambda process: f"HOME={shell.folder}\0".encode() in (process / "environ").read_bytes())
+
+
+def processes_in(network_namespace):
+    return processes_where(lambda process: os.readlink(process / "ns/net") == network_namespace)
 
 
 def status_of(pid):
@@ -28,6 +37,5 @@ def is_zombie(pid):
     return status_of(pid)[0] == "Z"
 
 
-def child_of(shell, parent):
-    """For a process that has at most one child."""
-    return next((pid for pid in processes_of(shell) if int(status_of(pid)[1]) == parent), None)
+def children_of(parent):
+    return processes_where(lambda process: int(status_of(process.name)[1]) == parent)

@@ -1,9 +1,9 @@
 """On the built-in switch, a QP whose peer is healthy never times out."""
 
 import signal
-from pathlib import Path
 
 import pytest
+from processes import is_stopped
 from program_pairs import finish, on_two_devices, start_pair, wait_for
 
 # An ACK timeout of 8 us, which is shorter than one turn of the engine.
@@ -27,7 +27,7 @@ def test_a_daemon_that_is_stopped_again_and_again(start_daemon, options):
         before = daemon.count("rx_read_requests")
         wait_for("traffic", lambda: daemon.count("rx_read_requests") > before)
         daemon.process.send_signal(signal.SIGSTOP)
-        wait_for("it to stop", lambda: "State:\tT" in Path(f"/proc/{daemon.process.pid}/status").read_text())
+        wait_for("it to stop", lambda: is_stopped(daemon.process.pid))
         daemon.process.send_signal(signal.SIGCONT)
     assert daemon.count("local_ack_timeout_err") == 0 and [process.poll() for process in pair] == [None, None]
 

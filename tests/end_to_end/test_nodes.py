@@ -1,6 +1,5 @@
 """--nodes makes a cluster without root: TCP crosses a bridge, and RDMA the built-in switch."""
 
-import os
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 
 from client_support import OVER_UCX, UCX_SETTINGS, await_more_data
 from conftest import AS_ORDINARY_USER
+from processes import processes_in
 from program_pairs import finish, wait_for
 
 pytestmark = pytest.mark.skipif(
@@ -140,10 +140,6 @@ def test_why_names_a_node_that_is_cut_off_in_mid_run(start_daemon, mpi_check):
         return [each["explanation"] for each in daemon.report("why")["incidents"] if each["cause"] == "link-down"]
 
     assert all("node2" in text for text in wait_for("a failure", explanations))
-
-
-def processes_in(namespace):
-    return [link for link in Path("/proc").glob("[0-9]*/ns/net") if os.path.realpath(link).endswith(namespace)]
 
 
 def test_nothing_is_left_after_sigkill(shell):

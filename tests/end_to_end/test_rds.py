@@ -174,14 +174,19 @@ def test_a_removed_device_ends_the_program(daemon):
     assert "device" in peers[0].complaint().splitlines()[-1]
 
 
-def test_an_unknown_host_is_refused_and_a_missing_peer_named(daemon):
-    alone = Program(daemon, "rocemu-rds", "--timeout", 2, *IPV4)
+def test_an_unknown_host_is_refused(daemon):
+    alone = Program(daemon, "rocemu-rds", "--timeout", 3600, *IPV4)
     alone.await_listening(CM_PORTS[IPV4])
     assert "cannot listen on 127.77.0.1" in Program(daemon, "rocemu-rds", *IPV4).complaint(2)
     assert "refused" in Program(daemon, "rocemu-traffic", "--port", CM_PORTS[IPV4], IPV4[0]).complaint()
-    assert alone.complaint().splitlines() == [
-        "rocemu-rds: refused a connection that is not RDS 3.1 or 4 from 127.77.0.2",
-        "rocemu-rds: no connection to 127.77.0.2 port 18634 for 2 s: nobody listens there"]
+    assert alone.process.stderr.readline() == (
+        "rocemu-rds: refused a connection that is not RDS 3.1 or 4 from 127.77.0.2\n")
+    alone.await_listening(CM_PORTS[IPV4])
+
+
+def test_a_missing_peer_is_named(daemon):
+    assert Program(daemon, "rocemu-rds", "--timeout", 2, *IPV4).complaint() == (
+        "rocemu-rds: no connection to 127.77.0.2 port 18634 for 2 s: nobody listens there\n")
 
 
 def test_bad_usage_gets_one_line_and_status_2(shell):

@@ -11,7 +11,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from processes import child_of, is_stopped, is_zombie, processes_of
+from processes import children_of, is_stopped, is_zombie, processes_of
 from program_pairs import TIMEOUT_SECONDS, communicate, finish, wait_for
 from rocemu_sim import ArpResponder, AxiStream, SimPort, StreamSink, StreamSource
 from wireshark import column
@@ -155,8 +155,8 @@ def test_a_simulation_that_is_over_before_the_command_starts_gets_one_message(sh
     # The daemon waits for its capture to have a reader, so the supervisor can be stopped before the daemon is ready.
     make_pipe(shell)
     process = shell.start(["rocemu", "run", "--sim-port", "sim.sock", "--capture", "pipe", *options, "--", "true"])
-    supervisor = wait_for("the supervisor", lambda: child_of(shell, process.pid))
-    daemon = wait_for("the daemon", lambda: child_of(shell, supervisor))
+    (supervisor,) = wait_for("the supervisor", lambda: children_of(process.pid))
+    (daemon,) = wait_for("the daemon", lambda: children_of(supervisor))
     os.kill(supervisor, signal.SIGSTOP)
     wait_for("the supervisor to stop", lambda: is_stopped(supervisor))
     shell.start(["sh", "-c", "cat pipe >/dev/null"])

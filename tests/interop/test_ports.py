@@ -1,6 +1,7 @@
 """How the kinds of port behave, between two daemons or with the kernel as the peer."""
 
 import json
+import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -206,11 +207,14 @@ def test_a_cable_that_comes_back_in_time_loses_nothing(lan):
     near = lan.plug_in()
     lan.far.serve_over_cm("rocemu-traffic --port 7000", 7000)
     # Seven retries, 1.07 s apart.
-    client = near.start(f"rocemu-traffic --port 7000 --duration 2 --ack-timeout 18 {lan.far.addresses['ipv4']}")
+    client = near.start(f"rocemu-traffic --port 7000 --duration 600 --ack-timeout 18 {lan.far.addresses['ipv4']}")
     client.await_that("traffic flows", lambda: near.counters()["completed_sends"] > 100)
     lan.set_near_cable(near, "down")
     wait_for("a retry to be lost", lambda: near.counters()["drop_link_down"])
     lan.set_near_cable(near, "up")
+    stalled_at = near.counters()["completed_sends"]
+    client.await_that("traffic flows again", lambda: near.counters()["completed_sends"] > stalled_at + 100)
+    client.terminate()
     client.succeed()
     assert near.counters()["retransmitted_pkts"] > 0
 
@@ -360,6 +364,8 @@ def test_a_tap_carries_jumbo_frames_unless_its_driver_cannot_and_then_one_line_s
     near = Rocemu(switch, options("near", NEAR), NEAR)
     wait_for("the daemon to start or end", lambda: near.socket.exists() or not near.daemon.is_running())
     if not near.daemon.is_running():
+        dpdk = subprocess.check_output(["pkg-config", "--modversion", "libdpdk"], text=True)
+        assert tuple(map(int, dpdk.split("."))) < (24, 11, 8), near.daemon.transcript()
         assert near.daemon.finish() == 2
         assert near.daemon.transcript().endswith("use --mtu 1024\n") and near.daemon.transcript().count("\n") == 1
         return
