@@ -3,7 +3,10 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <chrono>
+#include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -26,15 +29,41 @@ void wait_until(Condition holds) {
   }
 }
 
-/// As ps shows it: 'S' while a thread waits, and 'T' while it is stopped.
+/// As ps shows it: 'S' while a thread waits, 'T' while it is stopped, and 'X' once it has exited.
 inline char scheduling_state(pid_t thread) {
   std::string line;
   std::getline(std::ifstream{"/proc/" + std::to_string(thread) + "/stat"}, line);
-  return line.at(line.rfind(')') + 2);
+  return line.empty() ? 'X' : line.at(line.rfind(')') + 2);
 }
 
 inline pid_t daemon_pid() {
   return os::peer_credentials(os::ControlClient{os::socket_path_from_environment()}.socket()).pid;
 }
+
+/// Lets the daemon run again however a test ends. A verb waits for a stopped daemon for ever, so a failure
+/// would otherwise show only as a hang.
+class DaemonResumer {
+ public:
+  DaemonResumer() = default;
+  DaemonResumer(const DaemonResumer&) = delete;
+  DaemonResumer& operator=(const DaemonResumer&) = delete;
+  ~DaemonResumer() { kill(pid_, SIGCONT); }
+
+  /// Returns once every thread of the daemon has stopped. Those that were exiting have then gone.
+  void stop_daemon() const {
+    kill(pid_, SIGSTOP);
+    wait_until([&] { return is_daemon_stopped(); });
+  }
+
+  bool is_daemon_stopped() const {
+    return std::ranges::all_of(std::filesystem::directory_iterator{"/proc/" + std::to_string(pid_) + "/task"},
+                               [](const std::filesystem::directory_entry& task) {
+                                 return scheduling_state(std::stoi(task.path().filename())) == 'T';
+                               });
+  }
+
+ private:
+  pid_t pid_ = daemon_pid();
+};
 
 }  // namespace rocemu::test

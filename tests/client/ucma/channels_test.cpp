@@ -150,19 +150,17 @@ TEST_CASE("A signal handler can make calls while its thread is inside another") 
 }
 
 TEST_CASE("A program that waits for a stopped daemon can still be ended") {
-  const pid_t daemon = daemon_pid();
+  const DaemonResumer resumer;
   const pid_t child = start_child([&] {
     std::ignore = std::signal(SIGTERM, SIG_DFL);
     const Channel channel;
-    kill(daemon, SIGSTOP);
-    wait_until([&] { return scheduling_state(daemon) == 'T'; });
+    resumer.stop_daemon();
     const Id id{channel};
     return true;
   });
-  wait_until([&] { return scheduling_state(daemon) == 'T' && scheduling_state(child) == 'S'; });
+  wait_until([&] { return resumer.is_daemon_stopped() && scheduling_state(child) == 'S'; });
   kill(child, SIGTERM);
   const int status = status_of(child);
-  kill(daemon, SIGCONT);
   CHECK(WTERMSIG(status) == SIGTERM);
 }
 

@@ -98,14 +98,13 @@ TEST_CASE("Closing a device after closefrom leaves alone the one that has been o
 }
 
 TEST_CASE("A verb that waits for a slow daemon notices when another thread replaces its socket") {
-  const pid_t daemon = daemon_pid();
+  const DaemonResumer resumer;
   const bool has_noticed = holds_in_child([&] {
     const CapturedLog quiet;
     const NewDescriptors librarys;
     const Owned<ibv_context> context = open_device(0);
     const std::set<int> numbers = librarys.list();
-    kill(daemon, SIGSTOP);
-    wait_until([&] { return scheduling_state(daemon) == 'T'; });
+    resumer.stop_daemon();
     const pid_t caller = gettid();
     auto replaced = std::async(std::launch::async, [&] {
       wait_until([&] { return scheduling_state(caller) == 'S'; });
@@ -113,7 +112,6 @@ TEST_CASE("A verb that waits for a slow daemon notices when another thread repla
     });
     return errno_of(ibv_alloc_pd(context.get())) == EBADF && replaced.get().is_untouched();
   });
-  REQUIRE(kill(daemon, SIGCONT) == 0);
   CHECK(has_noticed);
 }
 

@@ -129,7 +129,7 @@ TEST_CASE("A wait ends with an error if its channel or device is closed, and har
                ? 0
                : errno;
   });
-  while (waiter == 0 || scheduling_state(waiter) != 'S') std::this_thread::yield();
+  wait_until([&] { return waiter != 0 && scheduling_state(waiter) == 'S'; });
 
   on_channel ? channel.reset() : context.reset();
   CHECK(result.get() == EBADF);

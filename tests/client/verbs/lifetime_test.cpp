@@ -78,7 +78,7 @@ bool forbid_system_calls() {
 }
 
 TEST_CASE("While the engine is awake and there is work, posting and polling make no system call") {
-  const pid_t daemon = daemon_pid();
+  const DaemonResumer resumer;
   const bool made_none = holds_in_child([&]() -> bool {
     const Pair pair;
     const ibv_send_wr write = pair.request(IBV_WR_RDMA_WRITE);
@@ -91,8 +91,7 @@ TEST_CASE("While the engine is awake and there is work, posting and polling make
     await_completions(pair.b.cq.get(), 1);  // By now, the writes and the receive have completed at `a`.
 
     // A stopped engine that has been woken once is awake, and stays so.
-    kill(daemon, SIGSTOP);
-    while (scheduling_state(daemon) != 'T') std::this_thread::yield();
+    resumer.stop_daemon();
     pair.a.post(write);
     bool succeeded = forbid_system_calls();
     ibv_wc completion{};
@@ -102,7 +101,6 @@ TEST_CASE("While the engine is awake and there is work, posting and polling make
     }
     _exit(succeeded ? 0 : 1);
   });
-  REQUIRE(kill(daemon, SIGCONT) == 0);
   CHECK(made_none);
 }
 

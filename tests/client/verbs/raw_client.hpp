@@ -3,9 +3,7 @@
 
 #include <fcntl.h>
 
-#include <csignal>
 #include <cstring>
-#include <filesystem>
 
 #include "emulator/os/control_client.hpp"
 #include "emulator/os/shared_memory.hpp"
@@ -18,17 +16,10 @@ namespace rocemu::test {
 /// meanwhile at once.
 class PausedDaemon {
  public:
-  PausedDaemon() {
-    kill(pid_, SIGSTOP);
-    for (const auto& task : std::filesystem::directory_iterator{"/proc/" + std::to_string(pid_) + "/task"})
-      wait_until([&] { return scheduling_state(std::stoi(task.path().filename())) == 'T'; });
-  }
-  PausedDaemon(const PausedDaemon&) = delete;
-  PausedDaemon& operator=(const PausedDaemon&) = delete;
-  ~PausedDaemon() { kill(pid_, SIGCONT); }
+  PausedDaemon() { resumer_.stop_daemon(); }
 
  private:
-  pid_t pid_ = daemon_pid();
+  DaemonResumer resumer_;
 };
 
 template <abi::Request Request>
