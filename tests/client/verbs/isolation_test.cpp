@@ -1,6 +1,7 @@
 // One client misbehaves, and the others keep their service and their bytes.
 #include <netinet/in.h>
 
+#include <csignal>
 #include <random>
 
 #include "tests/client/verbs/fixture.hpp"
