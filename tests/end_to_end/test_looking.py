@@ -103,14 +103,16 @@ def test_top_shows_rates(busy):
 def test_top_follows_devices_that_come_and_go(daemon):
     top = daemon.shell.start(["rocemu", "top", "--socket", daemon.socket, "--json", "--interval", "100ms"])
 
-    def shows(*names):
-        return any([device["name"] for device in json.loads(line)["devices"]] == list(names) for line in top.stdout)
+    def next_names():
+        line = top.stdout.readline()
+        assert line, top.stderr.read()
+        return [device["name"] for device in json.loads(line)["devices"]]
 
-    assert shows("rocemu0", "rocemu1")
+    assert next_names() == ["rocemu0", "rocemu1"]
     assert finish(daemon.start("rdma link add rxe0 type rxe netdev lo".split())).status == 0
-    assert shows("rocemu0", "rocemu1", "rxe0"), top.stderr.read()
+    wait_for("the new device to show", lambda: next_names() == ["rocemu0", "rocemu1", "rxe0"])
     daemon.command("fault", "remove-device", "rocemu0")
-    assert shows("rocemu1", "rxe0"), top.stderr.read()
+    wait_for("the removed device to go", lambda: next_names() == ["rocemu1", "rxe0"])
 
 
 def test_a_trace_follows_a_connection_from_its_request_to_its_completions(daemon):
