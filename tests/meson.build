@@ -157,6 +157,8 @@ endforeach
 # For tests/end_to_end, which pytest runs.
 end_to_end_helpers = [
   shared_library('test_plugin', 'end_to_end/plugin.cpp', build_by_default: false),
+  shared_module('keep_cm_channel', 'support/keep_cm_channel.cpp', build_by_default: false),
+  import('fs').copyfile('support/rping'),
   executable(
     'dlopen_user',
     'end_to_end/dlopen_user.cpp',

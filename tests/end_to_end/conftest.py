@@ -160,7 +160,7 @@ def installation(scratch, pytestconfig):
     (prefix / "bin/plugins").mkdir()
     shutil.copy(BUILD / "tests/libtest_plugin.so", prefix / "bin/plugins")
     for program in ("dlopen_user", "failing_calls", "idle_qp", "verbs_bugs", "verbs_bugs_with_asan", "verbs_test",
-                    "rdmacm_test", "raw_sdp_peer"):
+                    "rdmacm_test", "raw_sdp_peer", "rping", "libkeep_cm_channel.so"):
         shutil.copy(BUILD / "tests" / program, prefix / "bin")
     if pytestconfig.getoption("daemon"):
         Daemon.program = shutil.copy(pytestconfig.getoption("daemon"), prefix / "bin/rocemu-other")

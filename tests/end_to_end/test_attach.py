@@ -106,7 +106,9 @@ def test_a_server_that_drops_its_privileges_first_moves_data(shell):
         #include <unistd.h>
         __attribute__((constructor)) static void drop(void) { if (setgid(65534) || setuid(65534)) abort(); }""",
                      "-shared", "-fPIC")
-    script = f"""LD_PRELOAD=$LD_PRELOAD:{drop} rping -s -a 127.77.0.1 -C 3 -V &
+    # The tests' own rping is a script, whose exec() would make the process dumpable again.
+    preloads = f"{shell.installation}/bin/libkeep_cm_channel.so:$LD_PRELOAD:{drop}"
+    script = f"""LD_PRELOAD={preloads} /usr/bin/rping -s -a 127.77.0.1 -C 3 -V &
                  until setpriv --reuid=65534 rdma resource show cm_id | grep -q LISTEN; do sleep 0.01; done
                  rping -c -a 127.77.0.1 -C 3 -V && wait $!
                  setpriv --reuid=65534 cat /sys/class/infiniband/rocemu0/ports/1/hw_counters/rx_read_requests"""
